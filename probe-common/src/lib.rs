@@ -1,0 +1,11 @@
+//! The plan: what bprobe does at each probed place, as plain data that knows no DWARF and no BPF.
+//!
+//! This crate is internal to bprobe and makes no promise of a stable interface.
+
+pub mod aggregate;
+pub mod arch;
+pub mod plan;
+pub mod record;
+mod status;
+
+pub use status::Status;

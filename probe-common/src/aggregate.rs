@@ -1,0 +1,318 @@
+//! Aggregates: how each kind lays its figures out in a table's cells, both to write and to read.
+//!
+//! Cell 0 always counts the row's hits, except in a histogram, whose buckets add up to that.
+
+use crate::plan::{BinaryOp, Expr, Fold, HandlerBuilder, Stmt, Table, TableId, UnaryOp, Update};
+
+/// A table as the user sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Aggregate {
+    /// Such as `hist(size)`.
+    pub name: String,
+    pub measure: Measure,
+    /// The names of the key's values, stacks left out.
+    pub by: Vec<String>,
+    /// The values are nanoseconds.
+    pub is_duration: bool,
+    pub home: Home,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Home {
+    /// Handlers fill this table: in the kernel, where the back end runs them there.
+    Table(TableId),
+    /// Handlers emit samples, since only user space can work out the key.
+    UserSpace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Measure {
+    pub kind: Kind,
+    /// Whether the 64-bit inputs are signed.
+    pub signed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Count,
+    Sum,
+    Stats,
+    Hist,
+    /// `min < max`, and `step > 0`. The last bucket below `max` may be narrower.
+    LinearHist {
+        min: i64,
+        max: i64,
+        step: u64,
+    },
+    Quantiles,
+}
+
+/// A histogram's bucket. The bounds are inclusive, and `None` at an open end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bucket {
+    pub min: Option<i128>,
+    pub max: Option<i128>,
+    pub count: u64,
+}
+
+const SUM: usize = 1;
+const MIN: usize = 2;
+const MAX: usize = 3;
+const SIGN: u64 = 1 << 63;
+
+/// Quantiles split each power of two in 32, so a bucket's middle is within 1.6% of its values.
+const FINE_BITS: u32 = 5;
+/// The fine buckets of the magnitudes up to 2^64.
+const FINE_BUCKETS: u32 = (64 - FINE_BITS + 1) << FINE_BITS;
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Count => "count",
+            Self::Sum => "sum",
+            Self::Stats => "stats",
+            Self::Hist => "hist",
+            Self::LinearHist { .. } => "lhist",
+            Self::Quantiles => "quantiles",
+        }
+    }
+}
+
+/// How many buckets lie between `min` and `max`.
+pub fn linear_steps(min: i64, max: i64, step: u64) -> u64 {
+    max.abs_diff(min).div_ceil(step.max(1))
+}
+
+impl Measure {
+    pub fn cells(self) -> u32 {
+        match self.kind {
+            Kind::Count => 1,
+            Kind::Sum => 2,
+            Kind::Stats => 4,
+            Kind::Hist => 66,
+            Kind::LinearHist { min, max, step } => linear_steps(min, max, step) as u32 + 2,
+            Kind::Quantiles => FINE_BUCKETS << u32::from(self.signed),
+        }
+    }
+
+    /// A table for it that neither evicts nor rotates.
+    pub fn table(self, name: String, key_size: u32, max_keys: u32) -> Table {
+        let max_cells =
+            if self.kind == Kind::Stats { vec![MIN as u32, MAX as u32] } else { Vec::new() };
+        Table {
+            name,
+            key_size,
+            cells: self.cells(),
+            max_cells,
+            max_keys,
+            evicts: false,
+            rotates: false,
+        }
+    }
+
+    /// The updates that take in one value, after the statements that this adds to `body`.
+    pub fn updates(
+        self,
+        value: Expr,
+        builder: &mut HandlerBuilder,
+        body: &mut Vec<Stmt>,
+    ) -> Vec<Update> {
+        let value = builder.keep(value, body);
+        let fixed =
+            |cell: usize, fold, value| Update { cell: Expr::Const(cell as u64), fold, value };
+        let one_more = |cell| Update { cell, fold: Fold::Add, value: Expr::Const(1) };
+        let hit = one_more(Expr::Const(0));
+        let ordered = value.clone().with_const(BinaryOp::Xor, self.order_mask());
+        let negative = self.is_below(value.clone(), 0);
+        match self.kind {
+            Kind::Count => vec![hit],
+            Kind::Sum => vec![hit, fixed(SUM, Fold::Add, value)],
+            Kind::Stats => vec![
+                hit,
+                fixed(SUM, Fold::Add, value),
+                fixed(MIN, Fold::Max, ordered.clone().unary(UnaryOp::Complement)),
+                fixed(MAX, Fold::Max, ordered),
+            ],
+            Kind::Hist => vec![one_more(
+                negative.select(Expr::Const(0), value.unary(UnaryOp::BitLength).plus(1)),
+            )],
+            Kind::LinearHist { min, max, step } => {
+                let above_min = value.clone().with_const(BinaryOp::Sub, min.cast_unsigned());
+                let inside = above_min.with_const(BinaryOp::Div { signed: false }, step).plus(1);
+                let last = Expr::Const((self.cells() - 1).into());
+                let from_min_on = self.is_below(value.clone(), max).select(inside, last);
+                vec![one_more(self.is_below(value, min).select(Expr::Const(0), from_min_on))]
+            }
+            Kind::Quantiles => {
+                let magnitude =
+                    negative.clone().select(value.clone().unary(UnaryOp::Negate), value);
+                let half = negative.select(Expr::Const(FINE_BUCKETS.into()), Expr::Const(0));
+                vec![one_more(fine_bucket(magnitude, builder, body).binary(BinaryOp::Add, half))]
+            }
+        }
+    }
+
+    /// Takes one value into a row in user space.
+    pub fn record(self, cells: &mut [u64], value: u64) {
+        // With a constant input, the updates fold down to constants.
+        for update in
+            self.updates(Expr::Const(value), &mut HandlerBuilder::default(), &mut Vec::new())
+        {
+            let cell = update.cell.as_const().and_then(|cell| cells.get_mut(cell as usize));
+            if let (Some(cell), Some(value)) = (cell, update.value.as_const()) {
+                *cell = update.fold.apply(*cell, value);
+            }
+        }
+    }
+
+    pub fn count(self, cells: &[u64]) -> u64 {
+        match self.kind {
+            Kind::Count | Kind::Sum | Kind::Stats => cell(cells, 0),
+            Kind::Hist | Kind::LinearHist { .. } | Kind::Quantiles => cells.iter().sum(),
+        }
+    }
+
+    pub fn sum(self, cells: &[u64]) -> i128 {
+        self.number(cell(cells, SUM))
+    }
+
+    pub fn min(self, cells: &[u64]) -> i128 {
+        self.number(!cell(cells, MIN) ^ self.order_mask())
+    }
+
+    pub fn max(self, cells: &[u64]) -> i128 {
+        self.number(cell(cells, MAX) ^ self.order_mask())
+    }
+
+    /// Every bucket, the empty ones too, lowest first.
+    pub fn buckets(self, cells: &[u64]) -> Vec<Bucket> {
+        let bucket = |(index, count): (u32, &u64)| {
+            let (min, max) = self.bounds(index);
+            Bucket { min, max, count: *count }
+        };
+        let mut buckets: Vec<Bucket> = (0..).zip(cells).map(bucket).collect();
+        buckets.sort_by_key(|bucket| bucket.min);
+        buckets
+    }
+
+    /// The value that so many thousandths of the hits do not exceed.
+    pub fn quantile(self, cells: &[u64], thousandths: u32) -> Option<i128> {
+        let rank = (u128::from(self.count(cells)) * u128::from(thousandths)).div_ceil(1000).max(1);
+        let mut seen = 0;
+        let bucket = self.buckets(cells).into_iter().find(|bucket| {
+            seen += u128::from(bucket.count);
+            seen >= rank
+        })?;
+        Some(bucket.min?.midpoint(bucket.max?))
+    }
+
+    fn bounds(self, index: u32) -> (Option<i128>, Option<i128>) {
+        match (self.kind, index) {
+            (Kind::Hist, 0) => (None, Some(-1)),
+            (Kind::Hist, _) => (Some((1 << (index - 1)) / 2), Some((1 << (index - 1)) - 1)),
+            (Kind::LinearHist { min, .. }, 0) => (None, Some(i128::from(min) - 1)),
+            (Kind::LinearHist { max, .. }, _) if index == self.cells() - 1 => {
+                (Some(max.into()), None)
+            }
+            (Kind::LinearHist { min, max, step }, _) => {
+                let low = i128::from(min) + i128::from(index - 1) * i128::from(step);
+                (Some(low), Some((low + i128::from(step)).min(max.into()) - 1))
+            }
+            (Kind::Quantiles, _) => {
+                let fine = index % FINE_BUCKETS;
+                let shift = (fine >> FINE_BITS).saturating_sub(1);
+                let low = i128::from(fine - (shift << FINE_BITS)) << shift;
+                let high = low + (1 << shift) - 1;
+                if index < FINE_BUCKETS {
+                    (Some(low), Some(high))
+                } else {
+                    (Some(-high), Some(-low))
+                }
+            }
+            (Kind::Count | Kind::Sum | Kind::Stats, _) => (None, None),
+        }
+    }
+
+    fn is_below(self, value: Expr, bound: i64) -> Expr {
+        if !self.signed && bound <= 0 {
+            return Expr::Const(0);
+        }
+        value.with_const(BinaryOp::Lt { signed: self.signed }, bound.cast_unsigned())
+    }
+
+    /// Flips the bit that makes signed numbers sort as unsigned ones do.
+    fn order_mask(self) -> u64 {
+        if self.signed { SIGN } else { 0 }
+    }
+
+    fn number(self, bits: u64) -> i128 {
+        if self.signed { bits.cast_signed().into() } else { bits.into() }
+    }
+}
+
+fn cell(cells: &[u64], index: usize) -> u64 {
+    cells.get(index).copied().unwrap_or(0)
+}
+
+/// Small magnitudes have a bucket each; larger ones go by their leading bits.
+fn fine_bucket(magnitude: Expr, builder: &mut HandlerBuilder, body: &mut Vec<Stmt>) -> Expr {
+    let magnitude = builder.keep(magnitude, body);
+    let beyond_leading =
+        magnitude.clone().with_const(BinaryOp::Shr { signed: false }, (FINE_BITS + 1).into());
+    let shift = builder.keep(beyond_leading.unary(UnaryOp::BitLength), body);
+    let leading = magnitude.binary(BinaryOp::Shr { signed: false }, shift.clone());
+    shift.with_const(BinaryOp::Shl, FINE_BITS.into()).binary(BinaryOp::Add, leading)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn filled(kind: Kind, signed: bool, values: &[i64]) -> (Measure, Vec<u64>) {
+        let measure = Measure { kind, signed };
+        let mut cells = vec![0; measure.cells() as usize];
+        for value in values {
+            measure.record(&mut cells, value.cast_unsigned());
+        }
+        (measure, cells)
+    }
+
+    fn any_size() -> impl Strategy<Value = i64> {
+        (any::<i64>(), 0..64u32).prop_map(|(value, shift)| value >> shift)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_value_lands_in_the_bucket_that_holds_it(value in any_size(), signed: bool, min in -50..50i64, step in 1..9u64) {
+            for kind in [Kind::Hist, Kind::Quantiles, Kind::LinearHist { min, max: min + 20, step }] {
+                let (measure, cells) = filled(kind, signed, &[value]);
+                let number = measure.number(value.cast_unsigned());
+                let hit: Vec<_> = measure.buckets(&cells).into_iter().filter(|b| b.count > 0).collect();
+                prop_assert_eq!(hit.len(), 1);
+                prop_assert!(hit[0].min.is_none_or(|min| min <= number) && hit[0].max.is_none_or(|max| number <= max));
+            }
+        }
+
+        #[test]
+        fn stats_are_exact(values in prop::collection::vec(-1_000_000..1_000_000i64, 1..20)) {
+            let (measure, cells) = filled(Kind::Stats, true, &values);
+            let numbers = || values.iter().map(|value| i128::from(*value));
+            prop_assert_eq!(measure.sum(&cells), numbers().sum::<i128>());
+            prop_assert_eq!(Some(measure.min(&cells)), numbers().min());
+            prop_assert_eq!(Some(measure.max(&cells)), numbers().max());
+        }
+
+        #[test]
+        fn the_median_is_within_two_percent(mut values in prop::collection::vec(any_size(), 9)) {
+            let (measure, cells) = filled(Kind::Quantiles, true, &values);
+            values.sort_unstable();
+            let (got, want) = (measure.quantile(&cells, 500).unwrap(), i128::from(values[4]));
+            prop_assert!((got - want).abs() * 50 <= want.abs());
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A plan: sites, the handlers that run there, and the tables and records that they fill.
+
+mod build;
+mod expr;
+mod site;
+mod stmt;
+mod table;
+mod walk;
+
+pub use build::HandlerBuilder;
+pub use expr::{BinaryOp, Context, Expr, Place, Space, UnaryOp, Width};
+pub use site::{Anchor, Code, KernelCode, Scoping, Site, Trigger, UserCode};
+pub use stmt::{Counter, Handler, Side, Span, Stmt, Tally, Update};
+pub use table::{Fold, Snapshot, Table};
+pub use walk::Node;
+
+use crate::aggregate::Aggregate;
+use crate::record::Layout;
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident),*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            pub fn new(index: usize) -> Self {
+                Self(index as u32)
+            }
+
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    )*};
+}
+
+ids!(
+    /// An index into [`Plan::sites`].
+    SiteId,
+    /// An index into [`Plan::handlers`].
+    HandlerId,
+    /// An index into [`Plan::tables`].
+    TableId,
+    /// An index into [`Plan::layouts`].
+    LayoutId,
+    /// An index into [`Plan::aggregates`].
+    AggregateId,
+    /// An index into [`Plan::anchors`].
+    AnchorId,
+    /// A handler's 64-bit variable.
+    LocalId,
+    /// An index into [`Handler::buffers`].
+    BufferId
+);
+
+/// Everything that one run does. The ids in it are valid for it.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Sites with one trigger share one attachment, and run in this order.
+    pub sites: Vec<Site>,
+    /// No two are equal.
+    pub handlers: Vec<Handler>,
+    pub tables: Vec<Table>,
+    /// How to read the records that handlers emit, and the keys of aggregates.
+    pub layouts: Vec<Layout>,
+    pub aggregates: Vec<Aggregate>,
+    pub anchors: Vec<Anchor>,
+    /// Texts that records refer to by index, such as the names of probes.
+    pub labels: Vec<String>,
+}
+
+impl Plan {
+    pub fn site(&self, id: SiteId) -> &Site {
+        &self.sites[id.index()]
+    }
+
+    pub fn handler(&self, id: HandlerId) -> &Handler {
+        &self.handlers[id.index()]
+    }
+
+    pub fn table(&self, id: TableId) -> &Table {
+        &self.tables[id.index()]
+    }
+}

@@ -1,0 +1,98 @@
+//! Where and when a handler runs.
+
+use std::path::PathBuf;
+
+use super::HandlerId;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    pub trigger: Trigger,
+    pub handler: HandlerId,
+    /// What [`super::Expr::SiteConstant`] reads. It lets sites share a handler.
+    pub constants: Vec<u64>,
+    /// The site that the user sees, by its id in the output. A return, say, takes several sites
+    /// of the plan. They stand or fall together: when one is refused, none of them may fire.
+    pub owner: u32,
+    pub scoping: Scoping,
+}
+
+/// Whose hits reach a site's handler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scoping {
+    /// Those within the run's scope, and never bprobe's own.
+    Scoped,
+    /// Like `Scoped`, but a COMMAND does not narrow it, and bprobe's own hits count.
+    BeyondCommand,
+    Everyone,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Trigger {
+    /// The first instruction of an out-of-line function.
+    Entry(Code),
+    /// A function's return, caught by the kernel's return probe on this, its first instruction.
+    /// The registers are those just after the return.
+    Return(Code),
+    /// Any instruction, just before it runs.
+    Instruction(Code),
+    /// A user marker, with the file offset of the semaphore to raise while it is traced.
+    Marker { code: UserCode, semaphore: Option<u64> },
+    /// A kernel tracepoint. [`super::Space::Record`] holds its fields.
+    Tracepoint { group: String, name: String },
+    /// A kernel tracepoint before it formats. [`super::Space::Record`] holds its arguments, 8 bytes each.
+    RawTracepoint { name: String },
+    /// A timer on each CPU.
+    Timer { period_ns: u64 },
+    /// A timer on one CPU.
+    Interval { period_ns: u64 },
+    /// Once, before any other site fires.
+    Begin,
+    /// Once, after every other site has stopped.
+    End,
+}
+
+impl Trigger {
+    pub fn in_user_space(&self) -> bool {
+        matches!(
+            self,
+            Self::Marker { .. }
+                | Self::Entry(Code::User(_))
+                | Self::Return(Code::User(_))
+                | Self::Instruction(Code::User(_))
+        )
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Code {
+    Kernel(KernelCode),
+    User(UserCode),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct KernelCode {
+    /// `None` for vmlinux. The module need not be loaded yet.
+    pub module: Option<String>,
+    pub symbol: String,
+    pub offset: u64,
+    /// Where another function has the same name: the instruction, as a distance from a symbol
+    /// of the same module that is unique, such as `_text`.
+    pub unique: Option<(String, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct UserCode {
+    /// A path that bprobe can open; for another mount namespace, one under `/proc`.
+    pub path: PathBuf,
+    /// The instruction's offset in that file.
+    pub offset: u64,
+}
+
+/// A kernel address that is known only once the plan attaches.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Anchor {
+    /// A symbol of vmlinux.
+    Symbol(String),
+    /// The start of a module's section.
+    Section { module: String, name: String },
+}

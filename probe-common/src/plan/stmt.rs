@@ -1,0 +1,181 @@
+//! Statements, and the handler that they make up.
+
+use super::{BufferId, Expr, Fold, LocalId, Place, Space, TableId, Width};
+
+/// What runs at a site. An absence that no [`Stmt::Try`] catches ends it, like [`Stmt::Return`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Handler {
+    /// How many 64-bit variables it has.
+    pub locals: u32,
+    /// The size of each buffer, a multiple of 8. What a buffer holds at first is unspecified.
+    pub buffers: Vec<u32>,
+    pub body: Vec<Stmt>,
+}
+
+/// A range of bytes that lies within a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Span {
+    pub buffer: BufferId,
+    pub offset: u32,
+    pub len: u32,
+}
+
+/// After a read that failed, its target's bytes are unspecified.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Stmt {
+    Set(LocalId, Expr),
+    /// Evaluates only to see whether the value is there.
+    Check(Expr),
+    /// Writes the value's low bytes. The value is evaluated before the place's index.
+    Poke(Place, Width, Expr),
+    /// Zeroes a whole buffer.
+    Clear(BufferId),
+    /// Writes these bytes, and zeros in the rest of the span.
+    Fill(Span, Vec<u8>),
+    /// The spans have one length, and don't overlap.
+    Copy {
+        to: Span,
+        from: Span,
+    },
+    /// Fills the span from memory; with a length, only so much of it (at most all).
+    Read {
+        to: Span,
+        space: Space,
+        address: Expr,
+        length: Option<Expr>,
+    },
+    /// Copies a string and ends it with a NUL, cutting it to fit. The bytes after the NUL keep
+    /// their values. `length` gets the number of bytes before it.
+    ReadString {
+        to: Span,
+        space: Space,
+        address: Expr,
+        length: Option<LocalId>,
+    },
+    /// Writes the task's name: 16 bytes, padded with NULs.
+    Comm(Span),
+    /// Writes the return addresses that the kernel finds, innermost first and starting with the
+    /// site's own address, as many as fit, and zeros after them. `length` gets their size in bytes.
+    Stack {
+        to: Span,
+        side: Side,
+        length: LocalId,
+    },
+    /// Writes what unwinding a user stack takes: the user registers as [`crate::record::UserState`]
+    /// lays them out, then the stack from its pointer up, as far as it is readable and fits.
+    /// `length` gets the size of both. `null` for a kernel thread.
+    UserState {
+        to: Span,
+        length: LocalId,
+    },
+
+    If {
+        condition: Expr,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+    },
+    /// Counts from 0 to just below `count` or `limit`, whichever is less. The body never sets the counter.
+    Loop {
+        counter: LocalId,
+        count: Expr,
+        limit: u32,
+        body: Vec<Stmt>,
+    },
+    /// Runs the body for each row, copied into the two buffers.
+    ForEach {
+        table: TableId,
+        key: BufferId,
+        value: BufferId,
+        body: Vec<Stmt>,
+    },
+    Break,
+    Continue,
+    /// Ends this site's handler.
+    Return,
+    /// Where a value in `body` is absent, goes on with `absent`, with the status's code in `status`.
+    /// `what` is the user's text for it, for listings and refusals; it may be empty.
+    Try {
+        what: String,
+        body: Vec<Stmt>,
+        status: Option<LocalId>,
+        absent: Vec<Stmt>,
+    },
+
+    Count(Counter),
+    /// Sends the buffer, or its first `length` bytes, to user space. With no room it counts as lost.
+    Emit {
+        record: BufferId,
+        length: Option<Expr>,
+    },
+
+    /// Sets `found` to 1 or 0, and copies a row that is found. Here and below, a key's or value's
+    /// buffer has exactly the table's size, and a table without keys takes none.
+    Lookup {
+        table: TableId,
+        key: Option<BufferId>,
+        value: Option<BufferId>,
+        found: LocalId,
+    },
+    /// Sets a row. Where the table is full it tallies a drop; `stored` tells.
+    Store {
+        table: TableId,
+        key: Option<BufferId>,
+        value: BufferId,
+        stored: Option<LocalId>,
+    },
+    Delete {
+        table: TableId,
+        key: BufferId,
+        found: Option<LocalId>,
+    },
+    /// Folds values into a row, which starts as zeros, and loses nothing to other CPUs. Where the
+    /// table is full it tallies a drop. The updates are evaluated before anything changes.
+    Accumulate {
+        table: TableId,
+        key: Option<BufferId>,
+        updates: Vec<Update>,
+    },
+    Tally(TableId, Tally),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Update {
+    /// An index below the table's `cells`; any other changes nothing.
+    pub cell: Expr,
+    pub fold: Fold,
+    pub value: Expr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Side {
+    Kernel,
+    User,
+}
+
+/// A hit that a table did not take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tally {
+    Dropped,
+    Unreadable,
+}
+
+/// The books of a whole run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Counter {
+    /// Passed scope and filter. Where a back end loses a hit before its handler runs, it counts
+    /// that both here and as lost.
+    Hits,
+    /// There was no room for a record.
+    Lost,
+    /// The filter's value was absent.
+    Undecided,
+    /// A probe that should have fired did not, such as a return.
+    Missed,
+    /// A script's statement needed an absent value.
+    Skipped,
+}
+
+impl Counter {
+    pub const ALL: [Self; 5] =
+        [Self::Hits, Self::Lost, Self::Undecided, Self::Missed, Self::Skipped];
+}

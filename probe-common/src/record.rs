@@ -1,0 +1,206 @@
+//! The bytes that handlers send to user space or use as keys, and how to read them.
+//!
+//! Every record and every aggregate's key starts with its [`LayoutId`], in 4 bytes. Numbers are
+//! little-endian, and offsets count from the record's start.
+
+use std::sync::Arc;
+
+use crate::Status;
+use crate::arch::Register;
+use crate::plan::{AggregateId, Side, TableId};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Layout {
+    pub purpose: Purpose,
+    pub fields: Vec<Field>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Purpose {
+    /// An event: a [`Header`], then the values. Stacks are the fields `kstack` and `ustack`.
+    Event,
+    /// The key of a row in an aggregate's table.
+    Key,
+    /// One hit for all the aggregates that live in user space: a [`Header`], and the fields of
+    /// their key. For each aggregate in the plan's order, `values` has its 64-bit input, if it takes one.
+    Sample { values: Vec<Option<Slot>> },
+    /// Something for user space to do, with the fields as its arguments.
+    Action(Action),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    /// Formats the fields as `printf` does.
+    Print {
+        format: String,
+    },
+    PrintAggregate(AggregateId),
+    ClearAggregate(AggregateId),
+    /// Ends the run, with the first field as its status.
+    Exit,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Field {
+    pub name: String,
+    pub slot: Slot,
+}
+
+/// Where one value stands in a record.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Slot {
+    pub offset: u32,
+    /// The offset of a byte that holds 0, or the code of the [`Status`] that replaces the value.
+    pub status: Option<u32>,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Shape {
+    /// Known beforehand to be absent. It takes no room.
+    Absent(Status),
+    Integer(Bits, Style),
+    Bool(Bits),
+    /// The enumerators' values are extended to 64 bits as the value itself is.
+    Enum(Bits, Names),
+    /// An IEEE number of 4 or 8 bytes, or with 10 the x87's extended form.
+    Float {
+        size: u8,
+    },
+    /// 8 bytes.
+    Pointer,
+    /// An address to show by name: 8 bytes, then the pid in 4 (or [`UNKNOWN`]).
+    Symbol,
+    /// Laid out as `Symbol`: a return address, shown as the name of the function that called.
+    Caller,
+    /// Up to `size` bytes, ended by a NUL if fewer. With more than `max` it is `truncated` there.
+    String {
+        size: u32,
+        max: u32,
+    },
+    /// An index into the plan's labels, in 4 bytes. It is shown as a string.
+    Label,
+    /// An IP address in network order: 4 bytes or 16.
+    IpAddress {
+        size: u8,
+    },
+    /// At most `max` bytes, shown in hex.
+    Bytes {
+        max: u32,
+        count: Count,
+    },
+    /// Has as many of the items as `count` says.
+    List {
+        items: Vec<Slot>,
+        count: Count,
+    },
+    Struct(Vec<Field>),
+    /// A [`StackHeader`], then `size` bytes at most.
+    Stack {
+        form: StackForm,
+        size: u32,
+    },
+    /// 8 bytes: the key in `table` of a row that is laid out as a `Stack`.
+    InternedStack {
+        form: StackForm,
+        size: u32,
+        table: TableId,
+    },
+}
+
+/// An integer of `count` bits (1 to 64) that starts `shift` bits (0 to 7) into the slot's first byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Bits {
+    pub shift: u8,
+    pub count: u8,
+    pub signed: bool,
+}
+
+impl Bits {
+    pub fn whole(count: u8, signed: bool) -> Self {
+        Self { shift: 0, count, signed }
+    }
+}
+
+pub type Names = Arc<[(u64, String)]>;
+
+/// How an integer is shown. All but `Hex` are plain numbers in JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Style {
+    Decimal,
+    Hex,
+    /// Text adds the character.
+    Char,
+    /// Text adds the error's name to -4095 to -1.
+    Errno,
+    /// Nanoseconds.
+    Duration,
+    /// Text adds the constant's name.
+    Named(Names),
+}
+
+/// How many elements the source had. With more than the record has room for, it is `truncated`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Count {
+    Fixed(u64),
+    /// The offset of the number, in 8 bytes.
+    At(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum StackForm {
+    /// What [`crate::plan::Stmt::Stack`] writes.
+    Addresses(Side),
+    /// What [`crate::plan::Stmt::UserState`] writes. It is last in its record, which may end early.
+    UserState,
+}
+
+impl StackForm {
+    pub fn side(self) -> Side {
+        match self {
+            Self::Addresses(side) => side,
+            Self::UserState => Side::User,
+        }
+    }
+}
+
+/// Stands for a pid, tid or uid that can't be known.
+pub const UNKNOWN: u32 = u32::MAX;
+
+/// The offsets of what every event starts with. Numbers have 4 bytes, but the time has 8.
+pub struct Header;
+
+impl Header {
+    pub const LAYOUT: u32 = 0;
+    /// The site's [`crate::plan::Site::owner`].
+    pub const SITE: u32 = 4;
+    pub const TIME: u32 = 8;
+    pub const CPU: u32 = 16;
+    pub const PID: u32 = 20;
+    pub const TID: u32 = 24;
+    pub const UID: u32 = 28;
+    /// 16 bytes; empty where it can't be known.
+    pub const COMM: u32 = 32;
+    pub const SIZE: u32 = 48;
+}
+
+/// The offsets of what a stack starts with, 4 bytes each.
+pub struct StackHeader;
+
+impl StackHeader {
+    /// The site's [`crate::plan::Site::owner`].
+    pub const SITE: u32 = 0;
+    /// For a user stack.
+    pub const PID: u32 = 4;
+    /// The size in bytes of what follows the header.
+    pub const LENGTH: u32 = 8;
+    pub const SIZE: u32 = 16;
+}
+
+/// The start of what [`crate::plan::Stmt::UserState`] writes: these registers, 8 bytes each.
+pub struct UserState;
+
+impl UserState {
+    pub const REGISTERS: [Register; 3] = [Register::Ip, Register::Sp, Register::Bp];
+    pub const SIZE: u32 = 8 * Self::REGISTERS.len() as u32;
+}
