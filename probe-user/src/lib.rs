@@ -1,0 +1,19 @@
+//! bprobe traces any function, line or marker of a live kernel or program by its source names.
+//!
+//! The command line is the product's interface; this library offers only its entry point.
+
+#![allow(dead_code, unused_imports)]
+
+mod backend;
+mod debuginfo;
+mod error;
+mod lang;
+mod notice;
+mod site_info;
+mod symbolize;
+mod sys;
+
+/// Runs the command line that this process was started with.
+pub fn main() -> std::process::ExitCode {
+    std::process::ExitCode::SUCCESS
+}

@@ -1,1 +1,5 @@
-fn main() {}
+//! The `bprobe` command.
+
+fn main() -> std::process::ExitCode {
+    probe_user::main()
+}

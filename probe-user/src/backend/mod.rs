@@ -1,0 +1,100 @@
+//! The ways to run a plan, behind one interface.
+
+use std::path::PathBuf;
+
+use probe_common::plan::{Counter, Plan, Snapshot, TableId};
+
+use crate::error::Result;
+
+/// All that a back end is given.
+pub(crate) struct Setup<'a> {
+    pub(crate) plan: &'a Plan,
+    pub(crate) scope: Scope,
+    /// In bytes; `None` leaves it to the back end.
+    pub(crate) buffer_size: Option<u64>,
+    /// How often `-v` was given. From 1 on, a verifier's log is shown; from 2 on, programs log their steps.
+    pub(crate) verbosity: u8,
+    /// The offset of a member of one of the running kernel's structs, such as `("cred", "uid")` or
+    /// `("task_struct", "thread.fsbase")`. The first call reads debug info, so it is made only on need.
+    pub(crate) kernel_member: &'a dyn Fn(&str, &str) -> Option<u32>,
+}
+
+/// Whose hits count. A hit must pass every part that is set.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Scope {
+    /// All threads of one process.
+    pub(crate) pid: Option<u32>,
+    /// A child of ours that is held just before its exec: it from that exec on, and its descendants.
+    pub(crate) command: Option<u32>,
+    pub(crate) uid: Option<u32>,
+    pub(crate) comm: Option<String>,
+    /// A cgroup v2 directory, with those below it.
+    pub(crate) cgroup: Option<PathBuf>,
+}
+
+/// A site that the kernel would not take.
+#[derive(Clone, Debug)]
+pub(crate) struct Refusal {
+    pub(crate) owner: u32,
+    /// The cause, in the user's terms.
+    pub(crate) reason: String,
+}
+
+/// A plan whose probes are in place. Dropping it removes all that it made.
+pub(crate) trait Backend {
+    /// `bpf` or `tracefs`.
+    fn name(&self) -> &'static str;
+    fn refusals(&self) -> &[Refusal];
+    /// Runs the `Begin` sites, then lets the others fire. Until now, none has.
+    fn start(&mut self) -> Result<()>;
+    /// Moves the records that are ready to `batch`, each thread's in order, until it is full.
+    /// Never waits. After `stop`, a call that adds nothing means that none are left.
+    fn drain(&mut self, batch: &mut Batch) -> Result<()>;
+    /// Once this returns, no handler runs any more but those of the `End` sites.
+    fn stop(&mut self) -> Result<()>;
+    /// Runs the `End` sites, after `stop` and a full drain. Their records are drained like any others.
+    fn finish(&mut self) -> Result<()>;
+    /// Makes every rotating table switch generations, and waits until no handler uses the old ones.
+    fn rotate(&mut self) -> Result<()>;
+    /// Reads and resets a table; one that rotates, its old generation.
+    fn take(&mut self, table: TableId) -> Result<Snapshot>;
+    /// Reads a table that doesn't rotate.
+    fn read(&mut self, table: TableId) -> Result<Snapshot>;
+    /// `Missed` includes the kernel's own count, and is `None` where there may be misses that nobody counts.
+    fn counter(&mut self, counter: Counter) -> Result<Option<u64>>;
+}
+
+/// Records on their way from a back end to the output.
+#[derive(Debug, Default)]
+pub(crate) struct Batch {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Batch {
+    /// Small enough to stay in the cache, and to get back to signals and timers soon.
+    const FULL: usize = 256 << 10;
+
+    pub(crate) fn push(&mut self, record: &[u8]) {
+        self.bytes.extend_from_slice(record);
+        self.ends.push(self.bytes.len());
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.bytes.len() >= Self::FULL
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.bytes.clear();
+        self.ends.clear();
+    }
+
+    pub(crate) fn records(&self) -> impl Iterator<Item = &[u8]> {
+        let starts = std::iter::once(&0).chain(&self.ends);
+        starts.zip(&self.ends).map(|(start, end)| &self.bytes[*start..*end])
+    }
+}

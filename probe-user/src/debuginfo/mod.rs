@@ -1,0 +1,3 @@
+//! What binaries say about themselves: ELF, DWARF and BTF, behind one model of types.
+
+pub(crate) mod types;

@@ -1,0 +1,298 @@
+//! One model of types for DWARF, BTF and the types that users spell.
+
+use std::cell::LazyCell;
+use std::fmt;
+use std::rc::Rc;
+
+use probe_common::record::Names;
+
+/// Real types nest a dozen deep. Past this, debug info is damaged, and may be circular.
+pub(crate) const MAX_TYPE_DEPTH: usize = 64;
+
+#[derive(Clone)]
+pub(crate) struct Type(Rc<Kind>);
+
+pub(crate) enum Kind {
+    Void,
+    Int {
+        name: String,
+        size: u8,
+        signed: bool,
+        class: IntClass,
+    },
+    Float {
+        name: String,
+        size: u8,
+    },
+    /// The values are extended to 64 bits by `signed`.
+    Enum {
+        name: Option<String>,
+        size: u8,
+        signed: bool,
+        values: Names,
+    },
+    Pointer(Type),
+    Reference(Type),
+    Array {
+        element: Type,
+        len: Option<u64>,
+    },
+    Record(Record),
+    Function(Prototype),
+    Typedef {
+        name: String,
+        target: Type,
+    },
+    /// `const`, `volatile` and the like.
+    Qualified {
+        word: &'static str,
+        target: Type,
+    },
+    /// Something that bprobe can't look into.
+    Opaque {
+        name: String,
+        size: Option<u64>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum IntClass {
+    Number,
+    /// Plain `char`, whose pointers and arrays are strings.
+    Char,
+    Bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Tag {
+    Struct,
+    Union,
+    Enum,
+}
+
+/// A struct, class or union. Its body is read on first use, so a type may refer to itself.
+pub(crate) struct Record {
+    pub(crate) tag: Tag,
+    pub(crate) name: Option<String>,
+    body: LazyCell<Option<Body>, Box<dyn FnOnce() -> Option<Body>>>,
+}
+
+pub(crate) struct Body {
+    pub(crate) size: u64,
+    pub(crate) members: Vec<Member>,
+    /// C++ passes it by a hidden reference.
+    pub(crate) passed_by_reference: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Member {
+    /// None for an anonymous struct or union, or a base class.
+    pub(crate) name: Option<String>,
+    pub(crate) ty: Type,
+    pub(crate) bit_offset: u64,
+    /// The width of a bit-field.
+    pub(crate) bits: Option<u8>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Prototype {
+    pub(crate) result: Type,
+    pub(crate) parameters: Vec<(Option<String>, Type)>,
+    pub(crate) variadic: bool,
+}
+
+impl Tag {
+    pub(crate) fn keyword(self) -> &'static str {
+        match self {
+            Self::Struct => "struct",
+            Self::Union => "union",
+            Self::Enum => "enum",
+        }
+    }
+}
+
+impl Record {
+    /// `read_body` gives `None` for a type that is only declared.
+    pub(crate) fn new(
+        tag: Tag,
+        name: Option<String>,
+        read_body: impl FnOnce() -> Option<Body> + 'static,
+    ) -> Self {
+        Self { tag, name, body: LazyCell::new(Box::new(read_body)) }
+    }
+
+    pub(crate) fn body(&self) -> Option<&Body> {
+        self.body.as_ref()
+    }
+
+    pub(crate) fn members(&self) -> &[Member] {
+        self.body().map_or(&[], |body| &body.members)
+    }
+}
+
+impl From<Kind> for Type {
+    fn from(kind: Kind) -> Self {
+        Self(Rc::new(kind))
+    }
+}
+
+impl Type {
+    pub(crate) fn void() -> Self {
+        Kind::Void.into()
+    }
+
+    /// C's integer type of that width.
+    pub(crate) fn integer(bits: u8, signed: bool) -> Self {
+        let name = match (bits, signed) {
+            (8, true) => "signed char",
+            (8, false) => "unsigned char",
+            (16, true) => "short",
+            (16, false) => "unsigned short",
+            (32, true) => "int",
+            (32, false) => "unsigned int",
+            (_, true) => "long",
+            (_, false) => "unsigned long",
+        };
+        Kind::Int { name: name.into(), size: bits / 8, signed, class: IntClass::Number }.into()
+    }
+
+    pub(crate) fn char() -> Self {
+        Kind::Int { name: "char".into(), size: 1, signed: true, class: IntClass::Char }.into()
+    }
+
+    pub(crate) fn bool() -> Self {
+        Kind::Int { name: "bool".into(), size: 1, signed: false, class: IntClass::Bool }.into()
+    }
+
+    pub(crate) fn opaque(name: &str) -> Self {
+        Kind::Opaque { name: name.into(), size: None }.into()
+    }
+
+    pub(crate) fn pointer(&self) -> Self {
+        Kind::Pointer(self.clone()).into()
+    }
+
+    pub(crate) fn array(&self, len: Option<u64>) -> Self {
+        Kind::Array { element: self.clone(), len }.into()
+    }
+
+    /// What it is behind its typedefs and qualifiers.
+    pub(crate) fn kind(&self) -> &Kind {
+        let mut kind = &*self.0;
+        while let Kind::Typedef { target, .. } | Kind::Qualified { target, .. } = kind {
+            kind = &target.0;
+        }
+        kind
+    }
+
+    pub(crate) fn record(&self) -> Option<&Record> {
+        match self.kind() {
+            Kind::Record(record) => Some(record),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_char(&self) -> bool {
+        matches!(self.kind(), Kind::Int { class: IntClass::Char, .. })
+    }
+
+    pub(crate) fn size(&self) -> Option<u64> {
+        match self.kind() {
+            Kind::Int { size, .. } | Kind::Float { size, .. } | Kind::Enum { size, .. } => {
+                Some((*size).into())
+            }
+            Kind::Pointer(_) | Kind::Reference(_) => Some(8),
+            Kind::Array { element, len } => element.size()?.checked_mul((*len)?),
+            Kind::Record(record) => record.body().map(|body| body.size),
+            Kind::Opaque { size, .. } => *size,
+            Kind::Void | Kind::Function(_) | Kind::Typedef { .. } | Kind::Qualified { .. } => None,
+        }
+    }
+
+    /// Finds a member, also within anonymous members and base classes.
+    pub(crate) fn member(&self, name: &str) -> Option<Member> {
+        let own =
+            self.record()?.members().iter().find(|member| member.name.as_deref() == Some(name));
+        own.cloned().or_else(|| {
+            self.named_members().into_iter().find(|member| member.name.as_deref() == Some(name))
+        })
+    }
+
+    /// The members in order, with those of anonymous members and base classes in their place.
+    pub(crate) fn named_members(&self) -> Vec<Member> {
+        const MAX_VISITS: usize = 100_000;
+        let mut named = Vec::new();
+        let mut pending = vec![Member { name: None, ty: self.clone(), bit_offset: 0, bits: None }];
+        // The bound ends the walk through a damaged type that holds itself.
+        for _ in 0..MAX_VISITS {
+            let Some(outer) = pending.pop() else { break };
+            if outer.name.is_some() {
+                named.push(outer);
+            } else if let Some(record) = outer.ty.record() {
+                let moved = |inner: &Member| Member {
+                    bit_offset: outer.bit_offset.wrapping_add(inner.bit_offset),
+                    ..inner.clone()
+                };
+                pending.extend(record.members().iter().rev().map(moved));
+            }
+        }
+        named
+    }
+
+    /// The C declaration of `declarator` with this type.
+    pub(crate) fn declare(&self, declarator: &str) -> String {
+        let named = |name: &str| match declarator.chars().next() {
+            None | Some('[') => format!("{name}{declarator}"),
+            Some(_) => format!("{name} {declarator}"),
+        };
+        let tagged = |tag: Tag, name: &Option<String>| {
+            named(&format!("{} {}", tag.keyword(), name.as_deref().unwrap_or("{...}")))
+        };
+        let indirect = |target: &Self, sign: char| match &*target.0 {
+            Kind::Array { .. } | Kind::Function(_) => {
+                target.declare(&format!("({sign}{declarator})"))
+            }
+            _ => target.declare(&format!("{sign}{declarator}")),
+        };
+        match &*self.0 {
+            Kind::Void => named("void"),
+            Kind::Int { name, .. }
+            | Kind::Float { name, .. }
+            | Kind::Typedef { name, .. }
+            | Kind::Opaque { name, .. } => named(name),
+            Kind::Enum { name, .. } => tagged(Tag::Enum, name),
+            Kind::Record(record) => tagged(record.tag, &record.name),
+            Kind::Pointer(target) => indirect(target, '*'),
+            Kind::Reference(target) => indirect(target, '&'),
+            Kind::Array { element, len } => element.declare(&format!(
+                "{declarator}[{}]",
+                len.map(|len| len.to_string()).unwrap_or_default()
+            )),
+            Kind::Function(prototype) => {
+                let mut parameters: Vec<String> =
+                    prototype.parameters.iter().map(|(_, ty)| ty.to_string()).collect();
+                parameters.extend(prototype.variadic.then(|| "...".into()));
+                let list =
+                    if parameters.is_empty() { "void".into() } else { parameters.join(", ") };
+                prototype.result.declare(&format!("{declarator}({list})"))
+            }
+            Kind::Qualified { word, target } => match &*target.0 {
+                Kind::Pointer(_) => target.declare(format!("{word} {declarator}").trim_end()),
+                Kind::Array { .. } => target.declare(declarator),
+                _ => format!("{word} {}", target.declare(declarator)),
+            },
+        }
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.declare(""))
+    }
+}
+
+impl fmt::Debug for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,154 @@
+//! Errors that name the cause, point at the user's text and say what to try next.
+
+use std::fmt::Display;
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+use crate::notice::printable;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Bytes of the text that the user typed.
+pub(crate) type TextRange = Range<usize>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    status: u8,
+    message: String,
+    range: Option<TextRange>,
+    text: Option<String>,
+    origin: Option<String>,
+    hints: Vec<String>,
+}
+
+impl Error {
+    /// The system refused or failed.
+    pub(crate) fn system(message: impl Display) -> Self {
+        Self::with_status(1, message)
+    }
+
+    /// The request is wrong.
+    pub(crate) fn request(message: impl Display) -> Self {
+        Self::with_status(2, message)
+    }
+
+    pub(crate) fn with_status(status: u8, message: impl Display) -> Self {
+        let message = message.to_string();
+        Self(Box::new(Details {
+            status,
+            message,
+            range: None,
+            text: None,
+            origin: None,
+            hints: Vec::new(),
+        }))
+    }
+
+    pub(crate) fn hint(mut self, hint: impl Display) -> Self {
+        self.0.hints.push(hint.to_string());
+        self
+    }
+
+    /// Suggests those of `names` that look like `wanted`, if any do.
+    pub(crate) fn suggest<S: AsRef<str>>(
+        self,
+        wanted: &str,
+        names: impl IntoIterator<Item = S>,
+    ) -> Self {
+        let near: Vec<String> =
+            near_names(wanted, names).iter().map(|name| format!("`{name}`")).collect();
+        if near.is_empty() {
+            self
+        } else {
+            self.hint(format!("did you mean {}?", near.join(" or ")))
+        }
+    }
+
+    /// Marks the faulty part of a text, unless a narrower part is marked already.
+    pub(crate) fn at(mut self, range: TextRange) -> Self {
+        self.0.range.get_or_insert(range);
+        self
+    }
+
+    /// Gives the text that the marked range belongs to.
+    pub(crate) fn within(mut self, text: &str) -> Self {
+        if self.0.range.is_some() {
+            self.0.text.get_or_insert_with(|| text.to_owned());
+        }
+        self
+    }
+
+    /// Names the file or line that the text came from.
+    pub(crate) fn from_origin(mut self, origin: impl Display) -> Self {
+        self.0.origin.get_or_insert_with(|| origin.to_string());
+        self
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub(crate) fn exit_status(&self) -> u8 {
+        self.0.status
+    }
+
+    /// The whole message, with colour codes for the stream to keep or strip.
+    pub(crate) fn render(&self, level: Level<'_>) -> String {
+        let details = &self.0;
+        let marked = details.text.as_deref().zip(details.range.clone());
+        let marked = marked.filter(|(text, range)| text.get(range.clone()).is_some());
+        let title = match (&details.origin, &marked) {
+            (Some(origin), None) => {
+                printable(&format!("{origin}: {}", details.message)).into_owned()
+            }
+            _ => printable(&details.message).into_owned(),
+        };
+        let snippet = marked.map(|(text, range)| {
+            Snippet::source(text)
+                .path(details.origin.as_deref())
+                .annotation(AnnotationKind::Primary.span(range))
+        });
+        let hints = details.hints.iter().map(|hint| Level::HELP.message(printable(hint)));
+        Renderer::styled().render(&[level.primary_title(title).elements(snippet).elements(hints)])
+    }
+}
+
+/// Turns a failure of the system into an error that says what was being done.
+pub(crate) trait Doing<T> {
+    fn doing<D: Display>(self, what: impl FnOnce() -> D) -> Result<T>;
+}
+
+impl<T, E: Display> Doing<T> for Result<T, E> {
+    fn doing<D: Display>(self, what: impl FnOnce() -> D) -> Result<T> {
+        self.map_err(|cause| Error::system(format!("can't {}: {cause}", what())))
+    }
+}
+
+/// The few names that are a slip of the fingers away from `wanted`, nearest first.
+pub(crate) fn near_names<S: AsRef<str>>(
+    wanted: &str,
+    names: impl IntoIterator<Item = S>,
+) -> Vec<String> {
+    let allowed = (wanted.len() / 3).clamp(1, 4);
+    let mut near: Vec<(usize, String)> = names
+        .into_iter()
+        .filter(|name| {
+            name.as_ref() != wanted && name.as_ref().len().abs_diff(wanted.len()) <= allowed
+        })
+        .map(|name| (strsim::osa_distance(wanted, name.as_ref()), name))
+        .filter(|(distance, _)| *distance <= allowed && *distance < wanted.len())
+        .map(|(distance, name)| (distance, name.as_ref().to_owned()))
+        .collect();
+    near.sort();
+    near.dedup();
+    let nearest = near.first().map_or(0, |(distance, _)| *distance);
+    near.into_iter()
+        .take_while(|(distance, _)| *distance <= nearest + 1)
+        .take(3)
+        .map(|(_, name)| name)
+        .collect()
+}

@@ -1,0 +1,132 @@
+//! The syntax tree of a C expression.
+
+use probe_common::arch::Register;
+
+use crate::debuginfo::types::Tag;
+use crate::error::TextRange;
+
+/// An EXPR of the command line: `NAME=EXPR:TYPE`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Argument {
+    pub(crate) name: Option<String>,
+    pub(crate) expr: Expr,
+    pub(crate) conversion: Option<Conversion>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Conversion {
+    Integer { bits: u8, signed: bool },
+    Hex { bits: u8 },
+    String,
+    UserString,
+    Symbol,
+    Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Expr {
+    pub(crate) kind: ExprKind,
+    /// Takes in the parentheses around it.
+    pub(crate) range: TextRange,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum ExprKind {
+    /// With the type that C gives the literal: 32 or 64 bits. A duration is a `long` in ns.
+    Integer {
+        value: u64,
+        bits: u8,
+        signed: bool,
+    },
+    Float(f64),
+    String(Vec<u8>),
+    /// It may hold `::`.
+    Name(String),
+    /// `$name`, without the `$`.
+    Context(String),
+    Register(Register),
+    /// Both `.` and `->`. The name may be digits, as in a Rust tuple.
+    Member {
+        of: Box<Expr>,
+        name: String,
+        name_range: TextRange,
+    },
+    Index {
+        of: Box<Expr>,
+        index: Box<Expr>,
+    },
+    Slice {
+        of: Box<Expr>,
+        from: Box<Expr>,
+        to: Box<Expr>,
+    },
+    Unary(Unary, Box<Expr>),
+    Binary(Binary, Box<Expr>, Box<Expr>),
+    Conditional {
+        condition: Box<Expr>,
+        then: Box<Expr>,
+        otherwise: Box<Expr>,
+    },
+    Cast(TypeName, Box<Expr>),
+    SizeOfType(TypeName),
+    SizeOf(Box<Expr>),
+    /// `@entry(EXPR)`.
+    AtEntry(Box<Expr>),
+    ContainerOf {
+        pointer: Box<Expr>,
+        container: TypeName,
+        path: Vec<String>,
+    },
+    Call {
+        name: String,
+        arguments: Vec<Expr>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unary {
+    Plus,
+    Negate,
+    Not,
+    Complement,
+    Dereference,
+    AddressOf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[rustfmt::skip]
+pub(crate) enum Binary {
+    Mul, Div, Rem, Add, Sub, Shl, Shr, Lt, Le, Gt, Ge, Eq, Ne, BitAnd, BitXor, BitOr, And, Or,
+}
+
+/// A type as a cast spells it. Qualifiers are dropped.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct TypeName {
+    pub(crate) base: BaseType,
+    /// What is applied to the base, innermost first: `char *[4]` is a pointer, then an array.
+    pub(crate) derived: Vec<Derived>,
+    pub(crate) range: TextRange,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum BaseType {
+    Void,
+    Bool,
+    /// Plain `char`; `signed char` and `unsigned char` are integers of 8 bits.
+    Char,
+    Integer {
+        bits: u8,
+        signed: bool,
+    },
+    Float {
+        size: u8,
+    },
+    /// A typedef, or with a tag a struct, union or enum.
+    Named(Option<Tag>, String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Derived {
+    Pointer,
+    Array(u64),
+}

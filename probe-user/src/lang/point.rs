@@ -1,0 +1,56 @@
+//! Probe points.
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Point {
+    Code {
+        place: CodePlace,
+        modifier: Option<Modifier>,
+    },
+    /// `provider:name`: a tracepoint or a marker. Either part may be a glob.
+    Static {
+        kind: Option<StaticKind>,
+        provider: String,
+        name: String,
+    },
+    Profile {
+        hertz: u32,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum CodePlace {
+    Function(FunctionName, Within),
+    FileLine { file: String, line: u32 },
+    FilePattern { file: String, pattern: String },
+    Address(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct FunctionName {
+    pub(crate) name: String,
+    /// It has `*`, `?` or `[`, and no quotes.
+    pub(crate) is_glob: bool,
+    /// What follows `@` or `@@`: a symbol version or a file.
+    pub(crate) qualifier: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Within {
+    Entry,
+    Offset(u64),
+    /// Lines after the declaration's.
+    Line(u32),
+    Pattern(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Modifier {
+    Return,
+    Next,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StaticKind {
+    Tracepoint,
+    Marker,
+}

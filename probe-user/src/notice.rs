@@ -1,0 +1,55 @@
+//! What bprobe says on stderr, beside its data.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::Write;
+
+use annotate_snippets::Level;
+use anstyle::{AnsiColor, Style};
+
+use crate::error::Error;
+
+pub(crate) fn note(message: impl Display) {
+    labelled(AnsiColor::Cyan, "note", message);
+}
+
+pub(crate) fn warn(message: impl Display) {
+    labelled(AnsiColor::Yellow, "warning", message);
+}
+
+pub(crate) fn warn_about(error: &Error) {
+    say(error.render(Level::WARNING));
+}
+
+pub(crate) fn fail(error: &Error) {
+    say(error.render(Level::ERROR));
+}
+
+/// A line without a label, such as the one that says that tracing has begun.
+pub(crate) fn plain(message: impl Display) {
+    say(printable(&message.to_string()));
+}
+
+fn labelled(color: AnsiColor, label: &str, message: impl Display) {
+    let style = Style::new().fg_color(Some(color.into())).bold();
+    say(format_args!("{style}{label}{style:#}: {}", printable(&message.to_string())));
+}
+
+fn say(line: impl Display) {
+    // With stderr gone there is nobody left to tell.
+    let _ = anstream::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Escapes the characters with which a text could steer a terminal or start a line of its own.
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
+    let steers =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(steers) {
+        return Cow::Borrowed(text);
+    }
+    let mut safe = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        if steers(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    Cow::Owned(safe)
+}

@@ -1,0 +1,9 @@
+//! The system calls that no safe crate offers, and the running kernel's files. All `unsafe` is here.
+
+pub(crate) mod perf_event;
+
+/// Whether `BPROBE_WITHOUT` asks to act as if the kernel lacked this feature.
+pub(crate) fn is_withheld(feature: &str) -> bool {
+    std::env::var("BPROBE_WITHOUT")
+        .is_ok_and(|list| list.split(',').any(|name| name.trim() == feature))
+}

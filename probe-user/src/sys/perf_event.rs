@@ -1,0 +1,61 @@
+//! Opening and steering a perf event.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+use perf_event_open_sys::{ioctls, perf_event_open};
+
+#[derive(Debug)]
+pub(crate) struct PerfEvent(OwnedFd);
+
+impl PerfEvent {
+    /// `None` stands for every task, or every CPU.
+    pub(crate) fn open(
+        mut attr: perf_event_attr,
+        pid: Option<u32>,
+        cpu: Option<u32>,
+    ) -> io::Result<Self> {
+        attr.size = size_of::<perf_event_attr>() as u32;
+        let number = |given: Option<u32>| given.map_or(-1, u32::cast_signed);
+        // SAFETY: `attr` is a whole struct of the size that it states; the kernel checks any pointer in it.
+        let fd = checked(unsafe {
+            perf_event_open(&mut attr, number(pid), number(cpu), -1, PERF_FLAG_FD_CLOEXEC.into())
+        })?;
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+    }
+
+    pub(crate) fn enable(&self) -> io::Result<()> {
+        // SAFETY: a perf event's descriptor, and no pointer.
+        checked(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    pub(crate) fn disable(&self) -> io::Result<()> {
+        // SAFETY: as in `enable`.
+        checked(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// Sends this event's records to the buffer of another on the same CPU.
+    pub(crate) fn redirect_to(&self, other: &Self) -> io::Result<()> {
+        // SAFETY: as in `enable`.
+        checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), other.0.as_raw_fd()) }).map(drop)
+    }
+
+    pub(crate) fn set_program(&self, program: BorrowedFd<'_>) -> io::Result<()> {
+        // SAFETY: as in `enable`.
+        checked(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd().cast_unsigned()) })
+            .map(drop)
+    }
+}
+
+impl AsFd for PerfEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn checked(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
