@@ -1,5 +1,7 @@
 //! The ways to run a plan, behind one interface.
 
+mod anchors;
+
 use std::path::PathBuf;
 
 use probe_common::plan::{Counter, Plan, Snapshot, TableId};

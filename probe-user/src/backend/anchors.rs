@@ -1,0 +1,87 @@
+//! The running kernel's addresses for a plan's anchors.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+
+use probe_common::plan::Anchor;
+
+use crate::error::{Doing, Error, Result};
+
+const SYMBOLS: &str = "/proc/kallsyms";
+
+/// The address of each anchor, in their order.
+pub(crate) fn resolve(anchors: &[Anchor]) -> Result<Vec<u64>> {
+    let names: Vec<&str> = anchors
+        .iter()
+        .filter_map(|anchor| match anchor {
+            Anchor::Symbol(name) => Some(name.as_str()),
+            Anchor::Section { .. } => None,
+        })
+        .collect();
+    let symbols = if names.is_empty() {
+        HashMap::new()
+    } else {
+        File::open(SYMBOLS)
+            .and_then(|file| find_symbols(BufReader::new(file), &names))
+            .doing(|| format!("read {SYMBOLS}"))?
+    };
+    let address = |anchor: &Anchor| match anchor {
+        Anchor::Symbol(name) => symbols.get(name.as_str()).copied().ok_or_else(|| {
+            Error::system(format!("the running kernel lists no symbol `{name}` in {SYMBOLS}"))
+        }),
+        Anchor::Section { module, name } => section_start(module, name),
+    };
+    let addresses = anchors.iter().map(address).collect::<Result<Vec<u64>>>()?;
+    if !addresses.is_empty() && addresses.iter().all(|address| *address == 0) {
+        return Err(Error::system("the kernel hides its addresses")
+            .hint("run as root, with `sysctl kernel.kptr_restrict=1` or lower"));
+    }
+    Ok(addresses)
+}
+
+/// The kernel makes the list as it is read, and slowly, so this stops at the last match.
+fn find_symbols<'a>(
+    list: impl BufRead,
+    names: &[&'a str],
+) -> std::io::Result<HashMap<&'a str, u64>> {
+    let mut wanted = names.to_vec();
+    let mut found = HashMap::new();
+    for line in list.lines() {
+        let line = line?;
+        // A module's symbol has a fourth word.
+        let [address, _kind, name] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            continue;
+        };
+        let known = wanted.iter().copied().find(|wanted| *wanted == name);
+        if let (Some(name), Ok(address)) = (known, u64::from_str_radix(address, 16)) {
+            found.insert(name, address);
+            wanted.retain(|other| *other != name);
+        }
+        if wanted.is_empty() {
+            break;
+        }
+    }
+    Ok(found)
+}
+
+fn section_start(module: &str, name: &str) -> Result<u64> {
+    let path = format!("/sys/module/{}/sections/{name}", module.replace('-', "_"));
+    let what = || format!("find where `{name}` of the module {module} is loaded, in {path}");
+    let text = fs::read_to_string(&path)
+        .doing(what)
+        .map_err(|error| error.hint(format!("load it first: `modprobe {module}`")))?;
+    u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).doing(what)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_symbols_of_vmlinux_are_found() {
+        let list = "ffffffff81000000 T _text\nffffffffc0001000 t init\t[loop]\n";
+        let found = find_symbols(list.as_bytes(), &["_text", "init"]).unwrap();
+        assert_eq!(found, HashMap::from([("_text", 0xffff_ffff_8100_0000)]));
+    }
+}
