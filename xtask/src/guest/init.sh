@@ -1,0 +1,56 @@
+#!/busybox sh
+# shellcheck shell=dash
+# A guest's first process: puts its file system together, then hands over to supervise.sh.
+set -eu
+/busybox mkdir -p /bin /proc /host /memory /guest
+/busybox mount -t proc proc /proc
+/busybox --install -s /bin
+export PATH=/bin
+
+for module in /modules/*.ko; do
+    if [ -e "$module" ]; then insmod "$module"; fi
+done
+
+mount -t virtiofs -o ro host /host
+mount -t tmpfs memory /memory
+mkdir /memory/changes /memory/scratch
+mount -t overlay -o lowerdir=/host,upperdir=/memory/changes,workdir=/memory/scratch root /guest
+
+# provide TYPE SOURCE FOLDER
+provide() {
+    mkdir -p "/guest$3"
+    mount -t "$1" "$2" "/guest$3"
+}
+provide proc proc /proc
+provide sysfs sysfs /sys
+provide tracefs tracefs /sys/kernel/tracing
+provide debugfs debugfs /sys/kernel/debug
+provide cgroup2 cgroup2 /sys/fs/cgroup
+provide devtmpfs devtmpfs /dev
+provide devpts devpts /dev/pts
+provide tmpfs tmpfs /dev/shm
+provide tmpfs tmpfs /run
+provide virtiofs job /run/job
+job=/guest/run/job
+provide virtiofs workspace "$(cat "$job/workspace-folder")"
+
+ln -s /proc/self/fd /guest/dev/fd
+ln -s fd/0 /guest/dev/stdin
+ln -s fd/1 /guest/dev/stdout
+ln -s fd/2 /guest/dev/stderr
+
+kernel=/host$(cat "$job/kernel-folder")
+for folder in /lib/modules /usr/lib/debug/boot /usr/lib/debug/lib/modules; do
+    if [ "$folder" = /lib/modules ] || [ "$(cat "$job/dwarf")" = yes ]; then
+        mkdir -p "/guest$folder"
+        mount -o bind "$kernel$folder" "/guest$folder"
+    else
+        # The host may have debug files for the very same kernel.
+        provide tmpfs tmpfs "$folder"
+    fi
+done
+
+ip link set lo up
+hostname guest
+cp /busybox /guest/run/busybox
+exec switch_root /guest /run/busybox sh /run/job/supervise.sh

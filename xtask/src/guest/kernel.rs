@@ -1,0 +1,133 @@
+//! The guests' kernels: fetched from Debian once, and kept in the cache.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use xshell::cmd;
+
+use super::apt::Suite;
+use super::nobpf;
+use crate::host;
+
+/// Raise this when the contents of a cached kernel change.
+const CACHE_LAYOUT: u32 = 1;
+/// The modules whose debug files are kept. All of them would take gigabytes.
+const MODULES_WITH_DWARF: [&str; 3] = ["dummy", "tun", "veth"];
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Kernel {
+    /// Debian 11's
+    #[value(name = "5.10")]
+    Bullseye,
+    /// Debian 12's
+    #[value(name = "6.1")]
+    Bookworm,
+    /// Debian 13's
+    #[value(name = "6.12")]
+    Trixie,
+    /// Debian unstable's
+    Latest,
+    /// 5.10 without bpf() and BTF, built from source on first use
+    Nobpf,
+}
+
+/// A kernel's files, laid out as on a machine that runs it.
+pub struct Image {
+    pub dir: PathBuf,
+    /// What `uname -r` prints.
+    pub release: String,
+}
+
+impl Image {
+    pub fn vmlinuz(&self) -> PathBuf {
+        self.dir.join(format!("boot/vmlinuz-{}", self.release))
+    }
+}
+
+impl Kernel {
+    /// The kernel from the cache, where it is put first if need be.
+    pub fn prepare(self) -> Result<Image> {
+        let sh = host::shell()?;
+        let cache = sh.create_dir(host::cache_dir()?.join(format!("kernels-v{CACHE_LAYOUT}")))?;
+        let cache = cache.canonicalize()?;
+        let dir = cache.join(self.to_string());
+        let lock = File::create(cache.join(format!("{self}.lock")))?;
+        lock.lock()?;
+        if !dir.exists() {
+            eprintln!("Preparing kernel {self} in {}, once", dir.display());
+            let work = cache.join(format!("{self}.partial"));
+            sh.remove_path(&work)?;
+            let files = sh.create_dir(work.join("files"))?;
+            self.fetch(&work, &files)
+                .with_context(|| format!("could not prepare kernel {self}"))?;
+            fs::rename(&files, &dir)?;
+            sh.remove_path(&work)?;
+        }
+        let release = sh.read_file(dir.join("release"))?;
+        Ok(Image { dir, release })
+    }
+
+    fn fetch(self, work: &Path, files: &Path) -> Result<()> {
+        host::install(&["kmod", "xz-utils"])?;
+        let suite = Suite::open(self.suite(), &work.join("apt"))?;
+        let release = match self {
+            Self::Nobpf => nobpf::build(&suite, work, files)?,
+            _ => unpack_cloud_kernel(&suite, files)?,
+        };
+        let sh = host::shell()?;
+        sh.create_dir(files.join("usr/lib/debug/lib/modules"))?;
+        cmd!(sh, "depmod --basedir {files} {release}").quiet().run()?;
+        Ok(sh.write_file(files.join("release"), release)?)
+    }
+
+    fn suite(self) -> &'static str {
+        match self {
+            Self::Bullseye | Self::Nobpf => "bullseye",
+            Self::Bookworm => "bookworm",
+            Self::Trixie => "trixie",
+            Self::Latest => "sid",
+        }
+    }
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+/// Unpacks the suite's current cloud kernel, and returns its release.
+fn unpack_cloud_kernel(suite: &Suite, files: &Path) -> Result<String> {
+    let release = suite
+        .dependencies("linux-image-cloud-amd64-dbg")?
+        .iter()
+        .find_map(|name| Some(name.strip_prefix("linux-image-")?.strip_suffix("-dbg")?.to_owned()))
+        .context("the suite has no cloud kernel with debug files")?;
+
+    // Newer suites spread a kernel over several packages.
+    for part in ["image", "base", "binary", "modules"] {
+        let package = format!("linux-{part}-{release}");
+        if suite.has(&package)? {
+            suite.unpack(&package, &[], files)?;
+        }
+    }
+    let mut debug_files = vec!["*/vmlinux*".to_owned()];
+    debug_files.extend(MODULES_WITH_DWARF.map(|name| format!("*/{name}.ko*")));
+    suite.unpack(&format!("linux-image-{release}-dbg"), &debug_files, files)?;
+
+    // They also keep the modules under /usr, and the image among the modules.
+    if !files.join("lib").exists() {
+        symlink("usr/lib", files.join("lib"))?;
+    }
+    let vmlinuz = files.join(format!("boot/vmlinuz-{release}"));
+    if !vmlinuz.exists() {
+        fs::create_dir_all(files.join("boot"))?;
+        fs::copy(files.join(format!("lib/modules/{release}/vmlinuz")), vmlinuz)
+            .context("the kernel's packages hold no vmlinuz")?;
+    }
+    Ok(release)
+}

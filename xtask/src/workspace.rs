@@ -1,0 +1,54 @@
+//! The checkout: where it is, and building its programs.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+pub fn root() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask)
+}
+
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo.current_dir(root());
+    cargo
+}
+
+/// A path under cargo's target folder, found from xtask's own place in it.
+fn built(path: &str) -> Result<PathBuf> {
+    let xtask = env::current_exe()?;
+    let target = xtask.ancestors().nth(2).context("xtask is not in a target folder")?;
+    Ok(target.join(path))
+}
+
+pub fn bprobe() -> Result<PathBuf> {
+    built("release/bprobe")
+}
+
+/// Always a release build: an emulated guest is too slow for any other.
+pub fn build_bprobe() -> Result<PathBuf> {
+    build(&["--release", "--package", "probe-user"])?;
+    bprobe()
+}
+
+/// Builds the program that holds the end-to-end cases.
+pub fn build_cases() -> Result<PathBuf> {
+    build(&["--package", "probe-tests"])?;
+    built("debug/e2e")
+}
+
+fn build(args: &[&str]) -> Result<()> {
+    let status = cargo().arg("build").args(args).status().context("could not start cargo")?;
+    ensure!(status.success(), "`cargo build {}` failed", args.join(" "));
+    Ok(())
+}
+
+/// A path as a word of a guest's command line.
+pub fn word(path: &Path) -> Result<String> {
+    let text =
+        path.to_str().with_context(|| format!("{} is not UTF-8; move it", path.display()))?;
+    Ok(text.to_owned())
+}
