@@ -1,0 +1,74 @@
+//! What the kernel under test offers, found without bprobe's help, and what a guest must offer.
+
+use std::env;
+use std::path::Path;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Feature {
+    Root,
+    Uprobes,
+    Kprobes,
+    /// The `bpf()` system call with ring buffers.
+    Bpf,
+    KernelBtf,
+    KernelDwarf,
+    /// The `dummy`, `tun` and `veth` modules can be loaded.
+    Modules,
+}
+
+impl Feature {
+    pub(crate) fn is_present(self) -> bool {
+        let release = rustix::system::uname().release().to_string_lossy().into_owned();
+        let exists = |path: &str| Path::new(path).exists();
+        match self {
+            Self::Root => rustix::process::geteuid().is_root(),
+            Self::Uprobes => exists("/sys/bus/event_source/devices/uprobe"),
+            Self::Kprobes => exists("/sys/bus/event_source/devices/kprobe"),
+            Self::Bpf => {
+                exists("/proc/sys/kernel/unprivileged_bpf_disabled")
+                    && version(&release) >= vec![5, 8]
+            }
+            Self::KernelBtf => exists("/sys/kernel/btf/vmlinux"),
+            Self::KernelDwarf => exists(&format!("/usr/lib/debug/boot/vmlinux-{release}")),
+            Self::Modules => exists(&format!("/lib/modules/{release}/kernel/drivers/net")),
+        }
+    }
+}
+
+fn version(release: &str) -> Vec<u32> {
+    release.split(['.', '-', '+']).map_while(|part| part.parse().ok()).collect()
+}
+
+/// The guest of `cargo xtask` that we are in.
+#[derive(Clone)]
+pub(crate) struct Guest {
+    pub(crate) kernel: String,
+    dwarf: bool,
+}
+
+impl Guest {
+    pub(crate) fn current() -> Option<Self> {
+        let kernel = env::var("BPROBE_GUEST").ok()?;
+        Some(Self { kernel, dwarf: env::var("BPROBE_GUEST_DWARF").as_deref() != Ok("no") })
+    }
+
+    /// A skip for a promised feature would hide a broken guest, so it is a failure.
+    pub(crate) fn promises(&self, feature: Feature) -> bool {
+        match feature {
+            Feature::Root | Feature::Uprobes | Feature::Kprobes => true,
+            Feature::Bpf | Feature::KernelBtf | Feature::Modules => self.kernel != "nobpf",
+            Feature::KernelDwarf => self.dwarf,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_compare_as_numbers() {
+        assert!(version("5.10.0-32-cloud-amd64") > vec![5, 8]);
+        assert!(version("5.4.0+") < vec![5, 8]);
+    }
+}

@@ -1,0 +1,112 @@
+//! Turns the declared cases into the trials that belong on this machine, and runs them.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::{PoisonError, RwLock};
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+
+use crate::machine::Guest;
+use crate::{Backend, Case, Feature, Fixture, Needs, Test};
+
+/// Every running case holds this; one that must be alone holds it for writing.
+static KERNEL_IN_USE: RwLock<()> = RwLock::new(());
+
+#[derive(Clone, Copy)]
+enum Selection {
+    Host,
+    /// In a guest: the cases that are marked for it.
+    Marked,
+    /// In a guest: every case.
+    All,
+}
+
+/// Takes libtest's arguments, or `--build-fixtures`.
+pub fn main() -> ExitCode {
+    if env::args().nth(1).as_deref() == Some("--build-fixtures") {
+        Fixture::build_all();
+        return ExitCode::SUCCESS;
+    }
+    let arguments = Arguments::from_args();
+    let selection = match (Guest::current(), env::var("BPROBE_TEST_CASES").as_deref()) {
+        (None, _) => Selection::Host,
+        (Some(_), Ok("all")) => Selection::All,
+        (Some(_), _) => Selection::Marked,
+    };
+    // Shared, so that the kernel is indexed once a boot.
+    let cache = tempfile::tempdir().expect("a folder for bprobe's cache");
+    let mut trials = Vec::new();
+    for case in inventory::iter::<Case> {
+        for backend in runs(case.needs, selection) {
+            trials.push(trial(case, backend, cache.path()));
+        }
+    }
+    trials.sort_by(|a, b| a.name().cmp(b.name()));
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+/// The back end of each run that a case gets. The host's tracefs is never touched.
+fn runs(needs: Needs, selection: Selection) -> Vec<Option<Backend>> {
+    let mut runs: Vec<_> = needs.backends.iter().copied().map(Some).collect();
+    if runs.is_empty() {
+        runs.push(None);
+    }
+    runs.retain(|&backend| match selection {
+        Selection::Host => needs.on_host && backend != Some(Backend::Tracefs),
+        Selection::Marked => needs.in_guests,
+        Selection::All => true,
+    });
+    runs
+}
+
+fn trial(case: &'static Case, backend: Option<Backend>, cache: &Path) -> Trial {
+    let name = case.path.split_once("::").map_or(case.path, |(_crate, name)| name);
+    let name = match backend {
+        Some(backend) => format!("{name}::{}", backend.name()),
+        None => name.to_owned(),
+    };
+    let cache = cache.to_owned();
+    Trial::ignorable_test(name, move || run(case, backend, cache))
+}
+
+fn run(case: &Case, backend: Option<Backend>, cache: PathBuf) -> Result<Completion, Failed> {
+    let needs = case.needs;
+    let bpf = (backend == Some(Backend::Bpf)).then_some(&Feature::Bpf);
+    let mut features = needs.base_features.iter().chain(needs.more_features).chain(bpf);
+    if let Some(&missing) = features.find(|feature| !feature.is_present()) {
+        return match Guest::current().filter(|guest| guest.promises(missing)) {
+            Some(guest) => Err(format!("guest {} should have {missing:?}", guest.kernel).into()),
+            None => Ok(Completion::ignored_with(format!("needs {missing:?}"))),
+        };
+    }
+    let _alone = needs.alone.then(|| KERNEL_IN_USE.write().unwrap_or_else(PoisonError::into_inner));
+    let _shared =
+        (!needs.alone).then(|| KERNEL_IN_USE.read().unwrap_or_else(PoisonError::into_inner));
+    (case.run)(&Test { backend, cache, scratch: tempfile::tempdir()? });
+    Ok(Completion::Completed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ANYWHERE, KERNEL, USER, USER_AND_GUEST};
+
+    const BPF: Option<Backend> = Some(Backend::Bpf);
+    const TRACEFS: Option<Backend> = Some(Backend::Tracefs);
+
+    #[test]
+    fn the_host_gets_neither_kernel_probes_nor_tracefs() {
+        assert_eq!(runs(KERNEL, Selection::Host), []);
+        assert_eq!(runs(USER_AND_GUEST, Selection::Host), [BPF]);
+        assert_eq!(runs(USER_AND_GUEST.only(Backend::Tracefs), Selection::Host), []);
+        assert_eq!(runs(ANYWHERE, Selection::Host), [None]);
+    }
+
+    #[test]
+    fn a_guest_gets_the_marked_cases_unless_asked_for_all() {
+        assert_eq!(runs(USER, Selection::Marked), []);
+        assert_eq!(runs(USER_AND_GUEST, Selection::Marked), [BPF, TRACEFS]);
+        assert_eq!(runs(USER, Selection::All), [BPF, TRACEFS]);
+    }
+}
