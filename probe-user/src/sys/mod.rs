@@ -1,5 +1,6 @@
 //! The system calls that no safe crate offers, and the running kernel's files. All `unsafe` is here.
 
+pub(crate) mod kallsyms;
 pub(crate) mod perf_event;
 
 /// Whether `BPROBE_WITHOUT` asks to act as if the kernel lacked this feature.

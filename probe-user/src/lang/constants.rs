@@ -1,0 +1,195 @@
+//! The common constants that are macros in C, and so are missing from debug info.
+
+type Group = &'static [(&'static str, i64)];
+
+/// Takes the values from libc, as the given type, then adds those that libc lacks.
+macro_rules! group {
+    ($ty:ty: $($name:ident)* $(; $($own:ident = $value:expr),*)?) => {
+        &[$((stringify!($name), libc::$name as $ty as i64),)* $($((stringify!($own), $value),)*)?]
+    };
+}
+
+const ERRNOS: Group = group! { i32:
+    EPERM ENOENT ESRCH EINTR EIO ENXIO E2BIG ENOEXEC EBADF ECHILD EAGAIN ENOMEM EACCES EFAULT
+    ENOTBLK EBUSY EEXIST EXDEV ENODEV ENOTDIR EISDIR EINVAL ENFILE EMFILE ENOTTY ETXTBSY EFBIG
+    ENOSPC ESPIPE EROFS EMLINK EPIPE EDOM ERANGE EDEADLK ENAMETOOLONG ENOLCK ENOSYS ENOTEMPTY ELOOP
+    ENOMSG EIDRM ECHRNG EL2NSYNC EL3HLT EL3RST ELNRNG EUNATCH ENOCSI EL2HLT EBADE EBADR EXFULL
+    ENOANO EBADRQC EBADSLT EBFONT ENOSTR ENODATA ETIME ENOSR ENONET ENOPKG EREMOTE ENOLINK EADV
+    ESRMNT ECOMM EPROTO EMULTIHOP EDOTDOT EBADMSG EOVERFLOW ENOTUNIQ EBADFD EREMCHG ELIBACC ELIBBAD
+    ELIBSCN ELIBMAX ELIBEXEC EILSEQ ERESTART ESTRPIPE EUSERS ENOTSOCK EDESTADDRREQ EMSGSIZE
+    EPROTOTYPE ENOPROTOOPT EPROTONOSUPPORT ESOCKTNOSUPPORT EOPNOTSUPP EPFNOSUPPORT EAFNOSUPPORT
+    EADDRINUSE EADDRNOTAVAIL ENETDOWN ENETUNREACH ENETRESET ECONNABORTED ECONNRESET ENOBUFS EISCONN
+    ENOTCONN ESHUTDOWN ETOOMANYREFS ETIMEDOUT ECONNREFUSED EHOSTDOWN EHOSTUNREACH EALREADY
+    EINPROGRESS ESTALE EUCLEAN ENOTNAM ENAVAIL EISNAM EREMOTEIO EDQUOT ENOMEDIUM EMEDIUMTYPE
+    ECANCELED ENOKEY EKEYEXPIRED EKEYREVOKED EKEYREJECTED EOWNERDEAD ENOTRECOVERABLE ERFKILL
+    EHWPOISON EWOULDBLOCK EDEADLOCK ENOTSUP;
+    ERESTARTSYS = 512, ERESTARTNOINTR = 513, ERESTARTNOHAND = 514, ENOIOCTLCMD = 515,
+    ERESTART_RESTARTBLOCK = 516, EPROBE_DEFER = 517, EOPENSTALE = 518, ENOPARAM = 519,
+    EBADHANDLE = 521, ENOTSYNC = 522, EBADCOOKIE = 523, ENOTSUPP = 524, ETOOSMALL = 525,
+    ESERVERFAULT = 526, EBADTYPE = 527, EJUKEBOX = 528, EIOCBQUEUED = 529, ERECALLCONFLICT = 530,
+    ENOGRACE = 531
+};
+
+/// Where names share a value, the first is the one to show.
+const GROUPS: &[Group] = &[
+    ERRNOS,
+    group! { i32:
+        AF_UNSPEC AF_UNIX AF_LOCAL AF_INET AF_AX25 AF_IPX AF_APPLETALK AF_NETROM AF_BRIDGE AF_ATMPVC
+        AF_X25 AF_INET6 AF_ROSE AF_KEY AF_NETLINK AF_ROUTE AF_PACKET AF_ATMSVC AF_RDS AF_PPPOX
+        AF_LLC AF_IB AF_MPLS AF_CAN AF_TIPC AF_BLUETOOTH AF_IUCV AF_RXRPC AF_ISDN AF_PHONET
+        AF_IEEE802154 AF_CAIF AF_ALG AF_NFC AF_VSOCK AF_XDP PF_UNSPEC PF_UNIX PF_INET PF_INET6
+        PF_NETLINK PF_PACKET;
+        AF_KCM = 41, AF_QIPCRTR = 42, AF_SMC = 43, AF_MCTP = 45
+    },
+    group! { i32:
+        SOCK_STREAM SOCK_DGRAM SOCK_RAW SOCK_RDM SOCK_SEQPACKET SOCK_DCCP SOCK_NONBLOCK SOCK_CLOEXEC;
+        SOCK_PACKET = 10
+    },
+    group! { i32:
+        IPPROTO_IP IPPROTO_HOPOPTS IPPROTO_ICMP IPPROTO_IGMP IPPROTO_IPIP IPPROTO_TCP IPPROTO_EGP
+        IPPROTO_PUP IPPROTO_UDP IPPROTO_IDP IPPROTO_TP IPPROTO_DCCP IPPROTO_IPV6 IPPROTO_ROUTING
+        IPPROTO_FRAGMENT IPPROTO_RSVP IPPROTO_GRE IPPROTO_ESP IPPROTO_AH IPPROTO_ICMPV6 IPPROTO_NONE
+        IPPROTO_DSTOPTS IPPROTO_ENCAP IPPROTO_PIM IPPROTO_COMP IPPROTO_SCTP IPPROTO_MH
+        IPPROTO_UDPLITE IPPROTO_MPLS IPPROTO_RAW IPPROTO_MPTCP
+    },
+    group! { i32: ;
+        TCP_ESTABLISHED = 1, TCP_SYN_SENT = 2, TCP_SYN_RECV = 3, TCP_FIN_WAIT1 = 4,
+        TCP_FIN_WAIT2 = 5, TCP_TIME_WAIT = 6, TCP_CLOSE = 7, TCP_CLOSE_WAIT = 8, TCP_LAST_ACK = 9,
+        TCP_LISTEN = 10, TCP_CLOSING = 11, TCP_NEW_SYN_RECV = 12, TCP_BOUND_INACTIVE = 13
+    },
+    group! { i32:
+        SOL_SOCKET SOL_IP SOL_IPV6 SOL_TCP SOL_UDP SO_REUSEADDR SO_TYPE SO_ERROR SO_BROADCAST
+        SO_SNDBUF SO_RCVBUF SO_KEEPALIVE SO_LINGER SO_REUSEPORT SO_RCVTIMEO SO_SNDTIMEO SO_MARK
+        SO_BINDTODEVICE TCP_NODELAY TCP_MAXSEG TCP_CORK TCP_KEEPIDLE TCP_KEEPINTVL TCP_KEEPCNT
+        TCP_INFO TCP_QUICKACK TCP_CONGESTION TCP_FASTOPEN SHUT_RD SHUT_WR SHUT_RDWR
+    },
+    group! { u32:
+        MSG_OOB MSG_PEEK MSG_DONTROUTE MSG_CTRUNC MSG_TRUNC MSG_DONTWAIT MSG_EOR MSG_WAITALL MSG_FIN
+        MSG_SYN MSG_CONFIRM MSG_RST MSG_ERRQUEUE MSG_NOSIGNAL MSG_MORE MSG_WAITFORONE MSG_ZEROCOPY
+        MSG_FASTOPEN MSG_CMSG_CLOEXEC
+    },
+    group! { i32:
+        ETH_P_LOOP ETH_P_IP ETH_P_ARP ETH_P_RARP ETH_P_8021Q ETH_P_IPV6 ETH_P_PAUSE ETH_P_SLOW
+        ETH_P_MPLS_UC ETH_P_MPLS_MC ETH_P_PPP_DISC ETH_P_PPP_SES ETH_P_PAE ETH_P_8021AD ETH_P_1588
+        ETH_P_TEB ETH_P_802_3 ETH_P_802_2 ETH_P_ALL ETH_ALEN ETH_HLEN;
+        ETH_P_LLDP = 0x88cc
+    },
+    // The C library defines O_LARGEFILE as 0, but the kernel sets the bit on every open file.
+    group! { i32:
+        O_RDONLY O_WRONLY O_RDWR O_CREAT O_EXCL O_NOCTTY O_TRUNC O_APPEND O_NONBLOCK O_NDELAY
+        O_DSYNC O_ASYNC O_DIRECT O_DIRECTORY O_NOFOLLOW O_NOATIME O_CLOEXEC O_SYNC O_PATH O_TMPFILE;
+        O_ACCMODE = 3, O_LARGEFILE = 0o100_000
+    },
+    group! { i32:
+        AT_FDCWD AT_SYMLINK_NOFOLLOW AT_REMOVEDIR AT_SYMLINK_FOLLOW AT_NO_AUTOMOUNT AT_EMPTY_PATH
+        SEEK_SET SEEK_CUR SEEK_END SEEK_DATA SEEK_HOLE F_OK R_OK W_OK X_OK F_DUPFD F_GETFD F_SETFD
+        F_GETFL F_SETFL F_GETLK F_SETLK F_SETLKW F_DUPFD_CLOEXEC FD_CLOEXEC LOCK_SH LOCK_EX LOCK_NB
+        LOCK_UN STDIN_FILENO STDOUT_FILENO STDERR_FILENO
+    },
+    group! { i32:
+        S_IFMT S_IFSOCK S_IFLNK S_IFREG S_IFBLK S_IFDIR S_IFCHR S_IFIFO S_ISUID S_ISGID S_ISVTX
+        S_IRWXU S_IRUSR S_IWUSR S_IXUSR S_IRWXG S_IRGRP S_IWGRP S_IXGRP S_IRWXO S_IROTH S_IWOTH
+        S_IXOTH
+    },
+    group! { i32:
+        PROT_NONE PROT_READ PROT_WRITE PROT_EXEC PROT_GROWSDOWN PROT_GROWSUP MAP_SHARED MAP_PRIVATE
+        MAP_SHARED_VALIDATE MAP_FIXED MAP_ANONYMOUS MAP_ANON MAP_GROWSDOWN MAP_DENYWRITE MAP_LOCKED
+        MAP_NORESERVE MAP_POPULATE MAP_NONBLOCK MAP_STACK MAP_HUGETLB MAP_SYNC MAP_FIXED_NOREPLACE
+        MADV_NORMAL MADV_RANDOM MADV_SEQUENTIAL MADV_WILLNEED MADV_DONTNEED MADV_FREE MADV_HUGEPAGE
+        MADV_NOHUGEPAGE;
+        MAP_FAILED = -1
+    },
+    group! { i32:
+        SIGHUP SIGINT SIGQUIT SIGILL SIGTRAP SIGABRT SIGBUS SIGFPE SIGKILL SIGUSR1 SIGSEGV SIGUSR2
+        SIGPIPE SIGALRM SIGTERM SIGSTKFLT SIGCHLD SIGCONT SIGSTOP SIGTSTP SIGTTIN SIGTTOU SIGURG
+        SIGXCPU SIGXFSZ SIGVTALRM SIGPROF SIGWINCH SIGIO SIGPOLL SIGPWR SIGSYS
+    },
+    group! { u32:
+        CLONE_VM CLONE_FS CLONE_FILES CLONE_SIGHAND CLONE_PIDFD CLONE_PTRACE CLONE_VFORK
+        CLONE_PARENT CLONE_THREAD CLONE_NEWNS CLONE_SYSVSEM CLONE_SETTLS CLONE_PARENT_SETTID
+        CLONE_CHILD_CLEARTID CLONE_UNTRACED CLONE_CHILD_SETTID CLONE_NEWCGROUP CLONE_NEWUTS
+        CLONE_NEWIPC CLONE_NEWUSER CLONE_NEWPID CLONE_NEWNET CLONE_IO
+    },
+    group! { u32:
+        POLLIN POLLPRI POLLOUT POLLERR POLLHUP POLLNVAL POLLRDNORM POLLRDBAND POLLWRNORM POLLWRBAND
+        POLLRDHUP EPOLLIN EPOLLPRI EPOLLOUT EPOLLERR EPOLLHUP EPOLLRDNORM EPOLLRDBAND EPOLLWRNORM
+        EPOLLWRBAND EPOLLMSG EPOLLRDHUP EPOLLEXCLUSIVE EPOLLWAKEUP EPOLLONESHOT EPOLLET
+        EPOLL_CTL_ADD EPOLL_CTL_DEL EPOLL_CTL_MOD EPOLL_CLOEXEC
+    },
+    group! { i32:
+        CLOCK_REALTIME CLOCK_MONOTONIC CLOCK_PROCESS_CPUTIME_ID CLOCK_THREAD_CPUTIME_ID
+        CLOCK_MONOTONIC_RAW CLOCK_BOOTTIME FUTEX_WAIT FUTEX_WAKE FUTEX_WAIT_BITSET FUTEX_WAKE_BITSET
+        FUTEX_PRIVATE_FLAG WNOHANG
+    },
+    group! { i32: INT_MIN INT_MAX PATH_MAX EOF;
+        NULL = 0, nullptr = 0, false = 0, true = 1, NAME_MAX = 255, PAGE_SIZE = 4096,
+        MAX_ERRNO = 4095, CHAR_BIT = 8, SCHAR_MIN = -128, SCHAR_MAX = 127, UCHAR_MAX = 255,
+        SHRT_MIN = -32768, SHRT_MAX = 32767, USHRT_MAX = 65535, UINT_MAX = 0xffff_ffff,
+        LONG_MIN = i64::MIN, LONG_MAX = i64::MAX, LLONG_MIN = i64::MIN, LLONG_MAX = i64::MAX,
+        SSIZE_MAX = i64::MAX
+    },
+];
+
+fn all() -> impl Iterator<Item = (&'static str, i64)> {
+    GROUPS.iter().flat_map(|group| group.iter().copied())
+}
+
+pub(crate) fn constant(name: &str) -> Option<i64> {
+    all().find(|(known, _)| *known == name).map(|(_, value)| value)
+}
+
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    all().map(|(name, _)| name)
+}
+
+/// The name of a positive error number.
+pub(crate) fn errno_name(number: i64) -> Option<&'static str> {
+    ERRNOS.iter().find(|(_, value)| *value == number).map(|(name, _)| *name)
+}
+
+/// One name for each value of a family such as `AF_`. `TCP_` is the states, not the options.
+pub(crate) fn family(prefix: &str) -> Vec<(u64, String)> {
+    let belongs = |(name, _): &&(&str, i64)| name.starts_with(prefix);
+    let group = GROUPS.iter().copied().find(|group| group.iter().any(|entry| belongs(&entry)));
+    let members = group.unwrap_or_default().iter().filter(belongs);
+    let mut family: Vec<_> =
+        members.map(|(name, value)| (value.cast_unsigned(), (*name).to_owned())).collect();
+    family.sort_by_key(|(value, _)| *value);
+    family.dedup_by_key(|(value, _)| *value);
+    family
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_keep_their_sign() {
+        assert_eq!(constant("AT_FDCWD"), Some(-100));
+        assert_eq!(constant("CLONE_IO"), Some(1 << 31));
+        assert_eq!(constant("EPOLLET"), Some(1 << 31));
+        assert_eq!(constant("true"), Some(1));
+        assert_eq!(constant("einval"), None);
+    }
+
+    #[test]
+    fn no_name_is_defined_twice() {
+        assert_eq!(names().collect::<std::collections::HashSet<_>>().len(), names().count());
+    }
+
+    #[test]
+    fn every_errno_has_its_usual_name() {
+        let unnamed: Vec<i64> = (0..=134).filter(|number| errno_name(*number).is_none()).collect();
+        assert_eq!(unnamed, [0, 41, 58, 134]);
+        assert_eq!(errno_name(11), Some("EAGAIN"));
+        assert_eq!(errno_name(512), Some("ERESTARTSYS"));
+    }
+
+    #[test]
+    fn a_family_has_one_name_for_a_value() {
+        assert_eq!(family("AF_")[1..3], [(1, "AF_UNIX".into()), (2, "AF_INET".into())]);
+        assert_eq!(family("TCP_")[0], (1, "TCP_ESTABLISHED".into()));
+        assert_eq!(family("TCP_").len(), 13);
+        assert_eq!(family("NO_SUCH_"), []);
+    }
+}
