@@ -4,6 +4,7 @@
 
 pub mod aggregate;
 pub mod arch;
+pub mod eval;
 pub mod plan;
 pub mod record;
 mod status;

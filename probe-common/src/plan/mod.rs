@@ -2,6 +2,7 @@
 
 mod build;
 mod expr;
+mod listing;
 mod site;
 mod stmt;
 mod table;

@@ -1,0 +1,76 @@
+//! The evaluator: runs a plan's handlers in user space, on whatever [`Machine`] it is given.
+//!
+//! It does the work that a back end can't do in the kernel, and generated code is tested against it.
+
+mod machine;
+mod run;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+pub use machine::{COMM_SIZE, Machine, MemoryMachine, ThreadState};
+
+use crate::plan::{Counter, Plan, Site, Snapshot, TableId};
+use tables::Generations;
+
+/// A plan's tables and counters, and the means to run its handlers on them.
+pub struct Evaluator<'a> {
+    plan: &'a Plan,
+    tables: Vec<Generations<'a>>,
+    counters: [u64; Counter::ALL.len()],
+    /// Kept from hit to hit, so that a hit allocates nothing.
+    locals: Vec<u64>,
+    buffers: Vec<Vec<u8>>,
+    updates: Vec<(u64, u64)>,
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        Self {
+            plan,
+            tables: plan.tables.iter().map(Generations::new).collect(),
+            counters: Default::default(),
+            locals: Vec::new(),
+            buffers: Vec::new(),
+            updates: Vec::new(),
+        }
+    }
+
+    /// Runs one site's handler for one hit. `emit` is given each record that it sends.
+    pub fn run(&mut self, site: &Site, machine: &dyn Machine, emit: &mut dyn FnMut(&[u8])) {
+        let handler = self.plan.handler(site.handler);
+        self.locals.resize(self.locals.len().max(handler.locals as usize), 0);
+        self.buffers.resize(self.buffers.len().max(handler.buffers.len()), Vec::new());
+        for (buffer, size) in self.buffers.iter_mut().zip(&handler.buffers) {
+            buffer.resize(*size as usize, 0);
+        }
+        let mut hit = run::Hit { state: self, constants: &site.constants, machine, emit };
+        // However a handler is left, the hit is over.
+        let _ = hit.block(&handler.body);
+    }
+
+    pub fn counter(&self, counter: Counter) -> u64 {
+        self.counters[counter as usize]
+    }
+
+    /// Enters in the books what happened outside the handlers.
+    pub fn count(&mut self, counter: Counter, amount: u64) {
+        let total = &mut self.counters[counter as usize];
+        *total = total.saturating_add(amount);
+    }
+
+    /// Makes every rotating table switch generations.
+    pub fn rotate(&mut self) {
+        self.tables.iter_mut().for_each(Generations::rotate);
+    }
+
+    /// Reads and resets a table; one that rotates, its old generation.
+    pub fn take(&mut self, table: TableId) -> Snapshot {
+        self.tables[table.index()].take()
+    }
+
+    /// Reads the generation of a table that handlers now fill.
+    pub fn read(&self, table: TableId) -> Snapshot {
+        self.tables[table.index()].current.snapshot()
+    }
+}
