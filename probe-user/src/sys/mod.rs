@@ -2,6 +2,10 @@
 
 pub(crate) mod kallsyms;
 pub(crate) mod perf_event;
+pub(crate) mod perf_record;
+pub(crate) mod perf_ring;
+pub(crate) mod tracefs;
+pub(crate) mod tracefs_format;
 
 /// Whether `BPROBE_WITHOUT` asks to act as if the kernel lacked this feature.
 pub(crate) fn is_withheld(feature: &str) -> bool {

@@ -1,0 +1,147 @@
+//! One perf ring buffer for each CPU, read as a single stream in the order of time.
+#![allow(unsafe_code)]
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::mem::offset_of;
+use std::ops::ControlFlow;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{io, slice};
+
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings::{self as perf, perf_event_mmap_page};
+
+use super::perf_event::PerfEvent;
+use super::perf_record::{self, HEADER_SIZE, Record};
+
+const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
+const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
+
+/// What the rings report by themselves, about every task of the machine.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Watch {
+    /// Forks, exits, execs and new names.
+    pub(crate) tasks: bool,
+    /// New executable mappings. It brings forks and exits with it.
+    pub(crate) mappings: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Rings {
+    rings: Vec<Ring>,
+    /// Holds a record that wraps around a ring's end.
+    joined: Vec<u8>,
+}
+
+impl Rings {
+    /// Each ring gets `size` bytes, rounded up to a power of two pages. They record from now on.
+    pub(crate) fn open(watch: Watch, size: usize) -> io::Result<Self> {
+        let cpus = aya::util::online_cpus().map_err(|(_, cause)| cause)?;
+        let rings = cpus.into_iter().map(|cpu| Ring::open(watch, size, cpu));
+        Ok(Self { rings: rings.collect::<io::Result<_>>()?, joined: Vec::new() })
+    }
+
+    /// Each CPU, with the event that others on it can be redirected to.
+    pub(crate) fn outputs(&self) -> impl Iterator<Item = (u32, &PerfEvent)> {
+        self.rings.iter().map(|ring| (ring.cpu, &ring.event))
+    }
+
+    /// Visits the records that are there now, oldest first, until `visit` breaks. Never waits.
+    ///
+    /// No record comes before one that was complete when it began, so a thread's records keep
+    /// their order when it moves between CPUs, and come after its fork.
+    pub(crate) fn drain(&mut self, mut visit: impl FnMut(Record<'_>) -> ControlFlow<()>) {
+        // The heads are read twice. Whatever precedes a record that the first round saw is sure to
+        // be seen by the second, and the merge ends with the last record of the first.
+        let goals: Vec<u64> = self.rings.iter().map(Ring::published).collect();
+        let mut unfinished = 0;
+        let mut oldest = BinaryHeap::new();
+        for (index, (ring, goal)) in self.rings.iter_mut().zip(&goals).enumerate() {
+            ring.head = ring.published();
+            unfinished += usize::from(ring.tail < *goal);
+            oldest.extend(ring.next().map(|(time, size)| Reverse((time, index, size))));
+        }
+        while unfinished > 0
+            && let Some(Reverse((time, index, size))) = oldest.pop()
+        {
+            let ring = &mut self.rings[index];
+            let flow = visit(Record::parse(ring.record(size, &mut self.joined), ring.cpu, time));
+            ring.tail += size as u64;
+            ring.word(TAIL).store(ring.tail, Ordering::Release);
+            if flow.is_break() {
+                break;
+            }
+            unfinished -= usize::from(ring.tail == goals[index]);
+            oldest.extend(ring.next().map(|(time, size)| Reverse((time, index, size))));
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Ring {
+    cpu: u32,
+    /// A page of control words, then `size` bytes of records.
+    map: MmapRaw,
+    size: usize,
+    event: PerfEvent,
+    /// The kernel leaves the bytes from `tail` to `head` alone. Both only ever grow.
+    tail: u64,
+    head: u64,
+}
+
+impl Ring {
+    fn open(watch: Watch, size: usize, cpu: u32) -> io::Result<Self> {
+        let page = rustix::param::page_size();
+        let size = size.max(page).checked_next_power_of_two().ok_or(io::ErrorKind::OutOfMemory)?;
+        let mut attr =
+            perf_record::attributes(perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_DUMMY.into());
+        attr.set_task(watch.tasks.into());
+        attr.set_comm(watch.tasks.into());
+        attr.set_comm_exec(watch.tasks.into());
+        attr.set_mmap(watch.mappings.into());
+        attr.set_mmap2(watch.mappings.into());
+        let event = PerfEvent::open(attr, None, Some(cpu))?;
+        let map = MmapOptions::new().len(page + size).map_raw(event.as_fd().as_raw_fd())?;
+        event.enable()?;
+        Ok(Self { cpu, map, size, event, tail: 0, head: 0 })
+    }
+
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: `HEAD` and `TAIL` are aligned words in the first page, which lives as long as `self`.
+        unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset).cast()) }
+    }
+
+    fn published(&self) -> u64 {
+        self.word(HEAD).load(Ordering::Acquire)
+    }
+
+    /// Up to `len` unread bytes from `skip` past the tail, as far as they lie in one piece.
+    fn piece(&self, skip: usize, len: usize) -> &[u8] {
+        let unread = (self.head.saturating_sub(self.tail) as usize).saturating_sub(skip);
+        let start = (self.tail as usize).wrapping_add(skip) & (self.size - 1);
+        let len = len.min(unread).min(self.size - start);
+        // SAFETY: the range is inside the mapping and between tail and head, where nothing writes.
+        unsafe {
+            slice::from_raw_parts(self.map.as_ptr().add(self.map.len() - self.size + start), len)
+        }
+    }
+
+    /// The time and size of the oldest record. Records are aligned, so no word of them wraps.
+    fn next(&self) -> Option<(u64, usize)> {
+        let (size, time_at) = perf_record::measure(*self.piece(0, HEADER_SIZE).first_chunk()?);
+        let time = u64::from_ne_bytes(*self.piece(time_at, 8).first_chunk()?);
+        (size >= HEADER_SIZE).then_some((time, size))
+    }
+
+    fn record<'a>(&'a self, size: usize, joined: &'a mut Vec<u8>) -> &'a [u8] {
+        let first = self.piece(0, size);
+        if first.len() == size {
+            return first;
+        }
+        joined.clear();
+        joined.extend_from_slice(first);
+        joined.extend_from_slice(self.piece(first.len(), size - first.len()));
+        joined
+    }
+}

@@ -1,0 +1,101 @@
+//! The kernel's tracing file system: reaching it, and reading what it says about events.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::{fs, io, thread};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags};
+use rustix::thread::UnshareFlags;
+
+use super::tracefs_format::EventFormat;
+use crate::error::{Error, Result};
+
+const USUAL_PLACE: &str = "/sys/kernel/tracing";
+const PLACE_IN_DEBUGFS: &str = "/sys/kernel/debug/tracing";
+const TRACEFS_MAGIC: rustix::fs::FsWord = 0x7472_6163;
+
+#[derive(Debug)]
+pub(crate) struct Tracefs {
+    root: PathBuf,
+    /// Keeps a mount of our own alive. It is in no directory tree, and goes when we do.
+    _mount: Option<OwnedFd>,
+}
+
+impl Tracefs {
+    /// Finds tracefs; where it isn't mounted, mounts one that only this process sees.
+    pub(crate) fn open() -> Result<Self> {
+        let is_tracefs =
+            |place: &&str| rustix::fs::statfs(*place).is_ok_and(|fs| fs.f_type == TRACEFS_MAGIC);
+        if let Some(place) = [USUAL_PLACE, PLACE_IN_DEBUGFS].into_iter().find(is_tracefs) {
+            return Ok(Self { root: place.into(), _mount: None });
+        }
+        let mounted = match mount_detached() {
+            Err(Errno::NOSYS) => mount_in_passing_namespace(),
+            other => other,
+        };
+        let mount = mounted.map_err(|cause| match cause {
+            Errno::NODEV => Error::system("this kernel has no tracefs")
+                .hint("use a kernel built with CONFIG_FTRACE, of version 4.1 or later"),
+            _ => Error::system(format!("tracefs isn't mounted, and mounting it failed: {cause}"))
+                .hint(format!("run as root, or `mount -t tracefs nodev {USUAL_PLACE}`")),
+        })?;
+        let root = format!("/proc/self/fd/{}", mount.as_raw_fd()).into();
+        Ok(Self { root, _mount: Some(mount) })
+    }
+
+    /// A path to one of its files, valid while `self` lives.
+    pub(crate) fn path(&self, file: impl AsRef<Path>) -> PathBuf {
+        self.root.join(file)
+    }
+
+    pub(crate) fn read(&self, file: &str) -> Result<String> {
+        let bytes = fs::read(self.path(file)).map_err(|cause| unreadable(file, &cause))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// The group and name of each event, those that were added at run time too.
+    pub(crate) fn tracepoints(&self) -> Result<Vec<(String, String)>> {
+        let list = self.read("available_events")?;
+        let names = list.lines().filter_map(|line| line.split_once(':'));
+        Ok(names.map(|(group, name)| (group.to_owned(), name.to_owned())).collect())
+    }
+
+    /// The number by which perf knows an event.
+    pub(crate) fn event_id(&self, group: &str, name: &str) -> Result<u64> {
+        Ok(self.format(group, name)?.id)
+    }
+
+    pub(crate) fn format(&self, group: &str, name: &str) -> Result<EventFormat> {
+        let file = format!("events/{group}/{name}/format");
+        EventFormat::parse(&self.read(&file)?)
+            .ok_or_else(|| Error::system(format!("tracefs's {file} is in an unknown form")))
+    }
+}
+
+fn unreadable(file: &str, cause: &io::Error) -> Error {
+    let error = Error::system(format!("can't read tracefs's {file}: {cause}"));
+    if cause.kind() == io::ErrorKind::PermissionDenied { error.hint("run as root") } else { error }
+}
+
+fn mount_detached() -> Result<OwnedFd, Errno> {
+    let context = mount::fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    mount::fsconfig_create(&context)?;
+    mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())
+}
+
+/// Before Linux 5.2: a thread mounts it in a namespace of its own, and only the descriptor lives on.
+fn mount_in_passing_namespace() -> Result<OwnedFd, Errno> {
+    let mount_and_open = || {
+        // SAFETY: only the mounts are unshared; the thread keeps the process's descriptors.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
+        let private = mount::MountPropagationFlags::PRIVATE | mount::MountPropagationFlags::REC;
+        mount::mount_change("/", private)?;
+        mount::mount("nodev", USUAL_PLACE, "tracefs", MountFlags::empty(), None)?;
+        rustix::fs::open(USUAL_PLACE, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+    };
+    let thread = thread::Builder::new().spawn(mount_and_open).map_err(|_| Errno::AGAIN)?;
+    thread.join().unwrap_or(Err(Errno::IO))
+}
