@@ -9,6 +9,8 @@ mod debuginfo;
 mod error;
 mod lang;
 mod notice;
+mod output;
+mod session;
 mod site_info;
 mod symbolize;
 mod sys;

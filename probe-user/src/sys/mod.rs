@@ -1,9 +1,11 @@
 //! The system calls that no safe crate offers, and the running kernel's files. All `unsafe` is here.
 
+pub(crate) mod child;
 pub(crate) mod kallsyms;
 pub(crate) mod perf_event;
 pub(crate) mod perf_record;
 pub(crate) mod perf_ring;
+pub(crate) mod signal;
 pub(crate) mod tracefs;
 pub(crate) mod tracefs_format;
 

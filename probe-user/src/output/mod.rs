@@ -1,0 +1,62 @@
+//! From records to what the user reads: decoding, the model of events and tables, and the formats.
+//!
+//! Nothing here knows a back end or does I/O: a printer appends to a buffer.
+
+mod decode;
+#[cfg(test)]
+pub(crate) mod fixtures;
+mod json;
+mod model;
+mod rows;
+#[cfg(test)]
+mod tests;
+mod text;
+mod value;
+
+use std::path::Path;
+
+pub(crate) use decode::{Decoder, InternedStacks, sample_input};
+pub(crate) use model::{Event, Reason, Round, Start, Summary, Table};
+pub(crate) use rows::Rows;
+pub(crate) use text::Screen;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    /// Lines and tables for people
+    Text,
+    /// One JSON object a line
+    Json,
+}
+
+impl Format {
+    /// The format that a file's suffix stands for.
+    pub(crate) fn of_file(path: &Path) -> Option<Self> {
+        match path.extension()?.to_ascii_lowercase().to_str()? {
+            "jsonl" | "json" | "ndjson" => Some(Self::Json),
+            _ => None,
+        }
+    }
+
+    /// `realtime_offset` is what turns an event's time into nanoseconds since the epoch.
+    pub(crate) fn printer(self, screen: Screen, realtime_offset: i64) -> Box<dyn Printer> {
+        match self {
+            Self::Text => {
+                let clock = text::Clock::new(jiff::tz::TimeZone::system(), realtime_offset);
+                Box::new(text::Text::new(screen, clock))
+            }
+            Self::Json => Box::new(json::JsonLines),
+        }
+    }
+}
+
+/// One output format.
+pub(crate) trait Printer {
+    fn start(&mut self, _out: &mut Vec<u8>, _start: &Start<'_>) {}
+    fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>);
+    fn tables(&mut self, out: &mut Vec<u8>, tables: &[Table], round: Round);
+    fn summary(&mut self, _out: &mut Vec<u8>, _summary: &Summary) {}
+}
+
+fn push_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}

@@ -1,0 +1,138 @@
+//! What printers print: a trace's start, its events and tables, and its summary.
+
+use std::borrow::Cow;
+
+use probe_common::aggregate::Bucket;
+use serde::Serialize;
+
+use super::value::{Named, Value};
+use crate::site_info::SiteInfo;
+use crate::symbolize::Stack;
+
+#[derive(Serialize)]
+pub(crate) struct Start<'a> {
+    pub(crate) backend: &'a str,
+    pub(crate) kernel: &'a str,
+    pub(crate) realtime_offset: i64,
+    pub(crate) sites: &'a [SiteInfo],
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Event<'a> {
+    pub(crate) time: u64,
+    pub(crate) cpu: u32,
+    pub(crate) pid: Option<u32>,
+    pub(crate) tid: Option<u32>,
+    pub(crate) uid: Option<u32>,
+    pub(crate) comm: Option<Cow<'a, str>>,
+    pub(crate) probe: &'a str,
+    pub(crate) site: u32,
+    pub(crate) values: Vec<Named<'a>>,
+    pub(crate) stacks: Stacks,
+}
+
+/// The stacks that were asked for. One that is absent has no frames, and a status.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Stacks {
+    pub(crate) kernel: Option<Stack>,
+    pub(crate) user: Option<Stack>,
+}
+
+impl Stacks {
+    pub(crate) const KERNEL: &str = "kstack";
+    pub(crate) const USER: &str = "ustack";
+
+    /// Innermost first.
+    pub(crate) fn named(&self) -> impl Iterator<Item = (&'static str, &Stack)> {
+        let kernel = self.kernel.iter().map(|stack| (Self::KERNEL, stack));
+        kernel.chain(self.user.iter().map(|stack| (Self::USER, stack)))
+    }
+}
+
+/// An aggregate's content over one interval, or a whole run.
+#[derive(Debug)]
+pub(crate) struct Table {
+    pub(crate) name: String,
+    pub(crate) kind: &'static str,
+    pub(crate) by: Vec<String>,
+    pub(crate) is_duration: bool,
+    /// Largest first.
+    pub(crate) rows: Vec<Row>,
+    pub(crate) dropped: u64,
+    pub(crate) unreadable: u64,
+    pub(crate) lost: u64,
+    pub(crate) omitted: u64,
+}
+
+impl Table {
+    pub(crate) fn hits(&self) -> u64 {
+        let uncounted = [self.dropped, self.unreadable, self.lost, self.omitted];
+        self.rows.iter().map(|row| row.count).chain(uncounted).fold(0, u64::saturating_add)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Row {
+    pub(crate) key: Key,
+    pub(crate) count: u64,
+    pub(crate) figures: Figures,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Key {
+    pub(crate) values: Vec<Value<'static>>,
+    pub(crate) stacks: Stacks,
+}
+
+/// What a row holds beside its count.
+#[derive(Debug)]
+pub(crate) enum Figures {
+    None,
+    Sum(i128),
+    Stats {
+        sum: i128,
+        min: i128,
+        max: i128,
+        avg: f64,
+    },
+    /// From the lowest with a hit to the highest, with the empty ones between them.
+    Buckets(Vec<Bucket>),
+    /// In the order of [`QUANTILES`].
+    Quantiles([i128; QUANTILES.len()]),
+}
+
+/// Each quantile's name, and its rank in thousandths.
+pub(crate) const QUANTILES: [(&str, u32); 4] =
+    [("p50", 500), ("p90", 900), ("p99", 990), ("p999", 999)];
+
+/// Which stretch of a run tables cover. Times are the ends of intervals, on the events' clock.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Round {
+    WholeRun,
+    Interval { time: u64 },
+    LastInterval { time: u64 },
+}
+
+/// Why a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Reason {
+    Command,
+    Process,
+    Duration,
+    Count,
+    Signal,
+    Exit,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Summary {
+    pub(crate) reason: Reason,
+    pub(crate) command_status: Option<u8>,
+    pub(crate) hits: u64,
+    pub(crate) events: u64,
+    pub(crate) lost: u64,
+    pub(crate) discarded: u64,
+    pub(crate) undecided: u64,
+    pub(crate) missed: Option<u64>,
+}

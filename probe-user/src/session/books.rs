@@ -1,0 +1,110 @@
+//! The books of a run: where each hit went, and the warnings about those that no output shows.
+
+use probe_common::plan::Counter;
+
+use crate::backend::Backend;
+use crate::error::Result;
+use crate::output::{Reason, Summary, Table};
+
+/// What user space counted; the back end counts the rest.
+#[derive(Debug, Default)]
+pub(super) struct Books {
+    pub(super) events: u64,
+    /// Events past `-n`.
+    pub(super) discarded: u64,
+    /// Events that a slow reader had no time for after a signal.
+    pub(super) abandoned: u64,
+    /// Records that no layout explains.
+    pub(super) damaged: u64,
+    /// For each aggregate, over all intervals.
+    tables: Vec<TableTotals>,
+}
+
+#[derive(Debug, Default)]
+struct TableTotals {
+    name: String,
+    hits: u64,
+    dropped: u64,
+    unreadable: u64,
+}
+
+impl Books {
+    /// All records that never got to the output or a table, so far.
+    pub(super) fn lost(&self, backend: &mut dyn Backend) -> Result<u64> {
+        Ok(backend.counter(Counter::Lost)?.unwrap_or(0) + self.abandoned + self.damaged)
+    }
+
+    pub(super) fn enter(&mut self, tables: &[Table]) {
+        self.tables.resize_with(tables.len(), TableTotals::default);
+        for (totals, table) in self.tables.iter_mut().zip(tables) {
+            totals.name.clone_from(&table.name);
+            totals.hits += table.hits();
+            totals.dropped += table.dropped;
+            totals.unreadable += table.unreadable;
+        }
+    }
+
+    /// Closes the books, once all is drained and the last tables are entered.
+    pub(super) fn close(
+        &self,
+        backend: &mut dyn Backend,
+        is_stream: bool,
+        reason: Reason,
+        command_status: Option<u8>,
+    ) -> Result<Summary> {
+        let mut lost = self.lost(backend)?;
+        let mut hits = backend.counter(Counter::Hits)?.unwrap_or(0);
+        if is_stream {
+            // A hit that was counted and never arrived is lost, whoever failed to say so.
+            let arrived = self.events + self.discarded;
+            hits = hits.max(arrived + lost);
+            lost = hits - arrived;
+        }
+        Ok(Summary {
+            reason,
+            command_status,
+            hits: self.tables.iter().map(|table| table.hits).fold(hits, u64::max),
+            events: self.events,
+            lost,
+            discarded: self.discarded,
+            undecided: backend.counter(Counter::Undecided)?.unwrap_or(0),
+            missed: backend.counter(Counter::Missed)?,
+        })
+    }
+
+    pub(super) fn warnings(&self, summary: &Summary) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let mut warn = |count: u64, what: &str| {
+            warnings.extend((count > 0).then(|| format!("{} {what}", counted(count, "hit"))));
+        };
+        warn(
+            summary.lost.saturating_sub(self.abandoned + self.damaged),
+            "lost because the buffer was full; raise --buffer-size, or narrow the trace with --if",
+        );
+        warn(self.abandoned, "lost at the end because the output was slow; -o FILE is faster");
+        warn(self.damaged, "lost in damaged records; this is a bug in bprobe");
+        for TableTotals { name, dropped, unreadable, .. } in &self.tables {
+            warn(*dropped, &format!("dropped because `{name}` was full; raise --max-keys"));
+            warn(
+                *unreadable,
+                &format!(
+                    "left out of `{name}` as unreadable; trace the value by itself to see why"
+                ),
+            );
+        }
+        warn(
+            summary.undecided,
+            "left out because the filter had no value; test its pointers first, as in `p && p->x`",
+        );
+        warn(
+            summary.missed.unwrap_or(0),
+            "missed by the kernel, as happens when probes nest or calls recurse deeply",
+        );
+        warnings
+    }
+}
+
+/// `1 site`, `2 sites`.
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

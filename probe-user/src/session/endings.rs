@@ -1,0 +1,133 @@
+//! What ends a trace from outside: signals, and the end of a process.
+
+use std::future::{pending, poll_fn};
+use std::os::fd::OwnedFd;
+use std::task::Poll;
+use std::time::Duration;
+use std::{fs, io, thread};
+
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use tokio::net::unix::pipe::Receiver;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::error::{Doing, Error, Result};
+use crate::sys;
+
+/// How often a process is looked at where the kernel has no pidfd.
+const PROCESS_POLL: Duration = Duration::from_millis(20);
+
+pub(super) struct Signals {
+    streams: Vec<Signal>,
+    pub(super) has_arrived: bool,
+}
+
+impl Signals {
+    pub(super) fn install() -> Result<Self> {
+        let hangup = (!sys::signal::ignores_hangup()).then(SignalKind::hangup);
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
+        let streams = kinds.map(signal).collect::<io::Result<_>>().doing(|| "handle signals")?;
+        Ok(Self { streams, has_arrived: false })
+    }
+
+    /// Waits for at most `time`, or with zero just takes a look.
+    pub(super) async fn pause(&mut self, time: Duration) {
+        let arrival = poll_fn(|context| {
+            let any = self.streams.iter_mut().any(|stream| stream.poll_recv(context).is_ready());
+            if any { Poll::Ready(()) } else { Poll::Pending }
+        });
+        let timeout = async {
+            if time.is_zero() {
+                tokio::task::yield_now().await
+            } else {
+                tokio::time::sleep(time).await
+            }
+        };
+        tokio::select! {
+            biased;
+            () = arrival => self.has_arrived = true,
+            () = timeout => {}
+        }
+    }
+}
+
+/// The end of a process. The default never comes.
+#[derive(Default)]
+pub(super) struct ProcessEnd(Option<Receiver>);
+
+impl ProcessEnd {
+    pub(super) fn when_readable(signal: io::Result<OwnedFd>) -> Result<Self> {
+        // Nothing is ever read, so a pidfd serves as well as a pipe.
+        let watched = signal.and_then(Receiver::from_owned_fd_unchecked);
+        Ok(Self(Some(watched.doing(|| "watch for the process's end")?)))
+    }
+
+    pub(super) fn of(pid: u32) -> Result<Self> {
+        let pidfd = i32::try_from(pid)
+            .ok()
+            .and_then(Pid::from_raw)
+            .filter(|_| !sys::is_withheld("pidfd"))
+            .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+        match pidfd {
+            Some(pidfd) => Self::when_readable(Ok(pidfd)),
+            None => Self::by_polling(pid),
+        }
+    }
+
+    fn by_polling(pid: u32) -> Result<Self> {
+        let born = birth_of_living(pid).ok_or_else(|| {
+            Error::request(format!("there is no process {pid}")).hint("`pgrep NAME` finds a pid")
+        })?;
+        Self::when_readable(io::pipe().and_then(|(ended, running)| {
+            thread::Builder::new().name("watch".into()).spawn(move || {
+                while birth_of_living(pid) == Some(born) {
+                    thread::sleep(PROCESS_POLL);
+                }
+                drop(running);
+            })?;
+            Ok(ended.into())
+        }))
+    }
+
+    pub(super) async fn reached(&self) {
+        match &self.0 {
+            Some(signal) => drop(signal.readable().await),
+            None => pending().await,
+        }
+    }
+}
+
+/// When a process started, which tells it from a later one with its pid. `None` once it has ended.
+fn birth_of_living(pid: u32) -> Option<u64> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    let (state, threads, started) = (*fields.first()?, *fields.get(17)?, fields.get(19)?);
+    // The first thread is a zombie too while the others run on.
+    let has_ended = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
+    started.parse().ok().filter(|_| !has_ended)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_end_is_seen_with_and_without_a_pidfd() {
+        for watch in [ProcessEnd::of, ProcessEnd::by_polling] {
+            let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+            let end = watch(child.id()).unwrap();
+            assert!(birth_of_living(child.id()).is_some());
+            child.kill().unwrap();
+            end.reached().await;
+            assert_eq!(birth_of_living(child.id()), None);
+            child.wait().unwrap();
+        }
+    }
+
+    #[tokio::test]
+    async fn a_missing_process_is_a_wrong_request() {
+        assert_eq!(ProcessEnd::of(u32::MAX).err().unwrap().exit_status(), 2);
+    }
+}

@@ -1,0 +1,123 @@
+//! One run of a plan: attach, start COMMAND, move records to the output, and end with balanced books.
+
+mod books;
+mod command;
+mod endings;
+mod options;
+mod pipeline;
+mod refusals;
+mod sink;
+#[cfg(test)]
+mod tests;
+mod trace;
+
+pub(crate) use command::HeldCommand;
+use endings::{ProcessEnd, Signals};
+pub(crate) use options::Options;
+use pipeline::{Limits, Pipeline};
+use probe_common::plan::Plan;
+use rustix::time::ClockId;
+use sink::Sink;
+use trace::{Output, Trace};
+
+use crate::backend::Backend;
+use crate::error::{Doing, Error, Result};
+use crate::notice;
+use crate::output::Start;
+use crate::site_info::SiteInfo;
+use crate::symbolize::Symbolizer;
+
+pub(crate) struct Run<'a, A> {
+    pub(crate) plan: &'a Plan,
+    /// In the order of their ids.
+    pub(crate) sites: Vec<SiteInfo>,
+    pub(crate) options: &'a Options,
+    pub(crate) command: Option<HeldCommand>,
+    /// The process whose end is the run's.
+    pub(crate) watched_pid: Option<u32>,
+    /// The most rows of an aggregate that lives in user space.
+    pub(crate) max_keys: u32,
+    pub(crate) attach: A,
+    pub(crate) symbolizer: &'a mut dyn Symbolizer,
+}
+
+/// Why a run stops short of its summary.
+enum Halt {
+    OutputClosed,
+    /// The reader of this output took nothing for a while after a signal.
+    OutputStalled(String),
+    Failed(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Traces until something ends the run, and returns the exit status.
+pub(crate) fn run<'b, A>(run: Run<'_, A>) -> Result<u8>
+where
+    A: FnOnce() -> Result<Box<dyn Backend + 'b>>,
+{
+    let Run { plan, mut sites, options, command, watched_pid, max_keys, attach, symbolizer } = run;
+    // Opening a FIFO waits for its reader, so until then Ctrl-C keeps its usual effect.
+    let sink = Sink::open(options.file())?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.doing(|| "set up the event loop")?;
+    let (signals, command_end, process_end) = {
+        let _context = runtime.enter();
+        let end_of =
+            |it: &HeldCommand| ProcessEnd::when_readable(it.end_signal().try_clone_to_owned());
+        (
+            Signals::install()?,
+            command.as_ref().map(end_of).transpose()?.unwrap_or_default(),
+            watched_pid.map(ProcessEnd::of).transpose()?.unwrap_or_default(),
+        )
+    };
+
+    let backend = attach()?;
+    let warnings = refusals::review(&mut sites, backend.refusals(), options.keep_going)?;
+    warnings.into_iter().for_each(notice::warn);
+
+    let system = rustix::system::uname();
+    let start = Start {
+        backend: backend.name(),
+        kernel: &system.release().to_string_lossy(),
+        realtime_offset: trace::now(ClockId::Realtime) - trace::now(ClockId::Monotonic),
+        sites: &sites,
+    };
+    let greeting = greeting(&start, options, command.is_some(), watched_pid);
+    let printer = options.format().printer(sink.screen(), start.realtime_offset);
+    let limits =
+        Limits { max_events: options.max_events, max_keys: max_keys as usize, top: options.top };
+    let pipeline = Pipeline::new(plan, &sites, symbolizer, printer, limits);
+    let output = Output::new(sink, signals);
+    let trace = Trace { backend, pipeline, output, options, command, command_end, process_end };
+    match runtime.block_on(trace.run(&start, &greeting)) {
+        Ok(status) => Ok(status),
+        Err(Halt::OutputClosed) => Ok(0),
+        // Where stderr leads to the same reader, a message would hang too.
+        Err(Halt::OutputStalled(_)) if !sink::stderr_has_room() => Ok(1),
+        Err(Halt::OutputStalled(name)) => {
+            Err(Error::system(format!("nothing reads {name}, so the trace's end was not written"))
+                .hint("-o FILE records without waiting for a reader"))
+        }
+        Err(Halt::Failed(error)) => Err(error),
+    }
+}
+
+/// The line that tells people and scripts that every probe is live.
+fn greeting(start: &Start<'_>, options: &Options, has_command: bool, pid: Option<u32>) -> String {
+    let live = start.sites.iter().filter(|site| site.error.is_none()).count();
+    let endings = [
+        has_command.then(|| "with the command".to_owned()),
+        pid.map(|pid| format!("with process {pid}")),
+        options.duration.map(|time| format!("after {}", humantime::format_duration(time))),
+        options.max_events.map(|count| format!("after {}", books::counted(count, "event"))),
+        Some("on Ctrl-C".to_owned()),
+    ];
+    let endings: Vec<String> = endings.into_iter().flatten().collect();
+    let sites = books::counted(live as u64, "site");
+    format!("attached to {sites} through {}; ends {}", start.backend, endings.join(" or "))
+}

@@ -1,0 +1,210 @@
+//! Where the output goes. A thread does the writing, so that a reader who stalls can't stall the trace.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{mem, thread};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::Halt;
+use crate::error::{Doing, Error, Result};
+use crate::output::Screen;
+
+/// How much may wait to be written: enough to ride out a slow disk, and little for a reader to
+/// get through after Ctrl-C.
+const FILE_BACKLOG: usize = 16 << 20;
+const READER_BACKLOG: usize = 512 << 10;
+/// A reader is fed in small pieces, so that a slow one shows its progress.
+const READER_PIECE: usize = 16 << 10;
+
+pub(super) struct Sink {
+    /// Printers append here.
+    pub(super) buffer: Vec<u8>,
+    name: String,
+    file: Arc<File>,
+    is_regular: bool,
+    /// What `begin` or a failure before it has to do to the file.
+    claim: Claim,
+    to_write: mpsc::Sender<Vec<u8>>,
+    written: mpsc::Receiver<io::Result<Vec<u8>>>,
+    spare: Vec<Vec<u8>>,
+    buffers_out: usize,
+    backlog: Arc<AtomicUsize>,
+}
+
+enum Claim {
+    Settled,
+    Created(PathBuf),
+    Existing,
+}
+
+impl Sink {
+    /// Opens a file, or stdout. What the file holds stays until `begin`.
+    pub(super) fn open(path: Option<&Path>) -> Result<Self> {
+        let name = path.map_or("stdout".to_owned(), |path| path.display().to_string());
+        Self::start_writer(path, name.clone()).doing(|| format!("write to {name}"))
+    }
+
+    fn start_writer(path: Option<&Path>, name: String) -> io::Result<Self> {
+        let (file, claim) = match path {
+            None => (io::stdout().as_fd().try_clone_to_owned()?.into(), Claim::Settled),
+            Some(path) => match File::create_new(path) {
+                Ok(file) => (file, Claim::Created(path.to_owned())),
+                Err(_) => {
+                    let file =
+                        OpenOptions::new().write(true).create(true).truncate(false).open(path);
+                    (file?, Claim::Existing)
+                }
+            },
+        };
+        let is_regular = file.metadata()?.is_file();
+        let (file, backlog) = (Arc::new(file), Arc::new(AtomicUsize::new(0)));
+        let (to_write, queue) = mpsc::channel::<Vec<u8>>();
+        let (done, written) = mpsc::channel();
+        let (target, unwritten) = (Arc::clone(&file), Arc::clone(&backlog));
+        let piece = if is_regular { usize::MAX } else { READER_PIECE };
+        thread::Builder::new().name("output".into()).spawn(move || {
+            for buffer in queue {
+                let outcome = write_all(&target, &buffer, piece, &unwritten).map(|()| buffer);
+                let has_failed = outcome.is_err();
+                if done.send(outcome).is_err() || has_failed {
+                    break;
+                }
+            }
+        })?;
+        let (buffer, spare, buffers_out) = Default::default();
+        Ok(Self {
+            buffer,
+            name,
+            file,
+            is_regular,
+            claim,
+            to_write,
+            written,
+            spare,
+            buffers_out,
+            backlog,
+        })
+    }
+
+    /// Makes the file this trace's own.
+    pub(super) fn begin(&mut self) -> Result<()> {
+        match mem::replace(&mut self.claim, Claim::Settled) {
+            Claim::Existing if self.is_regular => {
+                self.file.set_len(0).doing(|| format!("write to {}", self.name))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn screen(&self) -> Screen {
+        Screen::of(&self.file)
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether someone reads at the other end, who may be slow or never come back.
+    pub(super) fn has_reader(&self) -> bool {
+        !self.is_regular
+    }
+
+    /// Hands the buffer to the writer, and reports how earlier writes went. Never waits.
+    pub(super) fn submit(&mut self) -> Result<(), Halt> {
+        while self.collect(Duration::ZERO)? {}
+        if !self.buffer.is_empty() {
+            let full = mem::replace(&mut self.buffer, self.spare.pop().unwrap_or_default());
+            self.backlog.fetch_add(full.len(), Ordering::Relaxed);
+            self.buffers_out += 1;
+            // A writer that is gone has left its error to collect.
+            let _ = self.to_write.send(full);
+        }
+        Ok(())
+    }
+
+    /// Waits at most `time` for the writer to finish a buffer, and tells whether it did.
+    pub(super) fn collect(&mut self, time: Duration) -> Result<bool, Halt> {
+        match self.written.recv_timeout(time) {
+            Ok(Ok(mut buffer)) => {
+                buffer.clear();
+                self.spare.push(buffer);
+                self.buffers_out -= 1;
+                Ok(true)
+            }
+            Ok(Err(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => Err(Halt::OutputClosed),
+            Ok(Err(cause)) => {
+                Err(Error::system(format!("can't write to {}: {cause}", self.name)).into())
+            }
+            Err(_) => Ok(false),
+        }
+    }
+
+    /// Notices a closed pipe without writing to it.
+    pub(super) fn check_reader(&self) -> Result<(), Halt> {
+        let is_gone = || readiness(&*self.file).intersects(PollFlags::ERR | PollFlags::HUP);
+        if self.has_reader() && is_gone() { Err(Halt::OutputClosed) } else { Ok(()) }
+    }
+
+    /// The bytes that were submitted and are not yet written.
+    pub(super) fn backlog(&self) -> usize {
+        self.backlog.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.backlog() < if self.is_regular { FILE_BACKLOG } else { READER_BACKLOG }
+    }
+
+    pub(super) fn is_flushed(&self) -> bool {
+        self.buffers_out == 0
+    }
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        if let Claim::Created(path) = &self.claim {
+            // The error that ended the run matters more than an empty file that stays.
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+/// Whether a message on stderr would get through at once.
+pub(super) fn stderr_has_room() -> bool {
+    readiness(io::stderr()).contains(PollFlags::OUT)
+}
+
+fn readiness(file: impl AsFd) -> PollFlags {
+    let mut polled = [PollFd::new(&file, PollFlags::OUT)];
+    let outcome = poll(&mut polled, Some(&Timespec::default()));
+    outcome.map_or(PollFlags::empty(), |_| polled[0].revents())
+}
+
+fn write_all(
+    mut file: &File,
+    mut bytes: &[u8],
+    piece: usize,
+    backlog: &AtomicUsize,
+) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match file.write(&bytes[..bytes.len().min(piece)]) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(count) => {
+                bytes = &bytes[count..];
+                backlog.fetch_sub(count, Ordering::Relaxed);
+            }
+            // COMMAND shares our stdout, and may have made it non-blocking.
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(file, PollFlags::OUT)], None))?;
+            }
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Err(cause) => return Err(cause),
+        }
+    }
+    Ok(())
+}

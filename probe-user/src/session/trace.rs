@@ -1,0 +1,210 @@
+//! The event loop of a trace that is attached, from its start record to its summary.
+
+use std::future::pending;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep};
+
+use super::books::counted;
+use super::endings::{ProcessEnd, Signals};
+use super::pipeline::{Flow, Pipeline};
+use super::sink::Sink;
+use super::{Halt, HeldCommand, Options};
+use crate::backend::Backend;
+use crate::notice;
+use crate::output::{Reason, Round, Start};
+
+/// Polling costs the traced program far less than a wake-up for each record would.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(16);
+/// After a signal, how long a reader may hold up the events that remain; and how long it may then
+/// take nothing at all.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Trace<'a> {
+    pub(super) backend: Box<dyn Backend + 'a>,
+    pub(super) pipeline: Pipeline<'a>,
+    pub(super) output: Output,
+    pub(super) options: &'a Options,
+    pub(super) command: Option<HeldCommand>,
+    pub(super) command_end: ProcessEnd,
+    pub(super) process_end: ProcessEnd,
+}
+
+impl Trace<'_> {
+    /// Returns the exit status.
+    pub(super) async fn run(mut self, start: &Start<'_>, greeting: &str) -> Result<u8, Halt> {
+        self.backend.start()?;
+        self.output.sink.begin()?;
+        self.pipeline.printer.start(&mut self.output.sink.buffer, start);
+        self.output.flush().await?;
+        notice::plain(greeting);
+        // After a Ctrl-C during the attach, COMMAND must not run.
+        self.output.signals.pause(Duration::ZERO).await;
+        let reason = if self.output.signals.has_arrived {
+            Reason::Signal
+        } else {
+            self.command.iter_mut().for_each(HeldCommand::release);
+            self.follow().await?
+        };
+        self.conclude(reason).await
+    }
+
+    async fn follow(&mut self) -> Result<Reason, Halt> {
+        let mut deadline = std::pin::pin!(sleep(self.options.duration.unwrap_or(Duration::MAX)));
+        let mut ticks = self.options.interval.map(|period| {
+            let mut ticks = interval_at(Instant::now() + period, period);
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+            ticks
+        });
+        let (mut pause, mut is_due) = (SHORTEST_PAUSE, false);
+        loop {
+            let sink = &mut self.output.sink;
+            // While the output is blocked, records wait in the kernel, which counts what it loses.
+            if sink.has_room() {
+                pause = match self.pipeline.drain(&mut *self.backend, &mut sink.buffer)? {
+                    Flow::Flood => Duration::ZERO,
+                    Flow::Some => SHORTEST_PAUSE,
+                    Flow::Dry => (pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
+                };
+                if std::mem::take(&mut is_due) {
+                    let round = Round::Interval { time: now(ClockId::Monotonic).unsigned_abs() };
+                    self.pipeline.print_tables(&mut *self.backend, &mut sink.buffer, round)?;
+                }
+            } else {
+                self.pipeline.stand_by();
+                pause = SHORTEST_PAUSE;
+            }
+            sink.submit()?;
+            sink.check_reader()?;
+            if let Some(reason) = self.pipeline.ending() {
+                return Ok(reason);
+            }
+            let ending = tokio::select! {
+                biased;
+                () = self.command_end.reached() => Some(Reason::Command),
+                () = self.process_end.reached() => Some(Reason::Process),
+                () = &mut deadline, if self.options.duration.is_some() => Some(Reason::Duration),
+                () = next_tick(&mut ticks) => { is_due = true; None }
+                () = self.output.signals.pause(pause) => None,
+            };
+            // Ctrl-C at a terminal ends COMMAND too, but is the cause of both. And ticks that are
+            // always due must not hide it.
+            if ending.is_some() || is_due {
+                self.output.signals.pause(Duration::ZERO).await;
+            }
+            if let Some(reason) =
+                self.output.signals.has_arrived.then_some(Reason::Signal).or(ending)
+            {
+                return Ok(reason);
+            }
+        }
+    }
+
+    async fn conclude(mut self, reason: Reason) -> Result<u8, Halt> {
+        self.backend.stop()?;
+        self.drain_all().await?;
+        self.backend.finish()?;
+        self.drain_all().await?;
+
+        let outcome = self.command.take_if(|_| reason == Reason::Command).map(HeldCommand::wait);
+        let command_status =
+            outcome.clone().map(|it| it.unwrap_or_else(|error| error.exit_status()));
+        let round = match self.options.interval {
+            Some(_) => Round::LastInterval { time: now(ClockId::Monotonic).unsigned_abs() },
+            None => Round::WholeRun,
+        };
+        let Self { mut backend, mut pipeline, mut output, .. } = self;
+        let out = &mut output.sink.buffer;
+        pipeline.print_tables(&mut *backend, out, round)?;
+        let summary = pipeline.print_summary(&mut *backend, out, reason, command_status)?;
+        output.sink.submit()?;
+        drop(backend);
+        output.flush().await?;
+
+        pipeline.books.warnings(&summary).into_iter().for_each(notice::warn);
+        outcome.transpose()?;
+        if summary.hits == 0 && pipeline.is_stream() {
+            notice::note("no probe was hit");
+        } else if let Some(file) = self.options.file() {
+            let amount = match pipeline.is_stream() {
+                true => counted(summary.events, "event"),
+                false => format!("the tables of {}", counted(summary.hits, "hit")),
+            };
+            notice::plain(format_args!("wrote {amount} to {}", file.display()));
+        }
+        Ok(pipeline.exit_status.or(command_status).unwrap_or(0))
+    }
+
+    async fn drain_all(&mut self) -> Result<(), Halt> {
+        loop {
+            while !self.output.sink.has_room() && !self.output.is_out_of_patience() {
+                self.output.wait().await?;
+            }
+            self.pipeline.abandons_events = self.output.is_out_of_patience();
+            let flow = self.pipeline.drain(&mut *self.backend, &mut self.output.sink.buffer)?;
+            self.output.sink.submit()?;
+            if flow == Flow::Dry {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// The sink, with the signals that bound how long it is waited for.
+pub(super) struct Output {
+    sink: Sink,
+    signals: Signals,
+    /// The time spent waiting for a reader since a signal came, and since it last took anything.
+    waited: Duration,
+    stalled: Duration,
+}
+
+impl Output {
+    pub(super) fn new(sink: Sink, signals: Signals) -> Self {
+        Self { sink, signals, waited: Duration::ZERO, stalled: Duration::ZERO }
+    }
+
+    fn is_out_of_patience(&self) -> bool {
+        self.waited >= PATIENCE
+    }
+
+    async fn flush(&mut self) -> Result<(), Halt> {
+        self.sink.submit()?;
+        while !self.sink.is_flushed() {
+            if self.stalled >= PATIENCE {
+                return Err(Halt::OutputStalled(self.sink.name().to_owned()));
+            }
+            self.wait().await?;
+        }
+        Ok(())
+    }
+
+    /// Gives the writer a moment.
+    async fn wait(&mut self) -> Result<(), Halt> {
+        let (began, backlog) = (Instant::now(), self.sink.backlog());
+        self.sink.collect(LONGEST_PAUSE)?;
+        self.signals.pause(Duration::ZERO).await;
+        if self.signals.has_arrived && self.sink.has_reader() {
+            let spent = began.elapsed();
+            self.waited += spent;
+            let has_moved = self.sink.backlog() < backlog;
+            self.stalled = if has_moved { Duration::ZERO } else { self.stalled + spent };
+        }
+        Ok(())
+    }
+}
+
+async fn next_tick(ticks: &mut Option<Interval>) {
+    match ticks {
+        Some(ticks) => _ = ticks.tick().await,
+        None => pending().await,
+    }
+}
+
+/// In nanoseconds.
+pub(super) fn now(clock: ClockId) -> i64 {
+    let time = clock_gettime(clock);
+    time.tv_sec.saturating_mul(1_000_000_000).saturating_add(time.tv_nsec)
+}
