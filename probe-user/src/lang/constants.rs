@@ -121,10 +121,11 @@ const GROUPS: &[Group] = &[
         CLOCK_MONOTONIC_RAW CLOCK_BOOTTIME FUTEX_WAIT FUTEX_WAKE FUTEX_WAIT_BITSET FUTEX_WAKE_BITSET
         FUTEX_PRIVATE_FLAG WNOHANG
     },
-    group! { i32: INT_MIN INT_MAX PATH_MAX EOF;
+    group! { i32: PATH_MAX EOF;
         NULL = 0, nullptr = 0, false = 0, true = 1, NAME_MAX = 255, PAGE_SIZE = 4096,
         MAX_ERRNO = 4095, CHAR_BIT = 8, SCHAR_MIN = -128, SCHAR_MAX = 127, UCHAR_MAX = 255,
         SHRT_MIN = -32768, SHRT_MAX = 32767, USHRT_MAX = 65535, UINT_MAX = 0xffff_ffff,
+        INT_MIN = -0x8000_0000, INT_MAX = 0x7fff_ffff,
         LONG_MIN = i64::MIN, LONG_MAX = i64::MAX, LLONG_MIN = i64::MIN, LLONG_MAX = i64::MAX,
         SSIZE_MAX = i64::MAX
     },

@@ -4,6 +4,37 @@ pub(crate) mod aliases;
 pub(crate) mod ast;
 pub(crate) mod constants;
 pub(crate) mod glob;
+mod lexer;
+mod literal;
+pub(crate) mod parser;
 pub(crate) mod point;
+pub(crate) mod probe_list;
 #[cfg(test)]
 pub(crate) mod testing;
+
+use crate::error::{Error, Result};
+
+const MAX_TEXT_LEN: usize = 16 << 10;
+
+/// Refuses a text that is blank, or far longer than anyone writes.
+fn check_length(text: &str, what: &str) -> Result<()> {
+    if text.trim().is_empty() {
+        return Err(Error::request(format!("the {what} is empty"))
+            .hint("a shell expands `$name` unless it is in single quotes"));
+    }
+    if text.len() > MAX_TEXT_LEN {
+        let (start, len) = (excerpt(text), text.len());
+        let message =
+            format!("the {what} `{start}` is {len} bytes long; the limit is {MAX_TEXT_LEN}");
+        return Err(Error::request(message));
+    }
+    Ok(())
+}
+
+/// As much of a text as suits a message.
+fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}

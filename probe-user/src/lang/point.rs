@@ -1,5 +1,10 @@
 //! Probe points.
 
+mod fragment;
+mod parse;
+#[cfg(test)]
+mod tests;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Point {
     Code {
