@@ -8,6 +8,7 @@ mod backend;
 mod debuginfo;
 mod error;
 mod lang;
+mod machine;
 mod notice;
 mod output;
 mod session;

@@ -1,0 +1,98 @@
+//! The bytes of BTF: its header, and the record of each type.
+
+use crate::error::{Error, Result};
+
+pub(super) const INT: u8 = 1;
+pub(super) const POINTER: u8 = 2;
+pub(super) const ARRAY: u8 = 3;
+pub(super) const STRUCT: u8 = 4;
+pub(super) const UNION: u8 = 5;
+pub(super) const ENUM: u8 = 6;
+pub(super) const FORWARD: u8 = 7;
+pub(super) const TYPEDEF: u8 = 8;
+pub(super) const VOLATILE: u8 = 9;
+pub(super) const CONST: u8 = 10;
+pub(super) const RESTRICT: u8 = 11;
+pub(super) const FUNCTION: u8 = 12;
+pub(super) const PROTOTYPE: u8 = 13;
+pub(super) const VARIABLE: u8 = 14;
+pub(super) const SECTION: u8 = 15;
+pub(super) const FLOAT: u8 = 16;
+pub(super) const DECLARATION_TAG: u8 = 17;
+pub(super) const TYPE_TAG: u8 = 18;
+pub(super) const ENUM64: u8 = 19;
+
+/// The magic number in little-endian order, then the version.
+pub(super) const SIGNATURE: [u8; 3] = [0x9f, 0xeb, 1];
+
+/// BTF is made of these, but needn't be aligned in memory.
+pub(super) type Word = [u8; 4];
+
+pub(super) fn damaged(what: &str) -> Error {
+    Error::system(format!("the BTF can't be read: {what}"))
+}
+
+/// The types and the strings.
+pub(super) fn sections(bytes: &[u8]) -> Result<(&[Word], &[u8])> {
+    if !bytes.starts_with(&SIGNATURE) {
+        return Err(damaged("it doesn't start as little-endian BTF of version 1 does"));
+    }
+    let field =
+        |index| bytes.as_chunks().0.get(index).map(|w: &Word| u32::from_le_bytes(*w) as usize);
+    let section =
+        |index: usize| bytes.get(field(1)?..)?.get(field(index)?..)?.get(..field(index + 1)?);
+    let (types, strings) = section(2).zip(section(4)).ok_or_else(|| damaged("it is cut short"))?;
+    Ok((types.as_chunks().0, strings))
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub(super) name: u32,
+    pub(super) kind: u8,
+    pub(super) flag: bool,
+    /// A size in bytes or the id of another type, by kind.
+    pub(super) size_or_type: u32,
+    pub(super) tail: &'static [Word],
+}
+
+impl Entry {
+    pub(super) const HEAD_WORDS: usize = 3;
+
+    /// The entry that `words` starts with, unless it is cut short or of an unknown kind.
+    pub(super) fn read(words: &'static [Word]) -> Option<Self> {
+        let ([name, info, size_or_type], rest) = words.split_first_chunk()?;
+        let count = usize::from(u16::from_le_bytes([info[0], info[1]]));
+        let kind = info[3] & 0x7f;
+        let len = match kind {
+            POINTER | FORWARD..=FUNCTION | FLOAT | TYPE_TAG => 0,
+            INT | VARIABLE | DECLARATION_TAG => 1,
+            ARRAY => 3,
+            ENUM | PROTOTYPE => 2 * count,
+            STRUCT | UNION | SECTION | ENUM64 => 3 * count,
+            _ => return None,
+        };
+        Some(Self {
+            name: u32::from_le_bytes(*name),
+            kind,
+            flag: info[3] & 0x80 != 0,
+            size_or_type: u32::from_le_bytes(*size_or_type),
+            tail: rest.get(..len)?,
+        })
+    }
+
+    /// The tail, as items of `N` words.
+    pub(super) fn items<const N: usize>(self) -> impl Iterator<Item = [u32; N]> {
+        self.tail.as_chunks::<N>().0.iter().map(|item| item.map(u32::from_le_bytes))
+    }
+
+    /// The name and the value of each, extended to 64 bits. Nothing unless this is an enum.
+    pub(super) fn enumerators(self) -> impl Iterator<Item = (u32, u64)> {
+        let narrow =
+            self.items().take_while(move |_| self.kind == ENUM).map(move |[name, value]| {
+                let signed = i64::from(value.cast_signed()).cast_unsigned();
+                (name, if self.flag { signed } else { value.into() })
+            });
+        let wide = self.items().take_while(move |_| self.kind == ENUM64);
+        narrow.chain(wide.map(|[name, low, high]| (name, u64::from(high) << 32 | u64::from(low))))
+    }
+}

@@ -1,0 +1,127 @@
+//! Decodes and prints instructions.
+
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, Mnemonic};
+
+use super::{Condition, Flow, Instruction};
+
+/// Ends with the first instruction that can't be decoded: any start after it would be a guess,
+/// and a probe at a wrong guess corrupts the program.
+fn instructions(bytes: &[u8], address: u64) -> impl Iterator<Item = iced_x86::Instruction> {
+    let mut is_lost = false;
+    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
+        .into_iter()
+        .take_while(move |instruction| !std::mem::replace(&mut is_lost, instruction.is_invalid()))
+}
+
+/// Bytes that are no instruction give one `Stop`, and end the list.
+pub(crate) fn decode(bytes: &[u8], address: u64) -> Vec<Instruction> {
+    let summarize = |instruction: iced_x86::Instruction| Instruction {
+        address: instruction.ip(),
+        len: instruction.len() as u8,
+        flow: flow(&instruction),
+        is_nop: instruction.mnemonic() == Mnemonic::Nop,
+    };
+    instructions(bytes, address).map(summarize).collect()
+}
+
+fn flow(instruction: &iced_x86::Instruction) -> Flow {
+    let target = instruction.near_branch_target();
+    match instruction.flow_control() {
+        _ if matches!(instruction.code(), Code::Int3 | Code::Hlt) => Flow::Stop,
+        FlowControl::Call if instruction.is_call_near() => Flow::Call(Some(target)),
+        FlowControl::IndirectCall => Flow::Call(None),
+        FlowControl::Return if instruction.mnemonic() == Mnemonic::Ret => Flow::Return,
+        // Such as `iretq` and `sysretq`, which don't go back to a caller.
+        FlowControl::Return | FlowControl::Exception => Flow::Stop,
+        FlowControl::UnconditionalBranch => Flow::Jump(target),
+        FlowControl::ConditionalBranch => {
+            Flow::Branch { target, condition: Condition::of(instruction) }
+        }
+        FlowControl::IndirectBranch if instruction.is_ip_rel_memory_operand() => {
+            Flow::JumpThroughSlot(instruction.ip_rel_memory_address())
+        }
+        FlowControl::IndirectBranch => Flow::IndirectJump,
+        _ => Flow::Next,
+    }
+}
+
+/// Each instruction's address and text, in AT&T syntax.
+pub(crate) fn disassemble(bytes: &[u8], address: u64) -> Vec<(u64, String)> {
+    let mut formatter = GasFormatter::new();
+    let options = formatter.options_mut();
+    options.set_uppercase_hex(false);
+    options.set_branch_leading_zeros(false);
+    options.set_rip_relative_addresses(true);
+    options.set_first_operand_char_index(7);
+    let print = |instruction: iced_x86::Instruction| {
+        let mut text = String::new();
+        formatter.format(&instruction, &mut text);
+        (instruction.ip(), text)
+    };
+    instructions(bytes, address).map(print).collect()
+}
+
+/// Whether the first instruction has a VEX or EVEX prefix, which some kernels' uprobes mis-decode.
+pub(crate) fn is_vector_encoded(bytes: &[u8]) -> bool {
+    // Only segment and address-size prefixes may come before it.
+    let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64 | 0x65 | 0x67);
+    matches!(bytes.iter().find(|byte| !is_prefix(byte)), Some(0x62 | 0xc4 | 0xc5))
+}
+
+#[cfg(test)]
+mod tests {
+    use expect_test::expect;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::lang::testing::seeded;
+
+    #[test]
+    fn each_kind_of_flow() {
+        let code = "f30f1efa 488b4708 e8f3ffffff ffd0 0f05 7402 ebfe ff2510000000 3effe0 f3c3 48cf \
+                    0f0b cc f4 06 90 90";
+        let bytes = hex::decode(code.replace(' ', "")).unwrap();
+        let lines = disassemble(&bytes, 0x1000).into_iter().zip(decode(&bytes, 0x1000));
+        let lines = lines.map(|((at, text), one)| format!("{at:x} {text}: {:x?}\n", one.flow));
+        expect![[r#"
+            1000 endbr64: Next
+            1004 mov    8(%rdi),%rax: Next
+            1008 call   0x1000: Call(Some(1000))
+            100d call   *%rax: Call(None)
+            100f syscall: Next
+            1011 je     0x1015: Branch { target: 1015, condition: Condition { flags: e, counter: None } }
+            1013 jmp    0x1013: Jump(1013)
+            1015 jmpq   *0x10(%rip): JumpThroughSlot(102b)
+            101b notrack jmp *%rax: IndirectJump
+            101e rep ret: Return
+            1020 iretq: Stop
+            1022 ud2: Stop
+            1024 int3: Stop
+            1025 hlt: Stop
+            1026 (bad): Stop
+        "#]].assert_eq(&lines.collect::<String>());
+    }
+
+    #[test]
+    fn vector_prefixes() {
+        assert!(is_vector_encoded(&[0xc5, 0xf8, 0x77]));
+        assert!(is_vector_encoded(&[0x64, 0x62, 0xe1, 0xfe, 0x28, 0x6f, 0x06]));
+        assert!(!is_vector_encoded(&[0x66, 0x0f, 0xef, 0xc0]));
+        assert!(!is_vector_encoded(&[]));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn any_bytes_give_adjoining_instructions(bytes: Vec<u8>, from_the_top in 0..200u64) {
+            let mut address = !from_the_top;
+            let code = decode(&bytes, address);
+            prop_assert_eq!(code.len(), disassemble(&bytes, address).len());
+            for instruction in code {
+                prop_assert_eq!(instruction.address, address);
+                address = address.wrapping_add(instruction.len.into());
+            }
+        }
+    }
+}

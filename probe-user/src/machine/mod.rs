@@ -1,0 +1,40 @@
+//! x86-64 machine code and calling conventions. Nothing else knows how instructions are encoded.
+
+pub(crate) mod abi;
+mod classify;
+mod condition;
+mod decode;
+mod go_abi;
+mod reach;
+
+pub(crate) use self::condition::Condition;
+pub(crate) use self::decode::{decode, disassemble, is_vector_encoded};
+pub(crate) use self::reach::first_reached;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Instruction {
+    pub(crate) address: u64,
+    pub(crate) len: u8,
+    pub(crate) flow: Flow,
+    /// One that nothing leads to is padding, and not the start of a block.
+    pub(crate) is_nop: bool,
+}
+
+/// Where control goes after an instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flow {
+    Next,
+    /// With its target, if it is direct.
+    Call(Option<u64>),
+    Return,
+    Jump(u64),
+    Branch {
+        target: u64,
+        condition: Condition,
+    },
+    /// `jmp *slot(%rip)`, with the slot's address.
+    JumpThroughSlot(u64),
+    IndirectJump,
+    /// `ud2`, `int3`, `hlt`, or bytes that are no instruction.
+    Stop,
+}
