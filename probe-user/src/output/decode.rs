@@ -94,6 +94,15 @@ impl<'a> Decoder<'a, '_> {
         let mut stacks = Stacks::default();
         for field in &layout.fields {
             let slot = &field.slot;
+            // Most values are integers that are there. Built in place, they take a fraction of the time.
+            if let Shape::Integer(bits, style) = &slot.shape
+                && status_of(slot, bytes).is_none()
+                && let Some(number) =
+                    bytes.get(slot.offset as usize..).and_then(|own| integer(own, *bits))
+            {
+                values.push((Cow::Borrowed(&field.name), styled(number, *bits, style)));
+                continue;
+            }
             let may_be_stack = matches!(
                 slot.shape,
                 Shape::Stack { .. } | Shape::InternedStack { .. } | Shape::Absent(_)
@@ -236,18 +245,24 @@ fn status_of(slot: &Slot, bytes: &[u8]) -> Option<Status> {
     }
 }
 
+#[inline]
 fn integer(own: &[u8], bits: Bits) -> Option<i128> {
     let (shift, count) = (u32::from(bits.shift % 8), u32::from(bits.count.clamp(1, 64)));
-    let bytes = own.get(..(shift + count).div_ceil(8) as usize)?;
-    let raw = bytes.iter().rev().fold(0, |raw, byte| raw << 8 | u128::from(*byte));
-    let at_top = raw << (128 - count - shift);
-    Some(if bits.signed {
-        at_top.cast_signed() >> (128 - count)
-    } else {
-        (at_top >> (128 - count)).cast_signed()
+    let word = match u64_at(own, 0) {
+        Some(word) if shift + count <= 64 => word >> shift,
+        _ => {
+            let bytes = own.get(..(shift + count).div_ceil(8) as usize)?;
+            (bytes.iter().rev().fold(0, |raw, byte| raw << 8 | u128::from(*byte)) >> shift) as u64
+        }
+    };
+    let spare = 64 - count;
+    Some(match bits.signed {
+        true => ((word << spare).cast_signed() >> spare).into(),
+        false => (word << spare >> spare).into(),
     })
 }
 
+#[inline]
 fn styled(number: i128, bits: Bits, style: &Style) -> Value<'_> {
     let gloss = match style {
         Style::Hex => {

@@ -74,7 +74,8 @@ impl Trace<'_> {
                 }
             } else {
                 self.pipeline.stand_by();
-                pause = SHORTEST_PAUSE;
+                sink.collect(LONGEST_PAUSE)?;
+                pause = Duration::ZERO;
             }
             sink.submit()?;
             sink.check_reader()?;
