@@ -1,6 +1,7 @@
 //! The ways to run a plan, behind one interface.
 
 mod anchors;
+pub(crate) mod tracefs;
 
 use std::path::PathBuf;
 

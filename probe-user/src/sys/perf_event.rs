@@ -1,10 +1,11 @@
 //! Opening and steering a perf event.
 #![allow(unsafe_code)]
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
 #[derive(Debug)]
@@ -13,18 +14,52 @@ pub(crate) struct PerfEvent(OwnedFd);
 impl PerfEvent {
     /// `None` stands for every task, or every CPU.
     pub(crate) fn open(
-        mut attr: perf_event_attr,
+        attr: perf_event_attr,
         pid: Option<u32>,
         cpu: Option<u32>,
     ) -> io::Result<Self> {
-        attr.size = size_of::<perf_event_attr>() as u32;
         let number = |given: Option<u32>| given.map_or(-1, u32::cast_signed);
+        Self::open_with(attr, number(pid), number(cpu), 0)
+    }
+
+    /// For the tasks of a cgroup and of those below it, given as its open directory.
+    pub(crate) fn open_in_cgroup(
+        attr: perf_event_attr,
+        cgroup: BorrowedFd<'_>,
+        cpu: u32,
+    ) -> io::Result<Self> {
+        Self::open_with(attr, cgroup.as_raw_fd(), cpu.cast_signed(), PERF_FLAG_PID_CGROUP)
+    }
+
+    fn open_with(mut attr: perf_event_attr, whom: i32, cpu: i32, flags: u32) -> io::Result<Self> {
+        attr.size = size_of::<perf_event_attr>() as u32;
+        let flags = flags | PERF_FLAG_FD_CLOEXEC;
         // SAFETY: `attr` is a whole struct of the size that it states; the kernel checks any pointer in it.
-        let fd = checked(unsafe {
-            perf_event_open(&mut attr, number(pid), number(cpu), -1, PERF_FLAG_FD_CLOEXEC.into())
-        })?;
+        let fd = checked(unsafe { perf_event_open(&mut attr, whom, cpu, -1, flags.into()) })?;
         // SAFETY: the descriptor is new, and nothing else owns it.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+    }
+
+    /// The number that its samples bear.
+    pub(crate) fn id(&self) -> io::Result<u64> {
+        let mut id = 0;
+        // SAFETY: the kernel writes one `u64` there.
+        checked(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) })?;
+        Ok(id)
+    }
+
+    /// How often it has fired while enabled.
+    pub(crate) fn count(&self) -> io::Result<u64> {
+        let mut count = [0; 8];
+        rustix::io::read(&self.0, &mut count)?;
+        Ok(u64::from_ne_bytes(count))
+    }
+
+    /// Keeps to the hits that pass a filter in the syntax of tracefs.
+    pub(crate) fn set_filter(&self, filter: &CStr) -> io::Result<()> {
+        // SAFETY: the kernel only reads the string, up to its NUL.
+        checked(unsafe { ioctls::SET_FILTER(self.0.as_raw_fd(), filter.as_ptr().cast_mut()) })
+            .map(drop)
     }
 
     pub(crate) fn enable(&self) -> io::Result<()> {

@@ -22,6 +22,8 @@ pub(crate) struct Record<'a> {
     /// CLOCK_MONOTONIC, in nanoseconds.
     pub(crate) time: u64,
     pub(crate) cpu: u32,
+    /// Which of that CPU's rings it came through.
+    pub(crate) lane: usize,
     /// The task that the record is about: for a fork, the new one.
     pub(crate) task: TaskId,
     pub(crate) kind: RecordKind<'a>,
@@ -113,9 +115,9 @@ pub(super) fn measure(header: [u8; HEADER_SIZE]) -> (usize, usize) {
 }
 
 impl<'a> Record<'a> {
-    pub(super) fn parse(bytes: &'a [u8], cpu: u32, time: u64) -> Self {
+    pub(super) fn parse(bytes: &'a [u8], cpu: u32, lane: usize, time: u64) -> Self {
         let (task, kind) = contents(bytes).unwrap_or((TaskId::default(), RecordKind::Other));
-        Self { time, cpu, task, kind }
+        Self { time, cpu, lane, task, kind }
     }
 }
 
@@ -187,7 +189,7 @@ mod tests {
             kind in 0..12u32, words in prop::collection::vec(any::<u32>(), 0..24), keep in 0..160usize,
         ) {
             let bytes = record(kind, 0, &words);
-            let parsed = Record::parse(&bytes[..keep.min(bytes.len())], 0, 0);
+            let parsed = Record::parse(&bytes[..keep.min(bytes.len())], 0, 0, 0);
             prop_assert!(keep >= HEADER_SIZE + TRAILER_SIZE || parsed.kind == RecordKind::Other);
         }
     }

@@ -37,14 +37,23 @@ pub(crate) struct Rings {
 impl Rings {
     /// Each ring gets `size` bytes, rounded up to a power of two pages. They record from now on.
     pub(crate) fn open(watch: Watch, size: usize) -> io::Result<Self> {
-        let cpus = aya::util::online_cpus().map_err(|(_, cause)| cause)?;
-        let rings = cpus.into_iter().map(|cpu| Ring::open(watch, size, cpu));
-        Ok(Self { rings: rings.collect::<io::Result<_>>()?, joined: Vec::new() })
+        let mut rings = Self { rings: Vec::new(), joined: Vec::new() };
+        rings.add_lane(watch, size)?;
+        Ok(rings)
+    }
+
+    /// Gives each CPU one more ring, which fills up by itself. Lanes are numbered from 0.
+    pub(crate) fn add_lane(&mut self, watch: Watch, size: usize) -> io::Result<()> {
+        let lane = self.rings.last().map_or(0, |ring| ring.lane + 1);
+        for cpu in aya::util::online_cpus().map_err(|(_, cause)| cause)? {
+            self.rings.push(Ring::open(watch, size, cpu, lane)?);
+        }
+        Ok(())
     }
 
     /// Each CPU, with the event that others on it can be redirected to.
-    pub(crate) fn outputs(&self) -> impl Iterator<Item = (u32, &PerfEvent)> {
-        self.rings.iter().map(|ring| (ring.cpu, &ring.event))
+    pub(crate) fn outputs(&self, lane: usize) -> impl Iterator<Item = (u32, &PerfEvent)> {
+        self.rings.iter().filter(move |ring| ring.lane == lane).map(|ring| (ring.cpu, &ring.event))
     }
 
     /// Visits the records that are there now, oldest first, until `visit` breaks. Never waits.
@@ -66,7 +75,12 @@ impl Rings {
             && let Some(Reverse((time, index, size))) = oldest.pop()
         {
             let ring = &mut self.rings[index];
-            let flow = visit(Record::parse(ring.record(size, &mut self.joined), ring.cpu, time));
+            let flow = visit(Record::parse(
+                ring.record(size, &mut self.joined),
+                ring.cpu,
+                ring.lane,
+                time,
+            ));
             ring.tail += size as u64;
             ring.word(TAIL).store(ring.tail, Ordering::Release);
             if flow.is_break() {
@@ -81,6 +95,7 @@ impl Rings {
 #[derive(Debug)]
 struct Ring {
     cpu: u32,
+    lane: usize,
     /// A page of control words, then `size` bytes of records.
     map: MmapRaw,
     size: usize,
@@ -91,7 +106,7 @@ struct Ring {
 }
 
 impl Ring {
-    fn open(watch: Watch, size: usize, cpu: u32) -> io::Result<Self> {
+    fn open(watch: Watch, size: usize, cpu: u32, lane: usize) -> io::Result<Self> {
         let page = rustix::param::page_size();
         let size = size.max(page).checked_next_power_of_two().ok_or(io::ErrorKind::OutOfMemory)?;
         let mut attr =
@@ -104,7 +119,7 @@ impl Ring {
         let event = PerfEvent::open(attr, None, Some(cpu))?;
         let map = MmapOptions::new().len(page + size).map_raw(event.as_fd().as_raw_fd())?;
         event.enable()?;
-        Ok(Self { cpu, map, size, event, tail: 0, head: 0 })
+        Ok(Self { cpu, lane, map, size, event, tail: 0, head: 0 })
     }
 
     fn word(&self, offset: usize) -> &AtomicU64 {

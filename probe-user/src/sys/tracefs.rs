@@ -75,6 +75,23 @@ impl Tracefs {
     }
 }
 
+/// Locks one byte of a file for as long as it stays open, unless someone else has.
+pub(crate) fn try_lock_byte(file: &fs::File, offset: u32) -> io::Result<bool> {
+    let lock = libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: offset.into(),
+        l_len: 1,
+        l_pid: 0,
+    };
+    // SAFETY: an open descriptor, and a whole struct that the kernel only reads.
+    if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &lock) } == 0 {
+        return Ok(true);
+    }
+    let cause = io::Error::last_os_error();
+    if cause.kind() == io::ErrorKind::WouldBlock { Ok(false) } else { Err(cause) }
+}
+
 fn unreadable(file: &str, cause: &io::Error) -> Error {
     let error = Error::system(format!("can't read tracefs's {file}: {cause}"));
     if cause.kind() == io::ErrorKind::PermissionDenied { error.hint("run as root") } else { error }

@@ -1,0 +1,193 @@
+//! From a plan to probes that are in place and ready to start.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::{self, File};
+
+use probe_common::arch::Register;
+use probe_common::eval::Evaluator;
+use probe_common::plan::{Code, Context, KernelCode, Trigger};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::address::Base;
+use super::definition::AnchorNames;
+use super::features::Features;
+use super::fetch::Argument;
+use super::group::Group;
+use super::probe::{Probe, Probes};
+use super::reader::{HIT_LANE, Progress, Reader, TASK_LANE};
+use super::run::Run;
+use super::stream::{Installer, Stream, perf_follows_cgroups};
+use super::tasks::Tasks;
+use crate::backend::{Backend, Refusal, Setup, anchors};
+use crate::error::{Doing, Error, Result};
+use crate::sys::perf_event::PerfEvent;
+use crate::sys::perf_ring::{Rings, Watch};
+use crate::sys::tracefs::Tracefs;
+use crate::{notice, sys};
+
+const TASK_RING_SIZE: usize = 512 << 10;
+/// The kernel's bound on one fetched string.
+const LONGEST_STRING: u32 = 4096;
+
+pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
+    let (plan, scope) = (setup.plan, &setup.scope);
+    let tracefs = Tracefs::open()?;
+    // Withholding the README gives the syntax of the oldest kernels.
+    let readme = if sys::is_withheld("readme") { String::new() } else { tracefs.read("README")? };
+    let features = Features::from_readme(&readme);
+    let addresses = anchors::resolve(&plan.anchors)?;
+    let anchors = AnchorNames::Resolved(addresses.clone());
+    let cgroup = open_cgroup(setup)?;
+    let Probes { probes, mut refused, warnings } =
+        Probes::new(plan, features, &anchors, cgroup.is_some());
+    warnings.iter().for_each(notice::warn);
+    avoid_kernel_panic(&probes, features)?;
+
+    // Each event takes a descriptor on each CPU. Where the limit stays low, opening them says so.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    let mut group = Group::claim(tracefs)?;
+    let rings = open_rings(setup, &probes)?;
+    let mut install = |probes: &[Probe<'_>], lane, cgroup| {
+        let mut installer = Installer {
+            group: &mut group,
+            rings: &rings,
+            lane,
+            features,
+            anchors: &anchors,
+            cgroup,
+            probes,
+            streams: Vec::new(),
+            refused: BTreeMap::new(),
+        };
+        installer.install_all().map(|()| (installer.streams, installer.refused))
+    };
+
+    let (streams, refused_probes) = install(&probes, HIT_LANE, cgroup.as_ref())?;
+    for (probe, reason) in refused_probes {
+        for site in &probes[probe].sites {
+            refused.entry(site.owner).or_insert_with(|| reason.clone());
+        }
+    }
+    let wants_owners = scope.uid.is_some()
+        || probes
+            .iter()
+            .any(|p| p.needs.uses_context(Context::Uid) || p.needs.uses_context(Context::Gid));
+    let credentials = if wants_owners {
+        follow_credentials(setup, |probe| Ok(install(&[probe], TASK_LANE, None)?.0.pop()))?
+    } else {
+        None
+    };
+    let mut tasks = Tasks::new(scope.clone());
+    if wants_owners || scope.comm.is_some() || probes.iter().any(|probe| probe.needs.comm) {
+        tasks.read_proc(credentials.is_some());
+    }
+
+    let mut stream_of = rustc_hash::FxHashMap::default();
+    for (position, stream) in streams.iter().enumerate() {
+        for event in &stream.events {
+            stream_of.insert(event.id().doing(|| "read an event's id")?, position);
+        }
+    }
+    let mut progress = Progress::default();
+    let is_timer =
+        |stream: &Stream| matches!(probes[stream.probes[0]].trigger, Trigger::Timer { .. });
+    progress.received = streams.iter().map(|stream| (!is_timer(stream)).then_some(0)).collect();
+    let reader = Reader {
+        evaluator: Evaluator::new(plan),
+        tasks,
+        probes,
+        streams,
+        stream_of,
+        credentials,
+        anchors: addresses,
+        refused: refused.keys().copied().collect(),
+        progress,
+    };
+    let refusals = refused.into_iter().map(|(owner, reason)| Refusal { owner, reason }).collect();
+    let waiting = VecDeque::new();
+    Ok(Box::new(Run { plan, refusals, reader, rings, waiting, opening_books: None, group }))
+}
+
+fn open_cgroup(setup: &Setup<'_>) -> Result<Option<File>> {
+    let Some(path) = &setup.scope.cgroup else { return Ok(None) };
+    if !perf_follows_cgroups() {
+        return Err(Error::system(
+            "tracefs can't keep to `--cgroup`: perf has no cgroups of version 2 here",
+        )
+        .hint("narrow it with `-p` or `--comm`"));
+    }
+    File::open(path).map(Some).doing(|| format!("open the cgroup {}", path.display()))
+}
+
+fn open_rings(setup: &Setup<'_>, probes: &[Probe<'_>]) -> Result<Rings> {
+    let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len().max(1));
+    let share = match setup.buffer_size {
+        Some(total) => total as usize / cpus,
+        None => ((64 << 20) / cpus).clamp(1 << 20, 16 << 20),
+    };
+    let largest_stack = probes.iter().map(|probe| probe.needs.user_state as usize).max();
+    let size = share.max(2 * largest_stack.unwrap_or(0));
+    let open = || {
+        let mut rings = Rings::open(Watch { tasks: false, mappings: false }, size)?;
+        rings.add_lane(Watch { tasks: true, mappings: false }, TASK_RING_SIZE)?;
+        std::io::Result::Ok(rings)
+    };
+    open().doing(|| "make a perf buffer for each CPU").map_err(|error| {
+        error.hint(
+            "run as root on a kernel with CONFIG_PERF_EVENTS, or try a smaller `--buffer-size`",
+        )
+    })
+}
+
+/// No record has a uid, so a probe of our own watches the one function that changes it.
+fn follow_credentials(
+    setup: &Setup<'_>,
+    install: impl FnOnce(Probe<'_>) -> Result<Option<Stream>>,
+) -> Result<Option<Stream>> {
+    let symbol = "commit_creds".to_owned();
+    let trigger =
+        Trigger::Entry(Code::Kernel(KernelCode { module: None, symbol, offset: 0, unique: None }));
+    let member = |name| {
+        let at =
+            Base::Register(Register::ARGUMENTS[0]).at((setup.kernel_member)("cred", name)?.into());
+        Some(Argument::Numbers { at, width: 4, count: 1 })
+    };
+    let stream = match ["uid", "gid"].into_iter().map(member).collect() {
+        Some(arguments) => install(Probe { arguments, ..Probe::bare(&trigger) })?,
+        None => None,
+    };
+    match &stream {
+        Some(stream) => {
+            stream.events.iter().try_for_each(PerfEvent::enable).doing(|| "follow uids")?
+        }
+        None if setup.scope.uid.is_some() => {
+            return Err(Error::system(
+                "tracefs can't keep to `--uid` without kprobes and the kernel's types",
+            )
+            .hint("install the kernel's debug file, or narrow it with `-p` or `--comm`"));
+        }
+        None => notice::note(
+            "uid and gid are unknown: tracefs needs kprobes and the kernel's types for them",
+        ),
+    }
+    Ok(stream)
+}
+
+/// The kernel warns once about a record that a long string has made too large for perf.
+fn avoid_kernel_panic(probes: &[Probe<'_>], features: Features) -> Result<()> {
+    let may_overflow = |probe: &Probe<'_>| {
+        let largest = |a: &Argument| a.size() + if a.is_unbounded() { LONGEST_STRING } else { 0 };
+        probe.arguments.iter().map(largest).sum::<u32>() > features.record_limit() - 128
+    };
+    let panics =
+        fs::read_to_string("/proc/sys/kernel/panic_on_warn").is_ok_and(|on| on.trim() != "0");
+    if panics && probes.iter().any(may_overflow) {
+        return Err(Error::system(
+            "tracefs can't read memory safely here: a very long string makes the kernel warn, and \
+             this kernel panics on a warning",
+        )
+        .hint("trace only values in registers, or `sysctl kernel.panic_on_warn=0`"));
+    }
+    Ok(())
+}

@@ -1,0 +1,167 @@
+//! The text of an event's definition, for `kprobe_events` or `uprobe_events`.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+use std::path::Path;
+
+use probe_common::plan::{Anchor, Code, KernelCode, Trigger, UserCode};
+
+use super::address::{Address, Base};
+use super::fetch::Argument;
+use super::probe::Probe;
+
+/// In a uprobe, the string at the address `-ECOMM` is the task's name. So the string at this
+/// distance from a word is there if the word could be read and is zero.
+const COMM_FROM_ZERO: i32 = -libc::ECOMM;
+const LONGEST_NAME: usize = 28;
+/// The kernel keeps these for itself.
+const RESERVED_NAMES: [&str; 3] = ["ip", "func", "ret_ip"];
+
+/// How a definition spells the plan's anchors.
+pub(super) enum AnchorNames {
+    Symbolic(Vec<Anchor>),
+    Resolved(Vec<u64>),
+}
+
+/// What stands after the `=` of an argument.
+pub(super) fn argument_text(argument: &Argument, anchors: &AnchorNames) -> String {
+    match argument {
+        Argument::Register(register) => format!("{register}:u64"),
+        Argument::Numbers { at, width, count: 1 } => {
+            format!("{}:u{}", memory(at, anchors), 8 * width)
+        }
+        Argument::Numbers { at, width, count } => {
+            format!("{}:u{}[{count}]", memory(at, anchors), 8 * width)
+        }
+        Argument::Text(at) | Argument::Check(at) => format!("{}:string", memory(at, anchors)),
+        Argument::ZeroCheck(at) => format!("{COMM_FROM_ZERO}({}):string", memory(at, anchors)),
+        Argument::Comm => "$comm:string".to_owned(),
+    }
+}
+
+fn memory(address: &Address, anchors: &AnchorNames) -> String {
+    let offset = address.offset;
+    match (&address.base, anchors) {
+        (Base::Zero, _) => format!("@{offset:#x}"),
+        (Base::Register(register), _) => format!("{offset:+}({register})"),
+        (Base::Word(pointer), _) => format!("{offset:+}({})", memory(pointer, anchors)),
+        (Base::Anchor(id), AnchorNames::Resolved(addresses)) => {
+            format!("@{:#x}", addresses[id.index()].wrapping_add_signed(offset))
+        }
+        (Base::Anchor(id), AnchorNames::Symbolic(anchors)) => match &anchors[id.index()] {
+            Anchor::Symbol(name) => format!("@{name}{offset:+}"),
+            Anchor::Section { module, name } => format!("@{module}{name}{offset:+}"),
+        },
+    }
+}
+
+/// The code that a trigger probes.
+pub(super) enum Target<'a> {
+    Kernel(&'a KernelCode),
+    /// With a marker's semaphore.
+    User(&'a UserCode, Option<u64>),
+}
+
+impl<'a> Target<'a> {
+    pub(super) fn of(trigger: &'a Trigger) -> Option<Self> {
+        match trigger {
+            Trigger::Entry(code) | Trigger::Return(code) | Trigger::Instruction(code) => {
+                Some(match code {
+                    Code::Kernel(code) => Self::Kernel(code),
+                    Code::User(code) => Self::User(code, None),
+                })
+            }
+            Trigger::Marker { code, semaphore } => Some(Self::User(code, *semaphore)),
+            _ => None,
+        }
+    }
+
+    /// The place as a definition has it, or `None` if it holds what would end it early.
+    pub(super) fn place(&self) -> Option<String> {
+        let place = match self {
+            Self::Kernel(code) => {
+                let (symbol, offset) = match &code.unique {
+                    Some((symbol, offset)) => (symbol, *offset),
+                    None => (&code.symbol, code.offset),
+                };
+                let module = code.module.iter().map(|name| name.replace('-', "_") + ":");
+                let offset = if offset == 0 { String::new() } else { format!("+{offset}") };
+                format!("{}{symbol}{offset}", module.collect::<String>())
+            }
+            Self::User(code, semaphore) => {
+                // The kernel knows a file from a symbol by its slash.
+                let path = Path::new(".").join(&code.path);
+                let semaphore = semaphore.iter().map(|offset| format!("({offset:#x})"));
+                format!("{}:{:#x}{}", path.to_str()?, code.offset, semaphore.collect::<String>())
+            }
+        };
+        let is_plain = place.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
+        (is_plain && place.len() <= 256).then_some(place)
+    }
+
+    /// A word for the event's name.
+    pub(super) fn label(&self) -> String {
+        match self {
+            Self::Kernel(code) => identifier(&code.symbol),
+            Self::User(code, _) => {
+                identifier(&code.path.file_name().unwrap_or_default().to_string_lossy())
+            }
+        }
+    }
+}
+
+/// `max_active` is for a kernel function's return.
+pub(super) fn line(
+    trigger: &Trigger,
+    max_active: Option<usize>,
+    event: &str,
+    place: &str,
+    arguments: impl IntoIterator<Item = (String, String)>,
+) -> String {
+    let kind = match (trigger, max_active) {
+        (Trigger::Return(Code::Kernel(_)), Some(count)) => format!("r{count}"),
+        (Trigger::Return(_), _) => "r".to_owned(),
+        _ => "p".to_owned(),
+    };
+    let mut line = format!("{kind}:{event} {place}");
+    for (name, text) in arguments {
+        let _ = write!(line, " {name}={text}");
+    }
+    line
+}
+
+/// Names for a probe's arguments that tell a reader what each is for.
+pub(super) fn readable_names(probe: &Probe<'_>) -> Vec<String> {
+    let needs = &probe.needs;
+    let mut taken: HashSet<String> = RESERVED_NAMES.map(str::to_owned).into();
+    let name = |argument: &Argument| {
+        let (typed, plain) = match argument {
+            Argument::Register(register) => (needs.register_names.get(register), register.name()),
+            Argument::Numbers { at, .. } | Argument::Text(at) => {
+                (needs.memory_names.get(at), "memory")
+            }
+            Argument::Check(_) | Argument::ZeroCheck(_) => (None, "check"),
+            Argument::Comm => (None, "comm"),
+        };
+        let last_member = typed.and_then(|what| what.rsplit(['.', '>']).next());
+        unused(&mut taken, &last_member.map_or_else(|| plain.to_owned(), identifier))
+    };
+    probe.arguments.iter().map(name).collect()
+}
+
+/// The name itself, or else with the lowest number that makes it new.
+pub(super) fn unused(taken: &mut HashSet<String>, name: &str) -> String {
+    let numbered = (2..).map(|number| format!("{name}_{number}"));
+    let mut names = std::iter::once(name.to_owned()).chain(numbered);
+    names.find(|name| taken.insert(name.clone())).unwrap_or_default()
+}
+
+fn identifier(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
+    if !name.starts_with(|c: char| !c.is_ascii_digit()) || name.starts_with("common_") {
+        name.insert(0, '_');
+    }
+    name.truncate(LONGEST_NAME);
+    name
+}

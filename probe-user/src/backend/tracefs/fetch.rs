@@ -1,0 +1,260 @@
+//! Turns reads of memory into an event's arguments, within the limits of tracefs.
+//!
+//! The kernel hides a failed read of a number, but reports that of a string. So beside the numbers
+//! go *checks*: strings that are fetched only to learn whether a page can be read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use probe_common::arch::{PAGE_SIZE, Register};
+use probe_common::plan::Side;
+
+use super::address::{Address, Base};
+use super::definition::{AnchorNames, argument_text};
+use super::features::Features;
+use super::needs::Read;
+
+/// The kernel takes 128; one is kept for the probe's number.
+const MOST_ARGUMENTS: usize = 127;
+const LONGEST_ARGUMENT: usize = 63;
+const LONGEST_ARRAY: u32 = 64;
+const MOST_POINTERS: usize = 10;
+/// The kernel takes lines of 4 KiB; this leaves room for names and the place.
+const LONGEST_LINE: usize = 3000;
+/// Ranges that lie closer than this are fetched as one, where that saves many arguments.
+const SMALL_GAP: i64 = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Argument {
+    Register(Register),
+    /// `count` numbers of `width` bytes each.
+    Numbers {
+        at: Address,
+        width: u32,
+        count: u32,
+    },
+    Text(Address),
+    /// Like `Text`, but wanted only for whether it succeeds.
+    Check(Address),
+    /// A check for user memory that may hold a long text, which must not be fetched as a string:
+    /// the kernel sets it no bound that a record can hold. This one succeeds if the 8 bytes there
+    /// are zeros, which is the only case that the bytes themselves leave in doubt.
+    ZeroCheck(Address),
+    /// Always the last string, so that it also tells whether the strings ran out of room.
+    Comm,
+}
+
+impl Argument {
+    /// Its bytes in the record's fixed part.
+    pub(super) fn size(&self) -> u32 {
+        match self {
+            Self::Register(_) => 8,
+            Self::Numbers { width, count, .. } => width * count,
+            Self::Text(_) | Self::Check(_) | Self::ZeroCheck(_) | Self::Comm => 4,
+        }
+    }
+
+    pub(super) fn address(&self) -> Option<&Address> {
+        match self {
+            Self::Numbers { at, .. } | Self::Text(at) | Self::Check(at) | Self::ZeroCheck(at) => {
+                Some(at)
+            }
+            Self::Register(_) | Self::Comm => None,
+        }
+    }
+
+    /// Whether the traced memory decides how long the record gets.
+    pub(super) fn is_unbounded(&self) -> bool {
+        matches!(self, Self::Text(_) | Self::Check(_))
+    }
+}
+
+/// What is read through one base.
+#[derive(Default)]
+struct Object {
+    ranges: Vec<Range<i64>>,
+    texts: BTreeSet<i64>,
+}
+
+pub(super) struct Fetcher<'a> {
+    pub(super) side: Side,
+    pub(super) features: Features,
+    pub(super) anchors: &'a AnchorNames,
+    pub(super) registers: BTreeSet<Register>,
+    pub(super) comm: bool,
+}
+
+impl Fetcher<'_> {
+    /// The arguments for these reads, each pointer before what it leads to; or the limit in the way.
+    pub(super) fn arguments(&self, reads: &[&Read]) -> Result<Vec<Argument>, &'static str> {
+        let mut objects = BTreeMap::new();
+        for read in reads {
+            self.add_read(&mut objects, read)?;
+        }
+        let mut objects: Vec<_> = objects.into_iter().collect();
+        objects.sort_by_key(|(base, _)| base.depth());
+
+        // The record's header has the instruction pointer.
+        let registers = self.registers.iter().filter(|register| **register != Register::Ip);
+        let mut arguments: Vec<_> = registers.copied().map(Argument::Register).collect();
+        for (base, object) in objects {
+            let ranges = joined(object.ranges, 0);
+            for range in &ranges {
+                self.add_numbers(&mut arguments, &base, range);
+            }
+            arguments.extend(object.texts.iter().map(|offset| Argument::Text(base.at(*offset))));
+            arguments.extend(self.checks(&base, &ranges));
+        }
+        let has_strings = arguments.iter().any(|argument| argument.address().is_some());
+        if self.has_comm() && (self.comm || has_strings) {
+            arguments.push(Argument::Comm);
+        }
+        self.within_limits(&arguments)?;
+        Ok(arguments)
+    }
+
+    fn has_comm(&self) -> bool {
+        if self.side == Side::User { self.features.user_comm } else { self.features.kernel_comm }
+    }
+
+    fn add_read(
+        &self,
+        objects: &mut BTreeMap<Base, Object>,
+        read: &Read,
+    ) -> Result<(), &'static str> {
+        // A uprobe's failed read gives zeros, so its strings can come as arrays, which are bounded.
+        let as_text = read.is_string && !(self.side == Side::User && self.features.arrays);
+        let mut ranges: BTreeMap<&Base, Vec<Range<i64>>> = BTreeMap::new();
+        for address in &read.address.candidates {
+            if address.as_constant().is_some_and(|address| address < PAGE_SIZE) {
+                continue;
+            }
+            self.add_pointers(objects, address)?;
+            if as_text {
+                objects.entry(address.base.clone()).or_default().texts.insert(address.offset);
+            } else {
+                let end = address.offset.saturating_add(read.len.into());
+                ranges.entry(&address.base).or_default().push(address.offset..end);
+            }
+        }
+        for (base, ranges) in ranges {
+            objects.entry(base.clone()).or_default().ranges.extend(joined(ranges, SMALL_GAP));
+        }
+        Ok(())
+    }
+
+    /// Adds the pointers on the way to an address: its memory is of no use without knowing where it is.
+    fn add_pointers(
+        &self,
+        objects: &mut BTreeMap<Base, Object>,
+        address: &Address,
+    ) -> Result<(), &'static str> {
+        match &address.base {
+            Base::Zero => Ok(()),
+            // In a kprobe it is one byte too far, or in a trampoline.
+            Base::Register(Register::Ip) if self.side == Side::Kernel => {
+                Err("a kprobe can't read relative to %ip")
+            }
+            _ if address.offset.unsigned_abs() >= 0x7fff_0000 => {
+                Err("its offset takes more than 32 bits")
+            }
+            base if base.depth() > MOST_POINTERS => Err("it lies behind more than 10 pointers"),
+            Base::Register(_) | Base::Anchor(_) => Ok(()),
+            Base::Word(pointer) => {
+                let range = pointer.offset..pointer.offset.saturating_add(8);
+                objects.entry(pointer.base.clone()).or_default().ranges.push(range);
+                self.add_pointers(objects, pointer)
+            }
+        }
+    }
+
+    fn add_numbers(&self, arguments: &mut Vec<Argument>, base: &Base, range: &Range<i64>) {
+        let len = length(range);
+        // In a kprobe an element fails as a whole, so small ones save more at a page's end.
+        let bytewise = self.side == Side::Kernel && self.features.arrays && len <= 256;
+        let width = match len {
+            1 | 2 | 4 | 8 => len,
+            _ if bytewise => 1,
+            _ => 8,
+        };
+        let most = if self.features.arrays { LONGEST_ARRAY } else { 1 };
+        let total = len.div_ceil(width);
+        for first in (0..total).step_by(most as usize).take(MOST_ARGUMENTS + 1) {
+            let at = base.at(range.start).plus((first * width).into());
+            arguments.push(Argument::Numbers { at, width, count: most.min(total - first) });
+        }
+    }
+
+    /// Few checks, but one in each page that the ranges touch, wherever the object lies.
+    fn checks(&self, base: &Base, ranges: &[Range<i64>]) -> Vec<Argument> {
+        let mut points: Vec<(i64, bool)> = Vec::new();
+        for range in ranges {
+            let (start, last) = (range.start, range.end - 1);
+            match (self.side, length(range)) {
+                // A number's highest byte is the likeliest to be a zero, which keeps the string short.
+                (Side::User, 2 | 4 | 8) => points.push((last, false)),
+                (Side::User, ..8) if self.has_comm() => points.push((start, true)),
+                // Off the alignment of pointers, which the check would follow.
+                (Side::User, _) if self.has_comm() => {
+                    points.extend([(start + 1, true), (last - 6, true)]);
+                }
+                // A kprobe takes a zero byte of user memory for a fault; the lowest is the least likely one.
+                (_, ..=8) => points.push((start, false)),
+                _ => points.extend([(start, false), (last, false)]),
+            }
+        }
+        let mut kept: Vec<(i64, bool)> = Vec::new();
+        for point in points {
+            // What lies between two checks less than a page apart shares a page with one of them.
+            if let [.., before, _] = kept[..]
+                && point.0.abs_diff(before.0) <= PAGE_SIZE
+            {
+                kept.pop();
+            }
+            kept.push(point);
+        }
+        let check = |(offset, for_zeros)| {
+            if for_zeros {
+                Argument::ZeroCheck(base.at(offset))
+            } else {
+                Argument::Check(base.at(offset))
+            }
+        };
+        kept.into_iter().map(check).collect()
+    }
+
+    fn within_limits(&self, arguments: &[Argument]) -> Result<(), &'static str> {
+        if arguments.len() > MOST_ARGUMENTS {
+            return Err("an event has room for only 128 arguments");
+        }
+        if arguments.iter().map(Argument::size).sum::<u32>() > self.features.room_for_numbers() {
+            return Err("it doesn't fit in the event's record");
+        }
+        let lengths = arguments.iter().map(|argument| argument_text(argument, self.anchors).len());
+        if lengths.clone().any(|length| length > LONGEST_ARGUMENT) {
+            return Err("the way to it takes more than the 63 characters of an argument");
+        }
+        if lengths.sum::<usize>() > LONGEST_LINE {
+            return Err("the event's definition would be too long");
+        }
+        Ok(())
+    }
+}
+
+fn length(range: &Range<i64>) -> u32 {
+    u32::try_from(range.end.abs_diff(range.start)).unwrap_or(u32::MAX)
+}
+
+/// Sorts ranges, and joins those that have less than `gap` bytes between them. With 0, numbers
+/// that only touch stay apart, each an argument that can bear its name.
+fn joined(mut ranges: Vec<Range<i64>>, gap: i64) -> Vec<Range<i64>> {
+    ranges.sort_by_key(|range| (range.start, range.end));
+    ranges.dedup_by(|next, range| {
+        let is_near = next.start < range.end.saturating_add(gap);
+        if is_near {
+            range.end = range.end.max(next.end);
+        }
+        is_near
+    });
+    ranges
+}

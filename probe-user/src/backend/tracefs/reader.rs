@@ -1,0 +1,221 @@
+//! Takes the kernel's records one by one, and runs the handlers of their sites.
+
+use std::collections::BTreeSet;
+
+use probe_common::arch::Register;
+use probe_common::eval::Evaluator;
+use probe_common::plan::{Counter, Side, Trigger};
+use rustc_hash::FxHashMap;
+
+use super::hit::Hit;
+use super::probe::Probe;
+use super::sample::Sample;
+use super::snapshot::{Layout, Snapshot};
+use super::stream::Stream;
+use super::tasks::Tasks;
+use crate::notice;
+use crate::sys::perf_record::{Cursor, Record, RecordKind, TaskId};
+
+/// The rings for hits, and those for news of tasks. They are apart so that a flood loses no fork.
+pub(super) const HIT_LANE: usize = 0;
+pub(super) const TASK_LANE: usize = 1;
+/// The offset of `common_pid` in every trace record.
+const KERNEL_TID_AT: usize = 4;
+/// The most ticks of an interval that are made up for after a stall.
+const MOST_LATE_TICKS: u64 = 1000;
+
+pub(super) type Emit<'e> = &'e mut dyn FnMut(&[u8]);
+
+pub(super) struct Reader<'a> {
+    pub(super) evaluator: Evaluator<'a>,
+    pub(super) tasks: Tasks,
+    pub(super) probes: Vec<Probe<'a>>,
+    pub(super) streams: Vec<Stream>,
+    /// The position of each perf event's stream, by its id.
+    pub(super) stream_of: FxHashMap<u64, usize>,
+    /// The probe that reports a task's new uid and gid.
+    pub(super) credentials: Option<Stream>,
+    pub(super) anchors: Vec<u64>,
+    pub(super) refused: BTreeSet<u32>,
+    pub(super) progress: Progress,
+}
+
+/// What changes as records are read.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// For each stream, how many hits came; `None` if its count is not of hits.
+    pub(super) received: Vec<Option<u64>>,
+    /// By the kernel's reports.
+    pub(super) lost: u64,
+    ticks: Vec<Tick>,
+    memory: Snapshot,
+    stacks: [Vec<u64>; 2],
+    has_lost_news: bool,
+}
+
+struct Tick {
+    probe: usize,
+    period: u64,
+    due: u64,
+}
+
+impl Reader<'_> {
+    pub(super) fn take(&mut self, record: &Record<'_>, emit: Emit<'_>) {
+        self.tick_until(record.time, emit);
+        match record.kind {
+            RecordKind::Sample { body, .. } if record.lane == TASK_LANE => {
+                self.new_credentials(record.task, body);
+            }
+            RecordKind::Sample { event, body } => {
+                if self.sample(record, event, body, emit).is_none() {
+                    self.lose(1);
+                }
+            }
+            RecordKind::Lost(_) if record.lane == TASK_LANE => self.lose_news(),
+            RecordKind::Lost(count) => self.lose(count),
+            RecordKind::Throttled => self.evaluator.count(Counter::Missed, 1),
+            _ => self.tasks.follow(record),
+        }
+    }
+
+    pub(super) fn lose(&mut self, count: u64) {
+        self.progress.lost = self.progress.lost.saturating_add(count);
+        self.evaluator.count(Counter::Hits, count);
+        self.evaluator.count(Counter::Lost, count);
+    }
+
+    fn lose_news(&mut self) {
+        self.tasks.doubt();
+        if !std::mem::replace(&mut self.progress.has_lost_news, true) {
+            notice::warn(
+                "processes came and went too fast to follow: from here on, hits may lack their uid \
+                 or comm, and a scope may miss some",
+            );
+        }
+    }
+
+    fn new_credentials(&mut self, task: TaskId, body: &[u8]) -> Option<()> {
+        let stream = self.credentials.as_ref()?;
+        let mut arguments = Cursor(stream.format.parse(body)?.raw.get(stream.ip_at + 8..)?);
+        self.tasks.set_owner(task, arguments.u32()?, arguments.u32()?);
+        Some(())
+    }
+
+    fn sample(
+        &mut self,
+        record: &Record<'_>,
+        event: u64,
+        body: &[u8],
+        emit: Emit<'_>,
+    ) -> Option<()> {
+        let position = *self.stream_of.get(&event)?;
+        let stream = &self.streams[position];
+        let sample = stream.format.parse(body)?;
+        let Progress { received, memory, stacks, .. } = &mut self.progress;
+        received[position] =
+            received[position].filter(|_| sample.weight == 1).map(|count| count + 1);
+
+        let word_at = |offset| sample.raw.get(offset..).map(Cursor);
+        let mut start = stream.ip_at + 8;
+        let mut number = 0;
+        if stream.probes.len() > 1 {
+            number = word_at(start)?.u32()? as usize;
+            start += 4;
+        }
+        let probe = &self.probes[*stream.probes.get(number)?];
+        memory.clear();
+        for side in [Side::Kernel, Side::User] {
+            stacks[side as usize].clear();
+            stacks[side as usize].extend(sample.stack(side));
+        }
+        if let Some(side) = probe.side() {
+            // A kprobe's own %ip is one byte too far, or in a trampoline.
+            let ip = word_at(stream.ip_at)?.u64()?;
+            memory.registers[Register::Ip as usize] = Some(ip);
+            stacks[side as usize].iter_mut().take(1).for_each(|innermost| *innermost = ip);
+            let layout = Layout { side, arguments: &probe.arguments, start };
+            memory.load(sample.raw, &layout, &self.anchors);
+        }
+
+        let kernel_tid = word_at(KERNEL_TID_AT).and_then(|mut at| at.u32());
+        let mut task = self.tasks.get(record.task, kernel_tid, record.cpu);
+        task.comm = memory.comm.or(task.comm);
+        let hit = Hit {
+            time: record.time,
+            cpu: record.cpu,
+            task,
+            kernel_tid,
+            is_return: probe.is_return(),
+            sample: &sample,
+            memory,
+            stacks,
+            anchors: &self.anchors,
+        };
+        for site in &probe.sites {
+            if !self.refused.contains(&site.owner) && self.tasks.admits(&task, site.scoping) {
+                self.evaluator.run(site, &hit, emit);
+            }
+        }
+        Some(())
+    }
+
+    pub(super) fn start_ticks(&mut self, now: u64) {
+        let tick = |(probe, of): (usize, &Probe<'_>)| match *of.trigger {
+            Trigger::Interval { period_ns } => {
+                Some(Tick { probe, period: period_ns.max(1), due: now.saturating_add(period_ns) })
+            }
+            _ => None,
+        };
+        self.progress.ticks = self.probes.iter().enumerate().filter_map(tick).collect();
+    }
+
+    pub(super) fn stop_ticks(&mut self) {
+        self.progress.ticks.clear();
+    }
+
+    /// Runs the intervals that are due by then, so that they fall in place among the hits.
+    pub(super) fn tick_until(&mut self, time: u64, emit: Emit<'_>) {
+        while let Some(tick) = self
+            .progress
+            .ticks
+            .iter_mut()
+            .filter(|tick| tick.due <= time)
+            .min_by_key(|tick| tick.due)
+        {
+            let skipped = ((time - tick.due) / tick.period).saturating_sub(MOST_LATE_TICKS);
+            let (probe, due) = (tick.probe, tick.due + skipped * tick.period);
+            tick.due = due.saturating_add(tick.period);
+            self.evaluator.count(Counter::Missed, skipped);
+            self.run_here(probe, due, emit);
+        }
+    }
+
+    pub(super) fn run_once(&mut self, trigger: &Trigger, time: u64, emit: Emit<'_>) {
+        for probe in 0..self.probes.len() {
+            if self.probes[probe].trigger == trigger {
+                self.run_here(probe, time, emit);
+            }
+        }
+    }
+
+    /// Runs a probe's sites as a hit of bprobe's own.
+    fn run_here(&mut self, probe: usize, time: u64, emit: Emit<'_>) {
+        let (pid, cpu) = (std::process::id(), rustix::thread::sched_getcpu() as u32);
+        let hit = Hit {
+            time,
+            cpu,
+            task: self.tasks.get(TaskId { pid, tid: pid }, None, cpu),
+            kernel_tid: None,
+            is_return: false,
+            sample: &Sample::default(),
+            memory: &Snapshot::default(),
+            stacks: &Default::default(),
+            anchors: &self.anchors,
+        };
+        for site in
+            self.probes[probe].sites.iter().filter(|site| !self.refused.contains(&site.owner))
+        {
+            self.evaluator.run(site, &hit, emit);
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! An attached plan's life: starting, draining, stopping and keeping the books.
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::ControlFlow;
+
+use probe_common::plan::{Code, Counter, Node, Plan, Side, Snapshot, Stmt, TableId, Trigger};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::group::{Group, Profile};
+use super::reader::Reader;
+use crate::backend::{Backend, Batch, Refusal};
+use crate::error::{Doing, Result};
+use crate::sys::perf_event::PerfEvent;
+use crate::sys::perf_ring::Rings;
+
+/// The fields drop in their order: tracefs lets go of an event only once perf has.
+pub(super) struct Run<'a> {
+    pub(super) plan: &'a Plan,
+    pub(super) refusals: Vec<Refusal>,
+    pub(super) reader: Reader<'a>,
+    pub(super) rings: Rings,
+    /// Records that handlers sent while no batch was at hand.
+    pub(super) waiting: VecDeque<Vec<u8>>,
+    /// The kernel's books as they were at the start, for as long as the probes fire.
+    pub(super) opening_books: Option<HashMap<String, Profile>>,
+    pub(super) group: Group,
+}
+
+impl Run<'_> {
+    fn events(&self) -> impl Iterator<Item = &PerfEvent> {
+        self.reader.streams.iter().flat_map(|stream| &stream.events)
+    }
+
+    /// Evaluates all that the kernel has sent so far.
+    fn catch_up(&mut self) {
+        let time = now();
+        let emit = &mut |record: &[u8]| self.waiting.push_back(record.to_vec());
+        self.rings.drain(|record| {
+            self.reader.take(&record, emit);
+            ControlFlow::Continue(())
+        });
+        self.reader.tick_until(time, emit);
+    }
+
+    fn run_once(&mut self, trigger: &Trigger) {
+        self.reader.run_once(trigger, now(), &mut |record| self.waiting.push_back(record.to_vec()));
+    }
+
+    /// What the kernel has entered for each stream since the start.
+    fn kernel_books(&self) -> Vec<Profile> {
+        let Some(opening) = &self.opening_books else { return Vec::new() };
+        let current = self.group.profiles();
+        let since_start = |name: &String| {
+            let (then, now) = (opening.get(name)?, current.get(name)?);
+            let hits = now.hits.saturating_sub(then.hits);
+            Some(Profile { hits, misses: now.misses.saturating_sub(then.misses) })
+        };
+        let names = self.reader.streams.iter().map(|stream| stream.name.as_ref());
+        names.map(|name| name.and_then(since_start).unwrap_or_default()).collect()
+    }
+
+    /// Enters the losses that no record told of.
+    fn close_books(&mut self, books: &[Profile]) -> Result<()> {
+        let (mut missed, mut lost) = (0, 0);
+        let reader = &mut self.reader;
+        for ((stream, received), profile) in
+            reader.streams.iter().zip(&reader.progress.received).zip(books)
+        {
+            let counts = stream.events.iter().map(PerfEvent::count);
+            let sent: u64 = counts.sum::<Result<_, _>>().doing(|| "read an event's count")?;
+            // A ring reports a loss only with the next record that fits.
+            lost += received.map_or(0, |received| sent.saturating_sub(received));
+            missed += profile.misses;
+            // A hit that never reached perf was too large for it. Of a uprobe, the kernel counts entries.
+            let probe = &reader.probes[stream.probes[0]];
+            let counts_entries = probe.is_return() && probe.side() == Some(Side::User);
+            if !stream.is_filtered && !counts_entries {
+                missed += profile.hits.saturating_sub(sent);
+            }
+        }
+        reader.lose(lost.saturating_sub(reader.progress.lost));
+        reader.evaluator.count(Counter::Missed, missed);
+        Ok(())
+    }
+
+    /// The kernel drops deeply nested returns of user functions without a word.
+    fn has_uncounted_misses(&self) -> bool {
+        let counts = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Count(Counter::Missed)));
+        self.plan.sites.iter().any(|site| matches!(site.trigger, Trigger::Return(Code::User(_))))
+            && !self.plan.handlers.iter().any(|handler| handler.any(counts))
+    }
+}
+
+impl Backend for Run<'_> {
+    fn name(&self) -> &'static str {
+        "tracefs"
+    }
+
+    fn refusals(&self) -> &[Refusal] {
+        &self.refusals
+    }
+
+    fn start(&mut self) -> Result<()> {
+        self.run_once(&Trigger::Begin);
+        self.events().try_for_each(PerfEvent::enable).doing(|| "enable the events")?;
+        self.opening_books = Some(self.group.profiles());
+        self.reader.start_ticks(now());
+        Ok(())
+    }
+
+    fn drain(&mut self, batch: &mut Batch) -> Result<()> {
+        while !batch.is_full()
+            && let Some(record) = self.waiting.pop_front()
+        {
+            batch.push(&record);
+        }
+        if batch.is_full() {
+            return Ok(());
+        }
+        let time = now();
+        self.rings.drain(|record| {
+            self.reader.take(&record, &mut |sent| batch.push(sent));
+            if batch.is_full() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        if !batch.is_full() {
+            self.reader.tick_until(time, &mut |sent| batch.push(sent));
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        // Read while the events still run, so that every hit in the books had its chance to be sent.
+        let books = self.kernel_books();
+        self.opening_books = None;
+        self.events().try_for_each(PerfEvent::disable).doing(|| "disable the events")?;
+        self.catch_up();
+        self.reader.stop_ticks();
+        self.close_books(&books)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.run_once(&Trigger::End);
+        Ok(())
+    }
+
+    fn rotate(&mut self) -> Result<()> {
+        self.catch_up();
+        self.reader.evaluator.rotate();
+        Ok(())
+    }
+
+    fn take(&mut self, table: TableId) -> Result<Snapshot> {
+        Ok(self.reader.evaluator.take(table))
+    }
+
+    fn read(&mut self, table: TableId) -> Result<Snapshot> {
+        Ok(self.reader.evaluator.read(table))
+    }
+
+    fn counter(&mut self, counter: Counter) -> Result<Option<u64>> {
+        let counted = self.reader.evaluator.counter(counter);
+        if counter != Counter::Missed {
+            return Ok(Some(counted));
+        }
+        let missed = counted + self.kernel_books().iter().map(|books| books.misses).sum::<u64>();
+        Ok((missed > 0 || !self.has_uncounted_misses()).then_some(missed))
+    }
+}
+
+fn now() -> u64 {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec.cast_unsigned() * 1_000_000_000 + time.tv_nsec.cast_unsigned()
+}

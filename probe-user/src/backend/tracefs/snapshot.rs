@@ -1,0 +1,185 @@
+//! The memory that one record shows, and how much of it can be believed.
+
+use std::ops::Range;
+
+use probe_common::Status;
+use probe_common::arch::{PAGE_SIZE, Register};
+use probe_common::eval::COMM_SIZE;
+use probe_common::plan::Side;
+
+use super::address::{Address, Base};
+use super::fetch::Argument;
+use super::tasks::padded_comm;
+use crate::sys::perf_record::{Cursor, until_nul};
+
+/// What Linux 6.1 to 6.4 put in place of a string that a kprobe couldn't read.
+const FAULT_TEXT: &[u8] = b"(fault)\0";
+/// The kernel cuts a string at about this length.
+const LONGEST_TEXT: usize = 4095;
+const REGISTERS: usize = Register::Flags as usize + 1;
+
+/// It is loaded anew for each record, and keeps its allocations.
+#[derive(Debug, Default)]
+pub(super) struct Snapshot {
+    record: Vec<u8>,
+    pub(super) registers: [Option<u64>; REGISTERS],
+    pub(super) comm: Option<[u8; COMM_SIZE]>,
+    stretches: Vec<Stretch>,
+    /// The numbers of the pages that could be read, and of those where a check failed.
+    readable: Vec<u64>,
+    faulted: Vec<u64>,
+}
+
+#[derive(Debug)]
+struct Stretch {
+    address: u64,
+    /// In the record.
+    bytes: Range<usize>,
+    /// So many bytes are read, or fail, as one.
+    unit: u64,
+}
+
+/// Where a probe's arguments are in its records.
+pub(super) struct Layout<'a> {
+    pub(super) side: Side,
+    pub(super) arguments: &'a [Argument],
+    pub(super) start: usize,
+}
+
+impl Snapshot {
+    pub(super) fn clear(&mut self) {
+        self.registers = Default::default();
+        self.comm = None;
+        self.stretches.clear();
+        self.readable.clear();
+        self.faulted.clear();
+    }
+
+    /// Takes in a record, after `clear` and with the instruction pointer set.
+    pub(super) fn load(&mut self, record: &[u8], layout: &Layout<'_>, anchors: &[u64]) {
+        self.record.clear();
+        self.record.extend_from_slice(record);
+        let end = layout.start + layout.arguments.iter().map(|a| a.size() as usize).sum::<usize>();
+        if end > record.len() {
+            return;
+        }
+        // A very long string gets no room of its own, and takes that of the strings after it.
+        let mut cut_at = None;
+        if layout.arguments.last() == Some(&Argument::Comm) {
+            let comm = text_at(record, end - 4);
+            cut_at = comm.is_empty().then_some(comm.start);
+            self.comm = cut_at.is_none().then(|| padded_comm(until_nul(&record[comm])));
+        }
+        let mut field = layout.start;
+        for argument in layout.arguments {
+            let bytes = field..field + argument.size() as usize;
+            field = bytes.end;
+            if let Argument::Register(register) = argument {
+                self.registers[*register as usize] = Cursor(&record[bytes.clone()]).u64();
+            }
+            let Some(address) = argument.address().and_then(|at| self.resolve(at, anchors)) else {
+                continue;
+            };
+            if let Argument::Numbers { width, count, .. } = argument {
+                self.add_numbers(layout.side, address, bytes, *width, *count);
+                continue;
+            }
+            let text = text_at(record, bytes.start);
+            let is_cut = cut_at == Some(text.end);
+            if text.is_empty()
+                || (layout.side == Side::Kernel && record[text.clone()] == *FAULT_TEXT)
+            {
+                self.faulted.extend((!is_cut).then_some(address / PAGE_SIZE));
+            } else if matches!(argument, Argument::ZeroCheck(_)) {
+                self.prove(address, 8);
+            } else {
+                self.add_text(address, text, is_cut);
+            }
+        }
+    }
+
+    fn add_numbers(
+        &mut self,
+        side: Side,
+        address: u64,
+        bytes: Range<usize>,
+        width: u32,
+        count: u32,
+    ) {
+        if side == Side::User {
+            // A uprobe gives zeros for what it can't read, so any other byte proves its page.
+            let in_first_page = bytes.len().min((PAGE_SIZE - address % PAGE_SIZE) as usize);
+            let parts = self.record[bytes.clone()].split_at(in_first_page);
+            for (page, part) in (address / PAGE_SIZE..).zip([parts.0, parts.1]) {
+                self.readable.extend(part.iter().any(|byte| *byte != 0).then_some(page));
+            }
+        }
+        // The kernels whose uprobes have arrays also copy up to the very byte that fails.
+        let unit = if side == Side::User && count > 1 { 1 } else { width.into() };
+        self.stretches.push(Stretch { address, bytes, unit });
+    }
+
+    fn add_text(&mut self, address: u64, mut text: Range<usize>, is_cut: bool) {
+        if is_cut || text.len() >= LONGEST_TEXT {
+            // The last byte is a NUL of the kernel's making.
+            text.end -= 1;
+        }
+        self.prove(address, text.len().max(1) as u64);
+        self.stretches.push(Stretch { address, bytes: text, unit: 1 });
+    }
+
+    fn prove(&mut self, address: u64, len: u64) {
+        self.readable.extend(address / PAGE_SIZE..=address.saturating_add(len - 1) / PAGE_SIZE);
+    }
+
+    fn resolve(&self, address: &Address, anchors: &[u64]) -> Option<u64> {
+        let base = match &address.base {
+            Base::Zero => 0,
+            Base::Register(register) => self.registers[*register as usize]?,
+            Base::Anchor(anchor) => *anchors.get(anchor.index())?,
+            Base::Word(pointer) => {
+                let mut word = [0; 8];
+                self.read(self.resolve(pointer, anchors)?, &mut word).ok()?;
+                u64::from_le_bytes(word)
+            }
+        };
+        Some(base.wrapping_add_signed(address.offset))
+    }
+
+    pub(super) fn read(&self, mut address: u64, mut into: &mut [u8]) -> Result<(), Status> {
+        while !into.is_empty() {
+            let known = self.known_from(address)?;
+            let (filled, rest) = into.split_at_mut(known.len().min(into.len()));
+            filled.copy_from_slice(&known[..filled.len()]);
+            (address, into) = (address.wrapping_add(filled.len() as u64), rest);
+        }
+        Ok(())
+    }
+
+    /// One byte or more from this address on, or why the record doesn't have it.
+    pub(super) fn known_from(&self, address: u64) -> Result<&[u8], Status> {
+        let known = self.stretches.iter().find_map(|stretch| self.known_in(stretch, address));
+        known.ok_or_else(|| {
+            let page = address / PAGE_SIZE;
+            let failed = self.faulted.contains(&page) && !self.readable.contains(&page);
+            if failed || page == 0 { Status::Fault } else { Status::Unsupported }
+        })
+    }
+
+    fn known_in(&self, stretch: &Stretch, address: u64) -> Option<&[u8]> {
+        let bytes = &self.record[stretch.bytes.clone()];
+        let skipped = address.checked_sub(stretch.address).filter(|n| *n < bytes.len() as u64)?;
+        let first_page = (address - skipped % stretch.unit) / PAGE_SIZE;
+        let end_page = (first_page..).find(|page| !self.readable.contains(page))?;
+        let readable = end_page.saturating_mul(PAGE_SIZE).saturating_sub(stretch.address);
+        let end = (readable - readable % stretch.unit).min(bytes.len() as u64);
+        bytes.get(skipped as usize..end as usize).filter(|known| !known.is_empty())
+    }
+}
+
+/// Where the string that a field points to lies in the record, with its NUL. Empty if it failed.
+fn text_at(record: &[u8], field: usize) -> Range<usize> {
+    let location = record.get(field..).and_then(|rest| Cursor(rest).u32()).unwrap_or(0) as usize;
+    let (start, len) = (location & 0xffff, location >> 16);
+    if start + len <= record.len() { start..start + len } else { 0..0 }
+}

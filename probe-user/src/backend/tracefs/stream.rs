@@ -1,0 +1,258 @@
+//! Putting probes in place: their events in tracefs, and a perf event for each of those on each CPU.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
+use probe_common::plan::{Scoping, Side, Trigger, UserCode};
+
+use super::definition::{self, AnchorNames, Target, argument_text};
+use super::features::Features;
+use super::fetch::Argument;
+use super::group::Group;
+use super::probe::Probe;
+use super::sample::SampleFormat;
+use super::tasks::in_first_pid_namespace;
+use crate::error::{Doing, Error, Result};
+use crate::sys::perf_event::PerfEvent;
+use crate::sys::perf_record;
+use crate::sys::perf_ring::Rings;
+
+/// The kernel compares each probe that joins an event with all that are in it.
+const MOST_PROBES_IN_EVENT: usize = 512;
+/// The kernel's own code for what it doesn't support, which has no name in libc.
+const ENOTSUPP: i32 = 524;
+
+/// One event that the kernel sends us the hits of.
+pub(super) struct Stream {
+    /// Of a kprobe or uprobe event.
+    pub(super) name: Option<String>,
+    /// Positions among the probes. With several, a record's first argument says which it is from.
+    pub(super) probes: Vec<usize>,
+    /// The offset of the probed address in a record; at a return, of the address returned to.
+    /// The arguments follow it.
+    pub(super) ip_at: usize,
+    pub(super) format: SampleFormat,
+    /// The kernel keeps some of its hits from us.
+    pub(super) is_filtered: bool,
+    pub(super) events: Vec<PerfEvent>,
+}
+
+pub(super) struct Installer<'a, 'p> {
+    pub(super) group: &'a mut Group,
+    pub(super) rings: &'a Rings,
+    /// Of the rings.
+    pub(super) lane: usize,
+    pub(super) features: Features,
+    pub(super) anchors: &'a AnchorNames,
+    pub(super) cgroup: Option<&'a File>,
+    pub(super) probes: &'a [Probe<'p>],
+    pub(super) streams: Vec<Stream>,
+    /// The reasons, by position among the probes.
+    pub(super) refused: BTreeMap<usize, String>,
+}
+
+impl Installer<'_, '_> {
+    /// The events start disabled.
+    pub(super) fn install_all(&mut self) -> Result<()> {
+        // Removing an event makes the kernel wait for all CPUs, so alike probes share one.
+        let mut alike: Vec<Vec<usize>> = Vec::new();
+        let mut positions = HashMap::new();
+        for (index, probe) in self.probes.iter().enumerate() {
+            match probe.trigger {
+                Trigger::Tracepoint { group, name } => self.tracepoint(index, group, name)?,
+                Trigger::Timer { period_ns } => {
+                    let clock = perf::PERF_COUNT_SW_CPU_CLOCK.into();
+                    let mut attr = perf_record::attributes(perf::PERF_TYPE_SOFTWARE, clock);
+                    attr.sample_period = *period_ns;
+                    self.open_or_refuse(attr, index)?;
+                }
+                _ if probe.side().is_none() => {}
+                _ => {
+                    let position = *positions.entry(self.kinship(probe)).or_insert(alike.len());
+                    alike.resize(alike.len().max(position + 1), Vec::new());
+                    alike[position].push(index);
+                }
+            }
+        }
+        let most = if self.features.shared_events { MOST_PROBES_IN_EVENT } else { 1 };
+        alike.iter().flat_map(|all| all.chunks(most)).try_for_each(|some| self.probe_event(some))
+    }
+
+    /// What the probes of one event must have in common.
+    fn kinship(&self, probe: &Probe<'_>) -> impl Eq + std::hash::Hash + use<> {
+        let type_of = |argument: &Argument| match argument {
+            Argument::Register(_) => Some((8, 1)),
+            Argument::Numbers { width, count, .. } => Some((*width, *count)),
+            _ => None,
+        };
+        let types: Vec<_> = probe.arguments.iter().map(type_of).collect();
+        let filters = (is_narrowed(probe), leaves_us_out(probe));
+        (probe.side(), probe.is_return(), types, SampleFormat::of(probe), filters)
+    }
+
+    fn tracepoint(&mut self, index: usize, group: &str, name: &str) -> Result<()> {
+        match self.group.tracefs.event_id(group, name) {
+            Ok(id) => self.open_or_refuse(trace_attributes(id), index),
+            Err(error) => {
+                self.refused.insert(index, error.message().to_owned());
+                Ok(())
+            }
+        }
+    }
+
+    fn probe_event(&mut self, members: &[usize]) -> Result<()> {
+        let Some(first) = members.first().map(|index| &self.probes[*index]) else { return Ok(()) };
+        let (Some(side), Some(target)) = (first.side(), Target::of(first.trigger)) else {
+            return Ok(());
+        };
+        let name = self.group.new_event_name(&target.label());
+        let mut defined = Vec::new();
+        for (number, index) in members.iter().enumerate() {
+            match self.define(
+                &name,
+                side,
+                &self.probes[*index],
+                (members.len() > 1).then_some(number),
+            ) {
+                Ok(()) => defined.push(*index),
+                Err(reason) => drop(self.refused.insert(*index, reason)),
+            }
+        }
+        if defined.is_empty() {
+            return Ok(());
+        }
+        let format = self.group.tracefs.format(&self.group.name(), &name)?;
+        let ip = format.fields.get(usize::from(first.is_return()));
+        let ip_at =
+            ip.ok_or_else(|| Error::system(format!("the event {name} has no address")))?.offset;
+        match self.open(trace_attributes(format.id), members) {
+            Ok(stream) => {
+                self.streams.push(Stream { name: Some(name), ip_at: ip_at as usize, ..stream })
+            }
+            Err(cause) => {
+                self.group.remove(side, &name);
+                let reason = refusal(cause)?;
+                if let [only] = defined[..] {
+                    self.refused.insert(only, reason);
+                } else {
+                    // One probe that can't be armed fails them all, so look for it.
+                    let (some, others) = defined.split_at(defined.len() / 2);
+                    self.probe_event(some)?;
+                    self.probe_event(others)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn define(
+        &self,
+        name: &str,
+        side: Side,
+        probe: &Probe<'_>,
+        number: Option<usize>,
+    ) -> Result<(), String> {
+        let target = Target::of(probe.trigger);
+        let mut place = target.as_ref().and_then(Target::place);
+        let file;
+        if let (None, Some(Target::User(code, semaphore))) = (&place, target) {
+            // A definition can't quote a path, but it can go through a descriptor.
+            file =
+                File::open(&code.path).map_err(|cause| format!("can't open the file: {cause}"))?;
+            let path = format!("/proc/self/fd/{}", file.as_raw_fd()).into();
+            place = Target::User(&UserCode { path, offset: code.offset }, semaphore).place();
+        }
+        let place = place.ok_or("tracefs can't spell its symbol")?;
+        let texts = probe.arguments.iter().map(|argument| argument_text(argument, self.anchors));
+        let texts = number.map(|number| format!("\\{number}:u32")).into_iter().chain(texts);
+        let arguments = (0..).map(|position| format!("a{position}")).zip(texts);
+        let event = format!("{}/{name}", self.group.name());
+        let max_active = self.features.max_active.then(|| max_active(self.probes.len()));
+        self.group
+            .define(side, &definition::line(probe.trigger, max_active, &event, &place, arguments))
+    }
+
+    fn open_or_refuse(&mut self, attr: perf_event_attr, index: usize) -> Result<()> {
+        match self.open(attr, &[index]) {
+            Ok(stream) => self.streams.push(stream),
+            Err(cause) => drop(self.refused.insert(index, refusal(cause)?)),
+        }
+        Ok(())
+    }
+
+    fn open(&self, mut attr: perf_event_attr, members: &[usize]) -> io::Result<Stream> {
+        let probe = &self.probes[members[0]];
+        let mut format = SampleFormat::of(probe);
+        format.cgroup = format.cgroup && perf_names_cgroups();
+        format.request(&mut attr);
+        let cgroup = self.cgroup.filter(|_| is_narrowed(probe));
+        let filter = (leaves_us_out(probe) && in_first_pid_namespace())
+            .then(|| CString::new(format!("common_pid != {}", std::process::id())))
+            .transpose()?;
+        let mut events = Vec::new();
+        for (cpu, ring) in self.rings.outputs(self.lane) {
+            let event = match cgroup {
+                Some(cgroup) => PerfEvent::open_in_cgroup(attr, cgroup.as_fd(), cpu)?,
+                None => PerfEvent::open(attr, None, Some(cpu))?,
+            };
+            event.redirect_to(ring)?;
+            filter.iter().try_for_each(|filter| event.set_filter(filter))?;
+            events.push(event);
+        }
+        let is_filtered = cgroup.is_some() || filter.is_some();
+        Ok(Stream { name: None, probes: members.to_vec(), ip_at: 0, format, is_filtered, events })
+    }
+}
+
+/// How many calls a kernel function's return probe can follow at once. Each takes memory.
+pub(super) fn max_active(probes: usize) -> usize {
+    (65536 / probes.max(1)).clamp(64, 2048)
+}
+
+fn trace_attributes(id: u64) -> perf_event_attr {
+    let mut attr = perf_record::attributes(perf::PERF_TYPE_TRACEPOINT, id);
+    attr.sample_period = 1;
+    attr
+}
+
+fn is_narrowed(probe: &Probe<'_>) -> bool {
+    probe.sites.iter().any(|site| site.scoping != Scoping::Everyone)
+}
+
+/// Whether the kernel should drop our own hits before they take room. Not where it may drop a
+/// record for its size: those are counted as the hits that never came, and ours would be among them.
+fn leaves_us_out(probe: &Probe<'_>) -> bool {
+    !probe.sites.is_empty()
+        && probe.sites.iter().all(|site| site.scoping == Scoping::Scoped)
+        && !matches!(probe.trigger, Trigger::Timer { .. })
+        && !probe.arguments.iter().any(Argument::is_unbounded)
+}
+
+/// Whether perf's cgroups are those of version 2.
+pub(super) fn perf_follows_cgroups() -> bool {
+    std::fs::read_to_string("/proc/self/cgroup").is_ok_and(|list| {
+        !list.lines().filter_map(|line| line.split(':').nth(1)).any(|v1| v1.contains("perf_event"))
+    })
+}
+
+fn perf_names_cgroups() -> bool {
+    let dummy = perf::PERF_COUNT_SW_DUMMY.into();
+    let mut attr = perf_record::attributes(perf::PERF_TYPE_SOFTWARE, dummy);
+    attr.sample_type |= u64::from(perf::PERF_SAMPLE_CGROUP);
+    perf_follows_cgroups() && PerfEvent::open(attr, Some(0), None).is_ok()
+}
+
+/// The reason why one event was refused; or the error, if the others would fare no better.
+fn refusal(cause: io::Error) -> Result<String> {
+    match cause.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE) => Err(cause)
+            .doing(|| "open each event on each CPU")
+            .map_err(|error| error.hint("raise `ulimit -n`, or trace fewer sites")),
+        Some(ENOTSUPP | libc::ENOEXEC) => Ok("the kernel can't probe this instruction".to_owned()),
+        _ => Ok(format!("the kernel would not enable it: {cause}")),
+    }
+}

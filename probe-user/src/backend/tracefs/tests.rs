@@ -1,0 +1,311 @@
+//! Plans against their definitions, and against a model of how the kernel fetches.
+
+use expect_test::{Expect, expect};
+use probe_common::Status;
+use probe_common::arch::Register;
+use probe_common::eval::{Evaluator, Machine, MemoryMachine};
+use probe_common::plan::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::address::{Address, Base};
+use super::definition::AnchorNames;
+use super::features::Features;
+use super::fetch::Argument;
+use super::hit::Hit;
+use super::probe::Probes;
+use super::sample::Sample;
+use super::snapshot::{self, Layout};
+use super::tasks::Task;
+
+const DI: Expr = Expr::Register(Register::Di);
+const SI: Expr = Expr::Register(Register::Si);
+/// A status, then the value.
+const SLOT: u32 = 32;
+
+enum Wanted {
+    Number(Expr),
+    Text(Expr),
+    Filter(Expr),
+}
+
+fn member(pointer: Expr, offset: u64, width: Width) -> Expr {
+    Expr::load(Space::Either, width, pointer.unary(UnaryOp::NonNull).plus(offset))
+}
+
+fn element(array: Expr, index: Expr, length: u32) -> Expr {
+    let distance = index.unary(UnaryOp::LikelyBelow(length)).with_const(BinaryOp::Mul, 4);
+    Expr::load(Space::Either, Width::W32, array.binary(BinaryOp::Add, distance))
+}
+
+fn plan(side: Side, values: Vec<(&str, Wanted)>) -> Plan {
+    let mut builder = HandlerBuilder::default();
+    let record = builder.buffer(SLOT * values.len() as u32);
+    let mut body = vec![Stmt::Clear(record.buffer)];
+    for (index, (what, wanted)) in (0..).zip(values) {
+        let (slot, status) = (record.part(SLOT * index, SLOT), builder.local());
+        let mut absent =
+            vec![Stmt::Fill(slot, Vec::new()), slot.poke(0, Width::W8, Expr::Local(status))];
+        let attempt = match wanted {
+            Wanted::Number(value) => slot.poke(8, Width::W64, value),
+            Wanted::Text(address) => Stmt::ReadString {
+                to: slot.part(8, 24),
+                space: Space::Either,
+                address,
+                length: None,
+            },
+            Wanted::Filter(condition) => {
+                absent = vec![Stmt::Count(Counter::Undecided), Stmt::Return];
+                Stmt::when(condition.is_zero(), vec![Stmt::Return])
+            }
+        };
+        body.push(Stmt::Try {
+            what: what.into(),
+            body: vec![attempt],
+            status: Some(status),
+            absent,
+        });
+    }
+    body.push(Stmt::Emit { record: record.buffer, length: None });
+    let (handler, constants) = builder.finish(body);
+    let code = match side {
+        Side::Kernel => Code::Kernel(KernelCode {
+            module: None,
+            symbol: "send".into(),
+            offset: 0,
+            unique: None,
+        }),
+        Side::User => Code::User(UserCode { path: "/bin/shop".into(), offset: 0x1130 }),
+    };
+    let (trigger, scoping) = (Trigger::Entry(code), Scoping::Scoped);
+    Plan {
+        sites: vec![Site { trigger, handler: HandlerId(0), constants, owner: 0, scoping }],
+        handlers: vec![handler],
+        anchors: vec![Anchor::Symbol("_text".into())],
+        ..Plan::default()
+    }
+}
+
+fn check_definition(plan: &Plan, expected: Expect) {
+    expected.assert_eq(&super::definitions(plan).unwrap().join("\n"));
+}
+
+fn complaints(plan: &Plan) -> (Vec<String>, Vec<String>) {
+    let probes = Probes::new(plan, Features::ALL, &AnchorNames::Resolved(vec![0]), false);
+    (probes.refused.into_values().collect(), probes.warnings)
+}
+
+#[test]
+fn a_kprobe_names_its_arguments_after_the_values() {
+    let values = vec![
+        ("sk->sk_state", Wanted::Number(member(DI, 18, Width::W8))),
+        ("size", Wanted::Number(Expr::Register(Register::Dx))),
+        ("release", Wanted::Text(Expr::Anchor(AnchorId(0)).plus(4096))),
+    ];
+    check_definition(
+        &plan(Side::Kernel, values),
+        expect![
+            "p:bprobe/send send size=%dx:u64 di=%di:u64 sk_state=+18(%di):u8 check=+18(%di):string release=@_text+4096:string comm=$comm:string"
+        ],
+    );
+}
+
+#[test]
+fn a_uprobe_fetches_strings_and_ranges_as_arrays() {
+    let values = vec![
+        ("item->name", Wanted::Text(member(DI, 8, Width::W64))),
+        ("prices[i]", Wanted::Number(element(Expr::Register(Register::Ip).plus(512), SI, 4))),
+    ];
+    check_definition(
+        &plan(Side::User, values),
+        expect![
+            "p:bprobe/shop /bin/shop:0x1130 si=%si:u64 di=%di:u64 memory=+8(%di):u64 check=+15(%di):string prices_i=+512(%ip):u64[2] check_2=-70(+513(%ip)):string check_3=-70(+521(%ip)):string name=+0(+8(%di)):u64[3] check_4=-70(+1(+8(%di))):string check_5=-70(+16(+8(%di))):string comm=$comm:string"
+        ],
+    );
+}
+
+#[test]
+fn what_cant_be_fetched_is_a_warning_unless_all_depends_on_it() {
+    let computed = || member(DI.binary(BinaryOp::Add, SI), 0, Width::W8);
+    let other = || ("size", Wanted::Number(SI));
+
+    let (refused, warnings) =
+        complaints(&plan(Side::User, vec![("p[i]", Wanted::Number(computed())), other()]));
+    assert!(
+        refused.is_empty() && warnings.len() == 1 && warnings[0].contains("`p[i]`"),
+        "{warnings:?}"
+    );
+    for values in [
+        vec![("p[i]", Wanted::Number(computed()))],
+        vec![("p[i]", Wanted::Filter(computed())), other()],
+    ] {
+        let (refused, warnings) = complaints(&plan(Side::User, values));
+        assert!(warnings.is_empty() && refused[0].contains("`p[i]`"), "{refused:?}");
+    }
+}
+
+#[test]
+fn a_value_past_a_limit_does_not_take_the_others_with_it() {
+    let far = (0..9).fold(DI, |pointer, _| member(pointer, 10_000, Width::W64));
+    let values = vec![
+        ("far", Wanted::Number(far)),
+        ("wide[i]", Wanted::Number(element(DI, SI, 2000))),
+        ("near", Wanted::Number(member(SI, 4, Width::W32))),
+    ];
+    let (refused, warnings) = complaints(&plan(Side::Kernel, values));
+    assert!(refused.is_empty() && warnings.len() == 2, "{warnings:?}");
+    assert!(warnings[0].contains("63 characters") && warnings[1].contains("`wide[i]`"));
+}
+
+/// The record that the kernel would make, with stale bytes wherever it leaves some.
+fn fetch(machine: &MemoryMachine, side: Side, arguments: &[Argument]) -> Vec<u8> {
+    fn read(machine: &MemoryMachine, at: &Address, len: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        machine.read(Space::Either, resolve(machine, at)?, &mut bytes).ok().map(|()| bytes)
+    }
+    fn resolve(machine: &MemoryMachine, at: &Address) -> Option<u64> {
+        let base = match &at.base {
+            Base::Register(register) => machine.registers[register],
+            Base::Word(pointer) => u64::from_le_bytes(read(machine, pointer, 8)?.try_into().ok()?),
+            Base::Zero | Base::Anchor(_) => 0,
+        };
+        Some(base.wrapping_add_signed(at.offset))
+    }
+    let string = |at: &Address| {
+        let mut text = vec![0; 4096];
+        let len = machine.read_string(Space::Either, resolve(machine, at)?, &mut text).ok()?;
+        Some(text[..=len].to_vec())
+    };
+    let (mut record, mut strings) = (Vec::new(), Vec::new());
+    let strings_at: u32 = arguments.iter().map(Argument::size).sum();
+    for argument in arguments {
+        let text = match argument {
+            Argument::Register(register) => {
+                record.extend(machine.registers[register].to_le_bytes());
+                continue;
+            }
+            Argument::Numbers { at, width, count } => {
+                let zeros = side == Side::User && resolve(machine, at).is_some();
+                let unit = if zeros { 1 } else { *width as usize };
+                for start in (0..width * count).step_by(unit) {
+                    let failed = vec![if zeros { 0 } else { 0xa5 }; unit];
+                    record.extend(read(machine, &at.plus(start.into()), unit).unwrap_or(failed));
+                }
+                continue;
+            }
+            Argument::Text(at) | Argument::Check(at) => string(at),
+            Argument::ZeroCheck(at) => {
+                read(machine, at, 8).filter(|word| *word == [0; 8]).map(|_| b"sh\0".to_vec())
+            }
+            Argument::Comm => Some(b"sh\0".to_vec()),
+        };
+        let text = text.unwrap_or_default();
+        record.extend(
+            ((text.len() as u32) << 16 | (strings_at + strings.len() as u32)).to_le_bytes(),
+        );
+        strings.extend(text);
+    }
+    [record, strings].concat()
+}
+
+fn evaluate(plan: &Plan, machine: &dyn Machine) -> Vec<u8> {
+    let mut sent = Vec::new();
+    Evaluator::new(plan).run(&plan.sites[0], machine, &mut |record| sent.extend(record));
+    sent
+}
+
+/// Runs the handler on a record, as `damage` leaves it.
+fn through_tracefs(
+    plan: &Plan,
+    machine: &MemoryMachine,
+    features: Features,
+    damage: impl Fn(&mut Vec<u8>),
+) -> Vec<u8> {
+    let probes = Probes::new(plan, features, &AnchorNames::Resolved(vec![0]), false);
+    let (arguments, side) = (&probes.probes[0].arguments, probes.probes[0].side().unwrap());
+    let mut record = fetch(machine, side, arguments);
+    damage(&mut record);
+    let mut memory = snapshot::Snapshot::default();
+    memory.load(&record, &Layout { side, arguments, start: 0 }, &[]);
+    let hit = Hit {
+        time: 0,
+        cpu: 0,
+        task: Task::default(),
+        kernel_tid: None,
+        is_return: false,
+        sample: &Sample::default(),
+        memory: &memory,
+        stacks: &Default::default(),
+        anchors: &[],
+    };
+    evaluate(plan, &hit)
+}
+
+/// One page between two holes. Its words are zeros, text, or pointers in and around it.
+fn machine(side: Side, words: &[u16], di: u16, si: u64) -> MemoryMachine {
+    let (space, page) = match side {
+        Side::Kernel => (Space::Kernel, 0xffff_8880_0001_0000u64),
+        Side::User => (Space::User, 0x7f00_0001_0000),
+    };
+    let pointer = |word: u16| page - 256 + u64::from(word) % 576 * 8;
+    let word = |word: &u16| match word % 7 {
+        0 | 1 => 0,
+        2 => u64::from_le_bytes(*b"raw text"),
+        _ => pointer(*word),
+    };
+    MemoryMachine {
+        registers: [(Register::Di, pointer(di)), (Register::Si, si)].into(),
+        memory: vec![(space, page, words.iter().map(word).flat_map(u64::to_le_bytes).collect())],
+        ..MemoryMachine::default()
+    }
+}
+
+fn assorted(side: Side) -> Plan {
+    let next = || member(DI, 16, Width::W64);
+    let values = vec![
+        ("a", Wanted::Number(member(DI, 4, Width::W32))),
+        ("b", Wanted::Number(member(DI, 201, Width::W8))),
+        ("c", Wanted::Number(member(member(next(), 0, Width::W64), 24, Width::W16))),
+        ("d", Wanted::Text(member(next(), 8, Width::W64).unary(UnaryOp::NonNull))),
+        ("e", Wanted::Number(element(next().unary(UnaryOp::NonNull).plus(32), SI, 6))),
+    ];
+    plan(side, values)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn values_and_statuses_are_those_of_the_real_memory(
+        is_user: bool, is_old: bool, words in prop::collection::vec(any::<u16>(), 512), di: u16, si in 0..6u64,
+    ) {
+        let side = if is_user { Side::User } else { Side::Kernel };
+        let features = if is_old { Features::from_readme("") } else { Features::ALL };
+        let (plan, machine) = (assorted(side), machine(side, &words, di, si));
+        prop_assert_eq!(through_tracefs(&plan, &machine, features, |_| {}), evaluate(&plan, &machine));
+    }
+
+    #[test]
+    fn a_damaged_record_still_gives_each_value_or_a_status(
+        words in prop::collection::vec(any::<u16>(), 512), di: u16, at: usize, byte: u8, cut in 0..40usize,
+    ) {
+        let (plan, machine) = (assorted(Side::Kernel), machine(Side::Kernel, &words, di, 0));
+        let sent = through_tracefs(&plan, &machine, Features::ALL, |record| {
+            let at = at % record.len();
+            record[at] = byte;
+            record.truncate(record.len() - cut);
+        });
+        let is_status = |slot: &[u8]| slot[0] == 0 || Status::from_code(slot[0]).is_some();
+        prop_assert_eq!(sent.chunks(SLOT as usize).filter(|slot| is_status(slot)).count(), 5);
+    }
+}
+
+#[test]
+fn an_index_past_the_fetched_range_is_unsupported() {
+    let plan = plan(Side::User, vec![("a[i]", Wanted::Number(element(DI, SI, 4)))]);
+    let machine = machine(Side::User, &[2; 512], 64, 40);
+    assert_eq!(
+        through_tracefs(&plan, &machine, Features::ALL, |_| {})[0],
+        Status::Unsupported.code()
+    );
+}
