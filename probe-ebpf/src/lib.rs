@@ -1,0 +1,33 @@
+//! Turns a plan into eBPF programs and maps. It makes no system call and reads no debug info.
+//!
+//! This crate is internal to bprobe and makes no promise of a stable interface.
+
+mod asm;
+mod compile;
+mod elf;
+mod frame;
+mod lower;
+pub mod maps;
+mod object;
+mod target;
+pub mod trial;
+
+pub use asm::Code;
+pub use compile::compile;
+pub use object::{Attachment, Kind, LICENSE, Object, Program};
+pub use target::{Features, PidNamespace, Scope, Target};
+
+/// Why a plan can't become BPF.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("an expression is nested too deeply for the 512 bytes of BPF's stack")]
+    StackFull,
+    #[error("a loop's body is too long for BPF's jumps")]
+    JumpTooFar,
+    #[error("a probe's values take {0} bytes, which is more than BPF can hold")]
+    TooLarge(u64),
+    #[error("this kernel's BPF can't loop over a map (Linux 5.13 and later can)")]
+    NoForEach,
+    #[error("can't lay out the BPF object: {0}")]
+    Elf(#[from] ::object::write::Error),
+}

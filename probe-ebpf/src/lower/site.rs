@@ -1,0 +1,226 @@
+//! What surrounds a handler: the gate, the count of running handlers, and its scratch slot.
+
+use probe_common::plan::Width::{W32, W64};
+use probe_common::plan::{Context, Counter, Expr, Handler, Node, Scoping, Stmt};
+
+use super::{Lowering, Part, Routine, Row, Shared};
+use crate::asm::Reg::{R0, R1, R2};
+use crate::asm::{Alu, Code, Cond, Helper, Insn, Label, Near};
+use crate::frame::{BOOKS, CONTEXT, Fixed, Frame, Memory, SCRATCH, is_long_loop};
+use crate::maps::{Books, Control, MapId};
+use crate::{Error, Kind};
+
+/// How many slots a handler tries before it counts its hit as lost.
+const CLAIM_TRIES: u32 = 64;
+
+/// The scratch slots. A handler can be preempted, or sleep, while it holds one, so a CPU starts
+/// at slots of its own and goes on into those of the others.
+#[derive(Clone, Copy)]
+pub(crate) struct Pool {
+    /// A power of two.
+    pub(crate) slots: u32,
+    slots_per_cpu: u32,
+}
+
+impl Pool {
+    pub(crate) fn new(cpus: u32) -> Self {
+        let cpus = cpus.max(1).next_power_of_two();
+        let slots = (4 * cpus).max(CLAIM_TRIES);
+        Self { slots, slots_per_cpu: slots / cpus }
+    }
+}
+
+/// A program that runs the parts in order, and the size of the scratch slot that it needs.
+pub(crate) fn program(
+    shared: Shared<'_>,
+    routine: Routine,
+    parts: &[Part<'_>],
+) -> Result<(Code, u32), Error> {
+    let attempt = |spare_stack| Lowering::new(shared, routine).program(parts, spare_stack);
+    match attempt(false) {
+        Err(Error::StackFull) => attempt(true),
+        result => result,
+    }
+}
+
+impl<'a> Lowering<'a> {
+    fn program(mut self, parts: &'a [Part<'a>], spare_stack: bool) -> Result<(Code, u32), Error> {
+        let exit = self.asm.label();
+        self.asm.mov(CONTEXT, R1);
+        self.leave_unless_running(exit);
+        self.has_ids = parts.iter().any(|part| self.needs_ids(part));
+        if self.has_ids {
+            self.fetch_ids();
+        }
+        self.find_row(exit);
+        let mut scratch_size = 0;
+        for part in parts {
+            let calls_back = part.handler.any(|node| match node {
+                Node::Stmt(stmt) => self.is_callback(stmt),
+                Node::Expr(_) => false,
+            });
+            self.frame = Frame::new(part.handler, spare_stack || calls_back)?;
+            scratch_size = scratch_size.max(self.frame.scratch_size);
+            self.site(part);
+        }
+        self.asm.bind(exit);
+        self.asm.exit(0);
+        self.error.map_or(Ok(()), Err)?;
+        Ok((self.asm.finish()?, scratch_size))
+    }
+
+    pub(super) fn is_callback(&self, stmt: &Stmt) -> bool {
+        matches!(stmt, Stmt::ForEach { .. })
+            || (self.shared.target.features.long_loops && is_long_loop(stmt))
+    }
+
+    fn needs_ids(&self, part: &Part<'_>) -> bool {
+        let is_id =
+            |node: Node<'_>| matches!(node, Node::Expr(Expr::Context(Context::Pid | Context::Tid)));
+        (part.scoping != Scoping::Everyone && self.scope_needs_ids(part.scoping))
+            || part.handler.any(is_id)
+    }
+
+    /// Leaves the control data's address in `r1`.
+    fn leave_unless_running(&mut self, to: Label) {
+        self.asm.push(Insn::Control(R1, 0));
+        if self.routine.kind != Kind::Direct {
+            self.asm.load(W64, R0, Near(R1, Control::RUNNING as i16));
+            self.asm.branch(Cond::Eq, R0, 0, to);
+        }
+    }
+
+    fn find_row(&mut self, exit: Label) {
+        match self.routine.row {
+            Row::None => return,
+            Row::At(offset) => self.asm.push(Insn::Control(R1, offset)),
+            Row::ByCookie { last } => {
+                self.asm.mov(R1, CONTEXT);
+                self.asm.call(Helper::GetAttachCookie);
+                self.asm.branch(Cond::Gt, R0, last.cast_signed(), exit);
+                self.asm.push(Insn::Control(R1, 0));
+                self.asm.alu(Alu::Add, R1, R0);
+            }
+        }
+        self.asm.store(W64, Fixed::ROW, R1);
+    }
+
+    fn site(&mut self, part: &'a Part<'a>) {
+        let (skip, leave) = (self.asm.label(), self.asm.label());
+        self.done = self.asm.label();
+        self.constants = &part.constants;
+        self.logs_as = part.logs_as;
+        self.has_scratch = false;
+        self.has_generation = self.uses_rotating_table(part.handler);
+
+        if let Some(switch) = part.switch {
+            self.site_constant(R0, super::Constant::InRow(switch));
+            self.asm.branch(Cond::Ne, R0, 0, skip);
+        }
+        self.check_scope(part.scoping, skip);
+        self.enter(skip, leave);
+        self.log("hit");
+        self.asm.note("the handler");
+        self.asm.push(Insn::PrepareStack);
+        if self.frame.scratch_size > 0 {
+            self.asm.mov(SCRATCH, 0);
+        }
+        self.block(&part.handler.body);
+
+        self.asm.bind(self.done);
+        self.asm.note("leave");
+        if self.frame.scratch_size > 0 {
+            self.asm.branch(Cond::Eq, SCRATCH, 0, leave);
+            self.add(Near(SCRATCH, 0).into(), -1);
+        }
+        self.asm.bind(leave);
+        self.asm.load(W64, R0, Fixed::IN_FLIGHT);
+        self.add(Memory { base: R0, offset: 0 }.plus(8 * Books::in_flight(0)), -1);
+        self.asm.bind(skip);
+    }
+
+    fn uses_rotating_table(&self, handler: &Handler) -> bool {
+        handler.any(|node| match node {
+            Node::Stmt(
+                Stmt::Lookup { table, .. }
+                | Stmt::Store { table, .. }
+                | Stmt::Delete { table, .. }
+                | Stmt::Accumulate { table, .. }
+                | Stmt::ForEach { table, .. }
+                | Stmt::Tally(table, _),
+            ) => self.shared.plan.table(*table).rotates,
+            _ => false,
+        })
+    }
+
+    /// Joins the running handlers, and only then reads the words that user space may be changing.
+    fn enter(&mut self, skip: Label, leave: Label) {
+        self.asm.note("count as running");
+        self.open_books(skip);
+        self.asm.push(Insn::Control(R1, 0));
+        self.asm.load(W64, R2, Near(R1, Control::PHASE as i16));
+        self.asm.alu(Alu::And, R2, 1);
+        self.asm.alu(Alu::Shl, R2, 3);
+        self.asm.alu(Alu::Add, R0, R2);
+        self.asm.store(W64, Fixed::IN_FLIGHT, R0);
+        self.add(Memory { base: R0, offset: 0 }.plus(8 * Books::in_flight(0)), 1);
+        self.leave_unless_running(leave);
+        if self.has_generation {
+            self.asm.load(W64, R0, Near(R1, Control::GENERATION as i16));
+            self.asm.store(W64, Fixed::GENERATION, R0);
+        }
+    }
+
+    /// Leaves their address in `r0` too.
+    pub(super) fn open_books(&mut self, otherwise: Label) {
+        self.asm.store(W32, Fixed::WORD, 0);
+        self.look_up_word(MapId::Books, 4);
+        self.asm.branch(Cond::Eq, R0, 0, otherwise);
+        self.asm.mov(BOOKS, R0);
+    }
+
+    /// Adds atomically, since even a CPU's own words are shared with whatever preempts the
+    /// handler. Changes `r1` and `r2`.
+    pub(super) fn add(&mut self, word: Memory, amount: i32) {
+        let word = self.reach(word, R2);
+        self.asm.mov(R1, amount);
+        self.asm.push(Insn::AtomicAdd(word, R1));
+    }
+
+    pub(super) fn count(&mut self, counter: Counter) {
+        self.add(Memory { base: BOOKS, offset: 0 }.plus(8 * Books::counter(counter)), 1);
+    }
+
+    /// A slot belongs to whoever adds 1 to its first word and then reads 1 there. That takes
+    /// no more than the plain atomic add that every kernel has.
+    pub(super) fn claim_scratch(&mut self) {
+        let Pool { slots, slots_per_cpu } = self.shared.pool;
+        let (owned, busy, none) = (self.asm.label(), self.asm.label(), self.asm.label());
+        self.asm.note("claim scratch memory");
+        self.asm.branch(Cond::Ne, SCRATCH, 0, owned);
+        self.repeat(CLAIM_TRIES, |this, turn| {
+            this.asm.call(Helper::GetSmpProcessorId);
+            this.asm.alu(Alu::Mul, R0, slots_per_cpu.cast_signed());
+            this.recall(R1, turn);
+            this.asm.alu(Alu::Add, R0, R1);
+            this.asm.alu(Alu::And, R0, slots.cast_signed() - 1);
+            this.asm.store(W32, Fixed::WORD, R0);
+            this.look_up_word(MapId::Scratch, 4);
+            this.asm.branch(Cond::Eq, R0, 0, none);
+            this.add(Near(R0, 0).into(), 1);
+            this.asm.load(W64, R1, Near(R0, 0));
+            this.asm.branch(Cond::Ne, R1, 1, busy);
+            this.asm.mov(SCRATCH, R0);
+            this.asm.jump(owned);
+            this.asm.bind(busy);
+            this.add(Near(R0, 0).into(), -1);
+        });
+        self.asm.bind(none);
+        self.count(Counter::Hits);
+        self.count(Counter::Lost);
+        self.log("lost: no scratch memory is free");
+        self.asm.jump(self.done);
+        self.asm.bind(owned);
+        self.has_scratch = true;
+    }
+}

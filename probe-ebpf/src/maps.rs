@@ -1,0 +1,173 @@
+//! The maps of a run, and the layout of those that programs share with user space.
+
+use std::fmt;
+
+use probe_common::plan::{Counter, Node, Plan, Stmt, TableId, Tally};
+
+use crate::Target;
+
+/// The most that the kernel's per-CPU allocator gives at once.
+const PER_CPU_VALUE_LIMIT: u32 = 32 << 10;
+/// A keyed table gets a share for each CPU only while all of it stays below this.
+const PER_CPU_TABLE_LIMIT: u64 = 8 << 20;
+/// The longest key that every kernel takes.
+const NARROW_KEY: u32 = 512;
+pub(crate) const DIGEST_SIZE: u32 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum MapId {
+    /// What only user space writes: see [`Control`].
+    Control,
+    /// What each CPU counts: see [`Books`].
+    Books,
+    Records,
+    /// aya-log's ring buffer.
+    Logs,
+    /// A pool of memory for what doesn't suit the stack.
+    Scratch,
+    /// The tasks that descend from COMMAND, by address.
+    Family,
+    /// The one cgroup of the scope.
+    Cgroup,
+    /// A table, and which of its generations.
+    Table(TableId, u8),
+}
+
+impl fmt::Display for MapId {
+    /// The name in the object. aya goes by those of the control data and the logs.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Control => f.write_str(".data"),
+            Self::Books => f.write_str("books"),
+            Self::Records => f.write_str("records"),
+            Self::Logs => f.write_str("AYA_LOGS"),
+            Self::Scratch => f.write_str("scratch"),
+            Self::Family => f.write_str("family"),
+            Self::Cgroup => f.write_str("cgroup"),
+            Self::Table(table, generation) => write!(f, "table{}_{generation}", table.0),
+        }
+    }
+}
+
+/// The values are the kernel's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MapKind {
+    Hash = 1,
+    Array = 2,
+    PerCpuHash = 5,
+    PerCpuArray = 6,
+    CgroupArray = 8,
+    LruHash = 9,
+    RingBuffer = 27,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Map {
+    pub id: MapId,
+    pub kind: MapKind,
+    pub key_size: u32,
+    pub value_size: u32,
+    pub entries: u32,
+}
+
+/// The byte offsets in [`MapId::Control`]. The words are 0 or 1. After them come zeros for
+/// programs to copy, then the attachments' constants and switches.
+pub struct Control;
+
+impl Control {
+    pub const RUNNING: u32 = 0;
+    /// Which of the two [`Books::in_flight`] counts a handler that starts now joins.
+    pub const PHASE: u32 = 8;
+    /// Which generation of the rotating tables handlers fill.
+    pub const GENERATION: u32 = 16;
+    pub(crate) const ZEROS: u32 = 24;
+}
+
+/// The indexes of the 64-bit words in [`MapId::Books`].
+pub struct Books;
+
+impl Books {
+    const IN_FLIGHT: u32 = Counter::ALL.len() as u32;
+    const TALLIES: u32 = Self::IN_FLIGHT + 2;
+
+    pub fn counter(counter: Counter) -> u32 {
+        counter as u32
+    }
+
+    /// How many handlers are running. Each counts itself before it reads the control words, so once
+    /// both counts have been seen at zero, none goes by what the words were before.
+    pub fn in_flight(phase: u8) -> u32 {
+        Self::IN_FLIGHT + u32::from(phase)
+    }
+
+    pub fn tally(table: TableId, tally: Tally, generation: u8) -> u32 {
+        Self::TALLIES + 4 * table.0 + 2 * tally as u32 + u32::from(generation)
+    }
+
+    pub(crate) fn words(plan: &Plan) -> u32 {
+        Self::TALLIES + 4 * plan.tables.len() as u32
+    }
+}
+
+/// How a table is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Storage {
+    pub kind: MapKind,
+    /// The key is too long for this kernel. The map goes by a 128-bit digest of it, and each
+    /// value has the key after its cells.
+    pub digests: bool,
+}
+
+impl Storage {
+    /// One for each of the plan's tables.
+    pub(crate) fn choose(plan: &Plan, target: &Target) -> Vec<Self> {
+        let mut needs_whole_rows = vec![false; plan.tables.len()];
+        for handler in &plan.handlers {
+            handler.walk(&mut |node| {
+                if let Node::Stmt(
+                    Stmt::Lookup { table, .. }
+                    | Stmt::Store { table, .. }
+                    | Stmt::Delete { table, .. }
+                    | Stmt::ForEach { table, .. },
+                ) = node
+                {
+                    needs_whole_rows[table.index()] = true;
+                }
+            });
+        }
+        let storages = plan.tables.iter().zip(needs_whole_rows).map(|(table, whole)| {
+            let digests = table.key_size > NARROW_KEY && !target.features.wide_keys;
+            let can_split = !whole && table.value_size() <= PER_CPU_VALUE_LIMIT;
+            let one_share = u64::from(table.value_size()) * u64::from(table.max_keys);
+            let modest = one_share.saturating_mul(target.cpus.into()) <= PER_CPU_TABLE_LIMIT;
+            let max_would_race = !table.max_cells.is_empty() && !target.features.atomics;
+            let kind = match table.key_size {
+                0 if can_split => MapKind::PerCpuArray,
+                0 => MapKind::Array,
+                _ if table.evicts => MapKind::LruHash,
+                _ if can_split && (modest && !digests || max_would_race) => MapKind::PerCpuHash,
+                _ => MapKind::Hash,
+            };
+            Self { kind, digests }
+        });
+        storages.collect()
+    }
+
+    /// The maps of a table: one for each generation.
+    pub(crate) fn maps(self, plan: &Plan, id: TableId) -> impl Iterator<Item = Map> + use<> {
+        let table = plan.table(id);
+        let cells = table.value_size().max(8);
+        let (key_size, value_size, entries) = match table.key_size {
+            0 => (4, cells, 1),
+            key_size if self.digests => (DIGEST_SIZE, cells + key_size, table.max_keys.max(1)),
+            key_size => (key_size, cells, table.max_keys.max(1)),
+        };
+        (0..=u8::from(table.rotates)).map(move |generation| Map {
+            id: MapId::Table(id, generation),
+            kind: self.kind,
+            key_size,
+            value_size,
+            entries,
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! What the code generator gives: programs, where each attaches, and their maps.
+
+use std::fmt;
+
+use probe_common::plan::{Code as Location, Trigger};
+
+use crate::maps::{Map, Storage};
+use crate::{Code, Target};
+
+/// The kernel's tracing helpers need a licence that goes with the GPL.
+pub const LICENSE: &std::ffi::CStr = c"Dual MIT/GPL";
+
+#[derive(Debug)]
+pub struct Object {
+    pub programs: Vec<Program>,
+    /// All but the control data, which is no map until it is loaded.
+    pub maps: Vec<Map>,
+    /// What [`crate::maps::MapId::Control`] holds at first.
+    pub control: Vec<u8>,
+    /// One for each of the plan's tables.
+    pub tables: Vec<Storage>,
+    /// The owners that this kernel has no way to probe, each with the reason.
+    pub refused: Vec<(u32, String)>,
+}
+
+#[derive(Debug)]
+pub struct Program {
+    pub name: String,
+    pub kind: Kind,
+    pub sleepable: bool,
+    pub code: Code,
+    /// It tells its attachments apart by their cookies.
+    pub uses_cookie: bool,
+    /// It reads only what a kprobe multi-link keeps of the registers.
+    pub suits_multi_link: bool,
+    pub attachments: Vec<Attachment>,
+}
+
+#[derive(Debug)]
+pub struct Attachment {
+    pub trigger: Trigger,
+    pub cookie: u64,
+    /// The owners of the sites that run here.
+    pub owners: Vec<u32>,
+    /// For each site whose owner may be refused elsewhere: the owner, and the offset of the word
+    /// in the control data that turns the site off.
+    pub switches: Vec<(u32, u32)>,
+}
+
+/// A program's type, with what else decides how it reads its context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Kprobe,
+    Kretprobe,
+    Uprobe,
+    Uretprobe,
+    /// With the number of words that the function's arguments take.
+    Fentry(u8),
+    Fexit(u8),
+    Tracepoint,
+    RawTracepoint,
+    Timer,
+    /// User space runs it, once.
+    Direct,
+}
+
+impl Kind {
+    /// How a trigger is served on this kernel, or why it can't be.
+    pub(crate) fn of(trigger: &Trigger, target: &Target) -> Result<Self, String> {
+        let kprobes = target.features.kprobes;
+        let words = |symbol: &str| {
+            target.argument_words.get(symbol).copied().ok_or_else(|| {
+                format!("this kernel has no kprobes, and no BTF for `{symbol}`, which fentry needs")
+            })
+        };
+        Ok(match trigger {
+            Trigger::Return(Location::User(_)) => Self::Uretprobe,
+            Trigger::Entry(Location::User(_))
+            | Trigger::Instruction(Location::User(_))
+            | Trigger::Marker { .. } => Self::Uprobe,
+            Trigger::Return(_) if kprobes => Self::Kretprobe,
+            Trigger::Entry(_) | Trigger::Instruction(_) if kprobes => Self::Kprobe,
+            Trigger::Entry(Location::Kernel(code)) | Trigger::Return(Location::Kernel(code))
+                if code.unique.is_some() =>
+            {
+                return Err(
+                    "this kernel has no kprobes, and fentry can't tell functions of one name apart"
+                        .into(),
+                );
+            }
+            Trigger::Entry(Location::Kernel(code)) => Self::Fentry(words(&code.symbol)?),
+            Trigger::Return(Location::Kernel(code)) => Self::Fexit(words(&code.symbol)?),
+            Trigger::Instruction(_) => {
+                return Err("this kernel has no kprobes, so only the entries and returns of out-of-line functions can be probed".into());
+            }
+            Trigger::Tracepoint { .. } => Self::Tracepoint,
+            Trigger::RawTracepoint { .. } => Self::RawTracepoint,
+            Trigger::Timer { .. } | Trigger::Interval { .. } => Self::Timer,
+            Trigger::Begin | Trigger::End => Self::Direct,
+        })
+    }
+
+    pub fn in_user_space(self) -> bool {
+        matches!(self, Self::Uprobe | Self::Uretprobe)
+    }
+
+    /// Whether one program of this kind can serve several attachments, and get their cookies.
+    pub(crate) fn is_shareable(self) -> bool {
+        self.in_user_space() || matches!(self, Self::Kprobe | Self::Kretprobe | Self::Tracepoint)
+    }
+}
+
+impl Program {
+    /// The name of its section, which tells aya its type.
+    pub(crate) fn section(&self) -> String {
+        let kind = match self.kind {
+            Kind::Kprobe => "kprobe",
+            Kind::Kretprobe => "kretprobe",
+            Kind::Uprobe => "uprobe",
+            Kind::Uretprobe => "uretprobe",
+            Kind::Fentry(_) => "fentry",
+            Kind::Fexit(_) => "fexit",
+            Kind::Tracepoint => "tracepoint",
+            Kind::RawTracepoint | Kind::Direct => "raw_tracepoint",
+            Kind::Timer => "perf_event",
+        };
+        format!("{kind}{}/{}", if self.sleepable { ".s" } else { "" }, self.name)
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Map { id, kind, key_size, value_size, entries } in &self.maps {
+            writeln!(
+                f,
+                "map {id}: {kind:?}, key {key_size}, value {value_size}, entries {entries}"
+            )?;
+        }
+        for program in &self.programs {
+            writeln!(f, "\nprogram {}", program.section())?;
+            for attachment in &program.attachments {
+                write!(f, "  on ")?;
+                write_trigger(f, &attachment.trigger)?;
+                if program.uses_cookie {
+                    write!(f, ", cookie {}", attachment.cookie)?;
+                }
+                writeln!(f)?;
+            }
+            program.code.fmt(f)?;
+        }
+        Ok(())
+    }
+}
+
+fn write_trigger(f: &mut fmt::Formatter<'_>, trigger: &Trigger) -> fmt::Result {
+    match trigger {
+        Trigger::Entry(Location::Kernel(code))
+        | Trigger::Return(Location::Kernel(code))
+        | Trigger::Instruction(Location::Kernel(code)) => {
+            write!(f, "{}+{}", code.symbol, code.offset)
+        }
+        Trigger::Entry(Location::User(code))
+        | Trigger::Return(Location::User(code))
+        | Trigger::Instruction(Location::User(code))
+        | Trigger::Marker { code, .. } => write!(f, "{}:{:#x}", code.path.display(), code.offset),
+        Trigger::Tracepoint { group, name } => write!(f, "{group}:{name}"),
+        Trigger::RawTracepoint { name } => f.write_str(name),
+        Trigger::Timer { period_ns } => write!(f, "each CPU, every {period_ns} ns"),
+        Trigger::Interval { period_ns } => write!(f, "one CPU, every {period_ns} ns"),
+        Trigger::Begin => f.write_str("the start"),
+        Trigger::End => f.write_str("the end"),
+    }
+}

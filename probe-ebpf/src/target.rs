@@ -1,0 +1,80 @@
+//! What the code generator must know of the kernel and the run.
+
+use std::collections::HashMap;
+
+/// What a kernel offers beyond BPF with a ring buffer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Features {
+    /// Without them, function entries and returns go by fentry and fexit.
+    pub kprobes: bool,
+    /// An attachment can hand a number to its program.
+    pub cookies: bool,
+    /// A uprobe's program may wait for a page to come in.
+    pub sleepable: bool,
+    /// Compare-and-exchange.
+    pub atomics: bool,
+    /// `bpf_for_each_map_elem`.
+    pub for_each: bool,
+    /// `bpf_loop`.
+    pub long_loops: bool,
+    /// `bpf_task_pt_regs`.
+    pub task_registers: bool,
+    /// A hash map takes keys of more than 512 bytes.
+    pub wide_keys: bool,
+}
+
+impl Features {
+    pub const MODERN: Self = Self {
+        kprobes: true,
+        cookies: true,
+        sleepable: true,
+        atomics: true,
+        for_each: true,
+        long_loops: true,
+        task_registers: true,
+        wide_keys: true,
+    };
+}
+
+/// Whose hits count. Pids are those of [`Target::pid_namespace`].
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// The tracer itself.
+    pub own_pid: u32,
+    pub pid: Option<u32>,
+    /// A process from its next exec on, and its descendants.
+    pub command: Option<u32>,
+    pub uid: Option<u32>,
+    pub comm: Option<String>,
+    /// The id of the cgroup that [`crate::maps::MapId::Cgroup`] holds.
+    pub cgroup: Option<u64>,
+}
+
+/// A pid namespace, by its file under `/proc/PID/ns`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PidNamespace {
+    pub device: u64,
+    pub inode: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Target {
+    pub features: Features,
+    /// How many CPUs the machine can have.
+    pub cpus: u32,
+    pub scope: Scope,
+    /// `None` for the initial one.
+    pub pid_namespace: Option<PidNamespace>,
+    /// The address of each of the plan's anchors.
+    pub anchors: Vec<u64>,
+    /// The size of the ring buffer for records: a power of two, and at least a page.
+    pub buffer_size: u32,
+    /// Programs log their steps, in aya-log's format.
+    pub logs: bool,
+    /// The offset of `thread.fsbase` in `struct task_struct`.
+    pub task_thread_pointer: Option<u32>,
+    /// The offset of `stack` in `struct task_struct`.
+    pub task_stack: Option<u32>,
+    /// For fentry and fexit: how many words each function's arguments take.
+    pub argument_words: HashMap<String, u8>,
+}

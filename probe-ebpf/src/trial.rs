@@ -1,0 +1,35 @@
+//! Tiny programs that load only where the kernel has some feature.
+
+use probe_common::plan::Width;
+
+use crate::asm::Reg::{R0, R1, R10};
+use crate::asm::{Assembler, Helper, Insn, Near};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Trial {
+    /// Needs nothing. It tries what goes with the load, such as a flag.
+    Empty,
+    CompareExchange,
+    TaskRegisters,
+}
+
+impl Trial {
+    pub fn instructions(self) -> Vec<u8> {
+        let mut asm = Assembler::default();
+        match self {
+            Self::Empty => {}
+            Self::CompareExchange => {
+                asm.mov(R0, 0);
+                asm.store(Width::W64, Near(R10, -8), R0);
+                asm.push(Insn::CompareExchange(Near(R10, -8), R0));
+            }
+            Self::TaskRegisters => {
+                asm.call(Helper::GetCurrentTaskBtf);
+                asm.mov(R1, R0);
+                asm.call(Helper::TaskPtRegs);
+            }
+        }
+        asm.exit(0);
+        asm.finish().map(|code| code.bytes().to_vec()).unwrap_or_default()
+    }
+}
