@@ -2,6 +2,7 @@
 
 mod anchors;
 pub(crate) mod tracefs;
+pub(crate) mod bpf;
 
 use std::path::PathBuf;
 

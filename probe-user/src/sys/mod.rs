@@ -1,5 +1,8 @@
 //! The system calls that no safe crate offers, and the running kernel's files. All `unsafe` is here.
 
+pub(crate) mod bpf;
+pub(crate) mod bpf_link;
+pub(crate) mod bpf_map;
 pub(crate) mod child;
 pub(crate) mod kallsyms;
 pub(crate) mod perf_event;

@@ -1,0 +1,135 @@
+//! What this kernel's BPF can do, found by trying.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::sync::OnceLock;
+use std::{fs, io};
+
+use aya::maps::{HashMap, MapData, MapType};
+use aya::programs::ProgramType::KProbe;
+use aya::sys::{BpfHelper, is_helper_supported, is_map_supported};
+use probe_ebpf::trial::Trial;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::sys::bpf::{AttachType, Load, ProgramType};
+use crate::sys::bpf_link::{Link, Uprobe};
+use crate::sys::is_withheld;
+
+pub(super) const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Availability {
+    Yes,
+    /// The kernel lacks something.
+    No(String),
+    /// The kernel would not say, for want of rights.
+    Denied(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Features {
+    /// Those that shape the generated code.
+    pub(crate) code: probe_ebpf::Features,
+    pub(crate) uprobes: bool,
+    pub(crate) btf: bool,
+    pub(crate) kprobe_multi: bool,
+    pub(crate) uprobe_multi: bool,
+    /// A uprobe multi-link's pid covers all the process's threads. At first it meant just one.
+    pub(crate) uprobe_multi_by_process: bool,
+}
+
+pub(crate) fn availability() -> Availability {
+    static FOUND: OnceLock<Availability> = OnceLock::new();
+    FOUND.get_or_init(try_bpf).clone()
+}
+
+/// Only where BPF is available do these tell about the kernel, and not about our rights.
+pub(crate) fn features() -> Features {
+    static FOUND: OnceLock<Features> = OnceLock::new();
+    *FOUND.get_or_init(try_features)
+}
+
+/// The number by which perf knows the kernel's `kprobe` or `uprobe` events.
+pub(super) fn event_source(name: &str) -> Option<u32> {
+    let path = format!("/sys/bus/event_source/devices/{name}/type");
+    fs::read_to_string(path).ok()?.trim().parse().ok()
+}
+
+/// Lifts a limit as far as our rights allow. Where that is too little, a later call says so.
+pub(super) fn raise_limit(resource: Resource, wanted: Option<u64>) {
+    let maximum = getrlimit(resource).maximum;
+    let enough = maximum.zip(wanted).map(|(maximum, wanted)| maximum.max(wanted));
+    let _ = setrlimit(resource, Rlimit { current: enough, maximum: enough })
+        .or_else(|_| setrlimit(resource, Rlimit { current: maximum, maximum }));
+}
+
+fn load(trial: Trial, attach_type: AttachType, sleepable: bool) -> io::Result<OwnedFd> {
+    let instructions = &trial.instructions();
+    let program_type = ProgramType::Kprobe;
+    Load {
+        name: "bprobe_trial",
+        program_type,
+        attach_type,
+        sleepable,
+        instructions,
+        function_starts: &[],
+    }
+    .load()
+}
+
+fn try_bpf() -> Availability {
+    // Before Linux 5.11, maps and programs count as locked memory.
+    raise_limit(Resource::Memlock, None);
+    let ring_buffer = load(Trial::Empty, AttachType::None, false)
+        .and_then(|_| is_map_supported(MapType::RingBuf).map_err(|error| error.io_error));
+    match ring_buffer {
+        Ok(true) if !is_withheld("ringbuf") => Availability::Yes,
+        Ok(_) => Availability::No("this kernel's BPF has no ring buffer".into()),
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Availability::Denied(
+            "permission to use BPF is denied: it takes root, or CAP_BPF and CAP_PERFMON".into(),
+        ),
+        Err(cause) if cause.raw_os_error() == Some(libc::ENOSYS) => {
+            Availability::No("this kernel has no BPF".into())
+        }
+        Err(cause) => Availability::No(format!("this kernel's BPF can't trace: {cause}")),
+    }
+}
+
+fn try_features() -> Features {
+    availability();
+    let has_helper = |helper| is_helper_supported(KProbe, helper).unwrap_or(false);
+    let loads = |trial| load(trial, AttachType::None, false).is_ok();
+    let btf = !is_withheld("btf") && Path::new(KERNEL_BTF).exists();
+    let code = probe_ebpf::Features {
+        kprobes: !is_withheld("kprobes") && event_source("kprobe").is_some(),
+        cookies: !is_withheld("cookies") && has_helper(BpfHelper::BPF_FUNC_get_attach_cookie),
+        sleepable: !is_withheld("sleepable") && load(Trial::Empty, AttachType::None, true).is_ok(),
+        atomics: !is_withheld("atomics") && loads(Trial::CompareExchange),
+        for_each: has_helper(BpfHelper::BPF_FUNC_for_each_map_elem),
+        long_loops: has_helper(BpfHelper::BPF_FUNC_loop),
+        task_registers: btf && loads(Trial::TaskRegisters),
+        wide_keys: HashMap::<MapData, [u64; 65], u64>::create(1, 0).is_ok(),
+    };
+    let multi = code.cookies && !is_withheld("multi");
+    let program = |attach_type| load(Trial::Empty, attach_type, false).ok().filter(|_| multi);
+    let kprobe_multi = code.kprobes
+        && program(AttachType::KprobeMulti)
+            .is_some_and(|program| Link::has_kprobes(program.as_fd()));
+    // A kernel that knows these links objects that `/` is no file; a mended one, first to the pid.
+    let for_uprobes = program(AttachType::UprobeMulti);
+    let objection = |pid| {
+        let probes = [Uprobe { offset: 0, semaphore: 0, cookie: 0 }];
+        Link::uprobes(for_uprobes.as_ref()?.as_fd(), c"/", &probes, false, pid)
+            .err()?
+            .raw_os_error()
+    };
+    let uprobe_multi = objection(None) == Some(libc::EBADF);
+    Features {
+        code,
+        uprobes: event_source("uprobe").is_some(),
+        btf,
+        kprobe_multi,
+        uprobe_multi,
+        uprobe_multi_by_process: uprobe_multi && objection(Some(u32::MAX)) == Some(libc::EINVAL),
+    }
+}

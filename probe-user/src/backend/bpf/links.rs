@@ -1,0 +1,97 @@
+//! The live probes: what keeps each attached, what the kernel missed there, and taking them down.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use crate::error::{Doing, Result};
+use crate::sys::bpf::recursion_misses;
+use crate::sys::bpf_link::Link;
+use crate::sys::perf_event::PerfEvent;
+
+/// Closing a link mostly waits for a grace period of the kernel, and many can share one.
+const CLOSING_THREADS: usize = 64;
+const CLOSING_STACK: usize = 64 << 10;
+
+/// Keeps one probe, or many, in place.
+pub(super) enum Hook {
+    /// One kprobe, with the link that a kernel of 5.15 or later gives it.
+    Kprobe {
+        link: Option<Link>,
+        _event: PerfEvent,
+    },
+    Kprobes(Link),
+    /// It ticks from the start of the run on.
+    Timer(PerfEvent),
+    /// A probe with no count of misses of its own.
+    Other {
+        _link: Option<Link>,
+        _event: Option<PerfEvent>,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct Links {
+    hooks: Vec<Hook>,
+    /// The programs that the kernel skips while another one runs.
+    skippable: Vec<OwnedFd>,
+    closing: Vec<JoinHandle<()>>,
+}
+
+impl Links {
+    pub(super) fn add(&mut self, hook: Hook) {
+        self.hooks.push(hook);
+    }
+
+    pub(super) fn add_skippable(&mut self, program: OwnedFd) {
+        self.skippable.push(program);
+    }
+
+    pub(super) fn start_timers(&self) -> Result<()> {
+        self.hooks.iter().try_for_each(|hook| match hook {
+            Hook::Timer(event) => event.enable().doing(|| "start a timer"),
+            _ => Ok(()),
+        })
+    }
+
+    pub(super) fn missed(&self) -> Missed {
+        let by_hooks = self.hooks.iter().map(|hook| match hook {
+            Hook::Kprobe { link, .. } => link.as_ref()?.kprobe_missed(),
+            Hook::Kprobes(link) => link.kprobes_missed(),
+            Hook::Timer(_) | Hook::Other { .. } => Some(0),
+        });
+        let by_programs = self.skippable.iter().map(|program| recursion_misses(program.as_fd()));
+        by_hooks.chain(by_programs).fold(Missed::default(), |sum, count| Missed {
+            counted: sum.counted.saturating_add(count.unwrap_or(0)),
+            maybe_more: sum.maybe_more || count.is_none(),
+        })
+    }
+
+    /// Takes the probes down in the background. Dropping `self` waits for that.
+    pub(super) fn close(&mut self) {
+        let threads = self.hooks.len().min(CLOSING_THREADS);
+        let hooks = Arc::new(Mutex::new(std::mem::take(&mut self.hooks)));
+        for _ in 0..threads {
+            let hooks = Arc::clone(&hooks);
+            let next = move || hooks.lock().unwrap_or_else(PoisonError::into_inner).pop();
+            let close_all = move || std::iter::from_fn(next).for_each(drop);
+            // With no thread at all, the hooks are closed here, as the last reference goes.
+            self.closing.extend(thread::Builder::new().stack_size(CLOSING_STACK).spawn(close_all));
+        }
+    }
+}
+
+impl Drop for Links {
+    fn drop(&mut self) {
+        self.close();
+        self.closing.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
+/// The hits that the kernel skipped.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Missed {
+    pub(super) counted: u64,
+    /// Some probe has no such count on this kernel.
+    pub(super) maybe_more: bool,
+}

@@ -1,0 +1,188 @@
+//! Brings an object into the kernel: its maps at once, and each program when it is needed.
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::sync::{Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::{fmt, io};
+
+use aya::maps::{Map, MapData};
+use aya::programs::{self, ProgramError};
+use aya::{Btf, Ebpf, EbpfLoader};
+use probe_ebpf::maps::MapId;
+use probe_ebpf::{Kind, Object, Program};
+
+use super::attach::kernel_code;
+use super::features::features;
+use crate::error::{Error, Result};
+use crate::notice;
+use crate::sys::bpf::{AttachType, Load, ProgramType, Rejection};
+
+static WARMING: Mutex<Option<JoinHandle<EbpfLoader<'static>>>> = Mutex::new(None);
+
+/// Starts the slow parts of a first load on a thread, to run beside the caller's own work.
+pub(crate) fn warm_up() {
+    let work = || {
+        features();
+        aya::features();
+        new_loader()
+    };
+    *WARMING.lock().unwrap_or_else(PoisonError::into_inner) =
+        thread::Builder::new().spawn(work).ok();
+}
+
+/// aya parses the kernel's BTF for every new loader, though our objects have no use for it.
+fn new_loader() -> EbpfLoader<'static> {
+    let mut loader = EbpfLoader::new();
+    loader.btf(None);
+    loader
+}
+
+pub(super) struct Loader {
+    pub(super) ebpf: Ebpf,
+    descriptors: HashMap<MapId, RawFd>,
+    /// For fentry and fexit.
+    kernel_btf: Option<Btf>,
+    verbosity: u8,
+}
+
+impl Loader {
+    pub(super) fn new(object: &Object, verbosity: u8) -> Result<Self> {
+        let elf = object.to_elf().map_err(Error::system)?;
+        let warming = WARMING.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let mut loader = warming.and_then(|thread| thread.join().ok()).unwrap_or_else(new_loader);
+        let ebpf = loader.load(&elf).map_err(|error| {
+            Error::system(format!("can't make the BPF maps: {}", WithCauses(&error)))
+                .hint("a smaller --max-keys or --buffer-size takes less memory")
+        })?;
+        let ids = object.maps.iter().map(|map| map.id).chain([MapId::Control]);
+        let descriptor =
+            |id: MapId| Some((id, data_of(ebpf.map(&id.to_string())?)?.fd().as_fd().as_raw_fd()));
+        let descriptors = ids.filter_map(descriptor).collect();
+        Ok(Self { ebpf, descriptors, kernel_btf: None, verbosity })
+    }
+
+    /// Hands over a map. It must stay open for as long as programs are loaded.
+    pub(super) fn take_map(&mut self, id: MapId) -> Option<Map> {
+        self.ebpf.take_map(&id.to_string())
+    }
+
+    /// Loads a program for attachments of its own.
+    pub(super) fn load(&mut self, program: &Program) -> Result<OwnedFd> {
+        let has_callbacks = program.code.function_starts().len() > 1;
+        let program_type = match program.kind {
+            Kind::Fentry(_) | Kind::Fexit(_) if has_callbacks => {
+                return Err(Error::system(
+                    "this kernel has no kprobes, and with fentry bprobe can't run a loop over a map or a very long one",
+                ));
+            }
+            _ if !has_callbacks => return self.load_by_aya(program),
+            Kind::Tracepoint => ProgramType::Tracepoint,
+            Kind::RawTracepoint | Kind::Direct => ProgramType::RawTracepoint,
+            Kind::Timer => ProgramType::PerfEvent,
+            _ => ProgramType::Kprobe,
+        };
+        self.load_directly(program, program_type, AttachType::None)
+    }
+
+    pub(super) fn load_for_multi_link(&self, program: &Program) -> Result<OwnedFd> {
+        let user = program.kind.in_user_space();
+        let attach_type = if user { AttachType::UprobeMulti } else { AttachType::KprobeMulti };
+        self.load_directly(program, ProgramType::Kprobe, attach_type)
+    }
+
+    fn load_directly(
+        &self,
+        program: &Program,
+        program_type: ProgramType,
+        attach_type: AttachType,
+    ) -> Result<OwnedFd> {
+        let load = Load {
+            name: &program.name,
+            program_type,
+            attach_type,
+            sleepable: program.sleepable,
+            instructions: &program
+                .code
+                .linked(|map| self.descriptors.get(&map).copied().unwrap_or(-1)),
+            function_starts: program.code.function_starts(),
+        };
+        load.load_or_explain().map_err(|rejection| rejected(&rejection, self.verbosity))
+    }
+
+    fn load_by_aya(&mut self, program: &Program) -> Result<OwnedFd> {
+        let code = program.attachments.first().and_then(|first| kernel_code(&first.trigger));
+        let function = code.map_or("", |code| &code.symbol);
+        if matches!(program.kind, Kind::Fentry(_) | Kind::Fexit(_)) && self.kernel_btf.is_none() {
+            self.kernel_btf = Btf::from_sys_fs().ok();
+        }
+        let loaded =
+            self.ebpf.program_mut(&program.name).ok_or(ProgramError::NotLoaded).and_then(|found| {
+                match (&mut *found, &self.kernel_btf) {
+                    (programs::Program::KProbe(program), _) => program.load(),
+                    (programs::Program::UProbe(program), _) => program.load(),
+                    (programs::Program::TracePoint(program), _) => program.load(),
+                    (programs::Program::RawTracePoint(program), _) => program.load(),
+                    (programs::Program::PerfEvent(program), _) => program.load(),
+                    (programs::Program::FEntry(program), Some(btf)) => program.load(function, btf),
+                    (programs::Program::FExit(program), Some(btf)) => program.load(function, btf),
+                    _ => Err(ProgramError::UnexpectedProgramType),
+                }?;
+                Ok(found.fd()?.as_fd().try_clone_to_owned()?)
+            });
+        loaded.map_err(|error| match error {
+            ProgramError::LoadError { io_error, verifier_log } => rejected(
+                &Rejection { cause: io_error, log: verifier_log.to_string() },
+                self.verbosity,
+            ),
+            other => Error::system(format!("can't load a BPF program: {}", WithCauses(&other))),
+        })
+    }
+}
+
+fn data_of(map: &Map) -> Option<&MapData> {
+    match map {
+        Map::Array(data)
+        | Map::PerCpuArray(data)
+        | Map::HashMap(data)
+        | Map::PerCpuHashMap(data)
+        | Map::LruHashMap(data)
+        | Map::CgroupArray(data)
+        | Map::RingBuf(data) => Some(data),
+        _ => None,
+    }
+}
+
+/// One line, with the verifier's verdict.
+fn rejected(Rejection { cause, log }: &Rejection, verbosity: u8) -> Error {
+    let is_figure = |line: &&str| {
+        ["processed ", "verification time", "stack depth"]
+            .iter()
+            .any(|start| line.starts_with(start))
+    };
+    let verdict = log.lines().rfind(|line| !line.is_empty() && !is_figure(line));
+    let verdict = verdict.map_or_else(|| cause.to_string(), str::to_owned);
+    let error = Error::system(format!("the kernel rejected the BPF program: {verdict}"));
+    if verbosity > 0 {
+        log.lines().for_each(notice::plain);
+    }
+    let is_locked_down = verdict.contains("bpf_probe_read");
+    match cause.kind() {
+        _ if is_locked_down => error.hint("a kernel in lockdown lets no BPF program read its memory"),
+        io::ErrorKind::ArgumentListTooLong => {
+            error.hint("it is too much for the verifier: try fewer values, or a smaller --max-array or --max-string")
+        }
+        _ if verbosity == 0 => error.hint("-v shows the verifier's log"),
+        _ => error,
+    }
+}
+
+/// Shows an error with all that led to it.
+pub(super) struct WithCauses<'a>(pub(super) &'a dyn std::error::Error);
+
+impl fmt::Display for WithCauses<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.0)?;
+        self.0.source().map_or(Ok(()), |cause| write!(f, ": {}", WithCauses(cause)))
+    }
+}

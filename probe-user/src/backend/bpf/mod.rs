@@ -1,0 +1,219 @@
+//! The BPF back end: handlers run in the kernel, as programs that are generated for this run.
+
+mod attach;
+mod features;
+mod links;
+mod loader;
+mod multi;
+mod refusal;
+mod store;
+mod target;
+#[cfg(test)]
+mod tests;
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use aya::maps::{MapData, RingBuf};
+use aya_log::EbpfLogger;
+pub(crate) use features::{Availability, availability, features};
+pub(crate) use loader::warm_up;
+use probe_common::plan::{Counter, Node, Plan, Scoping, Snapshot, Stmt, TableId, Trigger};
+use probe_ebpf::maps::{Control, MapId};
+use probe_ebpf::{Kind, Object, Target};
+use rustix::process::Resource;
+
+use self::attach::Attacher;
+use self::features::Features;
+use self::links::{Links, Missed};
+use self::loader::Loader;
+use self::store::Store;
+use super::{Backend, Batch, Refusal, Setup};
+use crate::error::{Doing, Error, Result};
+use crate::notice;
+use crate::sys::bpf_link::run_once;
+
+/// The descriptors that a site may take: a program, aya's copy of it, an event and a link.
+const FILES_PER_SITE: u64 = 4;
+const OTHER_FILES: u64 = 4096;
+
+/// The maps and programs of a plan as text, for a recent kernel.
+pub(crate) fn listing(plan: &Plan) -> Result<String> {
+    Ok(compile(plan, &target::imagined(plan))?.to_string())
+}
+
+pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
+    if let Availability::No(reason) | Availability::Denied(reason) = availability() {
+        return Err(Error::system(reason));
+    }
+    Ok(Box::new(Bpf::new(setup, features())?))
+}
+
+fn compile(plan: &Plan, target: &Target) -> Result<Object> {
+    probe_ebpf::compile(plan, target).map_err(|error| match error {
+        probe_ebpf::Error::NoForEach => Error::system(error).hint("--backend tracefs can"),
+        probe_ebpf::Error::Elf(_) => Error::system(error),
+        _ => {
+            Error::request(error).hint("ask for less at once, or lower --max-array or --max-string")
+        }
+    })
+}
+
+struct Bpf<'a> {
+    links: Links,
+    store: Store<'a>,
+    records: Option<RingBuf<MapData>>,
+    logs: Option<EbpfLogger<StepLog>>,
+    /// The programs of the `Begin` and `End` sites.
+    direct: Vec<(Trigger, OwnedFd)>,
+    refusals: Vec<Refusal>,
+    /// The kernel's count as the run began, and as it ended.
+    missed_before: Missed,
+    missed_at_stop: Option<Missed>,
+    /// The kernel skips a uretprobe that is nested too deep, and counts nothing.
+    misses_returns_unseen: bool,
+    _loader: Loader,
+}
+
+impl<'a> Bpf<'a> {
+    fn new(setup: &Setup<'a>, features: Features) -> Result<Self> {
+        let plan = setup.plan;
+        let target = target::running(setup, features)?;
+        let object = compile(plan, &target)?;
+        let files = OTHER_FILES + FILES_PER_SITE * plan.sites.len() as u64;
+        features::raise_limit(Resource::Nofile, Some(files));
+
+        let mut loader = Loader::new(&object, setup.verbosity)?;
+        let mut store = Store::new(plan, &object, &mut loader, target.cpus)?;
+        setup.scope.cgroup.iter().try_for_each(|path| store.set_cgroup(path))?;
+        let records = loader.take_map(MapId::Records).map(RingBuf::try_from).transpose();
+        let records = records.doing(|| "map the ring buffer")?;
+        let logs = EbpfLogger::init_with_logger(&mut loader.ebpf, StepLog).ok();
+
+        let mut user_sites = plan.sites.iter().filter(|site| site.trigger.in_user_space());
+        let pid =
+            setup.scope.pid.filter(|_| user_sites.all(|site| site.scoping != Scoping::Everyone));
+        let mut attacher = Attacher::new(&mut loader, features, pid);
+        attacher.refused.extend(object.refused.iter().cloned());
+        let mut direct = Vec::new();
+        for program in &object.programs {
+            match (program.kind, program.attachments.first()) {
+                (Kind::Direct, Some(only)) => {
+                    direct.push((only.trigger.clone(), attacher.loader.load(program)?))
+                }
+                _ => attacher.attach(program)?,
+            }
+        }
+        let Attacher { links, refused, .. } = attacher;
+        let attachments = object.programs.iter().flat_map(|program| &program.attachments);
+        let switches = attachments.flat_map(|attachment| &attachment.switches);
+        store
+            .set(switches.filter(|(owner, _)| refused.contains_key(owner)).map(|(_, at)| *at), 1)?;
+
+        Ok(Self {
+            links,
+            store,
+            records,
+            logs,
+            direct,
+            refusals: refused
+                .into_iter()
+                .map(|(owner, reason)| Refusal { owner, reason })
+                .collect(),
+            missed_before: Missed::default(),
+            missed_at_stop: None,
+            misses_returns_unseen: misses_returns_unseen(plan),
+            _loader: loader,
+        })
+    }
+
+    fn run_sites(&self, wanted: &Trigger) -> Result<()> {
+        let mut programs = self.direct.iter().filter(|(trigger, _)| trigger == wanted);
+        programs
+            .try_for_each(|(_, program)| run_once(program.as_fd()))
+            .doing(|| "run a `begin` or `end` probe")
+    }
+}
+
+fn misses_returns_unseen(plan: &Plan) -> bool {
+    let is_user_return =
+        |trigger: &Trigger| trigger.in_user_space() && matches!(trigger, Trigger::Return(_));
+    let counts_misses = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Count(Counter::Missed)));
+    plan.sites.iter().any(|site| is_user_return(&site.trigger))
+        && !plan.handlers.iter().any(|handler| handler.any(counts_misses))
+}
+
+impl Backend for Bpf<'_> {
+    fn name(&self) -> &'static str {
+        "bpf"
+    }
+
+    fn refusals(&self) -> &[Refusal] {
+        &self.refusals
+    }
+
+    fn start(&mut self) -> Result<()> {
+        self.run_sites(&Trigger::Begin)?;
+        self.missed_before = self.links.missed();
+        self.store.set([Control::RUNNING], 1)?;
+        self.links.start_timers()
+    }
+
+    fn drain(&mut self, batch: &mut Batch) -> Result<()> {
+        self.logs.iter_mut().for_each(EbpfLogger::flush);
+        while !batch.is_full()
+            && let Some(record) = self.records.as_mut().and_then(RingBuf::next)
+        {
+            batch.push(&record);
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        self.store.set([Control::RUNNING], 0)?;
+        self.missed_at_stop.get_or_insert_with(|| self.links.missed());
+        self.links.close();
+        self.store.wait_for_handlers()
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.run_sites(&Trigger::End)
+    }
+
+    fn rotate(&mut self) -> Result<()> {
+        self.store.rotate()
+    }
+
+    fn take(&mut self, table: TableId) -> Result<Snapshot> {
+        self.store.snapshot(table, true)
+    }
+
+    fn read(&mut self, table: TableId) -> Result<Snapshot> {
+        self.store.snapshot(table, false)
+    }
+
+    fn counter(&mut self, counter: Counter) -> Result<Option<u64>> {
+        let own = self.store.counter(counter)?;
+        if counter != Counter::Missed {
+            return Ok(Some(own));
+        }
+        let kernel = self.missed_at_stop.unwrap_or_else(|| self.links.missed());
+        let known = own.saturating_add(kernel.counted.saturating_sub(self.missed_before.counted));
+        let maybe_more = kernel.maybe_more || self.misses_returns_unseen;
+        Ok((known > 0 || !maybe_more).then_some(known))
+    }
+}
+
+/// Shows the steps that programs log.
+struct StepLog;
+
+impl log::Log for StepLog {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        notice::plain(format_args!("bpf: {}", record.args()));
+    }
+
+    fn flush(&self) {}
+}

@@ -1,0 +1,141 @@
+//! Attaches many probes with one link. Such a link fails as a whole, so the culprits are sought out.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use probe_common::plan::Trigger;
+use probe_ebpf::{Attachment, Kind, Program};
+
+use super::attach::{Attacher, kernel_code, user_code};
+use super::links::Hook;
+use crate::error::Result;
+use crate::sys::bpf_link::{Link, Uprobe};
+
+/// A kprobe multi-link starts with a search of all the kernel's symbols, which few probes don't repay.
+const MANY_KPROBES: usize = 4;
+const MANY_UPROBES: usize = 2;
+
+type Attachments<'p> = Vec<&'p Attachment>;
+
+impl Attacher<'_> {
+    /// Attaches what suits a multi-link, and gives back the rest.
+    pub(super) fn attach_together<'p>(
+        &mut self,
+        program: &Program,
+        wanted: Attachments<'p>,
+    ) -> Result<Attachments<'p>> {
+        let features = self.features;
+        let takes_uprobes = if self.pid.is_some() {
+            features.uprobe_multi_by_process
+        } else {
+            features.uprobe_multi
+        };
+        match program.kind {
+            Kind::Uprobe | Kind::Uretprobe if takes_uprobes && wanted.len() >= MANY_UPROBES => {
+                self.attach_uprobes(program, wanted).map(|()| Vec::new())
+            }
+            Kind::Kprobe | Kind::Kretprobe if features.kprobe_multi && program.suits_multi_link => {
+                self.attach_kprobes(program, wanted)
+            }
+            _ => Ok(wanted),
+        }
+    }
+
+    fn attach_uprobes(&mut self, program: &Program, wanted: Attachments<'_>) -> Result<()> {
+        let loaded = self.loader.load_for_multi_link(program)?;
+        let mut by_file: BTreeMap<&Path, Vec<(Uprobe, &Attachment)>> = BTreeMap::new();
+        for attachment in wanted {
+            let Some((code, semaphore)) = user_code(&attachment.trigger) else { continue };
+            let probe = Uprobe { offset: code.offset, semaphore, cookie: attachment.cookie };
+            by_file.entry(&code.path).or_default().push((probe, attachment));
+        }
+        let (at_return, pid) = (program.kind == Kind::Uretprobe, self.pid);
+        for (path, probes) in by_file {
+            let link = |probes: &[(Uprobe, &Attachment)]| {
+                let path = CString::new(path.as_os_str().as_bytes())?;
+                let probes: Vec<Uprobe> = probes.iter().map(|(probe, _)| *probe).collect();
+                let link = Link::uprobes(loaded.as_fd(), &path, &probes, at_return, pid)?;
+                Ok(Hook::Other { _link: Some(link), _event: None })
+            };
+            for ((_, attachment), cause) in self.link_by_halves(&probes, &link) {
+                self.refuse(attachment, &self.diagnosis.explain(&attachment.trigger, &cause))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What a multi-link refuses is given back too: a kprobe of its own may still take it.
+    fn attach_kprobes<'p>(
+        &mut self,
+        program: &Program,
+        wanted: Attachments<'p>,
+    ) -> Result<Attachments<'p>> {
+        let (mut many, mut rest): (Attachments<'p>, Attachments<'p>) =
+            wanted.into_iter().partition(|attachment| function_name(attachment).is_some());
+        if many.len() < MANY_KPROBES {
+            rest.append(&mut many);
+            return Ok(rest);
+        }
+        let loaded = self.loader.load_for_multi_link(program)?;
+        let link = |some: &[&Attachment]| link_kprobes(loaded.as_fd(), some, program.kind);
+        match link(&many) {
+            Ok(hook) => self.links.add(hook),
+            Err(_) => {
+                let is_hopeless = |attachment: &mut &Attachment| {
+                    function_name(attachment).and_then(|name| self.diagnosis.is_traceable(name))
+                        == Some(false)
+                };
+                rest.extend(many.extract_if(.., is_hopeless));
+                rest.extend(
+                    self.link_by_halves(&many, &link).into_iter().map(|(refused, _)| *refused),
+                );
+            }
+        }
+        self.links.add_skippable(loaded);
+        Ok(rest)
+    }
+
+    /// Links all the probes that it can, and gives the others with the kernel's answer.
+    fn link_by_halves<'p, T>(
+        &mut self,
+        probes: &'p [T],
+        link: &impl Fn(&[T]) -> io::Result<Hook>,
+    ) -> Vec<(&'p T, io::Error)> {
+        let mut refused = Vec::new();
+        let mut pending = vec![probes];
+        while let Some(probes) = pending.pop() {
+            match (probes, probes.first().map(|_| link(probes))) {
+                (_, None) => {}
+                (_, Some(Ok(hook))) => self.links.add(hook),
+                ([culprit], Some(Err(cause))) => refused.push((culprit, cause)),
+                (_, Some(Err(_))) => {
+                    pending.extend(<[_; 2]>::from(probes.split_at(probes.len() / 2)))
+                }
+            }
+        }
+        refused
+    }
+}
+
+/// The name by which a multi-link can find the probe: that of a function which has it alone.
+fn function_name(attachment: &Attachment) -> Option<&str> {
+    let code = kernel_code(&attachment.trigger)?;
+    let is_whole = !matches!(attachment.trigger, Trigger::Instruction(_)) && code.offset == 0;
+    (is_whole && code.unique.is_none()).then_some(&code.symbol)
+}
+
+fn link_kprobes(
+    program: BorrowedFd<'_>,
+    attachments: &[&Attachment],
+    kind: Kind,
+) -> io::Result<Hook> {
+    let functions: Vec<(&str, u64)> = attachments
+        .iter()
+        .filter_map(|attachment| Some((function_name(attachment)?, attachment.cookie)))
+        .collect();
+    Link::kprobes(program, &functions, kind == Kind::Kretprobe).map(Hook::Kprobes)
+}

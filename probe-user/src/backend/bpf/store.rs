@@ -1,0 +1,179 @@
+//! What user space shares with the programs: the control words, the books and the tables.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use aya::maps::Map;
+use probe_common::plan::{Counter, Plan, Snapshot, TableId, Tally};
+use probe_ebpf::Object;
+use probe_ebpf::maps::{Books, Control, MapId, Storage};
+
+use super::loader::Loader;
+use crate::error::{Doing, Error, Result};
+use crate::notice;
+use crate::sys::bpf_map::RawMap;
+
+/// A handler can wait for a page, and a page can fail to come.
+const LONGEST_HANDLER: Duration = Duration::from_secs(5);
+const PAUSE: Duration = Duration::from_micros(100);
+
+pub(super) struct Store<'a> {
+    plan: &'a Plan,
+    maps: HashMap<MapId, RawMap>,
+    storage: Vec<Storage>,
+    /// Our copy of the control data. Programs never write it, so it can be sent whole.
+    control: Vec<u8>,
+    /// What each tally stood at when its table was last taken. Only programs write the books.
+    taken: HashMap<u32, u64>,
+}
+
+impl<'a> Store<'a> {
+    pub(super) fn new(
+        plan: &'a Plan,
+        object: &Object,
+        loader: &mut Loader,
+        cpus: u32,
+    ) -> Result<Self> {
+        let is_shared = |id: &MapId| matches!(id, MapId::Books | MapId::Cgroup | MapId::Table(..));
+        let mut maps = HashMap::new();
+        for id in object.maps.iter().map(|map| map.id).filter(is_shared).chain([MapId::Control]) {
+            if let Some(
+                Map::Array(data)
+                | Map::PerCpuArray(data)
+                | Map::HashMap(data)
+                | Map::PerCpuHashMap(data)
+                | Map::LruHashMap(data)
+                | Map::CgroupArray(data),
+            ) = loader.take_map(id)
+            {
+                maps.insert(
+                    id,
+                    RawMap::new(data, cpus as usize).doing(|| format!("open the BPF map {id}"))?,
+                );
+            }
+        }
+        let (storage, control) = (object.tables.clone(), object.control.clone());
+        Ok(Self { plan, maps, storage, control, taken: HashMap::new() })
+    }
+
+    fn map(&self, id: MapId) -> Result<&RawMap> {
+        self.maps.get(&id).ok_or_else(|| Error::system(format!("the BPF map {id} is missing")))
+    }
+
+    pub(super) fn set_cgroup(&self, path: &Path) -> Result<()> {
+        let Some(map) = self.maps.get(&MapId::Cgroup) else { return Ok(()) };
+        File::open(path)
+            .and_then(|directory| map.set_first(&directory.as_raw_fd().to_ne_bytes()))
+            .doing(|| format!("narrow the scope to {}", path.display()))
+            .map_err(|error| error.hint("give a directory of the cgroup v2 file system"))
+    }
+
+    fn word(&self, offset: u32) -> u8 {
+        self.control[offset as usize]
+    }
+
+    /// Sets words of the control data to 0 or 1.
+    pub(super) fn set(&mut self, offsets: impl IntoIterator<Item = u32>, value: u8) -> Result<()> {
+        offsets.into_iter().for_each(|offset| self.control[offset as usize] = value);
+        self.map(MapId::Control)?.set_first(&self.control).doing(|| "steer the BPF programs")
+    }
+
+    /// The sum over all CPUs of one word of the books.
+    fn total(&self, index: u32) -> Result<u64> {
+        let books = self.map(MapId::Books)?;
+        let value = books.first().doing(|| "read the BPF programs' counts")?;
+        let shares = books.shares(&value).filter_map(|share| words(share).nth(index as usize));
+        Ok(shares.fold(0, u64::wrapping_add))
+    }
+
+    pub(super) fn counter(&self, counter: Counter) -> Result<u64> {
+        self.total(Books::counter(counter))
+    }
+
+    /// Returns once no handler goes by older control words. New handlers join the other count,
+    /// so even under a flood each count comes down to zero.
+    pub(super) fn wait_for_handlers(&mut self) -> Result<()> {
+        let phase = self.word(Control::PHASE);
+        self.wait_until_empty(1 - phase)?;
+        self.set([Control::PHASE], 1 - phase)?;
+        self.wait_until_empty(phase)
+    }
+
+    fn wait_until_empty(&self, phase: u8) -> Result<()> {
+        let began = Instant::now();
+        while self.total(Books::in_flight(phase))? != 0 {
+            if began.elapsed() > LONGEST_HANDLER {
+                notice::warn(
+                    "a probe is still waiting for the traced program's memory; its hit may be left out",
+                );
+                break;
+            }
+            thread::sleep(PAUSE);
+        }
+        Ok(())
+    }
+
+    pub(super) fn rotate(&mut self) -> Result<()> {
+        self.set([Control::GENERATION], 1 - self.word(Control::GENERATION))?;
+        self.wait_for_handlers()
+    }
+
+    /// With `reset`, a table that rotates gives its old generation; else the current one.
+    pub(super) fn snapshot(&mut self, id: TableId, reset: bool) -> Result<Snapshot> {
+        let rotates = self.plan.table(id).rotates;
+        let generation = if rotates { self.word(Control::GENERATION) ^ u8::from(reset) } else { 0 };
+        let rows = self.rows(id, generation, reset)?;
+        let mut since_taken = |tally| -> Result<u64> {
+            let index = Books::tally(id, tally, generation);
+            let total = self.total(index)?;
+            let taken = self.taken.entry(index).or_default();
+            let new = total.wrapping_sub(*taken);
+            *taken = if reset { total } else { *taken };
+            Ok(new)
+        };
+        Ok(Snapshot {
+            rows,
+            dropped: since_taken(Tally::Dropped)?,
+            unreadable: since_taken(Tally::Unreadable)?,
+        })
+    }
+
+    fn rows(&self, id: TableId, generation: u8, reset: bool) -> Result<Vec<(Vec<u8>, Vec<u64>)>> {
+        let (table, map) = (self.plan.table(id), self.map(MapId::Table(id, generation))?);
+        let digests = self.storage[id.index()].digests;
+        let mut rows = Vec::new();
+        let mut share_cells = Vec::new();
+        let mut add_row = |key: &[u8], value: &[u8]| {
+            let mut cells = vec![0; table.cells as usize];
+            let mut key = key;
+            for (cpu, share) in map.shares(value).enumerate() {
+                share_cells.clear();
+                share_cells.extend(words(share));
+                table.merge(&mut cells, &share_cells);
+                // Only the CPU that added the row has written the whole key.
+                let whole = &share[share.len().saturating_sub(table.key_size as usize)..];
+                if digests && (cpu == 0 || whole.iter().any(|byte| *byte != 0)) {
+                    key = whole;
+                }
+            }
+            rows.push((key.to_vec(), cells));
+        };
+        let read = match table.key_size {
+            0 => map.first().and_then(|value| {
+                add_row(&[], &value);
+                if reset { map.set_first(&[]) } else { Ok(()) }
+            }),
+            _ => map.rows(reset, add_row),
+        };
+        read.doing(|| format!("read the table {}", table.name))?;
+        Ok(rows)
+    }
+}
+
+fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word))
+}

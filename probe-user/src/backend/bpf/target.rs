@@ -1,0 +1,122 @@
+//! Gathers what the code generator must know of this machine and this run.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use probe_common::arch::PAGE_SIZE;
+use probe_common::plan::{Context, Expr, Node, Plan, Stmt};
+use probe_ebpf::{PidNamespace, Scope, Target};
+
+use super::attach::kernel_code;
+use super::features::{Features, KERNEL_BTF};
+use crate::backend::{Setup, anchors};
+use crate::debuginfo::btf::Btf;
+use crate::error::{Doing, Error, Result};
+
+const DEFAULT_BUFFER_SIZE: u64 = 16 << 20;
+const LARGEST_BUFFER_SIZE: u64 = 1 << 31;
+/// The inode that the kernel gives its initial pid namespace.
+const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
+
+pub(super) fn running(setup: &Setup<'_>, features: Features) -> Result<Target> {
+    let plan = setup.plan;
+    let cpus = aya::util::nr_cpus().map_err(|(_, cause)| cause).doing(|| "count the CPUs")?;
+    let task_member =
+        |needed: bool, name| needed.then(|| (setup.kernel_member)("task_struct", name))?;
+    let reads_thread_pointer = plan.handlers.iter().any(|handler| {
+        handler.any(|node| matches!(node, Node::Expr(Expr::Context(Context::ThreadPointer))))
+    });
+    let needs_task_stack = !features.code.task_registers && copies_user_state_in_kernel(plan);
+    let by_fentry = !features.code.kprobes && features.btf;
+    Ok(Target {
+        features: features.code,
+        cpus: cpus as u32,
+        scope: Scope {
+            own_pid: std::process::id(),
+            pid: setup.scope.pid,
+            command: setup.scope.command,
+            uid: setup.scope.uid,
+            comm: setup.scope.comm.clone(),
+            cgroup: setup.scope.cgroup.as_deref().map(cgroup_id).transpose()?,
+        },
+        pid_namespace: pid_namespace(setup.scope.pid)?,
+        anchors: anchors::resolve(&plan.anchors)?,
+        buffer_size: buffer_size(plan, setup.buffer_size),
+        logs: setup.verbosity >= 2,
+        task_thread_pointer: task_member(reads_thread_pointer, "thread.fsbase"),
+        task_stack: task_member(needs_task_stack, "stack"),
+        argument_words: if by_fentry { argument_words(plan)? } else { HashMap::new() },
+    })
+}
+
+/// A recent kernel, with 0 for each address and offset that only a running one has.
+pub(super) fn imagined(plan: &Plan) -> Target {
+    Target {
+        features: probe_ebpf::Features::MODERN,
+        cpus: 1,
+        anchors: vec![0; plan.anchors.len()],
+        buffer_size: buffer_size(plan, None),
+        task_thread_pointer: Some(0),
+        ..Target::default()
+    }
+}
+
+/// The kernel takes only a power of two, and the largest record must fit.
+fn buffer_size(plan: &Plan, wanted: Option<u64>) -> u32 {
+    let mut least = PAGE_SIZE;
+    for handler in &plan.handlers {
+        handler.walk(&mut |node| {
+            if let Node::Stmt(Stmt::Emit { record, .. }) = node {
+                least = least.max(2 * u64::from(handler.buffers[record.index()]));
+            }
+        });
+    }
+    wanted.unwrap_or(DEFAULT_BUFFER_SIZE).max(least).min(LARGEST_BUFFER_SIZE).next_power_of_two()
+        as u32
+}
+
+fn copies_user_state_in_kernel(plan: &Plan) -> bool {
+    plan.sites.iter().filter(|site| !site.trigger.in_user_space()).any(|site| {
+        plan.handler(site.handler).any(|node| matches!(node, Node::Stmt(Stmt::UserState { .. })))
+    })
+}
+
+fn cgroup_id(path: &Path) -> Result<u64> {
+    Ok(fs::metadata(path).doing(|| format!("open the cgroup {}", path.display()))?.ino())
+}
+
+/// Ours, unless it is the initial one. From any other, BPF can tell only the pids of its own tasks.
+fn pid_namespace(traced: Option<u32>) -> Result<Option<PidNamespace>> {
+    let of = |process: &str| {
+        let file = fs::metadata(format!("/proc/{process}/ns/pid")).ok()?;
+        Some(PidNamespace { device: file.dev(), inode: file.ino() })
+    };
+    let own = of("self").filter(|namespace| namespace.inode != INITIAL_PID_NAMESPACE);
+    match (own, traced.and_then(|pid| of(&pid.to_string()))) {
+        (Some(own), Some(other)) if own != other => Err(Error::system(
+            "that process is in a pid namespace within bprobe's, where BPF can't tell its pid",
+        )
+        .hint("run bprobe on the host or in the process's own namespace, or narrow by --cgroup")),
+        _ => Ok(own),
+    }
+}
+
+/// How fentry lays out the arguments of the plan's kernel functions: a word for each register.
+fn argument_words(plan: &Plan) -> Result<HashMap<String, u8>> {
+    let codes = plan.sites.iter().filter_map(|site| kernel_code(&site.trigger));
+    let functions: Vec<&String> = codes.map(|code| &code.symbol).collect();
+    if functions.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let bytes = fs::read(KERNEL_BTF).doing(|| format!("read {KERNEL_BTF}"))?;
+    let btf = Btf::parse(bytes.leak(), None)?;
+    let words = |name: &String| {
+        let prototype = btf.prototypes(name).into_iter().next()?;
+        let sizes =
+            prototype.parameters.iter().map(|(_, ty)| ty.size().map(|size| size.div_ceil(8)));
+        Some((name.clone(), u8::try_from(sizes.sum::<Option<u64>>()?).ok()?))
+    };
+    Ok(functions.into_iter().filter_map(words).collect())
+}

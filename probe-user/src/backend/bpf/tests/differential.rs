@@ -1,0 +1,86 @@
+//! Holds generated code against the evaluator.
+
+use probe_common::eval::{Evaluator, MemoryMachine};
+use probe_common::plan::{Counter, HandlerId, Plan, Scoping, Site, Space, TableId, Trigger};
+
+use super::random::{self, Generator, MEMORY_SIZE};
+use super::{feature_sets, records, started};
+use crate::backend::bpf::features::Features;
+use crate::backend::bpf::listing;
+use crate::backend::{Backend, Scope};
+
+const PLANS: u64 = 40;
+
+/// Sites that share their tables, and run once each.
+fn random_plan(seed: u64, memory: u64, callbacks: bool) -> Plan {
+    let mut plan = Plan { tables: random::tables(), ..Plan::default() };
+    for owner in 0..6 {
+        let (handler, constants) =
+            Generator::handler(seed * 6 + u64::from(owner), memory, callbacks);
+        plan.handlers.push(handler);
+        let trigger = if owner < 3 { Trigger::Begin } else { Trigger::End };
+        plan.sites.push(Site {
+            trigger,
+            handler: HandlerId(owner),
+            constants,
+            owner,
+            scoping: Scoping::Everyone,
+        });
+    }
+    plan
+}
+
+fn compare(seed: u64, features: Features) {
+    let memory: Vec<u8> = (0..MEMORY_SIZE)
+        .map(|i| if i % 37 == 36 { 0 } else { (i * i * 31 + i + seed) as u8 })
+        .collect();
+    let address = memory.as_ptr().expose_provenance() as u64;
+    let plan = random_plan(seed, address, features.code.long_loops);
+    let machine = MemoryMachine {
+        memory: vec![(Space::User, address, memory.clone())],
+        ..Default::default()
+    };
+    let mut evaluator = Evaluator::new(&plan);
+    let mut expected = Vec::new();
+    for site in &plan.sites {
+        evaluator.run(site, &machine, &mut |record| expected.push((site.handler, record.to_vec())));
+    }
+
+    let mut bpf = started(&plan, Scope::default(), features);
+    let sent = records(&mut bpf);
+    for (place, (handler, record)) in expected.iter().enumerate() {
+        assert!(
+            sent.get(place) == Some(record),
+            "seed {seed}, record {place} of\n{}",
+            plan.handler(*handler)
+        );
+    }
+    assert_eq!(sent.len(), expected.len(), "seed {seed}");
+    for counter in Counter::ALL {
+        assert_eq!(bpf.counter(counter).unwrap(), Some(evaluator.counter(counter)), "seed {seed}");
+    }
+    bpf.rotate().unwrap();
+    evaluator.rotate();
+    for table in (0..plan.tables.len()).map(TableId::new).flat_map(|table| [table; 2]) {
+        let mut taken = bpf.take(table).unwrap();
+        taken.rows.sort();
+        assert_eq!(taken, evaluator.take(table), "seed {seed}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, to load BPF programs"]
+fn generated_code_agrees_with_the_evaluator() {
+    let plans = std::env::var("PROPTEST_CASES").map_or(PLANS, |cases| cases.parse().unwrap());
+    for seed in 0..plans {
+        compare(seed, feature_sets()[seed as usize % 2]);
+    }
+}
+
+#[test]
+fn every_random_plan_has_a_listing() {
+    for seed in 0..10 {
+        let listing = listing(&random_plan(seed, 0x1000, true)).unwrap();
+        assert!(listing.contains("on the start") && listing.contains("exit"), "seed {seed}");
+    }
+}

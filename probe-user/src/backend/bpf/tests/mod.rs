@@ -1,0 +1,107 @@
+//! Tests that load generated programs into the running kernel. They need root, so they run only
+//! with `--ignored`; those in `kernel` belong in a guest.
+
+mod differential;
+mod kernel;
+mod random;
+mod user;
+
+use std::collections::HashMap;
+
+use probe_common::plan::{
+    Counter, Expr, HandlerBuilder, HandlerId, Plan, Scoping, Site, Stmt, Trigger, Width,
+};
+
+use super::features::Features;
+use super::{Bpf, features};
+use crate::backend::{Backend, Batch, Scope, Setup};
+
+fn own_process() -> Scope {
+    Scope { pid: Some(std::process::id()), ..Scope::default() }
+}
+
+/// The kernel's features, and none of them but kprobes and fentry.
+fn feature_sets() -> [Features; 2] {
+    let all = features();
+    let code = probe_ebpf::Features { kprobes: all.code.kprobes, ..Default::default() };
+    [
+        all,
+        Features {
+            code,
+            kprobe_multi: false,
+            uprobe_multi: false,
+            uprobe_multi_by_process: false,
+            ..all
+        },
+    ]
+}
+
+fn started(plan: &Plan, scope: Scope, features: Features) -> Bpf<'_> {
+    let setup = Setup { plan, scope, buffer_size: None, verbosity: 0, kernel_member: &|_, _| None };
+    let mut bpf = Bpf::new(&setup, features).unwrap_or_else(|error| panic!("{}", error.message()));
+    bpf.start().unwrap();
+    bpf
+}
+
+/// Stops the run, and gives all its records.
+fn records(bpf: &mut Bpf<'_>) -> Vec<Vec<u8>> {
+    bpf.stop().unwrap();
+    bpf.finish().unwrap();
+    let mut records = Vec::new();
+    loop {
+        let mut batch = Batch::default();
+        bpf.drain(&mut batch).unwrap();
+        if batch.is_empty() {
+            return records;
+        }
+        records.extend(batch.records().map(<[u8]>::to_vec));
+    }
+}
+
+fn words(record: &[u8]) -> Vec<u64> {
+    record.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect()
+}
+
+fn word_records(bpf: &mut Bpf<'_>) -> Vec<Vec<u64>> {
+    records(bpf).iter().map(|record| words(record)).collect()
+}
+
+fn reasons(bpf: &Bpf<'_>) -> HashMap<u32, String> {
+    bpf.refusals().iter().map(|refusal| (refusal.owner, refusal.reason.clone())).collect()
+}
+
+/// Adds a site of a new owner, which counts the test's own hits.
+fn add_site(
+    plan: &mut Plan,
+    trigger: Trigger,
+    write: impl FnOnce(&mut HandlerBuilder) -> Vec<Stmt>,
+) {
+    let mut builder = HandlerBuilder::default();
+    let body = write(&mut builder);
+    let (handler, constants) = builder.finish(body);
+    let known = plan.handlers.iter().position(|known| *known == handler);
+    let handler = HandlerId::new(known.unwrap_or_else(|| {
+        plan.handlers.push(handler);
+        plan.handlers.len() - 1
+    }));
+    let owner = plan.sites.len() as u32;
+    plan.sites.push(Site { trigger, handler, constants, owner, scoping: Scoping::BeyondCommand });
+}
+
+/// Sends the values as one record of words.
+fn send(builder: &mut HandlerBuilder, values: Vec<Expr>) -> Vec<Stmt> {
+    let record = builder.buffer(8 * values.len() as u32);
+    let pokes = (0..).zip(values).map(|(place, value)| record.poke(8 * place, Width::W64, value));
+    pokes
+        .chain([Stmt::Count(Counter::Hits), Stmt::Emit { record: record.buffer, length: None }])
+        .collect()
+}
+
+/// Adds a site that sends its own number, and then the values.
+fn add_sender(plan: &mut Plan, trigger: Trigger, values: &[Expr]) {
+    let number = plan.sites.len() as u64;
+    add_site(plan, trigger, |builder| {
+        let values = [builder.site_constant(number)].into_iter().chain(values.to_vec()).collect();
+        send(builder, values)
+    });
+}

@@ -1,0 +1,250 @@
+//! Uprobes on the test's own process.
+
+use std::hint::black_box;
+use std::sync::Mutex;
+use std::{fs, thread};
+
+use probe_common::aggregate::{Kind, Measure};
+use probe_common::arch::Register;
+use probe_common::plan::{Code, Context, Space, TableId, UserCode};
+use probe_common::record::UserState;
+
+use super::*;
+
+/// The tests share the functions below.
+static PROBED: Mutex<()> = Mutex::new(());
+
+#[inline(never)]
+extern "C" fn double(value: u64) -> u64 {
+    black_box(value).wrapping_mul(2)
+}
+
+#[inline(never)]
+extern "C" fn negate(value: u64) -> u64 {
+    black_box(value).wrapping_neg()
+}
+
+fn code_of(function: extern "C" fn(u64) -> u64) -> Code {
+    let address = function as usize as u64;
+    let hex = |text| u64::from_str_radix(text, 16).unwrap();
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let offset = maps.lines().find_map(|line| {
+        let fields: Vec<&str> = line.split([' ', '-']).filter(|field| !field.is_empty()).collect();
+        let file_offset = line.split_whitespace().nth(2)?;
+        (hex(fields[0])..hex(fields[1]))
+            .contains(&address)
+            .then(|| address - hex(fields[0]) + hex(file_offset))
+    });
+    Code::User(UserCode { path: std::env::current_exe().unwrap(), offset: offset.unwrap() })
+}
+
+fn for_each_feature_set(test: impl Fn(Features)) {
+    let _alone = PROBED.lock();
+    feature_sets().into_iter().for_each(test);
+}
+
+const ARGUMENT: Expr = Expr::Register(Register::Di);
+
+#[test]
+#[ignore = "needs root, to load BPF programs"]
+fn entries_and_returns_agree_on_the_call() {
+    for_each_feature_set(|features| {
+        let mut plan = Plan::default();
+        let call = Expr::Context(Context::Call);
+        for function in [double, negate] {
+            add_sender(&mut plan, Trigger::Entry(code_of(function)), &[ARGUMENT, call.clone()]);
+            add_sender(
+                &mut plan,
+                Trigger::Return(code_of(function)),
+                &[Expr::Register(Register::Ax), call.clone()],
+            );
+        }
+        add_sender(&mut plan, Trigger::Entry(code_of(double)), &[Expr::Context(Context::Pid)]);
+        let mut bpf = started(&plan, own_process(), features);
+        negate(double(21));
+        let sent = word_records(&mut bpf);
+        double(1);
+        let (call, pid) = (sent[0][2], std::process::id().into());
+        let minus = 42u64.wrapping_neg();
+        assert_eq!(
+            sent,
+            [
+                vec![0, 21, call],
+                vec![4, pid],
+                vec![1, 42, call],
+                vec![2, 42, call],
+                vec![3, minus, call]
+            ]
+        );
+        assert_eq!(bpf.counter(Counter::Hits).unwrap(), Some(5));
+    });
+}
+
+#[test]
+#[ignore = "needs root, to load BPF programs"]
+fn the_sites_of_an_owner_fall_together() {
+    for_each_feature_set(|features| {
+        let mut plan = Plan::default();
+        let nowhere = UserCode { path: std::env::current_exe().unwrap(), offset: 1 << 40 };
+        for code in [code_of(double), Code::User(nowhere), code_of(negate)] {
+            add_sender(&mut plan, Trigger::Entry(code), &[]);
+        }
+        plan.sites[1].owner = 0;
+        let mut bpf = started(&plan, own_process(), features);
+        negate(double(1));
+        assert_eq!(word_records(&mut bpf), [[2]]);
+        assert_eq!(reasons(&bpf).into_keys().collect::<Vec<_>>(), [0]);
+    });
+}
+
+#[test]
+#[ignore = "needs root, to load BPF programs"]
+fn rotation_loses_nothing_under_load() {
+    for_each_feature_set(|features| {
+        let measure = Measure { kind: Kind::Hist, signed: false };
+        let mut plan = Plan::default();
+        plan.tables.push(probe_common::plan::Table {
+            rotates: true,
+            ..measure.table("hist".into(), 304, 8)
+        });
+        add_site(&mut plan, Trigger::Entry(code_of(double)), |builder| {
+            let key = builder.buffer(304);
+            let mut body =
+                vec![Stmt::Clear(key.buffer), key.poke(0, Width::W32, Expr::Context(Context::Tid))];
+            let updates = measure.updates(ARGUMENT, builder, &mut body);
+            body.push(Stmt::Accumulate { table: TableId(0), key: Some(key.buffer), updates });
+            body
+        });
+        let mut bpf = started(&plan, own_process(), features);
+        let mut cells = vec![0; measure.cells() as usize];
+        let mut collect = |bpf: &mut Bpf<'_>| {
+            bpf.rotate().unwrap();
+            for (_, row) in bpf.take(TableId(0)).unwrap().rows {
+                plan.tables[0].merge(&mut cells, &row);
+            }
+        };
+        let calls = || (0..5000).map(|value| double(value)).sum::<u64>();
+        let threads: Vec<_> = (0..4).map(|_| thread::spawn(calls)).collect();
+        while !threads.iter().all(thread::JoinHandle::is_finished) {
+            collect(&mut bpf);
+        }
+        collect(&mut bpf);
+        let mut expected = vec![0; cells.len()];
+        (0..4 * 5000).for_each(|call| measure.record(&mut expected, call % 5000));
+        assert_eq!(cells, expected);
+    });
+}
+
+#[test]
+#[ignore = "needs root, to load BPF programs"]
+fn a_string_is_read_from_untouched_pages() {
+    let _alone = PROBED.lock();
+    let mut plan = Plan::default();
+    add_site(&mut plan, Trigger::Entry(code_of(double)), |builder| {
+        let (to, length) = (builder.buffer(64), builder.local());
+        let read =
+            Stmt::ReadString { to, space: Space::User, address: ARGUMENT, length: Some(length) };
+        let mut body =
+            vec![Stmt::or_else(vec![read], vec![Stmt::Set(length, Expr::Const(u64::MAX))])];
+        body.extend(send(builder, vec![Expr::Local(length)]));
+        body
+    });
+    // Memory that was never touched has no pages yet.
+    let fresh = memmap2::MmapMut::map_anon(3 << 12).unwrap();
+    let mut written = memmap2::MmapMut::map_anon(2 << 12).unwrap();
+    written[4090..4096].fill(b'a');
+    let mut bpf = started(&plan, own_process(), features());
+    for address in
+        [fresh.as_ptr().expose_provenance(), written.as_ptr().expose_provenance() + 4090, 8]
+    {
+        double(address as u64);
+    }
+    let expected = if features().code.sleepable { [[0], [6], [u64::MAX]] } else { [[u64::MAX]; 3] };
+    assert_eq!(word_records(&mut bpf), expected);
+}
+
+#[test]
+#[ignore = "needs root, to load BPF programs"]
+fn the_user_state_starts_at_the_stack_pointer() {
+    for_each_feature_set(|features| {
+        let mut plan = Plan::default();
+        let top = Expr::load(Space::User, Width::W64, Expr::Register(Register::Sp));
+        add_sender(
+            &mut plan,
+            Trigger::Entry(code_of(double)),
+            &[Expr::Register(Register::Sp), top],
+        );
+        add_site(&mut plan, Trigger::Entry(code_of(double)), |builder| {
+            let (to, length) = (builder.buffer(64 << 10), builder.local());
+            vec![
+                Stmt::UserState { to, length },
+                Stmt::Emit { record: to.buffer, length: Some(Expr::Local(length)) },
+            ]
+        });
+        let mut bpf = started(&plan, own_process(), features);
+        double(1);
+        let sent = word_records(&mut bpf);
+        let start = UserState::REGISTERS.len();
+        assert_eq!(
+            [sent[1][0], sent[1][1], sent[1][start]],
+            [double as *const () as u64, sent[0][1], sent[0][2]]
+        );
+        assert!(sent[1].len() > 100);
+    });
+}
+
+#[test]
+#[ignore = "needs root, to load BPF programs"]
+fn each_part_of_the_scope_narrows() {
+    for_each_feature_set(|features| {
+        let mut plan = Plan::default();
+        let byte = Expr::load(Space::User, Width::W8, Expr::Register(Register::Sp));
+        add_sender(&mut plan, Trigger::Entry(code_of(double)), &[byte]);
+        let hits = |plan: &Plan, uid: u32, comm: &str| {
+            let scope = Scope { uid: Some(uid), comm: Some(comm.into()), ..own_process() };
+            let mut bpf = started(plan, scope, features);
+            let named = thread::Builder::new().name("a-name-of-15-by".into());
+            named.spawn(|| double(1)).unwrap().join().unwrap();
+            records(&mut bpf).len()
+        };
+        let (uid, name) = (rustix::process::getuid().as_raw(), "a-name-of-15-bytes-and-more");
+        assert_eq!(
+            [hits(&plan, uid, name), hits(&plan, uid + 1, name), hits(&plan, uid, "a-name")],
+            [1, 0, 0]
+        );
+        plan.sites[0].scoping = Scoping::Scoped;
+        assert_eq!(hits(&plan, uid, name), 0);
+    });
+}
+
+#[test]
+#[ignore = "needs root, to load BPF programs"]
+fn hundreds_of_values_that_may_be_absent_pass_the_verifier() {
+    for_each_feature_set(|features| {
+        let mut plan = Plan::default();
+        add_site(&mut plan, Trigger::Entry(code_of(double)), |builder| {
+            let record = builder.buffer(8 * 600);
+            let value = |place: u32| {
+                let status = builder.local();
+                let address =
+                    ARGUMENT.plus(place.into()).unary(probe_common::plan::UnaryOp::NonNull);
+                let body = vec![record.poke(
+                    8 * place,
+                    Width::W64,
+                    Expr::load(Space::Either, Width::W8, address),
+                )];
+                let absent = vec![record.poke(8 * place, Width::W64, Expr::Local(status))];
+                Stmt::Try { what: String::new(), body, status: Some(status), absent }
+            };
+            (0..600)
+                .map(value)
+                .chain([Stmt::Emit { record: record.buffer, length: None }])
+                .collect()
+        });
+        let mut bpf = started(&plan, own_process(), features);
+        double(0);
+        let mut expected = vec![probe_common::Status::Fault as u64; 600];
+        expected[0] = probe_common::Status::Null as u64;
+        assert_eq!(word_records(&mut bpf), [expected]);
+    });
+}
