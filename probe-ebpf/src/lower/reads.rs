@@ -121,7 +121,7 @@ impl Lowering<'_> {
         let plain = |this: &mut Self, helper| {
             this.output([R1, R2], memory, size);
             this.asm.call(helper);
-            this.fail_if(Cond::SignedLe, R0, 0, Status::Fault);
+            this.fail_if(Cond::SignedLt, R0, 0, Status::Fault);
         };
         let user = |this: &mut Self| match this.routine.sleepable {
             true => this.read_string_faulting(memory, size),
@@ -129,7 +129,11 @@ impl Lowering<'_> {
         };
         self.by_space(space, user, |this| plain(this, Helper::ProbeReadKernelStr));
         if let Some(length) = length {
+            // The helper counts the NUL, but some kernels answer 0 for an empty user string.
+            let empty = self.asm.label();
+            self.asm.branch(Cond::Eq, R0, 0, empty);
             self.asm.alu(Alu::Sub, R0, 1);
+            self.asm.bind(empty);
             self.set(length, R0);
         }
     }
@@ -145,7 +149,7 @@ impl Lowering<'_> {
                 this.recall(R3, address);
                 this.output([R1, R2], to, size);
                 this.asm.call(Helper::ProbeReadUserStr);
-                this.asm.branch(Cond::SignedLe, R0, 0, failed);
+                this.asm.branch(Cond::SignedLt, R0, 0, failed);
                 this.asm.jump(read);
                 this.asm.bind(failed);
                 this.recall(R3, address);
