@@ -1,8 +1,8 @@
 //! The ways to run a plan, behind one interface.
 
 mod anchors;
-pub(crate) mod tracefs;
 pub(crate) mod bpf;
+pub(crate) mod tracefs;
 
 use std::path::PathBuf;
 

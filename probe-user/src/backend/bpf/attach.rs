@@ -6,7 +6,7 @@ use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use perf_event_open_sys::bindings::{
     PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT, perf_event_attr,
@@ -14,6 +14,7 @@ use perf_event_open_sys::bindings::{
 use probe_common::plan::{Code, KernelCode, Trigger, UserCode};
 use probe_ebpf::{Attachment, Kind, Program};
 
+use super::events::waits_for_module;
 use super::features::{Features, event_source};
 use super::links::{Hook, Links};
 use super::loader::Loader;
@@ -64,9 +65,7 @@ impl<'a> Attacher<'a> {
                     .entry(code.path.clone())
                     .or_insert_with(|| MappedFile::new(&code.path).ok());
             }
-            if let Some(module) = kernel_code(&attachment.trigger).and_then(absent_module) {
-                self.refuse(attachment, &format!("the module {module} isn't loaded, and only --backend tracefs can wait for it"))?;
-            } else if !self.has_fallen(attachment) {
+            if !self.has_fallen(attachment) {
                 wanted.push(attachment);
             }
         }
@@ -84,7 +83,7 @@ impl<'a> Attacher<'a> {
             loaded => loaded?,
         };
         for attachment in &rest {
-            if let Err(cause) = self.attach_one(program.kind, loaded.as_fd(), attachment) {
+            if let Err(cause) = self.attach_one(program, loaded.as_fd(), attachment) {
                 self.refuse(attachment, &self.diagnosis.explain(&attachment.trigger, &cause))?;
             }
         }
@@ -113,11 +112,11 @@ impl<'a> Attacher<'a> {
 
     fn attach_one(
         &mut self,
-        kind: Kind,
+        source: &Program,
         program: BorrowedFd<'_>,
         attachment: &Attachment,
     ) -> io::Result<()> {
-        let trigger = &attachment.trigger;
+        let (trigger, kind, probes) = (&attachment.trigger, source.kind, source.attachments.len());
         let at_return = if matches!(trigger, Trigger::Return(_)) { AT_RETURN } else { 0 };
         let plain = |link| Hook::Other { _link: Some(link), _event: None };
         let hook = match trigger {
@@ -125,12 +124,23 @@ impl<'a> Attacher<'a> {
                 plain(Link::raw_tracepoint(program, None)?)
             }
             _ if let Some(code) = kernel_code(trigger) => {
-                let (symbol, offset) = code
-                    .unique
-                    .as_ref()
-                    .map_or((&code.symbol, code.offset), |(name, offset)| (name, *offset));
-                let event = open_probe("kprobe", at_return, symbol.as_bytes(), offset, None)?;
-                Hook::Kprobe { link: self.connect(program, &event, attachment)?, _event: event }
+                let waits = waits_for_module(code);
+                let defined = (waits || kind == Kind::Kretprobe)
+                    .then(|| self.links.events.define(trigger, probes));
+                match defined {
+                    Some(Ok(id)) => self.attach_event(id, program, attachment)?,
+                    Some(Err(cause)) if waits => return Err(cause),
+                    // Without tracefs a return probe has less room, and counts what it misses.
+                    _ => {
+                        let (symbol, offset) = place_of(code);
+                        let event =
+                            open_probe("kprobe", at_return, symbol.as_bytes(), offset, None)?;
+                        Hook::Kprobe {
+                            link: self.connect(program, &event, attachment)?,
+                            _event: event,
+                        }
+                    }
+                }
             }
             _ if let Some((code, semaphore)) = user_code(trigger) => {
                 let (config, path) =
@@ -143,14 +153,8 @@ impl<'a> Attacher<'a> {
             }
             Trigger::Tracepoint { group, name } => {
                 let tracefs = self.tracefs.as_ref().map_err(as_io)?;
-                let config = tracefs.event_id(group, name).map_err(|error| as_io(&error))?;
-                let attr =
-                    perf_event_attr { type_: PERF_TYPE_TRACEPOINT, config, ..Default::default() };
-                let event = PerfEvent::open(attr, None, Some(BOOT_CPU))?;
-                Hook::Other {
-                    _link: self.connect(program, &event, attachment)?,
-                    _event: Some(event),
-                }
+                let id = tracefs.event_id(group, name).map_err(|error| as_io(&error))?;
+                self.attach_event(id, program, attachment)?
             }
             Trigger::RawTracepoint { name } => plain(Link::raw_tracepoint(program, Some(name))?),
             Trigger::Interval { period_ns } => timer(program, *period_ns, BOOT_CPU)?,
@@ -164,6 +168,19 @@ impl<'a> Attacher<'a> {
         };
         self.links.add(hook);
         Ok(())
+    }
+
+    /// Attaches to an event of tracefs.
+    fn attach_event(
+        &self,
+        id: u64,
+        program: BorrowedFd<'_>,
+        attachment: &Attachment,
+    ) -> io::Result<Hook> {
+        let attr =
+            perf_event_attr { type_: PERF_TYPE_TRACEPOINT, config: id, ..Default::default() };
+        let event = PerfEvent::open(attr, None, Some(BOOT_CPU))?;
+        Ok(Hook::Other { _link: self.connect(program, &event, attachment)?, _event: Some(event) })
     }
 
     /// Makes a probe's event run the program, whichever CPU the event was opened for.
@@ -201,12 +218,12 @@ pub(super) fn user_code(trigger: &Trigger) -> Option<(&UserCode, u64)> {
     }
 }
 
-fn absent_module(code: &KernelCode) -> Option<&str> {
-    let is_loaded = |name: &str| Path::new("/sys/module").join(name.replace('-', "_")).exists();
-    code.module.as_deref().filter(|name| !is_loaded(name))
+/// The symbol and offset by which the kernel finds exactly this instruction.
+pub(super) fn place_of(code: &KernelCode) -> (&str, u64) {
+    code.unique.as_ref().map_or((&code.symbol, code.offset), |(symbol, offset)| (symbol, *offset))
 }
 
-fn as_io(error: &Error) -> io::Error {
+pub(super) fn as_io(error: &Error) -> io::Error {
     io::Error::other(error.message().to_owned())
 }
 

@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
+use super::events::KprobeEvents;
 use crate::error::{Doing, Result};
 use crate::sys::bpf::recursion_misses;
 use crate::sys::bpf_link::Link;
@@ -36,6 +37,7 @@ pub(super) struct Links {
     /// The programs that the kernel skips while another one runs.
     skippable: Vec<OwnedFd>,
     closing: Vec<JoinHandle<()>>,
+    pub(super) events: KprobeEvents,
 }
 
 impl Links {
@@ -61,7 +63,8 @@ impl Links {
             Hook::Timer(_) | Hook::Other { .. } => Some(0),
         });
         let by_programs = self.skippable.iter().map(|program| recursion_misses(program.as_fd()));
-        by_hooks.chain(by_programs).fold(Missed::default(), |sum, count| Missed {
+        let by_events = Missed { counted: self.events.missed(), maybe_more: false };
+        by_hooks.chain(by_programs).fold(by_events, |sum, count| Missed {
             counted: sum.counted.saturating_add(count.unwrap_or(0)),
             maybe_more: sum.maybe_more || count.is_none(),
         })

@@ -1,6 +1,7 @@
 //! The BPF back end: handlers run in the kernel, as programs that are generated for this run.
 
 mod attach;
+mod events;
 mod features;
 mod links;
 mod loader;

@@ -11,6 +11,7 @@ use probe_common::plan::Trigger;
 use probe_ebpf::{Attachment, Kind, Program};
 
 use super::attach::{Attacher, kernel_code, user_code};
+use super::events::waits_for_module;
 use super::links::Hook;
 use crate::error::Result;
 use crate::sys::bpf_link::{Link, Uprobe};
@@ -125,7 +126,7 @@ impl Attacher<'_> {
 fn function_name(attachment: &Attachment) -> Option<&str> {
     let code = kernel_code(&attachment.trigger)?;
     let is_whole = !matches!(attachment.trigger, Trigger::Instruction(_)) && code.offset == 0;
-    (is_whole && code.unique.is_none()).then_some(&code.symbol)
+    (is_whole && code.unique.is_none() && !waits_for_module(code)).then_some(&code.symbol)
 }
 
 fn link_kprobes(

@@ -18,8 +18,8 @@ const PREFIX: &str = "bprobe_run_";
 const LOCK_FILE: &str = "trace_marker";
 const SIDES: [Side; 2] = [Side::Kernel, Side::User];
 
-pub(super) struct Group {
-    pub(super) tracefs: Tracefs,
+pub(crate) struct Group {
+    pub(crate) tracefs: Tracefs,
     number: u32,
     events_named: u32,
     _lock: File,
@@ -27,9 +27,9 @@ pub(super) struct Group {
 
 /// The kernel's books for one event.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Profile {
+pub(crate) struct Profile {
     pub(super) hits: u64,
-    pub(super) misses: u64,
+    pub(crate) misses: u64,
 }
 
 pub(super) fn events_file(side: Side) -> &'static str {
@@ -43,7 +43,7 @@ pub(super) fn open_to_append(tracefs: &Tracefs, file: &str) -> io::Result<File> 
 
 impl Group {
     /// Also removes what runs that were killed have left.
-    pub(super) fn claim(tracefs: Tracefs) -> Result<Self> {
+    pub(crate) fn claim(tracefs: Tracefs) -> Result<Self> {
         let lock = || open_to_append(&tracefs, LOCK_FILE);
         let what = || format!("lock tracefs's {LOCK_FILE}");
         let left = events_of_runs(&tracefs);
@@ -65,18 +65,18 @@ impl Group {
         Err(Error::system("another program has locked tracefs"))
     }
 
-    pub(super) fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         format!("{PREFIX}{}", self.number)
     }
 
     /// A name that no group has: the kernel's books list events without theirs.
-    pub(super) fn new_event_name(&mut self, label: &str) -> String {
+    pub(crate) fn new_event_name(&mut self, label: &str) -> String {
         self.events_named += 1;
         format!("{label}_{}_{}", self.number, self.events_named)
     }
 
     /// The error is the reason, in the user's terms.
-    pub(super) fn define(&self, side: Side, line: &str) -> Result<(), String> {
+    pub(crate) fn define(&self, side: Side, line: &str) -> Result<(), String> {
         command(&self.tracefs, side, line).map_err(|cause| self.reason(side, line, &cause))
     }
 
@@ -86,7 +86,7 @@ impl Group {
     }
 
     /// By the event's name.
-    pub(super) fn profiles(&self) -> HashMap<String, Profile> {
+    pub(crate) fn profiles(&self) -> HashMap<String, Profile> {
         let mut profiles: HashMap<String, Profile> = HashMap::new();
         for (file, has_misses) in [("kprobe_profile", true), ("uprobe_profile", false)] {
             for line in self.tracefs.read(file).unwrap_or_default().lines() {

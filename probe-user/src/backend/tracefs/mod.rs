@@ -9,7 +9,7 @@ mod attach;
 mod definition;
 mod features;
 mod fetch;
-mod group;
+pub(super) mod group;
 mod hit;
 mod needs;
 mod probe;

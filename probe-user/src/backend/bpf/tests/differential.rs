@@ -49,11 +49,11 @@ fn compare(seed: u64, features: Features) {
     let mut bpf = started(&plan, Scope::default(), features);
     let sent = records(&mut bpf);
     for (place, (handler, record)) in expected.iter().enumerate() {
-        assert!(
-            sent.get(place) == Some(record),
-            "seed {seed}, record {place} of\n{}",
-            plan.handler(*handler)
-        );
+        let context = || format!("seed {seed}, record {place} of\n{}", plan.handler(*handler));
+        assert_eq!(sent.get(place).map(Vec::len), Some(record.len()), "{}", context());
+        for (word, (got, wanted)) in sent[place].chunks(8).zip(record.chunks(8)).enumerate() {
+            assert_eq!(got, wanted, "word {word}, {}", context());
+        }
     }
     assert_eq!(sent.len(), expected.len(), "seed {seed}");
     for counter in Counter::ALL {

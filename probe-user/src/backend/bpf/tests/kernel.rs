@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
 use probe_common::arch::Register;
-use probe_common::plan::{Code, Context, KernelCode, Side, Space};
+use probe_common::plan::{BinaryOp, Code, Context, KernelCode, Side, Space};
 
 use super::*;
 use crate::sys::kallsyms;
@@ -115,7 +115,7 @@ fn tracepoints_give_their_fields() {
     for features in feature_sets() {
         let mut plan = Plan::default();
         let field = |address| Expr::load(Space::Record, Width::W64, address);
-        let at_run_time = TID.with_const(probe_common::plan::BinaryOp::And, 0).plus(32);
+        let at_run_time = TID.with_const(BinaryOp::And, 0).plus(32);
         let enter = Trigger::Tracepoint { group: "syscalls".into(), name: "sys_enter_read".into() };
         add_sender(&mut plan, enter, &[TID, field(Expr::Const(32)), field(at_run_time)]);
         let exit = Trigger::RawTracepoint { name: "sys_exit".into() };
@@ -155,4 +155,31 @@ fn a_command_is_traced_from_its_exec_on_with_its_descendants() {
     child.stdin.take().unwrap().write_all(b"\n").unwrap();
     child.wait_with_output().unwrap();
     assert_eq!(word_records(&mut bpf).iter().filter(|record| record[1] == LENGTH).count(), 2);
+}
+
+#[test]
+#[ignore = "probes the kernel: run it as root in a guest"]
+fn a_return_probe_has_room_for_many_sleeping_calls() {
+    const READERS: u64 = 50;
+    let mut plan = Plan::default();
+    let reads = |register| Expr::Register(register).with_const(BinaryOp::Eq, LENGTH);
+    let count = |counter| vec![Stmt::Count(counter)];
+    add_site(&mut plan, Trigger::Entry(function("vfs_read")), |_| {
+        vec![Stmt::when(reads(Register::Dx), count(Counter::Skipped))]
+    });
+    add_site(&mut plan, Trigger::Return(function("vfs_read")), |_| {
+        vec![Stmt::when(reads(Register::Ax), count(Counter::Hits))]
+    });
+    let mut bpf = started(&plan, own_process(), features());
+    let reader = |_| {
+        let (mut from, to) = std::io::pipe().unwrap();
+        (to, std::thread::spawn(move || from.read(&mut [0; LENGTH as usize]).unwrap()))
+    };
+    let readers: Vec<_> = (0..READERS).map(reader).collect();
+    while bpf.counter(Counter::Skipped).unwrap() < Some(READERS) {}
+    for (mut to, thread) in readers {
+        to.write_all(&[0; LENGTH as usize]).unwrap();
+        assert_eq!(thread.join().unwrap() as u64, LENGTH);
+    }
+    assert_eq!(bpf.counter(Counter::Hits).unwrap(), Some(READERS));
 }

@@ -12,9 +12,11 @@ use probe_common::plan::{
     Counter, Expr, HandlerBuilder, HandlerId, Plan, Scoping, Site, Stmt, Trigger, Width,
 };
 
-use super::features::Features;
+use super::features::{Features, KERNEL_BTF};
 use super::{Bpf, features};
 use crate::backend::{Backend, Batch, Scope, Setup};
+use crate::debuginfo::btf::Btf;
+use crate::debuginfo::types::Tag;
 
 fn own_process() -> Scope {
     Scope { pid: Some(std::process::id()), ..Scope::default() }
@@ -36,8 +38,14 @@ fn feature_sets() -> [Features; 2] {
     ]
 }
 
+fn kernel_member(record: &str, name: &str) -> Option<u32> {
+    let btf = Btf::parse(std::fs::read(KERNEL_BTF).ok()?.leak(), None).ok()?;
+    Some((btf.find_type(Some(Tag::Struct), record)?.member(name)?.bit_offset / 8) as u32)
+}
+
 fn started(plan: &Plan, scope: Scope, features: Features) -> Bpf<'_> {
-    let setup = Setup { plan, scope, buffer_size: None, verbosity: 0, kernel_member: &|_, _| None };
+    let setup =
+        Setup { plan, scope, buffer_size: None, verbosity: 0, kernel_member: &kernel_member };
     let mut bpf = Bpf::new(&setup, features).unwrap_or_else(|error| panic!("{}", error.message()));
     bpf.start().unwrap();
     bpf

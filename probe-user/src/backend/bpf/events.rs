@@ -1,0 +1,65 @@
+//! The kprobes that only an event in tracefs can be: one that waits for its module, and a return
+//! probe with room for many calls under way.
+
+use std::io;
+use std::path::Path;
+
+use probe_common::plan::{KernelCode, Side, Trigger};
+
+use super::attach::{as_io, kernel_code, place_of};
+use crate::backend::tracefs::group::Group;
+use crate::error::Result;
+use crate::sys::tracefs::Tracefs;
+
+/// How many calls one return probe has room for, at most and at least. Left to itself the kernel
+/// allows two for each CPU, which a function that sleeps soon uses up.
+const MOST_CALLS: usize = 4096;
+const FEWEST_CALLS: usize = 64;
+/// The room that a program's return probes share out.
+const ALL_CALLS: usize = 32 << 10;
+
+/// Its events must be closed before it is dropped.
+#[derive(Default)]
+pub(super) struct KprobeEvents {
+    /// Claimed on first use.
+    group: Option<Result<Group>>,
+    names: Vec<String>,
+}
+
+pub(super) fn waits_for_module(code: &KernelCode) -> bool {
+    let is_loaded = |name: &str| Path::new("/sys/module").join(name.replace('-', "_")).exists();
+    code.module.as_deref().is_some_and(|name| !is_loaded(name))
+}
+
+impl KprobeEvents {
+    /// Defines an event, and gives its id for perf. `probes` is how many share its program.
+    pub(super) fn define(&mut self, trigger: &Trigger, probes: usize) -> io::Result<u64> {
+        let code = kernel_code(trigger).ok_or(io::ErrorKind::InvalidInput)?;
+        let group = self.group.get_or_insert_with(|| Group::claim(Tracefs::open()?));
+        let group = group.as_mut().map_err(|error| as_io(error))?;
+        let kind = match trigger {
+            Trigger::Return(_) => {
+                format!("r{}", (ALL_CALLS / probes.max(1)).clamp(FEWEST_CALLS, MOST_CALLS))
+            }
+            _ => "p".to_owned(),
+        };
+        let module = code.module.as_ref().map(|name| format!("{}:", name.replace('-', "_")));
+        let (symbol, offset) = place_of(code);
+        let (group_name, name) = (group.name(), group.new_event_name("bpf"));
+        let line =
+            format!("{kind}:{group_name}/{name} {}{symbol}+{offset}", module.unwrap_or_default());
+        group.define(Side::Kernel, &line).map_err(io::Error::other)?;
+        let id = group.tracefs.event_id(&group_name, &name).map_err(|error| as_io(&error))?;
+        self.names.push(name);
+        Ok(id)
+    }
+
+    /// The hits that the kernel missed on all of them.
+    pub(super) fn missed(&self) -> u64 {
+        let Some(Ok(group)) = &self.group else { return 0 };
+        let profiles = group.profiles();
+        let misses =
+            self.names.iter().filter_map(|name| profiles.get(name)).map(|books| books.misses);
+        misses.fold(0, u64::saturating_add)
+    }
+}
