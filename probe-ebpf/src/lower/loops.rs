@@ -67,6 +67,8 @@ impl Lowering<'_> {
             this.set(counter, R1);
         });
         self.value(R0, count);
+        // Some kernels fail on a call whose callback they know never to run.
+        self.asm.branch(Cond::Eq, R0, 0, end);
         self.asm.mov(R1, R0);
         self.clamp(R1, limit.min(MOST_TURNS).cast_signed());
         self.call_back(Helper::Loop, &callback);

@@ -67,9 +67,9 @@ impl Lowering<'_> {
         }
         let scope = &self.shared.target.scope;
         let outside = if self.logs_as.is_some() { self.asm.label() } else { skip };
-        self.asm.note("the scope");
         if self.excludes_own(scoping) {
             // Never logged: printing the log would cause more such hits.
+            self.asm.note("leave out bprobe's own hits");
             self.branch_on_pid(Cond::Eq, scope.own_pid, skip);
         }
         if let Some(pid) = scope.pid {

@@ -18,7 +18,6 @@ use crate::sys::bpf_link::{Link, Uprobe};
 
 /// A kprobe multi-link starts with a search of all the kernel's symbols, which few probes don't repay.
 const MANY_KPROBES: usize = 4;
-const MANY_UPROBES: usize = 2;
 
 type Attachments<'p> = Vec<&'p Attachment>;
 
@@ -36,7 +35,8 @@ impl Attacher<'_> {
             features.uprobe_multi
         };
         match program.kind {
-            Kind::Uprobe | Kind::Uretprobe if takes_uprobes && wanted.len() >= MANY_UPROBES => {
+            // Even for one uprobe: such a link closes in 2 ms, and a perf event in 90.
+            Kind::Uprobe | Kind::Uretprobe if takes_uprobes => {
                 self.attach_uprobes(program, wanted).map(|()| Vec::new())
             }
             Kind::Kprobe | Kind::Kretprobe if features.kprobe_multi && program.suits_multi_link => {
