@@ -1,15 +1,15 @@
 //! From a plan to probes that are in place and ready to start.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fs::{self, File};
 
 use probe_common::arch::Register;
 use probe_common::eval::Evaluator;
-use probe_common::plan::{Code, Context, KernelCode, Trigger};
+use probe_common::plan::{Code, Context, Counter, KernelCode, Node, Plan, Side, Stmt, Trigger};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::address::Base;
-use super::definition::AnchorNames;
+use super::definition::{AnchorNames, Target};
 use super::features::Features;
 use super::fetch::Argument;
 use super::group::Group;
@@ -89,6 +89,7 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
             stream_of.insert(event.id().doing(|| "read an event's id")?, position);
         }
     }
+    let doubtful_misses = doubtful_misses(&probes, &streams, features);
     let mut progress = Progress::default();
     let is_timer =
         |stream: &Stream| matches!(probes[stream.probes[0]].trigger, Trigger::Timer { .. });
@@ -105,8 +106,39 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
         progress,
     };
     let refusals = refused.into_iter().map(|(owner, reason)| Refusal { owner, reason }).collect();
-    let waiting = VecDeque::new();
-    Ok(Box::new(Run { plan, refusals, reader, rings, waiting, opening_books: None, group }))
+    Ok(Box::new(Run {
+        refusals,
+        reader,
+        rings,
+        waiting: VecDeque::new(),
+        opening_books: None,
+        doubtful_misses,
+        has_uncounted_misses: loses_returns_unseen(plan),
+        group,
+    }))
+}
+
+/// An older kernel counts a failed read as a miss, of every kprobe at that address.
+fn doubtful_misses(probes: &[Probe<'_>], streams: &[Stream], features: Features) -> Vec<bool> {
+    let place = |probe: &Probe<'_>| Target::of(probe.trigger)?.place();
+    let may_fault = |probe: &&Probe<'_>| {
+        probe.arguments.iter().any(|argument| argument.address().is_some())
+            || probe.needs.stacks.contains(&Side::User)
+            || probe.needs.user_state > 0
+    };
+    let faulting: HashSet<_> = probes.iter().filter(may_fault).map(place).collect();
+    let is_doubtful = |stream: &Stream| {
+        !features.true_misses
+            && stream.probes.iter().any(|at| faulting.contains(&place(&probes[*at])))
+    };
+    streams.iter().map(is_doubtful).collect()
+}
+
+/// The kernel drops deeply nested returns of user functions without a word.
+fn loses_returns_unseen(plan: &Plan) -> bool {
+    let counts = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Count(Counter::Missed)));
+    plan.sites.iter().any(|site| matches!(site.trigger, Trigger::Return(Code::User(_))))
+        && !plan.handlers.iter().any(|handler| handler.any(counts))
 }
 
 fn open_cgroup(setup: &Setup<'_>) -> Result<Option<File>> {

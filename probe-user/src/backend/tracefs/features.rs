@@ -14,6 +14,8 @@ pub(super) struct Features {
     pub(super) user_comm: bool,
     /// Several probes in one event, and `\N` to tell them apart: 5.4.
     pub(super) shared_events: bool,
+    /// A failed read in a kprobe no longer counts as a miss: 5.14. Event probes came just after.
+    pub(super) true_misses: bool,
     /// perf takes records of 8 KiB, not 2: 5.16. The next change that the README shows is of 6.3.
     pub(super) large_records: bool,
 }
@@ -26,6 +28,7 @@ impl Features {
         semaphores: true,
         user_comm: true,
         shared_events: true,
+        true_misses: true,
         large_records: true,
     };
 
@@ -37,6 +40,7 @@ impl Features {
             semaphores: readme.contains("ref_ctr_offset"),
             user_comm: readme.contains("ustring"),
             shared_events: readme.contains("/append/") && readme.contains("imm-value"),
+            true_misses: readme.contains("<attached-group>") || readme.contains("char, string"),
             large_records: readme.contains("char, string"),
         }
     }

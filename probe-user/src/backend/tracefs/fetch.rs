@@ -2,11 +2,15 @@
 //!
 //! The kernel hides a failed read of a number, but reports that of a string. So beside the numbers
 //! go *checks*: strings that are fetched only to learn whether a page can be read.
+//!
+//! A uprobe never fetches the program's memory as a string. The kernel sets strings no bound that
+//! its buffer of one page can hold, and before Linux 6.12 it writes past the end.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use probe_common::arch::{PAGE_SIZE, Register};
+use probe_common::eval::COMM_SIZE;
 use probe_common::plan::Side;
 
 use super::address::{Address, Base};
@@ -36,9 +40,8 @@ pub(super) enum Argument {
     Text(Address),
     /// Like `Text`, but wanted only for whether it succeeds.
     Check(Address),
-    /// A check for user memory that may hold a long text, which must not be fetched as a string:
-    /// the kernel sets it no bound that a record can hold. This one succeeds if the 8 bytes there
-    /// are zeros, which is the only case that the bytes themselves leave in doubt.
+    /// A uprobe's check. Its failed reads give zeros, so only zeros are in doubt: this succeeds if
+    /// the 8 bytes there are real zeros.
     ZeroCheck(Address),
     /// Always the last string, so that it also tells whether the strings ran out of room.
     Comm,
@@ -52,6 +55,16 @@ impl Argument {
             Self::Numbers { width, count, .. } => width * count,
             Self::Text(_) | Self::Check(_) | Self::ZeroCheck(_) | Self::Comm => 4,
         }
+    }
+
+    /// Its bytes in the whole record, but for those of the traced memory's strings.
+    fn usual_room(&self) -> u32 {
+        let has_name = matches!(self, Self::ZeroCheck(_) | Self::Comm);
+        self.size() + if has_name { COMM_SIZE as u32 } else { 0 }
+    }
+
+    pub(super) fn is_string(&self) -> bool {
+        !matches!(self, Self::Register(_) | Self::Numbers { .. })
     }
 
     pub(super) fn address(&self) -> Option<&Address> {
@@ -103,9 +116,11 @@ impl Fetcher<'_> {
                 self.add_numbers(&mut arguments, &base, range);
             }
             arguments.extend(object.texts.iter().map(|offset| Argument::Text(base.at(*offset))));
-            arguments.extend(self.checks(&base, &ranges));
+            for offset in self.check_points(&ranges) {
+                self.add_check(&mut arguments, base.at(offset));
+            }
         }
-        let has_strings = arguments.iter().any(|argument| argument.address().is_some());
+        let has_strings = arguments.iter().any(Argument::is_string);
         if self.has_comm() && (self.comm || has_strings) {
             arguments.push(Argument::Comm);
         }
@@ -122,8 +137,7 @@ impl Fetcher<'_> {
         objects: &mut BTreeMap<Base, Object>,
         read: &Read,
     ) -> Result<(), &'static str> {
-        // A uprobe's failed read gives zeros, so its strings can come as arrays, which are bounded.
-        let as_text = read.is_string && !(self.side == Side::User && self.features.arrays);
+        let as_text = read.is_string && self.side == Side::Kernel;
         let mut ranges: BTreeMap<&Base, Vec<Range<i64>>> = BTreeMap::new();
         for address in &read.address.candidates {
             if address.as_constant().is_some_and(|address| address < PAGE_SIZE) {
@@ -185,49 +199,42 @@ impl Fetcher<'_> {
         }
     }
 
-    /// Few checks, but one in each page that the ranges touch, wherever the object lies.
-    fn checks(&self, base: &Base, ranges: &[Range<i64>]) -> Vec<Argument> {
-        let mut points: Vec<(i64, bool)> = Vec::new();
+    /// Few offsets, but one in each page that the ranges touch, wherever the object lies.
+    fn check_points(&self, ranges: &[Range<i64>]) -> Vec<i64> {
+        let mut points: Vec<i64> = Vec::new();
         for range in ranges {
-            let (start, last) = (range.start, range.end - 1);
-            match (self.side, length(range)) {
-                // A number's highest byte is the likeliest to be a zero, which keeps the string short.
-                (Side::User, 2 | 4 | 8) => points.push((last, false)),
-                (Side::User, ..8) if self.has_comm() => points.push((start, true)),
-                // Off the alignment of pointers, which the check would follow.
-                (Side::User, _) if self.has_comm() => {
-                    points.extend([(start + 1, true), (last - 6, true)]);
+            let last = (length(range) > 8).then(|| range.end - 1);
+            for point in std::iter::once(range.start).chain(last) {
+                // What lies between two points less than a page apart shares a page with one of them.
+                if let [.., before, _] = points[..]
+                    && point.abs_diff(before) < PAGE_SIZE - 8
+                {
+                    points.pop();
                 }
-                // A kprobe takes a zero byte of user memory for a fault; the lowest is the least likely one.
-                (_, ..=8) => points.push((start, false)),
-                _ => points.extend([(start, false), (last, false)]),
+                points.push(point);
             }
         }
-        let mut kept: Vec<(i64, bool)> = Vec::new();
-        for point in points {
-            // What lies between two checks less than a page apart shares a page with one of them.
-            if let [.., before, _] = kept[..]
-                && point.0.abs_diff(before.0) <= PAGE_SIZE
-            {
-                kept.pop();
-            }
-            kept.push(point);
+        points
+    }
+
+    fn add_check(&self, arguments: &mut Vec<Argument>, at: Address) {
+        if self.side == Side::Kernel {
+            arguments.push(Argument::Check(at));
+            return;
         }
-        let check = |(offset, for_zeros)| {
-            if for_zeros {
-                Argument::ZeroCheck(base.at(offset))
-            } else {
-                Argument::Check(base.at(offset))
-            }
-        };
-        kept.into_iter().map(check).collect()
+        // The kernel follows a word that is not zero, so it must not line up with a pointer.
+        let at = at.base.at(at.offset | 1);
+        arguments.push(Argument::Numbers { at: at.clone(), width: 8, count: 1 });
+        arguments.extend(self.has_comm().then_some(Argument::ZeroCheck(at)));
     }
 
     fn within_limits(&self, arguments: &[Argument]) -> Result<(), &'static str> {
         if arguments.len() > MOST_ARGUMENTS {
             return Err("an event has room for only 128 arguments");
         }
-        if arguments.iter().map(Argument::size).sum::<u32>() > self.features.room_for_numbers() {
+        if arguments.iter().map(Argument::usual_room).sum::<u32>()
+            > self.features.room_for_numbers()
+        {
             return Err("it doesn't fit in the event's record");
         }
         let lengths = arguments.iter().map(|argument| argument_text(argument, self.anchors).len());

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::ops::ControlFlow;
 
-use probe_common::plan::{Code, Counter, Node, Plan, Side, Snapshot, Stmt, TableId, Trigger};
+use probe_common::plan::{Counter, Side, Snapshot, TableId, Trigger};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::group::{Group, Profile};
@@ -15,7 +15,6 @@ use crate::sys::perf_ring::Rings;
 
 /// The fields drop in their order: tracefs lets go of an event only once perf has.
 pub(super) struct Run<'a> {
-    pub(super) plan: &'a Plan,
     pub(super) refusals: Vec<Refusal>,
     pub(super) reader: Reader<'a>,
     pub(super) rings: Rings,
@@ -23,6 +22,10 @@ pub(super) struct Run<'a> {
     pub(super) waiting: VecDeque<Vec<u8>>,
     /// The kernel's books as they were at the start, for as long as the probes fire.
     pub(super) opening_books: Option<HashMap<String, Profile>>,
+    /// For each stream, whether the kernel's count of its misses may be one of failed reads.
+    pub(super) doubtful_misses: Vec<bool>,
+    /// There may be misses that nobody has counted.
+    pub(super) has_uncounted_misses: bool,
     pub(super) group: Group,
 }
 
@@ -47,7 +50,7 @@ impl Run<'_> {
     }
 
     /// What the kernel has entered for each stream since the start.
-    fn kernel_books(&self) -> Vec<Profile> {
+    fn kernel_books(&mut self) -> Vec<Profile> {
         let Some(opening) = &self.opening_books else { return Vec::new() };
         let current = self.group.profiles();
         let since_start = |name: &String| {
@@ -55,8 +58,15 @@ impl Run<'_> {
             let hits = now.hits.saturating_sub(then.hits);
             Some(Profile { hits, misses: now.misses.saturating_sub(then.misses) })
         };
-        let names = self.reader.streams.iter().map(|stream| stream.name.as_ref());
-        names.map(|name| name.and_then(since_start).unwrap_or_default()).collect()
+        let mut books = Vec::new();
+        for (stream, is_doubtful) in self.reader.streams.iter().zip(&self.doubtful_misses) {
+            let mut profile = stream.name.as_ref().and_then(since_start).unwrap_or_default();
+            if *is_doubtful {
+                self.has_uncounted_misses |= std::mem::take(&mut profile.misses) > 0;
+            }
+            books.push(profile);
+        }
+        books
     }
 
     /// Enters the losses that no record told of.
@@ -81,13 +91,6 @@ impl Run<'_> {
         reader.lose(lost.saturating_sub(reader.progress.lost));
         reader.evaluator.count(Counter::Missed, missed);
         Ok(())
-    }
-
-    /// The kernel drops deeply nested returns of user functions without a word.
-    fn has_uncounted_misses(&self) -> bool {
-        let counts = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Count(Counter::Missed)));
-        self.plan.sites.iter().any(|site| matches!(site.trigger, Trigger::Return(Code::User(_))))
-            && !self.plan.handlers.iter().any(|handler| handler.any(counts))
     }
 }
 
@@ -163,7 +166,7 @@ impl Backend for Run<'_> {
             return Ok(Some(counted));
         }
         let missed = counted + self.kernel_books().iter().map(|books| books.misses).sum::<u64>();
-        Ok((missed > 0 || !self.has_uncounted_misses()).then_some(missed))
+        Ok((missed > 0 || !self.has_uncounted_misses).then_some(missed))
     }
 }
 

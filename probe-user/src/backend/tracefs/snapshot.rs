@@ -24,6 +24,8 @@ pub(super) struct Snapshot {
     record: Vec<u8>,
     pub(super) registers: [Option<u64>; REGISTERS],
     pub(super) comm: Option<[u8; COMM_SIZE]>,
+    /// Where each string argument's text is in the record; empty if it failed.
+    texts: Vec<Range<usize>>,
     stretches: Vec<Stretch>,
     /// The numbers of the pages that could be read, and of those where a check failed.
     readable: Vec<u64>,
@@ -37,6 +39,8 @@ struct Stretch {
     bytes: Range<usize>,
     /// So many bytes are read, or fail, as one.
     unit: u64,
+    /// But of a unit that runs into a hole, the bytes before the hole are there.
+    keeps_start: bool,
 }
 
 /// Where a probe's arguments are in its records.
@@ -44,6 +48,16 @@ pub(super) struct Layout<'a> {
     pub(super) side: Side,
     pub(super) arguments: &'a [Argument],
     pub(super) start: usize,
+}
+
+impl Layout<'_> {
+    /// Each argument, with its bytes in a record.
+    fn fields(&self) -> impl Iterator<Item = (&Argument, Range<usize>)> {
+        self.arguments.iter().scan(self.start, |end, argument| {
+            let start = std::mem::replace(end, *end + argument.size() as usize);
+            Some((argument, start..*end))
+        })
+    }
 }
 
 impl Snapshot {
@@ -59,42 +73,50 @@ impl Snapshot {
     pub(super) fn load(&mut self, record: &[u8], layout: &Layout<'_>, anchors: &[u64]) {
         self.record.clear();
         self.record.extend_from_slice(record);
-        let end = layout.start + layout.arguments.iter().map(|a| a.size() as usize).sum::<usize>();
-        if end > record.len() {
+        if layout.fields().any(|(_, bytes)| bytes.end > record.len()) {
             return;
         }
+        self.find_texts(layout);
         // A very long string gets no room of its own, and takes that of the strings after it.
         let mut cut_at = None;
-        if layout.arguments.last() == Some(&Argument::Comm) {
-            let comm = text_at(record, end - 4);
+        if let (Some(Argument::Comm), Some(comm)) = (layout.arguments.last(), self.texts.last()) {
             cut_at = comm.is_empty().then_some(comm.start);
-            self.comm = cut_at.is_none().then(|| padded_comm(until_nul(&record[comm])));
+            self.comm = cut_at.is_none().then(|| padded_comm(until_nul(&record[comm.clone()])));
         }
-        let mut field = layout.start;
-        for argument in layout.arguments {
-            let bytes = field..field + argument.size() as usize;
-            field = bytes.end;
+        let mut strings = 0;
+        for (argument, bytes) in layout.fields() {
+            let text = self.texts.get(strings).cloned().unwrap_or_default();
+            strings += usize::from(argument.is_string());
             if let Argument::Register(register) = argument {
                 self.registers[*register as usize] = Cursor(&record[bytes.clone()]).u64();
             }
             let Some(address) = argument.address().and_then(|at| self.resolve(at, anchors)) else {
                 continue;
             };
-            if let Argument::Numbers { width, count, .. } = argument {
-                self.add_numbers(layout.side, address, bytes, *width, *count);
-                continue;
-            }
-            let text = text_at(record, bytes.start);
             let is_cut = cut_at == Some(text.end);
-            if text.is_empty()
-                || (layout.side == Side::Kernel && record[text.clone()] == *FAULT_TEXT)
-            {
-                self.faulted.extend((!is_cut).then_some(address / PAGE_SIZE));
-            } else if matches!(argument, Argument::ZeroCheck(_)) {
-                self.prove(address, 8);
-            } else {
-                self.add_text(address, text, is_cut);
+            match argument {
+                Argument::Numbers { width, count, .. } => {
+                    self.add_numbers(layout.side, address, bytes, *width, *count);
+                }
+                _ if text.is_empty() || record[text.clone()] == *FAULT_TEXT => {
+                    self.faulted.extend((!is_cut).then_some(address / PAGE_SIZE));
+                }
+                Argument::ZeroCheck(_) => self.prove(address, 8),
+                _ => self.add_text(address, text, is_cut),
             }
+        }
+    }
+
+    fn find_texts(&mut self, layout: &Layout<'_>) {
+        self.texts.clear();
+        for (_, field) in layout.fields().filter(|(argument, _)| argument.is_string()) {
+            let text = text_at(&self.record, field.start);
+            // Where a pointer on the way fails, Linux 6.5 and later leave a length in the field.
+            // That the next string starts at the same place tells that there is no text.
+            if let Some(before) = self.texts.last_mut() {
+                before.end = before.end.min(text.start).max(before.start);
+            }
+            self.texts.push(text);
         }
     }
 
@@ -107,16 +129,18 @@ impl Snapshot {
         count: u32,
     ) {
         if side == Side::User {
-            // A uprobe gives zeros for what it can't read, so any other byte proves its page.
+            // A uprobe gives zeros from the first byte that it can't read, so any other byte
+            // proves its page, and in one number also the page before.
             let in_first_page = bytes.len().min((PAGE_SIZE - address % PAGE_SIZE) as usize);
-            let parts = self.record[bytes.clone()].split_at(in_first_page);
-            for (page, part) in (address / PAGE_SIZE..).zip([parts.0, parts.1]) {
-                self.readable.extend(part.iter().any(|byte| *byte != 0).then_some(page));
-            }
+            let (first, second) = self.record[bytes.clone()].split_at(in_first_page);
+            let [first, second] = [first, second].map(|part| part.iter().any(|byte| *byte != 0));
+            let page = address / PAGE_SIZE;
+            self.readable.extend((first || (second && count == 1)).then_some(page));
+            self.readable.extend(second.then_some(page + 1));
         }
         // The kernels whose uprobes have arrays also copy up to the very byte that fails.
-        let unit = if side == Side::User && count > 1 { 1 } else { width.into() };
-        self.stretches.push(Stretch { address, bytes, unit });
+        let keeps_start = side == Side::User && count > 1;
+        self.stretches.push(Stretch { address, bytes, unit: width.into(), keeps_start });
     }
 
     fn add_text(&mut self, address: u64, mut text: Range<usize>, is_cut: bool) {
@@ -125,7 +149,7 @@ impl Snapshot {
             text.end -= 1;
         }
         self.prove(address, text.len().max(1) as u64);
-        self.stretches.push(Stretch { address, bytes: text, unit: 1 });
+        self.stretches.push(Stretch { address, bytes: text, unit: 1, keeps_start: false });
     }
 
     fn prove(&mut self, address: u64, len: u64) {
@@ -172,7 +196,8 @@ impl Snapshot {
         let first_page = (address - skipped % stretch.unit) / PAGE_SIZE;
         let end_page = (first_page..).find(|page| !self.readable.contains(page))?;
         let readable = end_page.saturating_mul(PAGE_SIZE).saturating_sub(stretch.address);
-        let end = (readable - readable % stretch.unit).min(bytes.len() as u64);
+        let spoilt = if stretch.keeps_start { 0 } else { readable % stretch.unit };
+        let end = (readable - spoilt).min(bytes.len() as u64);
         bytes.get(skipped as usize..end as usize).filter(|known| !known.is_empty())
     }
 }

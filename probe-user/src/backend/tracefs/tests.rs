@@ -87,7 +87,7 @@ fn plan(side: Side, values: Vec<(&str, Wanted)>) -> Plan {
 }
 
 fn check_definition(plan: &Plan, expected: Expect) {
-    expected.assert_eq(&super::definitions(plan).unwrap().join("\n"));
+    expected.assert_eq(&super::definitions(plan).unwrap().join("\n").replace(' ', "\n"));
 }
 
 fn complaints(plan: &Plan) -> (Vec<String>, Vec<String>) {
@@ -104,9 +104,15 @@ fn a_kprobe_names_its_arguments_after_the_values() {
     ];
     check_definition(
         &plan(Side::Kernel, values),
-        expect![
-            "p:bprobe/send send size=%dx:u64 di=%di:u64 sk_state=+18(%di):u8 check=+18(%di):string release=@_text+4096:string comm=$comm:string"
-        ],
+        expect![[r#"
+            p:bprobe/send
+            send
+            size=%dx:u64
+            di=%di:u64
+            sk_state=+18(%di):u8
+            check=+18(%di):string
+            release=@_text+4096:string
+            comm=$comm:string"#]],
     );
 }
 
@@ -118,9 +124,25 @@ fn a_uprobe_fetches_strings_and_ranges_as_arrays() {
     ];
     check_definition(
         &plan(Side::User, values),
-        expect![
-            "p:bprobe/shop /bin/shop:0x1130 si=%si:u64 di=%di:u64 memory=+8(%di):u64 check=+15(%di):string prices_i=+512(%ip):u64[2] check_2=-70(+513(%ip)):string check_3=-70(+521(%ip)):string name=+0(+8(%di)):u64[3] check_4=-70(+1(+8(%di))):string check_5=-70(+16(+8(%di))):string comm=$comm:string"
-        ],
+        expect![[r#"
+            p:bprobe/shop
+            /bin/shop:0x1130
+            si=%si:u64
+            di=%di:u64
+            memory=+8(%di):u64
+            memory_2=+9(%di):u64
+            check=-70(+9(%di)):string
+            prices_i=+512(%ip):u64[2]
+            memory_3=+513(%ip):u64
+            check_2=-70(+513(%ip)):string
+            memory_4=+527(%ip):u64
+            check_3=-70(+527(%ip)):string
+            name=+0(+8(%di)):u64[3]
+            memory_5=+1(+8(%di)):u64
+            check_4=-70(+1(+8(%di))):string
+            memory_6=+23(+8(%di)):u64
+            check_5=-70(+23(+8(%di))):string
+            comm=$comm:string"#]],
     );
 }
 
@@ -186,10 +208,11 @@ fn fetch(machine: &MemoryMachine, side: Side, arguments: &[Argument]) -> Vec<u8>
             }
             Argument::Numbers { at, width, count } => {
                 let zeros = side == Side::User && resolve(machine, at).is_some();
-                let unit = if zeros { 1 } else { *width as usize };
-                for start in (0..width * count).step_by(unit) {
-                    let failed = vec![if zeros { 0 } else { 0xa5 }; unit];
-                    record.extend(read(machine, &at.plus(start.into()), unit).unwrap_or(failed));
+                for start in (0..*count).map(|index| at.plus((index * width).into())) {
+                    let mut lengths = if zeros { 0..=*width } else { *width..=*width }.rev();
+                    let copied = lengths.find_map(|len| read(machine, &start, len as usize));
+                    let filler = std::iter::repeat(if zeros { 0 } else { 0xa5 });
+                    record.extend(copied.into_iter().flatten().chain(filler).take(*width as usize));
                 }
                 continue;
             }
@@ -199,10 +222,11 @@ fn fetch(machine: &MemoryMachine, side: Side, arguments: &[Argument]) -> Vec<u8>
             }
             Argument::Comm => Some(b"sh\0".to_vec()),
         };
+        // Where a pointer on the way fails, a recent kernel leaves all the room in the field.
+        let is_left = text.is_none() && matches!(argument, Argument::ZeroCheck(_));
         let text = text.unwrap_or_default();
-        record.extend(
-            ((text.len() as u32) << 16 | (strings_at + strings.len() as u32)).to_le_bytes(),
-        );
+        let len = if is_left { 3 } else { text.len() as u32 };
+        record.extend((len << 16 | (strings_at + strings.len() as u32)).to_le_bytes());
         strings.extend(text);
     }
     [record, strings].concat()
@@ -281,8 +305,14 @@ proptest! {
     ) {
         let side = if is_user { Side::User } else { Side::Kernel };
         let features = if is_old { Features::from_readme("") } else { Features::ALL };
+        // In a mapping's last word, a uprobe takes zeros for the hole, and a kprobe all but zeros.
+        let words = [&words[..511], &[if is_user { 2 } else { 0 }]].concat();
         let (plan, machine) = (assorted(side), machine(side, &words, di, si));
-        prop_assert_eq!(through_tracefs(&plan, &machine, features, |_| {}), evaluate(&plan, &machine));
+        let (fetched, real) = (through_tracefs(&plan, &machine, features, |_| {}), evaluate(&plan, &machine));
+        for (fetched, real) in fetched.chunks(SLOT as usize).zip(real.chunks(SLOT as usize)) {
+            let has_no_checks = is_user && is_old && fetched[0] == Status::Unsupported.code();
+            prop_assert!(fetched == real || has_no_checks, "{fetched:?} is really {real:?}");
+        }
     }
 
     #[test]
@@ -297,6 +327,16 @@ proptest! {
         });
         let is_status = |slot: &[u8]| slot[0] == 0 || Status::from_code(slot[0]).is_some();
         prop_assert_eq!(sent.chunks(SLOT as usize).filter(|slot| is_status(slot)).count(), 5);
+    }
+}
+
+#[test]
+fn a_uprobe_fetches_no_string_of_unknown_length() {
+    let plan = assorted(Side::User);
+    for features in [Features::ALL, Features::from_readme("")] {
+        let probes = Probes::new(&plan, features, &AnchorNames::Resolved(vec![0]), false);
+        assert!(probes.warnings.is_empty());
+        assert!(!probes.probes[0].arguments.iter().any(Argument::is_unbounded));
     }
 }
 
