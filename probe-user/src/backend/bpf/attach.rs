@@ -60,7 +60,8 @@ impl<'a> Attacher<'a> {
     pub(super) fn attach(&mut self, program: &Program) -> Result<()> {
         let mut wanted = Vec::new();
         for attachment in &program.attachments {
-            if let Some((code, _)) = user_code(&attachment.trigger) {
+            // A marker is a `nop`, and each mapping of it would raise its semaphore once more.
+            if let Some((code, 0)) = user_code(&attachment.trigger) {
                 self.mapped
                     .entry(code.path.clone())
                     .or_insert_with(|| MappedFile::new(&code.path).ok());

@@ -8,6 +8,7 @@ use probe_common::plan::{BinaryOp, Code, Context, KernelCode, Side, Space};
 
 use super::*;
 use crate::sys::kallsyms;
+use crate::sys::tracefs::Tracefs;
 
 /// A system call that nothing else makes with this length.
 const LENGTH: u64 = 4321;
@@ -182,4 +183,51 @@ fn a_return_probe_has_room_for_many_sleeping_calls() {
         assert_eq!(thread.join().unwrap() as u64, LENGTH);
     }
     assert_eq!(bpf.counter(Counter::Hits).unwrap(), Some(READERS));
+}
+
+fn run(program: &str, arguments: &[&str]) {
+    assert!(Command::new(program).args(arguments).status().unwrap().success(), "{program}");
+}
+
+#[test]
+#[ignore = "probes the kernel: run it as root in a guest"]
+fn a_probe_waits_for_its_module() {
+    let mut plan = Plan::default();
+    let module = Some("dummy".into());
+    let code = KernelCode { module, symbol: "dummy_setup".into(), offset: 0, unique: None };
+    add_sender(&mut plan, Trigger::Entry(Code::Kernel(code.clone())), &[]);
+    add_sender(&mut plan, Trigger::Return(Code::Kernel(code)), &[]);
+    let mut bpf = started(&plan, Scope::default(), features());
+    run("modprobe", &["dummy", "numdummies=1"]);
+    assert_eq!(word_records(&mut bpf), [[0], [1]], "{:?}", reasons(&bpf));
+    drop(bpf);
+    run("rmmod", &["dummy"]);
+    assert_eq!(Tracefs::open().unwrap().read("kprobe_events").unwrap(), "");
+}
+
+#[test]
+#[ignore = "probes the kernel: run it as root in a guest"]
+fn a_cgroup_includes_those_below_it() {
+    let root = tempfile::tempdir().unwrap();
+    run("mount", &["-t", "cgroup2", "none", root.path().to_str().unwrap()]);
+    let path = |name| root.path().join(name);
+    let names = ["outer", "outer/inner", "other"];
+    names.into_iter().for_each(|name| std::fs::create_dir(path(name)).unwrap());
+    std::fs::write(path("outer/inner/cgroup.procs"), "0").unwrap();
+    // A program that reads user memory is sleepable, and checks in a way of its own.
+    let top = Expr::load(Space::User, Width::W8, Expr::Register(Register::Sp));
+    for value in [top, Expr::Const(0)] {
+        let mut plan = Plan::default();
+        add_sender(&mut plan, Trigger::Entry(user::code_of(user::negate)), &[value]);
+        let hits = names.map(|name| {
+            let scope = Scope { cgroup: Some(path(name)), ..own_process() };
+            let mut bpf = started(&plan, scope, features());
+            user::negate(1);
+            records(&mut bpf).len()
+        });
+        assert_eq!(hits, [1, 1, 0]);
+    }
+    std::fs::write(path("cgroup.procs"), "0").unwrap();
+    names.into_iter().rev().for_each(|name| std::fs::remove_dir(path(name)).unwrap());
+    run("umount", &[root.path().to_str().unwrap()]);
 }

@@ -38,15 +38,21 @@ fn feature_sets() -> [Features; 2] {
     ]
 }
 
-fn kernel_member(record: &str, name: &str) -> Option<u32> {
+fn kernel_member(record: &str, path: &str) -> Option<u32> {
     let btf = Btf::parse(std::fs::read(KERNEL_BTF).ok()?.leak(), None).ok()?;
-    Some((btf.find_type(Some(Tag::Struct), record)?.member(name)?.bit_offset / 8) as u32)
+    let start = (btf.find_type(Some(Tag::Struct), record)?, 0);
+    let (_, bits) = path.split('.').try_fold(start, |(outer, bits), name| {
+        outer.member(name).map(|member| (member.ty, bits + member.bit_offset))
+    })?;
+    Some((bits / 8) as u32)
+}
+
+fn setup(plan: &Plan, scope: Scope) -> Setup<'_> {
+    Setup { plan, scope, buffer_size: None, verbosity: 0, kernel_member: &kernel_member }
 }
 
 fn started(plan: &Plan, scope: Scope, features: Features) -> Bpf<'_> {
-    let setup =
-        Setup { plan, scope, buffer_size: None, verbosity: 0, kernel_member: &kernel_member };
-    let mut bpf = Bpf::new(&setup, features).unwrap_or_else(|error| panic!("{}", error.message()));
+    let mut bpf = Bpf::new(&setup(plan, scope), features).unwrap();
     bpf.start().unwrap();
     bpf
 }

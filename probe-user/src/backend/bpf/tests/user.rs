@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::{fs, thread};
 
 use probe_common::aggregate::{Kind, Measure};
@@ -20,12 +21,15 @@ extern "C" fn double(value: u64) -> u64 {
 }
 
 #[inline(never)]
-extern "C" fn negate(value: u64) -> u64 {
+pub(super) extern "C" fn negate(value: u64) -> u64 {
     black_box(value).wrapping_neg()
 }
 
-fn code_of(function: extern "C" fn(u64) -> u64) -> Code {
-    let address = function as usize as u64;
+pub(super) fn code_of(function: extern "C" fn(u64) -> u64) -> Code {
+    Code::User(in_file(function as usize as u64))
+}
+
+fn in_file(address: u64) -> UserCode {
     let hex = |text| u64::from_str_radix(text, 16).unwrap();
     let maps = fs::read_to_string("/proc/self/maps").unwrap();
     let offset = maps.lines().find_map(|line| {
@@ -35,7 +39,7 @@ fn code_of(function: extern "C" fn(u64) -> u64) -> Code {
             .contains(&address)
             .then(|| address - hex(fields[0]) + hex(file_offset))
     });
-    Code::User(UserCode { path: std::env::current_exe().unwrap(), offset: offset.unwrap() })
+    UserCode { path: std::env::current_exe().unwrap(), offset: offset.unwrap() }
 }
 
 fn for_each_feature_set(test: impl Fn(Features)) {
@@ -246,5 +250,59 @@ fn hundreds_of_values_that_may_be_absent_pass_the_verifier() {
         let mut expected = vec![probe_common::Status::Fault as u64; 600];
         expected[0] = probe_common::Status::Null as u64;
         assert_eq!(word_records(&mut bpf), [expected]);
+    });
+}
+
+#[test]
+#[ignore = "needs root, to load BPF programs"]
+fn a_semaphore_is_raised_only_while_its_marker_is_traced() {
+    // Not 0, so that it has a place in the file.
+    static SEMAPHORE: AtomicU16 = AtomicU16::new(7);
+    for_each_feature_set(|features| {
+        let mut plan = Plan::default();
+        let code = in_file(double as *const () as u64);
+        let semaphore = Some(in_file(SEMAPHORE.as_ptr().expose_provenance() as u64).offset);
+        add_sender(&mut plan, Trigger::Marker { code, semaphore }, &[]);
+        let bpf = started(&plan, own_process(), features);
+        assert_eq!(SEMAPHORE.load(Ordering::SeqCst), 8);
+        drop(bpf);
+        assert_eq!(SEMAPHORE.load(Ordering::SeqCst), 7);
+    });
+}
+
+#[test]
+#[ignore = "needs root, to load BPF programs"]
+fn programs_that_log_give_the_same_records() {
+    for_each_feature_set(|features| {
+        let mut plan = Plan::default();
+        for function in [double, negate] {
+            add_site(&mut plan, Trigger::Entry(code_of(function)), |builder| {
+                let body = send(builder, vec![Expr::load(Space::User, Width::W8, ARGUMENT)]);
+                let absent = send(builder, vec![ARGUMENT]);
+                vec![Stmt::Try { what: "*p".into(), body, status: None, absent }]
+            });
+        }
+        let setup = Setup { verbosity: 2, ..setup(&plan, own_process()) };
+        let mut bpf = Bpf::new(&setup, features).unwrap();
+        bpf.start().unwrap();
+        negate(double(4));
+        // aya-log panics on a record that is not in its format.
+        assert!(bpf.logs.is_some());
+        assert_eq!(word_records(&mut bpf), [[4], [8]]);
+    });
+}
+
+#[test]
+#[ignore = "needs root, to load BPF programs"]
+fn the_thread_pointer_points_at_itself() {
+    for_each_feature_set(|features| {
+        let mut plan = Plan::default();
+        let pointer = Expr::Context(Context::ThreadPointer);
+        let values = [pointer.clone(), Expr::load(Space::User, Width::W64, pointer)];
+        add_sender(&mut plan, Trigger::Entry(code_of(double)), &values);
+        let mut bpf = started(&plan, own_process(), features);
+        double(1);
+        let sent = word_records(&mut bpf);
+        assert_eq!(sent[0][1], sent[0][2]);
     });
 }
