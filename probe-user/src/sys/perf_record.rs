@@ -5,12 +5,14 @@ use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 /// What every event on our rings shares, so that any record's time can be read without knowing its
 /// event. The event starts disabled.
 pub(crate) fn attributes(kind: u32, config: u64) -> perf_event_attr {
-    let mut attr = perf_event_attr::default();
-    attr.type_ = kind;
-    attr.config = config;
-    attr.sample_type =
-        (perf::PERF_SAMPLE_IDENTIFIER | perf::PERF_SAMPLE_TID | perf::PERF_SAMPLE_TIME).into();
-    attr.clockid = libc::CLOCK_MONOTONIC;
+    let parts = perf::PERF_SAMPLE_IDENTIFIER | perf::PERF_SAMPLE_TID | perf::PERF_SAMPLE_TIME;
+    let mut attr = perf_event_attr {
+        type_: kind,
+        config,
+        sample_type: parts.into(),
+        clockid: libc::CLOCK_MONOTONIC,
+        ..Default::default()
+    };
     attr.set_use_clockid(1);
     attr.set_sample_id_all(1);
     attr.set_disabled(1);
