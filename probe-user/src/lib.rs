@@ -5,18 +5,23 @@
 #![allow(dead_code, unused_imports)]
 
 mod backend;
+mod cli;
+mod compile;
 mod debuginfo;
 mod error;
 mod lang;
 mod machine;
 mod notice;
 mod output;
+mod places;
+mod progress;
 mod session;
 mod site_info;
 mod symbolize;
 mod sys;
+mod values;
 
 /// Runs the command line that this process was started with.
 pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::SUCCESS
+    cli::main()
 }

@@ -42,6 +42,18 @@ pub(crate) enum SiteKind {
     Timer,
 }
 
+impl SiteKind {
+    pub(crate) fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+impl SiteInfo {
+    pub(crate) fn is_whole_function(&self) -> bool {
+        matches!(self.kind, SiteKind::Entry | SiteKind::Return)
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct ValueInfo {
     pub(crate) name: String,

@@ -1,11 +1,13 @@
 //! The ways to run a plan, behind one interface.
 
-mod anchors;
+pub(crate) mod anchors;
 pub(crate) mod bpf;
+mod choice;
 pub(crate) mod tracefs;
 
 use std::path::PathBuf;
 
+pub(crate) use choice::{Choice, choose, warm_up};
 use probe_common::plan::{Counter, Plan, Snapshot, TableId};
 
 use crate::error::Result;

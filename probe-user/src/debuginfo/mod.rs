@@ -1,4 +1,15 @@
 //! What binaries say about themselves: ELF, DWARF and BTF, behind one model of types.
 
+mod advice;
+pub(crate) mod binary;
 pub(crate) mod btf;
+pub(crate) mod cache;
+pub(crate) mod dwarf;
+pub(crate) mod elf;
+pub(crate) mod frames;
+pub(crate) mod kernel;
+pub(crate) mod location;
+pub(crate) mod names;
+pub(crate) mod search;
+pub(crate) mod symbols;
 pub(crate) mod types;

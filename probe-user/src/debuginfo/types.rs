@@ -130,6 +130,14 @@ impl Record {
     }
 }
 
+impl Body {
+    pub(crate) fn has_layout_of(&self, other: &Self) -> bool {
+        let place = |member: &Member| (member.name.clone(), member.bit_offset, member.bits);
+        self.size == other.size
+            && self.members.iter().map(place).eq(other.members.iter().map(place))
+    }
+}
+
 impl From<Kind> for Type {
     fn from(kind: Kind) -> Self {
         Self(Rc::new(kind))

@@ -45,6 +45,17 @@ fn flow(instruction: &iced_x86::Instruction) -> Flow {
     }
 }
 
+/// The addresses that the code loads as values, as an IFUNC's resolver does with its choices.
+pub(crate) fn addresses_taken(bytes: &[u8], address: u64) -> Vec<u64> {
+    let taken = |instruction: iced_x86::Instruction| match instruction.code() {
+        Code::Lea_r64_m if instruction.is_ip_rel_memory_operand() => {
+            Some(instruction.ip_rel_memory_address())
+        }
+        _ => None,
+    };
+    instructions(bytes, address).filter_map(taken).collect()
+}
+
 /// Each instruction's address and text, in AT&T syntax.
 pub(crate) fn disassemble(bytes: &[u8], address: u64) -> Vec<(u64, String)> {
     let mut formatter = GasFormatter::new();

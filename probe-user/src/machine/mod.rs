@@ -8,7 +8,7 @@ mod go_abi;
 mod reach;
 
 pub(crate) use self::condition::Condition;
-pub(crate) use self::decode::{decode, disassemble, is_vector_encoded};
+pub(crate) use self::decode::{addresses_taken, decode, disassemble, is_vector_encoded};
 pub(crate) use self::reach::first_reached;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

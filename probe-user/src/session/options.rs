@@ -53,7 +53,7 @@ impl Options {
     }
 
     /// `None` for stdout.
-    pub(super) fn file(&self) -> Option<&Path> {
+    pub(crate) fn file(&self) -> Option<&Path> {
         self.output.as_deref().filter(|path| *path != Path::new("-"))
     }
 }

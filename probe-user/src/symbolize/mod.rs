@@ -1,7 +1,13 @@
 //! Naming the addresses in records: function pointers, callers and stacks.
 
+mod frames;
+mod kernel;
+mod names;
+mod processes;
+
 use std::rc::Rc;
 
+pub(crate) use names::Names;
 use probe_common::Status;
 use probe_common::record::StackForm;
 use serde::Serialize;

@@ -1,6 +1,7 @@
 //! The running kernel's symbols.
 
-use std::{fs, io};
+use std::fs;
+use std::sync::LazyLock;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct KernelSymbol {
@@ -11,8 +12,12 @@ pub(crate) struct KernelSymbol {
     pub(crate) is_text: bool,
 }
 
-pub(crate) fn read() -> io::Result<Vec<KernelSymbol>> {
-    Ok(parse(&String::from_utf8_lossy(&fs::read("/proc/kallsyms")?)))
+/// Read once. Where the kernel keeps no list, it is empty.
+pub(crate) fn all() -> &'static [KernelSymbol] {
+    static ALL: LazyLock<Vec<KernelSymbol>> = LazyLock::new(|| {
+        parse(&String::from_utf8_lossy(&fs::read("/proc/kallsyms").unwrap_or_default()))
+    });
+    &ALL
 }
 
 /// Reads lines of the form `ADDRESS KIND NAME`, which may end in a tab and `[MODULE]`.

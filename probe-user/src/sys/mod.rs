@@ -5,6 +5,8 @@ pub(crate) mod bpf_link;
 pub(crate) mod bpf_map;
 pub(crate) mod child;
 pub(crate) mod kallsyms;
+pub(crate) mod mapping;
+pub(crate) mod maps;
 pub(crate) mod perf_event;
 pub(crate) mod perf_record;
 pub(crate) mod perf_ring;

@@ -18,13 +18,15 @@ use super::perf_record::{self, HEADER_SIZE, Record};
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
 
-/// What the rings report by themselves, about every task of the machine.
+/// What the rings report by themselves, by default about every task of the machine.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Watch {
     /// Forks, exits, execs and new names.
     pub(crate) tasks: bool,
     /// New executable mappings. It brings forks and exits with it.
     pub(crate) mappings: bool,
+    /// Only this task, and those that it starts from now on.
+    pub(crate) family: Option<u32>,
 }
 
 #[derive(Debug)]
@@ -116,7 +118,8 @@ impl Ring {
         attr.set_comm_exec(watch.tasks.into());
         attr.set_mmap(watch.mappings.into());
         attr.set_mmap2(watch.mappings.into());
-        let event = PerfEvent::open(attr, None, Some(cpu))?;
+        attr.set_inherit(watch.family.is_some().into());
+        let event = PerfEvent::open(attr, watch.family, Some(cpu))?;
         let map = MmapOptions::new().len(page + size).map_raw(event.as_fd().as_raw_fd())?;
         event.enable()?;
         Ok(Self { cpu, lane, map, size, event, tail: 0, head: 0 })

@@ -27,8 +27,8 @@ impl Diagnosis {
     pub(super) fn new() -> Self {
         Self {
             addresses: LazyCell::new(|| {
-                let symbols = kallsyms::read().unwrap_or_default().into_iter();
-                symbols.map(|symbol| (symbol.name, symbol.address)).collect()
+                let symbols = kallsyms::all().iter();
+                symbols.map(|symbol| (symbol.name.clone(), symbol.address)).collect()
             }),
             blacklist: LazyCell::new(|| {
                 column(&fs::read_to_string(BLACKLIST).unwrap_or_default(), 1)

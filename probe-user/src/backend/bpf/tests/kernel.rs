@@ -88,7 +88,7 @@ fn a_kernel_stack_starts_at_the_site() {
         [vec![Stmt::Stack { to, side: Side::Kernel, length }], send(builder, frames)].concat()
     });
     let sent = own_records(&plan, features(), read_zeros);
-    let symbols = kallsyms::read().unwrap();
+    let symbols = kallsyms::all();
     let start = symbols.iter().find(|symbol| symbol.name == "vfs_read").unwrap().address;
     // A function may start with a 4-byte branch target, which the kernel steps over.
     assert!(sent[0][0] >= 24 && [start, start + 4].contains(&sent[0][2]), "{sent:x?}");

@@ -1,0 +1,61 @@
+//! Picking the back end that this kernel and our rights allow.
+
+use super::bpf::{self, Availability};
+use super::{Backend, Setup, tracefs};
+use crate::error::{Error, Result};
+use crate::notice;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Choice {
+    Auto,
+    Bpf,
+    Tracefs,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Chosen {
+    Bpf,
+    Tracefs,
+}
+
+/// Starts the slow part of the preparations, so that it runs beside the reading of debug info.
+pub(crate) fn warm_up(choice: Choice) {
+    if choice != Choice::Tracefs {
+        bpf::warm_up();
+    }
+}
+
+pub(crate) fn choose(choice: Choice) -> Result<Chosen> {
+    if choice == Choice::Tracefs {
+        return tracefs::availability().map(|()| Chosen::Tracefs);
+    }
+    match (bpf::availability(), choice) {
+        (Availability::Yes, _) => Ok(Chosen::Bpf),
+        (Availability::No(reason), Choice::Bpf) => {
+            Err(Error::system(format!("BPF can't be used: {reason}"))
+                .hint("leave out --backend, and bprobe uses tracefs"))
+        }
+        (Availability::No(reason) | Availability::Denied(reason), Choice::Auto)
+            if tracefs::availability().is_ok() =>
+        {
+            notice::note(format_args!("using tracefs, since BPF can't be used: {reason}"));
+            Ok(Chosen::Tracefs)
+        }
+        (Availability::No(reason), _) => tracefs::availability()
+            .map(|()| Chosen::Tracefs)
+            .map_err(|error| error.hint(format!("BPF can't be used either: {reason}"))),
+        (Availability::Denied(reason), _) => {
+            Err(Error::system(format!("tracing needs root: {reason}"))
+                .hint("run it with sudo; `bprobe explain` needs no root"))
+        }
+    }
+}
+
+impl Chosen {
+    pub(crate) fn attach<'a>(self, setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
+        match self {
+            Self::Bpf => bpf::attach(setup),
+            Self::Tracefs => tracefs::attach(setup),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The command line: one module for each command.
+
+mod attach;
+mod explain;
+mod printing;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::error::Result;
+use crate::notice;
+
+const EXAMPLES: &str = "\
+Examples:
+  bprobe attach tcp_sendmsg 'sk->sk_state' size       values from a kernel function
+  bprobe attach tcp_sendmsg --stack                   who calls it
+  bprobe attach tcp_sendmsg --hist size --by comm     a histogram, kept in the kernel
+  bprobe attach -x ./app parse.c:212 len -- ./app     a local variable of a program
+  bprobe explain tcp_sendmsg 'sk->sk_state'           where the value lives; needs no root";
+
+/// Trace any function, line or marker of a live kernel or program by its source names
+#[derive(Parser)]
+#[command(name = "bprobe", version, before_help = EXAMPLES, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Trace probe points: a stream of events, or tables
+    #[command(before_help = EXAMPLES)]
+    Attach(attach::Attach),
+    /// Show each site and where each value lives there; attaches nothing
+    Explain(explain::Explain),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub(crate) fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(status) => status.into(),
+        Err(error) => {
+            notice::fail(&error);
+            error.exit_status().into()
+        }
+    }
+}
+
+fn run(command: Command) -> Result<u8> {
+    match command {
+        Command::Attach(attach) => return attach.run(),
+        Command::Explain(explain) => explain.run()?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "bprobe", &mut script);
+            printing::write(None, &script)?;
+        }
+    }
+    Ok(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_options_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,76 @@
+//! What the commands that only show things have in common.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use anstyle::Style;
+use serde::Serialize;
+
+use crate::error::{Doing, Result};
+use crate::notice::printable;
+
+pub(super) const BOLD: Style = Style::new().bold();
+pub(super) const DIM: Style = Style::new().dimmed();
+
+/// The output of a command, gathered before it is written.
+#[derive(Default)]
+pub(super) struct Page(String);
+
+impl Page {
+    pub(super) fn record(&mut self, kind: &str, record: &impl Serialize) {
+        #[derive(Serialize)]
+        struct Typed<'a, T> {
+            r#type: &'a str,
+            #[serde(flatten)]
+            record: &'a T,
+        }
+        self.0.extend(serde_json::to_string(&Typed { r#type: kind, record }));
+        self.0.push('\n');
+    }
+
+    pub(super) fn line(&mut self, style: Style, text: impl Display) {
+        self.0 += &format!("{style}{}{style:#}\n", printable(&text.to_string()).trim_end());
+    }
+
+    /// Rows whose cells line up.
+    pub(super) fn columns(&mut self, indent: usize, rows: &[(Style, Vec<String>)]) {
+        // One very long cell must not push all the others off the screen.
+        const WIDEST: usize = 48;
+        let width = |column: usize| {
+            rows.iter()
+                .filter_map(|(_, row)| row.get(column))
+                .map(|cell| cell.chars().count())
+                .filter(|width| *width <= WIDEST)
+                .max()
+                .unwrap_or(0)
+        };
+        let widths: Vec<usize> =
+            (0..rows.iter().map(|(_, row)| row.len()).max().unwrap_or(0)).map(width).collect();
+        for (style, row) in rows {
+            let cells: Vec<String> = row
+                .iter()
+                .zip(&widths)
+                .filter(|(cell, width)| **width > 0 || !cell.is_empty())
+                .map(|(cell, width)| format!("{cell:width$}"))
+                .collect();
+            self.line(*style, format_args!("{:indent$}{}", "", cells.join("  ")));
+        }
+    }
+
+    pub(super) fn print(self, file: Option<&Path>) -> Result<()> {
+        write(file, self.0.as_bytes())
+    }
+}
+
+/// Writes to a file or stdout, with styles only on a terminal. A reader that has left is no error.
+pub(super) fn write(file: Option<&Path>, bytes: &[u8]) -> Result<()> {
+    match file {
+        Some(path) => std::fs::write(path, anstream::adapter::strip_bytes(bytes).into_vec())
+            .doing(|| format!("write {}", path.display())),
+        None => match anstream::stdout().lock().write_all(bytes) {
+            Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
+            outcome => outcome.doing(|| "write the output"),
+        },
+    }
+}

@@ -1,0 +1,178 @@
+//! The front end of `attach` and `explain`: from a request to a plan.
+
+mod calls;
+mod coverage;
+mod naming;
+mod plan_builder;
+mod request;
+mod site;
+mod stacks;
+mod tables;
+
+use coverage::Coverage;
+pub(crate) use plan_builder::PlanBuilder;
+use probe_common::plan::Plan;
+pub(crate) use request::{Request, StackSides};
+use site::SiteCompiler;
+use tables::Tables;
+
+use crate::error::{Error, Result};
+use crate::lang::parser::parse_argument;
+use crate::lang::probe_list::ProbeSpec;
+use crate::notice;
+use crate::places::{self, Spot, Targets};
+use crate::site_info::SiteInfo;
+use crate::values::{BARE_WORDS, Lowerer, Surroundings};
+
+pub(crate) struct Compiled {
+    pub(crate) plan: Plan,
+    pub(crate) sites: Vec<SiteInfo>,
+    /// In the same order as the sites.
+    pub(crate) spots: Vec<Spot>,
+    /// The most rows of a table that lives in user space.
+    pub(crate) max_keys: u32,
+}
+
+/// What the run asks of the plan, beyond the request.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Manner {
+    pub(crate) has_intervals: bool,
+    /// A point that can't be resolved is left out with a warning.
+    pub(crate) keep_going: bool,
+}
+
+struct Compiler<'a> {
+    request: &'a Request,
+    targets: &'a Targets,
+    manner: Manner,
+    plan: PlanBuilder,
+    tables: Option<Tables>,
+    sites: Vec<SiteInfo>,
+    spots: Vec<Spot>,
+}
+
+pub(crate) fn compile(request: &Request, targets: &Targets, manner: Manner) -> Result<Compiled> {
+    let specs = request.probe_specs()?;
+    let tables = Tables::new(request, manner)?;
+    // A slip in the syntax is told at once, before any debug info is read.
+    for spec in &specs {
+        texts(request, tables.as_ref(), spec)
+            .try_for_each(|text| parse_argument(text, &|_| false).map(drop))
+            .map_err(|error| with_origin(error, spec))?;
+        if let Some(expr) = spec.exprs.first().filter(|_| tables.is_some()) {
+            return Err(Error::request(format!(
+                "a table takes the place of events, so `{expr}` would not be shown"
+            ))
+            .hint(format!("to group by it: --by '{expr}'")));
+        }
+    }
+    let mut compiler = Compiler {
+        request,
+        targets,
+        manner,
+        plan: PlanBuilder::default(),
+        tables,
+        sites: Vec::new(),
+        spots: Vec::new(),
+    };
+    let mut failures = Vec::new();
+    for (index, spec) in specs.iter().enumerate() {
+        match compiler.add_point(index, spec).map_err(|error| with_origin(error, spec)) {
+            Err(error) if !manner.keep_going => return Err(error),
+            outcome => failures.extend(outcome.err()),
+        }
+    }
+    if compiler.sites.is_empty() && !failures.is_empty() {
+        return Err(failures.swap_remove(0));
+    }
+    failures.iter().for_each(notice::warn_about);
+    let Compiler { mut plan, tables, sites, spots, .. } = compiler;
+    let max_keys = request.max_keys.unwrap_or(tables::DEFAULT_MAX_KEYS);
+    if let Some(tables) = tables {
+        tables.finish(&mut plan);
+    }
+    Ok(Compiled { plan: plan.finish(), sites, spots, max_keys })
+}
+
+/// Every expression that a probe's sites evaluate.
+fn texts<'a>(
+    request: &'a Request,
+    tables: Option<&'a Tables>,
+    spec: &'a ProbeSpec,
+) -> impl Iterator<Item = &'a String> {
+    spec.exprs.iter().chain(&request.filter).chain(tables.into_iter().flat_map(Tables::texts))
+}
+
+fn with_origin(error: Error, spec: &ProbeSpec) -> Error {
+    spec.origin.iter().fold(error, Error::from_origin)
+}
+
+impl Compiler<'_> {
+    fn add_point(&mut self, index: usize, spec: &ProbeSpec) -> Result<()> {
+        let target = self.targets.select(spec.binary.as_deref(), spec.module.as_deref())?;
+        let spots = places::resolve(&spec.point, &target, self.request.inlines())?;
+        if self.sites.len() + spots.len() > self.request.max_sites {
+            let error = Error::request(format!(
+                "`{}` has {} sites, and the run may have {}",
+                spec.point,
+                spots.len(),
+                self.request.max_sites
+            ));
+            return Err(error.hint("narrow the point, or raise --max-sites"));
+        }
+        let shadowed = self.shadowed_words(spec, &spots);
+        let around = Surroundings {
+            targets: self.targets,
+            limits: self.request.limits,
+            shadowed: &shadowed,
+        };
+        let (first_site, first_hidden) = (self.sites.len(), self.plan.plan_mut().sites.len());
+        let mut coverage = Coverage::default();
+        let added = spots.iter().try_for_each(|spot| {
+            let id = self.sites.len() as u32;
+            let lowerer = Lowerer::new(around, spot, &mut self.plan);
+            let site = SiteCompiler {
+                lowerer,
+                coverage: &mut coverage,
+                request: self.request,
+                manner: self.manner,
+                id,
+                values: Vec::new(),
+            };
+            self.sites.push(SiteInfo {
+                point: (index, spec.point.clone()),
+                ..site.compile(&spec.exprs, self.tables.as_mut())?
+            });
+            Ok(())
+        });
+        match added.and_then(|()| coverage.verdict(&spec.point)) {
+            Ok(notes) => {
+                notes.into_iter().for_each(notice::note);
+                self.spots.extend(spots);
+                Ok(())
+            }
+            Err(error) => {
+                self.sites.truncate(first_site);
+                self.plan.plan_mut().sites.truncate(first_hidden);
+                Err(error)
+            }
+        }
+    }
+
+    /// The words of the context that the expressions use, and that some site has a variable for.
+    fn shadowed_words(&mut self, spec: &ProbeSpec, spots: &[Spot]) -> Vec<&'static str> {
+        let used: Vec<&str> = texts(self.request, self.tables.as_ref(), spec)
+            .flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '$'))
+            .collect();
+        let around =
+            Surroundings { targets: self.targets, limits: self.request.limits, shadowed: &[] };
+        let words = BARE_WORDS.into_iter().filter(|word| used.contains(word));
+        words
+            .filter(|word| {
+                spots
+                    .iter()
+                    .any(|spot| Lowerer::new(around, spot, &mut self.plan).has_variable(word))
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,167 @@
+//! Call stacks in records and in keys.
+
+use probe_common::plan::{
+    BinaryOp, BufferId, Context, Expr, LocalId, Side, Span, Stmt, Table, Width,
+};
+use probe_common::record::{Field, Shape, Slot, StackForm, StackHeader, UNKNOWN};
+
+use super::StackSides;
+use super::site::SiteCompiler;
+use crate::error::Result;
+use crate::values::guarded;
+
+/// The kernel follows no more frames than this.
+const ADDRESSES_SIZE: u32 = 127 * 8;
+
+#[derive(Default)]
+pub(super) struct Stacks {
+    pub(super) fields: Vec<Field>,
+    pub(super) body: Vec<Stmt>,
+    /// Where the record ends, if the last stack leaves room unused.
+    pub(super) end: Option<Expr>,
+}
+
+fn field_name(side: Side) -> String {
+    if side == Side::Kernel { "kstack" } else { "ustack" }.to_owned()
+}
+
+impl SiteCompiler<'_> {
+    fn sides(&self) -> Vec<Side> {
+        let own = if self.lowerer.spot.is_in_user_space() { Side::User } else { Side::Kernel };
+        match self.request.stack {
+            None => Vec::new(),
+            Some(None) => vec![own],
+            Some(Some(StackSides::Kernel)) => vec![Side::Kernel],
+            Some(Some(StackSides::User)) => vec![Side::User],
+            Some(Some(StackSides::Both)) => vec![Side::Kernel, Side::User],
+        }
+    }
+
+    /// Appends the stacks to a record.
+    pub(super) fn stacks(&mut self, record: BufferId) -> Result<Stacks> {
+        let mut stacks = Stacks::default();
+        for side in self.sides() {
+            let (form, size) = (StackForm::Addresses(side), ADDRESSES_SIZE);
+            let builder = &mut self.lowerer.builder;
+            let (status, span, length) = (
+                builder.extend(record, 1, 1),
+                builder.extend(record, StackHeader::SIZE + size, 8),
+                builder.local(),
+            );
+            let steps = self.write_stack(form, span, length);
+            stacks.body.extend([
+                Stmt::Set(length, Expr::Const(0)),
+                guarded(&mut self.lowerer.builder, "--stack", steps, status),
+            ]);
+            stacks.fields.push(Field {
+                name: field_name(side),
+                slot: Slot {
+                    offset: span.offset,
+                    status: Some(status.offset),
+                    shape: Shape::Stack { form, size },
+                },
+            });
+            stacks.end = Some(Expr::Local(length).plus((span.offset + StackHeader::SIZE).into()));
+        }
+        Ok(stacks)
+    }
+
+    /// Appends the stacks' 64-bit hashes to a key, and keeps each stack once in a table of its own.
+    /// The kernel's own stack maps have short ids that collide.
+    pub(super) fn interned_stacks(
+        &mut self,
+        key: BufferId,
+        max_keys: u32,
+        if_full: Vec<Stmt>,
+    ) -> Result<Stacks> {
+        let mut stacks = Stacks::default();
+        for side in self.sides() {
+            let (form, size, name) = (StackForm::Addresses(side), ADDRESSES_SIZE, field_name(side));
+            // With intervals, the stacks of long-gone rows must make room.
+            let evicts = self.manner.has_intervals;
+            let table = Table {
+                name: name.clone(),
+                key_size: 8,
+                cells: 0,
+                max_cells: Vec::new(),
+                max_keys: max_keys << u32::from(evicts),
+                evicts,
+                rotates: false,
+            };
+            let table = self.lowerer.plan.table(table);
+            let builder = &mut self.lowerer.builder;
+            let (status, slot) = (builder.extend(key, 1, 1), builder.extend(key, 8, 8));
+            let (stack, id) = (builder.buffer(StackHeader::SIZE + size), builder.buffer(8));
+            let [length, word, hash, is_kept] = std::array::from_fn(|_| builder.local());
+            let next = Expr::Peek(
+                stack.indexed(0, Expr::Local(word).with_const(BinaryOp::Shl, 3)),
+                Width::W64,
+            );
+            let mix = vec![
+                Stmt::Set(
+                    hash,
+                    Expr::Local(hash)
+                        .binary(BinaryOp::Xor, next)
+                        .with_const(BinaryOp::Mul, 0x9e37_79b9_7f4a_7c15),
+                ),
+                Stmt::Set(
+                    hash,
+                    Expr::Local(hash).binary(
+                        BinaryOp::Xor,
+                        Expr::Local(hash).with_const(BinaryOp::Shr { signed: false }, 29),
+                    ),
+                ),
+            ];
+            let words = Expr::Local(length)
+                .plus(StackHeader::SIZE.into())
+                .with_const(BinaryOp::Shr { signed: false }, 3);
+            let keep = Stmt::Store {
+                table,
+                key: Some(id.buffer),
+                value: stack.buffer,
+                stored: Some(is_kept),
+            };
+            let mut steps = self.write_stack(form, stack, length);
+            steps.extend([
+                Stmt::Set(hash, Expr::Const(1)),
+                Stmt::Loop { counter: word, count: words, limit: stack.len / 8, body: mix },
+                id.poke(0, Width::W64, Expr::Local(hash)),
+                Stmt::Lookup { table, key: Some(id.buffer), value: None, found: is_kept },
+                Stmt::when(
+                    Expr::Local(is_kept).is_zero(),
+                    vec![keep, Stmt::when(Expr::Local(is_kept).is_zero(), if_full.clone())],
+                ),
+                slot.poke(0, Width::W64, Expr::Local(hash)),
+            ]);
+            stacks.body.push(guarded(&mut self.lowerer.builder, "--stack", steps, status));
+            let shape = Shape::InternedStack { form, size, table };
+            stacks.fields.push(Field {
+                name,
+                slot: Slot { offset: slot.offset, status: Some(status.offset), shape },
+            });
+        }
+        Ok(stacks)
+    }
+
+    fn write_stack(&mut self, form: StackForm, span: Span, length: LocalId) -> Vec<Stmt> {
+        let to = span.part(StackHeader::SIZE, span.len - StackHeader::SIZE);
+        let pid = |value| vec![span.poke(StackHeader::PID, Width::W32, value)];
+        let unknown = pid(Expr::Const(UNKNOWN.into()));
+        let mut body = if form.side() == Side::User {
+            vec![Stmt::or_else(pid(Expr::Context(Context::Pid)), unknown)]
+        } else {
+            unknown
+        };
+        body.push(span.poke(
+            StackHeader::SITE,
+            Width::W32,
+            self.lowerer.builder.site_constant(self.id.into()),
+        ));
+        body.push(match form {
+            StackForm::Addresses(side) => Stmt::Stack { to, side, length },
+            StackForm::UserState => Stmt::UserState { to, length },
+        });
+        body.push(span.poke(StackHeader::LENGTH, Width::W64, Expr::Local(length)));
+        body
+    }
+}

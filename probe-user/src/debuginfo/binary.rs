@@ -1,0 +1,211 @@
+//! A program, a library, the kernel or a module, with all that is known about it.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use super::btf::Btf;
+use super::dwarf::{Dwarf, Scope};
+use super::elf::Elf;
+use super::frames::Frames;
+use super::search::{Found, Search};
+use super::symbols::{Symbol, Symbols};
+use crate::error::Error;
+use crate::machine::{self, Instruction};
+use crate::sys::kallsyms;
+
+#[derive(Clone)]
+pub(crate) enum Role {
+    /// `path` is what to give the kernel to probe it.
+    User {
+        path: PathBuf,
+    },
+    Kernel {
+        is_running: bool,
+    },
+    Module {
+        kernel: &'static Binary,
+        is_loaded: bool,
+    },
+}
+
+/// Each source of facts is opened when it is first asked for. Addresses are those of the link.
+pub(crate) struct Binary {
+    pub(crate) role: Role,
+    /// A path, `vmlinux`, or a module's name.
+    pub(crate) name: String,
+    /// The file that runs, if there is one to read.
+    pub(crate) image: Option<&'static Elf>,
+    search: Search,
+    found: OnceCell<Found>,
+    symbols: OnceCell<Symbols>,
+    btf: OnceCell<Option<&'static Btf>>,
+    frames: OnceCell<Frames>,
+}
+
+impl Binary {
+    pub(crate) fn new(
+        role: Role,
+        name: String,
+        image: Option<&'static Elf>,
+        mut search: Search,
+    ) -> &'static Self {
+        search.build_id = search.build_id.or_else(|| image?.build_id());
+        let (found, symbols, btf, frames) = Default::default();
+        Box::leak(Box::new(Self { role, name, image, search, found, symbols, btf, frames }))
+    }
+
+    pub(crate) fn is_user(&self) -> bool {
+        matches!(self.role, Role::User { .. })
+    }
+
+    pub(crate) fn is_go(&self) -> bool {
+        self.image.is_some_and(|image| image.section_named(".go.buildinfo").is_some())
+    }
+
+    pub(crate) fn build_id(&self) -> Option<&'static [u8]> {
+        self.search.build_id
+    }
+
+    fn found(&self) -> &Found {
+        self.found.get_or_init(|| self.search.run(self.image))
+    }
+
+    pub(crate) fn dwarf(&self) -> Option<&'static Dwarf> {
+        self.found().dwarf
+    }
+
+    pub(crate) fn debug_file(&self) -> Option<&'static Elf> {
+        self.found().file
+    }
+
+    /// The file that tells where the sections are.
+    pub(crate) fn layout(&self) -> Option<&'static Elf> {
+        self.image.or_else(|| self.debug_file())
+    }
+
+    pub(crate) fn symbols(&self) -> &Symbols {
+        self.symbols.get_or_init(|| {
+            let files: Vec<_> = self.image.into_iter().chain(self.debug_file()).collect();
+            if !files.is_empty() {
+                return Symbols::of_files(&files);
+            }
+            let module = matches!(self.role, Role::Module { .. }).then_some(self.name.as_str());
+            Symbols::of_kallsyms(
+                kallsyms::all().iter().filter(|symbol| symbol.module.as_deref() == module),
+            )
+        })
+    }
+
+    pub(crate) fn btf(&self) -> Option<&'static Btf> {
+        *self.btf.get_or_init(|| {
+            let (base, is_live) = match self.role {
+                _ if crate::sys::is_withheld("btf") => return None,
+                Role::User { .. } => return None,
+                Role::Kernel { is_running } => (None, is_running),
+                Role::Module { kernel, is_loaded } => (Some(kernel.btf()?), is_loaded),
+            };
+            let live = is_live
+                .then(|| std::fs::read(format!("/sys/kernel/btf/{}", self.name)).ok())
+                .flatten();
+            // With `.BTF.base`, the file's ids are not those of this kernel.
+            let in_file = || {
+                self.layout()
+                    .filter(|file| !file.has_section(".BTF.base"))
+                    .map(|file| file.section_data(".BTF"))
+            };
+            Btf::parse(live.map(|bytes| &*bytes.leak()).or_else(in_file)?, base).ok()
+        })
+    }
+
+    pub(crate) fn frames(&self) -> &Frames {
+        self.frames.get_or_init(|| Frames::read(self.image, self.debug_file()))
+    }
+
+    /// The address as `nm` prints it. The kernel hides its addresses from most users.
+    pub(crate) fn shown_address(&self, address: u64) -> Option<u64> {
+        match self.layout() {
+            Some(file) if file.is_relocatable() => Some(address & u64::from(u32::MAX)),
+            Some(_) => Some(address),
+            None => (address != 0).then_some(address),
+        }
+    }
+
+    pub(crate) fn is_code(&self, address: u64) -> bool {
+        self.layout()
+            .is_none_or(|file| file.section_at(address).is_some_and(|section| section.is_code))
+    }
+
+    pub(crate) fn function_at(&self, address: u64) -> Option<Scope> {
+        self.dwarf()?.functions_at(address).next()
+    }
+
+    pub(crate) fn function_symbol(&self, address: u64) -> Option<&Symbol> {
+        self.symbols().containing(address).filter(|symbol| symbol.is_function())
+    }
+
+    /// The addresses of the out-of-line function around `address`, its cold part included.
+    pub(crate) fn extent(&self, address: u64) -> Vec<Range<u64>> {
+        let of_symbol =
+            |symbol: &Symbol| symbol.address..symbol.address.saturating_add(symbol.size);
+        let mut ranges: Vec<_> = match (
+            self.function_at(address),
+            self.function_symbol(address).filter(|symbol| symbol.size > 0),
+        ) {
+            (Some(function), _) => function.ranges().collect(),
+            (None, Some(symbol)) => {
+                let is_its_cold_part = |other: &&Symbol| {
+                    other
+                        .name
+                        .strip_prefix(symbol.name)
+                        .is_some_and(|rest| rest.starts_with(".cold"))
+                };
+                [symbol]
+                    .into_iter()
+                    .chain(
+                        self.symbols()
+                            .with_stem(symbol.stem())
+                            .into_iter()
+                            .filter(is_its_cold_part),
+                    )
+                    .map(of_symbol)
+                    .collect()
+            }
+            (None, None) => self.frames().extent(address).into_iter().collect(),
+        };
+        ranges.sort_by_key(|range| range.start);
+        ranges
+    }
+
+    pub(crate) fn code(&self, range: &Range<u64>) -> Option<&'static [u8]> {
+        self.image.and_then(|image| image.bytes(range)).or_else(|| self.debug_file()?.bytes(range))
+    }
+
+    /// The instructions of the function around `address`; none if its code can't be read.
+    pub(crate) fn instructions(&self, address: u64) -> Vec<Instruction> {
+        self.extent(address)
+            .iter()
+            .flat_map(|range| machine::decode(self.code(range).unwrap_or_default(), range.start))
+            .collect()
+    }
+
+    /// Adds to an error what is missing of the debug info, and how to get it.
+    pub(crate) fn explain_missing_dwarf(&self, mut error: Error) -> Error {
+        if let Some(dwarf) = self.dwarf() {
+            let missing = dwarf.missing_files();
+            return missing.iter().take(3).fold(error, |error, file| {
+                error.hint(format!(
+                    "{file} is missing or from another build; name its folder with --debug-dir"
+                ))
+            });
+        }
+        for problem in &self.found().problems {
+            error = error.hint(problem);
+        }
+        error.hint(format!(
+            "{} has no DWARF debug info: {}",
+            self.name,
+            super::advice::how_to_get_dwarf(self)
+        ))
+    }
+}

@@ -1,0 +1,187 @@
+//! DWARF, read lazily: an index finds the entries, and only their units are parsed.
+
+mod die;
+mod expression;
+mod index;
+mod lines;
+mod location;
+mod macros;
+mod scan;
+mod scope;
+mod types;
+mod units;
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use bytemuck::{Pod, Zeroable};
+pub(crate) use die::Die;
+pub(crate) use expression::Frame;
+use index::Index;
+pub(crate) use lines::{Row, is_same_file};
+pub(crate) use location::{Description, Position, View};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+pub(crate) use scan::Global;
+use scan::Part;
+pub(crate) use scope::{Scope, Variable};
+use units::Units;
+pub(crate) use units::{Language, Unit};
+
+use super::cache;
+use super::elf::Elf;
+use super::types::Type;
+
+type Reader = gimli::EndianSlice<'static, gimli::LittleEndian>;
+
+/// Names an entry across runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(C, packed)]
+pub(crate) struct DieId {
+    unit: u32,
+    offset: u32,
+}
+
+/// The files that make up one binary's DWARF.
+pub(crate) struct Files {
+    pub(crate) main: &'static Elf,
+    /// What dwz moved out, to share with other binaries.
+    pub(crate) supplement: Option<&'static Elf>,
+    /// The binary itself; split DWARF is looked for beside it.
+    pub(crate) binary: PathBuf,
+    pub(crate) more_folders: Vec<PathBuf>,
+}
+
+pub(crate) struct Dwarf {
+    files: Files,
+    units: OnceLock<Units>,
+    indexes: [OnceLock<Index>; Part::ALL.len()],
+}
+
+/// What has been parsed so far. Index scans run on many threads, all else on one.
+#[derive(Default)]
+struct Parsed {
+    functions: FxHashMap<(usize, DieId), Option<Scope>>,
+    types: FxHashMap<(usize, DieId), Type>,
+}
+
+thread_local! {
+    static PARSED: RefCell<Parsed> = RefCell::default();
+}
+
+impl Dwarf {
+    pub(crate) fn new(files: Files) -> &'static Self {
+        Box::leak(Box::new(Self { files, units: OnceLock::new(), indexes: Default::default() }))
+    }
+
+    /// The out-of-line functions that have this short name, or hold an inlined copy that has.
+    pub(crate) fn functions_with(&'static self, short_name: &str) -> impl Iterator<Item = Scope> {
+        self.index(Part::Code).get(short_name.as_bytes()).iter().filter_map(|id| self.function(*id))
+    }
+
+    /// The short names of all functions, inlined ones too.
+    pub(crate) fn function_names(&'static self) -> impl Iterator<Item = &'static str> {
+        self.index(Part::Code).names()
+    }
+
+    pub(crate) fn functions_at(&'static self, address: u64) -> impl Iterator<Item = Scope> {
+        self.index(Part::Code).functions_at(address).filter_map(|id| self.function(id))
+    }
+
+    /// The different definitions of a name that any unit has at its top level.
+    pub(crate) fn globals(&'static self, kind: Global, name: &str) -> impl Iterator<Item = Die> {
+        self.index(Part::Globals)
+            .get(&kind.key(name.as_bytes()))
+            .iter()
+            .filter_map(|id| self.die(*id))
+    }
+
+    pub(crate) fn global_names(&'static self, kind: Global) -> impl Iterator<Item = &'static str> {
+        self.index(Part::Globals)
+            .names()
+            .filter_map(move |key| key.strip_prefix(char::from(kind as u8)))
+    }
+
+    /// The units whose line tables name a file with the same last component as `path`.
+    pub(crate) fn units_with_file(&'static self, path: &str) -> Vec<&'static Unit> {
+        let ids = self.index(Part::Files).get(lines::file_name(path.as_bytes()));
+        // A header may be in thousands of units, and their line tables are all needed.
+        ids.par_iter()
+            .filter_map(|id| self.unit(id.unit))
+            .inspect(|unit| _ = unit.file(0))
+            .collect()
+    }
+
+    pub(crate) fn file_names(&'static self) -> impl Iterator<Item = &'static str> {
+        self.index(Part::Files).names()
+    }
+
+    pub(crate) fn build_indexes(&'static self) {
+        for part in Part::ALL {
+            self.index(part);
+        }
+    }
+
+    /// The files of split DWARF that were needed and could not be used.
+    pub(crate) fn missing_files(&self) -> Vec<String> {
+        self.units.get().map(Units::missing_files).unwrap_or_default()
+    }
+
+    fn units(&self) -> &Units {
+        self.units.get_or_init(|| Units::read(&self.files))
+    }
+
+    fn unit(&'static self, id: u32) -> Option<&'static Unit> {
+        self.units().get(self, id)
+    }
+
+    fn die(&'static self, id: DieId) -> Option<Die> {
+        self.unit(id.unit)?.die(gimli::UnitOffset(id.offset as usize))
+    }
+
+    fn function(&'static self, id: DieId) -> Option<Scope> {
+        let key = (self.identity(), id);
+        PARSED.with_borrow(|parsed| parsed.functions.get(&key).copied()).unwrap_or_else(|| {
+            let function = self.die(id).and_then(|die| Scope::read_function(&die));
+            PARSED.with_borrow_mut(|parsed| parsed.functions.insert(key, function));
+            function
+        })
+    }
+
+    fn identity(&'static self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    fn index(&'static self, part: Part) -> &'static Index {
+        self.indexes[part as usize].get_or_init(|| {
+            let path = self.index_path(part);
+            let cached =
+                path.as_deref().and_then(cache::read).and_then(|bytes| Index::decode(bytes.leak()));
+            cached.unwrap_or_else(|| {
+                let bytes = scan::build(self, part);
+                if let Some(path) = path.filter(|_| self.missing_files().is_empty()) {
+                    // Without a cache that can be written, each run only takes longer.
+                    let _ = cache::write(&path, |file| file.write_all(&bytes));
+                }
+                Index::decode(bytes.leak()).unwrap_or_default()
+            })
+        })
+    }
+
+    fn index_path(&self, part: Part) -> Option<PathBuf> {
+        let stamps = [
+            self.files.main.stamp,
+            self.files.supplement.map(|file| file.stamp).unwrap_or_default(),
+        ];
+        let stamp = xxhash_rust::xxh3::xxh3_64(bytemuck::bytes_of(&stamps));
+        Some(
+            cache::folder(self.files.main.build_id()?)?
+                .join(format!("{}-{stamp:016x}.index", part.name())),
+        )
+    }
+}
+
+fn text(reader: Reader) -> Option<&'static str> {
+    str::from_utf8(reader.slice()).ok()
+}

@@ -1,0 +1,441 @@
+//! The scans of every unit that build the indexes. Each skips what it has no use for.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use gimli::constants as dw;
+use gimli::{Abbreviation, AttributeValue, DebuggingInformationEntry, EntriesRaw, UnitOffset};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::index::{CodeSpan, Index};
+use super::{Die, DieId, Dwarf, Language, Reader, Unit, lines, text};
+use crate::debuginfo::names::short_name;
+use crate::debuginfo::types::Tag;
+use crate::progress::Progress;
+
+/// Each index is built when it is first needed.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Code,
+    Globals,
+    Files,
+}
+
+impl Part {
+    pub(super) const ALL: [Self; 3] = [Self::Code, Self::Globals, Self::Files];
+
+    pub(super) fn name(self) -> &'static str {
+        ["code", "globals", "files"][self as usize]
+    }
+}
+
+/// C's name spaces outside functions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub(crate) enum Global {
+    Variable = b'v',
+    /// A variable that is only declared. The index leaves these out.
+    Extern = b'x',
+    Enumerator = b'c',
+    Typedef = b't',
+    Struct = b's',
+    Union = b'u',
+    Enum = b'e',
+}
+
+impl Global {
+    pub(super) fn key(self, name: &[u8]) -> Vec<u8> {
+        [&[self as u8], name].concat()
+    }
+
+    pub(crate) fn of_type(tag: Option<Tag>) -> Self {
+        match tag {
+            None => Self::Typedef,
+            Some(Tag::Struct) => Self::Struct,
+            Some(Tag::Union) => Self::Union,
+            Some(Tag::Enum) => Self::Enum,
+        }
+    }
+}
+
+/// What one thread has found.
+#[derive(Default)]
+struct Findings {
+    functions: FxHashMap<&'static [u8], Vec<DieId>>,
+    spans: Vec<CodeSpan>,
+    /// The first entry for each name and fingerprint: most types stand in hundreds of units.
+    globals: FxHashMap<(Global, &'static [u8], u64), DieId>,
+    files: FxHashMap<&'static [u8], Vec<DieId>>,
+}
+
+pub(super) fn build(dwarf: &'static Dwarf, part: Part) -> Vec<u8> {
+    let units = dwarf.units();
+    let progress = Progress::steps(
+        format!("indexing {}", dwarf.files.main.path.display()),
+        units.count().into(),
+    );
+    let scan = |mut found: Findings, id| {
+        if let Some(unit) = units.parse(dwarf, id) {
+            // A damaged unit gives what came before the damage.
+            let _ = match part {
+                Part::Code => scan_code(&unit, &mut found),
+                Part::Globals => scan_globals(&unit, false, &mut |kind, name, fingerprint, id| {
+                    found.globals.entry((kind, name, fingerprint)).or_insert(id);
+                }),
+                Part::Files => {
+                    lines::file_names(&unit).for_each(|name| {
+                        found.files.entry(name).or_default().push(DieId { unit: id, offset: 0 })
+                    });
+                    Ok(())
+                }
+            };
+        }
+        progress.advance(1);
+        found
+    };
+    let shares: Vec<Findings> =
+        (0..units.count()).into_par_iter().fold(Findings::default, scan).collect();
+
+    let (mut names, mut spans) = (FxHashMap::<Vec<u8>, Vec<DieId>>::default(), Vec::new());
+    let mut globals = FxHashMap::default();
+    for share in shares {
+        for (name, ids) in share.functions {
+            let short = str::from_utf8(name).map(short_name).unwrap_or(Cow::Borrowed(""));
+            names.entry(short.as_bytes().to_vec()).or_default().extend(ids);
+        }
+        share
+            .files
+            .into_iter()
+            .for_each(|(name, ids)| names.entry(name.to_vec()).or_default().extend(ids));
+        share.globals.into_iter().for_each(|(key, id)| _ = globals.entry(key).or_insert(id));
+        spans.extend(share.spans);
+    }
+    globals
+        .into_iter()
+        .for_each(|((kind, name, _), id)| names.entry(kind.key(name)).or_default().push(id));
+    for ids in names.values_mut() {
+        ids.sort_unstable();
+        ids.dedup();
+    }
+    Index::encode(&names.into_iter().collect::<BTreeMap<_, _>>(), spans)
+}
+
+/// Walks a unit's entries, and can leap over an entry's children.
+struct Walk<'a> {
+    unit: &'a Unit,
+    raw: EntriesRaw<'a, Reader>,
+    /// The depth at which `raw` started.
+    base: isize,
+    entry: DebuggingInformationEntry<Reader>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(unit: &'a Unit) -> gimli::Result<Self> {
+        Ok(Self {
+            unit,
+            raw: unit.raw().unit.entries_raw(None)?,
+            base: 0,
+            entry: DebuggingInformationEntry::null(),
+        })
+    }
+
+    /// The next entry's kind. Then call one of `read`, `skip` and `skip_tree`.
+    fn next(&mut self) -> gimli::Result<Option<&'a Abbreviation>> {
+        while !self.raw.is_empty() {
+            (self.entry.offset, self.entry.depth) =
+                (self.raw.next_offset(), self.base + self.raw.next_depth());
+            if let Some(abbreviation) = self.raw.read_abbreviation()? {
+                return Ok(Some(abbreviation));
+            }
+        }
+        Ok(None)
+    }
+
+    fn read(&mut self, abbreviation: &Abbreviation) -> gimli::Result<()> {
+        (self.entry.tag, self.entry.has_children) =
+            (abbreviation.tag(), abbreviation.has_children());
+        self.raw.read_attributes(abbreviation.attributes(), &mut self.entry.attrs)
+    }
+
+    fn skip(&mut self, abbreviation: &Abbreviation) -> gimli::Result<()> {
+        self.raw.skip_attributes(abbreviation.attributes())
+    }
+
+    /// Skips the entry, and its children too if it says where they end.
+    fn skip_tree(&mut self, abbreviation: &Abbreviation) -> gimli::Result<()> {
+        match abbreviation.attributes().split_last() {
+            Some((last, others)) if last.name() == dw::DW_AT_sibling => {
+                self.raw.skip_attributes(others)?;
+                let sibling = self.raw.read_attribute(*last)?.raw_value();
+                self.leap(Some(sibling))
+            }
+            _ => self.skip(abbreviation),
+        }
+    }
+
+    fn leap(&mut self, sibling: Option<AttributeValue<Reader>>) -> gimli::Result<()> {
+        if let Some(AttributeValue::UnitRef(offset)) = sibling
+            && offset > self.entry.offset
+        {
+            (self.raw, self.base) =
+                (self.unit.raw().unit.entries_raw(Some(offset))?, self.entry.depth);
+        }
+        Ok(())
+    }
+
+    fn name(&self) -> Option<&'static [u8]> {
+        entry_name(self.unit, &self.entry, 0)
+    }
+}
+
+/// The name of an entry or its origins, without keeping the scanned unit in memory.
+fn entry_name(
+    unit: &Unit,
+    entry: &DebuggingInformationEntry<Reader>,
+    hops: u8,
+) -> Option<&'static [u8]> {
+    if let Some(name) = entry.attr_value(dw::DW_AT_name) {
+        return Some(unit.raw().attr_string(name).ok()?.slice());
+    }
+    let origin = entry
+        .attr_value(dw::DW_AT_abstract_origin)
+        .or_else(|| entry.attr_value(dw::DW_AT_specification))?;
+    origin_name(unit, unit.target(origin)?, hops)
+}
+
+fn origin_name(unit: &Unit, origin: DieId, hops: u8) -> Option<&'static [u8]> {
+    if origin.unit == unit.id && hops < 4 {
+        return entry_name(
+            unit,
+            &unit.raw().entry(UnitOffset(origin.offset as usize)).ok()?,
+            hops + 1,
+        );
+    }
+    unit.dwarf.die(origin)?.name().map(str::as_bytes)
+}
+
+fn is_type(tag: gimli::DwTag) -> bool {
+    matches!(
+        tag,
+        dw::DW_TAG_structure_type
+            | dw::DW_TAG_class_type
+            | dw::DW_TAG_union_type
+            | dw::DW_TAG_enumeration_type
+            | dw::DW_TAG_subroutine_type
+    )
+}
+
+fn has(abbreviation: &Abbreviation, names: &[gimli::DwAt]) -> bool {
+    abbreviation.attributes().iter().any(|attribute| names.contains(&attribute.name()))
+}
+
+/// Files each function, and each copy inlined in it, under that function's entry.
+fn scan_code(unit: &Unit, found: &mut Findings) -> gimli::Result<()> {
+    let mut walk = Walk::new(unit)?;
+    // The functions around the entry, with their depths; `None` for one that the linker dropped.
+    let mut around: Vec<(isize, Option<DieId>)> = Vec::new();
+    let mut inlined: Vec<(DieId, DieId)> = Vec::new();
+    while let Some(abbreviation) = walk.next()? {
+        while around.pop_if(|(depth, _)| *depth >= walk.entry.depth).is_some() {}
+        match abbreviation.tag() {
+            dw::DW_TAG_subprogram if has(abbreviation, &[dw::DW_AT_low_pc, dw::DW_AT_ranges]) => {
+                walk.read(abbreviation)?;
+                let (function, before) = (unit.id_of(walk.entry.offset), found.spans.len());
+                let mut ranges = unit.raw().die_ranges(&walk.entry)?;
+                while let Ok(Some(range)) = ranges.next() {
+                    // Linkers leave what they dropped at 0, 1 or -1.
+                    if range.begin > 1 && range.begin < range.end {
+                        found.spans.push(CodeSpan { start: range.begin, end: range.end, function });
+                    }
+                }
+                let kept = (found.spans.len() > before).then_some(function);
+                around.push((walk.entry.depth, kept));
+                if let (Some(name), Some(function)) = (walk.name(), kept) {
+                    found.functions.entry(name).or_default().push(function);
+                }
+            }
+            dw::DW_TAG_inlined_subroutine => {
+                let attributes = abbreviation.attributes();
+                let Some(at) =
+                    attributes.iter().position(|spec| spec.name() == dw::DW_AT_abstract_origin)
+                else {
+                    walk.skip(abbreviation)?;
+                    continue;
+                };
+                walk.raw.skip_attributes(&attributes[..at])?;
+                let origin = unit.target(walk.raw.read_attribute(attributes[at])?.raw_value());
+                walk.raw.skip_attributes(&attributes[at + 1..])?;
+                inlined.extend(origin.zip(around.last().and_then(|(_, function)| *function)));
+            }
+            tag if unit.language == Language::C && is_type(tag) => walk.skip_tree(abbreviation)?,
+            _ => walk.skip(abbreviation)?,
+        }
+    }
+    inlined.sort_unstable();
+    inlined.dedup();
+    for copies in inlined.chunk_by(|a, b| a.0 == b.0) {
+        if let Some(name) = origin_name(unit, copies[0].0, 0) {
+            found
+                .functions
+                .entry(name)
+                .or_default()
+                .extend(copies.iter().map(|(_, function)| *function));
+        }
+    }
+    Ok(())
+}
+
+/// Reports each definition outside functions, with a number that tells different ones of one name apart.
+fn scan_globals(
+    unit: &Unit,
+    with_externs: bool,
+    report: &mut dyn FnMut(Global, &'static [u8], u64, DieId),
+) -> gimli::Result<()> {
+    let mut walk = Walk::new(unit)?;
+    let mut function_depth = None;
+    let mut enumeration = None;
+    while let Some(abbreviation) = walk.next()? {
+        function_depth = function_depth.filter(|depth| walk.entry.depth > *depth);
+        let id = unit.id_of(walk.entry.offset);
+        let kind = match abbreviation.tag() {
+            _ if function_depth.is_some() => None,
+            dw::DW_TAG_subprogram => {
+                function_depth = Some(walk.entry.depth);
+                walk.skip_tree(abbreviation)?;
+                continue;
+            }
+            dw::DW_TAG_variable | dw::DW_TAG_constant
+                if has(abbreviation, &[dw::DW_AT_location, dw::DW_AT_const_value]) =>
+            {
+                Some(Global::Variable)
+            }
+            dw::DW_TAG_variable if !has(abbreviation, &[dw::DW_AT_declaration]) => {
+                Some(Global::Variable)
+            }
+            dw::DW_TAG_variable if with_externs => Some(Global::Extern),
+            _ if has(abbreviation, &[dw::DW_AT_declaration]) => None,
+            dw::DW_TAG_typedef | dw::DW_TAG_base_type => Some(Global::Typedef),
+            dw::DW_TAG_structure_type | dw::DW_TAG_class_type => Some(Global::Struct),
+            dw::DW_TAG_union_type => Some(Global::Union),
+            dw::DW_TAG_enumeration_type => Some(Global::Enum),
+            dw::DW_TAG_enumerator => Some(Global::Enumerator),
+            _ => None,
+        };
+        let Some(kind) = kind else {
+            walk.skip(abbreviation)?;
+            continue;
+        };
+        walk.read(abbreviation)?;
+        let number = |name| {
+            walk.entry
+                .attr(name)
+                .and_then(|value| {
+                    value.udata_value().or(value.sdata_value().map(i64::cast_unsigned))
+                })
+                .unwrap_or(0)
+        };
+        let (fingerprint, id) = match kind {
+            Global::Variable => (u64::from(id.unit) << 32 | u64::from(id.offset), id),
+            // An enumerator is filed under its enumeration, which is its type.
+            Global::Enumerator => (number(dw::DW_AT_const_value), enumeration.unwrap_or(id)),
+            _ => (number(dw::DW_AT_byte_size) << 24 ^ number(dw::DW_AT_decl_line), id),
+        };
+        if let Some(name) = walk.name() {
+            report(kind, name, fingerprint, id);
+        }
+        match kind {
+            Global::Enum => enumeration = Some(id),
+            Global::Struct | Global::Union if unit.language == Language::C && unit.is_from_gcc => {
+                walk.leap(walk.entry.attr_value_raw(dw::DW_AT_sibling))?;
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+pub(super) type UnitGlobals = FxHashMap<(Global, &'static [u8]), Vec<DieId>>;
+
+/// A namespace or type, with the offsets of the entries in it.
+pub(super) struct Container {
+    name: &'static str,
+    entries: std::ops::Range<UnitOffset>,
+}
+
+impl Unit {
+    /// The definitions of a name at the top level of this unit, or of those that it imports.
+    pub(crate) fn globals(&'static self, kind: Global, name: &str) -> Vec<Die> {
+        let globals = self.globals.get_or_init(|| {
+            let mut globals = UnitGlobals::default();
+            for unit in self.with_imports() {
+                let _ = scan_globals(unit, true, &mut |kind, name, _, id| {
+                    globals.entry((kind, name)).or_default().push(id)
+                });
+            }
+            globals
+        });
+        let by_shorter_life: &FxHashMap<(Global, &[u8]), Vec<DieId>> = globals;
+        let ids = by_shorter_life.get(&(kind, name.as_bytes()));
+        ids.into_iter().flatten().filter_map(|id| self.dwarf.die(*id)).collect()
+    }
+
+    fn with_imports(&'static self) -> Vec<&'static Self> {
+        let (mut units, mut next) = (vec![self], 0);
+        while let Some(unit) = units.get(next).copied() {
+            next += 1;
+            // Only dwz makes imports, and it puts them in the units' first children.
+            let Ok(mut walk) = Walk::new(unit) else { continue };
+            while let Ok(Some(abbreviation)) = walk.next()
+                && (walk.entry.depth == 0 || abbreviation.tag() == dw::DW_TAG_imported_unit)
+                && walk.read(abbreviation).is_ok()
+            {
+                let imported = walk
+                    .entry
+                    .attr_value(dw::DW_AT_import)
+                    .and_then(|import| self.dwarf.unit(unit.target(import)?.unit));
+                units.extend(
+                    imported.filter(|imported| units.iter().all(|known| known.id != imported.id)),
+                );
+            }
+        }
+        units
+    }
+
+    /// The names of the namespaces and types around an entry, outermost first.
+    pub(super) fn containers_of(&self, offset: UnitOffset) -> Vec<&'static str> {
+        let containers = self.containers.get_or_init(|| scan_containers(self).unwrap_or_default());
+        containers
+            .iter()
+            .filter(|container| container.entries.contains(&offset))
+            .map(|container| container.name)
+            .collect()
+    }
+}
+
+fn scan_containers(unit: &Unit) -> gimli::Result<Vec<Container>> {
+    let mut walk = Walk::new(unit)?;
+    let (mut containers, mut open) = (Vec::<Container>::new(), Vec::<(isize, usize)>::new());
+    while let Some(abbreviation) = walk.next()? {
+        while let Some((_, index)) = open.pop_if(|(depth, _)| *depth >= walk.entry.depth) {
+            containers[index].entries.end = walk.entry.offset;
+        }
+        if !abbreviation.has_children()
+            || !(abbreviation.tag() == dw::DW_TAG_namespace || is_type(abbreviation.tag()))
+        {
+            walk.skip(abbreviation)?;
+            continue;
+        }
+        walk.read(abbreviation)?;
+        if let Some(name) = walk
+            .entry
+            .attr_value(dw::DW_AT_name)
+            .and_then(|name| text(unit.raw().attr_string(name).ok()?))
+        {
+            open.push((walk.entry.depth, containers.len()));
+            containers
+                .push(Container { name, entries: walk.raw.next_offset()..UnitOffset(usize::MAX) });
+        }
+    }
+    Ok(containers)
+}

@@ -1,0 +1,212 @@
+//! An ELF file: its sections, its code and where that lies in the file.
+
+mod compressed;
+mod linking;
+mod relocate;
+mod tls;
+
+use std::borrow::Cow;
+use std::fs::OpenOptions;
+use std::ops::Range;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use object::elf::{ET_REL, PF_X, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHF_TLS};
+use object::read::elf::{ElfFile64, ElfSection64, FileHeader, ProgramHeader, SectionHeader};
+use object::{Architecture, LittleEndian as LE, Object, ObjectSection, SectionIndex};
+pub(crate) use tls::ThreadStorage;
+
+use crate::error::{Error, Result};
+use crate::notice;
+use crate::sys::mapping::map_for_good;
+
+/// The most that a compressed section or module may unpack to.
+const MAX_UNPACKED: u64 = 4 << 30;
+
+pub(crate) type File = ElfFile64<'static, LE>;
+type Section<'a> = ElfSection64<'static, 'a, LE>;
+
+/// It is mapped until the process ends, so that all that is read from it can borrow from it.
+pub(crate) struct Elf {
+    pub(crate) path: PathBuf,
+    pub(crate) file: File,
+    /// Its size and time of change: tools such as dwz rewrite a file and keep its build-id.
+    pub(crate) stamp: [u64; 3],
+    loaded: Vec<LoadedSection>,
+}
+
+/// A section that is in memory at run time.
+pub(crate) struct LoadedSection {
+    index: SectionIndex,
+    pub(crate) name: &'static str,
+    pub(crate) range: Range<u64>,
+    pub(crate) is_code: bool,
+    bytes: &'static [u8],
+}
+
+impl Elf {
+    pub(crate) fn open(path: &Path) -> Result<&'static Self> {
+        let unreadable = |cause: std::io::Error| {
+            let status = if cause.kind() == std::io::ErrorKind::NotFound { 2 } else { 1 };
+            Error::with_status(status, format!("can't read {}: {cause}", path.display()))
+        };
+        let not_elf = |cause: &dyn std::fmt::Display| {
+            Error::request(format!(
+                "{} is not a 64-bit ELF file for x86-64 ({cause})",
+                path.display()
+            ))
+            .hint("name a compiled program, a library or a kernel module")
+        };
+        // Opening a named pipe must not wait for a writer.
+        let opened = OpenOptions::new()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)
+            .map_err(unreadable)?;
+        let metadata = opened.metadata().map_err(unreadable)?;
+        if !metadata.is_file() {
+            return Err(not_elf(&"not a regular file"));
+        }
+        let bytes =
+            compressed::unpack(map_for_good(&opened).map_err(unreadable)?).map_err(unreadable)?;
+        let file = File::parse(bytes).map_err(|cause| not_elf(&cause))?;
+        if file.architecture() != Architecture::X86_64 {
+            return Err(not_elf(&format_args!("it is for {:?}", file.architecture())));
+        }
+        let stamp = [
+            metadata.size(),
+            metadata.mtime().cast_unsigned(),
+            metadata.mtime_nsec().cast_unsigned(),
+        ];
+        let loaded = loaded_sections(&file);
+        Ok(Box::leak(Box::new(Self { path: path.to_owned(), file, stamp, loaded })))
+    }
+
+    pub(crate) fn build_id(&self) -> Option<&'static [u8]> {
+        self.file.build_id().ok().flatten()
+    }
+
+    /// A kernel module: its sections have no addresses until it is loaded.
+    pub(crate) fn is_relocatable(&self) -> bool {
+        is_relocatable(&self.file)
+    }
+
+    pub(crate) fn has_section(&self, name: &str) -> bool {
+        self.section_size(name) > 0
+    }
+
+    /// What the section takes up in the file.
+    pub(crate) fn section_size(&self, name: &str) -> u64 {
+        self.file
+            .section_by_name(name)
+            .and_then(|section| section.file_range())
+            .map_or(0, |(_, size)| size)
+    }
+
+    /// A section's content, unpacked and relocated. Each call does that work anew.
+    pub(crate) fn section_data(&self, name: &str) -> &'static [u8] {
+        let Some(section) = self.file.section_by_name(name) else { return &[] };
+        match self.read_section(&section) {
+            Ok(Cow::Borrowed(bytes)) => bytes,
+            Ok(Cow::Owned(bytes)) => bytes.leak(),
+            Err(cause) => {
+                notice::warn(format_args!(
+                    "{name} of {} is left out: {cause}",
+                    self.path.display()
+                ));
+                &[]
+            }
+        }
+    }
+
+    fn read_section(
+        &self,
+        section: &Section<'_>,
+    ) -> Result<Cow<'static, [u8]>, Box<dyn std::error::Error>> {
+        let packed = section.compressed_data()?;
+        if packed.uncompressed_size > MAX_UNPACKED {
+            return Err(format!("it unpacks to more than {} GB", MAX_UNPACKED >> 30).into());
+        }
+        let mut bytes = packed.decompress()?;
+        if self.is_relocatable() {
+            relocate::apply(self, section, &mut bytes);
+        }
+        Ok(bytes)
+    }
+
+    pub(crate) fn section_at(&self, address: u64) -> Option<&LoadedSection> {
+        self.loaded.iter().find(|section| section.range.contains(&address))
+    }
+
+    pub(crate) fn section_named(&self, name: &str) -> Option<&LoadedSection> {
+        self.loaded.iter().find(|section| section.name == name)
+    }
+
+    /// What to add to the value of a symbol in that section to get its address.
+    pub(crate) fn symbol_base(&self, section: SectionIndex) -> u64 {
+        let made_up = || {
+            self.loaded
+                .iter()
+                .find(|loaded| loaded.index == section)
+                .map(|loaded| loaded.range.start)
+        };
+        self.is_relocatable().then(made_up).flatten().unwrap_or(0)
+    }
+
+    /// The bytes that the file has for these addresses.
+    pub(crate) fn bytes(&self, range: &Range<u64>) -> Option<&'static [u8]> {
+        let section = self.section_at(range.start)?;
+        let offset = |address: u64| usize::try_from(address.checked_sub(section.range.start)?).ok();
+        section.bytes.get(offset(range.start)?..offset(range.end)?)
+    }
+
+    /// Where in the file the instruction at this address is.
+    pub(crate) fn file_offset(&self, address: u64) -> Option<u64> {
+        self.segments().filter(|segment| segment.p_flags(LE) & PF_X != 0).find_map(|segment| {
+            let within = address
+                .checked_sub(segment.p_vaddr(LE))
+                .filter(|within| *within < segment.p_filesz(LE))?;
+            segment.p_offset(LE).checked_add(within)
+        })
+    }
+
+    /// The address of what lies at this offset in the file.
+    pub(crate) fn address_of(&self, offset: u64) -> Option<u64> {
+        self.segments().find_map(|segment| {
+            let within = offset
+                .checked_sub(segment.p_offset(LE))
+                .filter(|within| *within < segment.p_filesz(LE))?;
+            segment.p_vaddr(LE).checked_add(within)
+        })
+    }
+
+    fn segments(&self) -> impl Iterator<Item = &'static object::elf::ProgramHeader64<LE>> {
+        self.file.elf_program_headers().iter().filter(|segment| segment.p_type(LE) == PT_LOAD)
+    }
+}
+
+fn is_relocatable(file: &File) -> bool {
+    file.elf_header().e_type(LE) == ET_REL
+}
+
+fn loaded_sections(file: &File) -> Vec<LoadedSection> {
+    let has = |section: &Section<'_>, flag: u32| {
+        section.elf_section_header().sh_flags(LE) & u64::from(flag) != 0
+    };
+    let loaded =
+        file.sections().filter(|section| has(section, SHF_ALLOC) && !has(section, SHF_TLS));
+    (1u64..)
+        .zip(loaded)
+        .map(|(ordinal, section)| {
+            // Made-up addresses keep a module's sections apart; the low half is what `nm` prints.
+            let start = if is_relocatable(file) { ordinal << 32 } else { section.address() };
+            LoadedSection {
+                index: section.index(),
+                name: section.name().unwrap_or_default(),
+                range: start..start.saturating_add(section.size()),
+                is_code: has(&section, SHF_EXECINSTR),
+                bytes: section.data().unwrap_or_default(),
+            }
+        })
+        .collect()
+}

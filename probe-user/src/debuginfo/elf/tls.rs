@@ -1,0 +1,54 @@
+//! Where a thread finds its copy of a file's thread-local variables.
+
+use object::elf::{PT_TLS, R_X86_64_DTPMOD64, R_X86_64_TPOFF64};
+use object::read::elf::{ProgramHeader, Sym};
+use object::{LittleEndian as LE, Object, RelocationFlags, RelocationTarget};
+
+use super::Elf;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ThreadStorage {
+    /// A program's block starts so many bytes below the thread pointer.
+    Below(u64),
+    /// The loader has written to `slot` how far from the thread pointer the block's `offset` is.
+    Slot { slot: u64, offset: u64 },
+    /// The loader has written to `slot` the block's index in the thread's vector of blocks.
+    Vector { slot: u64 },
+}
+
+impl Elf {
+    pub(crate) fn thread_storage(&self) -> Option<ThreadStorage> {
+        let block =
+            self.file.elf_program_headers().iter().find(|segment| segment.p_type(LE) == PT_TLS)?;
+        if self.is_program() {
+            let (start, align) = (block.p_vaddr(LE), block.p_align(LE).max(1));
+            let end = start.checked_add(block.p_memsz(LE))?.checked_next_multiple_of(align)?;
+            return Some(ThreadStorage::Below(end - start));
+        }
+        let mut by_vector = None;
+        for (slot, relocation) in self.file.dynamic_relocations()? {
+            let own_offset = match relocation.target() {
+                RelocationTarget::Symbol(index) => {
+                    let symbol = self.file.elf_dynamic_symbol_table().symbol(index).ok();
+                    symbol
+                        .filter(|symbol| !symbol.is_undefined(LE))
+                        .map(|symbol| symbol.st_value(LE))
+                }
+                _ => Some(0),
+            };
+            match (relocation.flags(), own_offset) {
+                (RelocationFlags::Elf { r_type: R_X86_64_TPOFF64 }, Some(offset)) => {
+                    return Some(ThreadStorage::Slot {
+                        slot,
+                        offset: offset.wrapping_add_signed(relocation.addend()),
+                    });
+                }
+                (RelocationFlags::Elf { r_type: R_X86_64_DTPMOD64 }, Some(_)) => {
+                    by_vector = Some(ThreadStorage::Vector { slot })
+                }
+                _ => {}
+            }
+        }
+        by_vector
+    }
+}

@@ -1,0 +1,143 @@
+//! Call frame information: where a function's frame is at each of its instructions.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, FrameDescriptionEntry, LittleEndian,
+    UnwindContext, UnwindSection, UnwindTableRow,
+};
+use probe_common::arch::Register;
+
+use super::elf::Elf;
+
+type Reader = gimli::EndianSlice<'static, LittleEndian>;
+
+pub(crate) struct Frames {
+    eh_frame: Table<EhFrame<Reader>>,
+    debug_frame: Option<&'static Elf>,
+    parsed_debug_frame: OnceCell<Table<DebugFrame<Reader>>>,
+}
+
+struct Table<S> {
+    section: S,
+    bases: BaseAddresses,
+    /// The functions' ranges and their entries' offsets, by address.
+    entries: Vec<(Range<u64>, usize)>,
+}
+
+/// Where the stack pointer was before the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CallFrame {
+    /// A register's value plus an offset.
+    Offset(Register, i64),
+    /// In memory, there: a function that realigns its stack saves it.
+    SavedAt(Register, i64),
+}
+
+impl Frames {
+    pub(crate) fn read(image: Option<&'static Elf>, debug: Option<&'static Elf>) -> Self {
+        let image = image.filter(|image| !image.is_relocatable());
+        let address = |name| {
+            image
+                .and_then(|image| image.section_named(name))
+                .map_or(0, |section| section.range.start)
+        };
+        let bases = BaseAddresses::default()
+            .set_eh_frame(address(".eh_frame"))
+            .set_text(address(".text"))
+            .set_got(address(".got"));
+        let eh_frame = Table::new(
+            EhFrame::new(image.map_or(&[], |image| image.section_data(".eh_frame")), LittleEndian),
+            bases,
+        );
+        let debug_frame =
+            debug.into_iter().chain(image).find(|elf| elf.has_section(".debug_frame"));
+        Self { eh_frame, debug_frame, parsed_debug_frame: OnceCell::new() }
+    }
+
+    fn debug_frame(&self) -> &Table<DebugFrame<Reader>> {
+        self.parsed_debug_frame.get_or_init(|| {
+            let bytes = self.debug_frame.map_or(&[][..], |elf| elf.section_data(".debug_frame"));
+            Table::new(DebugFrame::new(bytes, LittleEndian), BaseAddresses::default())
+        })
+    }
+
+    /// The addresses of the function, or the part of one, that holds `address`.
+    pub(crate) fn extent(&self, address: u64) -> Option<Range<u64>> {
+        self.eh_frame
+            .listed(address)
+            .or_else(|| self.debug_frame().listed(address))
+            .map(|(range, _)| range.clone())
+    }
+
+    pub(crate) fn call_frame(&self, address: u64) -> Option<CallFrame> {
+        self.eh_frame.call_frame(address).or_else(|| self.debug_frame().call_frame(address))
+    }
+}
+
+impl<S: UnwindSection<Reader>> Table<S> {
+    fn new(section: S, bases: BaseAddresses) -> Self {
+        let (mut entries, mut listed, mut last_cie) = (Vec::new(), section.entries(&bases), None);
+        while let Ok(Some(entry)) = listed.next() {
+            match entry {
+                CieOrFde::Cie(cie) => last_cie = Some(cie),
+                CieOrFde::Fde(partial) => {
+                    let known = last_cie.as_ref().filter(|cie| {
+                        cie.offset() == gimli::UnwindOffset::into(partial.cie_offset())
+                    });
+                    let parsed = partial.parse(|section, bases, offset| {
+                        known.cloned().map_or_else(|| section.cie_from_offset(bases, offset), Ok)
+                    });
+                    entries.extend(
+                        parsed.map(|fde| (fde.initial_address()..fde.end_address(), fde.offset())),
+                    );
+                }
+            }
+        }
+        entries.retain(|(range, _)| range.start > 0);
+        entries.sort_unstable_by_key(|(range, _)| range.start);
+        Self { section, bases, entries }
+    }
+
+    fn listed(&self, address: u64) -> Option<&(Range<u64>, usize)> {
+        let before =
+            &self.entries[..self.entries.partition_point(|(range, _)| range.start <= address)];
+        before.last().filter(|(range, _)| range.contains(&address))
+    }
+
+    fn row(&self, address: u64) -> Option<(FrameDescriptionEntry<Reader>, UnwindTableRow<usize>)> {
+        let entry = self
+            .section
+            .fde_from_offset(&self.bases, self.listed(address)?.1.into(), S::cie_from_offset)
+            .ok()?;
+        let row = entry
+            .unwind_info_for_address(&self.section, &self.bases, &mut UnwindContext::new(), address)
+            .ok()?
+            .clone();
+        Some((entry, row))
+    }
+
+    fn call_frame(&self, address: u64) -> Option<CallFrame> {
+        let (entry, row) = self.row(address)?;
+        match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                Some(CallFrame::Offset(Register::from_dwarf(register.0)?, *offset))
+            }
+            CfaRule::Expression(expression) => {
+                use gimli::Operation::{Deref, RegisterOffset};
+                let operations: Vec<_> = expression
+                    .get(&self.section)
+                    .ok()?
+                    .operations(entry.cie().encoding())
+                    .collect();
+                let [Ok(RegisterOffset { register, offset, .. }), Ok(Deref { .. })] =
+                    operations[..]
+                else {
+                    return None;
+                };
+                Some(CallFrame::SavedAt(Register::from_dwarf(register.0)?, offset))
+            }
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! A binary's symbols, by name and by address.
+
+use std::cell::OnceCell;
+
+use object::elf::{STB_LOCAL, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, STT_OBJECT, STT_TLS};
+use object::read::elf::Sym;
+use object::{LittleEndian as LE, SymbolIndex};
+use rustc_hash::FxHashMap;
+
+use super::elf::Elf;
+use crate::sys::kallsyms::KernelSymbol;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Symbol {
+    pub(crate) name: &'static str,
+    pub(crate) address: u64,
+    pub(crate) size: u64,
+    pub(crate) kind: SymbolKind,
+    pub(crate) is_global: bool,
+    pub(crate) version: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SymbolKind {
+    Function,
+    /// An IFUNC: code that picks the function when the program starts.
+    Resolver,
+    /// A place in code or data without a type, such as `_text`.
+    Label,
+    Object,
+    ThreadLocal,
+}
+
+impl Symbol {
+    pub(crate) fn is_function(&self) -> bool {
+        matches!(self.kind, SymbolKind::Function | SymbolKind::Resolver)
+    }
+
+    /// The name without what the compiler adds to a copy that it changed, such as `.isra.0`.
+    pub(crate) fn stem(&self) -> &'static str {
+        stem(self.name)
+    }
+
+    fn has_suffix(&self, word: &str) -> bool {
+        self.name[self.stem().len()..].split('.').any(|part| part == word)
+    }
+
+    /// The unlikely paths of a function, which nothing calls.
+    pub(crate) fn is_cold(&self) -> bool {
+        self.has_suffix("cold")
+    }
+
+    /// The rest of a function whose head was split off.
+    pub(crate) fn is_part(&self) -> bool {
+        self.has_suffix("part")
+    }
+
+    /// Its registers may no longer follow its prototype.
+    pub(crate) fn is_clone(&self) -> bool {
+        ["isra", "constprop", "part", "cold", "specialized"]
+            .iter()
+            .any(|word| self.has_suffix(word))
+    }
+
+    /// Among symbols at one address, the least is the one that people know.
+    fn obscurity(&self) -> impl Ord + use<> {
+        (
+            self.kind,
+            self.name.len() - self.name.trim_start_matches('_').len(),
+            !self.is_global,
+            self.name.len(),
+        )
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Symbols {
+    /// By address, and at one address the best known first.
+    all: Vec<Symbol>,
+    by_stem: OnceCell<FxHashMap<&'static str, Vec<u32>>>,
+    lookups: std::cell::Cell<u32>,
+}
+
+impl Symbols {
+    /// From the first of the files that has a full symbol table, and from their dynamic tables.
+    pub(crate) fn of_files(files: &[&'static Elf]) -> Self {
+        let mut all = Vec::new();
+        for elf in files {
+            read_table(elf, true, &mut all);
+        }
+        if let Some(elf) = files.iter().find(|elf| !elf.file.elf_symbol_table().is_empty()) {
+            read_table(elf, false, &mut all);
+        }
+        Self::sorted(all)
+    }
+
+    /// From the running kernel's list, which has no sizes: a function ends where the next starts.
+    pub(crate) fn of_kallsyms(listed: impl Iterator<Item = &'static KernelSymbol>) -> Self {
+        let symbol = |listed: &'static KernelSymbol| Symbol {
+            name: &listed.name,
+            address: listed.address,
+            size: 0,
+            kind: if listed.is_text { SymbolKind::Function } else { SymbolKind::Object },
+            is_global: true,
+            version: None,
+        };
+        let mut symbols = Self::sorted(listed.map(symbol).collect());
+        let mut next_start = None;
+        for aliases in symbols.all.chunk_by_mut(|a, b| a.address == b.address).rev() {
+            let start = aliases[0].address;
+            let size = next_start.replace(start).map_or(1, |next| next - start);
+            aliases.iter_mut().for_each(|symbol| symbol.size = size);
+        }
+        symbols
+    }
+
+    fn sorted(mut all: Vec<Symbol>) -> Self {
+        all.sort_by(|a, b| {
+            a.address.cmp(&b.address).then_with(|| a.obscurity().cmp(&b.obscurity()))
+        });
+        all.dedup_by(|b, a| {
+            (a.address, a.name) == (b.address, b.name)
+                && (b.version.is_none() || a.version == b.version)
+        });
+        Self { all, ..Self::default() }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Symbol> {
+        self.all.iter()
+    }
+
+    /// Those of that name, and the compiler's copies of them.
+    pub(crate) fn with_stem(&self, stem: &str) -> Vec<&Symbol> {
+        // A few scans cost less than a table of a kernel's names.
+        const SCANS: u32 = 16;
+        if self.lookups.replace(self.lookups.get().saturating_add(1)) < SCANS {
+            return self
+                .all
+                .iter()
+                .filter(|symbol| symbol.name.starts_with(stem) && symbol.stem() == stem)
+                .collect();
+        }
+        let by_stem = self.by_stem.get_or_init(|| {
+            let mut by_stem: FxHashMap<_, Vec<u32>> = FxHashMap::default();
+            (0..)
+                .zip(&self.all)
+                .for_each(|(index, symbol)| by_stem.entry(symbol.stem()).or_default().push(index));
+            by_stem
+        });
+        by_stem.get(stem).into_iter().flatten().map(|index| &self.all[*index as usize]).collect()
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Vec<&Symbol> {
+        self.with_stem(stem(name)).into_iter().filter(|symbol| symbol.name == name).collect()
+    }
+
+    pub(crate) fn starting_at(&self, address: u64) -> &[Symbol] {
+        let from = self.all.partition_point(|symbol| symbol.address < address);
+        &self.all[from..self.all.partition_point(|symbol| symbol.address <= address)]
+    }
+
+    /// The function or object that the address lies in.
+    pub(crate) fn containing(&self, address: u64) -> Option<&Symbol> {
+        // Labels and nested symbols may stand between a symbol's start and the address.
+        const LOOK_BACK: usize = 32;
+        let before = &self.all[..self.all.partition_point(|symbol| symbol.address <= address)];
+        let holds = |symbol: &&Symbol| {
+            !matches!(symbol.kind, SymbolKind::Label | SymbolKind::ThreadLocal)
+                && address - symbol.address < symbol.size.max(1)
+        };
+        before
+            .chunk_by(|a, b| a.address == b.address)
+            .rev()
+            .take(LOOK_BACK)
+            .find_map(|aliases| aliases.iter().find(holds))
+    }
+}
+
+fn stem(name: &str) -> &str {
+    const SUFFIXES: [&str; 9] = [
+        "isra",
+        "constprop",
+        "part",
+        "cold",
+        "lto_priv",
+        "llvm",
+        "localalias",
+        "specialized",
+        "__uniq",
+    ];
+    let is_suffix = |dot: &usize| {
+        name[dot + 1..].split('.').next().is_some_and(|word| SUFFIXES.contains(&word))
+    };
+    name.match_indices('.').map(|(dot, _)| dot).find(is_suffix).map_or(name, |dot| &name[..dot])
+}
+
+fn read_table(elf: &'static Elf, dynamic: bool, all: &mut Vec<Symbol>) {
+    let table =
+        if dynamic { elf.file.elf_dynamic_symbol_table() } else { elf.file.elf_symbol_table() };
+    let versions =
+        dynamic.then(|| elf.file.elf_section_table().versions(LE, elf.file.data()).ok()?).flatten();
+    let version_of = |index: SymbolIndex| {
+        let versions = versions.as_ref()?;
+        str::from_utf8(versions.version(versions.version_index(LE, index)).ok()??.name()).ok()
+    };
+    all.extend(table.enumerate().filter_map(|(index, symbol)| {
+        let kind = match symbol.st_type() {
+            STT_FUNC => SymbolKind::Function,
+            STT_GNU_IFUNC => SymbolKind::Resolver,
+            STT_OBJECT => SymbolKind::Object,
+            STT_TLS => SymbolKind::ThreadLocal,
+            STT_NOTYPE if symbol.st_bind() != STB_LOCAL => SymbolKind::Label,
+            _ => return None,
+        };
+        let section = table.symbol_section(LE, symbol, index).ok()??;
+        let name = str::from_utf8(table.symbol_name(LE, symbol).ok()?).ok()?;
+        let (name, version) = match name.split_once('@') {
+            Some((name, version)) => (name, Some(version.trim_start_matches('@'))),
+            None => (name, version_of(index)),
+        };
+        let address = symbol.st_value(LE).wrapping_add(elf.symbol_base(section));
+        Some(Symbol {
+            name,
+            address,
+            size: symbol.st_size(LE),
+            kind,
+            is_global: symbol.st_bind() != STB_LOCAL,
+            version,
+        })
+    }));
+}

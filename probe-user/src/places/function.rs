@@ -1,0 +1,363 @@
+//! Finding every copy of a function: by DWARF, by symbol, inlined or cloned.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashSet;
+
+use super::{CodeSpot, Inlines, Target, ifunc};
+use crate::debuginfo::binary::Binary;
+use crate::debuginfo::dwarf::{Language, Position, Scope, View, is_same_file};
+use crate::debuginfo::names::{demangle, is_name_of, short_name};
+use crate::debuginfo::symbols::{Symbol, SymbolKind};
+use crate::error::{Error, Result};
+use crate::lang::glob::Glob;
+use crate::lang::point::FunctionName;
+use crate::machine::Flow;
+use crate::machine::abi::{self, Part, Passing};
+
+#[derive(Clone)]
+pub(crate) struct Copy {
+    pub(crate) binary: &'static Binary,
+    pub(crate) name: String,
+    pub(crate) address: u64,
+    pub(crate) scope: Option<Scope>,
+    /// For an out-of-line copy.
+    pub(crate) symbol: Option<Symbol>,
+    /// The user asked for this very clone or part.
+    pub(crate) is_named_exactly: bool,
+}
+
+pub(crate) fn find_copies(
+    target: &Target<'_>,
+    wanted: &FunctionName,
+    inlines: Inlines,
+) -> Result<Vec<Copy>> {
+    let name = wanted.name.as_str();
+    let with_inlines = !wanted.is_glob || inlines == Inlines::Always;
+    let in_binary = |binary| {
+        if wanted.is_glob {
+            by_glob(binary, &Glob::new(name), with_inlines)
+        } else {
+            by_name(binary, name)
+        }
+    };
+    let mut copies: Vec<Copy> = target.binaries().into_iter().flat_map(in_binary).collect();
+    if copies.is_empty() {
+        let verb = if wanted.is_glob { "matches" } else { "is called" };
+        let error = Error::request(format!("no function in {} {verb} `{name}`", target.describe()));
+        return Err(
+            target.explain_miss(error.suggest(&short_name(name), function_names(target.main())))
+        );
+    }
+    // A name in full wins over the ends of longer names.
+    if !wanted.is_glob && copies.iter().any(|copy| copy.name == name) {
+        copies.retain(|copy| copy.name == name);
+    }
+    if let Some(qualifier) = &wanted.qualifier {
+        copies = qualify(copies, name, qualifier)?;
+    }
+    if inlines == Inlines::Never && copies.iter().any(|copy| !copy.is_inlined()) {
+        copies.retain(|copy| !copy.is_inlined());
+    }
+    let mut seen = FxHashSet::default();
+    let mut copies: Vec<Copy> = copies.into_iter().flat_map(ifunc::implementations).collect();
+    copies.retain(|copy| {
+        let inlined =
+            copy.scope.filter(|_| copy.is_inlined()).and_then(Scope::die).map(|die| die.id());
+        // Without the right to see the kernel's addresses, all are 0.
+        seen.insert((
+            std::ptr::from_ref(copy.binary),
+            copy.address,
+            inlined,
+            (copy.address == 0).then(|| copy.name.clone()),
+        ))
+    });
+    if copies.is_empty() {
+        return Err(Error::request(format!(
+            "`{name}` is an IFUNC, and the functions that it picks from can't be found"
+        ))
+        .hint("probe one of them by its own name"));
+    }
+    Ok(copies)
+}
+
+/// The source names of the functions that match, each once.
+pub(crate) fn functions_matching(
+    binary: &'static Binary,
+    glob: &Glob,
+    with_inlines: bool,
+) -> BTreeSet<String> {
+    let out_of_line = symbols_matching(binary, glob).map(|(name, _)| name);
+    let in_dwarf = binary
+        .dwarf()
+        .filter(|_| with_inlines)
+        .into_iter()
+        .flat_map(|dwarf| dwarf.function_names());
+    out_of_line.chain(in_dwarf.filter(|name| glob.matches(name)).map(String::from)).collect()
+}
+
+/// A call that goes on into a split-off part has already entered the function's head.
+pub(super) fn drop_split_parts(copies: &mut Vec<Copy>) {
+    let is_part = |copy: &Copy| {
+        copy.symbol.is_some_and(|symbol| symbol.is_part())
+            || copy.scope.is_some_and(Scope::is_rejoined_part)
+    };
+    let source = |copy: &Copy| {
+        (copy.name.clone(), copy.scope.and_then(Scope::die).and_then(|die| die.declared_line()))
+    };
+    let with_head: FxHashSet<_> = copies.iter().filter(|copy| !is_part(copy)).map(source).collect();
+    copies.retain(|copy| !is_part(copy) || !with_head.contains(&source(copy)));
+}
+
+fn function_names(binary: &'static Binary) -> impl Iterator<Item = std::borrow::Cow<'static, str>> {
+    let symbols =
+        binary.symbols().iter().filter(|symbol| symbol.is_function()).map(|symbol| match demangle(
+            symbol.stem(),
+        ) {
+            std::borrow::Cow::Owned(name) => short_name(&name).into_owned().into(),
+            plain => plain,
+        });
+    symbols
+        .chain(binary.dwarf().into_iter().flat_map(|dwarf| dwarf.function_names().map(Into::into)))
+}
+
+fn by_name(binary: &'static Binary, name: &str) -> Vec<Copy> {
+    let symbols = binary.symbols();
+    let is_entry = |symbol: &&Symbol| symbol.is_function() && !symbol.is_cold();
+    let exact = symbols
+        .named(name)
+        .into_iter()
+        .filter(|symbol| symbol.is_function() && symbol.stem() != name);
+    let mut copies: Vec<Copy> = exact
+        .map(|symbol| Copy {
+            is_named_exactly: true,
+            ..Copy::of_symbol(binary, name.into(), symbol)
+        })
+        .collect();
+    copies.extend(
+        symbols
+            .with_stem(name)
+            .into_iter()
+            .filter(is_entry)
+            .map(|symbol| Copy::of_symbol(binary, name.into(), symbol)),
+    );
+    let short = short_name(name);
+    if binary.is_user() {
+        let may_match = |symbol: &&Symbol| {
+            symbol.name.starts_with('_')
+                && (short.starts_with("operator")
+                    || symbol.name.contains(short.trim_start_matches('~')))
+        };
+        let demangled = symbols
+            .iter()
+            .filter(is_entry)
+            .filter(may_match)
+            .map(|symbol| (demangle(symbol.stem()), symbol));
+        copies.extend(
+            demangled
+                .filter(|(full, _)| is_name_of(name, full))
+                .map(|(full, symbol)| Copy::of_symbol(binary, full.into(), symbol)),
+        );
+    }
+    let out_of_line: FxHashSet<u64> = copies.iter().map(|copy| copy.address).collect();
+    for function in binary.dwarf().into_iter().flat_map(|dwarf| dwarf.functions_with(&short)) {
+        copies.extend(function.instances().filter_map(|instance| {
+            let die = instance
+                .die()
+                .filter(|die| die.name().is_some_and(|own| short_name(own) == short))?;
+            let full_name = die.full_name().filter(|full| is_name_of(name, full))?;
+            let address = instance
+                .entry()
+                .filter(|address| function.contains(*address) && binary.is_code(*address))?;
+            let symbol =
+                (instance == function).then(|| binary.function_symbol(address).copied()).flatten();
+            let is_new = instance != function || !out_of_line.contains(&address);
+            is_new.then(|| Copy {
+                binary,
+                name: full_name.into(),
+                address,
+                scope: Some(instance),
+                symbol,
+                is_named_exactly: false,
+            })
+        }));
+    }
+    copies.sort_by_key(|copy| (copy.is_inlined(), copy.address));
+    copies
+}
+
+fn symbols_matching(
+    binary: &'static Binary,
+    glob: &Glob,
+) -> impl Iterator<Item = (String, &'static Symbol)> {
+    // The kernel frees its start-up code, and pads its functions with symbols of their own.
+    let is_live = move |symbol: &Symbol| {
+        let is_freed = || {
+            binary.name == "vmlinux"
+                && binary
+                    .layout()
+                    .and_then(|file| file.section_at(symbol.address))
+                    .is_some_and(|section| section.name != ".text")
+        };
+        binary.is_user()
+            || !(["__pfx_", "__cfi_"].iter().any(|prefix| symbol.name.starts_with(prefix))
+                || is_freed())
+    };
+    let entries =
+        binary.symbols().iter().filter(|symbol| symbol.is_function() && !symbol.is_cold());
+    let named = entries.map(|symbol| (demangle(symbol.stem()), symbol));
+    named
+        .filter(move |(name, symbol)| {
+            (glob.matches(name) || glob.matches(symbol.name)) && is_live(symbol)
+        })
+        .map(|(name, symbol)| (name.into_owned(), symbol))
+}
+
+fn by_glob(binary: &'static Binary, glob: &Glob, with_inlines: bool) -> Vec<Copy> {
+    if with_inlines {
+        return functions_matching(binary, glob, true)
+            .iter()
+            .flat_map(|name| by_name(binary, name))
+            .collect();
+    }
+    symbols_matching(binary, glob)
+        .map(|(name, symbol)| Copy::of_symbol(binary, name, symbol))
+        .collect()
+}
+
+/// Keeps the copies of one symbol version or, if none has it, of one file.
+fn qualify(copies: Vec<Copy>, name: &str, qualifier: &str) -> Result<Vec<Copy>> {
+    let version = |copy: &Copy| copy.symbol.and_then(|symbol| symbol.version);
+    let file = |copy: &Copy| copy.scope.and_then(Scope::die).and_then(|die| die.declared_file());
+    let is_version = copies.iter().any(|copy| version(copy) == Some(qualifier));
+    let (kept, others): (Vec<_>, Vec<_>) = copies.into_iter().partition(|copy| match is_version {
+        true => version(copy) == Some(qualifier),
+        false => file(copy).is_some_and(|file| is_same_file(file, qualifier)),
+    });
+    if !kept.is_empty() {
+        return Ok(kept);
+    }
+    let known: BTreeSet<&str> =
+        others.iter().flat_map(|copy| version(copy).into_iter().chain(file(copy))).collect();
+    let error = Error::request(format!("no `{name}` has the version or the file `{qualifier}`"));
+    Err(match others.first() {
+        Some(copy) if known.is_empty() => copy.binary.explain_missing_dwarf(error),
+        _ => error.hint(format!(
+            "there are: {}",
+            known.into_iter().take(8).collect::<Vec<_>>().join(", ")
+        )),
+    })
+}
+
+impl Copy {
+    pub(super) fn of_symbol(binary: &'static Binary, name: String, symbol: &Symbol) -> Self {
+        let mut functions: Vec<Scope> = binary
+            .dwarf()
+            .into_iter()
+            .flat_map(|dwarf| dwarf.functions_at(symbol.address))
+            .collect();
+        if functions.len() > 1 {
+            functions.sort_by_key(|function| function.name().is_none_or(|own| own != name));
+        }
+        let scope = functions
+            .into_iter()
+            .find(|function| function.entry() == Some(symbol.address) || symbol.is_cold());
+        Self {
+            binary,
+            name,
+            address: symbol.address,
+            scope,
+            symbol: Some(*symbol),
+            is_named_exactly: false,
+        }
+    }
+
+    pub(crate) fn is_inlined(&self) -> bool {
+        self.scope.is_some_and(|scope| scope.inlined_in().is_some())
+    }
+
+    pub(super) fn is_resolver(&self) -> bool {
+        self.symbol.is_some()
+            && self
+                .binary
+                .symbols()
+                .starting_at(self.address)
+                .iter()
+                .any(|symbol| symbol.kind == SymbolKind::Resolver && symbol.stem() == self.name)
+    }
+
+    /// Where to probe its entry.
+    pub(crate) fn entry(&self) -> CodeSpot {
+        let (address, view) = match self.scope {
+            Some(scope) if self.is_inlined() => {
+                (self.address, scope.entry_view().map_or(View::Last, View::Step))
+            }
+            _ => (self.past_prologue().unwrap_or(self.address), View::Step(0)),
+        };
+        let mut spot = CodeSpot::new(self.binary, Position { address, view }, self.scope);
+        (spot.file, spot.line) = self.scope.and_then(Scope::declared_at).unzip();
+        if !self.is_inlined() {
+            spot.symbol = self.symbol.or(spot.symbol);
+            spot.is_function_start = self.symbol.is_none_or(|symbol| !symbol.is_cold());
+        }
+        spot
+    }
+
+    /// A later instruction that serves better than the first, if one does.
+    fn past_prologue(&self) -> Option<u64> {
+        if self.binary.is_go() {
+            return self.past_stack_check();
+        }
+        // Unoptimised code puts its parameters in its frame, where those that came in ways that
+        // a probe can't follow are readable too.
+        let function = self.scope.filter(|_| self.binary.is_user())?;
+        let needs_frame = match function.source_unit().language {
+            Language::C | Language::Cpp => {
+                abi::parameters(&function.prototype()).iter().any(|passing| match passing {
+                    Passing::Parts(parts) => parts.contains(&Part::Sse),
+                    Passing::Unknown => true,
+                    Passing::Stack { .. } | Passing::Indirect(_) => false,
+                })
+            }
+            _ => !function.variables().is_empty(),
+        };
+        if !needs_frame || !function.is_unoptimized() {
+            return None;
+        }
+        let later = || function.rows().filter(|row| row.address > self.address);
+        let address = later()
+            .find(|row| row.ends_prologue)
+            .or_else(|| later().find(|row| row.is_statement))?
+            .address;
+        // It must run once for each call.
+        let is_straight = self.binary.instructions(self.address).iter().all(|instruction| {
+            match instruction.flow {
+                Flow::Jump(target) | Flow::Branch { target, .. } => {
+                    instruction.address >= address && target > address
+                }
+                _ => true,
+            }
+        });
+        is_straight.then_some(address)
+    }
+
+    /// A Go function starts over after it has grown its stack, so its first instruction may run twice.
+    fn past_stack_check(&self) -> Option<u64> {
+        let code = self.binary.instructions(self.address);
+        let starts_over = |from: u64| {
+            let block = code.iter().skip_while(|instruction| instruction.address < from);
+            block
+                .map(|instruction| &instruction.flow)
+                .find(|flow| !matches!(flow, Flow::Next | Flow::Call(_)))
+                == Some(&Flow::Jump(self.address))
+        };
+        let check = code.iter().take_while(|instruction| match instruction.flow {
+            Flow::Branch { target, .. } => starts_over(target),
+            ref flow => *flow == Flow::Next,
+        });
+        check
+            .filter(|instruction| instruction.flow != Flow::Next)
+            .last()
+            .map(|branch| branch.address + u64::from(branch.len))
+    }
+}

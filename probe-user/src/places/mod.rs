@@ -1,0 +1,272 @@
+//! From a probe point to its sites: the places in the binaries that it names.
+
+mod address;
+mod function;
+mod ifunc;
+mod line;
+mod process;
+mod source;
+mod target;
+
+pub(crate) use function::{Copy, find_copies, functions_matching};
+pub(crate) use line::{Statement, statements_of_file, statements_of_function};
+use probe_common::plan::{Code, KernelCode, UserCode};
+pub(crate) use process::FoundFile;
+pub(crate) use source::read_source;
+pub(crate) use target::{Target, TargetOptions, Targets};
+
+use crate::debuginfo::binary::{Binary, Role};
+use crate::debuginfo::dwarf::{Position, Scope, View};
+use crate::debuginfo::names::demangle;
+use crate::debuginfo::symbols::Symbol;
+use crate::error::{Error, Result};
+use crate::lang::point::{CodePlace, Modifier, Point, Within};
+use crate::site_info::{SiteInfo, SiteKind};
+
+/// One site of a point.
+#[derive(Clone)]
+pub(crate) struct Spot {
+    /// The point as typed; for a glob, the name that it matched.
+    pub(crate) probe: String,
+    pub(crate) kind: SiteKind,
+    pub(crate) code: Option<CodeSpot>,
+}
+
+/// A place in a binary's code.
+#[derive(Clone)]
+pub(crate) struct CodeSpot {
+    pub(crate) binary: &'static Binary,
+    pub(crate) position: Position,
+    /// The innermost scope whose variables are meant.
+    pub(crate) scope: Option<Scope>,
+    pub(crate) symbol: Option<Symbol>,
+    pub(crate) file: Option<&'static str>,
+    pub(crate) line: Option<u32>,
+    /// An out-of-line function starts here, or has only got through its prologue.
+    pub(crate) is_function_start: bool,
+}
+
+/// Whether a function's inlined copies count.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Inlines {
+    /// For a name, but not for a glob.
+    Default,
+    Always,
+    Never,
+}
+
+pub(crate) fn resolve(text: &str, target: &Target<'_>, inlines: Inlines) -> Result<Vec<Spot>> {
+    let whole = |error: Error| error.at(0..text.len()).within(text);
+    match Point::parse(text)? {
+        Point::Code { place, modifier } => {
+            resolve_code(text, &place, modifier, target, inlines).map_err(whole)
+        }
+        Point::Static { .. } | Point::Profile { .. } => {
+            Err(whole(Error::request("only places in code can be probed")))
+        }
+    }
+}
+
+fn resolve_code(
+    text: &str,
+    place: &CodePlace,
+    modifier: Option<Modifier>,
+    target: &Target<'_>,
+    inlines: Inlines,
+) -> Result<Vec<Spot>> {
+    let spots = |kind, codes: Vec<CodeSpot>| {
+        codes
+            .into_iter()
+            .map(move |code| Spot { probe: text.to_owned(), kind, code: Some(code) })
+            .collect()
+    };
+    let mut found: Vec<Spot> = match place {
+        CodePlace::Address(address) => {
+            spots(SiteKind::Address, vec![address::resolve(target.main(), *address)?])
+        }
+        CodePlace::FileLine { file, line } => {
+            spots(SiteKind::Line, line::in_file(target, file, *line)?)
+        }
+        CodePlace::FilePattern { file, pattern } => {
+            spots(SiteKind::Line, line::matching_in_file(target, file, pattern)?)
+        }
+        CodePlace::Function(name, within) => {
+            let has_lines = matches!(within, Within::Line(_) | Within::Pattern(_));
+            let mut copies = find_copies(target, name, inlines)?;
+            if !has_lines && !copies.iter().any(|copy| copy.is_named_exactly) {
+                function::drop_split_parts(&mut copies);
+            }
+            match within {
+                Within::Entry => {
+                    let entry = |copy: &Copy| Spot {
+                        probe: if name.is_glob { copy.name.clone() } else { text.to_owned() },
+                        kind: SiteKind::Entry,
+                        code: Some(copy.entry()),
+                    };
+                    copies.iter().map(entry).collect()
+                }
+                Within::Offset(offset) => {
+                    spots(SiteKind::Address, address::in_function(&copies, *offset)?)
+                }
+                Within::Line(lines) => spots(SiteKind::Line, line::in_function(&copies, *lines)?),
+                Within::Pattern(pattern) => {
+                    spots(SiteKind::Line, line::matching_in_function(target, &copies, pattern)?)
+                }
+            }
+        }
+    };
+    match modifier {
+        Some(Modifier::Next) => {
+            found = spots(
+                SiteKind::Line,
+                line::next(target, found.iter().filter_map(|spot| spot.code.as_ref()))?,
+            )
+        }
+        Some(Modifier::Return) => return Err(Error::request("returns can't be probed")),
+        None => {}
+    }
+    if inlines == Inlines::Never {
+        found.retain(|spot| spot.code.as_ref().is_none_or(|code| !code.is_inlined()));
+        if found.is_empty() {
+            return Err(Error::request("this place exists only in inlined copies")
+                .hint("leave out --no-inlines"));
+        }
+    }
+    Ok(found)
+}
+
+impl Spot {
+    pub(crate) fn is_in_user_space(&self) -> bool {
+        self.code.as_ref().is_some_and(|code| code.binary.is_user())
+    }
+
+    /// How it is shown, without its id and values.
+    pub(crate) fn info(&self) -> SiteInfo {
+        let info = SiteInfo { probe: self.probe.clone(), kind: self.kind, ..SiteInfo::default() };
+        let Some(code) = &self.code else { return info };
+        let outer =
+            code.scope.filter(|_| code.is_inlined()).and_then(|scope| scope.function().name());
+        SiteInfo {
+            module: Some(code.binary.name.clone()),
+            build_id: code.binary.build_id().map(hex::encode),
+            function: code.function_name(),
+            inlined_in: outer.map(String::from),
+            symbol: code.symbol.map(|symbol| symbol.name.to_owned()),
+            offset: code.symbol.map(|symbol| code.address().wrapping_sub(symbol.address)),
+            address: code.binary.shown_address(code.address()),
+            file: code.file.map(String::from),
+            line: code.line,
+            ..info
+        }
+    }
+}
+
+impl CodeSpot {
+    /// An instruction as a debugger sees it when it stops there.
+    pub(crate) fn at(binary: &'static Binary, address: u64) -> Self {
+        let scope = binary.function_at(address).map(|function| function.innermost_at(address));
+        let mut spot = Self::new(binary, Position { address, view: View::Last }, scope);
+        if let Some((unit, row)) =
+            scope.and_then(|scope| Some((scope.unit(), scope.unit().row_at(address)?)))
+        {
+            (spot.file, spot.line) = (unit.file_of(row), Some(row.line));
+        }
+        spot
+    }
+
+    fn new(binary: &'static Binary, position: Position, scope: Option<Scope>) -> Self {
+        let symbol = binary.function_symbol(position.address).copied();
+        let start = scope
+            .and_then(|scope| scope.function().entry())
+            .or(symbol.filter(|symbol| !symbol.is_cold()).map(|symbol| symbol.address));
+        Self {
+            binary,
+            position,
+            scope,
+            symbol,
+            file: None,
+            line: None,
+            is_function_start: start == Some(position.address),
+        }
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.position.address
+    }
+
+    pub(crate) fn is_inlined(&self) -> bool {
+        self.scope.is_some_and(|scope| scope.inlined_in().is_some())
+    }
+
+    /// It is the very first instruction of an out-of-line function.
+    pub(crate) fn is_first_instruction(&self) -> bool {
+        self.is_function_start && self.start_address().is_none_or(|start| start == self.address())
+    }
+
+    fn start_address(&self) -> Option<u64> {
+        self.scope
+            .and_then(|scope| scope.function().entry())
+            .or(self.symbol.map(|symbol| symbol.address))
+    }
+
+    /// The start of the out-of-line function around it.
+    pub(crate) fn function_start(&self) -> Option<Self> {
+        let position = Position { address: self.start_address()?, view: View::Step(0) };
+        Some(Self::new(self.binary, position, self.scope.map(Scope::function)))
+    }
+
+    pub(crate) fn function_name(&self) -> Option<String> {
+        self.scope
+            .and_then(Scope::name)
+            .or_else(|| Some(demangle(self.symbol?.stem())))
+            .map(String::from)
+    }
+
+    /// How to tell the kernel of this place, or of another instruction of the same binary.
+    pub(crate) fn code_at(&self, address: u64) -> Result<Code> {
+        let binary = self.binary;
+        let nowhere =
+            || Error::request(format!("{address:#x} is not in the code of {}", binary.name));
+        if let Role::User { path } = &binary.role {
+            let offset =
+                binary.image.and_then(|image| image.file_offset(address)).ok_or_else(nowhere)?;
+            return Ok(Code::User(UserCode { path: path.clone(), offset }));
+        }
+        let symbol = self
+            .symbol
+            .filter(|_| address == self.address())
+            .or_else(|| binary.function_symbol(address).copied())
+            .ok_or_else(nowhere)?;
+        let is_unique = |symbol: &Symbol| binary.symbols().named(symbol.name).len() == 1;
+        let module = matches!(binary.role, Role::Module { .. }).then(|| binary.name.clone());
+        let section = |address| {
+            binary
+                .layout()
+                .and_then(|file| file.section_at(address))
+                .map(|section| section.range.start)
+        };
+        let landmark = || match module {
+            None => binary.symbols().named("_text").first().copied(),
+            Some(_) => {
+                let before = binary.symbols().iter().take_while(|other| other.address <= address);
+                before
+                    .filter(|other| {
+                        other.is_function()
+                            && section(other.address) == section(address)
+                            && is_unique(other)
+                    })
+                    .last()
+            }
+        };
+        let unique = (!is_unique(&symbol))
+            .then(landmark)
+            .flatten()
+            .map(|from| (from.name.to_owned(), address.wrapping_sub(from.address)));
+        Ok(Code::Kernel(KernelCode {
+            module,
+            symbol: symbol.name.to_owned(),
+            offset: address - symbol.address,
+            unique,
+        }))
+    }
+}

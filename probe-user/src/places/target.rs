@@ -1,0 +1,170 @@
+//! Which binaries a point is looked for in.
+
+use std::cell::{OnceCell, RefCell};
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueHint};
+
+use super::process::{FoundFile, Process};
+use crate::debuginfo::binary::{Binary, Role};
+use crate::debuginfo::elf::Elf;
+use crate::debuginfo::kernel::Kernel;
+use crate::debuginfo::search::Search;
+use crate::error::{Error, Result};
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Target (by default the running kernel and its modules)")]
+pub(crate) struct TargetOptions {
+    /// A program or library: a path, or a name such as `libc` or `python3`
+    #[arg(short = 'x', long = "exec", value_name = "PATH|NAME", value_hint = ValueHint::FilePath, conflicts_with = "module")]
+    pub(crate) binary: Option<String>,
+    /// One kernel module
+    #[arg(short, long, value_name = "NAME|PATH")]
+    pub(crate) module: Option<String>,
+    /// The kernel's debug file
+    #[arg(short = 'k', long, value_name = "FILE")]
+    pub(crate) vmlinux: Option<PathBuf>,
+    /// One more folder to look for debug files in
+    #[arg(long, value_name = "DIR")]
+    pub(crate) debug_dir: Vec<PathBuf>,
+    /// One more folder to look for source files in
+    #[arg(short, long, value_name = "DIR")]
+    pub(crate) source_dir: Vec<PathBuf>,
+    /// Only this process, with all its threads; -x then names a file as it sees it
+    #[arg(short, long, value_name = "PID")]
+    pub(crate) pid: Option<u32>,
+}
+
+/// Opens each binary of a run once.
+pub(crate) struct Targets {
+    pub(crate) options: TargetOptions,
+    pub(crate) process: Process,
+    kernel: OnceCell<Result<Kernel>>,
+    opened: RefCell<Vec<((u64, u64), &'static Binary)>>,
+    named: RefCell<Vec<((bool, String), &'static Binary)>>,
+}
+
+/// Where one point is looked for.
+pub(crate) struct Target<'a> {
+    pub(crate) all: &'a Targets,
+    main: &'static Binary,
+    /// It is the whole kernel, by default and not by choice.
+    pub(crate) is_default: bool,
+}
+
+impl Targets {
+    pub(crate) fn new(options: TargetOptions, command: &[OsString]) -> Result<Self> {
+        let process = Process::new(options.pid, command.first().map(Path::new))?;
+        Ok(Self {
+            options,
+            process,
+            kernel: OnceCell::new(),
+            opened: RefCell::default(),
+            named: RefCell::default(),
+        })
+    }
+
+    pub(crate) fn kernel(&self) -> Result<&Kernel> {
+        let kernel = self
+            .kernel
+            .get_or_init(|| Kernel::open(self.options.vmlinux.as_deref(), &self.options.debug_dir));
+        kernel.as_ref().map_err(Error::clone)
+    }
+
+    /// The target that a probe names for itself, or else the one that the options name.
+    pub(crate) fn select(&self, binary: Option<&str>, module: Option<&str>) -> Result<Target<'_>> {
+        let (binary, module) = match (binary, module) {
+            (None, None) => (self.options.binary.as_deref(), self.options.module.as_deref()),
+            own => own,
+        };
+        let Some(name) = binary.or(module) else {
+            return Ok(Target { all: self, main: self.kernel()?.vmlinux, is_default: true });
+        };
+        let key = (binary.is_some(), name.to_owned());
+        let known =
+            self.named.borrow().iter().find(|(other, _)| *other == key).map(|(_, binary)| *binary);
+        let main = match (known, binary) {
+            (Some(known), _) => return Ok(Target { all: self, main: known, is_default: false }),
+            (None, Some(_)) => self.open(&self.process.find(name)?)?,
+            (None, None) => self.kernel()?.module(name)?,
+        };
+        self.named.borrow_mut().push((key, main));
+        Ok(Target { all: self, main, is_default: false })
+    }
+
+    /// A binary that was opened while its file was still there.
+    pub(crate) fn opened_before(&self, path: &Path, inode: u64) -> Option<&'static Binary> {
+        self.opened
+            .borrow()
+            .iter()
+            .find(|((_, own), binary)| *own == inode && Path::new(&binary.name) == path)
+            .map(|(_, binary)| *binary)
+    }
+
+    pub(crate) fn open(&self, file: &FoundFile) -> Result<&'static Binary> {
+        let identity =
+            file.reachable.metadata().map(|metadata| (metadata.dev(), metadata.ino())).ok();
+        if let Some((_, binary)) =
+            self.opened.borrow().iter().find(|(other, _)| Some(*other) == identity)
+        {
+            return Ok(binary);
+        }
+        let image = Elf::open(&file.reachable)?;
+        if image.is_relocatable() {
+            return Err(Error::request(format!(
+                "{} is an object file or a kernel module",
+                file.path.display()
+            ))
+            .hint("name a module with -m"));
+        }
+        let search = Search {
+            path: file.path.clone(),
+            root: file.root.clone(),
+            folders: self.options.debug_dir.clone(),
+            ..Search::default()
+        };
+        let binary = Binary::new(
+            Role::User { path: file.reachable.clone() },
+            file.path.display().to_string(),
+            Some(image),
+            search,
+        );
+        self.opened.borrow_mut().extend(identity.map(|identity| (identity, binary)));
+        Ok(binary)
+    }
+}
+
+impl Target<'_> {
+    pub(crate) fn main(&self) -> &'static Binary {
+        self.main
+    }
+
+    pub(crate) fn binaries(&self) -> Vec<&'static Binary> {
+        let kernel = self.is_default.then(|| self.all.kernel().ok()).flatten();
+        [self.main]
+            .into_iter()
+            .chain(kernel.into_iter().flat_map(Kernel::loaded_modules).copied())
+            .collect()
+    }
+
+    pub(crate) fn describe(&self) -> &str {
+        if self.is_default { "the kernel or its loaded modules" } else { &self.main.name }
+    }
+
+    /// Adds to an error about a name that wasn't found where else it may be.
+    pub(crate) fn explain_miss(&self, mut error: Error) -> Error {
+        if self.is_default {
+            error = match self.all.process.program() {
+                Some(program) => {
+                    error.hint(format!("if it is in the program, add `-x {}`", program.display()))
+                }
+                None => error.hint(
+                    "name a program or library with -x, or a module that isn't loaded with -m",
+                ),
+            };
+        }
+        self.main.explain_missing_dwarf(error)
+    }
+}

@@ -1,0 +1,188 @@
+//! The symbolizer of a live run.
+
+use std::rc::Rc;
+
+use probe_common::Status;
+use probe_common::arch::is_kernel_address;
+use probe_common::plan::{Plan, Side};
+use probe_common::record::{Shape, Slot, StackForm};
+use rustc_hash::FxHashMap;
+
+use super::kernel::{KernelMap, KernelPlace};
+use super::processes::Processes;
+use super::{Frame, Moment, RawStack, Stack, Symbolizer, frames};
+use crate::backend::Scope;
+use crate::debuginfo::binary::Binary;
+use crate::debuginfo::names::demangle;
+use crate::places::{Spot, Targets};
+use crate::site_info::SiteKind;
+
+pub(crate) struct Names<'a> {
+    targets: &'a Targets,
+    spots: &'a [Spot],
+    kernel: KernelMap,
+    processes: Processes,
+    /// By binary, linked address, and whether that is a return address.
+    frames: FxHashMap<(*const Binary, u64, bool), Vec<Rc<Frame>>>,
+    site_frames: FxHashMap<u32, Vec<Rc<Frame>>>,
+}
+
+/// An address in a binary, or what little is known of one that is in none.
+type Located = Result<(&'static Binary, u64), Frame>;
+
+impl<'a> Names<'a> {
+    pub(crate) fn new(targets: &'a Targets, spots: &'a [Spot], plan: &Plan, scope: &Scope) -> Self {
+        let has_user_sites = spots.iter().any(Spot::is_in_user_space);
+        let mut slots =
+            plan.layouts.iter().flat_map(|layout| &layout.fields).map(|field| &field.slot);
+        let is_needed = slots.any(|slot| has_user_addresses(slot, has_user_sites));
+        let processes = if is_needed {
+            Processes::watch(scope, !plan.aggregates.is_empty())
+        } else {
+            Processes::default()
+        };
+        Self {
+            targets,
+            spots,
+            kernel: KernelMap::default(),
+            processes,
+            frames: FxHashMap::default(),
+            site_frames: FxHashMap::default(),
+        }
+    }
+
+    fn locate(&mut self, moment: Moment, address: u64) -> Located {
+        let unknown = Frame { address: Some(address), ..Frame::default() };
+        if !is_kernel_address(address) {
+            let place = self
+                .processes
+                .locate(self.targets, moment, address)
+                .ok_or_else(|| unknown.clone())?;
+            return place.linked.ok_or(Frame { module: Some(place.module), ..unknown });
+        }
+        match self.targets.kernel().ok().and_then(|kernel| self.kernel.locate(kernel, address)) {
+            Some(KernelPlace::In(binary, linked)) => Ok((binary, linked)),
+            Some(KernelPlace::Listed(symbol)) => Err(Frame {
+                function: Some(symbol.name.clone()),
+                module: symbol.module.clone(),
+                ..unknown
+            }),
+            None => Err(unknown),
+        }
+    }
+
+    fn push_frames(&mut self, located: Located, is_return: bool, stack: &mut Vec<Rc<Frame>>) {
+        match located {
+            Ok((binary, address)) => {
+                let known = self
+                    .frames
+                    .entry((binary, address, is_return))
+                    .or_insert_with(|| frames::of_address(binary, address, is_return));
+                stack.extend_from_slice(known);
+            }
+            Err(frame) => stack.push(Rc::new(frame)),
+        }
+    }
+
+    /// Names a chain of addresses. On the site's own side, the site says best where it begins.
+    fn name_chain(&mut self, raw: &RawStack<'_>, chain: Vec<Located>) -> Vec<Rc<Frame>> {
+        let spot = self
+            .spots
+            .get(raw.site as usize)
+            .filter(|spot| spot.is_in_user_space() == (raw.form.side() == Side::User));
+        let mut chain =
+            chain.into_iter().filter(|located| !is_tracing_machinery(located)).peekable();
+        let mut stack = Vec::new();
+        if let Some((spot, code)) = spot.and_then(|spot| Some((spot, spot.code.as_ref()?))) {
+            let function = code
+                .symbol
+                .map(|symbol| symbol.address..symbol.address.saturating_add(symbol.size.max(1)));
+            let is_in_function = |located: &Located| matches!(located, Ok((binary, address)) if std::ptr::eq(*binary, code.binary) && function.as_ref().is_none_or(|function| function.contains(address)));
+            if spot.kind != SiteKind::Return {
+                chain.next_if(is_in_function);
+            }
+            stack.extend_from_slice(
+                self.site_frames
+                    .entry(raw.site)
+                    .or_insert_with(|| frames::of_spot(code, code.address())),
+            );
+        }
+        for located in chain {
+            self.push_frames(located, !stack.is_empty(), &mut stack);
+        }
+        stack
+    }
+}
+
+impl Symbolizer for Names<'_> {
+    fn sync(&mut self) {
+        self.processes.sync();
+    }
+
+    fn symbol(&mut self, moment: Moment, address: u64) -> Option<String> {
+        let (binary, linked) = match self.locate(moment, address) {
+            Ok(found) => found,
+            Err(frame) => return frame.function,
+        };
+        let symbol = binary.symbols().containing(linked)?;
+        Some(match linked - symbol.address {
+            0 => demangle(symbol.name).into_owned(),
+            offset => format!("{}+{offset:#x}", demangle(symbol.name)),
+        })
+    }
+
+    fn caller(&mut self, moment: Moment, address: u64) -> Option<String> {
+        let (located, mut frames) = (self.locate(moment, address), Vec::new());
+        self.push_frames(located, true, &mut frames);
+        frames.first()?.function.clone()
+    }
+
+    fn stack(&mut self, raw: &RawStack<'_>) -> Stack {
+        let addresses = raw.bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+        let chain = addresses.map(|address| self.locate(raw.moment, address)).collect();
+        Stack {
+            frames: self.name_chain(raw, chain),
+            status: raw.is_full.then_some(Status::Truncated),
+        }
+    }
+}
+
+/// BPF programs and trampolines stand on the stack only because we look at it.
+fn is_tracing_machinery(located: &Located) -> bool {
+    const TRAMPOLINES: [&str; 5] = [
+        "kretprobe_trampoline",
+        "__kretprobe_trampoline",
+        "arch_rethook_trampoline",
+        "return_to_handler",
+        "bpf_get_stack_raw_tp",
+    ];
+    match located {
+        Ok((binary, address)) => {
+            !binary.is_user()
+                && binary
+                    .symbols()
+                    .containing(*address)
+                    .is_some_and(|symbol| TRAMPOLINES.contains(&symbol.name))
+        }
+        Err(frame) => matches!(
+            frame.module.as_deref(),
+            Some("bpf" | "[uprobes]" | "__builtin__ftrace" | "__builtin__kprobes")
+        ),
+    }
+}
+
+fn has_user_addresses(slot: &Slot, has_user_sites: bool) -> bool {
+    match &slot.shape {
+        Shape::Symbol | Shape::Caller => has_user_sites,
+        Shape::Stack { form, .. } | Shape::InternedStack { form, .. } => {
+            *form != StackForm::Addresses(Side::Kernel)
+        }
+        Shape::List { items, .. } => {
+            items.iter().any(|item| has_user_addresses(item, has_user_sites))
+        }
+        Shape::Struct(fields) => {
+            fields.iter().any(|field| has_user_addresses(&field.slot, has_user_sites))
+        }
+        _ => false,
+    }
+}

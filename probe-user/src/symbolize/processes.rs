@@ -1,0 +1,166 @@
+//! What each process had mapped when, so that its addresses can be named after it has gone.
+
+use std::cell::OnceCell;
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::os::unix::fs::MetadataExt;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::Moment;
+use crate::backend::Scope;
+use crate::debuginfo::binary::Binary;
+use crate::notice;
+use crate::places::{FoundFile, Targets};
+use crate::sys::maps::{self, Mapping};
+use crate::sys::perf_record::RecordKind;
+use crate::sys::perf_ring::{Rings, Watch};
+
+const RING_SIZE: usize = 512 << 10;
+/// How long after a process's end its events may still wait to be read.
+const LINGER_NS: u64 = 30_000_000_000;
+
+struct Mapped {
+    mapping: Mapping,
+    binary: OnceCell<Option<&'static Binary>>,
+}
+
+/// One program's life in a process: from a fork or an exec to the next.
+#[derive(Clone, Default)]
+struct Life {
+    since: u64,
+    /// With the times at which they were made.
+    mapped: Vec<(u64, Rc<Mapped>)>,
+}
+
+#[derive(Default)]
+pub(super) struct Processes {
+    rings: Option<Rings>,
+    lives: FxHashMap<u32, Vec<Life>>,
+    /// Unless tables hold their addresses: the processes that have ended, and when.
+    ended: Option<VecDeque<(u64, u32)>>,
+    has_lost: bool,
+}
+
+pub(super) struct UserPlace {
+    /// With the address as it was linked.
+    pub(super) linked: Option<(&'static Binary, u64)>,
+    pub(super) module: String,
+}
+
+impl Processes {
+    pub(super) fn watch(scope: &Scope, keeps_ended: bool) -> Self {
+        let family = scope.command.or(scope.pid);
+        let rings = Rings::open(Watch { tasks: true, mappings: true, family }, RING_SIZE).inspect_err(|cause| {
+            notice::warn(format_args!("can't follow what processes map ({cause}), so those that end early will have no names"));
+        });
+        let mut processes = Self {
+            rings: rings.ok(),
+            ended: (!keeps_ended).then(VecDeque::new),
+            ..Self::default()
+        };
+        let everyone = || {
+            std::fs::read_dir("/proc")
+                .into_iter()
+                .flatten()
+                .flatten()
+                .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+                .collect()
+        };
+        for pid in family.map_or_else(everyone, |pid| vec![pid]) {
+            processes.read_maps(pid);
+        }
+        processes
+    }
+
+    /// Adds what a process has mapped now and we don't know of.
+    fn read_maps(&mut self, pid: u32) {
+        let lives = self.lives.entry(pid).or_insert_with(|| vec![Life::default()]);
+        let Some(life) = lives.last_mut() else { return };
+        for mapping in maps::executable(pid) {
+            if life.mapped.iter().all(|(_, known)| known.mapping.range != mapping.range) {
+                life.mapped
+                    .push((life.since, Rc::new(Mapped { mapping, binary: OnceCell::new() })));
+            }
+        }
+    }
+
+    pub(super) fn sync(&mut self) {
+        let Self { rings: Some(rings), lives, ended, has_lost } = self else { return };
+        rings.drain(|record| {
+            let (pid, time) = (record.task.pid, record.time);
+            match record.kind {
+                RecordKind::Fork { parent } if parent.pid != pid => {
+                    let inherited = lives.get(&parent.pid).and_then(|lives| lives.last()).map(|life| life.mapped.clone());
+                    lives.entry(pid).or_default().push(Life { since: time, mapped: inherited.unwrap_or_default() });
+                }
+                RecordKind::Comm { exec: true, .. } => lives.entry(pid).or_default().push(Life { since: time, mapped: Vec::new() }),
+                RecordKind::Mapping(new) => {
+                    let mapping = Mapping::new(new.start..new.start.saturating_add(new.len), new.file_offset, new.inode, new.path);
+                    let life = lives.entry(pid).or_insert_with(|| vec![Life::default()]).last_mut();
+                    life.into_iter().for_each(|life| life.mapped.push((time, Rc::new(Mapped { mapping: mapping.clone(), binary: OnceCell::new() }))));
+                }
+                RecordKind::Exit if record.task.tid == pid => ended.iter_mut().for_each(|ended| ended.push_back((time, pid))),
+                RecordKind::Lost(_) if !std::mem::replace(has_lost, true) => notice::warn("processes map files faster than bprobe can follow, so some addresses will have no names"),
+                _ => {}
+            }
+            while let Some((end, pid)) = ended.as_mut().and_then(|ended| ended.pop_front_if(|(end, _)| end.saturating_add(LINGER_NS) < time)) {
+                if let Some(own) = lives.get_mut(&pid) {
+                    own.retain(|life| life.since > end);
+                    if own.is_empty() {
+                        lives.remove(&pid);
+                    }
+                }
+            }
+            ControlFlow::Continue(())
+        });
+    }
+
+    pub(super) fn locate(
+        &mut self,
+        targets: &Targets,
+        moment: Moment,
+        address: u64,
+    ) -> Option<UserPlace> {
+        let pid = moment.pid?;
+        let mapped = self.find(pid, moment.time, address).or_else(|| {
+            // Threads that were there before us map files unseen.
+            self.read_maps(pid);
+            self.find(pid, moment.time, address)
+        })?;
+        let mapping = &mapped.mapping;
+        let binary = *mapped.binary.get_or_init(|| {
+            let file = FoundFile::mapped(pid, mapping);
+            let is_same_file = file
+                .reachable
+                .metadata()
+                .is_ok_and(|now| now.ino() == mapping.inode || file.reachable.starts_with("/proc"));
+            is_same_file
+                .then(|| targets.open(&file).ok())
+                .flatten()
+                .or_else(|| targets.opened_before(&mapping.path, mapping.inode))
+        });
+        let linked = binary.and_then(|binary| {
+            Some((
+                binary,
+                binary
+                    .image?
+                    .address_of(mapping.offset.wrapping_add(address - mapping.range.start))?,
+            ))
+        });
+        Some(UserPlace { linked, module: mapping.path.display().to_string() })
+    }
+
+    fn find(&self, pid: u32, time: Option<u64>, address: u64) -> Option<Rc<Mapped>> {
+        let time_or_end = time.unwrap_or(u64::MAX);
+        let lives = self.lives.get(&pid)?.iter().rev().filter(|life| life.since <= time_or_end);
+        let mapped = lives
+            .take(if time.is_some() { 1 } else { usize::MAX })
+            .flat_map(|life| life.mapped.iter().rev());
+        mapped
+            .filter(|(since, _)| *since <= time_or_end)
+            .find(|(_, mapped)| mapped.mapping.range.contains(&address))
+            .map(|(_, mapped)| mapped.clone())
+    }
+}

@@ -1,0 +1,73 @@
+//! What a running process has mapped.
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Mapping {
+    pub(crate) range: Range<u64>,
+    pub(crate) offset: u64,
+    pub(crate) inode: u64,
+    /// Or a name such as `[vdso]`; empty for anonymous memory.
+    pub(crate) path: PathBuf,
+    pub(crate) is_deleted: bool,
+}
+
+impl Mapping {
+    pub(crate) fn new(range: Range<u64>, offset: u64, inode: u64, path: &[u8]) -> Self {
+        let kept = path.strip_suffix(b" (deleted)");
+        Self {
+            range,
+            offset,
+            inode,
+            path: OsStr::from_bytes(kept.unwrap_or(path)).into(),
+            is_deleted: kept.is_some(),
+        }
+    }
+}
+
+/// The mappings that hold code; none if the process is gone or not ours to look at.
+pub(crate) fn executable(pid: u32) -> Vec<Mapping> {
+    let listed = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    listed.split(|byte| *byte == b'\n').filter_map(parse_executable).collect()
+}
+
+fn parse_executable(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |byte| *byte == b' ');
+    let mut field = || str::from_utf8(fields.next()?).ok();
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let ((start, end), rights, offset, _device, inode) =
+        (field()?.split_once('-')?, field()?, field()?, field()?, field()?);
+    let path = fields.next().unwrap_or_default().trim_ascii_start();
+    rights.contains('x').then_some(Mapping::new(
+        hex(start)?..hex(end)?,
+        hex(offset)?,
+        inode.parse().ok()?,
+        path,
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_paths_with_spaces_and_deleted_files() {
+        let mapping =
+            parse_executable(b"1000-3000 r-xp 00002000 fe:00 77      /srv/my app (deleted)")
+                .unwrap();
+        assert_eq!(
+            mapping,
+            Mapping {
+                range: 0x1000..0x3000,
+                offset: 0x2000,
+                inode: 77,
+                path: "/srv/my app".into(),
+                is_deleted: true
+            }
+        );
+        assert_eq!(parse_executable(b"1000-3000 rw-p 00000000 00:00 0 "), None);
+    }
+}

@@ -1,0 +1,160 @@
+//! Carrying values from a function's entry to a later site of the same call.
+
+use probe_common::Status;
+use probe_common::arch::Register;
+use probe_common::plan::{
+    BinaryOp, BufferId, Context, Expr, HandlerBuilder, LocalId, Space, Span, Stmt, Width,
+};
+
+use super::capture::{copy_into, guarded, possible_absences};
+use super::{Lowerer, Operand};
+use crate::debuginfo::location::Location;
+use crate::error::{Error, Result};
+use crate::places::{CodeSpot, Spot};
+use crate::site_info::SiteKind;
+
+/// The most that one call may carry.
+const MAX_SIZE: u32 = 2048;
+
+/// The hidden handler at the entry, and this site's view of what it saved.
+pub(crate) struct CallState {
+    pub(crate) entry: Spot,
+    pub(crate) entry_builder: HandlerBuilder,
+    /// Fills `saved`.
+    pub(crate) entry_body: Vec<Stmt>,
+    pub(crate) saved: BufferId,
+    /// This site's copy of `saved`, valid if `found` is set.
+    pub(crate) restored: BufferId,
+    pub(crate) found: LocalId,
+    carried: Vec<(String, Operand)>,
+}
+
+impl Lowerer<'_> {
+    pub(crate) fn call_state(&mut self) -> Result<&mut CallState> {
+        let state = match self.call.take() {
+            Some(state) => state,
+            None => {
+                let code = match self.spot.kind {
+                    SiteKind::Return => self.code().cloned(),
+                    _ => self
+                        .code()
+                        .and_then(CodeSpot::function_start)
+                        .filter(|start| !start.binary.is_go()),
+                };
+                let code = Some(code.ok_or_else(|| {
+                    Error::request("this site has no function entry to take the value from")
+                })?);
+                let mut entry_builder = HandlerBuilder::default();
+                let (saved, restored, found) = (
+                    entry_builder.buffer(0).buffer,
+                    self.builder.buffer(0).buffer,
+                    self.builder.local(),
+                );
+                let entry = Spot { kind: SiteKind::Entry, code, ..self.spot.clone() };
+                CallState {
+                    entry,
+                    entry_builder,
+                    entry_body: Vec::new(),
+                    saved,
+                    restored,
+                    found,
+                    carried: Vec::new(),
+                }
+            }
+        };
+        Ok(self.call.insert(state))
+    }
+
+    /// A value as it was when the function was entered. `name` tells it from the others that are saved.
+    pub(crate) fn at_entry(
+        &mut self,
+        name: &str,
+        lower: impl FnOnce(&mut Lowerer<'_>) -> Result<Operand>,
+    ) -> Result<Operand> {
+        let state = self.call_state()?;
+        if let Some((_, known)) = state.carried.iter().find(|(other, _)| other == name) {
+            return Ok(known.clone());
+        }
+        let (spot, builder) = (state.entry.clone(), std::mem::take(&mut state.entry_builder));
+        let mut entry = Lowerer { builder, ..Lowerer::new(self.around, &spot, self.plan) };
+        let operand = lower(&mut entry);
+        let (builder, expansions) = (entry.builder, entry.expansions);
+        self.expansions.extend(expansions);
+        let state = self.call_state()?;
+        state.entry_builder = builder;
+        let carried = state.carry(name, operand?)?;
+        state.carried.push((name.to_owned(), carried.clone()));
+        let (restored, size) = (state.restored, state.entry_builder.size(state.saved));
+        self.builder.extend(restored, size - self.builder.size(restored), 1);
+        Ok(carried)
+    }
+}
+
+impl CallState {
+    fn carry(&mut self, name: &str, operand: Operand) -> Result<Operand> {
+        if matches!(operand.location, Location::Constant(_) | Location::Word(Expr::Const(_)))
+            || operand.location.absence().is_some()
+        {
+            return Ok(operand);
+        }
+        let room = MAX_SIZE.saturating_sub(self.entry_builder.size(self.saved));
+        let size = operand
+            .ty
+            .size()
+            .filter(|size| *size <= room.into() && !matches!(operand.form, super::Form::Slice(_)));
+        let size = size.ok_or_else(|| {
+            Error::request(format!("a `{}` can't be kept from the entry: a call carries {MAX_SIZE} bytes of known size at most", operand.ty)).hint("keep only the members that you need")
+        })?;
+        let span = self.entry_builder.extend(self.saved, size as u32, 8);
+        let status = self.entry_builder.extend(self.saved, 1, 1);
+        let copy = copy_into(&operand.location, span);
+        let restored = |span| Span { buffer: self.restored, ..span };
+        let mut checks =
+            vec![Stmt::when(Expr::Local(self.found).is_zero(), vec![Stmt::fail(Status::NoEntry)])];
+        checks.extend(possible_absences(&copy).into_iter().map(|absence| {
+            Stmt::when(
+                restored(status).peek(0, Width::W8).with_const(BinaryOp::Eq, absence.code().into()),
+                vec![Stmt::fail(absence)],
+            )
+        }));
+        let location = Location::Buffer(restored(span), checks);
+        self.entry_body.push(guarded(&mut self.entry_builder, name, copy, status));
+        Ok(Operand { location, ..operand })
+    }
+
+    /// Nothing depends on the entry.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entry_body.is_empty()
+    }
+}
+
+/// Fills a key that names one call for one site. `frame` tells a thread's calls apart.
+pub(crate) fn call_key(
+    builder: &mut HandlerBuilder,
+    code: &CodeSpot,
+    frame: Expr,
+    purpose: u64,
+) -> (BufferId, Vec<Stmt>) {
+    let key = builder.buffer(24);
+    let (thread, frame) = if code.binary.is_go() {
+        // A goroutine moves between threads, and its stack moves too. Its record, in r14, has the stack's top.
+        let goroutine = Expr::Register(Register::R14);
+        let depth = Expr::load(Space::User, Width::W64, goroutine.clone().plus(8))
+            .binary(BinaryOp::Sub, frame);
+        (
+            goroutine,
+            depth.binary(BinaryOp::Or, Expr::Context(Context::Pid).with_const(BinaryOp::Shl, 32)),
+        )
+    } else {
+        (Expr::Context(Context::Thread), frame)
+    };
+    let purpose = builder.site_constant(purpose);
+    (
+        key.buffer,
+        vec![
+            key.poke(0, Width::W64, thread),
+            key.poke(8, Width::W64, frame),
+            key.poke(16, Width::W64, purpose),
+        ],
+    )
+}

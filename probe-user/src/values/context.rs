@@ -1,0 +1,103 @@
+//! The values that start with `$` or `%`.
+
+use probe_common::arch::Register;
+use probe_common::plan::{Context, Expr, Space, Stmt};
+use probe_common::record::Style;
+
+use super::{Form, Lowerer, Operand, find_type};
+use crate::debuginfo::location::Location;
+use crate::debuginfo::types::{Tag, Type};
+use crate::error::{Error, Result};
+
+/// These need no `$` where no site has a variable of the same name.
+pub(crate) const BARE_WORDS: [&str; 12] = [
+    "pid", "tid", "uid", "gid", "comm", "cpu", "cgroup", "task", "probe", "caller", "retval",
+    "latency",
+];
+
+impl Lowerer<'_> {
+    pub(crate) fn context(&mut self, name: &str) -> Result<Operand> {
+        let space = self.pointer_space();
+        let number = |context, bits, signed| {
+            Ok(Operand::computed(Type::integer(bits, signed), Expr::Context(context), space))
+        };
+        match name {
+            "pid" => number(Context::Pid, 32, true),
+            "tid" => number(Context::Tid, 32, true),
+            "uid" => number(Context::Uid, 32, false),
+            "gid" => number(Context::Gid, 32, false),
+            "cpu" => number(Context::Cpu, 32, true),
+            "cgroup" => number(Context::Cgroup, 64, false),
+            "comm" => {
+                let room = self.builder.buffer(16);
+                Ok(Operand::new(
+                    Type::char().array(Some(16)),
+                    Location::Buffer(room, vec![Stmt::Comm(room)]),
+                    space,
+                ))
+            }
+            "task" => {
+                let own = self
+                    .in_own_unit(crate::debuginfo::dwarf::Global::Struct, "task_struct")
+                    .filter(|_| space != Space::User)
+                    .map(|die| die.as_type());
+                let from_btf =
+                    || self.vmlinux()?.btf()?.find_type(Some(Tag::Struct), "task_struct");
+                let task = own.or_else(from_btf).or_else(|| {
+                    find_type(self.vmlinux()?, Some(Tag::Struct), "task_struct").ok()?
+                });
+                Ok(Operand::computed(
+                    task.unwrap_or_else(Type::void).pointer(),
+                    Expr::Context(Context::Task),
+                    Space::Either,
+                ))
+            }
+            "probe" => Ok(self.label(&self.spot.probe)),
+            "params" | "vars" => Err(Error::request(format!("${name} stands for several values"))
+                .hint("give it as an EXPR of its own, with no name or type")),
+            _ => match name.strip_prefix("arg").and_then(|number| number.parse::<u8>().ok()) {
+                Some(number) => self.argument(number.into()),
+                None => {
+                    let known = BARE_WORDS
+                        .iter()
+                        .chain(&["params", "vars", "arg1"])
+                        .map(|word| format!("${word}"));
+                    Err(Error::request(format!("there is no `${name}`"))
+                        .suggest(&format!("${name}"), known))
+                }
+            },
+        }
+    }
+
+    pub(crate) fn has_result(&self) -> bool {
+        true
+    }
+
+    fn label(&self, text: &str) -> Operand {
+        Operand::text(text.as_bytes(), self.pointer_space()).in_form(Form::Label(text.to_owned()))
+    }
+
+    pub(super) fn register(&mut self, register: Register) -> Result<Operand> {
+        let code = self.code().ok_or_else(|| Error::request("this site has no registers"))?;
+        // The kernel's breakpoints leave the instruction pointer past themselves.
+        let value = match register {
+            Register::Ip
+                if !code.binary.is_user()
+                    && self.spot.kind != crate::site_info::SiteKind::Return =>
+            {
+                self.loaded_address(code.binary, code.address())
+            }
+            _ => Expr::Register(register),
+        };
+        let operand = Operand::computed(Type::integer(64, false), value, self.pointer_space());
+        Ok(if matches!(register, Register::Ip | Register::Sp | Register::Flags) {
+            operand.in_form(Form::Styled(Style::Hex))
+        } else {
+            operand
+        })
+    }
+
+    pub(super) fn is_called_by(&mut self, _: &Operand, _: &str) -> Result<Expr> {
+        Err(Error::request("no caller"))
+    }
+}

@@ -1,0 +1,145 @@
+//! A struct's members, those that are really macros too.
+
+use probe_common::record::Style;
+
+use super::{Form, Lowerer, Operand};
+use crate::debuginfo::types::{Kind, Member, Type};
+use crate::error::{Error, Result, TextRange, near_names};
+use crate::lang::{aliases, constants};
+
+/// Members whose numbers have names, with the prefix of those.
+const NAMED_NUMBERS: [(&str, &str); 8] = [
+    ("skc_state", "TCP_"),
+    ("skc_family", "AF_"),
+    ("sa_family", "AF_"),
+    ("sin_family", "AF_"),
+    ("sin6_family", "AF_"),
+    ("ss_family", "AF_"),
+    ("sk_protocol", "IPPROTO_"),
+    ("sk_type", "SOCK_"),
+];
+
+impl Lowerer<'_> {
+    pub(crate) fn member(
+        &mut self,
+        of: &Operand,
+        name: &str,
+        range: &TextRange,
+    ) -> Result<Operand> {
+        let object = if of.element_type().is_some() { of.dereference()? } else { of.clone() };
+        let Some(record) = object.ty.record() else {
+            let error = Error::request(format!("a `{}` has no members", of.ty)).at(range.clone());
+            return Err(error.hint(if matches!(object.ty.kind(), Kind::Pointer(_)) {
+                "it is a pointer to a pointer: put `*` or `[0]` between"
+            } else {
+                "cast it first, as in `((struct name *)p)->member`"
+            }));
+        };
+        if record.body().is_none() {
+            let error = Error::request(format!(
+                "`{}` is only declared here, and the other units have no one definition of it",
+                object.ty
+            ));
+            return Err(error.at(range.clone()).hint("probe a place in a file that defines it"));
+        }
+        let member = match object.ty.member(name) {
+            Some(member) => member,
+            None => {
+                let (path, member) = self.expand_macro(&object.ty, name).ok_or_else(|| {
+                    no_member(&object.ty, name, self.gives_advice).at(range.clone())
+                })?;
+                self.expansions.push((range.clone(), path));
+                member
+            }
+        };
+        let field = object.field(&member);
+        Ok(match NAMED_NUMBERS.iter().find(|(own, _)| member.name.as_deref() == Some(own)) {
+            Some((_, prefix)) => {
+                field.in_form(Form::Styled(Style::Named(constants::family(prefix).into())))
+            }
+            None => field,
+        })
+    }
+
+    /// The path that a name stands for, by the debug info's macros or else the kernel's known ones.
+    fn expand_macro(&self, ty: &Type, name: &str) -> Option<(String, Member)> {
+        const MAX_EXPANSIONS: usize = 8;
+        let unit = self.code().and_then(|code| code.scope).map(|scope| scope.source_unit());
+        let (mut pending, mut path, mut expansions) = (vec![name], Vec::new(), 0);
+        let mut found = Member { name: None, ty: ty.clone(), bit_offset: 0, bits: None };
+        while let Some(name) = pending.pop() {
+            if let Some(member) = found.ty.member(name) {
+                found = Member {
+                    bit_offset: found.bit_offset.wrapping_add(member.bit_offset),
+                    ..member
+                };
+                path.push(name);
+                continue;
+            }
+            expansions += 1;
+            let built_in = || aliases::kernel_alias(found.ty.record()?.name.as_deref()?, name);
+            let text = unit
+                .and_then(|unit| unit.macro_text(name))
+                .or_else(built_in)
+                .filter(|_| expansions <= MAX_EXPANSIONS)?;
+            pending.extend(text.rsplit('.').map(str::trim));
+        }
+        Some((path.join("."), found))
+    }
+}
+
+/// Follows member names from a struct, as `offsetof` does.
+pub(crate) fn member_path<'a>(
+    ty: &Type,
+    path: impl IntoIterator<Item = &'a str>,
+) -> Result<Member> {
+    path.into_iter().try_fold(
+        Member { name: None, ty: ty.clone(), bit_offset: 0, bits: None },
+        |outer, name| {
+            let member = outer.ty.member(name).ok_or_else(|| no_member(&outer.ty, name, true))?;
+            Ok(Member { bit_offset: outer.bit_offset.wrapping_add(member.bit_offset), ..member })
+        },
+    )
+}
+
+fn no_member(ty: &Type, name: &str, gives_advice: bool) -> Error {
+    let mut paths = Vec::new();
+    collect_paths(ty, "", if gives_advice { 3 } else { 1 }, &mut paths);
+    let alias_names = ty
+        .record()
+        .and_then(|record| record.name.as_deref())
+        .into_iter()
+        .flat_map(aliases::kernel_aliases);
+    paths.extend(alias_names.map(String::from));
+    let last = |path: &String| path.rsplit('.').next().unwrap_or_default().to_owned();
+    // Members often differ from their macros only in the prefix.
+    let without_prefix =
+        |name: &str| name.split_once('_').map_or(name, |(_, rest)| rest).to_owned();
+    let near = near_names(name, paths.iter().map(last));
+    let is_similar = |path: &&String| {
+        last(path) == name
+            || near.contains(&last(path))
+            || without_prefix(&last(path)) == without_prefix(name)
+    };
+    let mut similar: Vec<&String> = paths.iter().filter(is_similar).collect();
+    similar.sort_by_key(|path| (strsim::osa_distance(name, &last(path)), path.len()));
+    let error = Error::request(format!("`{ty}` has no member `{name}`"));
+    if similar.is_empty() {
+        return error.hint(format!("`bprobe type '{ty}'` lists its members"));
+    }
+    error.hint(format!(
+        "did you mean {}?",
+        similar.iter().take(3).map(|path| format!("`{path}`")).collect::<Vec<_>>().join(" or ")
+    ))
+}
+
+fn collect_paths(ty: &Type, prefix: &str, depth: u8, paths: &mut Vec<String>) {
+    const ENOUGH: usize = 20_000;
+    for member in ty.named_members() {
+        let path = format!("{prefix}{}", member.name.unwrap_or_default());
+        if depth > 1 && paths.len() < ENOUGH {
+            collect_paths(&member.ty, &format!("{path}."), depth - 1, paths);
+        }
+        paths.push(path);
+    }
+}

@@ -1,0 +1,305 @@
+//! What a name means at a site: a variable, an enumerator or a constant.
+
+use std::rc::Rc;
+
+use probe_common::plan::Expr;
+use probe_common::record::Style;
+
+use super::frame::SiteFrame;
+use super::{BARE_WORDS, Form, Lowerer, Operand};
+use crate::debuginfo::binary::Binary;
+use crate::debuginfo::dwarf::{Die, Global, Scope, Variable};
+use crate::debuginfo::location::Location;
+use crate::debuginfo::names::{is_name_of, short_name};
+use crate::debuginfo::symbols::{Symbol, SymbolKind};
+use crate::debuginfo::types::{Kind, Type};
+use crate::error::{Error, Result};
+use crate::lang::constants;
+use crate::site_info::SiteKind;
+
+/// A parameter or a local variable that is in scope.
+#[derive(Clone)]
+pub(crate) struct Visible {
+    pub(crate) name: String,
+    pub(crate) ty: Type,
+    /// Its position among the parameters.
+    pub(crate) parameter: Option<usize>,
+    pub(crate) is_static: bool,
+    pub(super) variable: Option<Variable>,
+}
+
+impl Lowerer<'_> {
+    /// The parameters, then the locals from the outermost block in. An inner one hides its namesakes.
+    pub(crate) fn visible(&mut self) -> Rc<[Visible]> {
+        let known = self.visible.take().unwrap_or_else(|| self.find_visible().into());
+        self.visible.insert(known).clone()
+    }
+
+    fn find_visible(&self) -> Vec<Visible> {
+        let Some(code) = self.code() else { return Vec::new() };
+        let Some(scope) = code.scope else {
+            let parameters = self
+                .prototype()
+                .map(|prototype| prototype.parameters)
+                .unwrap_or_default()
+                .into_iter()
+                .enumerate();
+            let named = |(at, (name, ty)): (usize, (Option<String>, Type))| {
+                Some(Visible {
+                    name: name?,
+                    ty,
+                    parameter: Some(at),
+                    is_static: false,
+                    variable: None,
+                })
+            };
+            return parameters.filter_map(named).collect();
+        };
+        let instance = scope.instance();
+        let mut blocks: Vec<Scope> =
+            scope.outwards().take_while(|block| *block != instance).chain([instance]).collect();
+        blocks.reverse();
+        let declared = instance.prototype().parameters;
+        let mut visible: Vec<Visible> = Vec::new();
+        for variable in blocks.into_iter().flat_map(Scope::variables) {
+            let is_static = !variable.is_parameter && variable.die.describe(None).is_static();
+            if self.spot.kind == SiteKind::Return && !variable.is_parameter && !is_static {
+                continue;
+            }
+            let position = || {
+                declared
+                    .iter()
+                    .position(|(name, _)| name.as_deref() == Some(variable.name))
+                    .unwrap_or(usize::MAX)
+            };
+            visible.retain(|outer| outer.name != variable.name);
+            let (name, ty, parameter) = (
+                variable.name.to_owned(),
+                variable.die.type_of(),
+                variable.is_parameter.then(position),
+            );
+            visible.push(Visible { name, ty, parameter, is_static, variable: Some(variable) });
+        }
+        visible
+    }
+
+    pub(crate) fn read(&mut self, visible: &Visible) -> Result<Operand> {
+        let operand = match (self.code(), &visible.variable) {
+            (Some(code), Some(variable)) if visible.is_static => {
+                self.global(code.binary, &variable.die)
+            }
+            _ if self.spot.kind == SiteKind::Return => {
+                // A reference is kept as the pointer that it is, so that its target is read now.
+                let ty = if let Kind::Reference(target) = visible.ty.kind() {
+                    target.pointer()
+                } else {
+                    visible.ty.clone()
+                };
+                let read = |entry: &mut Lowerer<'_>| {
+                    Ok(Operand::new(ty, entry.locate(visible), entry.pointer_space()))
+                };
+                Operand::new(
+                    visible.ty.clone(),
+                    self.at_entry(&visible.name, read)?.location,
+                    self.pointer_space(),
+                )
+            }
+            _ => Operand::new(visible.ty.clone(), self.locate(visible), self.pointer_space()),
+        };
+        let is_error_code = ["ret", "retval", "err", "error", "rc", "res", "result", "status"]
+            .contains(&visible.name.as_str());
+        Ok(if is_error_code { operand.in_form(Form::Styled(Style::Errno)) } else { operand })
+    }
+
+    pub(crate) fn has_variable(&mut self, name: &str) -> bool {
+        self.visible().iter().any(|visible| visible.name == name)
+            || self.in_own_unit(Global::Variable, name).is_some()
+    }
+
+    pub(super) fn name(&mut self, name: &str) -> Result<Operand> {
+        let visible = self.visible();
+        if let Some(visible) = visible.iter().find(|visible| visible.name == name) {
+            return self.read(visible);
+        }
+        if let Some(this) = visible.iter().find(|visible| visible.name == "this") {
+            let object = self.read(this)?.dereference();
+            if let Some((object, member)) =
+                object.ok().and_then(|object| object.ty.member(name).map(|member| (object, member)))
+            {
+                return Ok(object.field(&member));
+            }
+        }
+        if let Some(operand) = self.name_in_own_unit(name) {
+            return Ok(operand);
+        }
+        if BARE_WORDS.contains(&name) && !self.around.shadowed.contains(&name) {
+            return self.context(name);
+        }
+        if let Some(value) = constants::constant(name) {
+            let bits = if i32::try_from(value).is_ok() { 32 } else { 64 };
+            return Ok(Operand::computed(
+                Type::integer(bits, true),
+                Expr::Const(value.cast_unsigned()),
+                self.pointer_space(),
+            ));
+        }
+        // A word that other sites have as a variable is never some unrelated global here.
+        for binary in self.binaries().into_iter().filter(|_| !BARE_WORDS.contains(&name)) {
+            if let Some(operand) = self.name_in_binary(binary, name)? {
+                return Ok(operand);
+            }
+        }
+        Err(self.unknown_name(name))
+    }
+
+    pub(super) fn in_own_unit(&self, kind: Global, name: &str) -> Option<Die> {
+        let scope = self.code()?.scope?;
+        let mut found = [scope.unit(), scope.source_unit()]
+            .into_iter()
+            .flat_map(|unit| unit.globals(kind, &short_name(name)));
+        found.find(|die| kind == Global::Enumerator || has_name(die, name))
+    }
+
+    fn name_in_own_unit(&mut self, name: &str) -> Option<Operand> {
+        let code = self.code()?;
+        let local_types = code.scope?.outwards().flat_map(Scope::local_types);
+        if let Some(enumerator) =
+            local_types.filter_map(|die| self.enumerator(&die.as_type(), name)).next()
+        {
+            return Some(enumerator);
+        }
+        // With link-time optimisation, the unit that declares a variable has no location for it.
+        if let Some(die) = self.in_own_unit(Global::Variable, name) {
+            let placed = || {
+                code.binary
+                    .dwarf()?
+                    .globals(Global::Variable, die.name()?)
+                    .find(|other| other.is_instance_of(&die) && other.has_location())
+            };
+            let die = if die.has_location() { None } else { placed() }.unwrap_or(die);
+            return Some(self.global(code.binary, &die));
+        }
+        if let Some(enumeration) = self.in_own_unit(Global::Enumerator, name) {
+            return self.enumerator(&enumeration.as_type(), name);
+        }
+        // A declaration and a symbol spare the search through all other units.
+        let ty = self.in_own_unit(Global::Extern, name)?.type_of();
+        let (binary, symbol) = self.binaries().into_iter().find_map(|binary| {
+            Some((binary, data_symbol(binary, name).filter(|symbol| symbol.is_global)?))
+        })?;
+        let ty = match ty.kind() {
+            Kind::Array { element, len: None } => {
+                element.array(element.size().and_then(|size| symbol.size.checked_div(size)))
+            }
+            _ => ty,
+        };
+        Some(self.at_symbol(binary, &symbol, ty, false))
+    }
+
+    fn name_in_binary(&mut self, binary: &'static Binary, name: &str) -> Result<Option<Operand>> {
+        let short = short_name(name);
+        if let Some(dwarf) = binary.dwarf() {
+            let mut variables: Vec<Die> = dwarf
+                .globals(Global::Variable, &short)
+                .filter(|die| has_name(die, name) && die.has_location())
+                .collect();
+            if variables.iter().any(Die::is_external) {
+                variables.retain(Die::is_external);
+            }
+            let files: std::collections::BTreeSet<_> =
+                variables.iter().filter_map(Die::declared_file).collect();
+            match &variables[..] {
+                [] => {}
+                [first, rest @ ..]
+                    if rest.is_empty()
+                        || (first.is_external()
+                            && rest.iter().all(|other| other.full_name() == first.full_name())) =>
+                {
+                    return Ok(Some(self.global(binary, first)));
+                }
+                _ => {
+                    let error = Error::request(format!(
+                        "{} variables elsewhere are called `{name}`, and none is in scope here",
+                        variables.len()
+                    ));
+                    return Err(error.hint(format!(
+                        "they are in {}",
+                        files.into_iter().take(4).collect::<Vec<_>>().join(", ")
+                    )));
+                }
+            }
+            match &dwarf.globals(Global::Enumerator, &short).collect::<Vec<_>>()[..] {
+                [] => {}
+                [enumeration] => return Ok(self.enumerator(&enumeration.as_type(), name)),
+                _ => {
+                    return Err(Error::request(format!(
+                        "other units give `{name}` different values"
+                    ))
+                    .hint("write the number"));
+                }
+            }
+        }
+        if let Some((ty, value)) = binary.btf().and_then(|btf| btf.enumerator(name)) {
+            return Ok(Some(Operand::computed(ty, Expr::Const(value), self.pointer_space())));
+        }
+        let function = || {
+            binary.symbols().named(name).into_iter().find(|symbol| symbol.is_function()).copied()
+        };
+        let Some(symbol) = data_symbol(binary, name).or_else(function) else { return Ok(None) };
+        let (ty, is_per_cpu) =
+            binary.btf().and_then(|btf| btf.variable(name)).unwrap_or_else(|| {
+                let prototype = crate::debuginfo::types::Prototype {
+                    result: Type::void(),
+                    parameters: Vec::new(),
+                    variadic: false,
+                };
+                let kind = if symbol.is_function() {
+                    Kind::Function(prototype)
+                } else {
+                    Kind::Opaque { name: "variable without a type".into(), size: Some(symbol.size) }
+                };
+                (kind.into(), false)
+            });
+        Ok(Some(self.at_symbol(binary, &symbol, ty, is_per_cpu)))
+    }
+
+    fn enumerator(&self, enumeration: &Type, name: &str) -> Option<Operand> {
+        let Kind::Enum { values, .. } = enumeration.kind() else { return None };
+        let (value, _) = values.iter().find(|(_, own)| *own == short_name(name))?;
+        Some(Operand::computed(enumeration.clone(), Expr::Const(*value), self.pointer_space()))
+    }
+
+    fn global(&mut self, binary: &'static Binary, die: &Die) -> Operand {
+        let location =
+            die.describe(None).locate(&mut SiteFrame { lowerer: self, binary, position: None });
+        Operand::new(die.type_of(), location, self.pointer_space())
+    }
+
+    fn at_symbol(
+        &mut self,
+        binary: &'static Binary,
+        symbol: &Symbol,
+        ty: Type,
+        is_per_cpu: bool,
+    ) -> Operand {
+        let address = match symbol.kind {
+            SymbolKind::ThreadLocal => {
+                self.thread_local_address(binary, Expr::Const(symbol.address))
+            }
+            _ if is_per_cpu => self.per_cpu_address(binary, symbol.address),
+            _ => self.variable_address(binary, symbol.address),
+        };
+        Operand::new(ty, Location::memory(self.pointer_space(), address), self.pointer_space())
+    }
+}
+
+fn has_name(die: &Die, name: &str) -> bool {
+    !name.contains("::") || die.full_name().is_some_and(|full| is_name_of(name, &full))
+}
+
+fn data_symbol(binary: &'static Binary, name: &str) -> Option<Symbol> {
+    let mut symbols: Vec<_> =
+        binary.symbols().named(name).into_iter().filter(|symbol| !symbol.is_function()).collect();
+    symbols.dedup_by_key(|symbol| symbol.address);
+    if let [symbol] = symbols[..] { Some(*symbol) } else { None }
+}
