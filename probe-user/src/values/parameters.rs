@@ -20,7 +20,8 @@ impl Lowerer<'_> {
     pub(super) fn prototype(&self) -> Option<Prototype> {
         let code = self.code()?;
         if let Some(scope) = code.scope {
-            return Some(scope.prototype());
+            // An assembler describes a function, but not its parameters.
+            return (scope.source_unit().language != Language::Other).then(|| scope.prototype());
         }
         // BTF goes by name alone, and so can't say which of several statics is which.
         let name = code.symbol?.stem();
