@@ -1,7 +1,7 @@
 //! From a plan to probes that are in place and ready to start.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
-use std::fs::{self, File};
+use std::fs;
 
 use probe_common::arch::Register;
 use probe_common::eval::Evaluator;
@@ -9,6 +9,7 @@ use probe_common::plan::{Code, Context, Counter, KernelCode, Node, Plan, Side, S
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::address::Base;
+use super::cgroup;
 use super::definition::{AnchorNames, Target};
 use super::features::Features;
 use super::fetch::Argument;
@@ -16,7 +17,7 @@ use super::group::Group;
 use super::probe::{Probe, Probes};
 use super::reader::{HIT_LANE, Progress, Reader, TASK_LANE};
 use super::run::Run;
-use super::stream::{Installer, Stream, perf_follows_cgroups};
+use super::stream::{Installer, Stream};
 use super::tasks::Tasks;
 use crate::backend::{Backend, Refusal, Setup, anchors};
 use crate::error::{Doing, Error, Result};
@@ -34,10 +35,11 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
     let tracefs = Tracefs::open()?;
     // Withholding the README gives the syntax of the oldest kernels.
     let readme = if sys::is_withheld("readme") { String::new() } else { tracefs.read("README")? };
-    let features = Features::from_readme(&readme);
+    let features =
+        Features { cgroup_ids: cgroup::samples_have_ids(), ..Features::from_readme(&readme) };
     let addresses = anchors::resolve(&plan.anchors)?;
     let anchors = AnchorNames::Resolved(addresses.clone());
-    let cgroup = open_cgroup(setup)?;
+    let cgroup = scope.cgroup.as_deref().map(cgroup::open).transpose()?;
     let Probes { probes, mut refused, warnings } =
         Probes::new(plan, features, &anchors, cgroup.is_some());
     warnings.iter().for_each(notice::warn);
@@ -139,17 +141,6 @@ fn loses_returns_unseen(plan: &Plan) -> bool {
     let counts = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Count(Counter::Missed)));
     plan.sites.iter().any(|site| matches!(site.trigger, Trigger::Return(Code::User(_))))
         && !plan.handlers.iter().any(|handler| handler.any(counts))
-}
-
-fn open_cgroup(setup: &Setup<'_>) -> Result<Option<File>> {
-    let Some(path) = &setup.scope.cgroup else { return Ok(None) };
-    if !perf_follows_cgroups() {
-        return Err(Error::system(
-            "tracefs can't keep to `--cgroup`: perf has no cgroups of version 2 here",
-        )
-        .hint("narrow it with `-p` or `--comm`"));
-    }
-    File::open(path).map(Some).doing(|| format!("open the cgroup {}", path.display()))
 }
 
 fn open_rings(setup: &Setup<'_>, probes: &[Probe<'_>]) -> Result<Rings> {

@@ -18,6 +18,8 @@ pub(super) struct Features {
     pub(super) true_misses: bool,
     /// perf takes records of 8 KiB, not 2: 5.16. The next change that the README shows is of 6.3.
     pub(super) large_records: bool,
+    /// perf tells a hit's cgroup: 5.7. This one is found by trying.
+    pub(super) cgroup_ids: bool,
 }
 
 impl Features {
@@ -30,6 +32,7 @@ impl Features {
         shared_events: true,
         true_misses: true,
         large_records: true,
+        cgroup_ids: true,
     };
 
     pub(super) fn from_readme(readme: &str) -> Self {
@@ -42,6 +45,7 @@ impl Features {
             shared_events: readme.contains("/append/") && readme.contains("imm-value"),
             true_misses: readme.contains("<attached-group>") || readme.contains("char, string"),
             large_records: readme.contains("char, string"),
+            cgroup_ids: false,
         }
     }
 

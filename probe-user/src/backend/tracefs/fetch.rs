@@ -138,6 +138,8 @@ impl Fetcher<'_> {
         read: &Read,
     ) -> Result<(), &'static str> {
         let as_text = read.is_string && self.side == Side::Kernel;
+        // The start of a string is worth having even where all of it can't fit.
+        let most = if read.is_string { self.features.room_for_numbers() / 2 } else { u32::MAX };
         let mut ranges: BTreeMap<&Base, Vec<Range<i64>>> = BTreeMap::new();
         for address in &read.address.candidates {
             if address.as_constant().is_some_and(|address| address < PAGE_SIZE) {
@@ -147,7 +149,7 @@ impl Fetcher<'_> {
             if as_text {
                 objects.entry(address.base.clone()).or_default().texts.insert(address.offset);
             } else {
-                let end = address.offset.saturating_add(read.len.into());
+                let end = address.offset.saturating_add(read.len.min(most).into());
                 ranges.entry(&address.base).or_default().push(address.offset..end);
             }
         }

@@ -6,6 +6,7 @@
 
 mod address;
 mod attach;
+mod cgroup;
 mod definition;
 mod features;
 mod fetch;

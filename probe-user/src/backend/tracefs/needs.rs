@@ -35,6 +35,8 @@ pub(super) struct Purpose<'a> {
     /// The user's text; it may be empty.
     pub(super) what: &'a str,
     pub(super) is_filter: bool,
+    /// It has a status of its own within a larger value, as a struct's string has.
+    pub(super) is_part: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,7 +60,7 @@ impl<'a> Needs<'a> {
         let mut survey = Survey {
             needs: self,
             constants: &site.constants,
-            purpose: Purpose { owner: site.owner, what: "", is_filter: false },
+            purpose: Purpose { owner: site.owner, what: "", is_filter: false, is_part: false },
             locals: vec![Guess::default(); handler.locals as usize],
             writes: Vec::new(),
             latest: None,
@@ -155,6 +157,7 @@ impl<'a> Survey<'_, 'a> {
                 let outer = self.purpose;
                 if !what.is_empty() {
                     self.purpose.what = what;
+                    self.purpose.is_part = !outer.what.is_empty();
                     self.needs.values.insert((outer.owner, what));
                 }
                 self.purpose.is_filter |= absent.contains(&Stmt::Count(Counter::Undecided));

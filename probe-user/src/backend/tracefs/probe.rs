@@ -58,9 +58,9 @@ impl<'a> Probes<'a> {
             }
         }
         for gap in gaps.iter().filter(|gap| gap.is_total) {
-            let Purpose { owner, what, is_filter } = gap.purpose;
+            let Purpose { owner, what, is_filter, is_part } = gap.purpose;
             let is_alone = values.get(&owner).is_some_and(|values| values.iter().eq([&what]));
-            if is_filter || is_alone {
+            if is_filter || (is_alone && !is_part) {
                 refused.entry(owner).or_insert_with(|| gap.message());
             }
         }
@@ -138,7 +138,7 @@ impl<'a> Probe<'a> {
         let mut reads: Vec<(Purpose<'a>, &Read)> = Vec::new();
         for (purpose, used) in &self.needs.uses {
             let purpose = *purpose;
-            if let Some(cause) = self.cause_of_lack(used) {
+            if let Some(cause) = self.cause_of_lack(used, features) {
                 gaps.push(Gap { purpose, cause, is_total: true });
                 continue;
             }
@@ -177,12 +177,15 @@ impl<'a> Probe<'a> {
     }
 
     /// Why this kind of trigger can never give it.
-    fn cause_of_lack(&self, used: &Use) -> Option<&'static str> {
+    fn cause_of_lack(&self, used: &Use, features: Features) -> Option<&'static str> {
         let is_timer = matches!(self.trigger, Trigger::Timer { .. });
         match (used, self.side()) {
             (Use::Context(Context::Task), _) => Some("it has no way to the current task"),
             (Use::Context(Context::ThreadPointer), _) => {
                 Some("it has no way to thread-local storage")
+            }
+            (Use::Context(Context::Cgroup), _) if !features.cgroup_ids => {
+                Some("perf doesn't follow cgroups here")
             }
             (Use::Register(_), None) if !is_timer => Some("there are no registers here"),
             (Use::Memory(_), None) => Some("only a probe on code can read memory"),

@@ -187,7 +187,7 @@ impl Installer<'_, '_> {
     fn open(&self, mut attr: perf_event_attr, members: &[usize]) -> io::Result<Stream> {
         let probe = &self.probes[members[0]];
         let mut format = SampleFormat::of(probe);
-        format.cgroup = format.cgroup && perf_names_cgroups();
+        format.cgroup = format.cgroup && self.features.cgroup_ids;
         format.request(&mut attr);
         let cgroup = self.cgroup.filter(|_| is_narrowed(probe));
         let filter = (leaves_us_out(probe) && in_first_pid_namespace())
@@ -230,20 +230,6 @@ fn leaves_us_out(probe: &Probe<'_>) -> bool {
         && probe.sites.iter().all(|site| site.scoping == Scoping::Scoped)
         && !matches!(probe.trigger, Trigger::Timer { .. })
         && !probe.arguments.iter().any(Argument::is_unbounded)
-}
-
-/// Whether perf's cgroups are those of version 2.
-pub(super) fn perf_follows_cgroups() -> bool {
-    std::fs::read_to_string("/proc/self/cgroup").is_ok_and(|list| {
-        !list.lines().filter_map(|line| line.split(':').nth(1)).any(|v1| v1.contains("perf_event"))
-    })
-}
-
-fn perf_names_cgroups() -> bool {
-    let dummy = perf::PERF_COUNT_SW_DUMMY.into();
-    let mut attr = perf_record::attributes(perf::PERF_TYPE_SOFTWARE, dummy);
-    attr.sample_type |= u64::from(perf::PERF_SAMPLE_CGROUP);
-    perf_follows_cgroups() && PerfEvent::open(attr, Some(0), None).is_ok()
 }
 
 /// The reason why one event was refused; or the error, if the others would fare no better.
