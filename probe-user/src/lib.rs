@@ -2,8 +2,6 @@
 //!
 //! The command line is the product's interface; this library offers only its entry point.
 
-#![allow(dead_code, unused_imports)]
-
 mod backend;
 mod cli;
 mod compile;

@@ -18,6 +18,10 @@ impl Progress {
         Self::new(what, Some(total), "{msg} {wide_bar} {percent}%")
     }
 
+    pub(crate) fn bytes(what: String, total: Option<u64>) -> Self {
+        Self::new(what, total, "{msg} {wide_bar} {bytes}/{total_bytes}")
+    }
+
     fn new(what: String, total: Option<u64>, template: &str) -> Self {
         let style =
             ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());

@@ -1,8 +1,13 @@
 //! The command line: one module for each command.
 
 mod attach;
+mod cache;
 mod explain;
+mod layout;
+mod lines;
+mod list;
 mod printing;
+mod vars;
 
 use std::process::ExitCode;
 
@@ -34,6 +39,16 @@ enum Command {
     Attach(attach::Attach),
     /// Show each site and where each value lives there; attaches nothing
     Explain(explain::Explain),
+    /// Show what can be probed
+    List(list::List),
+    /// Show source lines, and mark those that can be probed
+    Lines(lines::Lines),
+    /// Show the variables at a point, and whether they can be read
+    Vars(vars::Vars),
+    /// Show a type's layout
+    Type(layout::Layout),
+    /// Manage the index of binaries
+    Cache(cache::Cache),
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -52,6 +67,11 @@ fn run(command: Command) -> Result<u8> {
     match command {
         Command::Attach(attach) => return attach.run(),
         Command::Explain(explain) => explain.run()?,
+        Command::List(list) => list.run()?,
+        Command::Lines(lines) => lines.run()?,
+        Command::Vars(vars) => vars.run()?,
+        Command::Type(layout) => layout.run()?,
+        Command::Cache(cache) => cache.run()?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "bprobe", &mut script);

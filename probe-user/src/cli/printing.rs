@@ -13,6 +13,19 @@ use crate::notice::printable;
 pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const DIM: Style = Style::new().dimmed();
 
+#[derive(clap::Args)]
+pub(super) struct FormatOption {
+    /// The output's format
+    #[arg(long, default_value = "text", value_parser = ["text", "json"])]
+    format: String,
+}
+
+impl FormatOption {
+    pub(super) fn is_json(&self) -> bool {
+        self.format == "json"
+    }
+}
+
 /// The output of a command, gathered before it is written.
 #[derive(Default)]
 pub(super) struct Page(String);

@@ -49,3 +49,55 @@ pub(crate) fn write(
     draft.persist(path)?;
     Ok(())
 }
+
+/// One binary's folder.
+pub(crate) struct Entry {
+    pub(crate) build_id: String,
+    pub(crate) folder: PathBuf,
+}
+
+const REGISTERED: &str = "registered";
+const INDEXED: &str = "indexed";
+
+/// Notes where a binary is, so that its markers can be found without naming it.
+pub(crate) fn register(build_id: &[u8], path: &str) -> io::Result<()> {
+    write(&folder(build_id).ok_or(io::ErrorKind::NotFound)?.join(REGISTERED), |file| {
+        file.write_all(path.as_bytes())
+    })
+}
+
+/// Keeps an index, and a note of the file that it is of.
+pub(crate) fn write_index(path: &Path, bytes: &[u8], of: &Path) -> io::Result<()> {
+    write(path, |file| file.write_all(bytes))?;
+    write(&path.with_file_name(INDEXED), |file| file.write_all(of.as_os_str().as_encoded_bytes()))
+}
+
+/// The folders that we made: whatever else is there is not ours to list or remove.
+pub(crate) fn entries() -> impl Iterator<Item = Entry> {
+    let is_ours = |name: &String| name.len() >= 16 && hex::decode(name).is_ok();
+    let entry = |listed: fs::DirEntry| {
+        Some(Entry {
+            build_id: listed.file_name().into_string().ok().filter(is_ours)?,
+            folder: listed.path(),
+        })
+    };
+    let mut entries: Vec<Entry> = root()
+        .and_then(|root| fs::read_dir(root).ok())
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(entry)
+        .collect();
+    entries.sort_by(|a, b| a.build_id.cmp(&b.build_id));
+    entries.into_iter()
+}
+
+impl Entry {
+    pub(crate) fn registered(&self) -> Option<String> {
+        String::from_utf8(read(&self.folder.join(REGISTERED))?).ok()
+    }
+
+    pub(crate) fn indexed(&self) -> Option<String> {
+        String::from_utf8(read(&self.folder.join(INDEXED))?).ok()
+    }
+}

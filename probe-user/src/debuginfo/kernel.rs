@@ -51,6 +51,7 @@ impl Kernel {
             root: None,
             folders: folders.to_vec(),
             candidates: given.chain(candidates.map(PathBuf::from)).collect(),
+            may_download: true,
         };
         let is_running = image.is_none_or(|image| running.is_some() && image.build_id() == running);
         let vmlinux = Binary::new(Role::Kernel { is_running }, "vmlinux".into(), image, search);
@@ -76,7 +77,7 @@ impl Kernel {
             listed
                 .lines()
                 .filter_map(|line| line.split(' ').next())
-                .map(|name| self.new_module(name, None))
+                .map(|name| self.new_module(name, None, false))
                 .collect()
         })
     }
@@ -89,10 +90,10 @@ impl Kernel {
             let info = image.section_data(".modinfo").split(|byte| *byte == 0);
             let own_name =
                 info.filter_map(|entry| str::from_utf8(entry).ok()?.strip_prefix("name=")).next();
-            return Ok(self.new_module(own_name.unwrap_or(&name), Some(image)));
+            return Ok(self.new_module(own_name.unwrap_or(&name), Some(image), true));
         }
-        if let Some(loaded) = self.loaded_modules().iter().find(|module| module.name == name) {
-            return Ok(loaded);
+        if self.loaded_modules().iter().any(|module| module.name == name) {
+            return Ok(self.new_module(&name, None, true));
         }
         let Some(path) = self.installed_path(&name) else {
             let error = Error::request(format!("no kernel module `{name}` is loaded or installed"));
@@ -100,10 +101,15 @@ impl Kernel {
                 .suggest(&name, self.installed().iter().map(|path| module_name(path)))
                 .hint("a module that is built in needs no -m"));
         };
-        Ok(self.new_module(&name, Some(Elf::open(&modules_folder().join(path))?)))
+        Ok(self.new_module(&name, Some(Elf::open(&modules_folder().join(path))?), true))
     }
 
-    fn new_module(&self, name: &str, image: Option<&'static Elf>) -> &'static Binary {
+    fn new_module(
+        &self,
+        name: &str,
+        image: Option<&'static Elf>,
+        may_download: bool,
+    ) -> &'static Binary {
         let running =
             build_id_in(&Path::new("/sys/module").join(name).join("notes/.note.gnu.build-id"));
         let is_loaded = self.is_running()
@@ -131,6 +137,7 @@ impl Kernel {
             root: None,
             folders: self.folders.clone(),
             candidates,
+            may_download,
         };
         Binary::new(
             Role::Module { kernel: self.vmlinux, is_loaded },

@@ -4,6 +4,7 @@ mod advice;
 pub(crate) mod binary;
 pub(crate) mod btf;
 pub(crate) mod cache;
+pub(crate) mod debuginfod;
 pub(crate) mod dwarf;
 pub(crate) mod elf;
 pub(crate) mod frames;

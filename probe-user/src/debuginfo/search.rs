@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use object::Object;
 
+use super::debuginfod::Wanted;
 use super::dwarf::{Dwarf, Files};
 use super::elf::Elf;
 
@@ -23,6 +24,8 @@ pub(crate) struct Search {
     pub(crate) folders: Vec<PathBuf>,
     /// More files to try.
     pub(crate) candidates: Vec<PathBuf>,
+    /// The user named this binary. Others, such as those on a stack, are not worth a download.
+    pub(crate) may_download: bool,
 }
 
 #[derive(Default)]
@@ -59,6 +62,9 @@ impl Search {
                 Err(error) => found.problems.push(error.message().to_owned()),
             }
         }
+        if !found.file.is_some_and(has_dwarf) {
+            found.file = self.build_id.and_then(|build_id| self.download(build_id)).or(found.file);
+        }
         if let Some(main) = found.file.filter(|file| has_dwarf(file)) {
             match self.supplement(main) {
                 Ok(supplement) => {
@@ -74,6 +80,17 @@ impl Search {
             }
         }
         found
+    }
+
+    fn download(&self, build_id: &[u8]) -> Option<&'static Elf> {
+        let open =
+            |path: &PathBuf| Elf::open(path).ok().filter(|file| file.build_id() == Some(build_id));
+        let name = format!("the debug info of {}", self.path.display());
+        let fetch = || Wanted::DebugFile.fetch(build_id, &name, |path| open(path).is_some());
+        Wanted::DebugFile
+            .cached(build_id)
+            .and_then(|path| open(&path))
+            .or_else(|| open(&self.may_download.then(fetch)??))
     }
 
     /// The places to look that exist, best first.
@@ -138,7 +155,7 @@ impl Search {
         let file = paths
             .filter_map(|path| Elf::open(&path).ok())
             .find(|file| file.build_id() == Some(build_id));
-        file.map(Some).ok_or_else(|| {
+        file.or_else(|| self.download(build_id)).map(Some).ok_or_else(|| {
             format!(
                 "{} needs {}, which is missing or from another build",
                 main.path.display(),

@@ -185,12 +185,16 @@ impl Type {
     }
 
     /// What it is behind its typedefs and qualifiers.
-    pub(crate) fn kind(&self) -> &Kind {
-        let mut kind = &*self.0;
-        while let Kind::Typedef { target, .. } | Kind::Qualified { target, .. } = kind {
-            kind = &target.0;
+    pub(crate) fn underlying(&self) -> &Self {
+        let mut ty = self;
+        while let Kind::Typedef { target, .. } | Kind::Qualified { target, .. } = &*ty.0 {
+            ty = target;
         }
-        kind
+        ty
+    }
+
+    pub(crate) fn kind(&self) -> &Kind {
+        &self.underlying().0
     }
 
     pub(crate) fn record(&self) -> Option<&Record> {

@@ -12,7 +12,7 @@ use crate::machine;
 /// A mark in the line table, with the function or inlined copy whose statement it is.
 #[derive(Clone)]
 pub(crate) struct Statement {
-    binary: &'static Binary,
+    pub(crate) binary: &'static Binary,
     row: &'static Row,
     owner: Scope,
     pub(crate) file: &'static str,
@@ -78,8 +78,12 @@ fn matching(
     let squeeze = |text: &str| text.split_whitespace().collect::<String>();
     let glob = Glob::new(&squeeze(pattern));
     let mut sources = BTreeMap::new();
-    for file in statements.iter().map(|statement| statement.file).collect::<BTreeSet<_>>() {
-        sources.insert(file, read_source(file, &target.all.options.source_dir)?);
+    for (file, binary) in statements
+        .iter()
+        .map(|statement| (statement.file, statement.binary))
+        .collect::<BTreeMap<_, _>>()
+    {
+        sources.insert(file, read_source(file, binary, target.all)?);
     }
     statements.retain(|statement| {
         let text =
@@ -216,6 +220,11 @@ impl Statement {
 
     pub(crate) fn line(&self) -> u32 {
         self.row.line
+    }
+
+    /// The name of its function, and the line of that function's declaration.
+    pub(crate) fn function(&self) -> Option<(String, u32)> {
+        Some((self.owner.name()?.into(), source_function(self.owner)?.1))
     }
 
     /// One site for each time that a line runs: a mark that is only reached past another is none.

@@ -87,7 +87,7 @@ impl Targets {
             self.named.borrow().iter().find(|(other, _)| *other == key).map(|(_, binary)| *binary);
         let main = match (known, binary) {
             (Some(known), _) => return Ok(Target { all: self, main: known, is_default: false }),
-            (None, Some(_)) => self.open(&self.process.find(name)?)?,
+            (None, Some(_)) => self.open_file(&self.process.find(name)?, true)?,
             (None, None) => self.kernel()?.module(name)?,
         };
         self.named.borrow_mut().push((key, main));
@@ -103,7 +103,12 @@ impl Targets {
             .map(|(_, binary)| *binary)
     }
 
+    /// Opens a binary that the user didn't name.
     pub(crate) fn open(&self, file: &FoundFile) -> Result<&'static Binary> {
+        self.open_file(file, false)
+    }
+
+    fn open_file(&self, file: &FoundFile, may_download: bool) -> Result<&'static Binary> {
         let identity =
             file.reachable.metadata().map(|metadata| (metadata.dev(), metadata.ino())).ok();
         if let Some((_, binary)) =
@@ -123,6 +128,7 @@ impl Targets {
             path: file.path.clone(),
             root: file.root.clone(),
             folders: self.options.debug_dir.clone(),
+            may_download,
             ..Search::default()
         };
         let binary = Binary::new(

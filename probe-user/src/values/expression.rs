@@ -1,7 +1,7 @@
 //! Walking an expression's syntax tree.
 
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, Expr, Stmt, UnaryOp, Width};
+use probe_common::plan::{BinaryOp, Expr, UnaryOp, Width};
 
 use super::operand::{Number, stride};
 use super::{Form, Lowerer, Operand, member_path};

@@ -20,7 +20,7 @@ pub(crate) use context::BARE_WORDS;
 pub(crate) use members::member_path;
 pub(crate) use operand::{Form, Operand};
 use probe_common::plan::{HandlerBuilder, Space};
-pub(crate) use type_names::find_type;
+pub(crate) use type_names::{find_type, unknown_type};
 pub(crate) use variables::Visible;
 
 use crate::compile::PlanBuilder;
@@ -31,11 +31,17 @@ use crate::places::{CodeSpot, Spot, Targets};
 #[derive(clap::Args, Clone, Copy, Debug)]
 pub(crate) struct Limits {
     /// Cut strings and `:bytes` at N bytes
-    #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..=32768))]
+    #[arg(long, value_name = "N", default_value_t = Self::default().max_string, value_parser = clap::value_parser!(u32).range(1..=32768))]
     pub(crate) max_string: u32,
     /// Cut arrays and slices at N elements
-    #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..=8192))]
+    #[arg(long, value_name = "N", default_value_t = Self::default().max_array, value_parser = clap::value_parser!(u32).range(1..=8192))]
     pub(crate) max_array: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_string: 256, max_array: 64 }
+    }
 }
 
 /// What is the same for all the sites of a point.

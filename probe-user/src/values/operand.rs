@@ -5,7 +5,7 @@ use probe_common::plan::{BinaryOp, Expr, Space, UnaryOp};
 use probe_common::record::Style;
 
 use crate::debuginfo::location::Location;
-use crate::debuginfo::types::{IntClass, Kind, Member, Type};
+use crate::debuginfo::types::{Kind, Member, Type};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug)]

@@ -99,9 +99,9 @@ impl Lowerer<'_> {
                 size: *size,
             }
             .into(),
-            BaseType::Named(tag, own) => self
-                .named_type(*tag, own)?
-                .ok_or_else(|| self.unknown_type(*tag, own).at(name.range.clone()))?,
+            BaseType::Named(tag, own) => self.named_type(*tag, own)?.ok_or_else(|| {
+                unknown_type(self.binaries().first().copied(), *tag, own).at(name.range.clone())
+            })?,
         };
         Ok(name.derived.iter().fold(base, |ty, derived| match derived {
             Derived::Pointer => ty.pointer(),
@@ -127,16 +127,17 @@ impl Lowerer<'_> {
             .find_map(|binary| find_type(binary, tag, name).transpose())
             .transpose()
     }
+}
 
-    fn unknown_type(&self, tag: Option<Tag>, name: &str) -> Error {
-        let spelled = tag.map_or(name.to_owned(), |tag| format!("{} {name}", tag.keyword()));
-        let error = Error::request(format!("there is no type `{spelled}`"));
-        let Some(binary) = self.binaries().first().copied() else { return error };
-        let error = match binary.dwarf() {
-            Some(dwarf) => error
-                .suggest(name, kinds(tag).into_iter().flat_map(|kind| dwarf.global_names(kind))),
-            None => error.suggest(name, binary.btf().into_iter().flat_map(|btf| btf.type_names())),
-        };
-        binary.explain_missing_dwarf(error)
-    }
+pub(crate) fn unknown_type(binary: Option<&'static Binary>, tag: Option<Tag>, name: &str) -> Error {
+    let spelled = tag.map_or(name.to_owned(), |tag| format!("{} {name}", tag.keyword()));
+    let error = Error::request(format!("there is no type `{spelled}`"));
+    let Some(binary) = binary else { return error };
+    let error = match binary.dwarf() {
+        Some(dwarf) => {
+            error.suggest(name, kinds(tag).into_iter().flat_map(|kind| dwarf.global_names(kind)))
+        }
+        None => error.suggest(name, binary.btf().into_iter().flat_map(|btf| btf.type_names())),
+    };
+    binary.explain_missing_dwarf(error)
 }

@@ -28,6 +28,16 @@ pub(crate) struct Visible {
     pub(super) variable: Option<Variable>,
 }
 
+impl Visible {
+    pub(crate) fn scope_name(&self) -> &'static str {
+        match (self.parameter, self.is_static) {
+            (Some(_), _) => "parameter",
+            (None, true) => "static",
+            (None, false) => "local",
+        }
+    }
+}
+
 impl Lowerer<'_> {
     /// The parameters, then the locals from the outermost block in. An inner one hides its namesakes.
     pub(crate) fn visible(&mut self) -> Rc<[Visible]> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use gimli::constants as dw;
-use gimli::{AttributeValue, Expression, Operation, RawLocListEntry, Reader as _, Section};
+use gimli::{AttributeValue, Expression, Operation, RawLocListEntry, Reader as _};
 use probe_common::arch::Register;
 use probe_common::plan::Expr;
 

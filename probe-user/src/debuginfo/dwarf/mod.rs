@@ -162,7 +162,7 @@ impl Dwarf {
                 let bytes = scan::build(self, part);
                 if let Some(path) = path.filter(|_| self.missing_files().is_empty()) {
                     // Without a cache that can be written, each run only takes longer.
-                    let _ = cache::write(&path, |file| file.write_all(&bytes));
+                    let _ = cache::write_index(&path, &bytes, &self.files.main.path);
                 }
                 Index::decode(bytes.leak()).unwrap_or_default()
             })

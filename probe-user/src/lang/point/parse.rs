@@ -2,7 +2,7 @@
 
 use super::fragment::Fragment;
 use super::{CodePlace, FunctionName, Modifier, Point, StaticKind, Within};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::lang::{check_length, excerpt};
 
 const SOURCE_SUFFIXES: [&str; 22] = [
