@@ -144,9 +144,13 @@ impl Lowering<'_> {
         let (frames, size) = (self.span(to), to.len & !7);
         let (found, end) = (self.asm.label(), self.asm.label());
         self.zero(frames.plus(size), to.len - size);
+        match (side, self.routine.kind) {
+            (Side::User, _) => self.asm.mov(R4, USER_STACK),
+            (Side::Kernel, Kind::Fentry(_) | Kind::Fexit(_)) => self.count_own_frames(),
+            (Side::Kernel, _) => self.asm.mov(R4, 0),
+        }
         self.asm.mov(R1, CONTEXT);
         self.output([R2, R3], frames, size);
-        self.asm.mov(R4, if side == Side::User { USER_STACK } else { 0 });
         self.asm.call(Helper::GetStack);
         self.asm.branch(Cond::SignedGt, R0, 0, found);
         // The task has no stack on this side.
@@ -159,6 +163,22 @@ impl Lowering<'_> {
         }
         self.asm.bind(end);
         self.set(length, R0);
+    }
+
+    /// Puts in `r4` how many frames lie above an fentry's function: the trampoline, and the
+    /// program, which some kernels list twice.
+    fn count_own_frames(&mut self) {
+        let counted = self.asm.label();
+        self.asm.mov(R1, CONTEXT);
+        self.output([R2, R3], Fixed::WORD, 16);
+        self.asm.mov(R4, 0);
+        self.asm.call(Helper::GetStack);
+        self.load(W64, R0, Fixed::WORD.into());
+        self.load(W64, R1, Memory::from(Fixed::WORD).plus(8));
+        self.asm.mov(R4, 2);
+        self.asm.branch(Cond::Ne, R0, R1, counted);
+        self.asm.mov(R4, 3);
+        self.asm.bind(counted);
     }
 
     pub(super) fn user_state(&mut self, to: Span, length: LocalId) {

@@ -54,11 +54,11 @@ impl<'a> Lowering<'a> {
         }
         self.find_row(exit);
         let mut scratch_size = 0;
+        // A callback's stack comes on top of the deepest that any part takes.
+        let is_callback =
+            |node: Node<'_>| matches!(node, Node::Stmt(stmt) if self.is_callback(stmt));
+        let calls_back = parts.iter().any(|part| part.handler.any(is_callback));
         for part in parts {
-            let calls_back = part.handler.any(|node| match node {
-                Node::Stmt(stmt) => self.is_callback(stmt),
-                Node::Expr(_) => false,
-            });
             self.frame = Frame::new(part.handler, spare_stack || calls_back)?;
             scratch_size = scratch_size.max(self.frame.scratch_size);
             self.site(part);

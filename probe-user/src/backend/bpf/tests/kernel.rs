@@ -30,14 +30,18 @@ fn own_records(plan: &Plan, features: Features, hit: impl FnOnce()) -> Vec<Vec<u
     word_records(&mut bpf).into_iter().filter(|record| record[1] == tid).collect()
 }
 
+fn without_kprobes() -> Features {
+    let all = features();
+    Features { code: probe_ebpf::Features { kprobes: false, ..all.code }, ..all }
+}
+
 const TID: Expr = Expr::Context(Context::Tid);
 
 #[test]
 #[ignore = "probes the kernel: run it as root in a guest"]
 fn entries_and_returns_agree_on_the_call() {
     let [all, few] = feature_sets();
-    let by_fentry = Features { code: probe_ebpf::Features { kprobes: false, ..all.code }, ..all };
-    for features in [all, few, by_fentry] {
+    for features in [all, few, without_kprobes()] {
         let mut plan = Plan::default();
         let values = |register| [TID, Expr::Register(register), Expr::Context(Context::Call)];
         add_sender(&mut plan, Trigger::Entry(function("vfs_read")), &values(Register::Dx));
@@ -87,11 +91,13 @@ fn a_kernel_stack_starts_at_the_site() {
         let frames = vec![Expr::Local(length), TID, to.peek(0, Width::W64)];
         [vec![Stmt::Stack { to, side: Side::Kernel, length }], send(builder, frames)].concat()
     });
-    let sent = own_records(&plan, features(), read_zeros);
     let symbols = kallsyms::all();
     let start = symbols.iter().find(|symbol| symbol.name == "vfs_read").unwrap().address;
-    // A function may start with a 4-byte branch target, which the kernel steps over.
-    assert!(sent[0][0] >= 24 && [start, start + 4].contains(&sent[0][2]), "{sent:x?}");
+    // The kernel steps over a 4-byte branch target, and fentry shows the end of its 5-byte call.
+    for (features, call) in [(features(), 0), (without_kprobes(), 5)] {
+        let sent = own_records(&plan, features, read_zeros);
+        assert!(sent[0][0] >= 24 && [start, start + 4].contains(&(sent[0][2] - call)), "{sent:x?}");
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::{fs, thread};
 
 use probe_common::aggregate::{Kind, Measure};
 use probe_common::arch::Register;
-use probe_common::plan::{Code, Context, Space, TableId, UserCode};
+use probe_common::plan::{BinaryOp, Code, Context, Space, Span, TableId, UserCode};
 use probe_common::record::UserState;
 
 use super::*;
@@ -289,6 +289,45 @@ fn programs_that_log_give_the_same_records() {
         // aya-log panics on a record that is not in its format.
         assert!(bpf.logs.is_some());
         assert_eq!(word_records(&mut bpf), [[4], [8]]);
+    });
+}
+
+#[test]
+#[ignore = "needs root, to load BPF programs"]
+fn a_search_through_a_long_string_passes_the_verifier() {
+    for_each_feature_set(|features| {
+        let mut plan = Plan::default();
+        add_site(&mut plan, Trigger::Entry(code_of(double)), |builder| {
+            let (text, needle) = (builder.buffer(272), builder.buffer(16));
+            let [length, start, place, found] = [(); 4].map(|()| builder.local());
+            let byte = |span: Span, index| Expr::Peek(span.indexed(0, index), Width::W8);
+            let here = Expr::Local(start).binary(BinaryOp::Add, Expr::Local(place));
+            let differs = byte(text, here).binary(BinaryOp::Ne, byte(needle, Expr::Local(place)));
+            let mismatch = vec![Stmt::Set(found, Expr::Const(0)), Stmt::Break];
+            let compare = vec![Stmt::when(differs, mismatch)];
+            let each_start = vec![
+                Stmt::Set(found, Expr::Local(start)),
+                Stmt::Loop { counter: place, count: Expr::Const(6), limit: 6, body: compare },
+                Stmt::when(Expr::Local(found), vec![Stmt::Break]),
+            ];
+            let (to, address) = (text.part(0, 257), ARGUMENT);
+            let body = vec![
+                Stmt::Fill(needle, b"needle".into()),
+                Stmt::ReadString { to, space: Space::User, address, length: Some(length) },
+                Stmt::Set(found, Expr::Const(0)),
+                Stmt::Loop {
+                    counter: start,
+                    count: Expr::Local(length),
+                    limit: 256,
+                    body: each_start,
+                },
+            ];
+            [body, send(builder, vec![Expr::Local(found)])].concat()
+        });
+        let mut bpf = started(&plan, own_process(), features);
+        let text = format!("{}needle\0", "need".repeat(50));
+        double(text.as_ptr().expose_provenance() as u64);
+        assert_eq!(word_records(&mut bpf), [[200]]);
     });
 }
 
