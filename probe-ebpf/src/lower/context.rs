@@ -17,6 +17,11 @@ const USER_STACK: i32 = 1 << 8;
 const USER_REGISTERS: i32 = (16 << 10) - 21 * 8;
 /// The offset in `struct pt_regs` of the code segment, whose low bits are 3 in user mode.
 const CODE_SEGMENT: u16 = 17 * 8;
+/// The offset of the last register, the stack segment, and its value in user mode.
+const STACK_SEGMENT: i16 = 20 * 8;
+const USER_STACK_SEGMENT: i32 = 0x2b;
+/// A kernel that is built for FRED leaves so much room above the registers.
+const FRED_PADDING: i32 = 16;
 
 impl Lowering<'_> {
     /// Whether a register or a context value takes a helper's call, and so must go to `r0`.
@@ -213,8 +218,7 @@ impl Lowering<'_> {
                 this.asm.mov(R1, R0);
                 this.asm.call(Helper::TaskPtRegs);
             } else {
-                this.task_word(target.task_stack);
-                this.asm.alu(Alu::Add, R0, USER_REGISTERS);
+                this.registers_on_task_stack();
             }
             let registers = this.keep(R0);
             let read = |this: &mut Self, offset: u16| {
@@ -230,6 +234,24 @@ impl Lowering<'_> {
                 this.store(W64, slot, R0);
             }
         });
+    }
+
+    /// Puts in `r0` the address of the user registers, at the top of the task's kernel stack.
+    fn registers_on_task_stack(&mut self) {
+        let found = self.asm.label();
+        self.task_word(self.shared.target.task_stack);
+        self.asm.alu(Alu::Add, R0, USER_REGISTERS);
+        self.scoped(|this| {
+            let registers = this.keep(R0);
+            this.address(R3, Near(R0, STACK_SEGMENT));
+            this.kernel_word();
+            this.asm.mov(R1, R0);
+            this.asm.alu(Alu::And, R1, 0xffff);
+            this.recall(R0, registers);
+        });
+        self.asm.branch(Cond::Eq, R1, USER_STACK_SEGMENT, found);
+        self.asm.alu(Alu::Sub, R0, FRED_PADDING);
+        self.asm.bind(found);
     }
 
     /// Goes page by page, since a read that fails anywhere gives nothing at all.
