@@ -107,8 +107,9 @@ fn accelerator() -> [&'static str; 4] {
     if cpu_virtualises && File::options().read(true).write(true).open("/dev/kvm").is_ok() {
         ["-accel", "kvm", "-cpu", "host"]
     } else {
-        // A model without AVX, which is slow to emulate.
-        ["-accel", "tcg", "-cpu", "Nehalem"]
+        // With a thread for each CPU, one may run a stale breakpoint in code that the kernel has
+        // patched on another, and the guest panics. The model has no AVX, which is slow to emulate.
+        ["-accel", "tcg,thread=single", "-cpu", "Nehalem"]
     }
 }
 
