@@ -38,10 +38,10 @@ const STEPS: &[Step] = &[
 ];
 
 pub fn run(kernel: Option<Kernel>) -> Result<ExitCode> {
-    workspace::build_bprobe()?;
+    let bprobe = workspace::bprobe()?;
     if kernel.is_none() {
         if host::is_root() && Path::new("/sys/bus/event_source/devices/kprobe").exists() {
-            return tour().map(|()| ExitCode::SUCCESS);
+            return tour(&bprobe).map(|()| ExitCode::SUCCESS);
         }
         eprintln!("The demo needs root and a kernel with kprobes, so it runs in a QEMU guest.");
     }
@@ -50,16 +50,17 @@ pub fn run(kernel: Option<Kernel>) -> Result<ExitCode> {
         dwarf: true,
         timeout: Duration::from_secs(600),
     };
-    let command = [workspace::word(&env::current_exe()?)?, "demo-tour".to_owned()];
+    let command =
+        [workspace::word(&env::current_exe()?)?, "demo-tour".to_owned(), workspace::word(&bprobe)?];
     Ok(guest.run(&command, &mut io::stdout())?.into())
 }
 
 /// Runs each step on the kernel that this process is on.
-pub fn tour() -> Result<()> {
+pub fn tour(bprobe: &Path) -> Result<()> {
     for (number, step) in (1..).zip(STEPS) {
         let shown = shlex::try_join(step.arguments.iter().copied())?;
         println!("\n{number}. {}\n\n$ bprobe attach {shown} -- WORKLOAD", step.title);
-        let status = Command::new(workspace::bprobe()?)
+        let status = Command::new(bprobe)
             .arg("attach")
             .args(step.arguments)
             .arg("--")

@@ -3,11 +3,13 @@
 mod demo;
 mod guest;
 mod host;
+mod ignored;
 mod suite;
 mod tally;
 mod workspace;
 
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -56,7 +58,7 @@ enum Task {
     },
     /// The part of the demo that runs where the probes go
     #[command(hide = true)]
-    DemoTour,
+    DemoTour { bprobe: PathBuf },
     /// The program that the demo traces
     #[command(hide = true)]
     DemoWorkload { messages: usize },
@@ -86,7 +88,7 @@ fn run(task: Task) -> Result<ExitCode> {
                 kernel.prepare()?;
             }
         }
-        Task::DemoTour => demo::tour()?,
+        Task::DemoTour { bprobe } => demo::tour(&bprobe)?,
         Task::DemoWorkload { messages } => demo::workload(messages)?,
     }
     Ok(ExitCode::SUCCESS)

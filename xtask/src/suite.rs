@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::guest::{Guest, Kernel};
+use crate::ignored::{self, Ignored, Needs};
 use crate::tally::Tally;
 use crate::{host, workspace};
 
@@ -53,22 +54,42 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<ExitCode> {
     let cases = Cases::build()?;
     let filter = options.filter.as_deref();
+    let ignored = Ignored::find(filter)?;
+    let needing = |needs| ignored.iter().filter(|test| test.needs() == needs).collect::<Vec<_>>();
+    let kernels = if options.only_native { &[] } else { &options.kernels[..] };
+    // The ignored tests load BPF programs.
+    let has_bpf = |kernel: &Kernel| !matches!(kernel, Kernel::Nobpf);
+    let (on_host, in_guests) = if host::is_root() && !options.only_guests {
+        (needing(Needs::Root), needing(Needs::Guest))
+    } else {
+        (Vec::new(), ignored.iter().collect())
+    };
     let mut tally = Tally::default();
     if !options.only_guests {
         tally.stage("Unit tests", |out| {
             let mut cargo = workspace::cargo();
             relay(cargo.args(["test", "--workspace", "--no-fail-fast", "--"]).args(filter), out)
         });
+        // What runs in a later stage is counted there.
+        let later = on_host.len() + if kernels.iter().any(has_bpf) { in_guests.len() } else { 0 };
+        tally.skipped = tally.skipped.saturating_sub(later as u64);
+        if !on_host.is_empty() {
+            tally.stage("Unit tests that need root", |out| {
+                relay(Command::new("sh").args(["-c", &script(&ignored::commands(&on_host))?]), out)
+            });
+        }
         tally.stage("End to end, on this kernel", |out| {
             let mut program = Command::new(&cases.program);
             relay(program.env("BPROBE", &cases.bprobe).args(filter), out)
         });
     }
-    if !options.only_native {
-        for &kernel in &options.kernels {
-            let guest = Guest { kernel, dwarf: !options.no_dwarf, timeout: options.timeout };
-            cases.run_in(&guest, "marked", filter, &mut tally);
+    for &kernel in kernels {
+        let guest = Guest { kernel, dwarf: !options.no_dwarf, timeout: options.timeout };
+        let mut commands = vec![cases.command("marked", filter)?];
+        if has_bpf(&kernel) {
+            commands.extend(ignored::commands(&in_guests));
         }
+        run_in(&guest, &commands, &mut tally);
     }
     Ok(finish(&tally))
 }
@@ -76,8 +97,24 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 /// Runs every case in one guest, even those that are usually left to the host.
 pub fn run_all_in(guest: &Guest) -> Result<ExitCode> {
     let mut tally = Tally::default();
-    Cases::build()?.run_in(guest, "all", None, &mut tally);
+    run_in(guest, &[Cases::build()?.command("all", None)?], &mut tally);
     Ok(finish(&tally))
+}
+
+fn run_in(guest: &Guest, commands: &[Vec<String>], tally: &mut Tally) {
+    tally.stage(&format!("In a guest with kernel {}", guest.kernel), |out| {
+        Ok(guest.run(&["sh".to_owned(), "-c".to_owned(), script(commands)?], out)? == 0)
+    });
+}
+
+/// A shell script that runs all of the commands, and fails if any of them did.
+fn script(commands: &[Vec<String>]) -> Result<String> {
+    let mut script = "failed=0\n".to_owned();
+    for command in commands {
+        script += &shlex::try_join(command.iter().map(String::as_str))?;
+        script += " || failed=1\n";
+    }
+    Ok(script + "exit $failed")
 }
 
 fn finish(tally: &Tally) -> ExitCode {
@@ -94,7 +131,7 @@ struct Cases {
 impl Cases {
     fn build() -> Result<Self> {
         host::install(PACKAGES)?;
-        let bprobe = workspace::build_bprobe()?;
+        let bprobe = workspace::bprobe()?;
         let program = workspace::build_cases()?;
         // Compiling in an emulated guest would take minutes.
         let status = Command::new(&program).arg("--build-fixtures").status()?;
@@ -102,17 +139,16 @@ impl Cases {
         Ok(Self { program, bprobe })
     }
 
-    fn run_in(&self, guest: &Guest, selection: &str, filter: Option<&str>, tally: &mut Tally) {
-        tally.stage(&format!("End to end, in a guest with kernel {}", guest.kernel), |out| {
-            let mut command = vec![
-                "env".to_owned(),
-                format!("BPROBE={}", workspace::word(&self.bprobe)?),
-                format!("BPROBE_TEST_CASES={selection}"),
-                workspace::word(&self.program)?,
-            ];
-            command.extend(filter.map(str::to_owned));
-            Ok(guest.run(&command, out)? == 0)
-        });
+    /// The command line that runs them in a guest.
+    fn command(&self, selection: &str, filter: Option<&str>) -> Result<Vec<String>> {
+        let mut command = vec![
+            "env".to_owned(),
+            format!("BPROBE={}", workspace::word(&self.bprobe)?),
+            format!("BPROBE_TEST_CASES={selection}"),
+            workspace::word(&self.program)?,
+        ];
+        command.extend(filter.map(str::to_owned));
+        Ok(command)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The checkout: where it is, and building its programs.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -24,14 +24,18 @@ fn built(path: &str) -> Result<PathBuf> {
     Ok(target.join(path))
 }
 
+/// The binary that `BPROBE` names, or else a release build: an emulated guest is too slow for any other.
 pub fn bprobe() -> Result<PathBuf> {
-    built("release/bprobe")
-}
-
-/// Always a release build: an emulated guest is too slow for any other.
-pub fn build_bprobe() -> Result<PathBuf> {
+    if let Some(ready) = env::var_os("BPROBE").filter(|path| !path.is_empty()).map(PathBuf::from) {
+        ensure!(
+            ready.is_file(),
+            "BPROBE names {}, which is no file; unset it to build",
+            ready.display()
+        );
+        return Ok(path::absolute(ready)?);
+    }
     build(&["--release", "--package", "probe-user"])?;
-    bprobe()
+    built("release/bprobe")
 }
 
 /// Builds the program that holds the end-to-end cases.
