@@ -30,7 +30,6 @@ pub(crate) enum Availability {
 pub(crate) struct Features {
     /// Those that shape the generated code.
     pub(crate) code: probe_ebpf::Features,
-    pub(crate) uprobes: bool,
     pub(crate) btf: bool,
     pub(crate) kprobe_multi: bool,
     pub(crate) uprobe_multi: bool,
@@ -126,7 +125,6 @@ fn try_features() -> Features {
     let uprobe_multi = objection(None) == Some(libc::EBADF);
     Features {
         code,
-        uprobes: event_source("uprobe").is_some(),
         btf,
         kprobe_multi,
         uprobe_multi,
