@@ -6,7 +6,9 @@ mod decode;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod json;
+pub(crate) mod losses;
 mod model;
+mod picture;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -26,6 +28,10 @@ pub(crate) enum Format {
     Text,
     /// One JSON object a line
     Json,
+    /// One line a stack, as flame graph tools read them
+    Folded,
+    /// An interactive SVG flame graph
+    Flamegraph,
 }
 
 impl Format {
@@ -33,8 +39,15 @@ impl Format {
     pub(crate) fn of_file(path: &Path) -> Option<Self> {
         match path.extension()?.to_ascii_lowercase().to_str()? {
             "jsonl" | "json" | "ndjson" => Some(Self::Json),
+            "folded" => Some(Self::Folded),
+            "svg" => Some(Self::Flamegraph),
             _ => None,
         }
+    }
+
+    /// Whether it shows stacks and their weights, and nothing else.
+    pub(crate) fn draws_stacks(self) -> bool {
+        matches!(self, Self::Folded | Self::Flamegraph)
     }
 
     /// `realtime_offset` is what turns an event's time into nanoseconds since the epoch.
@@ -45,6 +58,8 @@ impl Format {
                 Box::new(text::Text::new(screen, clock))
             }
             Self::Json => Box::new(json::JsonLines),
+            Self::Folded => Box::new(picture::Picture::default()),
+            Self::Flamegraph => Box::new(picture::Picture::flame_graph()),
         }
     }
 }
@@ -55,6 +70,10 @@ pub(crate) trait Printer {
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>);
     fn tables(&mut self, out: &mut Vec<u8>, tables: &[Table], round: Round);
     fn summary(&mut self, _out: &mut Vec<u8>, _summary: &Summary) {}
+    /// Prints what had to wait for the end, and warns of what the format couldn't show.
+    fn finish(&mut self, _out: &mut Vec<u8>) -> Option<String> {
+        None
+    }
 }
 
 fn push_number(out: &mut Vec<u8>, number: impl itoa::Integer) {

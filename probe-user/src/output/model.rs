@@ -66,8 +66,16 @@ pub(crate) struct Table {
 
 impl Table {
     pub(crate) fn hits(&self) -> u64 {
+        self.rows.iter().map(|row| row.count).fold(self.hits_in_no_row(), u64::saturating_add)
+    }
+
+    pub(crate) fn hits_in_no_row(&self) -> u64 {
         let uncounted = [self.dropped, self.unreadable, self.lost, self.omitted];
-        self.rows.iter().map(|row| row.count).chain(uncounted).fold(0, u64::saturating_add)
+        uncounted.into_iter().fold(0, u64::saturating_add)
+    }
+
+    pub(crate) fn has_stacks(&self) -> bool {
+        self.rows.iter().any(|row| row.key.stacks.named().next().is_some())
     }
 }
 

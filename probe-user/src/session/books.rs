@@ -4,7 +4,7 @@ use probe_common::plan::Counter;
 
 use crate::backend::Backend;
 use crate::error::Result;
-use crate::output::{Reason, Summary, Table};
+use crate::output::{Reason, Summary, Table, losses};
 
 /// What user space counted; the back end counts the rest.
 #[derive(Debug, Default)]
@@ -73,38 +73,16 @@ impl Books {
     }
 
     pub(super) fn warnings(&self, summary: &Summary) -> Vec<String> {
-        let mut warnings = Vec::new();
-        let mut warn = |count: u64, what: &str| {
-            warnings.extend((count > 0).then(|| format!("{} {what}", counted(count, "hit"))));
-        };
-        warn(
-            summary.lost.saturating_sub(self.abandoned + self.damaged),
-            "lost because the buffer was full; raise --buffer-size, or narrow the trace with --if",
-        );
-        warn(self.abandoned, "lost at the end because the output was slow; -o FILE is faster");
-        warn(self.damaged, "lost in damaged records; this is a bug in bprobe");
+        let in_kernel = summary.lost.saturating_sub(self.abandoned + self.damaged);
+        let mut warnings = losses::of_run(in_kernel, summary.undecided, summary.missed);
+        let own = [
+            (self.abandoned, "lost at the end because the output was slow; -o FILE is faster"),
+            (self.damaged, "lost in damaged records; this is a bug in bprobe"),
+        ];
+        warnings.extend(own.into_iter().filter_map(|(count, fate)| losses::warning(count, fate)));
         for TableTotals { name, dropped, unreadable, .. } in &self.tables {
-            warn(*dropped, &format!("dropped because `{name}` was full; raise --max-keys"));
-            warn(
-                *unreadable,
-                &format!(
-                    "left out of `{name}` as unreadable; trace the value by itself to see why"
-                ),
-            );
+            warnings.extend(losses::of_table(name, *dropped, *unreadable));
         }
-        warn(
-            summary.undecided,
-            "left out because the filter had no value; test its pointers first, as in `p && p->x`",
-        );
-        warn(
-            summary.missed.unwrap_or(0),
-            "missed by the kernel, as happens when probes nest or calls recurse deeply",
-        );
         warnings
     }
-}
-
-/// `1 site`, `2 sites`.
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

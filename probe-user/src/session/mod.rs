@@ -24,6 +24,7 @@ use crate::backend::Backend;
 use crate::error::{Doing, Error, Result};
 use crate::notice;
 use crate::output::Start;
+use crate::output::losses::counted;
 use crate::site_info::SiteInfo;
 use crate::symbolize::Symbolizer;
 
@@ -114,10 +115,10 @@ fn greeting(start: &Start<'_>, options: &Options, has_command: bool, pid: Option
         has_command.then(|| "with the command".to_owned()),
         pid.map(|pid| format!("with process {pid}")),
         options.duration.map(|time| format!("after {}", humantime::format_duration(time))),
-        options.max_events.map(|count| format!("after {}", books::counted(count, "event"))),
+        options.max_events.map(|count| format!("after {}", counted(count, "event"))),
         Some("on Ctrl-C".to_owned()),
     ];
     let endings: Vec<String> = endings.into_iter().flatten().collect();
-    let sites = books::counted(live as u64, "site");
+    let sites = counted(live as u64, "site");
     format!("attached to {sites} through {}; ends {}", start.backend, endings.join(" or "))
 }

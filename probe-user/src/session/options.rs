@@ -33,7 +33,7 @@ pub(crate) struct Options {
     #[arg(long)]
     pub(crate) format: Option<Format>,
 
-    /// Write to FILE in place of stdout; the suffix .jsonl selects JSON
+    /// Write to FILE in place of stdout; the suffixes .jsonl, .folded and .svg select a format
     #[arg(short, long, value_name = "FILE")]
     pub(crate) output: Option<PathBuf>,
 

@@ -6,13 +6,13 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep};
 
-use super::books::counted;
 use super::endings::{ProcessEnd, Signals};
 use super::pipeline::{Flow, Pipeline};
 use super::sink::Sink;
 use super::{Halt, HeldCommand, Options};
 use crate::backend::Backend;
 use crate::notice;
+use crate::output::losses::counted;
 use crate::output::{Reason, Round, Start};
 
 /// Polling costs the traced program far less than a wake-up for each record would.
@@ -120,16 +120,19 @@ impl Trace<'_> {
         let out = &mut output.sink.buffer;
         pipeline.print_tables(&mut *backend, out, round)?;
         let summary = pipeline.print_summary(&mut *backend, out, reason, command_status)?;
+        let unprintable = pipeline.printer.finish(out);
         output.sink.submit()?;
         drop(backend);
         output.flush().await?;
 
-        pipeline.books.warnings(&summary).into_iter().for_each(notice::warn);
+        pipeline.books.warnings(&summary).into_iter().chain(unprintable).for_each(notice::warn);
         outcome.transpose()?;
-        if summary.hits == 0 && pipeline.is_stream() {
+        let draws_stacks = self.options.format().draws_stacks();
+        if summary.hits == 0 && (pipeline.is_stream() || draws_stacks) {
             notice::note("no probe was hit");
         } else if let Some(file) = self.options.file() {
             let amount = match pipeline.is_stream() {
+                _ if draws_stacks => format!("the stacks of {}", counted(summary.hits, "hit")),
                 true => counted(summary.events, "event"),
                 false => format!("the tables of {}", counted(summary.hits, "hit")),
             };

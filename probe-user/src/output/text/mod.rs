@@ -11,6 +11,8 @@ use anstyle::Style;
 pub(super) use clock::Clock;
 pub(crate) use screen::Screen;
 use screen::{DIM, HEADING, NAME};
+pub(super) use spell::key;
+pub(super) use units::duration;
 
 use super::Printer;
 use super::model::{Event, Figures, Round, Table};

@@ -35,7 +35,7 @@ pub(super) fn push_value(out: &mut Vec<u8>, value: &Value<'_>) {
 }
 
 /// A value in a table's key, where a string that is one plain word needs no quotes.
-pub(super) fn key(value: &Value<'_>) -> String {
+pub(in crate::output) fn key(value: &Value<'_>) -> String {
     let mut out = Vec::new();
     match value {
         Value::Text(text) if is_plain_word(text) => push_bare(&mut out, text),

@@ -27,7 +27,7 @@ pub(super) fn push_duration(out: &mut Vec<u8>, nanoseconds: i128) {
     out.extend_from_slice(name.as_bytes());
 }
 
-pub(super) fn duration(nanoseconds: i128) -> String {
+pub(in crate::output) fn duration(nanoseconds: i128) -> String {
     let mut out = Vec::new();
     push_duration(&mut out, nanoseconds);
     String::from_utf8_lossy(&out).into_owned()

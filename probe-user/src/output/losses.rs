@@ -1,0 +1,40 @@
+//! The warnings about hits that no output shows. Each says what helps.
+
+/// `1 site`, `2 sites`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Nothing for a count of 0.
+pub(crate) fn warning(count: u64, fate: &str) -> Option<String> {
+    (count > 0).then(|| format!("{} {fate}", counted(count, "hit")))
+}
+
+pub(crate) fn of_run(lost: u64, undecided: u64, missed: Option<u64>) -> Vec<String> {
+    let warnings = [
+        warning(
+            lost,
+            "lost because the buffer was full; raise --buffer-size, or narrow the trace with --if",
+        ),
+        warning(
+            undecided,
+            "left out because the filter had no value; trace its values without --if to see why, \
+             and test pointers first, as in `p && p->x`",
+        ),
+        warning(
+            missed.unwrap_or(0),
+            "missed by the kernel, as happens when probes nest or calls recurse deeply; \
+             probe fewer functions at once, or the caller of a recursive one",
+        ),
+    ];
+    warnings.into_iter().flatten().collect()
+}
+
+pub(crate) fn of_table(name: &str, dropped: u64, unreadable: u64) -> Vec<String> {
+    let full = format!("dropped because `{name}` was full; raise --max-keys");
+    let absent = format!(
+        "left out of `{name}` as unreadable; trace the value without a table to see why, \
+         and skip such hits with --if"
+    );
+    warning(dropped, &full).into_iter().chain(warning(unreadable, &absent)).collect()
+}
