@@ -85,7 +85,12 @@ impl Attach {
             has_intervals: self.session.interval.is_some(),
             keep_going: self.session.keep_going,
         };
-        let compiled = compile(&self.request, targets, manner)?;
+        let mut request = self.request.clone();
+        if self.session.format().draws_stacks() {
+            request.stack.get_or_insert(None);
+            request.tables.count |= request.tables.sum.is_empty();
+        }
+        let compiled = compile(&request, targets, manner)?;
         let has_tables = !compiled.plan.aggregates.is_empty();
         if has_tables && self.session.max_events.is_some() {
             return Err(Error::request("-n counts events, and tables take their place")

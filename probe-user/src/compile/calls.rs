@@ -1,14 +1,18 @@
 //! Putting a site's handler in the plan, with the hidden sites that keep track of its calls.
 
 use probe_common::arch::Register;
-use probe_common::plan::{Context, Expr, HandlerBuilder, Scoping, Stmt, Table, TableId, Trigger};
+use probe_common::plan::{
+    BinaryOp, BufferId, Context, Counter, Expr, HandlerBuilder, Scoping, Stmt, Table, TableId,
+    Trigger, Width,
+};
 
 use super::PlanBuilder;
+use crate::debuginfo::types::Type;
 use crate::error::{Error, Result};
-use crate::machine::{self, Flow};
-use crate::places::CodeSpot;
+use crate::machine::Flow;
+use crate::places::{CodeSpot, Exit, Exits, Source};
 use crate::site_info::SiteKind;
-use crate::values::{CallState, Lowerer, call_key};
+use crate::values::{CallState, Lowerer, Operand, call_key};
 
 /// How many calls may be under way. Beyond that the oldest lose their entry values.
 const MAX_CALLS: u32 = 16_384;
@@ -25,37 +29,50 @@ enum Purpose {
 struct Installer<'a> {
     plan: &'a mut PlanBuilder,
     owner: u32,
+    scoping: Scoping,
 }
 
 /// Returns why the site can't be probed, if that is known beforehand.
-pub(super) fn install(
-    lowerer: Lowerer<'_>,
+pub(crate) fn install(
+    mut lowerer: Lowerer<'_>,
     owner: u32,
+    scoping: Scoping,
     mut body: Vec<Stmt>,
 ) -> Result<Option<String>> {
-    let frame = lowerer.call_frame();
-    let Lowerer { spot, plan, mut builder, call, .. } = lowerer;
-    let mut installer = Installer { plan, owner };
-    let code =
-        spot.code.as_ref().ok_or_else(|| Error::request("this point is no place in code"))?;
-    if let Some(reason) = hazard(code) {
+    let spot = lowerer.spot;
+    let code = match (&spot.source, &spot.code) {
+        (Source::Timer { period_ns }, _) => {
+            lowerer.plan.add_site(
+                Trigger::Timer { period_ns: *period_ns },
+                owner,
+                scoping,
+                lowerer.builder,
+                body,
+            );
+            return Ok(None);
+        }
+        (Source::Return(exits), Some(code)) => {
+            return install_return(lowerer, code, exits, owner, scoping, &body);
+        }
+        (_, code) => {
+            code.as_ref().ok_or_else(|| Error::request("this point is no place in code"))?
+        }
+    };
+    if let Some(reason) = code.hazard() {
         return Ok(Some(reason));
     }
-    if let Some(state) = call.filter(|state| !state.is_empty()) {
-        let (key, mut lookup) = call_key(
-            &mut builder,
-            code,
-            frame.with_const(probe_common::plan::BinaryOp::Sub, 8),
-            installer.purpose(Purpose::State),
-        );
-        lookup.push(Stmt::Lookup {
-            table: installer.table("calls"),
-            key: Some(key),
-            value: Some(state.restored),
-            found: state.found,
-        });
-        body.insert(0, Stmt::or_else(lookup, vec![Stmt::Set(state.found, Expr::Const(0))]));
-        installer.add_entry(state, Expr::Register(Register::Sp))?;
+    let state = lowerer
+        .call
+        .take()
+        .filter(|state| !state.is_empty())
+        .map(|state| (state, lowerer.call_frame()));
+    let Lowerer { plan, mut builder, .. } = lowerer;
+    let mut installer = Installer { plan, owner, scoping };
+    if let Some((state, frame)) = state {
+        let (_, lookup) =
+            installer.lookup(&mut builder, code, frame.with_const(BinaryOp::Sub, 8), &state);
+        body.insert(0, lookup);
+        installer.add_entry(&state, Expr::Register(Register::Sp), false)?;
     }
     if spot.kind == SiteKind::Entry && !code.is_inlined() {
         body.splice(0..0, installer.skip_loop_turns(code, &mut builder, Purpose::OwnLoop)?);
@@ -64,15 +81,85 @@ pub(super) fn install(
     Ok(None)
 }
 
-/// Kernels that can't decode vector instructions may take one for a jump, and emulate that.
-fn hazard(code: &CodeSpot) -> Option<String> {
-    let start = code
-        .binary
-        .code(&(code.address()..code.address().saturating_add(4)))
-        .filter(|_| code.binary.is_user())?;
-    machine::is_vector_encoded(start).then(|| {
-        "uprobes can't step over an AVX instruction; probe the one before or after it".to_owned()
-    })
+fn install_return(
+    mut lowerer: Lowerer<'_>,
+    code: &CodeSpot,
+    exits: &Exits,
+    owner: u32,
+    scoping: Scoping,
+    body: &[Stmt],
+) -> Result<Option<String>> {
+    let is_seen = |exit: &Exit| exits.may_rewrite || matches!(exit, Exit::Return { .. });
+    if code.binary.is_user() && !exits.all.iter().any(is_seen) {
+        return Ok(Some(if exits.all.is_empty() { "the function never returns" } else { "it ends only in jumps to unknown code, whose return can't be caught without risk to this program" }.into()));
+    }
+    // Another function's return is ours only if it goes where our call came from.
+    let is_shared = exits.all.iter().any(|exit| !matches!(exit, Exit::Return { is_own: true, .. }));
+    let read_origin = |entry: &mut Lowerer<'_>| {
+        Ok(Operand::computed(
+            Type::integer(64, false),
+            entry.return_address(),
+            entry.pointer_space(),
+        ))
+    };
+    let origin = is_shared.then(|| lowerer.at_entry("return address", read_origin)).transpose()?;
+    let space = lowerer.pointer_space();
+    let Lowerer { plan, builder, call, .. } = lowerer;
+    let mut installer = Installer { plan, owner, scoping };
+    let state = call.filter(|state| !state.is_empty());
+    if let Some(reason) = state.as_ref().and_then(|_| code.hazard()) {
+        return Ok(Some(reason));
+    }
+    if let Some(state) = &state {
+        installer.add_entry(state, Expr::Context(Context::Call), exits.may_rewrite)?;
+    }
+    let start = code.function_start().map_or(code.address(), |start| start.address());
+    let by_kernel = [Exit::TailCall { address: start, condition: None }];
+    for exit in if code.binary.is_user() { &exits.all[..] } else { &by_kernel } {
+        let (mut builder, mut steps) = (builder.clone(), Vec::new());
+        let is_missed = code.binary.is_user() && !is_seen(exit);
+        if let Some(state) = &state {
+            steps.extend(state.now.map(|now| Stmt::Set(now, Expr::Context(Context::Time))));
+            let (key, lookup) =
+                installer.lookup(&mut builder, code, Expr::Context(Context::Call), state);
+            steps.push(lookup);
+            if code.binary.is_user() && !matches!(exit, Exit::Return { is_own: true, .. }) {
+                steps.push(Stmt::when(Expr::Local(state.found).is_zero(), vec![Stmt::Return]));
+            }
+            if let (Exit::Return { is_own: false, .. }, Some(origin)) = (exit, &origin) {
+                let goes_to = Expr::load(space, Width::W64, Expr::Register(Register::Sp));
+                steps.push(Stmt::when(
+                    goes_to.binary(BinaryOp::Ne, origin.location.bits(0, 64)),
+                    vec![Stmt::Return],
+                ));
+            }
+            steps.extend((!is_missed).then(|| Stmt::Delete {
+                table: installer.table("calls"),
+                key,
+                found: None,
+            }));
+        }
+        let (Exit::Return { address, .. } | Exit::TailCall { address, .. }) = *exit;
+        let place = code.code_at(address)?;
+        let trigger = match exit {
+            // At a tail call the return address is on top of the stack, as it is at an entry.
+            Exit::TailCall { .. } if !is_missed => Trigger::Return(place),
+            // One attachment keeps the order where a function is a single instruction.
+            _ if address == start => Trigger::Entry(place),
+            _ => Trigger::Instruction(place),
+        };
+        match exit {
+            Exit::TailCall { condition, .. } if is_missed => {
+                steps.push(Stmt::when(
+                    condition.map_or(Expr::Const(1), |condition| condition.holds()),
+                    vec![Stmt::Count(Counter::Missed)],
+                ));
+            }
+            _ => steps.extend_from_slice(body),
+        }
+        installer.plan.add_site(trigger, owner, scoping, builder, steps);
+    }
+    Ok(None)
 }
 
 impl Installer<'_> {
@@ -99,19 +186,46 @@ impl Installer<'_> {
         } else {
             Trigger::Instruction(place)
         };
-        self.plan.add_site(trigger, self.owner, Scoping::Scoped, builder, body);
+        self.plan.add_site(trigger, self.owner, self.scoping, builder, body);
         Ok(())
     }
 
+    /// Fetches what the entry saved for this call. Gives the key too.
+    fn lookup(
+        &mut self,
+        builder: &mut HandlerBuilder,
+        code: &CodeSpot,
+        frame: Expr,
+        state: &CallState,
+    ) -> (BufferId, Stmt) {
+        let (key, mut steps) = call_key(builder, code, frame, self.purpose(Purpose::State));
+        steps.push(Stmt::Lookup {
+            table: self.table("calls"),
+            key: Some(key),
+            value: Some(state.restored),
+            found: state.found,
+        });
+        (key, Stmt::or_else(steps, vec![Stmt::Clear(key), Stmt::Set(state.found, Expr::Const(0))]))
+    }
+
     /// The hidden site that saves a call's state at its entry.
-    fn add_entry(&mut self, state: CallState, frame: Expr) -> Result<()> {
-        let CallState { entry, entry_builder: mut builder, entry_body, saved, .. } = state;
-        let Some(code) = &entry.code else { return Ok(()) };
+    fn add_entry(&mut self, state: &CallState, frame: Expr, counts_misses: bool) -> Result<()> {
+        let (Some(code), mut builder) = (&state.entry.code, state.entry_builder.clone()) else {
+            return Ok(());
+        };
         let guard = self.skip_loop_turns(code, &mut builder, Purpose::EntryLoop)?;
-        let (key, fill_key) = call_key(&mut builder, code, frame, self.purpose(Purpose::State));
-        let store =
-            Stmt::Store { table: self.table("calls"), key: Some(key), value: saved, stored: None };
-        self.add(code, builder, [guard, fill_key, entry_body, vec![store]].concat())
+        let (key, mut body) = call_key(&mut builder, code, frame, self.purpose(Purpose::State));
+        let table = self.table("calls");
+        if counts_misses {
+            // The kernel doesn't tell when it skips a program's return. The call's row is then still there.
+            let found = builder.local();
+            body.extend([
+                Stmt::Lookup { table, key: Some(key), value: None, found },
+                Stmt::when(Expr::Local(found), vec![Stmt::Count(Counter::Missed)]),
+            ]);
+        }
+        let store = Stmt::Store { table, key: Some(key), value: state.saved, stored: None };
+        self.add(code, builder, [guard, body, state.entry_body.clone(), vec![store]].concat())
     }
 
     /// A function whose first instruction heads a loop would fire on every turn. Hidden sites on
@@ -148,7 +262,7 @@ impl Installer<'_> {
             self.plan.add_site(
                 trigger,
                 self.owner,
-                Scoping::Scoped,
+                self.scoping,
                 builder,
                 vec![Stmt::when(is_taken, mark)],
             );

@@ -14,6 +14,8 @@ struct Value {
     status: Status,
     /// Why the first site that lacks it does.
     reason: Option<Error>,
+    /// That is more than the status says, such as a member that its type lacks.
+    is_error: bool,
 }
 
 impl Coverage {
@@ -25,6 +27,7 @@ impl Coverage {
                 lacking: 0,
                 status: Status::OptimizedOut,
                 reason: None,
+                is_error: false,
             });
             self.0.len() - 1
         });
@@ -48,17 +51,34 @@ impl Coverage {
         value.reason = value.reason.take().or(reason);
     }
 
+    pub(super) fn failing(&mut self, text: &str, error: Error) {
+        let value = self.entry(text);
+        value.is_error |= value.reason.is_none();
+        self.lacking(text, Status::OptimizedOut, Some(error));
+    }
+
+    /// The user didn't ask for this value, so its absence needs no word.
+    pub(super) fn excuse(&mut self, text: &str) {
+        self.0.retain(|value| value.text != text);
+    }
+
     /// The notes for a point whose values can all be had somewhere.
     pub(super) fn verdict(self, point: &str) -> Result<Vec<String>> {
         let note = |value: Value| match value.reason {
             Some(reason) if value.present == 0 => Err(reason),
-            _ => Ok(format!(
-                "`{}` is {} at {} of the {} sites of {point}",
-                value.text,
-                value.status,
-                value.lacking,
-                value.lacking + value.present
-            )),
+            reason => {
+                let why = reason
+                    .filter(|_| value.is_error)
+                    .map_or(format!("is {}", value.status), |reason| {
+                        format!("is absent ({})", reason.message())
+                    });
+                Ok(format!(
+                    "`{}` {why} at {} of the {} sites of {point}",
+                    value.text,
+                    value.lacking,
+                    value.lacking + value.present
+                ))
+            }
         };
         self.0.into_iter().filter(|value| value.lacking > 0).map(note).collect()
     }

@@ -12,7 +12,7 @@ mod tables;
 use coverage::Coverage;
 pub(crate) use plan_builder::PlanBuilder;
 use probe_common::plan::Plan;
-pub(crate) use request::{Request, StackSides};
+pub(crate) use request::Request;
 use site::SiteCompiler;
 use tables::Tables;
 
@@ -53,8 +53,8 @@ struct Compiler<'a> {
 
 pub(crate) fn compile(request: &Request, targets: &Targets, manner: Manner) -> Result<Compiled> {
     let specs = request.probe_specs()?;
-    let tables = Tables::new(request, manner)?;
     // A slip in the syntax is told at once, before any debug info is read.
+    let tables = Tables::new(request, manner, &[])?;
     for spec in &specs {
         texts(request, tables.as_ref(), spec)
             .try_for_each(|text| parse_argument(text, &|_| false).map(drop))
@@ -66,6 +66,31 @@ pub(crate) fn compile(request: &Request, targets: &Targets, manner: Manner) -> R
             .hint(format!("to group by it: --by '{expr}'")));
         }
     }
+    let mut failures = Vec::new();
+    let mut tolerate = |error, spec| match with_origin(error, spec) {
+        error if manner.keep_going => {
+            failures.push(error);
+            Ok(())
+        }
+        error => Err(error),
+    };
+    let mut points = Vec::new();
+    for spec in &specs {
+        match resolve(request, targets, spec) {
+            Ok(spots) => points.push((spec, spots)),
+            Err(error) => tolerate(error, spec)?,
+        }
+    }
+    let all: Vec<&Spot> = points.iter().flat_map(|(_, spots)| spots).collect();
+    if all.len() > request.max_sites {
+        let error = Error::request(format!(
+            "that is {} sites, and a run may have {}",
+            all.len(),
+            request.max_sites
+        ));
+        return Err(error.hint("narrow the point, or raise --max-sites"));
+    }
+    let tables = Tables::new(request, manner, &all)?;
     let mut compiler = Compiler {
         request,
         targets,
@@ -75,12 +100,8 @@ pub(crate) fn compile(request: &Request, targets: &Targets, manner: Manner) -> R
         sites: Vec::new(),
         spots: Vec::new(),
     };
-    let mut failures = Vec::new();
-    for (index, spec) in specs.iter().enumerate() {
-        match compiler.add_point(index, spec).map_err(|error| with_origin(error, spec)) {
-            Err(error) if !manner.keep_going => return Err(error),
-            outcome => failures.extend(outcome.err()),
-        }
+    for (index, (spec, spots)) in points.into_iter().enumerate() {
+        compiler.add_point(index, spec, spots).or_else(|error| tolerate(error, spec))?;
     }
     if compiler.sites.is_empty() && !failures.is_empty() {
         return Err(failures.swap_remove(0));
@@ -92,6 +113,16 @@ pub(crate) fn compile(request: &Request, targets: &Targets, manner: Manner) -> R
         tables.finish(&mut plan);
     }
     Ok(Compiled { plan: plan.finish(), sites, spots, max_keys })
+}
+
+fn resolve(request: &Request, targets: &Targets, spec: &ProbeSpec) -> Result<Vec<Spot>> {
+    let target = targets.select(spec.binary.as_deref(), spec.module.as_deref())?;
+    let needs_return = request.tables.latency && !spec.point.ends_with("%return");
+    places::resolve(
+        &format!("{}{}", spec.point, if needs_return { "%return" } else { "" }),
+        &target,
+        request.inlines(),
+    )
 }
 
 /// Every expression that a probe's sites evaluate.
@@ -108,18 +139,7 @@ fn with_origin(error: Error, spec: &ProbeSpec) -> Error {
 }
 
 impl Compiler<'_> {
-    fn add_point(&mut self, index: usize, spec: &ProbeSpec) -> Result<()> {
-        let target = self.targets.select(spec.binary.as_deref(), spec.module.as_deref())?;
-        let spots = places::resolve(&spec.point, &target, self.request.inlines())?;
-        if self.sites.len() + spots.len() > self.request.max_sites {
-            let error = Error::request(format!(
-                "`{}` has {} sites, and the run may have {}",
-                spec.point,
-                spots.len(),
-                self.request.max_sites
-            ));
-            return Err(error.hint("narrow the point, or raise --max-sites"));
-        }
+    fn add_point(&mut self, index: usize, spec: &ProbeSpec, spots: Vec<Spot>) -> Result<()> {
         let shadowed = self.shadowed_words(spec, &spots);
         let around = Surroundings {
             targets: self.targets,

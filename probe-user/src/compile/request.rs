@@ -4,12 +4,14 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use probe_common::aggregate::{Kind, linear_steps};
+use probe_common::plan::Side;
 
 use crate::error::{Error, Result};
 use crate::lang::ast::{self, ExprKind, Unary};
 use crate::lang::parser::{parse_argument, split_list};
 use crate::lang::probe_list::{ProbeSpec, parse_probe, read_probe_list};
-use crate::places::Inlines;
+use crate::places::{Inlines, Spot};
+use crate::site_info::SiteKind;
 use crate::values::Limits;
 
 const MAX_LINEAR_BUCKETS: u64 = 2000;
@@ -34,6 +36,9 @@ pub(crate) struct Request {
     /// Add call stacks; by default of the side that the probe is on
     #[arg(long, value_name = "SIDE", num_args = 0..=1, require_equals = true)]
     pub(crate) stack: Option<Option<StackSides>>,
+    /// How to follow user stacks
+    #[arg(long, value_name = "METHOD", default_value = "dwarf")]
+    pub(crate) unwind: Unwind,
     /// Take inlined copies for a glob too
     #[arg(long, conflicts_with = "no_inlines")]
     pub(crate) inlines: bool,
@@ -59,6 +64,14 @@ pub(crate) enum StackSides {
     Both,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Unwind {
+    /// Needs no frame pointers, but sends a copy of the stack to bprobe for each hit
+    Dwarf,
+    /// By frame pointers, within the kernel
+    Fp,
+}
+
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Tables, in place of events")]
 pub(crate) struct TableOptions {
@@ -80,6 +93,9 @@ pub(crate) struct TableOptions {
     /// A value's median and its 90th, 99th and 99.9th percentile, within 2%
     #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
     pub(crate) quantiles: Vec<String>,
+    /// A histogram of how long the function takes; for several functions, one each
+    #[arg(long)]
+    pub(crate) latency: bool,
     /// One row for each combination of these values; alone, it implies --count
     #[arg(long, value_name = "EXPR,...", allow_hyphen_values = true)]
     pub(crate) by: Vec<String>,
@@ -115,6 +131,18 @@ impl Request {
         Ok(specs)
     }
 
+    /// The sides whose stacks a site records, the kernel's first.
+    pub(crate) fn stack_sides(&self, spot: &Spot) -> Vec<Side> {
+        match self.stack {
+            None => Vec::new(),
+            Some(Some(StackSides::Both)) => vec![Side::Kernel, Side::User],
+            Some(None) if spot.kind == SiteKind::Timer => vec![Side::Kernel, Side::User],
+            Some(Some(StackSides::User)) => vec![Side::User],
+            Some(None) if spot.is_in_user_space() => vec![Side::User],
+            Some(_) => vec![Side::Kernel],
+        }
+    }
+
     pub(crate) fn inlines(&self) -> Inlines {
         match (self.inlines, self.no_inlines) {
             (true, _) => Inlines::Always,
@@ -146,6 +174,9 @@ impl TableOptions {
             linear,
         ]
         .concat();
+        wanted.extend(
+            self.latency.then(|| Wanted { kind: Kind::Hist, input: Some("$latency".into()) }),
+        );
         if self.count || (wanted.is_empty() && !self.by.is_empty()) {
             wanted.insert(0, Wanted { kind: Kind::Count, input: None });
         }

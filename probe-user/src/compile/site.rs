@@ -1,7 +1,7 @@
 //! One site's handler: its filter, then its event or its rows.
 
 use probe_common::Status;
-use probe_common::plan::{BufferId, Context, Counter, Expr, Span, Stmt, Width};
+use probe_common::plan::{BufferId, Context, Counter, Expr, Scoping, Span, Stmt, Width};
 use probe_common::record::{Field, Header, Layout, Purpose, Shape, UNKNOWN};
 
 use super::coverage::Coverage;
@@ -44,7 +44,7 @@ impl SiteCompiler<'_> {
             None => self.event(exprs)?,
         });
         let spot = self.lowerer.spot;
-        let error = calls::install(self.lowerer, self.id, body)?;
+        let error = calls::install(self.lowerer, self.id, Scoping::Scoped, body)?;
         Ok(SiteInfo { id: self.id, values: self.values, error, ..spot.info() })
     }
 
@@ -100,7 +100,7 @@ impl SiteCompiler<'_> {
                 outcome
             }
             Err(error) => {
-                self.coverage.lacking(text, Status::OptimizedOut, Some(marked(error)));
+                self.coverage.failing(text, marked(error));
                 let operand = Operand::new(
                     Type::integer(32, true),
                     Location::OPTIMIZED_OUT,
@@ -202,6 +202,9 @@ impl SiteCompiler<'_> {
         }
         let (fields, body) =
             self.fields(if exprs.is_empty() { &defaults } else { exprs }, header.buffer)?;
+        if exprs.is_empty() {
+            defaults.iter().for_each(|text| self.coverage.excuse(text));
+        }
         self.emit(header, Purpose::Event, fields, body)
     }
 

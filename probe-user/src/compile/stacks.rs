@@ -5,13 +5,15 @@ use probe_common::plan::{
 };
 use probe_common::record::{Field, Shape, Slot, StackForm, StackHeader, UNKNOWN};
 
-use super::StackSides;
+use super::request::Unwind;
 use super::site::SiteCompiler;
 use crate::error::Result;
 use crate::values::guarded;
 
 /// The kernel follows no more frames than this.
 const ADDRESSES_SIZE: u32 = 127 * 8;
+/// How much of a user stack is copied for unwinding.
+const USER_STATE_SIZE: u32 = 32 << 10;
 
 #[derive(Default)]
 pub(super) struct Stacks {
@@ -26,22 +28,14 @@ fn field_name(side: Side) -> String {
 }
 
 impl SiteCompiler<'_> {
-    fn sides(&self) -> Vec<Side> {
-        let own = if self.lowerer.spot.is_in_user_space() { Side::User } else { Side::Kernel };
-        match self.request.stack {
-            None => Vec::new(),
-            Some(None) => vec![own],
-            Some(Some(StackSides::Kernel)) => vec![Side::Kernel],
-            Some(Some(StackSides::User)) => vec![Side::User],
-            Some(Some(StackSides::Both)) => vec![Side::Kernel, Side::User],
-        }
-    }
-
     /// Appends the stacks to a record.
     pub(super) fn stacks(&mut self, record: BufferId) -> Result<Stacks> {
         let mut stacks = Stacks::default();
-        for side in self.sides() {
-            let (form, size) = (StackForm::Addresses(side), ADDRESSES_SIZE);
+        for side in self.request.stack_sides(self.lowerer.spot) {
+            let (form, size) = match (side, self.request.unwind) {
+                (Side::User, Unwind::Dwarf) => (StackForm::UserState, USER_STATE_SIZE),
+                _ => (StackForm::Addresses(side), ADDRESSES_SIZE),
+            };
             let builder = &mut self.lowerer.builder;
             let (status, span, length) = (
                 builder.extend(record, 1, 1),
@@ -75,7 +69,7 @@ impl SiteCompiler<'_> {
         if_full: Vec<Stmt>,
     ) -> Result<Stacks> {
         let mut stacks = Stacks::default();
-        for side in self.sides() {
+        for side in self.request.stack_sides(self.lowerer.spot) {
             let (form, size, name) = (StackForm::Addresses(side), ADDRESSES_SIZE, field_name(side));
             // With intervals, the stacks of long-gone rows must make room.
             let evicts = self.manner.has_intervals;
@@ -143,6 +137,21 @@ impl SiteCompiler<'_> {
         Ok(stacks)
     }
 
+    /// Until a function has set its frame pointer, that chain leaves out its caller. This puts the
+    /// return address after the site's own, or the site's own twice if the kernel has seen to it.
+    fn with_caller(&mut self, to: Span, length: LocalId) -> Vec<Stmt> {
+        let mut body = vec![Stmt::Stack { to: to.part(8, to.len - 8), side: Side::User, length }];
+        let caller = self.lowerer.return_address();
+        let caller = self.lowerer.builder.keep(caller, &mut body);
+        let is_missing = to.peek(16, Width::W64).binary(BinaryOp::Ne, caller.clone());
+        body.extend([
+            to.poke(0, Width::W64, to.peek(8, Width::W64)),
+            Stmt::when(is_missing, vec![to.poke(8, Width::W64, caller)]),
+            Stmt::Set(length, Expr::Local(length).plus(8)),
+        ]);
+        body
+    }
+
     fn write_stack(&mut self, form: StackForm, span: Span, length: LocalId) -> Vec<Stmt> {
         let to = span.part(StackHeader::SIZE, span.len - StackHeader::SIZE);
         let pid = |value| vec![span.poke(StackHeader::PID, Width::W32, value)];
@@ -157,10 +166,13 @@ impl SiteCompiler<'_> {
             Width::W32,
             self.lowerer.builder.site_constant(self.id.into()),
         ));
-        body.push(match form {
-            StackForm::Addresses(side) => Stmt::Stack { to, side, length },
-            StackForm::UserState => Stmt::UserState { to, length },
-        });
+        match form {
+            StackForm::Addresses(Side::User) if self.lowerer.has_no_frame_pointer() => {
+                body.extend(self.with_caller(to, length))
+            }
+            StackForm::Addresses(side) => body.push(Stmt::Stack { to, side, length }),
+            StackForm::UserState => body.push(Stmt::UserState { to, length }),
+        }
         body.push(span.poke(StackHeader::LENGTH, Width::W64, Expr::Local(length)));
         body
     }

@@ -1,17 +1,18 @@
 //! The tables of a request, and the statements with which a site fills them.
 
 use probe_common::aggregate::{Aggregate, Home, Kind, Measure};
-use probe_common::plan::{Expr, Stmt, Table, TableId, Tally, Width};
+use probe_common::plan::{Expr, Side, Stmt, Table, TableId, Tally, Width};
 use probe_common::record::{Header, Layout, Purpose, Style};
 
 use super::naming::{Naming, names};
-use super::request::Wanted;
+use super::request::{Unwind, Wanted};
 use super::site::{SiteCompiler, absence};
 use super::{Manner, PlanBuilder, Request};
 use crate::debuginfo::types::Type;
 use crate::error::{Error, Result};
 use crate::lang::ast::ExprKind;
 use crate::lang::parser::parse_argument;
+use crate::places::Spot;
 use crate::site_info::ValueInfo;
 use crate::values::{Form, Operand};
 
@@ -34,11 +35,12 @@ struct Column {
     name: String,
     /// Set by the first site that has the value.
     signed: Option<bool>,
+    has_negatives: bool,
     is_duration: bool,
 }
 
 impl Tables {
-    pub(super) fn new(request: &Request, manner: Manner) -> Result<Option<Self>> {
+    pub(super) fn new(request: &Request, manner: Manner, spots: &[&Spot]) -> Result<Option<Self>> {
         let mut columns: Vec<Column> = Vec::new();
         for wanted in request.tables.wanted()? {
             let mut name = wanted.kind.name().to_owned();
@@ -51,9 +53,24 @@ impl Tables {
                     given.unwrap_or(if is_taken { text.clone() } else { short })
                 );
             }
-            columns.push(Column { wanted, name, signed: None, is_duration: false });
+            columns.push(Column {
+                wanted,
+                name,
+                signed: None,
+                has_negatives: false,
+                is_duration: false,
+            });
         }
-        let keys = request.tables.keys();
+        let mut keys = request.tables.keys();
+        let has_several = spots.iter().any(|spot| spot.probe != spots[0].probe);
+        if request.tables.latency
+            && has_several
+            && !keys.iter().any(|key| key.trim_start_matches('$') == "probe")
+        {
+            keys.insert(0, "$probe".into());
+        }
+        let in_user_space = request.unwind == Unwind::Dwarf
+            && spots.iter().any(|spot| request.stack_sides(spot).contains(&Side::User));
         let mut namings = Vec::new();
         for text in &keys {
             let argument = parse_argument(text, &|_| false)?;
@@ -71,7 +88,7 @@ impl Tables {
             key_names,
             max_keys: request.max_keys,
             rotates: manner.has_intervals,
-            in_user_space: false,
+            in_user_space,
         };
         Ok((!tables.columns.is_empty()).then_some(tables))
     }
@@ -217,13 +234,16 @@ impl Column {
         })?;
         if info.status.is_none() {
             let signed = *self.signed.get_or_insert(number.signed || number.bits < 64);
-            if number.signed && !signed {
+            if (number.signed && !signed)
+                || (signed && !number.signed && number.bits == 64 && self.has_negatives)
+            {
                 return Err(Error::request(format!(
                     "`{text}` is signed at some sites and a 64-bit unsigned number at others"
                 ))
                 .hint(format!("pick one: `{text}:s64` or `{text}:u64`")));
             }
             self.is_duration |= is_duration;
+            self.has_negatives |= number.signed;
         }
         if site.values.iter().all(|known| known.expr != info.expr) {
             site.values.push(ValueInfo { shape: "integer", ..info });

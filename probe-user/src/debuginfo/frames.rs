@@ -4,8 +4,8 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, FrameDescriptionEntry, LittleEndian,
-    UnwindContext, UnwindSection, UnwindTableRow,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, LittleEndian, RegisterRule,
+    UnwindContext, UnwindSection,
 };
 use probe_common::arch::Register;
 
@@ -33,6 +33,28 @@ pub(crate) enum CallFrame {
     Offset(Register, i64),
     /// In memory, there: a function that realigns its stack saves it.
     SavedAt(Register, i64),
+}
+
+/// Where a function has put one of its caller's registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Saved {
+    Unchanged,
+    /// For the return address: this is the outermost frame.
+    Lost,
+    /// In memory, so far from the call frame.
+    InFrame(i64),
+    /// In memory, so far from a register's value.
+    At(Register, i64),
+}
+
+/// How to get from one frame to its caller's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rules {
+    pub(crate) call_frame: CallFrame,
+    pub(crate) return_address: Saved,
+    pub(crate) frame_pointer: Saved,
+    /// The "caller" was interrupted, so its address is not past a call.
+    pub(crate) is_signal: bool,
 }
 
 impl Frames {
@@ -71,8 +93,12 @@ impl Frames {
             .map(|(range, _)| range.clone())
     }
 
+    pub(crate) fn rules(&self, address: u64) -> Option<Rules> {
+        self.eh_frame.rules(address).or_else(|| self.debug_frame().rules(address))
+    }
+
     pub(crate) fn call_frame(&self, address: u64) -> Option<CallFrame> {
-        self.eh_frame.call_frame(address).or_else(|| self.debug_frame().call_frame(address))
+        self.rules(address).map(|rules| rules.call_frame)
     }
 }
 
@@ -106,38 +132,65 @@ impl<S: UnwindSection<Reader>> Table<S> {
         before.last().filter(|(range, _)| range.contains(&address))
     }
 
-    fn row(&self, address: u64) -> Option<(FrameDescriptionEntry<Reader>, UnwindTableRow<usize>)> {
+    fn rules(&self, address: u64) -> Option<Rules> {
+        use gimli::Operation::{Deref, RegisterOffset, UnsignedConstant};
         let entry = self
             .section
             .fde_from_offset(&self.bases, self.listed(address)?.1.into(), S::cie_from_offset)
             .ok()?;
+        let mut context = UnwindContext::new();
         let row = entry
-            .unwind_info_for_address(&self.section, &self.bases, &mut UnwindContext::new(), address)
-            .ok()?
-            .clone();
-        Some((entry, row))
-    }
-
-    fn call_frame(&self, address: u64) -> Option<CallFrame> {
-        let (entry, row) = self.row(address)?;
-        match row.cfa() {
+            .unwind_info_for_address(&self.section, &self.bases, &mut context, address)
+            .ok()?;
+        let operations = |expression: gimli::UnwindExpression<usize>| {
+            expression
+                .get(&self.section)
+                .ok()?
+                .operations(entry.cie().encoding())
+                .collect::<Result<Vec<_>, _>>()
+                .ok()
+        };
+        let call_frame = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
-                Some(CallFrame::Offset(Register::from_dwarf(register.0)?, *offset))
+                CallFrame::Offset(Register::from_dwarf(register.0)?, *offset)
             }
-            CfaRule::Expression(expression) => {
-                use gimli::Operation::{Deref, RegisterOffset};
-                let operations: Vec<_> = expression
-                    .get(&self.section)
-                    .ok()?
-                    .operations(entry.cie().encoding())
-                    .collect();
-                let [Ok(RegisterOffset { register, offset, .. }), Ok(Deref { .. })] =
-                    operations[..]
-                else {
-                    return None;
-                };
-                Some(CallFrame::SavedAt(Register::from_dwarf(register.0)?, offset))
-            }
-        }
+            CfaRule::Expression(expression) => match operations(*expression)?[..] {
+                [RegisterOffset { register, offset, .. }, Deref { .. }] => {
+                    CallFrame::SavedAt(Register::from_dwarf(register.0)?, offset)
+                }
+                // A PLT's stub has pushed a word from this offset in its 16 bytes on.
+                [
+                    RegisterOffset { offset, .. },
+                    RegisterOffset { .. },
+                    UnsignedConstant { value: 15 },
+                    _,
+                    UnsignedConstant { value: pushed },
+                    ..,
+                ] => CallFrame::Offset(
+                    Register::Sp,
+                    offset.wrapping_add(if address % 16 >= pushed { 8 } else { 0 }),
+                ),
+                _ => return None,
+            },
+        };
+        let saved = |register: gimli::Register, by_default| match row.register(register) {
+            None => Some(by_default),
+            Some(RegisterRule::SameValue) => Some(Saved::Unchanged),
+            Some(RegisterRule::Undefined) => Some(Saved::Lost),
+            Some(RegisterRule::Offset(offset)) => Some(Saved::InFrame(offset)),
+            Some(RegisterRule::Expression(expression)) => match operations(expression)?[..] {
+                [RegisterOffset { register, offset, .. }] => {
+                    Some(Saved::At(Register::from_dwarf(register.0)?, offset))
+                }
+                _ => None,
+            },
+            Some(_) => None,
+        };
+        Some(Rules {
+            call_frame,
+            return_address: saved(gimli::X86_64::RA, Saved::Lost).unwrap_or(Saved::Unchanged),
+            frame_pointer: saved(gimli::X86_64::RBP, Saved::Unchanged).unwrap_or(Saved::Lost),
+            is_signal: entry.is_signal_trampoline(),
+        })
     }
 }

@@ -6,7 +6,10 @@ use super::{Condition, Flow, Instruction};
 
 /// Ends with the first instruction that can't be decoded: any start after it would be a guess,
 /// and a probe at a wrong guess corrupts the program.
-fn instructions(bytes: &[u8], address: u64) -> impl Iterator<Item = iced_x86::Instruction> {
+pub(super) fn instructions(
+    bytes: &[u8],
+    address: u64,
+) -> impl Iterator<Item = iced_x86::Instruction> {
     let mut is_lost = false;
     Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
         .into_iter()

@@ -6,10 +6,12 @@ mod condition;
 mod decode;
 mod go_abi;
 mod reach;
+mod uses;
 
 pub(crate) use self::condition::Condition;
 pub(crate) use self::decode::{addresses_taken, decode, disassemble, is_vector_encoded};
 pub(crate) use self::reach::first_reached;
+pub(crate) use self::uses::{result_is_read, switch_jumps};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Instruction {

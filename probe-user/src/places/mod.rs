@@ -1,17 +1,20 @@
 //! From a probe point to its sites: the places in the binaries that it names.
 
 mod address;
+mod exits;
 mod function;
 mod ifunc;
 mod line;
 mod process;
+mod returns;
 mod source;
 mod target;
 
+pub(crate) use exits::{Exit, Exits};
 pub(crate) use function::{Copy, find_copies, functions_matching};
 pub(crate) use line::{Statement, statements_of_file, statements_of_function};
 use probe_common::plan::{Code, KernelCode, UserCode};
-pub(crate) use process::FoundFile;
+pub(crate) use process::{FoundFile, Process};
 pub(crate) use source::read_source;
 pub(crate) use target::{Target, TargetOptions, Targets};
 
@@ -29,7 +32,20 @@ pub(crate) struct Spot {
     /// The point as typed; for a glob, the name that it matched.
     pub(crate) probe: String,
     pub(crate) kind: SiteKind,
+    pub(crate) source: Source,
+    /// For a return, the function's entry.
     pub(crate) code: Option<CodeSpot>,
+}
+
+/// What makes a site fire.
+#[derive(Clone)]
+pub(crate) enum Source {
+    Instruction,
+    /// The kernel's own functions have no list of exits.
+    Return(Exits),
+    Timer {
+        period_ns: u64,
+    },
 }
 
 /// A place in a binary's code.
@@ -61,9 +77,11 @@ pub(crate) fn resolve(text: &str, target: &Target<'_>, inlines: Inlines) -> Resu
         Point::Code { place, modifier } => {
             resolve_code(text, &place, modifier, target, inlines).map_err(whole)
         }
-        Point::Static { .. } | Point::Profile { .. } => {
-            Err(whole(Error::request("only places in code can be probed")))
+        Point::Profile { hertz } => {
+            let source = Source::Timer { period_ns: 1_000_000_000 / u64::from(hertz.max(1)) };
+            Ok(vec![Spot { probe: text.to_owned(), kind: SiteKind::Timer, source, code: None }])
         }
+        Point::Static { .. } => Err(whole(Error::request("only places in code can be probed"))),
     }
 }
 
@@ -77,7 +95,12 @@ fn resolve_code(
     let spots = |kind, codes: Vec<CodeSpot>| {
         codes
             .into_iter()
-            .map(move |code| Spot { probe: text.to_owned(), kind, code: Some(code) })
+            .map(move |code| Spot {
+                probe: text.to_owned(),
+                kind,
+                source: Source::Instruction,
+                code: Some(code),
+            })
             .collect()
     };
     let mut found: Vec<Spot> = match place {
@@ -101,6 +124,7 @@ fn resolve_code(
                     let entry = |copy: &Copy| Spot {
                         probe: if name.is_glob { copy.name.clone() } else { text.to_owned() },
                         kind: SiteKind::Entry,
+                        source: Source::Instruction,
                         code: Some(copy.entry()),
                     };
                     copies.iter().map(entry).collect()
@@ -122,7 +146,7 @@ fn resolve_code(
                 line::next(target, found.iter().filter_map(|spot| spot.code.as_ref()))?,
             )
         }
-        Some(Modifier::Return) => return Err(Error::request("returns can't be probed")),
+        Some(Modifier::Return) => return returns::of_entries(text, found, target),
         None => {}
     }
     if inlines == Inlines::Never {
@@ -220,6 +244,18 @@ impl CodeSpot {
             .and_then(Scope::name)
             .or_else(|| Some(demangle(self.symbol?.stem())))
             .map(String::from)
+    }
+
+    /// Kernels that can't decode vector instructions may take one for a jump, and emulate that.
+    pub(crate) fn hazard(&self) -> Option<String> {
+        let start = self
+            .binary
+            .code(&(self.address()..self.address().saturating_add(4)))
+            .filter(|_| self.binary.is_user())?;
+        crate::machine::is_vector_encoded(start).then(|| {
+            "uprobes can't step over an AVX instruction; probe the one before or after it"
+                .to_owned()
+        })
     }
 
     /// How to tell the kernel of this place, or of another instruction of the same binary.

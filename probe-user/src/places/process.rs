@@ -105,6 +105,12 @@ impl Process {
         })
     }
 
+    /// The files of the processes that run a program: ours if it is that program, else those it needs.
+    pub(crate) fn files_of_program(&self, program: &Path) -> Vec<FoundFile> {
+        let is_ours = self.files().iter().any(|file| file.reachable == program);
+        if is_ours { self.files().to_vec() } else { with_libraries(program) }
+    }
+
     pub(crate) fn find(&self, name: &str) -> Result<FoundFile> {
         let typed = Path::new(name);
         let own = |test: &dyn Fn(&Path) -> bool| {

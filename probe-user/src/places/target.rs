@@ -94,6 +94,12 @@ impl Targets {
         Ok(Target { all: self, main, is_default: false })
     }
 
+    /// A site's own binary; for the kernel's, all of the kernel.
+    pub(crate) fn around(&self, binary: &'static Binary) -> Target<'_> {
+        let vmlinux = self.kernel().ok().filter(|_| !binary.is_user()).map(|kernel| kernel.vmlinux);
+        Target { all: self, main: vmlinux.unwrap_or(binary), is_default: vmlinux.is_some() }
+    }
+
     /// A binary that was opened while its file was still there.
     pub(crate) fn opened_before(&self, path: &Path, inode: u64) -> Option<&'static Binary> {
         self.opened

@@ -4,6 +4,7 @@ mod frames;
 mod kernel;
 mod names;
 mod processes;
+mod unwind;
 
 use std::rc::Rc;
 

@@ -10,12 +10,13 @@ use rustc_hash::FxHashMap;
 
 use super::kernel::{KernelMap, KernelPlace};
 use super::processes::Processes;
+use super::unwind::{End, Walk};
 use super::{Frame, Moment, RawStack, Stack, Symbolizer, frames};
 use crate::backend::Scope;
 use crate::debuginfo::binary::Binary;
+use crate::debuginfo::frames::Rules;
 use crate::debuginfo::names::demangle;
-use crate::places::{Spot, Targets};
-use crate::site_info::SiteKind;
+use crate::places::{Source, Spot, Targets};
 
 pub(crate) struct Names<'a> {
     targets: &'a Targets,
@@ -24,6 +25,7 @@ pub(crate) struct Names<'a> {
     processes: Processes,
     /// By binary, linked address, and whether that is a return address.
     frames: FxHashMap<(*const Binary, u64, bool), Vec<Rc<Frame>>>,
+    rules: FxHashMap<(*const Binary, u64), Option<Rules>>,
     site_frames: FxHashMap<u32, Vec<Rc<Frame>>>,
 }
 
@@ -47,6 +49,7 @@ impl<'a> Names<'a> {
             kernel: KernelMap::default(),
             processes,
             frames: FxHashMap::default(),
+            rules: FxHashMap::default(),
             site_frames: FxHashMap::default(),
         }
     }
@@ -84,33 +87,54 @@ impl<'a> Names<'a> {
         }
     }
 
-    /// Names a chain of addresses. On the site's own side, the site says best where it begins.
-    fn name_chain(&mut self, raw: &RawStack<'_>, chain: Vec<Located>) -> Vec<Rc<Frame>> {
+    /// Names a chain of addresses, each with whether it is a return address. On the site's own
+    /// side, the site says best where the chain begins.
+    fn name_chain(&mut self, raw: &RawStack<'_>, chain: Vec<(Located, bool)>) -> Vec<Rc<Frame>> {
         let spot = self
             .spots
             .get(raw.site as usize)
             .filter(|spot| spot.is_in_user_space() == (raw.form.side() == Side::User));
         let mut chain =
-            chain.into_iter().filter(|located| !is_tracing_machinery(located)).peekable();
+            chain.into_iter().filter(|(located, _)| !is_tracing_machinery(located)).peekable();
         let mut stack = Vec::new();
         if let Some((spot, code)) = spot.and_then(|spot| Some((spot, spot.code.as_ref()?))) {
-            let function = code
-                .symbol
-                .map(|symbol| symbol.address..symbol.address.saturating_add(symbol.size.max(1)));
-            let is_in_function = |located: &Located| matches!(located, Ok((binary, address)) if std::ptr::eq(*binary, code.binary) && function.as_ref().is_none_or(|function| function.contains(address)));
-            if spot.kind != SiteKind::Return {
-                chain.next_if(is_in_function);
+            // A kernel probe reports an address a little past its own.
+            const SLACK: u64 = 16;
+            let is_site = |address: u64| match &spot.source {
+                Source::Return(exits) if code.binary.is_user() => exits.returns_at(address),
+                _ => address.wrapping_sub(code.address()) < SLACK,
+            };
+            let at_site = |(located, _): &(Located, bool)| matches!(located, Ok((binary, address)) if std::ptr::eq(*binary, code.binary) && is_site(*address));
+            if let Some((Ok((_, own)), _)) = chain.next_if(at_site) {
+                chain.next_if(|(located, _)| matches!(located, Ok((_, again)) if *again == own));
             }
             stack.extend_from_slice(
                 self.site_frames
                     .entry(raw.site)
                     .or_insert_with(|| frames::of_spot(code, code.address())),
             );
+            chain.peek_mut().into_iter().for_each(|(_, is_return)| *is_return = true);
         }
-        for located in chain {
-            self.push_frames(located, !stack.is_empty(), &mut stack);
+        for (located, is_return) in chain {
+            self.push_frames(located, is_return, &mut stack);
         }
         stack
+    }
+
+    fn unwind(&mut self, raw: &RawStack<'_>, chain: &mut Vec<(Located, bool)>) -> End {
+        let Some(walk) = Walk::new(raw.bytes) else { return End::CutShort };
+        walk.run(|address, is_return| {
+            let located = self.locate(raw.moment, address);
+            let rules = located.as_ref().ok().and_then(|(binary, linked)| {
+                let within = linked.saturating_sub(is_return.into());
+                *self
+                    .rules
+                    .entry((*binary, within))
+                    .or_insert_with(|| binary.frames().rules(within))
+            });
+            chain.push((located, is_return));
+            rules
+        })
     }
 }
 
@@ -133,16 +157,34 @@ impl Symbolizer for Names<'_> {
 
     fn caller(&mut self, moment: Moment, address: u64) -> Option<String> {
         let (located, mut frames) = (self.locate(moment, address), Vec::new());
-        self.push_frames(located, true, &mut frames);
+        if !is_tracing_machinery(&located) {
+            self.push_frames(located, true, &mut frames);
+        }
         frames.first()?.function.clone()
     }
 
     fn stack(&mut self, raw: &RawStack<'_>) -> Stack {
-        let addresses = raw.bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-        let chain = addresses.map(|address| self.locate(raw.moment, address)).collect();
+        let mut chain = Vec::new();
+        let is_cut = match raw.form {
+            StackForm::UserState => self.unwind(raw, &mut chain) == End::CutShort,
+            StackForm::Addresses(_) => {
+                let addresses =
+                    raw.bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+                chain.extend(
+                    addresses
+                        .enumerate()
+                        .map(|(depth, address)| (self.locate(raw.moment, address), depth > 0)),
+                );
+                raw.is_full
+            }
+        };
+        // A walk without rules ends in what is no code at all.
+        let is_astray = raw.form.side() == Side::User
+            && chain.len() > 1
+            && chain.pop_if(|(last, _)| matches!(last, Err(Frame { module: None, .. }))).is_some();
         Stack {
             frames: self.name_chain(raw, chain),
-            status: raw.is_full.then_some(Status::Truncated),
+            status: (is_cut || is_astray).then_some(Status::Truncated),
         }
     }
 }

@@ -10,7 +10,7 @@ use super::capture::{copy_into, guarded, possible_absences};
 use super::{Lowerer, Operand};
 use crate::debuginfo::location::Location;
 use crate::error::{Error, Result};
-use crate::places::{CodeSpot, Spot};
+use crate::places::{CodeSpot, Source, Spot};
 use crate::site_info::SiteKind;
 
 /// The most that one call may carry.
@@ -26,6 +26,8 @@ pub(crate) struct CallState {
     /// This site's copy of `saved`, valid if `found` is set.
     pub(crate) restored: BufferId,
     pub(crate) found: LocalId,
+    /// Holds the time of the hit, if that is needed.
+    pub(crate) now: Option<LocalId>,
     carried: Vec<(String, Operand)>,
 }
 
@@ -39,7 +41,7 @@ impl Lowerer<'_> {
                     _ => self
                         .code()
                         .and_then(CodeSpot::function_start)
-                        .filter(|start| !start.binary.is_go()),
+                        .filter(|start| !start.binary.is_go() && start.hazard().is_none()),
                 };
                 let code = Some(code.ok_or_else(|| {
                     Error::request("this site has no function entry to take the value from")
@@ -50,7 +52,12 @@ impl Lowerer<'_> {
                     self.builder.buffer(0).buffer,
                     self.builder.local(),
                 );
-                let entry = Spot { kind: SiteKind::Entry, code, ..self.spot.clone() };
+                let entry = Spot {
+                    probe: self.spot.probe.clone(),
+                    kind: SiteKind::Entry,
+                    source: Source::Instruction,
+                    code,
+                };
                 CallState {
                     entry,
                     entry_builder,
@@ -58,6 +65,7 @@ impl Lowerer<'_> {
                     saved,
                     restored,
                     found,
+                    now: None,
                     carried: Vec::new(),
                 }
             }

@@ -52,6 +52,9 @@ impl Lowerer<'_> {
                     Space::Either,
                 ))
             }
+            "retval" => self.result(),
+            "latency" => self.latency(),
+            "caller" => self.caller(),
             "probe" => Ok(self.label(&self.spot.probe)),
             "params" | "vars" => Err(Error::request(format!("${name} stands for several values"))
                 .hint("give it as an EXPR of its own, with no name or type")),
@@ -69,11 +72,7 @@ impl Lowerer<'_> {
         }
     }
 
-    pub(crate) fn has_result(&self) -> bool {
-        true
-    }
-
-    fn label(&self, text: &str) -> Operand {
+    pub(super) fn label(&self, text: &str) -> Operand {
         Operand::text(text.as_bytes(), self.pointer_space()).in_form(Form::Label(text.to_owned()))
     }
 
@@ -95,9 +94,5 @@ impl Lowerer<'_> {
         } else {
             operand
         })
-    }
-
-    pub(super) fn is_called_by(&mut self, _: &Operand, _: &str) -> Result<Expr> {
-        Err(Error::request("no caller"))
     }
 }

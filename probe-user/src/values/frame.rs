@@ -78,6 +78,19 @@ impl Lowerer<'_> {
         }
     }
 
+    /// The site is in a program, at an instruction where the frame pointer is still the caller's.
+    pub(crate) fn has_no_frame_pointer(&self) -> bool {
+        let is_by_stack_pointer = |code: &&crate::places::CodeSpot| {
+            code.is_first_instruction()
+                || (!code.binary.is_go()
+                    && matches!(
+                        code.binary.frames().call_frame(code.address()),
+                        Some(CallFrame::Offset(Register::Sp, _))
+                    ))
+        };
+        self.code().filter(|code| code.binary.is_user()).filter(is_by_stack_pointer).is_some()
+    }
+
     pub(super) fn variable_address(&mut self, binary: &'static Binary, address: u64) -> Expr {
         let section = binary.layout().and_then(|file| file.section_at(address));
         if !binary.is_user() && section.is_some_and(|section| section.name == PER_CPU_SECTION) {

@@ -10,6 +10,7 @@ mod frame;
 mod members;
 mod operand;
 mod parameters;
+mod returns;
 mod strings;
 mod type_names;
 mod variables;

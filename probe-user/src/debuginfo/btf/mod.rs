@@ -92,11 +92,6 @@ impl Btf {
         })))
     }
 
-    /// Those of its own, without the base's.
-    pub(crate) fn function_names(&'static self) -> impl Iterator<Item = &'static str> {
-        self.names(Namespace::Functions)
-    }
-
     /// One for each of its own functions of that name.
     pub(crate) fn prototypes(&'static self, name: &str) -> Vec<Prototype> {
         let prototype = |(_, function): (u32, Entry)| match self.ty(function.size_or_type).kind() {

@@ -89,7 +89,6 @@ fn layout(ty: &Type) -> Vec<String> {
 #[test]
 fn a_function_leads_through_a_declaration_to_the_members() {
     let btf = kernel().parse(None);
-    assert!(btf.function_names().eq(["send"]));
     let [prototype] = &btf.prototypes("send")[..] else { panic!("not one prototype") };
     assert_eq!(
         Type::from(Kind::Function(prototype.clone())).declare("f"),

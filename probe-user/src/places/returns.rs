@@ -1,0 +1,55 @@
+//! The sites of `%return`.
+
+use super::exits::Exits;
+use super::{Source, Spot, Target};
+use crate::error::{Error, Result};
+use crate::notice;
+use crate::site_info::SiteKind;
+
+/// Turns the entries of functions into their returns.
+pub(super) fn of_entries(text: &str, entries: Vec<Spot>, target: &Target<'_>) -> Result<Vec<Spot>> {
+    let (inlined, entries): (Vec<_>, Vec<_>) = entries.into_iter().partition(|spot| {
+        spot.kind == SiteKind::Entry && spot.code.as_ref().is_some_and(|code| code.is_inlined())
+    });
+    if entries.is_empty() {
+        let error =
+            Error::request("this function is only inlined, and an inlined copy has no return");
+        return Err(error.hint("probe its last line, or the function that it is inlined in; `bprobe explain` shows those"));
+    }
+    if !inlined.is_empty() {
+        let (count, copies) = (
+            inlined.len(),
+            if inlined.len() == 1 {
+                "copy has no return, and is"
+            } else {
+                "copies have no return, and are"
+            },
+        );
+        notice::note(format_args!("{text}: {count} inlined {copies} left out"));
+    }
+    let as_return = |mut spot: Spot| {
+        let code = spot.code.as_mut().filter(|code| code.is_function_start);
+        let code = code.ok_or_else(|| {
+            Error::request("%return needs the start of a function").hint("name the function")
+        })?;
+        code.scope = code.scope.map(|scope| scope.function());
+        let exits = if code.binary.is_user() {
+            Exits::of(code, &target.all.process)
+        } else {
+            Exits::default()
+        };
+        Ok(Spot { kind: SiteKind::Return, source: Source::Return(exits), ..spot })
+    };
+    let returns: Vec<Spot> = entries.into_iter().map(as_return).collect::<Result<_>>()?;
+    let with_gaps = returns
+        .iter()
+        .filter(|spot| matches!(&spot.source, Source::Return(exits) if exits.has_gaps()))
+        .count();
+    if with_gaps > 0 {
+        notice::note(format_args!(
+            "{text}: {with_gaps} of {} functions can end in a jump to unknown code. Catching that return could harm a program that unwinds or moves its stack, so such calls count as missed",
+            returns.len()
+        ));
+    }
+    Ok(returns)
+}

@@ -1,0 +1,140 @@
+//! Walking a copy of a user stack with the binaries' call frame information.
+
+use probe_common::arch::Register;
+use probe_common::record::UserState;
+
+use crate::debuginfo::frames::{CallFrame, Rules, Saved};
+
+/// A runaway recursion says no more with more frames.
+const MAX_FRAMES: usize = 1024;
+
+/// What a function with a frame pointer does, and all that can be tried where nothing is known.
+const FRAME_POINTER: Rules = Rules {
+    call_frame: CallFrame::Offset(Register::Bp, 16),
+    return_address: Saved::InFrame(-8),
+    frame_pointer: Saved::InFrame(-16),
+    is_signal: false,
+};
+
+pub(super) struct Walk<'a> {
+    stack: &'a [u8],
+    /// The address of its first byte.
+    start: u64,
+    ip: u64,
+    sp: u64,
+    bp: Option<u64>,
+}
+
+/// How a walk ended.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum End {
+    Complete,
+    CutShort,
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn new(state: &'a [u8]) -> Option<Self> {
+        let (registers, stack) = state.split_at_checked(UserState::SIZE as usize)?;
+        let value = |register| {
+            Some(u64::from_le_bytes(
+                *registers
+                    .as_chunks()
+                    .0
+                    .get(UserState::REGISTERS.iter().position(|own| *own == register)?)?,
+            ))
+        };
+        Some(Self {
+            stack,
+            start: value(Register::Sp)?,
+            ip: value(Register::Ip)?,
+            sp: value(Register::Sp)?,
+            bp: value(Register::Bp),
+        })
+    }
+
+    /// Reports each frame's address, and whether it is a return address. `visit` answers with the
+    /// rules for that frame, if it knows them.
+    pub(super) fn run(mut self, mut visit: impl FnMut(u64, bool) -> Option<Rules>) -> End {
+        let mut is_return = false;
+        for _ in 0..MAX_FRAMES {
+            let known = visit(self.ip, is_return);
+            let rules = known.unwrap_or(FRAME_POINTER);
+            if rules.return_address == Saved::Lost || (known.is_none() && self.bp == Some(0)) {
+                return End::Complete;
+            }
+            match self.step(&rules) {
+                Some(()) if self.ip == 0 => return End::Complete,
+                Some(()) => is_return = !rules.is_signal,
+                None => break,
+            }
+        }
+        End::CutShort
+    }
+
+    fn step(&mut self, rules: &Rules) -> Option<()> {
+        let frame = match rules.call_frame {
+            CallFrame::Offset(register, offset) => self.sum(register, offset)?,
+            CallFrame::SavedAt(register, offset) => self.word(self.sum(register, offset)?)?,
+        };
+        let restore = |saved: Saved, own: Option<u64>| match saved {
+            Saved::Unchanged => own,
+            Saved::Lost => None,
+            // Past its epilogue's `pop`, a function's slot is below the stack pointer, and the register is back.
+            Saved::InFrame(offset) if frame.wrapping_add_signed(offset) < self.start => own,
+            Saved::InFrame(offset) => self.word(frame.wrapping_add_signed(offset)),
+            Saved::At(register, offset) => self.word(self.sum(register, offset)?),
+        };
+        (self.ip, self.bp) =
+            (restore(rules.return_address, None)?, restore(rules.frame_pointer, self.bp));
+        (std::mem::replace(&mut self.sp, frame) < frame || rules.is_signal).then_some(())
+    }
+
+    fn sum(&self, register: Register, offset: i64) -> Option<u64> {
+        let base = match register {
+            Register::Sp => Some(self.sp),
+            Register::Bp => self.bp,
+            _ => None,
+        };
+        Some(base?.wrapping_add_signed(offset))
+    }
+
+    fn word(&self, address: u64) -> Option<u64> {
+        self.stack
+            .get(usize::try_from(address.checked_sub(self.start)?).ok()?..)?
+            .first_chunk()
+            .copied()
+            .map(u64::from_le_bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn walk(words: &[u64], rules: impl Fn(u64) -> Option<Rules>) -> (Vec<u64>, End) {
+        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        let mut addresses = Vec::new();
+        let end = Walk::new(&bytes).unwrap().run(|address, _| {
+            addresses.push(address);
+            rules(address)
+        });
+        (addresses, end)
+    }
+
+    #[test]
+    fn mixes_tables_and_frame_pointers_and_says_when_the_copy_ends() {
+        let rules = |address| {
+            let return_address = if address == 3 { Saved::Lost } else { Saved::InFrame(-8) };
+            (address != 2).then_some(Rules {
+                call_frame: CallFrame::Offset(Register::Sp, 16),
+                return_address,
+                frame_pointer: Saved::Unchanged,
+                is_signal: false,
+            })
+        };
+        // ip, sp, bp; then a frame of 16 bytes, and one with a frame pointer.
+        let state = [1, 0x1000, 0x1018, 99, 2, 99, 0, 3];
+        assert_eq!(walk(&state, rules), (vec![1, 2, 3], End::Complete));
+        assert_eq!(walk(&state[..7], rules), (vec![1, 2], End::CutShort));
+    }
+}
