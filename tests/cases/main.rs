@@ -4,16 +4,23 @@
 #![allow(unexpected_cfgs)]
 
 mod command;
+mod debuginfo;
 mod ending;
 mod explain;
+mod expressions;
 mod fallback;
+mod inspect;
+mod languages;
 mod mistakes;
 mod output;
+mod places;
 mod programs;
+mod samples;
 mod scope;
 mod stacks;
 mod tables;
 mod values;
+mod variables;
 
 fn main() -> std::process::ExitCode {
     probe_tests::main()

@@ -1,0 +1,204 @@
+//! Finding debug info in each of its shapes and places, doing without it, and the cache.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::thread;
+
+use probe_tests::*;
+
+use crate::samples::{DEPOT, DEPOT_CLANG, DEPOT_O0, each};
+
+fixture!(ZLIB, "depot", r#"gcc -O2 -g -gz=zlib depot.c annex.c -o "$OUT""#);
+fixture!(
+    ZSTD,
+    "depot",
+    r#"gcc -O2 -g depot.c annex.c -o "$OUT"; objcopy --compress-debug-sections=zstd "$OUT""#
+);
+fixture!(LTO, "depot", r#"gcc -O2 -g -flto depot.c annex.c -o "$OUT""#);
+fixture!(
+    TYPE_UNITS,
+    "depot",
+    r#"gcc -O2 -gdwarf-4 -fdebug-types-section depot.c annex.c -o "$OUT""#
+);
+fixture!(DWO, "depot", r#"gcc -O2 -g -gsplit-dwarf depot.c annex.c -o "$OUT""#);
+fixture!(
+    DWP,
+    "depot",
+    r#"gcc -O2 -gdwarf-4 -gsplit-dwarf depot.c annex.c -o "$OUT"
+       dwp -e "$OUT"; rm "$OUT"-*.dwo"#
+);
+fixture!(
+    DWZ,
+    "depot",
+    r#"gcc -O2 -g depot.c annex.c -o "$OUT"
+       cp "$OUT" "$OUT.twin"; dwz -m "$OUT.common" "$OUT" "$OUT.twin""#
+);
+
+/// A line's local, inlined copies and another unit's type: nothing that symbols alone could give.
+const PROBES: &str =
+    "-e 'stamp n=serial' -e 'load_crates:9 n=aisle' -e 'lock_vault n=vault->coins'";
+
+fn attach<'a>(t: &'a Test, program: &str, options: &str) -> Run<'a> {
+    // A cache of its own, so that no other case's index or download stands in.
+    t.attach(&format!("-x {program} {PROBES} {options}"))
+        .command(program)
+        .env("BPROBE_CACHE", "cache")
+}
+
+#[track_caller]
+fn reads_all(run: Run) {
+    let trace = run.trace();
+    assert_eq!(trace.column("n"), json!([5, 100, 101, 102, 10, 11, 1200]), "{}", trace.output);
+}
+
+/// Makes `./depot` without debug info or symbols, and `kept` with them. Returns the build-id.
+fn strip(t: &Test) -> String {
+    t.run(&format!("objcopy --only-keep-debug {DEPOT} kept"));
+    t.run(&format!("strip {DEPOT} -o depot"));
+    let notes = t.run("readelf -n depot");
+    notes.lines().find_map(|line| line.trim().strip_prefix("Build ID: ")).unwrap().to_owned()
+}
+
+/// A debuginfod server on loopback that has one file, and answers one request. Returns its URL.
+fn serve_once(build_id: &str, file: Vec<u8>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let known = format!("GET /buildid/{build_id}/debuginfo ");
+    thread::spawn(move || {
+        let (mut client, _) = listener.accept().unwrap();
+        let lines = BufReader::new(&client).lines().map(Result::unwrap);
+        let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        let (status, body) = if request[0].starts_with(&known) {
+            ("200 OK", &file[..])
+        } else {
+            ("404 Not Found", &[][..])
+        };
+        write!(client, "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+        client.write_all(body).unwrap();
+    });
+    url
+}
+
+fn attach_with_servers<'a>(t: &'a Test, urls: &str) -> Run<'a> {
+    attach(t, "./depot", "").env("DEBUGINFOD_URLS", urls).env("NO_PROXY", "127.0.0.1")
+}
+
+case!(compressed, USER);
+fn compressed(t: &Test) {
+    reads_all(attach(t, &ZLIB.to_string(), ""));
+    reads_all(attach(t, &ZSTD.to_string(), ""));
+}
+
+case!(link_time_optimisation, USER);
+fn link_time_optimisation(t: &Test) {
+    reads_all(attach(t, &LTO.to_string(), ""));
+}
+
+case!(type_units, USER);
+fn type_units(t: &Test) {
+    reads_all(attach(t, &TYPE_UNITS.to_string(), ""));
+}
+
+case!(split_dwarf, USER);
+fn split_dwarf(t: &Test) {
+    reads_all(attach(t, &DWO.to_string(), ""));
+    reads_all(attach(t, &DWP.to_string(), ""));
+}
+
+case!(a_missing_split_file_is_named, USER);
+fn a_missing_split_file_is_named(t: &Test) {
+    t.copy(&DWP, "depot");
+    attach(t, "./depot", "").refused(&["depot.dwo", "--debug-dir"]);
+    t.run(&format!("cp {DWP}.dwp ."));
+    reads_all(attach(t, "./depot", ""));
+}
+
+case!(shared_by_dwz, USER);
+fn shared_by_dwz(t: &Test) {
+    reads_all(attach(t, &DWZ.to_string(), ""));
+}
+
+case!(by_debug_link, USER);
+fn by_debug_link(t: &Test) {
+    strip(t);
+    t.run("objcopy --add-gnu-debuglink=kept depot");
+    reads_all(attach(t, "./depot", ""));
+    t.run("sh -c 'mkdir .debug && mv kept .debug'");
+    reads_all(attach(t, "./depot", ""));
+}
+
+case!(by_build_id, USER);
+fn by_build_id(t: &Test) {
+    let id = strip(t);
+    t.run(&format!("install -D kept 'my debug/.build-id/{}/{}.debug'", &id[..2], &id[2..]));
+    reads_all(attach(t, "./depot", "--debug-dir 'my debug'"));
+}
+
+case!(a_file_of_another_build_is_named_and_not_used, USER);
+fn a_file_of_another_build_is_named_and_not_used(t: &Test) {
+    strip(t);
+    t.run("objcopy --add-gnu-debuglink=kept depot");
+    t.run(&format!("objcopy --only-keep-debug {DEPOT_O0} kept"));
+    attach(t, "./depot", "").refused(&["kept", "another build"]);
+}
+
+case!(debuginfod_is_asked_once, USER);
+fn debuginfod_is_asked_once(t: &Test) {
+    let id = strip(t);
+    let lacking = serve_once("00", Vec::new());
+    let having = serve_once(&id, fs::read(t.file("kept")).unwrap());
+    reads_all(attach_with_servers(t, &format!("{lacking} {having}/")));
+    reads_all(attach(t, "./depot", ""));
+}
+
+case!(a_download_of_another_build_is_not_used, USER);
+fn a_download_of_another_build_is_not_used(t: &Test) {
+    let url = serve_once(&strip(t), fs::read(DEPOT_CLANG.path()).unwrap());
+    attach_with_servers(t, &url).refused(&[&url, "is not used"]);
+}
+
+case!(symbols_alone, USER);
+fn symbols_alone(t: &Test) {
+    t.run(&format!("strip --strip-debug {DEPOT} -o depot"));
+    let attach = |arguments| t.attach(&format!("-x ./depot {arguments}")).command("./depot");
+    assert_eq!(attach("audit $arg2:s32").trace().column("arg2"), json!([1, 2]));
+    attach("audit unit").refused(&["$arg1", "build it with -g"]);
+    // A clone's arguments are not where the prototype has them.
+    attach("charge $arg3").refused(&["changed this function's parameters"]);
+}
+
+case!(a_damaged_cache_is_rebuilt, USER);
+fn a_damaged_cache_is_rebuilt(t: &Test) {
+    let damages: [fn(&mut Vec<u8>); 3] = [
+        Vec::clear,
+        |bytes| bytes.truncate(bytes.len() / 2),
+        |bytes| bytes.iter_mut().skip(40).for_each(|byte| *byte ^= 1),
+    ];
+    reads_all(attach(t, &DEPOT.to_string(), ""));
+    for damage in damages {
+        let files = t.run("find cache -type f");
+        assert!(!files.is_empty());
+        for file in files.lines().map(|name| t.file(name)) {
+            let mut bytes = fs::read(&file).unwrap();
+            damage(&mut bytes);
+            fs::write(file, bytes).unwrap();
+        }
+        reads_all(attach(t, &DEPOT.to_string(), ""));
+    }
+}
+
+case!(the_cache_is_filled_listed_and_cleared, ANYWHERE);
+fn the_cache_is_filled_listed_and_cleared(t: &Test) {
+    let cache =
+        |arguments: &str| t.bprobe(&format!("cache {arguments}")).env("BPROBE_CACHE", "cache");
+    let id = strip(t);
+    cache(&format!("add {DEPOT}")).output();
+    let listed = cache("list").records();
+    assert_eq!(each(&listed, "build_id"), json!([id]));
+    assert_eq!(each(&listed, "path"), json!([DEPOT.path().canonicalize().unwrap()]));
+
+    fs::write(t.file("cache/notes"), "not bprobe's").unwrap();
+    cache("clear").output();
+    assert_eq!(t.run("ls cache"), "notes\n");
+}

@@ -1,0 +1,58 @@
+//! Names and values of C++, Rust and Go, with and without optimisation.
+
+use probe_tests::*;
+
+fixture!(GARAGE, "garage", r#"g++ -O2 -g garage.cpp -o "$OUT""#);
+fixture!(GARAGE_O0, "garage", r#"clang++ -O0 -g garage.cpp -o "$OUT""#);
+fixture!(ORCHARD, "orchard", r#"rustc -O -g orchard.rs -o "$OUT""#);
+fixture!(ORCHARD_O0, "orchard", r#"rustc -g orchard.rs -o "$OUT""#);
+fixture!(HARBOUR, "harbour", r#"go build -o "$OUT" harbour.go"#);
+fixture!(HARBOUR_O0, "harbour", r#"go build -gcflags='-N -l' -o "$OUT" harbour.go"#);
+
+#[track_caller]
+fn check(t: &Test, builds: [&Fixture; 2], arguments: &str, expected: Value) {
+    for build in builds {
+        assert_eq!(t.attach_to(build, "", arguments).trace().field("values"), expected, "{build}");
+    }
+}
+
+case!(cpp, USER);
+fn cpp(t: &Test) {
+    let check = |arguments, expected| check(t, [&GARAGE, &GARAGE_O0], arguments, expected);
+    check(
+        "garage::Van::load this->wheels cargo",
+        json!([{"wheels": 4, "cargo": 0}, {"wheels": 4, "cargo": 2}]),
+    );
+    check("_ZN6garage3Van4loadERKl sacks", json!([{"sacks": 30}]));
+    check("garage::wash", json!([{"times": -1}, {"times": 5}]));
+}
+
+case!(rust, USER);
+fn rust(t: &Test) {
+    let check = |arguments, expected| check(t, [&ORCHARD, &ORCHARD_O0], arguments, expected);
+    check(
+        "orchard::trees::Tree::pick count self.apples who=picker.data_ptr[0..picker.length]:string",
+        json!([{"count": 5, "apples": 50, "who": "ladder"}, {"count": 7, "apples": 45, "who": "ladder"}]),
+    );
+    check("'orchard.rs;*picked*' left", json!([{"left": 45}, {"left": 38}]));
+    check("trees::water", json!([{"litres": -2}, {"litres": 300}]));
+}
+
+case!(go, USER);
+fn go(t: &Test) {
+    let check = |arguments, expected| check(t, [&HARBOUR, &HARBOUR_O0], arguments, expected);
+    check(
+        "'main.(*boat).moor' berth tide b.crew who=pilot.str[0..pilot.len]:string",
+        json!([
+            {"berth": 3, "tide": -1, "crew": 6, "who": "tug"},
+            {"berth": 4, "tide": 2, "crew": 6, "who": "none"},
+        ]),
+    );
+    check("'harbour.go;*mooring*' fee", json!([{"fee": 30}, {"fee": 40}]));
+}
+
+case!(a_go_function_that_grows_its_stack_fires_once, USER);
+fn a_go_function_that_grows_its_stack_fires_once(t: &Test) {
+    let trace = t.attach_to(&HARBOUR_O0, "", "main.dive depth").trace();
+    assert_eq!(trace.column("depth"), (0..=20).rev().collect::<Value>());
+}
