@@ -19,6 +19,7 @@ pub const PACKAGES: &[&str] = &[
     "lld",
     "dwz",
     "golang-go",
+    "iproute2",
     "systemtap-sdt-dev",
     "gdb",
     "libc6-dbg",
