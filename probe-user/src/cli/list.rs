@@ -1,5 +1,7 @@
 //! `bprobe list`.
 
+use std::collections::BTreeSet;
+
 use anstyle::Style;
 use clap::Args;
 use serde::Serialize;
@@ -8,7 +10,7 @@ use super::printing::{FormatOption, Page};
 use crate::error::{Error, Result};
 use crate::lang::glob::Glob;
 use crate::notice;
-use crate::places::{TargetOptions, Targets, functions_matching};
+use crate::places::{Statics, Target, TargetOptions, Targets, full_name, functions_matching};
 
 #[derive(Args)]
 pub(super) struct List {
@@ -36,11 +38,13 @@ impl List {
         let targets = Targets::new(self.target, &[])?;
         let (target, glob) = (targets.select(None, None)?, Glob::new(&self.pattern));
         let mut points = Vec::new();
-        for binary in target.binaries() {
+        let has_provider = self.pattern.replace("::", "").contains(':');
+        for binary in target.binaries().into_iter().filter(|_| !has_provider) {
             let listed =
                 |name| Listed { name, kind: "function", module: Some(binary.name.clone()) };
             points.extend(functions_matching(binary, &glob, self.inlines).into_iter().map(listed));
         }
+        points.extend(static_points(&target, &glob, has_provider));
         if points.is_empty() {
             let mut nothing = Error::request(format!(
                 "nothing in {} matches `{}`",
@@ -61,6 +65,7 @@ impl List {
                     Style::new(),
                     vec![
                         point.name,
+                        label(point.kind).to_owned(),
                         point
                             .module
                             .filter(|module| *module != target.main().name)
@@ -71,5 +76,35 @@ impl List {
             page.columns(0, &points.into_iter().map(row).collect::<Vec<_>>());
         }
         page.print(None)
+    }
+}
+
+fn static_points(target: &Target<'_>, glob: &Glob, are_wanted: bool) -> Vec<Listed> {
+    let Statics { tracepoints, markers, cached_markers } = Statics::of(target, None);
+    let tracepoints = tracepoints.inspect_err(|cause| {
+        if are_wanted {
+            notice::warn_about(&cause.clone().hint("the kernel's tracepoints are left out"));
+        }
+    });
+    let of_kernel = tracepoints
+        .into_iter()
+        .flatten()
+        .map(|(group, name)| (format!("{group}:{name}"), "tracepoint", "vmlinux".to_owned()));
+    let of_programs = markers
+        .iter()
+        .chain(&cached_markers)
+        .map(|(binary, marker)| (full_name(marker), "marker", binary.name.clone()));
+    let all: BTreeSet<_> =
+        of_kernel.chain(of_programs).filter(|(name, ..)| glob.matches(name)).collect();
+    all.into_iter()
+        .map(|(name, kind, module)| Listed { name, kind, module: Some(module) })
+        .collect()
+}
+
+fn label(kind: &str) -> &'static str {
+    match kind {
+        "tracepoint" => "[Tracepoint event]",
+        "marker" => "[User tracepoint event]",
+        _ => "",
     }
 }

@@ -40,23 +40,23 @@ pub(crate) fn install(
     mut body: Vec<Stmt>,
 ) -> Result<Option<String>> {
     let spot = lowerer.spot;
-    let code = match (&spot.source, &spot.code) {
-        (Source::Timer { period_ns }, _) => {
-            lowerer.plan.add_site(
-                Trigger::Timer { period_ns: *period_ns },
-                owner,
-                scoping,
-                lowerer.builder,
-                body,
-            );
-            return Ok(None);
-        }
+    let trigger = match (&spot.source, &spot.code) {
         (Source::Return(exits), Some(code)) => {
             return install_return(lowerer, code, exits, owner, scoping, &body);
         }
-        (_, code) => {
-            code.as_ref().ok_or_else(|| Error::request("this point is no place in code"))?
+        (Source::Timer { period_ns }, _) => Trigger::Timer { period_ns: *period_ns },
+        (Source::Tracepoint { group, name, .. }, _) => {
+            Trigger::Tracepoint { group: group.clone(), name: name.clone() }
         }
+        (Source::Marker(marker), Some(code)) => code.marker_trigger(marker)?,
+        (_, code) => code
+            .as_ref()
+            .ok_or_else(|| Error::request("this point is no place in code"))?
+            .trigger()?,
+    };
+    let Some(code) = &spot.code else {
+        lowerer.plan.add_site(trigger, owner, scoping, lowerer.builder, body);
+        return Ok(None);
     };
     if let Some(reason) = code.hazard() {
         return Ok(Some(reason));
@@ -77,7 +77,7 @@ pub(crate) fn install(
     if spot.kind == SiteKind::Entry && !code.is_inlined() {
         body.splice(0..0, installer.skip_loop_turns(code, &mut builder, Purpose::OwnLoop)?);
     }
-    installer.add(code, builder, body)?;
+    installer.plan.add_site(trigger, owner, scoping, builder, body);
     Ok(None)
 }
 
@@ -179,17 +179,6 @@ impl Installer<'_> {
         })
     }
 
-    fn add(&mut self, code: &CodeSpot, builder: HandlerBuilder, body: Vec<Stmt>) -> Result<()> {
-        let place = code.code_at(code.address())?;
-        let trigger = if code.is_first_instruction() {
-            Trigger::Entry(place)
-        } else {
-            Trigger::Instruction(place)
-        };
-        self.plan.add_site(trigger, self.owner, self.scoping, builder, body);
-        Ok(())
-    }
-
     /// Fetches what the entry saved for this call. Gives the key too.
     fn lookup(
         &mut self,
@@ -225,7 +214,9 @@ impl Installer<'_> {
             ]);
         }
         let store = Stmt::Store { table, key: Some(key), value: state.saved, stored: None };
-        self.add(code, builder, [guard, body, state.entry_body.clone(), vec![store]].concat())
+        let body = [guard, body, state.entry_body.clone(), vec![store]].concat();
+        self.plan.add_site(code.trigger()?, self.owner, self.scoping, builder, body);
+        Ok(())
     }
 
     /// A function whose first instruction heads a loop would fire on every turn. Hidden sites on

@@ -5,11 +5,13 @@ mod classify;
 mod condition;
 mod decode;
 mod go_abi;
+mod operand;
 mod reach;
 mod uses;
 
 pub(crate) use self::condition::Condition;
 pub(crate) use self::decode::{addresses_taken, decode, disassemble, is_vector_encoded};
+pub(crate) use self::operand::{MarkerArgument, Operand, Sum, marker_arguments};
 pub(crate) use self::reach::first_reached;
 pub(crate) use self::uses::{result_is_read, switch_jumps};
 

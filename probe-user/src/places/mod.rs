@@ -8,23 +8,29 @@ mod line;
 mod process;
 mod returns;
 mod source;
+mod statics;
 mod target;
+
+use std::rc::Rc;
 
 pub(crate) use exits::{Exit, Exits};
 pub(crate) use function::{Copy, find_copies, functions_matching};
 pub(crate) use line::{Statement, statements_of_file, statements_of_function};
-use probe_common::plan::{Code, KernelCode, UserCode};
+use probe_common::plan::{Code, KernelCode, Trigger, UserCode};
 pub(crate) use process::{FoundFile, Process};
 pub(crate) use source::read_source;
+pub(crate) use statics::{Statics, full_name};
 pub(crate) use target::{Target, TargetOptions, Targets};
 
 use crate::debuginfo::binary::{Binary, Role};
 use crate::debuginfo::dwarf::{Position, Scope, View};
+use crate::debuginfo::elf::Marker;
 use crate::debuginfo::names::demangle;
 use crate::debuginfo::symbols::Symbol;
 use crate::error::{Error, Result};
 use crate::lang::point::{CodePlace, Modifier, Point, Within};
 use crate::site_info::{SiteInfo, SiteKind};
+use crate::sys::tracefs_format::EventField;
 
 /// One site of a point.
 #[derive(Clone)]
@@ -43,6 +49,12 @@ pub(crate) enum Source {
     Instruction,
     /// The kernel's own functions have no list of exits.
     Return(Exits),
+    Marker(Rc<Marker>),
+    Tracepoint {
+        group: String,
+        name: String,
+        fields: Rc<[EventField]>,
+    },
     Timer {
         period_ns: u64,
     },
@@ -74,15 +86,27 @@ pub(crate) enum Inlines {
 pub(crate) fn resolve(text: &str, target: &Target<'_>, inlines: Inlines) -> Result<Vec<Spot>> {
     let whole = |error: Error| error.at(0..text.len()).within(text);
     match Point::parse(text)? {
-        Point::Code { place, modifier } => {
-            resolve_code(text, &place, modifier, target, inlines).map_err(whole)
-        }
+        Point::Code { place, modifier } => resolve_code(text, &place, modifier, target, inlines)
+            .map_err(|error| whole(as_system_call(error, &place, target))),
         Point::Profile { hertz } => {
             let source = Source::Timer { period_ns: 1_000_000_000 / u64::from(hertz.max(1)) };
             Ok(vec![Spot { probe: text.to_owned(), kind: SiteKind::Timer, source, code: None }])
         }
-        Point::Static { .. } => Err(whole(Error::request("only places in code can be probed"))),
+        Point::Static { kind, provider, name } => {
+            statics::resolve(text, kind, &provider, &name, target).map_err(whole)
+        }
     }
+}
+
+/// A system call's function has a longer name than people expect, and takes no plain arguments.
+fn as_system_call(error: Error, place: &CodePlace, target: &Target<'_>) -> Error {
+    let CodePlace::Function(function, Within::Entry) = place else { return error };
+    let call = function.name.trim_start_matches("sys_");
+    if !target.is_default || target.main().symbols().named(&format!("__x64_sys_{call}")).is_empty()
+    {
+        return error;
+    }
+    error.hint(format!("for the system call with its arguments, probe `syscalls:sys_enter_{call}`; its function is `__x64_sys_{call}`"))
 }
 
 fn resolve_code(
@@ -167,7 +191,12 @@ impl Spot {
     /// How it is shown, without its id and values.
     pub(crate) fn info(&self) -> SiteInfo {
         let info = SiteInfo { probe: self.probe.clone(), kind: self.kind, ..SiteInfo::default() };
-        let Some(code) = &self.code else { return info };
+        let Some(code) = &self.code else {
+            return SiteInfo {
+                module: (self.kind == SiteKind::Tracepoint).then(|| "vmlinux".into()),
+                ..info
+            };
+        };
         let outer =
             code.scope.filter(|_| code.is_inlined()).and_then(|scope| scope.function().name());
         SiteInfo {
@@ -258,14 +287,39 @@ impl CodeSpot {
         })
     }
 
+    pub(crate) fn trigger(&self) -> Result<Trigger> {
+        let place = self.code_at(self.address())?;
+        Ok(if self.is_first_instruction() {
+            Trigger::Entry(place)
+        } else {
+            Trigger::Instruction(place)
+        })
+    }
+
+    pub(crate) fn marker_trigger(&self, marker: &Marker) -> Result<Trigger> {
+        let offset = |address| self.binary.image?.file_offset(address);
+        match (self.code_at(marker.address)?, marker.semaphore.map(offset)) {
+            (Code::User(code), semaphore @ (None | Some(Some(_)))) => {
+                Ok(Trigger::Marker { code, semaphore: semaphore.flatten() })
+            }
+            _ => Err(Error::request(
+                "this marker's semaphore is not in the file, so the kernel can't raise it",
+            )
+            .hint("define it in the section `.probes`")),
+        }
+    }
+
     /// How to tell the kernel of this place, or of another instruction of the same binary.
     pub(crate) fn code_at(&self, address: u64) -> Result<Code> {
         let binary = self.binary;
         let nowhere =
             || Error::request(format!("{address:#x} is not in the code of {}", binary.name));
         if let Role::User { path } = &binary.role {
-            let offset =
-                binary.image.and_then(|image| image.file_offset(address)).ok_or_else(nowhere)?;
+            let offset = binary
+                .image
+                .filter(|_| binary.is_code(address))
+                .and_then(|image| image.file_offset(address))
+                .ok_or_else(nowhere)?;
             return Ok(Code::User(UserCode { path: path.clone(), offset }));
         }
         let symbol = self

@@ -129,7 +129,7 @@ impl Trace<'_> {
         outcome.transpose()?;
         let draws_stacks = self.options.format().draws_stacks();
         if summary.hits == 0 && (pipeline.is_stream() || draws_stacks) {
-            notice::note("no probe was hit");
+            notice::note("no hit passed the scope and the filter");
         } else if let Some(file) = self.options.file() {
             let amount = match pipeline.is_stream() {
                 _ if draws_stacks => format!("the stacks of {}", counted(summary.hits, "hit")),

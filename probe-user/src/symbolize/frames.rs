@@ -14,7 +14,19 @@ pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
         Rc::new(Frame { address, function, module, file: file.map(String::from), line, inlined })
     };
     let mut place = (spot.file, spot.line);
-    let Some(scope) = spot.scope else { return vec![frame(spot.function_name(), place, false)] };
+    // The kernel's entry code is labels in assembly, not functions.
+    let label = || {
+        spot.binary
+            .symbols()
+            .iter()
+            .take_while(|symbol| symbol.address <= spot.address())
+            .last()
+            .filter(|_| !spot.binary.is_user())
+            .map(|symbol| symbol.name.to_owned())
+    };
+    let Some(scope) = spot.scope else {
+        return vec![frame(spot.function_name().or_else(label), place, false)];
+    };
     let instances = std::iter::successors(Some(scope.instance()), |instance| instance.inlined_in())
         .filter(|instance| !instance.is_rejoined_part());
     let of_instance = |instance: crate::debuginfo::dwarf::Scope| {

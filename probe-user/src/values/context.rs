@@ -4,10 +4,11 @@ use probe_common::arch::Register;
 use probe_common::plan::{Context, Expr, Space, Stmt};
 use probe_common::record::Style;
 
-use super::{Form, Lowerer, Operand, find_type};
+use super::{Form, Lowerer, Operand};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{Tag, Type};
 use crate::error::{Error, Result};
+use crate::site_info::SiteKind;
 
 /// These need no `$` where no site has a variable of the same name.
 pub(crate) const BARE_WORDS: [&str; 12] = [
@@ -41,11 +42,7 @@ impl Lowerer<'_> {
                     .in_own_unit(crate::debuginfo::dwarf::Global::Struct, "task_struct")
                     .filter(|_| space != Space::User)
                     .map(|die| die.as_type());
-                let from_btf =
-                    || self.vmlinux()?.btf()?.find_type(Some(Tag::Struct), "task_struct");
-                let task = own.or_else(from_btf).or_else(|| {
-                    find_type(self.vmlinux()?, Some(Tag::Struct), "task_struct").ok()?
-                });
+                let task = own.or_else(|| self.kernel_type(Some(Tag::Struct), "task_struct"));
                 Ok(Operand::computed(
                     task.unwrap_or_else(Type::void).pointer(),
                     Expr::Context(Context::Task),
@@ -59,6 +56,22 @@ impl Lowerer<'_> {
             "params" | "vars" => Err(Error::request(format!("${name} stands for several values"))
                 .hint("give it as an EXPR of its own, with no name or type")),
             _ => match name.strip_prefix("arg").and_then(|number| number.parse::<u8>().ok()) {
+                Some(number) if self.spot.kind == SiteKind::Marker => {
+                    let count = self.own_values().len();
+                    let own = usize::from(number)
+                        .checked_sub(1)
+                        .and_then(|position| self.own_value(position));
+                    own.ok_or_else(|| {
+                        Error::request(format!(
+                            "this marker has {count} argument{}, numbered from 1",
+                            if count == 1 { "" } else { "s" }
+                        ))
+                    })
+                }
+                Some(_) if self.spot.kind == SiteKind::Tracepoint => {
+                    Err(Error::request("a tracepoint's fields go by name")
+                        .hint("`bprobe vars POINT` lists them"))
+                }
                 Some(number) => self.argument(number.into()),
                 None => {
                     let known = BARE_WORDS
@@ -80,10 +93,7 @@ impl Lowerer<'_> {
         let code = self.code().ok_or_else(|| Error::request("this site has no registers"))?;
         // The kernel's breakpoints leave the instruction pointer past themselves.
         let value = match register {
-            Register::Ip
-                if !code.binary.is_user()
-                    && self.spot.kind != crate::site_info::SiteKind::Return =>
-            {
+            Register::Ip if !code.binary.is_user() && self.spot.kind != SiteKind::Return => {
                 self.loaded_address(code.binary, code.address())
             }
             _ => Expr::Register(register),

@@ -11,6 +11,7 @@ mod members;
 mod operand;
 mod parameters;
 mod returns;
+mod statics;
 mod strings;
 mod type_names;
 mod variables;

@@ -41,8 +41,30 @@ impl Visible {
 impl Lowerer<'_> {
     /// The parameters, then the locals from the outermost block in. An inner one hides its namesakes.
     pub(crate) fn visible(&mut self) -> Rc<[Visible]> {
-        let known = self.visible.take().unwrap_or_else(|| self.find_visible().into());
+        let known =
+            self.visible.take().unwrap_or_else(|| self.with_own_values(self.find_visible()).into());
         self.visible.insert(known).clone()
+    }
+
+    /// The parameters of a tracepoint or a marker are its own values.
+    fn with_own_values(&self, mut from_source: Vec<Visible>) -> Vec<Visible> {
+        if !matches!(self.spot.kind, SiteKind::Tracepoint | SiteKind::Marker) {
+            return from_source;
+        }
+        let own = self.own_values().into_iter().enumerate().map(|(at, (name, ty))| Visible {
+            name,
+            ty,
+            parameter: Some(at),
+            is_static: false,
+            variable: None,
+        });
+        let own: Vec<Visible> = own.collect();
+        from_source.retain(|visible| {
+            visible.variable.is_some() && own.iter().all(|own| own.name != visible.name)
+        });
+        own.into_iter()
+            .chain(from_source.into_iter().map(|visible| Visible { parameter: None, ..visible }))
+            .collect()
     }
 
     fn find_visible(&self) -> Vec<Visible> {
@@ -94,6 +116,9 @@ impl Lowerer<'_> {
     }
 
     pub(crate) fn read(&mut self, visible: &Visible) -> Result<Operand> {
+        if let Some(own) = visible.parameter.and_then(|position| self.own_value(position)) {
+            return Ok(own);
+        }
         let operand = match (self.code(), &visible.variable) {
             (Some(code), Some(variable)) if visible.is_static => {
                 self.global(code.binary, &variable.die)

@@ -2,6 +2,7 @@
 
 mod compressed;
 mod linking;
+mod markers;
 mod relocate;
 mod tls;
 
@@ -11,7 +12,8 @@ use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use object::elf::{ET_REL, PF_X, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHF_TLS};
+pub(crate) use markers::Marker;
+use object::elf::{ET_REL, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHF_TLS};
 use object::read::elf::{ElfFile64, ElfSection64, FileHeader, ProgramHeader, SectionHeader};
 use object::{Architecture, LittleEndian as LE, Object, ObjectSection, SectionIndex};
 pub(crate) use tls::ThreadStorage;
@@ -160,9 +162,9 @@ impl Elf {
         section.bytes.get(offset(range.start)?..offset(range.end)?)
     }
 
-    /// Where in the file the instruction at this address is.
+    /// Where in the file what has this address lies.
     pub(crate) fn file_offset(&self, address: u64) -> Option<u64> {
-        self.segments().filter(|segment| segment.p_flags(LE) & PF_X != 0).find_map(|segment| {
+        self.segments().find_map(|segment| {
             let within = address
                 .checked_sub(segment.p_vaddr(LE))
                 .filter(|within| *within < segment.p_filesz(LE))?;

@@ -79,7 +79,14 @@ impl<'a> Parser<'a> {
             _ => format!("found `{}`", excerpt(&self.text[self.here()])),
         };
         let error = Error::request(format!("expected {what}, but {found}")).at(self.here());
-        if self.sees("=") { error.hint("to compare, write `==`") } else { error }
+        match self.peek(0) {
+            // Without quotes, a shell takes the `>` of `a->b` for a redirection.
+            Token::End if self.text.ends_with('-') => {
+                error.hint("put an expression with `->` in single quotes")
+            }
+            _ if self.sees("=") => error.hint("to compare, write `==`"),
+            _ => error,
+        }
     }
 
     /// Runs a step that may recurse.

@@ -1,0 +1,156 @@
+//! A marker's arguments: operands in the assembler's AT&T syntax, each after its size.
+
+use probe_common::arch::Register;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct MarkerArgument<'a> {
+    pub(crate) size: u8,
+    pub(crate) signed: bool,
+    pub(crate) is_float: bool,
+    /// `None` for one that probes can't read, such as an SSE register.
+    pub(crate) operand: Option<Operand<'a>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Operand<'a> {
+    /// A register, from this bit up.
+    Register(Register, u8),
+    Immediate(Sum<'a>),
+    Memory {
+        sum: Sum<'a>,
+        registers: Vec<(Register, u64)>,
+        is_thread_local: bool,
+    },
+}
+
+/// A number, plus a symbol's address if there is one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Sum<'a> {
+    pub(crate) symbol: Option<&'a str>,
+    pub(crate) number: u64,
+}
+
+pub(crate) fn marker_arguments(text: &str) -> Vec<MarkerArgument<'_>> {
+    let argument = |word| {
+        let sized = str::split_once(word, '@').and_then(|(size, operand)| {
+            Some((size.trim_end_matches('f').parse::<i8>().ok()?, size.ends_with('f'), operand))
+        });
+        let (size, is_float, operand) = sized.unwrap_or((8, false, word));
+        let is_known_size = [1, 2, 4, 8].contains(&size.unsigned_abs());
+        MarkerArgument {
+            size: if is_known_size { size.unsigned_abs() } else { 8 },
+            signed: size < 0,
+            is_float,
+            operand: parse(operand).filter(|_| is_known_size),
+        }
+    };
+    text.split_whitespace().map(argument).collect()
+}
+
+fn parse(text: &str) -> Option<Operand<'_>> {
+    if let Some(value) = text.strip_prefix('$') {
+        return sum(value).map(Operand::Immediate);
+    }
+    let (address, is_thread_local) =
+        text.strip_prefix("%fs:").map_or((text, false), |address| (address, true));
+    if address.starts_with('%') {
+        return register(address).map(|(register, shift)| Operand::Register(register, shift));
+    }
+    let (distance, within) =
+        address.strip_suffix(')').and_then(|open| open.rsplit_once('(')).unwrap_or((address, ""));
+    let mut parts = within.split(',');
+    let (base, index, scale) = (
+        parts.next()?,
+        parts.next().unwrap_or_default(),
+        parts.next().unwrap_or("1").parse().ok()?,
+    );
+    let sum = sum(distance)?;
+    let mut registers = Vec::new();
+    // With a symbol, %rip only says how the linker reaches it.
+    for (name, scale) in [(base, 1), (index, scale)]
+        .into_iter()
+        .filter(|(name, _)| !name.is_empty() && (*name != "%rip" || sum.symbol.is_none()))
+    {
+        registers.push((
+            Register::from_name(name.strip_prefix('%')?)
+                .filter(|register| *register != Register::Ip)?,
+            scale,
+        ));
+    }
+    Some(Operand::Memory { sum, registers, is_thread_local })
+}
+
+fn sum(text: &str) -> Option<Sum<'_>> {
+    let mut total = Sum::default();
+    let mut is_negative = false;
+    for piece in text.split_inclusive(['+', '-']) {
+        let term = piece.trim_end_matches(['+', '-']);
+        let number = term
+            .strip_prefix("0x")
+            .map_or_else(|| term.parse(), |digits| u64::from_str_radix(digits, 16));
+        match number {
+            Ok(number) => {
+                total.number = if is_negative {
+                    total.number.wrapping_sub(number)
+                } else {
+                    total.number.wrapping_add(number)
+                }
+            }
+            Err(_) if term.is_empty() => {}
+            Err(_) if is_negative || total.symbol.replace(term).is_some() => return None,
+            Err(_) => {}
+        }
+        is_negative = piece.ends_with('-');
+    }
+    Some(total)
+}
+
+/// The whole register of `%rax`, `%eax`, `%ax`, `%al`, `%ah`, `%sil` or `%r8d`.
+fn register(text: &str) -> Option<(Register, u8)> {
+    let name = text.strip_prefix('%')?;
+    let whole = match name.as_bytes() {
+        [letter @ b'a'..=b'd', half @ (b'l' | b'h')] => {
+            return Some((
+                Register::from_name(&format!("{}x", char::from(*letter)))?,
+                if *half == b'h' { 8 } else { 0 },
+            ));
+        }
+        [b'r', b'0'..=b'9', ..] => name.trim_end_matches(['d', 'w', 'b', 'l']),
+        _ => name.strip_prefix('e').or(name.strip_suffix('l')).unwrap_or(name),
+    };
+    Some((Register::from_name(whole)?, 0))
+}
+
+#[cfg(test)]
+mod tests {
+    use expect_test::expect;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::lang::testing::seeded;
+
+    #[test]
+    fn every_form() {
+        let text = "-4@%edi 1@%ah 2@%r9w -1@%sil -8@$-3 8@$table+8 4@-20(%rbp) 4@8(%rax,%rdx,4) 8@total(%rip) \
+                    4@4+row(,%rcx,8) 4@%fs:depth@tpoff 8f@%xmm0 16@(%rax) %rbx";
+        let line = |argument: MarkerArgument<'_>| {
+            format!(
+                "{}{} {:x?}\n",
+                if argument.signed { 's' } else { 'u' },
+                argument.size,
+                argument.operand
+            )
+        };
+        expect![[r#""#]]
+            .assert_eq(&marker_arguments(text).into_iter().map(line).collect::<String>());
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn any_word_is_one_argument(word in "[-+$%@(),0-9a-fxrip:é]{1,16}") {
+            prop_assert_eq!(marker_arguments(&word).len(), 1);
+        }
+    }
+}
