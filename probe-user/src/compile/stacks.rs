@@ -1,14 +1,16 @@
 //! Call stacks in records and in keys.
 
+use probe_common::Status;
 use probe_common::plan::{
     BinaryOp, BufferId, Context, Expr, LocalId, Side, Span, Stmt, Table, Width,
 };
 use probe_common::record::{Field, Shape, Slot, StackForm, StackHeader, UNKNOWN};
 
+use super::PlanBuilder;
 use super::request::Unwind;
 use super::site::SiteCompiler;
 use crate::error::Result;
-use crate::values::guarded;
+use crate::values::{Lowerer, guarded};
 
 /// The kernel follows no more frames than this.
 const ADDRESSES_SIZE: u32 = 127 * 8;
@@ -42,7 +44,8 @@ impl SiteCompiler<'_> {
                 builder.extend(record, StackHeader::SIZE + size, 8),
                 builder.local(),
             );
-            let steps = self.write_stack(form, span, length);
+            let steps = StackWriter { lowerer: &mut self.lowerer, site: self.id }
+                .write_stack(form, span, length);
             stacks.body.extend([
                 Stmt::Set(length, Expr::Const(0)),
                 guarded(&mut self.lowerer.builder, "--stack", steps, status),
@@ -60,81 +63,110 @@ impl SiteCompiler<'_> {
         Ok(stacks)
     }
 
-    /// Appends the stacks' 64-bit hashes to a key, and keeps each stack once in a table of its own.
-    /// The kernel's own stack maps have short ids that collide.
+    /// Appends the stacks' ids to a key.
     pub(super) fn interned_stacks(
         &mut self,
         key: BufferId,
         max_keys: u32,
-        if_full: Vec<Stmt>,
-    ) -> Result<Stacks> {
+        if_full: &[Stmt],
+    ) -> Stacks {
         let mut stacks = Stacks::default();
         for side in self.request.stack_sides(self.lowerer.spot) {
-            let (form, size, name) = (StackForm::Addresses(side), ADDRESSES_SIZE, field_name(side));
             // With intervals, the stacks of long-gone rows must make room.
             let evicts = self.manner.has_intervals;
-            let table = Table {
-                name: name.clone(),
-                key_size: 8,
-                cells: 0,
-                max_cells: Vec::new(),
-                max_keys: max_keys << u32::from(evicts),
-                evicts,
-                rotates: false,
-            };
-            let table = self.lowerer.plan.table(table);
+            let shape =
+                interned_shape(self.lowerer.plan, side, max_keys << u32::from(evicts), evicts);
+            let id = StackWriter { lowerer: &mut self.lowerer, site: self.id }
+                .intern(&shape, if_full.to_vec());
             let builder = &mut self.lowerer.builder;
             let (status, slot) = (builder.extend(key, 1, 1), builder.extend(key, 8, 8));
-            let (stack, id) = (builder.buffer(StackHeader::SIZE + size), builder.buffer(8));
-            let [length, word, hash, is_kept] = std::array::from_fn(|_| builder.local());
-            let next = Expr::Peek(
-                stack.indexed(0, Expr::Local(word).with_const(BinaryOp::Shl, 3)),
-                Width::W64,
-            );
-            let mix = vec![
-                Stmt::Set(
-                    hash,
-                    Expr::Local(hash)
-                        .binary(BinaryOp::Xor, next)
-                        .with_const(BinaryOp::Mul, 0x9e37_79b9_7f4a_7c15),
-                ),
-                Stmt::Set(
-                    hash,
-                    Expr::Local(hash).binary(
-                        BinaryOp::Xor,
-                        Expr::Local(hash).with_const(BinaryOp::Shr { signed: false }, 29),
-                    ),
-                ),
-            ];
-            let words = Expr::Local(length)
-                .plus(StackHeader::SIZE.into())
-                .with_const(BinaryOp::Shr { signed: false }, 3);
-            let keep = Stmt::Store {
-                table,
-                key: Some(id.buffer),
-                value: stack.buffer,
-                stored: Some(is_kept),
-            };
-            let mut steps = self.write_stack(form, stack, length);
-            steps.extend([
-                Stmt::Set(hash, Expr::Const(1)),
-                Stmt::Loop { counter: word, count: words, limit: stack.len / 8, body: mix },
-                id.poke(0, Width::W64, Expr::Local(hash)),
-                Stmt::Lookup { table, key: Some(id.buffer), value: None, found: is_kept },
-                Stmt::when(
-                    Expr::Local(is_kept).is_zero(),
-                    vec![keep, Stmt::when(Expr::Local(is_kept).is_zero(), if_full.clone())],
-                ),
-                slot.poke(0, Width::W64, Expr::Local(hash)),
-            ]);
-            stacks.body.push(guarded(&mut self.lowerer.builder, "--stack", steps, status));
-            let shape = Shape::InternedStack { form, size, table };
-            stacks.fields.push(Field {
-                name,
-                slot: Slot { offset: slot.offset, status: Some(status.offset), shape },
-            });
+            stacks.body.push(guarded(
+                builder,
+                "--stack",
+                vec![slot.poke(0, Width::W64, id)],
+                status,
+            ));
+            let slot = Slot { offset: slot.offset, status: Some(status.offset), shape };
+            stacks.fields.push(Field { name: field_name(side), slot });
         }
-        Ok(stacks)
+        stacks
+    }
+}
+
+/// The shape of a stack that is kept once, in a table of its own, under its 64-bit hash.
+/// The kernel's own stack maps have short ids that collide.
+pub(crate) fn interned_shape(
+    plan: &mut PlanBuilder,
+    side: Side,
+    max_keys: u32,
+    evicts: bool,
+) -> Shape {
+    let table = Table {
+        name: field_name(side),
+        key_size: 8,
+        cells: 0,
+        max_cells: Vec::new(),
+        max_keys,
+        evicts,
+        rotates: false,
+    };
+    Shape::InternedStack {
+        form: StackForm::Addresses(side),
+        size: ADDRESSES_SIZE,
+        table: plan.table(table),
+    }
+}
+
+pub(crate) struct StackWriter<'a, 'b> {
+    pub(crate) lowerer: &'a mut Lowerer<'b>,
+    pub(crate) site: u32,
+}
+
+impl StackWriter<'_, '_> {
+    /// The id of the present stack, in the table of an `interned_shape`.
+    pub(crate) fn intern(&mut self, shape: &Shape, if_full: Vec<Stmt>) -> Expr {
+        let Shape::InternedStack { form, size, table } = *shape else {
+            return Expr::Absent(Status::Unsupported);
+        };
+        let builder = &mut self.lowerer.builder;
+        let (stack, id) = (builder.buffer(StackHeader::SIZE + size), builder.buffer(8));
+        let [length, word, hash, is_kept] = std::array::from_fn(|_| builder.local());
+        let next = Expr::Peek(
+            stack.indexed(0, Expr::Local(word).with_const(BinaryOp::Shl, 3)),
+            Width::W64,
+        );
+        let mix = vec![
+            Stmt::Set(
+                hash,
+                Expr::Local(hash)
+                    .binary(BinaryOp::Xor, next)
+                    .with_const(BinaryOp::Mul, 0x9e37_79b9_7f4a_7c15),
+            ),
+            Stmt::Set(
+                hash,
+                Expr::Local(hash).binary(
+                    BinaryOp::Xor,
+                    Expr::Local(hash).with_const(BinaryOp::Shr { signed: false }, 29),
+                ),
+            ),
+        ];
+        let words = Expr::Local(length)
+            .plus(StackHeader::SIZE.into())
+            .with_const(BinaryOp::Shr { signed: false }, 3);
+        let keep =
+            Stmt::Store { table, key: Some(id.buffer), value: stack.buffer, stored: Some(is_kept) };
+        let mut steps = self.write_stack(form, stack, length);
+        steps.extend([
+            Stmt::Set(hash, Expr::Const(1)),
+            Stmt::Loop { counter: word, count: words, limit: stack.len / 8, body: mix },
+            id.poke(0, Width::W64, Expr::Local(hash)),
+            Stmt::Lookup { table, key: Some(id.buffer), value: None, found: is_kept },
+            Stmt::when(
+                Expr::Local(is_kept).is_zero(),
+                vec![keep, Stmt::when(Expr::Local(is_kept).is_zero(), if_full)],
+            ),
+        ]);
+        Expr::Local(hash).after(steps)
     }
 
     /// Until a function has set its frame pointer, that chain leaves out its caller. This puts the
@@ -164,7 +196,7 @@ impl SiteCompiler<'_> {
         body.push(span.poke(
             StackHeader::SITE,
             Width::W32,
-            self.lowerer.builder.site_constant(self.id.into()),
+            self.lowerer.builder.site_constant(self.site.into()),
         ));
         match form {
             StackForm::Addresses(Side::User) if self.lowerer.has_no_frame_pointer() => {

@@ -109,7 +109,7 @@ impl Tables {
         if !self.keys.is_empty() || site.request.stack.is_some() {
             let start = site.lowerer.builder.buffer(4);
             let (mut fields, values) = site.fields(&self.keys, start.buffer)?;
-            let if_full = ids
+            let if_full: Vec<Stmt> = ids
                 .iter()
                 .map(|table| Stmt::Tally(*table, Tally::Dropped))
                 .chain([Stmt::Return])
@@ -117,8 +117,8 @@ impl Tables {
             let stacks = site.interned_stacks(
                 start.buffer,
                 self.max_keys.unwrap_or(DEFAULT_MAX_KEYS),
-                if_full,
-            )?;
+                &if_full,
+            );
             fields.extend(stacks.fields);
             let layout = site.lowerer.plan.layout(Layout { purpose: Purpose::Key, fields });
             body = [
