@@ -7,6 +7,7 @@ pub mod arch;
 pub mod eval;
 pub mod plan;
 pub mod record;
+pub mod script;
 mod status;
 
 pub use status::Status;

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use crate::Status;
 use crate::arch::Register;
-use crate::plan::{AggregateId, Side, TableId};
+use crate::plan::{Side, TableId};
+pub use crate::script::Action;
+use crate::script::Rendering;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
@@ -26,18 +28,6 @@ pub enum Purpose {
     Sample { values: Vec<Option<Slot>> },
     /// Something for user space to do, with the fields as its arguments.
     Action(Action),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Action {
-    /// Formats the fields as `printf` does.
-    Print {
-        format: String,
-    },
-    PrintAggregate(AggregateId),
-    ClearAggregate(AggregateId),
-    /// Ends the run, with the first field as its status.
-    Exit,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -95,6 +85,7 @@ pub enum Shape {
         count: Count,
     },
     Struct(Vec<Field>),
+    Rendered(Rendering),
     /// A [`StackHeader`], then `size` bytes at most.
     Stack {
         form: StackForm,

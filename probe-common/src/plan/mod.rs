@@ -66,6 +66,8 @@ pub struct Plan {
     /// How to read the records that handlers emit, and the keys of aggregates.
     pub layouts: Vec<Layout>,
     pub aggregates: Vec<Aggregate>,
+    /// By name.
+    pub maps: Vec<crate::script::Map>,
     pub anchors: Vec<Anchor>,
     /// Texts that records refer to by index, such as the names of probes.
     pub labels: Vec<String>,

@@ -287,7 +287,7 @@ fn shape_name(shape: &Shape) -> &'static str {
         Shape::Float { .. } => "float",
         Shape::Pointer => "pointer",
         Shape::Symbol => "symbol",
-        Shape::String { .. } | Shape::Label | Shape::Caller | Shape::IpAddress { .. } => "string",
+        Shape::String { .. } | Shape::Rendered(_) | Shape::Label | Shape::Caller | Shape::IpAddress { .. } => "string",
         Shape::Bytes { .. } => "bytes",
         Shape::List { .. } => "list",
         Shape::Struct(_) => "struct",

@@ -156,6 +156,7 @@ impl<'a> Decoder<'a, '_> {
                 let kept = text.get(..*max as usize).unwrap_or(text);
                 Value::Text(String::from_utf8_lossy(kept)).truncated_if(kept.len() < text.len())
             }
+            Shape::Rendered(_) => return None,
             Shape::Label => Value::Word(self.plan.labels.get(u32_at(own, 0)? as usize)?.into()),
             Shape::IpAddress { size } => {
                 let address = match size {

@@ -1,0 +1,166 @@
+//! A script's syntax tree, once imports, `#define`s, macros and parameters have been put in.
+
+use std::rc::Rc;
+
+use crate::debuginfo::types::Tag;
+use crate::error::{Error, TextRange};
+use crate::lang::ast::{Binary, TypeName, Unary};
+
+pub(crate) struct SourceFile {
+    /// None for `-e`.
+    pub(crate) name: Option<String>,
+    pub(crate) text: String,
+}
+
+/// Where something was written.
+#[derive(Clone)]
+pub(crate) struct Mark {
+    pub(crate) file: Rc<SourceFile>,
+    pub(crate) range: TextRange,
+}
+
+impl Mark {
+    /// Makes an error point here, unless it points somewhere already.
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        let error = error.at(self.range.clone()).within(&self.file.text);
+        self.file.name.iter().fold(error, Error::from_origin)
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        self.file.text.get(self.range.clone()).unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Script {
+    pub(crate) config: Config,
+    pub(crate) definitions: Vec<Definition>,
+    /// Every map that some statement assigns to, or that `let` declares.
+    pub(crate) maps: Vec<MapDeclaration>,
+    pub(crate) probes: Vec<Probe>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Config {
+    pub(crate) max_strlen: Option<u32>,
+    pub(crate) max_map_keys: Option<u32>,
+    pub(crate) missing_probes: MissingProbes,
+    pub(crate) hides_maps_on_exit: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum MissingProbes {
+    #[default]
+    Error,
+    Warn,
+    Ignore,
+}
+
+pub(crate) enum Definition {
+    Record { tag: Tag, name: String, members: Vec<MemberDefinition>, is_packed: bool, mark: Mark },
+    Enum { name: Option<String>, values: Vec<(String, i64)> },
+}
+
+pub(crate) struct MemberDefinition {
+    pub(crate) name: String,
+    pub(crate) ty: TypeName,
+    pub(crate) bits: Option<u8>,
+}
+
+pub(crate) struct MapDeclaration {
+    /// With its `@`.
+    pub(crate) name: String,
+    pub(crate) max_keys: Option<u32>,
+    pub(crate) evicts: bool,
+}
+
+pub(crate) struct Probe {
+    pub(crate) points: Vec<(AttachPoint, Mark)>,
+    pub(crate) predicate: Option<Expr>,
+    pub(crate) body: Vec<Stmt>,
+}
+
+pub(crate) enum AttachPoint {
+    Begin,
+    End,
+    Interval { period_ns: u64 },
+    Profile { period_ns: u64 },
+    /// `point` is in the syntax of `attach`, without `%return`.
+    Code { provider: CodeProvider, binary: Option<String>, module: Option<String>, point: String },
+    Tracepoint { group: String, name: String },
+    RawTracepoint { name: String },
+    /// Without a provider in the text, that is `*`.
+    Marker { binary: Option<String>, provider: String, name: String },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CodeProvider {
+    Kprobe,
+    Kretprobe,
+    Uprobe,
+    Uretprobe,
+    Fentry,
+    Fexit,
+}
+
+#[derive(Clone)]
+pub(crate) struct Stmt {
+    pub(crate) kind: StmtKind,
+    pub(crate) mark: Mark,
+}
+
+#[derive(Clone)]
+pub(crate) enum StmtKind {
+    /// Also `_ = EXPR`, and a macro's call, whose value is then a `Block`.
+    Expr(Expr),
+    /// The target is a `Variable` or a `Map`. With `op`, as in `+=`.
+    Assign { target: Expr, op: Option<Binary>, value: Expr },
+    Let { name: String, ty: Option<TypeName>, value: Option<Expr> },
+    If { condition: Expr, then: Vec<Stmt>, otherwise: Vec<Stmt> },
+    While { condition: Expr, body: Vec<Stmt> },
+    /// Also `unroll (N)`, with a variable that no one can name.
+    ForRange { variable: String, from: Expr, to: Expr, body: Vec<Stmt> },
+    ForMap { variable: String, map: String, body: Vec<Stmt> },
+    Break,
+    Continue,
+    Return,
+}
+
+#[derive(Clone)]
+pub(crate) struct Expr {
+    pub(crate) kind: ExprKind,
+    pub(crate) mark: Mark,
+}
+
+#[derive(Clone)]
+pub(crate) enum ExprKind {
+    /// Also `1e6`, `10ms`, and a parameter that is a number. A negative one has a `Unary` around it.
+    Integer(u64),
+    Bool(bool),
+    /// Also `str($1)`.
+    String(Vec<u8>),
+    /// A builtin, a variable of the traced source, an enumerator or a constant.
+    Name(String),
+    /// With its `$`. A macro's own variables have a suffix after `#`, which keeps them apart.
+    Variable(String),
+    /// With its `@`. `@m[a, b]` has one key, a `Tuple`.
+    Map { name: String, key: Option<Box<Expr>> },
+    Tuple(Vec<Expr>),
+    /// Both `.` and `->`; for a tuple, the name is digits.
+    Member { of: Box<Expr>, name: String },
+    Index { of: Box<Expr>, index: Box<Expr> },
+    Unary(Unary, Box<Expr>),
+    Binary(Binary, Box<Expr>, Box<Expr>),
+    /// `++` or `--` on a `Variable` or a `Map`.
+    Step { target: Box<Expr>, by: i64, gives_old: bool },
+    /// Also an `if` that has a value.
+    Conditional { condition: Box<Expr>, then: Box<Expr>, otherwise: Box<Expr> },
+    /// `int8` to `uint64` are `BaseType::Integer`.
+    Cast(TypeName, Box<Expr>),
+    SizeOfType(TypeName),
+    SizeOf(Box<Expr>),
+    OffsetOf(TypeName, Vec<String>),
+    Call { name: String, arguments: Vec<Expr> },
+    /// Statements with a scope of their own, and perhaps a value.
+    Block(Vec<Stmt>, Option<Box<Expr>>),
+}

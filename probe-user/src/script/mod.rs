@@ -1,0 +1,3 @@
+//! The front end of `run`: scripts in bpftrace's language, lowered to the same plan as `attach`.
+
+pub(crate) mod ast;
