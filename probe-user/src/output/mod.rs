@@ -10,6 +10,7 @@ pub(crate) mod losses;
 mod model;
 mod picture;
 mod rows;
+pub(crate) mod script;
 #[cfg(test)]
 mod tests;
 mod text;
