@@ -1,0 +1,144 @@
+//! The functions that user space carries out. Each sends it a record of its arguments.
+
+use probe_common::plan::{BinaryOp, BufferId, Context, Expr, Stmt, Width};
+use probe_common::record::{Field, Layout, Purpose, Shape, Slot};
+use probe_common::script::{Action, Rendering};
+
+use super::Handler;
+use super::types::Ty;
+use super::value::Value;
+use crate::debuginfo::types::Type;
+use crate::error::{Error, Result};
+use crate::output::script::conversions;
+use crate::script::ast::{self, ExprKind, StmtKind};
+use crate::values::{Captured, Form, Operand, guarded};
+
+/// How many arguments `join` shows.
+const JOINED: u64 = 16;
+
+/// The name of a map that stands without a key.
+fn whole_map(expr: &ast::Expr) -> Option<&str> {
+    if let ExprKind::Map { name, key: None } = &expr.kind { Some(name) } else { None }
+}
+
+impl Handler<'_> {
+    /// `None` if this is no call of an action.
+    pub(super) fn action(&mut self, name: &str, arguments: &[ast::Expr]) -> Result<Option<Vec<Stmt>>> {
+        let map = arguments.first().and_then(whole_map);
+        let (action, values) = match (name, map, arguments) {
+            ("printf" | "errorf" | "warnf" | "cat", _, [format, rest @ ..]) => {
+                let (format, values) = self.formatted(format, rest)?;
+                let action = match name {
+                    "printf" => Action::Print { format },
+                    "cat" => Action::Cat { format },
+                    _ => Action::Complain { format, is_error: name == "errorf" },
+                };
+                (action, values)
+            }
+            ("print", Some(map), [_, limits @ ..]) if limits.len() <= 2 => return self.print_map(map, limits, false).map(Some),
+            ("print", None, [value]) => (Action::PrintValue, vec![(self.value(value)?, value.mark.text())]),
+            ("clear", Some(map), [_]) => (Action::Map { index: self.map_index(map)?, prints: false, clears: true }, Vec::new()),
+            ("time", _, [] | [_]) => {
+                let format = arguments.first().map_or(Ok("%H:%M:%S\n".to_owned()), |format| self.literal(format))?;
+                let now = Value::Word(Ty::Shown(Shape::Rendered(Rendering::Time { format })), Expr::Context(Context::Time));
+                (Action::Print { format: "%s".into() }, vec![(now, "time()")])
+            }
+            ("join", _, [list] | [list, _]) => {
+                let separator = arguments.get(1).map_or(Ok(" ".to_owned()), |separator| self.literal(separator))?;
+                (Action::Join { separator }, vec![(self.strings_up_to_null(list)?, list.mark.text())])
+            }
+            ("exit", _, [] | [_]) => {
+                let status = arguments.first().map_or(Ok(Expr::Const(0)), |status| self.integer(status).map(|(_, status)| status))?;
+                return Ok(Some([self.emit(Action::Exit, vec![(Value::Word(Ty::U64, status), "exit()")])?, vec![Stmt::Return]].concat()));
+            }
+            _ => return Ok(None),
+        };
+        self.emit(action, values).map(Some)
+    }
+
+    /// A map that is printed and then cleared is taken in one step, so that no hit falls between.
+    pub(super) fn print_and_clear(&mut self, first: &ast::Stmt, second: &ast::Stmt) -> Option<Result<Vec<Stmt>>> {
+        fn call<'a>(stmt: &'a ast::Stmt, function: &str) -> Option<(&'a str, &'a [ast::Expr])> {
+            let StmtKind::Expr(ast::Expr { kind: ExprKind::Call { name, arguments }, .. }) = &stmt.kind else { return None };
+            let (map, rest) = arguments.split_first().filter(|_| name == function)?;
+            Some((whole_map(map)?, rest))
+        }
+        let ((printed, limits), (cleared, rest)) = (call(first, "print")?, call(second, "clear")?);
+        (printed == cleared && rest.is_empty() && limits.len() <= 2).then(|| self.print_map(printed, limits, true))
+    }
+
+    fn print_map(&mut self, name: &str, limits: &[ast::Expr], clears: bool) -> Result<Vec<Stmt>> {
+        let limits = limits.iter().map(|limit| Ok((Value::Word(Ty::U64, self.integer(limit)?.1), limit.mark.text()))).collect::<Result<_>>()?;
+        let index = self.map_index(name)?;
+        self.emit(Action::Map { index, prints: true, clears }, limits)
+    }
+
+    fn formatted<'a>(&mut self, format: &ast::Expr, arguments: &'a [ast::Expr]) -> Result<(String, Vec<(Value, &'a str)>)> {
+        let text = self.literal(format)?;
+        let letters = conversions(&text).map_err(|error| format.mark.blame(error.unmarked()))?;
+        if letters.len() != arguments.len() {
+            return Err(Error::request(format!("the format takes {} values, and {} are given", letters.len(), arguments.len())));
+        }
+        let mut argument = |(letter, expr): (char, &'a ast::Expr)| {
+            let value = self.value(expr)?;
+            let ty = self.type_of(&value)?;
+            let value = match (letter, &ty) {
+                ('s', Ty::Pointer(target, _)) if target.is_char() => Value::Object(self.operand(value)?),
+                ('s', Ty::Int { .. } | Ty::Literal | Ty::Pointer(..)) => return Err(Error::request(format!("%s needs a string, and this is a `{ty}`")).hint("str() reads one from an address; %d prints a number")),
+                ('r', Ty::Shown(Shape::Rendered(Rendering::Buffer { .. }))) | ('s', _) => value,
+                ('r', _) => return Err(Error::request(format!("%r needs a buffer, and this is a `{ty}`")).hint("wrap it in buf()")),
+                _ => self.number(value).map(|(ty, number)| Value::Word(ty, number)).map_err(|error| error.hint(format!("%{letter} prints a number; %s prints the rest")))?,
+            };
+            Ok((value, expr.mark.text()))
+        };
+        let values = letters.into_iter().zip(arguments).map(|(letter, expr)| argument((letter, expr)).map_err(|error| expr.mark.blame(error)));
+        Ok((text, values.collect::<Result<_>>()?))
+    }
+
+    /// The strings of an `argv`.
+    fn strings_up_to_null(&mut self, list: &ast::Expr) -> Result<Value> {
+        let (ty, address) = self.integer(list)?;
+        let (space, mut steps) = (self.address_space(&ty), Vec::new());
+        let builder = &mut self.lowerer.builder;
+        let (start, count) = (builder.local(), builder.local());
+        steps.extend([Stmt::Set(start, address.unary(probe_common::plan::UnaryOp::NonNull)), Stmt::Set(count, Expr::Const(0))]);
+        let next = Expr::load(space, Width::W64, Expr::Local(start).binary(BinaryOp::Add, Expr::Local(count).with_const(BinaryOp::Mul, 8)));
+        let turn = vec![Stmt::when(next.is_zero(), vec![Stmt::Break]), Stmt::Set(count, Expr::Local(count).plus(1))];
+        steps.push(Stmt::Loop { counter: builder.local(), count: Expr::Const(JOINED + 1), limit: JOINED as u32 + 1, body: turn });
+        let items = Operand::new(Type::char().pointer().array(None), crate::debuginfo::location::Location::Memory(space, Expr::Local(start)), space);
+        Ok(Value::Object(items.in_form(Form::Slice(Expr::Local(count).after(steps)))))
+    }
+
+    fn emit(&mut self, action: Action, values: Vec<(Value, &str)>) -> Result<Vec<Stmt>> {
+        let start = self.lowerer.builder.buffer(4);
+        let (mut fields, mut body) = (Vec::new(), Vec::new());
+        let limits = self.lowerer.around.limits;
+        if matches!(action, Action::Join { .. }) {
+            self.lowerer.around.limits.max_array = JOINED as u32;
+        }
+        let captured = values.into_iter().map(|(value, what)| self.argument(value, start.buffer, what)).collect::<Result<Vec<_>>>();
+        self.lowerer.around.limits = limits;
+        for (index, Captured { slot, body: steps }) in captured?.into_iter().enumerate() {
+            fields.push(Field { name: index.to_string(), slot });
+            body.extend(steps);
+        }
+        let layout = self.lowerer.plan.layout(Layout { purpose: Purpose::Action(action), fields });
+        body.extend([start.poke(0, Width::W32, Expr::Const(layout.0.into())), Stmt::Emit { record: start.buffer, length: None }]);
+        Ok(body)
+    }
+
+    /// An absent argument doesn't stop the action: it is shown with its reason.
+    fn argument(&mut self, value: Value, record: BufferId, what: &str) -> Result<Captured> {
+        if let Value::Object(operand) = &value {
+            return self.lowerer.capture(operand, record, what);
+        }
+        let ty = self.type_of(&value)?;
+        let (status, span) = (self.lowerer.builder.extend(record, 1, 1), self.lowerer.builder.extend(record, ty.size(), 8));
+        let mut steps = self.store(value, &ty, span)?;
+        if matches!(ty, Ty::Tuple(_)) {
+            steps.insert(0, Stmt::Fill(span, Vec::new()));
+        }
+        let slot = ty.slot(span.offset, &mut |shape| self.program.current_shape(self.lowerer.plan, shape));
+        Ok(Captured { slot: Slot { status: Some(status.offset), ..slot }, body: vec![guarded(&mut self.lowerer.builder, what, steps, status)] })
+    }
+}

@@ -1,0 +1,139 @@
+//! What a bare name means in a script.
+
+use probe_common::Status;
+use probe_common::arch::Register;
+use probe_common::plan::{BinaryOp, Context, Expr, Side, Space, Stmt, Width};
+
+use super::Handler;
+use super::types::Ty;
+use super::value::Value;
+use crate::compile::StackWriter;
+use crate::error::{Error, Result};
+use crate::script::ast::{AttachPoint, CodeProvider};
+use crate::site_info::SiteKind;
+
+pub(super) const BUILTINS: [&str; 24] = [
+    "pid", "tid", "uid", "gid", "cpu", "cgroup", "comm", "curtask", "nsecs", "elapsed", "rand", "ncpus", "cpid", "ppid", "pcomm", "username", "probe",
+    "probetype", "func", "kstack", "ustack", "retval", "args", "jiffies",
+];
+
+impl Handler<'_> {
+    pub(super) fn name(&mut self, name: &str) -> Result<Value> {
+        if let Some(builtin) = self.builtin(name)? {
+            if self.lowerer.spot.kind != SiteKind::Tracepoint && self.lowerer.visible().iter().any(|visible| visible.name == name) {
+                self.inference.notes.insert(format!("`{name}` is the builtin; `args.{name}` is the variable of that name"));
+            }
+            return Ok(builtin);
+        }
+        if let Some(value) = self.program.definitions.enumerator(name) {
+            return Ok(Value::Word(if value < 0 { Ty::I64 } else { Ty::Literal }, Expr::Const(value.cast_unsigned())));
+        }
+        match Value::of(self.lowerer.name(name).map_err(|error| error.unmarked().suggest(name, BUILTINS))?)? {
+            // Constants and enumerators mix with any integer, as literals do.
+            Value::Word(Ty::Int { .. }, Expr::Const(known)) if known.cast_signed() >= 0 => Ok(Value::Word(Ty::Literal, Expr::Const(known))),
+            value => Ok(value),
+        }
+    }
+
+    pub(super) fn builtin(&mut self, name: &str) -> Result<Option<Value>> {
+        let unsigned = |bits, value| Value::Word(Ty::Int { bits, signed: false }, value);
+        let context = |bits, context| unsigned(bits, Expr::Context(context));
+        Ok(Some(match name {
+            "pid" => context(32, Context::Pid),
+            "tid" => context(32, Context::Tid),
+            "uid" => context(64, Context::Uid),
+            "gid" => context(64, Context::Gid),
+            "cpu" => context(32, Context::Cpu),
+            "cgroup" => context(64, Context::Cgroup),
+            "rand" => context(32, Context::Random),
+            "nsecs" => context(64, Context::Time),
+            "elapsed" => unsigned(64, Expr::Context(Context::Time).with_const(BinaryOp::Sub, self.program.started)),
+            "ncpus" => unsigned(64, Expr::Const(aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u64))),
+            "cpid" => {
+                let pid = self.program.options.command_pid.ok_or_else(|| Error::request("`cpid` needs a COMMAND").hint("add `-- COMMAND`"))?;
+                unsigned(32, Expr::Const(pid.into()))
+            }
+            "comm" => Value::of(self.lowerer.context("comm")?)?,
+            "curtask" => Value::of(self.lowerer.context("task")?)?,
+            "ppid" => self.of_parent("tgid")?,
+            "pcomm" => self.of_parent("comm")?,
+            "username" => Value::Word(Ty::Shown(probe_common::record::Shape::Rendered(probe_common::script::Rendering::UserName)), Expr::Context(Context::Uid)),
+            "jiffies" => Value::Word(Ty::U64, Expr::load(Space::Kernel, Width::W64, self.kernel_address("jiffies"))),
+            "probe" => {
+                let probe = &self.site.spot.probe;
+                let ty = Ty::Text((probe.len() as u32 + 1).next_multiple_of(64));
+                let span = self.lowerer.builder.buffer(ty.size());
+                Value::Stored(ty, span, self.write_site_text(probe, span))
+            }
+            "probetype" => {
+                let kind = self.site.spot.probe.split(':').next().unwrap_or_default();
+                Value::Object(crate::values::Operand::text(kind.as_bytes(), self.lowerer.pointer_space()))
+            }
+            "func" => {
+                let function = self.site.spot.code.as_ref().and_then(|code| code.function_name());
+                Value::Function(function.ok_or_else(|| Error::request("only a probe on code has a `func`").hint("`probe` names any probe"))?)
+            }
+            "kstack" => self.stack(Side::Kernel),
+            "ustack" => self.stack(Side::User),
+            "retval" if self.lowerer.spot.kind != SiteKind::Return => return Err(Error::request("`retval` is known only at a return").hint("use kretprobe, uretprobe or fexit")),
+            "retval" if matches!(self.site.attach_point, AttachPoint::Code { provider: CodeProvider::Fexit, .. }) => Value::of(self.lowerer.context("retval")?)?,
+            "retval" => unsigned(64, Expr::Register(Register::Ax)),
+            "args" => return Err(Error::request("`args` needs a member, as in `args.fd`").hint("`bprobe vars POINT` lists them")),
+            _ => match name.strip_prefix("arg").and_then(|number| number.parse::<u8>().ok()) {
+                Some(position) => self.positional_argument(position)?,
+                None => return Ok(None),
+            },
+        }))
+    }
+
+    fn of_parent(&mut self, member: &str) -> Result<Value> {
+        let task = self.lowerer.context("task")?;
+        let parent = self.lowerer.member(&task, "real_parent", &(0..0)).map_err(Error::unmarked)?;
+        Value::of(self.lowerer.member(&parent, member, &(0..0)).map_err(Error::unmarked)?)
+    }
+
+    pub(super) fn kernel_address(&mut self, symbol: &str) -> Expr {
+        Expr::Anchor(self.lowerer.plan.anchor(probe_common::plan::Anchor::Symbol(symbol.to_owned())))
+    }
+
+    pub(super) fn stack(&mut self, side: Side) -> Value {
+        let shape = self.program.stack_shape(self.lowerer.plan, side);
+        let id = StackWriter { lowerer: &mut self.lowerer, site: self.id }.intern(&shape, vec![Stmt::fail(Status::Truncated)]);
+        Value::Word(Ty::Shown(shape), id)
+    }
+
+    pub(super) fn named_argument(&mut self, name: &str) -> Result<Value> {
+        let visible = self.lowerer.visible();
+        match visible.iter().find(|visible| visible.name == name) {
+            Some(found) => Value::of(self.lowerer.read(found)?),
+            None => {
+                let names = || visible.iter().map(|visible| visible.name.as_str());
+                let error = Error::request(format!("{} has no argument `{name}`", self.site.spot.probe)).suggest(name, names());
+                Err(match &self.site.spot.code {
+                    _ if !visible.is_empty() => error.hint(format!("it has: {}", names().take(20).collect::<Vec<_>>().join(", "))),
+                    Some(code) => code.binary.explain_missing_dwarf(error.hint("`arg0`, `arg1` and so on need no debug info")),
+                    None => error,
+                })
+            }
+        }
+    }
+
+    /// `argN` is a register, as scripts expect; where the compiler has moved the parameters, the parameter.
+    fn positional_argument(&mut self, position: u8) -> Result<Value> {
+        let raw = |value| Ok(Value::Word(Ty::U64, value));
+        let spot = self.lowerer.spot;
+        match (self.site.attach_point, &spot.code) {
+            (AttachPoint::RawTracepoint { .. }, _) => return raw(Expr::load(Space::Record, Width::W64, Expr::Const(u64::from(position) * 8))),
+            (AttachPoint::Code { .. }, Some(code)) if spot.kind != SiteKind::Return && code.is_first_instruction() && !code.is_inlined() && !code.binary.is_go() => {
+                let is_moved = code.scope.is_some() && code.symbol.is_some_and(|symbol| symbol.is_clone());
+                if let Some(register) = Register::ARGUMENTS.get(usize::from(position)).filter(|_| !is_moved) {
+                    return raw(Expr::Register(*register));
+                }
+            }
+            (AttachPoint::Code { .. } | AttachPoint::Marker { .. }, _) => {}
+            _ => return Err(Error::request("this probe has no numbered arguments").hint("a tracepoint's fields are `args.NAME`")),
+        }
+        let argument = Value::of(self.lowerer.context(&format!("arg{}", u16::from(position) + 1))?)?;
+        if spot.kind == SiteKind::Marker { Ok(argument) } else { raw(self.number(argument)?.1) }
+    }
+}

@@ -1,0 +1,184 @@
+//! Walking a script's expressions.
+
+use probe_common::plan::{Expr, Stmt};
+
+use super::Handler;
+use super::types::Ty;
+use super::value::Value;
+use crate::debuginfo::types::{IntClass, Kind, Type};
+use crate::error::{Error, Result};
+use crate::lang::ast::{Binary, TypeName};
+use crate::script::ast::{self, ExprKind};
+use crate::values::{Number, Operand, member_path};
+
+impl Handler<'_> {
+    pub(super) fn value(&mut self, expr: &ast::Expr) -> Result<Value> {
+        self.value_of_kind(expr).map_err(|error| expr.mark.blame(error))
+    }
+
+    pub(super) fn integer(&mut self, expr: &ast::Expr) -> Result<(Ty, Expr)> {
+        self.value(expr).and_then(|value| self.number(value)).map_err(|error| expr.mark.blame(error))
+    }
+
+    pub(super) fn string(&mut self, expr: &ast::Expr) -> Result<Operand> {
+        self.value(expr).and_then(|value| self.text(value)).map_err(|error| expr.mark.blame(error))
+    }
+
+    pub(super) fn condition(&mut self, expr: &ast::Expr) -> Result<Expr> {
+        self.value(expr).and_then(|value| self.truth(value)).map_err(|error| expr.mark.blame(error))
+    }
+
+    pub(super) fn constant(&mut self, expr: &ast::Expr) -> Result<i64> {
+        let known = self.value(expr)?.constant().map(u64::cast_signed);
+        known.ok_or_else(|| expr.mark.blame(Error::request("this must be a number that is known before the script runs")))
+    }
+
+    pub(super) fn literal(&mut self, expr: &ast::Expr) -> Result<String> {
+        let known = crate::values::literal(&self.string(expr)?).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        known.ok_or_else(|| expr.mark.blame(Error::request("this must be a string in quotes")))
+    }
+
+    fn value_of_kind(&mut self, expr: &ast::Expr) -> Result<Value> {
+        let size = |size: Option<u64>| size.map(|size| Value::Word(Ty::Literal, Expr::Const(size))).ok_or_else(|| Error::request("the size of this is not known"));
+        match &expr.kind {
+            ExprKind::Integer(value) => Ok(Value::Word(if i64::try_from(*value).is_ok() { Ty::Literal } else { Ty::U64 }, Expr::Const(*value))),
+            ExprKind::Bool(value) => Ok(Value::boolean(Expr::Const((*value).into()))),
+            ExprKind::String(text) => Ok(Value::Object(Operand::text(text, self.lowerer.pointer_space()))),
+            ExprKind::Name(name) => self.name(name),
+            ExprKind::Variable(name) => self.read_variable(name),
+            ExprKind::Map { name, key } => self.read_map(name, key.as_deref()),
+            ExprKind::Tuple(parts) => parts.iter().map(|part| self.value(part)).collect::<Result<_>>().map(Value::Tuple),
+            ExprKind::Member { of, name } if matches!(&of.kind, ExprKind::Name(args) if args == "args") => self.named_argument(name),
+            ExprKind::Member { of, name } => {
+                let of = self.value(of)?;
+                self.member(of, name)
+            }
+            ExprKind::Index { of, index } => {
+                let (of, (ty, value)) = (self.value(of)?, self.integer(index)?);
+                match (&of, value.as_const()) {
+                    (Value::Tuple(_) | Value::Stored(Ty::Tuple(_), ..), Some(index)) => self.member(of, &index.to_string()),
+                    _ => self.element(of, Number { value, bits: 64, signed: ty.is_signed() }),
+                }
+            }
+            ExprKind::Unary(op, inner) => {
+                let inner = self.value(inner)?;
+                self.unary(*op, inner)
+            }
+            ExprKind::Binary(op, left, right) => {
+                let (left, right) = (self.value(left)?, self.value(right)?);
+                self.binary(*op, left, right)
+            }
+            ExprKind::Step { target, by, gives_old } => {
+                let (op, back) = if *by < 0 { (Binary::Sub, Binary::Add) } else { (Binary::Add, Binary::Sub) };
+                let one = || Value::Word(Ty::Literal, Expr::Const(by.unsigned_abs()));
+                let (step, new) = (self.update(target, Some(op), one(), &expr.mark)?, self.value(target)?);
+                let value = if *gives_old { self.binary(back, new, one())? } else { new };
+                self.after(value, step)
+            }
+            ExprKind::Conditional { condition, then, otherwise } => match self.condition(condition)? {
+                Expr::Const(known) => self.value(if known != 0 { then } else { otherwise }),
+                condition => {
+                    let (then, otherwise) = (self.value(then)?, self.value(otherwise)?);
+                    self.choose(condition, then, otherwise)
+                }
+            },
+            ExprKind::Cast(name, inner) => {
+                let (ty, inner) = (self.spelled_type(name)?, self.value(inner)?);
+                self.cast(inner, ty)
+            }
+            ExprKind::SizeOfType(name) => size(self.spelled_type(name)?.size()),
+            ExprKind::SizeOf(inner) => {
+                let inner = self.value(inner)?;
+                size(self.operand(inner)?.ty.size())
+            }
+            ExprKind::OffsetOf(name, path) => size(Some(member_path(&self.spelled_type(name)?, path.iter().map(String::as_str))?.bit_offset / 8)),
+            ExprKind::Call { name, arguments } => self.call(name, arguments),
+            ExprKind::Block(body, last) => self.scoped(|handler| {
+                let body = handler.statements(body);
+                let value = last.as_ref().map_or(Ok(Value::Nothing(Vec::new())), |last| handler.value(last))?;
+                handler.after(value, body)
+            }),
+        }
+    }
+
+    pub(super) fn spelled_type(&self, name: &TypeName) -> Result<Type> {
+        self.program.definitions.spelled(&self.lowerer, name).map_err(Error::unmarked)
+    }
+
+    pub(super) fn declared_type(&mut self, name: &TypeName) -> Result<Ty> {
+        let example = Operand::computed(self.spelled_type(name)?, Expr::Const(0), self.lowerer.pointer_space());
+        self.type_of(&Value::of(example)?)
+    }
+
+    fn member(&mut self, of: Value, name: &str) -> Result<Value> {
+        let missing = |count: usize| Error::request(format!("this tuple has {count} parts, numbered from 0"));
+        match of {
+            Value::Tuple(mut parts) => {
+                let count = parts.len();
+                name.parse().ok().filter(|index| *index < count).map(|index| parts.swap_remove(index)).ok_or_else(|| missing(count))
+            }
+            Value::Stored(ty @ Ty::Tuple(_), span, fill) => {
+                let parts = ty.parts();
+                let (offset, part) = name.parse::<usize>().ok().and_then(|index| parts.get(index)).ok_or_else(|| missing(parts.len()))?;
+                Ok(Value::load((*part).clone(), span.part(*offset, part.size()), fill))
+            }
+            other => {
+                let of = self.operand(other)?;
+                Value::of(self.lowerer.member(&of, name, &(0..0)).map_err(Error::unmarked)?)
+            }
+        }
+    }
+
+    fn element(&mut self, of: Value, index: Number) -> Result<Value> {
+        let of = self.operand(of)?;
+        let size = of.element_type().and_then(Type::size).and_then(probe_common::plan::Width::from_bytes);
+        match (&of.location, size, of.element_type()) {
+            // A script's own copy can be indexed at run time, however long it is.
+            (crate::debuginfo::location::Location::Buffer(span, fill), Some(width), Some(element)) if matches!(of.ty.kind(), Kind::Array { .. }) && index.value.as_const().is_none() => {
+                let place = span.indexed(0, index.value.with_const(probe_common::plan::BinaryOp::Mul, width.bytes().into()));
+                Value::of(Operand::computed(element.clone(), Expr::Peek(place, width).after(fill.clone()), of.space))
+            }
+            _ => Value::of(of.element(index)?),
+        }
+    }
+
+    fn choose(&mut self, condition: Expr, then: Value, otherwise: Value) -> Result<Value> {
+        if let (Value::Nothing(_), _) | (_, Value::Nothing(_)) = (&then, &otherwise) {
+            return Ok(Value::Nothing(vec![Stmt::If { condition, then: then.effects(), otherwise: otherwise.effects() }]));
+        }
+        let (a, b) = (self.type_of(&then)?, self.type_of(&otherwise)?);
+        let ty = a.unify(&b).ok_or_else(|| Error::request(format!("one side is a `{a}`, and the other a `{b}`")))?;
+        if let (Value::Word(_, then), Value::Word(_, otherwise)) = (&then, &otherwise) {
+            return Ok(Value::Word(ty, condition.select(then.clone(), otherwise.clone())));
+        }
+        let span = self.lowerer.builder.buffer(ty.size());
+        let choice = Stmt::If { condition, then: self.store(then, &ty, span)?, otherwise: self.store(otherwise, &ty, span)? };
+        Ok(Value::load(ty, span, vec![Stmt::Clear(span.buffer), choice]))
+    }
+
+    fn cast(&mut self, inner: Value, ty: Type) -> Result<Value> {
+        let from = self.type_of(&inner)?;
+        match (ty.kind(), &from) {
+            (Kind::Int { class: IntClass::Bool, .. }, _) => Ok(Value::boolean(self.truth(inner)?)),
+            // An array and an integer of one size are the same bytes.
+            (Kind::Int { size, .. }, Ty::Object(own, _)) if own.size() == Some((*size).into()) => {
+                let inner = self.operand(inner)?;
+                Value::of(Operand::new(ty, inner.location, inner.space))
+            }
+            (Kind::Int { size: size @ 1..=8, signed, .. } | Kind::Enum { size, signed, .. }, _) => {
+                Ok(Value::Word(Ty::Int { bits: size * 8, signed: *signed }, self.number(inner)?.1.extend(size * 8, *signed)))
+            }
+            (Kind::Pointer(target), _) => {
+                let (from, address) = self.number(inner)?;
+                Ok(Value::Word(Ty::Pointer(target.clone(), self.address_space(&from)), address))
+            }
+            (Kind::Array { element, len }, _) if from.is_number() => {
+                let inner = self.operand(inner)?;
+                let len = len.filter(|len| *len > 0).or_else(|| inner.ty.size()?.checked_div(element.size()?));
+                let ty = Some(element.array(len)).filter(|ty| ty.size() <= Some(8)).ok_or_else(|| Error::request("an integer has 8 bytes at most"))?;
+                Value::of(Operand::new(ty, inner.location, inner.space))
+            }
+            _ => Err(Error::request(format!("a `{from}` can't be cast to `{ty}`")).hint(format!("to read memory as one, write `*({})p`", ty.pointer()))),
+        }
+    }
+}

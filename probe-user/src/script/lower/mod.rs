@@ -1,0 +1,155 @@
+//! From a script's syntax tree to the plan.
+//!
+//! A map's or a variable's type comes from all its uses, wherever they stand. So the script is
+//! lowered again until the types stop growing, and the last plan counts.
+
+mod actions;
+mod builtins;
+mod definitions;
+mod expressions;
+mod functions;
+mod maps;
+mod operators;
+mod paths;
+mod points;
+mod statements;
+mod types;
+mod value;
+mod variables;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use definitions::Definitions;
+use maps::MapType;
+use points::ScriptSite;
+use probe_common::plan::{Counter, Node, Scoping, Stmt};
+use rustc_hash::FxHashMap;
+use variables::{Variable, VariableKey, VariableType};
+
+use super::ast::Script;
+use crate::compile::{Compiled, PlanBuilder, install};
+use crate::error::{Error, Result};
+use crate::notice;
+use crate::places::Targets;
+use crate::site_info::SiteInfo;
+use crate::values::{Limits, Lowerer, Surroundings};
+
+/// Types only ever widen, and real scripts settle in two or three rounds.
+const MAX_ROUNDS: usize = 16;
+const DEFAULT_MAX_STRING: u32 = 1023;
+const DEFAULT_MAX_KEYS: u32 = 4096;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Options {
+    /// `--max-string`, if it was given.
+    pub(crate) limits: Option<u32>,
+    pub(crate) max_keys: Option<u32>,
+    pub(crate) max_sites: usize,
+    pub(crate) command_pid: Option<u32>,
+    pub(crate) keep_going: bool,
+}
+
+/// What is the same in every round.
+struct Program<'a> {
+    script: &'a Script,
+    options: Options,
+    definitions: Definitions,
+    max_keys: u32,
+    /// On the clock of `nsecs`.
+    started: u64,
+}
+
+/// What the rounds have found out.
+#[derive(Default)]
+struct Inference {
+    maps: BTreeMap<String, MapType>,
+    variables: FxHashMap<VariableKey, VariableType>,
+    has_changed: bool,
+    /// The first of this round. A later round may know enough to get past it.
+    error: Option<Error>,
+    notes: BTreeSet<String>,
+}
+
+/// Lowers one probe at one of its sites.
+struct Handler<'a> {
+    lowerer: Lowerer<'a>,
+    program: &'a Program<'a>,
+    inference: &'a mut Inference,
+    site: &'a ScriptSite<'a>,
+    id: u32,
+    /// The variables in scope, innermost last.
+    variables: Vec<Variable>,
+    declared: u32,
+    loop_depth: u32,
+}
+
+pub(crate) fn compile(script: &Script, targets: &Targets, options: Options) -> Result<Compiled> {
+    let max_string = options.limits.or(script.config.max_strlen.map(|size| size.saturating_sub(1).clamp(1, 32768)));
+    let limits = Limits { max_string: max_string.unwrap_or(DEFAULT_MAX_STRING), ..Limits::default() };
+    let around = Surroundings { targets, limits, shadowed: &[] };
+    let sites = points::resolve(script, targets, options)?;
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    let program = Program {
+        script,
+        options,
+        definitions: Definitions::new(script, around)?,
+        max_keys: options.max_keys.or(script.config.max_map_keys).unwrap_or(DEFAULT_MAX_KEYS),
+        started: (now.tv_sec * 1_000_000_000 + now.tv_nsec).cast_unsigned(),
+    };
+    let mut inference = Inference::default();
+    inference.maps.extend(script.maps.iter().map(|map| (map.name.clone(), MapType::default())));
+    for _ in 0..MAX_ROUNDS {
+        (inference.has_changed, inference.error) = (false, None);
+        let mut plan = PlanBuilder::default();
+        let lower = |(id, site): (u32, &ScriptSite<'_>)| {
+            let lowerer = Lowerer::new(around, &site.spot, &mut plan);
+            Handler { lowerer, program: &program, inference: &mut inference, site, id, variables: Vec::new(), declared: 0, loop_depth: 0 }.lower()
+        };
+        let infos = (0..).zip(&sites).map(lower).collect::<Result<Vec<SiteInfo>>>()?;
+        if inference.has_changed {
+            continue;
+        }
+        inference.error.map_or(Ok(()), Err)?;
+        inference.notes.iter().for_each(notice::note);
+        let maps = inference.maps.iter().map(|(name, ty)| ty.describe(name, &program, &mut plan)).collect();
+        plan.plan_mut().maps = maps;
+        let spots = sites.into_iter().map(|site| site.spot).collect();
+        return Ok(Compiled { plan: plan.finish(), sites: infos, spots, max_keys: program.max_keys });
+    }
+    Err(Error::request("the types in this script never settle").hint("a tuple must not hold the map or variable that it is assigned to"))
+}
+
+impl Handler<'_> {
+    fn lower(mut self) -> Result<SiteInfo> {
+        let (site, probe) = (self.site, self.site.probe);
+        let mut body = Vec::new();
+        if let Some(predicate) = &probe.predicate {
+            let condition = self.condition(predicate);
+            let test = self.recover(condition).map(|condition| Stmt::when(condition.is_zero(), vec![Stmt::Return]));
+            let absent = vec![Stmt::Count(Counter::Undecided), Stmt::Return];
+            body.push(Stmt::Try { what: statements::label(&predicate.mark), body: test.into_iter().collect(), status: None, absent });
+        }
+        body.push(Stmt::Count(Counter::Hits));
+        body.extend(self.block(&probe.body));
+
+        let mut prints = false;
+        body.iter().for_each(|stmt| stmt.walk(&mut |node| prints |= matches!(node, Node::Stmt(Stmt::Emit { .. }))));
+        // A probe that prints must not see bprobe do the printing; one that only counts may count all.
+        let is_narrow = site.spot.is_in_user_space() || (prints && self.program.options.command_pid.is_none());
+        let scoping = if is_narrow { Scoping::Scoped } else { Scoping::BeyondCommand };
+        let error = match &site.trigger {
+            Some(trigger) => {
+                let scoping = if site.spot.kind == crate::site_info::SiteKind::Timer { Scoping::Everyone } else { scoping };
+                self.lowerer.plan.add_site(trigger.clone(), self.id, scoping, self.lowerer.builder, body);
+                None
+            }
+            None => install(self.lowerer, self.id, scoping, body).map_err(|error| site.mark.blame(error))?,
+        };
+        Ok(SiteInfo { id: self.id, error, point: (site.point, site.mark.text().to_owned()), ..site.spot.info() })
+    }
+
+    /// Notes an error and goes on, since the rest may tell the types that are missing here.
+    fn recover<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|error| _ = self.inference.error.get_or_insert(error)).ok()
+    }
+}

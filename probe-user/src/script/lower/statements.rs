@@ -1,0 +1,157 @@
+//! Statements. One that needs an absent value is skipped and counted.
+
+use probe_common::Status;
+use probe_common::plan::{BinaryOp, Counter, Expr, Stmt};
+
+use super::Handler;
+use super::types::Ty;
+use super::value::Value;
+use crate::error::{Error, Result};
+use crate::lang::ast::Binary;
+use crate::script::ast::{self, ExprKind, Mark, StmtKind};
+
+/// The most turns of a loop whose count is written out.
+const MAX_TURNS: u64 = 1 << 23;
+/// A loop whose count comes at run time gets as many turns as an old kernel's verifier can follow.
+const LOOP_BUDGET: u32 = 100_000;
+
+/// The start of a statement's text, for listings and refusals.
+pub(super) fn label(mark: &Mark) -> String {
+    mark.text().lines().next().unwrap_or_default().chars().take(60).collect()
+}
+
+fn skippable(mark: &Mark, body: Vec<Stmt>) -> Vec<Stmt> {
+    vec![Stmt::Try { what: label(mark), body, status: None, absent: vec![Stmt::Count(Counter::Skipped)] }]
+}
+
+fn affordable_turns(body: &[Stmt]) -> u32 {
+    let mut nodes = 10;
+    body.iter().for_each(|stmt| stmt.walk(&mut |_| nodes += 1));
+    (LOOP_BUDGET / nodes).clamp(64, 4096)
+}
+
+impl Handler<'_> {
+    /// Statements with a scope of their own.
+    pub(super) fn block(&mut self, body: &[ast::Stmt]) -> Vec<Stmt> {
+        self.scoped(|handler| handler.statements(body))
+    }
+
+    pub(super) fn scoped<T>(&mut self, lower: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.variables.len();
+        let lowered = lower(self);
+        self.variables.truncate(outer);
+        lowered
+    }
+
+    pub(super) fn statements(&mut self, mut body: &[ast::Stmt]) -> Vec<Stmt> {
+        let mut lowered = Vec::new();
+        while let [stmt, rest @ ..] = body {
+            body = rest;
+            let outcome = match rest.first().and_then(|next| self.print_and_clear(stmt, next)) {
+                Some(fused) => {
+                    body = &rest[1..];
+                    fused.map(|steps| skippable(&stmt.mark, steps))
+                }
+                None => self.statement(stmt),
+            };
+            lowered.extend(self.recover(outcome.map_err(|error| stmt.mark.blame(error))).unwrap_or_default());
+        }
+        lowered
+    }
+
+    fn statement(&mut self, stmt: &ast::Stmt) -> Result<Vec<Stmt>> {
+        let mark = &stmt.mark;
+        Ok(match &stmt.kind {
+            StmtKind::Expr(expr) => skippable(mark, self.value(expr)?.effects()),
+            StmtKind::Assign { target, op, value } => self.assign(target, *op, value, mark)?,
+            StmtKind::Let { name, ty, value } => {
+                let value = value.as_ref().map(|value| self.value(value)).transpose()?;
+                let declared = ty.as_ref().map(|name| self.declared_type(name)).transpose()?;
+                let from_value = value.as_ref().map(|value| self.type_of(value)).transpose()?;
+                let start = self.declare(name, declared.or(from_value));
+                [start, value.map_or(Ok(Vec::new()), |value| self.assign_variable(name, value, &label(mark)))?].concat()
+            }
+            StmtKind::If { condition, then, otherwise } => match self.condition(condition)? {
+                // A parameter may switch off code that makes no sense with it.
+                Expr::Const(known) => self.block(if known != 0 { then } else { otherwise }),
+                test => skippable(&condition.mark, vec![Stmt::If { condition: test, then: self.block(then), otherwise: self.block(otherwise) }]),
+            },
+            StmtKind::While { condition, body } => {
+                let (test, counter, has_ended) = (self.condition(condition)?, self.lowerer.builder.local(), self.lowerer.builder.local());
+                let mut turn = vec![Stmt::Set(has_ended, Expr::Const(1)), Stmt::when(test.is_zero(), vec![Stmt::Break])];
+                let own = self.loop_body(|handler| Ok(handler.statements(body)))?;
+                let limit = affordable_turns(&own);
+                turn.push(Stmt::when(Expr::Local(counter).with_const(BinaryOp::Eq, (limit - 1).into()), vec![Stmt::Set(has_ended, Expr::Const(0)), Stmt::Break]));
+                turn.extend(own);
+                let run = Stmt::Loop { counter, count: Expr::Const(limit.into()), limit, body: turn };
+                skippable(mark, vec![Stmt::Set(has_ended, Expr::Const(0)), run, Stmt::when(Expr::Local(has_ended).is_zero(), vec![Stmt::fail(Status::Truncated)])])
+            }
+            StmtKind::ForRange { variable, from, to, body } => skippable(mark, self.for_range(variable, from, to, body)?),
+            StmtKind::ForMap { variable, map, body } => {
+                let Some((each, row)) = self.rows(map)? else { return Ok(Vec::new()) };
+                let body = self.loop_body(|handler| Ok([handler.bind(variable, row, &label(mark))?, handler.statements(body)].concat()))?;
+                vec![each.running(body)]
+            }
+            StmtKind::Break | StmtKind::Continue if self.loop_depth == 0 => return Err(Error::request("this is in no loop")),
+            StmtKind::Break => vec![Stmt::Break],
+            StmtKind::Continue => vec![Stmt::Continue],
+            StmtKind::Return => vec![Stmt::Return],
+        })
+    }
+
+    fn loop_body(&mut self, lower: impl FnOnce(&mut Self) -> Result<Vec<Stmt>>) -> Result<Vec<Stmt>> {
+        self.loop_depth += 1;
+        let body = self.scoped(lower);
+        self.loop_depth -= 1;
+        body
+    }
+
+    fn for_range(&mut self, variable: &str, from: &ast::Expr, to: &ast::Expr, body: &[ast::Stmt]) -> Result<Vec<Stmt>> {
+        let ((from_type, from), (to_type, to)) = (self.integer(from)?, self.integer(to)?);
+        let ty = Ty::Int { bits: 64, signed: from_type.is_signed() || to_type.is_signed() };
+        let (builder, mut steps) = (&mut self.lowerer.builder, Vec::new());
+        let (from, to, counter) = (builder.keep(from, &mut steps), builder.keep(to, &mut steps), builder.local());
+        let is_empty = to.clone().binary(BinaryOp::Le { signed: ty.is_signed() }, from.clone());
+        let count = builder.keep(is_empty.select(Expr::Const(0), to.binary(BinaryOp::Sub, from.clone())), &mut steps);
+        let current = Value::Word(ty, Expr::Local(counter).binary(BinaryOp::Add, from));
+        let body = self.loop_body(|handler| Ok([handler.bind(variable, current, "")?, handler.statements(body)].concat()))?;
+        let limit = match count.as_const() {
+            Some(0) => return Ok(Vec::new()),
+            Some(known) if known > MAX_TURNS => return Err(Error::request(format!("a loop may have {MAX_TURNS} turns at most"))),
+            Some(known) => known as u32,
+            None => affordable_turns(&body),
+        };
+        // Half of a loop would give a wrong answer.
+        steps.push(Stmt::when(count.clone().with_const(BinaryOp::Gt { signed: false }, limit.into()), vec![Stmt::fail(Status::Truncated)]));
+        steps.push(Stmt::Loop { counter, count, limit, body });
+        Ok(steps)
+    }
+
+    fn assign(&mut self, target: &ast::Expr, op: Option<Binary>, value: &ast::Expr, mark: &Mark) -> Result<Vec<Stmt>> {
+        if let (ExprKind::Map { name, key }, None, ExprKind::Call { name: function, arguments }) = (&target.kind, op, &value.kind)
+            && let Some(figure) = super::maps::figure_of(function)
+        {
+            return Ok(skippable(mark, self.measure(name, key.as_deref(), function, figure, arguments).map_err(|error| value.mark.blame(error))?));
+        }
+        let value = self.value(value)?;
+        self.update(target, op, value, mark)
+    }
+
+    /// `target = value`, or with `op` as in `+=`.
+    pub(super) fn update(&mut self, target: &ast::Expr, op: Option<Binary>, mut value: Value, mark: &Mark) -> Result<Vec<Stmt>> {
+        if let (ExprKind::Map { name, key }, Some(op @ (Binary::Add | Binary::Sub))) = (&target.kind, op)
+            && let Some(steps) = self.add_to_map(name, key.as_deref(), op, &value)?
+        {
+            return Ok(skippable(mark, steps));
+        }
+        if let Some(op) = op {
+            let old = self.value(target)?;
+            value = self.binary(op, old, value)?;
+        }
+        match &target.kind {
+            ExprKind::Variable(name) => self.assign_variable(name, value, &label(mark)),
+            ExprKind::Map { name, key } => Ok(skippable(mark, self.write_map(name, key.as_deref(), value)?)),
+            _ => Err(target.mark.blame(Error::request("only a `$variable` or a `@map` can be assigned to"))),
+        }
+    }
+}
