@@ -18,6 +18,7 @@ mod programs;
 mod samples;
 mod scope;
 mod stacks;
+mod subtle;
 mod tables;
 mod values;
 mod variables;

@@ -126,17 +126,18 @@ impl SiteCompiler<'_> {
         &mut self,
         exprs: &[String],
         record: BufferId,
+        is_key: bool,
     ) -> Result<(Vec<Field>, Vec<Stmt>)> {
         let mut shown = Vec::new();
         for text in exprs {
             let argument = self.lowerer.parse(text)?;
             match (&argument.expr.kind, argument.name.is_none() && argument.conversion.is_none()) {
                 (ExprKind::Context(group), true) if group == "params" || group == "vars" => {
-                    self.variables(group == "vars", record, &mut shown)?
+                    self.variables(group == "vars", record, is_key, &mut shown)?
                 }
                 _ => {
                     let (captured, info) = self.evaluate(text, &argument, |lowerer, operand| {
-                        capture(lowerer, operand, record, text)
+                        capture(lowerer, operand, record, is_key, text)
                     })?;
                     shown.push(Shown { naming: Naming::of(text, &argument), captured, info });
                 }
@@ -161,6 +162,7 @@ impl SiteCompiler<'_> {
         &mut self,
         with_locals: bool,
         record: BufferId,
+        is_key: bool,
         shown: &mut Vec<Shown>,
     ) -> Result<()> {
         let lowerer = &mut self.lowerer;
@@ -168,7 +170,7 @@ impl SiteCompiler<'_> {
             lowerer.visible().iter().filter(|visible| with_locals || visible.parameter.is_some())
         {
             let read = lowerer.read(visible).and_then(|operand| {
-                Ok((capture(lowerer, &operand, record, &visible.name)?, operand))
+                Ok((capture(lowerer, &operand, record, is_key, &visible.name)?, operand))
             });
             // One variable that can't be shown must not cost the others.
             let ((status, captured), operand) = match read {
@@ -179,7 +181,7 @@ impl SiteCompiler<'_> {
                         Location::Absent(Status::Unsupported),
                         lowerer.pointer_space(),
                     );
-                    (capture(lowerer, &operand, record, &visible.name)?, operand)
+                    (capture(lowerer, &operand, record, is_key, &visible.name)?, operand)
                 }
             };
             let info = describe(
@@ -201,7 +203,7 @@ impl SiteCompiler<'_> {
             defaults.push("$latency".to_owned());
         }
         let (fields, body) =
-            self.fields(if exprs.is_empty() { &defaults } else { exprs }, header.buffer)?;
+            self.fields(if exprs.is_empty() { &defaults } else { exprs }, header.buffer, false)?;
         if exprs.is_empty() {
             defaults.iter().for_each(|text| self.coverage.excuse(text));
         }
@@ -256,9 +258,14 @@ fn capture(
     lowerer: &mut Lowerer<'_>,
     operand: &Operand,
     record: BufferId,
+    is_key: bool,
     what: &str,
 ) -> Result<(Option<Status>, Captured)> {
-    let captured = lowerer.capture(operand, record, what)?;
+    let captured = if is_key {
+        lowerer.capture_key(operand, record, what)?
+    } else {
+        lowerer.capture(operand, record, what)?
+    };
     Ok((
         if let Shape::Absent(status) = captured.slot.shape { Some(status) } else { None },
         captured,

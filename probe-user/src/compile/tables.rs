@@ -108,7 +108,7 @@ impl Tables {
         let (mut body, mut key) = (Vec::new(), None);
         if !self.keys.is_empty() || site.request.stack.is_some() {
             let start = site.lowerer.builder.buffer(4);
-            let (mut fields, values) = site.fields(&self.keys, start.buffer)?;
+            let (mut fields, values) = site.fields(&self.keys, start.buffer, true)?;
             let if_full: Vec<Stmt> = ids
                 .iter()
                 .map(|table| Stmt::Tally(*table, Tally::Dropped))
@@ -151,7 +151,7 @@ impl Tables {
     /// Sends the key and the inputs to user space.
     fn sample(&mut self, site: &mut SiteCompiler<'_>) -> Result<Vec<Stmt>> {
         let header = site.lowerer.builder.buffer(Header::SIZE);
-        let (fields, mut body) = site.fields(&self.keys, header.buffer)?;
+        let (fields, mut body) = site.fields(&self.keys, header.buffer, true)?;
         let mut values = Vec::new();
         for column in &mut self.columns {
             let input = column.input(site)?.map(|value| {

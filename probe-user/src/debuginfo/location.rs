@@ -122,6 +122,21 @@ impl Location {
         }
     }
 
+    /// How many of the plan's expressions and statements it is made of.
+    pub(crate) fn node_count(&self) -> usize {
+        let mut count = 0;
+        match self {
+            Self::Memory(_, value) | Self::Word(value) => value.walk(&mut |_| count += 1),
+            Self::Buffer(_, fill) => fill.iter().for_each(|stmt| stmt.walk(&mut |_| count += 1)),
+            Self::Pieces(pieces) => {
+                count = pieces.iter().map(|(_, piece)| piece.node_count()).sum()
+            }
+            Self::PointerTo(target) => count = target.node_count(),
+            Self::Constant(_) | Self::Absent(_) => {}
+        }
+        count
+    }
+
     /// Why none of it can be had, if that is so.
     pub(crate) fn absence(&self) -> Option<Status> {
         match self {

@@ -8,6 +8,8 @@ use probe_common::record::Names;
 
 /// Real types nest a dozen deep. Past this, debug info is damaged, and may be circular.
 pub(crate) const MAX_TYPE_DEPTH: usize = 64;
+/// Ends a walk through the bases of a damaged type that holds itself.
+const MAX_CLASSES: usize = 1000;
 
 #[derive(Clone)]
 pub(crate) struct Type(Rc<Kind>);
@@ -80,8 +82,19 @@ pub(crate) struct Record {
 pub(crate) struct Body {
     pub(crate) size: u64,
     pub(crate) members: Vec<Member>,
-    /// C++ passes it by a hidden reference.
-    pub(crate) passed_by_reference: bool,
+    /// Their places are known only at run time.
+    pub(crate) virtual_bases: Vec<Type>,
+    pub(crate) passed: Passed,
+}
+
+/// How a record gets to and from a function.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Passed {
+    AsItsMembers,
+    /// C++ passes its address.
+    ByReference,
+    /// It has a vector or an alignment of its own, which the members' types don't tell.
+    Specially,
 }
 
 #[derive(Clone)]
@@ -131,6 +144,11 @@ impl Record {
 }
 
 impl Body {
+    /// A record as plain C has it.
+    pub(crate) fn plain(size: u64, members: Vec<Member>) -> Self {
+        Self { size, members, virtual_bases: Vec::new(), passed: Passed::AsItsMembers }
+    }
+
     pub(crate) fn has_layout_of(&self, other: &Self) -> bool {
         let place = |member: &Member| (member.name.clone(), member.bit_offset, member.bits);
         self.size == other.size
@@ -221,13 +239,63 @@ impl Type {
         }
     }
 
-    /// Finds a member, also within anonymous members and base classes.
+    /// An integer or an address, which every convention passes in one word.
+    pub(crate) fn is_word(&self) -> bool {
+        matches!(
+            self.kind(),
+            Kind::Int { size: ..=8, .. }
+                | Kind::Enum { .. }
+                | Kind::Pointer(_)
+                | Kind::Reference(_)
+        )
+    }
+
+    /// The one member with this name, also within anonymous members and base classes.
     pub(crate) fn member(&self, name: &str) -> Option<Member> {
-        let own =
-            self.record()?.members().iter().find(|member| member.name.as_deref() == Some(name));
-        own.cloned().or_else(|| {
-            self.named_members().into_iter().find(|member| member.name.as_deref() == Some(name))
-        })
+        let mut found = self.members_called(name);
+        found.pop().filter(|_| found.is_empty())
+    }
+
+    /// The members with this name that no derived class hides: several, if several bases have one.
+    pub(crate) fn members_called(&self, name: &str) -> Vec<Member> {
+        let mut found = Vec::new();
+        let mut classes = vec![(0u64, self.clone())];
+        for _ in 0..MAX_CLASSES {
+            let Some(class) = classes.pop() else { break };
+            let (mut parts, mut bases, before) = (vec![class], Vec::new(), found.len());
+            for _ in 0..MAX_CLASSES {
+                let Some((start, part)) = parts.pop() else { break };
+                for member in part.record().map_or(&[][..], Record::members) {
+                    let bit_offset = start.wrapping_add(member.bit_offset);
+                    let is_base = || member.ty.record().is_some_and(|record| record.name.is_some());
+                    match member.name.as_deref() {
+                        Some(own) if own == name && found.len() == before => {
+                            found.push(Member { bit_offset, ..member.clone() });
+                        }
+                        Some(_) => {}
+                        None if is_base() => bases.push((bit_offset, member.ty.clone())),
+                        None => parts.push((bit_offset, member.ty.clone())),
+                    }
+                }
+            }
+            if found.len() == before {
+                classes.extend(bases);
+            }
+        }
+        found
+    }
+
+    /// The members of its virtual base classes. Their offsets are not within this type.
+    pub(crate) fn virtual_members(&self) -> Vec<Member> {
+        let (mut found, mut classes) = (Vec::new(), vec![self.clone()]);
+        for _ in 0..MAX_CLASSES {
+            let Some(class) = classes.pop() else { break };
+            let Some(body) = class.record().and_then(Record::body) else { continue };
+            found.extend(body.virtual_bases.iter().flat_map(Self::named_members));
+            let bases = body.members.iter().filter(|member| member.name.is_none());
+            classes.extend(bases.map(|base| &base.ty).chain(&body.virtual_bases).cloned());
+        }
+        found
     }
 
     /// The members in order, with those of anonymous members and base classes in their place.

@@ -101,7 +101,7 @@ impl Free {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::debuginfo::types::{Body, Kind, Member, Record, Tag};
+    use crate::debuginfo::types::{Body, Kind, Member, Passed, Record, Tag};
 
     pub(in crate::machine) fn long() -> Type {
         Type::integer(64, true)
@@ -113,18 +113,17 @@ pub(super) mod tests {
 
     /// The members come with their offsets in bytes.
     pub(in crate::machine) fn record(size: u64, members: &[(u64, &Type)]) -> Type {
-        class(size, members, false)
+        class(size, members, Passed::AsItsMembers)
     }
 
-    fn class(size: u64, members: &[(u64, &Type)], passed_by_reference: bool) -> Type {
+    fn class(size: u64, members: &[(u64, &Type)], passed: Passed) -> Type {
         let member = |(at, ty): &(u64, &Type)| Member {
             name: Some("m".into()),
             ty: (*ty).clone(),
             bit_offset: at * 8,
             bits: None,
         };
-        let body =
-            Body { size, members: members.iter().map(member).collect(), passed_by_reference };
+        let body = Body { passed, ..Body::plain(size, members.iter().map(member).collect()) };
         Kind::Record(Record::new(Tag::Struct, None, || Some(body))).into()
     }
 
@@ -192,7 +191,7 @@ pub(super) mod tests {
             &[union, &record(0, &[]), &record(1, &[]), &record(16, &[(0, l)])],
             "di  _ si:_ -> ax",
         );
-        let owner = &class(8, &[(0, l)], true);
+        let owner = &class(8, &[(0, l)], Passed::ByReference);
         check(owner, &[owner, l], "*si dx -> *ax");
     }
 
@@ -201,5 +200,7 @@ pub(super) mod tests {
         let (l, unknown) = (&long(), &Type::opaque("x"));
         check(l, &[l, &record(8, &[(0, unknown)]), l], "di ? ? -> ax");
         check(unknown, &[l], "? -> ?");
+        let aligned = &class(32, &[(0, l)], Passed::Specially);
+        check(l, &[l, &record(32, &[(0, aligned)]), l], "di ? ? -> ax");
     }
 }

@@ -1,6 +1,6 @@
 //! Sorts types into the classes of the System V calling convention.
 
-use crate::debuginfo::types::{Kind, MAX_TYPE_DEPTH, Type};
+use crate::debuginfo::types::{Kind, MAX_TYPE_DEPTH, Passed, Type};
 
 /// The class of eight bytes of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ impl Budget {
 pub(super) fn classify(ty: &Type) -> Option<Classified> {
     match ty.kind() {
         Kind::Void => return Some(Classified::Registers(Vec::new())),
-        Kind::Record(record) if record.body()?.passed_by_reference => {
+        Kind::Record(record) if record.body()?.passed == Passed::ByReference => {
             return Some(Classified::Reference);
         }
         Kind::Float { name, size: 32 } if name.contains("long") => return Some(Classified::X87),
@@ -47,7 +47,8 @@ pub(super) fn classify(ty: &Type) -> Option<Classified> {
     }
     let size = ty.size()?;
     if size > 16 {
-        return Some(Classified::Memory);
+        // A wide vector in it may travel in a register.
+        return alignment(ty).map(|_| Classified::Memory);
     }
     let mut parts =
         Parts { classes: vec![Class::Empty; size.div_ceil(8) as usize], budget: Budget::default() };
@@ -74,7 +75,7 @@ impl Parts {
         self.budget.spend(depth)?;
         match ty.kind() {
             Kind::Record(record) => {
-                let body = record.body()?;
+                let body = record.body().filter(|body| body.passed != Passed::Specially)?;
                 // Only an empty C++ class has a size without members.
                 if body.members.is_empty() && body.size > 1 {
                     return None;
@@ -139,7 +140,7 @@ fn scalar_alignment(ty: &Type) -> Option<u64> {
     .filter(|alignment| alignment.is_power_of_two())
 }
 
-/// As the members imply it: the model of types doesn't know of an `aligned` attribute.
+/// As the members imply it; none for a record that has its own.
 pub(super) fn alignment(ty: &Type) -> Option<u64> {
     alignment_within(ty, &mut Budget::default(), 0)
 }
@@ -149,7 +150,7 @@ fn alignment_within(ty: &Type, budget: &mut Budget, depth: usize) -> Option<u64>
     match ty.kind() {
         Kind::Array { element, .. } => alignment_within(element, budget, depth + 1),
         Kind::Record(record) => {
-            let body = record.body()?;
+            let body = record.body().filter(|body| body.passed != Passed::Specially)?;
             let (mut largest, mut is_packed) = (1, false);
             for member in &body.members {
                 let own = alignment_within(&member.ty, budget, depth + 1)?;

@@ -48,13 +48,30 @@ fn flow(instruction: &iced_x86::Instruction) -> Flow {
     }
 }
 
-/// The addresses that the code loads as values, as an IFUNC's resolver does with its choices.
-pub(crate) fn addresses_taken(bytes: &[u8], address: u64) -> Vec<u64> {
-    let taken = |instruction: iced_x86::Instruction| match instruction.code() {
-        Code::Lea_r64_m if instruction.is_ip_rel_memory_operand() => {
-            Some(instruction.ip_rel_memory_address())
+/// A way in which code gets what may be an address.
+pub(crate) enum Taken {
+    Relative(u64),
+    Immediate(u64),
+    /// From the word at this address.
+    FromSlot(u64),
+}
+
+/// What the code loads as values, as an IFUNC's resolver does with its choices.
+pub(crate) fn addresses_taken(bytes: &[u8], address: u64) -> Vec<Taken> {
+    let taken = |instruction: iced_x86::Instruction| {
+        let relative =
+            instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address());
+        match instruction.code() {
+            Code::Lea_r64_m => relative.map(Taken::Relative),
+            Code::Mov_r32_imm32 | Code::Mov_r64_imm64 | Code::Mov_rm64_imm32 => {
+                instruction.try_immediate(1).ok().map(Taken::Immediate)
+            }
+            // A move, conditional or not.
+            _ if instruction.op0_register().is_gpr64() && instruction.memory_size().size() == 8 => {
+                relative.map(Taken::FromSlot)
+            }
+            _ => None,
         }
-        _ => None,
     };
     instructions(bytes, address).filter_map(taken).collect()
 }

@@ -10,9 +10,9 @@ mod reach;
 mod uses;
 
 pub(crate) use self::condition::Condition;
-pub(crate) use self::decode::{addresses_taken, decode, disassemble, is_vector_encoded};
+pub(crate) use self::decode::{Taken, addresses_taken, decode, disassemble, is_vector_encoded};
 pub(crate) use self::operand::{MarkerArgument, Operand, Sum, marker_arguments};
-pub(crate) use self::reach::first_reached;
+pub(crate) use self::reach::{first_reached, repeats_without};
 pub(crate) use self::uses::{result_is_read, switch_jumps};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -28,6 +28,19 @@ pub(crate) fn first_reached(code: &[Instruction], entry: u64, marks: &[u64]) -> 
     if reached.is_empty() { marks.to_vec() } else { reached }
 }
 
+/// Whether control can come back to `address` without passing any of the marks.
+pub(crate) fn repeats_without(code: &[Instruction], address: u64, marks: &[u64]) -> bool {
+    let graph = Graph(code);
+    let Some(start) = graph.index(address).filter(|_| !marks.contains(&address)) else {
+        return false;
+    };
+    let mut seen = vec![false; code.len()];
+    for next in graph.successors(start) {
+        graph.walk(next, &mut seen, |index| marks.contains(&code[index].address));
+    }
+    seen[start]
+}
+
 struct Graph<'a>(&'a [Instruction]);
 
 impl Graph<'_> {
@@ -99,6 +112,14 @@ mod tests {
     #[test]
     fn each_arm_has_its_own_first_mark() {
         assert_eq!(first("7403 50 50 c3 50 c3", &[2, 3, 5]), [2, 5]);
+    }
+
+    #[test]
+    fn a_loop_repeats_unless_a_mark_is_in_it() {
+        let code = decode(&[0x50, 0x50, 0x50, 0x75, 0xfc, 0xc3], 0);
+        assert!(repeats_without(&code, 1, &[0]));
+        assert!(!repeats_without(&code, 1, &[2]));
+        assert!(!repeats_without(&code, 0, &[]));
     }
 
     #[test]

@@ -9,11 +9,12 @@ use crate::debuginfo::binary::Binary;
 use crate::debuginfo::dwarf::{Language, Position, Scope, View, is_same_file};
 use crate::debuginfo::names::{demangle, is_name_of, short_name};
 use crate::debuginfo::symbols::{Symbol, SymbolKind};
+use crate::debuginfo::types::Kind;
 use crate::error::{Error, Result};
 use crate::lang::glob::Glob;
 use crate::lang::point::FunctionName;
 use crate::machine::Flow;
-use crate::machine::abi::{self, Part, Passing};
+use crate::notice;
 
 #[derive(Clone)]
 pub(crate) struct Copy {
@@ -106,7 +107,32 @@ pub(super) fn drop_split_parts(copies: &mut Vec<Copy>) {
         (copy.name.clone(), copy.scope.and_then(Scope::die).and_then(|die| die.declared_line()))
     };
     let with_head: FxHashSet<_> = copies.iter().filter(|copy| !is_part(copy)).map(source).collect();
-    copies.retain(|copy| !is_part(copy) || !with_head.contains(&source(copy)));
+    let with_inlined_head: FxHashSet<_> =
+        copies.iter().filter(|copy| copy.is_inlined() && !is_part(copy)).map(source).collect();
+    let dropped = copies.extract_if(.., |copy| is_part(copy) && with_head.contains(&source(copy)));
+    let bypassing: BTreeSet<&str> = dropped
+        .filter(|part| !with_inlined_head.contains(&source(part)) && may_have_inlined_head(part))
+        .filter_map(|part| Some(part.symbol?.name))
+        .collect();
+    if let Some(first) = bypassing.first() {
+        let others = match bypassing.len() - 1 {
+            0 => String::new(),
+            count => format!(" and {count} more such parts"),
+        };
+        notice::note(format_args!(
+            "calls that reach `{first}`{others} from an inlined head are not seen; probe the part by its name, or the inlined copies, which needs debug info"
+        ));
+    }
+}
+
+fn may_have_inlined_head(part: &Copy) -> bool {
+    let Some(dwarf) = part.binary.dwarf().filter(|_| part.scope.is_some()) else { return true };
+    let is_head = |copy: Scope| {
+        copy.inlined_in().is_some()
+            && copy.name().is_some_and(|name| name == part.name)
+            && !copy.is_rejoined_part()
+    };
+    dwarf.functions_with(&short_name(&part.name)).flat_map(Scope::instances).any(is_head)
 }
 
 fn function_names(binary: &'static Binary) -> impl Iterator<Item = std::borrow::Cow<'static, str>> {
@@ -308,27 +334,21 @@ impl Copy {
         if self.binary.is_go() {
             return self.past_stack_check();
         }
-        // Unoptimised code puts its parameters in its frame, where those that came in ways that
-        // a probe can't follow are readable too.
+        // Unoptimised code puts its parameters in its frame. DWARF is surer of that than we can be
+        // of how anything but a word is passed.
         let function = self.scope.filter(|_| self.binary.is_user())?;
         let needs_frame = match function.source_unit().language {
             Language::C | Language::Cpp => {
-                abi::parameters(&function.prototype()).iter().any(|passing| match passing {
-                    Passing::Parts(parts) => parts.contains(&Part::Sse),
-                    Passing::Unknown => true,
-                    Passing::Stack { .. } | Passing::Indirect(_) => false,
-                })
+                let prototype = function.prototype();
+                let result = &prototype.result;
+                let may_take_a_register =
+                    !result.is_word() && !matches!(result.kind(), Kind::Void | Kind::Float { .. });
+                prototype.parameters.iter().any(|(_, ty)| may_take_a_register || !ty.is_word())
+                    || function.has_own_convention()
             }
             _ => !function.variables().is_empty(),
         };
-        if !needs_frame || !function.is_unoptimized() {
-            return None;
-        }
-        let later = || function.rows().filter(|row| row.address > self.address);
-        let address = later()
-            .find(|row| row.ends_prologue)
-            .or_else(|| later().find(|row| row.is_statement))?
-            .address;
+        let address = needs_frame.then(|| function.prologue_end())??;
         // It must run once for each call.
         let is_straight = self.binary.instructions(self.address).iter().all(|instruction| {
             match instruction.flow {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{CodeSpot, Copy, Target, read_source};
 use crate::debuginfo::binary::Binary;
-use crate::debuginfo::dwarf::{Language, Position, Row, Scope, Unit, View};
+use crate::debuginfo::dwarf::{Language, Row, Scope, Unit};
 use crate::error::{Error, Result};
 use crate::lang::glob::Glob;
 use crate::machine;
@@ -245,7 +245,10 @@ impl Statement {
             if let [one, _, ..] = marks[..] {
                 let code = one.binary.instructions(one.row.address);
                 match one.owner.function().entry().filter(|_| !code.is_empty()) {
-                    Some(entry) => first = machine::first_reached(&code, entry, &first),
+                    Some(entry) => {
+                        first = machine::first_reached(&code, entry, &first);
+                        add_later_turns(&code, &marks, &mut first);
+                    }
                     None => first.truncate(1),
                 }
             }
@@ -260,13 +263,21 @@ impl Statement {
     }
 
     fn spot(&self) -> CodeSpot {
-        // Only gcc tells the views of an address apart.
-        let view =
-            if self.owner.unit().is_from_gcc { View::Step(self.row.view) } else { View::Last };
-        let position = Position { address: self.row.address, view };
+        let position = self.owner.unit().position_of(self.row);
         let spot =
             CodeSpot::new(self.binary, position, Some(self.owner.block_of(position, self.line())));
         CodeSpot { file: Some(self.file), line: Some(self.line()), ..spot }
+    }
+}
+
+/// A loop whose first turn was peeled off has the same statement again, for all its other turns.
+fn add_later_turns(code: &[machine::Instruction], marks: &[&Statement], kept: &mut Vec<u64>) {
+    let is_kept = |mark: &&&Statement| kept.contains(&mark.row.address) && mark.row.column != 0;
+    let columns: BTreeSet<u16> = marks.iter().filter(is_kept).map(|mark| mark.row.column).collect();
+    for mark in marks.iter().filter(|mark| columns.contains(&mark.row.column)) {
+        if machine::repeats_without(code, mark.row.address, kept) {
+            kept.push(mark.row.address);
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod exits;
 mod function;
 mod ifunc;
 mod line;
+mod loader;
 mod process;
 mod returns;
 mod source;

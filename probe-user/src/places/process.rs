@@ -4,20 +4,11 @@ use std::cell::OnceCell;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::loader;
 use crate::debuginfo::elf::Elf;
 use crate::error::{Error, Result};
+use crate::notice;
 use crate::sys::maps;
-
-/// Where the dynamic loader looks last.
-const LIBRARY_FOLDERS: [&str; 7] = [
-    "/lib/x86_64-linux-gnu",
-    "/usr/lib/x86_64-linux-gnu",
-    "/lib64",
-    "/usr/lib64",
-    "/lib",
-    "/usr/lib",
-    "/usr/local/lib",
-];
 
 #[derive(Clone, Debug)]
 pub(crate) struct FoundFile {
@@ -100,7 +91,9 @@ impl Process {
                     .map(|mapping| FoundFile::mapped(pid, mapping))
                     .collect()
             }
-            (None, Some(command)) => with_libraries(command),
+            (None, Some(command)) => {
+                loader::with_libraries(&interpreter(command).unwrap_or_else(|| command.clone()))
+            }
             (None, None) => Vec::new(),
         })
     }
@@ -108,7 +101,7 @@ impl Process {
     /// The files of the processes that run a program: ours if it is that program, else those it needs.
     pub(crate) fn files_of_program(&self, program: &Path) -> Vec<FoundFile> {
         let is_ours = self.files().iter().any(|file| file.reachable == program);
-        if is_ours { self.files().to_vec() } else { with_libraries(program) }
+        if is_ours { self.files().to_vec() } else { loader::with_libraries(program) }
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<FoundFile> {
@@ -123,18 +116,23 @@ impl Process {
                     path == file.path || std::path::absolute(typed).is_ok_and(|typed| path == typed)
                 })
             });
+            // A path through /proc says by itself whose file it means.
+            let is_ours_instead = self.root.is_some()
+                && file.root.is_none()
+                && typed.is_absolute()
+                && !typed.starts_with("/proc");
+            if is_ours_instead && mapped.is_none() && file.reachable.exists() {
+                notice::note(format_args!(
+                    "the process sees no {name}, so the file outside its container is used"
+                ));
+            }
             return Ok(mapped.unwrap_or(file));
         }
         let in_library_folders = || {
-            let folders = LIBRARY_FOLDERS.iter().filter_map(|folder| {
-                self.in_its_view(Path::new(folder))
-                    .reachable
-                    .read_dir()
-                    .ok()
-                    .map(|files| (folder, files))
-            });
-            let files = folders.flat_map(|(folder, files)| {
-                files.flatten().map(move |file| Path::new(folder).join(file.file_name()))
+            let folders = loader::system_folders(&|path| self.in_its_view(path).reachable);
+            let files = folders.iter().flat_map(|folder| {
+                let files = self.in_its_view(folder).reachable.read_dir().into_iter().flatten();
+                files.flatten().map(move |file| folder.join(file.file_name()))
             });
             let mut libraries: Vec<_> = files.filter(|path| is_library_named(path, name)).collect();
             libraries
@@ -246,39 +244,6 @@ fn is_library_named(path: &Path, name: &str) -> bool {
             .into_iter()
             .flatten()
             .any(|file| file.strip_prefix(name).is_some_and(is_version))
-}
-
-/// A program that has not started yet, and the libraries that its loader will find.
-fn with_libraries(program: &Path) -> Vec<FoundFile> {
-    let mut files =
-        vec![FoundFile::local(&interpreter(program).unwrap_or_else(|| program.to_owned()))];
-    let from_environment: Vec<PathBuf> =
-        std::env::var_os("LD_LIBRARY_PATH").iter().flat_map(std::env::split_paths).collect();
-    let mut next = 0;
-    while let Some(file) = files.get(next).cloned() {
-        next += 1;
-        let Ok(elf) = Elf::open(&file.reachable) else { continue };
-        let needs = elf.needs();
-        let origin = file.path.parent().unwrap_or(Path::new("/")).to_string_lossy();
-        let own = needs.folders.iter().map(|folder| {
-            PathBuf::from(folder.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin))
-        });
-        let folders: Vec<PathBuf> = from_environment
-            .iter()
-            .cloned()
-            .chain(own)
-            .chain(LIBRARY_FOLDERS.map(PathBuf::from))
-            .collect();
-        for name in needs.libraries {
-            let found = folders
-                .iter()
-                .map(|folder| folder.join(name))
-                .find(|path| path.is_file())
-                .map(|path| FoundFile::local(&path));
-            files.extend(found.filter(|found| files.iter().all(|known| known.path != found.path)));
-        }
-    }
-    files
 }
 
 /// What a script's first line names to run it.

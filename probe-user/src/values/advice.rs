@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use probe_common::Status;
 
 use super::Lowerer;
-use crate::debuginfo::dwarf::{Position, Scope, Variable, View};
+use crate::debuginfo::dwarf::{Scope, Variable};
 use crate::error::{Error, near_names};
 use crate::lang::constants;
 
@@ -22,7 +22,7 @@ impl Lowerer<'_> {
         let name = culprit.map_or(text, |visible| &visible.name);
         let error = Error::request(match status {
             Status::Unsupported => format!(
-                "`{name}` is where probes can't reach, such as in a floating-point register"
+                "`{name}` is where probes can't reach, such as in a floating-point register or a virtual base class"
             ),
             _ => format!("`{name}` is optimized out at every site of this point"),
         });
@@ -80,10 +80,7 @@ fn where_to_find(scope: Scope, variable: &Variable) -> String {
     };
     let first = variable.die.declared_line().unwrap_or(first);
     let has_it = |row: &&crate::debuginfo::dwarf::Row| {
-        let position = Position {
-            address: row.address,
-            view: if scope.unit().is_from_gcc { View::Step(row.view) } else { View::Last },
-        };
+        let position = scope.unit().position_of(row);
         let in_scope = || {
             scope
                 .instance()

@@ -6,7 +6,7 @@ use probe_common::plan::{
     BinaryOp, BufferId, Context, Expr, HandlerBuilder, LocalId, Space, Span, Stmt, Width,
 };
 
-use super::capture::{copy_into, guarded, possible_absences};
+use super::copying::{copy_into, guarded, possible_absences};
 use super::{Lowerer, Operand};
 use crate::debuginfo::location::Location;
 use crate::error::{Error, Result};

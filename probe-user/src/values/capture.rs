@@ -1,19 +1,15 @@
 //! Writing a value into a record, together with the description of how to read it back.
 
-use std::collections::BTreeSet;
-
 use probe_common::Status;
-use probe_common::plan::{
-    BinaryOp, BufferId, Context, Expr, HandlerBuilder, Node, Space, Span, Stmt, UnaryOp, Width,
-};
+use probe_common::plan::{BinaryOp, BufferId, Context, Expr, Space, Span, Stmt, Width};
 use probe_common::record::{Bits, Count, Field, Shape, Slot, Style, UNKNOWN};
 
+use super::copying::{copy_into, copy_some, guarded};
 use super::strings::{string_into, string_room};
 use super::{Form, Lowerer, Operand};
 use crate::debuginfo::location::Location;
-use crate::debuginfo::types::{IntClass, Kind, MAX_TYPE_DEPTH, Type};
+use crate::debuginfo::types::{IntClass, Kind, MAX_TYPE_DEPTH};
 use crate::error::{Error, Result};
-use crate::lang::ast::Conversion;
 
 /// The most that one record may hold.
 const MAX_RECORD: u32 = 60 << 10;
@@ -25,81 +21,6 @@ pub(crate) struct Captured {
     pub(crate) body: Vec<Stmt>,
 }
 
-/// Runs `body`, and writes 0 or the reason for its absence to the status byte.
-pub(crate) fn guarded(
-    builder: &mut HandlerBuilder,
-    what: &str,
-    mut body: Vec<Stmt>,
-    status: Span,
-) -> Stmt {
-    let reason = builder.local();
-    body.push(status.poke(0, Width::W8, Expr::Const(0)));
-    Stmt::Try {
-        what: what.to_owned(),
-        body,
-        status: Some(reason),
-        absent: vec![status.poke(0, Width::W8, Expr::Local(reason))],
-    }
-}
-
-/// The statuses with which the statements might be abandoned.
-pub(super) fn possible_absences(body: &[Stmt]) -> BTreeSet<Status> {
-    let mut found = BTreeSet::new();
-    for stmt in body {
-        stmt.walk(&mut |node| match node {
-            Node::Expr(Expr::Absent(status)) => _ = found.insert(*status),
-            Node::Expr(Expr::Unary(UnaryOp::NonNull, _)) => _ = found.insert(Status::Null),
-            Node::Expr(Expr::Binary(BinaryOp::Div { .. } | BinaryOp::Rem { .. }, ..)) => {
-                _ = found.insert(Status::Undefined)
-            }
-            Node::Expr(Expr::Register(_) | Expr::Context(_)) | Node::Stmt(Stmt::Comm(_)) => {
-                _ = found.insert(Status::Unsupported)
-            }
-            Node::Expr(Expr::Load { .. })
-            | Node::Stmt(Stmt::Read { .. } | Stmt::ReadString { .. }) => {
-                found.extend([Status::Fault, Status::Unsupported])
-            }
-            _ => {}
-        });
-    }
-    found
-}
-
-/// Copies a value's bytes, wherever they are.
-pub(super) fn copy_into(location: &Location, to: Span) -> Vec<Stmt> {
-    match (location, Width::from_bytes(to.len.into())) {
-        _ if to.len == 0 => Vec::new(),
-        (Location::Absent(status), _) => vec![Stmt::fail(*status)],
-        (_, Some(width)) => vec![to.poke(0, width, location.bits(0, width.bits()))],
-        (Location::Memory(space, address), _) => {
-            vec![Stmt::Read { to, space: *space, address: address.clone(), length: None }]
-        }
-        (Location::Constant(bytes), _) if bytes.len() >= to.len as usize => {
-            vec![Stmt::Fill(to, bytes[..to.len as usize].to_vec())]
-        }
-        (Location::Buffer(from, fill), _)
-            if matches!(fill[..], [Stmt::Comm(own)] if own == *from) && to.len == from.len =>
-        {
-            vec![Stmt::Comm(to)]
-        }
-        (Location::Buffer(from, fill), _) => {
-            let len = to.len.min(from.len);
-            [fill.clone(), vec![Stmt::Copy { to: to.part(0, len), from: from.part(0, len) }]]
-                .concat()
-        }
-        _ => {
-            let (mut body, mut at) = (Vec::new(), 0);
-            while let Some(width) =
-                Width::ALL.into_iter().rev().find(|width| at + width.bytes() <= to.len)
-            {
-                body.push(to.poke(at, width, location.bits(u64::from(at) * 8, width.bits())));
-                at += width.bytes();
-            }
-            body
-        }
-    }
-}
-
 /// One value on its way into a record.
 struct Capture<'a, 'b> {
     lowerer: &'a mut Lowerer<'b>,
@@ -108,6 +29,7 @@ struct Capture<'a, 'b> {
     depth: usize,
     /// Bounds the work on a damaged type whose members overlap without end.
     parts: u32,
+    is_key: bool,
 }
 
 impl Lowerer<'_> {
@@ -117,91 +39,19 @@ impl Lowerer<'_> {
         record: BufferId,
         what: &str,
     ) -> Result<Captured> {
-        Capture { lowerer: self, record, what, depth: 0, parts: 0 }.value(operand)
+        Capture { lowerer: self, record, what, depth: 0, parts: 0, is_key: false }.value(operand)
     }
 
-    /// Applies `:TYPE`.
-    pub(crate) fn convert(&mut self, operand: Operand, conversion: Conversion) -> Result<Operand> {
-        let address = |operand: &Operand| match operand.ty.kind() {
-            Kind::Opaque { .. } => Ok::<_, Error>(Location::word(operand.location.bits(0, 64))),
-            Kind::Pointer(_) => Ok(operand.location.clone()),
-            _ => operand.number().map(|number| Location::word(number.value)),
-        };
-        let integer = |bits: u8, signed: bool| {
-            let value = match operand.ty.kind() {
-                Kind::Opaque { .. } | Kind::Record(_) => operand.location.bits(0, bits),
-                Kind::Float { size: size @ (4 | 8), .. } if !signed && size * 8 == bits => {
-                    operand.location.bits(0, bits)
-                }
-                Kind::Int { size: 9.., .. } => operand.location.bits(0, bits),
-                _ => operand.number()?.value,
-            };
-            Ok::<_, Error>(Operand::computed(Type::integer(bits, signed), value, operand.space))
-        };
-        match (conversion, operand.ty.kind()) {
-            (Conversion::Integer { bits, signed }, _) => integer(bits, signed),
-            (Conversion::Hex { bits }, _) => {
-                Ok(integer(bits, false)?.in_form(Form::Styled(Style::Hex)))
-            }
-            (Conversion::Bytes, _) => {
-                let count = match &operand.form {
-                    Form::Slice(count) => {
-                        count.clone().with_const(BinaryOp::Mul, operand.dereference()?.stride()?)
-                    }
-                    _ => Expr::Const(operand.stride()?),
-                };
-                Ok(operand.in_form(Form::Bytes(count)))
-            }
-            (Conversion::Symbol, _) => {
-                let function = Kind::Function(crate::debuginfo::types::Prototype {
-                    result: Type::void(),
-                    parameters: Vec::new(),
-                    variadic: false,
-                });
-                Ok(Operand::new(Type::from(function).pointer(), address(&operand)?, operand.space))
-            }
-            (Conversion::String | Conversion::UserString, kind) => {
-                let space =
-                    if conversion == Conversion::UserString { Space::User } else { operand.space };
-                match (&operand.form, kind) {
-                    (Form::Slice(count), _) => {
-                        let room = self.builder.buffer(self.around.limits.max_string + 2);
-                        let bytes = count
-                            .clone()
-                            .with_const(BinaryOp::Mul, operand.dereference()?.stride()?);
-                        let fill = [
-                            vec![Stmt::Clear(room.buffer)],
-                            copy_some(&operand.location, room.part(0, room.len - 1), bytes),
-                        ]
-                        .concat();
-                        Ok(Operand::new(
-                            Type::char().array(Some(room.len.into())),
-                            Location::Buffer(room, fill),
-                            space,
-                        ))
-                    }
-                    (_, Kind::Array { .. } | Kind::Record(_)) => Ok(Operand::new(
-                        Type::char().array(operand.ty.size()),
-                        operand.location,
-                        space,
-                    )),
-                    _ => Ok(Operand::new(Type::char().pointer(), address(&operand)?, space)),
-                }
-            }
-        }
-    }
-}
-
-/// Copies the first `length` bytes, or as many as fit.
-fn copy_some(location: &Location, to: Span, length: Expr) -> Vec<Stmt> {
-    match (location, length) {
-        (_, Expr::Const(length)) => {
-            copy_into(location, to.part(0, length.min(to.len.into()) as u32))
-        }
-        (Location::Memory(space, address), length) => {
-            vec![Stmt::Read { to, space: *space, address: address.clone(), length: Some(length) }]
-        }
-        (other, _) => vec![Stmt::fail(other.absence().unwrap_or(Status::Unsupported))],
+    /// As `capture`, but values that look equal give equal bytes: there is no padding, no
+    /// string's address, and nothing after a string's end.
+    pub(crate) fn capture_key(
+        &mut self,
+        operand: &Operand,
+        key: BufferId,
+        what: &str,
+    ) -> Result<Captured> {
+        Capture { lowerer: self, record: key, what, depth: 0, parts: 0, is_key: true }
+            .value(operand)
     }
 }
 
@@ -280,11 +130,9 @@ impl Capture<'_, '_> {
             (Form::Slice(count), _) => self.list(operand, count),
             _ if operand.is_string() => {
                 let span = self.room(string_room(operand, limits.max_string)?.into())?;
-                placed(
-                    span,
-                    Shape::String { size: span.len, max: limits.max_string },
-                    string_into(operand, span, None)?,
-                )
+                let mut body = string_into(operand, span, None)?;
+                body.extend(self.is_key.then(|| self.lowerer.clear_tail(operand, span)).flatten());
+                placed(span, Shape::String { size: span.len, max: limits.max_string }, body)
             }
             (_, Kind::Pointer(target)) if matches!(target.kind(), Kind::Function(_)) => {
                 self.code_address(operand, Shape::Symbol)
@@ -364,7 +212,9 @@ impl Capture<'_, '_> {
         let shown =
             count.as_const().unwrap_or(u64::MAX).min(self.lowerer.around.limits.max_array.into());
         let (recorded, count, mut body) = self.count(count)?;
-        let copy = if is_in_one_piece(&array.location) && size <= MAX_WHOLE {
+        let is_just_bytes = size <= 8 && scalar_shape(&array.dereference()?, None).is_some();
+        let is_whole = size <= MAX_WHOLE && (is_just_bytes || !self.is_key);
+        let copy = if is_whole && is_in_one_piece(&array.location) {
             let span = self.room(shown.saturating_mul(size))?;
             let capped = count
                 .clone()
@@ -407,7 +257,7 @@ impl Capture<'_, '_> {
 
     fn record(&mut self, object: &Operand) -> Result<Captured> {
         let size = object.stride()?;
-        if !is_in_one_piece(&object.location) || size > MAX_WHOLE {
+        if self.is_key || !is_in_one_piece(&object.location) || size > MAX_WHOLE {
             let mut captured = self.members(object, None)?;
             // A bad pointer makes the whole absent, not each member.
             if let Location::Memory(..) = object.location {
@@ -449,6 +299,11 @@ impl Capture<'_, '_> {
             fields.retain(|field| field.name != name);
             fields.push(Field { name, slot: part.slot });
             body.extend(part.body);
+        }
+        for name in object.ty.virtual_members().into_iter().filter_map(|member| member.name) {
+            if fields.iter().all(|field| field.name != name) {
+                fields.push(Field { name, slot: absent(Status::Unsupported).slot });
+            }
         }
         Ok(Captured { slot: Slot { offset: 0, status: None, shape: Shape::Struct(fields) }, body })
     }

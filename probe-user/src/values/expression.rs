@@ -12,6 +12,9 @@ use crate::lang::ast::{self, Argument, ExprKind, Unary};
 use crate::lang::parser::parse_argument;
 use crate::site_info::SiteKind;
 
+/// Some operators repeat an operand, so nesting them multiplies the work.
+const MAX_NODES: usize = 5000;
+
 impl Lowerer<'_> {
     /// Parses an EXPR here, where it is known which names are types.
     pub(crate) fn parse(&mut self, text: &str) -> Result<Argument> {
@@ -19,13 +22,19 @@ impl Lowerer<'_> {
         let is_type = |name: &str| {
             visible.iter().all(|visible| visible.name != name)
                 && self.in_own_unit(crate::debuginfo::dwarf::Global::Variable, name).is_none()
-                && matches!(self.named_type(None, name), Ok(Some(_)))
+                && self.is_type_name(name)
         };
         parse_argument(text, &is_type)
     }
 
     pub(crate) fn lower(&mut self, expr: &ast::Expr) -> Result<Operand> {
-        self.lower_kind(&expr.kind).map_err(|error| error.at(expr.range.clone()))
+        let operand = self.lower_kind(&expr.kind).map_err(|error| error.at(expr.range.clone()))?;
+        if operand.location.node_count() > MAX_NODES {
+            let error =
+                Error::request("this takes too many steps for a probe").at(expr.range.clone());
+            return Err(error.hint("record its parts, and combine them afterwards"));
+        }
+        Ok(operand)
     }
 
     pub(super) fn lower_number(&mut self, expr: &ast::Expr) -> Result<Number> {

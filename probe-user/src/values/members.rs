@@ -1,8 +1,10 @@
 //! A struct's members, those that are really macros too.
 
+use probe_common::Status;
 use probe_common::record::Style;
 
 use super::{Form, Lowerer, Operand};
+use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{Kind, Member, Type};
 use crate::error::{Error, Result, TextRange, near_names};
 use crate::lang::{aliases, constants};
@@ -42,23 +44,14 @@ impl Lowerer<'_> {
             ));
             return Err(error.at(range.clone()).hint("probe a place in a file that defines it"));
         }
-        let member = match object.ty.member(name) {
-            Some(member) => member,
-            None => {
-                let (path, member) = self.expand_macro(&object.ty, name).ok_or_else(|| {
-                    no_member(&object.ty, name, self.gives_advice).at(range.clone())
-                })?;
-                self.expansions.push((range.clone(), path));
-                member
-            }
-        };
-        let field = object.field(&member);
-        Ok(match NAMED_NUMBERS.iter().find(|(own, _)| member.name.as_deref() == Some(own)) {
-            Some((_, prefix)) => {
-                field.in_form(Form::Styled(Style::Named(constants::family(prefix).into())))
-            }
-            None => field,
-        })
+        if let Some(field) = object.member(name).map_err(|error| error.at(range.clone()))? {
+            return Ok(field);
+        }
+        let (path, member) = self
+            .expand_macro(&object.ty, name)
+            .ok_or_else(|| no_member(&object.ty, name, self.gives_advice).at(range.clone()))?;
+        self.expansions.push((range.clone(), path));
+        Ok(object.styled_field(&member))
     }
 
     /// The path that a name stands for, by the debug info's macros or else the kernel's known ones.
@@ -85,6 +78,36 @@ impl Lowerer<'_> {
             pending.extend(text.rsplit('.').map(str::trim));
         }
         Some((path.join("."), found))
+    }
+}
+
+impl Operand {
+    /// The member that the name means in this object, if it has one.
+    pub(super) fn member(&self, name: &str) -> Result<Option<Self>> {
+        match &self.ty.members_called(name)[..] {
+            [member] => Ok(Some(self.styled_field(member))),
+            [] => {
+                let mut inherited = self.ty.virtual_members().into_iter();
+                Ok(inherited.find(|member| member.name.as_deref() == Some(name)).map(|member| {
+                    Self::new(member.ty, Location::Absent(Status::Unsupported), self.space)
+                }))
+            }
+            _ => Err(Error::request(format!(
+                "several base classes of `{}` have a `{name}`",
+                self.ty
+            ))
+            .hint("`bprobe type` shows their offsets; cast the address of the one you mean")),
+        }
+    }
+
+    fn styled_field(&self, member: &Member) -> Self {
+        let field = self.field(member);
+        match NAMED_NUMBERS.iter().find(|(own, _)| member.name.as_deref() == Some(own)) {
+            Some((_, prefix)) => {
+                field.in_form(Form::Styled(Style::Named(constants::family(prefix).into())))
+            }
+            None => field,
+        }
     }
 }
 

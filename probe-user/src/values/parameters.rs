@@ -67,17 +67,30 @@ impl Lowerer<'_> {
                 .register()
                 .is_none_or(|register| !Register::ARGUMENTS.contains(&register)),
         };
+        let is_in_prologue = || {
+            let prologue = scope.function().entry().zip(scope.prologue_end());
+            prologue.is_some_and(|(start, end)| (start..end).contains(&position.address))
+        };
+        let is_from_caller =
+            || description.is_in_callers_frame(scope) && !scope.function().has_own_convention();
         if is_before_prologue && is_for_later && !code.is_inlined() {
             match by_convention {
                 Some(location) => return location,
                 // At a bare address, a debugger shows what the slot of a local holds before it is set.
                 None if !variable.is_parameter && position.view == View::Last => {}
-                None if description.is_in_callers_frame(scope) => {}
+                None if is_from_caller() => {}
                 None if description.needs_frame() || description.register().is_some() => {
                     return Location::OPTIMIZED_OUT;
                 }
                 None => {}
             }
+        } else if is_for_later
+            && !code.is_inlined()
+            && description.needs_frame()
+            && is_in_prologue()
+            && !is_from_caller()
+        {
+            return Location::OPTIMIZED_OUT;
         }
         description.locate(&mut SiteFrame {
             lowerer: self,
@@ -113,6 +126,9 @@ impl Lowerer<'_> {
         if self.spot.kind == SiteKind::Return {
             return self.at_entry(&format!("$arg{number}"), |entry| entry.argument(number));
         }
+        // Code in assembler has no prototype, and is taken to keep to the convention.
+        let is_conventional = keeps_convention(code)
+            || (self.prototype().is_none() && code.symbol.is_none_or(|symbol| !symbol.is_clone()));
         let word = Type::integer(64, true);
         let mut prototype = self.prototype().unwrap_or(Prototype {
             result: Type::void(),
@@ -125,11 +141,7 @@ impl Lowerer<'_> {
             () if is_go_function(code) => {
                 abi::go_parameters(&prototype).get(position).and_then(go_location)
             }
-            () if !code.is_first_instruction()
-                || code.symbol.is_some_and(|symbol| symbol.is_clone()) =>
-            {
-                None
-            }
+            () if !code.is_first_instruction() || !is_conventional => None,
             () => abi::parameters(&prototype)
                 .get(position)
                 .and_then(|passing| passed_location(passing, self.pointer_space())),

@@ -209,6 +209,6 @@ fn go_results(function: Scope) -> (Type, Location) {
         pieces.push((bits, location));
         bit_offset = bit_offset.saturating_add(bits);
     }
-    let body = Body { size: bit_offset / 8, members, passed_by_reference: false };
+    let body = Body::plain(bit_offset / 8, members);
     (Kind::Record(Record::new(Tag::Struct, None, || Some(body))).into(), Location::Pieces(pieces))
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use probe_common::Status;
 use probe_common::plan::{BinaryOp, Expr, LocalId, Span, Stmt, Width};
 
-use super::capture::copy_into;
+use super::copying::copy_into;
 use super::{Form, Lowerer, Operand};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{Kind, Type};
@@ -87,6 +87,20 @@ fn bytes_are(bytes: &[u8], read: impl Fn(u32, Width) -> Expr) -> Expr {
 }
 
 impl Lowerer<'_> {
+    /// Clears what `string_into` has copied from beyond the NUL, if it may have.
+    pub(super) fn clear_tail(&mut self, text: &Operand, copy: Span) -> Option<Stmt> {
+        match characters(text).ok()?.0 {
+            Location::Memory(..) | Location::Constant(_) | Location::Absent(_) => return None,
+            Location::Buffer(_, fill) if matches!(fill[..], [Stmt::Comm(_)]) => return None,
+            _ => {}
+        }
+        let (counter, limit) = (self.builder.local(), copy.len - 1);
+        let byte = |offset| copy.indexed(offset, Expr::Local(counter));
+        let clear_next = vec![Stmt::Poke(byte(1), Width::W8, Expr::Const(0))];
+        let body = vec![Stmt::when(Expr::Peek(byte(0), Width::W8).is_zero(), clear_next)];
+        Some(Stmt::Loop { counter, count: Expr::Const(limit.into()), limit, body })
+    }
+
     /// The string's present content, as an array.
     pub(super) fn string_copy(&mut self, text: &Operand) -> Result<Operand> {
         if literal(text).is_some() {

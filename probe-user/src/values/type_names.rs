@@ -1,9 +1,10 @@
 //! The types that users spell in casts and `sizeof`.
 
 use super::Lowerer;
+use super::namespaces::{Enclosing, refuse_tie};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::dwarf::{Die, Global, Scope};
-use crate::debuginfo::names::{is_name_of, short_name};
+use crate::debuginfo::names::short_name;
 use crate::debuginfo::types::{Kind, Tag, Type};
 use crate::error::{Error, Result};
 use crate::lang::ast::{BaseType, Derived, TypeName};
@@ -21,6 +22,15 @@ pub(crate) fn find_type(
     tag: Option<Tag>,
     name: &str,
 ) -> Result<Option<Type>> {
+    find_type_from(&Enclosing::default(), binary, tag, name)
+}
+
+fn find_type_from(
+    enclosing: &Enclosing,
+    binary: &'static Binary,
+    tag: Option<Tag>,
+    name: &str,
+) -> Result<Option<Type>> {
     let Some(dwarf) = binary.dwarf() else {
         let tags = tag
             .map_or(vec![None, Some(Tag::Struct), Some(Tag::Union), Some(Tag::Enum)], |tag| {
@@ -30,19 +40,19 @@ pub(crate) fn find_type(
             .btf()
             .and_then(|btf| tags.into_iter().find_map(|tag| btf.find_type(tag, name))));
     };
+    let short = short_name(name);
+    let of_kind = |kind| {
+        dwarf.globals(kind, name).chain(dwarf.globals(kind, &short)).map(move |die| (kind, die))
+    };
+    let nearest = enclosing.nearest(name, kinds(tag).into_iter().flat_map(of_kind));
     for kind in kinds(tag) {
-        let is_meant = |die: &Die| {
-            !name.contains("::") || die.full_name().is_some_and(|full| is_name_of(name, &full))
-        };
-        let found: Vec<Die> = dwarf
-            .globals(kind, name)
-            .chain(dwarf.globals(kind, &short_name(name)))
-            .filter(is_meant)
-            .collect();
+        let found: Vec<Die> =
+            nearest.iter().filter(|(own, _)| *own == kind).map(|(_, die)| die.clone()).collect();
         let Some(first) = found.first().map(Die::as_type) else { continue };
         if found.iter().all(|other| is_alike(&first, &other.as_type())) {
             return Ok(Some(first));
         }
+        refuse_tie(name, &nearest)?;
         let files: std::collections::BTreeSet<_> =
             found.iter().filter_map(Die::declared_file).collect();
         let error = Error::request(format!("{} defines `{name}` in different ways", binary.name));
@@ -109,13 +119,23 @@ impl Lowerer<'_> {
         }))
     }
 
+    /// Whether a word without a tag is a type, even if it is not clear which.
+    pub(super) fn is_type_name(&self, name: &str) -> bool {
+        kinds(None).into_iter().any(|kind| self.in_own_unit(kind, name).is_some())
+            || matches!(self.named_type(None, name), Ok(Some(_)))
+    }
+
     pub(crate) fn named_type(&self, tag: Option<Tag>, name: &str) -> Result<Option<Type>> {
         let scopes = self.code().and_then(|code| code.scope).into_iter().flat_map(Scope::outwards);
         let local = scopes
             .flat_map(Scope::local_types)
             .find(|die| die.name() == Some(name) && (tag.is_none() || die.type_tag() == tag));
-        if let Some(die) =
-            local.or_else(|| kinds(tag).into_iter().find_map(|kind| self.in_own_unit(kind, name)))
+        if let Some(die) = local {
+            return Ok(Some(die.as_type()));
+        }
+        let enclosing = self.enclosing();
+        if let Some((_, die)) =
+            enclosing.choose(name, self.declared_in_own_unit(&kinds(tag), name))?
         {
             return Ok(Some(die.as_type()));
         }
@@ -124,7 +144,7 @@ impl Lowerer<'_> {
         }
         self.binaries()
             .into_iter()
-            .find_map(|binary| find_type(binary, tag, name).transpose())
+            .find_map(|binary| find_type_from(&enclosing, binary, tag, name).transpose())
             .transpose()
     }
 }

@@ -6,11 +6,12 @@ use probe_common::plan::Expr;
 use probe_common::record::Style;
 
 use super::frame::SiteFrame;
+use super::namespaces::{Declared, Enclosing, refuse_tie};
 use super::{BARE_WORDS, Form, Lowerer, Operand};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::dwarf::{Die, Global, Scope, Variable};
 use crate::debuginfo::location::Location;
-use crate::debuginfo::names::{is_name_of, short_name};
+use crate::debuginfo::names::short_name;
 use crate::debuginfo::symbols::{Symbol, SymbolKind};
 use crate::debuginfo::types::{Kind, Type};
 use crate::error::{Error, Result};
@@ -158,13 +159,13 @@ impl Lowerer<'_> {
         }
         if let Some(this) = visible.iter().find(|visible| visible.name == "this") {
             let object = self.read(this)?.dereference();
-            if let Some((object, member)) =
-                object.ok().and_then(|object| object.ty.member(name).map(|member| (object, member)))
+            if let Ok(object) = object
+                && let Some(field) = object.member(name)?
             {
-                return Ok(object.field(&member));
+                return Ok(field);
             }
         }
-        if let Some(operand) = self.name_in_own_unit(name) {
+        if let Some(operand) = self.name_in_own_unit(name)? {
             return Ok(operand);
         }
         if BARE_WORDS.contains(&name) && !self.around.shadowed.contains(&name) {
@@ -188,37 +189,62 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn in_own_unit(&self, kind: Global, name: &str) -> Option<Die> {
-        let scope = self.code()?.scope?;
-        let mut found = [scope.unit(), scope.source_unit()]
-            .into_iter()
-            .flat_map(|unit| unit.globals(kind, &short_name(name)));
-        found.find(|die| kind == Global::Enumerator || has_name(die, name))
+        let nearest = self.enclosing().nearest(name, self.declared_in_own_unit(&[kind], name));
+        nearest.into_iter().next().map(|(_, die)| die)
     }
 
-    fn name_in_own_unit(&mut self, name: &str) -> Option<Operand> {
-        let code = self.code()?;
-        let local_types = code.scope?.outwards().flat_map(Scope::local_types);
-        if let Some(enumerator) =
-            local_types.filter_map(|die| self.enumerator(&die.as_type(), name)).next()
-        {
-            return Some(enumerator);
+    pub(super) fn enclosing(&self) -> Enclosing {
+        Enclosing::of(self.code())
+    }
+
+    /// All that has the name's last part, in whichever namespace.
+    pub(super) fn declared_in_own_unit(&self, kinds: &[Global], name: &str) -> Vec<Declared> {
+        let Some(scope) = self.code().and_then(|code| code.scope) else { return Vec::new() };
+        let (units, short) = ([scope.unit(), scope.source_unit()], short_name(name));
+        let of_kind = |kind: &Global| {
+            let dies = units.map(|unit| unit.globals(*kind, &short));
+            dies.into_iter().flatten().map(|die| (*kind, die)).collect::<Vec<_>>()
+        };
+        kinds.iter().flat_map(of_kind).collect()
+    }
+
+    fn name_in_own_unit(&mut self, name: &str) -> Result<Option<Operand>> {
+        let Some((code, scope)) = self.code().and_then(|code| Some((code, code.scope?))) else {
+            return Ok(None);
+        };
+        let enclosing = self.enclosing();
+        for block in scope.outwards() {
+            let local =
+                block.local_types().into_iter().filter(|die| self.enumerator(die, name).is_some());
+            if let Some((_, die)) =
+                enclosing.choose(name, local.map(|die| (Global::Enumerator, die)))?
+            {
+                return Ok(self.enumerator(&die, name));
+            }
         }
-        // With link-time optimisation, the unit that declares a variable has no location for it.
-        if let Some(die) = self.in_own_unit(Global::Variable, name) {
-            let placed = || {
-                code.binary
-                    .dwarf()?
-                    .globals(Global::Variable, die.name()?)
-                    .find(|other| other.is_instance_of(&die) && other.has_location())
-            };
-            let die = if die.has_location() { None } else { placed() }.unwrap_or(die);
-            return Some(self.global(code.binary, &die));
-        }
-        if let Some(enumeration) = self.in_own_unit(Global::Enumerator, name) {
-            return self.enumerator(&enumeration.as_type(), name);
-        }
-        // A declaration and a symbol spare the search through all other units.
-        let ty = self.in_own_unit(Global::Extern, name)?.type_of();
+        let kinds = [Global::Variable, Global::Enumerator, Global::Extern];
+        Ok(match enclosing.choose(name, self.declared_in_own_unit(&kinds, name))? {
+            Some((Global::Variable, die)) => {
+                // With link-time optimisation, the unit that declares a variable has no location for it.
+                let placed = || {
+                    code.binary
+                        .dwarf()?
+                        .globals(Global::Variable, die.name()?)
+                        .find(|other| other.is_instance_of(&die) && other.has_location())
+                };
+                let die = if die.has_location() { None } else { placed() }.unwrap_or(die);
+                Some(self.global(code.binary, &die))
+            }
+            Some((Global::Enumerator, die)) => self.enumerator(&die, name),
+            Some((_, die)) => self.by_declaration(&die),
+            None => None,
+        })
+    }
+
+    /// A declaration and a symbol spare the search through all other units.
+    fn by_declaration(&mut self, declaration: &Die) -> Option<Operand> {
+        let plain_name = || declaration.name().filter(|_| declaration.containers().is_empty());
+        let (name, ty) = (declaration.linkage_name().or_else(plain_name)?, declaration.type_of());
         let (binary, symbol) = self.binaries().into_iter().find_map(|binary| {
             Some((binary, data_symbol(binary, name).filter(|symbol| symbol.is_global)?))
         })?;
@@ -234,10 +260,15 @@ impl Lowerer<'_> {
     fn name_in_binary(&mut self, binary: &'static Binary, name: &str) -> Result<Option<Operand>> {
         let short = short_name(name);
         if let Some(dwarf) = binary.dwarf() {
-            let mut variables: Vec<Die> = dwarf
-                .globals(Global::Variable, &short)
-                .filter(|die| has_name(die, name) && die.has_location())
-                .collect();
+            let enclosing = self.enclosing();
+            let nearest = |kind| {
+                let all = dwarf.globals(kind, &short);
+                let usable = all.filter(|die| kind == Global::Enumerator || die.has_location());
+                let nearest = enclosing.nearest(name, usable.map(|die| (kind, die)));
+                refuse_tie(name, &nearest)?;
+                Ok::<Vec<Die>, Error>(nearest.into_iter().map(|(_, die)| die).collect())
+            };
+            let mut variables = nearest(Global::Variable)?;
             if variables.iter().any(Die::is_external) {
                 variables.retain(Die::is_external);
             }
@@ -263,9 +294,16 @@ impl Lowerer<'_> {
                     )));
                 }
             }
-            match &dwarf.globals(Global::Enumerator, &short).collect::<Vec<_>>()[..] {
+            let enumerators: Vec<Operand> = nearest(Global::Enumerator)?
+                .iter()
+                .filter_map(|die| self.enumerator(die, name))
+                .collect();
+            let value = |operand: &Operand| operand.location.bits(0, 64);
+            match &enumerators[..] {
                 [] => {}
-                [enumeration] => return Ok(self.enumerator(&enumeration.as_type(), name)),
+                [first, rest @ ..] if rest.iter().all(|other| value(other) == value(first)) => {
+                    return Ok(Some(first.clone()));
+                }
                 _ => {
                     return Err(Error::request(format!(
                         "other units give `{name}` different values"
@@ -275,7 +313,11 @@ impl Lowerer<'_> {
             }
         }
         if let Some((ty, value)) = binary.btf().and_then(|btf| btf.enumerator(name)) {
-            return Ok(Some(Operand::computed(ty, Expr::Const(value), self.pointer_space())));
+            return Ok(Some(Operand::computed(
+                as_int(ty, value),
+                Expr::Const(value),
+                self.pointer_space(),
+            )));
         }
         let function = || {
             binary.symbols().named(name).into_iter().find(|symbol| symbol.is_function()).copied()
@@ -298,10 +340,12 @@ impl Lowerer<'_> {
         Ok(Some(self.at_symbol(binary, &symbol, ty, is_per_cpu)))
     }
 
-    fn enumerator(&self, enumeration: &Type, name: &str) -> Option<Operand> {
-        let Kind::Enum { values, .. } = enumeration.kind() else { return None };
-        let (value, _) = values.iter().find(|(_, own)| *own == short_name(name))?;
-        Some(Operand::computed(enumeration.clone(), Expr::Const(*value), self.pointer_space()))
+    fn enumerator(&self, enumeration: &Die, name: &str) -> Option<Operand> {
+        let ty = enumeration.as_type();
+        let Kind::Enum { values, .. } = ty.kind() else { return None };
+        let value = values.iter().find(|(_, own)| *own == short_name(name))?.0;
+        let ty = if enumeration.is_enum_class() { ty } else { as_int(ty, value) };
+        Some(Operand::computed(ty, Expr::Const(value), self.pointer_space()))
     }
 
     fn global(&mut self, binary: &'static Binary, die: &Die) -> Operand {
@@ -328,8 +372,16 @@ impl Lowerer<'_> {
     }
 }
 
-fn has_name(die: &Die, name: &str) -> bool {
-    !name.contains("::") || die.full_name().is_some_and(|full| is_name_of(name, &full))
+/// An enumerator's type. It is an `int` even where its enumeration is unsigned, but keeps its name.
+fn as_int(enumeration: Type, value: u64) -> Type {
+    match enumeration.kind() {
+        Kind::Enum { name, size: ..=4, values, .. }
+            if i32::try_from(value.cast_signed()).is_ok() =>
+        {
+            Kind::Enum { name: name.clone(), size: 4, signed: true, values: values.clone() }.into()
+        }
+        _ => enumeration,
+    }
 }
 
 fn data_symbol(binary: &'static Binary, name: &str) -> Option<Symbol> {

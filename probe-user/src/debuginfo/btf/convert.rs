@@ -44,7 +44,7 @@ impl Btf {
             let entry =
                 if entry.kind == raw::FORWARD { self.definition(tag, entry)? } else { entry };
             let members = entry.items().map(|item| self.member(item, entry.flag)).collect();
-            Some(Body { size: entry.size_or_type.into(), members, passed_by_reference: false })
+            Some(Body::plain(entry.size_or_type.into(), members))
         }))
     }
 

@@ -98,16 +98,33 @@ impl Die {
         if matches!(self.unit.language, Language::C | Language::Go) && name.is_some() {
             return name.map(Cow::Borrowed);
         }
-        let mangled = self
-            .string(gimli::DW_AT_linkage_name)
-            .or_else(|| self.string(gimli::DW_AT_MIPS_linkage_name));
+        let mangled = self.linkage_name();
         if let Some(Cow::Owned(demangled)) = mangled.map(demangle) {
             return Some(demangled.into());
         }
-        let declaration = self.lineage().last()?;
-        let mut path = declaration.unit.containers_of(declaration.entry.offset());
+        let mut path = self.containers();
         path.push(name.or(mangled)?);
         Some(path.join("::").into())
+    }
+
+    pub(crate) fn linkage_name(&self) -> Option<&'static str> {
+        self.string(gimli::DW_AT_linkage_name)
+            .or_else(|| self.string(gimli::DW_AT_MIPS_linkage_name))
+    }
+
+    /// The namespaces and classes that it is declared in, outermost first.
+    pub(crate) fn containers(&self) -> Vec<&'static str> {
+        match self.lineage().last() {
+            Some(die) if !matches!(die.unit.language, Language::C | Language::Go) => {
+                die.unit.containers_of(die.entry.offset())
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// An enumeration whose enumerators don't spill into the scope around it.
+    pub(crate) fn is_enum_class(&self) -> bool {
+        self.flag(gimli::DW_AT_enum_class)
     }
 
     pub(crate) fn declared_file(&self) -> Option<&'static str> {

@@ -14,6 +14,7 @@ use crate::debuginfo::types::Kind;
 
 /// The most operations and copied nodes that one location may take; real ones have a few dozen.
 const BUDGET: u32 = 2000;
+const MAX_NODES: u32 = 500;
 const MAX_NESTING: u32 = 24;
 
 /// What a site knows about the running program.
@@ -222,9 +223,7 @@ impl Translator<'_> {
             }
             Operation::Pick { index } => {
                 let item = state.stack.iter().rev().nth(index.into()).ok_or(MALFORMED)?.clone();
-                let mut nodes = 0;
-                item.value.walk(&mut |_| nodes += 1);
-                self.spend(nodes)?;
+                self.spend(node_count(&item.value))?;
                 item
             }
             Operation::Drop => return state.pop().map(drop),
@@ -251,6 +250,10 @@ impl Translator<'_> {
             }
             operation => arithmetic(&operation, state)?,
         };
+        // Some operations repeat their operand, so a run of them grows exponentially.
+        if node_count(&item.value) > MAX_NODES {
+            return Err(Status::Unsupported);
+        }
         state.stack.push(item);
         Ok(())
     }
@@ -350,6 +353,12 @@ impl Item {
             None => Self { value: Expr::Absent(Status::Unsupported), ty: Number::Generic },
         }
     }
+}
+
+fn node_count(value: &Expr) -> u32 {
+    let mut count = 0;
+    value.walk(&mut |_| count += 1);
+    count
 }
 
 fn referenced(unit: &Unit, reference: AttributeValue<Reader>) -> Translated<Die> {

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::DieId;
 
 /// Seeds the checksum, so a file of another format counts as damaged. Change it with the format.
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::{Unit, text};
+use super::{Position, Unit, View, text};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Row {
@@ -11,6 +11,8 @@ pub(crate) struct Row {
     pub(crate) view: u32,
     file: u32,
     pub(crate) line: u32,
+    /// 0 if it is not known.
+    pub(crate) column: u16,
     pub(crate) is_statement: bool,
     pub(crate) ends_prologue: bool,
     is_end: bool,
@@ -30,6 +32,12 @@ impl Unit {
 
     pub(crate) fn file_of(&'static self, row: &Row) -> Option<&'static str> {
         self.file(row.file.into())
+    }
+
+    /// Where a row's statement starts. Only gcc tells the views of an address apart.
+    pub(crate) fn position_of(&self, row: &Row) -> Position {
+        let view = if self.is_from_gcc { View::Step(row.view) } else { View::Last };
+        Position { address: row.address, view }
     }
 
     /// The rows for a range of addresses.
@@ -122,6 +130,10 @@ fn read(unit: &Unit) -> Option<LineTable> {
             view: same_address.map_or(0, |last| last.view.saturating_add(1)),
             file: row.file_index() as u32,
             line: row.line().map_or(0, |line| line.get() as u32),
+            column: match row.column() {
+                gimli::ColumnType::Column(column) => column.get().try_into().unwrap_or(0),
+                gimli::ColumnType::LeftEdge => 0,
+            },
             is_statement: row.is_stmt(),
             ends_prologue: row.prologue_end(),
             is_end: row.end_sequence(),

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::index::{CodeSpan, Index};
+use super::scan_globals::scan_globals;
 use super::{Die, DieId, Dwarf, Language, Reader, Unit, lines, text};
 use crate::debuginfo::names::short_name;
 use crate::debuginfo::types::Tag;
@@ -122,16 +123,16 @@ pub(super) fn build(dwarf: &'static Dwarf, part: Part) -> Vec<u8> {
 }
 
 /// Walks a unit's entries, and can leap over an entry's children.
-struct Walk<'a> {
+pub(super) struct Walk<'a> {
     unit: &'a Unit,
     raw: EntriesRaw<'a, Reader>,
     /// The depth at which `raw` started.
     base: isize,
-    entry: DebuggingInformationEntry<Reader>,
+    pub(super) entry: DebuggingInformationEntry<Reader>,
 }
 
 impl<'a> Walk<'a> {
-    fn new(unit: &'a Unit) -> gimli::Result<Self> {
+    pub(super) fn new(unit: &'a Unit) -> gimli::Result<Self> {
         Ok(Self {
             unit,
             raw: unit.raw().unit.entries_raw(None)?,
@@ -141,7 +142,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The next entry's kind. Then call one of `read`, `skip` and `skip_tree`.
-    fn next(&mut self) -> gimli::Result<Option<&'a Abbreviation>> {
+    pub(super) fn next(&mut self) -> gimli::Result<Option<&'a Abbreviation>> {
         while !self.raw.is_empty() {
             (self.entry.offset, self.entry.depth) =
                 (self.raw.next_offset(), self.base + self.raw.next_depth());
@@ -152,18 +153,18 @@ impl<'a> Walk<'a> {
         Ok(None)
     }
 
-    fn read(&mut self, abbreviation: &Abbreviation) -> gimli::Result<()> {
+    pub(super) fn read(&mut self, abbreviation: &Abbreviation) -> gimli::Result<()> {
         (self.entry.tag, self.entry.has_children) =
             (abbreviation.tag(), abbreviation.has_children());
         self.raw.read_attributes(abbreviation.attributes(), &mut self.entry.attrs)
     }
 
-    fn skip(&mut self, abbreviation: &Abbreviation) -> gimli::Result<()> {
+    pub(super) fn skip(&mut self, abbreviation: &Abbreviation) -> gimli::Result<()> {
         self.raw.skip_attributes(abbreviation.attributes())
     }
 
     /// Skips the entry, and its children too if it says where they end.
-    fn skip_tree(&mut self, abbreviation: &Abbreviation) -> gimli::Result<()> {
+    pub(super) fn skip_tree(&mut self, abbreviation: &Abbreviation) -> gimli::Result<()> {
         match abbreviation.attributes().split_last() {
             Some((last, others)) if last.name() == dw::DW_AT_sibling => {
                 self.raw.skip_attributes(others)?;
@@ -184,7 +185,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn name(&self) -> Option<&'static [u8]> {
+    pub(super) fn name(&self) -> Option<&'static [u8]> {
         entry_name(self.unit, &self.entry, 0)
     }
 }
@@ -226,7 +227,7 @@ fn is_type(tag: gimli::DwTag) -> bool {
     )
 }
 
-fn has(abbreviation: &Abbreviation, names: &[gimli::DwAt]) -> bool {
+pub(super) fn has(abbreviation: &Abbreviation, names: &[gimli::DwAt]) -> bool {
     abbreviation.attributes().iter().any(|attribute| names.contains(&attribute.name()))
 }
 
@@ -281,75 +282,6 @@ fn scan_code(unit: &Unit, found: &mut Findings) -> gimli::Result<()> {
                 .entry(name)
                 .or_default()
                 .extend(copies.iter().map(|(_, function)| *function));
-        }
-    }
-    Ok(())
-}
-
-/// Reports each definition outside functions, with a number that tells different ones of one name apart.
-fn scan_globals(
-    unit: &Unit,
-    with_externs: bool,
-    report: &mut dyn FnMut(Global, &'static [u8], u64, DieId),
-) -> gimli::Result<()> {
-    let mut walk = Walk::new(unit)?;
-    let mut function_depth = None;
-    let mut enumeration = None;
-    while let Some(abbreviation) = walk.next()? {
-        function_depth = function_depth.filter(|depth| walk.entry.depth > *depth);
-        let id = unit.id_of(walk.entry.offset);
-        let kind = match abbreviation.tag() {
-            _ if function_depth.is_some() => None,
-            dw::DW_TAG_subprogram => {
-                function_depth = Some(walk.entry.depth);
-                walk.skip_tree(abbreviation)?;
-                continue;
-            }
-            dw::DW_TAG_variable | dw::DW_TAG_constant
-                if has(abbreviation, &[dw::DW_AT_location, dw::DW_AT_const_value]) =>
-            {
-                Some(Global::Variable)
-            }
-            dw::DW_TAG_variable if !has(abbreviation, &[dw::DW_AT_declaration]) => {
-                Some(Global::Variable)
-            }
-            dw::DW_TAG_variable if with_externs => Some(Global::Extern),
-            _ if has(abbreviation, &[dw::DW_AT_declaration]) => None,
-            dw::DW_TAG_typedef | dw::DW_TAG_base_type => Some(Global::Typedef),
-            dw::DW_TAG_structure_type | dw::DW_TAG_class_type => Some(Global::Struct),
-            dw::DW_TAG_union_type => Some(Global::Union),
-            dw::DW_TAG_enumeration_type => Some(Global::Enum),
-            dw::DW_TAG_enumerator => Some(Global::Enumerator),
-            _ => None,
-        };
-        let Some(kind) = kind else {
-            walk.skip(abbreviation)?;
-            continue;
-        };
-        walk.read(abbreviation)?;
-        let number = |name| {
-            walk.entry
-                .attr(name)
-                .and_then(|value| {
-                    value.udata_value().or(value.sdata_value().map(i64::cast_unsigned))
-                })
-                .unwrap_or(0)
-        };
-        let (fingerprint, id) = match kind {
-            Global::Variable => (u64::from(id.unit) << 32 | u64::from(id.offset), id),
-            // An enumerator is filed under its enumeration, which is its type.
-            Global::Enumerator => (number(dw::DW_AT_const_value), enumeration.unwrap_or(id)),
-            _ => (number(dw::DW_AT_byte_size) << 24 ^ number(dw::DW_AT_decl_line), id),
-        };
-        if let Some(name) = walk.name() {
-            report(kind, name, fingerprint, id);
-        }
-        match kind {
-            Global::Enum => enumeration = Some(id),
-            Global::Struct | Global::Union if unit.language == Language::C && unit.is_from_gcc => {
-                walk.leap(walk.entry.attr_value_raw(dw::DW_AT_sibling))?;
-            }
-            _ => {}
         }
     }
     Ok(())

@@ -4,11 +4,14 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ops::Range;
 
+use gimli::UnitOffset;
 use gimli::constants as dw;
-use gimli::{AttributeValue, UnitOffset};
 
 use super::{Die, Language, Position, Row, Unit};
 use crate::debuginfo::types::{Prototype, Type};
+
+/// gcc declares these for a constructor or destructor, and only some of its variants take them.
+const VARIANT_PARAMETERS: [&str; 2] = ["__in_chrg", "__vtt_parm"];
 
 /// An out-of-line function, a copy inlined in it, or a block of either.
 #[derive(Clone, Copy)]
@@ -257,6 +260,7 @@ impl Scope {
                     ordered.push(own.remove(at));
                 }
                 None if own.iter().any(|die| die.name() == declared.name()) => {}
+                None if declared.name().is_some_and(|name| VARIANT_PARAMETERS.contains(&name)) => {}
                 None => ordered.push(declared),
             }
         }
@@ -286,27 +290,15 @@ impl Scope {
         let Some(die) = self.instance().die() else {
             return Prototype { result: Type::void(), parameters: Vec::new(), variadic: false };
         };
-        let declared = die
-            .lineage()
-            .take_while(|die| !die.own_flag(dw::DW_AT_declaration))
-            .last()
-            .unwrap_or(die);
-        declared.prototype(0)
-    }
-
-    /// Whether the compiler says that it changed how the function is called.
-    pub(crate) fn has_own_convention(self) -> bool {
-        let convention = self.die().and_then(|die| {
-            die.holder(dw::DW_AT_calling_convention)?.own(dw::DW_AT_calling_convention)
-        });
-        convention.is_some_and(|convention| {
-            convention != AttributeValue::CallingConvention(dw::DW_CC_normal)
-        })
-    }
-
-    /// Without optimisation, each variable stays in one slot of the frame.
-    pub(crate) fn is_unoptimized(self) -> bool {
-        self.function().variables().iter().all(|variable| variable.die.stays_in_memory())
+        let declared = die.lineage().take_while(|die| !die.own_flag(dw::DW_AT_declaration)).last();
+        let mut prototype = declared.as_ref().unwrap_or(&die).prototype(0);
+        let is_taken = |name: &str| {
+            let is_it =
+                |own: &Die| own.name() == Some(name) && own.entry.has_attr(dw::DW_AT_location);
+            !VARIANT_PARAMETERS.contains(&name) || die.children().iter().any(is_it)
+        };
+        prototype.parameters.retain(|(name, _)| name.as_deref().is_none_or(is_taken));
+        prototype
     }
 }
 

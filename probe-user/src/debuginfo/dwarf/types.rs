@@ -5,7 +5,7 @@ use gimli::{AttributeValue, Operation};
 
 use super::{Die, Global, Language, PARSED};
 use crate::debuginfo::types::{
-    Body, IntClass, Kind, MAX_TYPE_DEPTH, Member, Prototype, Record, Tag, Type,
+    Body, IntClass, Kind, MAX_TYPE_DEPTH, Member, Passed, Prototype, Record, Tag, Type,
 };
 
 impl Die {
@@ -196,11 +196,46 @@ impl Die {
             }
             None => self.unit.language != Language::C && self.is_nontrivial(&children, 0),
         };
+        let passed = match passed_by_reference {
+            true => Passed::ByReference,
+            false if self.has_special_layout(&children) => Passed::Specially,
+            false => Passed::AsItsMembers,
+        };
+        let is_virtual_base = |die: &&Self| {
+            die.tag() == dw::DW_TAG_inheritance && die.entry.has_attr(dw::DW_AT_virtuality)
+        };
         Some(Body {
             size,
             members: children.iter().filter_map(Self::member).collect(),
-            passed_by_reference,
+            virtual_bases: children.iter().filter(is_virtual_base).map(Self::type_of).collect(),
+            passed,
         })
+    }
+
+    fn has_special_layout(&self, children: &[Self]) -> bool {
+        // Nothing that is passed is aligned to less than a word.
+        let is_special = |die: &Self| {
+            die.own_number(dw::DW_AT_alignment) > Some(8) || die.own_flag(dw::DW_AT_GNU_vector)
+        };
+        let mut members = children.iter().filter(|die| die.tag() == dw::DW_TAG_member);
+        is_special(self)
+            || members
+                .any(|member| is_special(member) || member.held_types().any(|die| is_special(&die)))
+    }
+
+    /// A member's type, and those behind its typedefs, qualifiers and arrays.
+    fn held_types(&self) -> impl Iterator<Item = Self> {
+        let is_held = |die: &Self| {
+            !matches!(
+                die.tag(),
+                dw::DW_TAG_pointer_type
+                    | dw::DW_TAG_reference_type
+                    | dw::DW_TAG_rvalue_reference_type
+            )
+        };
+        std::iter::successors(self.follow(dw::DW_AT_type), |die| die.follow(dw::DW_AT_type))
+            .take(MAX_TYPE_DEPTH)
+            .take_while(is_held)
     }
 
     /// A declared type has a body if all the units that define it agree.
@@ -216,40 +251,34 @@ impl Die {
     /// Whether C++ must call code to copy or destroy it, which gcc doesn't say outright.
     fn is_nontrivial(&self, children: &[Self], depth: usize) -> bool {
         let own_name = self.name().and_then(|name| name.split('<').next());
+        let copies_or_moves = |method: &Self| {
+            let is_own =
+                |ty: &Type| ty.record().is_some_and(|record| record.name.as_deref() == self.name());
+            method.tag() == dw::DW_TAG_subprogram
+                && method.name() == own_name
+                && matches!(&method.prototype(0).parameters[..], [_, (_, ty)] if matches!(ty.kind(), Kind::Reference(target) if is_own(target)))
+        };
+        let is_deleted = |method: &Self| method.own_flag(dw::DW_AT_deleted);
         let is_special = |method: &Self| {
-            let takes_own_type = || {
-                let parameters = method.prototype(0).parameters;
-                matches!(&parameters[..], [_, (_, ty)] if matches!(ty.kind(), Kind::Reference(target) if target.record().is_some_and(|record| record.name.as_deref() == self.name())))
-            };
             let is_users = !method.own_flag(dw::DW_AT_artificial)
                 && method.own_number(dw::DW_AT_defaulted) != Some(1)
-                && !method.own_flag(dw::DW_AT_deleted);
+                && !is_deleted(method);
             is_users
-                && method.name().is_some_and(|name| {
-                    name.starts_with('~') || (Some(name) == own_name && takes_own_type())
-                })
+                && (method.name().is_some_and(|name| name.starts_with('~'))
+                    || copies_or_moves(method))
         };
+        // What can be neither copied nor moved stays where the caller built it.
+        let mut constructors = children.iter().filter(|child| copies_or_moves(child)).peekable();
+        if constructors.peek().is_some() && constructors.all(is_deleted) {
+            return true;
+        }
         children.iter().any(|child| match child.tag() {
             _ if child.entry.has_attr(dw::DW_AT_virtuality) => true,
             dw::DW_TAG_subprogram => is_special(child),
             dw::DW_TAG_member | dw::DW_TAG_inheritance
                 if depth < 8 && !child.own_flag(dw::DW_AT_declaration) =>
             {
-                let within = |die: &Self| {
-                    !matches!(
-                        die.tag(),
-                        dw::DW_TAG_pointer_type
-                            | dw::DW_TAG_reference_type
-                            | dw::DW_TAG_rvalue_reference_type
-                    )
-                };
-                let chain = std::iter::successors(child.follow(dw::DW_AT_type), |die| {
-                    die.follow(dw::DW_AT_type)
-                });
-                let held = chain
-                    .take(MAX_TYPE_DEPTH)
-                    .take_while(within)
-                    .find(|die| die.type_tag().is_some());
+                let held = child.held_types().find(|die| die.type_tag().is_some());
                 held.is_some_and(|held| held.is_nontrivial(&held.children(), depth + 1))
             }
             _ => false,

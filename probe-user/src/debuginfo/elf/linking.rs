@@ -1,7 +1,8 @@
 //! What a file asks of the dynamic loader.
 
 use object::elf::{
-    DF_1_PIE, DT_FLAGS_1, DT_NEEDED, DT_RPATH, DT_RUNPATH, Dyn64, ET_EXEC, R_X86_64_GLOB_DAT,
+    DF_1_PIE, DT_FLAGS_1, DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, Dyn64, ET_EXEC,
+    R_X86_64_GLOB_DAT,
 };
 use object::read::elf::{Dyn, FileHeader, Sym};
 use object::{LittleEndian as LE, Object, RelocationFlags, RelocationTarget, SectionIndex};
@@ -11,8 +12,12 @@ use super::Elf;
 #[derive(Default)]
 pub(crate) struct Needs {
     pub(crate) libraries: Vec<&'static str>,
-    /// Where to look for them first.
-    pub(crate) folders: Vec<&'static str>,
+    /// Folders that come before `LD_LIBRARY_PATH`, for its libraries' libraries too.
+    pub(crate) rpath: Vec<&'static str>,
+    /// Folders that come after it. If there are any, no `rpath` counts.
+    pub(crate) runpath: Vec<&'static str>,
+    /// The name by which others ask for this file.
+    pub(crate) soname: Option<&'static str>,
 }
 
 impl Elf {
@@ -31,7 +36,29 @@ impl Elf {
         let is_pie = |entry: &Dyn64<LE>| {
             entry.d_tag(LE) == DT_FLAGS_1 && entry.d_val(LE) & u64::from(DF_1_PIE) != 0
         };
-        self.file.elf_header().e_type(LE) == ET_EXEC || self.dynamic().0.iter().any(is_pie)
+        self.is_at_fixed_address() || self.dynamic().0.iter().any(is_pie)
+    }
+
+    pub(crate) fn is_at_fixed_address(&self) -> bool {
+        self.file.elf_header().e_type(LE) == ET_EXEC
+    }
+
+    /// The address within this file that a word holds once the loader has run.
+    pub(crate) fn address_in_slot(&self, slot: u64) -> Option<u64> {
+        let mut relocations = self.file.dynamic_relocations().into_iter().flatten();
+        let Some((_, relocation)) = relocations.find(|(at, _)| *at == slot) else {
+            return Some(u64::from_le_bytes(
+                self.bytes(&(slot..slot.checked_add(8)?))?.try_into().ok()?,
+            ));
+        };
+        let base = match relocation.target() {
+            RelocationTarget::Symbol(index) => {
+                let symbol = self.file.elf_dynamic_symbol_table().symbol(index).ok()?;
+                (!symbol.is_undefined(LE)).then(|| symbol.st_value(LE))?
+            }
+            _ => 0,
+        };
+        base.checked_add_signed(relocation.addend())
     }
 
     pub(crate) fn needs(&self) -> Needs {
@@ -46,9 +73,11 @@ impl Elf {
             let text = || str::from_utf8(entry.string(LE, strings).ok()?).ok();
             match entry.d_tag(LE) {
                 DT_NEEDED => needs.libraries.extend(text()),
-                DT_RPATH | DT_RUNPATH => {
-                    needs.folders.extend(text().into_iter().flat_map(|list| list.split(':')))
+                DT_RPATH => needs.rpath.extend(text().into_iter().flat_map(|list| list.split(':'))),
+                DT_RUNPATH => {
+                    needs.runpath.extend(text().into_iter().flat_map(|list| list.split(':')))
                 }
+                DT_SONAME => needs.soname = text(),
                 _ => {}
             }
         }

@@ -1,0 +1,164 @@
+//! Places and values where the obvious answer is a wrong one.
+
+use probe_tests::*;
+
+fixture!(CALLS, "calls", r#"gcc -O0 -g -Wno-psabi subtle_calls.c -o "$OUT""#);
+fixture!(CALLS_CLANG, "calls", r#"clang -O0 -g subtle_calls.c -o "$OUT""#);
+fixture!(NAMES, "names", r#"g++ -O0 -g subtle_names.cc -o "$OUT""#);
+fixture!(NAMES_CLANG, "names", r#"clang++ -O0 -g subtle_names.cc -o "$OUT""#);
+fixture!(FLOW, "flow", r#"gcc -O2 -g subtle_flow.c -o "$OUT""#);
+fixture!(FLOW_BARE, "flow", r#"gcc -O2 subtle_flow.c -o "$OUT""#);
+fixture!(PICK_FIXED, "pick", r#"gcc -g -fno-pie -no-pie subtle_pick.c -o "$OUT""#);
+fixture!(
+    TWINS,
+    "twins",
+    r#"gcc -g -c -DUNIT=1 -DFIRST=a -DSECOND=b -DNAME=first subtle_twins.c -o "$OUT.1.o"
+    gcc -g -c -DUNIT=2 -DFIRST=b -DSECOND=a -DNAME=second subtle_twins.c -o "$OUT.2.o"
+    gcc -g -DUNIT=0 subtle_twins.c "$OUT".[12].o -o "$OUT""#
+);
+// The library stands in the folders `own` and `other`. `pick` has an RPATH, `pick-late` a RUNPATH.
+fixture!(
+    PICK,
+    "pick",
+    r#"dir=$(dirname "$OUT")
+    for copy in own other; do
+        mkdir -p "$dir/$copy"
+        gcc -g -shared -fPIC -DONLY_LIBRARY -Wl,-soname,libpick.so subtle_pick.c -o "$dir/$copy/libpick.so"
+    done
+    link() { gcc -DONLY_MAIN subtle_pick.c -L"$dir/own" -lpick -Wl,-rpath,'$ORIGIN/own' "$@"; }
+    link -Wl,--disable-new-dtags -o "$OUT"
+    link -Wl,--enable-new-dtags -o "$OUT-late""#
+);
+// The location of `level` becomes a register, 30 times DW_OP_abs, and DW_OP_stack_value.
+fixture!(
+    MANY_ABS,
+    "abs",
+    r#"echo 'int main(void) { return 0; } int level;' | clang -g -gdwarf-4 -S -x c - -o - |
+    sed -z 's/\.byte\t9 *# DW_AT_location\n\t\.byte\t3\n\t\.quad\tlevel\n/.byte 33, 0x70, 0\n.fill 30, 1, 0x19\n.byte 0x9f\n/' |
+    clang -x assembler - -o "$OUT""#
+);
+
+/// The values at each hit.
+fn values(t: &Test, program: &Fixture, arguments: &str) -> Value {
+    t.attach_to(program, "", arguments).trace().field("values")
+}
+
+case!(unusual_parameters_without_optimisation, USER);
+fn unusual_parameters_without_optimisation(t: &Test) {
+    for program in [&CALLS, &CALLS_CLANG] {
+        assert_eq!(values(t, program, "after_vector n"), json!([{"n": 42}]));
+        assert_eq!(values(t, program, "windows a b"), json!([{"a": 3, "b": 4}]));
+        assert_eq!(values(t, program, "after_wide w.value z"), json!([{"value": 9, "z": 10}]));
+    }
+    for program in [&NAMES, &NAMES_CLANG] {
+        assert_eq!(values(t, program, "Heir::Heir q r"), json!([{"q": 11, "r": 22}]));
+        assert_eq!(values(t, program, "pinned p.k n"), json!([{"k": 7, "n": 8}]));
+    }
+}
+
+case!(a_slot_is_not_read_before_the_prologue_fills_it, ANYWHERE);
+fn a_slot_is_not_read_before_the_prologue_fills_it(t: &Test) {
+    for point in ["plain+1 x", "plain+4 x", "windows+0 a", "windows+0 '$arg3'"] {
+        t.bprobe(&format!("explain -x {CALLS} {point}")).refused(&["optimized out"]);
+    }
+}
+
+case!(a_name_means_the_one_in_the_nearest_namespace, USER);
+fn a_name_means_the_one_in_the_nearest_namespace(t: &Test) {
+    for program in [&NAMES, &NAMES_CLANG] {
+        let exprs = "own=count other=a::count 'size=sizeof(Item)' 'red=(int)Light::Red'";
+        assert_eq!(
+            values(t, program, &format!("b::inside {exprs}")),
+            json!([{"own": 2, "other": 1, "size": 8, "red": 5}])
+        );
+        for (expr, choices) in [
+            ("count", ["a::count", "b::count"]),
+            ("'sizeof(Item)'", ["a::Item", "b::Item"]),
+            ("Red", ["Color::Red", "Light::Red"]),
+        ] {
+            t.bprobe(&format!("explain -x {program} outside {expr}")).refused(&choices);
+        }
+    }
+}
+
+case!(an_enumerator_computes_as_an_int, USER);
+fn an_enumerator_computes_as_an_int(t: &Test) {
+    assert_eq!(values(t, &CALLS, "plain 'above=x > ONE'"), json!([{"above": 0}]));
+    let shown = t.attach_to(&CALLS, "", "plain shown=ONE").output().stdout;
+    assert!(shown.contains("shown=ONE"), "{shown}");
+}
+
+case!(members_of_base_classes, USER);
+fn members_of_base_classes(t: &Test) {
+    assert_eq!(values(t, &NAMES, "derived 'leaf->x'"), json!([{"x": 2}]));
+    t.bprobe(&format!("explain -x {NAMES} derived 'both->x'")).refused(&["several base classes"]);
+    t.bprobe(&format!("explain -x {NAMES} Heir::get shared")).refused(&["virtual base"]);
+}
+
+case!(structs_that_only_look_alike_are_not_merged, ANYWHERE);
+fn structs_that_only_look_alike_are_not_merged(t: &Test) {
+    t.bprobe(&format!("explain -x {TWINS} use 'p->a'")).refused(&["no one definition"]);
+}
+
+case!(a_peeled_loop_fires_on_every_turn, USER);
+fn a_peeled_loop_fires_on_every_turn(t: &Test) {
+    assert_eq!(t.attach_to(&FLOW, "", "peeled:3 i").trace().column("i"), json!([0, 1, 2, 3]));
+}
+
+case!(calls_that_bypass_a_probed_head_get_a_note, ANYWHERE);
+fn calls_that_bypass_a_probed_head_get_a_note(t: &Test) {
+    let has_note = |arguments: String| {
+        t.bprobe(&format!("explain -x {arguments}")).output().stderr.contains("`split.part.0`")
+    };
+    assert!(has_note(format!("{FLOW_BARE} split")));
+    assert!(has_note(format!("{FLOW} --no-inlines split")));
+    assert!(has_note(format!("{FLOW} 'spli*'")));
+    assert!(!has_note(format!("{FLOW} split")));
+}
+
+case!(an_ifunc_choice_may_be_an_immediate_or_in_the_got, USER);
+fn an_ifunc_choice_may_be_an_immediate_or_in_the_got(t: &Test) {
+    assert_eq!(values(t, &PICK_FIXED, "work x"), json!([{"x": 7}]));
+    let trace = t.attach("-x libpick work x").command(&PICK.to_string()).trace();
+    assert_eq!(trace.column("x"), json!([7]));
+}
+
+case!(a_library_is_the_one_that_the_loader_takes, USER);
+fn a_library_is_the_one_that_the_loader_takes(t: &Test) {
+    let other = PICK.path().with_file_name("other").display().to_string();
+    for (program, variable, value) in [
+        (format!("{PICK}"), "LD_LIBRARY_PATH", other.clone()),
+        (format!("{PICK}-late"), "LD_LIBRARY_PATH", other.clone()),
+        (format!("{PICK}"), "LD_PRELOAD", format!("{other}/libpick.so")),
+    ] {
+        let trace = t.attach("-x libpick fast x").env(variable, &value).command(&program).trace();
+        assert_eq!(trace.column("x"), json!([7]), "{program} with {variable}");
+    }
+}
+
+case!(padding_and_old_characters_do_not_split_keys, USER);
+fn padding_and_old_characters_do_not_split_keys(t: &Test) {
+    for key in ["*k", "k[0..1]", "l", "k->name[0..8]:string"] {
+        let trace = t.attach_to(&CALLS, "", &format!("keyed --count --by '{key}'")).trace();
+        let counts: Vec<_> = trace.rows("count").iter().map(|row| row["count"].clone()).collect();
+        assert_eq!(counts, [20], "{key}");
+    }
+}
+
+case!(expressions_that_multiply_are_bounded, ANYWHERE);
+fn expressions_that_multiply_are_bounded(t: &Test) {
+    let nested = (0..12).fold("x".to_owned(), |index, _| format!(r#""0123456789abcdef"[{index}]"#));
+    t.bprobe(&format!("explain -x {CALLS} plain '{nested}'")).refused(&["too many steps"]);
+    t.bprobe(&format!("explain -x {MANY_ABS} main level:u32")).refused(&["can't reach"]);
+}
+
+case!(a_file_from_outside_the_container_gets_a_note, USER);
+fn a_file_from_outside_the_container_gets_a_note(t: &Test) {
+    let folder = CALLS.path().with_file_name("");
+    let script = r#"mount -t tmpfs none "$0" && echo ready && exec sleep infinity"#;
+    let mut contained = t.spawn(&format!("unshare -m sh -c '{script}' '{}'", folder.display()));
+    contained.wait_for("ready");
+    let said =
+        t.bprobe(&format!("explain -p {} -x {CALLS} plain", contained.pid())).output().stderr;
+    assert!(said.contains("outside its container"), "{said}");
+}
