@@ -111,7 +111,8 @@ fn install_return(
         return Ok(Some(reason));
     }
     if let Some(state) = &state {
-        installer.add_entry(state, Expr::Context(Context::Call), exits.may_rewrite)?;
+        let counts_misses = exits.may_rewrite || exits.is_reentered;
+        installer.add_entry(state, Expr::Context(Context::Call), counts_misses)?;
     }
     let start = code.function_start().map_or(code.address(), |start| start.address());
     let by_kernel = [Exit::TailCall { address: start, condition: None }];
@@ -206,7 +207,8 @@ impl Installer<'_> {
         let (key, mut body) = call_key(&mut builder, code, frame, self.purpose(Purpose::State));
         let table = self.table("calls");
         if counts_misses {
-            // The kernel doesn't tell when it skips a program's return. The call's row is then still there.
+            // A row that is still there is a call whose return the kernel skipped without a word,
+            // or one that led here by tail calls and will share this call's return.
             let found = builder.local();
             body.extend([
                 Stmt::Lookup { table, key: Some(key), value: None, found },

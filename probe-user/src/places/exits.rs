@@ -16,6 +16,11 @@ use crate::machine::{self, Condition, Flow};
 /// How many functions that tail calls lead to get probes too.
 const MAX_FOLLOWED: usize = 32;
 
+/// These switch stacks, walk them, or go by their caller's address: `dlsym` for `RTLD_NEXT`, and
+/// `dlopen` for its search path. What `dlopen` loads need not be plain C either.
+const MIND_RETURN_ADDRESSES: [&[u8]; 6] =
+    [b"makecontext", b"backtrace", b"dlopen", b"dlmopen", b"dlsym", b"dlvsym"];
+
 #[derive(Clone, Copy)]
 pub(crate) enum Exit {
     /// A return instruction: the function's own, or one that a tail call of it leads to.
@@ -29,15 +34,18 @@ pub(crate) struct Exits {
     pub(crate) all: Vec<Exit>,
     /// Nothing in the traced processes minds a rewritten return address.
     pub(crate) may_rewrite: bool,
+    /// Tail calls can lead back to the function's start, so several calls may share one return.
+    pub(crate) is_reentered: bool,
 }
 
 impl Exits {
     pub(super) fn of(entry: &CodeSpot, process: &Process) -> Self {
         let binary = entry.binary;
-        let all = find(binary, entry.address())
-            .unwrap_or_else(|| vec![Exit::TailCall { address: entry.address(), condition: None }]);
+        let (all, is_reentered) = find(binary, entry.address()).unwrap_or_else(|| {
+            (vec![Exit::TailCall { address: entry.address(), condition: None }], false)
+        });
         let needs_rewrite = all.iter().any(|exit| matches!(exit, Exit::TailCall { .. }));
-        Self { may_rewrite: needs_rewrite && tolerates_rewrite(binary, process), all }
+        Self { may_rewrite: needs_rewrite && tolerates_rewrite(binary, process), is_reentered, all }
     }
 
     /// Some calls leave in a way that can't be seen safely.
@@ -52,11 +60,12 @@ impl Exits {
     }
 }
 
-/// `None` if the function can't be decoded to its end.
-fn find(binary: &'static Binary, entry: u64) -> Option<Vec<Exit>> {
+/// The exits, and whether another function on the way jumps back to `entry`. `None` if the code
+/// can't be decoded to its end.
+fn find(binary: &'static Binary, entry: u64) -> Option<(Vec<Exit>, bool)> {
     let mut pending: Vec<_> = binary.extent(entry).into_iter().map(|range| (range, true)).collect();
     let mut seen: Vec<_> = pending.iter().map(|(range, _)| range.clone()).collect();
-    let (mut exits, mut followed) = (Vec::new(), 0);
+    let (mut exits, mut followed, mut is_reentered) = (Vec::new(), 0, false);
     seen.first()?;
     while let Some((range, is_own)) = pending.pop() {
         let bytes = binary.code(&range)?;
@@ -90,6 +99,7 @@ fn find(binary: &'static Binary, entry: u64) -> Option<Vec<Exit>> {
                 }
                 _ => continue,
             };
+            is_reentered |= !is_own && target == Some(entry);
             if target.is_some_and(|target| seen.iter().any(|range| range.contains(&target))) {
                 continue;
             }
@@ -114,11 +124,11 @@ fn find(binary: &'static Binary, entry: u64) -> Option<Vec<Exit>> {
             pending.extend(further.into_iter().map(|range| (range, is_own)));
         }
     }
-    Some(exits)
+    Some((exits, is_reentered))
 }
 
-/// Only plain C does: no exceptions, no goroutines, no fibers. For a library that depends on the
-/// process, which must then be known.
+/// Only plain C does: no exceptions, no goroutines, no fibers, and nothing that asks who called.
+/// For a library that depends on the process, which must then be known.
 fn tolerates_rewrite(binary: &'static Binary, process: &Process) -> bool {
     let Some(image) = binary.image else { return false };
     let own_files = if image.is_program() {
@@ -130,17 +140,15 @@ fn tolerates_rewrite(binary: &'static Binary, process: &Process) -> bool {
         let is_runtime = file.path.file_name().and_then(|name| name.to_str()).is_some_and(|name| {
             ["libc.so", "libc-", "ld-", "libpthread"].iter().any(|start| name.starts_with(start))
         });
-        let switches_stacks = || {
+        let minds_return_addresses = || {
             object::Object::imports(&file.file).is_ok_and(|imports| {
-                imports
-                    .iter()
-                    .any(|import| import.name() == b"makecontext" || import.name() == b"backtrace")
+                imports.iter().any(|import| MIND_RETURN_ADDRESSES.contains(&import.name()))
             })
         };
         is_runtime
             || !(file.section_named(".gcc_except_table").is_some()
                 || file.section_named(".go.buildinfo").is_some()
-                || switches_stacks())
+                || minds_return_addresses())
     };
     !own_files.is_empty()
         && is_plain(image)

@@ -46,9 +46,13 @@ pub(super) fn of_entries(text: &str, entries: Vec<Spot>, target: &Target<'_>) ->
         .filter(|spot| matches!(&spot.source, Source::Return(exits) if exits.has_gaps()))
         .count();
     if with_gaps > 0 {
+        let which = match returns.len() {
+            1 => "the function".to_owned(),
+            all => format!("{with_gaps} of {all} functions"),
+        };
         notice::note(format_args!(
-            "{text}: {with_gaps} of {} functions can end in a jump to unknown code. Catching that return could harm a program that unwinds or moves its stack, so such calls count as missed",
-            returns.len()
+            "{text}: {which} can end in a jump to unknown code. Catching that return could harm \
+             this program, so such calls count as missed; probe the function that it jumps to"
         ));
     }
     Ok(returns)

@@ -42,5 +42,12 @@ pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
 
 /// A return address is past its call, and may be on the next line or even in the next function.
 pub(super) fn of_address(binary: &'static Binary, address: u64, is_return: bool) -> Vec<Rc<Frame>> {
-    of_spot(&CodeSpot::at(binary, address.saturating_sub(is_return.into())), address)
+    // No call leads to a signal's trampoline: a handler "returns" to its first instruction.
+    let is_trampoline = || {
+        binary.is_user()
+            && !binary.symbols().starting_at(address).is_empty()
+            && binary.frames().rules(address).is_some_and(|rules| rules.is_signal)
+    };
+    let is_past_call = is_return && !is_trampoline();
+    of_spot(&CodeSpot::at(binary, address.saturating_sub(is_past_call.into())), address)
 }

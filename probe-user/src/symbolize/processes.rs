@@ -152,15 +152,27 @@ impl Processes {
         Some(UserPlace { linked, module: mapping.path.display().to_string() })
     }
 
+    /// What was at `address` at that time. Without a time, it must be the only file ever there.
     fn find(&self, pid: u32, time: Option<u64>, address: u64) -> Option<Rc<Mapped>> {
         let time_or_end = time.unwrap_or(u64::MAX);
         let lives = self.lives.get(&pid)?.iter().rev().filter(|life| life.since <= time_or_end);
-        let mapped = lives
-            .take(if time.is_some() { 1 } else { usize::MAX })
-            .flat_map(|life| life.mapped.iter().rev());
-        mapped
-            .filter(|(since, _)| *since <= time_or_end)
-            .find(|(_, mapped)| mapped.mapping.range.contains(&address))
-            .map(|(_, mapped)| mapped.clone())
+        let (newest, mut older) =
+            lives.take(if time.is_some() { 1 } else { usize::MAX }).find_map(|life| {
+                let mut there = life.mapped.iter().rev().filter(move |(since, mapped)| {
+                    *since <= time_or_end && mapped.mapping.range.contains(&address)
+                });
+                Some((&there.next()?.1, there))
+            })?;
+        let is_ambiguous = time.is_none() && older.any(|(_, other)| other.is_rival_of(newest));
+        (!is_ambiguous).then(|| newest.clone())
+    }
+}
+
+impl Mapped {
+    /// Both are files, and they give an address different meanings.
+    fn is_rival_of(&self, other: &Self) -> bool {
+        let origin = |mapping: &Mapping| (mapping.inode, mapping.range.start.wrapping_sub(mapping.offset));
+        let (own, other) = (&self.mapping, &other.mapping);
+        own.inode != 0 && other.inode != 0 && origin(own) != origin(other)
     }
 }

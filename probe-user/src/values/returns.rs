@@ -71,7 +71,10 @@ impl<'a> Lowerer<'a> {
         } else {
             Location::OPTIMIZED_OUT
         };
-        Ok(Operand::new(ty, location, space).in_form(Form::Styled(Style::Errno)))
+        // Error numbers come as an `int` or wider.
+        let is_narrow = ty.size().is_some_and(|size| size < 4);
+        let result = Operand::new(ty, location, space);
+        Ok(if is_narrow { result } else { result.in_form(Form::Styled(Style::Errno)) })
     }
 
     pub(super) fn latency(&mut self) -> Result<Operand> {
@@ -120,7 +123,10 @@ impl<'a> Lowerer<'a> {
         let binary =
             self.code().ok_or_else(|| Error::request("only a place in code has a caller"))?.binary;
         let wanted = FunctionName { name: name.to_owned(), is_glob: false, qualifier: None };
-        let copies = find_copies(&self.around.targets.around(binary), &wanted, Inlines::Default)?;
+        let copies = find_copies(&self.around.targets.around(binary), &wanted, Inlines::Default)
+            .map_err(|error| {
+                error.hint("$caller compares only with functions of the probed binary; --by '$caller' names any")
+            })?;
         let ranges: Vec<_> = copies
             .iter()
             .flat_map(|copy| own_code(copy).into_iter().map(|range| (copy.binary, range)))
