@@ -13,6 +13,7 @@ mod notice;
 mod output;
 mod places;
 mod progress;
+mod report;
 mod session;
 mod site_info;
 mod symbolize;

@@ -1,7 +1,7 @@
 //! A site as the user sees it, in `explain` and in a trace's `start` record.
 
 use probe_common::Status;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct SiteInfo {
@@ -72,6 +72,13 @@ pub(crate) fn hex_address<S: Serializer>(
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
     address.map(|address| format!("{address:#x}")).serialize(serializer)
+}
+
+pub(crate) fn parse_hex_address<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<u64>, D::Error> {
+    let text = Option::<String>::deserialize(deserializer)?;
+    Ok(text.and_then(|text| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()))
 }
 
 fn status_or_ok<S: Serializer>(status: &Option<Status>, serializer: S) -> Result<S::Ok, S::Error> {

@@ -16,6 +16,7 @@ mod output;
 mod places;
 mod programs;
 mod samples;
+mod reports;
 mod scope;
 mod stacks;
 mod subtle;

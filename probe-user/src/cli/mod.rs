@@ -7,6 +7,7 @@ mod layout;
 mod lines;
 mod list;
 mod printing;
+mod report;
 mod vars;
 
 use std::process::ExitCode;
@@ -47,6 +48,9 @@ enum Command {
     Vars(vars::Vars),
     /// Show a type's layout
     Type(layout::Layout),
+    /// Sort and draw a recording
+    #[command(before_help = report::EXAMPLES)]
+    Report(report::Report),
     /// Manage the index of binaries
     Cache(cache::Cache),
     /// Print the completions for a shell
@@ -71,6 +75,7 @@ fn run(command: Command) -> Result<u8> {
         Command::Lines(lines) => lines.run()?,
         Command::Vars(vars) => vars.run()?,
         Command::Type(layout) => layout.run()?,
+        Command::Report(report) => report.run()?,
         Command::Cache(cache) => cache.run()?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

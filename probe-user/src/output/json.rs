@@ -10,7 +10,7 @@ use super::{Printer, push_number};
 use crate::symbolize::Stack;
 
 /// Goes up when a reader of the older form would misread the newer.
-const SCHEMA: u32 = 1;
+pub(crate) const SCHEMA: u32 = 1;
 
 pub(super) struct JsonLines;
 
@@ -176,7 +176,7 @@ impl Serialize for Value<'_> {
             Self::List(items) => items.serialize(serializer),
             Self::Struct(members) => Object(members).serialize(serializer),
             Self::Truncated(start) => start.serialize(serializer),
-            Self::Absent(_) => serializer.serialize_none(),
+            Self::Absent(_) | Self::Unknown => serializer.serialize_none(),
         }
     }
 }

@@ -15,12 +15,17 @@ mod tests;
 mod text;
 mod value;
 
+use std::collections::HashMap;
 use std::path::Path;
 
 pub(crate) use decode::{Decoder, InternedStacks, sample_input};
-pub(crate) use model::{Event, Reason, Round, Start, Summary, Table};
+pub(crate) use json::SCHEMA;
+pub(crate) use model::{
+    Event, Figures, Key, Leaves, Reason, Round, Row, Stacks, Start, Summary, Table,
+};
 pub(crate) use rows::Rows;
 pub(crate) use text::Screen;
+pub(crate) use value::{Gloss, Named, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -69,6 +74,10 @@ pub(crate) trait Printer {
     fn start(&mut self, _out: &mut Vec<u8>, _start: &Start<'_>) {}
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>);
     fn tables(&mut self, out: &mut Vec<u8>, tables: &[Table], round: Round);
+    /// A recording's events, counted by key and in the order to show.
+    fn tree(&mut self, out: &mut Vec<u8>, table: Table, _leaves: &HashMap<Key, Leaves>) {
+        self.tables(out, &[table], Round::WholeRun);
+    }
     fn summary(&mut self, _out: &mut Vec<u8>, _summary: &Summary) {}
     /// Prints what had to wait for the end, and warns of what the format couldn't show.
     fn finish(&mut self, _out: &mut Vec<u8>) -> Option<String> {

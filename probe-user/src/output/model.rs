@@ -86,7 +86,23 @@ pub(crate) struct Row {
     pub(crate) figures: Figures,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+impl Row {
+    /// What it is ranked and drawn by.
+    pub(crate) fn weight(&self) -> i128 {
+        if let Figures::Sum(sum) = self.figures { sum } else { self.count.into() }
+    }
+}
+
+/// The other values of the events that share a key.
+#[derive(Debug, Default)]
+pub(crate) struct Leaves {
+    /// Each set of values, and how many events have it.
+    pub(crate) listed: Vec<(Vec<Named<'static>>, u64)>,
+    /// The events with none of those sets.
+    pub(crate) unlisted: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Key {
     pub(crate) values: Vec<Value<'static>>,
     pub(crate) stacks: Stacks,

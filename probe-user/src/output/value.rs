@@ -22,6 +22,8 @@ pub(crate) enum Value<'a> {
     /// The start of something longer.
     Truncated(Box<Value<'a>>),
     Absent(Status),
+    /// Absent from a recording, which gives no reason.
+    Unknown,
 }
 
 pub(crate) type Named<'a> = (Cow<'a, str>, Value<'a>);
@@ -69,6 +71,7 @@ impl Value<'_> {
             ),
             Self::Truncated(start) => Value::Truncated(Box::new(start.detached())),
             Self::Absent(status) => Value::Absent(*status),
+            Self::Unknown => Value::Unknown,
         }
     }
 

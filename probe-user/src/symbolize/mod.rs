@@ -11,13 +11,14 @@ use std::rc::Rc;
 pub(crate) use names::Names;
 use probe_common::Status;
 use probe_common::record::StackForm;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::site_info::hex_address;
+use crate::site_info::{hex_address, parse_hex_address};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Frame {
-    #[serde(serialize_with = "hex_address")]
+    #[serde(serialize_with = "hex_address", deserialize_with = "parse_hex_address")]
     pub(crate) address: Option<u64>,
     pub(crate) function: Option<String>,
     pub(crate) module: Option<String>,

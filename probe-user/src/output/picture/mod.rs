@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use probe_common::Status;
 
 use super::losses::counted;
-use super::model::{Event, Figures, Round, Stacks, Start, Table};
+use super::model::{Event, Round, Stacks, Start, Table};
 use super::value::Value;
 use super::{Printer, text};
 use crate::notice::printable;
@@ -137,8 +137,7 @@ impl Printer for Picture {
     fn tables(&mut self, _out: &mut Vec<u8>, tables: &[Table], _round: Round) {
         let Some(table) = self.choose(tables) else { return };
         for row in &table.rows {
-            let weight = if let Figures::Sum(sum) = row.figures { sum } else { row.count.into() };
-            self.add(&row.key.values, &row.key.stacks, weight);
+            self.add(&row.key.values, &row.key.stacks, row.weight());
             self.hits = self.hits.saturating_add(row.count);
         }
         self.hits_not_shown = self.hits_not_shown.saturating_add(table.hits_in_no_row());

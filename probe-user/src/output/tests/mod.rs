@@ -1,6 +1,7 @@
 //! From bytes to both formats.
 
 mod events;
+mod pictures;
 mod tables;
 
 use super::text::{Clock, Text};

@@ -77,10 +77,7 @@ fn by_key(table: &Table) -> HashMap<&Key, &Row> {
 }
 
 fn rank(row: &Row) -> u128 {
-    match row.figures {
-        Figures::Sum(sum) => sum.max(0).unsigned_abs(),
-        _ => row.count.into(),
-    }
+    row.weight().max(0).unsigned_abs()
 }
 
 fn key_columns(table: &Table) -> Vec<Column> {

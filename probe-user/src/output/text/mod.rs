@@ -5,7 +5,10 @@ mod grid;
 mod histogram;
 mod screen;
 mod spell;
+mod tree;
 mod units;
+
+use std::collections::HashMap;
 
 use anstyle::Style;
 pub(super) use clock::Clock;
@@ -15,7 +18,7 @@ pub(super) use spell::key;
 pub(super) use units::duration;
 
 use super::Printer;
-use super::model::{Event, Figures, Round, Table};
+use super::model::{Event, Figures, Key, Leaves, Round, Table};
 use crate::notice::printable;
 
 /// The longest name that a task can have, and the digits of the largest pid.
@@ -87,6 +90,11 @@ impl Printer for Text {
         self.drawn_lines = 0;
     }
 
+    fn tree(&mut self, out: &mut Vec<u8>, table: Table, leaves: &HashMap<Key, Leaves>) {
+        let lines = tree::lines(&table, leaves, &self.screen);
+        out.extend_from_slice((lines.join("\n") + "\n").as_bytes());
+    }
+
     fn tables(&mut self, out: &mut Vec<u8>, tables: &[Table], round: Round) {
         self.screen.measure();
         let mut lines = vec![String::new()];
@@ -120,16 +128,18 @@ fn group_lines(group: &[Table], screen: &Screen) -> Vec<String> {
         Some(Figures::Buckets(_)) => lines.extend(histogram::lines(first, screen)),
         Some(_) => lines.extend(grid::lines(group, screen)),
     }
-    let unshown: Vec<String> = unshown(first)
+    lines.extend(unshown_line(first, screen));
+    lines
+}
+
+fn unshown_line(table: &Table, screen: &Screen) -> Option<String> {
+    let unshown: Vec<String> = unshown(table)
         .into_iter()
         .filter(|(count, _)| *count > 0)
         .map(|(count, why)| format!("{count} {why}"))
         .collect();
-    if !unshown.is_empty() {
-        let note = format!("  hits not shown: {}", unshown.join(", "));
-        lines.push(screen.paint(DIM, &note));
-    }
-    lines
+    let line = format!("  hits not shown: {}", unshown.join(", "));
+    (!unshown.is_empty()).then(|| screen.paint(DIM, &line))
 }
 
 fn unshown(table: &Table) -> [(u64, &'static str); 4] {

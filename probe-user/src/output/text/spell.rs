@@ -31,6 +31,7 @@ pub(super) fn push_value(out: &mut Vec<u8>, value: &Value<'_>) {
             out.extend_from_slice(b"...");
         }
         Value::Absent(status) => push_formatted(out, format_args!("<{status}>")),
+        Value::Unknown => out.push(b'?'),
     }
 }
 

@@ -1,0 +1,125 @@
+//! `bprobe report`.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, ErrorKind, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use clap::builder::RangedU64ValueParser;
+
+use crate::error::{Doing, Error, Result};
+use crate::notice;
+use crate::output::{Format, Screen};
+use crate::report::{Destination, Order, Request, report};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  bprobe attach tcp_sendmsg size --stack -o send.jsonl    make a recording
+  bprobe report send.jsonl --sort comm,size               a tree of its events
+  bprobe report send.jsonl -o send.svg                    a flame graph of its stacks";
+
+#[derive(clap::Args)]
+pub(super) struct Report {
+    /// What `attach --format json` wrote; - is stdin
+    file: PathBuf,
+    /// Group and order by these values, or by comm, pid, tid, uid, cpu or probe [default: probe,comm]
+    #[arg(long, value_name = "FIELD", value_delimiter = ',', value_parser = parse_field)]
+    sort: Vec<String>,
+    /// The order of the fields' values; absent ones always come last
+    #[arg(long, default_value = "asc")]
+    order: Order,
+    /// Keep only the N largest groups, rows or stacks
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    top: Option<usize>,
+    /// The output's format [default: by the suffix of -o, else text]
+    #[arg(long)]
+    format: Option<Format>,
+    /// Write to FILE in place of stdout; the suffixes .jsonl, .folded and .svg select a format
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+fn parse_field(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    if name.is_empty() { Err("a field needs a name") } else { Ok(name.to_owned()) }
+}
+
+impl Report {
+    pub(super) fn run(self) -> Result<()> {
+        let mut earlier = std::collections::HashSet::new();
+        if let Some(field) = self.sort.iter().find(|field| !earlier.insert(*field)) {
+            return Err(Error::request(format!("--sort has `{field}` twice")));
+        }
+        let (input, name) = self.open()?;
+        let path = self.output.as_deref().filter(|path| !is_dash(path));
+        if path.is_some_and(|path| is_same_file(&input, path)) {
+            return Err(Error::request(format!("-o would overwrite the recording {name}"))
+                .hint("name another file"));
+        }
+        let format = self.format.or_else(|| Format::of_file(path?)).unwrap_or(Format::Text);
+        let request = Request { sort: self.sort, order: self.order, top: self.top, format };
+        let stdout = || duplicate(io::stdout()).doing(|| "write to stdout");
+        let mut output = Output { path, file: path.is_none().then(stdout).transpose()? };
+        let warnings = report(BufReader::new(input), &name, &request, &mut output)?;
+        warnings.into_iter().for_each(notice::warn);
+        Ok(())
+    }
+
+    fn open(&self) -> Result<(File, String)> {
+        if is_dash(&self.file) {
+            if io::stdin().is_terminal() {
+                return Err(Error::request(
+                    "`-` reads a recording from stdin, which is a terminal",
+                )
+                .hint("pipe one in, or name its file"));
+            }
+            return Ok((duplicate(io::stdin()).doing(|| "read stdin")?, "stdin".to_owned()));
+        }
+        let name = self.file.display().to_string();
+        match File::open(&self.file) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                Err(Error::request(format!("there is no file {name}"))
+                    .hint("make a recording with `bprobe attach … -o FILE.jsonl`"))
+            }
+            file => Ok((file.doing(|| format!("read {name}"))?, name)),
+        }
+    }
+}
+
+fn is_dash(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn duplicate(stream: impl AsFd) -> io::Result<File> {
+    stream.as_fd().try_clone_to_owned().map(File::from)
+}
+
+fn is_same_file(file: &File, path: &Path) -> bool {
+    let identity = |of: fs::Metadata| (of.dev(), of.ino());
+    let own = file.metadata().ok().map(identity);
+    own.is_some() && own == fs::metadata(path).ok().map(identity)
+}
+
+/// A named file is made at the first write, so that a refused report leaves it alone.
+struct Output<'a> {
+    path: Option<&'a Path>,
+    file: Option<File>,
+}
+
+impl Destination for Output<'_> {
+    fn screen(&self) -> Screen {
+        self.file.as_ref().map(Screen::of).unwrap_or_default()
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<bool> {
+        let doing = || format!("write to {}", self.path.unwrap_or(Path::new("stdout")).display());
+        if let (Some(path), None) = (self.path, &self.file) {
+            self.file = Some(File::create(path).doing(doing)?);
+        }
+        match self.file.iter_mut().try_for_each(|file| file.write_all(bytes)) {
+            Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(false),
+            outcome => outcome.map(|()| true).doing(doing),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! A recording's lines, one record at a time: what is skipped, what is refused, and how it ends.
+
+use std::borrow::Cow;
+use std::io::{BufRead, Read};
+
+use serde::Deserialize;
+
+use super::records::{Record, Schema};
+use crate::error::{Doing, Error, Result};
+use crate::output::SCHEMA;
+use crate::output::losses::counted;
+
+/// A table is one line, and ten thousand deep stacks take a few hundred megabytes.
+pub(super) const LONGEST_LINE: u64 = 512 << 20;
+
+const HOW_TO_RECORD: &str =
+    "make one with `bprobe attach … -o FILE.jsonl`: UTF-8 text with one JSON object a line";
+
+pub(super) struct Lines<'a, R> {
+    input: R,
+    name: &'a str,
+    longest: u64,
+    line: Vec<u8>,
+    number: u64,
+    has_records: bool,
+    /// The traces that began and have no summary.
+    unfinished: u64,
+    damaged: u64,
+    /// The first damaged line, and what is wrong with it.
+    first_damage: Option<(u64, String)>,
+    ends_in_damage: bool,
+}
+
+impl<'a, R: BufRead> Lines<'a, R> {
+    pub(super) fn new(input: R, name: &'a str, longest: u64) -> Self {
+        Self {
+            input,
+            name,
+            longest,
+            line: Vec::new(),
+            number: 0,
+            has_records: false,
+            unfinished: 0,
+            damaged: 0,
+            first_damage: None,
+            ends_in_damage: false,
+        }
+    }
+
+    pub(super) fn next_record(&mut self) -> Result<Option<Record>> {
+        while self.read_line()? {
+            let text = self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line);
+            if text.trim_ascii().is_empty() {
+                continue;
+            }
+            let record = self.parse(text)?;
+            self.ends_in_damage = record.is_err();
+            match record {
+                Ok(None) => {}
+                Ok(Some(record)) => {
+                    match record {
+                        Record::Start(_) => self.unfinished += 1,
+                        Record::Summary(_) => self.unfinished = self.unfinished.saturating_sub(1),
+                        Record::Event(_) | Record::Aggregate(_) => {}
+                    }
+                    self.has_records = true;
+                    return Ok(Some(record));
+                }
+                Err(cause) if self.has_records => {
+                    self.damaged += 1;
+                    self.first_damage.get_or_insert_with(|| (self.number, describe(&cause)));
+                }
+                Err(cause) => {
+                    let why = format!("line {} is no record ({})", self.number, describe(&cause));
+                    return Err(self.no_recording(&why));
+                }
+            }
+        }
+        match (self.has_records, self.number) {
+            (true, _) => Ok(None),
+            (false, 0) => Err(self.no_recording("it is empty")),
+            (false, _) => Err(self.no_recording("it has no record of a trace")),
+        }
+    }
+
+    /// What was wrong with the lines, once all are read.
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let is_cut = self.unfinished > 0;
+        let damaged = self.damaged - u64::from(is_cut && self.ends_in_damage);
+        let skipped = self.first_damage.as_ref().filter(|_| damaged > 0).map(|(number, why)| {
+            let lines = counted(damaged, "damaged line");
+            format!("skipped {lines} of {}; the first is line {number} ({why})", self.name)
+        });
+        let cut = is_cut.then(|| {
+            format!("{} was cut short, so its last hits and its losses are unknown", self.name)
+        });
+        skipped.into_iter().chain(cut).collect()
+    }
+
+    fn read_line(&mut self) -> Result<bool> {
+        self.line.clear();
+        let length = (&mut self.input).take(self.longest + 1).read_until(b'\n', &mut self.line);
+        let length = length.doing(|| format!("read {}", self.name))? as u64;
+        self.number += u64::from(length > 0);
+        if length > self.longest {
+            let (number, name, limit) = (self.number, self.name, self.longest >> 20);
+            return Err(Error::request(format!(
+                "line {number} of {name} is over {limit} MiB long"
+            ))
+            .hint("a table is one line; record a smaller one with --top N or -i TIME"));
+        }
+        Ok(length > 0)
+    }
+
+    /// The type is read by itself first, since an unknown one may give any meaning to any field.
+    fn parse(&self, text: &[u8]) -> Result<serde_json::Result<Option<Record>>> {
+        #[derive(Deserialize)]
+        struct Typed<'a> {
+            #[serde(borrow)]
+            r#type: Cow<'a, str>,
+        }
+        let kind = serde_json::from_slice(text).map(|typed: Typed<'_>| typed.r#type);
+        if kind.as_ref().is_ok_and(|kind| kind == "start")
+            && let Ok(Schema { schema }) = serde_json::from_slice(text)
+            && schema > SCHEMA.into()
+        {
+            let message = format!(
+                "{} has schema {schema}, and this bprobe reads up to schema {SCHEMA}",
+                self.name
+            );
+            return Err(Error::request(message).hint("a newer bprobe made it; use that one"));
+        }
+        Ok(kind.and_then(|kind| Record::parse(&kind, text)))
+    }
+
+    fn no_recording(&self, why: &str) -> Error {
+        Error::request(format!("{} is no recording: {why}", self.name)).hint(HOW_TO_RECORD)
+    }
+}
+
+/// Without the parser's own line number, which is always 1.
+fn describe(cause: &serde_json::Error) -> String {
+    let text = cause.to_string();
+    match text.rsplit_once(" at line ") {
+        _ if cause.is_eof() => "it ends too soon".to_owned(),
+        _ if cause.is_syntax() => format!("not JSON at column {}", cause.column()),
+        Some((what, _)) => what.chars().take(100).collect(),
+        None => text,
+    }
+}

@@ -1,0 +1,81 @@
+//! A recording's tables, restored for the printers.
+
+use std::cmp::Reverse;
+
+use probe_common::aggregate::Bucket;
+use serde_json::Number;
+
+use super::records;
+use super::values::{self, Shapes};
+use crate::output::{Figures, Key, Row, Table};
+
+const KINDS: [&str; 6] = ["count", "sum", "stats", "hist", "lhist", "quantiles"];
+/// Text draws a longer run of empty buckets as one line, so no more are needed.
+const MOST_EMPTY_BUCKETS: usize = 8;
+
+/// `None` if its kind is unknown, or a row lacks what that kind has.
+pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<Table> {
+    let records::Aggregate { name, by, dropped, unreadable, lost, omitted, .. } = recorded;
+    let kind = KINDS.into_iter().find(|kind| *kind == recorded.kind)?;
+    let buckets = recorded.rows.iter().flat_map(|row| row.buckets.iter().flatten());
+    let widths = buckets.filter_map(|it| Some(integer(&it.max)? - integer(&it.min)? + 1));
+    let step = widths.max().filter(|step| *step > 0);
+    let restore_row = |row: records::Row| {
+        let figures = figures(kind, &row, step)?;
+        let values = by.iter().zip(&row.key);
+        let values = values.map(|(name, json)| shapes.value(name, json, &row.key_status)).collect();
+        let stacks = values::stacks(row.kstack, row.ustack, &row.key_status);
+        Some(Row { key: Key { values, stacks }, count: row.count, figures })
+    };
+    let rows = recorded.rows.into_iter().map(restore_row).collect::<Option<_>>()?;
+    let is_duration = recorded.unit.is_some_and(|unit| unit == "ns");
+    Some(Table { name, kind, by, is_duration, rows, dropped, unreadable, lost, omitted })
+}
+
+/// Keeps the `top` largest rows; among equals, the earlier ones.
+pub(super) fn keep_largest(table: &mut Table, top: usize) {
+    table.rows.sort_by_key(|row| Reverse(row.weight()));
+    let beyond = table.rows.split_off(top.min(table.rows.len()));
+    table.omitted = beyond.iter().map(|row| row.count).fold(table.omitted, u64::saturating_add);
+}
+
+fn integer(number: &Option<Number>) -> Option<i128> {
+    number.as_ref()?.as_i128()
+}
+
+fn figures(kind: &str, row: &records::Row, step: Option<i128>) -> Option<Figures> {
+    Some(match kind {
+        "sum" => Figures::Sum(integer(&row.sum)?),
+        "stats" => Figures::Stats {
+            sum: integer(&row.sum)?,
+            min: integer(&row.min)?,
+            max: integer(&row.max)?,
+            avg: row.avg?,
+        },
+        "hist" => Figures::Buckets(with_gaps(row.buckets.as_ref()?, |min| Some(min.max(1)))),
+        "lhist" => Figures::Buckets(with_gaps(row.buckets.as_ref()?, |_| step)),
+        "quantiles" => Figures::Quantiles([
+            integer(&row.p50)?,
+            integer(&row.p90)?,
+            integer(&row.p99)?,
+            integer(&row.p999)?,
+        ]),
+        _ => Figures::None,
+    })
+}
+
+/// Puts back the empty buckets between the recorded ones. `width_at` may know how wide they are.
+fn with_gaps(recorded: &[records::Bucket], width_at: impl Fn(i128) -> Option<i128>) -> Vec<Bucket> {
+    let mut buckets: Vec<Bucket> = Vec::new();
+    for next in recorded {
+        let next = Bucket { min: integer(&next.min), max: integer(&next.max), count: next.count };
+        for _ in 0..MOST_EMPTY_BUCKETS {
+            let gap = buckets.last().and_then(|last| last.max).map(|max| max + 1).zip(next.min);
+            let Some((min, end)) = gap.filter(|(min, end)| min < end) else { break };
+            let end = width_at(min).map_or(end, |width| end.min(min + width));
+            buckets.push(Bucket { min: Some(min), max: Some(end - 1), count: 0 });
+        }
+        buckets.push(next);
+    }
+    buckets
+}

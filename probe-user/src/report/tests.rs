@@ -1,0 +1,186 @@
+//! From a recording's text to its report.
+
+use expect_test::expect;
+use proptest::prelude::*;
+use serde_json::{Value as Json, json};
+
+use super::*;
+
+const EVENTS: &str = include_str!("../../../tests/fixtures/schema-1-events.jsonl");
+const TABLES: &str = include_str!("../../../tests/fixtures/schema-1-tables.jsonl");
+
+impl Destination for Vec<u8> {
+    fn screen(&self) -> Screen {
+        Screen::default()
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<bool> {
+        self.extend_from_slice(bytes);
+        Ok(true)
+    }
+}
+
+fn by(fields: &str, format: Format) -> Request {
+    let sort = fields.split_terminator(',').map(String::from).collect();
+    Request { sort, order: Order::Asc, top: None, format }
+}
+
+/// The report and its warnings, or the error.
+fn shown(recording: impl AsRef<[u8]>, request: &Request) -> String {
+    let mut out = Vec::new();
+    match report(recording.as_ref(), "FILE", request, &mut out) {
+        Ok(warnings) => String::from_utf8(out).unwrap() + &warnings.join("\n"),
+        Err(error) => {
+            let text = error.render(annotate_snippets::Level::ERROR);
+            anstream::adapter::strip_str(&text).to_string()
+        }
+    }
+}
+
+fn recording(values: impl IntoIterator<Item = Json>) -> String {
+    let event = |values| format!("{}\n", json!({"type": "event", "probe": "f", "values": values}));
+    values.into_iter().map(event).collect()
+}
+
+fn rows(recording: &str, request: &Request) -> Vec<(Json, u64)> {
+    let table: Json = serde_json::from_str(&shown(recording, request)).unwrap();
+    let row = |row: &Json| (row["key"][0].clone(), row["count"].as_u64().unwrap());
+    table["rows"].as_array().unwrap().iter().map(row).collect()
+}
+
+#[test]
+fn events_make_a_tree() {
+    expect![""].assert_eq(&shown(EVENTS, &by("credit,shipping", Format::Text)));
+}
+
+#[test]
+fn leaves_are_capped_and_the_rest_counted() {
+    let events = recording((0..25).map(|n| json!({"n": n % 12})));
+    let text = shown(events, &by("probe", Format::Text));
+    assert!(text.contains("   3  ├─ n=0\n") && text.contains("   4  └─ … with other"), "{text}");
+    assert_eq!(text.matches("n=").count(), 10);
+}
+
+#[test]
+fn numbers_order_as_numbers_and_absent_values_last() {
+    let ascending =
+        json!([-10, -2.5, 9, "0xa", 11, "0x100", u64::MAX - 1, u64::MAX, "a", [2], [10]]);
+    let mut keys = ascending.as_array().unwrap().clone();
+    let events = recording(keys.iter().rev().map(|n| json!({"n": n})).chain([json!({})]));
+    for order in [Order::Asc, Order::Desc] {
+        let found = rows(&events, &Request { order, ..by("n", Format::Json) });
+        let want = keys.iter().chain([&Json::Null]);
+        assert!(found.iter().map(|(key, _)| key).eq(want), "{found:?}");
+        keys.reverse();
+    }
+}
+
+#[test]
+fn a_value_wins_over_the_context_unless_a_dollar_says_otherwise() {
+    let event = r#"{"type":"event","probe":"f","pid":1,"values":{"pid":2,"retval":3}}"#;
+    let key = |field| rows(event, &by(field, Format::Json))[0].0.clone();
+    assert_eq!(["pid", "$pid", "$retval"].map(key), [2, 1, 3]);
+}
+
+#[test]
+fn tables_come_back_as_they_were() {
+    let tables: Vec<&str> = TABLES.lines().filter(|line| line.contains("aggregate")).collect();
+    assert_eq!(Vec::from_iter(shown(TABLES, &by("", Format::Json)).lines()), tables);
+    let request = Request { top: Some(1), ..by("item", Format::Text) };
+    expect![""].assert_eq(&shown(TABLES, &request));
+}
+
+#[test]
+fn the_way_a_file_was_saved_makes_no_difference() {
+    let request = by("item", Format::Text);
+    let future = "\n{\"type\":\"new\",\"rows\":1}\n{\"new\":[],";
+    for saved in [
+        format!("\u{feff}{}", EVENTS.replace('\n', "\r\n")),
+        format!("\n \n{}", EVENTS.replace('\n', "\n\n")),
+        EVENTS.trim_end().to_owned(),
+        EVENTS.replace("\n{", future),
+    ] {
+        assert_eq!(shown(saved, &request), shown(EVENTS, &request));
+    }
+}
+
+#[test]
+fn damage_and_losses_are_warnings() {
+    let (start, event) = (r#"{"type":"start","schema":1}"#, recording([json!({})]));
+    let summary = r#"{"type":"summary","lost":2,"missed":1}"#;
+    let table = r#"{"type":"aggregate","name":"x","kind":"new","rows":[]}"#;
+    let texts = [
+        format!("{start}\n{event}{{\"type\":\"eve"),
+        format!("{start}\noops\n{event}{table}\n{summary}"),
+    ];
+    expect![""].assert_eq(&texts.map(|it| shown(it, &by("", Format::Text))).join("\n\n"));
+}
+
+#[test]
+fn refusals_name_the_cause() {
+    let errors = [
+        shown("", &by("", Format::Text)),
+        shown("12:00:00 curl 41 tcp_sendmsg", &by("", Format::Text)),
+        shown(r#"{"type":"start","schema":2,"sites":7}"#, &by("", Format::Text)),
+        shown(EVENTS, &by("itme", Format::Text)),
+        shown(TABLES, &by("pid", Format::Text)),
+        shown(TABLES, &by("", Format::Folded)),
+    ];
+    expect![""].assert_eq(&errors.join("\n"));
+}
+
+#[test]
+fn an_endless_line_is_refused() {
+    let mut lines = Lines::new(std::io::BufReader::new(std::io::repeat(b'x')), "FILE", 1 << 20);
+    assert_eq!(lines.next_record().err().unwrap().message(), "line 1 of FILE is over 1 MiB long");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn rows_are_the_sorted_counts(numbers in prop::collection::vec(-20..20i64, 1..60)) {
+        let mut counts = BTreeMap::new();
+        numbers.iter().for_each(|n| *counts.entry(*n).or_insert(0) += 1);
+        let events = recording(numbers.iter().map(|n| json!({"n": n})));
+        let want: Vec<_> = counts.into_iter().map(|(n, count)| (json!(n), count)).collect();
+        prop_assert_eq!(rows(&events, &by("n", Format::Json)), want);
+    }
+
+    #[test]
+    fn a_cut_anywhere_keeps_the_whole_events(end in EVENTS.find('\n').unwrap()..EVENTS.len() - 1) {
+        let kept = &EVENTS[..end];
+        let whole = kept.lines().skip(1).filter(|it| serde_json::from_str::<Json>(it).is_ok());
+        let text = shown(kept, &by("id", Format::Text));
+        prop_assert!(text.starts_with(&losses::counted(whole.count() as u64, "event")), "{text}");
+        prop_assert!(text.contains("cut short") && !text.contains("damaged"), "{text}");
+    }
+
+    #[test]
+    fn extreme_numbers_leave_the_output_valid(
+        swaps in prop::collection::vec(prop::sample::select(
+            &["", "", "", "0", "18446744073709551615", "-9223372036854775808", "1e308", "null"][..],
+        ), 1..40),
+        share in 1..30usize,
+    ) {
+        let mut swaps = swaps.iter().cycle();
+        let mut parts: Vec<String> = TABLES.split(':').map(String::from).collect();
+        for part in parts.iter_mut().step_by(share) {
+            let rest = part.trim_start_matches(|c: char| c.is_ascii_digit());
+            if let Some(swap) = swaps.next().filter(|it| !it.is_empty() && rest.len() < part.len()) {
+                *part = format!("{swap}{rest}");
+            }
+        }
+        for format in [Format::Text, Format::Json, Format::Flamegraph] {
+            let mut out = Vec::new();
+            match report(parts.join(":").as_bytes(), "FILE", &by("", format), &mut out) {
+                Ok(_) => prop_assert!(String::from_utf8(out).is_ok()),
+                Err(error) => prop_assert_eq!(error.exit_status(), 2),
+            }
+        }
+    }
+}
