@@ -25,6 +25,9 @@ pub(super) struct Lines<'a, R> {
     has_records: bool,
     /// The traces that began and have no summary.
     unfinished: u64,
+    /// The events so far, and how many the summaries say there are.
+    events: u64,
+    promised_events: u64,
     damaged: u64,
     /// The first damaged line, and what is wrong with it.
     first_damage: Option<(u64, String)>,
@@ -41,6 +44,8 @@ impl<'a, R: BufRead> Lines<'a, R> {
             number: 0,
             has_records: false,
             unfinished: 0,
+            events: 0,
+            promised_events: 0,
             damaged: 0,
             first_damage: None,
             ends_in_damage: false,
@@ -58,12 +63,7 @@ impl<'a, R: BufRead> Lines<'a, R> {
             match record {
                 Ok(None) => {}
                 Ok(Some(record)) => {
-                    match record {
-                        Record::Start(_) => self.unfinished += 1,
-                        Record::Summary(_) => self.unfinished = self.unfinished.saturating_sub(1),
-                        Record::Event(_) | Record::Aggregate(_) => {}
-                    }
-                    self.has_records = true;
+                    self.enter(&record);
                     return Ok(Some(record));
                 }
                 Err(cause) if self.has_records => {
@@ -83,6 +83,19 @@ impl<'a, R: BufRead> Lines<'a, R> {
         }
     }
 
+    fn enter(&mut self, record: &Record) {
+        self.has_records = true;
+        match record {
+            Record::Start(_) => self.unfinished += 1,
+            Record::Event(_) => self.events += 1,
+            Record::Aggregate(_) => {}
+            Record::Summary(summary) => {
+                self.unfinished = self.unfinished.saturating_sub(1);
+                self.promised_events = self.promised_events.saturating_add(summary.events);
+            }
+        }
+    }
+
     /// What was wrong with the lines, once all are read.
     pub(super) fn warnings(&self) -> Vec<String> {
         let is_cut = self.unfinished > 0;
@@ -94,7 +107,11 @@ impl<'a, R: BufRead> Lines<'a, R> {
         let cut = is_cut.then(|| {
             format!("{} was cut short, so its last hits and its losses are unknown", self.name)
         });
-        skipped.into_iter().chain(cut).collect()
+        let fewer = (self.events < self.promised_events).then(|| {
+            let promised = counted(self.promised_events, "event");
+            format!("{} holds {} of the {promised} that were recorded", self.name, self.events)
+        });
+        skipped.into_iter().chain(cut).chain(fewer).collect()
     }
 
     fn read_line(&mut self) -> Result<bool> {
@@ -115,6 +132,7 @@ impl<'a, R: BufRead> Lines<'a, R> {
     /// The type is read by itself first, since an unknown one may give any meaning to any field.
     fn parse(&self, text: &[u8]) -> Result<serde_json::Result<Option<Record>>> {
         #[derive(Deserialize)]
+        #[serde(expecting = "a JSON object")]
         struct Typed<'a> {
             #[serde(borrow)]
             r#type: Cow<'a, str>,

@@ -127,7 +127,7 @@ impl<'a> Report<'a> {
                 self.round.1 = aggregate.time;
                 self.add_table(aggregate);
             }
-            Record::Summary(records::Summary { lost, undecided, missed }) => {
+            Record::Summary(records::Summary { lost, undecided, missed, .. }) => {
                 let total = &mut self.summary;
                 total.lost = total.lost.saturating_add(lost);
                 total.undecided = total.undecided.saturating_add(undecided);
@@ -262,7 +262,7 @@ impl<'a> Report<'a> {
     }
 
     fn warnings(&self) -> impl Iterator<Item = String> {
-        let records::Summary { lost, undecided, missed } = self.summary;
+        let records::Summary { lost, undecided, missed, .. } = self.summary;
         let of_tables = self.table_losses.iter().flat_map(|(name, (dropped, unreadable))| {
             losses::of_table(name, *dropped, *unreadable)
         });

@@ -126,6 +126,7 @@ pub(super) struct Bucket {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Summary {
+    pub(super) events: u64,
     pub(super) lost: u64,
     pub(super) undecided: u64,
     pub(super) missed: Option<u64>,

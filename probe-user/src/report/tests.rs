@@ -50,7 +50,22 @@ fn rows(recording: &str, request: &Request) -> Vec<(Json, u64)> {
 
 #[test]
 fn events_make_a_tree() {
-    expect![""].assert_eq(&shown(EVENTS, &by("credit,shipping", Format::Text)));
+    expect![[r#"
+        6 events by credit, shipping
+          4  credit=-250
+          2  ├─ shipping=COURIER
+          1  │  ├─ id=1 item=bolt
+          1  │  └─ id=5 item=nut
+          2  └─ shipping=PICKUP
+          1     ├─ id=2 item=nut
+          1     └─ id=4 item=bolt
+          2  credit=<null>
+          1  ├─ shipping=COURIER
+          1  │  └─ id=3 item=washer
+          1  └─ shipping=PICKUP
+          1     └─ id=6 item=washer
+    "#]]
+    .assert_eq(&shown(EVENTS, &by("credit,shipping", Format::Text)));
 }
 
 #[test]
@@ -87,7 +102,39 @@ fn tables_come_back_as_they_were() {
     let tables: Vec<&str> = TABLES.lines().filter(|line| line.contains("aggregate")).collect();
     assert_eq!(Vec::from_iter(shown(TABLES, &by("", Format::Json)).lines()), tables);
     let request = Request { top: Some(1), ..by("item", Format::Text) };
-    expect![""].assert_eq(&shown(TABLES, &request));
+    expect![[r#"
+
+        count by item
+          item  count
+          bolt      2
+          hits not shown: 4 beyond --top
+
+        sum(quantity) by item
+          item    count  sum
+          washer      2   90
+          hits not shown: 4 beyond --top
+
+        stats(quantity), quantiles(quantity) by item
+          item  count  min    avg  max  sum  p50  p90  p99  p999
+          bolt      2   10  25.00   40   50   10   40   40    40
+          hits not shown: 4 beyond --top
+
+        hist(quantity) by item
+          item=bolt (2 hits)
+            [8, 16)   1  ██████████████████████████████████████████████████
+            [16, 32)  0
+            [32, 64)  1  ██████████████████████████████████████████████████
+          hits not shown: 4 beyond --top
+
+        lhist(quantity) by item
+          item=bolt (2 hits)
+            [10, 20)  1  ██████████████████████████████████████████████████
+            [20, 30)  0
+            [30, 40)  0
+            [40, 50)  1  ██████████████████████████████████████████████████
+          hits not shown: 4 beyond --top
+    "#]]
+    .assert_eq(&shown(TABLES, &request));
 }
 
 #[test]
@@ -113,7 +160,27 @@ fn damage_and_losses_are_warnings() {
         format!("{start}\n{event}{{\"type\":\"eve"),
         format!("{start}\noops\n{event}{table}\n{summary}"),
     ];
-    expect![""].assert_eq(&texts.map(|it| shown(it, &by("", Format::Text))).join("\n\n"));
+    expect![[r#"
+        1 event by probe, comm
+          1  probe=f
+          1  └─ comm=?
+        FILE was cut short, so its last hits and its losses are unknown
+
+        1 event by probe, comm
+          1  probe=f
+          1  └─ comm=?
+          hits not shown: 2 lost (buffer full)
+        skipped 1 damaged line of FILE; the first is line 2 (not JSON at column 1)
+        while recording: 2 hits lost because the buffer was full; raise --buffer-size, or narrow the trace with --if
+        while recording: 1 hit missed by the kernel, as happens when probes nest or calls recurse deeply; probe fewer functions at once, or the caller of a recursive one
+        skipped the table `x`, which is damaged or needs a newer bprobe"#]].assert_eq(&texts.map(|it| shown(it, &by("", Format::Text))).join("\n\n"));
+}
+
+#[test]
+fn events_that_were_taken_out_are_missed() {
+    let edited = EVENTS.replacen(r#""type":"event""#, r#""type":"Event""#, 1);
+    let text = shown(edited, &by("", Format::Text));
+    assert!(text.ends_with("FILE holds 5 of the 6 events that were recorded"), "{text}");
 }
 
 #[test]
@@ -126,7 +193,26 @@ fn refusals_name_the_cause() {
         shown(TABLES, &by("pid", Format::Text)),
         shown(TABLES, &by("", Format::Folded)),
     ];
-    expect![""].assert_eq(&errors.join("\n"));
+    expect![[r#"
+        error: FILE is no recording: it is empty
+         |
+         = help: make one with `bprobe attach … -o FILE.jsonl`: UTF-8 text with one JSON object a line
+        error: FILE is no recording: line 1 is no record (invalid type: integer `12`, expected a JSON object)
+         |
+         = help: make one with `bprobe attach … -o FILE.jsonl`: UTF-8 text with one JSON object a line
+        error: FILE has schema 2, and this bprobe reads up to schema 1
+         |
+         = help: a newer bprobe made it; use that one
+        error: no event in FILE has `itme`
+         |
+         = help: did you mean `item`?
+         = help: its fields are comm, cpu, credit, id, item, pid, probe, shipping, tid, uid
+        error: no table's key in FILE has `pid`
+         |
+         = help: its fields are item
+        error: FILE has no stacks to draw
+         |
+         = help: record it with --stack"#]].assert_eq(&errors.join("\n"));
 }
 
 #[test]

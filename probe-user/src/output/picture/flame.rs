@@ -36,7 +36,7 @@ pub(super) fn draw(picture: &Picture) -> String {
     blocks.retain(|block| total > 0 && percent(block.end - block.start) >= NARROWEST_FRAME);
     let mut subtitle = picture.subtitle();
     if total > 0 && blocks.len() < count {
-        subtitle += &format!("; frames too narrow to draw: {}", count - blocks.len());
+        subtitle += &format!(". Frames too narrow to draw: {}", count - blocks.len());
     }
     let rows = blocks.iter().map(|block| block.depth + 1).max().unwrap_or(2);
     let floor = HEADER_HEIGHT + rows * ROW_HEIGHT;

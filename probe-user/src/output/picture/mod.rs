@@ -107,7 +107,8 @@ impl Picture {
             text += &format!(", weighed by {name}");
         }
         if self.hits_not_shown > 0 {
-            text += &format!("; {} more lost, unreadable or beyond --top", self.hits_not_shown);
+            text +=
+                &format!(" ({} more were lost, unreadable or beyond --top)", self.hits_not_shown);
         }
         text
     }

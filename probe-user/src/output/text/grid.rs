@@ -1,6 +1,6 @@
 //! Tables with one line a key, side by side where they share their keys.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::screen::{NAME, Screen, fit, width_of};
 use super::{spell, units, unshown};
@@ -12,6 +12,7 @@ const GAP: &str = "  ";
 /// A key is cut to fit the terminal, but no shorter than this.
 const NARROWEST_KEY: usize = 12;
 
+#[derive(PartialEq)]
 struct Column {
     heading: String,
     cells: Vec<String>,
@@ -46,9 +47,12 @@ pub(super) fn lines(group: &[Table], screen: &Screen) -> Vec<String> {
     let key_count = columns.len();
     let counts = first.rows.iter().map(|row| row.count.to_string()).collect();
     columns.push(Column::new("count", counts, true));
-    let measured = group.iter().filter(|table| table.kind != "count").count();
-    for table in group {
-        columns.extend(figure_columns(table, &first.rows, measured > 1));
+    let inputs: HashSet<&str> = group.iter().filter_map(input_of).collect();
+    for column in group.iter().flat_map(|it| figure_columns(it, &first.rows, inputs.len() > 1)) {
+        // `--sum` and `--stats` of one value both have its sum.
+        if !columns.contains(&column) {
+            columns.push(column);
+        }
     }
     if let Some(size) = screen.size {
         narrow_keys(&mut columns, key_count, size.columns);
@@ -92,6 +96,11 @@ fn key_columns(table: &Table) -> Vec<Column> {
     table.by.iter().enumerate().map(column).collect()
 }
 
+/// `(size)` for `sum(size)`.
+fn input_of(table: &Table) -> Option<&str> {
+    (table.kind != "count").then(|| table.name.strip_prefix(table.kind).unwrap_or(&table.name))
+}
+
 /// With `names_input`, a heading also says what was measured: `max(size)`.
 fn figure_columns(table: &Table, order: &[Row], names_input: bool) -> Vec<Column> {
     let rows = by_key(table);
@@ -105,7 +114,7 @@ fn figure_columns(table: &Table, order: &[Row], names_input: bool) -> Vec<Column
             }
         }
     }
-    let input = table.name.strip_prefix(table.kind).filter(|_| names_input).unwrap_or("");
+    let input = input_of(table).filter(|_| names_input).unwrap_or("");
     let column = |(heading, cells)| Column::new(&format!("{heading}{input}"), cells, true);
     columns.into_iter().map(column).collect()
 }

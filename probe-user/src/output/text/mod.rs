@@ -99,7 +99,10 @@ impl Printer for Text {
         self.screen.measure();
         let mut lines = vec![String::new()];
         if let Round::Interval { time } | Round::LastInterval { time } = round {
-            lines.push(self.screen.paint(DIM, self.clock.time_of_day(time)));
+            // On a terminal the last whole interval stays, and the rest of the run follows it.
+            let is_rest = matches!(round, Round::LastInterval { .. }) && self.drawn_lines > 0;
+            let remark = if is_rest { ", the rest of the run" } else { "" };
+            lines.push(self.screen.paint(DIM, &[self.clock.time_of_day(time), remark].concat()));
         }
         for group in tables.chunk_by(grid::can_share) {
             lines.extend(group_lines(group, &self.screen));
