@@ -234,10 +234,8 @@ fn on_path(name: &Path, root: Option<&Path>) -> Option<PathBuf> {
 /// `libc`, `c` and `libc.so` all name `libc.so.6` and `libc-2.31.so`.
 fn is_library_named(path: &Path, name: &str) -> bool {
     let file = path.file_name().and_then(|file| file.to_str()).unwrap_or_default();
-    let is_version = |rest: &str| match rest.as_bytes() {
-        [] => true,
-        [b'.', b's', b'o', ..] | [b'-' | b'.', b'0'..=b'9', ..] => true,
-        _ => false,
+    let is_version = |rest: &str| {
+        matches!(rest.as_bytes(), [] | [b'.', b's', b'o', ..] | [b'-' | b'.', b'0'..=b'9', ..])
     };
     file.contains(".so")
         && [Some(file), file.strip_prefix("lib")]

@@ -277,7 +277,10 @@ fn reader(bytes: &'static [u8]) -> Reader {
 
 fn load_sections(elf: &'static Elf, name_of: fn(SectionId) -> Option<&'static str>) -> Sections {
     let mut wanted = Vec::new();
-    let Ok(_) = gimli::DwarfSections::load(|id| Ok::<_, std::convert::Infallible>(wanted.push(id)));
+    let Ok(_) = gimli::DwarfSections::load(|id| {
+        wanted.push(id);
+        Ok::<_, std::convert::Infallible>(())
+    });
     // Unpacking or relocating them is most of the work of opening a large file.
     let read = |id: SectionId| (id, name_of(id).map_or(&[][..], |name| elf.section_data(name)));
     let data: FxHashMap<_, _> = wanted.into_par_iter().with_max_len(1).map(read).collect();
