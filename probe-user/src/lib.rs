@@ -14,6 +14,7 @@ mod output;
 mod places;
 mod progress;
 mod script;
+mod report;
 mod session;
 mod site_info;
 mod symbolize;

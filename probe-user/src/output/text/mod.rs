@@ -5,7 +5,10 @@ mod grid;
 mod histogram;
 mod screen;
 mod spell;
+mod tree;
 mod units;
+
+use std::collections::HashMap;
 
 use anstyle::Style;
 pub(super) use clock::Clock;
@@ -15,7 +18,7 @@ pub(super) use spell::key;
 pub(super) use units::duration;
 
 use super::Printer;
-use super::model::{Event, Figures, Round, Table};
+use super::model::{Event, Figures, Key, Leaves, Round, Table};
 use crate::notice::printable;
 
 /// The longest name that a task can have, and the digits of the largest pid.
@@ -87,11 +90,19 @@ impl Printer for Text {
         self.drawn_lines = 0;
     }
 
+    fn tree(&mut self, out: &mut Vec<u8>, table: Table, leaves: &HashMap<Key, Leaves>) {
+        let lines = tree::lines(&table, leaves, &self.screen);
+        out.extend_from_slice((lines.join("\n") + "\n").as_bytes());
+    }
+
     fn tables(&mut self, out: &mut Vec<u8>, tables: &[Table], round: Round) {
         self.screen.measure();
         let mut lines = vec![String::new()];
         if let Round::Interval { time } | Round::LastInterval { time } = round {
-            lines.push(self.screen.paint(DIM, self.clock.time_of_day(time)));
+            // On a terminal the last whole interval stays, and the rest of the run follows it.
+            let is_rest = matches!(round, Round::LastInterval { .. }) && self.drawn_lines > 0;
+            let remark = if is_rest { ", the rest of the run" } else { "" };
+            lines.push(self.screen.paint(DIM, &[self.clock.time_of_day(time), remark].concat()));
         }
         for group in tables.chunk_by(grid::can_share) {
             lines.extend(group_lines(group, &self.screen));
@@ -120,16 +131,18 @@ fn group_lines(group: &[Table], screen: &Screen) -> Vec<String> {
         Some(Figures::Buckets(_)) => lines.extend(histogram::lines(first, screen)),
         Some(_) => lines.extend(grid::lines(group, screen)),
     }
-    let unshown: Vec<String> = unshown(first)
+    lines.extend(unshown_line(first, screen));
+    lines
+}
+
+fn unshown_line(table: &Table, screen: &Screen) -> Option<String> {
+    let unshown: Vec<String> = unshown(table)
         .into_iter()
         .filter(|(count, _)| *count > 0)
         .map(|(count, why)| format!("{count} {why}"))
         .collect();
-    if !unshown.is_empty() {
-        let note = format!("  hits not shown: {}", unshown.join(", "));
-        lines.push(screen.paint(DIM, &note));
-    }
-    lines
+    let line = format!("  hits not shown: {}", unshown.join(", "));
+    (!unshown.is_empty()).then(|| screen.paint(DIM, &line))
 }
 
 fn unshown(table: &Table) -> [(u64, &'static str); 4] {
