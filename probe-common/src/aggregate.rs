@@ -3,6 +3,7 @@
 //! Cell 0 always counts the row's hits, except in a histogram, whose buckets add up to that.
 
 use crate::plan::{BinaryOp, Expr, Fold, HandlerBuilder, Stmt, Table, TableId, UnaryOp, Update};
+use crate::script::Figure;
 
 /// A table as the user sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -163,6 +164,20 @@ impl Measure {
                 *cell = update.fold.apply(*cell, value);
             }
         }
+    }
+
+    /// One figure of a row, from within a handler, if that is a single number.
+    pub fn figure(self, figure: Figure, cell: impl Fn(u32) -> Expr) -> Option<Expr> {
+        let ordered = |value: Expr| value.with_const(BinaryOp::Xor, self.order_mask());
+        let value = match figure {
+            Figure::Count => return Some(cell(0)),
+            Figure::Sum => cell(SUM as u32),
+            Figure::Min => ordered(cell(MIN as u32).unary(UnaryOp::Complement)),
+            Figure::Max => ordered(cell(MAX as u32)),
+            Figure::Avg => cell(SUM as u32).binary(BinaryOp::Div { signed: self.signed }, cell(0)),
+            Figure::Stats | Figure::Buckets => return None,
+        };
+        Some(cell(0).select(value, Expr::Const(0)))
     }
 
     pub fn count(self, cells: &[u64]) -> u64 {

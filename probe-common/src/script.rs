@@ -63,9 +63,13 @@ pub enum Rendering {
     /// 6 bytes.
     MacAddress,
     /// A length in 8 bytes, then room for `size` bytes.
-    Buffer { size: u32 },
+    Buffer {
+        size: u32,
+    },
     /// This and the rest are numbers of 8 bytes. CLOCK_MONOTONIC, in `strftime`'s format with `%f` for microseconds.
-    Time { format: String },
+    Time {
+        format: String,
+    },
     ErrorText,
     SyscallName,
     SignalName,

@@ -74,6 +74,12 @@ impl Error {
         self
     }
 
+    /// Forgets what it points at, so that it can point at the text that this came from.
+    pub(crate) fn unmarked(mut self) -> Self {
+        (self.0.range, self.0.text) = (None, None);
+        self
+    }
+
     /// Gives the text that the marked range belongs to.
     pub(crate) fn within(mut self, text: &str) -> Self {
         if self.0.range.is_some() {
@@ -83,7 +89,7 @@ impl Error {
     }
 
     /// Names the file or line that the text came from.
-    pub(crate) fn from_origin(mut self, origin: impl Display) -> Self {
+    pub(crate) fn in_origin(mut self, origin: impl Display) -> Self {
         self.0.origin.get_or_insert_with(|| origin.to_string());
         self
     }

@@ -9,6 +9,8 @@ mod site;
 mod stacks;
 mod tables;
 
+pub(crate) use calls::install;
+pub(crate) use stacks::{StackWriter, interned_shape};
 use coverage::Coverage;
 pub(crate) use plan_builder::PlanBuilder;
 use probe_common::plan::Plan;
@@ -135,7 +137,7 @@ fn texts<'a>(
 }
 
 fn with_origin(error: Error, spec: &ProbeSpec) -> Error {
-    spec.origin.iter().fold(error, Error::from_origin)
+    spec.origin.iter().fold(error, Error::in_origin)
 }
 
 impl Compiler<'_> {

@@ -77,7 +77,7 @@ fn read_list(source: impl Read, name: &str) -> Result<Vec<ProbeSpec>> {
         .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
         .map(|(number, line)| {
             let origin = format!("{name}:{number}");
-            let spec = parse_probe(line).map_err(|error| error.from_origin(&origin))?;
+            let spec = parse_probe(line).map_err(|error| error.in_origin(&origin))?;
             Ok(ProbeSpec { origin: Some(origin), ..spec })
         })
         .collect()

@@ -79,9 +79,7 @@ impl Targets {
             (None, None) => (self.options.binary.as_deref(), self.options.module.as_deref()),
             own => own,
         };
-        let Some(name) = binary.or(module) else {
-            return Ok(Target { all: self, main: self.kernel()?.vmlinux, is_default: true });
-        };
+        let Some(name) = binary.or(module) else { return self.whole_kernel() };
         let key = (binary.is_some(), name.to_owned());
         let known =
             self.named.borrow().iter().find(|(other, _)| *other == key).map(|(_, binary)| *binary);
@@ -92,6 +90,10 @@ impl Targets {
         };
         self.named.borrow_mut().push((key, main));
         Ok(Target { all: self, main, is_default: false })
+    }
+
+    pub(crate) fn whole_kernel(&self) -> Result<Target<'_>> {
+        Ok(Target { all: self, main: self.kernel()?.vmlinux, is_default: true })
     }
 
     /// A site's own binary; for the kernel's, all of the kernel.

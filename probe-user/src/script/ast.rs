@@ -23,7 +23,7 @@ impl Mark {
     /// Makes an error point here, unless it points somewhere already.
     pub(crate) fn blame(&self, error: Error) -> Error {
         let error = error.at(self.range.clone()).within(&self.file.text);
-        self.file.name.iter().fold(error, Error::from_origin)
+        self.file.name.iter().fold(error, Error::in_origin)
     }
 
     pub(crate) fn text(&self) -> &str {

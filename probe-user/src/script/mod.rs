@@ -1,3 +1,4 @@
 //! The front end of `run`: scripts in bpftrace's language, lowered to the same plan as `attach`.
 
 pub(crate) mod ast;
+pub(crate) mod lower;

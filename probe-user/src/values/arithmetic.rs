@@ -216,7 +216,7 @@ fn balance(a: Number, b: Number) -> (Number, Number) {
     (a.convert(bits, signed), b.convert(bits, signed))
 }
 
-fn plan_op(op: Binary, signed: bool) -> BinaryOp {
+pub(crate) fn plan_op(op: Binary, signed: bool) -> BinaryOp {
     match op {
         Binary::Mul => BinaryOp::Mul,
         Binary::Div => BinaryOp::Div { signed },

@@ -25,7 +25,7 @@ pub(crate) fn guarded(
 }
 
 /// The statuses with which the statements might be abandoned.
-pub(super) fn possible_absences(body: &[Stmt]) -> BTreeSet<Status> {
+pub(crate) fn possible_absences(body: &[Stmt]) -> BTreeSet<Status> {
     let mut found = BTreeSet::new();
     for stmt in body {
         stmt.walk(&mut |node| match node {
@@ -48,7 +48,7 @@ pub(super) fn possible_absences(body: &[Stmt]) -> BTreeSet<Status> {
 }
 
 /// Copies a value's bytes, wherever they are.
-pub(super) fn copy_into(location: &Location, to: Span) -> Vec<Stmt> {
+pub(crate) fn copy_into(location: &Location, to: Span) -> Vec<Stmt> {
     match (location, Width::from_bytes(to.len.into())) {
         _ if to.len == 0 => Vec::new(),
         (Location::Absent(status), _) => vec![Stmt::fail(*status)],

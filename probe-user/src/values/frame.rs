@@ -109,6 +109,11 @@ impl Lowerer<'_> {
         }
     }
 
+    /// The run-time address of the site's function or instruction.
+    pub(crate) fn own_address(&mut self) -> Expr {
+        self.code().map_or(Expr::Absent(Status::Unsupported), |code| self.loaded_address(code.binary, code.address()))
+    }
+
     /// Where the loader has put what was linked at `address`.
     pub(super) fn loaded_address(&mut self, binary: &'static Binary, address: u64) -> Expr {
         let from = |lowerer: &mut Self, anchor, start: u64| {

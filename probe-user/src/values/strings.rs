@@ -20,7 +20,7 @@ fn characters(text: &Operand) -> Result<(Location, Option<u64>)> {
     }
 }
 
-fn literal(text: &Operand) -> Option<Vec<u8>> {
+pub(crate) fn literal(text: &Operand) -> Option<Vec<u8>> {
     let Ok((Location::Constant(bytes), _)) = characters(text) else { return None };
     bytes.split(|byte| *byte == 0).next().map(<[u8]>::to_vec)
 }
@@ -35,12 +35,12 @@ fn require_string(text: &Operand) -> Result<()> {
 }
 
 /// The room to hold a string, or so much of it that it shows whether it is longer than `max`.
-pub(super) fn string_room(text: &Operand, max: u32) -> Result<u32> {
+pub(crate) fn string_room(text: &Operand, max: u32) -> Result<u32> {
     Ok(characters(text)?.1.map_or(max + 1, |len| len.min(u64::from(max) + 1) as u32) + 1)
 }
 
 /// Copies a string with a NUL after it, cut to fit.
-pub(super) fn string_into(text: &Operand, to: Span, length: Option<LocalId>) -> Result<Vec<Stmt>> {
+pub(crate) fn string_into(text: &Operand, to: Span, length: Option<LocalId>) -> Result<Vec<Stmt>> {
     let (location, len) = characters(text)?;
     let to = to.part(0, len.map_or(to.len, |len| len.saturating_add(1).min(to.len.into()) as u32));
     let content = to.part(0, to.len - 1);
@@ -102,7 +102,7 @@ impl Lowerer<'_> {
     }
 
     /// The string's present content, as an array.
-    pub(super) fn string_copy(&mut self, text: &Operand) -> Result<Operand> {
+    pub(crate) fn string_copy(&mut self, text: &Operand) -> Result<Operand> {
         if literal(text).is_some() {
             return Ok(text.clone());
         }
@@ -134,7 +134,7 @@ impl Lowerer<'_> {
         ))
     }
 
-    pub(super) fn texts_equal(&mut self, a: &Operand, b: &Operand) -> Result<Expr> {
+    pub(crate) fn texts_equal(&mut self, a: &Operand, b: &Operand) -> Result<Expr> {
         match (&a.form, &b.form, literal(b).map(|text| String::from_utf8_lossy(&text).into_owned()))
         {
             (Form::IpAddress, _, Some(text)) => {
@@ -208,7 +208,7 @@ impl Lowerer<'_> {
             .after(body))
     }
 
-    pub(super) fn string_length(&mut self, text: &Operand) -> Result<Expr> {
+    pub(crate) fn string_length(&mut self, text: &Operand) -> Result<Expr> {
         require_string(text)?;
         if let Some(known) = literal(text) {
             return Ok(Expr::Const(known.len() as u64));
@@ -224,7 +224,7 @@ impl Lowerer<'_> {
         )?))
     }
 
-    pub(super) fn string_contains(&mut self, text: &Operand, part: &Operand) -> Result<Expr> {
+    pub(crate) fn string_contains(&mut self, text: &Operand, part: &Operand) -> Result<Expr> {
         require_string(text)?;
         let wanted = literal(part)
             .ok_or_else(|| Error::request("contains() looks for a string in quotes"))?;

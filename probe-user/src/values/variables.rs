@@ -152,7 +152,7 @@ impl Lowerer<'_> {
             || self.in_own_unit(Global::Variable, name).is_some()
     }
 
-    pub(super) fn name(&mut self, name: &str) -> Result<Operand> {
+    pub(crate) fn name(&mut self, name: &str) -> Result<Operand> {
         let visible = self.visible();
         if let Some(visible) = visible.iter().find(|visible| visible.name == name) {
             return self.read(visible);

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use crate::compile::PlanBuilder;
-use crate::debuginfo::types::{Body, Kind, Member, Record, Tag, Type};
+use crate::debuginfo::types::{Body, Kind, Member, Passed, Record, Tag, Type};
 use crate::error::{Error, Result};
 use crate::lang::ast::{BaseType, Derived, TypeName};
 use crate::places::{Source, Spot};
@@ -89,7 +89,7 @@ impl Definitions {
             widest = widest.max(alignment);
             members.extend((member.bits != Some(0)).then(|| Member { name: Some(member.name.clone()).filter(|name| !name.is_empty()), ty, bit_offset, bits: member.bits }));
         }
-        Ok((Body { size: end.div_ceil(8).next_multiple_of(widest), members, passed_by_reference: false }, widest))
+        Ok((Body { size: end.div_ceil(8).next_multiple_of(widest), members, virtual_bases: Vec::new(), passed:  }, widest))
     }
 
     fn alignment(&self, ty: &Type, depth: u8) -> u64 {

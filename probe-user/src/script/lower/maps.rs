@@ -113,10 +113,6 @@ impl Handler<'_> {
         Ok(self.inference.maps.keys().take_while(|other| *other != name).count())
     }
 
-    pub(super) fn has_keys(&mut self, name: &str) -> Result<bool> {
-        Ok(self.map_type(name)?.key.as_ref().is_some_and(|key| key.size() > 0))
-    }
-
     fn map_table(&mut self, name: &str) -> Result<TableId> {
         Ok(self.map_type(name)?.clone().table(name, self.program, self.lowerer.plan))
     }
