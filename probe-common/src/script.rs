@@ -15,6 +15,16 @@ pub struct Map {
     pub content: Content,
 }
 
+impl Map {
+    /// Those of its key, and of its value if that is plain.
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.key.iter().chain(match &self.content {
+            Content::Plain(slot) => Some(slot),
+            Content::Measured(..) => None,
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Content {
     /// One value, in the row's bytes.
@@ -63,9 +73,13 @@ pub enum Rendering {
     /// 6 bytes.
     MacAddress,
     /// A length in 8 bytes, then room for `size` bytes.
-    Buffer { size: u32 },
+    Buffer {
+        size: u32,
+    },
     /// This and the rest are numbers of 8 bytes. CLOCK_MONOTONIC, in `strftime`'s format with `%f` for microseconds.
-    Time { format: String },
+    Time {
+        format: String,
+    },
     ErrorText,
     SyscallName,
     SignalName,

@@ -11,7 +11,7 @@ use crate::debuginfo::binary::Role;
 use crate::debuginfo::types::Tag;
 use crate::error::{Error, Result};
 use crate::places::{TargetOptions, Targets};
-use crate::session::{self, HeldCommand, Run};
+use crate::session::{self, HeldCommand, Run, ScriptManner};
 use crate::symbolize::Names;
 use crate::values::{find_type, member_path};
 
@@ -25,6 +25,15 @@ pub(super) struct Attach {
     scope: ScopeOptions,
     #[command(flatten, next_help_heading = "Run and output")]
     pub(super) session: session::Options,
+    #[command(flatten)]
+    engine: EngineOptions,
+    /// A command to start once all is attached, and to trace with its descendants
+    #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
+    pub(super) command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub(super) struct EngineOptions {
     /// `auto` takes BPF where the kernel allows it, and says so when it falls back
     #[arg(long, value_name = "BACKEND", default_value = "auto")]
     backend: Choice,
@@ -34,14 +43,21 @@ pub(super) struct Attach {
     /// Show a verifier's log; twice, also the generated program's own log
     #[arg(short, long, action = ArgAction::Count)]
     verbose: u8,
-    /// A command to start once all is attached, and to trace with its descendants
-    #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
-    pub(super) command: Vec<OsString>,
+}
+
+/// What `attach` and `run` share: all but the way to the plan.
+pub(super) struct Launch<'a> {
+    pub(super) target: &'a TargetOptions,
+    pub(super) scope: &'a ScopeOptions,
+    pub(super) session: &'a session::Options,
+    pub(super) engine: &'a EngineOptions,
+    pub(super) command: &'a [OsString],
+    pub(super) script: Option<ScriptManner>,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Scope")]
-struct ScopeOptions {
+pub(super) struct ScopeOptions {
     /// Trace everyone, not only COMMAND and its descendants
     #[arg(short, long)]
     all: bool,
@@ -104,16 +120,29 @@ impl Attach {
     }
 
     pub(super) fn run(self) -> Result<u8> {
+        let Self { target, scope, session, engine, command, .. } = &self;
+        let launch = Launch { target, scope, session, engine, command, script: None };
+        launch.run(|targets, _| self.compile(targets))
+    }
+}
+
+impl Launch<'_> {
+    /// `compile` is also given COMMAND's pid.
+    pub(super) fn run(
+        self,
+        compile: impl FnOnce(&Targets, Option<u32>) -> Result<Compiled>,
+    ) -> Result<u8> {
         // COMMAND is forked first, while we are small and have one thread.
         let spawn =
-            || HeldCommand::spawn(&self.command, self.session.command_stdout_goes_to_stderr());
+            || HeldCommand::spawn(self.command, self.session.command_stdout_goes_to_stderr());
         let command = (!self.command.is_empty()).then(spawn).transpose()?;
-        let targets = Targets::new(self.target.clone(), &self.command)?;
+        let targets = Targets::new(self.target.clone(), self.command)?;
         if targets.options.vmlinux.is_some() {
             require_running(targets.kernel()?.vmlinux)?;
         }
-        backend::warm_up(self.backend);
-        let Compiled { plan, sites, spots, max_keys } = self.compile(&targets)?;
+        backend::warm_up(self.engine.backend);
+        let Compiled { plan, sites, spots, max_keys } =
+            compile(&targets, command.as_ref().map(HeldCommand::pid))?;
         spots
             .iter()
             .filter_map(|spot| spot.code.as_ref())
@@ -129,26 +158,27 @@ impl Attach {
             comm: self.scope.comm.clone(),
             cgroup: self.scope.cgroup.as_deref().map(cgroup_folder).transpose()?,
         };
-        let backend = backend::choose(self.backend)?;
+        let backend = backend::choose(self.engine.backend)?;
         let mut symbolizer = Names::new(&targets, &spots, &plan, &scope);
         let kernel_member = |record: &str, path: &str| kernel_member(&targets, record, path);
         let setup = Setup {
             plan: &plan,
             scope,
-            buffer_size: self.buffer_size,
-            verbosity: self.verbose,
+            buffer_size: self.engine.buffer_size,
+            verbosity: self.engine.verbose,
             kernel_member: &kernel_member,
         };
         let attach = || backend.attach(&setup);
         session::run(Run {
             plan: &plan,
             sites,
-            options: &self.session,
+            options: self.session,
             command,
             watched_pid: setup.scope.pid,
             max_keys,
             attach,
             symbolizer: &mut symbolizer,
+            script: self.script,
         })
     }
 }

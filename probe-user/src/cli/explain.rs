@@ -166,7 +166,7 @@ fn disassembly(code: &CodeSpot) -> Vec<(Style, Vec<String>)> {
     listed.iter().take(own + CONTEXT + 1).skip(own.saturating_sub(CONTEXT)).map(row).collect()
 }
 
-fn handlers(plan: &Plan) -> String {
+pub(super) fn handlers(plan: &Plan) -> String {
     let section = |(index, handler)| {
         let mut owners: Vec<String> = plan
             .sites

@@ -35,6 +35,11 @@ impl InternedStacks {
         tables
     }
 
+    /// Whether it holds the stack whose key `bytes` start with.
+    pub(super) fn has(&self, table: TableId, bytes: &[u8]) -> bool {
+        u64_at(bytes, 0).is_some_and(|id| self.0.contains_key(&(table, id)))
+    }
+
     pub(crate) fn add(&mut self, table: TableId, snapshot: Snapshot) {
         let rows = snapshot.rows.into_iter();
         self.0.extend(rows.filter_map(|(key, cells)| Some(((table, u64_at(&key, 0)?), cells))));
@@ -118,7 +123,12 @@ impl<'a> Decoder<'a, '_> {
         stacks
     }
 
-    fn value(&mut self, slot: &'a Slot, bytes: &'a [u8], time: Option<u64>) -> Value<'a> {
+    pub(super) fn value(
+        &mut self,
+        slot: &'a Slot,
+        bytes: &'a [u8],
+        time: Option<u64>,
+    ) -> Value<'a> {
         match status_of(slot, bytes) {
             status @ (None | Some(Status::Truncated)) => self
                 .content(slot, bytes, time)
@@ -156,7 +166,6 @@ impl<'a> Decoder<'a, '_> {
                 let kept = text.get(..*max as usize).unwrap_or(text);
                 Value::Text(String::from_utf8_lossy(kept)).truncated_if(kept.len() < text.len())
             }
-            Shape::Rendered(_) => return None,
             Shape::Label => Value::Word(self.plan.labels.get(u32_at(own, 0)? as usize)?.into()),
             Shape::IpAddress { size } => {
                 let address = match size {
@@ -181,13 +190,15 @@ impl<'a> Decoder<'a, '_> {
                     .map(|member| ((&member.name).into(), self.value(&member.slot, bytes, time)))
                     .collect(),
             ),
-            Shape::Float { .. } | Shape::Stack { .. } | Shape::InternedStack { .. } => {
-                Value::Absent(Status::Unsupported)
-            }
+            // Only scripts have these within a value, and their reader takes them itself.
+            Shape::Rendered(_)
+            | Shape::Stack { .. }
+            | Shape::InternedStack { .. }
+            | Shape::Float { .. } => Value::Absent(Status::Unsupported),
         })
     }
 
-    fn stack(&mut self, slot: &Slot, bytes: &[u8], time: Option<u64>) -> Stack {
+    pub(super) fn stack(&mut self, slot: &Slot, bytes: &[u8], time: Option<u64>) -> Stack {
         let own = bytes.get(slot.offset as usize..).unwrap_or_default();
         let stack = match (status_of(slot, bytes), &slot.shape) {
             (Some(status), _) => Err(status),
@@ -236,7 +247,7 @@ pub(crate) fn sample_input(slot: &Slot, bytes: &[u8]) -> Option<u64> {
     }
 }
 
-fn status_of(slot: &Slot, bytes: &[u8]) -> Option<Status> {
+pub(super) fn status_of(slot: &Slot, bytes: &[u8]) -> Option<Status> {
     if let Shape::Absent(status) = slot.shape {
         return Some(status);
     }
@@ -247,7 +258,7 @@ fn status_of(slot: &Slot, bytes: &[u8]) -> Option<Status> {
 }
 
 #[inline]
-fn integer(own: &[u8], bits: Bits) -> Option<i128> {
+pub(super) fn integer(own: &[u8], bits: Bits) -> Option<i128> {
     let (shift, count) = (u32::from(bits.shift % 8), u32::from(bits.count.clamp(1, 64)));
     let word = match u64_at(own, 0) {
         Some(word) if shift + count <= 64 => word >> shift,
@@ -296,7 +307,7 @@ fn extended_float(own: &[u8]) -> Option<f64> {
     Some(if top & 0x8000 == 0 { magnitude } else { -magnitude })
 }
 
-fn count_of(count: Count, bytes: &[u8]) -> Option<usize> {
+pub(super) fn count_of(count: Count, bytes: &[u8]) -> Option<usize> {
     let count = match count {
         Count::Fixed(count) => count,
         Count::At(offset) => u64_at(bytes, offset)?,

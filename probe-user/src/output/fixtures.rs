@@ -33,6 +33,7 @@ impl Symbolizer for FakeSymbolizer {
                 file: function.as_ref().map(|_| "app.c".into()),
                 line: function.as_ref().map(|_| 7),
                 inlined: address >> 8 == 2,
+                offset: None,
                 function,
             })
         };

@@ -38,6 +38,9 @@ enum Record<'a> {
         omitted: u64,
         rows: Vec<KeyedRow<'a>>,
     },
+    Print {
+        text: &'a str,
+    },
     Summary(&'a Summary),
 }
 
@@ -98,6 +101,11 @@ impl Printer for JsonLines {
     fn summary(&mut self, out: &mut Vec<u8>, summary: &Summary) {
         push_line(out, &Record::Summary(summary));
     }
+}
+
+/// What a script has printed.
+pub(crate) fn push_print(out: &mut Vec<u8>, text: &str) {
+    push_line(out, &Record::Print { text });
 }
 
 /// Bytes that are equal for two keys just when a recording shows their values alike.
@@ -205,6 +213,13 @@ impl Serialize for KeyedRow<'_> {
         row.serialize_entry("count", count)?;
         match figures {
             Figures::None => {}
+            Figures::Value(value) => {
+                row.serialize_entry("value", value)?;
+                let statuses = self::statuses([("value", value)].into_iter(), &Stacks::default());
+                if !statuses.is_empty() {
+                    row.serialize_entry("status", &Object(&statuses))?;
+                }
+            }
             Figures::Sum(sum) => row.serialize_entry("sum", sum)?,
             Figures::Stats { sum, min, max, avg } => {
                 row.serialize_entry("sum", sum)?;

@@ -38,3 +38,31 @@ pub(crate) fn of_table(name: &str, dropped: u64, unreadable: u64) -> Vec<String>
     );
     warning(dropped, &full).into_iter().chain(warning(unreadable, &absent)).collect()
 }
+
+/// A script has predicates in place of `--if`, and records in place of events.
+pub(crate) fn of_script(
+    lost: u64,
+    undecided: u64,
+    missed: Option<u64>,
+    skipped: u64,
+) -> Vec<String> {
+    const ADVICE: &str = "printf shows why, as in <null> or <fault>; test pointers first";
+    let full = "lost because the buffer was full; raise --buffer-size, or print less";
+    let warnings = [
+        (lost > 0).then(|| format!("{} {full}", counted(lost, "record"))),
+        warning(undecided, &format!("left out because a predicate had no value; {ADVICE}")),
+        (skipped > 0).then(|| {
+            format!("{} skipped for lack of a value; {ADVICE}", counted(skipped, "statement"))
+        }),
+    ];
+    warnings.into_iter().flatten().chain(of_run(0, 0, missed)).collect()
+}
+
+pub(crate) fn of_map(name: &str, dropped: u64, unreadable: u64) -> Vec<String> {
+    let fates = [
+        (dropped, format!("dropped because `{name}` was full; raise --max-keys")),
+        (unreadable, format!("left out of `{name}` for lack of a value; printf shows why")),
+    ];
+    let real = fates.into_iter().filter(|(count, _)| *count > 0);
+    real.map(|(count, fate)| format!("{} {fate}", counted(count, "update"))).collect()
+}

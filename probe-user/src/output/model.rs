@@ -107,6 +107,8 @@ pub(crate) enum Figures {
     Buckets(Vec<Bucket>),
     /// In the order of [`QUANTILES`].
     Quantiles([i128; QUANTILES.len()]),
+    /// What a script has assigned.
+    Value(Value<'static>),
 }
 
 /// Each quantile's name, and its rank in thousandths.
@@ -143,4 +145,7 @@ pub(crate) struct Summary {
     pub(crate) discarded: u64,
     pub(crate) undecided: u64,
     pub(crate) missed: Option<u64>,
+    /// Only a script has statements to skip.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) skipped: Option<u64>,
 }

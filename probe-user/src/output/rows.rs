@@ -75,7 +75,7 @@ impl Rows {
     }
 }
 
-fn figures(measure: Measure, count: u64, cells: &[u64]) -> Figures {
+pub(super) fn figures(measure: Measure, count: u64, cells: &[u64]) -> Figures {
     match measure.kind {
         Kind::Count => Figures::None,
         Kind::Sum => Figures::Sum(measure.sum(cells)),

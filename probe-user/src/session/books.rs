@@ -10,6 +10,8 @@ use crate::output::{Reason, Summary, Table, losses};
 #[derive(Debug, Default)]
 pub(super) struct Books {
     pub(super) events: u64,
+    /// The actions of a script that added to the output, which `-n` counts like events.
+    pub(super) printings: u64,
     /// Events past `-n`.
     pub(super) discarded: u64,
     /// Events that a slow reader had no time for after a signal.
@@ -69,12 +71,18 @@ impl Books {
             discarded: self.discarded,
             undecided: backend.counter(Counter::Undecided)?.unwrap_or(0),
             missed: backend.counter(Counter::Missed)?,
+            skipped: None,
         })
     }
 
     pub(super) fn warnings(&self, summary: &Summary) -> Vec<String> {
         let in_kernel = summary.lost.saturating_sub(self.abandoned + self.damaged);
-        let mut warnings = losses::of_run(in_kernel, summary.undecided, summary.missed);
+        let mut warnings = match summary.skipped {
+            Some(skipped) => {
+                losses::of_script(in_kernel, summary.undecided, summary.missed, skipped)
+            }
+            None => losses::of_run(in_kernel, summary.undecided, summary.missed),
+        };
         let own = [
             (self.abandoned, "lost at the end because the output was slow; -o FILE is faster"),
             (self.damaged, "lost in damaged records; this is a bug in bprobe"),

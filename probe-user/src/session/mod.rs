@@ -1,5 +1,6 @@
 //! One run of a plan: attach, start COMMAND, move records to the output, and end with balanced books.
 
+mod actions;
 mod books;
 mod command;
 mod endings;
@@ -11,6 +12,7 @@ mod sink;
 mod tests;
 mod trace;
 
+use actions::Actions;
 pub(crate) use command::HeldCommand;
 use endings::{ProcessEnd, Signals};
 pub(crate) use options::Options;
@@ -40,6 +42,17 @@ pub(crate) struct Run<'a, A> {
     pub(crate) max_keys: u32,
     pub(crate) attach: A,
     pub(crate) symbolizer: &'a mut dyn Symbolizer,
+    pub(crate) script: Option<ScriptManner>,
+}
+
+/// What a script asks of its run.
+#[derive(Clone, Copy)]
+pub(crate) struct ScriptManner {
+    /// The maps are not printed at the end.
+    pub(crate) hides_maps: bool,
+    pub(crate) hides_refusals: bool,
+    /// The run ends once all is attached, before any probe fires.
+    pub(crate) only_checks: bool,
 }
 
 /// Why a run stops short of its summary.
@@ -61,7 +74,17 @@ pub(crate) fn run<'b, A>(run: Run<'_, A>) -> Result<u8>
 where
     A: FnOnce() -> Result<Box<dyn Backend + 'b>>,
 {
-    let Run { plan, mut sites, options, command, watched_pid, max_keys, attach, symbolizer } = run;
+    let Run {
+        plan,
+        mut sites,
+        options,
+        command,
+        watched_pid,
+        max_keys,
+        attach,
+        symbolizer,
+        script,
+    } = run;
     // Opening a FIFO waits for its reader, so until then Ctrl-C keeps its usual effect.
     let sink = Sink::open(options.file())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -79,7 +102,14 @@ where
 
     let backend = attach()?;
     let warnings = refusals::review(&mut sites, backend.refusals(), options.keep_going)?;
-    warnings.into_iter().for_each(notice::warn);
+    if !script.is_some_and(|manner| manner.hides_refusals) {
+        warnings.into_iter().for_each(notice::warn);
+    }
+    if script.is_some_and(|manner| manner.only_checks) {
+        let live = counted(sites.iter().filter(|site| site.error.is_none()).count() as u64, "site");
+        notice::plain(format_args!("the script attaches to {live} through {}", backend.name()));
+        return Ok(0);
+    }
 
     let system = rustix::system::uname();
     let start = Start {
@@ -92,7 +122,8 @@ where
     let printer = options.format().printer(sink.screen(), start.realtime_offset);
     let limits =
         Limits { max_events: options.max_events, max_keys: max_keys as usize, top: options.top };
-    let pipeline = Pipeline::new(plan, &sites, symbolizer, printer, limits);
+    let mut pipeline = Pipeline::new(plan, &sites, symbolizer, printer, limits);
+    pipeline.actions = script.map(|it| Actions::new(plan, options, it, start.realtime_offset));
     let output = Output::new(sink, signals);
     let trace = Trace { backend, pipeline, output, options, command, command_end, process_end };
     match runtime.block_on(trace.run(&start, &greeting)) {

@@ -3,9 +3,10 @@
 use std::mem;
 
 use probe_common::aggregate::{Aggregate, Home};
-use probe_common::plan::{Plan, Snapshot, TableId};
+use probe_common::plan::{Counter, Plan, Site, Snapshot, TableId, Trigger};
 use probe_common::record::{Action, Purpose, Slot};
 
+use super::actions::{Actions, Stage};
 use super::books::Books;
 use crate::backend::{Backend, Batch};
 use crate::error::Result;
@@ -29,6 +30,10 @@ pub(super) struct Pipeline<'a> {
     pub(super) exit_status: Option<u8>,
     /// From now on, events are counted and not printed.
     pub(super) abandons_events: bool,
+    /// For a script.
+    pub(super) actions: Option<Actions<'a>>,
+    /// The `end` probes have run, whose actions count whatever ended the run.
+    pub(super) is_finishing: bool,
     plan: &'a Plan,
     sites: &'a [SiteInfo],
     symbolizer: &'a mut dyn Symbolizer,
@@ -61,6 +66,8 @@ impl<'a> Pipeline<'a> {
             books: Books::default(),
             exit_status: None,
             abandons_events: false,
+            actions: None,
+            is_finishing: false,
             plan,
             sites,
             symbolizer,
@@ -73,7 +80,8 @@ impl<'a> Pipeline<'a> {
 
     /// Why the records themselves end the run, if they do.
     pub(super) fn ending(&self) -> Option<Reason> {
-        let is_complete = self.limits.max_events == Some(self.books.events);
+        let shown = self.books.events + self.books.printings;
+        let is_complete = self.limits.max_events.is_some_and(|most| shown >= most);
         self.exit_status.map(|_| Reason::Exit).or(is_complete.then_some(Reason::Count))
     }
 
@@ -87,6 +95,7 @@ impl<'a> Pipeline<'a> {
         self.batch.clear();
         backend.drain(&mut self.batch)?;
         self.symbolizer.sync();
+        self.actions.iter_mut().for_each(Actions::begin_batch);
         let Self { plan, sites, books, limits, .. } = self;
         let interned = &InternedStacks::default();
         let mut decoder = Decoder { plan, sites, interned, symbolizer: self.symbolizer };
@@ -118,12 +127,25 @@ impl<'a> Pipeline<'a> {
                         );
                     }
                 }
+                Purpose::Action(_)
+                    if !self.is_finishing
+                        && (self.exit_status.is_some()
+                            || limits.max_events == Some(books.printings)) =>
+                {
+                    books.discarded += 1;
+                }
                 Purpose::Action(Action::Exit) => {
                     let status =
                         layout.fields.first().and_then(|it| sample_input(&it.slot, record));
                     self.exit_status.get_or_insert(status.unwrap_or(0) as u8);
                 }
-                Purpose::Action(_) => {}
+                Purpose::Action(_) if self.abandons_events => books.abandoned += 1,
+                Purpose::Action(action) => {
+                    let Some(actions) = &mut self.actions else { continue };
+                    let (symbolizer, printer) = (&mut *decoder.symbolizer, &mut *self.printer);
+                    let stage = &mut Stage { backend, symbolizer, printer, out };
+                    books.printings += u64::from(actions.perform(action, layout, record, stage)?);
+                }
                 Purpose::Event | Purpose::Sample { .. } | Purpose::Key => books.damaged += 1,
             }
         }
@@ -141,6 +163,10 @@ impl<'a> Pipeline<'a> {
         out: &mut Vec<u8>,
         round: Round,
     ) -> Result<()> {
+        if let Some(actions) = &mut self.actions {
+            let (symbolizer, printer) = (&mut *self.symbolizer, &mut *self.printer);
+            return actions.print_maps(round, &mut Stage { backend, symbolizer, printer, out });
+        }
         let plan = self.plan;
         if plan.aggregates.is_empty() {
             return Ok(());
@@ -200,6 +226,12 @@ impl<'a> Pipeline<'a> {
         rows
     }
 
+    /// Whether nothing can happen between `begin` and `end`.
+    pub(super) fn has_nothing_to_await(&self) -> bool {
+        let runs_once = |site: &Site| matches!(site.trigger, Trigger::Begin | Trigger::End);
+        self.actions.is_some() && self.plan.sites.iter().all(runs_once)
+    }
+
     pub(super) fn is_stream(&self) -> bool {
         self.plan.layouts.iter().any(|layout| layout.purpose == Purpose::Event)
     }
@@ -211,7 +243,10 @@ impl<'a> Pipeline<'a> {
         reason: Reason,
         command_status: Option<u8>,
     ) -> Result<Summary> {
-        let summary = self.books.close(backend, self.is_stream(), reason, command_status)?;
+        let mut summary = self.books.close(backend, self.is_stream(), reason, command_status)?;
+        if self.actions.is_some() {
+            summary.skipped = backend.counter(Counter::Skipped)?.or(Some(0));
+        }
         self.printer.summary(out, &summary);
         Ok(summary)
     }

@@ -101,6 +101,7 @@ fn run_to(
         max_keys: MAX_KEYS,
         attach: || Ok(Box::new(backend?) as Box<dyn Backend>),
         symbolizer: &mut FakeSymbolizer,
+        script: None,
     })
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep};
 
+use super::actions::Actions;
 use super::endings::{ProcessEnd, Signals};
 use super::pipeline::{Flow, Pipeline};
 use super::sink::Sink;
@@ -21,6 +22,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(16);
 /// After a signal, how long a reader may hold up the events that remain; and how long it may then
 /// take nothing at all.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// The records of `begin` come first, but other probes may keep the buffer from ever running dry.
+const OPENING_BATCHES: usize = 16;
 
 pub(super) struct Trace<'a> {
     pub(super) backend: Box<dyn Backend + 'a>,
@@ -44,11 +47,29 @@ impl Trace<'_> {
         self.output.signals.pause(Duration::ZERO).await;
         let reason = if self.output.signals.has_arrived {
             Reason::Signal
+        } else if let Some(reason) = self.open_script().await? {
+            reason
         } else {
             self.command.iter_mut().for_each(HeldCommand::release);
             self.follow().await?
         };
         self.conclude(reason).await
+    }
+
+    /// Writes what `begin` has printed before COMMAND can print, and tells if the run is over.
+    async fn open_script(&mut self) -> Result<Option<Reason>, Halt> {
+        if self.pipeline.actions.is_none() {
+            return Ok(None);
+        }
+        for _ in 0..OPENING_BATCHES {
+            let flow = self.pipeline.drain(&mut *self.backend, &mut self.output.sink.buffer)?;
+            self.output.flush().await?;
+            if flow != Flow::Flood {
+                break;
+            }
+        }
+        let is_over = self.command.is_none() && self.pipeline.has_nothing_to_await();
+        Ok(self.pipeline.ending().or(is_over.then_some(Reason::Exit)))
     }
 
     async fn follow(&mut self) -> Result<Reason, Halt> {
@@ -107,6 +128,7 @@ impl Trace<'_> {
         self.backend.stop()?;
         self.drain_all().await?;
         self.backend.finish()?;
+        self.pipeline.is_finishing = true;
         self.drain_all().await?;
 
         let outcome = self.command.take_if(|_| reason == Reason::Command).map(HeldCommand::wait);
@@ -126,12 +148,15 @@ impl Trace<'_> {
         output.flush().await?;
 
         pipeline.books.warnings(&summary).into_iter().chain(unprintable).for_each(notice::warn);
+        pipeline.actions.iter().flat_map(Actions::warnings).for_each(notice::warn);
         outcome.transpose()?;
         let draws_stacks = self.options.format().draws_stacks();
-        if summary.hits == 0 && (pipeline.is_stream() || draws_stacks) {
+        let is_script = pipeline.actions.is_some();
+        if summary.hits == 0 && !is_script && (pipeline.is_stream() || draws_stacks) {
             notice::note("no hit passed the scope and the filter");
         } else if let Some(file) = self.options.file() {
             let amount = match pipeline.is_stream() {
+                _ if is_script => "the script's output".to_owned(),
                 _ if draws_stacks => format!("the stacks of {}", counted(summary.hits, "hit")),
                 true => counted(summary.events, "event"),
                 false => format!("the tables of {}", counted(summary.hits, "hit")),

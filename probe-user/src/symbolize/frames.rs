@@ -8,10 +8,13 @@ use crate::places::CodeSpot;
 
 /// The frame of the spot's own function, then of each that it was inlined in.
 pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
+    let symbol = spot.binary.symbols().containing(spot.address());
+    let offset = symbol.and_then(|symbol| address.checked_sub(symbol.address));
     let frame = |function, (file, line): (Option<&str>, Option<u32>), inlined| {
         let (address, module) =
             (spot.binary.shown_address(address), Some(spot.binary.name.clone()));
-        Rc::new(Frame { address, function, module, file: file.map(String::from), line, inlined })
+        let file = file.map(String::from);
+        Rc::new(Frame { address, function, module, file, line, inlined, offset })
     };
     let mut place = (spot.file, spot.line);
     // The kernel's entry code is labels in assembly, not functions.

@@ -24,6 +24,9 @@ pub(crate) struct Frame {
     pub(crate) file: Option<String>,
     pub(crate) line: Option<u32>,
     pub(crate) inlined: bool,
+    /// From the start of its symbol.
+    #[serde(skip)]
+    pub(crate) offset: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -6,6 +6,7 @@ use probe_common::Status;
 use probe_common::arch::is_kernel_address;
 use probe_common::plan::{Plan, Side};
 use probe_common::record::{Shape, Slot, StackForm};
+use probe_common::script::Map;
 use rustc_hash::FxHashMap;
 
 use super::kernel::{KernelMap, KernelPlace};
@@ -35,11 +36,12 @@ type Located = Result<(&'static Binary, u64), Frame>;
 impl<'a> Names<'a> {
     pub(crate) fn new(targets: &'a Targets, spots: &'a [Spot], plan: &Plan, scope: &Scope) -> Self {
         let has_user_sites = spots.iter().any(Spot::is_in_user_space);
+        let fields = plan.layouts.iter().flat_map(|layout| &layout.fields);
         let mut slots =
-            plan.layouts.iter().flat_map(|layout| &layout.fields).map(|field| &field.slot);
+            fields.map(|field| &field.slot).chain(plan.maps.iter().flat_map(Map::slots));
         let is_needed = slots.any(|slot| has_user_addresses(slot, has_user_sites));
         let processes = if is_needed {
-            Processes::watch(scope, !plan.aggregates.is_empty())
+            Processes::watch(scope, !plan.aggregates.is_empty() || !plan.maps.is_empty())
         } else {
             Processes::default()
         };

@@ -1,4 +1,4 @@
-//! Asking how a signal is handled.
+//! Asking how a signal is handled, and what it means.
 #![allow(unsafe_code)]
 
 /// Whether this process ignores hang-ups, as it does under `nohup`.
@@ -9,4 +9,11 @@ pub(crate) fn ignores_hangup() -> bool {
         libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0
             && action.sa_sigaction == libc::SIG_IGN
     }
+}
+
+/// What a standard signal means, such as `Killed`.
+pub(crate) fn description(signal: i32) -> Option<String> {
+    // SAFETY: for a standard signal, `strsignal` returns a constant string and never null.
+    let text = || unsafe { std::ffi::CStr::from_ptr(libc::strsignal(signal)) };
+    (1..=libc::SIGSYS).contains(&signal).then(|| text().to_string_lossy().into_owned())
 }

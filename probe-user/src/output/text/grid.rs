@@ -117,7 +117,7 @@ fn figure_cells(row: &Row, is_duration: bool) -> Vec<(&'static str, String)> {
     let spell =
         |number: i128| if is_duration { units::duration(number) } else { number.to_string() };
     match row.figures {
-        Figures::None | Figures::Buckets(_) => Vec::new(),
+        Figures::None | Figures::Buckets(_) | Figures::Value(_) => Vec::new(),
         Figures::Sum(sum) => vec![("sum", spell(sum))],
         Figures::Stats { sum, min, max, avg } => {
             let avg = if is_duration { spell(avg.round() as i128) } else { format!("{avg:.2}") };

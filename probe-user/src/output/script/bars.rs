@@ -1,0 +1,36 @@
+//! A map's histogram as lines with bars.
+
+use probe_common::aggregate::{Bucket, Kind};
+
+const BAR_WIDTH: usize = 52;
+const SUFFIXES: [&str; 7] = ["", "K", "M", "G", "T", "P", "E"];
+
+/// The counts are shown divided; the bars keep their proportions.
+pub(super) fn lines(buckets: &[Bucket], kind: Kind, divisor: u64) -> String {
+    let largest = buckets.iter().map(|bucket| bucket.count).max().unwrap_or(0).max(1);
+    let line = |bucket: &Bucket| {
+        let length = u128::from(bucket.count) * BAR_WIDTH as u128 / u128::from(largest);
+        let (count, bar) = (bucket.count / divisor, "@".repeat(length as usize));
+        format!("{:<16}{count:>8} |{bar:<BAR_WIDTH$}|\n", label(bucket, kind))
+    };
+    buckets.iter().map(line).collect()
+}
+
+fn label(bucket: &Bucket, kind: Kind) -> String {
+    let step = match kind {
+        Kind::LinearHist { step, .. } => Some(step),
+        _ => None,
+    };
+    let bound = |number: i128| {
+        // Equal steps get a suffix only if all of them can have it.
+        let zeros = number.trailing_zeros().min(step.map_or(u32::MAX, u64::trailing_zeros));
+        let power = if number == 0 { 0 } else { (zeros as usize / 10).min(SUFFIXES.len() - 1) };
+        format!("{}{}", number >> (10 * power), SUFFIXES[power])
+    };
+    match (bucket.min, bucket.max) {
+        (Some(min), Some(max)) if min == max && step.is_none() => format!("[{min}]"),
+        (Some(min), Some(max)) => format!("[{}, {})", bound(min), bound(max + 1)),
+        (Some(min), None) => format!("[{}, ...)", bound(min)),
+        (None, max) => format!("(..., {})", bound(max.unwrap_or_default() + 1)),
+    }
+}

@@ -1,0 +1,110 @@
+//! The values that only user space can turn into text.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::{fs, io};
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use probe_common::Status;
+use probe_common::script::Rendering;
+
+use super::datum::{Datum, separated};
+use crate::sys::signal;
+
+const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
+
+pub(crate) struct Renderer {
+    zone: TimeZone,
+    realtime_offset: i64,
+    users: HashMap<u64, Option<String>>,
+    cgroups: HashMap<u64, Option<String>>,
+}
+
+impl Renderer {
+    /// `realtime_offset` is what turns CLOCK_MONOTONIC into nanoseconds since the epoch.
+    pub(crate) fn new(zone: TimeZone, realtime_offset: i64) -> Self {
+        Self { zone, realtime_offset, users: HashMap::new(), cgroups: HashMap::new() }
+    }
+
+    pub(super) fn render(&mut self, rendering: &Rendering, own: &[u8]) -> Datum {
+        self.read(rendering, own).unwrap_or(Datum::Absent(Status::Fault))
+    }
+
+    /// `None` where bytes are missing.
+    fn read(&mut self, rendering: &Rendering, own: &[u8]) -> Option<Datum> {
+        let number = own.first_chunk().copied().map(u64::from_le_bytes);
+        let rest = own.get(8..).unwrap_or_default();
+        let text = match rendering {
+            Rendering::Inet => match number? {
+                4 => Some(IpAddr::from(*rest.first_chunk::<4>()?).to_string()),
+                16 => Some(IpAddr::from(*rest.first_chunk::<16>()?).to_string()),
+                _ => None,
+            },
+            Rendering::MacAddress => {
+                Some(separated(own.get(..6)?.iter().map(|byte| format!("{byte:02X}")), ":"))
+            }
+            Rendering::Buffer { size } => {
+                let (length, size) = (number?, u64::from(*size));
+                let kept = rest.get(..length.min(size) as usize)?;
+                return Some(Datum::Buffer(kept.to_vec()).cut_if(length > size));
+            }
+            Rendering::Time { format } => self.time(format, number?),
+            Rendering::ErrorText => Some(error_text(number? as i32)),
+            Rendering::SyscallName => {
+                let (number, known) = (number?, syscalls::Sysno::new(number? as usize));
+                Some(known.map_or_else(|| number.cast_signed().to_string(), |it| it.name().into()))
+            }
+            Rendering::SignalName => {
+                Some(signal::description(number? as i32).unwrap_or(number?.to_string()))
+            }
+            Rendering::UserName => {
+                let name = self.users.entry(number?).or_insert_with_key(|uid| user_name(*uid));
+                Some(name.clone().unwrap_or(number?.to_string()))
+            }
+            Rendering::CgroupPath => {
+                let path = self.cgroups.entry(number?).or_insert_with_key(|id| cgroup_path(*id));
+                Some(path.clone().unwrap_or(number?.to_string()))
+            }
+        };
+        Some(text.map_or(Datum::Absent(Status::Undefined), Datum::Text))
+    }
+
+    fn time(&self, format: &str, monotonic: u64) -> Option<String> {
+        let since_epoch = i128::from(self.realtime_offset) + i128::from(monotonic);
+        let time =
+            Timestamp::from_nanosecond(since_epoch).ok()?.to_zoned_datetime(self.zone.clone());
+        let format = separated(format.split("%%").map(|part| part.replace("%f", "%6f")), "%%");
+        jiff::fmt::strtime::format(format, &time).ok()
+    }
+}
+
+fn error_text(number: i32) -> String {
+    let text = io::Error::from_raw_os_error(number).to_string();
+    text.split(" (os error").next().unwrap_or_default().to_owned()
+}
+
+fn user_name(uid: u64) -> Option<String> {
+    String::from_utf8_lossy(&fs::read("/etc/passwd").ok()?).lines().find_map(|line| {
+        let mut fields = line.split(':');
+        fields.next().filter(|_| fields.nth(1) == Some(&uid.to_string())).map(String::from)
+    })
+}
+
+/// A cgroup's id is the inode of its folder.
+fn cgroup_path(id: u64) -> Option<String> {
+    let mut roots = CGROUP_ROOTS.into_iter().map(Path::new);
+    let root = roots.find(|root| root.join("cgroup.controllers").exists())?;
+    let mut unseen = vec![root.to_owned()];
+    while let Some(folder) = unseen.pop() {
+        if fs::metadata(&folder).is_ok_and(|metadata| metadata.ino() == id) {
+            return Some(format!("unified:/{}", folder.strip_prefix(root).ok()?.display()));
+        }
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        unseen.extend(folders.map(|entry| entry.path()));
+    }
+    None
+}
