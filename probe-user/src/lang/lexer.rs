@@ -84,7 +84,7 @@ fn sign(rest: &str) -> (Result<Token<'static>>, usize) {
     }
 }
 
-pub(super) fn is_word(c: char) -> bool {
+pub(crate) fn is_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 

@@ -19,7 +19,7 @@ const UNITS: [(&str, u64); 8] = [
     ("d", 86_400 * SECOND),
 ];
 
-pub(super) fn number(text: &str) -> Result<ExprKind> {
+pub(crate) fn number(text: &str) -> Result<ExprKind> {
     let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     if let Some((_, nanoseconds)) = UNITS.iter().find(|(name, _)| *name == unit) {
         return duration(text, &text[..text.len() - unit.len()], *nanoseconds);
@@ -88,7 +88,7 @@ fn duration(text: &str, amount: &str, unit: u64) -> Result<ExprKind> {
 }
 
 /// Reads a string or a character; `text` has both its quotes.
-pub(super) fn quoted(text: &str) -> Result<ExprKind> {
+pub(crate) fn quoted(text: &str) -> Result<ExprKind> {
     let bytes = unescape(&text[1..text.len() - 1])?;
     match bytes[..] {
         _ if text.starts_with('"') => Ok(ExprKind::String(bytes)),

@@ -4,8 +4,8 @@ pub(crate) mod aliases;
 pub(crate) mod ast;
 pub(crate) mod constants;
 pub(crate) mod glob;
-mod lexer;
-mod literal;
+pub(crate) mod lexer;
+pub(crate) mod literal;
 pub(crate) mod parser;
 pub(crate) mod point;
 pub(crate) mod probe_list;
@@ -32,7 +32,7 @@ fn check_length(text: &str, what: &str) -> Result<()> {
 }
 
 /// As much of a text as suits a message.
-fn excerpt(text: &str) -> String {
+pub(crate) fn excerpt(text: &str) -> String {
     match text.char_indices().nth(60) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),

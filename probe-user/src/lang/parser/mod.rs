@@ -4,7 +4,7 @@ mod cursor;
 mod expression;
 #[cfg(test)]
 mod tests;
-mod type_name;
+pub(crate) mod type_name;
 
 use self::cursor::Parser;
 use super::ast::{Argument, Conversion, TypeName};

@@ -6,14 +6,14 @@ use crate::error::{Error, Result};
 use crate::lang::ast::{BaseType, Derived, ExprKind, TypeName};
 use crate::lang::lexer::Token;
 
-const QUALIFIERS: [&str; 6] = ["const", "volatile", "restrict", "__restrict", "__user", "__rcu"];
-const SPECIFIERS: [&str; 12] = [
+pub(crate) const QUALIFIERS: [&str; 6] = ["const", "volatile", "restrict", "__restrict", "__user", "__rcu"];
+pub(crate) const SPECIFIERS: [&str; 12] = [
     "void", "bool", "_Bool", "char", "short", "int", "long", "__int128", "signed", "unsigned",
     "float", "double",
 ];
 
 /// The type that specifiers name, in whatever order they come.
-fn built_in(mut words: Vec<&str>) -> Option<BaseType> {
+pub(crate) fn built_in(mut words: Vec<&str>) -> Option<BaseType> {
     let sign = words.iter().position(|word| matches!(*word, "signed" | "unsigned"));
     let signed = sign.map(|at| words.remove(at) == "signed");
     words.sort_unstable();
