@@ -15,6 +15,16 @@ pub struct Map {
     pub content: Content,
 }
 
+impl Map {
+    /// Those of its key, and of its value if that is plain.
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.key.iter().chain(match &self.content {
+            Content::Plain(slot) => Some(slot),
+            Content::Measured(..) => None,
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Content {
     /// One value, in the row's bytes.

@@ -10,12 +10,12 @@ mod stacks;
 mod tables;
 
 pub(crate) use calls::install;
-pub(crate) use stacks::{StackWriter, interned_shape};
 use coverage::Coverage;
 pub(crate) use plan_builder::PlanBuilder;
 use probe_common::plan::Plan;
 pub(crate) use request::Request;
 use site::SiteCompiler;
+pub(crate) use stacks::{StackWriter, interned_shape};
 use tables::Tables;
 
 use crate::error::{Error, Result};

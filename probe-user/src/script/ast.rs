@@ -83,14 +83,32 @@ pub(crate) struct Probe {
 pub(crate) enum AttachPoint {
     Begin,
     End,
-    Interval { period_ns: u64 },
-    Profile { period_ns: u64 },
+    Interval {
+        period_ns: u64,
+    },
+    Profile {
+        period_ns: u64,
+    },
     /// `point` is in the syntax of `attach`, without `%return`.
-    Code { provider: CodeProvider, binary: Option<String>, module: Option<String>, point: String },
-    Tracepoint { group: String, name: String },
-    RawTracepoint { name: String },
+    Code {
+        provider: CodeProvider,
+        binary: Option<String>,
+        module: Option<String>,
+        point: String,
+    },
+    Tracepoint {
+        group: String,
+        name: String,
+    },
+    RawTracepoint {
+        name: String,
+    },
     /// Without a provider in the text, that is `*`.
-    Marker { binary: Option<String>, provider: String, name: String },
+    Marker {
+        binary: Option<String>,
+        provider: String,
+        name: String,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -114,13 +132,37 @@ pub(crate) enum StmtKind {
     /// Also `_ = EXPR`, and a macro's call, whose value is then a `Block`.
     Expr(Expr),
     /// The target is a `Variable` or a `Map`. With `op`, as in `+=`.
-    Assign { target: Expr, op: Option<Binary>, value: Expr },
-    Let { name: String, ty: Option<TypeName>, value: Option<Expr> },
-    If { condition: Expr, then: Vec<Stmt>, otherwise: Vec<Stmt> },
-    While { condition: Expr, body: Vec<Stmt> },
+    Assign {
+        target: Expr,
+        op: Option<Binary>,
+        value: Expr,
+    },
+    Let {
+        name: String,
+        ty: Option<TypeName>,
+        value: Option<Expr>,
+    },
+    If {
+        condition: Expr,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+    },
+    While {
+        condition: Expr,
+        body: Vec<Stmt>,
+    },
     /// Also `unroll (N)`, with a variable that no one can name.
-    ForRange { variable: String, from: Expr, to: Expr, body: Vec<Stmt> },
-    ForMap { variable: String, map: String, body: Vec<Stmt> },
+    ForRange {
+        variable: String,
+        from: Expr,
+        to: Expr,
+        body: Vec<Stmt>,
+    },
+    ForMap {
+        variable: String,
+        map: String,
+        body: Vec<Stmt>,
+    },
     Break,
     Continue,
     Return,
@@ -144,23 +186,43 @@ pub(crate) enum ExprKind {
     /// With its `$`. A macro's own variables have a suffix after `#`, which keeps them apart.
     Variable(String),
     /// With its `@`. `@m[a, b]` has one key, a `Tuple`.
-    Map { name: String, key: Option<Box<Expr>> },
+    Map {
+        name: String,
+        key: Option<Box<Expr>>,
+    },
     Tuple(Vec<Expr>),
     /// Both `.` and `->`; for a tuple, the name is digits.
-    Member { of: Box<Expr>, name: String },
-    Index { of: Box<Expr>, index: Box<Expr> },
+    Member {
+        of: Box<Expr>,
+        name: String,
+    },
+    Index {
+        of: Box<Expr>,
+        index: Box<Expr>,
+    },
     Unary(Unary, Box<Expr>),
     Binary(Binary, Box<Expr>, Box<Expr>),
     /// `++` or `--` on a `Variable` or a `Map`.
-    Step { target: Box<Expr>, by: i64, gives_old: bool },
+    Step {
+        target: Box<Expr>,
+        by: i64,
+        gives_old: bool,
+    },
     /// Also an `if` that has a value.
-    Conditional { condition: Box<Expr>, then: Box<Expr>, otherwise: Box<Expr> },
+    Conditional {
+        condition: Box<Expr>,
+        then: Box<Expr>,
+        otherwise: Box<Expr>,
+    },
     /// `int8` to `uint64` are `BaseType::Integer`.
     Cast(TypeName, Box<Expr>),
     SizeOfType(TypeName),
     SizeOf(Box<Expr>),
     OffsetOf(TypeName, Vec<String>),
-    Call { name: String, arguments: Vec<Expr> },
+    Call {
+        name: String,
+        arguments: Vec<Expr>,
+    },
     /// Statements with a scope of their own, and perhaps a value.
     Block(Vec<Stmt>, Option<Box<Expr>>),
 }

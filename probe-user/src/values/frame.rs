@@ -111,7 +111,9 @@ impl Lowerer<'_> {
 
     /// The run-time address of the site's function or instruction.
     pub(crate) fn own_address(&mut self) -> Expr {
-        self.code().map_or(Expr::Absent(Status::Unsupported), |code| self.loaded_address(code.binary, code.address()))
+        self.code().map_or(Expr::Absent(Status::Unsupported), |code| {
+            self.loaded_address(code.binary, code.address())
+        })
     }
 
     /// Where the loader has put what was linked at `address`.

@@ -19,15 +19,15 @@ mod strings;
 mod type_names;
 mod variables;
 
+pub(crate) use arithmetic::plan_op;
 pub(crate) use call_state::{CallState, call_key};
 pub(crate) use capture::Captured;
 pub(crate) use context::BARE_WORDS;
 pub(crate) use copying::{copy_into, guarded, possible_absences};
-pub(crate) use arithmetic::plan_op;
-pub(crate) use strings::{literal, string_into, string_room};
 pub(crate) use members::member_path;
 pub(crate) use operand::{Form, Number, Operand};
 use probe_common::plan::{HandlerBuilder, Space};
+pub(crate) use strings::{literal, string_into, string_room};
 pub(crate) use type_names::{find_type, unknown_type};
 pub(crate) use variables::Visible;
 

@@ -84,8 +84,11 @@ struct Handler<'a> {
 }
 
 pub(crate) fn compile(script: &Script, targets: &Targets, options: Options) -> Result<Compiled> {
-    let max_string = options.limits.or(script.config.max_strlen.map(|size| size.saturating_sub(1).clamp(1, 32768)));
-    let limits = Limits { max_string: max_string.unwrap_or(DEFAULT_MAX_STRING), ..Limits::default() };
+    let max_string = options
+        .limits
+        .or(script.config.max_strlen.map(|size| size.saturating_sub(1).clamp(1, 32768)));
+    let limits =
+        Limits { max_string: max_string.unwrap_or(DEFAULT_MAX_STRING), ..Limits::default() };
     let around = Surroundings { targets, limits, shadowed: &[] };
     let sites = points::resolve(script, targets, options)?;
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
@@ -103,7 +106,17 @@ pub(crate) fn compile(script: &Script, targets: &Targets, options: Options) -> R
         let mut plan = PlanBuilder::default();
         let lower = |(id, site): (u32, &ScriptSite<'_>)| {
             let lowerer = Lowerer::new(around, &site.spot, &mut plan);
-            Handler { lowerer, program: &program, inference: &mut inference, site, id, variables: Vec::new(), declared: 0, loop_depth: 0 }.lower()
+            Handler {
+                lowerer,
+                program: &program,
+                inference: &mut inference,
+                site,
+                id,
+                variables: Vec::new(),
+                declared: 0,
+                loop_depth: 0,
+            }
+            .lower()
         };
         let infos = (0..).zip(&sites).map(lower).collect::<Result<Vec<SiteInfo>>>()?;
         if inference.has_changed {
@@ -111,12 +124,22 @@ pub(crate) fn compile(script: &Script, targets: &Targets, options: Options) -> R
         }
         inference.error.map_or(Ok(()), Err)?;
         inference.notes.iter().for_each(notice::note);
-        let maps = inference.maps.iter().map(|(name, ty)| ty.describe(name, &program, &mut plan)).collect();
+        let maps = inference
+            .maps
+            .iter()
+            .map(|(name, ty)| ty.describe(name, &program, &mut plan))
+            .collect();
         plan.plan_mut().maps = maps;
         let spots = sites.into_iter().map(|site| site.spot).collect();
-        return Ok(Compiled { plan: plan.finish(), sites: infos, spots, max_keys: program.max_keys });
+        return Ok(Compiled {
+            plan: plan.finish(),
+            sites: infos,
+            spots,
+            max_keys: program.max_keys,
+        });
     }
-    Err(Error::request("the types in this script never settle").hint("a tuple must not hold the map or variable that it is assigned to"))
+    Err(Error::request("the types in this script never settle")
+        .hint("a tuple must not hold the map or variable that it is assigned to"))
 }
 
 impl Handler<'_> {
@@ -125,27 +148,53 @@ impl Handler<'_> {
         let mut body = Vec::new();
         if let Some(predicate) = &probe.predicate {
             let condition = self.condition(predicate);
-            let test = self.recover(condition).map(|condition| Stmt::when(condition.is_zero(), vec![Stmt::Return]));
+            let test = self
+                .recover(condition)
+                .map(|condition| Stmt::when(condition.is_zero(), vec![Stmt::Return]));
             let absent = vec![Stmt::Count(Counter::Undecided), Stmt::Return];
-            body.push(Stmt::Try { what: statements::label(&predicate.mark), body: test.into_iter().collect(), status: None, absent });
+            body.push(Stmt::Try {
+                what: statements::label(&predicate.mark),
+                body: test.into_iter().collect(),
+                status: None,
+                absent,
+            });
         }
         body.push(Stmt::Count(Counter::Hits));
         body.extend(self.block(&probe.body));
 
         let mut prints = false;
-        body.iter().for_each(|stmt| stmt.walk(&mut |node| prints |= matches!(node, Node::Stmt(Stmt::Emit { .. }))));
+        body.iter().for_each(|stmt| {
+            stmt.walk(&mut |node| prints |= matches!(node, Node::Stmt(Stmt::Emit { .. })))
+        });
         // A probe that prints must not see bprobe do the printing; one that only counts may count all.
-        let is_narrow = site.spot.is_in_user_space() || (prints && self.program.options.command_pid.is_none());
+        let is_narrow =
+            site.spot.is_in_user_space() || (prints && self.program.options.command_pid.is_none());
         let scoping = if is_narrow { Scoping::Scoped } else { Scoping::BeyondCommand };
         let error = match &site.trigger {
             Some(trigger) => {
-                let scoping = if site.spot.kind == crate::site_info::SiteKind::Timer { Scoping::Everyone } else { scoping };
-                self.lowerer.plan.add_site(trigger.clone(), self.id, scoping, self.lowerer.builder, body);
+                let scoping = if site.spot.kind == crate::site_info::SiteKind::Timer {
+                    Scoping::Everyone
+                } else {
+                    scoping
+                };
+                self.lowerer.plan.add_site(
+                    trigger.clone(),
+                    self.id,
+                    scoping,
+                    self.lowerer.builder,
+                    body,
+                );
                 None
             }
-            None => install(self.lowerer, self.id, scoping, body).map_err(|error| site.mark.blame(error))?,
+            None => install(self.lowerer, self.id, scoping, body)
+                .map_err(|error| site.mark.blame(error))?,
         };
-        Ok(SiteInfo { id: self.id, error, point: (site.point, site.mark.text().to_owned()), ..site.spot.info() })
+        Ok(SiteInfo {
+            id: self.id,
+            error,
+            point: (site.point, site.mark.text().to_owned()),
+            ..site.spot.info()
+        })
     }
 
     /// Notes an error and goes on, since the rest may tell the types that are missing here.

@@ -69,7 +69,11 @@ impl Handler<'_> {
 
     fn new_home(&mut self, ty: Ty) -> (Ty, Home) {
         let builder = &mut self.lowerer.builder;
-        let home = if ty.is_word() { Home::Local(builder.local()) } else { Home::Buffer(builder.buffer(ty.size())) };
+        let home = if ty.is_word() {
+            Home::Local(builder.local())
+        } else {
+            Home::Buffer(builder.buffer(ty.size()))
+        };
         (ty, home)
     }
 
@@ -80,26 +84,54 @@ impl Handler<'_> {
     pub(super) fn read_variable(&mut self, name: &str) -> Result<Value> {
         let variable = self.find(name).map(|at| self.variables[at].clone()).ok_or_else(|| {
             let names = self.variables.iter().map(|variable| shown(&variable.name));
-            Error::request(format!("`{}` has no value here", shown(name))).suggest(shown(name), names).hint("assign to it first, in this block or one around it")
+            Error::request(format!("`{}` has no value here", shown(name)))
+                .suggest(shown(name), names)
+                .hint("assign to it first, in this block or one around it")
         })?;
-        let Some((ty, home)) = variable.home else { return Ok(Value::Word(Ty::Literal, Expr::Const(0))) };
-        let absences = self.inference.variables.get(&variable.key).map(|known| known.absences.clone()).unwrap_or_default();
-        let raise = |status: Status| Stmt::when(Expr::Local(variable.status).with_const(BinaryOp::Eq, status.code().into()), vec![Stmt::fail(status)]);
-        let check: Vec<Stmt> = (!absences.is_empty()).then(|| Stmt::when(Expr::Local(variable.status), absences.into_iter().map(raise).collect())).into_iter().collect();
+        let Some((ty, home)) = variable.home else {
+            return Ok(Value::Word(Ty::Literal, Expr::Const(0)));
+        };
+        let absences = self
+            .inference
+            .variables
+            .get(&variable.key)
+            .map(|known| known.absences.clone())
+            .unwrap_or_default();
+        let raise = |status: Status| {
+            Stmt::when(
+                Expr::Local(variable.status).with_const(BinaryOp::Eq, status.code().into()),
+                vec![Stmt::fail(status)],
+            )
+        };
+        let check: Vec<Stmt> = (!absences.is_empty())
+            .then(|| {
+                Stmt::when(Expr::Local(variable.status), absences.into_iter().map(raise).collect())
+            })
+            .into_iter()
+            .collect();
         Ok(match home {
             Home::Local(local) => Value::Word(ty, Expr::Local(local).after(check)),
             Home::Buffer(span) => Value::Stored(ty, span, check),
         })
     }
 
-    pub(super) fn assign_variable(&mut self, name: &str, value: Value, what: &str) -> Result<Vec<Stmt>> {
+    pub(super) fn assign_variable(
+        &mut self,
+        name: &str,
+        value: Value,
+        what: &str,
+    ) -> Result<Vec<Stmt>> {
         let own = self.type_of(&value)?;
         let is_new = !self.is_declared(name);
         let start = if is_new { self.declare(name, Some(own.clone())) } else { Vec::new() };
         let at = self.find(name).unwrap_or_default();
         let Variable { key, home, status, .. } = self.variables[at].clone();
-        let mismatch = |known: &Ty| Error::request(format!("`{}` holds a `{known}`, and this is a `{own}`", shown(name)));
-        let ty = home.as_ref().map_or(Ok(own.clone()), |(known, _)| known.unify(&own).ok_or_else(|| mismatch(known)))?;
+        let mismatch = |known: &Ty| {
+            Error::request(format!("`{}` holds a `{known}`, and this is a `{own}`", shown(name)))
+        };
+        let ty = home.as_ref().map_or(Ok(own.clone()), |(known, _)| {
+            known.unify(&own).ok_or_else(|| mismatch(known))
+        })?;
         let home = match home {
             Some((known, home)) if known.is_like(&ty) => home,
             _ => {
@@ -119,10 +151,22 @@ impl Handler<'_> {
                 [fill, vec![Stmt::Copy { to, from: from.part(0, to.len) }]].concat()
             }
         };
-        let (absences, known) = (possible_absences(&body), &mut self.inference.variables.entry(key).or_default().absences);
+        let (absences, known) = (
+            possible_absences(&body),
+            &mut self.inference.variables.entry(key).or_default().absences,
+        );
         self.inference.has_changed |= !is_new && !absences.is_subset(known);
         known.extend(absences);
         body.push(Stmt::Set(status, Expr::Const(0)));
-        Ok([start, vec![Stmt::Try { what: what.to_owned(), body, status: Some(status), absent: vec![Stmt::Count(Counter::Skipped)] }]].concat())
+        Ok([
+            start,
+            vec![Stmt::Try {
+                what: what.to_owned(),
+                body,
+                status: Some(status),
+                absent: vec![Stmt::Count(Counter::Skipped)],
+            }],
+        ]
+        .concat())
     }
 }
