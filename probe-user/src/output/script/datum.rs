@@ -100,6 +100,7 @@ impl From<Value<'_>> for Datum {
             ),
             Value::Truncated(start) => Self::from(*start).cut_if(true),
             Value::Absent(status) => Self::Absent(status),
+            Value::Unknown => Self::Absent(Status::Unsupported),
         }
     }
 }

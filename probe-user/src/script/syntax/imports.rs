@@ -37,7 +37,7 @@ impl Reader<'_> {
     fn read(&mut self, source: SourceFile, folder: Option<&Path>, depth: usize) -> Result<()> {
         self.text_len += source.text.len();
         if self.text_len > MAX_TEXT_LEN {
-            return Err(source.name.iter().fold(too_long(), Error::from_origin));
+            return Err(source.name.iter().fold(too_long(), Error::in_origin));
         }
         let file = Rc::new(source);
         let start = Mark { file: Rc::clone(&file), range: 0..0 };

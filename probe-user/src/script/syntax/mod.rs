@@ -46,7 +46,7 @@ pub(crate) fn parse(source: SourceFile, parameters: &Parameters) -> Result<Scrip
     if items.script.probes.is_empty() {
         let error = Error::request("the script has no probe")
             .hint(r#"write one as in `begin { printf("hello\n"); }`"#);
-        return Err(origin.iter().fold(error, Error::from_origin));
+        return Err(origin.iter().fold(error, Error::in_origin));
     }
     expand::expand(items, parameters)
 }
