@@ -8,6 +8,7 @@ mod lines;
 mod list;
 mod printing;
 mod report;
+mod run;
 mod vars;
 
 use std::process::ExitCode;
@@ -38,6 +39,8 @@ enum Command {
     /// Trace probe points: a stream of events, or tables
     #[command(before_help = EXAMPLES)]
     Attach(attach::Attach),
+    /// Run a script in bpftrace's language: a one-liner, a file, or a tool of the library
+    Run(run::Run),
     /// Show each site and where each value lives there; attaches nothing
     Explain(explain::Explain),
     /// Show what can be probed
@@ -70,6 +73,7 @@ pub(crate) fn main() -> ExitCode {
 fn run(command: Command) -> Result<u8> {
     match command {
         Command::Attach(attach) => return attach.run(),
+        Command::Run(script) => return script.run(),
         Command::Explain(explain) => explain.run()?,
         Command::List(list) => list.run()?,
         Command::Lines(lines) => lines.run()?,

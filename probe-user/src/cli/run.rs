@@ -1,0 +1,255 @@
+//! `bprobe run`.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::{fs, io};
+
+use anstyle::Style;
+use clap::{Args, CommandFactory, ValueEnum, ValueHint};
+
+use super::attach::{EngineOptions, Launch, ScopeOptions};
+use super::explain;
+use super::printing::{self, Page};
+use crate::backend::bpf;
+use crate::compile::Compiled;
+use crate::error::{Error, Result};
+use crate::output::Format;
+use crate::places::{TargetOptions, Targets};
+use crate::script::ast::{MissingProbes, Script, SourceFile};
+use crate::script::library::{TOOLS, Tool};
+use crate::script::lower;
+use crate::script::syntax::{self, Parameters};
+use crate::session::{self, ScriptManner};
+
+const EXAMPLES: &str = "\
+Examples:
+  bprobe run -e 'kprobe:tcp_sendmsg { @[comm, sk->sk_state] = hist(size); }'
+  bprobe run -e 'uprobe:./app:\"parse.c:212\" { printf(\"%s\\n\", req->path); }' -- ./app
+  bprobe run latency.bt 100 -- --verbose     a file, with $1 and a named parameter
+  bprobe run opensnoop                       a tool of the library; --list shows them all";
+
+const USAGE: &str = "\
+bprobe run [OPTIONS] (-e PROGRAM | FILE | NAME) [ARG]... [-- [--PARAM=VALUE]... [COMMAND [ARG]...]]
+       bprobe run --list";
+
+#[derive(Args)]
+#[command(before_help = EXAMPLES, override_usage = USAGE, disable_help_flag = true)]
+pub(super) struct Run {
+    /// A script's file (`-` is stdin) or a tool's name, then the script's $1, $2 and so on
+    #[arg(value_name = "FILE|NAME|ARG", allow_negative_numbers = true, value_hint = ValueHint::FilePath)]
+    words: Vec<String>,
+    /// The script itself
+    #[arg(short = 'e', long, value_name = "PROGRAM")]
+    program: Option<String>,
+    /// Show the tools of the library
+    #[arg(short, long, conflicts_with_all = ["words", "program"])]
+    list: bool,
+    /// Print the script in place of running it
+    #[arg(long, conflicts_with_all = ["check", "emit"])]
+    source: bool,
+    /// Compile, load and attach, then end; nothing runs
+    #[arg(long, conflicts_with = "emit")]
+    check: bool,
+    /// Print what the script compiles to; needs no root
+    #[arg(long, value_name = "FORM")]
+    emit: Option<Emit>,
+    /// Print help; after NAME, that tool's
+    #[arg(short, long)]
+    help: bool,
+    #[command(flatten)]
+    target: TargetOptions,
+    #[command(flatten)]
+    scope: ScopeOptions,
+    #[command(flatten, next_help_heading = "Run and output")]
+    session: session::Options,
+    #[command(flatten)]
+    engine: EngineOptions,
+    /// Cut strings at N bytes, whatever the script's config says
+    #[arg(long, value_name = "N", help_heading = "Limits", value_parser = clap::value_parser!(u32).range(1..=32768))]
+    max_string: Option<u32>,
+    /// The most rows of a map, whatever the script's config says
+    #[arg(long, value_name = "N", help_heading = "Limits", value_parser = clap::value_parser!(u32).range(1..=1 << 26))]
+    max_keys: Option<u32>,
+    /// The most sites of a run
+    #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = 100_000)]
+    max_sites: usize,
+    /// Values for the script's getopt(), then a command to start once all is attached
+    #[arg(last = true, value_name = "--PARAM=VALUE|COMMAND", help_heading = None)]
+    rest: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Emit {
+    /// The BPF program
+    Bpf,
+    /// The handlers that it is made from
+    Plan,
+}
+
+type NamedParameter = (String, Option<String>);
+
+impl Run {
+    pub(super) fn run(mut self) -> Result<u8> {
+        let (named, command) = split_rest(&self.rest);
+        let command = command.to_vec();
+        let tool = self.words.first().filter(|_| self.program.is_none()).and_then(|it| tool(it));
+        if self.help || named.iter().any(|(name, _)| name == "help") {
+            return help(tool).map(|()| 0);
+        }
+        if self.list {
+            return self.list_tools().map(|()| 0);
+        }
+        let (file, positional) = self.source_file(tool)?;
+        if self.source {
+            return printing::write(self.session.file(), file.text.as_bytes()).map(|()| 0);
+        }
+        let path = self.words.first().filter(|_| self.program.is_none() && tool.is_none());
+        let folder = path.and_then(|path| Path::new(path).parent()).map(Path::to_owned);
+        let script = syntax::parse(file, &Parameters { positional, named, folder })?;
+        if let Some(emit) = self.emit {
+            return self.print_listing(emit, &script, &command).map(|()| 0);
+        }
+
+        let missing_probes = script.config.missing_probes;
+        self.session.keep_going |= missing_probes != MissingProbes::Error;
+        let manner = ScriptManner {
+            hides_maps: script.config.hides_maps_on_exit,
+            hides_refusals: missing_probes == MissingProbes::Ignore,
+            only_checks: self.check,
+        };
+        let Self { target, scope, session, engine, .. } = &self;
+        let launch =
+            Launch { target, scope, session, engine, command: &command, script: Some(manner) };
+        launch.run(|targets, command_pid| self.compile(&script, targets, command_pid))
+    }
+
+    /// The script's text, and its positional parameters.
+    fn source_file(&self, tool: Option<&Tool>) -> Result<(SourceFile, Vec<String>)> {
+        if let Some(text) = self.program.clone() {
+            return Ok((SourceFile { name: None, text }, self.words.clone()));
+        }
+        let (name, arguments) = self.words.split_first().ok_or_else(|| {
+            Error::request("there is no script to run")
+                .hint("give -e PROGRAM, a FILE, or a NAME that `bprobe run --list` shows")
+        })?;
+        let text = tool.map_or_else(|| read_script(name), |tool| Ok(tool.source.to_owned()))?;
+        Ok((SourceFile { name: Some(name.clone()), text }, arguments.to_vec()))
+    }
+
+    fn compile(&self, script: &Script, targets: &Targets, pid: Option<u32>) -> Result<Compiled> {
+        let options = lower::Options {
+            limits: self.max_string,
+            max_keys: self.max_keys,
+            max_sites: self.max_sites,
+            command_pid: pid,
+            keep_going: self.session.keep_going,
+        };
+        lower::compile(script, targets, options)
+    }
+
+    fn print_listing(&self, emit: Emit, script: &Script, command: &[OsString]) -> Result<()> {
+        let targets = Targets::new(self.target.clone(), command)?;
+        // COMMAND is not started, so our own pid stands in for `cpid`.
+        let plan =
+            self.compile(script, &targets, command.first().map(|_| std::process::id()))?.plan;
+        let text = match emit {
+            Emit::Bpf => bpf::listing(&plan)?,
+            Emit::Plan => explain::handlers(&plan),
+        };
+        let mut page = Page::default();
+        if self.session.format() == Format::Json {
+            page.record("listing", &serde_json::json!({ "text": text }));
+        } else {
+            text.lines().for_each(|line| page.line(Style::new(), line));
+        }
+        page.print(self.session.file())
+    }
+
+    fn list_tools(&self) -> Result<()> {
+        let mut page = Page::default();
+        if self.session.format() == Format::Json {
+            for tool in TOOLS {
+                page.record(
+                    "tool",
+                    &serde_json::json!({ "name": tool.name, "summary": tool.summary() }),
+                );
+            }
+        } else {
+            let row = |tool: &Tool| (Style::new(), vec![tool.name.into(), tool.summary().into()]);
+            page.columns(0, &TOOLS.iter().map(row).collect::<Vec<_>>());
+        }
+        page.print(self.session.file())
+    }
+}
+
+/// A tool wins over a file of its name, so that no stray file runs as root in its place.
+fn tool(name: &str) -> Option<&'static Tool> {
+    TOOLS.iter().find(|tool| tool.name == name)
+}
+
+fn help(tool: Option<&Tool>) -> Result<()> {
+    let text = match tool {
+        Some(tool) => format!("{}\n", tool.help().trim_end()),
+        None => {
+            let mut cli = super::Cli::command();
+            cli.build();
+            let run = cli.find_subcommand_mut("run");
+            run.map(|run| run.render_help().ansi().to_string()).unwrap_or_default()
+        }
+    };
+    printing::write(None, text.as_bytes())
+}
+
+fn read_script(name: &str) -> Result<String> {
+    let text = if name == "-" { io::read_to_string(io::stdin()) } else { fs::read_to_string(name) };
+    text.map_err(|cause| match cause.kind() {
+        io::ErrorKind::NotFound if name.contains('{') => {
+            Error::request(format!("there is no file `{name}`")).hint("put -e before a program")
+        }
+        io::ErrorKind::NotFound => Error::request(format!("`{name}` is no file and no tool"))
+            .suggest(name, TOOLS.iter().map(|tool| tool.name))
+            .hint("`bprobe run --list` shows the tools"),
+        io::ErrorKind::InvalidData => {
+            Error::request(format!("{name} is not UTF-8 text")).hint("save the script as UTF-8")
+        }
+        _ => Error::request(format!("can't read {name}: {cause}")),
+    })
+}
+
+/// What follows `--`: the named parameters, and COMMAND. A second `--` may stand between them.
+fn split_rest(mut rest: &[OsString]) -> (Vec<NamedParameter>, &[OsString]) {
+    let mut named = Vec::new();
+    while let Some((word, after)) = rest.split_first() {
+        let word = word.to_string_lossy();
+        let Some(parameter) = word.strip_prefix("--").or((word == "-h").then_some("help")) else {
+            break;
+        };
+        rest = after;
+        match parameter.split_once('=') {
+            _ if parameter.is_empty() => break,
+            Some((name, value)) => named.push((name.to_owned(), Some(value.to_owned()))),
+            None => named.push((parameter.to_owned(), None)),
+        }
+    }
+    (named, rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn split(line: &str) -> String {
+        let words: Vec<OsString> = line.split_whitespace().map(Into::into).collect();
+        format!("{:?}", split_rest(&words))
+    }
+
+    #[test]
+    fn parameters_end_where_the_command_begins() {
+        assert_eq!(
+            split("--a=b=c --fast ls --all"),
+            r#"([("a", Some("b=c")), ("fast", None)], ["ls", "--all"])"#
+        );
+        assert_eq!(split("--n= -- --odd"), r#"([("n", Some(""))], ["--odd"])"#);
+        assert_eq!(split(""), "([], [])");
+    }
+}
