@@ -374,10 +374,8 @@ impl Handler<'_> {
         let (program, site, id, inference) =
             (self.program, self.site, self.id, &mut *self.inference);
         let saved = self.lowerer.at_entry(&format!("{:?}", inner.mark.range), |entry| {
-            let lowerer = crate::values::Lowerer {
-                builder: std::mem::take(&mut entry.builder),
-                ..crate::values::Lowerer::new(entry.around, entry.spot, entry.plan)
-            };
+            let mut lowerer = crate::values::Lowerer::new(entry.around, entry.spot, entry.plan);
+            lowerer.builder = std::mem::take(&mut entry.builder);
             let mut handler = Handler {
                 lowerer,
                 program,
