@@ -204,3 +204,8 @@ impl UserState {
     pub const REGISTERS: [Register; 3] = [Register::Ip, Register::Sp, Register::Bp];
     pub const SIZE: u32 = 8 * Self::REGISTERS.len() as u32;
 }
+
+/// The bytes before the first NUL, or all of them.
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|byte| *byte == 0).next().unwrap_or(bytes)
+}

@@ -3,12 +3,13 @@
 pub(crate) mod anchors;
 pub(crate) mod bpf;
 mod choice;
+pub(crate) mod survey;
 pub(crate) mod tracefs;
 
 use std::path::PathBuf;
 
 pub(crate) use choice::{Choice, choose, warm_up};
-use probe_common::plan::{Counter, Plan, Snapshot, TableId};
+use probe_common::plan::{Counter, Node, Plan, Snapshot, Stmt, TableId, Trigger};
 
 use crate::error::Result;
 
@@ -68,6 +69,15 @@ pub(crate) trait Backend {
     fn read(&mut self, table: TableId) -> Result<Snapshot>;
     /// `Missed` includes the kernel's own count, and is `None` where there may be misses that nobody counts.
     fn counter(&mut self, counter: Counter) -> Result<Option<u64>>;
+}
+
+/// The kernel drops deeply nested returns of user functions without a word, unless a handler counts them.
+fn misses_returns_unseen(plan: &Plan) -> bool {
+    let is_user_return =
+        |trigger: &Trigger| trigger.in_user_space() && matches!(trigger, Trigger::Return(_));
+    let counts_misses = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Count(Counter::Missed)));
+    plan.sites.iter().any(|site| is_user_return(&site.trigger))
+        && !plan.handlers.iter().any(|handler| handler.any(counts_misses))
 }
 
 /// Records on their way from a back end to the output.

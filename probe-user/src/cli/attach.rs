@@ -153,7 +153,7 @@ impl Attach {
     }
 }
 
-fn require_running(binary: &crate::debuginfo::binary::Binary) -> Result<()> {
+pub(super) fn require_running(binary: &crate::debuginfo::binary::Binary) -> Result<()> {
     let is_other_build = match binary.role {
         Role::Kernel { is_running } => !is_running,
         Role::Module { is_loaded, .. } => {

@@ -20,6 +20,9 @@ pub(super) struct List {
     /// Also the functions that exist only inlined
     #[arg(long)]
     inlines: bool,
+    /// The events that `bprobe add` made; needs root
+    #[arg(long)]
+    added: bool,
     #[command(flatten)]
     format: FormatOption,
     #[command(flatten)]
@@ -35,6 +38,9 @@ struct Listed {
 
 impl List {
     pub(super) fn run(self) -> Result<()> {
+        if self.added {
+            return super::add::list(&self.pattern, &self.format);
+        }
         let targets = Targets::new(self.target, &[])?;
         let (target, glob) = (targets.select(None, None)?, Glob::new(&self.pattern));
         let mut points = Vec::new();

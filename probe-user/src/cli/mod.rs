@@ -1,7 +1,9 @@
 //! The command line: one module for each command.
 
+mod add;
 mod attach;
 mod cache;
+mod doctor;
 mod explain;
 mod layout;
 mod lines;
@@ -38,6 +40,10 @@ enum Command {
     /// Trace probe points: a stream of events, or tables
     #[command(before_help = EXAMPLES)]
     Attach(attach::Attach),
+    /// Make a disabled tracefs event for `perf record` or `trace-cmd`
+    Add(add::Add),
+    /// Remove events that `add` made
+    Del(add::Del),
     /// Show each site and where each value lives there; attaches nothing
     Explain(explain::Explain),
     /// Show what can be probed
@@ -53,6 +59,8 @@ enum Command {
     Report(report::Report),
     /// Manage the index of binaries
     Cache(cache::Cache),
+    /// Show what this machine supports, and the fix for each thing it lacks
+    Doctor(doctor::Doctor),
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -70,6 +78,9 @@ pub(crate) fn main() -> ExitCode {
 fn run(command: Command) -> Result<u8> {
     match command {
         Command::Attach(attach) => return attach.run(),
+        Command::Add(add) => add.run()?,
+        Command::Del(del) => return del.run(),
+        Command::Doctor(doctor) => doctor.run()?,
         Command::Explain(explain) => explain.run()?,
         Command::List(list) => list.run()?,
         Command::Lines(lines) => lines.run()?,

@@ -71,6 +71,11 @@ impl Binary {
         self.found.get_or_init(|| self.search.run(self.image))
     }
 
+    /// What there is without a download.
+    pub(crate) fn found_locally(&self) -> Found {
+        Search { may_download: false, ..self.search.clone() }.run(self.image)
+    }
+
     pub(crate) fn dwarf(&self) -> Option<&'static Dwarf> {
         self.found().dwarf
     }

@@ -1,6 +1,6 @@
 //! What binaries say about themselves: ELF, DWARF and BTF, behind one model of types.
 
-mod advice;
+pub(crate) mod advice;
 pub(crate) mod binary;
 pub(crate) mod btf;
 pub(crate) mod cache;

@@ -7,6 +7,7 @@ use probe_common::Status;
 use probe_common::plan::{Plan, Snapshot, TableId};
 use probe_common::record::{
     Bits, Count, Header, Layout, Names, Shape, Slot, StackForm, StackHeader, Style, UNKNOWN,
+    until_nul,
 };
 use rustc_hash::FxHashMap;
 
@@ -301,10 +302,6 @@ fn count_of(count: Count, bytes: &[u8]) -> Option<usize> {
         Count::At(offset) => u64_at(bytes, offset)?,
     };
     Some(usize::try_from(count).unwrap_or(usize::MAX))
-}
-
-fn until_nul(bytes: &[u8]) -> &[u8] {
-    std::ffi::CStr::from_bytes_until_nul(bytes).map_or(bytes, |text| text.to_bytes())
 }
 
 fn id_at(bytes: &[u8], offset: u32) -> Option<u32> {

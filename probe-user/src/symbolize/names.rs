@@ -175,7 +175,12 @@ impl Symbolizer for Names<'_> {
                         .enumerate()
                         .map(|(depth, address)| (self.locate(raw.moment, address), depth > 0)),
                 );
-                raw.is_full
+                // Before Linux 5.16, the kernel's walk ends at a return probe's trampoline.
+                let is_stuck = raw.form.side() == Side::Kernel
+                    && chain
+                        .last()
+                        .is_some_and(|(last, _)| chain.len() == 1 || is_tracing_machinery(last));
+                raw.is_full || is_stuck
             }
         };
         // A walk without rules ends in what is no code at all.

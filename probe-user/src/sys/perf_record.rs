@@ -1,6 +1,7 @@
 //! The records in a perf ring buffer, for events made from [`attributes`].
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
+use probe_common::record::until_nul;
 
 /// What every event on our rings shares, so that any record's time can be read without knowing its
 /// event. The event starts disabled.
@@ -97,11 +98,6 @@ impl<'a> Cursor<'a> {
     fn task(&mut self) -> Option<TaskId> {
         Some(TaskId { pid: self.u32()?, tid: self.u32()? })
     }
-}
-
-/// The bytes before the first NUL, or all of them.
-pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
-    bytes.split(|byte| *byte == 0).next().unwrap_or(bytes)
 }
 
 pub(super) const HEADER_SIZE: usize = 8;

@@ -1,6 +1,7 @@
 //! The kernel's tracing file system: reaching it, and reading what it says about events.
 #![allow(unsafe_code)]
 
+use std::collections::HashSet;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::{fs, io, thread};
@@ -56,10 +57,16 @@ impl Tracefs {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// The group and name of each event, those that were added at run time too.
+    /// The group and name of each event, but for kprobes and uprobes: one that was added for a
+    /// marker has the marker's name.
     pub(crate) fn tracepoints(&self) -> Result<Vec<(String, String)>> {
         let list = self.read("available_events")?;
+        let probes =
+            ["kprobe_events", "uprobe_events"].map(|file| self.read(file).unwrap_or_default());
+        let probes: HashSet<_> =
+            probes.iter().flat_map(|list| list.lines()).filter_map(probe_event).collect();
         let names = list.lines().filter_map(|line| line.split_once(':'));
+        let names = names.filter(|name| !probes.contains(name));
         Ok(names.map(|(group, name)| (group.to_owned(), name.to_owned())).collect())
     }
 
@@ -73,6 +80,11 @@ impl Tracefs {
         EventFormat::parse(&self.read(&file)?)
             .ok_or_else(|| Error::system(format!("tracefs's {file} is in an unknown form")))
     }
+}
+
+/// The group and name in a line of `kprobe_events` or `uprobe_events`.
+pub(crate) fn probe_event(line: &str) -> Option<(&str, &str)> {
+    line.split_whitespace().next()?.split_once(':')?.1.split_once('/')
 }
 
 /// Locks one byte of a file for as long as it stays open, unless someone else has.

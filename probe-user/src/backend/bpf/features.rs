@@ -49,7 +49,7 @@ pub(crate) fn features() -> Features {
 }
 
 /// The number by which perf knows the kernel's `kprobe` or `uprobe` events.
-pub(super) fn event_source(name: &str) -> Option<u32> {
+pub(crate) fn event_source(name: &str) -> Option<u32> {
     let path = format!("/sys/bus/event_source/devices/{name}/type");
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }
@@ -94,11 +94,15 @@ fn try_bpf() -> Availability {
     }
 }
 
+pub(crate) fn has_btf() -> bool {
+    !is_withheld("btf") && Path::new(KERNEL_BTF).exists()
+}
+
 fn try_features() -> Features {
     availability();
     let has_helper = |helper| is_helper_supported(KProbe, helper).unwrap_or(false);
     let loads = |trial| load(trial, AttachType::None, false).is_ok();
-    let btf = !is_withheld("btf") && Path::new(KERNEL_BTF).exists();
+    let btf = has_btf();
     let code = probe_ebpf::Features {
         kprobes: !is_withheld("kprobes") && event_source("kprobe").is_some(),
         cookies: !is_withheld("cookies") && has_helper(BpfHelper::BPF_FUNC_get_attach_cookie),

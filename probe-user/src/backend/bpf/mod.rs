@@ -16,9 +16,9 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
-pub(crate) use features::{Availability, availability, features};
+pub(crate) use features::{Availability, availability, event_source, features, has_btf};
 pub(crate) use loader::warm_up;
-use probe_common::plan::{Counter, Node, Plan, Scoping, Snapshot, Stmt, TableId, Trigger};
+use probe_common::plan::{Counter, Plan, Scoping, Snapshot, TableId, Trigger};
 use probe_ebpf::maps::{Control, MapId};
 use probe_ebpf::{Kind, Object, Target};
 use rustix::process::Resource;
@@ -122,7 +122,7 @@ impl<'a> Bpf<'a> {
                 .collect(),
             missed_before: Missed::default(),
             missed_at_stop: None,
-            misses_returns_unseen: misses_returns_unseen(plan),
+            misses_returns_unseen: super::misses_returns_unseen(plan),
             _loader: loader,
         })
     }
@@ -133,14 +133,6 @@ impl<'a> Bpf<'a> {
             .try_for_each(|(_, program)| run_once(program.as_fd()))
             .doing(|| "run a `begin` or `end` probe")
     }
-}
-
-fn misses_returns_unseen(plan: &Plan) -> bool {
-    let is_user_return =
-        |trigger: &Trigger| trigger.in_user_space() && matches!(trigger, Trigger::Return(_));
-    let counts_misses = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Count(Counter::Missed)));
-    plan.sites.iter().any(|site| is_user_return(&site.trigger))
-        && !plan.handlers.iter().any(|handler| handler.any(counts_misses))
 }
 
 impl Backend for Bpf<'_> {

@@ -48,7 +48,7 @@ impl Address {
         (self.base == Base::Zero).then_some(self.offset.cast_unsigned())
     }
 
-    fn combine(&self, op: BinaryOp, other: &Self) -> Option<Self> {
+    pub(super) fn combine(&self, op: BinaryOp, other: &Self) -> Option<Self> {
         match (op, self.as_constant(), other.as_constant()) {
             (_, Some(a), Some(b)) => op.apply(a, b).ok().map(Self::constant),
             (BinaryOp::Add, _, Some(_)) => Some(self.plus(other.offset)),

@@ -1,49 +1,44 @@
 //! From a plan to probes that are in place and ready to start.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
-use std::fs;
 
 use probe_common::arch::Register;
 use probe_common::eval::Evaluator;
-use probe_common::plan::{Code, Context, Counter, KernelCode, Node, Plan, Side, Stmt, Trigger};
+use probe_common::plan::{Code, Context, KernelCode, Side, Trigger};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::address::Base;
 use super::cgroup;
 use super::definition::{AnchorNames, Target};
 use super::features::Features;
-use super::fetch::Argument;
+use super::fetch::{Argument, LONGEST_STRING};
 use super::group::Group;
 use super::probe::{Probe, Probes};
 use super::reader::{HIT_LANE, Progress, Reader, TASK_LANE};
 use super::run::Run;
 use super::stream::{Installer, Stream};
 use super::tasks::Tasks;
-use crate::backend::{Backend, Refusal, Setup, anchors};
+use crate::backend::{Backend, Refusal, Setup, anchors, misses_returns_unseen};
 use crate::error::{Doing, Error, Result};
+use crate::notice;
 use crate::sys::perf_event::PerfEvent;
 use crate::sys::perf_ring::{Rings, Watch};
 use crate::sys::tracefs::Tracefs;
-use crate::{notice, sys};
 
 const TASK_RING_SIZE: usize = 512 << 10;
-/// The kernel's bound on one fetched string.
-const LONGEST_STRING: u32 = 4096;
 
 pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
     let (plan, scope) = (setup.plan, &setup.scope);
     let tracefs = Tracefs::open()?;
-    // Withholding the README gives the syntax of the oldest kernels.
-    let readme = if sys::is_withheld("readme") { String::new() } else { tracefs.read("README")? };
-    let features =
-        Features { cgroup_ids: cgroup::samples_have_ids(), ..Features::from_readme(&readme) };
+    let features = Features { cgroup_ids: cgroup::samples_have_ids(), ..Features::of(&tracefs)? };
     let addresses = anchors::resolve(&plan.anchors)?;
     let anchors = AnchorNames::Resolved(addresses.clone());
     let cgroup = scope.cgroup.as_deref().map(cgroup::open).transpose()?;
     let Probes { probes, mut refused, warnings } =
         Probes::new(plan, features, &anchors, cgroup.is_some());
     warnings.iter().for_each(notice::warn);
-    avoid_kernel_panic(&probes, features)?;
+    let largest = |a: &Argument| a.size() + u32::from(a.is_unbounded()) * LONGEST_STRING;
+    features.avoid_kernel_panic(probes.iter().map(|p| p.arguments.iter().map(largest).sum()))?;
 
     // Each event takes a descriptor on each CPU. Where the limit stays low, opening them says so.
     let most = getrlimit(Resource::Nofile).maximum;
@@ -115,7 +110,7 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
         waiting: VecDeque::new(),
         opening_books: None,
         doubtful_misses,
-        has_uncounted_misses: loses_returns_unseen(plan),
+        has_uncounted_misses: misses_returns_unseen(plan),
         group,
     }))
 }
@@ -134,13 +129,6 @@ fn doubtful_misses(probes: &[Probe<'_>], streams: &[Stream], features: Features)
             && stream.probes.iter().any(|at| faulting.contains(&place(&probes[*at])))
     };
     streams.iter().map(is_doubtful).collect()
-}
-
-/// The kernel drops deeply nested returns of user functions without a word.
-fn loses_returns_unseen(plan: &Plan) -> bool {
-    let counts = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Count(Counter::Missed)));
-    plan.sites.iter().any(|site| matches!(site.trigger, Trigger::Return(Code::User(_))))
-        && !plan.handlers.iter().any(|handler| handler.any(counts))
 }
 
 fn open_rings(setup: &Setup<'_>, probes: &[Probe<'_>]) -> Result<Rings> {
@@ -195,22 +183,4 @@ fn follow_credentials(
         ),
     }
     Ok(stream)
-}
-
-/// The kernel warns once about a record that a long string has made too large for perf.
-fn avoid_kernel_panic(probes: &[Probe<'_>], features: Features) -> Result<()> {
-    let may_overflow = |probe: &Probe<'_>| {
-        let largest = |a: &Argument| a.size() + if a.is_unbounded() { LONGEST_STRING } else { 0 };
-        probe.arguments.iter().map(largest).sum::<u32>() > features.record_limit() - 128
-    };
-    let panics =
-        fs::read_to_string("/proc/sys/kernel/panic_on_warn").is_ok_and(|on| on.trim() != "0");
-    if panics && probes.iter().any(may_overflow) {
-        return Err(Error::system(
-            "tracefs can't read memory safely here: a very long string makes the kernel warn, and \
-             this kernel panics on a warning",
-        )
-        .hint("trace only values in registers, or `sysctl kernel.panic_on_warn=0`"));
-    }
-    Ok(())
 }

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use probe_common::plan::{Anchor, Code, KernelCode, Trigger, UserCode};
+use probe_common::plan::{Anchor, Code, KernelCode, Side, Trigger, UserCode};
 
 use super::address::{Address, Base};
 use super::fetch::Argument;
@@ -14,8 +16,10 @@ use super::probe::Probe;
 /// distance from a word is there if the word could be read and is zero.
 const COMM_FROM_ZERO: i32 = -libc::ECOMM;
 const LONGEST_NAME: usize = 28;
+/// The kernel takes 63 characters; the rest is for the numbers of further events.
+pub(crate) const LONGEST_EVENT_NAME: usize = 56;
 /// The kernel keeps these for itself.
-const RESERVED_NAMES: [&str; 3] = ["ip", "func", "ret_ip"];
+pub(super) const RESERVED_NAMES: [&str; 3] = ["ip", "func", "ret_ip"];
 
 /// How a definition spells the plan's anchors.
 pub(super) enum AnchorNames {
@@ -39,7 +43,7 @@ pub(super) fn argument_text(argument: &Argument, anchors: &AnchorNames) -> Strin
     }
 }
 
-fn memory(address: &Address, anchors: &AnchorNames) -> String {
+pub(super) fn memory(address: &Address, anchors: &AnchorNames) -> String {
     let offset = address.offset;
     match (&address.base, anchors) {
         (Base::Zero, _) => format!("@{offset:#x}"),
@@ -74,6 +78,24 @@ impl<'a> Target<'a> {
             Trigger::Marker { code, semaphore } => Some(Self::User(code, *semaphore)),
             _ => None,
         }
+    }
+
+    pub(super) fn side(&self) -> Side {
+        if matches!(self, Self::Kernel(_)) { Side::Kernel } else { Side::User }
+    }
+
+    /// A place that the kernel takes while the file stays open, or the reason why there is none.
+    pub(super) fn reach(trigger: &'a Trigger) -> Result<(String, Option<File>), String> {
+        let target = Self::of(trigger);
+        let (mut place, mut held) = (target.as_ref().and_then(Self::place), None);
+        if let (None, Some(Self::User(code, semaphore))) = (&place, target) {
+            // A definition can't quote a path, but it can go through a descriptor.
+            let file =
+                File::open(&code.path).map_err(|cause| format!("can't open the file: {cause}"))?;
+            let path = format!("/proc/self/fd/{}", held.insert(file).as_raw_fd()).into();
+            place = Target::User(&UserCode { path, offset: code.offset }, semaphore).place();
+        }
+        Ok((place.ok_or("tracefs can't spell its symbol")?, held))
     }
 
     /// The place as a definition has it, or `None` if it holds what would end it early.
@@ -156,12 +178,22 @@ pub(super) fn unused(taken: &mut HashSet<String>, name: &str) -> String {
     names.find(|name| taken.insert(name.clone())).unwrap_or_default()
 }
 
-fn identifier(text: &str) -> String {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
-    if !name.starts_with(|c: char| !c.is_ascii_digit()) || name.starts_with("common_") {
+/// A name for an argument, or for a part of an event's name.
+pub(super) fn identifier(text: &str) -> String {
+    let mut name = event_identifier(text);
+    if name.starts_with("common_") {
         name.insert(0, '_');
     }
     name.truncate(LONGEST_NAME);
+    name
+}
+
+pub(super) fn event_identifier(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
+    if !name.starts_with(|c: char| !c.is_ascii_digit()) {
+        name.insert(0, '_');
+    }
+    name.truncate(LONGEST_EVENT_NAME);
     name
 }

@@ -1,19 +1,31 @@
 //! Which parts of the definitions' syntax the running kernel has, by the README in its tracefs.
 
+use std::fs;
+
+use probe_common::plan::Side;
+
+use crate::error::{Error, Result};
+use crate::sys::is_withheld;
+use crate::sys::tracefs::Tracefs;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Features {
+pub(crate) struct Features {
     /// `$comm` in a kprobe: Linux 4.8.
-    pub(super) kernel_comm: bool,
+    pub(crate) kernel_comm: bool,
+    /// `:x8` to `:x64`: 4.9. Until then `:u8` to `:u64` print in hex.
+    pub(super) hex: bool,
+    /// A return probe at `SYMBOL+OFFSET`: 4.12.
+    pub(super) return_offsets: bool,
     /// `rN:` for the number of calls that a return probe can follow at once: 4.12.
-    pub(super) max_active: bool,
-    /// `:u8[N]`: 4.20.
-    pub(super) arrays: bool,
+    pub(crate) max_active: bool,
+    /// `:u8[N]` and `:symbol`: 4.20.
+    pub(crate) arrays: bool,
     /// `PATH:OFFSET(SEMAPHORE)`: 4.20.
-    pub(super) semaphores: bool,
-    /// `$comm` in a uprobe: 5.3. The README doesn't say so, but `ustring` came with it.
-    pub(super) user_comm: bool,
+    pub(crate) semaphores: bool,
+    /// `:ustring`: 5.3. `$comm` in a uprobe came with it, which the README doesn't say.
+    pub(crate) ustring: bool,
     /// Several probes in one event, and `\N` to tell them apart: 5.4.
-    pub(super) shared_events: bool,
+    pub(crate) shared_events: bool,
     /// A failed read in a kprobe no longer counts as a miss: 5.14. Event probes came just after.
     pub(super) true_misses: bool,
     /// perf takes records of 8 KiB, not 2: 5.16. The next change that the README shows is of 6.3.
@@ -25,23 +37,33 @@ pub(super) struct Features {
 impl Features {
     pub(super) const ALL: Self = Self {
         kernel_comm: true,
+        hex: true,
+        return_offsets: true,
         max_active: true,
         arrays: true,
         semaphores: true,
-        user_comm: true,
+        ustring: true,
         shared_events: true,
         true_misses: true,
         large_records: true,
         cgroup_ids: true,
     };
 
+    pub(crate) fn of(tracefs: &Tracefs) -> Result<Self> {
+        // Withholding the README gives the syntax of the oldest kernels.
+        let readme = if is_withheld("readme") { String::new() } else { tracefs.read("README")? };
+        Ok(Self::from_readme(&readme))
+    }
+
     pub(super) fn from_readme(readme: &str) -> Self {
         Self {
             kernel_comm: readme.contains("$comm"),
+            hex: readme.contains("x8/16/32/64"),
+            return_offsets: readme.contains("place (kretprobe)"),
             max_active: readme.contains("r[maxactive]"),
             arrays: readme.contains("<array-size>"),
             semaphores: readme.contains("ref_ctr_offset"),
-            user_comm: readme.contains("ustring"),
+            ustring: readme.contains("ustring"),
             shared_events: readme.contains("/append/") && readme.contains("imm-value"),
             true_misses: readme.contains("<attached-group>") || readme.contains("char, string"),
             large_records: readme.contains("char, string"),
@@ -49,8 +71,29 @@ impl Features {
         }
     }
 
+    pub(super) fn has_comm(self, side: Side) -> bool {
+        if side == Side::User { self.ustring } else { self.kernel_comm }
+    }
+
+    /// The kernel warns once about a record that a long string has made too large for perf.
+    pub(super) fn avoid_kernel_panic(
+        self,
+        mut largest_records: impl Iterator<Item = u32>,
+    ) -> Result<()> {
+        let panics =
+            fs::read_to_string("/proc/sys/kernel/panic_on_warn").is_ok_and(|on| on.trim() != "0");
+        if panics && largest_records.any(|size| size > self.record_limit() - 128) {
+            return Err(Error::system(
+                "tracefs can't read memory safely here: a very long string makes the kernel warn, \
+                 and this kernel panics on a warning",
+            )
+            .hint("trace only values in registers, or `sysctl kernel.panic_on_warn=0`"));
+        }
+        Ok(())
+    }
+
     /// The most bytes that perf takes in one record.
-    pub(super) fn record_limit(self) -> u32 {
+    fn record_limit(self) -> u32 {
         if self.large_records { 8192 } else { 2048 }
     }
 

@@ -19,9 +19,11 @@ use super::features::Features;
 use super::needs::Read;
 
 /// The kernel takes 128; one is kept for the probe's number.
-const MOST_ARGUMENTS: usize = 127;
-const LONGEST_ARGUMENT: usize = 63;
-const LONGEST_ARRAY: u32 = 64;
+pub(super) const MOST_ARGUMENTS: usize = 127;
+pub(super) const LONGEST_ARGUMENT: usize = 63;
+pub(super) const LONGEST_ARRAY: u32 = 64;
+/// The kernel's bound on one fetched string.
+pub(super) const LONGEST_STRING: u32 = 4096;
 const MOST_POINTERS: usize = 10;
 /// The kernel takes lines of 4 KiB; this leaves room for names and the place.
 const LONGEST_LINE: usize = 3000;
@@ -121,15 +123,11 @@ impl Fetcher<'_> {
             }
         }
         let has_strings = arguments.iter().any(Argument::is_string);
-        if self.has_comm() && (self.comm || has_strings) {
+        if self.features.has_comm(self.side) && (self.comm || has_strings) {
             arguments.push(Argument::Comm);
         }
         self.within_limits(&arguments)?;
         Ok(arguments)
-    }
-
-    fn has_comm(&self) -> bool {
-        if self.side == Side::User { self.features.user_comm } else { self.features.kernel_comm }
     }
 
     fn add_read(
@@ -227,7 +225,7 @@ impl Fetcher<'_> {
         // The kernel follows a word that is not zero, so it must not line up with a pointer.
         let at = at.base.at(at.offset | 1);
         arguments.push(Argument::Numbers { at: at.clone(), width: 8, count: 1 });
-        arguments.extend(self.has_comm().then_some(Argument::ZeroCheck(at)));
+        arguments.extend(self.features.has_comm(self.side).then_some(Argument::ZeroCheck(at)));
     }
 
     fn within_limits(&self, arguments: &[Argument]) -> Result<(), &'static str> {

@@ -11,12 +11,12 @@ use probe_common::plan::Side;
 
 use crate::error::{Doing, Error, Result};
 use crate::notice;
-use crate::sys::tracefs::{Tracefs, try_lock_byte};
+use crate::sys::tracefs::{Tracefs, probe_event, try_lock_byte};
 
 const PREFIX: &str = "bprobe_run_";
 /// Every tracefs has it, and opening it for writing changes nothing.
-const LOCK_FILE: &str = "trace_marker";
-const SIDES: [Side; 2] = [Side::Kernel, Side::User];
+pub(super) const LOCK_FILE: &str = "trace_marker";
+pub(super) const SIDES: [Side; 2] = [Side::Kernel, Side::User];
 
 pub(crate) struct Group {
     pub(crate) tracefs: Tracefs,
@@ -77,7 +77,7 @@ impl Group {
 
     /// The error is the reason, in the user's terms.
     pub(crate) fn define(&self, side: Side, line: &str) -> Result<(), String> {
-        command(&self.tracefs, side, line).map_err(|cause| self.reason(side, line, &cause))
+        define(&self.tracefs, side, line)
     }
 
     pub(super) fn remove(&self, side: Side, event: &str) {
@@ -101,33 +101,6 @@ impl Group {
         }
         profiles
     }
-
-    fn reason(&self, side: Side, line: &str, cause: &io::Error) -> String {
-        let kind = if side == Side::User { "uprobes" } else { "kprobes" };
-        if !self.tracefs.path(events_file(side)).exists() {
-            return format!("this kernel was built without {kind} for tracefs");
-        }
-        let log = self.tracefs.read("error_log").unwrap_or_default();
-        let logged =
-            logged_error(&log, line).filter(|text| !text.starts_with("Failed to register"));
-        match (cause.raw_os_error(), side, logged) {
-            (Some(libc::EILSEQ), ..) => "it is not the start of an instruction".to_owned(),
-            (Some(libc::ENOENT), Side::Kernel, _) => {
-                "the running kernel has no such symbol".to_owned()
-            }
-            (Some(libc::EPERM), ..) => format!("the kernel is in lockdown, which forbids {kind}"),
-            (.., Some(text)) => format!("the kernel says: {text}"),
-            (Some(libc::EINVAL), Side::Kernel, None) if is_blacklisted(line) => {
-                "the function is on the kernel's blacklist for kprobes".to_owned()
-            }
-            (Some(libc::EINVAL), Side::Kernel, None) => {
-                "the kernel allows no probe here: the code is blacklisted, `notrace` or freed \
-                 after init, or the instruction can't be probed"
-                    .to_owned()
-            }
-            _ => format!("the kernel refused it: {cause}"),
-        }
-    }
 }
 
 impl Drop for Group {
@@ -141,7 +114,36 @@ impl Drop for Group {
     }
 }
 
-fn command(tracefs: &Tracefs, side: Side, line: &str) -> io::Result<()> {
+/// The error is the reason, in the user's terms.
+pub(super) fn define(tracefs: &Tracefs, side: Side, line: &str) -> Result<(), String> {
+    command(tracefs, side, line).map_err(|cause| reason(tracefs, side, line, &cause))
+}
+
+fn reason(tracefs: &Tracefs, side: Side, line: &str, cause: &io::Error) -> String {
+    let kind = if side == Side::User { "uprobes" } else { "kprobes" };
+    if !tracefs.path(events_file(side)).exists() {
+        return format!("this kernel was built without {kind} for tracefs");
+    }
+    let log = tracefs.read("error_log").unwrap_or_default();
+    let logged = logged_error(&log, line).filter(|text| !text.starts_with("Failed to register"));
+    match (cause.raw_os_error(), side, logged) {
+        (Some(libc::EILSEQ), ..) => "it is not the start of an instruction".to_owned(),
+        (Some(libc::ENOENT), Side::Kernel, _) => "the running kernel has no such symbol".to_owned(),
+        (Some(libc::EPERM), ..) => format!("the kernel is in lockdown, which forbids {kind}"),
+        (.., Some(text)) => format!("the kernel says: {text}"),
+        (Some(libc::EINVAL), Side::Kernel, None) if is_blacklisted(line) => {
+            "the function is on the kernel's blacklist for kprobes".to_owned()
+        }
+        (Some(libc::EINVAL), Side::Kernel, None) => {
+            "the kernel allows no probe here: the code is blacklisted, `notrace` or freed \
+                 after init, or the instruction can't be probed"
+                .to_owned()
+        }
+        _ => format!("the kernel refused it: {cause}"),
+    }
+}
+
+pub(super) fn command(tracefs: &Tracefs, side: Side, line: &str) -> io::Result<()> {
     open_to_append(tracefs, events_file(side))?.write_all(format!("{line}\n").as_bytes())
 }
 
@@ -162,9 +164,12 @@ fn events_of_runs(tracefs: &Tracefs) -> BTreeSet<RunEvent> {
 }
 
 fn run_event(side: Side, line: &str) -> Option<RunEvent> {
-    let (_kind, event) = line.split_whitespace().next()?.split_once(':')?;
-    let (number, name) = event.strip_prefix(PREFIX)?.split_once('/')?;
-    Some(RunEvent { number: number.parse().ok()?, side, name: name.to_owned() })
+    let (group, name) = probe_event(line)?;
+    Some(RunEvent {
+        number: group.strip_prefix(PREFIX)?.parse().ok()?,
+        side,
+        name: name.to_owned(),
+    })
 }
 
 /// Goes on past a failure, and gives the last.

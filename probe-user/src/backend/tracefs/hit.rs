@@ -6,11 +6,11 @@ use probe_common::Status;
 use probe_common::arch::{Register, is_kernel_address};
 use probe_common::eval::{COMM_SIZE, Machine, ThreadState};
 use probe_common::plan::{AnchorId, Context, Side, Space};
+use probe_common::record::until_nul;
 
 use super::sample::Sample;
 use super::snapshot::Snapshot;
 use super::tasks::Task;
-use crate::sys::perf_record::until_nul;
 
 pub(super) struct Hit<'a> {
     pub(super) time: u64,

@@ -4,6 +4,7 @@
 //! Before a hit: `needs` finds the reads, `fetch` makes arguments of them, `definition` spells
 //! those, and `stream` puts them in place. After it: `reader` builds a `snapshot` for a `hit`.
 
+pub(crate) mod added;
 mod address;
 mod attach;
 mod cgroup;
@@ -34,7 +35,7 @@ use crate::error::{Error, Result};
 use crate::notice;
 use crate::sys::tracefs::Tracefs;
 use definition::{AnchorNames, Target, argument_text};
-use features::Features;
+pub(crate) use features::Features;
 use probe::Probes;
 
 /// Whether this process can define events, or why not. It changes nothing.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use probe_common::arch::Register;
-use probe_common::plan::{Context, Plan, Scoping, Side, Site, Space, Trigger};
+use probe_common::plan::{Code, Context, Plan, Scoping, Side, Site, Space, Trigger};
 
 use super::definition::{AnchorNames, Target};
 use super::features::Features;
@@ -90,13 +90,20 @@ fn gather(plan: &Plan, apart: bool) -> Vec<Probe<'_>> {
     probes
 }
 
-fn obstacle(trigger: &Trigger, features: Features) -> Option<&'static str> {
+pub(super) fn obstacle(trigger: &Trigger, features: Features) -> Option<&'static str> {
     match trigger {
         Trigger::RawTracepoint { .. } => {
             Some("a raw tracepoint needs BPF; use the tracepoint of that name")
         }
         Trigger::Marker { semaphore: Some(_), .. } if !features.semaphores => {
             Some("the marker has a semaphore, which only Linux 4.20 and later can raise")
+        }
+        Trigger::Return(Code::Kernel(code))
+            if code.unique.is_some() && !features.return_offsets =>
+        {
+            Some(
+                "another function has its name, and only Linux 4.12 and later can tell their returns apart",
+            )
         }
         _ => None,
     }
@@ -122,10 +129,7 @@ impl<'a> Probe<'a> {
 
     /// Where its code is, if it is a kprobe or a uprobe.
     pub(super) fn side(&self) -> Option<Side> {
-        Target::of(self.trigger).map(|target| match target {
-            Target::Kernel(_) => Side::Kernel,
-            Target::User(..) => Side::User,
-        })
+        Target::of(self.trigger).map(|target| target.side())
     }
 
     pub(super) fn is_return(&self) -> bool {

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
-use probe_common::plan::{Scoping, Side, Trigger, UserCode};
+use probe_common::plan::{Scoping, Side, Trigger};
 
 use super::definition::{self, AnchorNames, Target, argument_text};
 use super::features::Features;
@@ -156,17 +156,7 @@ impl Installer<'_, '_> {
         probe: &Probe<'_>,
         number: Option<usize>,
     ) -> Result<(), String> {
-        let target = Target::of(probe.trigger);
-        let mut place = target.as_ref().and_then(Target::place);
-        let file;
-        if let (None, Some(Target::User(code, semaphore))) = (&place, target) {
-            // A definition can't quote a path, but it can go through a descriptor.
-            file =
-                File::open(&code.path).map_err(|cause| format!("can't open the file: {cause}"))?;
-            let path = format!("/proc/self/fd/{}", file.as_raw_fd()).into();
-            place = Target::User(&UserCode { path, offset: code.offset }, semaphore).place();
-        }
-        let place = place.ok_or("tracefs can't spell its symbol")?;
+        let (place, _file) = Target::reach(probe.trigger)?;
         let texts = probe.arguments.iter().map(|argument| argument_text(argument, self.anchors));
         let texts = number.map(|number| format!("\\{number}:u32")).into_iter().chain(texts);
         let arguments = (0..).map(|position| format!("a{position}")).zip(texts);

@@ -1,0 +1,159 @@
+//! From a plan's sites to the events that stand for them, before anything is made.
+
+use std::collections::{BTreeSet, HashSet};
+
+use probe_common::plan::{Plan, Side, Trigger};
+use probe_common::record::Shape;
+
+use super::arguments::{Speller, Typed};
+use super::origins::Origins;
+use crate::backend::tracefs::definition::{RESERVED_NAMES, Target, identifier, unused};
+use crate::backend::tracefs::features::Features;
+use crate::backend::tracefs::fetch::{LONGEST_STRING, MOST_ARGUMENTS};
+use crate::backend::tracefs::probe::obstacle;
+use crate::error::{Error, Result};
+
+/// A site that the user sees.
+pub(crate) struct Wanted {
+    pub(crate) owner: u32,
+    /// For messages.
+    pub(crate) place: String,
+    /// A marker's provider.
+    pub(crate) group: Option<String>,
+    pub(crate) name: String,
+    pub(crate) is_return: bool,
+    /// The one probe to use in place of the plan's.
+    pub(crate) trigger: Option<Trigger>,
+    /// The values that the user didn't name, which may be left out.
+    pub(crate) optional: Vec<String>,
+}
+
+/// One line of a definition.
+pub(super) struct Draft<'a> {
+    pub(super) wanted: &'a Wanted,
+    pub(super) trigger: &'a Trigger,
+    pub(super) side: Side,
+    /// With their names in the event.
+    pub(super) arguments: Vec<(String, Typed)>,
+}
+
+impl Draft<'_> {
+    /// What the probes of one event must have in common.
+    pub(super) fn kinship(&self) -> (Side, bool, Vec<(&str, &str)>) {
+        let types = self.arguments.iter().map(|(name, typed)| (name.as_str(), typed.ty.as_str()));
+        (self.side, matches!(self.trigger, Trigger::Return(_)), types.collect())
+    }
+
+    pub(super) fn texts(&self) -> impl Iterator<Item = (String, String)> {
+        let text = |typed: &Typed| format!("{}:{}", typed.source, typed.ty);
+        self.arguments.iter().map(move |(name, typed)| (name.clone(), text(typed)))
+    }
+
+    pub(super) fn largest_record(&self) -> u32 {
+        let largest = |typed: &Typed| typed.size + u32::from(typed.is_unbounded()) * LONGEST_STRING;
+        self.arguments.iter().map(|(_, typed)| largest(typed)).sum()
+    }
+}
+
+pub(super) struct Drafter<'a> {
+    pub(super) plan: &'a Plan,
+    pub(super) features: Features,
+    pub(super) warnings: BTreeSet<String>,
+}
+
+impl<'a> Drafter<'a> {
+    pub(super) fn drafts(&mut self, wanted: &'a Wanted) -> Result<Vec<Draft<'a>>> {
+        let refuse = |cause: &str| Error::request(format!("can't add {}: {cause}", wanted.place));
+        let mut drafts: Vec<Draft<'_>> = Vec::new();
+        for site in self.plan.sites.iter().filter(|site| site.owner == wanted.owner) {
+            let trigger = wanted.trigger.as_ref().unwrap_or(&site.trigger);
+            let side = match (Target::of(trigger), trigger) {
+                (Some(target), _) => target.side(),
+                (_, Trigger::Tracepoint { .. }) => {
+                    return Err(refuse("a tracepoint is an event already")
+                        .hint("give its name to `perf record -e` or `trace-cmd record -e`"));
+                }
+                _ => return Err(refuse("only a place in code can be an event")),
+            };
+            if let Some(cause) = obstacle(trigger, self.features) {
+                return Err(refuse(cause));
+            }
+            let is_new = drafts.iter().all(|draft| draft.trigger != trigger);
+            let Some(origins) = Origins::of(self.plan, site).filter(|_| is_new) else { continue };
+            match (origins.skips_hits && wanted.trigger.is_none(), wanted.is_return) {
+                (true, true) => {
+                    return Err(refuse("it returns through code that other functions share")
+                        .hint("`bprobe attach` can tell its returns from theirs"));
+                }
+                (true, false) => self.warn(format!(
+                    "the first instruction of {} heads a loop, so the event fires on each turn",
+                    wanted.place
+                )),
+                (false, _) => {}
+            }
+            let speller = Speller {
+                origins: &origins,
+                anchors: &self.plan.anchors,
+                features: self.features,
+                side,
+                is_return: matches!(trigger, Trigger::Return(_)),
+            };
+            let arguments = self.arguments(wanted, &speller)?;
+            let size: u32 = arguments.iter().map(|(_, typed)| typed.size).sum();
+            if arguments.len() > MOST_ARGUMENTS || size > self.features.room_for_numbers() {
+                return Err(refuse("its values don't fit in one event").hint("pick members"));
+            }
+            drafts.push(Draft { wanted, trigger, side, arguments });
+        }
+        Ok(drafts)
+    }
+
+    fn arguments(
+        &mut self,
+        wanted: &Wanted,
+        speller: &Speller<'_>,
+    ) -> Result<Vec<(String, Typed)>> {
+        let layout = speller.origins.layout.map(|id| &self.plan.layouts[id.index()]);
+        let mut taken: HashSet<String> = RESERVED_NAMES.map(str::to_owned).into();
+        let mut arguments = Vec::new();
+        for field in layout.iter().flat_map(|layout| &layout.fields) {
+            let name = &field.name;
+            match speller.value(name, &field.slot) {
+                Ok(all) => arguments.extend(
+                    all.into_iter()
+                        .map(|typed| (unused(&mut taken, &identifier(&typed.path)), typed)),
+                ),
+                // A named value that no site has was refused before.
+                Err(_) if matches!(field.slot.shape, Shape::Absent(_)) => {
+                    self.warn(format!("`{name}` is left out at the sites that don't have it"));
+                }
+                Err((part, cause)) if wanted.optional.contains(name) => {
+                    self.warn(format!(
+                        "`{name}` is left out where tracefs can't fetch `{part}`: {cause}"
+                    ));
+                }
+                Err((part, cause)) => {
+                    let place = &wanted.place;
+                    return Err(Error::request(format!(
+                        "tracefs can't fetch `{part}` at {place}: {cause}"
+                    ))
+                    .hint("leave it out, or trace it with `bprobe attach`"));
+                }
+            }
+        }
+        let strings = arguments.iter().filter(|(_, typed)| typed.is_unbounded());
+        for (_, typed) in strings.filter(|_| speller.side == Side::User) {
+            self.warn(format!(
+                "`{}` is a string of any length: while the event is enabled, one of about 4 KB \
+                 overflows a buffer of an unpatched kernel before Linux 6.12; a slice such as \
+                 `[0..64]` has a bound",
+                typed.path
+            ));
+        }
+        Ok(arguments)
+    }
+
+    fn warn(&mut self, warning: String) {
+        self.warnings.insert(warning);
+    }
+}

@@ -1,0 +1,208 @@
+//! `bprobe add` and `bprobe del`.
+
+use anstyle::Style;
+use clap::{Args, Parser};
+use probe_common::plan::Trigger;
+use serde::Serialize;
+
+use super::attach::require_running;
+use super::printing::{FormatOption, Page};
+use crate::backend::tracefs::added::{Event, LONGEST_EVENT_NAME, Store, Wanted};
+use crate::compile::{Manner, Request, compile};
+use crate::error::{Error, Result};
+use crate::lang::glob::Glob;
+use crate::notice;
+use crate::places::{Source, Spot, TargetOptions, Targets};
+use crate::site_info::{SiteInfo, SiteKind, ValueInfo};
+
+#[derive(Args)]
+pub(super) struct Add {
+    /// Where: FUNC, FUNC%return, FUNC:N, FILE:LINE, 0xADDRESS, a glob or a marker
+    #[arg(value_name = "POINT")]
+    point: String,
+    /// The event's arguments: C expressions, such as `sk->sk_state` [default: $params or $retval]
+    #[arg(value_name = "EXPR")]
+    exprs: Vec<String>,
+    /// Call the event bprobe:NAME [default: the function's name; a marker keeps its own]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
+    name: Option<String>,
+    /// Leave out inlined copies
+    #[arg(long)]
+    no_inlines: bool,
+    /// Add the other sites where the kernel refuses some
+    #[arg(long)]
+    keep_going: bool,
+    #[command(flatten)]
+    format: FormatOption,
+    #[command(flatten)]
+    target: TargetOptions,
+}
+
+#[derive(Args)]
+pub(super) struct Del {
+    /// The events to remove, with or without their group: 'tcp_*', shop:order or '*'
+    #[arg(value_name = "GLOB")]
+    pattern: String,
+    /// Remove an event of several sites although a process has perf events open. None may be this one
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    format: FormatOption,
+}
+
+/// A request with every option of `attach` at its default.
+#[derive(Parser)]
+struct Plain {
+    #[command(flatten)]
+    request: Request,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    name: String,
+    kind: &'static str,
+    module: String,
+}
+
+impl Listed {
+    fn added(event: &Event) -> Self {
+        Self { name: event.full_name(), kind: "added", module: event.module().to_owned() }
+    }
+}
+
+fn parse_name(text: &str) -> Result<String, String> {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && text.starts_with(|c: char| !c.is_ascii_digit());
+    (is_plain && text.len() <= LONGEST_EVENT_NAME).then(|| text.to_owned()).ok_or_else(|| {
+        format!("use up to {LONGEST_EVENT_NAME} letters, digits and `_`, with no digit first")
+    })
+}
+
+impl Add {
+    pub(super) fn run(self) -> Result<()> {
+        let store = Store::open()?;
+        let mut request = Plain::parse_from(["add", "--", &self.point]).request;
+        (request.exprs, request.no_inlines) = (self.exprs.clone(), self.no_inlines);
+        // An event at a return can't have the parameters or the latency.
+        let is_bare_return = self.exprs.is_empty() && self.point.ends_with("%return");
+        let targets = Targets::new(self.target.clone(), &[])?;
+        let mut compiled = compile(&request, &targets, Manner::default())?;
+        if is_bare_return {
+            let layouts = compiled.plan.layouts.iter_mut();
+            layouts.for_each(|layout| layout.fields.retain(|field| field.name == "retval"));
+        }
+        let mut sites = Vec::new();
+        for (site, spot) in compiled.sites.iter().zip(&compiled.spots) {
+            spot.code.iter().try_for_each(|code| require_running(code.binary))?;
+            let wanted = self.wanted(site, spot)?;
+            match site.error.as_ref().map(|reason| format!("can't add {}: {reason}", wanted.place))
+            {
+                Some(refusal) if self.keep_going => notice::warn(refusal),
+                Some(refusal) => return Err(Error::system(refusal)),
+                None => sites.push(wanted),
+            }
+        }
+        let made = store.add(&compiled.plan, &sites, self.keep_going)?;
+        let mut listed = added(&store, "*")?;
+        listed.retain(|event| made.contains(&event.name));
+        print(&listed, &self.format)
+    }
+
+    fn wanted(&self, site: &SiteInfo, spot: &Spot) -> Result<Wanted> {
+        let marker = site.probe.split_once(':').filter(|_| site.kind == SiteKind::Marker);
+        let (group, name) = match (&self.name, marker) {
+            (Some(name), _) => (None, name.as_str()),
+            (None, Some((provider, name))) => (Some(provider.to_owned()), name),
+            (None, None) => (
+                None,
+                site.function.as_ref().or(site.symbol.as_ref()).unwrap_or(&site.probe).as_str(),
+            ),
+        };
+        let place = match (&site.symbol, site.offset) {
+            (Some(symbol), Some(offset @ 1..)) => format!("{symbol}+{offset}"),
+            (Some(symbol), _) => symbol.clone(),
+            (None, _) => site.probe.clone(),
+        };
+        let has_group = self.exprs.iter().any(|expr| expr == "$params" || expr == "$vars");
+        let is_optional = |value: &&ValueInfo| {
+            self.exprs.is_empty()
+                || (has_group && value.expr == value.name && !self.exprs.contains(&value.name))
+        };
+        Ok(Wanted {
+            owner: site.id,
+            place,
+            group,
+            name: name.to_owned(),
+            is_return: site.kind == SiteKind::Return,
+            trigger: return_probe(spot)?,
+            optional: site
+                .values
+                .iter()
+                .filter(is_optional)
+                .map(|value| value.name.clone())
+                .collect(),
+        })
+    }
+}
+
+/// The kernel's return probe makes one event of all of a function's exits, where it does no harm.
+fn return_probe(spot: &Spot) -> Result<Option<Trigger>> {
+    match (&spot.source, &spot.code) {
+        (Source::Return(exits), Some(code)) if code.binary.is_user() && exits.may_rewrite => {
+            let start = code.function_start().map_or(code.address(), |start| start.address());
+            Ok(Some(Trigger::Return(code.code_at(start)?)))
+        }
+        _ => Ok(None),
+    }
+}
+
+impl Del {
+    pub(super) fn run(self) -> Result<u8> {
+        let (store, glob) = (Store::open()?, Glob::new(&self.pattern));
+        let all = store.added()?;
+        let (mut removed, mut status) = (Vec::new(), 0);
+        for event in all.iter().filter(|event| matches(event, &glob)) {
+            match store.remove(event, self.force) {
+                Ok(()) => removed.push(Listed::added(event)),
+                Err(error) => {
+                    notice::fail(&error);
+                    status = error.exit_status();
+                }
+            }
+        }
+        if removed.is_empty() && status == 0 && self.pattern != "*" {
+            return Err(Error::request(format!(
+                "nothing that `bprobe add` made matches `{}`",
+                self.pattern
+            ))
+            .hint("`bprobe list --added` shows what it made"));
+        }
+        print(&removed, &self.format).map(|()| status)
+    }
+}
+
+/// `bprobe list --added`.
+pub(super) fn list(pattern: &str, format: &FormatOption) -> Result<()> {
+    print(&added(&Store::open()?, pattern)?, format)
+}
+
+fn added(store: &Store, pattern: &str) -> Result<Vec<Listed>> {
+    let glob = Glob::new(pattern);
+    Ok(store.added()?.iter().filter(|event| matches(event, &glob)).map(Listed::added).collect())
+}
+
+fn matches(event: &Event, glob: &Glob) -> bool {
+    glob.matches(&event.name) || glob.matches(&event.full_name())
+}
+
+fn print(events: &[Listed], format: &FormatOption) -> Result<()> {
+    let mut page = Page::default();
+    for event in events {
+        if format.is_json() {
+            page.record("point", event);
+        } else {
+            page.line(Style::new(), &event.name);
+        }
+    }
+    page.print(None)
+}
