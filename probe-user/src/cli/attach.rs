@@ -183,7 +183,7 @@ impl Launch<'_> {
     }
 }
 
-fn require_running(binary: &crate::debuginfo::binary::Binary) -> Result<()> {
+pub(super) fn require_running(binary: &crate::debuginfo::binary::Binary) -> Result<()> {
     let is_other_build = match binary.role {
         Role::Kernel { is_running } => !is_running,
         Role::Module { is_loaded, .. } => {
