@@ -13,6 +13,7 @@ mod inspect;
 mod languages;
 mod mistakes;
 mod output;
+mod parity;
 mod places;
 mod programs;
 mod reports;
@@ -21,6 +22,7 @@ mod scope;
 mod stacks;
 mod subtle;
 mod tables;
+mod tools;
 mod values;
 mod variables;
 

@@ -1,0 +1,125 @@
+//! `add`, `del` and `list --added`, with ftrace as the other tool; and `doctor`.
+
+use std::fs::{self, File};
+use std::io::Write;
+
+use probe_tests::*;
+
+use crate::programs::{SENDER, SHAPES};
+
+const TRACEFS: &str = "/sys/kernel/tracing";
+const OWNING_TRACEFS: Needs = GUEST.with(&[Feature::Kprobes, Feature::Uprobes]).alone();
+
+fn write(file: &str, line: &str) {
+    let mut file = File::options().append(true).open(format!("{TRACEFS}/{file}")).expect(file);
+    file.write_all(format!("{line}\n").as_bytes()).expect(line);
+}
+
+#[track_caller]
+fn printed(t: &Test, arguments: &str) -> String {
+    t.bprobe(arguments).output().stdout.trim().replace('\n', " ")
+}
+
+/// The arguments of each hit, while these groups are enabled in an ftrace instance.
+fn recorded(groups: &[&str], block: impl FnOnce()) -> Vec<String> {
+    let instance = format!("{TRACEFS}/instances/tools");
+    let switch = |state| {
+        groups
+            .iter()
+            .for_each(|group| write(&format!("instances/tools/events/{group}/enable"), state));
+    };
+    fs::create_dir(&instance).expect("an instance");
+    switch("1");
+    block();
+    switch("0");
+    let trace = fs::read_to_string(format!("{instance}/trace")).expect("the instance's trace");
+    fs::remove_dir(&instance).expect("an idle instance");
+    let hits = trace.lines().filter(|line| !line.starts_with('#'));
+    hits.filter_map(|line| Some(line.rsplit_once(": (")?.1.split_once(") ")?.1.to_owned()))
+        .collect()
+}
+
+case!(added_events_carry_typed_values, OWNING_TRACEFS);
+fn added_events_carry_typed_values(t: &Test) {
+    let before = tracefs::snapshot();
+    let members = ["tilt", "stock", "low", "wide", "grade", "sides", "tag", "label", "at"];
+    let members = members.map(|name| format!("crate->{name}")).join(" ");
+    let added = t.bprobe(&format!("add -x {SHAPES} weigh turn weighed {members}")).output();
+    assert_eq!(added.stdout, "bprobe:weigh\n");
+    added.says(&["`label` is a string of any length"]);
+    assert_eq!(printed(t, &format!("add -x {SHAPES} --name left weigh%return")), "bprobe:left");
+    assert_eq!(printed(t, &format!("add -x {SHAPES} yard:moved")), "yard:moved");
+    let kernel = "add tcp_sendmsg sk->sk_state size sk->sk_prot->name";
+    assert_eq!(printed(t, kernel), "bprobe:tcp_sendmsg");
+    assert_eq!(tracefs::snapshot()["set_event"], before["set_event"]);
+
+    let hits = recorded(&["bprobe", "yard"], || {
+        t.run(&format!("sh -c \"{SHAPES}; {SENDER} 9\""));
+        t.bprobe("del yard:*").status(1).output().says(&["yard:moved", "in use"]);
+    });
+    assert_eq!(
+        hits[0],
+        "turn=1 weighed=41 tilt=-5 stock=65000 low=5 wide=99999 grade=-3 sides={1,-2,3} \
+         tag=\"oak\" label=\"fragile\" at_x=7 at_y=-8"
+    );
+    assert_eq!(hits[5..], ["retval=-3", "arg1=1", "arg1=-1", "sk_state=1 size=9 name=\"TCP\""]);
+    assert_eq!(printed(t, "del *"), "bprobe:left bprobe:tcp_sendmsg bprobe:weigh yard:moved");
+    assert_eq!(tracefs::snapshot(), before);
+}
+
+case!(add_and_del_touch_only_their_own, OWNING_TRACEFS);
+fn add_and_del_touch_only_their_own(t: &Test) {
+    write("kprobe_events", "p:yard/foreign vfs_write");
+    let before = tracefs::snapshot();
+    t.bprobe(&format!("add -x {SHAPES} weigh turn crate->lean")).refused(&["`lean`", "sign"]);
+    t.bprobe(&format!("add -x {SHAPES} weigh twice=turn*2")).refused(&["`twice`"]);
+    assert_eq!(tracefs::snapshot(), before);
+
+    assert_eq!(printed(t, &format!("add -x {SHAPES} %sched:lookalike")), "bprobe:sched_lookalike");
+    assert_eq!(printed(t, &format!("add -x {SHAPES} yard:moved")), "yard:moved");
+    t.bprobe(&format!("add -x {SHAPES} yard:moved")).refused(&["exists already"]);
+    // The marker's name still means the marker, and this run holds perf events.
+    let trace = t.attach(&format!("--backend tracefs -x {SHAPES} yard:moved")).trace_during(|| {
+        t.bprobe("del moved").status(1).output().says(&["may be in use", "--force"]);
+    });
+    assert_eq!(trace.start()["sites"][0]["kind"], "marker");
+    let listed = t.bprobe("list --added yard:*").records();
+    assert_eq!(
+        json!([listed.len(), listed[0]["name"], listed[0]["kind"]]),
+        json!([1, "yard:moved", "added"])
+    );
+
+    t.bprobe("del yard:foreign").refused(&["yard:foreign"]);
+    assert_eq!(printed(t, "del *"), "bprobe:sched_lookalike yard:moved");
+    assert_eq!(tracefs::snapshot(), before);
+    write("kprobe_events", "-:yard/foreign");
+}
+
+#[track_caller]
+fn check<'a>(records: &'a [Value], name: &str) -> &'a Value {
+    records.iter().find(|record| record["name"] == name).expect(name)
+}
+
+case!(doctor_names_the_back_end_and_the_fix, GUEST);
+fn doctor_names_the_back_end_and_the_fix(t: &Test) {
+    let records = t.bprobe("doctor").env("BPROBE_WITHOUT", "ringbuf").records();
+    assert_eq!(records[records.len() - 1]["backend"], "tracefs");
+    assert_eq!(check(&records, "bpf")["state"], "no");
+    for name in ["root", "tracefs", "kprobes", "uprobes", "kallsyms", "arrays", "cache"] {
+        assert_eq!(check(&records, name)["state"], "yes", "{name}");
+    }
+    let mut lacks = records.iter().filter(|record| record["state"] == "no");
+    assert!(lacks.all(|lack| lack["fix"].is_string()));
+}
+
+case!(without_root, GUEST);
+fn without_root(t: &Test) {
+    for command in ["add tcp_sendmsg", "del *"] {
+        t.bprobe(command).as_nobody().status(1).output().says(&["root"]);
+    }
+    let records = t.bprobe("doctor").as_nobody().records();
+    let states =
+        ["root", "tracefs", "arrays", "kprobes"].map(|name| &check(&records, name)["state"]);
+    assert_eq!(states, ["no", "unknown", "unknown", "yes"]);
+    assert_eq!(records[records.len() - 1]["backend"], Value::Null);
+}
