@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use crate::guest::{Guest, Kernel};
 use crate::ignored::{self, Ignored, Needs};
@@ -46,7 +46,7 @@ pub struct Options {
     #[arg(long)]
     no_dwarf: bool,
     /// Stop each guest after this long
-    #[arg(long, default_value = "12m", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "20m", value_parser = humantime::parse_duration)]
     timeout: Duration,
     /// Run only the tests whose name contains this
     filter: Option<String>,
@@ -84,13 +84,18 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             relay(program.env("BPROBE", &cases.bprobe).args(filter), out)
         });
     }
+    let mut runs = Vec::new();
     for &kernel in kernels {
         let guest = Guest { kernel, dwarf: !options.no_dwarf, timeout: options.timeout };
         let mut commands = vec![cases.command("marked", filter)?];
         if has_bpf(&kernel) {
             commands.extend(ignored::commands(&in_guests));
         }
-        run_in(&guest, &commands, &mut tally);
+        runs.push((guest, commands));
+    }
+    // An emulated guest keeps one core busy.
+    for side_by_side in runs.chunks(std::thread::available_parallelism()?.get()) {
+        run_together(side_by_side, &mut tally);
     }
     Ok(finish(&tally))
 }
@@ -103,9 +108,37 @@ pub fn run_all_in(guest: &Guest) -> Result<ExitCode> {
 }
 
 fn run_in(guest: &Guest, commands: &[Vec<String>], tally: &mut Tally) {
-    tally.stage(&format!("In a guest with kernel {}", guest.kernel), |out| {
-        Ok(guest.run(&["sh".to_owned(), "-c".to_owned(), script(commands)?], out)? == 0)
+    tally.stage(&stage_name(guest), |out| run_commands(guest, commands, out));
+}
+
+/// The first guest's output is shown as it comes, and the others' once that has ended.
+fn run_together(runs: &[(Guest, Vec<Vec<String>>)], tally: &mut Tally) {
+    let Some(((first, own), others)) = runs.split_first() else { return };
+    std::thread::scope(|scope| {
+        let mut started = Vec::new();
+        for (guest, commands) in others {
+            started.push(scope.spawn(move || {
+                let mut kept = Vec::new();
+                (run_commands(guest, commands, &mut kept), kept)
+            }));
+        }
+        run_in(first, own, tally);
+        for ((guest, _), thread) in others.iter().zip(started) {
+            tally.stage(&stage_name(guest), |out| {
+                let (outcome, kept) = thread.join().map_err(|_| anyhow!("its thread panicked"))?;
+                out.write_all(&kept)?;
+                outcome
+            });
+        }
     });
+}
+
+fn stage_name(guest: &Guest) -> String {
+    format!("In a guest with kernel {}", guest.kernel)
+}
+
+fn run_commands(guest: &Guest, commands: &[Vec<String>], out: &mut dyn Write) -> Result<bool> {
+    Ok(guest.run(&["sh".to_owned(), "-c".to_owned(), script(commands)?], out)? == 0)
 }
 
 /// A shell script that runs all of the commands, and fails if any of them did.
