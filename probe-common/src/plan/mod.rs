@@ -68,6 +68,8 @@ pub struct Plan {
     pub aggregates: Vec<Aggregate>,
     /// By name.
     pub maps: Vec<crate::script::Map>,
+    /// Its one cell is 0 until a script calls `exit`, and then 1 more than the status.
+    pub exit_table: Option<TableId>,
     pub anchors: Vec<Anchor>,
     /// Texts that records refer to by index, such as the names of probes.
     pub labels: Vec<String>,

@@ -118,12 +118,15 @@ where
         realtime_offset: trace::now(ClockId::Realtime) - trace::now(ClockId::Monotonic),
         sites: &sites,
     };
-    let greeting = greeting(&start, options, command.is_some(), watched_pid);
     let printer = options.format().printer(sink.screen(), start.realtime_offset);
     let limits =
         Limits { max_events: options.max_events, max_keys: max_keys as usize, top: options.top };
     let mut pipeline = Pipeline::new(plan, &sites, symbolizer, printer, limits);
     pipeline.actions = script.map(|it| Actions::new(plan, options, it, start.realtime_offset));
+    let greeting = match command.is_none() && pipeline.has_nothing_to_await() {
+        true => format!("attached only to `begin` and `end`, through {}", start.backend),
+        false => greeting(&start, options, command.is_some(), watched_pid),
+    };
     let output = Output::new(sink, signals);
     let trace = Trace { backend, pipeline, output, options, command, command_end, process_end };
     match runtime.block_on(trace.run(&start, &greeting)) {

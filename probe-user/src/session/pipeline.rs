@@ -28,6 +28,8 @@ pub(super) struct Pipeline<'a> {
     pub(super) books: Books,
     /// Set once a handler asks to end the run.
     pub(super) exit_status: Option<u8>,
+    /// The status that the plan's table shows, even if the record that tells it was lost.
+    pub(super) marked_exit: Option<u8>,
     /// From now on, events are counted and not printed.
     pub(super) abandons_events: bool,
     /// For a script.
@@ -65,6 +67,7 @@ impl<'a> Pipeline<'a> {
             printer,
             books: Books::default(),
             exit_status: None,
+            marked_exit: None,
             abandons_events: false,
             actions: None,
             is_finishing: false,
@@ -82,7 +85,10 @@ impl<'a> Pipeline<'a> {
     pub(super) fn ending(&self) -> Option<Reason> {
         let shown = self.books.events + self.books.printings;
         let is_complete = self.limits.max_events.is_some_and(|most| shown >= most);
-        self.exit_status.map(|_| Reason::Exit).or(is_complete.then_some(Reason::Count))
+        self.exit_status
+            .or(self.marked_exit)
+            .map(|_| Reason::Exit)
+            .or(is_complete.then_some(Reason::Count))
     }
 
     /// A turn without a drain, for when the output has no room.
@@ -92,6 +98,10 @@ impl<'a> Pipeline<'a> {
 
     /// Takes one batch of records through.
     pub(super) fn drain(&mut self, backend: &mut dyn Backend, out: &mut Vec<u8>) -> Result<Flow> {
+        if let Some(table) = self.plan.exit_table {
+            let mark = backend.read(table)?.rows.pop().and_then(|(_, mut cells)| cells.pop());
+            self.marked_exit = mark.and_then(|mark| u8::try_from(mark.checked_sub(1)?).ok());
+        }
         self.batch.clear();
         backend.drain(&mut self.batch)?;
         self.symbolizer.sync();

@@ -163,7 +163,7 @@ impl Trace<'_> {
             };
             notice::plain(format_args!("wrote {amount} to {}", file.display()));
         }
-        Ok(pipeline.exit_status.or(command_status).unwrap_or(0))
+        Ok(pipeline.exit_status.or(pipeline.marked_exit).or(command_status).unwrap_or(0))
     }
 
     async fn drain_all(&mut self) -> Result<(), Halt> {

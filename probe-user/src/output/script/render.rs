@@ -7,6 +7,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use jiff::Timestamp;
+use jiff::fmt::strtime::{BrokenDownTime, Config, PosixCustom};
 use jiff::tz::TimeZone;
 use probe_common::Status;
 use probe_common::script::Rendering;
@@ -77,7 +78,8 @@ impl Renderer {
         let time =
             Timestamp::from_nanosecond(since_epoch).ok()?.to_zoned_datetime(self.zone.clone());
         let format = separated(format.split("%%").map(|part| part.replace("%f", "%6f")), "%%");
-        jiff::fmt::strtime::format(format, &time).ok()
+        let config = Config::new().custom(PosixCustom::new()).lenient(true);
+        BrokenDownTime::from(&time).to_string_with_config(&config, &format).ok()
     }
 }
 

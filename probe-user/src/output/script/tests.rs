@@ -118,8 +118,8 @@ fn user_space_renders_what_handlers_cannot() {
     assert_eq!(rendered(Rendering::SignalName, &[9]), "Killed");
     assert_eq!(rendered(Rendering::UserName, &[0]), "root");
     assert_eq!(rendered(Rendering::UserName, &[]), "<fault>");
-    let time = Rendering::Time { format: "%H:%M:%S.%f %%f".into() };
-    assert_eq!(rendered(time, &[62_000_045_678]), "01:01:02.000045 %f");
+    let time = Rendering::Time { format: "%H:%M:%S.%f %%f %x %!".into() };
+    assert_eq!(rendered(time, &[62_000_045_678]), "01:01:02.000045 %f 01/01/70 %!");
 }
 
 #[test]

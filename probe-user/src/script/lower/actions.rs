@@ -1,6 +1,6 @@
 //! The functions that user space carries out. Each sends it a record of its arguments.
 
-use probe_common::plan::{BinaryOp, BufferId, Context, Expr, Stmt, Width};
+use probe_common::plan::{BinaryOp, BufferId, Context, Expr, Fold, Stmt, Table, Update, Width};
 use probe_common::record::{Field, Layout, Purpose, Shape, Slot};
 use probe_common::script::{Action, Rendering};
 
@@ -72,13 +72,7 @@ impl Handler<'_> {
                 let status = arguments.first().map_or(Ok(Expr::Const(0)), |status| {
                     self.integer(status).map(|(_, status)| status)
                 })?;
-                return Ok(Some(
-                    [
-                        self.emit(Action::Exit, vec![(Value::Word(Ty::U64, status), "exit()")])?,
-                        vec![Stmt::Return],
-                    ]
-                    .concat(),
-                ));
+                return self.exit(status).map(Some);
             }
             _ => return Ok(None),
         };
@@ -103,6 +97,29 @@ impl Handler<'_> {
         let ((printed, limits), (cleared, rest)) = (call(first, "print")?, call(second, "clear")?);
         (printed == cleared && rest.is_empty() && limits.len() <= 2)
             .then(|| self.print_map(printed, limits, true))
+    }
+
+    /// The status also goes to a table, since a full buffer must not keep the run from ending.
+    fn exit(&mut self, status: Expr) -> Result<Vec<Stmt>> {
+        let mut body = Vec::new();
+        let status = self.lowerer.builder.keep(status, &mut body);
+        body.extend(
+            self.emit(Action::Exit, vec![(Value::Word(Ty::U64, status.clone()), "exit()")])?,
+        );
+        let table = self.lowerer.plan.table(Table {
+            name: "exit".into(),
+            key_size: 0,
+            cells: 1,
+            max_cells: vec![0],
+            max_keys: 1,
+            evicts: false,
+            rotates: false,
+        });
+        self.lowerer.plan.plan_mut().exit_table = Some(table);
+        let value = status.with_const(BinaryOp::And, 0xff).plus(1);
+        let updates = vec![Update { cell: Expr::Const(0), fold: Fold::Max, value }];
+        body.extend([Stmt::Accumulate { table, key: None, updates }, Stmt::Return]);
+        Ok(body)
     }
 
     fn print_map(&mut self, name: &str, limits: &[ast::Expr], clears: bool) -> Result<Vec<Stmt>> {

@@ -61,7 +61,9 @@ impl Handler<'_> {
             self.lowerer.name(name).map_err(|error| error.unmarked().suggest(name, BUILTINS))?,
         )? {
             // Constants and enumerators mix with any integer, as literals do.
-            Value::Word(Ty::Int { .. }, Expr::Const(known)) if known.cast_signed() >= 0 => {
+            Value::Word(Ty::Int { .. } | Ty::Enum { .. }, Expr::Const(known))
+                if known.cast_signed() >= 0 =>
+            {
                 Ok(Value::Word(Ty::Literal, Expr::Const(known)))
             }
             value => Ok(value),

@@ -229,12 +229,14 @@ impl Handler<'_> {
                 let inner = self.operand(inner)?;
                 Value::of(Operand::new(ty, inner.location, inner.space))
             }
-            (Kind::Int { size: size @ 1..=8, signed, .. } | Kind::Enum { size, signed, .. }, _) => {
-                Ok(Value::Word(
-                    Ty::Int { bits: size * 8, signed: *signed },
-                    self.number(inner)?.1.extend(size * 8, *signed),
-                ))
-            }
+            (Kind::Enum { size, signed, values, .. }, _) => Ok(Value::Word(
+                Ty::Enum { bits: size * 8, signed: *signed, names: values.clone() },
+                self.number(inner)?.1.extend(size * 8, *signed),
+            )),
+            (Kind::Int { size: size @ 1..=8, signed, .. }, _) => Ok(Value::Word(
+                Ty::Int { bits: size * 8, signed: *signed },
+                self.number(inner)?.1.extend(size * 8, *signed),
+            )),
             (Kind::Pointer(target), _) => {
                 let (from, address) = self.number(inner)?;
                 Ok(Value::Word(Ty::Pointer(target.clone(), self.address_space(&from)), address))

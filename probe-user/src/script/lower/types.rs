@@ -4,7 +4,7 @@ use std::fmt;
 
 use probe_common::Status;
 use probe_common::plan::Space;
-use probe_common::record::{Bits, Count, Field, Shape, Slot, Style};
+use probe_common::record::{Bits, Count, Field, Names, Shape, Slot, Style};
 use probe_common::script::Rendering;
 
 use crate::debuginfo::types::{Kind, Type};
@@ -15,6 +15,12 @@ pub(super) enum Ty {
     Int {
         bits: u8,
         signed: bool,
+    },
+    /// It prints by name, and is the integer in all else.
+    Enum {
+        bits: u8,
+        signed: bool,
+        names: Names,
     },
     /// A number that was written out and is not negative. It takes on the sign of what it meets.
     Literal,
@@ -37,11 +43,22 @@ impl Ty {
     pub(super) const U64: Self = Self::Int { bits: 64, signed: false };
 
     pub(super) fn is_signed(&self) -> bool {
-        matches!(self, Self::Int { signed: true, .. })
+        matches!(self, Self::Int { signed: true, .. } | Self::Enum { signed: true, .. })
+    }
+
+    /// An enum as its integer.
+    pub(super) fn unnamed(&self) -> Self {
+        match *self {
+            Self::Enum { bits, signed, .. } => Self::Int { bits, signed },
+            _ => self.clone(),
+        }
     }
 
     pub(super) fn is_number(&self) -> bool {
-        matches!(self, Self::Int { .. } | Self::Literal | Self::Bool | Self::Pointer(..))
+        matches!(
+            self,
+            Self::Int { .. } | Self::Enum { .. } | Self::Literal | Self::Bool | Self::Pointer(..)
+        )
     }
 
     /// It fits one of the plan's words.
@@ -72,6 +89,10 @@ impl Ty {
         use Rendering::Buffer;
         Some(match (self, other) {
             (Self::Literal, Self::Literal) | (Self::Bool, Self::Bool) => self.clone(),
+            (Self::Enum { .. }, Self::Enum { .. }) if self.is_like(other) => self.clone(),
+            (Self::Enum { .. }, _) | (_, Self::Enum { .. }) => {
+                self.unnamed().unify(&other.unnamed())?
+            }
             (Self::Pointer(own, _), Self::Pointer(..)) => {
                 if matches!(own.kind(), Kind::Void) { other } else { self }.clone()
             }
@@ -115,6 +136,7 @@ impl Ty {
                 Self::Shown(Shape::InternedStack { form: b, .. }),
             ) => a == b,
             (Self::Shown(a), Self::Shown(b)) => a == b,
+            (Self::Enum { names: a, .. }, Self::Enum { names: b, .. }) if a != b => false,
             (Self::Text(a), Self::Text(b)) | (Self::Function(a), Self::Function(b)) => a == b,
             _ => {
                 std::mem::discriminant(self) == std::mem::discriminant(other)
@@ -139,6 +161,9 @@ impl Ty {
         let shape = match self {
             Self::Int { bits, signed } => {
                 Shape::Integer(Bits::whole(*bits, *signed), Style::Decimal)
+            }
+            Self::Enum { bits, signed, names } => {
+                Shape::Enum(Bits::whole(*bits, *signed), names.clone())
             }
             Self::Literal => Shape::Integer(Bits::whole(64, true), Style::Decimal),
             Self::Bool => Shape::Bool(Bits::whole(8, false)),
@@ -207,6 +232,7 @@ impl fmt::Display for Ty {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Int { bits, signed } => write!(f, "{}int{bits}", if *signed { "" } else { "u" }),
+            Self::Enum { .. } => write!(f, "{} enum", self.unnamed()),
             Self::Literal => f.write_str("integer"),
             Self::Bool => f.write_str("bool"),
             Self::Pointer(target, _) => target.pointer().fmt(f),

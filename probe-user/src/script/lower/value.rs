@@ -34,7 +34,10 @@ impl Value {
                 return Err(Error::request("scripts have no `caller`").hint("use kstack or ustack"));
             }
             (Kind::Int { class: IntClass::Bool, .. }, _) => Ty::Bool,
-            (Kind::Int { size: size @ 1..=8, signed, .. } | Kind::Enum { size, signed, .. }, _) => {
+            (Kind::Enum { size, signed, values, .. }, _) => {
+                Ty::Enum { bits: size * 8, signed: *signed, names: values.clone() }
+            }
+            (Kind::Int { size: size @ 1..=8, signed, .. }, _) => {
                 Ty::Int { bits: size * 8, signed: *signed }
             }
             (Kind::Pointer(_), Location::PointerTo(_)) => return Ok(Self::Object(operand)),
@@ -103,7 +106,7 @@ impl Handler<'_> {
     /// The value as an integer or an address.
     pub(super) fn number(&self, value: Value) -> Result<(Ty, Expr)> {
         match value {
-            Value::Word(ty, value) if ty.is_number() => Ok((ty, value)),
+            Value::Word(ty, value) if ty.is_number() => Ok((ty.unnamed(), value)),
             Value::Object(operand)
                 if operand.element_type().is_some()
                     && !matches!(
@@ -141,7 +144,7 @@ impl Handler<'_> {
             Value::Word(Ty::Pointer(target, space), value) => {
                 Operand::computed(target.pointer(), value, space)
             }
-            Value::Word(Ty::Int { bits, signed }, value) => {
+            Value::Word(Ty::Int { bits, signed } | Ty::Enum { bits, signed, .. }, value) => {
                 Operand::computed(Type::integer(bits, signed), value, space)
             }
             Value::Word(Ty::Literal | Ty::Bool, value) => {
