@@ -86,6 +86,10 @@ impl Program<'_> {
 }
 
 impl MapType {
+    pub(super) fn has_value_type(&self) -> bool {
+        self.held.is_some()
+    }
+
     fn key_size(&self) -> u32 {
         self.key.as_ref().map_or(0, Ty::size).max(8)
     }
@@ -198,7 +202,9 @@ impl Handler<'_> {
         name: &str,
         fill: impl FnOnce(Span) -> Vec<Stmt>,
     ) -> Result<(BufferId, Value)> {
-        match self.map_type(name)?.held.clone().unwrap_or(Held::Plain(Ty::Literal)) {
+        let guess = self.inference.guesses_integers.then_some(Held::Plain(Ty::Literal));
+        let held = self.map_type(name)?.held.clone().or(guess);
+        match held.ok_or_else(|| Error::request(format!("`{name}` has no type yet")))? {
             Held::Plain(ty) => {
                 let row = self.lowerer.builder.buffer(ty.size().max(8));
                 Ok((row.buffer, Value::load(ty, row, fill(row))))

@@ -65,9 +65,17 @@ struct Inference {
     maps: BTreeMap<String, MapType>,
     variables: FxHashMap<VariableKey, VariableType>,
     has_changed: bool,
+    /// Once nothing else tells what a map holds, as in `@n = @n + 1`, it is read as an integer.
+    guesses_integers: bool,
     /// The first of this round. A later round may know enough to get past it.
     error: Option<Error>,
     notes: BTreeSet<String>,
+}
+
+impl Inference {
+    fn untyped_maps(&self) -> usize {
+        self.maps.values().filter(|map| !map.has_value_type()).count()
+    }
 }
 
 /// Lowers one probe at one of its sites.
@@ -103,7 +111,7 @@ pub(crate) fn compile(script: &Script, targets: &Targets, options: Options) -> R
     inference.maps.extend(script.maps.iter().map(|map| (map.name.clone(), MapType::default())));
     for _ in 0..MAX_ROUNDS {
         (inference.has_changed, inference.error) = (false, None);
-        let mut plan = PlanBuilder::default();
+        let (mut plan, untyped_maps) = (PlanBuilder::default(), inference.untyped_maps());
         let lower = |(id, site): (u32, &ScriptSite<'_>)| {
             let lowerer = Lowerer::new(around, &site.spot, &mut plan);
             Handler {
@@ -119,7 +127,16 @@ pub(crate) fn compile(script: &Script, targets: &Targets, options: Options) -> R
             .lower()
         };
         let infos = (0..).zip(&sites).map(lower).collect::<Result<Vec<SiteInfo>>>()?;
+        if inference.error.is_some() && inference.untyped_maps() < untyped_maps {
+            // Statements that failed for want of a map's type have put the variables out of step.
+            inference.variables.clear();
+        }
         if inference.has_changed {
+            continue;
+        }
+        if inference.error.is_some() && untyped_maps > 0 && !inference.guesses_integers {
+            inference.guesses_integers = true;
+            inference.variables.clear();
             continue;
         }
         inference.error.map_or(Ok(()), Err)?;
