@@ -7,6 +7,7 @@ use probe_common::plan::{
 };
 
 use super::PlanBuilder;
+use crate::debuginfo::frames::CallFrame;
 use crate::debuginfo::types::Type;
 use crate::error::{Error, Result};
 use crate::machine::Flow;
@@ -104,6 +105,15 @@ fn install_return(
     };
     let origin = is_shared.then(|| lowerer.at_entry("return address", read_origin)).transpose()?;
     let space = lowerer.pointer_space();
+    // An entry that is probed past its prologue has a lower stack pointer than the returns.
+    let has_frame = code.binary.is_user()
+        && (code.binary.frames().call_frame(code.address()))
+            .is_some_and(|frame| frame != CallFrame::Offset(Register::Sp, 8));
+    let call_at_entry = if has_frame {
+        lowerer.call_frame().with_const(BinaryOp::Sub, 8)
+    } else {
+        Expr::Context(Context::Call)
+    };
     let Lowerer { plan, builder, call, .. } = lowerer;
     let mut installer = Installer { plan, owner, scoping };
     let state = call.filter(|state| !state.is_empty());
@@ -112,7 +122,7 @@ fn install_return(
     }
     if let Some(state) = &state {
         let counts_misses = exits.may_rewrite || exits.is_reentered;
-        installer.add_entry(state, Expr::Context(Context::Call), counts_misses)?;
+        installer.add_entry(state, call_at_entry, counts_misses)?;
     }
     let start = code.function_start().map_or(code.address(), |start| start.address());
     let by_kernel = [Exit::TailCall { address: start, condition: None }];

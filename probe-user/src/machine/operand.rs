@@ -141,7 +141,22 @@ mod tests {
                 argument.operand
             )
         };
-        expect![[r#""#]]
+        expect![[r#"
+            s4 Some(Register(Di, 0))
+            u1 Some(Register(Ax, 8))
+            u2 Some(Register(R9, 0))
+            s1 Some(Register(Si, 0))
+            s8 Some(Immediate(Sum { symbol: None, number: fffffffffffffffd }))
+            u8 Some(Immediate(Sum { symbol: Some("table"), number: 8 }))
+            u4 Some(Memory { sum: Sum { symbol: None, number: ffffffffffffffec }, registers: [(Bp, 1)], is_thread_local: false })
+            u4 Some(Memory { sum: Sum { symbol: None, number: 8 }, registers: [(Ax, 1), (Dx, 4)], is_thread_local: false })
+            u8 Some(Memory { sum: Sum { symbol: Some("total"), number: 0 }, registers: [], is_thread_local: false })
+            u4 Some(Memory { sum: Sum { symbol: Some("row"), number: 4 }, registers: [(Cx, 8)], is_thread_local: false })
+            u4 Some(Memory { sum: Sum { symbol: Some("depth@tpoff"), number: 0 }, registers: [], is_thread_local: true })
+            u8 None
+            u8 None
+            u8 Some(Register(Bx, 0))
+        "#]]
             .assert_eq(&marker_arguments(text).into_iter().map(line).collect::<String>());
     }
 

@@ -2,8 +2,12 @@
 
 use std::rc::Rc;
 
+use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+
 use super::Frame;
 use crate::debuginfo::binary::Binary;
+use crate::debuginfo::names::demangle;
+use crate::machine::{self, Flow};
 use crate::places::CodeSpot;
 
 /// The frame of the spot's own function, then of each that it was inlined in.
@@ -25,7 +29,11 @@ pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
             .map(|symbol| symbol.name.to_owned())
     };
     let Some(scope) = spot.scope else {
-        return vec![frame(spot.function_name().or_else(label), place, false)];
+        return vec![frame(
+            spot.function_name().or_else(label).or_else(|| stub_name(spot)),
+            place,
+            false,
+        )];
     };
     let instances = std::iter::successors(Some(scope.instance()), |instance| instance.inlined_in())
         .filter(|instance| !instance.is_rejoined_part());
@@ -38,6 +46,21 @@ pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
         )
     };
     instances.map(of_instance).collect()
+}
+
+/// `NAME@plt`. A stub has no symbol, but the slot that it jumps through has a relocation.
+fn stub_name(spot: &CodeSpot) -> Option<String> {
+    const LONGEST_STUB: u64 = 16;
+    let (image, address) = (spot.binary.image?, spot.address());
+    let stubs = image.section_at(address).filter(|section| section.name.starts_with(".plt"))?;
+    let rest = address..stubs.range.end.min(address.saturating_add(LONGEST_STUB));
+    let code = machine::decode(spot.binary.code(&rest)?, address);
+    let jump = code.iter().find(|instruction| instruction.flow != Flow::Next)?;
+    let Flow::JumpThroughSlot(slot) = jump.flow else { return None };
+    let (_, relocation) = image.file.dynamic_relocations()?.find(|(at, _)| *at == slot)?;
+    let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+    let symbol = image.file.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
+    Some(format!("{}@plt", demangle(symbol.name().ok()?)))
 }
 
 /// A return address is past its call, and may be on the next line or even in the next function.

@@ -171,7 +171,8 @@ impl Processes {
 impl Mapped {
     /// Both are files, and they give an address different meanings.
     fn is_rival_of(&self, other: &Self) -> bool {
-        let origin = |mapping: &Mapping| (mapping.inode, mapping.range.start.wrapping_sub(mapping.offset));
+        let origin =
+            |mapping: &Mapping| (mapping.inode, mapping.range.start.wrapping_sub(mapping.offset));
         let (own, other) = (&self.mapping, &other.mapping);
         own.inode != 0 && other.inode != 0 && origin(own) != origin(other)
     }
