@@ -3,6 +3,7 @@
 // The expansion of `case!` names operating systems that this compiler does not know.
 #![allow(unexpected_cfgs)]
 
+mod aggregates;
 mod command;
 mod debuginfo;
 mod ending;
@@ -11,18 +12,21 @@ mod expressions;
 mod fallback;
 mod inspect;
 mod languages;
+mod markers;
 mod mistakes;
 mod output;
 mod parity;
 mod places;
 mod programs;
 mod reports;
+mod returns;
 mod samples;
 mod scope;
 mod stacks;
 mod subtle;
 mod tables;
 mod tools;
+mod user_stacks;
 mod values;
 mod variables;
 
