@@ -178,15 +178,19 @@ fn go_stacks_may_move_under_a_call(t: &Test) {
 
 case!(a_kernel_return_with_its_stack, KERNEL.only(Backend::Bpf));
 fn a_kernel_return_with_its_stack(t: &Test) {
-    let run = t.attach("tcp_sendmsg%return size retval latency caller --stack");
+    let run = t.attach("tcp_sendmsg%return size retval latency --stack");
     let trace = run.command(&format!("{SENDER} 5 700")).trace();
     assert_eq!(trace.column("size"), json!([5, 700]));
     assert_eq!(trace.column("retval"), json!([5, 700]));
     for event in trace.events() {
         let names = functions(&event["kstack"]);
         assert_eq!(names[0], "tcp_sendmsg", "{names:?}");
-        assert_eq!(event["values"]["caller"], names[1], "{names:?}");
-        assert!(names.contains(&"do_syscall_64"), "{names:?}");
+        if names.len() == 1 {
+            assert_eq!(event["status"]["kstack"], "truncated", "{event}");
+            assert!(trace.start()["kernel"].as_str().is_some_and(|own| own.starts_with("5.")));
+        } else {
+            assert!(names.contains(&"do_syscall_64"), "{names:?}");
+        }
         assert!(!names.iter().any(|name| name.contains("trampoline")), "{names:?}");
         assert!(event["values"]["latency"].as_u64() > Some(0), "{event}");
     }

@@ -187,9 +187,11 @@ impl Symbolizer for Names<'_> {
         let is_astray = raw.form.side() == Side::User
             && chain.len() > 1
             && chain.pop_if(|(last, _)| matches!(last, Err(Frame { module: None, .. }))).is_some();
+        // Older kernels can't walk past their own return probe.
+        let is_stuck = chain.last().is_some_and(|(last, _)| is_tracing_machinery(last));
         Stack {
             frames: self.name_chain(raw, chain),
-            status: (is_cut || is_astray).then_some(Status::Truncated),
+            status: (is_cut || is_astray || is_stuck).then_some(Status::Truncated),
         }
     }
 }

@@ -107,11 +107,21 @@ impl<'a> Lowerer<'a> {
             SiteKind::Return if code.binary.is_user() => {
                 return self.at_entry("$caller", |entry| entry.caller());
             }
+            SiteKind::Return if self.return_probe_hides_caller() => {
+                return Err(Error::request("this kernel's return probes hide the caller")
+                    .hint("take $caller at the function's entry"));
+            }
             // By now the kernel's return probe has been in the return address's place.
             SiteKind::Return => Expr::Register(Register::Ip),
             _ => self.return_address(),
         };
         Ok(Operand::computed(Type::void().pointer(), address, space).in_form(Form::Caller))
+    }
+
+    /// Kernels whose trampoline still has this name report its address as the one returned to.
+    fn return_probe_hides_caller(&self) -> bool {
+        self.vmlinux()
+            .is_some_and(|kernel| !kernel.symbols().named("kretprobe_trampoline").is_empty())
     }
 
     pub(crate) fn return_address(&self) -> Expr {
