@@ -225,7 +225,7 @@ impl Speller<'_> {
 const TOO_LONG: Cause = "an array has 1 to 64 elements; take a slice, as in `[0..64]`";
 
 fn is_whole(part: &Part) -> bool {
-    part.shift % 8 == 0 && matches!(part.count, 8 | 16 | 32 | 64)
+    part.shift.is_multiple_of(8) && matches!(part.count, 8 | 16 | 32 | 64)
 }
 
 fn checked(typed: Typed) -> Result<Typed, Cause> {
