@@ -18,6 +18,7 @@ mod programs;
 mod reports;
 mod samples;
 mod scope;
+mod scripts;
 mod stacks;
 mod subtle;
 mod tables;
