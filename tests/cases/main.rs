@@ -22,6 +22,7 @@ mod reports;
 mod returns;
 mod samples;
 mod scope;
+mod scripts;
 mod stacks;
 mod subtle;
 mod tables;
