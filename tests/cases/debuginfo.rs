@@ -34,6 +34,12 @@ fixture!(
     r#"gcc -O2 -g depot.c annex.c -o "$OUT"
        cp "$OUT" "$OUT.twin"; dwz -m "$OUT.common" "$OUT" "$OUT.twin""#
 );
+fixture!(
+    DWZ_5,
+    "depot",
+    r#"gcc -O2 -g depot.c annex.c -o "$OUT"
+       cp "$OUT" "$OUT.twin"; dwz -5 -m "$OUT.common" "$OUT" "$OUT.twin""#
+);
 
 /// A line's local, inlined copies and another unit's type: nothing that symbols alone could give.
 const PROBES: &str =
@@ -117,6 +123,11 @@ fn a_missing_split_file_is_named(t: &Test) {
 case!(shared_by_dwz, USER);
 fn shared_by_dwz(t: &Test) {
     reads_all(attach(t, &DWZ.to_string(), ""));
+}
+
+case!(shared_by_dwz_in_the_standard_form, USER);
+fn shared_by_dwz_in_the_standard_form(t: &Test) {
+    reads_all(attach(t, &DWZ_5.to_string(), ""));
 }
 
 case!(by_debug_link, USER);

@@ -56,3 +56,32 @@ fn a_go_function_that_grows_its_stack_fires_once(t: &Test) {
     let trace = t.attach_to(&HARBOUR_O0, "", "main.dive depth").trace();
     assert_eq!(trace.column("depth"), (0..=20).rev().collect::<Value>());
 }
+
+case!(an_optimised_go_entry_is_before_its_bounds_checks, USER);
+fn an_optimised_go_entry_is_before_its_bounds_checks(t: &Test) {
+    let trace = t.attach_to(&HARBOUR, "", "main.dive depth").trace();
+    assert_eq!(trace.column("depth"), (0..=20).rev().collect::<Value>());
+}
+
+case!(go_and_rust_strings_convert_to_their_text, USER);
+fn go_and_rust_strings_convert_to_their_text(t: &Test) {
+    let go = json!([{"pilot": "tug"}, {"pilot": "none"}]);
+    check(t, [&HARBOUR, &HARBOUR_O0], "'main.(*boat).moor' pilot:string", go);
+    let rust = json!([{"picker": "ladder"}, {"picker": "ladder"}]);
+    check(t, [&ORCHARD, &ORCHARD_O0], "Tree::pick picker:string", rust);
+}
+
+case!(go_package_variables, USER);
+fn go_package_variables(t: &Test) {
+    let totals = json!([{"total": 0}, {"total": 68}]);
+    check(t, [&HARBOUR, &HARBOUR_O0], "'main.(*boat).moor' main.total", totals);
+}
+
+case!(go_and_rust_strings_show_and_compare_as_text, USER);
+fn go_and_rust_strings_show_and_compare_as_text(t: &Test) {
+    let probe = r#"'main.(*boat).moor' pilot boat=*b --if 'pilot == "tug"'"#;
+    let go = json!([{"pilot": "tug", "boat": {"name": "ferry", "crew": 6}}]);
+    check(t, [&HARBOUR, &HARBOUR_O0], probe, go);
+    let trace = t.attach_to(&ORCHARD, "", "Tree::pick --by picker").trace();
+    assert_eq!(trace.counts(), json!([[["ladder"], 2]]));
+}

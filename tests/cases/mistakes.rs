@@ -4,6 +4,13 @@ use probe_tests::*;
 
 use crate::programs::ORDERS;
 
+fixture!(BARE, "bare", r#"echo 'int main(void) { return 0; }' | gcc -x c - -o "$OUT""#);
+fixture!(
+    MODULE,
+    "idle.ko",
+    r#"echo 'int opened; int idle_open(void) { return opened++; }' | gcc -g -c -x c - -o "$OUT""#
+);
+
 fn explain<'a>(t: &'a Test, arguments: &str) -> Run<'a> {
     t.bprobe(&format!("explain -x {ORDERS} {arguments}"))
 }
@@ -41,4 +48,20 @@ case!(misspelt_kernel_names, GUEST);
 fn misspelt_kernel_names(t: &Test) {
     t.bprobe("explain tcp_sendmgs").refused(&["tcp_sendmgs", "tcp_sendmsg"]);
     t.bprobe("explain tcp_sendmsg 'sk->sk_sndbfu'").refused(&["sk_sndbfu", "sk_sndbuf"]);
+}
+
+case!(a_string_compared_with_a_character, ANYWHERE);
+fn a_string_compared_with_a_character(t: &Test) {
+    explain(t, r#"main --if "argv[0] == 'a'""#).refused(&["with a character", "double quotes"]);
+    explain(t, r#"main --if "argv[0] != 0 && argv[0][0] == 'a'""#).output();
+}
+
+case!(a_global_of_a_module_that_is_not_loaded, GUEST);
+fn a_global_of_a_module_that_is_not_loaded(t: &Test) {
+    t.bprobe(&format!("explain -m {MODULE} idle_open opened")).refused(&["opened", "not loaded"]);
+}
+
+case!(parameters_without_debug_info, ANYWHERE);
+fn parameters_without_debug_info(t: &Test) {
+    t.bprobe(&format!("explain -x {BARE} main")).output().says(&["no debug info", "$arg1"]);
 }

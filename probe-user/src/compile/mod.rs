@@ -21,7 +21,7 @@ use crate::lang::parser::parse_argument;
 use crate::lang::probe_list::ProbeSpec;
 use crate::notice;
 use crate::places::{self, Spot, Targets};
-use crate::site_info::SiteInfo;
+use crate::site_info::{SiteInfo, SiteKind};
 use crate::values::{BARE_WORDS, Lowerer, Surroundings};
 
 pub(crate) struct Compiled {
@@ -90,7 +90,10 @@ pub(crate) fn compile(request: &Request, targets: &Targets, manner: Manner) -> R
         ));
         return Err(error.hint("narrow the point, or raise --max-sites"));
     }
-    let tables = Tables::new(request, manner, &all)?;
+    let mut tables = Tables::new(request, manner, &all)?;
+    if let Some(tables) = &mut tables {
+        tables.settle_signs(Surroundings { targets, limits: request.limits, shadowed: &[] }, &all);
+    }
     let mut compiler = Compiler {
         request,
         targets,
@@ -134,6 +137,18 @@ fn texts<'a>(
     spec.exprs.iter().chain(&request.filter).chain(tables.into_iter().flat_map(Tables::texts))
 }
 
+/// Says why events that should show a function's parameters will show none.
+fn note_unknown_parameters(point: &str, spots: &[Spot]) {
+    let entries = spots.iter().filter(|spot| spot.kind == SiteKind::Entry);
+    let mut binaries = entries.filter_map(|spot| Some(spot.code.as_ref()?.binary));
+    if let Some(bare) = binaries.find(|binary| binary.btf().is_none() && binary.dwarf().is_none()) {
+        notice::note(format_args!(
+            "{point}: {} has no debug info, so no parameters are shown; `$arg1`, `$arg2` and so on need none",
+            bare.name
+        ));
+    }
+}
+
 fn with_origin(error: Error, spec: &ProbeSpec) -> Error {
     spec.origin.iter().fold(error, Error::from_origin)
 }
@@ -168,6 +183,9 @@ impl Compiler<'_> {
         match added.and_then(|()| coverage.verdict(&spec.point)) {
             Ok(notes) => {
                 notes.into_iter().for_each(notice::note);
+                if spec.exprs.is_empty() && self.tables.is_none() {
+                    note_unknown_parameters(&spec.point, &spots);
+                }
                 self.spots.extend(spots);
                 Ok(())
             }

@@ -14,7 +14,7 @@ use crate::lang::ast::ExprKind;
 use crate::lang::parser::parse_argument;
 use crate::places::Spot;
 use crate::site_info::ValueInfo;
-use crate::values::{Form, Operand};
+use crate::values::{Form, Lowerer, Operand, Surroundings};
 
 pub(super) const DEFAULT_MAX_KEYS: u32 = 10_240;
 /// Unless the user asks for more keys, a table's values take no more memory than this.
@@ -33,9 +33,8 @@ pub(super) struct Tables {
 struct Column {
     wanted: Wanted,
     name: String,
-    /// Set by the first site that has the value.
-    signed: Option<bool>,
-    has_negatives: bool,
+    /// Unless some site has a 64-bit unsigned number.
+    signed: bool,
     is_duration: bool,
 }
 
@@ -53,13 +52,7 @@ impl Tables {
                     given.unwrap_or(if is_taken { text.clone() } else { short })
                 );
             }
-            columns.push(Column {
-                wanted,
-                name,
-                signed: None,
-                has_negatives: false,
-                is_duration: false,
-            });
+            columns.push(Column { wanted, name, signed: true, is_duration: false });
         }
         let mut keys = request.tables.keys();
         let has_several = spots.iter().any(|spot| spot.probe != spots[0].probe);
@@ -91,6 +84,26 @@ impl Tables {
             in_user_space,
         };
         Ok((!tables.columns.is_empty()).then_some(tables))
+    }
+
+    /// A table's layout depends on its sign, so all the sites have their say before any fills it.
+    pub(super) fn settle_signs(&mut self, around: Surroundings<'_>, spots: &[&Spot]) {
+        let mut scratch = PlanBuilder::default();
+        for column in &mut self.columns {
+            let Some(text) = &column.wanted.input else { continue };
+            let mut number_at = |spot: &Spot| {
+                let mut lowerer = Lowerer::new(around, spot, &mut scratch);
+                lowerer.gives_advice = false;
+                let argument = lowerer.parse(text).ok()?;
+                let mut operand = lowerer.lower(&argument.expr).ok()?;
+                if let Some(conversion) = argument.conversion {
+                    operand = lowerer.convert(operand, conversion).ok()?;
+                }
+                operand.number().ok().filter(|number| absence(&number.value).is_none())
+            };
+            let mut numbers = spots.iter().filter_map(|spot| number_at(spot));
+            column.signed = numbers.all(|number| number.signed || number.bits < 64);
+        }
     }
 
     pub(super) fn texts(&self) -> impl Iterator<Item = &String> {
@@ -182,10 +195,7 @@ impl Tables {
             rotates: self.rotates,
             ..measure.table(format!("{}_{column}", measure.kind.name()), 0, max_keys)
         };
-        let id = plan.table(table.clone());
-        // The value's sign, on which the layout depends, is known only once a site has given it.
-        plan.plan_mut().tables[id.index()] = table;
-        id
+        plan.table(table)
     }
 
     pub(super) fn finish(self, plan: &mut PlanBuilder) {
@@ -209,7 +219,7 @@ impl Tables {
 
 impl Column {
     fn measure(&self) -> Measure {
-        Measure { kind: self.wanted.kind, signed: self.signed.unwrap_or(true) }
+        Measure { kind: self.wanted.kind, signed: self.signed }
     }
 
     /// The value that the table takes in at this site, if it takes one.
@@ -233,17 +243,13 @@ impl Column {
             ))
         })?;
         if info.status.is_none() {
-            let signed = *self.signed.get_or_insert(number.signed || number.bits < 64);
-            if (number.signed && !signed)
-                || (signed && !number.signed && number.bits == 64 && self.has_negatives)
-            {
+            if number.signed && !self.signed {
                 return Err(Error::request(format!(
                     "`{text}` is signed at some sites and a 64-bit unsigned number at others"
                 ))
                 .hint(format!("pick one: `{text}:s64` or `{text}:u64`")));
             }
             self.is_duration |= is_duration;
-            self.has_negatives |= number.signed;
         }
         if site.values.iter().all(|known| known.expr != info.expr) {
             site.values.push(ValueInfo { shape: "integer", ..info });

@@ -141,7 +141,8 @@ impl Search {
 
     /// The file that dwz moved the shared entries to.
     fn supplement(&self, main: &'static Elf) -> Result<Option<&'static Elf>, String> {
-        let Some((name, build_id)) = main.file.gnu_debugaltlink().ok().flatten() else {
+        let link = main.file.gnu_debugaltlink().ok().flatten();
+        let Some((name, build_id)) = link.or_else(|| standard_link(main)) else {
             return Ok(None);
         };
         let name = Path::new(OsStr::from_bytes(name));
@@ -152,9 +153,9 @@ impl Search {
             [folder.join(name), folder.join(name.file_name().unwrap_or_default())]
         });
         let paths = self.reachable(name).into_iter().chain(near).chain(self.by_build_id(build_id));
-        let file = paths
-            .filter_map(|path| Elf::open(&path).ok())
-            .find(|file| file.build_id() == Some(build_id));
+        let file = paths.filter_map(|path| Elf::open(&path).ok()).find(|file| {
+            file.build_id() == Some(build_id) || standard_link(file) == Some((&[], build_id))
+        });
         file.or_else(|| self.download(build_id)).map(Some).ok_or_else(|| {
             format!(
                 "{} needs {}, which is missing or from another build",
@@ -163,4 +164,15 @@ impl Search {
             )
         })
     }
+}
+
+/// DWARF 5's `.debug_sup`: the shared file's name and checksum. In that file, the name is empty.
+fn standard_link(file: &Elf) -> Option<(&'static [u8], &'static [u8])> {
+    use gimli::Reader;
+    const VERSION_AND_FLAG: usize = 3;
+    let bytes = file.section_data(".debug_sup").get(VERSION_AND_FLAG..)?;
+    let mut rest = gimli::EndianSlice::new(bytes, gimli::LittleEndian);
+    let name = rest.read_null_terminated_slice().ok()?;
+    let length = usize::try_from(rest.read_uleb128().ok()?).ok()?;
+    Some((name.slice(), rest.slice().get(..length)?))
 }

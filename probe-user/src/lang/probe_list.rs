@@ -72,7 +72,8 @@ fn read_list(source: impl Read, name: &str) -> Result<Vec<ProbeSpec>> {
         Error::request(format!("{name} is not UTF-8 text"))
             .hint("save it as UTF-8, one probe a line")
     })?;
-    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim_start));
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    let lines = (1..).zip(lines.map(str::trim_start));
     lines
         .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
         .map(|(number, line)| {
@@ -118,6 +119,12 @@ mod tests {
         let f = ProbeSpec { origin: origin(2), ..parse_probe("f a").unwrap() };
         let g = ProbeSpec { origin: origin(4), ..parse_probe("g").unwrap() };
         assert_eq!(specs, [f, g]);
+    }
+
+    #[test]
+    fn a_carriage_return_alone_ends_a_line() {
+        let specs = read_list(&b"# mine\rf a\rg\r"[..], "list").unwrap();
+        assert_eq!(specs.iter().map(|spec| &spec.point).collect::<Vec<_>>(), ["f", "g"]);
     }
 
     #[test]

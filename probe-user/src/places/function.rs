@@ -366,10 +366,10 @@ impl Copy {
         let code = self.binary.instructions(self.address);
         let starts_over = |from: u64| {
             let block = code.iter().skip_while(|instruction| instruction.address < from);
-            block
-                .map(|instruction| &instruction.flow)
-                .find(|flow| !matches!(flow, Flow::Next | Flow::Call(_)))
-                == Some(&Flow::Jump(self.address))
+            let mut flows = block.map(|one| one.flow).filter(|flow| *flow != Flow::Next);
+            // One call only: a panic's block never returns, but seems to run on into this one.
+            matches!(flows.next(), Some(Flow::Call(_)))
+                && flows.next() == Some(Flow::Jump(self.address))
         };
         let check = code.iter().take_while(|instruction| match instruction.flow {
             Flow::Branch { target, .. } => starts_over(target),

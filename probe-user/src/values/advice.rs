@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use probe_common::Status;
 
 use super::Lowerer;
+use crate::debuginfo::binary::Role;
 use crate::debuginfo::dwarf::{Scope, Variable};
 use crate::error::{Error, near_names};
 use crate::lang::constants;
@@ -20,6 +21,14 @@ impl Lowerer<'_> {
             |visible| self.read(visible).is_ok_and(|operand| operand.location.absence().is_some()),
         );
         let name = culprit.map_or(text, |visible| &visible.name);
+        if let Some(module) = self.code().map(|code| code.binary)
+            && matches!(module.role, Role::Module { is_loaded: false, .. })
+            && status == Status::Unsupported
+            && culprit.is_none_or(|visible| visible.is_static)
+        {
+            let message = format!("`{name}` has no address while {} is not loaded", module.name);
+            return Error::request(message).hint("load the module first");
+        }
         let error = Error::request(match status {
             Status::Unsupported => format!(
                 "`{name}` is where probes can't reach, such as in a floating-point register or a virtual base class"

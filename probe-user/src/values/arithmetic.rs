@@ -17,6 +17,7 @@ impl Lowerer<'_> {
         left: &Operand,
         right: &Operand,
     ) -> Result<Operand> {
+        let (left, right) = (&self.terminated(left.clone()), &self.terminated(right.clone()));
         let is_text = |operand: &Operand| {
             operand.is_string() || matches!(operand.form, Form::Caller | Form::IpAddress)
         };
@@ -27,6 +28,13 @@ impl Lowerer<'_> {
             Binary::Eq | Binary::Ne if is_text(left) && is_text(right) => {
                 let equal = self.texts_equal(left, right)?;
                 return Ok(self.condition(if op == Binary::Eq { equal } else { equal.is_zero() }));
+            }
+            _ if plan_op(op, true).is_comparison()
+                && ((left.is_string() && is_character(right))
+                    || (right.is_string() && is_character(left))) =>
+            {
+                return Err(Error::request("this compares a string's address with a character")
+                    .hint("put a text in double quotes, or compare one character, as in `s[0] == 'a'`"));
             }
             Binary::Add | Binary::Sub
                 if left.element_type().is_some() || right.element_type().is_some() =>
@@ -178,6 +186,13 @@ impl Lowerer<'_> {
                 .after(body),
         ))
     }
+}
+
+/// A constant that a character literal could give. 0 is the null pointer too.
+fn is_character(operand: &Operand) -> bool {
+    let value = operand.number().ok().filter(|number| number.bits == 32);
+    let value = value.and_then(|number| number.value.as_const());
+    value.is_some_and(|value| value != 0 && i8::try_from(value.cast_signed()).is_ok())
 }
 
 fn constant_value(operand: &Operand) -> Option<f64> {

@@ -5,6 +5,7 @@ use probe_common::plan::{BinaryOp, BufferId, Context, Expr, Space, Span, Stmt, W
 use probe_common::record::{Bits, Count, Field, Shape, Slot, Style, UNKNOWN};
 
 use super::copying::{copy_into, copy_some, guarded};
+use super::counted::Counted;
 use super::strings::{string_into, string_room};
 use super::{Form, Lowerer, Operand};
 use crate::debuginfo::location::Location;
@@ -146,7 +147,14 @@ impl Capture<'_, '_> {
                 "`{}` is only declared, so its members are not known",
                 operand.ty
             ))),
-            (_, Kind::Record(_)) => self.record(operand),
+            (_, Kind::Record(_)) => match Counted::of(operand) {
+                Some(text) => {
+                    let span = self.room(u64::from(limits.max_string) + 2)?;
+                    let shape = Shape::String { size: span.len, max: limits.max_string };
+                    placed(span, shape, text.copy_into(span))
+                }
+                None => self.record(operand),
+            },
             (_, Kind::Int { size: 9.., signed, .. }) => {
                 // Wider numbers are shown while they fit in 64 bits.
                 let (span, low) = (self.room(8)?, operand.location.bits(0, 64));
@@ -325,6 +333,7 @@ impl Capture<'_, '_> {
         let captured = match (copy, operand.ty.kind()) {
             (_, Kind::Opaque { .. } | Kind::Void) => Ok(absent(Status::Unsupported)),
             (_, Kind::Record(record)) if record.body().is_none() => Ok(absent(Status::Unsupported)),
+            _ if Counted::of(operand).is_some() => self.value(operand),
             (Some(start), Kind::Record(_)) => self.members(operand, Some(start)),
             (Some(start), Kind::Array { len: Some(len @ 1..), .. }) if operand.is_string() => {
                 described(start, Shape::String { size: *len as u32, max: limits.max_string })

@@ -4,6 +4,7 @@ use probe_common::plan::{BinaryOp, Expr, Space, Stmt};
 use probe_common::record::Style;
 
 use super::copying::copy_some;
+use super::counted::Counted;
 use super::{Form, Lowerer, Operand};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{Kind, Type};
@@ -71,6 +72,8 @@ impl Lowerer<'_> {
                             space,
                         ))
                     }
+                    // It is shown as a string anyway.
+                    _ if Counted::of(&operand).is_some() => Ok(operand),
                     (_, Kind::Array { .. } | Kind::Record(_)) => Ok(Operand::new(
                         Type::char().array(operand.ty.size()),
                         operand.location,

@@ -82,6 +82,11 @@ impl Lowerer<'_> {
             ExprKind::Context(name) => self.context(name),
             ExprKind::Register(register) => self.register(*register),
             ExprKind::Member { of, name, name_range } => {
+                if let ExprKind::Name(package) = &of.kind
+                    && let Some(variable) = self.package_variable(package, name)?
+                {
+                    return Ok(variable);
+                }
                 let of = self.lower(of)?;
                 self.member(&of, name, name_range)
             }
@@ -223,6 +228,7 @@ impl Lowerer<'_> {
             }
             ("startswith" | "contains", [text, part]) => {
                 let (text, part) = (self.lower(text)?, self.lower(part)?);
+                let (text, part) = (self.terminated(text), self.terminated(part));
                 let value = if name == "contains" {
                     self.string_contains(&text, &part)?
                 } else {

@@ -7,6 +7,7 @@ mod capture;
 mod context;
 mod conversion;
 mod copying;
+mod counted;
 mod expression;
 mod frame;
 mod members;

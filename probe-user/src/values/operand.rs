@@ -1,9 +1,10 @@
 //! A typed value on its way from C to the plan.
 
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, Expr, Space, UnaryOp};
+use probe_common::plan::{BinaryOp, Expr, Space, Stmt, UnaryOp};
 use probe_common::record::Style;
 
+use super::copying::possible_absences;
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{Kind, Member, Type};
 use crate::error::{Error, Result};
@@ -244,6 +245,8 @@ impl Operand {
     /// Where it is, in the words of the plan's listings.
     pub(crate) fn describe_location(&self) -> String {
         match (&self.location, self.ty.kind()) {
+            (Location::Buffer(..), _) if needs_entry(&self.location) => "saved at the entry".into(),
+            (location, _) if needs_entry(location) => "from a value saved at the entry".into(),
             (
                 Location::Memory(..),
                 Kind::Int { size: size @ 1..=8, .. } | Kind::Enum { size, .. },
@@ -255,6 +258,19 @@ impl Operand {
 
     pub(crate) fn is_string(&self) -> bool {
         self.element_type().is_some_and(Type::is_char) && !matches!(self.form, Form::Slice(_))
+    }
+}
+
+fn needs_entry(location: &Location) -> bool {
+    let may_lack_it = |body: &[Stmt]| possible_absences(body).contains(&Status::NoEntry);
+    match location {
+        Location::Memory(_, value) | Location::Word(value) => {
+            may_lack_it(&[Stmt::Check(value.clone())])
+        }
+        Location::Buffer(_, fill) => may_lack_it(fill),
+        Location::Pieces(pieces) => pieces.iter().any(|(_, piece)| needs_entry(piece)),
+        Location::PointerTo(target) => needs_entry(target),
+        Location::Constant(_) | Location::Absent(_) => false,
     }
 }
 

@@ -188,6 +188,20 @@ impl Lowerer<'_> {
         Err(self.unknown_name(name))
     }
 
+    /// Go's `package.name`, unless a variable in scope hides the package.
+    pub(super) fn package_variable(
+        &mut self,
+        package: &str,
+        name: &str,
+    ) -> Result<Option<Operand>> {
+        match self.code().filter(|code| code.binary.is_go()) {
+            Some(code) if !self.has_variable(package) => {
+                self.name_in_binary(code.binary, &format!("{package}.{name}"))
+            }
+            _ => Ok(None),
+        }
+    }
+
     pub(super) fn in_own_unit(&self, kind: Global, name: &str) -> Option<Die> {
         let nearest = self.enclosing().nearest(name, self.declared_in_own_unit(&[kind], name));
         nearest.into_iter().next().map(|(_, die)| die)

@@ -1,0 +1,49 @@
+//! Go's `string` and Rust's `&str`: a pointer and a length, with no NUL at the end.
+
+use probe_common::plan::{Expr, Span, Stmt};
+
+use super::copying::copy_some;
+use super::{Lowerer, Operand};
+use crate::debuginfo::location::Location;
+use crate::debuginfo::types::Type;
+
+pub(super) struct Counted {
+    bytes: Location,
+    length: Expr,
+}
+
+impl Counted {
+    pub(super) fn of(operand: &Operand) -> Option<Self> {
+        let (pointer, length) = match operand.ty.record()?.name.as_deref()? {
+            "string" => ("str", "len"),
+            "&str" | "&mut str" => ("data_ptr", "length"),
+            _ => return None,
+        };
+        let [pointer, length] =
+            [pointer, length].map(|name| Some(operand.field(&operand.ty.member(name)?)));
+        let (pointer, length) = (pointer?, length?);
+        // A C struct may have the same names, but its characters are `char`.
+        let is_bytes = pointer.element_type()?.size() == Some(1) && !pointer.is_string();
+        is_bytes.then_some(Self {
+            bytes: Location::memory(operand.space, pointer.number().ok()?.value),
+            length: length.number().ok()?.value,
+        })
+    }
+
+    /// Copies the text, cut to fit, with zeros after it. An empty one's pointer may be anything.
+    pub(super) fn copy_into(&self, to: Span) -> Vec<Stmt> {
+        let copy = copy_some(&self.bytes, to.part(0, to.len - 1), self.length.clone());
+        vec![Stmt::Fill(to, Vec::new()), Stmt::when(self.length.clone().truth(), copy)]
+    }
+}
+
+impl Lowerer<'_> {
+    /// A counted string as C would have it. Any other value stays as it is.
+    pub(super) fn terminated(&mut self, operand: Operand) -> Operand {
+        let Some(text) = Counted::of(&operand) else { return operand };
+        let room = self.builder.buffer(self.around.limits.max_string + 2);
+        let location = (operand.location.absence())
+            .map_or_else(|| Location::Buffer(room, text.copy_into(room)), Location::Absent);
+        Operand::new(Type::char().array(Some(room.len.into())), location, operand.space)
+    }
+}
