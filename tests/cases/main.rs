@@ -7,6 +7,7 @@ mod aggregates;
 mod command;
 mod debuginfo;
 mod ending;
+mod exits;
 mod explain;
 mod expressions;
 mod fallback;

@@ -7,6 +7,7 @@ use probe_common::plan::{
 };
 
 use super::PlanBuilder;
+use super::handovers::Relay;
 use crate::debuginfo::frames::CallFrame;
 use crate::debuginfo::types::Type;
 use crate::error::{Error, Result};
@@ -20,17 +21,19 @@ const MAX_CALLS: u32 = 16_384;
 
 /// What a row of the calls' tables is for. With the site's id, it makes the row's key unique.
 #[derive(Clone, Copy)]
-enum Purpose {
+pub(super) enum Purpose {
     State,
     OwnLoop,
     EntryLoop,
+    /// A jump is on its way to the function with this number.
+    Arrival(u8),
 }
 
 /// Adds the sites of one visible site to the plan.
-struct Installer<'a> {
-    plan: &'a mut PlanBuilder,
-    owner: u32,
-    scoping: Scoping,
+pub(super) struct Installer<'a> {
+    pub(super) plan: &'a mut PlanBuilder,
+    pub(super) owner: u32,
+    pub(super) scoping: Scoping,
 }
 
 /// Returns why the site can't be probed, if that is known beforehand.
@@ -95,7 +98,8 @@ fn install_return(
         return Ok(Some(if exits.all.is_empty() { "the function never returns" } else { "it ends only in jumps to unknown code, whose return can't be caught without risk to this program" }.into()));
     }
     // Another function's return is ours only if it goes where our call came from.
-    let is_shared = exits.all.iter().any(|exit| !matches!(exit, Exit::Return { is_own: true, .. }));
+    let is_shared = !exits.handovers.is_empty()
+        || exits.all.iter().any(|exit| !matches!(exit, Exit::Return { is_own: true, .. }));
     let read_origin = |entry: &mut Lowerer<'_>| {
         Ok(Operand::computed(
             Type::integer(64, false),
@@ -123,6 +127,10 @@ fn install_return(
     if let Some(state) = &state {
         let counts_misses = exits.may_rewrite || exits.is_reentered;
         installer.add_entry(state, call_at_entry, counts_misses)?;
+    }
+    if let (Some(state), Some(origin)) = (&state, &origin) {
+        let origin = origin.location.bits(0, 64);
+        Relay { code, exits, state, builder: &builder, origin }.install(&mut installer)?;
     }
     let start = code.function_start().map_or(code.address(), |start| start.address());
     let by_kernel = [Exit::TailCall { address: start, condition: None }];
@@ -156,7 +164,7 @@ fn install_return(
             // At a tail call the return address is on top of the stack, as it is at an entry.
             Exit::TailCall { .. } if !is_missed => Trigger::Return(place),
             // One attachment keeps the order where a function is a single instruction.
-            _ if address == start => Trigger::Entry(place),
+            _ if address == start || exits.arrivals.contains(&address) => Trigger::Entry(place),
             _ => Trigger::Instruction(place),
         };
         match exit {
@@ -174,11 +182,17 @@ fn install_return(
 }
 
 impl Installer<'_> {
-    fn purpose(&self, purpose: Purpose) -> u64 {
-        u64::from(self.owner) << 8 | purpose as u64
+    pub(super) fn purpose(&self, purpose: Purpose) -> u64 {
+        let number = match purpose {
+            Purpose::State => 0,
+            Purpose::OwnLoop => 1,
+            Purpose::EntryLoop => 2,
+            Purpose::Arrival(function) => 3 + u64::from(function),
+        };
+        u64::from(self.owner) << 8 | number
     }
 
-    fn table(&mut self, name: &str) -> TableId {
+    pub(super) fn table(&mut self, name: &str) -> TableId {
         self.plan.table(Table {
             name: name.into(),
             key_size: 0,
@@ -191,7 +205,7 @@ impl Installer<'_> {
     }
 
     /// Fetches what the entry saved for this call. Gives the key too.
-    fn lookup(
+    pub(super) fn lookup(
         &mut self,
         builder: &mut HandlerBuilder,
         code: &CodeSpot,

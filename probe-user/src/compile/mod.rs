@@ -2,6 +2,7 @@
 
 mod calls;
 mod coverage;
+mod handovers;
 mod naming;
 mod plan_builder;
 mod request;

@@ -10,12 +10,15 @@ use super::PlanBuilder;
 use super::request::Unwind;
 use super::site::SiteCompiler;
 use crate::error::Result;
+use crate::machine;
+use crate::site_info::SiteKind;
 use crate::values::{Lowerer, guarded};
 
 /// The kernel follows no more frames than this.
 const ADDRESSES_SIZE: u32 = 127 * 8;
 /// How much of a user stack is copied for unwinding.
 const USER_STATE_SIZE: u32 = 32 << 10;
+const MAX_REMEMBERED_SITES: u32 = 4096;
 
 #[derive(Default)]
 pub(super) struct Stacks {
@@ -170,18 +173,54 @@ impl StackWriter<'_, '_> {
     }
 
     /// Until a function has set its frame pointer, that chain leaves out its caller. This puts the
-    /// return address after the site's own, or the site's own twice if the kernel has seen to it.
+    /// return address after the site's own, or a 0 if the kernel has seen to it.
     fn with_caller(&mut self, to: Span, length: LocalId) -> Vec<Stmt> {
         let mut body = vec![Stmt::Stack { to: to.part(8, to.len - 8), side: Side::User, length }];
         let caller = self.lowerer.return_address();
         let caller = self.lowerer.builder.keep(caller, &mut body);
-        let is_missing = to.peek(16, Width::W64).binary(BinaryOp::Ne, caller.clone());
+        let is_missing = self.lacks_caller(to.peek(16, Width::W64), caller.clone(), &mut body);
         body.extend([
             to.poke(0, Width::W64, to.peek(8, Width::W64)),
-            Stmt::when(is_missing, vec![to.poke(8, Width::W64, caller)]),
+            to.poke(8, Width::W64, is_missing.select(caller, Expr::Const(0))),
             Stmt::Set(length, Expr::Local(length).plus(8)),
         ]);
         body
+    }
+
+    /// Newer kernels add the caller, but only at an instruction that looks like a function's first.
+    /// In a recursion the chain's `second` address is the caller's either way, so a site remembers
+    /// that it has once been another.
+    fn lacks_caller(&mut self, second: Expr, caller: Expr, body: &mut Vec<Stmt>) -> Expr {
+        let spot = self.lowerer.spot;
+        let bytes = (spot.code.as_ref().filter(|_| spot.kind != SiteKind::Return))
+            .and_then(|code| code.binary.code(&(code.address()..code.address().saturating_add(4))));
+        if !bytes.is_some_and(machine::looks_like_entry) {
+            return Expr::Const(1);
+        }
+        let table = self.lowerer.plan.table(Table {
+            name: "lacks_caller".into(),
+            key_size: 8,
+            cells: 1,
+            max_cells: Vec::new(),
+            max_keys: MAX_REMEMBERED_SITES,
+            evicts: true,
+            rotates: false,
+        });
+        let builder = &mut self.lowerer.builder;
+        let (site, value, lacks) = (builder.buffer(8), builder.buffer(8).buffer, builder.local());
+        let key = Some(site.buffer);
+        body.extend([
+            site.poke(0, Width::W64, builder.site_constant(self.site.into())),
+            Stmt::Lookup { table, key, value: None, found: lacks },
+            Stmt::when(
+                Expr::Local(lacks).is_zero().and_then(second.binary(BinaryOp::Ne, caller)),
+                vec![
+                    Stmt::Store { table, key, value, stored: None },
+                    Stmt::Set(lacks, Expr::Const(1)),
+                ],
+            ),
+        ]);
+        Expr::Local(lacks)
     }
 
     fn write_stack(&mut self, form: StackForm, span: Span, length: LocalId) -> Vec<Stmt> {

@@ -97,6 +97,15 @@ impl Frames {
         self.eh_frame.rules(address).or_else(|| self.debug_frame().rules(address))
     }
 
+    /// Whether an exception may enter the function around `address`.
+    pub(crate) fn has_landing_pads(&self, address: u64) -> bool {
+        let Table { section, bases, .. } = &self.eh_frame;
+        self.eh_frame.listed(address).is_some_and(|(_, offset)| {
+            let entry = section.fde_from_offset(bases, (*offset).into(), EhFrame::cie_from_offset);
+            entry.is_ok_and(|entry| entry.lsda().is_some())
+        })
+    }
+
     pub(crate) fn call_frame(&self, address: u64) -> Option<CallFrame> {
         self.rules(address).map(|rules| rules.call_frame)
     }

@@ -18,13 +18,16 @@ pub(super) fn instructions(
 
 /// Bytes that are no instruction give one `Stop`, and end the list.
 pub(crate) fn decode(bytes: &[u8], address: u64) -> Vec<Instruction> {
-    let summarize = |instruction: iced_x86::Instruction| Instruction {
+    instructions(bytes, address).map(|instruction| summarize(&instruction)).collect()
+}
+
+pub(super) fn summarize(instruction: &iced_x86::Instruction) -> Instruction {
+    Instruction {
         address: instruction.ip(),
         len: instruction.len() as u8,
-        flow: flow(&instruction),
+        flow: flow(instruction),
         is_nop: instruction.mnemonic() == Mnemonic::Nop,
-    };
-    instructions(bytes, address).map(summarize).collect()
+    }
 }
 
 fn flow(instruction: &iced_x86::Instruction) -> Flow {
@@ -97,6 +100,11 @@ pub(crate) fn is_vector_encoded(bytes: &[u8]) -> bool {
     // Only segment and address-size prefixes may come before it.
     let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64 | 0x65 | 0x67);
     matches!(bytes.iter().find(|byte| !is_prefix(byte)), Some(0x62 | 0xc4 | 0xc5))
+}
+
+/// Whether the code starts with `push %rbp` or `endbr64`, by which the kernel knows a function's start.
+pub(crate) fn looks_like_entry(bytes: &[u8]) -> bool {
+    matches!(bytes, [0x55, ..] | [0xf3, 0x0f, 0x1e, 0xfa, ..])
 }
 
 #[cfg(test)]

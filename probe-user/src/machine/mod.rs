@@ -8,12 +8,16 @@ mod go_abi;
 mod operand;
 mod reach;
 mod uses;
+mod walk;
 
 pub(crate) use self::condition::Condition;
-pub(crate) use self::decode::{Taken, addresses_taken, decode, disassemble, is_vector_encoded};
+pub(crate) use self::decode::{
+    Taken, addresses_taken, decode, disassemble, is_vector_encoded, looks_like_entry,
+};
 pub(crate) use self::operand::{MarkerArgument, Operand, Sum, marker_arguments};
 pub(crate) use self::reach::{first_reached, repeats_without};
-pub(crate) use self::uses::{result_is_read, switch_jumps};
+pub(crate) use self::uses::{result_is_read, switch_jumps, table_jumps};
+pub(crate) use self::walk::{addresses_named, reached_from};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Instruction {

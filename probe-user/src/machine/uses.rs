@@ -31,6 +31,14 @@ pub(crate) fn switch_jumps(bytes: &[u8], address: u64) -> Vec<u64> {
     jumps
 }
 
+/// Each `jmp *table(,%reg,8)`, with its table's address. That is a `switch` or a tail call.
+pub(crate) fn table_jumps(bytes: &[u8], address: u64) -> impl Iterator<Item = (u64, u64)> {
+    instructions(bytes, address)
+        .filter(|one| one.flow_control() == FlowControl::IndirectBranch)
+        .filter(|jump| jump.memory_base() == Register::None && jump.memory_index_scale() == 8)
+        .map(|jump| (jump.ip(), jump.memory_displacement64()))
+}
+
 /// For each direct call of `function` in the code, whether the caller goes on to read its result.
 pub(crate) fn result_is_read(
     bytes: &[u8],

@@ -23,8 +23,8 @@ pub(crate) fn of_run(lost: u64, undecided: u64, missed: Option<u64>) -> Vec<Stri
         ),
         warning(
             missed.unwrap_or(0),
-            "missed by the kernel, as happens when probes nest or calls recurse deeply; \
-             probe fewer functions at once, or the caller of a recursive one",
+            "missed, as happens when probes nest, calls recurse deeply, or a function ends in a \
+             tail call; probe fewer functions at once, a recursive one's caller, or the tail call's target",
         ),
     ];
     warnings.into_iter().flatten().collect()

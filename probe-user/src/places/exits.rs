@@ -4,13 +4,13 @@
 //! stack, and they stop at 64 nested calls without a word. So returns are probed where they happen.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
-use probe_common::arch::Register;
-
+use super::body::{Body, has_no_frame};
 use super::{CodeSpot, Process};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::elf::Elf;
-use crate::debuginfo::frames::CallFrame;
+use crate::debuginfo::symbols::SymbolKind;
 use crate::machine::{self, Condition, Flow};
 
 /// How many functions that tail calls lead to get probes too.
@@ -29,10 +29,33 @@ pub(crate) enum Exit {
     TailCall { address: u64, condition: Option<Condition> },
 }
 
+/// A jump by which a call goes on in another function.
+#[derive(Clone, Copy)]
+pub(crate) struct Handover {
+    pub(crate) address: u64,
+    pub(crate) condition: Option<Condition>,
+    /// It is in the function itself, so only calls of that come by.
+    pub(crate) is_own: bool,
+    /// None for code that is not known.
+    pub(crate) target: Option<u64>,
+    pub(crate) slot: Option<Slot>,
+}
+
+/// The word through which a library jumps to its own function, unless another file's takes its place.
+#[derive(Clone, Copy)]
+pub(crate) struct Slot {
+    pub(crate) address: u64,
+    /// Where it points until the first call.
+    pub(crate) unbound: u64,
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Exits {
     pub(crate) all: Vec<Exit>,
-    /// Nothing in the traced processes minds a rewritten return address.
+    pub(crate) handovers: Vec<Handover>,
+    /// The starts of the other functions that those lead to.
+    pub(crate) arrivals: Vec<u64>,
+    /// Nothing in any process that runs this code minds a rewritten return address.
     pub(crate) may_rewrite: bool,
     /// Tail calls can lead back to the function's start, so several calls may share one return.
     pub(crate) is_reentered: bool,
@@ -41,11 +64,11 @@ pub(crate) struct Exits {
 impl Exits {
     pub(super) fn of(entry: &CodeSpot, process: &Process) -> Self {
         let binary = entry.binary;
-        let (all, is_reentered) = find(binary, entry.address()).unwrap_or_else(|| {
-            (vec![Exit::TailCall { address: entry.address(), condition: None }], false)
+        let exits = find(binary, entry.address()).unwrap_or_else(|| Self {
+            all: vec![Exit::TailCall { address: entry.address(), condition: None }],
+            ..Self::default()
         });
-        let needs_rewrite = all.iter().any(|exit| matches!(exit, Exit::TailCall { .. }));
-        Self { may_rewrite: needs_rewrite && tolerates_rewrite(binary, process), is_reentered, all }
+        Self { may_rewrite: exits.has_gaps() && tolerates_rewrite(binary, process), ..exits }
     }
 
     /// Some calls leave in a way that can't be seen safely.
@@ -60,82 +83,108 @@ impl Exits {
     }
 }
 
-/// The exits, and whether another function on the way jumps back to `entry`. `None` if the code
-/// can't be decoded to its end.
-fn find(binary: &'static Binary, entry: u64) -> Option<(Vec<Exit>, bool)> {
-    let mut pending: Vec<_> = binary.extent(entry).into_iter().map(|range| (range, true)).collect();
-    let mut seen: Vec<_> = pending.iter().map(|(range, _)| range.clone()).collect();
-    let (mut exits, mut followed, mut is_reentered) = (Vec::new(), 0, false);
-    seen.first()?;
-    while let Some((range, is_own)) = pending.pop() {
-        let bytes = binary.code(&range)?;
-        let code = machine::decode(bytes, range.start);
-        let last = code.last().filter(|last| last.address + u64::from(last.len) == range.end)?;
-        let switches: BTreeSet<u64> =
-            machine::switch_jumps(bytes, range.start).into_iter().collect();
-        // Hand-written code may run on into the next function.
-        let runs_on = (last.flow == Flow::Next && !last.is_nop)
-            .then_some((last.address, Flow::Jump(range.end)));
-        for (address, flow) in
-            code.iter().map(|instruction| (instruction.address, instruction.flow)).chain(runs_on)
-        {
-            let has_no_frame = || {
-                binary
-                    .frames()
-                    .call_frame(address)
-                    .is_none_or(|frame| frame == CallFrame::Offset(Register::Sp, 8))
-            };
-            let (target, condition) = match flow {
-                Flow::Return if has_no_frame() => {
-                    exits.push(Exit::Return { address, is_own });
+/// `None` if the code can't be told from data, or can't be decoded.
+fn find(binary: &'static Binary, entry: u64) -> Option<Exits> {
+    let mut functions = vec![(binary.extent(entry), true)];
+    let holds =
+        |ranges: &[Range<u64>], address| ranges.iter().any(|range| range.contains(&address));
+    if !holds(&functions[0].0, entry) {
+        return None;
+    }
+    let (mut exits, mut seen, mut pending) = (Exits::default(), BTreeSet::new(), vec![(entry, 0)]);
+    while let Some((start, function)) = pending.pop() {
+        if seen.contains(&start) {
+            continue;
+        }
+        let (ranges, is_own) = functions[function].clone();
+        let Body { mut code, switches } = Body::from(binary, &ranges, start)?;
+        code.retain(|instruction| seen.insert(instruction.address));
+        for instruction in code {
+            let address = instruction.address;
+            let next = address.wrapping_add(instruction.len.into());
+            let is_bare = || has_no_frame(binary, address);
+            let (target, condition, slot) = match instruction.flow {
+                Flow::Return if is_bare() => {
+                    exits.all.push(Exit::Return { address, is_own });
                     continue;
                 }
-                Flow::Jump(target) => (Some(target), None),
-                Flow::Branch { target, condition } => (Some(target), Some(condition)),
-                Flow::JumpThroughSlot(_) | Flow::IndirectJump
-                    if !switches.contains(&address) && has_no_frame() =>
-                {
-                    (None, None)
+                // Hand-written code may run on into the next function.
+                Flow::Next if !instruction.is_nop && !holds(&ranges, next) => {
+                    (Some(next), None, None)
+                }
+                Flow::Jump(target) => (Some(target), None, None),
+                Flow::Branch { target, condition } => (Some(target), Some(condition), None),
+                Flow::JumpThroughSlot(slot) if is_bare() => (None, None, Some(slot)),
+                Flow::IndirectJump if !switches.contains(&address) && is_bare() => {
+                    (None, None, None)
                 }
                 _ => continue,
             };
-            is_reentered |= !is_own && target == Some(entry);
-            if target.is_some_and(|target| seen.iter().any(|range| range.contains(&target))) {
-                continue;
-            }
-            let is_stub = |target: &u64| {
-                binary
-                    .layout()
-                    .and_then(|file| file.section_at(*target))
-                    .is_none_or(|section| section.name.contains("plt"))
+            let (target, slot) = match target {
+                Some(stub) if is_stub(binary, stub) => (None, slot_of_stub(binary, stub)),
+                _ => (target, slot),
             };
-            let further = target
-                .filter(|target| !is_stub(target) && followed < MAX_FOLLOWED)
-                .map(|target| binary.extent(target))
-                .unwrap_or_default();
-            if further.is_empty() {
-                exits.push(Exit::TailCall { address, condition });
-                continue;
+            let (bound, slot) = slot.and_then(|slot| own_function_in(binary, slot)).unzip();
+            let target = target.or(bound);
+            let mut reached =
+                target.and_then(|target| functions.iter().position(|(own, _)| holds(own, target)));
+            if let (Some(target), None) = (target, reached)
+                && functions.len() <= MAX_FOLLOWED
+                && let further = binary.extent(target)
+                && holds(&further, target)
+            {
+                let is_start = further.iter().any(|range| range.start == target);
+                exits.arrivals.extend((is_start && is_bare()).then_some(target));
+                reached = Some(functions.len());
+                // With its frame still up, the function jumps to a cold part of its own.
+                functions.push((further, is_own && !is_bare()));
             }
-            followed += 1;
-            // With its frame still up, the function jumps to a cold part of its own.
-            let is_own = is_own && !has_no_frame();
-            seen.extend(further.iter().cloned());
-            pending.extend(further.into_iter().map(|range| (range, is_own)));
+            let target = target.filter(|_| reached.is_some());
+            exits.is_reentered |= (!is_own || slot.is_some()) && target == Some(entry);
+            pending.extend(target.zip(reached));
+            exits.all.extend(target.is_none().then_some(Exit::TailCall { address, condition }));
+            let leaves_own = is_own && reached.is_none_or(|reached| !functions[reached].1);
+            let arrives = target.is_some_and(|target| exits.arrivals.contains(&target));
+            if (leaves_own || arrives || slot.is_some()) && is_bare() {
+                let slot = slot.filter(|_| target.is_some());
+                exits.handovers.push(Handover { address, condition, is_own, target, slot });
+            }
         }
     }
-    Some((exits, is_reentered))
+    Some(exits)
+}
+
+fn is_stub(binary: &Binary, address: u64) -> bool {
+    let section = binary.layout().and_then(|file| file.section_at(address));
+    section.is_none_or(|section| section.name.contains("plt"))
+}
+
+fn slot_of_stub(binary: &Binary, stub: u64) -> Option<u64> {
+    const LONGEST_STUB: u64 = 16;
+    let end = binary.image?.section_at(stub)?.range.end.min(stub.saturating_add(LONGEST_STUB));
+    let code = machine::decode(binary.code(&(stub..end))?, stub);
+    match code.iter().find(|instruction| instruction.flow != Flow::Next)?.flow {
+        Flow::JumpThroughSlot(slot) => Some(slot),
+        _ => None,
+    }
+}
+
+/// The library's own function that the loader puts in a slot.
+fn own_function_in(binary: &Binary, slot: u64) -> Option<(u64, Slot)> {
+    let image = binary.image.filter(|image| !image.is_program())?;
+    image.section_at(slot).filter(|section| section.name.starts_with(".got"))?;
+    let target = image.address_in_slot(slot)?;
+    let symbols = binary.symbols().starting_at(target);
+    let is_plain = symbols.iter().any(|symbol| symbol.is_function())
+        && symbols.iter().all(|symbol| symbol.kind != SymbolKind::Resolver);
+    is_plain.then_some((target, Slot { address: slot, unbound: image.word(slot)? }))
 }
 
 /// Only plain C does: no exceptions, no goroutines, no fibers, and nothing that asks who called.
-/// For a library that depends on the process, which must then be known.
+/// The kernel rewrites in every process that runs the file, and any program may load a library.
 fn tolerates_rewrite(binary: &'static Binary, process: &Process) -> bool {
-    let Some(image) = binary.image else { return false };
-    let own_files = if image.is_program() {
-        process.files_of_program(&image.path)
-    } else {
-        process.files().to_vec()
-    };
+    let Some(image) = binary.image.filter(|image| image.is_program()) else { return false };
+    let own_files = process.files_of_program(&image.path);
     let is_plain = |file: &Elf| {
         let is_runtime = file.path.file_name().and_then(|name| name.to_str()).is_some_and(|name| {
             ["libc.so", "libc-", "ld-", "libpthread"].iter().any(|start| name.starts_with(start))
@@ -146,7 +195,8 @@ fn tolerates_rewrite(binary: &'static Binary, process: &Process) -> bool {
             })
         };
         is_runtime
-            || !(file.section_named(".gcc_except_table").is_some()
+            || !(file.section_named(".text").is_none()
+                || file.section_named(".gcc_except_table").is_some()
                 || file.section_named(".go.buildinfo").is_some()
                 || minds_return_addresses())
     };

@@ -1,6 +1,7 @@
 //! From a probe point to its sites: the places in the binaries that it names.
 
 mod address;
+mod body;
 mod exits;
 mod function;
 mod ifunc;
@@ -14,7 +15,7 @@ mod target;
 
 use std::rc::Rc;
 
-pub(crate) use exits::{Exit, Exits};
+pub(crate) use exits::{Exit, Exits, Handover, Slot};
 pub(crate) use function::{Copy, find_copies, functions_matching};
 pub(crate) use line::{Statement, statements_of_file, statements_of_function};
 use probe_common::plan::{Code, KernelCode, Trigger, UserCode};

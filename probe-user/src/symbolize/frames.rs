@@ -63,6 +63,18 @@ fn stub_name(spot: &CodeSpot) -> Option<String> {
     Some(format!("{}@plt", demangle(symbol.name().ok()?)))
 }
 
+/// The frame of a function that returns. It has a line only if it leaves by an instruction of its own.
+pub(super) fn of_return(entry: &CodeSpot, exit: Option<u64>) -> Vec<Rc<Frame>> {
+    let binary = entry.binary;
+    let is_own = |exit: &u64| {
+        binary.is_user() && binary.extent(entry.address()).iter().any(|own| own.contains(exit))
+    };
+    let at_exit = exit.filter(is_own).and_then(|exit| of_address(binary, exit, false).pop());
+    let without_line = |frame: Rc<Frame>| Rc::new(Frame { line: None, ..(*frame).clone() });
+    let frame = at_exit.or_else(|| of_spot(entry, entry.address()).pop().map(without_line));
+    frame.into_iter().collect()
+}
+
 /// A return address is past its call, and may be on the next line or even in the next function.
 pub(super) fn of_address(binary: &'static Binary, address: u64, is_return: bool) -> Vec<Rc<Frame>> {
     // No call leads to a signal's trampoline: a handler "returns" to its first instruction.

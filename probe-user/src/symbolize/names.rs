@@ -26,7 +26,8 @@ pub(crate) struct Names<'a> {
     /// By binary, linked address, and whether that is a return address.
     frames: FxHashMap<(*const Binary, u64, bool), Vec<Rc<Frame>>>,
     rules: FxHashMap<(*const Binary, u64), Option<Rules>>,
-    site_frames: FxHashMap<u32, Vec<Rc<Frame>>>,
+    /// By site and, for a return, its exit.
+    site_frames: FxHashMap<(u32, Option<u64>), Vec<Rc<Frame>>>,
 }
 
 /// An address in a binary, or what little is known of one that is in none.
@@ -104,15 +105,18 @@ impl<'a> Names<'a> {
                 Source::Return(exits) if code.binary.is_user() => exits.returns_at(address),
                 _ => address.wrapping_sub(code.address()) < SLACK,
             };
+            let is_return_site = matches!(spot.source, Source::Return(_));
             let at_site = |(located, _): &(Located, bool)| matches!(located, Ok((binary, address)) if std::ptr::eq(*binary, code.binary) && is_site(*address));
-            if let Some((Ok((_, own)), _)) = chain.next_if(at_site) {
-                chain.next_if(|(located, _)| matches!(located, Ok((_, again)) if *again == own));
-            }
-            stack.extend_from_slice(
-                self.site_frames
-                    .entry(raw.site)
-                    .or_insert_with(|| frames::of_spot(code, code.address())),
-            );
+            let own = chain.next_if(at_site).and_then(|(located, _)| located.ok());
+            let exit = own.map(|(_, address)| address).filter(|_| is_return_site);
+            let frames = self.site_frames.entry((raw.site, exit)).or_insert_with(|| {
+                if is_return_site {
+                    frames::of_return(code, exit)
+                } else {
+                    frames::of_spot(code, code.address())
+                }
+            });
+            stack.extend_from_slice(frames);
             chain.peek_mut().into_iter().for_each(|(_, is_return)| *is_return = true);
         }
         for (located, is_return) in chain {
@@ -173,6 +177,8 @@ impl Symbolizer for Names<'_> {
                 chain.extend(
                     addresses
                         .enumerate()
+                        // The room for a caller that the kernel had found by itself.
+                        .filter(|place| *place != (1, 0))
                         .map(|(depth, address)| (self.locate(raw.moment, address), depth > 0)),
                 );
                 // Before Linux 5.16, the kernel's walk ends at a return probe's trampoline.

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Moment;
 use crate::backend::Scope;
@@ -41,6 +41,10 @@ pub(super) struct Processes {
     /// Unless tables hold their addresses: the processes that have ended, and when.
     ended: Option<VecDeque<(u64, u32)>>,
     has_lost: bool,
+    /// Its first life is bprobe's own child, which no probe sees.
+    command: Option<u32>,
+    /// Those whose maps were read after the records in hand were made.
+    reread: FxHashSet<u32>,
 }
 
 pub(super) struct UserPlace {
@@ -58,6 +62,7 @@ impl Processes {
         let mut processes = Self {
             rings: rings.ok(),
             ended: (!keeps_ended).then(VecDeque::new),
+            command: scope.command,
             ..Self::default()
         };
         let everyone = || {
@@ -87,7 +92,8 @@ impl Processes {
     }
 
     pub(super) fn sync(&mut self) {
-        let Self { rings: Some(rings), lives, ended, has_lost } = self else { return };
+        self.reread.clear();
+        let Self { rings: Some(rings), lives, ended, has_lost, .. } = self else { return };
         rings.drain(|record| {
             let (pid, time) = (record.task.pid, record.time);
             match record.kind {
@@ -126,7 +132,7 @@ impl Processes {
         let pid = moment.pid?;
         let mapped = self.find(pid, moment.time, address).or_else(|| {
             // Threads that were there before us map files unseen.
-            self.read_maps(pid);
+            self.reread.insert(pid).then(|| self.read_maps(pid))?;
             self.find(pid, moment.time, address)
         })?;
         let mapping = &mapped.mapping;
@@ -155,14 +161,15 @@ impl Processes {
     /// What was at `address` at that time. Without a time, it must be the only file ever there.
     fn find(&self, pid: u32, time: Option<u64>, address: u64) -> Option<Rc<Mapped>> {
         let time_or_end = time.unwrap_or(u64::MAX);
-        let lives = self.lives.get(&pid)?.iter().rev().filter(|life| life.since <= time_or_end);
-        let (newest, mut older) =
-            lives.take(if time.is_some() { 1 } else { usize::MAX }).find_map(|life| {
-                let mut there = life.mapped.iter().rev().filter(move |(since, mapped)| {
-                    *since <= time_or_end && mapped.mapping.range.contains(&address)
-                });
-                Some((&there.next()?.1, there))
-            })?;
+        let lives = self.lives.get(&pid)?;
+        let unseen = usize::from(time.is_none() && self.command == Some(pid) && lives.len() > 1);
+        let lives = lives.iter().skip(unseen).rev().filter(|life| life.since <= time_or_end);
+        let mut older = (lives.take(if time.is_some() { 1 } else { usize::MAX }))
+            .flat_map(|life| life.mapped.iter().rev())
+            .filter(|(since, mapped)| {
+                *since <= time_or_end && mapped.mapping.range.contains(&address)
+            });
+        let (_, newest) = older.next()?;
         let is_ambiguous = time.is_none() && older.any(|(_, other)| other.is_rival_of(newest));
         (!is_ambiguous).then(|| newest.clone())
     }

@@ -47,9 +47,7 @@ impl Elf {
     pub(crate) fn address_in_slot(&self, slot: u64) -> Option<u64> {
         let mut relocations = self.file.dynamic_relocations().into_iter().flatten();
         let Some((_, relocation)) = relocations.find(|(at, _)| *at == slot) else {
-            return Some(u64::from_le_bytes(
-                self.bytes(&(slot..slot.checked_add(8)?))?.try_into().ok()?,
-            ));
+            return self.word(slot);
         };
         let base = match relocation.target() {
             RelocationTarget::Symbol(index) => {

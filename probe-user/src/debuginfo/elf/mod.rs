@@ -162,6 +162,11 @@ impl Elf {
         section.bytes.get(offset(range.start)?..offset(range.end)?)
     }
 
+    /// The 8 bytes at an address, as they are before the loader has run.
+    pub(crate) fn word(&self, address: u64) -> Option<u64> {
+        Some(u64::from_le_bytes(self.bytes(&(address..address.checked_add(8)?))?.try_into().ok()?))
+    }
+
     /// Where in the file what has this address lies.
     pub(crate) fn file_offset(&self, address: u64) -> Option<u64> {
         self.segments().find_map(|segment| {

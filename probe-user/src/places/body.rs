@@ -1,0 +1,70 @@
+//! Which bytes of a function are instructions. A probe on any other would change the program's data.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use probe_common::arch::Register;
+
+use crate::debuginfo::binary::Binary;
+use crate::debuginfo::dwarf::Language;
+use crate::debuginfo::frames::CallFrame;
+use crate::machine::{self, Flow, Instruction};
+
+pub(super) struct Body {
+    pub(super) code: Vec<Instruction>,
+    /// The indirect jumps that stay in the function.
+    pub(super) switches: BTreeSet<u64>,
+}
+
+/// The return address is on top of the stack, as far as anything tells.
+pub(super) fn has_no_frame(binary: &Binary, address: u64) -> bool {
+    let frame = binary.frames().call_frame(address);
+    frame.is_none_or(|frame| frame == CallFrame::Offset(Register::Sp, 8))
+}
+
+impl Body {
+    /// What can run once control is at `start`. `None` if that can't be told.
+    pub(super) fn from(binary: &'static Binary, ranges: &[Range<u64>], start: u64) -> Option<Self> {
+        let around = |address: u64| ranges.iter().find(|range| range.contains(&address));
+        let reached = machine::reached_from(start, |from| binary.code(&(from..around(from)?.end)))?;
+        let pieces = ranges.iter().map(|range| Some((binary.code(range)?, range)));
+        let pieces: Vec<_> = pieces.collect::<Option<_>>()?;
+        let leads_inside = |table| {
+            let first = binary.image.and_then(|image| image.word(table));
+            first.is_some_and(|first| first != start && around(first).is_some())
+        };
+        let mut switches = BTreeSet::new();
+        for (bytes, range) in &pieces {
+            switches.extend(machine::switch_jumps(bytes, range.start));
+            let tables = machine::table_jumps(bytes, range.start);
+            switches.extend(tables.filter(|(_, table)| leads_inside(*table)).map(|(at, _)| at));
+        }
+        let has_switch = reached.values().any(|one| {
+            one.flow == Flow::IndirectJump
+                && (switches.contains(&one.address) || !has_no_frame(binary, one.address))
+        });
+        let has_other_ways_in =
+            has_switch || binary.is_go() || binary.frames().has_landing_pads(start);
+        let may_hold_data = || {
+            let is_fixed = binary.image.is_some_and(|image| image.is_at_fixed_address());
+            let is_compiled = (binary.function_at(start)).is_some_and(|function| {
+                !matches!(function.source_unit().language, Language::Other)
+            });
+            !is_compiled
+                && (pieces.iter())
+                    .flat_map(|(bytes, range)| {
+                        machine::addresses_named(bytes, range.start, is_fixed)
+                    })
+                    .any(|address| around(address).is_some() && !reached.contains_key(&address))
+        };
+        if !has_other_ways_in || may_hold_data() {
+            return (!has_switch).then(|| Self { code: reached.into_values().collect(), switches });
+        }
+        let mut code = Vec::new();
+        for (bytes, range) in pieces {
+            code.extend(machine::decode(bytes, range.start));
+            code.last().filter(|last| last.address + u64::from(last.len) == range.end)?;
+        }
+        Some(Self { code, switches })
+    }
+}
