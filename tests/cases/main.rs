@@ -11,6 +11,7 @@ mod expressions;
 mod fallback;
 mod inspect;
 mod languages;
+mod library;
 mod mistakes;
 mod output;
 mod places;

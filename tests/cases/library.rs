@@ -1,0 +1,211 @@
+//! The library's tools and the manual's one-liners, on a workload with known answers.
+
+use probe_tests::*;
+
+use crate::programs::printed_pid;
+
+fixture!(CHORES, "chores", r#"gcc -O2 -g -fno-omit-frame-pointer chores.c -o "$OUT""#);
+
+/// The tools watch the whole system.
+const TOOL: Needs = KERNEL.only(Backend::Bpf).with(&[Feature::KernelBtf]).alone();
+
+/// What a tool printed while the workload ran once.
+struct Watched {
+    /// With single spaces between the columns.
+    lines: Vec<String>,
+    pid: u32,
+    /// The client's and the server's `ADDRESS PORT`, for each connection.
+    connections: Vec<(String, String)>,
+}
+
+impl Watched {
+    #[track_caller]
+    fn count(&self, text: &str) -> usize {
+        self.lines.iter().filter(|line| line.contains(text)).count()
+    }
+
+    #[track_caller]
+    fn has(&self, times: impl std::ops::RangeBounds<usize>, text: &str) {
+        assert!(times.contains(&self.count(text)), "{text}\n{}", self.lines.join("\n"));
+    }
+}
+
+fn watch(t: &Test, tool: &str) -> Watched {
+    let mut said = String::new();
+    let output = t.bprobe(&format!("run {tool}")).output_attached(|bprobe| {
+        said = t.run(&CHORES.to_string());
+        bprobe.signal(Signal::INT);
+    });
+    let ends = said.lines().filter_map(|line| line.strip_prefix("from ")?.split_once(" to "));
+    let connections: Vec<_> = ends.map(|(from, to)| (from.to_owned(), to.to_owned())).collect();
+    assert_eq!(connections.len(), 2, "{said}");
+    let squeezed = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+    let lines = output.stdout.lines().map(squeezed).collect();
+    Watched { lines, pid: printed_pid(&said), connections }
+}
+
+fn record(t: &Test, tool: &str) -> Trace {
+    t.bprobe(&format!("run {tool}")).command(&CHORES.to_string()).trace()
+}
+
+/// How many values of a histogram are in the buckets that reach `least`.
+fn at_least(row: &Value, least: u64) -> u64 {
+    let buckets = row["buckets"].as_array().unwrap().iter();
+    let reaching = buckets.filter(|bucket| bucket["max"].as_u64().is_none_or(|max| max >= least));
+    reaching.map(|bucket| bucket["count"].as_u64().unwrap()).sum()
+}
+
+/// The total of the rows whose key mentions a function.
+fn sum_through(rows: &[&Value], function: &str) -> u64 {
+    let through = rows.iter().filter(|row| row["key"].to_string().contains(function));
+    through.map(|row| row["sum"].as_u64().unwrap()).sum()
+}
+
+case!(opensnoop, TOOL);
+fn opensnoop(t: &Test) {
+    let all = watch(t, "opensnoop");
+    all.has(1..=1, &format!("{} chores 3 /dev/null", all.pid));
+    all.has(1..=1, &format!("{} chores -2 /no/such/chore", all.pid));
+    let failed = watch(t, "opensnoop -- --failed");
+    assert_eq!((failed.count("/dev/null"), failed.count("/no/such/chore")), (0, 1));
+}
+
+case!(execsnoop, TOOL);
+fn execsnoop(t: &Test) {
+    let seen = watch(t, "execsnoop");
+    seen.has(1..=1, &format!(" {} chores /bin/true one two", seen.pid));
+}
+
+case!(syscount, TOOL);
+fn syscount(t: &Test) {
+    let seen = watch(t, "syscount --comm chores -- --top=1");
+    seen.has(1..=1, "@calls[");
+    seen.has(1..=1, "@calls[getppid]: 777");
+    seen.has(1..=1, &format!("@processes[chores, {}]", seen.pid));
+}
+
+case!(tcpconnect, TOOL);
+fn tcpconnect(t: &Test) {
+    let seen = watch(t, "tcpconnect");
+    for (client, server) in &seen.connections {
+        seen.has(1..=1, &format!("{} chores {client} {server}", seen.pid));
+    }
+}
+
+case!(tcpaccept, TOOL);
+fn tcpaccept(t: &Test) {
+    let seen = watch(t, "tcpaccept");
+    for (client, server) in &seen.connections {
+        seen.has(1..=1, &format!("{} chores {server} {client}", seen.pid));
+    }
+}
+
+case!(tcplife, TOOL);
+fn tcplife(t: &Test) {
+    let seen = watch(t, "tcplife");
+    for (client, server) in &seen.connections {
+        seen.has(1..=1, &format!("{} chores {client} {server} 4 0 ", seen.pid));
+        seen.has(1..=1, &format!("{} chores {server} {client} 0 4 ", seen.pid));
+    }
+}
+
+case!(tcpretrans, TOOL);
+fn tcpretrans(t: &Test) {
+    let seen = watch(t, "tcpretrans");
+    for (client, server) in &seen.connections {
+        seen.has(1.., &format!("{client} {server} ESTABLISHED"));
+    }
+}
+
+case!(tcpdrop, TOOL);
+fn tcpdrop(t: &Test) {
+    let seen = watch(t, "tcpdrop -- --stack");
+    for ((client, server), place) in seen.connections.iter().zip(["tcp_v4_rcv", "tcp_v6_rcv"]) {
+        seen.has(1.., &format!("{client} {server} {place}"));
+    }
+    seen.has(2.., "tcp_sendmsg+");
+}
+
+case!(biolatency, TOOL.with(&[Feature::KernelBtf, Feature::Modules]));
+fn biolatency(t: &Test) {
+    t.run("modprobe loop");
+    t.run("truncate -s 1M disk");
+    let device = t.run("losetup --find --show disk");
+    let read = format!("dd if={device} of=/dev/null iflag=direct bs=4096 count=9");
+    let trace = t.bprobe("run biolatency").command(&read).trace();
+    t.run(&format!("losetup --detach {device}"));
+    let minor: u32 = device.trim().trim_start_matches("/dev/loop").parse().unwrap();
+    let rows = trace.rows("@us");
+    assert_eq!((&rows[0]["key"], at_least(rows[0], 0)), (&json!([7, minor]), 9));
+}
+
+case!(runqlat, TOOL);
+fn runqlat(t: &Test) {
+    let waits = |name: &str| {
+        let run = t.bprobe("run runqlat").command(&format!("--name={name} {CHORES}"));
+        run.trace().rows("@us").iter().map(|row| at_least(row, 0)).sum::<u64>()
+    };
+    assert!(waits("chores") >= 20, "it wakes from 20 naps");
+    assert_eq!(waits("nobody"), 0);
+}
+
+case!(offcputime, TOOL);
+fn offcputime(t: &Test) {
+    let trace = t.bprobe("run offcputime").command(&format!("--name=chores {CHORES}")).trace();
+    let rows = trace.rows("@us");
+    assert!(rows.iter().all(|row| row["key"][0] == "chores"), "{rows:?}");
+    // The naps take 100 ms, of which a slow guest spends some on the CPU.
+    assert!(sum_through(&rows, "do_nanosleep") >= 50_000, "{rows:?}");
+}
+
+case!(memleak, TOOL);
+fn memleak(t: &Test) {
+    let trace = record(t, "memleak");
+    let rows = trace.rows("@bytes");
+    assert_eq!((sum_through(&rows, "forget"), sum_through(&rows, "tidy")), (8700, 0), "{rows:?}");
+}
+
+case!(funccount, TOOL);
+fn funccount(t: &Test) {
+    let seen = watch(t, "funccount 'tcp_v*_connect'");
+    seen.has(1..=1, "@calls[tcp_v4_connect]: 1");
+    seen.has(1..=1, "@calls[tcp_v6_connect]: 1");
+}
+
+case!(funclatency, TOOL);
+fn funclatency(t: &Test) {
+    let trace = record(t, "funclatency hrtimer_nanosleep --comm chores");
+    let rows = trace.rows("@ns");
+    assert_eq!((at_least(rows[0], 0), at_least(rows[0], 5_000_000)), (20, 20), "{rows:?}");
+}
+
+/// What each line of the page prints for the workload, in the page's order.
+const ANSWERS: [&str; 15] = [
+    "app /no/such/chore\n",
+    "@[app, No such file or directory]: ",
+    "/bin/true one two\n",
+    "@[app, getppid]: 777\n",
+    "@[app, 1]: 8192\n",
+    "[4K, 8K)               2 |",
+    "@[app, ::1]: 1\n",
+    "tcp_v6_connect+",
+    "app wanted 4096, got 4096\n",
+    "@switches: ",
+    "@samples[",
+    "large: /no/such/chore\n",
+    "@missing[/no/such/chore]: 1\n",
+    "/dev/null: 0\n/no/such/chore: -1\n",
+    "@bytes[1000]: 3000\n",
+];
+
+case!(one_liners, TOOL);
+fn one_liners(t: &Test) {
+    let page = include_str!("../../docs/one-liners.md");
+    let lines: Vec<_> = page.lines().filter_map(|line| line.strip_prefix("sudo bprobe ")).collect();
+    assert_eq!(lines.len(), ANSWERS.len());
+    t.copy(&CHORES, "app");
+    for (line, answer) in lines.into_iter().zip(ANSWERS) {
+        let output = t.bprobe(line.trim_end_matches("-- ./app")).command("./app").output();
+        assert!(output.stdout.contains(answer), "{line}\nlacks {answer}\n{output}");
+    }
+}
