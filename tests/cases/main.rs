@@ -14,6 +14,7 @@ mod fallback;
 mod inspect;
 mod languages;
 mod markers;
+mod library;
 mod mistakes;
 mod output;
 mod parity;
