@@ -64,7 +64,8 @@ impl<'a> Lowering<'a> {
             self.site(part);
         }
         self.asm.bind(exit);
-        self.asm.exit(0);
+        // With 0, the kernel would hide the hit from everyone who reads this tracepoint through perf.
+        self.asm.exit((self.routine.kind == crate::Kind::Tracepoint).into());
         self.error.map_or(Ok(()), Err)?;
         Ok((self.asm.finish()?, scratch_size))
     }
