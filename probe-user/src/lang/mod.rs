@@ -6,6 +6,7 @@ pub(crate) mod constants;
 pub(crate) mod glob;
 pub(crate) mod lexer;
 pub(crate) mod literal;
+pub(crate) mod operators;
 pub(crate) mod parser;
 pub(crate) mod point;
 pub(crate) mod probe_list;

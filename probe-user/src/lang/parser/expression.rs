@@ -7,6 +7,7 @@ use crate::error::{Error, Result};
 use crate::lang::ast::{BaseType, Binary, Derived, Expr, ExprKind, TypeName, Unary};
 use crate::lang::excerpt;
 use crate::lang::lexer::Token;
+use crate::lang::operators;
 
 /// A tree and its height, which a chain such as `a+b+c` raises without any recursion here.
 pub(super) struct Node {
@@ -33,40 +34,12 @@ impl Parent {
 
 fn binary_operator(token: &Token<'_>) -> Option<(Binary, u8)> {
     let Token::Sign(sign) = token else { return None };
-    Some(match *sign {
-        "*" => (Binary::Mul, 10),
-        "/" => (Binary::Div, 10),
-        "%" => (Binary::Rem, 10),
-        "+" => (Binary::Add, 9),
-        "-" => (Binary::Sub, 9),
-        "<<" => (Binary::Shl, 8),
-        ">>" => (Binary::Shr, 8),
-        "<" => (Binary::Lt, 7),
-        "<=" => (Binary::Le, 7),
-        ">" => (Binary::Gt, 7),
-        ">=" => (Binary::Ge, 7),
-        "==" => (Binary::Eq, 6),
-        "!=" => (Binary::Ne, 6),
-        "&" => (Binary::BitAnd, 5),
-        "^" => (Binary::BitXor, 4),
-        "|" => (Binary::BitOr, 3),
-        "&&" => (Binary::And, 2),
-        "||" => (Binary::Or, 1),
-        _ => return None,
-    })
+    operators::binary_operator(sign)
 }
 
 fn unary_operator(token: &Token<'_>) -> Option<Unary> {
     let Token::Sign(sign) = token else { return None };
-    Some(match *sign {
-        "+" => Unary::Plus,
-        "-" => Unary::Negate,
-        "!" => Unary::Not,
-        "~" => Unary::Complement,
-        "*" => Unary::Dereference,
-        "&" => Unary::AddressOf,
-        _ => return None,
-    })
+    operators::unary_operator(sign)
 }
 
 /// The name in a type that reads as a value too: `a`, or `a[4]`.

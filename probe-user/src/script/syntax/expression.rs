@@ -5,47 +5,16 @@ use super::lexer::Token;
 use super::unsupported;
 use crate::error::{Error, Result};
 use crate::lang::ast::{BaseType, Binary, Derived, TypeName, Unary};
+use crate::lang::operators;
+pub(super) use crate::lang::operators::binary_operator;
 use crate::script::ast::{Expr, ExprKind};
 
 const KEYWORDS: [&str; 10] =
     ["else", "for", "while", "unroll", "let", "macro", "import", "break", "continue", "return"];
 
-/// The operator and how tightly it binds.
-pub(super) fn binary_operator(sign: &str) -> Option<(Binary, u8)> {
-    Some(match sign {
-        "*" => (Binary::Mul, 10),
-        "/" => (Binary::Div, 10),
-        "%" => (Binary::Rem, 10),
-        "+" => (Binary::Add, 9),
-        "-" => (Binary::Sub, 9),
-        "<<" => (Binary::Shl, 8),
-        ">>" => (Binary::Shr, 8),
-        "<" => (Binary::Lt, 7),
-        "<=" => (Binary::Le, 7),
-        ">" => (Binary::Gt, 7),
-        ">=" => (Binary::Ge, 7),
-        "==" => (Binary::Eq, 6),
-        "!=" => (Binary::Ne, 6),
-        "&" => (Binary::BitAnd, 5),
-        "^" => (Binary::BitXor, 4),
-        "|" => (Binary::BitOr, 3),
-        "&&" => (Binary::And, 2),
-        "||" => (Binary::Or, 1),
-        _ => return None,
-    })
-}
-
 fn unary_operator(token: &Token<'_>) -> Option<Unary> {
     let Token::Sign(sign) = token else { return None };
-    Some(match *sign {
-        "+" => Unary::Plus,
-        "-" => Unary::Negate,
-        "!" => Unary::Not,
-        "~" => Unary::Complement,
-        "*" => Unary::Dereference,
-        "&" => Unary::AddressOf,
-        _ => return None,
-    })
+    operators::unary_operator(sign)
 }
 
 /// Refuses what can't be assigned to.
