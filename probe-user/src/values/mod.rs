@@ -29,7 +29,7 @@ pub(crate) use members::member_path;
 pub(crate) use operand::{Form, Number, Operand};
 use probe_common::plan::{HandlerBuilder, Space};
 pub(crate) use strings::{literal, string_into, string_room};
-pub(crate) use type_names::{find_type, unknown_type};
+pub(crate) use type_names::{derived_from, find_type, unknown_type};
 pub(crate) use variables::Visible;
 
 use crate::compile::PlanBuilder;

@@ -97,6 +97,14 @@ fn well_known(name: &str) -> Option<Type> {
         .then(|| Kind::Typedef { name: name.into(), target: Type::integer(bits, signed) }.into())
 }
 
+/// `base` with the name's pointers and arrays around it.
+pub(crate) fn derived_from(base: Type, name: &TypeName) -> Type {
+    name.derived.iter().fold(base, |ty, derived| match derived {
+        Derived::Pointer => ty.pointer(),
+        Derived::Array(len) => ty.array(Some(*len)),
+    })
+}
+
 impl Lowerer<'_> {
     pub(crate) fn spelled_type(&self, name: &TypeName) -> Result<Type> {
         let base = match &name.base {
@@ -113,10 +121,7 @@ impl Lowerer<'_> {
                 unknown_type(self.binaries().first().copied(), *tag, own).at(name.range.clone())
             })?,
         };
-        Ok(name.derived.iter().fold(base, |ty, derived| match derived {
-            Derived::Pointer => ty.pointer(),
-            Derived::Array(len) => ty.array(Some(*len)),
-        }))
+        Ok(derived_from(base, name))
     }
 
     /// Whether a word without a tag is a type, even if it is not clear which.

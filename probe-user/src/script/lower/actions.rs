@@ -54,7 +54,7 @@ impl Handler<'_> {
                     .first()
                     .map_or(Ok("%H:%M:%S\n".to_owned()), |format| self.literal(format))?;
                 let now = Value::Word(
-                    Ty::Shown(Shape::Rendered(Rendering::Time { format })),
+                    Ty::rendered(Rendering::Time { format }),
                     Expr::Context(Context::Time),
                 );
                 (Action::Print { format: "%s".into() }, vec![(now, "time()")])

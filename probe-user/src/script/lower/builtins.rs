@@ -1,13 +1,12 @@
 //! What a bare name means in a script.
 
-use probe_common::Status;
 use probe_common::arch::Register;
-use probe_common::plan::{BinaryOp, Context, Expr, Side, Space, Stmt, Width};
+use probe_common::plan::{BinaryOp, Context, Expr, Side, Space, Width};
+use probe_common::script::Rendering;
 
 use super::Handler;
 use super::types::Ty;
 use super::value::Value;
-use crate::compile::StackWriter;
 use crate::error::{Error, Result};
 use crate::script::ast::{AttachPoint, CodeProvider};
 use crate::site_info::SiteKind;
@@ -100,12 +99,9 @@ impl Handler<'_> {
             "curtask" => Value::of(self.lowerer.context("task")?)?,
             "ppid" => self.of_parent("tgid")?,
             "pcomm" => self.of_parent("comm")?,
-            "username" => Value::Word(
-                Ty::Shown(probe_common::record::Shape::Rendered(
-                    probe_common::script::Rendering::UserName,
-                )),
-                Expr::Context(Context::Uid),
-            ),
+            "username" => {
+                Value::Word(Ty::rendered(Rendering::UserName), Expr::Context(Context::Uid))
+            }
             "jiffies" => Value::Word(
                 Ty::U64,
                 Expr::load(Space::Kernel, Width::W64, self.kernel_address("jiffies")),
@@ -166,13 +162,6 @@ impl Handler<'_> {
         Expr::Anchor(
             self.lowerer.plan.anchor(probe_common::plan::Anchor::Symbol(symbol.to_owned())),
         )
-    }
-
-    pub(super) fn stack(&mut self, side: Side) -> Value {
-        let shape = self.program.stack_shape(self.lowerer.plan, side);
-        let id = StackWriter { lowerer: &mut self.lowerer, site: self.id }
-            .intern(&shape, vec![Stmt::fail(Status::Truncated)]);
-        Value::Word(Ty::Shown(shape), id)
     }
 
     pub(super) fn named_argument(&mut self, name: &str) -> Result<Value> {

@@ -12,7 +12,7 @@ use crate::lang::ast::{BaseType, Derived, TypeName};
 use crate::places::{Source, Spot};
 use crate::script::ast::{Definition, MemberDefinition, Script};
 use crate::site_info::SiteKind;
-use crate::values::{Lowerer, Surroundings};
+use crate::values::{Lowerer, Surroundings, derived_from};
 
 #[derive(Default)]
 pub(super) struct Definitions {
@@ -73,12 +73,7 @@ impl Definitions {
     /// The script's own types come first. A probe in a program can name the kernel's too.
     pub(super) fn spelled(&self, lowerer: &Lowerer<'_>, name: &TypeName) -> Result<Type> {
         let BaseType::Named(tag, own) = &name.base else { return lowerer.spelled_type(name) };
-        let derive = |base: Type| {
-            name.derived.iter().fold(base, |ty, derived| match derived {
-                Derived::Pointer => ty.pointer(),
-                Derived::Array(len) => ty.array(Some(*len)),
-            })
-        };
+        let derive = |base| derived_from(base, name);
         let of_kernel = || lowerer.kernel_type(*tag, own).map(derive);
         let has_dwarf = lowerer
             .spot

@@ -1,40 +1,17 @@
-//! `@maps`: their types, and reading, writing and aggregating in them.
+//! Reading, writing and looping over `@maps`.
 
-use probe_common::aggregate::{Kind, Measure, linear_steps};
 use probe_common::plan::{
-    BinaryOp, BufferId, Expr, Fold, Span, Stmt, Table, TableId, UnaryOp, Update, Width,
+    BinaryOp, BufferId, Expr, Fold, Span, Stmt, TableId, UnaryOp, Update, Width,
 };
-use probe_common::record::Shape;
-use probe_common::script::{Content, Figure, Map};
+use probe_common::script::Figure;
 
+use super::Handler;
+use super::map_types::{Held, measure_of};
 use super::types::Ty;
 use super::value::Value;
-use super::{Handler, Program};
-use crate::compile::{PlanBuilder, interned_shape};
 use crate::error::{Error, Result};
 use crate::lang::ast::Binary;
 use crate::script::ast;
-
-const MAX_LINEAR_BUCKETS: u64 = 1000;
-
-#[derive(Clone, Default)]
-pub(super) struct MapType {
-    /// An empty tuple for a map without keys.
-    key: Option<Ty>,
-    held: Option<Held>,
-}
-
-#[derive(Clone)]
-enum Held {
-    Plain(Ty),
-    /// With the function that fills it, and the type of that function's input.
-    Measured {
-        function: String,
-        kind: Kind,
-        figure: Figure,
-        input: Ty,
-    },
-}
 
 /// A loop over a map's rows that still lacks its body.
 pub(super) struct EachRow(TableId, BufferId, BufferId);
@@ -45,136 +22,8 @@ impl EachRow {
     }
 }
 
-pub(super) fn figure_of(function: &str) -> Option<Figure> {
-    Some(match function {
-        "count" => Figure::Count,
-        "sum" => Figure::Sum,
-        "min" => Figure::Min,
-        "max" => Figure::Max,
-        "avg" => Figure::Avg,
-        "stats" => Figure::Stats,
-        "hist" | "lhist" => Figure::Buckets,
-        _ => return None,
-    })
-}
-
-fn measure_of(kind: Kind, input: &Ty) -> Measure {
-    Measure {
-        kind,
-        signed: !matches!(input, Ty::Int { bits: 64, signed: false } | Ty::Pointer(..)),
-    }
-}
-
-impl Program<'_> {
-    pub(super) fn stack_shape(
-        &self,
-        plan: &mut PlanBuilder,
-        side: probe_common::plan::Side,
-    ) -> Shape {
-        const STACKS: u32 = 10_240;
-        interned_shape(plan, side, self.max_keys.max(STACKS), false)
-    }
-
-    /// Makes a stack's shape name this round's table.
-    pub(super) fn current_shape(&self, plan: &mut PlanBuilder, shape: &Shape) -> Shape {
-        if let Shape::InternedStack { form, .. } = shape {
-            self.stack_shape(plan, form.side())
-        } else {
-            shape.clone()
-        }
-    }
-}
-
-impl MapType {
-    pub(super) fn has_value_type(&self) -> bool {
-        self.held.is_some()
-    }
-
-    fn key_size(&self) -> u32 {
-        self.key.as_ref().map_or(0, Ty::size).max(8)
-    }
-
-    fn table(&self, name: &str, program: &Program<'_>, plan: &mut PlanBuilder) -> TableId {
-        let declared = program.script.maps.iter().find(|map| map.name == name);
-        let has_keys = self.key.as_ref().is_some_and(|key| key.size() > 0);
-        let max_keys = if has_keys {
-            declared.and_then(|map| map.max_keys).unwrap_or(program.max_keys)
-        } else {
-            1
-        };
-        let plain = |cells| Table {
-            name: name.into(),
-            key_size: self.key_size(),
-            cells,
-            max_cells: Vec::new(),
-            max_keys,
-            evicts: false,
-            rotates: false,
-        };
-        let table = match &self.held {
-            Some(Held::Measured { kind, input, .. }) => {
-                measure_of(*kind, input).table(name.into(), self.key_size(), max_keys)
-            }
-            Some(Held::Plain(ty)) => plain(ty.size().max(8) / 8),
-            None => plain(1),
-        };
-        plan.table(Table { evicts: has_keys && declared.is_some_and(|map| map.evicts), ..table })
-    }
-
-    pub(super) fn describe(
-        &self,
-        name: &str,
-        program: &Program<'_>,
-        plan: &mut PlanBuilder,
-    ) -> Map {
-        let table = self.table(name, program, plan);
-        let mut current = |shape: &Shape| program.current_shape(plan, shape);
-        let key = self
-            .key
-            .iter()
-            .flat_map(Ty::parts)
-            .map(|(offset, part)| part.slot(offset, &mut current))
-            .collect();
-        let content = match &self.held {
-            Some(Held::Measured { kind, figure, input, .. }) => {
-                Content::Measured(measure_of(*kind, input), *figure)
-            }
-            Some(Held::Plain(ty)) => Content::Plain(ty.slot(0, &mut current)),
-            None => Content::Plain(Ty::Literal.slot(0, &mut current)),
-        };
-        Map { name: name.to_owned(), table, key, content }
-    }
-}
-
 impl Handler<'_> {
-    fn map_type(&mut self, name: &str) -> Result<&mut MapType> {
-        let maps = &mut self.inference.maps;
-        if !maps.contains_key(name) {
-            return Err(
-                Error::request(format!("nothing assigns to `{name}`")).suggest(name, maps.keys())
-            );
-        }
-        Ok(maps.entry(name.to_owned()).or_default())
-    }
-
-    /// Its place among the plan's maps.
-    pub(super) fn map_index(&mut self, name: &str) -> Result<usize> {
-        self.map_type(name)?;
-        Ok(self.inference.maps.keys().take_while(|other| *other != name).count())
-    }
-
-    fn map_table(&mut self, name: &str) -> Result<TableId> {
-        Ok(self.map_type(name)?.clone().table(name, self.program, self.lowerer.plan))
-    }
-
-    /// Widens a known type to take in another, and notes that for the next round.
-    fn widen(&mut self, known: Option<&Ty>, own: &Ty) -> Option<Ty> {
-        let both = known.map_or(Some(own.clone()), |known| known.unify(own))?;
-        self.inference.has_changed |= known.is_none_or(|known| !known.is_like(&both));
-        Some(both)
-    }
-
-    fn key(
+    pub(super) fn key(
         &mut self,
         name: &str,
         key: Option<&ast::Expr>,
@@ -328,76 +177,6 @@ impl Handler<'_> {
             updates: vec![Update { cell: Expr::Const(0), fold: Fold::Add, value }],
         });
         Ok(Some(body))
-    }
-
-    pub(super) fn measure(
-        &mut self,
-        name: &str,
-        key: Option<&ast::Expr>,
-        function: &str,
-        figure: Figure,
-        arguments: &[ast::Expr],
-    ) -> Result<Vec<Stmt>> {
-        let (kind, input) = match (function, arguments) {
-            ("count", []) => (Kind::Count, None),
-            ("sum", [input]) => (Kind::Sum, Some(input)),
-            ("min" | "max" | "avg" | "stats", [input]) => (Kind::Stats, Some(input)),
-            ("hist", [input]) => (Kind::Hist, Some(input)),
-            ("hist", [input, finer]) if self.constant(finer)? == 0 => (Kind::Hist, Some(input)),
-            ("hist", [_, _]) => {
-                return Err(Error::request("hist() with finer buckets is not supported")
-                    .hint("use lhist(), or `bprobe attach --quantiles`"));
-            }
-            ("lhist", [input, min, max, step]) => {
-                let (min, max, step) =
-                    (self.constant(min)?, self.constant(max)?, self.constant(step)?);
-                if min >= max
-                    || step <= 0
-                    || linear_steps(min, max, step.cast_unsigned()) > MAX_LINEAR_BUCKETS
-                {
-                    return Err(Error::request(format!(
-                        "lhist() needs a minimum below its maximum, and at most {MAX_LINEAR_BUCKETS} steps between them"
-                    )));
-                }
-                (Kind::LinearHist { min, max, step: step.cast_unsigned() }, Some(input))
-            }
-            ("count", _) => return Err(Error::request("count() takes no argument")),
-            ("lhist", _) => return Err(Error::request("write lhist(VALUE, MIN, MAX, STEP)")),
-            _ => return Err(Error::request(format!("{function}() takes one argument"))),
-        };
-        let (own, value) =
-            input.map_or(Ok((Ty::Literal, Expr::Const(0))), |input| self.integer(input))?;
-        let known = match self.map_type(name)?.held.clone() {
-            Some(Held::Measured { function: other, kind: same, input, .. })
-                if other == function && same == kind =>
-            {
-                Some(input)
-            }
-            Some(Held::Measured { function: other, .. }) if other == function => {
-                return Err(Error::request(format!("`{name}` has other bounds elsewhere")));
-            }
-            Some(Held::Measured { function: other, .. }) => {
-                return Err(Error::request(format!(
-                    "`{name}` holds {other}() elsewhere, and {function}() here"
-                ))
-                .hint("give each its own map"));
-            }
-            Some(Held::Plain(ty)) => {
-                return Err(Error::request(format!(
-                    "`{name}` holds a plain `{ty}` elsewhere, and {function}() here"
-                )));
-            }
-            None => None,
-        };
-        let input = self.widen(known.as_ref(), &own).unwrap_or(Ty::I64);
-        let measure = measure_of(kind, &input);
-        self.map_type(name)?.held =
-            Some(Held::Measured { function: function.to_owned(), kind, figure, input });
-        let mut body = Vec::new();
-        let updates = measure.updates(value, &mut self.lowerer.builder, &mut body);
-        let (key, fill) = self.key(name, key)?;
-        Ok([body, fill, vec![Stmt::Accumulate { table: self.map_table(name)?, key, updates }]]
-            .concat())
     }
 
     fn each_row(&mut self, name: &str) -> Result<(EachRow, Span)> {

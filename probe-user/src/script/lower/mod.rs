@@ -4,23 +4,29 @@
 //! lowered again until the types stop growing, and the last plan counts.
 
 mod actions;
+mod aggregations;
 mod builtins;
 mod definitions;
 mod expressions;
 mod functions;
+mod map_types;
 mod maps;
+mod network;
 mod operators;
 mod paths;
 mod points;
+mod stacks;
 mod statements;
+mod strings;
 mod types;
+mod usage;
 mod value;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use definitions::Definitions;
-use maps::MapType;
+use map_types::MapType;
 use points::ScriptSite;
 use probe_common::plan::{Counter, Node, Scoping, Stmt};
 use rustc_hash::FxHashMap;

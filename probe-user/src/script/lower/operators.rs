@@ -1,6 +1,6 @@
 //! A script's arithmetic. Unlike C's, it is always done in 64 bits.
 
-use probe_common::plan::{BinaryOp, Expr, UnaryOp, Width};
+use probe_common::plan::{BinaryOp, Expr, Stmt, UnaryOp, Width};
 
 use super::Handler;
 use super::types::Ty;
@@ -97,11 +97,9 @@ impl Handler<'_> {
             }
             _ => {}
         }
-        let is_wide_unsigned =
-            |ty: &Ty| matches!(ty, Ty::Int { bits: 64, signed: false } | Ty::Pointer(..));
         let signed = match op {
             Binary::Shl | Binary::Shr => a_type.is_signed(),
-            _ if is_wide_unsigned(&a_type) || is_wide_unsigned(&b_type) => false,
+            _ if a_type.is_wide_unsigned() || b_type.is_wide_unsigned() => false,
             _ => {
                 a_type.is_signed()
                     || b_type.is_signed()
@@ -135,7 +133,7 @@ impl Handler<'_> {
             (self.fresh_copy(left, &both)?, self.fresh_copy(right, &both)?);
         let differs = self.lowerer.builder.local();
         let word = |at| {
-            probe_common::plan::Stmt::Set(
+            Stmt::Set(
                 differs,
                 Expr::Local(differs).binary(
                     BinaryOp::Or,
@@ -143,7 +141,7 @@ impl Handler<'_> {
                 ),
             )
         };
-        let compare = [probe_common::plan::Stmt::Set(differs, Expr::Const(0))]
+        let compare = [Stmt::Set(differs, Expr::Const(0))]
             .into_iter()
             .chain((0..both.size()).step_by(8).map(word));
         Ok(Expr::Local(differs)

@@ -204,7 +204,7 @@ impl Handler<'_> {
     ) -> Result<Vec<Stmt>> {
         if let (ExprKind::Map { name, key }, None, ExprKind::Call { name: function, arguments }) =
             (&target.kind, op, &value.kind)
-            && let Some(figure) = super::maps::figure_of(function)
+            && let Some(figure) = super::aggregations::figure_of(function)
         {
             return Ok(skippable(
                 mark,

@@ -42,6 +42,15 @@ impl Ty {
     pub(super) const I64: Self = Self::Int { bits: 64, signed: true };
     pub(super) const U64: Self = Self::Int { bits: 64, signed: false };
 
+    pub(super) fn rendered(rendering: Rendering) -> Self {
+        Self::Shown(Shape::Rendered(rendering))
+    }
+
+    /// Its top bit is never a sign.
+    pub(super) fn is_wide_unsigned(&self) -> bool {
+        matches!(self, Self::Int { bits: 64, signed: false } | Self::Pointer(..))
+    }
+
     pub(super) fn is_signed(&self) -> bool {
         matches!(self, Self::Int { signed: true, .. } | Self::Enum { signed: true, .. })
     }

@@ -1,0 +1,163 @@
+//! Strings and buffers: `str()`, `buf()` and `strncmp()`.
+
+use probe_common::plan::{BinaryOp, Expr, Space, Span, Stmt, UnaryOp, Width};
+use probe_common::script::Rendering;
+
+use super::Handler;
+use super::types::Ty;
+use super::value::Value;
+use crate::debuginfo::location::Location;
+use crate::debuginfo::types::{Kind, Type};
+use crate::error::{Error, Result};
+use crate::script::ast;
+use crate::values::{Operand, copy_into, literal, string_into};
+
+impl Handler<'_> {
+    /// The bytes of an array or a struct, or those that an address leads to; and their size, if it is known.
+    pub(super) fn bytes_at(&mut self, expr: &ast::Expr) -> Result<(Location, Option<u64>, Space)> {
+        let value = self.value(expr)?;
+        if self.type_of(&value).is_ok_and(|ty| ty.is_number()) {
+            let (ty, address) = self.number(value)?;
+            let space = self.address_space(&ty);
+            return Ok((Location::memory(space, address.unary(UnaryOp::NonNull)), None, space));
+        }
+        self.operand(value).map(|operand| (operand.location, operand.ty.size(), operand.space))
+    }
+
+    pub(super) fn string_at(
+        &mut self,
+        address: &ast::Expr,
+        length: Option<&ast::Expr>,
+    ) -> Result<Value> {
+        let max = u64::from(self.lowerer.around.limits.max_string);
+        let ((location, size, space), length) =
+            (self.bytes_at(address)?, length.map(|length| self.integer(length)).transpose()?);
+        let room = size.unwrap_or(max).min(max);
+        let text = |len| Operand::new(Type::char().array(Some(len)), location.clone(), space);
+        Ok(match length.map(|(_, length)| length) {
+            None => Value::Object(text(room)),
+            Some(Expr::Const(0)) => Value::Object(Operand::text(b"", space)),
+            Some(Expr::Const(known)) => Value::Object(text(known.min(room))),
+            Some(length) => {
+                // Cut in a copy first, so that only zeros follow it.
+                let ty = Ty::Text(room as u32 + 1);
+                let (draft, mut fill) = (self.lowerer.builder.buffer(ty.size()), Vec::new());
+                let length = self.lowerer.builder.keep(length, &mut fill);
+                match location {
+                    Location::Memory(space, address) => {
+                        fill.extend([
+                            Stmt::Clear(draft.buffer),
+                            Stmt::Read {
+                                to: draft.part(0, room as u32),
+                                space,
+                                address,
+                                length: Some(length),
+                            },
+                        ]);
+                    }
+                    _ => {
+                        fill.extend(string_into(
+                            &text(room),
+                            draft.part(0, room as u32 + 1),
+                            None,
+                        )?);
+                        let cut =
+                            Stmt::Poke(draft.indexed(0, length.clone()), Width::W8, Expr::Const(0));
+                        fill.push(Stmt::when(
+                            length.with_const(BinaryOp::Lt { signed: false }, room),
+                            vec![cut],
+                        ));
+                    }
+                }
+                fill.extend(self.zeros_after_end(draft));
+                Value::Stored(ty, draft, fill)
+            }
+        })
+    }
+
+    /// Equal strings must be equal bytes, so that they make the same key.
+    fn zeros_after_end(&mut self, text: Span) -> [Stmt; 2] {
+        let (at, has_ended) = (self.lowerer.builder.local(), self.lowerer.builder.local());
+        let place = text.indexed(0, Expr::Local(at));
+        let step = Stmt::If {
+            condition: Expr::Local(has_ended),
+            then: vec![Stmt::Poke(place.clone(), Width::W8, Expr::Const(0))],
+            otherwise: vec![Stmt::Set(has_ended, Expr::Peek(place, Width::W8).is_zero())],
+        };
+        [
+            Stmt::Set(has_ended, Expr::Const(0)),
+            Stmt::Loop {
+                counter: at,
+                count: Expr::Const(text.len.into()),
+                limit: text.len,
+                body: vec![step],
+            },
+        ]
+    }
+
+    pub(super) fn buffer_at(
+        &mut self,
+        address: &ast::Expr,
+        length: Option<&ast::Expr>,
+    ) -> Result<Value> {
+        let (location, size, _) = self.bytes_at(address)?;
+        let length = length
+            .map(|length| self.integer(length))
+            .transpose()?
+            .map(|(_, length)| length)
+            .or(size.map(Expr::Const));
+        let length = length.ok_or_else(|| Error::request("buf() needs a length for an address"))?;
+        let room = length
+            .as_const()
+            .unwrap_or(u64::MAX)
+            .min(size.unwrap_or(u64::MAX))
+            .min(self.lowerer.around.limits.max_string.into()) as u32;
+        let ty = Ty::rendered(Rendering::Buffer { size: room });
+        let span = self.lowerer.builder.buffer(ty.size());
+        let mut fill = vec![Stmt::Clear(span.buffer)];
+        let length = self.lowerer.builder.keep(length, &mut fill);
+        let length = length
+            .clone()
+            .with_const(BinaryOp::Lt { signed: false }, room.into())
+            .select(length, Expr::Const(room.into()));
+        fill.push(span.poke(0, Width::W64, length.clone()));
+        fill.extend(match location {
+            Location::Memory(space, address) if room > 0 => {
+                vec![Stmt::Read { to: span.part(8, room), space, address, length: Some(length) }]
+            }
+            other => copy_into(&other, span.part(8, room)),
+        });
+        Ok(Value::Stored(ty, span, fill))
+    }
+
+    /// Zero if the strings start alike, and one if not.
+    pub(super) fn compare_starts(
+        &mut self,
+        a: &ast::Expr,
+        b: &ast::Expr,
+        length: &ast::Expr,
+    ) -> Result<Value> {
+        let length = u64::try_from(self.constant(length)?)
+            .map_err(|_| Error::request("the length must not be negative"))?;
+        let (a, b) = (self.string(a)?, self.string(b)?);
+        let (a, b) = (first_characters(&a, length)?, first_characters(&b, length)?);
+        Ok(Value::Word(
+            Ty::U64,
+            if length == 0 { Expr::Const(0) } else { self.lowerer.texts_equal(&a, &b)?.is_zero() },
+        ))
+    }
+}
+
+/// A string cut to so many characters.
+fn first_characters(text: &Operand, length: u64) -> Result<Operand> {
+    Ok(match literal(text) {
+        Some(known) => Operand::text(&known[..known.len().min(length as usize)], text.space),
+        None if matches!(text.ty.kind(), Kind::Array { .. }) => Operand {
+            ty: Type::char().array(Some(length.min(text.ty.size().unwrap_or(length)))),
+            ..text.clone()
+        },
+        None => {
+            Operand::new(Type::char().array(Some(length)), text.dereference()?.location, text.space)
+        }
+    })
+}
