@@ -49,6 +49,24 @@ fn arithmetic(t: &Test) {
     assert_eq!(text_over(t, 1, text), expected);
 }
 
+case!(a_key_is_worked_out_once, USER);
+fn a_key_is_worked_out_once(t: &Test) {
+    let text = r#"ORDER {
+        $i = 0; @m[$i++]++; @m[$i++] |= 4; $old = @m[$i++]--;
+        printf("%d %d: %d %d %d\n", $i, $old, @m[0], @m[1], @m[2]);
+        clear(@m);
+    }"#;
+    assert_eq!(text_over(t, 1, text), "3 0: 1 4 -1\n");
+}
+
+case!(buffers_that_start_alike_are_one_key, USER);
+fn buffers_that_start_alike_are_one_key(t: &Test) {
+    let text = r#"ORDER {
+        $n = 2; @[buf(pton("1.2.3.4"), $n)] = 1; @[buf(pton("1.2.9.9"), $n)] = 2;
+    }"#;
+    assert_eq!(text_over(t, 1, text).trim(), r"@[\x01\x02]: 2");
+}
+
 case!(control_flow, USER);
 fn control_flow(t: &Test) {
     let text = r#"ORDER /order->id != 2/ {

@@ -138,7 +138,7 @@ impl Run {
 
     fn compile(&self, script: &Script, targets: &Targets, pid: Option<u32>) -> Result<Compiled> {
         let options = lower::Options {
-            limits: self.max_string,
+            max_string: self.max_string,
             max_keys: self.max_keys,
             max_sites: self.max_sites,
             command_pid: pid,

@@ -66,8 +66,12 @@ impl Handler<'_> {
         let mut body = Vec::new();
         let updates = measure.updates(value, &mut self.lowerer.builder, &mut body);
         let (key, fill) = self.key(name, key)?;
-        Ok([body, fill, vec![Stmt::Accumulate { table: self.map_table(name)?, key, updates }]]
-            .concat())
+        Ok([
+            body,
+            fill,
+            vec![Stmt::Accumulate { table: self.map_table(name)?, key: Some(key), updates }],
+        ]
+        .concat())
     }
 
     fn kind_and_input<'e>(

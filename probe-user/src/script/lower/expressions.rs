@@ -7,7 +7,7 @@ use super::types::Ty;
 use super::value::Value;
 use crate::debuginfo::types::{IntClass, Kind, Type};
 use crate::error::{Error, Result};
-use crate::lang::ast::{Binary, TypeName};
+use crate::lang::ast::TypeName;
 use crate::script::ast::{self, ExprKind};
 use crate::values::{Number, Operand, member_path};
 
@@ -60,7 +60,10 @@ impl Handler<'_> {
             }
             ExprKind::Name(name) => self.name(name),
             ExprKind::Variable(name) => self.read_variable(name),
-            ExprKind::Map { name, key } => self.read_map(name, key.as_deref()),
+            ExprKind::Map { name, key } => {
+                let (key, fill) = self.key(name, key.as_deref())?;
+                self.read_row(name, key, fill)
+            }
             ExprKind::Tuple(parts) => {
                 parts.iter().map(|part| self.value(part)).collect::<Result<_>>().map(Value::Tuple)
             }
@@ -89,13 +92,7 @@ impl Handler<'_> {
                 self.binary(*op, left, right)
             }
             ExprKind::Step { target, by, gives_old } => {
-                let (op, back) =
-                    if *by < 0 { (Binary::Sub, Binary::Add) } else { (Binary::Add, Binary::Sub) };
-                let one = || Value::Word(Ty::Literal, Expr::Const(by.unsigned_abs()));
-                let (step, new) =
-                    (self.update(target, Some(op), one(), &expr.mark)?, self.value(target)?);
-                let value = if *gives_old { self.binary(back, new, one())? } else { new };
-                self.after(value, step)
+                self.stepped(target, *by, *gives_old, &expr.mark)
             }
             ExprKind::Conditional { condition, then, otherwise } => {
                 match self.condition(condition)? {

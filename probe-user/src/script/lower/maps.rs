@@ -27,7 +27,7 @@ impl Handler<'_> {
         &mut self,
         name: &str,
         key: Option<&ast::Expr>,
-    ) -> Result<(Option<BufferId>, Vec<Stmt>)> {
+    ) -> Result<(BufferId, Vec<Stmt>)> {
         let value = key.map_or(Ok(Value::Tuple(Vec::new())), |key| self.value(key))?;
         let (own, known) = (self.type_of(&value)?, self.map_type(name)?.key.clone());
         let ty = self.widen(known.as_ref(), &own).ok_or_else(|| {
@@ -42,7 +42,7 @@ impl Handler<'_> {
         })?;
         self.map_type(name)?.key = Some(ty.clone());
         let (span, fill) = self.fresh_copy(value, &ty)?;
-        Ok((Some(span.buffer), fill))
+        Ok((span.buffer, fill))
     }
 
     /// The value of a row that is in a buffer, once `fill` has run.
@@ -78,12 +78,16 @@ impl Handler<'_> {
     }
 
     /// A key that isn't there reads as zero, or as an empty string.
-    pub(super) fn read_map(&mut self, name: &str, key: Option<&ast::Expr>) -> Result<Value> {
-        let ((key, mut fill), table, found) =
-            (self.key(name, key)?, self.map_table(name)?, self.lowerer.builder.local());
+    pub(super) fn read_row(
+        &mut self,
+        name: &str,
+        key: BufferId,
+        mut fill: Vec<Stmt>,
+    ) -> Result<Value> {
+        let (table, found) = (self.map_table(name)?, self.lowerer.builder.local());
         let lookup = |row: Span| {
             fill.extend([
-                Stmt::Lookup { table, key, value: Some(row.buffer), found },
+                Stmt::Lookup { table, key: Some(key), value: Some(row.buffer), found },
                 Stmt::when(Expr::Local(found).is_zero(), vec![Stmt::Clear(row.buffer)]),
             ]);
             fill
@@ -94,14 +98,14 @@ impl Handler<'_> {
     pub(super) fn has_key(&mut self, name: &str, key: Option<&ast::Expr>) -> Result<Value> {
         let ((key, mut fill), table, found) =
             (self.key(name, key)?, self.map_table(name)?, self.lowerer.builder.local());
-        fill.push(Stmt::Lookup { table, key, value: None, found });
+        fill.push(Stmt::Lookup { table, key: Some(key), value: None, found });
         Ok(Value::boolean(Expr::Local(found).after(fill)))
     }
 
     pub(super) fn delete(&mut self, name: &str, key: Option<&ast::Expr>) -> Result<Value> {
         let ((key, mut fill), table, found) =
             (self.key(name, key)?, self.map_table(name)?, self.lowerer.builder.local());
-        fill.extend(key.map(|key| Stmt::Delete { table, key, found: Some(found) }));
+        fill.push(Stmt::Delete { table, key, found: Some(found) });
         Ok(Value::boolean(Expr::Local(found).after(fill)))
     }
 
@@ -126,35 +130,29 @@ impl Handler<'_> {
         Ok(ty)
     }
 
-    pub(super) fn write_map(
-        &mut self,
-        name: &str,
-        key: Option<&ast::Expr>,
-        value: Value,
-    ) -> Result<Vec<Stmt>> {
+    /// A buffer with the value as the map holds it, once the statements have run.
+    pub(super) fn row_for(&mut self, name: &str, value: Value) -> Result<(Span, Vec<Stmt>)> {
         let ty = self.hold_plain(name, &self.type_of(&value)?)?;
-        let ((row, fill), (key, fill_key)) = (self.fresh_copy(value, &ty)?, self.key(name, key)?);
-        Ok([
-            fill,
-            fill_key,
-            vec![Stmt::Store {
-                table: self.map_table(name)?,
-                key,
-                value: row.buffer,
-                stored: None,
-            }],
-        ]
-        .concat())
+        self.fresh_copy(value, &ty)
+    }
+
+    pub(super) fn store_row(&mut self, name: &str, key: BufferId, row: Span) -> Result<Stmt> {
+        Ok(Stmt::Store {
+            table: self.map_table(name)?,
+            key: Some(key),
+            value: row.buffer,
+            stored: None,
+        })
     }
 
     /// `+=` and `-=` on an integer lose nothing to other CPUs.
-    pub(super) fn add_to_map(
+    pub(super) fn add_to_row(
         &mut self,
         name: &str,
-        key: Option<&ast::Expr>,
+        key: BufferId,
         op: Binary,
         amount: &Value,
-    ) -> Result<Option<Vec<Stmt>>> {
+    ) -> Result<Option<Stmt>> {
         let (Value::Word(ty @ (Ty::Int { .. } | Ty::Literal | Ty::Bool), amount), false) =
             (amount, matches!(self.map_type(name)?.held, Some(Held::Plain(Ty::Pointer(..)))))
         else {
@@ -168,15 +166,13 @@ impl Handler<'_> {
                 Ty::Int { bits: 64, signed: ty.is_signed() }
             },
         )?;
-        let (key, mut body) = self.key(name, key)?;
         let value =
             if op == Binary::Sub { amount.clone().unary(UnaryOp::Negate) } else { amount.clone() };
-        body.push(Stmt::Accumulate {
+        Ok(Some(Stmt::Accumulate {
             table: self.map_table(name)?,
-            key,
+            key: Some(key),
             updates: vec![Update { cell: Expr::Const(0), fold: Fold::Add, value }],
-        });
-        Ok(Some(body))
+        }))
     }
 
     fn each_row(&mut self, name: &str) -> Result<(EachRow, Span)> {

@@ -5,6 +5,7 @@
 
 mod actions;
 mod aggregations;
+mod assignments;
 mod builtins;
 mod definitions;
 mod expressions;
@@ -48,7 +49,7 @@ const DEFAULT_MAX_KEYS: u32 = 4096;
 #[derive(Clone, Copy)]
 pub(crate) struct Options {
     /// `--max-string`, if it was given.
-    pub(crate) limits: Option<u32>,
+    pub(crate) max_string: Option<u32>,
     pub(crate) max_keys: Option<u32>,
     pub(crate) max_sites: usize,
     pub(crate) command_pid: Option<u32>,
@@ -99,7 +100,7 @@ struct Handler<'a> {
 
 pub(crate) fn compile(script: &Script, targets: &Targets, options: Options) -> Result<Compiled> {
     let max_string = options
-        .limits
+        .max_string
         .or(script.config.max_strlen.map(|size| size.saturating_sub(1).clamp(1, 32768)));
     let limits =
         Limits { max_string: max_string.unwrap_or(DEFAULT_MAX_STRING), ..Limits::default() };

@@ -4,10 +4,10 @@ use probe_common::Status;
 use probe_common::plan::{BinaryOp, Counter, Expr, Stmt};
 
 use super::Handler;
+use super::assignments::step_by;
 use super::types::Ty;
 use super::value::Value;
 use crate::error::{Error, Result};
-use crate::lang::ast::Binary;
 use crate::script::ast::{self, ExprKind, Mark, StmtKind};
 
 /// The most turns of a loop whose count is written out.
@@ -20,7 +20,7 @@ pub(super) fn label(mark: &Mark) -> String {
     mark.text().lines().next().unwrap_or_default().chars().take(60).collect()
 }
 
-fn skippable(mark: &Mark, body: Vec<Stmt>) -> Vec<Stmt> {
+pub(super) fn skippable(mark: &Mark, body: Vec<Stmt>) -> Vec<Stmt> {
     vec![Stmt::Try {
         what: label(mark),
         body,
@@ -69,8 +69,16 @@ impl Handler<'_> {
     fn statement(&mut self, stmt: &ast::Stmt) -> Result<Vec<Stmt>> {
         let mark = &stmt.mark;
         Ok(match &stmt.kind {
+            StmtKind::Expr(ast::Expr { kind: ExprKind::Step { target, by, .. }, .. }) => {
+                let (op, amount) = step_by(*by);
+                self.update(target, op, amount, mark)?
+            }
             StmtKind::Expr(expr) => skippable(mark, self.value(expr)?.effects()),
-            StmtKind::Assign { target, op, value } => self.assign(target, *op, value, mark)?,
+            StmtKind::Assign { target, op: None, value } => self.assign(target, value, mark)?,
+            StmtKind::Assign { target, op: Some(op), value } => {
+                let value = self.value(value)?;
+                self.update(target, *op, value, mark)?
+            }
             StmtKind::Let { name, ty, value } => {
                 let value = value.as_ref().map(|value| self.value(value)).transpose()?;
                 let declared = ty.as_ref().map(|name| self.declared_type(name)).transpose()?;
@@ -193,55 +201,5 @@ impl Handler<'_> {
         ));
         steps.push(Stmt::Loop { counter, count, limit, body });
         Ok(steps)
-    }
-
-    fn assign(
-        &mut self,
-        target: &ast::Expr,
-        op: Option<Binary>,
-        value: &ast::Expr,
-        mark: &Mark,
-    ) -> Result<Vec<Stmt>> {
-        if let (ExprKind::Map { name, key }, None, ExprKind::Call { name: function, arguments }) =
-            (&target.kind, op, &value.kind)
-            && let Some(figure) = super::aggregations::figure_of(function)
-        {
-            return Ok(skippable(
-                mark,
-                self.measure(name, key.as_deref(), function, figure, arguments)
-                    .map_err(|error| value.mark.blame(error))?,
-            ));
-        }
-        let value = self.value(value)?;
-        self.update(target, op, value, mark)
-    }
-
-    /// `target = value`, or with `op` as in `+=`.
-    pub(super) fn update(
-        &mut self,
-        target: &ast::Expr,
-        op: Option<Binary>,
-        mut value: Value,
-        mark: &Mark,
-    ) -> Result<Vec<Stmt>> {
-        if let (ExprKind::Map { name, key }, Some(op @ (Binary::Add | Binary::Sub))) =
-            (&target.kind, op)
-            && let Some(steps) = self.add_to_map(name, key.as_deref(), op, &value)?
-        {
-            return Ok(skippable(mark, steps));
-        }
-        if let Some(op) = op {
-            let old = self.value(target)?;
-            value = self.binary(op, old, value)?;
-        }
-        match &target.kind {
-            ExprKind::Variable(name) => self.assign_variable(name, value, &label(mark)),
-            ExprKind::Map { name, key } => {
-                Ok(skippable(mark, self.write_map(name, key.as_deref(), value)?))
-            }
-            _ => Err(target
-                .mark
-                .blame(Error::request("only a `$variable` or a `@map` can be assigned to"))),
-        }
     }
 }

@@ -112,6 +112,7 @@ impl Handler<'_> {
             .unwrap_or(u64::MAX)
             .min(size.unwrap_or(u64::MAX))
             .min(self.lowerer.around.limits.max_string.into()) as u32;
+        let is_whole = length.as_const().is_some();
         let ty = Ty::rendered(Rendering::Buffer { size: room });
         let span = self.lowerer.builder.buffer(ty.size());
         let mut fill = vec![Stmt::Clear(span.buffer)];
@@ -125,7 +126,21 @@ impl Handler<'_> {
             Location::Memory(space, address) if room > 0 => {
                 vec![Stmt::Read { to: span.part(8, room), space, address, length: Some(length) }]
             }
-            other => copy_into(&other, span.part(8, room)),
+            other => {
+                // Equal buffers must be equal bytes, so that they make the same key.
+                let counter = self.lowerer.builder.local();
+                let is_beyond = length.binary(BinaryOp::Le { signed: false }, Expr::Local(counter));
+                let zero =
+                    Stmt::Poke(span.indexed(8, Expr::Local(counter)), Width::W8, Expr::Const(0));
+                let mut copy = copy_into(&other, span.part(8, room));
+                copy.extend((!is_whole && room > 0).then(|| Stmt::Loop {
+                    counter,
+                    count: Expr::Const(room.into()),
+                    limit: room,
+                    body: vec![Stmt::when(is_beyond, vec![zero])],
+                }));
+                copy
+            }
         });
         Ok(Value::Stored(ty, span, fill))
     }
