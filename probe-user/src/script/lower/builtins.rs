@@ -6,7 +6,7 @@ use probe_common::script::Rendering;
 
 use super::Handler;
 use super::types::Ty;
-use super::value::Value;
+use super::value::{Value, site_text_room};
 use crate::error::{Error, Result};
 use crate::script::ast::{AttachPoint, CodeProvider};
 use crate::site_info::SiteKind;
@@ -108,7 +108,7 @@ impl Handler<'_> {
             ),
             "probe" => {
                 let probe = &self.site.spot.probe;
-                let ty = Ty::Text((probe.len() as u32 + 1).next_multiple_of(64));
+                let ty = Ty::Text(site_text_room(probe));
                 let span = self.lowerer.builder.buffer(ty.size());
                 Value::Stored(ty, span, self.write_site_text(probe, span))
             }

@@ -7,7 +7,7 @@ use probe_common::plan::Space;
 use probe_common::record::{Bits, Count, Field, Names, Shape, Slot, Style};
 use probe_common::script::Rendering;
 
-use crate::debuginfo::types::{Kind, Type};
+use crate::debuginfo::types::{Kind, Member, Type};
 
 #[derive(Clone)]
 pub(super) enum Ty {
@@ -185,7 +185,9 @@ impl Ty {
                 };
                 Shape::Struct(self.parts().into_iter().enumerate().map(field).collect())
             }
-            Self::Object(ty, _) => return object_slot(ty, u64::from(offset) * 8, None, 0),
+            Self::Object(ty, _) => {
+                return object_slot(ty, u64::from(offset) * 8, None, 0, &mut 0);
+            }
             Self::Shown(shape @ Shape::InternedStack { .. }) => stack(shape),
             Self::Shown(shape) => shape.clone(),
         };
@@ -194,9 +196,13 @@ impl Ty {
 }
 
 /// A copy of an object shows only its own bytes: its pointers lead to memory that is long gone.
-fn object_slot(ty: &Type, bit: u64, field_bits: Option<u8>, depth: u8) -> Slot {
+fn object_slot(ty: &Type, bit: u64, field_bits: Option<u8>, depth: u8, parts: &mut u32) -> Slot {
     const MAX_DEPTH: u8 = 8;
     const MAX_ITEMS: u64 = 256;
+    /// Unions within unions multiply their parts, and take no more room for it.
+    const MAX_PARTS: u32 = 1 << 16;
+    *parts = parts.saturating_add(1);
+    let can_open = depth < MAX_DEPTH && *parts < MAX_PARTS;
     let bits = |size: u8, signed| Bits {
         shift: (bit % 8) as u8,
         count: field_bits.unwrap_or(size * 8),
@@ -211,22 +217,29 @@ fn object_slot(ty: &Type, bit: u64, field_bits: Option<u8>, depth: u8) -> Slot {
         Kind::Array { element, len: Some(len) } if element.is_char() => {
             Shape::String { size: *len as u32, max: *len as u32 }
         }
-        Kind::Array { element, len: Some(len) } if depth < MAX_DEPTH => {
+        Kind::Array { element, len: Some(len) } if can_open => {
             let item = |index: u64| {
-                object_slot(element, bit + index * 8 * element.size().unwrap_or(0), None, depth + 4)
+                object_slot(
+                    element,
+                    bit + index * 8 * element.size().unwrap_or(0),
+                    None,
+                    depth + 4,
+                    parts,
+                )
             };
             Shape::List {
                 items: (0..*len.min(&MAX_ITEMS)).map(item).collect(),
                 count: Count::Fixed(*len),
             }
         }
-        Kind::Record(_) if depth < MAX_DEPTH => {
-            let field = |member: crate::debuginfo::types::Member| Field {
+        Kind::Record(_) if can_open => {
+            let field = |member: Member| Field {
                 slot: object_slot(
                     &member.ty,
                     bit.wrapping_add(member.bit_offset),
                     member.bits,
                     depth + 1,
+                    parts,
                 ),
                 name: member.name.unwrap_or_default(),
             };
@@ -271,6 +284,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::debuginfo::types::{Body, Record, Tag};
     use crate::lang::testing::seeded;
 
     fn any_type(choice: u8) -> Ty {
@@ -281,6 +295,26 @@ mod tests {
             4 => Ty::Text(choice.into()),
             _ => Ty::Tuple(vec![any_type(choice / 6), Ty::Text(3)]),
         }
+    }
+
+    #[test]
+    fn unions_within_unions_are_cut_short() {
+        let union_of = |ty: Type, _| {
+            let member = |index: u8| Member {
+                name: Some(format!("m{index}")),
+                ty: ty.clone(),
+                bit_offset: 0,
+                bits: None,
+            };
+            let members: Vec<Member> = (0..16).map(member).collect();
+            Kind::Record(Record::new(Tag::Union, None, move || {
+                Some(Body::plain(1, members.clone()))
+            }))
+            .into()
+        };
+        let mut parts = 0;
+        object_slot(&(0..8).fold(Type::char(), union_of), 0, None, 0, &mut parts);
+        assert!((60_000..70_000).contains(&parts), "{parts}");
     }
 
     proptest! {

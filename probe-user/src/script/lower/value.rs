@@ -90,8 +90,7 @@ impl Handler<'_> {
             Value::Tuple(parts) => {
                 Ty::Tuple(parts.iter().map(|part| self.type_of(part)).collect::<Result<_>>()?)
             }
-            // Names of a similar length take the same room, so that a glob's sites share their code.
-            Value::Function(name) => Ty::Function((name.len() as u32 + 1).next_multiple_of(64)),
+            Value::Function(name) => Ty::Function(site_text_room(name)),
             Value::Nothing(_) => return Err(Error::request("this gives no value")),
         };
         if ty.size() > MAX_SIZE {
@@ -221,7 +220,7 @@ impl Handler<'_> {
     /// Writes a text that differs from site to site, without making their code differ.
     pub(super) fn write_site_text(&mut self, text: &str, to: Span) -> Vec<Stmt> {
         let mut bytes = text.as_bytes().to_vec();
-        bytes.resize(((text.len() + 1).next_multiple_of(64)).min(to.len as usize), 0);
+        bytes.resize(site_text_room(text).min(to.len) as usize, 0);
         let word = |(at, word): (u32, &[u8; 8])| {
             to.poke(
                 at * 8,
@@ -263,6 +262,11 @@ impl Handler<'_> {
     pub(super) fn address_space(&self, ty: &Ty) -> Space {
         if let Ty::Pointer(_, space) = ty { *space } else { self.lowerer.pointer_space() }
     }
+}
+
+/// Names of a similar length take the same room, so that a glob's sites share their code.
+pub(super) fn site_text_room(text: &str) -> u32 {
+    (text.len() as u32 + 1).next_multiple_of(64)
 }
 
 pub(super) fn write_symbol(address: Expr, is_user: bool, to: Span) -> Vec<Stmt> {
