@@ -98,6 +98,10 @@ impl Printer for JsonLines {
         }
     }
 
+    fn printed(&mut self, out: &mut Vec<u8>, text: &str) {
+        push_print(out, text);
+    }
+
     fn summary(&mut self, out: &mut Vec<u8>, summary: &Summary) {
         push_line(out, &Record::Summary(summary));
     }

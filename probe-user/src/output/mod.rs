@@ -75,6 +75,8 @@ pub(crate) trait Printer {
     fn start(&mut self, _out: &mut Vec<u8>, _start: &Start<'_>) {}
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>);
     fn tables(&mut self, out: &mut Vec<u8>, tables: &[Table], round: Round);
+    /// What a script has printed, according to a recording.
+    fn printed(&mut self, _out: &mut Vec<u8>, _text: &str) {}
     /// A recording's events, counted by key and in the order to show.
     fn tree(&mut self, out: &mut Vec<u8>, table: Table, _leaves: &HashMap<Key, Leaves>) {
         self.tables(out, &[table], Round::WholeRun);

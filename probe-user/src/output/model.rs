@@ -89,7 +89,10 @@ pub(crate) struct Row {
 impl Row {
     /// What it is ranked and drawn by.
     pub(crate) fn weight(&self) -> i128 {
-        if let Figures::Sum(sum) = self.figures { sum } else { self.count.into() }
+        match self.figures {
+            Figures::Sum(number) | Figures::Value(Value::Integer(number, _)) => number,
+            _ => self.count.into(),
+        }
     }
 }
 

@@ -88,7 +88,7 @@ impl<'a, R: BufRead> Lines<'a, R> {
         match record {
             Record::Start(_) => self.unfinished += 1,
             Record::Event(_) => self.events += 1,
-            Record::Aggregate(_) => {}
+            Record::Aggregate(_) | Record::Print(_) => {}
             Record::Summary(summary) => {
                 self.unfinished = self.unfinished.saturating_sub(1);
                 self.promised_events = self.promised_events.saturating_add(summary.events);

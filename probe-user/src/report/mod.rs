@@ -77,6 +77,7 @@ struct Report<'a> {
     key_names: Option<BTreeSet<String>>,
     has_rows: bool,
     has_stacks: bool,
+    has_printed_text: bool,
     /// Each table's dropped and unreadable hits.
     table_losses: BTreeMap<String, (u64, u64)>,
     skipped_tables: BTreeSet<String>,
@@ -106,6 +107,7 @@ impl<'a> Report<'a> {
             key_names: None,
             has_rows: false,
             has_stacks: false,
+            has_printed_text: false,
             table_losses: BTreeMap::new(),
             skipped_tables: BTreeSet::new(),
             summary: records::Summary::default(),
@@ -126,6 +128,13 @@ impl<'a> Report<'a> {
                 }
                 self.round.1 = aggregate.time;
                 self.add_table(aggregate);
+            }
+            Record::Print(print) => {
+                self.print_round()?;
+                self.has_printed_text = true;
+                let mut out = Vec::new();
+                self.printer.printed(&mut out, &print.text);
+                self.write(&out)?;
             }
             Record::Summary(records::Summary { lost, undecided, missed, .. }) => {
                 let total = &mut self.summary;
@@ -205,7 +214,8 @@ impl<'a> Report<'a> {
     }
 
     fn shows_events(&self) -> bool {
-        !self.groups.is_empty() || (self.key_names.is_none() && self.skipped_tables.is_empty())
+        let has_tables = self.key_names.is_some() || !self.skipped_tables.is_empty();
+        !self.groups.is_empty() || !(has_tables || self.has_printed_text)
     }
 
     fn check_fields(&self) -> Result<()> {

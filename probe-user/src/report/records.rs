@@ -14,6 +14,7 @@ pub(super) enum Record {
     Start(Start),
     Event(Box<Event>),
     Aggregate(Aggregate),
+    Print(Print),
     Summary(Summary),
 }
 
@@ -24,6 +25,7 @@ impl Record {
             "start" => Self::Start(serde_json::from_slice(text)?),
             "event" => Self::Event(serde_json::from_slice(text)?),
             "aggregate" => Self::Aggregate(serde_json::from_slice(text)?),
+            "print" => Self::Print(serde_json::from_slice(text)?),
             "summary" => Self::Summary(serde_json::from_slice(text)?),
             _ => return Ok(None),
         }))
@@ -103,6 +105,11 @@ pub(super) struct Row {
     #[serde(default)]
     pub(super) key_status: Statuses,
     pub(super) count: u64,
+    #[serde(default)]
+    pub(super) value: Json,
+    /// Of the value.
+    #[serde(default)]
+    pub(super) status: Statuses,
     pub(super) sum: Option<Number>,
     pub(super) min: Option<Number>,
     pub(super) max: Option<Number>,
@@ -121,6 +128,11 @@ pub(super) struct Bucket {
     pub(super) min: Option<Number>,
     pub(super) max: Option<Number>,
     pub(super) count: u64,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Print {
+    pub(super) text: String,
 }
 
 #[derive(Default, Deserialize)]

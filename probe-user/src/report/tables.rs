@@ -9,7 +9,7 @@ use super::records;
 use super::values::{self, Shapes};
 use crate::output::{Figures, Key, Row, Table};
 
-const KINDS: [&str; 6] = ["count", "sum", "stats", "hist", "lhist", "quantiles"];
+const KINDS: [&str; 7] = ["count", "sum", "stats", "hist", "lhist", "quantiles", "value"];
 /// Text draws a longer run of empty buckets as one line, so no more are needed.
 const MOST_EMPTY_BUCKETS: usize = 8;
 
@@ -46,6 +46,9 @@ fn integer(number: &Option<Number>) -> Option<i128> {
 fn figures(kind: &str, row: &records::Row, step: Option<i128>) -> Option<Figures> {
     Some(match kind {
         "sum" => Figures::Sum(integer(&row.sum)?),
+        "value" => Figures::Value(Shapes::default().value("value", &row.value, &row.status)),
+        // A script's `zero` leaves rows without extremes.
+        "stats" if row.count == 0 => Figures::None,
         "stats" => Figures::Stats {
             sum: integer(&row.sum)?,
             min: integer(&row.min)?,

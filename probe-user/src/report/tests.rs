@@ -8,6 +8,7 @@ use super::*;
 
 const EVENTS: &str = include_str!("../../../tests/fixtures/schema-1-events.jsonl");
 const TABLES: &str = include_str!("../../../tests/fixtures/schema-1-tables.jsonl");
+const SCRIPT: &str = include_str!("../../../tests/fixtures/schema-1-script.jsonl");
 
 impl Destination for Vec<u8> {
     fn screen(&self) -> Screen {
@@ -95,6 +96,38 @@ fn a_value_wins_over_the_context_unless_a_dollar_says_otherwise() {
     let event = r#"{"type":"event","probe":"f","pid":1,"values":{"pid":2,"retval":3}}"#;
     let key = |field| rows(event, &by(field, Format::Json))[0].0.clone();
     assert_eq!(["pid", "$pid", "$retval"].map(key), [2, 1, 3]);
+}
+
+#[test]
+fn a_script_s_text_and_maps_come_back() {
+    let records: Vec<&str> = SCRIPT.lines().collect();
+    let report = shown(SCRIPT, &by("", Format::Json));
+    assert_eq!(Vec::from_iter(report.lines()), records[1..records.len() - 1]);
+    expect![[r#"
+        hello
+
+        @h
+          (1 hit)
+            [8, 16)  1  ██████████████████████████████████████████████████
+
+        @n by 0, 1
+          0  1  value
+          2  c     70  ██████████████████████████████████████████████████
+          1  b      5  ███▌
+
+        @name by 0
+          0  value
+          a      x
+
+        @s by 0
+          0  count
+          1      0
+
+        @t
+             value
+          [1, "z"]
+    "#]]
+    .assert_eq(&shown(SCRIPT, &by("", Format::Text)));
 }
 
 #[test]

@@ -32,7 +32,7 @@ impl Column {
 pub(super) fn can_share(left: &Table, right: &Table) -> bool {
     let has_buckets =
         |table: &Table| table.rows.iter().any(|row| matches!(row.figures, Figures::Buckets(_)));
-    if has_buckets(left) || has_buckets(right) {
+    if has_buckets(left) || has_buckets(right) || left.kind == "value" || right.kind == "value" {
         return false;
     }
     let others = by_key(right);
@@ -45,8 +45,11 @@ pub(super) fn lines(group: &[Table], screen: &Screen) -> Vec<String> {
     let Some(first) = group.first() else { return Vec::new() };
     let mut columns = key_columns(first);
     let key_count = columns.len();
-    let counts = first.rows.iter().map(|row| row.count.to_string()).collect();
-    columns.push(Column::new("count", counts, true));
+    // An assigned value has no hits to count.
+    if first.kind != "value" {
+        let counts = first.rows.iter().map(|row| row.count.to_string()).collect();
+        columns.push(Column::new("count", counts, true));
+    }
     let inputs: HashSet<&str> = group.iter().filter_map(input_of).collect();
     for column in group.iter().flat_map(|it| figure_columns(it, &first.rows, inputs.len() > 1)) {
         // `--sum` and `--stats` of one value both have its sum.
@@ -123,7 +126,8 @@ fn figure_cells(row: &Row, is_duration: bool) -> Vec<(&'static str, String)> {
     let spell =
         |number: i128| if is_duration { units::duration(number) } else { number.to_string() };
     match row.figures {
-        Figures::None | Figures::Buckets(_) | Figures::Value(_) => Vec::new(),
+        Figures::None | Figures::Buckets(_) => Vec::new(),
+        Figures::Value(ref value) => vec![("value", spell::key(value))],
         Figures::Sum(sum) => vec![("sum", spell(sum))],
         Figures::Stats { sum, min, max, avg } => {
             let avg = if is_duration { spell(avg.round() as i128) } else { format!("{avg:.2}") };

@@ -19,6 +19,7 @@ pub(super) use units::duration;
 
 use super::Printer;
 use super::model::{Event, Figures, Key, Leaves, Round, Table};
+use super::script::harmless;
 use crate::notice::printable;
 
 /// The longest name that a task can have, and the digits of the largest pid.
@@ -88,6 +89,10 @@ impl Printer for Text {
             out.push(b'\n');
         }
         self.drawn_lines = 0;
+    }
+
+    fn printed(&mut self, out: &mut Vec<u8>, text: &str) {
+        out.extend_from_slice(harmless(text).as_bytes());
     }
 
     fn tree(&mut self, out: &mut Vec<u8>, table: Table, leaves: &HashMap<Key, Leaves>) {
