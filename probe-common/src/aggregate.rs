@@ -39,6 +39,10 @@ pub enum Kind {
     Sum,
     Stats,
     Hist,
+    /// Each power of two in `2^bits` buckets, up to [`FINE_BITS`].
+    FineHist {
+        bits: u32,
+    },
     /// `min < max`, and `step > 0`. The last bucket below `max` may be narrower.
     LinearHist {
         min: i64,
@@ -62,9 +66,8 @@ const MAX: usize = 3;
 const SIGN: u64 = 1 << 63;
 
 /// Quantiles split each power of two in 32, so a bucket's middle is within 1.6% of its values.
-const FINE_BITS: u32 = 5;
-/// The fine buckets of the magnitudes up to 2^64.
-const FINE_BUCKETS: u32 = (64 - FINE_BITS + 1) << FINE_BITS;
+pub const FINE_BITS: u32 = 5;
+const FINE_BUCKETS: u32 = fine_buckets(FINE_BITS);
 
 impl Kind {
     pub fn name(self) -> &'static str {
@@ -72,7 +75,7 @@ impl Kind {
             Self::Count => "count",
             Self::Sum => "sum",
             Self::Stats => "stats",
-            Self::Hist => "hist",
+            Self::Hist | Self::FineHist { .. } => "hist",
             Self::LinearHist { .. } => "lhist",
             Self::Quantiles => "quantiles",
         }
@@ -91,6 +94,7 @@ impl Measure {
             Kind::Sum => 2,
             Kind::Stats => 4,
             Kind::Hist => 66,
+            Kind::FineHist { bits } => 1 + fine_buckets(bits),
             Kind::LinearHist { min, max, step } => linear_steps(min, max, step) as u32 + 2,
             Kind::Quantiles => FINE_BUCKETS << u32::from(self.signed),
         }
@@ -137,6 +141,10 @@ impl Measure {
             Kind::Hist => vec![one_more(
                 negative.select(Expr::Const(0), value.unary(UnaryOp::BitLength).plus(1)),
             )],
+            Kind::FineHist { bits } => {
+                let bucket = fine_bucket(value, bits, builder, body);
+                vec![one_more(negative.select(Expr::Const(0), bucket.plus(1)))]
+            }
             Kind::LinearHist { min, max, step } => {
                 let above_min = value.clone().with_const(BinaryOp::Sub, min.cast_unsigned());
                 let inside = above_min.with_const(BinaryOp::Div { signed: false }, step).plus(1);
@@ -148,7 +156,8 @@ impl Measure {
                 let magnitude =
                     negative.clone().select(value.clone().unary(UnaryOp::Negate), value);
                 let half = negative.select(Expr::Const(FINE_BUCKETS.into()), Expr::Const(0));
-                vec![one_more(fine_bucket(magnitude, builder, body).binary(BinaryOp::Add, half))]
+                let bucket = fine_bucket(magnitude, FINE_BITS, builder, body);
+                vec![one_more(bucket.binary(BinaryOp::Add, half))]
             }
         }
     }
@@ -183,7 +192,9 @@ impl Measure {
     pub fn count(self, cells: &[u64]) -> u64 {
         match self.kind {
             Kind::Count | Kind::Sum | Kind::Stats => cell(cells, 0),
-            Kind::Hist | Kind::LinearHist { .. } | Kind::Quantiles => cells.iter().sum(),
+            Kind::Hist | Kind::FineHist { .. } | Kind::LinearHist { .. } | Kind::Quantiles => {
+                cells.iter().sum()
+            }
         }
     }
 
@@ -223,8 +234,12 @@ impl Measure {
 
     fn bounds(self, index: u32) -> (Option<i128>, Option<i128>) {
         match (self.kind, index) {
-            (Kind::Hist, 0) => (None, Some(-1)),
+            (Kind::Hist | Kind::FineHist { .. }, 0) => (None, Some(-1)),
             (Kind::Hist, _) => (Some((1 << (index - 1)) / 2), Some((1 << (index - 1)) - 1)),
+            (Kind::FineHist { bits }, _) => {
+                let (low, high) = fine_bounds(index - 1, bits);
+                (Some(low), Some(high))
+            }
             (Kind::LinearHist { min, .. }, 0) => (None, Some(i128::from(min) - 1)),
             (Kind::LinearHist { max, .. }, _) if index == self.cells() - 1 => {
                 (Some(max.into()), None)
@@ -234,10 +249,7 @@ impl Measure {
                 (Some(low), Some((low + i128::from(step)).min(max.into()) - 1))
             }
             (Kind::Quantiles, _) => {
-                let fine = index % FINE_BUCKETS;
-                let shift = (fine >> FINE_BITS).saturating_sub(1);
-                let low = i128::from(fine - (shift << FINE_BITS)) << shift;
-                let high = low + (1 << shift) - 1;
+                let (low, high) = fine_bounds(index % FINE_BUCKETS, FINE_BITS);
                 if index < FINE_BUCKETS {
                     (Some(low), Some(high))
                 } else {
@@ -269,14 +281,30 @@ fn cell(cells: &[u64], index: usize) -> u64 {
     cells.get(index).copied().unwrap_or(0)
 }
 
+/// How many fine buckets the magnitudes up to 2^64 take.
+const fn fine_buckets(bits: u32) -> u32 {
+    (64 - bits + 1) << bits
+}
+
 /// Small magnitudes have a bucket each; larger ones go by their leading bits.
-fn fine_bucket(magnitude: Expr, builder: &mut HandlerBuilder, body: &mut Vec<Stmt>) -> Expr {
+fn fine_bucket(
+    magnitude: Expr,
+    bits: u32,
+    builder: &mut HandlerBuilder,
+    body: &mut Vec<Stmt>,
+) -> Expr {
     let magnitude = builder.keep(magnitude, body);
     let beyond_leading =
-        magnitude.clone().with_const(BinaryOp::Shr { signed: false }, (FINE_BITS + 1).into());
+        magnitude.clone().with_const(BinaryOp::Shr { signed: false }, (bits + 1).into());
     let shift = builder.keep(beyond_leading.unary(UnaryOp::BitLength), body);
     let leading = magnitude.binary(BinaryOp::Shr { signed: false }, shift.clone());
-    shift.with_const(BinaryOp::Shl, FINE_BITS.into()).binary(BinaryOp::Add, leading)
+    shift.with_const(BinaryOp::Shl, bits.into()).binary(BinaryOp::Add, leading)
+}
+
+fn fine_bounds(bucket: u32, bits: u32) -> (i128, i128) {
+    let shift = (bucket >> bits).saturating_sub(1);
+    let low = i128::from(bucket - (shift << bits)) << shift;
+    (low, low + (1 << shift) - 1)
 }
 
 #[cfg(test)]
@@ -303,8 +331,8 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn a_value_lands_in_the_bucket_that_holds_it(value in any_size(), signed: bool, min in -50..50i64, step in 1..9u64) {
-            for kind in [Kind::Hist, Kind::Quantiles, Kind::LinearHist { min, max: min + 20, step }] {
+        fn a_value_lands_in_the_bucket_that_holds_it(value in any_size(), signed: bool, min in -50..50i64, step in 1..9u64, bits in 0..=FINE_BITS) {
+            for kind in [Kind::Hist, Kind::FineHist { bits }, Kind::Quantiles, Kind::LinearHist { min, max: min + 20, step }] {
                 let (measure, cells) = filled(kind, signed, &[value]);
                 let number = measure.number(value.cast_unsigned());
                 let hit: Vec<_> = measure.buckets(&cells).into_iter().filter(|b| b.count > 0).collect();

@@ -84,7 +84,7 @@ pub(super) fn figures(measure: Measure, count: u64, cells: &[u64]) -> Figures {
             let avg = sum as f64 / count as f64;
             Figures::Stats { sum, min: measure.min(cells), max: measure.max(cells), avg }
         }
-        Kind::Hist | Kind::LinearHist { .. } => {
+        Kind::Hist | Kind::FineHist { .. } | Kind::LinearHist { .. } => {
             let all = measure.buckets(cells).into_iter();
             let mut buckets: Vec<_> = all.skip_while(|bucket| bucket.count == 0).collect();
             while buckets.pop_if(|bucket| bucket.count == 0).is_some() {}

@@ -17,18 +17,20 @@ pub(super) fn lines(buckets: &[Bucket], kind: Kind, divisor: u64) -> String {
 }
 
 fn label(bucket: &Bucket, kind: Kind) -> String {
-    let step = match kind {
-        Kind::LinearHist { step, .. } => Some(step),
-        _ => None,
-    };
+    let is_linear = matches!(kind, Kind::LinearHist { .. });
     let bound = |number: i128| {
         // Equal steps get a suffix only if all of them can have it.
-        let zeros = number.trailing_zeros().min(step.map_or(u32::MAX, u64::trailing_zeros));
+        let step_zeros = match kind {
+            Kind::LinearHist { step, .. } => step.trailing_zeros(),
+            Kind::FineHist { bits } => number.checked_ilog2().unwrap_or(0).saturating_sub(bits),
+            _ => u32::MAX,
+        };
+        let zeros = number.trailing_zeros().min(step_zeros);
         let power = if number == 0 { 0 } else { (zeros as usize / 10).min(SUFFIXES.len() - 1) };
         format!("{}{}", number >> (10 * power), SUFFIXES[power])
     };
     match (bucket.min, bucket.max) {
-        (Some(min), Some(max)) if min == max && step.is_none() => format!("[{min}]"),
+        (Some(min), Some(max)) if min == max && !is_linear => format!("[{min}]"),
         (Some(min), Some(max)) => format!("[{}, {})", bound(min), bound(max + 1)),
         (Some(min), None) => format!("[{}, ...)", bound(min)),
         (None, max) => format!("(..., {})", bound(max.unwrap_or_default() + 1)),

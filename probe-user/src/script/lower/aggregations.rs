@@ -1,6 +1,6 @@
 //! `@map = count()` and the other functions that aggregate.
 
-use probe_common::aggregate::{Kind, linear_steps};
+use probe_common::aggregate::{FINE_BITS, Kind, linear_steps};
 use probe_common::plan::{Expr, Stmt};
 use probe_common::script::Figure;
 
@@ -84,11 +84,15 @@ impl Handler<'_> {
             ("sum", [input]) => (Kind::Sum, Some(input)),
             ("min" | "max" | "avg" | "stats", [input]) => (Kind::Stats, Some(input)),
             ("hist", [input]) => (Kind::Hist, Some(input)),
-            ("hist", [input, finer]) if self.constant(finer)? == 0 => (Kind::Hist, Some(input)),
-            ("hist", [_, _]) => {
-                return Err(Error::request("hist() with finer buckets is not supported")
-                    .hint("use lhist(), or `bprobe attach --quantiles`"));
-            }
+            ("hist", [input, bits]) => match u32::try_from(self.constant(bits)?) {
+                Ok(0) => (Kind::Hist, Some(input)),
+                Ok(bits @ ..=FINE_BITS) => (Kind::FineHist { bits }, Some(input)),
+                _ => {
+                    return Err(Error::request(format!(
+                        "hist(VALUE, K) splits each power of two in 2^K buckets; K is 0 to {FINE_BITS}"
+                    )));
+                }
+            },
             ("lhist", [input, min, max, step]) => {
                 let (min, max, step) =
                     (self.constant(min)?, self.constant(max)?, self.constant(step)?);
