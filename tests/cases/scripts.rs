@@ -258,6 +258,14 @@ fn nothing_is_printed_after_exit_or_past_n(t: &Test) {
     assert_eq!(printed(&trace_over(t, 50, "-n 2", "ORDER { print(quantity); }")), "10\n20\n");
 }
 
+case!(a_histogram_can_have_finer_buckets, USER);
+fn a_histogram_can_have_finer_buckets(t: &Test) {
+    let trace = trace_over(t, 4, "", "ORDER { @ = hist(quantity, 2); }");
+    let bounds = [(10, 11), (20, 23), (28, 31), (40, 47)];
+    let buckets = bounds.map(|(min, max)| json!({"min": min, "max": max, "count": 1}));
+    assert_eq!(rows(&trace, "@", "buckets"), json!([[[], buckets]]));
+}
+
 case!(exit_gets_through_a_full_buffer, USER.only(Backend::Bpf));
 fn exit_gets_through_a_full_buffer(t: &Test) {
     let text = r#"begin { for ($i : 0..1000) { printf("."); } exit(3); }"#;
@@ -343,6 +351,13 @@ case!(a_kernel_function_with_its_variables, KERNEL);
 fn a_kernel_function_with_its_variables(t: &Test) {
     let program = "kprobe:tcp_sendmsg /pid == cpid/ { @[comm, sk->sk_state] = sum(size); }";
     assert_eq!(rows(&sending(t, "5 700", program), "@", "sum"), json!([[["sender", 1], 705]]));
+}
+
+case!(a_probe_that_prints_never_sees_bprobe, KERNEL);
+fn a_probe_that_prints_never_sees_bprobe(t: &Test) {
+    let program =
+        r#"begin { print(0); } t:syscalls:sys_enter_write /comm == "output"/ { print(1); }"#;
+    assert_eq!(printed(&sending(t, "5", program)), "0\n");
 }
 
 case!(a_kernel_entry_and_its_return, KERNEL);

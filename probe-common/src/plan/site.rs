@@ -21,9 +21,17 @@ pub struct Site {
 pub enum Scoping {
     /// Those within the run's scope, and never bprobe's own.
     Scoped,
-    /// Like `Scoped`, but a COMMAND does not narrow it, and bprobe's own hits count.
+    /// Like `Scoped`, but a COMMAND does not narrow it.
     BeyondCommand,
+    /// Like `BeyondCommand`, and bprobe's own hits count too.
+    BeyondCommandWithOwn,
     Everyone,
+}
+
+impl Scoping {
+    pub fn leaves_out_own(self) -> bool {
+        matches!(self, Self::Scoped | Self::BeyondCommand)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

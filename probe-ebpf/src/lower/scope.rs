@@ -56,8 +56,8 @@ impl Lowering<'_> {
     fn excludes_own(&self, scoping: Scoping) -> bool {
         let scope = &self.shared.target.scope;
         let has_other_pid = scope.pid.is_some_and(|pid| pid != scope.own_pid);
-        let is_left_out = scope.command.is_some() || has_other_pid;
-        scoping == Scoping::Scoped && (self.shared.target.logs || !is_left_out)
+        let is_left_out = has_other_pid || (scope.command.is_some() && scoping == Scoping::Scoped);
+        scoping.leaves_out_own() && (self.shared.target.logs || !is_left_out)
     }
 
     /// Jumps to `skip` for a hit outside the scope. The cheapest checks come first.

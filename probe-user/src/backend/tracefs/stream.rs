@@ -217,7 +217,7 @@ fn is_narrowed(probe: &Probe<'_>) -> bool {
 /// record for its size: those are counted as the hits that never came, and ours would be among them.
 fn leaves_us_out(probe: &Probe<'_>) -> bool {
     !probe.sites.is_empty()
-        && probe.sites.iter().all(|site| site.scoping == Scoping::Scoped)
+        && probe.sites.iter().all(|site| site.scoping.leaves_out_own())
         && !matches!(probe.trigger, Trigger::Timer { .. })
         && !probe.arguments.iter().any(Argument::is_unbounded)
 }

@@ -141,7 +141,8 @@ impl Tasks {
         };
         match scoping {
             Scoping::Everyone => true,
-            Scoping::BeyondCommand => is_wanted(),
+            Scoping::BeyondCommandWithOwn => is_wanted(),
+            Scoping::BeyondCommand => pid != Some(self.own_pid) && is_wanted(),
             Scoping::Scoped => {
                 (self.scope.command.is_none() || task.in_command)
                     && pid != Some(self.own_pid)

@@ -191,16 +191,14 @@ impl Handler<'_> {
             stmt.walk(&mut |node| prints |= matches!(node, Node::Stmt(Stmt::Emit { .. })))
         });
         // A probe that prints must not see bprobe do the printing; one that only counts may count all.
-        let is_narrow =
-            site.spot.is_in_user_space() || (prints && self.program.options.command_pid.is_none());
-        let scoping = if is_narrow { Scoping::Scoped } else { Scoping::BeyondCommand };
+        let scoping = match (site.spot.kind, prints) {
+            (crate::site_info::SiteKind::Timer, _) => Scoping::Everyone,
+            _ if site.spot.is_in_user_space() => Scoping::Scoped,
+            (_, true) => Scoping::BeyondCommand,
+            (_, false) => Scoping::BeyondCommandWithOwn,
+        };
         let error = match &site.trigger {
             Some(trigger) => {
-                let scoping = if site.spot.kind == crate::site_info::SiteKind::Timer {
-                    Scoping::Everyone
-                } else {
-                    scoping
-                };
                 self.lowerer.plan.add_site(
                     trigger.clone(),
                     self.id,

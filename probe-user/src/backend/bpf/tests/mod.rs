@@ -99,7 +99,13 @@ fn add_site(
         plan.handlers.len() - 1
     }));
     let owner = plan.sites.len() as u32;
-    plan.sites.push(Site { trigger, handler, constants, owner, scoping: Scoping::BeyondCommand });
+    plan.sites.push(Site {
+        trigger,
+        handler,
+        constants,
+        owner,
+        scoping: Scoping::BeyondCommandWithOwn,
+    });
 }
 
 /// Sends the values as one record of words.
