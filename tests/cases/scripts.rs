@@ -274,7 +274,7 @@ fn exit_gets_through_a_full_buffer(t: &Test) {
     output.says(&[&format!("{} records lost", 1001 - output.stdout.len()), "--buffer-size"]);
 }
 
-case!(an_interval_can_end_the_run, USER);
+case!(an_interval_can_end_the_run, KERNEL);
 fn an_interval_can_end_the_run(t: &Test) {
     let text = "config = { print_maps_on_exit = false }
         interval:ms:1 { @ticks++; print(@ticks + 0); if (@ticks == 3) { exit(); } }";
