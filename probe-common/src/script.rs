@@ -1,7 +1,7 @@
 //! What user space must know of a script: its maps, and the actions that its handlers ask for.
 
 use crate::aggregate::Measure;
-use crate::plan::TableId;
+use crate::plan::{Reset, TableId};
 use crate::record::Slot;
 
 /// A script's `@map`.
@@ -60,7 +60,7 @@ pub enum Action {
     Cat { format: String },
     /// Prints a map of the plan, resets it, or does both in one step so that nothing falls between.
     /// The fields of a printing are how many rows to show and what to divide by, if given.
-    Map { index: usize, prints: bool, clears: bool },
+    Map { index: usize, prints: bool, reset: Option<Reset> },
     /// Ends the run, with the first field as its status.
     Exit,
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use probe_common::plan::{Counter, Node, Plan, Stmt, TableId, Tally};
+use probe_common::plan::{Counter, Node, Plan, Stmt, Table, TableId, Tally};
 
 use crate::Target;
 
@@ -70,7 +70,7 @@ pub struct Map {
     pub entries: u32,
 }
 
-/// The byte offsets in [`MapId::Control`]. The words are 0 or 1. After them come zeros for
+/// The byte offsets in [`MapId::Control`]. After the words come zeros for
 /// programs to copy, then the attachments' constants and switches.
 pub struct Control;
 
@@ -78,9 +78,14 @@ impl Control {
     pub const RUNNING: u32 = 0;
     /// Which of the two [`Books::in_flight`] counts a handler that starts now joins.
     pub const PHASE: u32 = 8;
-    /// Which generation of the rotating tables handlers fill.
+    /// Which generation of each rotating table handlers fill: see [`Self::generation_bit`].
     pub const GENERATION: u32 = 16;
     pub(crate) const ZEROS: u32 = 24;
+
+    pub fn generation_bit(plan: &Plan, table: TableId) -> u32 {
+        let earlier = plan.tables.iter().take(table.index()).filter(|table| table.rotates);
+        (earlier.count() % Table::SWITCHES) as u32
+    }
 }
 
 /// The indexes of the 64-bit words in [`MapId::Books`].

@@ -266,6 +266,27 @@ fn a_histogram_can_have_finer_buckets(t: &Test) {
     assert_eq!(rows(&trace, "@", "buckets"), json!([[[], buckets]]));
 }
 
+case!(zero_keeps_the_keys_and_comes_after_print, USER);
+fn zero_keeps_the_keys_and_comes_after_print(t: &Test) {
+    let text = "begin { @a[1] = 100; @b = sum(7); print(@a); print(@b); zero(@a); zero(@b); }";
+    assert_eq!(script(t, "", text).output().stdout, "@a[1]: 100\n@b: 7\n\n\n@a[1]: 0\n@b: 0\n");
+}
+
+case!(resetting_maps_loses_no_hit, USER);
+fn resetting_maps_loses_no_hit(t: &Test) {
+    let text = r#"ORDER { @a = count(); @b[tid] = count(); }
+        ORDER /order->id % 500 == 0/ { print(@a); print(@b); printf("."); clear(@a); zero(@b); }"#;
+    let trace = script(t, "", text).command("./orders -n 50000 -t 2").trace();
+    for map in ["@a", "@b"] {
+        let tables = trace.of_type("aggregate").into_iter().filter(|table| table["name"] == map);
+        assert_eq!(
+            tables.filter_map(|table| table["hits"].as_u64()).sum::<u64>(),
+            100_000,
+            "{map}"
+        );
+    }
+}
+
 case!(exit_gets_through_a_full_buffer, USER.only(Backend::Bpf));
 fn exit_gets_through_a_full_buffer(t: &Test) {
     let text = r#"begin { for ($i : 0..1000) { printf("."); } exit(3); }"#;

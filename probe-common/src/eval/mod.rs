@@ -10,7 +10,7 @@ mod tests;
 
 pub use machine::{COMM_SIZE, Machine, MemoryMachine, ThreadState};
 
-use crate::plan::{Counter, Plan, Site, Snapshot, TableId};
+use crate::plan::{Counter, Plan, Reset, Site, Snapshot, TableId};
 use tables::Generations;
 
 /// A plan's tables and counters, and the means to run its handlers on them.
@@ -59,14 +59,14 @@ impl<'a> Evaluator<'a> {
         *total = total.saturating_add(amount);
     }
 
-    /// Makes every rotating table switch generations.
-    pub fn rotate(&mut self) {
-        self.tables.iter_mut().for_each(Generations::rotate);
+    /// Makes those of the tables that rotate switch generations.
+    pub fn rotate(&mut self, tables: &[TableId]) {
+        tables.iter().for_each(|table| self.tables[table.index()].rotate());
     }
 
     /// Reads and resets a table; one that rotates, its old generation.
-    pub fn take(&mut self, table: TableId) -> Snapshot {
-        self.tables[table.index()].take()
+    pub fn take(&mut self, table: TableId, reset: Reset) -> Snapshot {
+        self.tables[table.index()].take(reset)
     }
 
     /// Reads the generation of a table that handlers now fill.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::mem;
 
-use crate::plan::{Snapshot, Table, Tally};
+use crate::plan::{Reset, Snapshot, Table, Tally};
 
 pub(super) struct Generations<'a> {
     pub(super) current: Rows<'a>,
@@ -22,9 +22,13 @@ impl<'a> Generations<'a> {
         }
     }
 
-    pub(super) fn take(&mut self) -> Snapshot {
+    pub(super) fn take(&mut self, reset: Reset) -> Snapshot {
         let rows = self.old.as_mut().unwrap_or(&mut self.current);
-        mem::replace(rows, Rows::new(rows.table)).snapshot()
+        let taken = mem::replace(rows, Rows::new(rows.table)).snapshot();
+        if reset == Reset::Zeros {
+            taken.rows.iter().for_each(|(key, _)| self.current.add_if_room(key));
+        }
+        taken
     }
 }
 
@@ -82,6 +86,12 @@ impl<'a> Rows<'a> {
             self.insert(key);
         }
         self.find(key)
+    }
+
+    fn add_if_room(&mut self, key: &[u8]) {
+        if self.rows.len() < self.table.max_keys as usize && !self.rows.contains_key(key) {
+            self.insert(key);
+        }
     }
 
     fn insert(&mut self, key: &[u8]) {

@@ -98,7 +98,7 @@ fn a_full_table_drops_new_keys_or_evicts_the_least_used() {
         for key in [1, 2, 1, 3] {
             hit(&mut evaluator, key);
         }
-        let snapshot = evaluator.take(TABLE);
+        let snapshot = evaluator.take(TABLE, crate::plan::Reset::Empty);
         assert_eq!((counts(&snapshot), snapshot.dropped), (rows.to_vec(), dropped));
         assert_eq!(evaluator.read(TABLE), Snapshot::default());
     }
@@ -109,11 +109,11 @@ fn hits_after_a_rotation_go_to_the_next_interval() {
     let plan = counting(false, true);
     let mut evaluator = Evaluator::new(&plan);
     hit(&mut evaluator, 1);
-    evaluator.rotate();
+    evaluator.rotate(&[TableId(0)]);
     hit(&mut evaluator, 2);
-    assert_eq!(counts(&evaluator.take(TABLE)), [(1, 1)]);
-    evaluator.rotate();
-    assert_eq!(counts(&evaluator.take(TABLE)), [(2, 1)]);
+    assert_eq!(counts(&evaluator.take(TABLE, crate::plan::Reset::Empty)), [(1, 1)]);
+    evaluator.rotate(&[TableId(0)]);
+    assert_eq!(counts(&evaluator.take(TABLE, crate::plan::Reset::Empty)), [(2, 1)]);
 }
 
 #[test]

@@ -12,7 +12,7 @@ pub use build::HandlerBuilder;
 pub use expr::{BinaryOp, Context, Expr, Place, Space, UnaryOp, Width};
 pub use site::{Anchor, Code, KernelCode, Scoping, Site, Trigger, UserCode};
 pub use stmt::{Counter, Handler, Side, Span, Stmt, Tally, Update};
-pub use table::{Fold, Snapshot, Table};
+pub use table::{Fold, Reset, Snapshot, Table};
 pub use walk::Node;
 
 use crate::aggregate::Aggregate;

@@ -18,6 +18,9 @@ pub struct Table {
 }
 
 impl Table {
+    /// How many tables can switch generations each by itself. Any more switch with one of those.
+    pub const SWITCHES: usize = 64;
+
     pub fn value_size(&self) -> u32 {
         self.cells * 8
     }
@@ -29,6 +32,14 @@ impl Table {
             *total = fold.apply(*total, *share);
         }
     }
+}
+
+/// What is left of a table once it is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reset {
+    Empty,
+    /// Each key, with a value of zeros.
+    Zeros,
 }
 
 /// How a cell takes in a value. Zero is neutral to both, so new rows need no setup.

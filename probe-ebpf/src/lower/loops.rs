@@ -94,7 +94,7 @@ impl Lowering<'_> {
         // The verifier wants each call to name one map.
         if table.rotates {
             let first = self.asm.label();
-            self.asm.load(W64, R1, Fixed::GENERATION);
+            self.generation(R1, id);
             self.asm.branch(Cond::Eq, R1, 0, first);
             self.asm.push(Insn::Map(R1, MapId::Table(id, 1)));
             self.call_back(Helper::ForEachMapElem, &callback);

@@ -69,12 +69,22 @@ impl Lowering<'_> {
         }
     }
 
+    /// 0 or 1, for a table that rotates.
+    pub(super) fn generation(&mut self, to: Reg, table: TableId) {
+        self.asm.load(W64, to, Fixed::GENERATION);
+        let bit = Control::generation_bit(self.shared.plan, table);
+        if bit > 0 {
+            self.asm.alu(Alu::Shr, to, bit.cast_signed());
+        }
+        self.asm.alu(Alu::And, to, 1);
+    }
+
     /// Calls a helper on the table's current generation. Leaves `r3` and `r4` for it.
     fn call_with_key(&mut self, helper: Helper, key: Key) {
         self.asm.push(Insn::Map(R1, MapId::Table(key.table, 0)));
         if self.shared.plan.table(key.table).rotates {
             let chosen = self.asm.label();
-            self.asm.load(W64, R2, Fixed::GENERATION);
+            self.generation(R2, key.table);
             self.asm.branch(Cond::Eq, R2, 0, chosen);
             self.asm.push(Insn::Map(R1, MapId::Table(key.table, 1)));
             self.asm.bind(chosen);
@@ -115,8 +125,7 @@ impl Lowering<'_> {
     pub(super) fn tally(&mut self, table: TableId, tally: Tally) {
         let mut books = Memory { base: BOOKS, offset: 0 };
         if self.shared.plan.table(table).rotates {
-            self.asm.load(W64, R0, Fixed::GENERATION);
-            self.asm.alu(Alu::And, R0, 1);
+            self.generation(R0, table);
             self.asm.alu(Alu::Shl, R0, 3);
             self.asm.alu(Alu::Add, R0, BOOKS);
             books.base = R0;

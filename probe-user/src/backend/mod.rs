@@ -9,7 +9,7 @@ pub(crate) mod tracefs;
 use std::path::PathBuf;
 
 pub(crate) use choice::{Choice, choose, warm_up};
-use probe_common::plan::{Counter, Node, Plan, Snapshot, Stmt, TableId, Trigger};
+use probe_common::plan::{Counter, Node, Plan, Reset, Snapshot, Stmt, TableId, Trigger};
 
 use crate::error::Result;
 
@@ -61,11 +61,11 @@ pub(crate) trait Backend {
     fn stop(&mut self) -> Result<()>;
     /// Runs the `End` sites, after `stop` and a full drain. Their records are drained like any others.
     fn finish(&mut self) -> Result<()>;
-    /// Makes every rotating table switch generations, and waits until no handler uses the old ones.
-    fn rotate(&mut self) -> Result<()>;
+    /// Makes these rotating tables switch generations, and waits until no handler uses the old ones.
+    fn rotate(&mut self, tables: &[TableId]) -> Result<()>;
     /// Reads and resets a table; one that rotates, its old generation.
-    fn take(&mut self, table: TableId) -> Result<Snapshot>;
-    /// Reads a table that doesn't rotate.
+    fn take(&mut self, table: TableId, reset: Reset) -> Result<Snapshot>;
+    /// Reads a table; one that rotates, the generation that handlers fill.
     fn read(&mut self, table: TableId) -> Result<Snapshot>;
     /// `Missed` includes the kernel's own count, and is `None` where there may be misses that nobody counts.
     fn counter(&mut self, counter: Counter) -> Result<Option<u64>>;

@@ -142,6 +142,7 @@ impl Run {
             max_keys: self.max_keys,
             max_sites: self.max_sites,
             command_pid: pid,
+            has_intervals: self.session.interval.is_some(),
             keep_going: self.session.keep_going,
         };
         lower::compile(script, targets, options)

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 
 use jiff::tz::TimeZone;
-use probe_common::plan::{Plan, Snapshot};
+use probe_common::plan::{Plan, Reset, Snapshot};
 use probe_common::record::{Action, Layout};
 use probe_common::script::{Content, Map};
 
@@ -96,14 +96,14 @@ impl<'a> Actions<'a> {
                 }
                 return Ok(false);
             }
-            Action::Map { index, prints: false, .. } => {
-                self.snapshot(*index, true, stage)?;
+            Action::Map { index, prints: false, reset } => {
+                self.snapshot(*index, *reset, stage)?;
                 return Ok(false);
             }
-            Action::Map { index, clears, .. } => {
+            Action::Map { index, reset, .. } => {
                 let given = |index| u64::try_from(number(index)?).ok().filter(|it| *it > 0);
                 let top = given(0).map(|top| top as usize).or(self.options.top);
-                let content = self.content(*index, *clears, stage)?;
+                let content = self.content(*index, *reset, stage)?;
                 self.show(
                     &[content],
                     View { top, divisor: given(1) },
@@ -129,10 +129,10 @@ impl<'a> Actions<'a> {
         let mut contents = Vec::new();
         for (index, map) in self.plan.maps.iter().enumerate() {
             if is_last && self.manner.hides_maps {
-                self.snapshot(index, true, stage)?;
+                self.snapshot(index, Some(Reset::Empty), stage)?;
             } else if is_last || matches!(map.content, Content::Measured(..)) {
                 let was_reset = self.accounts.get(index).is_some_and(|it| it.was_reset);
-                let content = self.content(index, true, stage)?;
+                let content = self.content(index, Some(Reset::Empty), stage)?;
                 // A script that empties a map before the end wants no more said of it.
                 contents.extend((!(is_last && was_reset && content.is_empty())).then_some(content));
             }
@@ -162,10 +162,10 @@ impl<'a> Actions<'a> {
     fn content(
         &mut self,
         index: usize,
-        resets: bool,
+        reset: Option<Reset>,
         stage: &mut Stage<'_>,
     ) -> Result<MapContent<'a>> {
-        let (map, snapshot) = self.snapshot(index, resets, stage)?;
+        let (map, snapshot) = self.snapshot(index, reset, stage)?;
         self.stacks.age();
         stage.symbolizer.sync();
         self.reading(stage, |reader| MapContent::read(map, &snapshot, reader))
@@ -174,17 +174,16 @@ impl<'a> Actions<'a> {
     fn snapshot(
         &mut self,
         index: usize,
-        resets: bool,
+        reset: Option<Reset>,
         stage: &mut Stage<'_>,
     ) -> Result<(&'a Map, Snapshot)> {
         let (Some(map), Some(account)) = (self.plan.maps.get(index), self.accounts.get_mut(index))
         else {
             return Err(Error::system("an action names no map; this is a bug in bprobe"));
         };
-        if !resets {
-            return Ok((map, stage.backend.read(map.table)?));
-        }
-        let snapshot = stage.backend.take(map.table)?;
+        let Some(reset) = reset else { return Ok((map, stage.backend.read(map.table)?)) };
+        stage.backend.rotate(&[map.table])?;
+        let snapshot = stage.backend.take(map.table, reset)?;
         account.dropped += snapshot.dropped;
         account.unreadable += snapshot.unreadable;
         account.was_reset = true;

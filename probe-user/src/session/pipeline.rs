@@ -3,7 +3,7 @@
 use std::mem;
 
 use probe_common::aggregate::{Aggregate, Home};
-use probe_common::plan::{Counter, Plan, Site, Snapshot, TableId, Trigger};
+use probe_common::plan::{Counter, Plan, Reset, Site, Snapshot, TableId, Trigger};
 use probe_common::record::{Action, Purpose, Slot};
 
 use super::actions::{Actions, Stage};
@@ -181,13 +181,11 @@ impl<'a> Pipeline<'a> {
         if plan.aggregates.is_empty() {
             return Ok(());
         }
-        if plan.tables.iter().any(|table| table.rotates) {
-            backend.rotate()?;
-        }
+        backend.rotate(&Vec::from_iter((0..plan.tables.len()).map(TableId::new)))?;
         let mut snapshots = Vec::new();
         for aggregate in &plan.aggregates {
             snapshots.push(match aggregate.home {
-                Home::Table(table) => Some((table, backend.take(table)?)),
+                Home::Table(table) => Some((table, backend.take(table, Reset::Empty)?)),
                 Home::UserSpace => None,
             });
         }

@@ -60,11 +60,11 @@ impl Backend for Playback {
         Ok(())
     }
 
-    fn rotate(&mut self) -> Result<()> {
+    fn rotate(&mut self, _: &[TableId]) -> Result<()> {
         Ok(())
     }
 
-    fn take(&mut self, _: TableId) -> Result<Snapshot> {
+    fn take(&mut self, _: TableId, _: probe_common::plan::Reset) -> Result<Snapshot> {
         Ok(std::mem::take(&mut self.table))
     }
 

@@ -16,7 +16,8 @@ const LOOKUP_AND_DELETE_BATCH: u32 = 25;
 /// How many bytes of rows one call asks for at first.
 const BATCH_BYTES: usize = 256 << 10;
 /// The key of an array's first element.
-const FIRST: [u32; 1] = [0];
+const FIRST: [u8; 4] = [0; 4];
+const ONLY_IF_NEW: u64 = 1;
 
 #[derive(Debug)]
 pub(crate) struct RawMap {
@@ -73,33 +74,46 @@ impl RawMap {
         self.share_size * self.shares
     }
 
-    /// Splits a value into the CPUs' shares; a map that they share has one.
-    pub(crate) fn shares<'a>(&self, value: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        value.chunks(self.share_size.max(1))
+    pub(crate) fn share_size(&self) -> usize {
+        self.share_size.max(1)
     }
 
-    fn on_first(&self, command: u32, value: &mut [u8]) -> io::Result<()> {
-        if self.key_size != size_of_val(&FIRST) {
+    /// Splits a value into the CPUs' shares; a map that they share has one.
+    pub(crate) fn shares<'a>(&self, value: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        value.chunks(self.share_size())
+    }
+
+    fn on_element(&self, command: u32, key: &[u8], value: &mut [u8], flags: u64) -> io::Result<()> {
+        if (key.len(), value.len()) != (self.key_size, self.value_size()) {
             return Err(io::ErrorKind::InvalidInput.into());
         }
         let map = self.fd().cast_unsigned().into();
-        let mut attr =
-            ElementAttr { map, key: address(&FIRST), value: address_mut(value), flags: 0 };
-        // SAFETY: the key has the map's size, and both callers pass a value that has, too.
+        let mut attr = ElementAttr { map, key: address(key), value: address_mut(value), flags };
+        // SAFETY: the key and the value have the map's sizes.
         unsafe { call(command, &mut attr) }.map(drop)
+    }
+
+    /// Adds a row to a hash map, unless it has the key already or is full.
+    pub(crate) fn add_if_room(&self, key: &[u8], value: &mut [u8]) -> io::Result<()> {
+        match self.on_element(UPDATE_ELEM, key, value, ONLY_IF_NEW) {
+            Err(cause) if matches!(cause.raw_os_error(), Some(libc::EEXIST | libc::E2BIG)) => {
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     /// The value of an array's first element.
     pub(crate) fn first(&self) -> io::Result<Vec<u8>> {
         let mut value = vec![0; self.value_size()];
-        self.on_first(LOOKUP_ELEM, &mut value).map(|()| value)
+        self.on_element(LOOKUP_ELEM, &FIRST, &mut value, 0).map(|()| value)
     }
 
     /// Sets an array's first element to these bytes, and zeros after them.
     pub(crate) fn set_first(&self, bytes: &[u8]) -> io::Result<()> {
         let mut value = bytes.to_vec();
         value.resize(self.value_size(), 0);
-        self.on_first(UPDATE_ELEM, &mut value)
+        self.on_element(UPDATE_ELEM, &FIRST, &mut value, 0)
     }
 
     /// Visits each key and value of a hash map.

@@ -18,7 +18,7 @@ use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 pub(crate) use features::{Availability, availability, event_source, features, has_btf};
 pub(crate) use loader::warm_up;
-use probe_common::plan::{Counter, Plan, Scoping, Snapshot, TableId, Trigger};
+use probe_common::plan::{Counter, Plan, Reset, Scoping, Snapshot, TableId, Trigger};
 use probe_ebpf::maps::{Control, MapId};
 use probe_ebpf::{Kind, Object, Target};
 use rustix::process::Resource;
@@ -172,16 +172,16 @@ impl Backend for Bpf<'_> {
         self.run_sites(&Trigger::End)
     }
 
-    fn rotate(&mut self) -> Result<()> {
-        self.store.rotate()
+    fn rotate(&mut self, tables: &[TableId]) -> Result<()> {
+        self.store.rotate(tables)
     }
 
-    fn take(&mut self, table: TableId) -> Result<Snapshot> {
-        self.store.snapshot(table, true)
+    fn take(&mut self, table: TableId, reset: Reset) -> Result<Snapshot> {
+        self.store.snapshot(table, Some(reset))
     }
 
     fn read(&mut self, table: TableId) -> Result<Snapshot> {
-        self.store.snapshot(table, false)
+        self.store.snapshot(table, None)
     }
 
     fn counter(&mut self, counter: Counter) -> Result<Option<u64>> {

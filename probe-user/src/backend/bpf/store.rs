@@ -1,6 +1,6 @@
 //! What user space shares with the programs: the control words, the books and the tables.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use aya::maps::Map;
-use probe_common::plan::{Counter, Plan, Snapshot, TableId, Tally};
+use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Tally};
 use probe_ebpf::Object;
 use probe_ebpf::maps::{Books, Control, MapId, Storage};
 
@@ -79,6 +79,10 @@ impl<'a> Store<'a> {
     /// Sets words of the control data to 0 or 1.
     pub(super) fn set(&mut self, offsets: impl IntoIterator<Item = u32>, value: u8) -> Result<()> {
         offsets.into_iter().for_each(|offset| self.control[offset as usize] = value);
+        self.send_control()
+    }
+
+    fn send_control(&self) -> Result<()> {
         self.map(MapId::Control)?.set_first(&self.control).doing(|| "steer the BPF programs")
     }
 
@@ -117,22 +121,40 @@ impl<'a> Store<'a> {
         Ok(())
     }
 
-    pub(super) fn rotate(&mut self) -> Result<()> {
-        self.set([Control::GENERATION], 1 - self.word(Control::GENERATION))?;
+    /// The byte of the control data that tells a rotating table's generation, and the bit in it.
+    fn generation_flag(&self, table: TableId) -> (u32, u8) {
+        let bit = Control::generation_bit(self.plan, table);
+        (Control::GENERATION + bit / 8, 1 << (bit % 8))
+    }
+
+    /// The one that handlers fill.
+    fn generation(&self, table: TableId) -> u8 {
+        let (offset, bit) = self.generation_flag(table);
+        (self.plan.table(table).rotates && self.word(offset) & bit != 0).into()
+    }
+
+    pub(super) fn rotate(&mut self, tables: &[TableId]) -> Result<()> {
+        let rotating = tables.iter().filter(|table| self.plan.table(**table).rotates);
+        let flags: BTreeSet<_> = rotating.map(|table| self.generation_flag(*table)).collect();
+        if flags.is_empty() {
+            return Ok(());
+        }
+        flags.into_iter().for_each(|(offset, bit)| self.control[offset as usize] ^= bit);
+        self.send_control()?;
         self.wait_for_handlers()
     }
 
     /// With `reset`, a table that rotates gives its old generation; else the current one.
-    pub(super) fn snapshot(&mut self, id: TableId, reset: bool) -> Result<Snapshot> {
-        let rotates = self.plan.table(id).rotates;
-        let generation = if rotates { self.word(Control::GENERATION) ^ u8::from(reset) } else { 0 };
+    pub(super) fn snapshot(&mut self, id: TableId, reset: Option<Reset>) -> Result<Snapshot> {
+        let is_old = self.plan.table(id).rotates && reset.is_some();
+        let generation = self.generation(id) ^ u8::from(is_old);
         let rows = self.rows(id, generation, reset)?;
         let mut since_taken = |tally| -> Result<u64> {
             let index = Books::tally(id, tally, generation);
             let total = self.total(index)?;
             let taken = self.taken.entry(index).or_default();
             let new = total.wrapping_sub(*taken);
-            *taken = if reset { total } else { *taken };
+            *taken = if reset.is_some() { total } else { *taken };
             Ok(new)
         };
         Ok(Snapshot {
@@ -142,10 +164,15 @@ impl<'a> Store<'a> {
         })
     }
 
-    fn rows(&self, id: TableId, generation: u8, reset: bool) -> Result<Vec<(Vec<u8>, Vec<u64>)>> {
+    fn rows(
+        &self,
+        id: TableId,
+        generation: u8,
+        reset: Option<Reset>,
+    ) -> Result<Vec<(Vec<u8>, Vec<u64>)>> {
         let (table, map) = (self.plan.table(id), self.map(MapId::Table(id, generation))?);
         let digests = self.storage[id.index()].digests;
-        let mut rows = Vec::new();
+        let (mut rows, mut kept) = (Vec::new(), Vec::new());
         let mut share_cells = Vec::new();
         let mut add_row = |key: &[u8], value: &[u8]| {
             let mut cells = vec![0; table.cells as usize];
@@ -165,11 +192,24 @@ impl<'a> Store<'a> {
         let read = match table.key_size {
             0 => map.first().and_then(|value| {
                 add_row(&[], &value);
-                if reset { map.set_first(&[]) } else { Ok(()) }
+                if reset.is_some() { map.set_first(&[]) } else { Ok(()) }
             }),
-            _ => map.rows(reset, add_row),
+            _ => map.rows(reset.is_some(), |key, value| {
+                add_row(key, value);
+                if reset == Some(Reset::Zeros) {
+                    kept.push((key.to_vec(), value.to_vec()));
+                }
+            }),
         };
         read.doing(|| format!("read the table {}", table.name))?;
+        let current = self.map(MapId::Table(id, self.generation(id)))?;
+        for (key, mut value) in kept {
+            // What follows the cells is the whole of a key that has a digest.
+            for share in value.chunks_mut(current.share_size()) {
+                share.iter_mut().take(table.value_size() as usize).for_each(|byte| *byte = 0);
+            }
+            current.add_if_room(&key, &mut value).doing(|| format!("zero {}", table.name))?;
+        }
         Ok(rows)
     }
 }

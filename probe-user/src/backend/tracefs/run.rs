@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::ops::ControlFlow;
 
-use probe_common::plan::{Counter, Side, Snapshot, TableId, Trigger};
+use probe_common::plan::{Counter, Reset, Side, Snapshot, TableId, Trigger};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::group::{Group, Profile};
@@ -146,14 +146,14 @@ impl Backend for Run<'_> {
         Ok(())
     }
 
-    fn rotate(&mut self) -> Result<()> {
+    fn rotate(&mut self, tables: &[TableId]) -> Result<()> {
         self.catch_up();
-        self.reader.evaluator.rotate();
+        self.reader.evaluator.rotate(tables);
         Ok(())
     }
 
-    fn take(&mut self, table: TableId) -> Result<Snapshot> {
-        Ok(self.reader.evaluator.take(table))
+    fn take(&mut self, table: TableId, reset: Reset) -> Result<Snapshot> {
+        Ok(self.reader.evaluator.take(table, reset))
     }
 
     fn read(&mut self, table: TableId) -> Result<Snapshot> {

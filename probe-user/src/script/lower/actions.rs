@@ -10,16 +10,11 @@ use super::value::Value;
 use crate::debuginfo::types::Type;
 use crate::error::{Error, Result};
 use crate::output::script::conversions;
-use crate::script::ast::{self, ExprKind, StmtKind};
+use crate::script::ast;
 use crate::values::{Captured, Form, Operand, guarded};
 
 /// How many arguments `join` shows.
 const JOINED: u64 = 16;
-
-/// The name of a map that stands without a key.
-fn whole_map(expr: &ast::Expr) -> Option<&str> {
-    if let ExprKind::Map { name, key: None } = &expr.kind { Some(name) } else { None }
-}
 
 impl Handler<'_> {
     /// `None` if this is no call of an action.
@@ -28,9 +23,11 @@ impl Handler<'_> {
         name: &str,
         arguments: &[ast::Expr],
     ) -> Result<Option<Vec<Stmt>>> {
-        let map = arguments.first().and_then(whole_map);
-        let (action, values) = match (name, map, arguments) {
-            ("printf" | "errorf" | "warnf" | "cat", _, [format, rest @ ..]) => {
+        if let Some(steps) = self.map_action(name, arguments)? {
+            return Ok(Some(steps));
+        }
+        let (action, values) = match (name, arguments) {
+            ("printf" | "errorf" | "warnf" | "cat", [format, rest @ ..]) => {
                 let (format, values) = self.formatted(format, rest)?;
                 let action = match name {
                     "printf" => Action::Print { format },
@@ -39,17 +36,10 @@ impl Handler<'_> {
                 };
                 (action, values)
             }
-            ("print", Some(map), [_, limits @ ..]) if limits.len() <= 2 => {
-                return self.print_map(map, limits, false).map(Some);
-            }
-            ("print", None, [value]) => {
+            ("print", [value]) => {
                 (Action::PrintValue, vec![(self.value(value)?, value.mark.text())])
             }
-            ("clear", Some(map), [_]) => (
-                Action::Map { index: self.map_index(map)?, prints: false, clears: true },
-                Vec::new(),
-            ),
-            ("time", _, [] | [_]) => {
+            ("time", [] | [_]) => {
                 let format = arguments
                     .first()
                     .map_or(Ok("%H:%M:%S\n".to_owned()), |format| self.literal(format))?;
@@ -59,7 +49,7 @@ impl Handler<'_> {
                 );
                 (Action::Print { format: "%s".into() }, vec![(now, "time()")])
             }
-            ("join", _, [list] | [list, _]) => {
+            ("join", [list] | [list, _]) => {
                 let separator = arguments
                     .get(1)
                     .map_or(Ok(" ".to_owned()), |separator| self.literal(separator))?;
@@ -68,7 +58,7 @@ impl Handler<'_> {
                     vec![(self.strings_up_to_null(list)?, list.mark.text())],
                 )
             }
-            ("exit", _, [] | [_]) => {
+            ("exit", [] | [_]) => {
                 let status = arguments.first().map_or(Ok(Expr::Const(0)), |status| {
                     self.integer(status).map(|(_, status)| status)
                 })?;
@@ -77,26 +67,6 @@ impl Handler<'_> {
             _ => return Ok(None),
         };
         self.emit(action, values).map(Some)
-    }
-
-    /// A map that is printed and then cleared is taken in one step, so that no hit falls between.
-    pub(super) fn print_and_clear(
-        &mut self,
-        first: &ast::Stmt,
-        second: &ast::Stmt,
-    ) -> Option<Result<Vec<Stmt>>> {
-        fn call<'a>(stmt: &'a ast::Stmt, function: &str) -> Option<(&'a str, &'a [ast::Expr])> {
-            let StmtKind::Expr(ast::Expr { kind: ExprKind::Call { name, arguments }, .. }) =
-                &stmt.kind
-            else {
-                return None;
-            };
-            let (map, rest) = arguments.split_first().filter(|_| name == function)?;
-            Some((whole_map(map)?, rest))
-        }
-        let ((printed, limits), (cleared, rest)) = (call(first, "print")?, call(second, "clear")?);
-        (printed == cleared && rest.is_empty() && limits.len() <= 2)
-            .then(|| self.print_map(printed, limits, true))
     }
 
     /// The status also goes to a table, since a full buffer must not keep the run from ending.
@@ -120,15 +90,6 @@ impl Handler<'_> {
         let updates = vec![Update { cell: Expr::Const(0), fold: Fold::Max, value }];
         body.extend([Stmt::Accumulate { table, key: None, updates }, Stmt::Return]);
         Ok(body)
-    }
-
-    fn print_map(&mut self, name: &str, limits: &[ast::Expr], clears: bool) -> Result<Vec<Stmt>> {
-        let limits = limits
-            .iter()
-            .map(|limit| Ok((Value::Word(Ty::U64, self.integer(limit)?.1), limit.mark.text())))
-            .collect::<Result<_>>()?;
-        let index = self.map_index(name)?;
-        self.emit(Action::Map { index, prints: true, clears }, limits)
     }
 
     fn formatted<'a>(
@@ -208,7 +169,7 @@ impl Handler<'_> {
         Ok(Value::Object(items.in_form(Form::Slice(Expr::Local(count).after(steps)))))
     }
 
-    fn emit(&mut self, action: Action, values: Vec<(Value, &str)>) -> Result<Vec<Stmt>> {
+    pub(super) fn emit(&mut self, action: Action, values: Vec<(Value, &str)>) -> Result<Vec<Stmt>> {
         let start = self.lowerer.builder.buffer(4);
         let (mut fields, mut body) = (Vec::new(), Vec::new());
         let limits = self.lowerer.around.limits;

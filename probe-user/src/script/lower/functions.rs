@@ -32,7 +32,6 @@ impl Handler<'_> {
                 self.has_key(name, Some(key))
             }
             ("len", Some(ExprKind::Map { name, key: None }), [_]) => self.map_length(name),
-            ("zero", Some(ExprKind::Map { name, key: None }), [_]) => self.zero_map(name),
             ("str", _, [address]) => self.string_at(address, None),
             ("str", _, [address, length]) => self.string_at(address, Some(length)),
             ("buf", _, [address]) => self.buffer_at(address, None),

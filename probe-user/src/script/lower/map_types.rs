@@ -5,6 +5,7 @@ use probe_common::plan::{Table, TableId};
 use probe_common::record::Shape;
 use probe_common::script::{Content, Figure, Map};
 
+use super::map_actions::make_rotate;
 use super::types::Ty;
 use super::{Handler, Program};
 use crate::compile::PlanBuilder;
@@ -76,6 +77,9 @@ impl MapType {
         plan: &mut PlanBuilder,
     ) -> Map {
         let table = self.table(name, program, plan);
+        if program.options.has_intervals && matches!(self.held, Some(Held::Measured { .. })) {
+            make_rotate(plan, table);
+        }
         let mut current = |shape: &Shape| program.current_shape(plan, shape);
         let key = self
             .key

@@ -205,12 +205,4 @@ impl Handler<'_> {
         ];
         Ok(Value::Word(Ty::I64, Expr::Local(count).after(body)))
     }
-
-    pub(super) fn zero_map(&mut self, name: &str) -> Result<Value> {
-        let (each @ EachRow(table, key, value), _) = self.each_row(name)?;
-        Ok(Value::Nothing(vec![each.running(vec![
-            Stmt::Clear(value),
-            Stmt::Store { table, key: Some(key), value, stored: None },
-        ])]))
-    }
 }

@@ -10,6 +10,7 @@ mod builtins;
 mod definitions;
 mod expressions;
 mod functions;
+mod map_actions;
 mod map_types;
 mod maps;
 mod network;
@@ -53,6 +54,8 @@ pub(crate) struct Options {
     pub(crate) max_keys: Option<u32>,
     pub(crate) max_sites: usize,
     pub(crate) command_pid: Option<u32>,
+    /// The aggregations are printed and reset at intervals.
+    pub(crate) has_intervals: bool,
     pub(crate) keep_going: bool,
 }
 

@@ -1,10 +1,13 @@
 //! Statements. One that needs an absent value is skipped and counted.
 
+use std::collections::BTreeSet;
+
 use probe_common::Status;
 use probe_common::plan::{BinaryOp, Counter, Expr, Stmt};
 
 use super::Handler;
 use super::assignments::step_by;
+use super::map_actions::Fusion;
 use super::types::Ty;
 use super::value::Value;
 use crate::error::{Error, Result};
@@ -48,14 +51,14 @@ impl Handler<'_> {
         lowered
     }
 
-    pub(super) fn statements(&mut self, mut body: &[ast::Stmt]) -> Vec<Stmt> {
-        let mut lowered = Vec::new();
-        while let [stmt, rest @ ..] = body {
-            body = rest;
-            let outcome = match rest.first().and_then(|next| self.print_and_clear(stmt, next)) {
-                Some(fused) => {
-                    body = &rest[1..];
-                    fused.map(|steps| skippable(&stmt.mark, steps))
+    pub(super) fn statements(&mut self, body: &[ast::Stmt]) -> Vec<Stmt> {
+        let (mut lowered, mut taken_over) = (Vec::new(), BTreeSet::new());
+        for (position, stmt) in body.iter().enumerate() {
+            let outcome = match Fusion::starting(&body[position..]) {
+                _ if taken_over.remove(&position) => continue,
+                Some(fusion) => {
+                    taken_over.insert(position + fusion.distance);
+                    self.fused(&fusion).map(|steps| skippable(&stmt.mark, steps))
                 }
                 None => self.statement(stmt),
             };

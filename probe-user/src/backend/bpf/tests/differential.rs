@@ -8,6 +8,7 @@ use super::{feature_sets, records, started};
 use crate::backend::bpf::features::Features;
 use crate::backend::bpf::listing;
 use crate::backend::{Backend, Scope};
+use probe_common::plan::Reset;
 
 const PLANS: u64 = 40;
 
@@ -59,12 +60,14 @@ fn compare(seed: u64, features: Features) {
     for counter in Counter::ALL {
         assert_eq!(bpf.counter(counter).unwrap(), Some(evaluator.counter(counter)), "seed {seed}");
     }
-    bpf.rotate().unwrap();
-    evaluator.rotate();
-    for table in (0..plan.tables.len()).map(TableId::new).flat_map(|table| [table; 2]) {
-        let mut taken = bpf.take(table).unwrap();
-        taken.rows.sort();
-        assert_eq!(taken, evaluator.take(table), "seed {seed}");
+    for table in (0..plan.tables.len()).map(TableId::new) {
+        for reset in [Reset::Zeros, Reset::Empty, Reset::Empty] {
+            bpf.rotate(&[table]).unwrap();
+            evaluator.rotate(&[table]);
+            let mut taken = bpf.take(table, reset).unwrap();
+            taken.rows.sort();
+            assert_eq!(taken, evaluator.take(table, reset), "seed {seed}");
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use probe_common::plan::{BinaryOp, Code, Context, Space, Span, TableId, UserCode
 use probe_common::record::UserState;
 
 use super::*;
+use probe_common::plan::Reset;
 
 /// The tests share the functions below.
 static PROBED: Mutex<()> = Mutex::new(());
@@ -122,8 +123,8 @@ fn rotation_loses_nothing_under_load() {
         let mut bpf = started(&plan, own_process(), features);
         let mut cells = vec![0; measure.cells() as usize];
         let mut collect = |bpf: &mut Bpf<'_>| {
-            bpf.rotate().unwrap();
-            for (_, row) in bpf.take(TableId(0)).unwrap().rows {
+            bpf.rotate(&[TableId(0)]).unwrap();
+            for (_, row) in bpf.take(TableId(0), Reset::Empty).unwrap().rows {
                 plan.tables[0].merge(&mut cells, &row);
             }
         };
