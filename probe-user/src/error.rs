@@ -134,6 +134,14 @@ impl<T, E: Display> Doing<T> for Result<T, E> {
     }
 }
 
+/// A type's name in backticks, with its article: an `int`, a `uint8`.
+pub(crate) fn with_article(ty: &impl Display) -> String {
+    let name = ty.to_string();
+    let lower = name.to_lowercase();
+    let has_vowel = lower.starts_with(['a', 'e', 'i', 'o']) || lower.starts_with("uns");
+    format!("{} `{name}`", if has_vowel { "an" } else { "a" })
+}
+
 /// The few names that are a slip of the fingers away from `wanted`, nearest first.
 pub(crate) fn near_names<S: AsRef<str>>(
     wanted: &str,

@@ -24,6 +24,8 @@ mod reports;
 mod returns;
 mod samples;
 mod scope;
+mod script_mistakes;
+mod script_values;
 mod scripts;
 mod stacks;
 mod subtle;

@@ -7,7 +7,7 @@ use probe_tests::*;
 use crate::programs::{ORDERS, SENDER};
 
 /// `bprobe run OPTIONS FILE`, where ORDER in the script stands for a probe on `place_order`.
-fn script<'t>(t: &'t Test, options: &str, text: &str) -> Run<'t> {
+pub(crate) fn script<'t>(t: &'t Test, options: &str, text: &str) -> Run<'t> {
     let text = text.replace("ORDER", "uprobe:./orders:place_order");
     t.run(&format!("ln -sf {ORDERS} orders"));
     fs::write(t.file("case.bt"), text).unwrap();
@@ -16,7 +16,7 @@ fn script<'t>(t: &'t Test, options: &str, text: &str) -> Run<'t> {
 
 /// The script's text output while so many orders are placed.
 #[track_caller]
-fn text_over(t: &Test, orders: u32, text: &str) -> String {
+pub(crate) fn text_over(t: &Test, orders: u32, text: &str) -> String {
     script(t, "-o out.txt", text).command(&format!("./orders -n {orders}")).output();
     t.read("out.txt")
 }

@@ -42,7 +42,7 @@ pub(super) struct Run {
     #[arg(short = 'e', long, value_name = "PROGRAM")]
     program: Option<String>,
     /// Show the tools of the library
-    #[arg(short, long, conflicts_with_all = ["words", "program"])]
+    #[arg(short, long)]
     list: bool,
     /// Print the script in place of running it
     #[arg(long, conflicts_with_all = ["check", "emit"])]
@@ -56,6 +56,8 @@ pub(super) struct Run {
     /// Print help; after NAME, that tool's
     #[arg(short, long)]
     help: bool,
+    #[command(flatten)]
+    bpftrace: BpftraceFlags,
     #[command(flatten)]
     target: TargetOptions,
     #[command(flatten)]
@@ -78,6 +80,33 @@ pub(super) struct Run {
     rest: Vec<OsString>,
 }
 
+// Known only so that each is answered with what to write in its place.
+#[derive(Args)]
+struct BpftraceFlags {
+    #[arg(short = 'c', hide = true, value_name = "COMMAND")]
+    bpftrace_command: Option<String>,
+    #[arg(short = 'f', hide = true, value_name = "FORMAT")]
+    bpftrace_format: Option<String>,
+    #[arg(short = 'q', hide = true)]
+    bpftrace_quiet: bool,
+}
+
+impl BpftraceFlags {
+    fn refuse(&self) -> Result<()> {
+        let (flag, advice) = if let Some(command) = &self.bpftrace_command {
+            ("-c", format!("end the line with `-- {command}`"))
+        } else if let Some(format) = &self.bpftrace_format {
+            ("-f", format!("write `--format {format}`"))
+        } else if self.bpftrace_quiet {
+            ("-q", "leave it out: bprobe's own messages go to stderr, never to stdout".to_owned())
+        } else {
+            return Ok(());
+        };
+        Err(Error::request(format!("`{flag}` is an option of bpftrace, not of bprobe"))
+            .hint(advice))
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Emit {
     /// The BPF program
@@ -90,6 +119,7 @@ type NamedParameter = (String, Option<String>);
 
 impl Run {
     pub(super) fn run(mut self) -> Result<u8> {
+        self.bpftrace.refuse()?;
         let (named, command) = split_rest(&self.rest);
         let command = command.to_vec();
         let tool = self.words.first().filter(|_| self.program.is_none()).and_then(|it| tool(it));
@@ -167,6 +197,10 @@ impl Run {
     }
 
     fn list_tools(&self) -> Result<()> {
+        if !self.words.is_empty() || self.program.is_some() {
+            return Err(Error::request("--list shows the library's tools, and takes no argument")
+                .hint("`bprobe list` shows what can be probed, as `bpftrace -l` does"));
+        }
         let mut page = Page::default();
         if self.session.format() == Format::Json {
             for tool in TOOLS {
@@ -202,19 +236,19 @@ fn help(tool: Option<&Tool>) -> Result<()> {
 }
 
 fn read_script(name: &str) -> Result<String> {
-    let text = if name == "-" { io::read_to_string(io::stdin()) } else { fs::read_to_string(name) };
-    text.map_err(|cause| match cause.kind() {
+    if name == "-" {
+        return syntax::read_text(name, io::stdin());
+    }
+    let file = fs::File::open(name).map_err(|cause| match cause.kind() {
         io::ErrorKind::NotFound if name.contains('{') => {
             Error::request(format!("there is no file `{name}`")).hint("put -e before a program")
         }
         io::ErrorKind::NotFound => Error::request(format!("`{name}` is no file and no tool"))
             .suggest(name, TOOLS.iter().map(|tool| tool.name))
             .hint("`bprobe run --list` shows the tools"),
-        io::ErrorKind::InvalidData => {
-            Error::request(format!("{name} is not UTF-8 text")).hint("save the script as UTF-8")
-        }
         _ => Error::request(format!("can't read {name}: {cause}")),
-    })
+    })?;
+    syntax::read_text(name, file)
 }
 
 /// What follows `--`: the named parameters, and COMMAND. A second `--` may stand between them.

@@ -52,7 +52,11 @@ pub(crate) fn of_script(
         (lost > 0).then(|| format!("{} {full}", counted(lost, "record"))),
         warning(undecided, &format!("left out because a predicate had no value; {ADVICE}")),
         (skipped > 0).then(|| {
-            format!("{} skipped for lack of a value; {ADVICE}", counted(skipped, "statement"))
+            format!(
+                "{} skipped for lack of a value ({ADVICE}), or as a loop that needs more than \
+                 its limit of 64 to 4096 turns (give `for` a constant range, and `break`)",
+                counted(skipped, "statement")
+            )
         }),
     ];
     warnings.into_iter().flatten().chain(of_run(0, 0, missed)).collect()

@@ -49,8 +49,9 @@ impl HeldCommand {
         let (mut gate, childs_end) = UnixStream::pair()?;
         let (ended, running) = io::pipe()?;
         hold_before_exec(&mut command, childs_end, gate.as_raw_fd());
-        // `spawn` returns only at the exec, so it needs a thread of its own.
-        let parent = thread::Builder::new().name("command".into()).spawn(move || {
+        // `spawn` returns only at the exec, so it needs a thread of its own. That has no name,
+        // which the child would bear until then.
+        let parent = thread::Builder::new().spawn(move || {
             let _running = running;
             let child = command.spawn()?;
             drop(command);

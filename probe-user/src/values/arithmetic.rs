@@ -7,7 +7,7 @@ use super::operand::{Number, stride};
 use super::{Form, Lowerer, Operand};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::Kind;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, with_article};
 use crate::lang::ast::Binary;
 
 impl Lowerer<'_> {
@@ -104,8 +104,9 @@ impl Lowerer<'_> {
             }
             (Binary::Add, None, Some(_)) => self.pointer_sum(op, right, left),
             _ => Err(Error::request(format!(
-                "C has no such arithmetic on a `{}` and a `{}`",
-                left.ty, right.ty
+                "C has no such arithmetic on {} and {}",
+                with_article(&left.ty),
+                with_article(&right.ty)
             ))),
         }
     }

@@ -9,7 +9,7 @@ use probe_common::plan::{
 use super::copying::{copy_into, guarded, possible_absences};
 use super::{Lowerer, Operand};
 use crate::debuginfo::location::Location;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, with_article};
 use crate::places::{CodeSpot, Source, Spot};
 use crate::site_info::SiteKind;
 
@@ -111,7 +111,7 @@ impl CallState {
             .size()
             .filter(|size| *size <= room.into() && !matches!(operand.form, super::Form::Slice(_)));
         let size = size.ok_or_else(|| {
-            Error::request(format!("a `{}` can't be kept from the entry: a call carries {MAX_SIZE} bytes of known size at most", operand.ty)).hint("keep only the members that you need")
+            Error::request(format!("{} can't be kept from the entry: a call carries {MAX_SIZE} bytes of known size at most", with_article(&operand.ty))).hint("keep only the members that you need")
         })?;
         let span = self.entry_builder.extend(self.saved, size as u32, 8);
         let status = self.entry_builder.extend(self.saved, 1, 1);

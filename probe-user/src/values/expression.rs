@@ -7,7 +7,7 @@ use super::operand::{Number, stride};
 use super::{Form, Lowerer, Operand, member_path};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{IntClass, Kind, Type};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, with_article};
 use crate::lang::ast::{self, Argument, ExprKind, Unary};
 use crate::lang::parser::parse_argument;
 use crate::site_info::SiteKind;
@@ -216,8 +216,8 @@ impl Lowerer<'_> {
                 match address.ty.size() {
                     Some(4 | 16) => Ok(address.in_form(Form::IpAddress)),
                     _ => Err(Error::request(format!(
-                        "an IP address has 4 or 16 bytes, and a `{}` has not",
-                        address.ty
+                        "an IP address has 4 or 16 bytes, and {} has not",
+                        with_article(&address.ty)
                     ))),
                 }
             }

@@ -6,7 +6,7 @@ use probe_common::record::Style;
 use super::{Form, Lowerer, Operand};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{Kind, Member, Type};
-use crate::error::{Error, Result, TextRange, near_names};
+use crate::error::{Error, Result, TextRange, near_names, with_article};
 use crate::lang::{aliases, constants};
 
 /// Members whose numbers have names, with the prefix of those.
@@ -30,7 +30,8 @@ impl Lowerer<'_> {
     ) -> Result<Operand> {
         let object = if of.element_type().is_some() { of.dereference()? } else { of.clone() };
         let Some(record) = object.ty.record() else {
-            let error = Error::request(format!("a `{}` has no members", of.ty)).at(range.clone());
+            let error = Error::request(format!("{} has no members", with_article(&of.ty)))
+                .at(range.clone());
             return Err(error.hint(if matches!(object.ty.kind(), Kind::Pointer(_)) {
                 "it is a pointer to a pointer: put `*` or `[0]` between"
             } else {

@@ -7,7 +7,7 @@ use probe_common::record::Style;
 use super::copying::possible_absences;
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{Kind, Member, Type};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, with_article};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Operand {
@@ -102,12 +102,17 @@ impl Operand {
             (Kind::Array { .. } | Kind::Function(_), _) => return self.address()?.number(),
             (Kind::Float { .. }, _) => {
                 return Err(Error::request(format!(
-                    "a `{}` can be shown and compared, but probes can't compute with it",
-                    self.ty
+                    "{} can be shown and compared, but probes can't compute with it",
+                    with_article(&self.ty)
                 )));
             }
             (Kind::Opaque { .. }, _) => return Err(self.untyped()),
-            _ => return Err(Error::request(format!("a `{}` is no number or pointer", self.ty))),
+            _ => {
+                return Err(Error::request(format!(
+                    "{} is no number or pointer",
+                    with_article(&self.ty)
+                )));
+            }
         };
         let bits = size.clamp(1, 8) * 8;
         let number =
@@ -120,7 +125,7 @@ impl Operand {
     }
 
     pub(crate) fn untyped(&self) -> Error {
-        Error::request(format!("the debug info doesn't say how to read a `{}`", self.ty))
+        Error::request(format!("the debug info doesn't say how to read {}", with_article(&self.ty)))
             .hint("add a type such as `:u64` or `:bytes`, or cast its address")
     }
 
@@ -159,8 +164,10 @@ impl Operand {
                 Ok(Self::new(element.clone(), self.location.part(0, element.size()), self.space))
             }
             (_, Some(target)) => Ok(self.target(target.clone())),
-            (_, None) => Err(Error::request(format!("a `{}` is no pointer or array", self.ty))
-                .hint("cast it first, as in `*(int *)x`")),
+            (_, None) => {
+                Err(Error::request(format!("{} is no pointer or array", with_article(&self.ty)))
+                    .hint("cast it first, as in `*(int *)x`"))
+            }
         }
     }
 

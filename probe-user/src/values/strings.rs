@@ -9,7 +9,7 @@ use super::copying::copy_into;
 use super::{Form, Lowerer, Operand};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{Kind, Type};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, with_article};
 
 /// The characters of a string, and how many there are at most if it is an array.
 fn characters(text: &Operand) -> Result<(Location, Option<u64>)> {
@@ -29,7 +29,7 @@ fn require_string(text: &Operand) -> Result<()> {
     if text.is_string() {
         Ok(())
     } else {
-        Err(Error::request(format!("a `{}` is no string", text.ty))
+        Err(Error::request(format!("{} is no string", with_article(&text.ty)))
             .hint("cast a pointer to `char *`"))
     }
 }

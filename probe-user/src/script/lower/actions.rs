@@ -8,7 +8,8 @@ use super::Handler;
 use super::types::Ty;
 use super::value::Value;
 use crate::debuginfo::types::Type;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, with_article};
+use crate::output::losses::counted;
 use crate::output::script::conversions;
 use crate::script::ast;
 use crate::values::{Captured, Form, Operand, guarded};
@@ -101,8 +102,8 @@ impl Handler<'_> {
         let letters = conversions(&text).map_err(|error| format.mark.blame(error.unmarked()))?;
         if letters.len() != arguments.len() {
             return Err(Error::request(format!(
-                "the format takes {} values, and {} are given",
-                letters.len(),
+                "the format takes {}, but gets {}",
+                counted(letters.len() as u64, "value"),
                 arguments.len()
             )));
         }
@@ -114,13 +115,19 @@ impl Handler<'_> {
                     Value::Object(self.operand(value)?)
                 }
                 ('s', Ty::Int { .. } | Ty::Literal | Ty::Pointer(..)) => {
-                    return Err(Error::request(format!("%s needs a string, and this is a `{ty}`"))
-                        .hint("str() reads one from an address; %d prints a number"));
+                    return Err(Error::request(format!(
+                        "%s needs a string, and this is {}",
+                        with_article(&ty)
+                    ))
+                    .hint("str() reads one from an address; %d prints a number"));
                 }
                 ('r', Ty::Shown(Shape::Rendered(Rendering::Buffer { .. }))) | ('s', _) => value,
                 ('r', _) => {
-                    return Err(Error::request(format!("%r needs a buffer, and this is a `{ty}`"))
-                        .hint("wrap it in buf()"));
+                    return Err(Error::request(format!(
+                        "%r needs a buffer, and this is {}",
+                        with_article(&ty)
+                    ))
+                    .hint("wrap it in buf()"));
                 }
                 _ => self.number(value).map(|(ty, number)| Value::Word(ty, number)).map_err(
                     |error| error.hint(format!("%{letter} prints a number; %s prints the rest")),

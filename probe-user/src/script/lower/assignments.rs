@@ -86,8 +86,11 @@ impl Handler<'_> {
         let steps = self.change(place, op, amount, mark)?;
         let mut value = self.read_target(place)?;
         if gives_old {
-            let (back, amount) = step_by(-by);
+            let (ty, (back, amount)) = (self.type_of(&value)?, step_by(-by));
             value = self.binary(back, value, amount)?;
+            if let Ty::Int { bits, signed } = ty {
+                value = Value::Word(ty, self.number(value)?.1.extend(bits, signed));
+            }
         }
         self.after(value, [fill, steps].concat())
     }

@@ -10,6 +10,7 @@ use super::value::{Value, site_text_room};
 use crate::error::{Error, Result};
 use crate::script::ast::{AttachPoint, CodeProvider};
 use crate::site_info::SiteKind;
+use crate::values::Operand;
 
 pub(super) const BUILTINS: [&str; 24] = [
     "pid",
@@ -97,8 +98,8 @@ impl Handler<'_> {
             }
             "comm" => Value::of(self.lowerer.context("comm")?)?,
             "curtask" => Value::of(self.lowerer.context("task")?)?,
-            "ppid" => self.of_parent("tgid")?,
-            "pcomm" => self.of_parent("comm")?,
+            "ppid" => self.of_task(&["real_parent", "tgid"])?,
+            "pcomm" => self.of_task(&["real_parent", "group_leader", "comm"])?,
             "username" => {
                 Value::Word(Ty::rendered(Rendering::UserName), Expr::Context(Context::Uid))
             }
@@ -114,10 +115,7 @@ impl Handler<'_> {
             }
             "probetype" => {
                 let kind = self.site.spot.probe.split(':').next().unwrap_or_default();
-                Value::Object(crate::values::Operand::text(
-                    kind.as_bytes(),
-                    self.lowerer.pointer_space(),
-                ))
+                Value::Object(Operand::text(kind.as_bytes(), self.lowerer.pointer_space()))
             }
             "func" => {
                 let function = self.site.spot.code.as_ref().and_then(|code| code.function_name());
@@ -152,10 +150,26 @@ impl Handler<'_> {
         }))
     }
 
-    fn of_parent(&mut self, member: &str) -> Result<Value> {
-        let task = self.lowerer.context("task")?;
-        let parent = self.lowerer.member(&task, "real_parent", &(0..0)).map_err(Error::unmarked)?;
-        Value::of(self.lowerer.member(&parent, member, &(0..0)).map_err(Error::unmarked)?)
+    fn of_task(&mut self, members: &[&str]) -> Result<Value> {
+        let mut reached = self.lowerer.context("task")?;
+        for member in members {
+            reached = self.lowerer.member(&reached, member, &(0..0)).map_err(Error::unmarked)?;
+        }
+        Value::of(reached)
+    }
+
+    /// A builtin with a word that picks its clock or its namespace, as in `pid(init)`.
+    pub(super) fn builtin_variant(&mut self, name: &str, word: &str) -> Result<Option<Value>> {
+        match (name, word) {
+            ("nsecs", "monotonic") | ("pid" | "tid", "curr_ns") => self.builtin(name),
+            ("nsecs", "boot" | "tai" | "sw_tai") => {
+                Err(Error::request(format!("bprobe doesn't support nsecs({word})"))
+                    .hint("`nsecs` is the monotonic clock, which strftime() takes too"))
+            }
+            ("pid", "init") => self.of_task(&["tgid"]).map(Some),
+            ("tid", "init") => self.of_task(&["pid"]).map(Some),
+            _ => Ok(None),
+        }
     }
 
     pub(super) fn kernel_address(&mut self, symbol: &str) -> Expr {
@@ -164,10 +178,10 @@ impl Handler<'_> {
         )
     }
 
-    pub(super) fn named_argument(&mut self, name: &str) -> Result<Value> {
+    pub(super) fn named_argument(&mut self, name: &str) -> Result<Operand> {
         let visible = self.lowerer.visible();
         match visible.iter().find(|visible| visible.name == name) {
-            Some(found) => Value::of(self.lowerer.read(found)?),
+            Some(found) => self.lowerer.read(found),
             None => {
                 let names = || visible.iter().map(|visible| visible.name.as_str());
                 let error =

@@ -6,8 +6,8 @@ use super::Handler;
 use super::types::Ty;
 use super::value::Value;
 use crate::debuginfo::types::{IntClass, Kind, Type};
-use crate::error::{Error, Result};
-use crate::lang::ast::TypeName;
+use crate::error::{Error, Result, with_article};
+use crate::lang::ast::{TypeName, Unary};
 use crate::script::ast::{self, ExprKind};
 use crate::values::{Number, Operand, member_path};
 
@@ -68,7 +68,7 @@ impl Handler<'_> {
                 parts.iter().map(|part| self.value(part)).collect::<Result<_>>().map(Value::Tuple)
             }
             ExprKind::Member { of, name } if matches!(&of.kind, ExprKind::Name(args) if args == "args") => {
-                self.named_argument(name)
+                Value::of(self.named_argument(name)?)
             }
             ExprKind::Member { of, name } => {
                 let of = self.value(of)?;
@@ -83,6 +83,7 @@ impl Handler<'_> {
                     _ => self.element(of, Number { value, bits: 64, signed: ty.is_signed() }),
                 }
             }
+            ExprKind::Unary(Unary::AddressOf, inner) => self.address_of(inner),
             ExprKind::Unary(op, inner) => {
                 let inner = self.value(inner)?;
                 self.unary(*op, inner)
@@ -146,11 +147,17 @@ impl Handler<'_> {
         match of {
             Value::Tuple(mut parts) => {
                 let count = parts.len();
-                name.parse()
-                    .ok()
-                    .filter(|index| *index < count)
-                    .map(|index| parts.swap_remove(index))
-                    .ok_or_else(|| missing(count))
+                let index = name.parse().ok().filter(|index| *index < count);
+                let index: usize = index.ok_or_else(|| missing(count))?;
+                let mut others = parts.iter().enumerate().filter(|(at, _)| *at != index);
+                if others.all(|(_, part)| part.clone().effects().is_empty()) {
+                    return Ok(parts.swap_remove(index));
+                }
+                // All parts are worked out, in their order.
+                let tuple = Value::Tuple(parts);
+                let ty = self.type_of(&tuple)?;
+                let (span, fill) = self.fresh_copy(tuple, &ty)?;
+                self.member(Value::Stored(ty, span, fill), name)
             }
             Value::Stored(ty @ Ty::Tuple(_), span, fill) => {
                 let parts = ty.parts();
@@ -202,9 +209,13 @@ impl Handler<'_> {
             }]));
         }
         let (a, b) = (self.type_of(&then)?, self.type_of(&otherwise)?);
-        let ty = a
-            .unify(&b)
-            .ok_or_else(|| Error::request(format!("one side is a `{a}`, and the other a `{b}`")))?;
+        let ty = a.unify(&b).ok_or_else(|| {
+            Error::request(format!(
+                "one side is {}, and the other {}",
+                with_article(&a),
+                with_article(&b)
+            ))
+        })?;
         if let (Value::Word(_, then), Value::Word(_, otherwise)) = (&then, &otherwise) {
             return Ok(Value::Word(ty, condition.select(then.clone(), otherwise.clone())));
         }
@@ -248,7 +259,7 @@ impl Handler<'_> {
                     .ok_or_else(|| Error::request("an integer has 8 bytes at most"))?;
                 Value::of(Operand::new(ty, inner.location, inner.space))
             }
-            _ => Err(Error::request(format!("a `{from}` can't be cast to `{ty}`"))
+            _ => Err(Error::request(format!("{} can't be cast to `{ty}`", with_article(&from)))
                 .hint(format!("to read memory as one, write `*({})p`", ty.pointer()))),
         }
     }

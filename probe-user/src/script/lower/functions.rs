@@ -1,7 +1,7 @@
 //! The functions that give a value: which call means what.
 
 use probe_common::arch::Register;
-use probe_common::plan::{Context, Expr, Side, Space, UnaryOp, Width};
+use probe_common::plan::{Expr, Side, Space, Stmt, UnaryOp, Width};
 use probe_common::record::Shape;
 use probe_common::script::Rendering;
 
@@ -32,6 +32,9 @@ impl Handler<'_> {
                 self.has_key(name, Some(key))
             }
             ("len", Some(ExprKind::Map { name, key: None }), [_]) => self.map_length(name),
+            ("len", _, [_]) => Err(Error::request("bprobe supports len() only for a whole map")
+                .hint("write len(@map), or strlen() for a string")),
+            ("assert", _, [condition, message]) => self.assertion(condition, message),
             ("str", _, [address]) => self.string_at(address, None),
             ("str", _, [address, length]) => self.string_at(address, Some(length)),
             ("buf", _, [address]) => self.buffer_at(address, None),
@@ -42,12 +45,20 @@ impl Handler<'_> {
             ("strncmp", _, [a, b, length]) => self.compare_starts(a, b, length),
             ("strcontains", _, [text, part]) => {
                 let (text, part) = (self.string(text)?, self.string(part)?);
+                if crate::values::literal(&part).is_none() {
+                    return Err(Error::request("strcontains() looks only for a string in quotes")
+                        .hint("`==` and strncmp() compare any two strings"));
+                }
                 self.lowerer.string_contains(&text, &part).map(Value::boolean)
             }
             ("strerror", _, [number]) => looked_up(self, Rendering::ErrorText, number),
             ("syscall_name", _, [number]) => looked_up(self, Rendering::SyscallName, number),
             ("signal_name", _, [number]) => looked_up(self, Rendering::SignalName, number),
-            ("cgroup_path", _, [id] | [id, _]) => looked_up(self, Rendering::CgroupPath, id),
+            ("cgroup_path", _, [id]) => looked_up(self, Rendering::CgroupPath, id),
+            ("cgroup_path", _, [_, filter]) => Err(filter.mark.blame(
+                Error::request("bprobe doesn't support a filter in cgroup_path()")
+                    .hint("write cgroup_path(ID)"),
+            )),
             ("strftime", _, [format, time]) => self
                 .literal(format)
                 .and_then(|format| looked_up(self, Rendering::Time { format }, time)),
@@ -92,7 +103,8 @@ impl Handler<'_> {
                 Ok(Value::Word(Ty::U64, Expr::Register(register)))
             }
             ("entry", _, [inner]) => self.at_entry(inner),
-            ("path", _, [pointer] | [pointer, _]) => self.path(pointer),
+            ("path", _, [pointer]) => self.path(pointer, None),
+            ("path", _, [pointer, length]) => self.path(pointer, Some(length)),
             ("kstack" | "ustack", ..) => {
                 if !arguments.is_empty() {
                     self.inference
@@ -101,10 +113,8 @@ impl Handler<'_> {
                 }
                 Ok(self.stack(if name == "kstack" { Side::Kernel } else { Side::User }))
             }
-            ("nsecs", Some(ExprKind::Name(clock)), [_])
-                if clock == "monotonic" || clock == "boot" =>
-            {
-                Ok(Value::Word(Ty::U64, Expr::Context(Context::Time)))
+            (_, Some(ExprKind::Name(word)), [_]) => {
+                self.builtin_variant(name, word)?.ok_or_else(|| bad_call(name))
             }
             _ => arguments
                 .is_empty()
@@ -113,6 +123,16 @@ impl Handler<'_> {
                 .flatten()
                 .ok_or_else(|| bad_call(name)),
         }
+    }
+
+    /// Short for `if (!condition) { errorf(...); exit(1); }`.
+    fn assertion(&mut self, condition: &ast::Expr, message: &ast::Expr) -> Result<Value> {
+        let written = |kind| ast::Expr { kind, mark: message.mark.clone() };
+        let format = written(ExprKind::String(b"assert failed: %s\n".into()));
+        let holds = self.condition(condition)?;
+        let complaint = self.call("errorf", &[format, message.clone()])?.effects();
+        let end = self.call("exit", &[written(ExprKind::Integer(1))])?.effects();
+        Ok(Value::Nothing(vec![Stmt::when(holds.is_zero(), [complaint, end].concat())]))
     }
 
     /// A literal is as wide as its value needs.
@@ -155,9 +175,12 @@ impl Handler<'_> {
                 Error::request("entry() is for a return").hint("use kretprobe, uretprobe or fexit")
             );
         }
-        let (program, site, id, inference) =
-            (self.program, self.site, self.id, &mut *self.inference);
-        let saved = self.lowerer.at_entry(&format!("{:?}", inner.mark.range), |entry| {
+        // Its place in the text would not do as a name: each call of a macro has the same.
+        self.declared += 1;
+        let name = format!("entry {}", self.declared);
+        let (program, site, id, inference, declared) =
+            (self.program, self.site, self.id, &mut *self.inference, &mut self.declared);
+        let saved = self.lowerer.at_entry(&name, |entry| {
             let mut lowerer = crate::values::Lowerer::new(entry.around, entry.spot, entry.plan);
             lowerer.builder = std::mem::take(&mut entry.builder);
             let mut handler = Handler {
@@ -167,7 +190,7 @@ impl Handler<'_> {
                 site,
                 id,
                 variables: Vec::new(),
-                declared: u32::MAX / 2,
+                declared: *declared,
                 loop_depth: 0,
             };
             let operand = handler.value(inner).and_then(|value| handler.operand(value));
@@ -178,6 +201,7 @@ impl Handler<'_> {
                     Ok(operand)
                 }
             });
+            *declared = handler.declared;
             entry.builder = handler.lowerer.builder;
             operand
         })?;

@@ -9,7 +9,7 @@ use super::Handler;
 use super::map_types::{Held, measure_of};
 use super::types::Ty;
 use super::value::Value;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, with_article};
 use crate::lang::ast::Binary;
 use crate::script::ast;
 
@@ -32,7 +32,11 @@ impl Handler<'_> {
         let (own, known) = (self.type_of(&value)?, self.map_type(name)?.key.clone());
         let ty = self.widen(known.as_ref(), &own).ok_or_else(|| {
             let spell = |ty: &Ty| {
-                if ty.size() == 0 { "no key".to_owned() } else { format!("a `{ty}` as its key") }
+                if ty.size() == 0 {
+                    "no key".to_owned()
+                } else {
+                    format!("{} as its key", with_article(ty))
+                }
             };
             Error::request(format!(
                 "`{name}` has {} elsewhere, and {} here",
@@ -121,8 +125,9 @@ impl Handler<'_> {
         };
         let mismatch = || {
             Error::request(format!(
-                "`{name}` holds a `{}` elsewhere, and a `{own}` here",
-                known.as_ref().unwrap_or(own)
+                "`{name}` holds {} elsewhere, and {} here",
+                with_article(known.as_ref().unwrap_or(own)),
+                with_article(&own)
             ))
         };
         let ty = self.widen(known.as_ref(), own).ok_or_else(mismatch)?;
@@ -160,7 +165,9 @@ impl Handler<'_> {
         };
         self.hold_plain(
             name,
-            &if matches!(ty, Ty::Literal) {
+            &if op == Binary::Sub {
+                Ty::I64
+            } else if matches!(ty, Ty::Literal) {
                 Ty::Literal
             } else {
                 Ty::Int { bits: 64, signed: ty.is_signed() }

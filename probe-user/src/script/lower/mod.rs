@@ -4,6 +4,7 @@
 //! lowered again until the types stop growing, and the last plan counts.
 
 mod actions;
+mod addresses;
 mod aggregations;
 mod assignments;
 mod builtins;

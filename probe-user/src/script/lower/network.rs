@@ -10,7 +10,7 @@ use super::types::Ty;
 use super::value::Value;
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::Type;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, with_article};
 use crate::script::ast;
 use crate::values::{Operand, copy_into};
 
@@ -29,8 +29,8 @@ impl Handler<'_> {
         };
         let own = own.ok_or_else(|| {
             Error::request(format!(
-                "an IP address is an integer, or 4 or 16 bytes, and not a `{}`",
-                operand.ty
+                "an IP address is an integer, or 4 or 16 bytes, and not {}",
+                with_article(&operand.ty)
             ))
         })?;
         let size = match family {

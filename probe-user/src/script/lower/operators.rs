@@ -6,7 +6,7 @@ use super::Handler;
 use super::types::Ty;
 use super::value::Value;
 use crate::debuginfo::types::Kind;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, with_article};
 use crate::lang::ast::{Binary, Unary};
 use crate::values::plan_op;
 
@@ -34,7 +34,6 @@ impl Handler<'_> {
     pub(super) fn unary(&mut self, op: Unary, inner: Value) -> Result<Value> {
         match op {
             Unary::Not => return Ok(Value::boolean(self.truth(inner)?.is_zero())),
-            Unary::AddressOf => return Value::of(self.operand(inner)?.address()?),
             Unary::Dereference if matches!(inner, Value::Object(_)) => {
                 return Value::of(self.operand(inner)?.dereference()?);
             }
@@ -99,13 +98,10 @@ impl Handler<'_> {
         }
         let signed = match op {
             Binary::Shl | Binary::Shr => a_type.is_signed(),
+            // As in bpftrace, so that a balance can fall below zero.
+            Binary::Sub => !matches!(b_type, Ty::Pointer(..)),
             _ if a_type.is_wide_unsigned() || b_type.is_wide_unsigned() => false,
-            _ => {
-                a_type.is_signed()
-                    || b_type.is_signed()
-                    || op == Binary::Sub
-                    || plan_op(op, true).is_comparison()
-            }
+            _ => a_type.is_signed() || b_type.is_signed() || plan_op(op, true).is_comparison(),
         };
         let op = plan_op(op, signed);
         Ok(Value::Word(
@@ -117,7 +113,11 @@ impl Handler<'_> {
     fn equal(&mut self, left: Value, right: Value) -> Result<Expr> {
         let (a, b) = (self.type_of(&left)?, self.type_of(&right)?);
         let is_text = |ty: &Ty| matches!(ty, Ty::Text(_) | Ty::Function(_));
+        let is_integer = |ty: &Ty| ty.is_number() && !matches!(ty, Ty::Pointer(..));
         if is_text(&a) || is_text(&b) {
+            if is_integer(&a) || is_integer(&b) {
+                return Err(self.not_a_number(if is_text(&a) { &left } else { &right }));
+            }
             let (left, right) = (self.text(left)?, self.text(right)?);
             return self.lowerer.texts_equal(&left, &right);
         }
@@ -125,10 +125,13 @@ impl Handler<'_> {
             return Ok(self.number(left)?.1.binary(BinaryOp::Eq, self.number(right)?.1));
         }
         const MAX_COMPARED: u32 = 4096;
-        let both = a
-            .unify(&b)
-            .filter(|both| both.size() <= MAX_COMPARED)
-            .ok_or_else(|| Error::request(format!("a `{a}` can't be compared with a `{b}`")))?;
+        let both = a.unify(&b).filter(|both| both.size() <= MAX_COMPARED).ok_or_else(|| {
+            Error::request(format!(
+                "{} can't be compared with {}",
+                with_article(&a),
+                with_article(&b)
+            ))
+        })?;
         let ((left, fill_left), (right, fill_right)) =
             (self.fresh_copy(left, &both)?, self.fresh_copy(right, &both)?);
         let differs = self.lowerer.builder.local();

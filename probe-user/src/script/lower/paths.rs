@@ -17,7 +17,16 @@ const MAX_NAME: u32 = 256;
 
 impl Handler<'_> {
     /// The kernel's own helper for this serves only a few functions, so the walk is done here.
-    pub(super) fn path(&mut self, pointer: &ast::Expr) -> Result<Value> {
+    pub(super) fn path(
+        &mut self,
+        pointer: &ast::Expr,
+        length: Option<&ast::Expr>,
+    ) -> Result<Value> {
+        let length = length.map_or(Ok(i64::MAX), |length| self.constant(length))?;
+        if length < 1 {
+            return Err(Error::request("the length of a path must be 1 or more"));
+        }
+        let max = i64::from(self.lowerer.around.limits.max_string).min(length) as u32;
         let value = self.value(pointer)?;
         let operand = self.operand(value)?;
         let mut object =
@@ -47,7 +56,6 @@ impl Handler<'_> {
         );
         let (parent, name) = (offset("dentry", "d_parent")?, offset("dentry", "d_name.name")?);
 
-        let max = self.lowerer.around.limits.max_string;
         let builder = &mut self.lowerer.builder;
         let [entry, mount, step, depth, is_done, end, length, at] =
             std::array::from_fn(|_| builder.local());

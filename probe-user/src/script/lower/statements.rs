@@ -86,7 +86,10 @@ impl Handler<'_> {
                 let value = value.as_ref().map(|value| self.value(value)).transpose()?;
                 let declared = ty.as_ref().map(|name| self.declared_type(name)).transpose()?;
                 let from_value = value.as_ref().map(|value| self.type_of(value)).transpose()?;
-                let start = self.declare(name, declared.or(from_value));
+                let start = match declared {
+                    Some(ty) => self.declare_as(name, ty),
+                    None => self.declare(name, from_value),
+                };
                 [
                     start,
                     value.map_or(Ok(Vec::new()), |value| {

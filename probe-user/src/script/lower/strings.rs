@@ -1,5 +1,6 @@
 //! Strings and buffers: `str()`, `buf()` and `strncmp()`.
 
+use probe_common::Status;
 use probe_common::plan::{BinaryOp, Expr, Space, Span, Stmt, UnaryOp, Width};
 use probe_common::script::Rendering;
 
@@ -24,6 +25,18 @@ impl Handler<'_> {
         self.operand(value).map(|operand| (operand.location, operand.ty.size(), operand.space))
     }
 
+    /// A negative one is undefined.
+    fn length(&mut self, expr: &ast::Expr) -> Result<Expr> {
+        let (ty, length) = self.integer(expr)?;
+        if !ty.is_signed() || length.as_const().is_some_and(|known| known.cast_signed() >= 0) {
+            return Ok(length);
+        }
+        Ok(self.lowerer.builder.with(length, |_, length| {
+            let is_negative = length.clone().with_const(BinaryOp::Lt { signed: true }, 0);
+            is_negative.select(Expr::Absent(Status::Undefined), length)
+        }))
+    }
+
     pub(super) fn string_at(
         &mut self,
         address: &ast::Expr,
@@ -31,10 +44,10 @@ impl Handler<'_> {
     ) -> Result<Value> {
         let max = u64::from(self.lowerer.around.limits.max_string);
         let ((location, size, space), length) =
-            (self.bytes_at(address)?, length.map(|length| self.integer(length)).transpose()?);
+            (self.bytes_at(address)?, length.map(|length| self.length(length)).transpose()?);
         let room = size.unwrap_or(max).min(max);
         let text = |len| Operand::new(Type::char().array(Some(len)), location.clone(), space);
-        Ok(match length.map(|(_, length)| length) {
+        Ok(match length {
             None => Value::Object(text(room)),
             Some(Expr::Const(0)) => Value::Object(Operand::text(b"", space)),
             Some(Expr::Const(known)) => Value::Object(text(known.min(room))),
@@ -101,11 +114,8 @@ impl Handler<'_> {
         length: Option<&ast::Expr>,
     ) -> Result<Value> {
         let (location, size, _) = self.bytes_at(address)?;
-        let length = length
-            .map(|length| self.integer(length))
-            .transpose()?
-            .map(|(_, length)| length)
-            .or(size.map(Expr::Const));
+        let length =
+            length.map(|length| self.length(length)).transpose()?.or(size.map(Expr::Const));
         let length = length.ok_or_else(|| Error::request("buf() needs a length for an address"))?;
         let room = length
             .as_const()

@@ -4,7 +4,8 @@ use super::aggregations::figure_of;
 use crate::error::Error;
 
 /// Each function, with how it is called.
-const USAGES: [&str; 38] = [
+const USAGES: [&str; 41] = [
+    "assert(CONDITION, MESSAGE)",
     "printf(FORMAT, ...)",
     "errorf(FORMAT, ...)",
     "warnf(FORMAT, ...)",
@@ -40,9 +41,11 @@ const USAGES: [&str; 38] = [
     "kptr(ADDRESS)",
     "uptr(ADDRESS)",
     "reg(NAME)",
-    "path(POINTER)",
+    "path(POINTER[, LENGTH])",
     "entry(VALUE)",
     "nsecs()",
+    "pid([curr_ns|init])",
+    "tid([curr_ns|init])",
 ];
 
 pub(super) fn bad_call(name: &str) -> Error {
@@ -51,6 +54,8 @@ pub(super) fn bad_call(name: &str) -> Error {
         "system" | "signal" | "signal_thread" | "override" => {
             Error::request(format!("{name}() changes the system, and bprobe only looks"))
         }
+        "tseries" => Error::request("bprobe doesn't support tseries()")
+            .hint("print and clear a map in an `interval` probe"),
         _ if figure_of(name).is_some() => {
             Error::request(format!("{name}() can only be assigned to a map"))
                 .hint(format!("write `@name = {name}(...)`"))

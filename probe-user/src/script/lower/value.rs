@@ -7,8 +7,9 @@ use super::Handler;
 use super::types::Ty;
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{IntClass, Kind, Type};
-use crate::error::{Error, Result};
-use crate::values::{Form, Operand, copy_into, string_into, string_room};
+use crate::error::{Error, Result, with_article};
+use crate::lang::excerpt;
+use crate::values::{Form, Operand, copy_into, literal, string_into, string_room};
 
 /// The most that one variable, key or map value may take.
 const MAX_SIZE: u32 = 30 << 10;
@@ -95,7 +96,8 @@ impl Handler<'_> {
         };
         if ty.size() > MAX_SIZE {
             return Err(Error::request(format!(
-                "a `{ty}` is too large to keep, or its size is not known"
+                "{} is too large to keep, or its size is not known",
+                with_article(&ty)
             ))
             .hint("keep a pointer to it, or some of its members"));
         }
@@ -128,11 +130,19 @@ impl Handler<'_> {
             {
                 Ok((Ty::U64, operand.number()?.value))
             }
-            other => Err(Error::request(format!(
-                "a number is needed here, not a `{}`",
-                self.type_of(&other)?
-            ))),
+            other => Err(self.not_a_number(&other)),
         }
+    }
+
+    /// Shows a known string, since the script may only say `$1`.
+    pub(super) fn not_a_number(&self, value: &Value) -> Error {
+        let known = if let Value::Object(operand) = value { literal(operand) } else { None };
+        let found = match (known, self.type_of(value)) {
+            (Some(text), _) => format!("the string `{}`", excerpt(&String::from_utf8_lossy(&text))),
+            (None, Ok(ty)) => with_article(&ty),
+            (None, Err(error)) => return error,
+        };
+        Error::request(format!("a number is needed here, not {found}"))
     }
 
     /// The value in C's terms, for the operators that scripts share with `attach`.
@@ -160,8 +170,8 @@ impl Handler<'_> {
             Value::Function(name) => Operand::text(name.as_bytes(), space),
             other => {
                 return Err(Error::request(format!(
-                    "a `{}` can only be kept, printed or used as a key",
-                    self.type_of(&other)?
+                    "{} can only be kept, printed or used as a key",
+                    with_article(&self.type_of(&other)?)
                 )));
             }
         })
@@ -171,7 +181,7 @@ impl Handler<'_> {
     pub(super) fn text(&mut self, value: Value) -> Result<Operand> {
         let ty = self.type_of(&value)?;
         self.operand(value).ok().filter(Operand::is_string).ok_or_else(|| {
-            Error::request(format!("a string is needed here, not a `{ty}`"))
+            Error::request(format!("a string is needed here, not {}", with_article(&ty)))
                 .hint("str() reads one from an address")
         })
     }

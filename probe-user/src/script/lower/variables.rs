@@ -8,7 +8,7 @@ use probe_common::plan::{BinaryOp, Counter, Expr, LocalId, Span, Stmt};
 use super::Handler;
 use super::types::Ty;
 use super::value::Value;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, with_article};
 use crate::values::possible_absences;
 
 /// The site, and how many variables it has declared before.
@@ -27,6 +27,8 @@ pub(super) struct Variable {
     /// `None` until its type is known.
     home: Option<(Ty, Home)>,
     status: LocalId,
+    /// The type that `let` gave it.
+    declared: Option<Ty>,
 }
 
 #[derive(Clone, Copy)]
@@ -57,8 +59,36 @@ impl Handler<'_> {
             Home::Buffer(span) => Stmt::Clear(span.buffer),
         });
         let body = zero.chain([Stmt::Set(status, Expr::Const(0))]).collect();
-        self.variables.push(Variable { name: name.to_owned(), key, home, status });
+        self.variables.push(Variable { name: name.to_owned(), key, home, status, declared: None });
         body
+    }
+
+    /// As `declare`, for a type that was written out. An integer then keeps its width.
+    pub(super) fn declare_as(&mut self, name: &str, ty: Ty) -> Vec<Stmt> {
+        let body = self.declare(name, Some(ty.clone()));
+        if let Some(variable) = self.variables.last_mut() {
+            variable.declared = Some(ty);
+        }
+        body
+    }
+
+    /// Wraps a number to the variable's declared width. A constant must fit.
+    fn fitted(&self, name: &str, value: Value) -> Result<Value> {
+        let declared = self.find(name).and_then(|at| self.variables[at].declared.clone());
+        let Some(ty @ Ty::Int { bits, signed }) = declared else { return Ok(value) };
+        let (_, number) = self.number(value)?;
+        let (known, wrapped) = (number.as_const(), number.extend(bits, signed));
+        match known.filter(|known| wrapped.as_const() != Some(*known)) {
+            Some(known) => {
+                let (name, known) = (shown(name), known.cast_signed());
+                Err(Error::request(format!(
+                    "`{name}` is {}, which can't hold {known}",
+                    with_article(&ty)
+                ))
+                .hint(format!("declare a wider type, or cast with `({ty})`")))
+            }
+            None => Ok(Value::Word(ty, wrapped)),
+        }
     }
 
     /// A variable that stands for what the loop has put in a local or a buffer.
@@ -121,13 +151,19 @@ impl Handler<'_> {
         value: Value,
         what: &str,
     ) -> Result<Vec<Stmt>> {
+        let value = self.fitted(name, value)?;
         let own = self.type_of(&value)?;
         let is_new = !self.is_declared(name);
         let start = if is_new { self.declare(name, Some(own.clone())) } else { Vec::new() };
         let at = self.find(name).unwrap_or_default();
         let Variable { key, home, status, .. } = self.variables[at].clone();
         let mismatch = |known: &Ty| {
-            Error::request(format!("`{}` holds a `{known}`, and this is a `{own}`", shown(name)))
+            Error::request(format!(
+                "`{}` holds {}, and this is {}",
+                shown(name),
+                with_article(known),
+                with_article(&own)
+            ))
         };
         let ty = home.as_ref().map_or(Ok(own.clone()), |(known, _)| {
             known.unify(&own).ok_or_else(|| mismatch(known))

@@ -74,11 +74,9 @@ impl Reader<'_> {
             if !self.seen.insert(path.canonicalize().doing(reading)?) {
                 return Ok(None);
             }
-            let mut bytes = Vec::new();
-            let mut file = File::open(&path).doing(reading)?.take(MAX_TEXT_LEN as u64 + 1);
-            file.read_to_end(&mut bytes).doing(reading)?;
-            let text = String::from_utf8_lossy(&bytes).into_owned();
-            let source = SourceFile { name: Some(path.display().to_string()), text };
+            let name = path.display().to_string();
+            let text = read_text(&name, File::open(&path).doing(reading)?)?;
+            let source = SourceFile { name: Some(name), text };
             return Ok(Some((source, path.parent().map(Path::to_owned))));
         }
         let Some(helper) = HELPERS.iter().find(|helper| helper.name == stem) else {
@@ -90,6 +88,20 @@ impl Reader<'_> {
         let source = SourceFile { name: Some(format!("{stem}.bt")), text: helper.source.into() };
         Ok(self.seen.insert(stem.into()).then_some((source, None)))
     }
+}
+
+/// The text of a script or an import.
+pub(crate) fn read_text(name: &str, file: impl Read) -> Result<String> {
+    let mut bytes = Vec::new();
+    file.take(MAX_TEXT_LEN as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|cause| Error::request(format!("can't read {name}: {cause}")))?;
+    if bytes.len() > MAX_TEXT_LEN {
+        return Err(too_long().in_origin(name));
+    }
+    String::from_utf8(bytes).map_err(|_| {
+        Error::request(format!("{name} is not UTF-8 text")).hint("save the script as UTF-8")
+    })
 }
 
 fn too_long() -> Error {

@@ -20,6 +20,7 @@ mod type_name;
 
 use std::path::PathBuf;
 
+pub(crate) use self::imports::read_text;
 use super::ast::{Script, SourceFile};
 use crate::error::{Error, Result};
 
