@@ -11,8 +11,7 @@ fn what_scripts_lack_is_named(t: &Test) {
     let mistakes = [
         ("let $w: int8 = 1; $w = 300;", "`$w` is an `int8`, which can't hold 300"),
         ("$x = 1; print(&$x);", "no address"),
-        ("print(nsecs(boot));", "nsecs(boot)"),
-        (r#"print(cgroup_path(cgroup, "unified"));"#, "a filter in cgroup_path()"),
+        (r#"print(cgroup_path(cgroup, "memory"));"#, "`unified` hierarchy"),
         ("print(strcontains(comm, comm));", "strcontains() looks only"),
         ("@ = tseries(1, 1s, 5);", "support tseries()"),
         ("print(len(ustack));", "len() only for a whole map"),

@@ -82,3 +82,9 @@ fn an_endless_loop_is_told_of_its_limit(t: &Test) {
     let text = "begin { $i = 0; while ($i >= 0) { $i++; } exit(); }";
     script(t, "", text).output().says(&["1 statement skipped", "4096 turns"]);
 }
+
+case!(other_clocks, USER);
+fn other_clocks(t: &Test) {
+    let text = "begin { $now = nsecs; print((nsecs(boot) + 1ms > $now, nsecs(tai) > 1e18)); }";
+    assert_eq!(script(t, "", text).output().stdout, "(true, true)\n");
+}

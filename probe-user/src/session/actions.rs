@@ -214,7 +214,7 @@ impl<'a> Actions<'a> {
 }
 
 fn interval_ending_now() -> Round {
-    Round::Interval { time: super::trace::now(rustix::time::ClockId::Monotonic).unsigned_abs() }
+    Round::Interval { time: crate::sys::clock::now() }
 }
 
 /// One byte more than `cat` prints. A pipe or a terminal must not hold up the trace.

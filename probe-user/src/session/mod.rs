@@ -18,7 +18,6 @@ use endings::{ProcessEnd, Signals};
 pub(crate) use options::Options;
 use pipeline::{Limits, Pipeline};
 use probe_common::plan::Plan;
-use rustix::time::ClockId;
 use sink::Sink;
 use trace::{Output, Trace};
 
@@ -29,6 +28,7 @@ use crate::output::Start;
 use crate::output::losses::counted;
 use crate::site_info::SiteInfo;
 use crate::symbolize::Symbolizer;
+use crate::sys::clock;
 
 pub(crate) struct Run<'a, A> {
     pub(crate) plan: &'a Plan,
@@ -115,7 +115,7 @@ where
     let start = Start {
         backend: backend.name(),
         kernel: &system.release().to_string_lossy(),
-        realtime_offset: trace::now(ClockId::Realtime) - trace::now(ClockId::Monotonic),
+        realtime_offset: clock::realtime_offset(),
         sites: &sites,
     };
     let printer = options.format().printer(sink.screen(), start.realtime_offset);

@@ -3,7 +3,6 @@
 use std::future::pending;
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep};
 
 use super::actions::Actions;
@@ -15,6 +14,7 @@ use crate::backend::Backend;
 use crate::notice;
 use crate::output::losses::counted;
 use crate::output::{Reason, Round, Start};
+use crate::sys::clock::now;
 
 /// Polling costs the traced program far less than a wake-up for each record would.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -90,7 +90,7 @@ impl Trace<'_> {
                     Flow::Dry => (pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
                 };
                 if std::mem::take(&mut is_due) {
-                    let round = Round::Interval { time: now(ClockId::Monotonic).unsigned_abs() };
+                    let round = Round::Interval { time: now() };
                     self.pipeline.print_tables(&mut *self.backend, &mut sink.buffer, round)?;
                 }
             } else {
@@ -135,7 +135,7 @@ impl Trace<'_> {
         let command_status =
             outcome.clone().map(|it| it.unwrap_or_else(|error| error.exit_status()));
         let round = match self.options.interval {
-            Some(_) => Round::LastInterval { time: now(ClockId::Monotonic).unsigned_abs() },
+            Some(_) => Round::LastInterval { time: now() },
             None => Round::WholeRun,
         };
         let Self { mut backend, mut pipeline, mut output, .. } = self;
@@ -230,10 +230,4 @@ async fn next_tick(ticks: &mut Option<Interval>) {
         Some(ticks) => _ = ticks.tick().await,
         None => pending().await,
     }
-}
-
-/// In nanoseconds.
-pub(super) fn now(clock: ClockId) -> i64 {
-    let time = clock_gettime(clock);
-    time.tv_sec.saturating_mul(1_000_000_000).saturating_add(time.tv_nsec)
 }

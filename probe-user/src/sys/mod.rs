@@ -4,6 +4,7 @@ pub(crate) mod bpf;
 pub(crate) mod bpf_link;
 pub(crate) mod bpf_map;
 pub(crate) mod child;
+pub(crate) mod clock;
 pub(crate) mod kallsyms;
 pub(crate) mod mapping;
 pub(crate) mod maps;

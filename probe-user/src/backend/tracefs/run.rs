@@ -4,12 +4,12 @@ use std::collections::{HashMap, VecDeque};
 use std::ops::ControlFlow;
 
 use probe_common::plan::{Counter, Reset, Side, Snapshot, TableId, Trigger};
-use rustix::time::{ClockId, clock_gettime};
 
 use super::group::{Group, Profile};
 use super::reader::Reader;
 use crate::backend::{Backend, Batch, Refusal};
 use crate::error::{Doing, Result};
+use crate::sys::clock::now;
 use crate::sys::perf_event::PerfEvent;
 use crate::sys::perf_ring::Rings;
 
@@ -168,9 +168,4 @@ impl Backend for Run<'_> {
         let missed = counted + self.kernel_books().iter().map(|books| books.misses).sum::<u64>();
         Ok((missed > 0 || !self.has_uncounted_misses).then_some(missed))
     }
-}
-
-fn now() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec.cast_unsigned() * 1_000_000_000 + time.tv_nsec.cast_unsigned()
 }

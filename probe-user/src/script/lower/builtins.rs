@@ -3,6 +3,7 @@
 use probe_common::arch::Register;
 use probe_common::plan::{BinaryOp, Context, Expr, Side, Space, Width};
 use probe_common::script::Rendering;
+use rustix::time::DynamicClockId;
 
 use super::Handler;
 use super::types::Ty;
@@ -10,6 +11,7 @@ use super::value::{Value, site_text_room};
 use crate::error::{Error, Result};
 use crate::script::ast::{AttachPoint, CodeProvider};
 use crate::site_info::SiteKind;
+use crate::sys::clock;
 use crate::values::Operand;
 
 pub(super) const BUILTINS: [&str; 24] = [
@@ -162,10 +164,8 @@ impl Handler<'_> {
     pub(super) fn builtin_variant(&mut self, name: &str, word: &str) -> Result<Option<Value>> {
         match (name, word) {
             ("nsecs", "monotonic") | ("pid" | "tid", "curr_ns") => self.builtin(name),
-            ("nsecs", "boot" | "tai" | "sw_tai") => {
-                Err(Error::request(format!("bprobe doesn't support nsecs({word})"))
-                    .hint("`nsecs` is the monotonic clock, which strftime() takes too"))
-            }
+            ("nsecs", "boot") => Ok(Some(time_on(DynamicClockId::Boottime))),
+            ("nsecs", "tai" | "sw_tai") => Ok(Some(time_on(DynamicClockId::Tai))),
             ("pid", "init") => self.of_task(&["tgid"]).map(Some),
             ("tid", "init") => self.of_task(&["pid"]).map(Some),
             _ => Ok(None),
@@ -237,4 +237,13 @@ impl Handler<'_> {
             Value::of(self.lowerer.context(&format!("arg{}", u16::from(position) + 1))?)?;
         if spot.kind == SiteKind::Marker { Ok(argument) } else { raw(self.number(argument)?.1) }
     }
+}
+
+/// The monotonic time, moved by as much as the clock is ahead of it now.
+fn time_on(clock: DynamicClockId<'_>) -> Value {
+    let lead = clock::lead_of(clock);
+    Value::Word(
+        Ty::U64,
+        Expr::Context(Context::Time).with_const(BinaryOp::Add, lead.cast_unsigned()),
+    )
 }

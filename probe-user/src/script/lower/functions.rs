@@ -11,6 +11,7 @@ use super::usage::bad_call;
 use super::value::{Value, write_symbol};
 use crate::debuginfo::types::{Kind, Type};
 use crate::error::{Error, Result};
+use crate::lang::glob::Glob;
 use crate::script::ast::{self, ExprKind};
 use crate::site_info::SiteKind;
 
@@ -55,10 +56,14 @@ impl Handler<'_> {
             ("syscall_name", _, [number]) => looked_up(self, Rendering::SyscallName, number),
             ("signal_name", _, [number]) => looked_up(self, Rendering::SignalName, number),
             ("cgroup_path", _, [id]) => looked_up(self, Rendering::CgroupPath, id),
-            ("cgroup_path", _, [_, filter]) => Err(filter.mark.blame(
-                Error::request("bprobe doesn't support a filter in cgroup_path()")
-                    .hint("write cgroup_path(ID)"),
-            )),
+            ("cgroup_path", _, [id, filter]) => {
+                if !Glob::new(&self.literal(filter)?).matches("unified") {
+                    let error =
+                        Error::request("bprobe knows only the `unified` hierarchy of cgroups");
+                    return Err(filter.mark.blame(error.hint("write cgroup_path(ID)")));
+                }
+                looked_up(self, Rendering::CgroupPath, id)
+            }
             ("strftime", _, [format, time]) => self
                 .literal(format)
                 .and_then(|format| looked_up(self, Rendering::Time { format }, time)),

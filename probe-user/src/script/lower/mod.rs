@@ -110,13 +110,12 @@ pub(crate) fn compile(script: &Script, targets: &Targets, options: Options) -> R
         Limits { max_string: max_string.unwrap_or(DEFAULT_MAX_STRING), ..Limits::default() };
     let around = Surroundings { targets, limits, shadowed: &[] };
     let sites = points::resolve(script, targets, options)?;
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     let program = Program {
         script,
         options,
         definitions: Definitions::new(script, around)?,
         max_keys: options.max_keys.or(script.config.max_map_keys).unwrap_or(DEFAULT_MAX_KEYS),
-        started: (now.tv_sec * 1_000_000_000 + now.tv_nsec).cast_unsigned(),
+        started: crate::sys::clock::now(),
     };
     let mut inference = Inference::default();
     inference.maps.extend(script.maps.iter().map(|map| (map.name.clone(), MapType::default())));
