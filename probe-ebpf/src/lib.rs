@@ -15,7 +15,7 @@ pub mod trial;
 pub use asm::Code;
 pub use compile::compile;
 pub use object::{Attachment, Kind, LICENSE, Object, Program};
-pub use target::{Features, PidNamespace, Scope, Target};
+pub use target::{Features, PidNamespace, PreemptCount, Scope, Target};
 
 /// Why a plan can't become BPF.
 #[derive(Debug, thiserror::Error)]

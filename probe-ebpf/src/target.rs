@@ -57,6 +57,13 @@ pub struct PidNamespace {
     pub inode: u64,
 }
 
+/// Where each CPU counts the interrupts that it is in: a per-CPU variable, and an offset in it.
+#[derive(Clone, Copy, Debug)]
+pub struct PreemptCount {
+    pub btf_id: u32,
+    pub offset: i16,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Target {
     pub features: Features,
@@ -75,6 +82,8 @@ pub struct Target {
     pub task_thread_pointer: Option<u32>,
     /// The offset of `stack` in `struct task_struct`.
     pub task_stack: Option<u32>,
+    /// Without it, an interrupt that arrives while the tracer runs counts as its own work.
+    pub preempt_count: Option<PreemptCount>,
     /// For fentry and fexit: how many words each function's arguments take.
     pub argument_words: HashMap<String, u8>,
 }

@@ -2,6 +2,7 @@
 
 use probe_common::plan::Width;
 
+use crate::PreemptCount;
 use crate::asm::Reg::{R0, R1, R10};
 use crate::asm::{Assembler, Helper, Insn, Near};
 
@@ -11,6 +12,7 @@ pub enum Trial {
     Empty,
     CompareExchange,
     TaskRegisters,
+    PreemptCount(PreemptCount),
 }
 
 impl Trial {
@@ -23,6 +25,7 @@ impl Trial {
                 asm.store(Width::W64, Near(R10, -8), R0);
                 asm.push(Insn::CompareExchange(Near(R10, -8), R0));
             }
+            Self::PreemptCount(count) => count.load(&mut asm),
             Self::TaskRegisters => {
                 asm.call(Helper::GetCurrentTaskBtf);
                 asm.mov(R1, R0);

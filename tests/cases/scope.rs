@@ -56,3 +56,18 @@ fn the_whole_system(t: &Test) {
     });
     assert_eq!(trace.column("size"), json!([5, 700]));
 }
+
+case!(an_interrupt_that_finds_bprobe_counts, KERNEL.alone());
+fn an_interrupt_that_finds_bprobe_counts(t: &Test) {
+    let mut own = 0;
+    let run = t.attach(r#"timer:hrtimer_expire_entry --if '$comm == "bprobe"' -n 1"#);
+    let trace = run.trace_attached(|bprobe| own = bprobe.pid());
+    assert_eq!(trace.field("pid"), json!([own]));
+}
+
+case!(its_own_writes_never_count, KERNEL.alone());
+fn its_own_writes_never_count(t: &Test) {
+    let run = t.attach(r#"-e ksys_write -e ksys_write%return --if '$comm == "output"'"#);
+    let trace = run.trace_during(|| _ = t.run(&format!("{SENDER} 5")));
+    assert!(trace.events().is_empty(), "{:?}", trace.events());
+}

@@ -31,6 +31,7 @@ const COMPARE_EXCHANGE: i32 = 0xf1;
 // What a wide load's source field says of its constant.
 const IS_MAP: u8 = 1;
 const IS_MAP_VALUE: u8 = 2;
+const IS_BTF_ID: u8 = 3;
 const IS_FUNCTION: u8 = 4;
 
 #[derive(Clone, Debug)]
@@ -101,6 +102,7 @@ impl Code {
             Insn::Wide(reg, value) => self.wide(*reg, 0, *value),
             Insn::Map(reg, map) => self.map(*reg, *map, 0),
             Insn::Control(reg, offset) => self.map(*reg, MapId::Control, *offset),
+            Insn::KernelVariable(reg, id) => self.wide(*reg, IS_BTF_ID, (*id).into()),
             Insn::Function(reg, label) => {
                 self.wide(*reg, IS_FUNCTION, distance(label)?.cast_unsigned().into());
             }

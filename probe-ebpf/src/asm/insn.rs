@@ -108,6 +108,7 @@ pub(crate) enum Helper {
     RingbufReserve = 131,
     RingbufSubmit = 132,
     CopyFromUser = 148,
+    ThisCpuPtr = 154,
     GetCurrentTaskBtf = 158,
     ForEachMapElem = 164,
     GetAttachCookie = 174,
@@ -134,6 +135,8 @@ pub(crate) enum Insn {
     Map(Reg, MapId),
     /// The address of a byte of [`MapId::Control`].
     Control(Reg, u32),
+    /// The address of a variable of the kernel, by its id in BTF.
+    KernelVariable(Reg, u32),
     /// The address of a callback.
     Function(Reg, Label),
     Load(Width, Reg, Near),
@@ -161,7 +164,11 @@ impl Insn {
     /// How many 8-byte slots it takes.
     pub(super) fn slots(&self) -> usize {
         match self {
-            Self::Wide(..) | Self::Map(..) | Self::Control(..) | Self::Function(..) => 2,
+            Self::Wide(..)
+            | Self::Map(..)
+            | Self::Control(..)
+            | Self::KernelVariable(..)
+            | Self::Function(..) => 2,
             Self::Label(_)
             | Self::Note(_)
             | Self::ReadsStack(..)
@@ -273,6 +280,7 @@ impl fmt::Display for Insn {
             Self::Wide(reg, value) => write!(f, "{reg} = {value:#x}"),
             Self::Map(reg, map) => write!(f, "{reg} = map[{map}]"),
             Self::Control(reg, offset) => write!(f, "{reg} = &control[{offset}]"),
+            Self::KernelVariable(reg, id) => write!(f, "{reg} = &kernel[{id}]"),
             Self::Function(reg, label) => write!(f, "{reg} = &{label}"),
             Self::Load(width, to, at) => write!(f, "{to} = *(u{} *)({at})", width.bits()),
             Self::Store(width, at, from) => write!(f, "*(u{} *)({at}) = {from}", width.bits()),

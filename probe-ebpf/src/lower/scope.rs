@@ -5,14 +5,27 @@ use probe_common::plan::{Counter, Scoping};
 
 use super::{Lowering, Routine, Row, Shared};
 use crate::asm::Reg::{R0, R1, R2, R3, R4};
-use crate::asm::{Code, Cond, Helper, Insn, Label, Near};
+use crate::asm::{Alu, Assembler, Code, Cond, Helper, Insn, Label, Near};
 use crate::frame::{CONTEXT, Fixed, Memory};
 use crate::maps::{Control, MapId};
-use crate::{Error, Kind};
+use crate::{Error, Kind, PreemptCount};
 
 const COMM_SIZE: usize = 16;
 /// How far from the root a scope's cgroup can lie, for a sleepable program.
 const CGROUP_DEPTH: u32 = 64;
+/// The fields of the kernel's `preempt_count`, each as a shift and a mask.
+const SOFT_INTERRUPT: (i32, i32) = (8, 1);
+const HARD_INTERRUPTS: (i32, i32) = (16, 0xf);
+const NMIS: (i32, i32) = (20, 0xf);
+
+impl PreemptCount {
+    /// Leaves this CPU's in `r0`.
+    pub(crate) fn load(self, asm: &mut Assembler) {
+        asm.push(Insn::KernelVariable(R1, self.btf_id));
+        asm.call(Helper::ThisCpuPtr);
+        asm.load(W32, R0, Near(R0, self.offset));
+    }
+}
 
 /// A program for each of the `sched_process_*` tracepoints that keep [`MapId::Family`].
 pub(crate) fn family_programs(
@@ -70,7 +83,7 @@ impl Lowering<'_> {
         if self.excludes_own(scoping) {
             // Never logged: printing the log would cause more such hits.
             self.asm.note("leave out bprobe's own hits");
-            self.branch_on_pid(Cond::Eq, scope.own_pid, skip);
+            self.leave_if_own(skip);
         }
         if let Some(pid) = scope.pid {
             self.branch_on_pid(Cond::Ne, pid, outside);
@@ -97,6 +110,31 @@ impl Lowering<'_> {
             self.asm.jump(skip);
             self.asm.bind(inside);
         }
+    }
+
+    /// An interrupt, such as for a packet, is not the work of the task that it happens to find.
+    fn leave_if_own(&mut self, skip: Label) {
+        let target = self.shared.target;
+        let can_be_interrupt =
+            !self.routine.kind.in_user_space() && self.routine.kind != Kind::Timer;
+        let Some(count) = target.preempt_count.filter(|_| can_be_interrupt) else {
+            return self.branch_on_pid(Cond::Eq, target.scope.own_pid, skip);
+        };
+        let foreign = self.asm.label();
+        self.branch_on_pid(Cond::Ne, target.scope.own_pid, foreign);
+        count.load(&mut self.asm);
+        let mut field = |to, (shift, mask)| {
+            self.asm.mov(to, R0);
+            self.asm.alu(Alu::Shr, to, shift);
+            self.asm.alu(Alu::And, to, mask);
+        };
+        field(R1, SOFT_INTERRUPT);
+        field(R2, HARD_INTERRUPTS);
+        field(R3, NMIS);
+        self.asm.branch(Cond::Ne, R1, 0, foreign);
+        // A kprobe's breakpoint counts as an NMI, and each NMI as a hard interrupt too.
+        self.asm.branch(Cond::Le, R2, R3, skip);
+        self.asm.bind(foreign);
     }
 
     /// Compares `r0` with a constant.

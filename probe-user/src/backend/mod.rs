@@ -24,6 +24,8 @@ pub(crate) struct Setup<'a> {
     /// The offset of a member of one of the running kernel's structs, such as `("cred", "uid")` or
     /// `("task_struct", "thread.fsbase")`. The first call reads debug info, so it is made only on need.
     pub(crate) kernel_member: &'a dyn Fn(&str, &str) -> Option<u32>,
+    /// The id of a variable in the running kernel's BTF; as costly at first.
+    pub(crate) kernel_variable: &'a dyn Fn(&str) -> Option<u32>,
 }
 
 /// Whose hits count. A hit must pass every part that is set.

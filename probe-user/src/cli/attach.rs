@@ -167,6 +167,7 @@ impl Launch<'_> {
             buffer_size: self.engine.buffer_size,
             verbosity: self.engine.verbose,
             kernel_member: &kernel_member,
+            kernel_variable: &|name| targets.kernel().ok()?.vmlinux.btf()?.variable_id(name),
         };
         let attach = || backend.attach(&setup);
         session::run(Run {

@@ -76,6 +76,10 @@ fn load(trial: Trial, attach_type: AttachType, sleepable: bool) -> io::Result<Ow
     .load()
 }
 
+pub(super) fn loads(trial: Trial) -> bool {
+    load(trial, AttachType::None, false).is_ok()
+}
+
 fn try_bpf() -> Availability {
     // Before Linux 5.11, maps and programs count as locked memory.
     raise_limit(Resource::Memlock, None);
@@ -101,7 +105,6 @@ pub(crate) fn has_btf() -> bool {
 fn try_features() -> Features {
     availability();
     let has_helper = |helper| is_helper_supported(KProbe, helper).unwrap_or(false);
-    let loads = |trial| load(trial, AttachType::None, false).is_ok();
     let btf = has_btf();
     let code = probe_ebpf::Features {
         kprobes: !is_withheld("kprobes") && event_source("kprobe").is_some(),

@@ -6,11 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use probe_common::arch::PAGE_SIZE;
-use probe_common::plan::{Context, Expr, Node, Plan, Stmt};
-use probe_ebpf::{PidNamespace, Scope, Target};
+use probe_common::plan::{Context, Expr, Node, Plan, Scoping, Site, Stmt, Trigger};
+use probe_ebpf::trial::Trial;
+use probe_ebpf::{PidNamespace, PreemptCount, Scope, Target};
 
 use super::attach::kernel_code;
-use super::features::{Features, KERNEL_BTF};
+use super::features::{Features, KERNEL_BTF, loads};
 use crate::backend::{Setup, anchors};
 use crate::debuginfo::btf::Btf;
 use crate::error::{Doing, Error, Result};
@@ -47,6 +48,7 @@ pub(super) fn running(setup: &Setup<'_>, features: Features) -> Result<Target> {
         logs: setup.verbosity >= 2,
         task_thread_pointer: task_member(reads_thread_pointer, "thread.fsbase"),
         task_stack: task_member(needs_task_stack, "stack"),
+        preempt_count: preempt_count(setup),
         argument_words: if by_fentry { argument_words(plan)? } else { HashMap::new() },
     })
 }
@@ -75,6 +77,27 @@ fn buffer_size(plan: &Plan, wanted: Option<u64>) -> u32 {
     }
     wanted.unwrap_or(DEFAULT_BUFFER_SIZE).max(least).min(LARGEST_BUFFER_SIZE).next_power_of_two()
         as u32
+}
+
+/// Only where a kernel probe must tell our own hits from others'.
+fn preempt_count(setup: &Setup<'_>) -> Option<PreemptCount> {
+    let tells_apart = |site: &Site| {
+        let is_narrowed = setup.scope.command.is_some() && site.scoping == Scoping::Scoped;
+        let is_probe =
+            !matches!(site.trigger, Trigger::Begin | Trigger::End | Trigger::Interval { .. });
+        is_probe && !site.trigger.in_user_space() && site.scoping.leaves_out_own() && !is_narrowed
+    };
+    if setup.scope.pid.is_some() || !setup.plan.sites.iter().any(tells_apart) {
+        return None;
+    }
+    // From Linux 6.2 to 6.14 it is a member of a struct.
+    let (btf_id, offset) =
+        (setup.kernel_variable)("__preempt_count").map(|id| (id, 0)).or_else(|| {
+            (setup.kernel_variable)("pcpu_hot")
+                .zip((setup.kernel_member)("pcpu_hot", "preempt_count"))
+        })?;
+    let count = PreemptCount { btf_id, offset: offset.try_into().ok()? };
+    loads(Trial::PreemptCount(count)).then_some(count)
 }
 
 fn copies_user_state_in_kernel(plan: &Plan) -> bool {

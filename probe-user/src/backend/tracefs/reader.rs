@@ -21,6 +21,11 @@ pub(super) const HIT_LANE: usize = 0;
 pub(super) const TASK_LANE: usize = 1;
 /// The offset of `common_pid` in every trace record.
 const KERNEL_TID_AT: usize = 4;
+/// Where a record has its `common_flags`, and those of them that tell of interrupts.
+const FLAGS_AT: usize = 2;
+pub(super) const IN_HARD_INTERRUPT: u8 = 0x08;
+pub(super) const IN_SOFT_INTERRUPT: u8 = 0x10;
+const IN_NMI: u8 = 0x40;
 /// The most ticks of an interval that are made up for after a stall.
 const MOST_LATE_TICKS: u64 = 1000;
 
@@ -151,8 +156,15 @@ impl Reader<'_> {
             stacks,
             anchors: &self.anchors,
         };
+        // A kprobe's breakpoint counts as an NMI, and each NMI as a hard interrupt too.
+        let in_interrupt = sample.raw.get(FLAGS_AT).is_some_and(|flags| {
+            flags & IN_SOFT_INTERRUPT != 0
+                || flags & (IN_HARD_INTERRUPT | IN_NMI) == IN_HARD_INTERRUPT
+        });
         for site in &probe.sites {
-            if !self.refused.contains(&site.owner) && self.tasks.admits(&task, site.scoping) {
+            if !self.refused.contains(&site.owner)
+                && self.tasks.admits(&task, site.scoping, in_interrupt)
+            {
                 self.evaluator.run(site, &hit, emit);
             }
         }

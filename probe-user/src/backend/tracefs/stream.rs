@@ -14,6 +14,7 @@ use super::features::Features;
 use super::fetch::Argument;
 use super::group::Group;
 use super::probe::Probe;
+use super::reader::{IN_HARD_INTERRUPT, IN_SOFT_INTERRUPT};
 use super::sample::SampleFormat;
 use super::tasks::in_first_pid_namespace;
 use crate::error::{Doing, Error, Result};
@@ -181,7 +182,10 @@ impl Installer<'_, '_> {
         format.request(&mut attr);
         let cgroup = self.cgroup.filter(|_| is_narrowed(probe));
         let filter = (leaves_us_out(probe) && in_first_pid_namespace())
-            .then(|| CString::new(format!("common_pid != {}", std::process::id())))
+            .then(|| {
+                let (own, interrupts) = (std::process::id(), IN_HARD_INTERRUPT | IN_SOFT_INTERRUPT);
+                CString::new(format!("common_pid != {own} || common_flags & {interrupts}"))
+            })
             .transpose()?;
         let mut events = Vec::new();
         for (cpu, ring) in self.rings.outputs(self.lane) {

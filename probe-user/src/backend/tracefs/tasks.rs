@@ -130,9 +130,10 @@ impl Tasks {
         }
     }
 
-    /// The cgroup is left to the kernel.
-    pub(super) fn admits(&self, task: &Task, scoping: Scoping) -> bool {
+    /// The cgroup is left to the kernel. An interrupt is not our own work, even if it finds us.
+    pub(super) fn admits(&self, task: &Task, scoping: Scoping, in_interrupt: bool) -> bool {
         let pid = task.id.map(|id| id.pid);
+        let is_own = pid == Some(self.own_pid) && !in_interrupt;
         let is_wanted = || {
             let Scope { pid: process, uid, comm, .. } = &self.scope;
             process.is_none_or(|process| pid == Some(process))
@@ -142,11 +143,9 @@ impl Tasks {
         match scoping {
             Scoping::Everyone => true,
             Scoping::BeyondCommandWithOwn => is_wanted(),
-            Scoping::BeyondCommand => pid != Some(self.own_pid) && is_wanted(),
+            Scoping::BeyondCommand => !is_own && is_wanted(),
             Scoping::Scoped => {
-                (self.scope.command.is_none() || task.in_command)
-                    && pid != Some(self.own_pid)
-                    && is_wanted()
+                (self.scope.command.is_none() || task.in_command) && !is_own && is_wanted()
             }
         }
     }
@@ -191,7 +190,7 @@ mod tests {
     }
 
     fn admitted(tasks: &Tasks, scoping: Scoping) -> Vec<u32> {
-        let admits = |pid: &u32| tasks.admits(&tasks.get(process(*pid), None, 0), scoping);
+        let admits = |pid: &u32| tasks.admits(&tasks.get(process(*pid), None, 0), scoping, false);
         (5_000_001..=5_000_004).filter(admits).map(|pid| pid % 10).collect()
     }
 

@@ -120,6 +120,10 @@ impl Btf {
         })
     }
 
+    pub(crate) fn variable_id(&self, name: &str) -> Option<u32> {
+        self.named(Namespace::Variables, name).next().map(|(id, _)| id)
+    }
+
     /// A variable's type, and whether it is per-CPU.
     pub(crate) fn variable(&'static self, name: &str) -> Option<(Type, bool)> {
         self.layers().find_map(|layer| {

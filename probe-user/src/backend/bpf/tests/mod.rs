@@ -48,7 +48,14 @@ fn kernel_member(record: &str, path: &str) -> Option<u32> {
 }
 
 fn setup(plan: &Plan, scope: Scope) -> Setup<'_> {
-    Setup { plan, scope, buffer_size: None, verbosity: 0, kernel_member: &kernel_member }
+    Setup {
+        plan,
+        scope,
+        buffer_size: None,
+        verbosity: 0,
+        kernel_member: &kernel_member,
+        kernel_variable: &|_| None,
+    }
 }
 
 fn started(plan: &Plan, scope: Scope, features: Features) -> Bpf<'_> {
