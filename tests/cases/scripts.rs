@@ -5,6 +5,7 @@ use std::fs;
 use probe_tests::*;
 
 use crate::programs::{ORDERS, SENDER};
+use crate::samples::DEPOT;
 
 /// `bprobe run OPTIONS FILE`, where ORDER in the script stands for a probe on `place_order`.
 pub(crate) fn script<'t>(t: &'t Test, options: &str, text: &str) -> Run<'t> {
@@ -229,6 +230,14 @@ fn stacks_as_keys(t: &Test) {
     assert_eq!(rows(&trace, "@", "count"), json!([[["orders"], 3]]));
     assert_eq!(functions(&trace.rows("@")[0]["ustack"])[0], "place_order");
     assert!(text_over(t, 3, text).starts_with("\n\n@[\n        place_order+0\n"));
+}
+
+case!(a_frame_names_the_clone_that_its_offset_counts_from, USER.only(Backend::Bpf));
+fn a_frame_names_the_clone_that_its_offset_counts_from(t: &Test) {
+    t.run(&format!("ln -sf {DEPOT} depot"));
+    let text = "uprobe:./depot:charge { print(ustack); }";
+    let stacks = printed(&script(t, "", text).command("./depot").trace());
+    assert!(stacks.starts_with("\n        charge.constprop.0+0\n        main+"), "{stacks}");
 }
 
 case!(a_full_map_says_so, USER);

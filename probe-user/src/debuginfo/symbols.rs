@@ -41,8 +41,13 @@ impl Symbol {
         stem(self.name)
     }
 
+    /// What follows the stem.
+    pub(crate) fn suffix(&self) -> &'static str {
+        &self.name[self.stem().len()..]
+    }
+
     fn has_suffix(&self, word: &str) -> bool {
-        self.name[self.stem().len()..].split('.').any(|part| part == word)
+        self.suffix().split('.').any(|part| part == word)
     }
 
     /// The unlikely paths of a function, which nothing calls.

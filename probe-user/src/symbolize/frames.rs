@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
-use super::Frame;
+use super::{Frame, Offset};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::names::demangle;
 use crate::machine::{self, Flow};
@@ -13,11 +13,14 @@ use crate::places::CodeSpot;
 /// The frame of the spot's own function, then of each that it was inlined in.
 pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
     let symbol = spot.binary.symbols().containing(spot.address());
-    let offset = symbol.and_then(|symbol| address.checked_sub(symbol.address));
+    let offset = symbol.and_then(|symbol| {
+        Some(Offset { suffix: symbol.suffix(), bytes: address.checked_sub(symbol.address)? })
+    });
     let frame = |function, (file, line): (Option<&str>, Option<u32>), inlined| {
         let (address, module) =
             (spot.binary.shown_address(address), Some(spot.binary.name.clone()));
         let file = file.map(String::from);
+        let offset = offset.map(Box::new);
         Rc::new(Frame { address, function, module, file, line, inlined, offset })
     };
     let mut place = (spot.file, spot.line);

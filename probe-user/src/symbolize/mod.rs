@@ -25,9 +25,16 @@ pub(crate) struct Frame {
     pub(crate) file: Option<String>,
     pub(crate) line: Option<u32>,
     pub(crate) inlined: bool,
-    /// From the start of its symbol.
     #[serde(skip)]
-    pub(crate) offset: Option<u64>,
+    pub(crate) offset: Option<Box<Offset>>,
+}
+
+/// How far an address is from the start of its symbol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Offset {
+    /// What tells that symbol from the function's own, such as `.part.0`.
+    pub(crate) suffix: &'static str,
+    pub(crate) bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -157,9 +157,9 @@ pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
 }
 
 fn frame_name(frame: &Frame) -> String {
-    match (&frame.function, frame.offset, frame.address) {
+    match (&frame.function, &frame.offset, frame.address) {
         (Some(function), _, _) if frame.inlined => format!("{function} (inlined)"),
-        (Some(function), Some(offset), _) => format!("{function}+{offset}"),
+        (Some(function), Some(at), _) => format!("{function}{}+{}", at.suffix, at.bytes),
         (Some(function), None, _) => function.clone(),
         (None, _, Some(address)) => format!("{address:#x}"),
         (None, _, None) => "?".to_owned(),
