@@ -223,6 +223,14 @@ fn maps_in_json(t: &Test) {
     assert_eq!(rows(&trace, "stats", "max"), json!([[[], 30]]));
 }
 
+case!(an_unset_map_without_a_key_prints_as_zero, USER);
+fn an_unset_map_without_a_key_prints_as_zero(t: &Test) {
+    let text = "ORDER /quantity < 0/ { @n = count(); @v = 1; @h = hist(1); @keyed[1] = count(); }
+        ORDER { @seen = sum(7); }
+        end { print(@n); print(@v); print(@h); print(@keyed); print(@seen); clear(@seen); print(@seen); }";
+    assert_eq!(text_over(t, 2, text), "@n: 0\n@v: 0\n@seen: 14\n@seen: 0\n");
+}
+
 case!(stacks_as_keys, USER.only(Backend::Bpf));
 fn stacks_as_keys(t: &Test) {
     let text = "ORDER { @[ustack, comm] = count(); }";

@@ -103,7 +103,11 @@ impl<'a> Actions<'a> {
             Action::Map { index, reset, .. } => {
                 let given = |index| u64::try_from(number(index)?).ok().filter(|it| *it > 0);
                 let top = given(0).map(|top| top as usize).or(self.options.top);
-                let content = self.content(*index, *reset, stage)?;
+                let (map, mut snapshot) = self.snapshot(*index, *reset, stage)?;
+                if self.options.format() == Format::Text {
+                    script::zero_if_unset(map, self.plan.table(map.table), &mut snapshot);
+                }
+                let content = self.content(map, &snapshot, stage)?;
                 self.show(
                     &[content],
                     View { top, divisor: given(1) },
@@ -132,7 +136,8 @@ impl<'a> Actions<'a> {
                 self.snapshot(index, Some(Reset::Empty), stage)?;
             } else if is_last || matches!(map.content, Content::Measured(..)) {
                 let was_reset = self.accounts.get(index).is_some_and(|it| it.was_reset);
-                let content = self.content(index, Some(Reset::Empty), stage)?;
+                let (_, snapshot) = self.snapshot(index, Some(Reset::Empty), stage)?;
+                let content = self.content(map, &snapshot, stage)?;
                 // A script that empties a map before the end wants no more said of it.
                 contents.extend((!(is_last && was_reset && content.is_empty())).then_some(content));
             }
@@ -161,14 +166,13 @@ impl<'a> Actions<'a> {
 
     fn content(
         &mut self,
-        index: usize,
-        reset: Option<Reset>,
+        map: &'a Map,
+        snapshot: &Snapshot,
         stage: &mut Stage<'_>,
     ) -> Result<MapContent<'a>> {
-        let (map, snapshot) = self.snapshot(index, reset, stage)?;
         self.stacks.age();
         stage.symbolizer.sync();
-        self.reading(stage, |reader| MapContent::read(map, &snapshot, reader))
+        self.reading(stage, |reader| MapContent::read(map, snapshot, reader))
     }
 
     fn snapshot(

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use probe_common::aggregate::{Kind, Measure};
-use probe_common::plan::{Side, Snapshot};
+use probe_common::plan::{self, Side, Snapshot};
 use probe_common::record::{Shape, Slot};
 use probe_common::script::{Content, Figure, Map};
 
@@ -159,6 +159,15 @@ impl Held {
             }
             Self::Measured(measure, _, cells) => figures(*measure, self.count(), cells),
         }
+    }
+}
+
+/// A map without a key is one variable, so `print` has a value to show even before it is set.
+/// An empty histogram has none.
+pub(crate) fn zero_if_unset(map: &Map, table: &plan::Table, snapshot: &mut Snapshot) {
+    let is_histogram = matches!(map.content, Content::Measured(_, Figure::Buckets));
+    if map.key.is_empty() && snapshot.rows.is_empty() && !is_histogram {
+        snapshot.rows.push((vec![0; table.key_size as usize], vec![0; table.cells as usize]));
     }
 }
 

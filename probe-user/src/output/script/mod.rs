@@ -12,7 +12,7 @@ mod tests;
 
 pub(crate) use datum::{Datum, harmless};
 pub(crate) use format::conversions;
-pub(crate) use map::{MapContent, View};
+pub(crate) use map::{MapContent, View, zero_if_unset};
 pub(crate) use printf::{joined, path, printf};
 pub(crate) use read::{Reader, StackCache};
 pub(crate) use render::Renderer;
