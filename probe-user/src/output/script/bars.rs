@@ -17,7 +17,6 @@ pub(super) fn lines(buckets: &[Bucket], kind: Kind, divisor: u64) -> String {
 }
 
 fn label(bucket: &Bucket, kind: Kind) -> String {
-    let is_linear = matches!(kind, Kind::LinearHist { .. });
     let bound = |number: i128| {
         // Equal steps get a suffix only if all of them can have it.
         let step_zeros = match kind {
@@ -30,9 +29,23 @@ fn label(bucket: &Bucket, kind: Kind) -> String {
         format!("{}{}", number >> (10 * power), SUFFIXES[power])
     };
     match (bucket.min, bucket.max) {
-        (Some(min), Some(max)) if min == max && !is_linear => format!("[{min}]"),
+        (Some(min), Some(max)) if min == max => format!("[{min}]"),
         (Some(min), Some(max)) => format!("[{}, {})", bound(min), bound(max + 1)),
         (Some(min), None) => format!("[{}, ...)", bound(min)),
         (None, max) => format!("(..., {})", bound(max.unwrap_or_default() + 1)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_linear_bucket_of_one_value_is_named_by_it() {
+        let of = |step: u64| {
+            let bucket = Bucket { min: Some(4), max: Some(3 + i128::from(step)), count: 1 };
+            label(&bucket, Kind::LinearHist { min: 0, max: 8, step })
+        };
+        assert_eq!([of(1), of(2)], ["[4]", "[4, 6)"]);
     }
 }
