@@ -1,5 +1,6 @@
-//! `cargo xtask`: the project's demo, tests and test guests.
+//! `cargo xtask`: the project's demo, tests, benchmarks and test guests.
 
+mod bench;
 mod demo;
 mod guest;
 mod host;
@@ -36,6 +37,8 @@ enum Task {
     },
     /// Run the unit tests, then the end-to-end tests on this kernel and in guests
     Test(suite::Options),
+    /// Measure bprobe beside bpftrace and perf, and at two sizes of work
+    Bench(bench::Options),
     /// Run a command as root in a throw-away guest, and exit with its status
     Vm {
         /// The guest's kernel
@@ -56,6 +59,13 @@ enum Task {
         /// Kernels to prepare
         kernels: Vec<Kernel>,
     },
+    /// One run of a benchmark
+    #[command(hide = true)]
+    BenchTimed {
+        program: String,
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// The part of the demo that runs where the probes go
     #[command(hide = true)]
     DemoTour { bprobe: PathBuf },
@@ -75,6 +85,7 @@ fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Demo { kernel } => return demo::run(kernel),
         Task::Test(options) => return suite::run(&options),
+        Task::Bench(options) => return bench::run(options),
         Task::Vm { kernel, no_dwarf, timeout, command } => {
             let guest = Guest { kernel, dwarf: !no_dwarf, timeout };
             if command.is_empty() {
@@ -88,6 +99,7 @@ fn run(task: Task) -> Result<ExitCode> {
                 kernel.prepare()?;
             }
         }
+        Task::BenchTimed { program, arguments } => bench::timed(&program, &arguments)?,
         Task::DemoTour { bprobe } => demo::tour(&bprobe)?,
         Task::DemoWorkload { messages } => demo::workload(messages)?,
     }

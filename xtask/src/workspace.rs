@@ -18,7 +18,7 @@ pub fn cargo() -> Command {
 }
 
 /// A path under cargo's target folder, found from xtask's own place in it.
-fn built(path: &str) -> Result<PathBuf> {
+pub fn built(path: &str) -> Result<PathBuf> {
     let xtask = env::current_exe()?;
     let target = xtask.ancestors().nth(2).context("xtask is not in a target folder")?;
     Ok(target.join(path))

@@ -43,6 +43,10 @@ pub struct Image {
 }
 
 impl Image {
+    pub fn vmlinux(&self) -> PathBuf {
+        self.dir.join(format!("usr/lib/debug/boot/vmlinux-{}", self.release))
+    }
+
     pub fn vmlinuz(&self) -> PathBuf {
         self.dir.join(format!("boot/vmlinuz-{}", self.release))
     }

@@ -1,0 +1,85 @@
+/* The program that the benchmarks trace: workload hits|steps|stacks COUNT
+ *
+ * It writes to the file "timing" when it began and how long its work took, in nanoseconds.
+ * steps.h holds one STEP(N) for each of its numbered functions.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define TRACED __attribute__((noinline))
+
+static volatile long sink;
+
+TRACED long twice(long value)
+{
+	return 2 * value;
+}
+
+/* Like most functions it starts with a push, which the kernel emulates. Stepping takes far longer. */
+TRACED void hit(long value)
+{
+	sink = twice(value);
+}
+
+#define STEP(number) \
+	TRACED void step_##number(long value) \
+	{ \
+		sink = value + number; \
+	}
+#include "steps.h"
+#undef STEP
+
+#define STEP(number) step_##number,
+static void (*const steps[])(long) = {
+#include "steps.h"
+};
+
+/* Each bit of the path picks one of two calls, so each path has a stack of its own. */
+TRACED void descend(long path, int depth)
+{
+	if (depth == 0) {
+		hit(path);
+	} else if (path >> (depth - 1) & 1) {
+		descend(path, depth - 1);
+		sink = 1;
+	} else {
+		sink = 0;
+		descend(path, depth - 1);
+	}
+	sink = depth;
+}
+
+static long now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+int main(int argc, char **argv)
+{
+	long began = now();
+
+	if (argc != 3)
+		return 2;
+	long count = atol(argv[2]);
+	if (strcmp(argv[1], "hits") == 0) {
+		for (long i = 0; i < count; i++)
+			hit(i);
+	} else if (strcmp(argv[1], "steps") == 0) {
+		for (long i = 0; i < count; i++)
+			steps[i % (sizeof steps / sizeof *steps)](i);
+	} else {
+		for (long i = 0; i < count; i++)
+			descend(i, 16);
+	}
+	long took = now() - began;
+	FILE *timing = fopen("timing", "w");
+	if (!timing)
+		return 1;
+	fprintf(timing, "%ld %ld\n", began, took);
+	return fclose(timing) != 0;
+}
