@@ -10,7 +10,7 @@ use probe_common::plan::{
 
 use crate::lower::{self, Constant, Part, Pool, Routine, Row, Shared};
 use crate::maps::{Books, Control, Map, MapId, MapKind, Storage};
-use crate::{Attachment, Error, Kind, Object, Program, Target};
+use crate::{Attachment, Error, Kind, Object, Program, Target, fewer_reads};
 
 const FAMILY_SIZE: u32 = 32 << 10;
 const LOG_BUFFER_SIZE: u32 = 1 << 20;
@@ -32,6 +32,9 @@ struct Compiler<'a> {
 }
 
 pub fn compile(plan: &Plan, target: &Target) -> Result<Object, Error> {
+    let mut plan = plan.clone();
+    plan.handlers.iter_mut().for_each(fewer_reads::rewrite);
+    let plan = &plan;
     let refused: BTreeMap<u32, String> = plan
         .sites
         .iter()

@@ -5,6 +5,7 @@
 mod asm;
 mod compile;
 mod elf;
+mod fewer_reads;
 mod frame;
 mod lower;
 pub mod maps;

@@ -3,6 +3,7 @@
 mod build;
 mod expr;
 mod listing;
+mod rewrite;
 mod site;
 mod stmt;
 mod table;

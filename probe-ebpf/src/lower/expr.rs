@@ -192,7 +192,9 @@ impl Lowering<'_> {
             self.asm.alu(Alu::Shr, step, 1 << power);
             self.asm.push(Insn::Negate(step));
             self.asm.alu(Alu::Shr, step, 63);
-            self.asm.alu(Alu::Shl, step, power);
+            if power > 0 {
+                self.asm.alu(Alu::Shl, step, power);
+            }
             self.asm.alu(Alu::Shr, reg, step);
             self.asm.alu(Alu::Add, length, step);
         }

@@ -1,14 +1,13 @@
 //! Holds generated code against the evaluator.
 
 use probe_common::eval::{Evaluator, MemoryMachine};
-use probe_common::plan::{Counter, HandlerId, Plan, Scoping, Site, Space, TableId, Trigger};
+use probe_common::plan::{Counter, HandlerId, Plan, Reset, Scoping, Site, Space, TableId, Trigger};
 
 use super::random::{self, Generator, MEMORY_SIZE};
 use super::{feature_sets, records, started};
 use crate::backend::bpf::features::Features;
 use crate::backend::bpf::listing;
 use crate::backend::{Backend, Scope};
-use probe_common::plan::Reset;
 
 const PLANS: u64 = 40;
 
@@ -66,7 +65,9 @@ fn compare(seed: u64, features: Features) {
             evaluator.rotate(&[table]);
             let mut taken = bpf.take(table, reset).unwrap();
             taken.rows.sort();
-            assert_eq!(taken, evaluator.take(table, reset), "seed {seed}");
+            let handlers = || String::from_iter(plan.handlers.iter().map(ToString::to_string));
+            let is_same = taken == evaluator.take(table, reset);
+            assert!(is_same, "seed {seed}, {table:?}, {features:?}, of\n{}", handlers());
         }
     }
 }

@@ -71,6 +71,8 @@ impl Generator {
             body.push(Stmt::Clear(buffer.buffer));
             this.buffers.push(buffer);
         }
+        // From here on, loads may share their reads.
+        body.push(Stmt::Count(Counter::Hits));
         for _ in 0..this.pick(&[1, 3, 8]) {
             body.push(this.attempt(3));
         }
@@ -109,6 +111,11 @@ impl Generator {
     /// Mostly in the first half of the test's memory, and else in the first page, where none is.
     fn address(&mut self, depth: u32) -> Expr {
         let base = if self.below(8) == 0 { 0 } else { self.memory };
+        if self.below(2) == 0 {
+            // Members of one struct, whose address may change in between.
+            let start = Expr::Local(self.variables[0]).with_const(BinaryOp::And, 511);
+            return start.plus(base + u64::from(self.below(160)));
+        }
         self.masked(depth, MEMORY_SIZE / 2 - 1).plus(base)
     }
 
@@ -245,8 +252,11 @@ impl Generator {
         let zero = Stmt::Fill(to, Vec::new());
         let body = match self.below(3) {
             0 => Stmt::Read { to, space, address, length: None },
-            1 => Stmt::Read { to, space, address, length: Some(self.masked(1, 63)) },
-            _ => Stmt::ReadString { to, space, address, length: Some(self.variable()) },
+            // With room for only its NUL, the evaluator reads nothing of a string, and the kernel one byte.
+            1 if to.len > 1 => {
+                Stmt::ReadString { to, space, address, length: Some(self.variable()) }
+            }
+            _ => Stmt::Read { to, space, address, length: Some(self.masked(1, 63)) },
         };
         Stmt::or_else(vec![zero.clone(), body], vec![zero])
     }

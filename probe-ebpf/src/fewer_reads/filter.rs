@@ -1,0 +1,88 @@
+//! What a filter has read stays in locals, so a hit shows the very values that let it pass.
+
+use std::collections::HashMap;
+use std::mem;
+
+use probe_common::plan::{Context, Expr, Handler, LocalId, Node, Stmt};
+
+use super::new_local;
+
+struct Keeper<'a> {
+    locals: &'a mut u32,
+    /// How often each load stands in the handler.
+    uses: HashMap<Expr, u32>,
+    kept: HashMap<Expr, LocalId>,
+}
+
+/// The filters are among the statements before `passed`.
+pub(super) fn keep_values(handler: &mut Handler, passed: usize) {
+    let mut uses = HashMap::new();
+    handler.walk(&mut |node| match node {
+        Node::Expr(load @ Expr::Load { .. }) if is_steady(load) => {
+            *uses.entry(load.clone()).or_default() += 1;
+        }
+        _ => {}
+    });
+    let mut keeper = Keeper { locals: &mut handler.locals, uses, kept: HashMap::new() };
+    for (position, stmt) in handler.body.iter_mut().enumerate() {
+        match condition_of(stmt).filter(|_| position < passed) {
+            Some(condition) => keeper.change(condition, true),
+            None => stmt.change_exprs(&mut |expr| keeper.change(expr, false)),
+        }
+    }
+}
+
+/// The condition of a statement that ends the handler unless that condition has a value.
+fn condition_of(stmt: &mut Stmt) -> Option<&mut Expr> {
+    match stmt {
+        Stmt::Try { body, absent, .. } if absent.last() == Some(&Stmt::Return) => {
+            match &mut body[..] {
+                [Stmt::If { condition, .. }] => Some(condition),
+                _ => None,
+            }
+        }
+        _ => None,
+    }
+}
+
+/// Whether it means the same wherever it stands in a handler.
+fn is_steady(expr: &Expr) -> bool {
+    let mut is_steady = true;
+    expr.walk(&mut |node| {
+        is_steady &= !matches!(
+            node,
+            Node::Stmt(_)
+                | Node::Expr(
+                    Expr::Local(_)
+                        | Expr::Peek(..)
+                        | Expr::Context(Context::Time | Context::Random)
+                )
+        );
+    });
+    is_steady
+}
+
+impl Keeper<'_> {
+    /// With `is_sure`, nothing later runs unless this has been evaluated.
+    fn change(&mut self, expr: &mut Expr, is_sure: bool) {
+        match expr {
+            Expr::Load { .. } if let Some(local) = self.kept.get(expr) => {
+                *expr = Expr::Local(*local)
+            }
+            Expr::Load { .. } if is_sure && self.uses.get(expr).is_some_and(|uses| *uses > 1) => {
+                let (original, local) = (expr.clone(), new_local(self.locals));
+                expr.change_operands(&mut |address| self.change(address, true));
+                let load = mem::replace(expr, Expr::Const(0));
+                *expr = Expr::Block(vec![Stmt::Set(local, load)], Box::new(Expr::Local(local)));
+                self.kept.insert(original, local);
+            }
+            Expr::Select { condition, then, otherwise } => {
+                self.change(condition, is_sure);
+                self.change(then, false);
+                self.change(otherwise, false);
+            }
+            Expr::Block(..) => expr.change_operands(&mut |inner| self.change(inner, false)),
+            _ => expr.change_operands(&mut |operand| self.change(operand, is_sure)),
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Rewrites a handler to the same effect with fewer reads of traced memory, each of which is a call.
+
+mod filter;
+#[cfg(test)]
+mod tests;
+mod windows;
+
+use probe_common::plan::{Counter, Expr, Handler, LocalId, Node, Stmt};
+
+/// The rewritten loads are longer, so a handler with more than these could grow too large to load.
+const MOST_LOADS: usize = 128;
+
+pub(crate) fn rewrite(handler: &mut Handler) {
+    let mut loads = 0;
+    handler.walk(&mut |node| loads += usize::from(matches!(node, Node::Expr(Expr::Load { .. }))));
+    if (2..=MOST_LOADS).contains(&loads) {
+        let passed = handler.body.iter().position(|stmt| *stmt == Stmt::Count(Counter::Hits));
+        let passed = passed.map_or(0, |count| count + 1);
+        filter::keep_values(handler, passed);
+        // Windows take scratch memory, which a hit that the filter rejects must not pay for.
+        windows::read_through(handler, passed);
+    }
+}
+
+fn new_local(count: &mut u32) -> LocalId {
+    *count += 1;
+    LocalId(*count - 1)
+}

@@ -1,0 +1,119 @@
+//! Loads that lie close together share a window: a copy of that memory, made when the first needs it.
+//!
+//! A window is tagged with the address that it was read from, so it is right whatever the loads'
+//! base turns out to be. Where it can't be read whole, as at a page's edge, a load reads for itself.
+
+use std::collections::HashMap;
+use std::mem;
+use std::ops::Range;
+
+use probe_common::plan::{BinaryOp, BufferId, Expr, Handler, Space, Span, Stmt, Width};
+
+use super::new_local;
+
+/// Copying this many bytes costs about as much as one more call.
+const LONGEST: i128 = 128;
+const TAG_SIZE: u32 = 8;
+
+/// A space, and what the loads add their constant offsets to.
+type Base = (Space, Expr);
+
+struct Window {
+    offsets: Range<i128>,
+    /// The tag, which is 0 while there is no copy, then the copy.
+    buffer: Span,
+}
+
+/// Changes the statements from `first` on.
+pub(super) fn read_through(handler: &mut Handler, first: usize) {
+    let mut loads = Vec::new();
+    for stmt in &mut handler.body[first..] {
+        stmt.change_exprs(&mut |expr| collect(expr, &mut loads));
+    }
+    let (mut windows, mut start) = (HashMap::<Base, Vec<Window>>::new(), Vec::new());
+    for (base, offsets) in loads {
+        for offsets in shared_ranges(offsets) {
+            let len = TAG_SIZE + (offsets.end - offsets.start) as u32;
+            let buffer = Span { buffer: BufferId::new(handler.buffers.len()), offset: 0, len };
+            handler.buffers.push(len.next_multiple_of(8));
+            start.push(buffer.poke(0, Width::W64, Expr::Const(0)));
+            windows.entry(base.clone()).or_default().push(Window { offsets, buffer });
+        }
+    }
+    for stmt in &mut handler.body[first..] {
+        stmt.change_exprs(&mut |expr| redirect(expr, &windows, &mut handler.locals));
+    }
+    handler.body.splice(first..first, start);
+}
+
+/// A load's base, and the offsets that it covers.
+fn split(expr: &Expr) -> Option<(Base, Range<i128>)> {
+    let Expr::Load { space, width, address } = expr else { return None };
+    let (base, offset) = match &**address {
+        _ if *space == Space::Record => return None,
+        Expr::Const(offset) => (Expr::Const(0), *offset),
+        Expr::Binary(BinaryOp::Add, base, offset) if let Some(offset) = offset.as_const() => {
+            ((**base).clone(), offset)
+        }
+        base => (base.clone(), 0),
+    };
+    let offset = i128::from(offset.cast_signed());
+    Some(((*space, base), offset..offset + i128::from(width.bytes())))
+}
+
+/// Keeps the order of appearance, so that the same plan gives the same code.
+fn collect(expr: &mut Expr, loads: &mut Vec<(Base, Vec<Range<i128>>)>) {
+    if let Some((base, offsets)) = split(expr) {
+        match loads.iter_mut().find(|(known, _)| *known == base) {
+            Some((_, others)) => others.push(offsets),
+            None => loads.push((base, vec![offsets])),
+        }
+    }
+    expr.change_operands(&mut |operand| collect(operand, loads));
+}
+
+/// The ranges that serve more than one of these loads.
+fn shared_ranges(mut loads: Vec<Range<i128>>) -> impl Iterator<Item = Range<i128>> {
+    loads.sort_by_key(|load| load.start);
+    let mut ranges: Vec<(Range<i128>, bool)> = Vec::new();
+    for load in loads {
+        match ranges.last_mut().filter(|(range, _)| load.end - range.start <= LONGEST) {
+            Some((range, is_shared)) => (range.end, *is_shared) = (range.end.max(load.end), true),
+            None => ranges.push((load, false)),
+        }
+    }
+    ranges.into_iter().filter_map(|(range, is_shared)| is_shared.then_some(range))
+}
+
+fn redirect(expr: &mut Expr, windows: &HashMap<Base, Vec<Window>>, locals: &mut u32) {
+    let place = split(expr).and_then(|(base, own)| {
+        let holds = |it: &&Window| it.offsets.start <= own.start && own.end <= it.offsets.end;
+        let window = windows.get(&base)?.iter().find(holds)?;
+        Some((window.buffer, (own.start - window.offsets.start) as u32))
+    });
+    expr.change_operands(&mut |operand| redirect(operand, windows, locals));
+    let (Some((window, within)), &mut Expr::Load { space, width, ref mut address }) =
+        (place, &mut *expr)
+    else {
+        return;
+    };
+    let local = new_local(locals);
+    let start = || Expr::Local(local);
+    let read = |to, address| Stmt::Read { to, space, address, length: None };
+    let whole = vec![
+        read(window.part(TAG_SIZE, window.len - TAG_SIZE), start()),
+        window.poke(0, Width::W64, start()),
+    ];
+    let alone = vec![
+        window.poke(0, Width::W64, Expr::Const(0)),
+        read(window.part(TAG_SIZE + within, width.bytes()), start().plus(within.into())),
+    ];
+    let is_stale =
+        window.peek(0, Width::W64).binary(BinaryOp::Ne, start()).or_else(start().is_zero());
+    let address = mem::replace(&mut **address, Expr::Const(0));
+    let steps = vec![
+        Stmt::Set(local, address.with_const(BinaryOp::Sub, within.into())),
+        Stmt::when(is_stale, vec![Stmt::or_else(whole, alone)]),
+    ];
+    *expr = Expr::Block(steps, Box::new(window.peek(TAG_SIZE + within, width)));
+}
