@@ -8,6 +8,7 @@ use annotate_snippets::Level;
 use anstyle::{AnsiColor, Style};
 
 use crate::error::Error;
+use crate::progress;
 
 pub(crate) fn note(message: impl Display) {
     labelled(AnsiColor::Cyan, "note", message);
@@ -37,7 +38,7 @@ fn labelled(color: AnsiColor, label: &str, message: impl Display) {
 
 fn say(line: impl Display) {
     // With stderr gone there is nobody left to tell.
-    let _ = anstream::stderr().write_all(format!("{line}\n").as_bytes());
+    let _ = progress::aside(|| anstream::stderr().write_all(format!("{line}\n").as_bytes()));
 }
 
 /// Escapes the characters with which a text could steer a terminal or start a line of its own.

@@ -20,6 +20,7 @@ mod output;
 mod parity;
 mod places;
 mod programs;
+mod progress;
 mod reports;
 mod returns;
 mod samples;

@@ -22,7 +22,7 @@ pub use crate::case::{ANYWHERE, Backend, Case, GUEST, KERNEL, Needs, Test, USER,
 pub use crate::fixture::Fixture;
 pub use crate::machine::Feature;
 pub use crate::process::{Output, Process};
-pub use crate::run::Run;
+pub use crate::run::{Run, binary};
 pub use crate::runner::main;
 pub use crate::trace::{Trace, buckets, functions};
 

@@ -162,7 +162,8 @@ impl<'a> Run<'a> {
     }
 }
 
-fn binary() -> PathBuf {
+/// The bprobe under test.
+pub fn binary() -> PathBuf {
     let binary = env::var_os("BPROBE").map_or_else(|| in_target("release/bprobe"), PathBuf::from);
     assert!(binary.exists(), "no {}; run `cargo build --release`", binary.display());
     path::absolute(binary).expect("a path in BPROBE")

@@ -11,6 +11,7 @@ use crate::debuginfo::binary::Role;
 use crate::debuginfo::types::Tag;
 use crate::error::{Error, Result};
 use crate::places::{TargetOptions, Targets};
+use crate::progress::Progress;
 use crate::session::{self, HeldCommand, Run, ScriptManner};
 use crate::symbolize::Names;
 use crate::values::{find_type, member_path};
@@ -141,6 +142,7 @@ impl Launch<'_> {
             require_running(targets.kernel()?.vmlinux)?;
         }
         backend::warm_up(self.engine.backend);
+        let progress = Progress::waiting("finding the sites and their values");
         let Compiled { plan, sites, spots, max_keys } =
             compile(&targets, command.as_ref().map(HeldCommand::pid))?;
         spots
@@ -169,6 +171,7 @@ impl Launch<'_> {
             kernel_member: &kernel_member,
             kernel_variable: &|name| targets.kernel().ok()?.vmlinux.btf()?.variable_id(name),
         };
+        drop(progress);
         let attach = || backend.attach(&setup);
         session::run(Run {
             plan: &plan,

@@ -19,6 +19,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::Result;
 use crate::notice;
+use crate::progress::Progress;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -79,6 +80,9 @@ pub(crate) fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<u8> {
+    // These three show progress of their own.
+    let is_query = !matches!(command, Command::Attach(_) | Command::Run(_) | Command::Report(_));
+    let _progress = is_query.then(|| Progress::waiting("working"));
     match command {
         Command::Attach(attach) => return attach.run(),
         Command::Run(script) => return script.run(),

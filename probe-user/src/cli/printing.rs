@@ -81,7 +81,7 @@ pub(super) fn write(file: Option<&Path>, bytes: &[u8]) -> Result<()> {
     match file {
         Some(path) => std::fs::write(path, anstream::adapter::strip_bytes(bytes).into_vec())
             .doing(|| format!("write {}", path.display())),
-        None => match anstream::stdout().lock().write_all(bytes) {
+        None => match crate::progress::aside(|| anstream::stdout().lock().write_all(bytes)) {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
             outcome => outcome.doing(|| "write the output"),
         },

@@ -11,6 +11,7 @@ use clap::builder::RangedU64ValueParser;
 use crate::error::{Doing, Error, Result};
 use crate::notice;
 use crate::output::{Format, Screen};
+use crate::progress::{self, Progress};
 use crate::report::{Destination, Order, Request, report};
 
 pub(super) const EXAMPLES: &str = "\
@@ -61,7 +62,10 @@ impl Report {
         let request = Request { sort: self.sort, order: self.order, top: self.top, format };
         let stdout = || duplicate(io::stdout()).doing(|| "write to stdout");
         let mut output = Output { path, file: path.is_none().then(stdout).transpose()? };
-        let warnings = report(BufReader::new(input), &name, &request, &mut output)?;
+        let size = input.metadata().ok().filter(fs::Metadata::is_file).map(|file| file.len());
+        let progress = Progress::bytes(&format!("reading {name}"), size);
+        let warnings =
+            report(BufReader::new(progress.bar.wrap_read(input)), &name, &request, &mut output)?;
         warnings.into_iter().for_each(notice::warn);
         Ok(())
     }
@@ -117,7 +121,7 @@ impl Destination for Output<'_> {
         if let (Some(path), None) = (self.path, &self.file) {
             self.file = Some(File::create(path).doing(doing)?);
         }
-        match self.file.iter_mut().try_for_each(|file| file.write_all(bytes)) {
+        match progress::aside(|| self.file.iter_mut().try_for_each(|file| file.write_all(bytes))) {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(false),
             outcome => outcome.map(|()| true).doing(doing),
         }

@@ -145,21 +145,20 @@ impl Binary {
         self.dwarf()?.functions_at(address).next()
     }
 
-    pub(crate) fn function_symbol(&self, address: u64) -> Option<&Symbol> {
+    pub(crate) fn function_symbol(&self, address: u64) -> Option<Symbol> {
         self.symbols().containing(address).filter(|symbol| symbol.is_function())
     }
 
     /// The addresses of the out-of-line function around `address`, its cold part included.
     pub(crate) fn extent(&self, address: u64) -> Vec<Range<u64>> {
-        let of_symbol =
-            |symbol: &Symbol| symbol.address..symbol.address.saturating_add(symbol.size);
+        let of_symbol = |symbol: Symbol| symbol.address..symbol.address.saturating_add(symbol.size);
         let mut ranges: Vec<_> = match (
             self.function_at(address),
             self.function_symbol(address).filter(|symbol| symbol.size > 0),
         ) {
             (Some(function), _) => function.ranges().collect(),
             (None, Some(symbol)) => {
-                let is_its_cold_part = |other: &&Symbol| {
+                let is_its_cold_part = |other: &Symbol| {
                     other
                         .name
                         .strip_prefix(symbol.name)

@@ -67,8 +67,8 @@ pub(crate) fn register(build_id: &[u8], path: &str) -> io::Result<()> {
 }
 
 /// Keeps an index, and a note of the file that it is of.
-pub(crate) fn write_index(path: &Path, bytes: &[u8], of: &Path) -> io::Result<()> {
-    write(path, |file| file.write_all(bytes))?;
+pub(crate) fn write_index(path: &Path, parts: &[&[u8]], of: &Path) -> io::Result<()> {
+    write(path, |file| parts.iter().try_for_each(|part| file.write_all(part)))?;
     write(&path.with_file_name(INDEXED), |file| file.write_all(of.as_os_str().as_encoded_bytes()))
 }
 

@@ -1,6 +1,6 @@
 //! Fetching debug files and sources from the servers that `DEBUGINFOD_URLS` names.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -85,15 +85,7 @@ fn download(url: &str, path: &std::path::Path, name: &str) -> Result<(), ureq::E
         .timeout_connect(Some(CONNECT_TIMEOUT))
         .timeout_recv_response(Some(ANSWER_TIMEOUT));
     let body = request.build().call()?.into_body();
-    let progress = Progress::bytes(format!("fetching {name}"), body.content_length());
-    let mut counted = Counted(body.into_with_config().limit(MAX_SIZE).reader(), &progress);
+    let progress = Progress::bytes(&format!("fetching {name}"), body.content_length());
+    let mut counted = progress.bar.wrap_read(body.into_with_config().limit(MAX_SIZE).reader());
     Ok(cache::write(path, |file| io::copy(&mut counted, file).map(drop))?)
-}
-
-struct Counted<'a, R>(R, &'a Progress);
-
-impl<R: Read> Read for Counted<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|count| self.1.advance(*count as u64))
-    }
 }

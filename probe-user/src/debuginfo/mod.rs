@@ -12,5 +12,7 @@ pub(crate) mod kernel;
 pub(crate) mod location;
 pub(crate) mod names;
 pub(crate) mod search;
+mod stored;
+mod symbol_table;
 pub(crate) mod symbols;
 pub(crate) mod types;

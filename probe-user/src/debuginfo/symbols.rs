@@ -1,16 +1,19 @@
 //! A binary's symbols, by name and by address.
 
-use std::cell::OnceCell;
-
 use object::elf::{STB_LOCAL, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, STT_OBJECT, STT_TLS};
 use object::read::elf::Sym;
 use object::{LittleEndian as LE, SymbolIndex};
-use rustc_hash::FxHashMap;
+use rayon::prelude::*;
 
 use super::elf::Elf;
+use super::stored::Stored;
+use super::symbol_table::{Row, SymbolTable};
 use crate::sys::kallsyms::KernelSymbol;
 
-#[derive(Clone, Copy, Debug)]
+/// From so many on, symbols are read faster from the cache than from their file.
+const MANY: usize = 20_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Symbol {
     pub(crate) name: &'static str,
     pub(crate) address: u64,
@@ -29,6 +32,11 @@ pub(crate) enum SymbolKind {
     Label,
     Object,
     ThreadLocal,
+}
+
+impl SymbolKind {
+    pub(super) const ALL: [Self; 5] =
+        [Self::Function, Self::Resolver, Self::Label, Self::Object, Self::ThreadLocal];
 }
 
 impl Symbol {
@@ -78,25 +86,23 @@ impl Symbol {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Symbols {
-    /// By address, and at one address the best known first.
-    all: Vec<Symbol>,
-    by_stem: OnceCell<FxHashMap<&'static str, Vec<u32>>>,
-    lookups: std::cell::Cell<u32>,
-}
+/// By address, and at one address the best known first.
+pub(crate) struct Symbols(SymbolTable);
 
 impl Symbols {
     /// From the first of the files that has a full symbol table, and from their dynamic tables.
     pub(crate) fn of_files(files: &[&'static Elf]) -> Self {
-        let mut all = Vec::new();
-        for elf in files {
-            read_table(elf, true, &mut all);
-        }
-        if let Some(elf) = files.iter().find(|elf| !elf.file.elf_symbol_table().is_empty()) {
-            read_table(elf, false, &mut all);
-        }
-        Self::sorted(all)
+        let full = files.iter().find(|elf| !elf.file.elf_symbol_table().is_empty());
+        let read = || {
+            let mut all = Vec::new();
+            files.iter().for_each(|elf| read_table(elf, true, &mut all));
+            full.into_iter().for_each(|elf| read_table(elf, false, &mut all));
+            SymbolTable::encode(&sorted(all))
+        };
+        Self::of_table(match full.map(|elf| elf.file.elf_symbol_table().len()) {
+            Some(MANY..) => Stored::new("symbols", files).read_or(read),
+            _ => read().leak(),
+        })
     }
 
     /// From the running kernel's list, which has no sizes: a function ends where the next starts.
@@ -109,76 +115,76 @@ impl Symbols {
             is_global: true,
             version: None,
         };
-        let mut symbols = Self::sorted(listed.map(symbol).collect());
+        let mut all = sorted(listed.map(symbol).collect());
         let mut next_start = None;
-        for aliases in symbols.all.chunk_by_mut(|a, b| a.address == b.address).rev() {
+        for aliases in all.chunk_by_mut(|a, b| a.address == b.address).rev() {
             let start = aliases[0].address;
             let size = next_start.replace(start).map_or(1, |next| next - start);
             aliases.iter_mut().for_each(|symbol| symbol.size = size);
         }
-        symbols
+        Self::of_table(SymbolTable::encode(&all).leak())
     }
 
-    fn sorted(mut all: Vec<Symbol>) -> Self {
-        all.sort_by(|a, b| {
-            a.address.cmp(&b.address).then_with(|| a.obscurity().cmp(&b.obscurity()))
-        });
-        all.dedup_by(|b, a| {
-            (a.address, a.name) == (b.address, b.name)
-                && (b.version.is_none() || a.version == b.version)
-        });
-        Self { all, ..Self::default() }
+    fn of_table(bytes: &'static [u8]) -> Self {
+        Self(SymbolTable::decode(bytes).unwrap_or_default())
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Symbol> {
-        self.all.iter()
+    fn of_rows(&self, rows: &'static [Row]) -> impl DoubleEndedIterator<Item = Symbol> {
+        rows.iter().map(|row| self.0.symbol(row))
+    }
+
+    fn rows_up_to(&self, address: u64) -> &'static [Row] {
+        &self.0.rows[..self.0.rows.partition_point(|row| { row.address } <= address)]
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Symbol> {
+        self.of_rows(self.0.rows)
+    }
+
+    /// Those at or below an address, the nearest first.
+    pub(crate) fn down_from(&self, address: u64) -> impl Iterator<Item = Symbol> {
+        self.of_rows(self.rows_up_to(address)).rev()
     }
 
     /// Those of that name, and the compiler's copies of them.
-    pub(crate) fn with_stem(&self, stem: &str) -> Vec<&Symbol> {
-        // A few scans cost less than a table of a kernel's names.
-        const SCANS: u32 = 16;
-        if self.lookups.replace(self.lookups.get().saturating_add(1)) < SCANS {
-            return self
-                .all
-                .iter()
-                .filter(|symbol| symbol.name.starts_with(stem) && symbol.stem() == stem)
-                .collect();
-        }
-        let by_stem = self.by_stem.get_or_init(|| {
-            let mut by_stem: FxHashMap<_, Vec<u32>> = FxHashMap::default();
-            (0..)
-                .zip(&self.all)
-                .for_each(|(index, symbol)| by_stem.entry(symbol.stem()).or_default().push(index));
-            by_stem
-        });
-        by_stem.get(stem).into_iter().flatten().map(|index| &self.all[*index as usize]).collect()
+    pub(crate) fn with_stem(&self, stem: &str) -> Vec<Symbol> {
+        self.0.with_stem(stem).collect()
     }
 
-    pub(crate) fn named(&self, name: &str) -> Vec<&Symbol> {
-        self.with_stem(stem(name)).into_iter().filter(|symbol| symbol.name == name).collect()
+    pub(crate) fn named(&self, name: &str) -> Vec<Symbol> {
+        self.0.with_stem(stem(name)).filter(|symbol| symbol.name == name).collect()
     }
 
-    pub(crate) fn starting_at(&self, address: u64) -> &[Symbol] {
-        let from = self.all.partition_point(|symbol| symbol.address < address);
-        &self.all[from..self.all.partition_point(|symbol| symbol.address <= address)]
+    pub(crate) fn starting_at(&self, address: u64) -> impl Iterator<Item = Symbol> {
+        let rows = self.rows_up_to(address);
+        self.of_rows(&rows[rows.partition_point(|row| { row.address } < address)..])
     }
 
     /// The function or object that the address lies in.
-    pub(crate) fn containing(&self, address: u64) -> Option<&Symbol> {
+    pub(crate) fn containing(&self, address: u64) -> Option<Symbol> {
         // Labels and nested symbols may stand between a symbol's start and the address.
         const LOOK_BACK: usize = 32;
-        let before = &self.all[..self.all.partition_point(|symbol| symbol.address <= address)];
-        let holds = |symbol: &&Symbol| {
+        let holds = |symbol: &Symbol| {
             !matches!(symbol.kind, SymbolKind::Label | SymbolKind::ThreadLocal)
-                && address - symbol.address < symbol.size.max(1)
+                && address.wrapping_sub(symbol.address) < symbol.size.max(1)
         };
-        before
-            .chunk_by(|a, b| a.address == b.address)
+        self.rows_up_to(address)
+            .chunk_by(|a, b| { a.address } == { b.address })
             .rev()
             .take(LOOK_BACK)
-            .find_map(|aliases| aliases.iter().find(holds))
+            .find_map(|aliases| self.of_rows(aliases).find(holds))
     }
+}
+
+fn sorted(mut all: Vec<Symbol>) -> Vec<Symbol> {
+    all.par_sort_by(|a, b| {
+        a.address.cmp(&b.address).then_with(|| a.obscurity().cmp(&b.obscurity()))
+    });
+    all.dedup_by(|b, a| {
+        (a.address, a.name) == (b.address, b.name)
+            && (b.version.is_none() || a.version == b.version)
+    });
+    all
 }
 
 fn stem(name: &str) -> &str {

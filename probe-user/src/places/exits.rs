@@ -174,7 +174,7 @@ fn own_function_in(binary: &Binary, slot: u64) -> Option<(u64, Slot)> {
     let image = binary.image.filter(|image| !image.is_program())?;
     image.section_at(slot).filter(|section| section.name.starts_with(".got"))?;
     let target = image.address_in_slot(slot)?;
-    let symbols = binary.symbols().starting_at(target);
+    let symbols: Vec<_> = binary.symbols().starting_at(target).collect();
     let is_plain = symbols.iter().any(|symbol| symbol.is_function())
         && symbols.iter().all(|symbol| symbol.kind != SymbolKind::Resolver);
     is_plain.then_some((target, Slot { address: slot, unbound: image.word(slot)? }))

@@ -149,7 +149,7 @@ fn function_names(binary: &'static Binary) -> impl Iterator<Item = std::borrow::
 
 fn by_name(binary: &'static Binary, name: &str) -> Vec<Copy> {
     let symbols = binary.symbols();
-    let is_entry = |symbol: &&Symbol| symbol.is_function() && !symbol.is_cold();
+    let is_entry = |symbol: &Symbol| symbol.is_function() && !symbol.is_cold();
     let exact = symbols
         .named(name)
         .into_iter()
@@ -169,7 +169,7 @@ fn by_name(binary: &'static Binary, name: &str) -> Vec<Copy> {
     );
     let short = short_name(name);
     if binary.is_user() {
-        let may_match = |symbol: &&Symbol| {
+        let may_match = |symbol: &Symbol| {
             symbol.name.starts_with('_')
                 && (short.starts_with("operator")
                     || symbol.name.contains(short.trim_start_matches('~')))
@@ -195,8 +195,7 @@ fn by_name(binary: &'static Binary, name: &str) -> Vec<Copy> {
             let address = instance
                 .entry()
                 .filter(|address| function.contains(*address) && binary.is_code(*address))?;
-            let symbol =
-                (instance == function).then(|| binary.function_symbol(address).copied()).flatten();
+            let symbol = (instance == function).then(|| binary.function_symbol(address)).flatten();
             let is_new = instance != function || !out_of_line.contains(&address);
             is_new.then(|| Copy {
                 binary,
@@ -215,7 +214,7 @@ fn by_name(binary: &'static Binary, name: &str) -> Vec<Copy> {
 fn symbols_matching(
     binary: &'static Binary,
     glob: &Glob,
-) -> impl Iterator<Item = (String, &'static Symbol)> {
+) -> impl Iterator<Item = (String, Symbol)> {
     // The kernel frees its start-up code, and pads its functions with symbols of their own.
     let is_live = move |symbol: &Symbol| {
         let is_freed = || {
@@ -276,7 +275,7 @@ fn qualify(copies: Vec<Copy>, name: &str, qualifier: &str) -> Result<Vec<Copy>> 
 }
 
 impl Copy {
-    pub(super) fn of_symbol(binary: &'static Binary, name: String, symbol: &Symbol) -> Self {
+    pub(super) fn of_symbol(binary: &'static Binary, name: String, symbol: Symbol) -> Self {
         let mut functions: Vec<Scope> = binary
             .dwarf()
             .into_iter()
@@ -293,7 +292,7 @@ impl Copy {
             name,
             address: symbol.address,
             scope,
-            symbol: Some(*symbol),
+            symbol: Some(symbol),
             is_named_exactly: false,
         }
     }
@@ -308,7 +307,6 @@ impl Copy {
                 .binary
                 .symbols()
                 .starting_at(self.address)
-                .iter()
                 .any(|symbol| symbol.kind == SymbolKind::Resolver && symbol.stem() == self.name)
     }
 

@@ -18,7 +18,7 @@ pub(super) fn implementations(copy: Copy) -> Vec<Copy> {
         .filter_map(|taken| function_taken(binary, taken))
         .collect();
     addresses.sort_unstable();
-    let implementation = |address| match binary.symbols().starting_at(address).first() {
+    let implementation = |address| match binary.symbols().starting_at(address).next() {
         Some(symbol) => Copy::of_symbol(binary, copy.name.clone(), symbol),
         None => Copy { address, scope: None, symbol: None, ..copy.clone() },
     };
@@ -28,7 +28,7 @@ pub(super) fn implementations(copy: Copy) -> Vec<Copy> {
 fn function_taken(binary: &Binary, taken: Taken) -> Option<u64> {
     // Any number may happen to lie within the code, and a probe inside an instruction does harm.
     let starts_function = |address: &u64| {
-        binary.symbols().starting_at(*address).iter().any(|symbol| symbol.is_function())
+        binary.symbols().starting_at(*address).any(|symbol| symbol.is_function())
             || binary.extent(*address).iter().any(|range| range.start == *address)
     };
     let address = match taken {

@@ -230,7 +230,7 @@ impl CodeSpot {
     }
 
     fn new(binary: &'static Binary, position: Position, scope: Option<Scope>) -> Self {
-        let symbol = binary.function_symbol(position.address).copied();
+        let symbol = binary.function_symbol(position.address);
         let start = scope
             .and_then(|scope| scope.function().entry())
             .or(symbol.filter(|symbol| !symbol.is_cold()).map(|symbol| symbol.address));
@@ -327,7 +327,7 @@ impl CodeSpot {
         let symbol = self
             .symbol
             .filter(|_| address == self.address())
-            .or_else(|| binary.function_symbol(address).copied())
+            .or_else(|| binary.function_symbol(address))
             .ok_or_else(nowhere)?;
         let is_unique = |symbol: &Symbol| binary.symbols().named(symbol.name).len() == 1;
         let module = matches!(binary.role, Role::Module { .. }).then(|| binary.name.clone());
@@ -339,16 +339,11 @@ impl CodeSpot {
         };
         let landmark = || match module {
             None => binary.symbols().named("_text").first().copied(),
-            Some(_) => {
-                let before = binary.symbols().iter().take_while(|other| other.address <= address);
-                before
-                    .filter(|other| {
-                        other.is_function()
-                            && section(other.address) == section(address)
-                            && is_unique(other)
-                    })
-                    .last()
-            }
+            Some(_) => binary.symbols().down_from(address).find(|other| {
+                other.is_function()
+                    && section(other.address) == section(address)
+                    && is_unique(other)
+            }),
         };
         let unique = (!is_unique(&symbol))
             .then(landmark)

@@ -26,6 +26,7 @@ use crate::error::{Doing, Error, Result};
 use crate::notice;
 use crate::output::Start;
 use crate::output::losses::counted;
+use crate::progress::Progress;
 use crate::site_info::SiteInfo;
 use crate::symbolize::Symbolizer;
 use crate::sys::clock;
@@ -100,7 +101,10 @@ where
         )
     };
 
+    let progress =
+        Progress::waiting(&format!("attaching to {}", counted(sites.len() as u64, "site")));
     let backend = attach()?;
+    drop(progress);
     let warnings = refusals::review(&mut sites, backend.refusals(), options.keep_going)?;
     if !script.is_some_and(|manner| manner.hides_refusals) {
         warnings.into_iter().for_each(notice::warn);

@@ -14,6 +14,7 @@ use crate::backend::Backend;
 use crate::notice;
 use crate::output::losses::counted;
 use crate::output::{Reason, Round, Start};
+use crate::progress::Progress;
 use crate::sys::clock::now;
 
 /// Polling costs the traced program far less than a wake-up for each record would.
@@ -140,12 +141,14 @@ impl Trace<'_> {
         };
         let Self { mut backend, mut pipeline, mut output, .. } = self;
         let out = &mut output.sink.buffer;
+        let progress = Progress::waiting("reading the tables");
         pipeline.print_tables(&mut *backend, out, round)?;
         let summary = pipeline.print_summary(&mut *backend, out, reason, command_status)?;
         let unprintable = pipeline.printer.finish(out);
-        output.sink.submit()?;
-        drop(backend);
+        drop(progress);
         output.flush().await?;
+        let progress = Progress::waiting("detaching");
+        drop((backend, progress));
 
         pipeline.books.warnings(&summary).into_iter().chain(unprintable).for_each(notice::warn);
         pipeline.actions.iter().flat_map(Actions::warnings).for_each(notice::warn);

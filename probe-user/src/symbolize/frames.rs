@@ -28,9 +28,8 @@ pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
     let label = || {
         spot.binary
             .symbols()
-            .iter()
-            .take_while(|symbol| symbol.address <= spot.address())
-            .last()
+            .down_from(spot.address())
+            .next()
             .filter(|_| !spot.binary.is_user())
             .map(|symbol| symbol.name.to_owned())
     };
@@ -86,7 +85,7 @@ pub(super) fn of_address(binary: &'static Binary, address: u64, is_return: bool)
     // No call leads to a signal's trampoline: a handler "returns" to its first instruction.
     let is_trampoline = || {
         binary.is_user()
-            && !binary.symbols().starting_at(address).is_empty()
+            && binary.symbols().starting_at(address).next().is_some()
             && binary.frames().rules(address).is_some_and(|rules| rules.is_signal)
     };
     let is_past_call = is_return && !is_trampoline();

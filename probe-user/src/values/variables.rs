@@ -333,9 +333,8 @@ impl Lowerer<'_> {
                 self.pointer_space(),
             )));
         }
-        let function = || {
-            binary.symbols().named(name).into_iter().find(|symbol| symbol.is_function()).copied()
-        };
+        let function =
+            || binary.symbols().named(name).into_iter().find(|symbol| symbol.is_function());
         let Some(symbol) = data_symbol(binary, name).or_else(function) else { return Ok(None) };
         let (ty, is_per_cpu) =
             binary.btf().and_then(|btf| btf.variable(name)).unwrap_or_else(|| {
@@ -402,5 +401,5 @@ fn data_symbol(binary: &'static Binary, name: &str) -> Option<Symbol> {
     let mut symbols: Vec<_> =
         binary.symbols().named(name).into_iter().filter(|symbol| !symbol.is_function()).collect();
     symbols.dedup_by_key(|symbol| symbol.address);
-    if let [symbol] = symbols[..] { Some(*symbol) } else { None }
+    if let [symbol] = symbols[..] { Some(symbol) } else { None }
 }

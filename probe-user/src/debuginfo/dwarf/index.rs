@@ -1,20 +1,15 @@
 //! A lookup table from names and addresses to entries, in the form in which the cache keeps it.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::DieId;
-
-/// Seeds the checksum, so a file of another format counts as damaged. Change it with the format.
-const FORMAT: u64 = 2;
+use crate::debuginfo::stored::take;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
 struct Header {
-    checksum: u64,
     names: u32,
     entries: u32,
     spans: u32,
@@ -46,19 +41,19 @@ pub(super) struct Index {
 }
 
 impl Index {
+    /// The names must be in order, each once.
     pub(super) fn encode(
-        names: &BTreeMap<Vec<u8>, Vec<DieId>>,
+        names: &[(impl AsRef<[u8]>, Vec<DieId>)],
         mut spans: Vec<CodeSpan>,
     ) -> Vec<u8> {
         spans.sort_unstable_by_key(|span| (span.start, span.function));
         let (mut ends, mut entries, mut text) = (Vec::new(), Vec::<DieId>::new(), Vec::<u8>::new());
         for (name, own) in names {
-            text.extend(name);
+            text.extend(name.as_ref());
             entries.extend(own);
             ends.push(NameEnd { text: text.len() as u32, entries: entries.len() as u32 });
         }
         let header = Header {
-            checksum: 0,
             names: ends.len() as u32,
             entries: entries.len() as u32,
             spans: spans.len() as u32,
@@ -70,19 +65,11 @@ impl Index {
             bytemuck::cast_slice(&spans),
             &text,
         ];
-        let mut bytes = parts.concat();
-        let checksum = xxh3_64_with_seed(&bytes[8..], FORMAT);
-        bytes[..8].copy_from_slice(&checksum.to_le_bytes());
-        bytes
+        parts.concat()
     }
 
-    /// `None` if the bytes are damaged, or of another format.
-    pub(super) fn decode(bytes: &'static [u8]) -> Option<Self> {
-        let mut rest = bytes;
+    pub(super) fn decode(mut rest: &'static [u8]) -> Option<Self> {
         let header = take::<Header>(&mut rest, 1)?[0];
-        if header.checksum != xxh3_64_with_seed(&bytes[8..], FORMAT) {
-            return None;
-        }
         let (names, entries) = (take(&mut rest, header.names)?, take(&mut rest, header.entries)?);
         Some(Self { names, entries, spans: take(&mut rest, header.spans)?, text: rest })
     }
@@ -121,10 +108,6 @@ impl Index {
     }
 }
 
-fn take<T: Pod>(bytes: &mut &'static [u8], count: u32) -> Option<&'static [T]> {
-    bytemuck::try_cast_slice(bytes.split_off(..count as usize * size_of::<T>())?).ok()
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -136,20 +119,16 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn gives_back_what_went_in_and_notices_damage(
+        fn gives_back_what_went_in(
             names in prop::collection::btree_map(prop::collection::vec(b'a'..b'e', 0..4), prop::collection::vec(any::<u32>(), 1..4), 0..20),
-            damaged: prop::sample::Index,
         ) {
             let ids = |units: Vec<u32>| units.into_iter().map(|unit| DieId { unit, offset: 11 }).collect::<Vec<_>>();
-            let names: BTreeMap<_, _> = names.into_iter().map(|(name, units)| (name, ids(units))).collect();
-            let mut bytes = Index::encode(&names, Vec::new());
-            let index = Index::decode(bytes.clone().leak()).unwrap();
+            let names: Vec<_> = names.into_iter().map(|(name, units)| (name, ids(units))).collect();
+            let index = Index::decode(Index::encode(&names, Vec::new()).leak()).unwrap();
             for (name, entries) in &names {
                 prop_assert_eq!(index.get(name), entries);
             }
             prop_assert!(index.get(b"z").is_empty());
-            *damaged.get_mut(&mut bytes) ^= 1;
-            prop_assert!(Index::decode(bytes.leak()).is_none());
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod die;
 mod expression;
+mod headers;
 mod index;
 mod lines;
 mod location;
@@ -31,8 +32,8 @@ pub(crate) use scope::{Scope, Variable};
 use units::Units;
 pub(crate) use units::{Language, Unit};
 
-use super::cache;
 use super::elf::Elf;
+use super::stored::Stored;
 use super::types::Type;
 
 type Reader = gimli::EndianSlice<'static, gimli::LittleEndian>;
@@ -157,30 +158,22 @@ impl Dwarf {
 
     fn index(&'static self, part: Part) -> &'static Index {
         self.indexes[part as usize].get_or_init(|| {
-            let path = self.index_path(part);
-            let cached =
-                path.as_deref().and_then(cache::read).and_then(|bytes| Index::decode(bytes.leak()));
-            cached.unwrap_or_else(|| {
+            let stored = self.files.stored(part.name());
+            let bytes = stored.read().unwrap_or_else(|| {
                 let bytes = scan::build(self, part);
-                if let Some(path) = path.filter(|_| self.missing_files().is_empty()) {
-                    // Without a cache that can be written, each run only takes longer.
-                    let _ = cache::write_index(&path, &bytes, &self.files.main.path);
+                if self.missing_files().is_empty() {
+                    stored.write(&bytes);
                 }
-                Index::decode(bytes.leak()).unwrap_or_default()
-            })
+                bytes.leak()
+            });
+            Index::decode(bytes).unwrap_or_default()
         })
     }
+}
 
-    fn index_path(&self, part: Part) -> Option<PathBuf> {
-        let stamps = [
-            self.files.main.stamp,
-            self.files.supplement.map(|file| file.stamp).unwrap_or_default(),
-        ];
-        let stamp = xxhash_rust::xxh3::xxh3_64(bytemuck::bytes_of(&stamps));
-        Some(
-            cache::folder(self.files.main.build_id()?)?
-                .join(format!("{}-{stamp:016x}.index", part.name())),
-        )
+impl Files {
+    fn stored(&self, name: &str) -> Stored {
+        Stored::new(name, &Vec::from_iter([self.main].into_iter().chain(self.supplement)))
     }
 }
 

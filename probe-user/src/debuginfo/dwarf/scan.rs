@@ -1,7 +1,6 @@
 //! The scans of every unit that build the indexes. Each skips what it has no use for.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use gimli::constants as dw;
 use gimli::{Abbreviation, AttributeValue, DebuggingInformationEntry, EntriesRaw, UnitOffset};
@@ -73,7 +72,7 @@ struct Findings {
 pub(super) fn build(dwarf: &'static Dwarf, part: Part) -> Vec<u8> {
     let units = dwarf.units();
     let progress = Progress::steps(
-        format!("indexing {}", dwarf.files.main.path.display()),
+        &format!("indexing {}", dwarf.files.main.path.display()),
         units.count().into(),
     );
     let scan = |mut found: Findings, id| {
@@ -92,34 +91,57 @@ pub(super) fn build(dwarf: &'static Dwarf, part: Part) -> Vec<u8> {
                 }
             };
         }
-        progress.advance(1);
+        progress.bar.inc(1);
         found
     };
-    let shares: Vec<Findings> =
-        (0..units.count()).into_par_iter().fold(Findings::default, scan).collect();
+    (0..units.count())
+        .into_par_iter()
+        .fold(Findings::default, scan)
+        .reduce(Findings::default, Findings::join)
+        .encode()
+}
 
-    let (mut names, mut spans) = (FxHashMap::<Vec<u8>, Vec<DieId>>::default(), Vec::new());
-    let mut globals = FxHashMap::default();
-    for share in shares {
-        for (name, ids) in share.functions {
-            let short = str::from_utf8(name).map(short_name).unwrap_or(Cow::Borrowed(""));
-            names.entry(short.as_bytes().to_vec()).or_default().extend(ids);
+impl Findings {
+    /// `later` is from later units.
+    fn join(mut self, later: Self) -> Self {
+        for (own, others) in
+            [(&mut self.functions, later.functions), (&mut self.files, later.files)]
+        {
+            if own.is_empty() {
+                *own = others;
+            } else {
+                others.into_iter().for_each(|(name, ids)| own.entry(name).or_default().extend(ids));
+            }
         }
-        share
-            .files
-            .into_iter()
-            .for_each(|(name, ids)| names.entry(name.to_vec()).or_default().extend(ids));
-        share.globals.into_iter().for_each(|(key, id)| _ = globals.entry(key).or_insert(id));
-        spans.extend(share.spans);
+        later.globals.into_iter().for_each(|(key, id)| _ = self.globals.entry(key).or_insert(id));
+        self.spans.extend(later.spans);
+        self
     }
-    globals
-        .into_iter()
-        .for_each(|((kind, name, _), id)| names.entry(kind.key(name)).or_default().push(id));
-    for ids in names.values_mut() {
-        ids.sort_unstable();
-        ids.dedup();
+
+    fn encode(self) -> Vec<u8> {
+        let short = |name| match short_name(str::from_utf8(name).unwrap_or_default()) {
+            Cow::Borrowed(short) => Cow::Borrowed(short.as_bytes()),
+            Cow::Owned(short) => Cow::Owned(short.into_bytes()),
+        };
+        let mut names: Vec<(Cow<'_, [u8]>, Vec<DieId>)> =
+            self.functions.into_par_iter().map(|(name, ids)| (short(name), ids)).collect();
+        names.extend(self.files.into_iter().map(|(name, ids)| (name.into(), ids)));
+        let global = |((kind, name, _), id): ((Global, _, _), _)| (kind.key(name).into(), vec![id]);
+        names.extend(self.globals.into_iter().map(global));
+        names.par_sort_unstable_by(|left, right| left.0.cmp(&right.0));
+        names.dedup_by(|(name, ids), (first, kept)| {
+            let is_same = name == first;
+            if is_same {
+                kept.append(ids);
+            }
+            is_same
+        });
+        names.par_iter_mut().for_each(|(_, ids)| {
+            ids.sort_unstable();
+            ids.dedup();
+        });
+        Index::encode(&names, self.spans)
     }
-    Index::encode(&names.into_iter().collect::<BTreeMap<_, _>>(), spans)
 }
 
 /// Walks a unit's entries, and can leap over an entry's children.
@@ -269,7 +291,15 @@ fn scan_code(unit: &Unit, found: &mut Findings) -> gimli::Result<()> {
                 walk.raw.skip_attributes(&attributes[at + 1..])?;
                 inlined.extend(origin.zip(around.last().and_then(|(_, function)| *function)));
             }
-            tag if unit.language == Language::C && is_type(tag) => walk.skip_tree(abbreviation)?,
+            dw::DW_TAG_call_site | dw::DW_TAG_GNU_call_site => walk.skip_tree(abbreviation)?,
+            tag if unit.language == Language::C
+                && (is_type(tag)
+                    || tag == dw::DW_TAG_array_type
+                    || tag == dw::DW_TAG_subprogram
+                        && has(abbreviation, &[dw::DW_AT_declaration])) =>
+            {
+                walk.skip_tree(abbreviation)?
+            }
             _ => walk.skip(abbreviation)?,
         }
     }

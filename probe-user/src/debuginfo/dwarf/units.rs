@@ -4,27 +4,22 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 
-use gimli::{
-    AttributeValue, DebugTypeSignature, DwarfPackage, SectionId, UnitHeader, UnitOffset, UnitRef,
-    UnitType,
-};
+use gimli::{AttributeValue, DwarfPackage, SectionId, UnitOffset, UnitRef};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::headers::Headers;
 use super::lines::LineTable;
 use super::scan::{Container, UnitGlobals};
 use super::{Die, DieId, Dwarf, Files, Reader, text};
 use crate::debuginfo::elf::Elf;
 
-type Sections = gimli::Dwarf<Reader>;
+pub(super) type Sections = gimli::Dwarf<Reader>;
 
 pub(super) struct Units {
     main: &'static Sections,
-    /// Those of `.debug_info`, then the supplement's, then those of `.debug_types`.
-    headers: Vec<UnitHeader<Reader>>,
-    supplement: std::ops::Range<usize>,
+    headers: Headers,
     parsed: Vec<OnceLock<Option<Box<Unit>>>>,
-    signatures: FxHashMap<DebugTypeSignature, DieId>,
     package: OnceLock<Option<DwarfPackage<Reader>>>,
     missing: Mutex<BTreeSet<String>>,
 }
@@ -59,36 +54,13 @@ impl Units {
             main.set_sup(load_sections(supplement, |id| Some(id.name())));
         }
         let main: &'static Sections = Box::leak(Box::new(main));
-        let mut headers: Vec<_> = main.units().map_while(Result::ok).collect();
-        let own = headers.len();
-        headers.extend(
-            main.sup().into_iter().flat_map(|supplement| supplement.units().map_while(Result::ok)),
-        );
-        let supplement = own..headers.len();
-        headers.extend(main.type_units().map_while(Result::ok));
-        let signatures = (0..)
-            .zip(&headers)
-            .filter_map(|(unit, header)| match header.type_() {
-                UnitType::Type { type_signature, type_offset } => {
-                    Some((type_signature, DieId { unit, offset: type_offset.0 as u32 }))
-                }
-                _ => None,
-            })
-            .collect();
-        let parsed = headers.iter().map(|_| OnceLock::new()).collect();
-        Self {
-            main,
-            headers,
-            supplement,
-            parsed,
-            signatures,
-            package: OnceLock::new(),
-            missing: Mutex::default(),
-        }
+        let headers = Headers::read(main, files);
+        let parsed = (0..headers.count()).map(|_| OnceLock::new()).collect();
+        Self { main, headers, parsed, package: OnceLock::new(), missing: Mutex::default() }
     }
 
     pub(super) fn count(&self) -> u32 {
-        self.headers.len() as u32
+        self.headers.count()
     }
 
     pub(super) fn missing_files(&self) -> Vec<String> {
@@ -101,9 +73,8 @@ impl Units {
 
     /// Parses a unit without keeping it.
     pub(super) fn parse(&self, dwarf: &'static Dwarf, id: u32) -> Option<Unit> {
-        let mut sections =
-            if self.supplement.contains(&(id as usize)) { self.main.sup()? } else { self.main };
-        let mut unit = sections.unit(*self.headers.get(id as usize)?).ok()?;
+        let (mut sections, header) = self.headers.get(id)?;
+        let mut unit = sections.unit(header).ok()?;
         let mut skeleton = None;
         if unit.dwo_id.is_some() {
             let (split_sections, split) = self.split_unit(&dwarf.files, &unit)?;
@@ -187,19 +158,6 @@ impl Units {
         };
         self.package.get_or_init(open).as_ref()
     }
-
-    /// The entry at an offset of `.debug_info`, in the main file or the supplement.
-    fn locate(&self, in_supplement: bool, offset: gimli::DebugInfoOffset) -> Option<DieId> {
-        let ids = if in_supplement { self.supplement.clone() } else { 0..self.supplement.start };
-        let unit = ids.start
-            + self.headers[ids]
-                .partition_point(|header| header.offset().0 <= offset.0)
-                .checked_sub(1)?;
-        Some(DieId {
-            unit: unit as u32,
-            offset: offset.to_unit_offset(&self.headers[unit])?.0 as u32,
-        })
-    }
 }
 
 impl Unit {
@@ -235,17 +193,17 @@ impl Unit {
 
     /// The entry that an attribute refers to.
     pub(super) fn target(&self, reference: AttributeValue<Reader>) -> Option<DieId> {
-        let units = self.dwarf.units();
+        let headers = &self.dwarf.units().headers;
         match reference {
             AttributeValue::UnitRef(offset) => Some(self.id_of(offset)),
             AttributeValue::DebugInfoRef(offset) if self.skeleton.is_some() => {
                 Some(self.id_of(offset.to_unit_offset(&self.unit.header)?))
             }
             AttributeValue::DebugInfoRef(offset) => {
-                units.locate(units.supplement.contains(&(self.id as usize)), offset)
+                headers.locate(headers.is_in_supplement(self.id), offset)
             }
-            AttributeValue::DebugInfoRefSup(offset) => units.locate(true, offset),
-            AttributeValue::DebugTypesRef(signature) => units.signatures.get(&signature).copied(),
+            AttributeValue::DebugInfoRefSup(offset) => headers.locate(true, offset),
+            AttributeValue::DebugTypesRef(signature) => headers.type_with(signature),
             _ => None,
         }
     }

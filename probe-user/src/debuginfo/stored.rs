@@ -1,0 +1,86 @@
+//! Tables that are worked out from a file once, and from then on read from the cache.
+
+use std::path::PathBuf;
+
+use bytemuck::Pod;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::cache;
+use super::elf::Elf;
+use crate::sys::mapping::map_for_good;
+
+/// Seeds the checksum, so a file of another format counts as damaged. Change it with any format.
+const FORMAT: u64 = 3;
+
+/// One table's place in the cache.
+pub(super) struct Stored {
+    path: Option<PathBuf>,
+    source: PathBuf,
+}
+
+impl Stored {
+    /// The table goes with the first file's build-id, and with the state of all the files.
+    pub(super) fn new(name: &str, files: &[&Elf]) -> Self {
+        let stamps: Vec<_> = files.iter().map(|file| file.stamp).collect();
+        let name = format!("{name}-{:016x}.index", xxh3_64(bytemuck::cast_slice(&stamps)));
+        let folder = files.first().and_then(|file| cache::folder(file.build_id()?));
+        Self {
+            path: folder.map(|folder| folder.join(name)),
+            source: files.first().map(|file| file.path.clone()).unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn read(&self) -> Option<&'static [u8]> {
+        unseal(map_for_good(&cache::open_trusted(self.path.as_ref()?)?).ok()?)
+    }
+
+    pub(super) fn write(&self, table: &[u8]) {
+        if let Some(path) = &self.path {
+            // Without a cache that can be written, each run only takes longer.
+            let _ = cache::write_index(path, &[table, &seal(table)], &self.source);
+        }
+    }
+
+    pub(super) fn read_or(&self, build: impl FnOnce() -> Vec<u8>) -> &'static [u8] {
+        self.read().unwrap_or_else(|| {
+            let table = build();
+            self.write(&table);
+            table.leak()
+        })
+    }
+}
+
+fn seal(table: &[u8]) -> [u8; 8] {
+    xxh3_64_with_seed(table, FORMAT).to_le_bytes()
+}
+
+fn unseal(bytes: &[u8]) -> Option<&[u8]> {
+    let (table, checksum) = bytes.split_last_chunk()?;
+    (*checksum == seal(table)).then_some(table)
+}
+
+/// Splits so many items off the front of a table. They must need no alignment.
+pub(super) fn take<T: Pod>(bytes: &mut &'static [u8], count: u32) -> Option<&'static [T]> {
+    bytemuck::try_cast_slice(bytes.split_off(..count as usize * size_of::<T>())?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn damage_is_noticed(table: Vec<u8>, place: prop::sample::Index) {
+            let mut sealed = [&table[..], &seal(&table)].concat();
+            prop_assert_eq!(unseal(&sealed), Some(&table[..]));
+            prop_assert_eq!(unseal(&sealed[..place.index(sealed.len())]), None);
+            *place.get_mut(&mut sealed) ^= 1;
+            prop_assert_eq!(unseal(&sealed), None);
+        }
+    }
+}
