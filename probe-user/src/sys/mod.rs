@@ -11,6 +11,7 @@ pub(crate) mod maps;
 pub(crate) mod perf_event;
 pub(crate) mod perf_record;
 pub(crate) mod perf_ring;
+pub(crate) mod seclusion;
 pub(crate) mod signal;
 pub(crate) mod tracefs;
 pub(crate) mod tracefs_format;

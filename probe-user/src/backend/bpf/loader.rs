@@ -17,6 +17,7 @@ use super::features::features;
 use crate::error::{Error, Result};
 use crate::notice;
 use crate::sys::bpf::{AttachType, Load, ProgramType, Rejection};
+use crate::sys::seclusion::hide_files_from_this_thread;
 
 static WARMING: Mutex<Option<JoinHandle<EbpfLoader<'static>>>> = Mutex::new(None);
 
@@ -25,13 +26,15 @@ pub(crate) fn warm_up() {
     let work = || {
         features();
         aya::features();
+        // Parsing the BTF would be three quarters of our start. Without the right, it still is.
+        let _ = hide_files_from_this_thread();
         new_loader()
     };
     *WARMING.lock().unwrap_or_else(PoisonError::into_inner) =
         thread::Builder::new().spawn(work).ok();
 }
 
-/// aya parses the kernel's BTF for every new loader, though our objects have no use for it.
+/// Each new loader parses the kernel's BTF if it finds that, though our objects have no use for it.
 fn new_loader() -> EbpfLoader<'static> {
     let mut loader = EbpfLoader::new();
     loader.btf(None);

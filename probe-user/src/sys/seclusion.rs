@@ -1,0 +1,30 @@
+//! Cutting one thread off from the file system.
+#![allow(unsafe_code)]
+
+use std::io;
+
+use rustix::thread::UnshareFlags;
+
+/// From now on this thread finds no file by an absolute path. The other threads are not affected.
+pub(crate) fn hide_files_from_this_thread() -> io::Result<()> {
+    // SAFETY: only the root and the current folder are unshared; descriptors stay the process's.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
+    // Every Linux has this folder, and nobody can put anything there.
+    Ok(rustix::process::chroot("/proc/self/fdinfo")?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn only_that_thread_loses_sight() {
+        let sees_files = || Path::new("/proc/self").exists();
+        let secluded = move || hide_files_from_this_thread().map(|()| sees_files());
+        assert!(!std::thread::spawn(secluded).join().unwrap().unwrap());
+        assert!(sees_files());
+    }
+}
