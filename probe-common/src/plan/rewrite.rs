@@ -22,6 +22,7 @@ impl Stmt {
             Self::Read { address, length, .. } => {
                 [address].into_iter().chain(length).for_each(change)
             }
+            Self::Emit { length, .. } => length.iter_mut().for_each(change),
             Self::If { condition, then, otherwise } => {
                 change(condition);
                 each(then, change);
@@ -34,7 +35,22 @@ impl Stmt {
             Self::Accumulate { updates, .. } => {
                 updates.iter_mut().flat_map(|it| [&mut it.cell, &mut it.value]).for_each(change);
             }
-            _ => {}
+            Self::Loop { .. }
+            | Self::ForEach { .. }
+            | Self::Clear(_)
+            | Self::Fill(..)
+            | Self::Copy { .. }
+            | Self::Comm(_)
+            | Self::Stack { .. }
+            | Self::UserState { .. }
+            | Self::Break
+            | Self::Continue
+            | Self::Return
+            | Self::Count(_)
+            | Self::Lookup { .. }
+            | Self::Store { .. }
+            | Self::Delete { .. }
+            | Self::Tally(..) => {}
         }
     }
 }

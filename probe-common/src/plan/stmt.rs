@@ -45,7 +45,7 @@ pub enum Stmt {
         length: Option<Expr>,
     },
     /// Copies a string and ends it with a NUL, cutting it to fit. The bytes after the NUL keep
-    /// their values. `length` gets the number of bytes before it.
+    /// their values. `length` gets the number of bytes before it. The span has at least two bytes.
     ReadString {
         to: Span,
         space: Space,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::mem;
 
-use probe_common::plan::{Context, Expr, Handler, LocalId, Node, Stmt};
+use probe_common::plan::{BinaryOp, Context, Expr, Handler, LocalId, Node, Stmt};
 
 use super::new_local;
 
@@ -23,21 +23,30 @@ pub(super) fn keep_values(handler: &mut Handler, passed: usize) {
         }
         _ => {}
     });
+    let first_local = handler.locals;
     let mut keeper = Keeper { locals: &mut handler.locals, uses, kept: HashMap::new() };
     for (position, stmt) in handler.body.iter_mut().enumerate() {
         match condition_of(stmt).filter(|_| position < passed) {
-            Some(condition) => keeper.change(condition, true),
+            Some(condition) => keeper.require(condition),
             None => stmt.change_exprs(&mut |expr| keeper.change(expr, false)),
         }
     }
+    // The verifier may not see that a hit which skipped the right side of `&&` goes no further.
+    let start =
+        (first_local..handler.locals).map(|local| Stmt::Set(LocalId(local), Expr::Const(0)));
+    handler.body.splice(..0, start);
 }
 
-/// The condition of a statement that ends the handler unless that condition has a value.
+/// The condition of a statement that ends the handler unless that condition is true.
 fn condition_of(stmt: &mut Stmt) -> Option<&mut Expr> {
     match stmt {
         Stmt::Try { body, absent, .. } if absent.last() == Some(&Stmt::Return) => {
             match &mut body[..] {
-                [Stmt::If { condition, .. }] => Some(condition),
+                [
+                    Stmt::If {
+                        condition: Expr::Binary(BinaryOp::Eq, condition, zero), then, ..
+                    },
+                ] if **zero == Expr::Const(0) && *then == [Stmt::Return] => Some(condition),
                 _ => None,
             }
         }
@@ -63,6 +72,17 @@ fn is_steady(expr: &Expr) -> bool {
 }
 
 impl Keeper<'_> {
+    /// Nothing later runs unless this is true, so both sides of an `&&` have been evaluated.
+    fn require(&mut self, expr: &mut Expr) {
+        match expr {
+            Expr::Select { condition, then, otherwise } if **otherwise == Expr::Const(0) => {
+                self.require(condition);
+                self.require(then);
+            }
+            _ => self.change(expr, true),
+        }
+    }
+
     /// With `is_sure`, nothing later runs unless this has been evaluated.
     fn change(&mut self, expr: &mut Expr, is_sure: bool) {
         match expr {

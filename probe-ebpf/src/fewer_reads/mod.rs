@@ -14,12 +14,15 @@ pub(crate) fn rewrite(handler: &mut Handler) {
     let mut loads = 0;
     handler.walk(&mut |node| loads += usize::from(matches!(node, Node::Expr(Expr::Load { .. }))));
     if (2..=MOST_LOADS).contains(&loads) {
-        let passed = handler.body.iter().position(|stmt| *stmt == Stmt::Count(Counter::Hits));
-        let passed = passed.map_or(0, |count| count + 1);
-        filter::keep_values(handler, passed);
+        filter::keep_values(handler, end_of_filter(handler));
         // Windows take scratch memory, which a hit that the filter rejects must not pay for.
-        windows::read_through(handler, passed);
+        windows::read_through(handler, end_of_filter(handler));
     }
+}
+
+fn end_of_filter(handler: &Handler) -> usize {
+    let count = handler.body.iter().position(|stmt| *stmt == Stmt::Count(Counter::Hits));
+    count.map_or(0, |count| count + 1)
 }
 
 fn new_local(count: &mut u32) -> LocalId {

@@ -14,7 +14,8 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-const START: u64 = 0x1000;
+/// The memory lies across a page's edge.
+const START: u64 = 0x2000 - 160;
 const SIZE: u64 = 256;
 
 struct Counting(MemoryMachine, Cell<u32>);
@@ -113,6 +114,27 @@ fn each_struct_is_read_once() {
 }
 
 #[test]
+fn both_sides_of_a_filter_are_kept() {
+    let [first, second] = [8, 200].map(|offset| member(argument(), offset, Width::W64));
+    let filter = first.clone().and_then(second.clone());
+    assert_eq!(reads_before_and_after(filter, &[first, second]), (4, 2));
+}
+
+#[test]
+fn no_read_reaches_into_a_second_page() {
+    let values = [152, 160].map(|offset| member(argument(), offset, Width::W64));
+    assert_eq!(reads_before_and_after(Expr::Const(1), &values), (2, 2));
+}
+
+#[test]
+fn a_read_splits_no_word() {
+    let values = [member(argument(), 18, Width::W8), member(argument(), 24, Width::W64)];
+    let mut handler = handler(Expr::Const(1), &values);
+    rewrite(&mut handler);
+    assert!(handler.any(|node| matches!(node, Node::Stmt(Stmt::Read { to, .. }) if to.len == 16)));
+}
+
+#[test]
 fn distant_members_are_read_apart() {
     let values = [0, 200].map(|offset| member(argument(), offset, Width::W64));
     assert_eq!(reads_before_and_after(Expr::Const(1), &values), (2, 2));
@@ -127,6 +149,7 @@ fn value() -> impl Strategy<Value = Expr> {
                 member(pointer, (8 * word).cast_unsigned(), width)
             }),
             1 => (inner.clone(), inner.clone()).prop_map(|(a, b)| a.binary(BinaryOp::Xor, b)),
+            1 => (inner.clone(), inner.clone()).prop_map(|(a, b)| a.and_then(b)),
             1 => (inner.clone(), inner.clone(), inner).prop_map(|(a, b, c)| a.select(b, c)),
         ]
     })

@@ -1,12 +1,15 @@
 //! Loads that lie close together share a window: a copy of that memory, made when the first needs it.
 //!
 //! A window is tagged with the address that it was read from, so it is right whatever the loads'
-//! base turns out to be. Where it can't be read whole, as at a page's edge, a load reads for itself.
+//! base turns out to be. Where it would reach into a second page, a load reads for itself, so no
+//! page is touched that the user didn't ask for.
 
 use std::collections::HashMap;
 use std::mem;
 use std::ops::Range;
 
+use probe_common::Status;
+use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::{BinaryOp, BufferId, Expr, Handler, Space, Span, Stmt, Width};
 
 use super::new_local;
@@ -79,7 +82,8 @@ fn shared_ranges(mut loads: Vec<Range<i128>>) -> impl Iterator<Item = Range<i128
     for load in loads {
         match ranges.last_mut().filter(|(range, _)| load.end - range.start <= LONGEST) {
             Some((range, is_shared)) => (range.end, *is_shared) = (range.end.max(load.end), true),
-            None => ranges.push((load, false)),
+            // The kernel copies word by word, and a member that lay across two could be torn.
+            None => ranges.push((load.start & !7..load.end, false)),
         }
     }
     ranges.into_iter().filter_map(|(range, is_shared)| is_shared.then_some(range))
@@ -100,8 +104,13 @@ fn redirect(expr: &mut Expr, windows: &HashMap<Base, Vec<Window>>, locals: &mut 
     let local = new_local(locals);
     let start = || Expr::Local(local);
     let read = |to, address| Stmt::Read { to, space, address, length: None };
+    let copy = window.part(TAG_SIZE, window.len - TAG_SIZE);
+    let spills_over = start()
+        .with_const(BinaryOp::And, PAGE_SIZE - 1)
+        .with_const(BinaryOp::Gt { signed: false }, PAGE_SIZE - u64::from(copy.len));
     let whole = vec![
-        read(window.part(TAG_SIZE, window.len - TAG_SIZE), start()),
+        Stmt::when(spills_over, vec![Stmt::fail(Status::Fault)]),
+        read(copy, start()),
         window.poke(0, Width::W64, start()),
     ];
     let alone = vec![

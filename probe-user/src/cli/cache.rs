@@ -77,6 +77,7 @@ fn add(targets: &Targets, path: &str) -> Result<String> {
     cache::register(build_id, &binary.name)
         .doing(|| "write to the cache")
         .map_err(|error| error.hint("BPROBE_CACHE names another folder"))?;
+    binary.symbols();
     match binary.dwarf() {
         Some(dwarf) => dwarf.build_indexes(),
         None => notice::note(format_args!("{} has no DWARF to index", binary.name)),

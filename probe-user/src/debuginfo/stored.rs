@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use bytemuck::Pod;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::cache;
 use super::elf::Elf;
 use crate::sys::mapping::map_for_good;
 
-/// Seeds the checksum, so a file of another format counts as damaged. Change it with any format.
-const FORMAT: u64 = 3;
+/// Part of each table's name. Change the number with any format, or with what goes into a table.
+const FORMAT: &str = concat!(env!("CARGO_PKG_VERSION"), "-4");
 
 /// One table's place in the cache.
 pub(super) struct Stored {
@@ -22,7 +22,7 @@ impl Stored {
     /// The table goes with the first file's build-id, and with the state of all the files.
     pub(super) fn new(name: &str, files: &[&Elf]) -> Self {
         let stamps: Vec<_> = files.iter().map(|file| file.stamp).collect();
-        let name = format!("{name}-{:016x}.index", xxh3_64(bytemuck::cast_slice(&stamps)));
+        let name = format!("{name}-{FORMAT}-{:016x}.index", xxh3_64(bytemuck::cast_slice(&stamps)));
         let folder = files.first().and_then(|file| cache::folder(file.build_id()?));
         Self {
             path: folder.map(|folder| folder.join(name)),
@@ -51,7 +51,7 @@ impl Stored {
 }
 
 fn seal(table: &[u8]) -> [u8; 8] {
-    xxh3_64_with_seed(table, FORMAT).to_le_bytes()
+    xxh3_64(table).to_le_bytes()
 }
 
 fn unseal(bytes: &[u8]) -> Option<&[u8]> {

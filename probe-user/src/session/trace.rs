@@ -146,9 +146,11 @@ impl Trace<'_> {
         let summary = pipeline.print_summary(&mut *backend, out, reason, command_status)?;
         let unprintable = pipeline.printer.finish(out);
         drop(progress);
-        output.flush().await?;
+        // The probes don't wait for a slow reader.
+        output.sink.submit()?;
         let progress = Progress::waiting("detaching");
         drop((backend, progress));
+        output.flush().await?;
 
         pipeline.books.warnings(&summary).into_iter().chain(unprintable).for_each(notice::warn);
         pipeline.actions.iter().flat_map(Actions::warnings).for_each(notice::warn);

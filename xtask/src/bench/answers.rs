@@ -45,18 +45,23 @@ pub fn bpftrace_counts(text: &str) -> Counts {
     records(text).flat_map(counts).collect()
 }
 
-/// `SYMBOL+OFFSET` for each site that `bprobe explain` shows with its values.
+/// `SYMBOL+OFFSET WHERE` for each site that `bprobe explain` shows, with its first value.
 pub fn bprobe_places(text: &str) -> BTreeSet<String> {
     let place = |site: Value| {
-        let has_value = site["values"][0]["status"] == "ok";
-        has_value.then_some(format!("{}+{}", site["symbol"].as_str()?, site["offset"]))
+        let home = site["values"][0]["where"].as_str().unwrap_or("nowhere");
+        Some(format!("{}+{} {home}", site["symbol"].as_str()?, site["offset"]))
     };
     records(text).filter_map(place).collect()
 }
 
-/// The same for the lines of `perf probe -D`.
+/// The same for the lines of `perf probe -D`, which are `EVENT PLACE NAME=WHERE:TYPE`.
 pub fn perf_places(text: &str) -> BTreeSet<String> {
-    text.lines().filter_map(|line| Some(line.split(' ').nth(1)?.to_owned())).collect()
+    let place = |line: &str| {
+        let (_, place) = line.split_once(' ')?;
+        let (place, value) = place.split_once(' ')?;
+        Some(format!("{place} {}", value.split(['=', ':']).nth(1)?))
+    };
+    text.lines().filter_map(place).collect()
 }
 
 /// Checks that the lines end in `value=N`, with N rising from 0 to below `hits`, and counts the gaps.

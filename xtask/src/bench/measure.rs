@@ -44,10 +44,12 @@ impl Contender {
     }
 }
 
-/// Times are in seconds. The workload's two are 0 where it has no part.
+/// Times are in seconds. The workload's two are NaN, which meets no goal, where it didn't run.
 #[derive(Clone, Copy)]
 pub struct Cost {
     pub time: f64,
+    /// On all CPUs together, with its children.
+    pub cpu_time: f64,
     pub peak_bytes: f64,
     /// Until the workload began, which is once tracing has.
     pub wait: f64,
@@ -61,19 +63,26 @@ pub fn is_installed(program: &str) -> bool {
 }
 
 impl Bench {
-    /// Each one's medians. They take turns, after one round that only warms the caches.
+    /// For differences that are small beside the machine's moods.
+    pub fn with_more_rounds(&self) -> Self {
+        Self { bprobe: self.bprobe.clone(), rounds: 4 * self.rounds }
+    }
+
+    /// Each one's medians. They take turns at going first, after one round that only warms the caches.
     pub fn race<const N: usize>(&self, contenders: [Contender; N]) -> Result<[Cost; N]> {
         let mut costs = [const { Vec::new() }; N];
         for round in 0..=self.rounds {
-            for (contender, costs) in contenders.iter().zip(&mut costs) {
+            for turn in (0..N).map(|turn| (turn + round) % N) {
+                let contender = &contenders[turn];
                 let cost = self.run(contender).with_context(|| contender.command.clone())?;
-                costs.extend((round > 0).then_some(cost));
+                costs[turn].extend((round > 0).then_some(cost));
             }
         }
         Ok(costs.map(|costs| {
             let median = |figure: fn(&Cost) -> f64| median(costs.iter().map(figure).collect());
             Cost {
                 time: median(|cost| cost.time),
+                cpu_time: median(|cost| cost.cpu_time),
                 peak_bytes: median(|cost| cost.peak_bytes),
                 wait: median(|cost| cost.wait),
                 work: median(|cost| cost.work),
@@ -100,15 +109,17 @@ impl Bench {
 
         let status = command.status()?;
         ensure!(status.success(), "{}", fs::read_to_string(STDERR)?);
-        let [started, time, peak_bytes]: [f64; 3] = serde_json::from_slice(&fs::read(USAGE)?)?;
+        let [started, time, cpu_time, peak_bytes]: [f64; 4] =
+            serde_json::from_slice(&fs::read(USAGE)?)?;
         let lost = (contender.check)(&fs::read_to_string(STDOUT)?).context("a wrong answer")?;
         let timing = fs::read_to_string(TIMING)?;
         let mut seconds = timing.split_whitespace().flat_map(str::parse).map(|ns: f64| ns / 1e9);
         Ok(Cost {
             time,
+            cpu_time,
             peak_bytes,
-            wait: seconds.next().map_or(0.0, |began| began - started),
-            work: seconds.next().unwrap_or(0.0),
+            wait: seconds.next().map_or(f64::NAN, |began| began - started),
+            work: seconds.next().unwrap_or(f64::NAN),
             lost: lost as f64,
         })
     }
@@ -118,7 +129,8 @@ impl Bench {
 pub fn timed(program: &str, arguments: &[String]) -> Result<()> {
     let started = now();
     let ended = Command::new(program).args(arguments).spawn()?.wait4()?;
-    let usage = [started, now() - started, ended.rusage.maxrss as f64];
+    let cpu_time = (ended.rusage.utime + ended.rusage.stime).as_secs_f64();
+    let usage = [started, now() - started, cpu_time, ended.rusage.maxrss as f64];
     ensure!(ended.status.success(), "{program} ended with {}", ended.status);
     Ok(fs::write(USAGE, serde_json::to_vec(&usage)?)?)
 }

@@ -49,6 +49,8 @@ enum Work {
     Glob,
     /// The cost of a hit that goes into a histogram
     Histogram,
+    /// The cost of a hit that reads a struct's members
+    Members,
     /// The cost of a hit that is printed
     Stream,
     /// Hundreds of kernel functions; run it in a guest
@@ -109,6 +111,7 @@ fn measure(options: &Options, bench: &Bench, programs: &path::Path) -> Result<()
             Work::Vmlinux => peers::vmlinux(bench, options.vmlinux.as_ref().context("no file")?)?,
             Work::Glob => peers::glob(bench)?,
             Work::Histogram => peers::histogram(bench)?,
+            Work::Members => peers::members(bench)?,
             Work::Stream => peers::stream(bench)?,
             Work::KernelGlob => peers::kernel_glob(bench)?,
         }

@@ -76,20 +76,27 @@ pub fn vmlinux(bench: &Bench, file: &Path) -> Result<()> {
     let perf = agreeing(format!("perf probe -k {file} -D '{INLINED}'"), answers::perf_places);
     let [peer, cold, warm] = bench.race([perf, explain().cold(), explain()])?;
     row("an inlined function in vmlinux, empty cache", Seconds, peer.time, cold.time, Some(0.5));
-    row("… again", Seconds, peer.time, warm.time, Some(1. / 25.));
-    row("… its memory then", Bytes, peer.peak_bytes, warm.peak_bytes, Some(0.25));
+    row("… its CPU time", Seconds, peer.cpu_time, cold.cpu_time, None);
+    row("… its memory", Bytes, peer.peak_bytes, cold.peak_bytes, None);
+    row("the same again", Seconds, peer.time, warm.time, Some(1. / 25.));
+    row("… its memory", Bytes, peer.peak_bytes, warm.peak_bytes, Some(0.25));
     Ok(())
 }
 
 pub fn glob(bench: &Bench) -> Result<()> {
-    let workload = "./steps-500 steps 1000";
-    let expected = &(0..500).map(|number| (format!("step_{number}"), 2)).collect();
+    let workload = "./steps-500 steps 500";
+    let expected: &Counts = &(0..500).map(|n| (format!("step_{n}"), n % 3 + 1)).collect();
+    let calls = Vec::from_iter(expected.values().copied());
     let [peer, own] = bench.race([
         // Once the process has ended, it shows addresses in place of the names.
         Contender {
-            check: Box::new(|text| {
-                let counts = answers::bpftrace_counts(text).into_values();
-                ensure!(counts.eq([2; 500]), "not 500 functions with two calls each");
+            check: Box::new(move |text| {
+                let counts = answers::bpftrace_counts(text).into_values().collect();
+                let [counts, calls] = [counts, calls.clone()].map(|mut it: Vec<u64>| {
+                    it.sort_unstable();
+                    it
+                });
+                ensure!(counts == calls, "{} functions, or the wrong counts", counts.len());
                 Ok(0)
             }),
             ..bpftrace("uprobe:./steps-500:step_* { @[func] = count(); }", workload, expected)
@@ -106,9 +113,7 @@ pub fn histogram(bench: &Bench) -> Result<()> {
     let workload = &format!("./steps-1 hits {HITS}");
     let powers = (0..POWER).map(|power| 1u64 << power).map(|least| (least.to_string(), least));
     let expected = &powers.chain([("0".to_owned(), 1)]).collect();
-    // The differences are small beside the machine's moods, so it takes more turns.
-    let bench = Bench { bprobe: bench.bprobe.clone(), rounds: 4 * bench.rounds };
-    let costs = bench.race([
+    let costs = bench.with_more_rounds().race([
         bpftrace("uprobe:./steps-1:hit { }", workload, &Counts::new()),
         bpftrace("uprobe:./steps-1:hit { @ = hist(arg0); }", workload, expected),
         bprobe("attach -x ./steps-1 hit --hist value", workload, expected),
@@ -116,6 +121,25 @@ pub fn histogram(bench: &Bench) -> Result<()> {
     let [empty, peer, own] = costs.map(|cost| cost.work / HITS);
     row("a histogram, one hit", Seconds, peer, own, Some(1.0));
     row("… against the peer's empty probe", Seconds, empty, own, Some(1.05));
+    Ok(())
+}
+
+pub fn members(bench: &Bench) -> Result<()> {
+    const HITS: u64 = 1 << 18;
+    let workload = &format!("./steps-1 members {HITS}");
+    let sum = "box->width+box->height+box->depth+box->weight";
+    let program = format!(
+        "struct box {{ long width, height, depth, weight; }}
+        uprobe:./steps-1:pack {{ $box = (struct box *)arg0; @ = hist({}); }}",
+        sum.replace("box", "$box")
+    );
+    let expected = &Counts::from([("8".to_owned(), HITS)]);
+    let [peer, own] = bench.with_more_rounds().race([
+        bpftrace(&program, workload, expected),
+        bprobe(&format!("attach -x ./steps-1 pack --hist {sum}"), workload, expected),
+    ])?;
+    let [peer, own] = [peer, own].map(|cost| cost.work / HITS as f64);
+    row("a histogram of four members' sum, one hit", Seconds, peer, own, Some(1.0));
     Ok(())
 }
 
@@ -134,17 +158,32 @@ pub fn stream(bench: &Bench) -> Result<()> {
     ])?;
     let [peer_hit, own_hit] = [peer.work, own.work].map(|work| work / HITS as f64);
     row("2 million events as text to a file, one hit", Seconds, peer_hit, own_hit, Some(1.0));
+    row("… start to exit", Seconds, peer.time, own.time, None);
     row("… events lost in the worst run", Events, peer.lost, own.lost, Some(0.0));
     Ok(())
 }
 
-/// Nothing is sent, so both must count nothing.
 pub fn kernel_glob(bench: &Bench) -> Result<()> {
-    let (workload, expected) = ("./steps-1 hits 1", &Counts::new());
+    let workload = "./steps-1 sockets 3";
     let program = "kprobe:tcp_* /pid == cpid/ { @[func] = count(); }";
+    // Which other functions a socket passes depends on the kernel.
+    let counting = |command: String, read: fn(&str) -> Counts| {
+        Contender::new(command, move |text| {
+            let counts = read(text);
+            let calls = ["tcp_init_sock", "tcp_close"].map(|name| counts.get(name).copied());
+            ensure!(calls == [Some(3); 2], "{counts:?} lacks the three sockets");
+            Ok(())
+        })
+    };
     let [peer, own] = bench.race([
-        bpftrace(program, workload, expected),
-        bprobe("attach tcp_* --by $probe", workload, expected),
+        counting(
+            format!("bpftrace -f json -e '{program}' -c '{workload}'"),
+            answers::bpftrace_counts,
+        ),
+        counting(
+            format!("bprobe attach tcp_* --by $probe --format json -- {workload}"),
+            answers::bprobe_counts,
+        ),
     ])?;
     row("`tcp_*` in the kernel, start to exit", Seconds, peer.time, own.time, Some(1.0));
     row("… until tracing begins", Seconds, peer.wait, own.wait, Some(1.0));

@@ -32,7 +32,15 @@ pub fn prepare() -> Result<PathBuf> {
 }
 
 fn build(sh: &Shell) -> Result<()> {
-    let flags = ["-g", "-O1", "-fno-omit-frame-pointer", "-Wall", "-Wextra", "-Werror"];
+    let flags = [
+        "-g",
+        "-O1",
+        "-fno-omit-frame-pointer",
+        "-fcf-protection=none",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+    ];
     sh.write_file("workload.c", WORKLOAD)?;
     for count in STEP_COUNTS.into_iter().rev() {
         sh.write_file("steps.h", String::from_iter((0..count).map(|n| format!("STEP({n})\n"))))?;

@@ -1,4 +1,4 @@
-/* The program that the benchmarks trace: workload hits|steps|stacks COUNT
+/* The program that the benchmarks trace: workload hits|members|steps|stacks|sockets COUNT
  *
  * It writes to the file "timing" when it began and how long its work took, in nanoseconds.
  * steps.h holds one STEP(N) for each of its numbered functions.
@@ -6,7 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <time.h>
+#include <unistd.h>
 
 #define TRACED __attribute__((noinline))
 
@@ -21,6 +23,15 @@ TRACED long twice(long value)
 TRACED void hit(long value)
 {
 	sink = twice(value);
+}
+
+struct box {
+	long width, height, depth, weight;
+};
+
+TRACED void pack(const struct box *box)
+{
+	sink = twice(box->width + box->height + box->depth + box->weight);
 }
 
 #define STEP(number) \
@@ -69,9 +80,16 @@ int main(int argc, char **argv)
 	if (strcmp(argv[1], "hits") == 0) {
 		for (long i = 0; i < count; i++)
 			hit(i);
+	} else if (strcmp(argv[1], "members") == 0) {
+		for (long i = 0; i < count; i++)
+			pack(&(struct box){ 1, 2, 3, 4 });
 	} else if (strcmp(argv[1], "steps") == 0) {
 		for (long i = 0; i < count; i++)
-			steps[i % (sizeof steps / sizeof *steps)](i);
+			for (long call = 0; call <= i % 3; call++)
+				steps[i % (sizeof steps / sizeof *steps)](i);
+	} else if (strcmp(argv[1], "sockets") == 0) {
+		for (long i = 0; i < count; i++)
+			close(socket(AF_INET, SOCK_STREAM, 0));
 	} else {
 		for (long i = 0; i < count; i++)
 			descend(i, 16);

@@ -1,5 +1,6 @@
 //! Holds generated code against the evaluator.
 
+use probe_common::arch::PAGE_SIZE;
 use probe_common::eval::{Evaluator, MemoryMachine};
 use probe_common::plan::{Counter, HandlerId, Plan, Reset, Scoping, Site, Space, TableId, Trigger};
 
@@ -31,13 +32,17 @@ fn random_plan(seed: u64, memory: u64, callbacks: bool) -> Plan {
 }
 
 fn compare(seed: u64, features: Features) {
-    let memory: Vec<u8> = (0..MEMORY_SIZE)
-        .map(|i| if i % 37 == 36 { 0 } else { (i * i * 31 + i + seed) as u8 })
-        .collect();
+    let mut room = vec![0; 2 * PAGE_SIZE as usize];
+    // A page's edge lies among the members that handlers read.
+    let start = room[256..].as_ptr().align_offset(PAGE_SIZE as usize);
+    let memory = &mut room[start..][..MEMORY_SIZE as usize];
+    for (i, byte) in (0..).zip(&mut *memory) {
+        *byte = if i % 37 == 36 { 0 } else { (i * i * 31 + i + seed) as u8 };
+    }
     let address = memory.as_ptr().expose_provenance() as u64;
     let plan = random_plan(seed, address, features.code.long_loops);
     let machine = MemoryMachine {
-        memory: vec![(Space::User, address, memory.clone())],
+        memory: vec![(Space::User, address, memory.to_vec())],
         ..Default::default()
     };
     let mut evaluator = Evaluator::new(&plan);
@@ -66,8 +71,8 @@ fn compare(seed: u64, features: Features) {
             let mut taken = bpf.take(table, reset).unwrap();
             taken.rows.sort();
             let handlers = || String::from_iter(plan.handlers.iter().map(ToString::to_string));
-            let is_same = taken == evaluator.take(table, reset);
-            assert!(is_same, "seed {seed}, {table:?}, {features:?}, of\n{}", handlers());
+            let wanted = evaluator.take(table, reset);
+            assert_eq!(taken, wanted, "seed {seed}, {table:?}, {features:?}, of\n{}", handlers());
         }
     }
 }

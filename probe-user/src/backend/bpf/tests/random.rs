@@ -71,12 +71,16 @@ impl Generator {
             body.push(Stmt::Clear(buffer.buffer));
             this.buffers.push(buffer);
         }
-        // From here on, loads may share their reads.
+        // What the filter reads is kept, and after it loads may share their reads.
+        let tested = [8, 200].map(|offset| this.load_at(offset));
+        let [first, second] = tested.clone().map(|word| word.with_const(BinaryOp::And, 15));
+        let filter = Stmt::when(first.and_then(second).is_zero(), vec![Stmt::Return]);
+        body.push(Stmt::or_else(vec![filter], vec![Stmt::Return]));
         body.push(Stmt::Count(Counter::Hits));
         for _ in 0..this.pick(&[1, 3, 8]) {
             body.push(this.attempt(3));
         }
-        let values = this.variables.iter().map(|local| Expr::Local(*local)).collect();
+        let values = this.variables.iter().map(|local| Expr::Local(*local)).chain(tested).collect();
         body.extend(super::send(&mut this.builder, values));
         body.extend(
             this.buffers.iter().map(|span| Stmt::Emit { record: span.buffer, length: None }),
@@ -252,7 +256,6 @@ impl Generator {
         let zero = Stmt::Fill(to, Vec::new());
         let body = match self.below(3) {
             0 => Stmt::Read { to, space, address, length: None },
-            // With room for only its NUL, the evaluator reads nothing of a string, and the kernel one byte.
             1 if to.len > 1 => {
                 Stmt::ReadString { to, space, address, length: Some(self.variable()) }
             }
