@@ -19,6 +19,8 @@ mod session;
 mod site_info;
 mod symbolize;
 mod sys;
+#[cfg(test)]
+mod testing;
 mod values;
 
 /// Runs the command line that this process was started with.

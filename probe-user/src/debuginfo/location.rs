@@ -204,12 +204,12 @@ impl fmt::Display for Location {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::testing::seeded;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn pieces_read_like_the_whole(whole: u128, cut in 64..128u64, second in 1..64u64, offset in 0..64u64, count in 1..=64u8) {

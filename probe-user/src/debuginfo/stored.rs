@@ -67,12 +67,12 @@ pub(super) fn take<T: Pod>(bytes: &mut &'static [u8], count: u32) -> Option<&'st
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::testing::seeded;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn damage_is_noticed(table: Vec<u8>, place: prop::sample::Index) {

@@ -89,9 +89,9 @@ fn hash(stem: &str) -> u32 {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::testing::seeded;
 
     fn symbols() -> impl Strategy<Value = Vec<Symbol>> {
         let names = (r"[abé]{1,2}(\.isra\.0|\.x)?", prop::option::of("V[12]"));
@@ -106,7 +106,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn gives_back_what_went_in(symbols in symbols(), stem in "[abé]{1,2}") {

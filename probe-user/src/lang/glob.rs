@@ -99,7 +99,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::lang::testing::seeded;
+    use crate::testing::seeded;
 
     #[test]
     fn patterns() {

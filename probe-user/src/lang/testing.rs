@@ -1,13 +1,8 @@
 //! What the tests of the parsers share.
 
 use annotate_snippets::Level;
-use proptest::test_runner::{Config, RngSeed};
 
 use crate::error::{Error, Result};
-
-pub(crate) fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}
 
 /// An error as a user sees it, without colour.
 pub(crate) fn rendered(error: &Error) -> String {

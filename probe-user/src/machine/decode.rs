@@ -113,7 +113,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::lang::testing::seeded;
+    use crate::testing::seeded;
 
     #[test]
     fn each_kind_of_flow() {

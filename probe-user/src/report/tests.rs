@@ -5,6 +5,7 @@ use proptest::prelude::*;
 use serde_json::{Value as Json, json};
 
 use super::*;
+use crate::testing::seeded;
 
 const EVENTS: &str = include_str!("../../../tests/fixtures/schema-1-events.jsonl");
 const TABLES: &str = include_str!("../../../tests/fixtures/schema-1-tables.jsonl");
@@ -255,11 +256,7 @@ fn an_endless_line_is_refused() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 64,
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(64))]
 
     #[test]
     fn rows_are_the_sorted_counts(numbers in prop::collection::vec(-20..20i64, 1..60)) {

@@ -9,12 +9,12 @@ use probe_common::aggregate::{Home, Kind};
 use probe_common::plan::{Counter, Side, Snapshot, TableId};
 use probe_common::record::{Action, Field, Layout, Purpose, Shape, Slot, StackForm};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::backend::{Batch, Refusal};
 use crate::output::fixtures::{FakeSymbolizer, aggregate, field, long, record, sites, slot, words};
+use crate::testing::seeded;
 
 #[derive(Default)]
 struct Playback {
@@ -235,7 +235,7 @@ fn keys_that_read_alike_share_a_row() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(seeded(32))]
 
     #[test]
     fn a_streams_books_balance(count in 1..40u64, limit in 1..40u64, lost in 0..9u64, damaged in 0..3u64) {

@@ -158,9 +158,9 @@ fn contents(bytes: &[u8]) -> Option<(TaskId, RecordKind<'_>)> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::testing::seeded;
 
     fn record(kind: u32, flags: u32, words: &[u32]) -> Vec<u8> {
         let size = 4 * (words.len() + 2) + TRAILER_SIZE;
@@ -180,7 +180,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn a_record_cut_short_is_never_misread(

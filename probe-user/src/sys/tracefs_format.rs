@@ -74,9 +74,9 @@ impl EventField {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::testing::{any_damage, damaged_text, seeded};
 
     const SAMPLE: &str = "name: sample\nID: 316\nformat:\n\
         \tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\n\
@@ -111,14 +111,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
-        fn damaged_text_gives_named_fields_or_nothing(
-            start in 0..SAMPLE.len(), cut in 0..20usize, junk in "[\\[\\];: é0-9\n]{0,4}",
-        ) {
-            let mut text = SAMPLE.to_owned();
-            text.replace_range(start..SAMPLE.len().min(start + cut), &junk);
+        fn damaged_text_gives_named_fields_or_nothing(damage in any_damage(4)) {
+            let text = damaged_text(SAMPLE, &damage);
             let fields = EventFormat::parse(&text).map_or(Vec::new(), |format| format.fields);
             prop_assert!(fields.iter().all(|field| !field.name.is_empty()));
         }

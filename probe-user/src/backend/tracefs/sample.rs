@@ -148,9 +148,9 @@ fn user_state<'a>(at: &mut Cursor<'a>) -> Option<Option<ThreadState<'a>>> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::testing::seeded;
 
     const FORMAT: SampleFormat = SampleFormat {
         raw: true,
@@ -181,7 +181,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn damage_never_leads_outside_the_record(at in 0..136usize, byte: u8, keep in 0..=136usize) {

@@ -6,7 +6,6 @@ use probe_common::arch::Register;
 use probe_common::eval::{Evaluator, Machine, MemoryMachine};
 use probe_common::plan::*;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::address::{Address, Base};
 use super::definition::AnchorNames;
@@ -17,6 +16,7 @@ use super::probe::Probes;
 use super::sample::Sample;
 use super::snapshot::{self, Layout};
 use super::tasks::Task;
+use crate::testing::seeded;
 
 const DI: Expr = Expr::Register(Register::Di);
 const SI: Expr = Expr::Register(Register::Si);
@@ -297,7 +297,7 @@ fn assorted(side: Side) -> Plan {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(seeded(256))]
 
     #[test]
     fn values_and_statuses_are_those_of_the_real_memory(

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::raw::*;
 use super::*;
-use crate::lang::testing::seeded;
+use crate::testing::seeded;
 
 const FLAG: u8 = 0x80;
 

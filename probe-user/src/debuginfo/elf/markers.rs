@@ -57,7 +57,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::lang::testing::seeded;
+    use crate::testing::seeded;
 
     #[test]
     fn follows_a_moved_base() {

@@ -7,7 +7,8 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::lang::ast::{Expr, ExprKind};
-use crate::lang::testing::{rendered, seeded, table};
+use crate::lang::testing::{rendered, table};
+use crate::testing::seeded;
 
 fn show_type(ty: &TypeName) -> String {
     format!("{:?}{:?}", ty.base, ty.derived)

@@ -5,7 +5,8 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::error::Result;
-use crate::lang::testing::{rendered, seeded, table};
+use crate::lang::testing::{rendered, table};
+use crate::testing::seeded;
 
 fn read(text: &str) -> Result<String> {
     Ok(match Point::parse(text)? {

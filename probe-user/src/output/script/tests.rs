@@ -8,10 +8,10 @@ use probe_common::plan::{Plan, Side, Snapshot, TableId};
 use probe_common::record::{Shape, Slot, StackForm};
 use probe_common::script::{Content, Figure, Map, Rendering};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::output::fixtures::{FakeSymbolizer, field, long, slot, words};
+use crate::testing::seeded;
 
 const STACKS: TableId = TableId(1);
 
@@ -194,7 +194,7 @@ fn histograms_have_bars() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(seeded(256))]
 
     #[test]
     fn no_argument_gets_an_escape_through(

@@ -5,13 +5,13 @@ use probe_common::Status;
 use probe_common::plan::{Plan, Side};
 use probe_common::record::{Bits, Count, Field, Layout, Purpose, Shape, Slot, StackForm, Style};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::{printed, text_printer};
 use crate::output::fixtures::{FakeSymbolizer, field, long, record, sites, slot, words};
 use crate::output::json::JsonLines;
 use crate::output::{Decoder, Event, InternedStacks, Printer, Screen};
+use crate::testing::seeded;
 
 const BODY: u32 = 48;
 
@@ -155,7 +155,7 @@ fn any_slot() -> impl Strategy<Value = Slot> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(seeded(256))]
 
     #[test]
     fn a_bit_field_reads_back(number: i64, noise: u128, shift in 0..8u8, count in 1..=64u8) {

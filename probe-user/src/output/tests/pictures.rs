@@ -8,6 +8,7 @@ use proptest::prelude::*;
 
 use crate::output::{Figures, Format, Key, Round, Row, Screen, Stacks, Table, Value};
 use crate::symbolize::{Frame, Stack};
+use crate::testing::seeded;
 
 /// Innermost first. `~` marks an inlined frame, and a path is a module without a function.
 fn stack(names: &[&str]) -> Option<Stack> {
@@ -109,11 +110,7 @@ fn a_graph_without_hits_says_so() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 64,
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(64))]
 
     #[test]
     fn no_text_breaks_a_picture(

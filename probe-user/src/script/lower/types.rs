@@ -285,7 +285,7 @@ mod tests {
 
     use super::*;
     use crate::debuginfo::types::{Body, Record, Tag};
-    use crate::lang::testing::seeded;
+    use crate::testing::seeded;
 
     fn any_type(choice: u8) -> Ty {
         match choice % 6 {

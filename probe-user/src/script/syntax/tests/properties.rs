@@ -5,7 +5,8 @@ use proptest::sample::select;
 
 use super::show::OPERATORS;
 use super::{action, whole};
-use crate::lang::testing::{rendered, seeded};
+use crate::lang::testing::rendered;
+use crate::testing::seeded;
 
 const PIECES: &str = "begin kprobe:f u:./a:\"b.c:1\" i:1s $1 $# $x @ @m { } ( ) [ ] / , ; : .. . = += ++ \
     * - ? 1 1e3 \"s\" \" ' é m m( macro if else for while let struct enum sizeof uint8 config import \
