@@ -21,6 +21,8 @@ pub struct Features {
     pub task_registers: bool,
     /// A hash map takes keys of more than 512 bytes.
     pub wide_keys: bool,
+    /// `bpf_probe_read_kernel`, which lockdown takes away.
+    pub kernel_reads: bool,
 }
 
 impl Features {
@@ -33,6 +35,7 @@ impl Features {
         long_loops: true,
         task_registers: true,
         wide_keys: true,
+        kernel_reads: true,
     };
 }
 
@@ -62,6 +65,8 @@ pub struct PidNamespace {
 pub struct PreemptCount {
     pub btf_id: u32,
     pub offset: i16,
+    /// Where its four bits for hard interrupts begin. Those for NMIs follow them.
+    pub interrupts_shift: i32,
 }
 
 #[derive(Clone, Debug, Default)]

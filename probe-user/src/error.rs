@@ -1,11 +1,13 @@
 //! Errors that name the cause, point at the user's text and say what to try next.
 
+use std::any::Any;
 use std::fmt::Display;
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use crate::notice::printable;
+use crate::sys::limits;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -128,9 +130,13 @@ pub(crate) trait Doing<T> {
     fn doing<D: Display>(self, what: impl FnOnce() -> D) -> Result<T>;
 }
 
-impl<T, E: Display> Doing<T> for Result<T, E> {
+impl<T, E: Display + 'static> Doing<T> for Result<T, E> {
     fn doing<D: Display>(self, what: impl FnOnce() -> D) -> Result<T> {
-        self.map_err(|cause| Error::system(format!("can't {}: {cause}", what())))
+        self.map_err(|cause| {
+            let error = Error::system(format!("can't {}: {cause}", what()));
+            let advice = (&cause as &dyn Any).downcast_ref().and_then(limits::advice);
+            advice.into_iter().fold(error, Error::hint)
+        })
     }
 }
 

@@ -75,7 +75,7 @@ fn the_kernel_accepts_the_definition(t: &Test) {
     let output = t.bprobe("explain tcp_sendmsg 'sk->sk_state' --emit tracefs").output();
     std::fs::write(t.file("definition"), &output.stdout).unwrap();
     t.run("sh -c 'cat definition >>/sys/kernel/tracing/kprobe_events'");
-    let defined = tracefs::snapshot();
+    let defined = kernel_state::snapshot();
     t.run("sh -c ': >/sys/kernel/tracing/kprobe_events'");
     assert!(defined["kprobe_events"].contains("%di"), "{defined:?}\n{output}");
 }

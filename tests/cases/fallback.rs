@@ -9,11 +9,11 @@ const WATCHING_TRACEFS: Needs = GUEST.with(&[Feature::Kprobes, Feature::Uprobes]
 /// Traces as on a kernel that is too old for the BPF back end.
 #[track_caller]
 fn fall_back(run: Run) -> Trace {
-    let before = tracefs::snapshot();
+    let before = kernel_state::snapshot();
     let trace = run.env("BPROBE_WITHOUT", "ringbuf").trace();
     assert_eq!(trace.start()["backend"], "tracefs");
     trace.output.says(&["tracefs"]);
-    assert_eq!(tracefs::snapshot(), before);
+    assert_eq!(kernel_state::snapshot(), before);
     trace
 }
 
@@ -32,11 +32,11 @@ fn for_a_user_function(t: &Test) {
 
 case!(ctrl_c_removes_the_events, KERNEL.only(Backend::Tracefs).alone());
 fn ctrl_c_removes_the_events(t: &Test) {
-    let before = tracefs::snapshot();
+    let before = kernel_state::snapshot();
     t.attach("tcp_sendmsg size").trace_during(|| {
-        assert_ne!(tracefs::snapshot()["kprobe_events"], before["kprobe_events"]);
+        assert_ne!(kernel_state::snapshot()["kprobe_events"], before["kprobe_events"]);
     });
-    assert_eq!(tracefs::snapshot(), before);
+    assert_eq!(kernel_state::snapshot(), before);
 }
 
 case!(not_when_bpf_was_asked_for, WATCHING_TRACEFS);

@@ -116,10 +116,10 @@ fn a_probe_waits_for_its_module(t: &Test) {
 
 case!(the_next_run_clears_what_a_killed_one_left, KERNEL.only(Backend::Tracefs).alone());
 fn the_next_run_clears_what_a_killed_one_left(t: &Test) {
-    let (before, probe) = (tracefs::snapshot(), format!("-x {SHAPES} weigh turn"));
+    let (before, probe) = (kernel_state::snapshot(), format!("-x {SHAPES} weigh turn"));
     t.attach(&probe).status(128 + 9).output_attached(|bprobe| bprobe.signal(Signal::KILL));
-    assert_ne!(tracefs::snapshot(), before);
+    assert_ne!(kernel_state::snapshot(), before);
     let trace = t.attach(&probe).command(&SHAPES.to_string()).trace();
     assert_eq!(trace.column("turn"), json!([1, 2, 3]));
-    assert_eq!(tracefs::snapshot(), before);
+    assert_eq!(kernel_state::snapshot(), before);
 }

@@ -41,7 +41,7 @@ fn recorded(groups: &[&str], block: impl FnOnce()) -> Vec<String> {
 
 case!(added_events_carry_typed_values, OWNING_TRACEFS);
 fn added_events_carry_typed_values(t: &Test) {
-    let before = tracefs::snapshot();
+    let before = kernel_state::snapshot();
     let members = ["tilt", "stock", "low", "wide", "grade", "sides", "tag", "label", "at"];
     let members = members.map(|name| format!("crate->{name}")).join(" ");
     let added = t.bprobe(&format!("add -x {SHAPES} weigh turn weighed {members}")).output();
@@ -51,7 +51,7 @@ fn added_events_carry_typed_values(t: &Test) {
     assert_eq!(printed(t, &format!("add -x {SHAPES} yard:moved")), "yard:moved");
     let kernel = "add tcp_sendmsg sk->sk_state size sk->sk_prot->name";
     assert_eq!(printed(t, kernel), "bprobe:tcp_sendmsg");
-    assert_eq!(tracefs::snapshot()["set_event"], before["set_event"]);
+    assert_eq!(kernel_state::snapshot()["set_event"], before["set_event"]);
 
     let hits = recorded(&["bprobe", "yard"], || {
         t.run(&format!("sh -c \"{SHAPES}; {SENDER} 9\""));
@@ -64,16 +64,16 @@ fn added_events_carry_typed_values(t: &Test) {
     );
     assert_eq!(hits[5..], ["retval=-3", "arg1=1", "arg1=-1", "sk_state=1 size=9 name=\"TCP\""]);
     assert_eq!(printed(t, "del *"), "bprobe:left bprobe:tcp_sendmsg bprobe:weigh yard:moved");
-    assert_eq!(tracefs::snapshot(), before);
+    assert_eq!(kernel_state::snapshot(), before);
 }
 
 case!(add_and_del_touch_only_their_own, OWNING_TRACEFS);
 fn add_and_del_touch_only_their_own(t: &Test) {
     write("kprobe_events", "p:yard/foreign vfs_write");
-    let before = tracefs::snapshot();
+    let before = kernel_state::snapshot();
     t.bprobe(&format!("add -x {SHAPES} weigh turn crate->lean")).refused(&["`lean`", "sign"]);
     t.bprobe(&format!("add -x {SHAPES} weigh twice=turn*2")).refused(&["`twice`"]);
-    assert_eq!(tracefs::snapshot(), before);
+    assert_eq!(kernel_state::snapshot(), before);
 
     assert_eq!(printed(t, &format!("add -x {SHAPES} %sched:lookalike")), "bprobe:sched_lookalike");
     assert_eq!(printed(t, &format!("add -x {SHAPES} yard:moved")), "yard:moved");
@@ -91,7 +91,7 @@ fn add_and_del_touch_only_their_own(t: &Test) {
 
     t.bprobe("del yard:foreign").refused(&["yard:foreign"]);
     assert_eq!(printed(t, "del *"), "bprobe:sched_lookalike yard:moved");
-    assert_eq!(tracefs::snapshot(), before);
+    assert_eq!(kernel_state::snapshot(), before);
     write("kprobe_events", "-:yard/foreign");
 }
 

@@ -55,6 +55,17 @@ pub struct Needs {
     pub(crate) base_features: &'static [Feature],
     pub(crate) more_features: &'static [Feature],
     pub(crate) alone: bool,
+    pub(crate) stage: Stage,
+}
+
+/// Cases of different stages never share a run of the test program.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    Usual,
+    /// Changes the guest for good, so it runs after all else.
+    Last,
+    /// Takes too long for CI. `cargo xtask soak` runs it.
+    Soak,
 }
 
 /// Attaches nothing, so it needs no root. Runs on the host.
@@ -65,6 +76,7 @@ pub const ANYWHERE: Needs = Needs {
     base_features: &[],
     more_features: &[],
     alone: false,
+    stage: Stage::Usual,
 };
 
 /// Probes a fixture. Runs on the host, with BPF.
@@ -98,6 +110,10 @@ impl Needs {
         Self { more_features: features, ..self }
     }
 
+    pub const fn at(self, stage: Stage) -> Self {
+        Self { stage, ..self }
+    }
+
     /// No other case runs meanwhile: for tracing the whole system, or looking at tracefs.
     pub const fn alone(self) -> Self {
         Self { alone: true, ..self }
@@ -114,6 +130,11 @@ pub struct Test {
 impl Test {
     pub fn backend(&self) -> Option<Backend> {
         self.backend
+    }
+
+    /// The cache that all cases share.
+    pub fn cache(&self) -> &Path {
+        &self.cache
     }
 
     /// `bprobe ARGUMENTS`, as given.

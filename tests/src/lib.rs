@@ -3,12 +3,12 @@
 
 mod case;
 mod fixture;
+pub mod kernel_state;
 mod machine;
 mod process;
 mod run;
 mod runner;
 mod trace;
-pub mod tracefs;
 
 use std::env;
 use std::path::PathBuf;
@@ -18,22 +18,24 @@ pub use inventory;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 
-pub use crate::case::{ANYWHERE, Backend, Case, GUEST, KERNEL, Needs, Test, USER, USER_AND_GUEST};
+pub use crate::case::{
+    ANYWHERE, Backend, Case, GUEST, KERNEL, Needs, Stage, Test, USER, USER_AND_GUEST,
+};
 pub use crate::fixture::Fixture;
 pub use crate::machine::Feature;
-pub use crate::process::{Output, Process};
+pub use crate::process::{Output, Process, wait_until};
 pub use crate::run::{Run, binary};
 pub use crate::runner::main;
 pub use crate::trace::{Trace, buckets, functions};
 
 /// A path under cargo's target folder, found from this program's own place in it.
-fn in_target(path: &str) -> PathBuf {
+pub fn in_target(path: &str) -> PathBuf {
     let program = env::current_exe().expect("this program's path");
     program.ancestors().nth(2).expect("a target folder").join(path)
 }
 
 /// A path as a word of a command line that is split as a shell would.
-fn quoted(path: &std::path::Path) -> String {
+pub fn quoted(path: &std::path::Path) -> String {
     shlex::try_quote(&path.to_string_lossy()).expect("a path without NUL").into_owned()
 }
 

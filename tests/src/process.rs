@@ -15,6 +15,16 @@ use tempfile::NamedTempFile;
 const PATIENCE: Duration = Duration::from_secs(150);
 const POLL: Duration = Duration::from_millis(20);
 
+/// Waits for what gives no signal of its own. The error says what is still wrong.
+#[track_caller]
+pub fn wait_until(mut check: impl FnMut() -> Result<(), String>) {
+    let started = Instant::now();
+    while let Err(wrong) = check() {
+        assert!(started.elapsed() < PATIENCE, "after {PATIENCE:?}: {wrong}");
+        thread::sleep(POLL);
+    }
+}
+
 pub struct Process {
     command: String,
     child: Child,
@@ -79,15 +89,10 @@ impl Process {
 
     #[track_caller]
     fn wait_until(&mut self, goal: &str, reached: impl Fn(&mut Self) -> bool) {
-        let started = Instant::now();
-        while !reached(self) {
-            assert!(
-                started.elapsed() < PATIENCE,
-                "did not {goal} in {PATIENCE:?}\n{}",
-                self.output()
-            );
-            thread::sleep(POLL);
-        }
+        wait_until(|| match reached(self) {
+            true => Ok(()),
+            false => Err(format!("did not {goal}\n{}", self.output())),
+        });
     }
 
     /// As a shell gives it.

@@ -60,12 +60,26 @@ impl<'a> Run<'a> {
     }
 
     /// Runs without root. The case's own folder must be open to others.
-    pub fn as_nobody(mut self) -> Self {
+    pub fn as_nobody(self) -> Self {
+        self.as_nobody_with("-all")
+    }
+
+    /// The same, with capabilities such as `+bpf,+perfmon`.
+    pub fn as_nobody_with(mut self, capabilities: &str) -> Self {
         // The checkout may be in a home folder that others can't enter.
         self.test.run(&format!("install {} bprobe", quoted(&binary())));
-        self.launcher = words("setpriv --reuid 65534 --regid 65534 --clear-groups ./bprobe");
+        self.launcher = words(&format!(
+            "setpriv --reuid 65534 --regid 65534 --clear-groups \
+             --inh-caps {capabilities} --ambient-caps {capabilities} ./bprobe"
+        ));
         let cache = self.test.file("cache");
         self.env("BPROBE_CACHE", &cache.to_string_lossy())
+    }
+
+    /// Starts bprobe through a command such as `prlimit` or `unshare`.
+    pub fn under(mut self, wrapper: &str) -> Self {
+        self.launcher.splice(..0, words(wrapper));
+        self
     }
 
     /// The exit status to expect in place of 0.
@@ -130,7 +144,8 @@ impl<'a> Run<'a> {
         self.with(&format!("--format json -o {RECORDING}"))
     }
 
-    fn spawn(&self) -> Process {
+    /// Only starts it.
+    pub fn spawn(&self) -> Process {
         let words = [&self.launcher[..], &self.arguments, &self.command].concat();
         Process::spawn(&words, &self.env, self.test.scratch.path())
     }

@@ -8,7 +8,7 @@ use std::sync::{PoisonError, RwLock};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use crate::machine::Guest;
-use crate::{Backend, Case, Feature, Fixture, Needs, Test};
+use crate::{Backend, Case, Feature, Fixture, Needs, Stage, Test};
 
 /// Every running case holds this; one that must be alone holds it for writing.
 static KERNEL_IN_USE: RwLock<()> = RwLock::new(());
@@ -37,7 +37,12 @@ pub fn main() -> ExitCode {
     // Shared, so that the kernel is indexed once a boot.
     let cache = tempfile::tempdir().expect("a folder for bprobe's cache");
     let mut trials = Vec::new();
-    for case in inventory::iter::<Case> {
+    let stage = match env::var("BPROBE_TEST_STAGE").as_deref() {
+        Ok("last") => Stage::Last,
+        Ok("soak") => Stage::Soak,
+        _ => Stage::Usual,
+    };
+    for case in inventory::iter::<Case>.into_iter().filter(|case| case.needs.stage == stage) {
         for backend in runs(case.needs, selection) {
             trials.push(trial(case, backend, cache.path()));
         }

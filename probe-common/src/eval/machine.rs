@@ -9,6 +9,13 @@ use crate::record::UserState;
 
 pub const COMM_SIZE: usize = 16;
 
+/// A task's name as the kernel keeps it: its start, and zeros after that.
+pub fn padded_comm(name: &[u8]) -> [u8; COMM_SIZE] {
+    let mut comm = [0; COMM_SIZE];
+    comm.iter_mut().zip(name).take(COMM_SIZE - 1).for_each(|(slot, byte)| *slot = *byte);
+    comm
+}
+
 /// What unwinding a user stack takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ThreadState<'a> {

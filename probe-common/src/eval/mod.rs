@@ -8,7 +8,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
-pub use machine::{COMM_SIZE, Machine, MemoryMachine, ThreadState};
+pub use machine::{COMM_SIZE, Machine, MemoryMachine, ThreadState, padded_comm};
 
 use crate::plan::{Counter, Plan, Reset, Site, Snapshot, TableId};
 use tables::Generations;

@@ -61,13 +61,30 @@ pub enum Trigger {
 
 impl Trigger {
     pub fn in_user_space(&self) -> bool {
-        matches!(
-            self,
-            Self::Marker { .. }
-                | Self::Entry(Code::User(_))
-                | Self::Return(Code::User(_))
-                | Self::Instruction(Code::User(_))
-        )
+        self.user_code().is_some()
+    }
+
+    pub fn kernel_code(&self) -> Option<&KernelCode> {
+        match self.code()? {
+            Code::Kernel(code) => Some(code),
+            Code::User(_) => None,
+        }
+    }
+
+    /// With the file offset of a marker's semaphore.
+    pub fn user_code(&self) -> Option<(&UserCode, Option<u64>)> {
+        match (self, self.code()) {
+            (Self::Marker { code, semaphore }, _) => Some((code, *semaphore)),
+            (_, Some(Code::User(code))) => Some((code, None)),
+            _ => None,
+        }
+    }
+
+    fn code(&self) -> Option<&Code> {
+        match self {
+            Self::Entry(code) | Self::Return(code) | Self::Instruction(code) => Some(code),
+            _ => None,
+        }
     }
 }
 
@@ -79,13 +96,20 @@ pub enum Code {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct KernelCode {
-    /// `None` for vmlinux. The module need not be loaded yet.
+    /// `None` for vmlinux. It is spelled as the kernel does, and need not be loaded yet.
     pub module: Option<String>,
     pub symbol: String,
     pub offset: u64,
     /// Where another function has the same name: the instruction, as a distance from a symbol
     /// of the same module that is unique, such as `_text`.
     pub unique: Option<(String, u64)>,
+}
+
+impl KernelCode {
+    /// The symbol and offset by which the kernel finds exactly this instruction.
+    pub fn place(&self) -> (&str, u64) {
+        self.unique.as_ref().map_or((&self.symbol, self.offset), |(name, offset)| (name, *offset))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

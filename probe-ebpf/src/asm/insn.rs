@@ -91,6 +91,7 @@ pub(crate) enum Helper {
     KtimeGetNs = 5,
     GetPrandomU32 = 7,
     GetSmpProcessorId = 8,
+    TailCall = 12,
     GetCurrentPidTgid = 14,
     GetCurrentUidGid = 15,
     GetCurrentComm = 16,

@@ -82,7 +82,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn zero(&mut self, to: Memory, len: u32) {
-        if len > INLINE_BYTES {
+        if self.suits_helper(len) {
             self.asm.push(Insn::Control(R3, Control::ZEROS));
             return self.copy_by_helper(to, len);
         }
@@ -93,7 +93,7 @@ impl Lowering<'_> {
 
     /// Either address may be relative to `r0`.
     pub(super) fn copy(&mut self, to: Memory, from: Memory, len: u32) {
-        if len > INLINE_BYTES {
+        if self.suits_helper(len) {
             self.address(R3, from);
             return self.copy_by_helper(to, len);
         }
@@ -101,6 +101,10 @@ impl Lowering<'_> {
             self.load(width, R1, from.plus(offset));
             self.store(width, to.plus(offset), R1);
         }
+    }
+
+    fn suits_helper(&self, len: u32) -> bool {
+        len > INLINE_BYTES && self.shared.target.features.kernel_reads
     }
 
     /// Copies from the address in `r3`.

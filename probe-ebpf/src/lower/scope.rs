@@ -1,5 +1,6 @@
 //! Whose hits count, and the programs that follow COMMAND's descendants.
 
+use probe_common::eval::padded_comm;
 use probe_common::plan::Width::{W32, W64};
 use probe_common::plan::{Counter, Scoping};
 
@@ -10,13 +11,10 @@ use crate::frame::{CONTEXT, Fixed, Memory};
 use crate::maps::{Control, MapId};
 use crate::{Error, Kind, PreemptCount};
 
-const COMM_SIZE: usize = 16;
 /// How far from the root a scope's cgroup can lie, for a sleepable program.
 const CGROUP_DEPTH: u32 = 64;
-/// The fields of the kernel's `preempt_count`, each as a shift and a mask.
-const SOFT_INTERRUPT: (i32, i32) = (8, 1);
-const HARD_INTERRUPTS: (i32, i32) = (16, 0xf);
-const NMIS: (i32, i32) = (20, 0xf);
+/// The bit of the kernel's `preempt_count` that is set in a soft interrupt.
+const SOFT_INTERRUPT: i32 = 8;
 
 impl PreemptCount {
     /// Leaves this CPU's in `r0`.
@@ -123,14 +121,14 @@ impl Lowering<'_> {
         let foreign = self.asm.label();
         self.branch_on_pid(Cond::Ne, target.scope.own_pid, foreign);
         count.load(&mut self.asm);
-        let mut field = |to, (shift, mask)| {
+        let mut field = |to, shift, mask| {
             self.asm.mov(to, R0);
             self.asm.alu(Alu::Shr, to, shift);
             self.asm.alu(Alu::And, to, mask);
         };
-        field(R1, SOFT_INTERRUPT);
-        field(R2, HARD_INTERRUPTS);
-        field(R3, NMIS);
+        field(R1, SOFT_INTERRUPT, 1);
+        field(R2, count.interrupts_shift, 0xf);
+        field(R3, count.interrupts_shift + 4, 0xf);
         self.asm.branch(Cond::Ne, R1, 0, foreign);
         // A kprobe's breakpoint counts as an NMI, and each NMI as a hard interrupt too.
         self.asm.branch(Cond::Le, R2, R3, skip);
@@ -149,9 +147,7 @@ impl Lowering<'_> {
     }
 
     fn leave_unless_comm(&mut self, comm: &str, outside: Label) {
-        // The kernel keeps only the start of a long name.
-        let mut name = [0; COMM_SIZE];
-        name.iter_mut().zip(comm.bytes().take(COMM_SIZE - 1)).for_each(|(to, byte)| *to = byte);
+        let name = padded_comm(comm.as_bytes());
         self.comm(Fixed::WORD.into());
         for (word, bytes) in (0..).zip(name.as_chunks().0) {
             self.load(W64, R0, Memory::from(Fixed::WORD).plus(8 * word));

@@ -47,6 +47,9 @@ impl<'a> Lowering<'a> {
     fn program(mut self, parts: &'a [Part<'a>], spare_stack: bool) -> Result<(Code, u32), Error> {
         let exit = self.asm.label();
         self.asm.mov(CONTEXT, R1);
+        if self.routine.kind.in_user_space() {
+            self.keep_own_stack();
+        }
         self.leave_unless_running(exit);
         self.has_ids = parts.iter().any(|part| self.needs_ids(part));
         if self.has_ids {
@@ -80,6 +83,17 @@ impl<'a> Lowering<'a> {
             |node: Node<'_>| matches!(node, Node::Expr(Expr::Context(Context::Pid | Context::Tid)));
         (part.scoping != Scoping::Everyone && self.scope_needs_ids(part.scoping))
             || part.handler.any(is_id)
+    }
+
+    /// From Linux 6.13 on, a program gets one stack for each CPU unless it holds a tail call. A
+    /// uprobe's can be preempted, and would share that with the next thread. The call never runs.
+    fn keep_own_stack(&mut self) {
+        let after = self.asm.label();
+        self.asm.note("keep a stack of its own");
+        self.asm.mov(R0, 0);
+        self.asm.branch(Cond::Eq, R0, 0, after);
+        self.asm.call(Helper::TailCall);
+        self.asm.bind(after);
     }
 
     /// Leaves the control data's address in `r1`.

@@ -7,6 +7,7 @@ use std::io::{BufRead, BufReader};
 use probe_common::plan::Anchor;
 
 use crate::error::{Doing, Error, Result};
+use crate::sys::{kallsyms, rights};
 
 const SYMBOLS: &str = "/proc/kallsyms";
 
@@ -34,8 +35,9 @@ pub(crate) fn resolve(anchors: &[Anchor]) -> Result<Vec<u64>> {
     };
     let addresses = anchors.iter().map(address).collect::<Result<Vec<u64>>>()?;
     if !addresses.is_empty() && addresses.iter().all(|address| *address == 0) {
-        return Err(Error::system("the kernel hides its addresses")
-            .hint("run as root, with `sysctl kernel.kptr_restrict=1` or lower"));
+        return Err(
+            Error::system("the kernel hides its addresses").hint(rights::how_to_see_addresses())
+        );
     }
     Ok(addresses)
 }
@@ -49,15 +51,11 @@ fn find_symbols<'a>(
     let mut found = HashMap::new();
     for line in list.lines() {
         let line = line?;
-        // A module's symbol has a fourth word.
-        let [address, _kind, name] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+        let Some(symbol) = kallsyms::parse_line(&line).filter(|it| it.module.is_none()) else {
             continue;
         };
-        let known = wanted.iter().copied().find(|wanted| *wanted == name);
-        if let (Some(name), Ok(address)) = (known, u64::from_str_radix(address, 16)) {
-            found.insert(name, address);
-            wanted.retain(|other| *other != name);
-        }
+        let is_this = |name: &mut &str| *name == symbol.name;
+        found.extend(wanted.extract_if(.., is_this).map(|name| (name, symbol.address)));
         if wanted.is_empty() {
             break;
         }
@@ -66,11 +64,11 @@ fn find_symbols<'a>(
 }
 
 fn section_start(module: &str, name: &str) -> Result<u64> {
-    let path = format!("/sys/module/{}/sections/{name}", module.replace('-', "_"));
+    let path = format!("/sys/module/{module}/sections/{name}");
     let what = || format!("find where `{name}` of the module {module} is loaded, in {path}");
     let text = fs::read_to_string(&path)
         .doing(what)
-        .map_err(|error| error.hint(format!("load it first: `modprobe {module}`")))?;
+        .map_err(|error| error.hint(format!("this takes root, and `modprobe {module}` first")))?;
     u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).doing(what)
 }
 

@@ -44,10 +44,9 @@ pub(crate) fn choose(choice: Choice) -> Result<Chosen> {
         (Availability::No(reason), _) => tracefs::availability()
             .map(|()| Chosen::Tracefs)
             .map_err(|error| error.hint(format!("BPF can't be used either: {reason}"))),
-        (Availability::Denied(reason), _) => {
-            Err(Error::system(format!("tracing needs root: {reason}"))
-                .hint("run it with sudo; `bprobe explain` needs no root"))
-        }
+        (Availability::Denied(reason), _) => Err(Error::system("permission to trace is denied")
+            .hint(reason)
+            .hint("`bprobe explain` needs no root, and `bprobe doctor` checks the rest")),
     }
 }
 

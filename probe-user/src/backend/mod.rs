@@ -3,15 +3,18 @@
 pub(crate) mod anchors;
 pub(crate) mod bpf;
 mod choice;
+mod refusal;
 pub(crate) mod survey;
 pub(crate) mod tracefs;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 pub(crate) use choice::{Choice, choose, warm_up};
 use probe_common::plan::{Counter, Node, Plan, Reset, Snapshot, Stmt, TableId, Trigger};
 
 use crate::error::Result;
+use crate::sys::mapping::UnreadMapping;
 
 /// All that a back end is given.
 pub(crate) struct Setup<'a> {
@@ -80,6 +83,15 @@ fn misses_returns_unseen(plan: &Plan) -> bool {
     let counts_misses = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Count(Counter::Missed)));
     plan.sites.iter().any(|site| is_user_return(&site.trigger))
         && !plan.handlers.iter().any(|handler| handler.any(counts_misses))
+}
+
+/// The kernel checks a uprobe's instruction only where some process has the file mapped: otherwise it
+/// takes any, and later fails in silence. A marker needs no check, and each mapping raises its semaphore.
+fn map_probed_files(plan: &Plan) -> Vec<UnreadMapping> {
+    let codes = plan.sites.iter().filter_map(|site| site.trigger.user_code());
+    let paths: BTreeSet<_> =
+        codes.filter(|(_, semaphore)| semaphore.is_none()).map(|(code, _)| &code.path).collect();
+    paths.into_iter().filter_map(|path| UnreadMapping::new(path).ok()).collect()
 }
 
 /// Records on their way from a back end to the output.

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::bpf::{self, Availability};
 use super::tracefs;
-use crate::sys::is_withheld;
 use crate::sys::tracefs::Tracefs;
+use crate::sys::{is_withheld, rights};
 
 pub(crate) const AS_ROOT: &str = "run `sudo bprobe doctor`, and trace with sudo";
 
@@ -58,9 +58,7 @@ pub(crate) fn verdict() -> Option<&'static str> {
 
 /// Whether a refusal by tracefs is about the kernel, and not about us.
 fn may_ask_tracefs() -> bool {
-    let sets = rustix::thread::capabilities(None);
-    rustix::process::geteuid().is_root()
-        && sets.is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN))
+    rustix::process::geteuid().is_root() && rights::has(CapabilitySet::SYS_ADMIN)
 }
 
 pub(crate) fn back_ends() -> Vec<Finding> {

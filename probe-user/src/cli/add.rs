@@ -5,7 +5,7 @@ use clap::{Args, Parser};
 use probe_common::plan::Trigger;
 use serde::Serialize;
 
-use super::attach::require_running;
+use super::launch::require_running;
 use super::printing::{FormatOption, Page};
 use crate::backend::tracefs::added::{Event, LONGEST_EVENT_NAME, Store, Wanted};
 use crate::compile::{Manner, Request, compile};

@@ -1,20 +1,14 @@
 //! `bprobe attach`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
-use clap::{ArgAction, Args, ValueHint};
+use clap::{Args, ValueHint};
 
-use crate::backend::{self, Choice, Scope, Setup};
+use super::launch::{EngineOptions, Launch, ScopeOptions};
 use crate::compile::{Compiled, Manner, Request, compile};
-use crate::debuginfo::binary::Role;
-use crate::debuginfo::types::Tag;
 use crate::error::{Error, Result};
 use crate::places::{TargetOptions, Targets};
-use crate::progress::Progress;
-use crate::session::{self, HeldCommand, Run, ScriptManner};
-use crate::symbolize::Names;
-use crate::values::{find_type, member_path};
+use crate::session;
 
 #[derive(Args)]
 pub(super) struct Attach {
@@ -31,69 +25,6 @@ pub(super) struct Attach {
     /// A command to start once all is attached, and to trace with its descendants
     #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
     pub(super) command: Vec<OsString>,
-}
-
-#[derive(Args)]
-pub(super) struct EngineOptions {
-    /// `auto` takes BPF where the kernel allows it, and says so when it falls back
-    #[arg(long, value_name = "BACKEND", default_value = "auto")]
-    backend: Choice,
-    /// The room for events on their way out of the kernel, such as 64M
-    #[arg(long, value_name = "SIZE", help_heading = "Limits", value_parser = parse_size)]
-    buffer_size: Option<u64>,
-    /// Show a verifier's log; twice, also the generated program's own log
-    #[arg(short, long, action = ArgAction::Count)]
-    verbose: u8,
-}
-
-/// What `attach` and `run` share: all but the way to the plan.
-pub(super) struct Launch<'a> {
-    pub(super) target: &'a TargetOptions,
-    pub(super) scope: &'a ScopeOptions,
-    pub(super) session: &'a session::Options,
-    pub(super) engine: &'a EngineOptions,
-    pub(super) command: &'a [OsString],
-    pub(super) script: Option<ScriptManner>,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Scope")]
-pub(super) struct ScopeOptions {
-    /// Trace everyone, not only COMMAND and its descendants
-    #[arg(short, long)]
-    all: bool,
-    /// Only this user, by name or number
-    #[arg(long, value_name = "USER", value_parser = parse_user)]
-    uid: Option<u32>,
-    /// Only the tasks of this name
-    #[arg(long, value_name = "NAME")]
-    comm: Option<String>,
-    /// Only this cgroup and those below it
-    #[arg(long, value_name = "PATH")]
-    cgroup: Option<PathBuf>,
-}
-
-fn parse_size(text: &str) -> Result<u64, String> {
-    let size = parse_size::Config::new()
-        .with_binary()
-        .parse_size(text)
-        .map_err(|cause| format!("{cause}; write a size such as 512K or 64M"))?;
-    (1..=1 << 30)
-        .contains(&size)
-        .then_some(size)
-        .ok_or_else(|| "the buffer can have up to 1G".to_owned())
-}
-
-fn parse_user(text: &str) -> Result<u32, String> {
-    let by_name = || {
-        std::fs::read_to_string("/etc/passwd").ok()?.lines().find_map(|line| {
-            line.strip_prefix(text)?.strip_prefix(':')?.split(':').nth(1)?.parse().ok()
-        })
-    };
-    text.parse()
-        .ok()
-        .or_else(by_name)
-        .ok_or_else(|| "there is no such user in /etc/passwd; give the number".to_owned())
 }
 
 impl Attach {
@@ -125,109 +56,4 @@ impl Attach {
         let launch = Launch { target, scope, session, engine, command, script: None };
         launch.run(|targets, _| self.compile(targets))
     }
-}
-
-impl Launch<'_> {
-    /// `compile` is also given COMMAND's pid.
-    pub(super) fn run(
-        self,
-        compile: impl FnOnce(&Targets, Option<u32>) -> Result<Compiled>,
-    ) -> Result<u8> {
-        // COMMAND is forked first, while we are small and have one thread.
-        let spawn =
-            || HeldCommand::spawn(self.command, self.session.command_stdout_goes_to_stderr());
-        let command = (!self.command.is_empty()).then(spawn).transpose()?;
-        let targets = Targets::new(self.target.clone(), self.command)?;
-        if targets.options.vmlinux.is_some() {
-            require_running(targets.kernel()?.vmlinux)?;
-        }
-        backend::warm_up(self.engine.backend);
-        let progress = Progress::waiting("finding the sites and their values");
-        let Compiled { plan, sites, spots, max_keys } =
-            compile(&targets, command.as_ref().map(HeldCommand::pid))?;
-        spots
-            .iter()
-            .filter_map(|spot| spot.code.as_ref())
-            .try_for_each(|code| require_running(code.binary))?;
-
-        let scope = Scope {
-            pid: targets.process.id(),
-            command: command
-                .as_ref()
-                .map(HeldCommand::pid)
-                .filter(|_| !self.scope.all && self.target.pid.is_none()),
-            uid: self.scope.uid,
-            comm: self.scope.comm.clone(),
-            cgroup: self.scope.cgroup.as_deref().map(cgroup_folder).transpose()?,
-        };
-        let backend = backend::choose(self.engine.backend)?;
-        let mut symbolizer = Names::new(&targets, &spots, &plan, &scope);
-        let kernel_member = |record: &str, path: &str| kernel_member(&targets, record, path);
-        let setup = Setup {
-            plan: &plan,
-            scope,
-            buffer_size: self.engine.buffer_size,
-            verbosity: self.engine.verbose,
-            kernel_member: &kernel_member,
-            kernel_variable: &|name| targets.kernel().ok()?.vmlinux.btf()?.variable_id(name),
-        };
-        drop(progress);
-        let attach = || backend.attach(&setup);
-        session::run(Run {
-            plan: &plan,
-            sites,
-            options: self.session,
-            command,
-            watched_pid: setup.scope.pid,
-            max_keys,
-            attach,
-            symbolizer: &mut symbolizer,
-            script: self.script,
-        })
-    }
-}
-
-pub(super) fn require_running(binary: &crate::debuginfo::binary::Binary) -> Result<()> {
-    let is_other_build = match binary.role {
-        Role::Kernel { is_running } => !is_running,
-        Role::Module { is_loaded, .. } => {
-            !is_loaded
-                && std::path::Path::new("/sys/module").join(&binary.name).join("initstate").exists()
-        }
-        Role::User { .. } => false,
-    };
-    match binary.image.filter(|_| is_other_build) {
-        Some(file) => Err(Error::request(format!(
-            "{} is not the running {}: its build-id differs",
-            file.path.display(),
-            binary.name
-        ))
-        .hint("name the file of the build that runs; `bprobe explain` works on any")),
-        None => Ok(()),
-    }
-}
-
-/// A cgroup's folder, given as that or as /proc/PID/cgroup spells it.
-fn cgroup_folder(path: &std::path::Path) -> Result<PathBuf> {
-    let within = path.strip_prefix("/").unwrap_or(path);
-    let folders = [
-        path.to_owned(),
-        PathBuf::from("/sys/fs/cgroup").join(within),
-        PathBuf::from("/sys/fs/cgroup/unified").join(within),
-    ];
-    let missing = || {
-        Error::request(format!("{} is no cgroup of version 2", path.display()))
-            .hint("/proc/PID/cgroup shows a process's, after `0::`")
-    };
-    folders
-        .into_iter()
-        .find(|folder| folder.join("cgroup.controllers").exists())
-        .ok_or_else(missing)
-}
-
-fn kernel_member(targets: &Targets, record: &str, path: &str) -> Option<u32> {
-    let vmlinux = targets.kernel().ok()?.vmlinux;
-    let from_btf = vmlinux.btf().and_then(|btf| btf.find_type(Some(Tag::Struct), record));
-    let ty = from_btf.or_else(|| find_type(vmlinux, Some(Tag::Struct), record).ok()?)?;
-    (member_path(&ty, path.split('.')).ok()?.bit_offset / 8).try_into().ok()
 }

@@ -76,7 +76,7 @@ fn add(targets: &Targets, path: &str) -> Result<String> {
     let build_id = binary.build_id().ok_or_else(no_id)?;
     cache::register(build_id, &binary.name)
         .doing(|| "write to the cache")
-        .map_err(|error| error.hint("BPROBE_CACHE names another folder"))?;
+        .map_err(|error| error.hint(cache::ELSEWHERE))?;
     binary.symbols();
     match binary.dwarf() {
         Some(dwarf) => dwarf.build_indexes(),

@@ -1,6 +1,5 @@
 //! `bprobe doctor`: what this machine offers, and the fix for each thing that it lacks.
 
-use std::fs;
 use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
@@ -17,6 +16,7 @@ use crate::debuginfo::cache;
 use crate::debuginfo::kernel::{self, Kernel};
 use crate::error::Result;
 use crate::sys::kallsyms;
+use crate::sys::rights::{self, setting};
 
 #[derive(Args)]
 pub(super) struct Doctor {
@@ -79,53 +79,41 @@ fn describe(page: &mut Page, finding: &Finding) {
     }
 }
 
-fn setting(path: &str) -> Option<String> {
-    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
-}
-
 fn rights() -> Vec<Finding> {
     let uid = rustix::process::geteuid();
-    let held = rustix::thread::capabilities(None).ok().map(|sets| sets.effective);
-    let suffice = |held: CapabilitySet| {
-        held.contains(CapabilitySet::SYS_ADMIN)
-            || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
-    };
+    let suffice = rights::has(CapabilitySet::SYS_ADMIN)
+        || rights::has(CapabilitySet::BPF | CapabilitySet::PERFMON);
     let restrict = setting("/proc/sys/kernel/kptr_restrict");
     vec![
         Finding::new("root", Some(uid.is_root()), format!("the uid is {}", uid.as_raw()))
             .fix(survey::AS_ROOT),
         Finding::new(
             "capabilities",
-            held.map(suffice),
-            "CAP_SYS_ADMIN, or CAP_BPF with CAP_PERFMON",
+            Some(suffice),
+            "CAP_SYS_ADMIN, or for most probes CAP_BPF with CAP_PERFMON",
         )
         .fix("use sudo; start a container with `--privileged`"),
-        lockdown(
-            setting("/sys/kernel/security/lockdown").as_deref(),
-            setting("/sys/kernel/security/lsm").is_some(),
-        ),
+        lockdown(rights::lockdown_mode().as_deref(), setting("/sys/kernel/security/lsm").is_some()),
         Finding::new(
             "addresses",
-            restrict.as_ref().map(|level| level != "2"),
+            kallsyms::all().last().map(|_| kallsyms::all().iter().any(|it| it.address != 0)),
             format!(
-                "kptr_restrict is {}; kernel stacks and globals need 0 or 1",
+                "kernel stacks and globals need them; kptr_restrict is {}",
                 restrict.as_deref().unwrap_or("unknown")
             ),
         )
-        .fix("run `sudo sysctl kernel.kptr_restrict=1`"),
+        .fix(rights::how_to_see_addresses()),
     ]
 }
 
-/// The kernel lists the modes, with its own in brackets. Without lockdown it has no such list.
-fn lockdown(modes: Option<&str>, has_securityfs: bool) -> Finding {
-    let mode = modes.and_then(|modes| Some(modes.split_once('[')?.1.split_once(']')?.0));
+fn lockdown(mode: Option<&str>, has_securityfs: bool) -> Finding {
     let (allows, detail) = match mode {
         Some(mode) => (Some(mode != "confidentiality"), format!("lockdown is `{mode}`")),
         None if has_securityfs => (Some(true), "this kernel has no lockdown".into()),
         None => (None, "securityfs, which tells of lockdown, is not mounted".into()),
     };
     Finding::new("unlocked", allows, detail).fix(if allows.is_some() {
-        "boot with `lockdown=integrity`, or turn Secure Boot off"
+        rights::LEAVE_LOCKDOWN
     } else {
         "run `sudo mount -t securityfs none /sys/kernel/security`"
     })
@@ -167,16 +155,16 @@ fn cache_folder() -> Finding {
         let nearest = root.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
         nearest.is_dir() && rustix::fs::access(nearest, Access::WRITE_OK).is_ok()
     };
-    let finding = match cache::root() {
-        Some(root) if can_write(&root) => Finding::new("cache", Some(true), root.display()),
-        Some(root) => Finding::new(
+    let finding = match cache::choose_root() {
+        Ok(root) if can_write(&root) => Finding::new("cache", Some(true), root.display()),
+        Ok(root) => Finding::new(
             "cache",
             Some(false),
             format!("{} can't be written, so each run indexes anew", root.display()),
         ),
-        None => Finding::new("cache", Some(false), "there is no home folder"),
+        Err(error) => Finding::new("cache", Some(false), error.message()),
     };
-    finding.fix("run `export BPROBE_CACHE=FOLDER` with a folder of your own")
+    finding.fix(cache::ELSEWHERE)
 }
 
 #[cfg(test)]
@@ -185,9 +173,9 @@ mod tests {
 
     #[test]
     fn only_confidentiality_forbids_and_no_answer_is_not_a_no() {
-        let state = |modes, has_securityfs| lockdown(modes, has_securityfs).state;
-        assert_eq!(state(Some("none [integrity] confidentiality"), true), State::Yes);
-        assert_eq!(state(Some("none integrity [confidentiality]"), true), State::No);
+        let state = |mode, has_securityfs| lockdown(mode, has_securityfs).state;
+        assert_eq!(state(Some("integrity"), true), State::Yes);
+        assert_eq!(state(Some("confidentiality"), true), State::No);
         assert_eq!((state(None, true), state(None, false)), (State::Yes, State::Unknown));
     }
 }

@@ -4,10 +4,13 @@ mod add;
 mod attach;
 mod cache;
 mod doctor;
+mod examples;
 mod explain;
+mod launch;
 mod layout;
 mod lines;
 mod list;
+mod man_pages;
 mod printing;
 mod report;
 mod run;
@@ -17,21 +20,15 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::backend::tracefs::sweeper;
 use crate::error::Result;
 use crate::notice;
 use crate::progress::Progress;
-
-const EXAMPLES: &str = "\
-Examples:
-  bprobe attach tcp_sendmsg 'sk->sk_state' size       values from a kernel function
-  bprobe attach tcp_sendmsg --stack                   who calls it
-  bprobe attach tcp_sendmsg --hist size --by comm     a histogram, kept in the kernel
-  bprobe attach -x ./app parse.c:212 len -- ./app     a local variable of a program
-  bprobe explain tcp_sendmsg 'sk->sk_state'           where the value lives; needs no root";
+use crate::sys::{last_words, limits, name_service};
 
 /// Trace any function, line or marker of a live kernel or program by its source names
 #[derive(Parser)]
-#[command(name = "bprobe", version, before_help = EXAMPLES, max_term_width = 110)]
+#[command(name = "bprobe", version, before_help = examples::BPROBE, max_term_width = 110)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -40,36 +37,58 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Trace probe points: a stream of events, or tables
-    #[command(before_help = EXAMPLES)]
+    #[command(before_help = examples::ATTACH)]
     Attach(attach::Attach),
     /// Run a script in bpftrace's language: a one-liner, a file, or a tool of the library
+    #[command(before_help = examples::RUN)]
     Run(run::Run),
     /// Make a disabled tracefs event for `perf record` or `trace-cmd`
+    #[command(before_help = examples::ADD)]
     Add(add::Add),
     /// Remove events that `add` made
+    #[command(before_help = examples::DEL)]
     Del(add::Del),
     /// Show each site and where each value lives there; attaches nothing
+    #[command(before_help = examples::EXPLAIN)]
     Explain(explain::Explain),
     /// Show what can be probed
+    #[command(before_help = examples::LIST)]
     List(list::List),
     /// Show source lines, and mark those that can be probed
+    #[command(before_help = examples::LINES)]
     Lines(lines::Lines),
     /// Show the variables at a point, and whether they can be read
+    #[command(before_help = examples::VARS)]
     Vars(vars::Vars),
     /// Show a type's layout
+    #[command(before_help = examples::TYPE)]
     Type(layout::Layout),
     /// Sort and draw a recording
-    #[command(before_help = report::EXAMPLES)]
+    #[command(before_help = examples::REPORT)]
     Report(report::Report),
     /// Manage the index of binaries
+    #[command(before_help = examples::CACHE)]
     Cache(cache::Cache),
     /// Show what this machine supports, and the fix for each thing it lacks
+    #[command(before_help = examples::DOCTOR)]
     Doctor(doctor::Doctor),
     /// Print the completions for a shell
+    #[command(before_help = examples::COMPLETIONS)]
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages to a folder
+    #[command(before_help = examples::MAN_PAGES)]
+    ManPages(man_pages::ManPages),
 }
 
 pub(crate) fn main() -> ExitCode {
+    // It is no command of clap's, which would offer it in completions.
+    if let [_, role, group] = &Vec::from_iter(std::env::args_os())[..]
+        && role == sweeper::ARGUMENT
+    {
+        return u8::from(sweeper::sweep_after_parent(group).is_none()).into();
+    }
+    last_words::catch_fatal_signals();
+    name_service::avoid_plug_ins();
     match run(Cli::parse().command) {
         Ok(status) => status.into(),
         Err(error) => {
@@ -80,8 +99,12 @@ pub(crate) fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<u8> {
-    // These three show progress of their own.
-    let is_query = !matches!(command, Command::Attach(_) | Command::Run(_) | Command::Report(_));
+    // These two first start COMMAND, and with `report` they show progress of their own.
+    let traces = matches!(command, Command::Attach(_) | Command::Run(_));
+    if !traces {
+        limits::make_room()?;
+    }
+    let is_query = !traces && !matches!(command, Command::Report(_));
     let _progress = is_query.then(|| Progress::waiting("working"));
     match command {
         Command::Attach(attach) => return attach.run(),
@@ -96,6 +119,7 @@ fn run(command: Command) -> Result<u8> {
         Command::Type(layout) => layout.run()?,
         Command::Report(report) => report.run()?,
         Command::Cache(cache) => cache.run()?,
+        Command::ManPages(pages) => pages.run()?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "bprobe", &mut script);
@@ -112,5 +136,18 @@ mod tests {
     #[test]
     fn the_options_are_consistent() {
         Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn each_help_opens_with_examples_that_parse() {
+        let cli = Cli::command();
+        for command in cli.get_subcommands().chain([&cli]) {
+            let help = command.clone().render_help().to_string();
+            assert!(help.starts_with("Examples:\n  bprobe "), "{help}");
+            for line in help.lines().skip(1).take_while(|line| !line.is_empty()) {
+                let words = line.trim().split("   ").next().and_then(shlex::split).unwrap();
+                assert_eq!(Cli::try_parse_from(words).err().map(|it| it.to_string()), None);
+            }
+        }
     }
 }

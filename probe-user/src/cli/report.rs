@@ -14,12 +14,6 @@ use crate::output::{Format, Screen};
 use crate::progress::{self, Progress};
 use crate::report::{Destination, Order, Request, report};
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  bprobe attach tcp_sendmsg size --stack -o send.jsonl    make a recording
-  bprobe report send.jsonl --sort comm,size               a tree of its events
-  bprobe report send.jsonl -o send.svg                    a flame graph of its stacks";
-
 #[derive(clap::Args)]
 pub(super) struct Report {
     /// What `attach --format json` wrote; - is stdin

@@ -7,8 +7,8 @@ use std::{fs, io};
 use anstyle::Style;
 use clap::{Args, CommandFactory, ValueEnum, ValueHint};
 
-use super::attach::{EngineOptions, Launch, ScopeOptions};
 use super::explain;
+use super::launch::{EngineOptions, Launch, ScopeOptions};
 use super::printing::{self, Page};
 use crate::backend::bpf;
 use crate::compile::Compiled;
@@ -20,20 +20,14 @@ use crate::script::library::{TOOLS, Tool};
 use crate::script::lower;
 use crate::script::syntax::{self, Parameters};
 use crate::session::{self, ScriptManner};
-
-const EXAMPLES: &str = "\
-Examples:
-  bprobe run -e 'kprobe:tcp_sendmsg { @[comm, sk->sk_state] = hist(size); }'
-  bprobe run -e 'uprobe:./app:\"parse.c:212\" { printf(\"%s\\n\", req->path); }' -- ./app
-  bprobe run latency.bt 100 -- --verbose     a file, with $1 and a named parameter
-  bprobe run opensnoop                       a tool of the library; --list shows them all";
+use crate::sys::limits;
 
 const USAGE: &str = "\
 bprobe run [OPTIONS] (-e PROGRAM | FILE | NAME) [ARG]... [-- [--PARAM=VALUE]... [COMMAND [ARG]...]]
        bprobe run --list";
 
 #[derive(Args)]
-#[command(before_help = EXAMPLES, override_usage = USAGE, disable_help_flag = true)]
+#[command(override_usage = USAGE, disable_help_flag = true)]
 pub(super) struct Run {
     /// A script's file (`-` is stdin) or a tool's name, then the script's $1, $2 and so on
     #[arg(value_name = "FILE|NAME|ARG", allow_negative_numbers = true, value_hint = ValueHint::FilePath)]
@@ -179,6 +173,7 @@ impl Run {
     }
 
     fn print_listing(&self, emit: Emit, script: &Script, command: &[OsString]) -> Result<()> {
+        limits::make_room()?;
         let targets = Targets::new(self.target.clone(), command)?;
         // COMMAND is not started, so our own pid stands in for `cpid`.
         let plan =

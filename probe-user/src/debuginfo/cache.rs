@@ -1,53 +1,49 @@
 //! The folder that keeps indexes and downloads, by build-id.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::{fs, io};
 
-pub(crate) fn root() -> Option<PathBuf> {
+use crate::error::{Error, Result};
+use crate::notice;
+use crate::sys::own_files;
+
+/// Root's, where its home folder is really another user's, as under `sudo -E`.
+const SYSTEM_CACHE: &str = "/var/cache/bprobe";
+pub(crate) const ELSEWHERE: &str = "set BPROBE_CACHE to a folder of your own";
+
+/// The folder, or why there is none.
+pub(crate) fn choose_root() -> Result<PathBuf> {
     let variable =
         |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let caches =
-        || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    variable("BPROBE_CACHE").or_else(|| Some(caches()?.join("bprobe")))
+    let usual = || {
+        let caches =
+            variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        let usual = caches?.join("bprobe");
+        Some(if own_files::weak_link(&usual).is_some() { SYSTEM_CACHE.into() } else { usual })
+    };
+    let root = variable("BPROBE_CACHE").or_else(usual);
+    let root = root.ok_or_else(|| Error::system("there is no home folder for the cache"))?;
+    match own_files::weak_link(&root) {
+        Some(weak) => Err(Error::system(format!(
+            "root doesn't use the cache {}, since another user can change {}",
+            root.display(),
+            weak.display()
+        ))),
+        None => Ok(root),
+    }
+}
+
+fn root() -> Option<&'static Path> {
+    static ROOT: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+        choose_root().map_err(|error| notice::warn_about(&error.hint(ELSEWHERE))).ok()
+    });
+    ROOT.as_deref()
 }
 
 /// Where a binary's files go.
 pub(crate) fn folder(build_id: &[u8]) -> Option<PathBuf> {
     Some(root()?.join(hex::encode(build_id)))
-}
-
-/// Opens a cached file, unless someone else could have written it.
-pub(crate) fn open_trusted(path: &Path) -> Option<File> {
-    let is_ours = |metadata: &fs::Metadata| {
-        metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o022 == 0
-    };
-    let listed =
-        fs::symlink_metadata(path).ok().filter(|listed| listed.is_file() && is_ours(listed))?;
-    let file = File::open(path).ok()?;
-    file.metadata()
-        .is_ok_and(|opened| (opened.dev(), opened.ino()) == (listed.dev(), listed.ino()))
-        .then_some(file)
-}
-
-pub(crate) fn read(path: &Path) -> Option<Vec<u8>> {
-    let mut bytes = Vec::new();
-    open_trusted(path)?.read_to_end(&mut bytes).ok()?;
-    Some(bytes)
-}
-
-/// Writes a file so that other runs see all of it or none.
-pub(crate) fn write(
-    path: &Path,
-    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    fill(&mut draft)?;
-    draft.persist(path)?;
-    Ok(())
 }
 
 /// One binary's folder.
@@ -61,15 +57,17 @@ const INDEXED: &str = "indexed";
 
 /// Notes where a binary is, so that its markers can be found without naming it.
 pub(crate) fn register(build_id: &[u8], path: &str) -> io::Result<()> {
-    write(&folder(build_id).ok_or(io::ErrorKind::NotFound)?.join(REGISTERED), |file| {
+    own_files::write(&folder(build_id).ok_or(io::ErrorKind::NotFound)?.join(REGISTERED), |file| {
         file.write_all(path.as_bytes())
     })
 }
 
 /// Keeps an index, and a note of the file that it is of.
 pub(crate) fn write_index(path: &Path, parts: &[&[u8]], of: &Path) -> io::Result<()> {
-    write(path, |file| parts.iter().try_for_each(|part| file.write_all(part)))?;
-    write(&path.with_file_name(INDEXED), |file| file.write_all(of.as_os_str().as_encoded_bytes()))
+    own_files::write(path, |file| parts.iter().try_for_each(|part| file.write_all(part)))?;
+    own_files::write(&path.with_file_name(INDEXED), |file| {
+        file.write_all(of.as_os_str().as_encoded_bytes())
+    })
 }
 
 /// The folders that we made: whatever else is there is not ours to list or remove.
@@ -94,10 +92,10 @@ pub(crate) fn entries() -> impl Iterator<Item = Entry> {
 
 impl Entry {
     pub(crate) fn registered(&self) -> Option<String> {
-        String::from_utf8(read(&self.folder.join(REGISTERED))?).ok()
+        own_files::read_text(&self.folder.join(REGISTERED))
     }
 
     pub(crate) fn indexed(&self) -> Option<String> {
-        String::from_utf8(read(&self.folder.join(INDEXED))?).ok()
+        own_files::read_text(&self.folder.join(INDEXED))
     }
 }

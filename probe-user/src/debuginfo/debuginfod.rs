@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::cache;
 use crate::notice;
 use crate::progress::Progress;
+use crate::sys::own_files;
 
 /// No debug file is larger; a server that sends more is broken.
 const MAX_SIZE: u64 = 16 << 30;
@@ -34,7 +35,7 @@ impl Wanted<'_> {
 
     /// The copy that an earlier run has fetched.
     pub(crate) fn cached(self, build_id: &[u8]) -> Option<PathBuf> {
-        self.cached_at(build_id).filter(|path| cache::open_trusted(path).is_some())
+        self.cached_at(build_id).filter(|path| own_files::open(path).is_some())
     }
 
     /// Asks each server in turn, until `is_right` accepts a file. `name` says whose it is.
@@ -87,5 +88,5 @@ fn download(url: &str, path: &std::path::Path, name: &str) -> Result<(), ureq::E
     let body = request.build().call()?.into_body();
     let progress = Progress::bytes(&format!("fetching {name}"), body.content_length());
     let mut counted = progress.bar.wrap_read(body.into_with_config().limit(MAX_SIZE).reader());
-    Ok(cache::write(path, |file| io::copy(&mut counted, file).map(drop))?)
+    Ok(own_files::write(path, |file| io::copy(&mut counted, file).map(drop))?)
 }

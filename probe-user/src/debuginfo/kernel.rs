@@ -90,7 +90,8 @@ impl Kernel {
             let info = image.section_data(".modinfo").split(|byte| *byte == 0);
             let own_name =
                 info.filter_map(|entry| str::from_utf8(entry).ok()?.strip_prefix("name=")).next();
-            return Ok(self.new_module(own_name.unwrap_or(&name), Some(image), true));
+            let name = own_name.map_or(name, |name| name.replace('-', "_"));
+            return Ok(self.new_module(&name, Some(image), true));
         }
         if self.loaded_modules().iter().any(|module| module.name == name) {
             return Ok(self.new_module(&name, None, true));

@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::cache;
 use super::elf::Elf;
 use crate::sys::mapping::map_for_good;
+use crate::sys::own_files;
 
 /// Part of each table's name. Change the number with any format, or with what goes into a table.
 const FORMAT: &str = concat!(env!("CARGO_PKG_VERSION"), "-4");
@@ -31,7 +32,7 @@ impl Stored {
     }
 
     pub(super) fn read(&self) -> Option<&'static [u8]> {
-        unseal(map_for_good(&cache::open_trusted(self.path.as_ref()?)?).ok()?)
+        unseal(map_for_good(&own_files::open(self.path.as_ref()?)?).ok()?)
     }
 
     pub(super) fn write(&self, table: &[u8]) {

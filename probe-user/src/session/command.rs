@@ -109,7 +109,8 @@ impl Drop for HeldCommand {
         // Failures here mean that the process is gone already.
         let _ = self.gate.shutdown(Shutdown::Both);
         if self.is_released && !self.ends_within(&Timespec::default()) {
-            let _ = kill_process(self.pid, Signal::TERM);
+            // A stopped process acts on the first only after the second.
+            let _ = [Signal::TERM, Signal::CONT].map(|signal| kill_process(self.pid, signal));
         }
         if self.ends_within(&FAREWELL) {
             let _ = join(parent).and_then(|mut child| child.wait());

@@ -1,4 +1,4 @@
-//! What becomes of the sites that the kernel refused: warnings, or the end of the run.
+//! What becomes of the sites that the kernel or a back end refused: warnings, or the end of the run.
 
 use std::collections::BTreeMap;
 
@@ -51,10 +51,10 @@ fn describe<'a>(sites: impl Iterator<Item = &'a SiteInfo>) -> Vec<String> {
     let mut lines: Vec<String> = groups
         .into_iter()
         .take(MOST_REASONS)
-        .map(|(reason, names)| format!("the kernel refused {}: {reason}", abridged(names)))
+        .map(|(reason, names)| format!("can't probe {}: {reason}", abridged(names)))
         .collect();
     if others > 0 {
-        lines.push(format!("it refused {others} more for other reasons; --format json lists each"));
+        lines.push(format!("nor {others} more, for other reasons; --format json lists each"));
     }
     lines
 }
@@ -97,14 +97,14 @@ mod tests {
     #[test]
     fn refused_sites_share_a_warning() {
         assert_eq!(outcome(&[], false), Ok(Vec::new()));
-        let warning = "the kernel refused f0, f1, f2 and 2 more: blacklisted";
+        let warning = "can't probe f0, f1, f2 and 2 more: blacklisted";
         assert_eq!(outcome(&[0, 1, 2, 3, 4], false), Ok(vec![warning.into()]));
     }
 
     #[test]
     fn a_dead_point_is_an_error_unless_told_to_keep_going() {
         assert_eq!(outcome(&[6], false), Err("no site of `exc_int3` can be probed".into()));
-        assert_eq!(outcome(&[6], true), Ok(vec!["the kernel refused f6: blacklisted".into()]));
+        assert_eq!(outcome(&[6], true), Ok(vec!["can't probe f6: blacklisted".into()]));
         assert!(outcome(&[0, 1, 2, 3, 4, 5, 6], true).is_err());
     }
 }

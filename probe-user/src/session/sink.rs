@@ -1,7 +1,7 @@
 //! Where the output goes. A thread does the writing, so that a reader who stalls can't stall the trace.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,7 +12,7 @@ use std::{mem, thread};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Halt;
-use crate::error::{Doing, Error, Result};
+use crate::error::{Doing, Result};
 use crate::output::Screen;
 
 /// How much may wait to be written: enough to ride out a slow disk, and little for a reader to
@@ -67,10 +67,17 @@ impl Sink {
         let (to_write, queue) = mpsc::channel::<Vec<u8>>();
         let (done, written) = mpsc::channel();
         let (target, unwritten) = (Arc::clone(&file), Arc::clone(&backlog));
+        let is_own_file = is_regular && path.is_some();
         let piece = if is_regular { usize::MAX } else { READER_PIECE };
         thread::Builder::new().name("output".into()).spawn(move || {
             for buffer in queue {
-                let outcome = write_all(&target, &buffer, piece, &unwritten).map(|()| buffer);
+                let before = is_own_file.then(|| (&*target).stream_position().ok()).flatten();
+                let outcome = write_all(&target, &buffer, piece, &unwritten);
+                if let (Err(_), Some(start)) = (&outcome, before) {
+                    // The failure that led here is the one to tell.
+                    let _ = drop_partial_line(&target, start, &buffer);
+                }
+                let outcome = outcome.map(|()| buffer);
                 let has_failed = outcome.is_err();
                 if done.send(outcome).is_err() || has_failed {
                     break;
@@ -138,9 +145,7 @@ impl Sink {
                 Ok(true)
             }
             Ok(Err(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => Err(Halt::OutputClosed),
-            Ok(Err(cause)) => {
-                Err(Error::system(format!("can't write to {}: {cause}", self.name)).into())
-            }
+            Ok(Err(cause)) => Ok(Err(cause).doing(|| format!("write to {}", self.name))?),
             Err(_) => Ok(false),
         }
     }
@@ -183,6 +188,13 @@ fn readiness(file: impl AsFd) -> PollFlags {
     let mut polled = [PollFd::new(&file, PollFlags::OUT)];
     let outcome = poll(&mut polled, Some(&Timespec::default()));
     outcome.map_or(PollFlags::empty(), |_| polled[0].revents())
+}
+
+/// Leaves a file that was cut short in `lines`, which began at `start`, with whole lines only.
+fn drop_partial_line(mut file: &File, start: u64, lines: &[u8]) -> io::Result<()> {
+    let written = lines.iter().take(file.stream_position()?.saturating_sub(start) as usize);
+    let whole = written.copied().rposition(|byte| byte == b'\n').map_or(0, |end| end + 1);
+    file.set_len(start + whole as u64)
 }
 
 fn write_all(

@@ -7,7 +7,10 @@ use probe_common::plan::Anchor;
 use crate::backend::anchors;
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::kernel::Kernel;
+use crate::error::Error;
+use crate::notice;
 use crate::sys::kallsyms::{self, KernelSymbol};
+use crate::sys::rights;
 
 pub(super) enum KernelPlace {
     /// With the address as it was linked.
@@ -64,6 +67,10 @@ impl KernelMap {
         let sorted = self.by_address.get_or_init(|| {
             let mut sorted: Vec<_> = kallsyms::all().iter().collect();
             sorted.sort_by_key(|symbol| symbol.address);
+            if sorted.last().is_some_and(|highest| highest.address == 0) {
+                let error = Error::system("the kernel hides its addresses, so they get no names");
+                notice::warn_about(&error.hint(rights::how_to_see_addresses()));
+            }
             sorted
         });
         let before = &sorted[..sorted.partition_point(|symbol| symbol.address <= address)];

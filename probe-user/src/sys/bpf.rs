@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 const PROG_LOAD: u32 = 5;
+const PROG_TEST_RUN: u32 = 10;
 const OBJ_GET_INFO_BY_FD: u32 = 15;
 const BTF_LOAD: u32 = 18;
 
@@ -60,6 +61,15 @@ pub(super) fn info(object: BorrowedFd<'_>) -> io::Result<Vec<u64>> {
 /// How often the kernel skipped a program because one was running already, if it counts that.
 pub(crate) fn recursion_misses(program: BorrowedFd<'_>) -> Option<u64> {
     info(program).ok()?.get(RECURSION_MISSES).copied()
+}
+
+/// Runs a raw tracepoint's program once, in this thread.
+pub(crate) fn run_once(program: BorrowedFd<'_>) -> io::Result<()> {
+    // The kernel writes its results to the fields after the descriptor.
+    let mut attr = [0i32; 20];
+    attr[0] = program.as_raw_fd();
+    // SAFETY: the attribute is whole, and has no address.
+    unsafe { call(PROG_TEST_RUN, &mut attr) }.map(drop)
 }
 
 /// The values are the kernel's.

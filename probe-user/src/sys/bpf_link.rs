@@ -2,17 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::Path;
 
-use memmap2::{Mmap, MmapOptions};
-
-use super::bpf::{AttachType, address, call, create, info};
+use super::bpf::{AttachType, address, create, info};
 
 const RAW_TRACEPOINT_OPEN: u32 = 17;
-const PROG_TEST_RUN: u32 = 10;
 const LINK_CREATE: u32 = 28;
 const AT_RETURN: u64 = 1;
 
@@ -138,29 +133,5 @@ impl Link {
     pub(crate) fn kprobes_missed(&self) -> Option<u64> {
         let words = info(self.0.as_fd()).ok()?;
         words.get(KPROBE_MISSED).and(words.get(MULTI_MISSED)).copied()
-    }
-}
-
-/// Runs a raw tracepoint's program once, in this thread.
-pub(crate) fn run_once(program: BorrowedFd<'_>) -> io::Result<()> {
-    // The kernel writes its results to the fields after the descriptor.
-    let mut attr = [0i32; 20];
-    attr[0] = program.as_raw_fd();
-    // SAFETY: the attribute is whole, and has no address.
-    unsafe { call(PROG_TEST_RUN, &mut attr) }.map(drop)
-}
-
-/// Keeps a file mapped, unread. The kernel checks a uprobe's instruction only where some process
-/// has it mapped: otherwise it takes any, and later fails in silence.
-#[derive(Debug)]
-pub(crate) struct MappedFile {
-    _mapping: Mmap,
-}
-
-impl MappedFile {
-    pub(crate) fn new(path: &Path) -> io::Result<Self> {
-        // SAFETY: nothing reads the mapping, so a change of the file can't matter.
-        let mapping = unsafe { MmapOptions::new().map_copy_read_only(&File::open(path)?) }?;
-        Ok(Self { _mapping: mapping })
     }
 }

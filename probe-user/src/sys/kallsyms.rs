@@ -25,7 +25,7 @@ pub(crate) fn parse(text: &str) -> Vec<KernelSymbol> {
     text.lines().filter_map(parse_line).collect()
 }
 
-fn parse_line(line: &str) -> Option<KernelSymbol> {
+pub(crate) fn parse_line(line: &str) -> Option<KernelSymbol> {
     let (address, rest) = line.split_once(' ')?;
     let (kind, rest) = rest.split_at_checked(2)?;
     let in_module = rest.strip_suffix(']').and_then(|rest| rest.rsplit_once("\t["));

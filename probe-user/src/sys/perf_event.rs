@@ -22,6 +22,19 @@ impl PerfEvent {
         Self::open_with(attr, number(pid), number(cpu), 0)
     }
 
+    /// A kprobe or uprobe, at an offset in the function or file of this name.
+    pub(crate) fn open_probe(
+        mut attr: perf_event_attr,
+        name: &CStr,
+        offset: u64,
+        pid: Option<u32>,
+        cpu: Option<u32>,
+    ) -> io::Result<Self> {
+        attr.__bindgen_anon_3.config1 = name.as_ptr().expose_provenance() as u64;
+        attr.__bindgen_anon_4.config2 = offset;
+        Self::open(attr, pid, cpu)
+    }
+
     /// For the tasks of a cgroup and of those below it, given as its open directory.
     pub(crate) fn open_in_cgroup(
         attr: perf_event_attr,

@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags};
 use rustix::thread::UnshareFlags;
 
+use super::rights;
 use super::tracefs_format::EventFormat;
 use crate::error::{Error, Result};
 
@@ -106,7 +107,12 @@ pub(crate) fn try_lock_byte(file: &fs::File, offset: u32) -> io::Result<bool> {
 
 fn unreadable(file: &str, cause: &io::Error) -> Error {
     let error = Error::system(format!("can't read tracefs's {file}: {cause}"));
-    if cause.kind() == io::ErrorKind::PermissionDenied { error.hint("run as root") } else { error }
+    if cause.kind() == io::ErrorKind::PermissionDenied { error.hint(why_shut_out()) } else { error }
+}
+
+/// Its files are root's, whatever capabilities another user has.
+pub(crate) fn why_shut_out() -> String {
+    if rustix::process::geteuid().is_root() { rights::why_denied() } else { "run as root".into() }
 }
 
 fn mount_detached() -> Result<OwnedFd, Errno> {

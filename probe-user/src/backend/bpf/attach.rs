@@ -1,26 +1,25 @@
 //! Attaches programs, each probe by itself. What the kernel refuses is noted, and the rest goes on.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use perf_event_open_sys::bindings::{
     PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT, perf_event_attr,
 };
-use probe_common::plan::{Code, KernelCode, Trigger, UserCode};
+use probe_common::plan::Trigger;
 use probe_ebpf::{Attachment, Kind, Program};
 
 use super::events::waits_for_module;
 use super::features::{Features, event_source};
 use super::links::{Hook, Links};
 use super::loader::Loader;
-use super::refusal::Diagnosis;
+use crate::backend::refusal;
 use crate::error::{Error, Result};
-use crate::sys::bpf_link::{Link, MappedFile};
+use crate::sys::bpf_link::Link;
 use crate::sys::perf_event::PerfEvent;
 use crate::sys::tracefs::Tracefs;
 
@@ -38,9 +37,7 @@ pub(super) struct Attacher<'a> {
     pub(super) links: Links,
     /// The reason for each owner that has fallen.
     pub(super) refused: BTreeMap<u32, String>,
-    pub(super) diagnosis: Diagnosis,
     tracefs: LazyCell<Result<Tracefs>>,
-    mapped: HashMap<PathBuf, Option<MappedFile>>,
 }
 
 impl<'a> Attacher<'a> {
@@ -51,25 +48,12 @@ impl<'a> Attacher<'a> {
             pid,
             links: Links::default(),
             refused: BTreeMap::new(),
-            diagnosis: Diagnosis::new(),
             tracefs: LazyCell::new(Tracefs::open),
-            mapped: HashMap::new(),
         }
     }
 
     pub(super) fn attach(&mut self, program: &Program) -> Result<()> {
-        let mut wanted = Vec::new();
-        for attachment in &program.attachments {
-            // A marker is a `nop`, and each mapping of it would raise its semaphore once more.
-            if let Some((code, 0)) = user_code(&attachment.trigger) {
-                self.mapped
-                    .entry(code.path.clone())
-                    .or_insert_with(|| MappedFile::new(&code.path).ok());
-            }
-            if !self.has_fallen(attachment) {
-                wanted.push(attachment);
-            }
-        }
+        let wanted = program.attachments.iter().filter(|it| !self.has_fallen(it)).collect();
         let rest = self.attach_together(program, wanted)?;
         if rest.is_empty() {
             return Ok(());
@@ -85,7 +69,7 @@ impl<'a> Attacher<'a> {
         };
         for attachment in &rest {
             if let Err(cause) = self.attach_one(program, loaded.as_fd(), attachment) {
-                self.refuse(attachment, &self.diagnosis.explain(&attachment.trigger, &cause))?;
+                self.note_failure(attachment, cause)?;
             }
         }
         let is_ours = rest.iter().all(|attachment| attachment.owners.is_empty());
@@ -100,7 +84,11 @@ impl<'a> Attacher<'a> {
         !owners.is_empty() && owners.iter().all(|owner| self.refused.contains_key(owner))
     }
 
-    pub(super) fn refuse(&mut self, attachment: &Attachment, reason: &str) -> Result<()> {
+    pub(super) fn note_failure(&mut self, attachment: &Attachment, cause: io::Error) -> Result<()> {
+        self.refuse(attachment, &refusal::reason(&attachment.trigger, cause)?)
+    }
+
+    fn refuse(&mut self, attachment: &Attachment, reason: &str) -> Result<()> {
         if attachment.owners.is_empty() {
             return Err(Error::system(format!("can't follow the command's descendants: {reason}"))
                 .hint("-a traces every process instead"));
@@ -119,12 +107,12 @@ impl<'a> Attacher<'a> {
     ) -> io::Result<()> {
         let (trigger, kind, probes) = (&attachment.trigger, source.kind, source.attachments.len());
         let at_return = if matches!(trigger, Trigger::Return(_)) { AT_RETURN } else { 0 };
-        let plain = |link| Hook::Other { _link: Some(link), _event: None };
+        let plain = |link| Hook::Other { link: Some(link), _event: None };
         let hook = match trigger {
             _ if matches!(kind, Kind::Fentry(_) | Kind::Fexit(_)) => {
                 plain(Link::raw_tracepoint(program, None)?)
             }
-            _ if let Some(code) = kernel_code(trigger) => {
+            _ if let Some(code) = trigger.kernel_code() => {
                 let waits = waits_for_module(code);
                 let defined = (waits || kind == Kind::Kretprobe)
                     .then(|| self.links.events.define(trigger, probes));
@@ -133,7 +121,7 @@ impl<'a> Attacher<'a> {
                     Some(Err(cause)) if waits => return Err(cause),
                     // Without tracefs a return probe has less room, and counts what it misses.
                     _ => {
-                        let (symbol, offset) = place_of(code);
+                        let (symbol, offset) = code.place();
                         let event =
                             open_probe("kprobe", at_return, symbol.as_bytes(), offset, None)?;
                         Hook::Kprobe {
@@ -143,12 +131,12 @@ impl<'a> Attacher<'a> {
                     }
                 }
             }
-            _ if let Some((code, semaphore)) = user_code(trigger) => {
+            _ if let Some((code, semaphore)) = trigger.user_code() => {
                 let (config, path) =
-                    (at_return | semaphore << SEMAPHORE_SHIFT, code.path.as_os_str());
+                    (at_return | semaphore.unwrap_or(0) << SEMAPHORE_SHIFT, code.path.as_os_str());
                 let event = open_probe("uprobe", config, path.as_bytes(), code.offset, self.pid)?;
                 Hook::Other {
-                    _link: self.connect(program, &event, attachment)?,
+                    link: self.connect(program, &event, attachment)?,
                     _event: Some(event),
                 }
             }
@@ -181,7 +169,7 @@ impl<'a> Attacher<'a> {
         let attr =
             perf_event_attr { type_: PERF_TYPE_TRACEPOINT, config: id, ..Default::default() };
         let event = PerfEvent::open(attr, None, Some(BOOT_CPU))?;
-        Ok(Hook::Other { _link: self.connect(program, &event, attachment)?, _event: Some(event) })
+        Ok(Hook::Other { link: self.connect(program, &event, attachment)?, _event: Some(event) })
     }
 
     /// Makes a probe's event run the program, whichever CPU the event was opened for.
@@ -199,31 +187,6 @@ impl<'a> Attacher<'a> {
     }
 }
 
-pub(super) fn kernel_code(trigger: &Trigger) -> Option<&KernelCode> {
-    match trigger {
-        Trigger::Entry(Code::Kernel(code))
-        | Trigger::Return(Code::Kernel(code))
-        | Trigger::Instruction(Code::Kernel(code)) => Some(code),
-        _ => None,
-    }
-}
-
-/// With the offset of its semaphore, or 0.
-pub(super) fn user_code(trigger: &Trigger) -> Option<(&UserCode, u64)> {
-    match trigger {
-        Trigger::Entry(Code::User(code))
-        | Trigger::Return(Code::User(code))
-        | Trigger::Instruction(Code::User(code)) => Some((code, 0)),
-        Trigger::Marker { code, semaphore } => Some((code, semaphore.unwrap_or(0))),
-        _ => None,
-    }
-}
-
-/// The symbol and offset by which the kernel finds exactly this instruction.
-pub(super) fn place_of(code: &KernelCode) -> (&str, u64) {
-    code.unique.as_ref().map_or((&code.symbol, code.offset), |(symbol, offset)| (symbol, *offset))
-}
-
 pub(super) fn as_io(error: &Error) -> io::Error {
     io::Error::other(error.message().to_owned())
 }
@@ -238,11 +201,14 @@ fn open_probe(
 ) -> io::Result<PerfEvent> {
     let type_ = event_source(source)
         .ok_or_else(|| io::Error::other(format!("this kernel has no {source}s")))?;
-    let name = CString::new(name)?;
-    let mut attr = perf_event_attr { type_, config, ..Default::default() };
-    attr.__bindgen_anon_3.config1 = name.as_ptr().expose_provenance() as u64;
-    attr.__bindgen_anon_4.config2 = offset;
-    PerfEvent::open(attr, pid, pid.is_none().then_some(BOOT_CPU))
+    let attr = perf_event_attr { type_, config, ..Default::default() };
+    PerfEvent::open_probe(
+        attr,
+        &CString::new(name)?,
+        offset,
+        pid,
+        pid.is_none().then_some(BOOT_CPU),
+    )
 }
 
 fn timer(program: BorrowedFd<'_>, period_ns: u64, cpu: u32) -> io::Result<Hook> {

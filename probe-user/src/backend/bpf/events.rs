@@ -4,9 +4,9 @@
 use std::io;
 use std::path::Path;
 
-use probe_common::plan::{KernelCode, Side, Trigger};
+use probe_common::plan::{KernelCode, Trigger};
 
-use super::attach::{as_io, kernel_code, place_of};
+use super::attach::as_io;
 use crate::backend::tracefs::group::Group;
 use crate::error::Result;
 use crate::sys::tracefs::Tracefs;
@@ -27,29 +27,19 @@ pub(super) struct KprobeEvents {
 }
 
 pub(super) fn waits_for_module(code: &KernelCode) -> bool {
-    let is_loaded = |name: &str| Path::new("/sys/module").join(name.replace('-', "_")).exists();
+    let is_loaded = |name: &str| Path::new("/sys/module").join(name).exists();
     code.module.as_deref().is_some_and(|name| !is_loaded(name))
 }
 
 impl KprobeEvents {
     /// Defines an event, and gives its id for perf. `probes` is how many share its program.
     pub(super) fn define(&mut self, trigger: &Trigger, probes: usize) -> io::Result<u64> {
-        let code = kernel_code(trigger).ok_or(io::ErrorKind::InvalidInput)?;
         let group = self.group.get_or_insert_with(|| Group::claim(Tracefs::open()?));
         let group = group.as_mut().map_err(|error| as_io(error))?;
-        let kind = match trigger {
-            Trigger::Return(_) => {
-                format!("r{}", (ALL_CALLS / probes.max(1)).clamp(FEWEST_CALLS, MOST_CALLS))
-            }
-            _ => "p".to_owned(),
-        };
-        let module = code.module.as_ref().map(|name| format!("{}:", name.replace('-', "_")));
-        let (symbol, offset) = place_of(code);
-        let (group_name, name) = (group.name(), group.new_event_name("bpf"));
-        let line =
-            format!("{kind}:{group_name}/{name} {}{symbol}+{offset}", module.unwrap_or_default());
-        group.define(Side::Kernel, &line).map_err(io::Error::other)?;
-        let id = group.tracefs.event_id(&group_name, &name).map_err(|error| as_io(&error))?;
+        let calls = (ALL_CALLS / probes.max(1)).clamp(FEWEST_CALLS, MOST_CALLS);
+        let name = group.new_event_name("bpf");
+        group.define(trigger, Some(calls), &name, []).map_err(io::Error::other)?;
+        let id = group.tracefs.event_id(&group.name(), &name).map_err(|error| as_io(&error))?;
         self.names.push(name);
         Ok(id)
     }

@@ -9,11 +9,10 @@ use aya::maps::{HashMap, MapData, MapType};
 use aya::programs::ProgramType::KProbe;
 use aya::sys::{BpfHelper, is_helper_supported, is_map_supported};
 use probe_ebpf::trial::Trial;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::sys::bpf::{AttachType, Load, ProgramType};
 use crate::sys::bpf_link::{Link, Uprobe};
-use crate::sys::is_withheld;
+use crate::sys::{is_withheld, rights};
 
 pub(super) const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 
@@ -54,14 +53,6 @@ pub(crate) fn event_source(name: &str) -> Option<u32> {
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
-/// Lifts a limit as far as our rights allow. Where that is too little, a later call says so.
-pub(super) fn raise_limit(resource: Resource, wanted: Option<u64>) {
-    let maximum = getrlimit(resource).maximum;
-    let enough = maximum.zip(wanted).map(|(maximum, wanted)| maximum.max(wanted));
-    let _ = setrlimit(resource, Rlimit { current: enough, maximum: enough })
-        .or_else(|_| setrlimit(resource, Rlimit { current: maximum, maximum }));
-}
-
 fn load(trial: Trial, attach_type: AttachType, sleepable: bool) -> io::Result<OwnedFd> {
     let instructions = &trial.instructions();
     let program_type = ProgramType::Kprobe;
@@ -81,16 +72,14 @@ pub(super) fn loads(trial: Trial) -> bool {
 }
 
 fn try_bpf() -> Availability {
-    // Before Linux 5.11, maps and programs count as locked memory.
-    raise_limit(Resource::Memlock, None);
     let ring_buffer = load(Trial::Empty, AttachType::None, false)
         .and_then(|_| is_map_supported(MapType::RingBuf).map_err(|error| error.io_error));
     match ring_buffer {
         Ok(true) if !is_withheld("ringbuf") => Availability::Yes,
         Ok(_) => Availability::No("this kernel's BPF has no ring buffer".into()),
-        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Availability::Denied(
-            "permission to use BPF is denied: it takes root, or CAP_BPF and CAP_PERFMON".into(),
-        ),
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
+            Availability::Denied(rights::why_denied())
+        }
         Err(cause) if cause.raw_os_error() == Some(libc::ENOSYS) => {
             Availability::No("this kernel has no BPF".into())
         }
@@ -114,6 +103,7 @@ fn try_features() -> Features {
         for_each: has_helper(BpfHelper::BPF_FUNC_for_each_map_elem),
         long_loops: has_helper(BpfHelper::BPF_FUNC_loop),
         task_registers: btf && loads(Trial::TaskRegisters),
+        kernel_reads: has_helper(BpfHelper::BPF_FUNC_probe_read_kernel),
         wide_keys: HashMap::<MapData, [u64; 65], u64>::create(1, 0).is_ok(),
     };
     let multi = code.cookies && !is_withheld("multi");

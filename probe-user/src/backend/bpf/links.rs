@@ -21,12 +21,12 @@ pub(super) enum Hook {
         link: Option<Link>,
         _event: PerfEvent,
     },
-    Kprobes(Link),
+    ManyKprobes(Link),
     /// It ticks from the start of the run on.
     Timer(PerfEvent),
     /// A probe with no count of misses of its own.
     Other {
-        _link: Option<Link>,
+        link: Option<Link>,
         _event: Option<PerfEvent>,
     },
 }
@@ -59,14 +59,28 @@ impl Links {
     pub(super) fn missed(&self) -> Missed {
         let by_hooks = self.hooks.iter().map(|hook| match hook {
             Hook::Kprobe { link, .. } => link.as_ref()?.kprobe_missed(),
-            Hook::Kprobes(link) => link.kprobes_missed(),
-            Hook::Timer(_) | Hook::Other { .. } => Some(0),
+            Hook::ManyKprobes(link) => link.kprobes_missed(),
+            // A tick that interrupts another BPF program is dropped, and nothing counts that.
+            Hook::Timer(_) => self.skippable.is_empty().then_some(0),
+            Hook::Other { .. } => Some(0),
         });
-        let by_programs = self.skippable.iter().map(|program| recursion_misses(program.as_fd()));
+        let by_programs = self.skippable.iter().map(|program| {
+            // Before Linux 6.7 the field is there, but stays 0 for most kinds of program.
+            recursion_misses(program.as_fd()).filter(|count| *count > 0 || self.tells_of_misses())
+        });
         let by_events = Missed { counted: self.events.missed(), maybe_more: false };
         by_hooks.chain(by_programs).fold(by_events, |sum, count| Missed {
             counted: sum.counted.saturating_add(count.unwrap_or(0)),
             maybe_more: sum.maybe_more || count.is_none(),
+        })
+    }
+
+    fn tells_of_misses(&self) -> bool {
+        self.hooks.iter().any(|hook| match hook {
+            Hook::Kprobe { link: Some(link), .. }
+            | Hook::ManyKprobes(link)
+            | Hook::Other { link: Some(link), .. } => link.kprobe_missed().is_some(),
+            _ => false,
         })
     }
 

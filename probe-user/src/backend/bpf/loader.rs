@@ -12,11 +12,11 @@ use aya::{Btf, Ebpf, EbpfLoader};
 use probe_ebpf::maps::MapId;
 use probe_ebpf::{Kind, Object, Program};
 
-use super::attach::kernel_code;
 use super::features::features;
 use crate::error::{Error, Result};
 use crate::notice;
 use crate::sys::bpf::{AttachType, Load, ProgramType, Rejection};
+use crate::sys::rights;
 use crate::sys::seclusion::hide_files_from_this_thread;
 
 static WARMING: Mutex<Option<JoinHandle<EbpfLoader<'static>>>> = Mutex::new(None);
@@ -57,6 +57,7 @@ impl Loader {
         let ebpf = loader.load(&elf).map_err(|error| {
             Error::system(format!("can't make the BPF maps: {}", WithCauses(&error)))
                 .hint("a smaller --max-keys or --buffer-size takes less memory")
+                .hint("before Linux 5.11 they count against `ulimit -l`")
         })?;
         let ids = object.maps.iter().map(|map| map.id).chain([MapId::Control]);
         let descriptor =
@@ -79,7 +80,11 @@ impl Loader {
                     "this kernel has no kprobes, and with fentry bprobe can't run a loop over a map or a very long one",
                 ));
             }
-            _ if !has_callbacks => return self.load_by_aya(program),
+            Kind::Fentry(_) | Kind::Fexit(_) => return self.load_by_aya(program),
+            // In lockdown, aya would turn reads of user memory into a helper that is forbidden too.
+            _ if !has_callbacks && features().code.kernel_reads => {
+                return self.load_by_aya(program);
+            }
             Kind::Tracepoint => ProgramType::Tracepoint,
             Kind::RawTracepoint | Kind::Direct => ProgramType::RawTracepoint,
             Kind::Timer => ProgramType::PerfEvent,
@@ -114,7 +119,7 @@ impl Loader {
     }
 
     fn load_by_aya(&mut self, program: &Program) -> Result<OwnedFd> {
-        let code = program.attachments.first().and_then(|first| kernel_code(&first.trigger));
+        let code = program.attachments.first().and_then(|first| first.trigger.kernel_code());
         let function = code.map_or("", |code| &code.symbol);
         if matches!(program.kind, Kind::Fentry(_) | Kind::Fexit(_)) && self.kernel_btf.is_none() {
             self.kernel_btf = Btf::from_sys_fs().ok();
@@ -169,9 +174,8 @@ fn rejected(Rejection { cause, log }: &Rejection, verbosity: u8) -> Error {
     if verbosity > 0 {
         log.lines().for_each(notice::plain);
     }
-    let is_locked_down = verdict.contains("bpf_probe_read");
     match cause.kind() {
-        _ if is_locked_down => error.hint("a kernel in lockdown lets no BPF program read its memory"),
+        _ if verdict.contains("bpf_probe_read") => error.hint(rights::why_denied()),
         io::ErrorKind::ArgumentListTooLong => {
             error.hint("it is too much for the verifier: try fewer values, or a smaller --max-array or --max-string")
         }

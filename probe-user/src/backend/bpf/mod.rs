@@ -6,7 +6,6 @@ mod features;
 mod links;
 mod loader;
 mod multi;
-mod refusal;
 mod store;
 mod target;
 #[cfg(test)]
@@ -21,7 +20,6 @@ pub(crate) use loader::warm_up;
 use probe_common::plan::{Counter, Plan, Reset, Scoping, Snapshot, TableId, Trigger};
 use probe_ebpf::maps::{Control, MapId};
 use probe_ebpf::{Kind, Object, Target};
-use rustix::process::Resource;
 
 use self::attach::Attacher;
 use self::features::Features;
@@ -31,11 +29,7 @@ use self::store::Store;
 use super::{Backend, Batch, Refusal, Setup};
 use crate::error::{Doing, Error, Result};
 use crate::notice;
-use crate::sys::bpf_link::run_once;
-
-/// The descriptors that a site may take: a program, aya's copy of it, an event and a link.
-const FILES_PER_SITE: u64 = 4;
-const OTHER_FILES: u64 = 4096;
+use crate::sys::bpf::run_once;
 
 /// The maps and programs of a plan as text, for a recent kernel.
 pub(crate) fn listing(plan: &Plan) -> Result<String> {
@@ -80,11 +74,8 @@ impl<'a> Bpf<'a> {
         let plan = setup.plan;
         let target = target::running(setup, features)?;
         let object = compile(plan, &target)?;
-        let files = OTHER_FILES + FILES_PER_SITE * plan.sites.len() as u64;
-        features::raise_limit(Resource::Nofile, Some(files));
-
         let mut loader = Loader::new(&object, setup.verbosity)?;
-        let mut store = Store::new(plan, &object, &mut loader, target.cpus)?;
+        let mut store = Store::new(plan, &object, &mut loader)?;
         setup.scope.cgroup.iter().try_for_each(|path| store.set_cgroup(path))?;
         let records = loader.take_map(MapId::Records).map(RingBuf::try_from).transpose();
         let records = records.doing(|| "map the ring buffer")?;
@@ -93,6 +84,7 @@ impl<'a> Bpf<'a> {
         let mut user_sites = plan.sites.iter().filter(|site| site.trigger.in_user_space());
         let pid =
             setup.scope.pid.filter(|_| user_sites.all(|site| site.scoping != Scoping::Everyone));
+        let _checked = super::map_probed_files(plan);
         let mut attacher = Attacher::new(&mut loader, features, pid);
         attacher.refused.extend(object.refused.iter().cloned());
         let mut direct = Vec::new();

@@ -10,9 +10,10 @@ use std::path::Path;
 use probe_common::plan::Trigger;
 use probe_ebpf::{Attachment, Kind, Program};
 
-use super::attach::{Attacher, kernel_code, user_code};
+use super::attach::Attacher;
 use super::events::waits_for_module;
 use super::links::Hook;
+use crate::backend::refusal;
 use crate::error::Result;
 use crate::sys::bpf_link::{Link, Uprobe};
 
@@ -50,7 +51,8 @@ impl Attacher<'_> {
         let loaded = self.loader.load_for_multi_link(program)?;
         let mut by_file: BTreeMap<&Path, Vec<(Uprobe, &Attachment)>> = BTreeMap::new();
         for attachment in wanted {
-            let Some((code, semaphore)) = user_code(&attachment.trigger) else { continue };
+            let Some((code, semaphore)) = attachment.trigger.user_code() else { continue };
+            let semaphore = semaphore.unwrap_or(0);
             let probe = Uprobe { offset: code.offset, semaphore, cookie: attachment.cookie };
             by_file.entry(&code.path).or_default().push((probe, attachment));
         }
@@ -60,10 +62,10 @@ impl Attacher<'_> {
                 let path = CString::new(path.as_os_str().as_bytes())?;
                 let probes: Vec<Uprobe> = probes.iter().map(|(probe, _)| *probe).collect();
                 let link = Link::uprobes(loaded.as_fd(), &path, &probes, at_return, pid)?;
-                Ok(Hook::Other { _link: Some(link), _event: None })
+                Ok(Hook::Other { link: Some(link), _event: None })
             };
             for ((_, attachment), cause) in self.link_by_halves(&probes, &link) {
-                self.refuse(attachment, &self.diagnosis.explain(&attachment.trigger, &cause))?;
+                self.note_failure(attachment, cause)?;
             }
         }
         Ok(())
@@ -87,8 +89,7 @@ impl Attacher<'_> {
             Ok(hook) => self.links.add(hook),
             Err(_) => {
                 let is_hopeless = |attachment: &mut &Attachment| {
-                    function_name(attachment).and_then(|name| self.diagnosis.is_traceable(name))
-                        == Some(false)
+                    function_name(attachment).and_then(refusal::is_traceable) == Some(false)
                 };
                 rest.extend(many.extract_if(.., is_hopeless));
                 rest.extend(
@@ -124,7 +125,7 @@ impl Attacher<'_> {
 
 /// The name by which a multi-link can find the probe: that of a function which has it alone.
 fn function_name(attachment: &Attachment) -> Option<&str> {
-    let code = kernel_code(&attachment.trigger)?;
+    let code = attachment.trigger.kernel_code()?;
     let is_whole = !matches!(attachment.trigger, Trigger::Instruction(_)) && code.offset == 0;
     (is_whole && code.unique.is_none() && !waits_for_module(code)).then_some(&code.symbol)
 }
@@ -138,5 +139,5 @@ fn link_kprobes(
         .iter()
         .filter_map(|attachment| Some((function_name(attachment)?, attachment.cookie)))
         .collect();
-    Link::kprobes(program, &functions, kind == Kind::Kretprobe).map(Hook::Kprobes)
+    Link::kprobes(program, &functions, kind == Kind::Kretprobe).map(Hook::ManyKprobes)
 }

@@ -32,12 +32,7 @@ pub(super) struct Store<'a> {
 }
 
 impl<'a> Store<'a> {
-    pub(super) fn new(
-        plan: &'a Plan,
-        object: &Object,
-        loader: &mut Loader,
-        cpus: u32,
-    ) -> Result<Self> {
+    pub(super) fn new(plan: &'a Plan, object: &Object, loader: &mut Loader) -> Result<Self> {
         let is_shared = |id: &MapId| matches!(id, MapId::Books | MapId::Cgroup | MapId::Table(..));
         let mut maps = HashMap::new();
         for id in object.maps.iter().map(|map| map.id).filter(is_shared).chain([MapId::Control]) {
@@ -50,10 +45,7 @@ impl<'a> Store<'a> {
                 | Map::CgroupArray(data),
             ) = loader.take_map(id)
             {
-                maps.insert(
-                    id,
-                    RawMap::new(data, cpus as usize).doing(|| format!("open the BPF map {id}"))?,
-                );
+                maps.insert(id, RawMap::new(data).doing(|| format!("open the BPF map {id}"))?);
             }
         }
         let (storage, control) = (object.tables.clone(), object.control.clone());

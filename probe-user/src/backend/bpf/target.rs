@@ -10,16 +10,14 @@ use probe_common::plan::{Context, Expr, Node, Plan, Scoping, Site, Stmt, Trigger
 use probe_ebpf::trial::Trial;
 use probe_ebpf::{PidNamespace, PreemptCount, Scope, Target};
 
-use super::attach::kernel_code;
 use super::features::{Features, KERNEL_BTF, loads};
 use crate::backend::{Setup, anchors};
 use crate::debuginfo::btf::Btf;
 use crate::error::{Doing, Error, Result};
+use crate::sys::in_first_pid_namespace;
 
 const DEFAULT_BUFFER_SIZE: u64 = 16 << 20;
 const LARGEST_BUFFER_SIZE: u64 = 1 << 31;
-/// The inode that the kernel gives its initial pid namespace.
-const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 pub(super) fn running(setup: &Setup<'_>, features: Features) -> Result<Target> {
     let plan = setup.plan;
@@ -96,7 +94,9 @@ fn preempt_count(setup: &Setup<'_>) -> Option<PreemptCount> {
             (setup.kernel_variable)("pcpu_hot")
                 .zip((setup.kernel_member)("pcpu_hot", "preempt_count"))
         })?;
-    let count = PreemptCount { btf_id, offset: offset.try_into().ok()? };
+    // This variable came with the field that moved the counts of interrupts up.
+    let interrupts_shift = if (setup.kernel_variable)("nmi_nesting").is_some() { 24 } else { 16 };
+    let count = PreemptCount { btf_id, offset: offset.try_into().ok()?, interrupts_shift };
     loads(Trial::PreemptCount(count)).then_some(count)
 }
 
@@ -116,7 +116,7 @@ fn pid_namespace(traced: Option<u32>) -> Result<Option<PidNamespace>> {
         let file = fs::metadata(format!("/proc/{process}/ns/pid")).ok()?;
         Some(PidNamespace { device: file.dev(), inode: file.ino() })
     };
-    let own = of("self").filter(|namespace| namespace.inode != INITIAL_PID_NAMESPACE);
+    let own = of("self").filter(|_| !in_first_pid_namespace());
     match (own, traced.and_then(|pid| of(&pid.to_string()))) {
         (Some(own), Some(other)) if own != other => Err(Error::system(
             "that process is in a pid namespace within bprobe's, where BPF can't tell its pid",
@@ -128,7 +128,7 @@ fn pid_namespace(traced: Option<u32>) -> Result<Option<PidNamespace>> {
 
 /// How fentry lays out the arguments of the plan's kernel functions: a word for each register.
 fn argument_words(plan: &Plan) -> Result<HashMap<String, u8>> {
-    let codes = plan.sites.iter().filter_map(|site| kernel_code(&site.trigger));
+    let codes = plan.sites.iter().filter_map(|site| site.trigger.kernel_code());
     let functions: Vec<&String> = codes.map(|code| &code.symbol).collect();
     if functions.is_empty() {
         return Ok(HashMap::new());

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use probe_common::arch::Register;
 use probe_common::eval::Evaluator;
 use probe_common::plan::{Code, Context, KernelCode, Side, Trigger};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::address::Base;
 use super::cgroup;
@@ -18,7 +17,7 @@ use super::reader::{HIT_LANE, Progress, Reader, TASK_LANE};
 use super::run::Run;
 use super::stream::{Installer, Stream};
 use super::tasks::Tasks;
-use crate::backend::{Backend, Refusal, Setup, anchors, misses_returns_unseen};
+use crate::backend::{Backend, Refusal, Setup, anchors, map_probed_files, misses_returns_unseen};
 use crate::error::{Doing, Error, Result};
 use crate::notice;
 use crate::sys::perf_event::PerfEvent;
@@ -40,9 +39,6 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
     let largest = |a: &Argument| a.size() + u32::from(a.is_unbounded()) * LONGEST_STRING;
     features.avoid_kernel_panic(probes.iter().map(|p| p.arguments.iter().map(largest).sum()))?;
 
-    // Each event takes a descriptor on each CPU. Where the limit stays low, opening them says so.
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     let mut group = Group::claim(tracefs)?;
     let rings = open_rings(setup, &probes)?;
     let mut install = |probes: &[Probe<'_>], lane, cgroup| {
@@ -60,6 +56,7 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
         installer.install_all().map(|()| (installer.streams, installer.refused))
     };
 
+    let _checked = map_probed_files(plan);
     let (streams, refused_probes) = install(&probes, HIT_LANE, cgroup.as_ref())?;
     for (probe, reason) in refused_probes {
         for site in &probes[probe].sites {

@@ -18,8 +18,9 @@ const COMM_FROM_ZERO: i32 = -libc::ECOMM;
 const LONGEST_NAME: usize = 28;
 /// The kernel takes 63 characters; the rest is for the numbers of further events.
 pub(crate) const LONGEST_EVENT_NAME: usize = 56;
-/// The kernel keeps these for itself.
-pub(super) const RESERVED_NAMES: [&str; 3] = ["ip", "func", "ret_ip"];
+/// The names of an event's own fields, with and without the kernel's prefix.
+pub(super) const RESERVED_NAMES: [&str; 6] =
+    ["ip", "func", "ret_ip", "__probe_ip", "__probe_func", "__probe_ret_ip"];
 
 /// How a definition spells the plan's anchors.
 pub(super) enum AnchorNames {
@@ -68,16 +69,8 @@ pub(super) enum Target<'a> {
 
 impl<'a> Target<'a> {
     pub(super) fn of(trigger: &'a Trigger) -> Option<Self> {
-        match trigger {
-            Trigger::Entry(code) | Trigger::Return(code) | Trigger::Instruction(code) => {
-                Some(match code {
-                    Code::Kernel(code) => Self::Kernel(code),
-                    Code::User(code) => Self::User(code, None),
-                })
-            }
-            Trigger::Marker { code, semaphore } => Some(Self::User(code, *semaphore)),
-            _ => None,
-        }
+        let user = || trigger.user_code().map(|(code, semaphore)| Self::User(code, semaphore));
+        trigger.kernel_code().map(Self::Kernel).or_else(user)
     }
 
     pub(super) fn side(&self) -> Side {
@@ -102,11 +95,8 @@ impl<'a> Target<'a> {
     pub(super) fn place(&self) -> Option<String> {
         let place = match self {
             Self::Kernel(code) => {
-                let (symbol, offset) = match &code.unique {
-                    Some((symbol, offset)) => (symbol, *offset),
-                    None => (&code.symbol, code.offset),
-                };
-                let module = code.module.iter().map(|name| name.replace('-', "_") + ":");
+                let (symbol, offset) = code.place();
+                let module = code.module.iter().map(|name| format!("{name}:"));
                 let offset = if offset == 0 { String::new() } else { format!("+{offset}") };
                 format!("{}{symbol}{offset}", module.collect::<String>())
             }

@@ -4,11 +4,13 @@
 //! in every container and only root can write to it, and the lock goes with the process.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io;
 
-use probe_common::plan::Side;
+use probe_common::plan::{Side, Trigger};
 
+use super::events_file::{command, define, events_file, open_to_append};
+use super::sweeper::Sweeper;
 use crate::error::{Doing, Error, Result};
 use crate::notice;
 use crate::sys::tracefs::{Tracefs, probe_event, try_lock_byte};
@@ -16,6 +18,8 @@ use crate::sys::tracefs::{Tracefs, probe_event, try_lock_byte};
 const PREFIX: &str = "bprobe_run_";
 /// Every tracefs has it, and opening it for writing changes nothing.
 pub(super) const LOCK_FILE: &str = "trace_marker";
+/// More numbers than this are never taken in a row, unless the whole file is locked.
+const MOST_RUNS: usize = 4096;
 pub(super) const SIDES: [Side; 2] = [Side::Kernel, Side::User];
 
 pub(crate) struct Group {
@@ -23,6 +27,7 @@ pub(crate) struct Group {
     number: u32,
     events_named: u32,
     _lock: File,
+    _sweeper: Option<Sweeper>,
 }
 
 /// The kernel's books for one event.
@@ -32,37 +37,24 @@ pub(crate) struct Profile {
     pub(crate) misses: u64,
 }
 
-pub(super) fn events_file(side: Side) -> &'static str {
-    if side == Side::User { "uprobe_events" } else { "kprobe_events" }
-}
-
-/// Opens a file of tracefs for writing. It is never truncated: that would remove everyone's events.
-pub(super) fn open_to_append(tracefs: &Tracefs, file: &str) -> io::Result<File> {
-    File::options().append(true).open(tracefs.path(file))
-}
-
 impl Group {
     /// Also removes what runs that were killed have left.
     pub(crate) fn claim(tracefs: Tracefs) -> Result<Self> {
-        let lock = || open_to_append(&tracefs, LOCK_FILE);
         let what = || format!("lock tracefs's {LOCK_FILE}");
-        let left = events_of_runs(&tracefs);
-        for number in left.iter().map(|event| event.number).collect::<BTreeSet<_>>() {
-            let file = lock().doing(what)?;
-            if try_lock_byte(&file, number).doing(what)? {
-                // What someone else now uses stays, until a later run finds it free.
-                let _ = remove_all(&tracefs, number);
+        let left: BTreeSet<u32> = events_of_runs(&tracefs).iter().map(|it| it.number).collect();
+        for number in &left {
+            // What someone else now uses stays, until a later run finds it free.
+            let _ = remove_if_abandoned(&tracefs, *number);
+        }
+        let file = open_to_append(&tracefs, LOCK_FILE).doing(what)?;
+        for number in (std::process::id()..).take(MOST_RUNS) {
+            if !left.contains(&number) && try_lock_byte(&file, number).doing(what)? {
+                // Without a sweeper, what a killed run leaves waits for the next.
+                let _sweeper = Sweeper::start(number).ok();
+                return Ok(Self { tracefs, number, events_named: 0, _lock: file, _sweeper });
             }
         }
-        let file = lock().doing(what)?;
-        for number in std::process::id()..u32::MAX {
-            if left.iter().all(|event| event.number != number)
-                && try_lock_byte(&file, number).doing(what)?
-            {
-                return Ok(Self { tracefs, number, events_named: 0, _lock: file });
-            }
-        }
-        Err(Error::system("another program has locked tracefs"))
+        Err(Error::system("another program has locked tracefs").hint("`lslocks` names it"))
     }
 
     pub(crate) fn name(&self) -> String {
@@ -75,9 +67,15 @@ impl Group {
         format!("{label}_{}_{}", self.number, self.events_named)
     }
 
-    /// The error is the reason, in the user's terms.
-    pub(crate) fn define(&self, side: Side, line: &str) -> Result<(), String> {
-        define(&self.tracefs, side, line)
+    /// See [`define`].
+    pub(crate) fn define(
+        &self,
+        trigger: &Trigger,
+        max_active: Option<usize>,
+        name: &str,
+        arguments: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<(), String> {
+        define(&self.tracefs, trigger, max_active, &format!("{}/{name}", self.name()), arguments)
     }
 
     pub(super) fn remove(&self, side: Side, event: &str) {
@@ -114,39 +112,6 @@ impl Drop for Group {
     }
 }
 
-/// The error is the reason, in the user's terms.
-pub(super) fn define(tracefs: &Tracefs, side: Side, line: &str) -> Result<(), String> {
-    command(tracefs, side, line).map_err(|cause| reason(tracefs, side, line, &cause))
-}
-
-fn reason(tracefs: &Tracefs, side: Side, line: &str, cause: &io::Error) -> String {
-    let kind = if side == Side::User { "uprobes" } else { "kprobes" };
-    if !tracefs.path(events_file(side)).exists() {
-        return format!("this kernel was built without {kind} for tracefs");
-    }
-    let log = tracefs.read("error_log").unwrap_or_default();
-    let logged = logged_error(&log, line).filter(|text| !text.starts_with("Failed to register"));
-    match (cause.raw_os_error(), side, logged) {
-        (Some(libc::EILSEQ), ..) => "it is not the start of an instruction".to_owned(),
-        (Some(libc::ENOENT), Side::Kernel, _) => "the running kernel has no such symbol".to_owned(),
-        (Some(libc::EPERM), ..) => format!("the kernel is in lockdown, which forbids {kind}"),
-        (.., Some(text)) => format!("the kernel says: {text}"),
-        (Some(libc::EINVAL), Side::Kernel, None) if is_blacklisted(line) => {
-            "the function is on the kernel's blacklist for kprobes".to_owned()
-        }
-        (Some(libc::EINVAL), Side::Kernel, None) => {
-            "the kernel allows no probe here: the code is blacklisted, `notrace` or freed \
-                 after init, or the instruction can't be probed"
-                .to_owned()
-        }
-        _ => format!("the kernel refused it: {cause}"),
-    }
-}
-
-pub(super) fn command(tracefs: &Tracefs, side: Side, line: &str) -> io::Result<()> {
-    open_to_append(tracefs, events_file(side))?.write_all(format!("{line}\n").as_bytes())
-}
-
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct RunEvent {
     number: u32,
@@ -172,6 +137,16 @@ fn run_event(side: Side, line: &str) -> Option<RunEvent> {
     })
 }
 
+/// Removes a group's events, unless its run still lives. Tells which.
+pub(super) fn remove_if_abandoned(tracefs: &Tracefs, number: u32) -> io::Result<bool> {
+    let lock = open_to_append(tracefs, LOCK_FILE)?;
+    let is_abandoned = try_lock_byte(&lock, number)?;
+    if is_abandoned {
+        remove_all(tracefs, number)?;
+    }
+    Ok(is_abandoned)
+}
+
 /// Goes on past a failure, and gives the last.
 fn remove_all(tracefs: &Tracefs, number: u32) -> io::Result<()> {
     let mut outcome = Ok(());
@@ -180,23 +155,6 @@ fn remove_all(tracefs: &Tracefs, number: u32) -> io::Result<()> {
             .and(outcome);
     }
     outcome
-}
-
-/// The log has the error on one line, and the command on the next.
-fn logged_error<'a>(log: &'a str, command: &str) -> Option<&'a str> {
-    let start: Vec<&str> = command.split(' ').take(2).collect();
-    let is_ours = |line: &str| line.split_whitespace().skip(1).take(2).eq(start.iter().copied());
-    let (error, _) =
-        log.lines().zip(log.lines().skip(1)).filter(|(_, next)| is_ours(next)).last()?;
-    Some(error.split_once("error: ")?.1)
-}
-
-/// The list is there only where debugfs is mounted.
-fn is_blacklisted(line: &str) -> bool {
-    let place = line.split(' ').nth(1).and_then(|place| place.split('+').next());
-    let symbol = place.and_then(|place| place.rsplit(':').next());
-    let list = fs::read_to_string("/sys/kernel/debug/kprobes/blacklist").unwrap_or_default();
-    list.lines().any(|entry| entry.split_whitespace().nth(1) == symbol)
 }
 
 #[cfg(test)]
@@ -212,13 +170,5 @@ mod tests {
         {
             assert_eq!(number(line), None, "{line}");
         }
-    }
-
-    #[test]
-    fn an_error_is_taken_only_from_our_own_command() {
-        let log = "[ 1.5] trace_kprobe: error: Invalid register name\n  Command: p:g/a f x=%zz\n    ^\n\
-                   [ 2.5] trace_kprobe: error: Symbol is not unique\n  Command: p:g/b f\n    ^\n";
-        assert_eq!(logged_error(log, "p:g/a f x=%zz"), Some("Invalid register name"));
-        assert_eq!(logged_error(log, "p:g/c f"), None);
     }
 }

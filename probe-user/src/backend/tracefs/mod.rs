@@ -9,6 +9,7 @@ mod address;
 mod attach;
 mod cgroup;
 mod definition;
+mod events_file;
 mod features;
 mod fetch;
 pub(super) mod group;
@@ -20,6 +21,7 @@ mod run;
 mod sample;
 mod snapshot;
 mod stream;
+pub(crate) mod sweeper;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -33,23 +35,25 @@ pub(crate) use attach::attach;
 
 use crate::error::{Error, Result};
 use crate::notice;
-use crate::sys::tracefs::Tracefs;
+use crate::sys::tracefs::{Tracefs, why_shut_out};
 use definition::{AnchorNames, Target, argument_text};
+use events_file::{events_file, open_to_append};
 pub(crate) use features::Features;
 use probe::Probes;
 
 /// Whether this process can define events, or why not. It changes nothing.
 pub(crate) fn availability() -> Result<()> {
     let tracefs = Tracefs::open()?;
-    let open = |side| group::open_to_append(&tracefs, group::events_file(side));
+    let open = |side| open_to_append(&tracefs, events_file(side));
     match open(Side::Kernel).or_else(|_| open(Side::User)) {
         Ok(_) => Ok(()),
         Err(cause) if cause.kind() == ErrorKind::NotFound => {
             Err(Error::system("this kernel's tracefs has neither kprobe nor uprobe events")
                 .hint("use a kernel built with CONFIG_KPROBE_EVENTS and CONFIG_UPROBE_EVENTS"))
         }
-        Err(cause) => Err(Error::system(format!("can't write to tracefs: {cause}"))
-            .hint("run as root, on a kernel that is not in lockdown")),
+        Err(cause) => {
+            Err(Error::system(format!("can't write to tracefs: {cause}")).hint(why_shut_out()))
+        }
     }
 }
 

@@ -5,12 +5,12 @@ use std::ops::Range;
 use probe_common::Status;
 use probe_common::arch::{PAGE_SIZE, Register};
 use probe_common::eval::COMM_SIZE;
+use probe_common::eval::padded_comm;
 use probe_common::plan::Side;
 use probe_common::record::until_nul;
 
 use super::address::{Address, Base};
 use super::fetch::Argument;
-use super::tasks::padded_comm;
 use crate::sys::perf_record::Cursor;
 
 /// What Linux 6.1 to 6.4 put in place of a string that a kprobe couldn't read.

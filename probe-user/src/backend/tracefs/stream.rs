@@ -16,16 +16,15 @@ use super::group::Group;
 use super::probe::Probe;
 use super::reader::{IN_HARD_INTERRUPT, IN_SOFT_INTERRUPT};
 use super::sample::SampleFormat;
-use super::tasks::in_first_pid_namespace;
-use crate::error::{Doing, Error, Result};
+use crate::backend::refusal;
+use crate::error::{Error, Result};
+use crate::sys::in_first_pid_namespace;
 use crate::sys::perf_event::PerfEvent;
 use crate::sys::perf_record;
 use crate::sys::perf_ring::Rings;
 
 /// The kernel compares each probe that joins an event with all that are in it.
 const MOST_PROBES_IN_EVENT: usize = 512;
-/// The kernel's own code for what it doesn't support, which has no name in libc.
-const ENOTSUPP: i32 = 524;
 
 /// One event that the kernel sends us the hits of.
 pub(super) struct Stream {
@@ -113,12 +112,7 @@ impl Installer<'_, '_> {
         let name = self.group.new_event_name(&target.label());
         let mut defined = Vec::new();
         for (number, index) in members.iter().enumerate() {
-            match self.define(
-                &name,
-                side,
-                &self.probes[*index],
-                (members.len() > 1).then_some(number),
-            ) {
+            match self.define(&name, &self.probes[*index], (members.len() > 1).then_some(number)) {
                 Ok(()) => defined.push(*index),
                 Err(reason) => drop(self.refused.insert(*index, reason)),
             }
@@ -136,7 +130,7 @@ impl Installer<'_, '_> {
             }
             Err(cause) => {
                 self.group.remove(side, &name);
-                let reason = refusal(cause)?;
+                let reason = refusal::reason(self.probes[defined[0]].trigger, cause)?;
                 if let [only] = defined[..] {
                     self.refused.insert(only, reason);
                 } else {
@@ -150,27 +144,20 @@ impl Installer<'_, '_> {
         Ok(())
     }
 
-    fn define(
-        &self,
-        name: &str,
-        side: Side,
-        probe: &Probe<'_>,
-        number: Option<usize>,
-    ) -> Result<(), String> {
-        let (place, _file) = Target::reach(probe.trigger)?;
+    fn define(&self, name: &str, probe: &Probe<'_>, number: Option<usize>) -> Result<(), String> {
         let texts = probe.arguments.iter().map(|argument| argument_text(argument, self.anchors));
         let texts = number.map(|number| format!("\\{number}:u32")).into_iter().chain(texts);
         let arguments = (0..).map(|position| format!("a{position}")).zip(texts);
-        let event = format!("{}/{name}", self.group.name());
         let max_active = self.features.max_active.then(|| max_active(self.probes.len()));
-        self.group
-            .define(side, &definition::line(probe.trigger, max_active, &event, &place, arguments))
+        self.group.define(probe.trigger, max_active, name, arguments)
     }
 
     fn open_or_refuse(&mut self, attr: perf_event_attr, index: usize) -> Result<()> {
         match self.open(attr, &[index]) {
             Ok(stream) => self.streams.push(stream),
-            Err(cause) => drop(self.refused.insert(index, refusal(cause)?)),
+            Err(cause) => drop(
+                self.refused.insert(index, refusal::reason(self.probes[index].trigger, cause)?),
+            ),
         }
         Ok(())
     }
@@ -224,15 +211,4 @@ fn leaves_us_out(probe: &Probe<'_>) -> bool {
         && probe.sites.iter().all(|site| site.scoping.leaves_out_own())
         && !matches!(probe.trigger, Trigger::Timer { .. })
         && !probe.arguments.iter().any(Argument::is_unbounded)
-}
-
-/// The reason why one event was refused; or the error, if the others would fare no better.
-fn refusal(cause: io::Error) -> Result<String> {
-    match cause.raw_os_error() {
-        Some(libc::EMFILE | libc::ENFILE) => Err(cause)
-            .doing(|| "open each event on each CPU")
-            .map_err(|error| error.hint("raise `ulimit -n`, or trace fewer sites")),
-        Some(ENOTSUPP | libc::ENOEXEC) => Ok("the kernel can't probe this instruction".to_owned()),
-        _ => Ok(format!("the kernel would not enable it: {cause}")),
-    }
 }

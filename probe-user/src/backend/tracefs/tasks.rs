@@ -6,17 +6,16 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use probe_common::eval::COMM_SIZE;
+use probe_common::eval::{COMM_SIZE, padded_comm};
 use probe_common::plan::Scoping;
 use rustc_hash::FxHashMap;
 
 use crate::backend::Scope;
+use crate::sys::in_first_pid_namespace;
 use crate::sys::perf_record::{Record, RecordKind, TaskId};
 
 /// A thread can still hit probes for a moment after its exit is reported.
 const AFTERLIFE_NS: u64 = 10_000_000_000;
-/// The kernel gives the first pid namespace this fixed inode.
-const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Task {
@@ -35,17 +34,6 @@ pub(super) struct Tasks {
     sees_all: bool,
     by_tid: FxHashMap<u32, Task>,
     exits: VecDeque<(u64, u32)>,
-}
-
-pub(super) fn padded_comm(name: &[u8]) -> [u8; COMM_SIZE] {
-    let mut comm = [0; COMM_SIZE];
-    comm.iter_mut().zip(name).take(COMM_SIZE - 1).for_each(|(slot, byte)| *slot = *byte);
-    comm
-}
-
-/// Whether our pids are the ones that the kernel itself goes by.
-pub(super) fn in_first_pid_namespace() -> bool {
-    fs::metadata("/proc/self/ns/pid").map_or(true, |link| link.ino() == FIRST_PID_NAMESPACE)
 }
 
 impl Tasks {

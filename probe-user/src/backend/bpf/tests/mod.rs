@@ -25,7 +25,8 @@ fn own_process() -> Scope {
 /// The kernel's features, and none of them but kprobes and fentry.
 fn feature_sets() -> [Features; 2] {
     let all = features();
-    let code = probe_ebpf::Features { kprobes: all.code.kprobes, ..Default::default() };
+    let probe_ebpf::Features { kprobes, kernel_reads, .. } = all.code;
+    let code = probe_ebpf::Features { kprobes, kernel_reads, ..Default::default() };
     [
         all,
         Features {

@@ -17,9 +17,9 @@ use store::OWN_GROUP;
 pub(crate) use store::{Event, Store};
 
 pub(crate) use super::definition::LONGEST_EVENT_NAME;
-use super::definition::{self, Target, event_identifier};
+use super::definition::{self, event_identifier};
+use super::events_file::define;
 use super::features::Features;
-use super::group;
 use super::stream::max_active;
 use crate::error::{Error, Result};
 use crate::notice;
@@ -116,11 +116,8 @@ impl Store {
         for Planned { group, name, drafts, .. } in events {
             let (event, full_name) = (format!("{group}/{name}"), format!("{group}:{name}"));
             for draft in drafts {
-                let defined = Target::reach(draft.trigger).and_then(|(place, _file)| {
-                    let line =
-                        definition::line(draft.trigger, max_active, &event, &place, draft.texts());
-                    group::define(&self.tracefs, draft.side, &line)
-                });
+                let defined =
+                    define(&self.tracefs, draft.trigger, max_active, &event, draft.texts());
                 match defined
                     .map_err(|reason| format!("can't add {}: {reason}", draft.wanted.place))
                 {

@@ -11,8 +11,10 @@ use std::path::{Path, PathBuf};
 use probe_common::plan::Side;
 
 use crate::backend::tracefs::availability;
-use crate::backend::tracefs::group::{self, LOCK_FILE, SIDES, events_file};
+use crate::backend::tracefs::events_file::{command, events_file, open_to_append};
+use crate::backend::tracefs::group::{LOCK_FILE, SIDES};
 use crate::error::{Doing, Error, Result};
+use crate::sys::own_files;
 use crate::sys::tracefs::{Tracefs, probe_event};
 
 pub(super) const OWN_GROUP: &str = "bprobe";
@@ -45,7 +47,8 @@ impl Event {
 
     fn is_ours(&self) -> bool {
         self.group == OWN_GROUP
-            || fs::read_to_string(self.receipt()).is_ok_and(|text| text == self.lines.join("\n"))
+            || own_files::read_text(&self.receipt())
+                .is_some_and(|text| text == self.lines.join("\n"))
     }
 }
 
@@ -59,7 +62,7 @@ impl Store {
     pub(crate) fn open() -> Result<Self> {
         availability()?;
         let tracefs = Tracefs::open()?;
-        let lock = group::open_to_append(&tracefs, LOCK_FILE)
+        let lock = open_to_append(&tracefs, LOCK_FILE)
             .and_then(|file| file.lock().map(|()| file))
             .doing(|| format!("lock tracefs's {LOCK_FILE}"))?;
         Ok(Self { tracefs, _lock: lock })
@@ -102,10 +105,11 @@ impl Store {
         let is_new =
             |event: &Event| event.group != OWN_GROUP && full_names.contains(&event.full_name());
         for event in self.listed()?.into_iter().filter(is_new) {
-            fs::create_dir_all(RECEIPTS)
-                .and_then(|()| fs::write(event.receipt(), event.lines.join("\n")))
-                .doing(|| format!("note the event in {RECEIPTS}"))
-                .map_err(|error| error.hint("an event with a --name needs no such note"))?;
+            own_files::write(&event.receipt(), |file| {
+                file.write_all(event.lines.join("\n").as_bytes())
+            })
+            .doing(|| format!("note the event in {RECEIPTS}"))
+            .map_err(|error| error.hint("an event with a --name needs no such note"))?;
         }
         Ok(())
     }
@@ -139,7 +143,7 @@ impl Store {
             .hint("end that process, or add --force if it doesn't use this event"));
         }
         let line = format!("-:{}/{}", event.group, event.name);
-        match group::command(&self.tracefs, event.side, &line) {
+        match command(&self.tracefs, event.side, &line) {
             Err(cause) if cause.kind() == ErrorKind::ResourceBusy => return Err(in_use()),
             outcome => outcome.doing(|| format!("remove {name}"))?,
         }

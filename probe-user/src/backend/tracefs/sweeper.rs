@@ -1,0 +1,66 @@
+//! A small process that outlives a killed run just long enough to remove its events.
+//!
+//! The kernel takes BPF programs and perf events away with their owner, but not tracefs's definitions.
+
+use std::ffi::OsStr;
+use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{PidfdFlags, getppid, pidfd_open};
+
+use super::group;
+use crate::sys::tracefs::Tracefs;
+
+/// With a group's number after it, this makes bprobe the sweeper of its parent.
+pub(crate) const ARGUMENT: &str = "sweep-after-parent";
+/// Without a pidfd, the dying run may still be closing its events.
+const TRIES: u32 = 600;
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// Dropping it ends the process.
+pub(super) struct Sweeper(Child);
+
+impl Sweeper {
+    /// Returns once it only waits, so that no probe sees it at work.
+    pub(super) fn start(group: u32) -> io::Result<Self> {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("bprobe").args([ARGUMENT, &group.to_string()]).current_dir("/");
+        // A signal to the whole job must pass it by.
+        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut sweeper = Self(command.spawn()?);
+        sweeper.0.stdout.take().map_or(Ok(()), |mut ready| ready.read_exact(&mut [0]))?;
+        Ok(sweeper)
+    }
+}
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        // These fail only if it is gone already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// The sweeper's own life. What it fails to remove is left to the next run.
+pub(crate) fn sweep_after_parent(group: &OsStr) -> Option<()> {
+    let number = group.to_str()?.parse().ok()?;
+    let tracefs = Tracefs::open().ok()?;
+    let parent = getppid().and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+    io::stdout().write_all(b"\n").ok()?;
+    io::copy(&mut io::stdin(), &mut io::sink()).ok()?;
+    // The kernel frees the sites of an event that is still open, so all its files must be closed.
+    if let Some(parent) = &parent {
+        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(parent, PollFlags::IN)], None)).ok()?;
+    }
+    for _ in 0..TRIES {
+        if group::remove_if_abandoned(&tracefs, number).is_ok_and(|is_removed| is_removed) {
+            return Some(());
+        }
+        thread::sleep(PAUSE);
+    }
+    None
+}

@@ -1,0 +1,53 @@
+//! What this process may do: its capabilities, and what the kernel forbids even to root.
+
+use std::fs;
+
+use rustix::thread::CapabilitySet;
+
+pub(crate) const LEAVE_LOCKDOWN: &str = "boot with `lockdown=integrity`, or turn Secure Boot off";
+
+/// A file of /proc or /sys that holds one value.
+pub(crate) fn setting(path: &str) -> Option<String> {
+    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+}
+
+pub(crate) fn has(wanted: CapabilitySet) -> bool {
+    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(wanted))
+}
+
+/// The kernel lists the modes, with its own in brackets. Without securityfs there is no list.
+pub(crate) fn lockdown_mode() -> Option<String> {
+    let modes = setting("/sys/kernel/security/lockdown")?;
+    Some(modes.split_once('[')?.1.split_once(']')?.0.to_owned())
+}
+
+/// Why the kernel answers a tracer with "permission denied", and the way out.
+pub(crate) fn why_denied() -> String {
+    let needed = [(CapabilitySet::BPF, "CAP_BPF"), (CapabilitySet::PERFMON, "CAP_PERFMON")];
+    let lacking: Vec<&str> =
+        needed.into_iter().filter(|(it, _)| !has(*it)).map(|(_, name)| name).collect();
+    let is_admin = has(CapabilitySet::SYS_ADMIN);
+    let is_in_user_namespace =
+        setting("/proc/self/uid_map").is_some_and(|map| !map.ends_with("4294967295"));
+    match lockdown_mode().as_deref() {
+        Some("confidentiality") => format!("the kernel is in lockdown; {LEAVE_LOCKDOWN}"),
+        _ if is_in_user_namespace => {
+            "root in a user namespace has no right to trace; run bprobe on the host".into()
+        }
+        _ if !is_admin && !lacking.is_empty() => format!(
+            "this process lacks {}; run it as root, or in a privileged container",
+            lacking.join(" and ")
+        ),
+        _ if !is_admin => "this takes CAP_SYS_ADMIN too; run it as root".into(),
+        None => format!("the kernel may be in lockdown; if so, {LEAVE_LOCKDOWN}"),
+        Some(_) => "a seccomp filter or a security module forbids it; see its log".into(),
+    }
+}
+
+/// What makes the kernel show its addresses.
+pub(crate) fn how_to_see_addresses() -> &'static str {
+    match has(CapabilitySet::SYSLOG) {
+        true => "run `sysctl kernel.kptr_restrict=1`",
+        false => "run as root or with CAP_SYSLOG, and with kernel.kptr_restrict at 1 or 0",
+    }
+}
