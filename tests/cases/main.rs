@@ -17,6 +17,7 @@ mod library;
 mod markers;
 mod mistakes;
 mod output;
+mod packages;
 mod parity;
 mod places;
 mod programs;

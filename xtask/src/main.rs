@@ -1,7 +1,8 @@
-//! `cargo xtask`: the project's demo, tests, benchmarks and test guests.
+//! `cargo xtask`: the project's demo, tests, benchmarks, packages and test guests.
 
 mod bench;
 mod demo;
+mod dist;
 mod guest;
 mod host;
 mod ignored;
@@ -39,6 +40,18 @@ enum Task {
     Test(suite::Options),
     /// Measure bprobe beside bpftrace and perf, and at two sizes of work
     Bench(bench::Options),
+    /// Attach and detach many times in a guest, with kills at random moments
+    Soak {
+        /// The guest's kernel
+        #[arg(long, short, default_value = "6.12")]
+        kernel: Kernel,
+        #[arg(long, default_value_t = 1000)]
+        rounds: u32,
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+    },
+    /// Make a tarball and a .deb in target/dist
+    Dist,
     /// Run a command as root in a throw-away guest, and exit with its status
     Vm {
         /// The guest's kernel
@@ -86,6 +99,8 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Demo { kernel } => return demo::run(kernel),
         Task::Test(options) => return suite::run(&options),
         Task::Bench(options) => return bench::run(options),
+        Task::Soak { kernel, rounds, seed } => return suite::soak(kernel, rounds, seed),
+        Task::Dist => dist::build()?.files.iter().for_each(|file| println!("{}", file.display())),
         Task::Vm { kernel, no_dwarf, timeout, command } => {
             let guest = Guest { kernel, dwarf: !no_dwarf, timeout };
             if command.is_empty() {

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, ensure};
 use crate::guest::{Guest, Kernel};
 use crate::ignored::{self, Ignored, Needs};
 use crate::tally::Tally;
-use crate::{host, workspace};
+use crate::{dist, host, workspace};
 
 /// What the tests build their fixtures with, and compare against.
 pub const PACKAGES: &[&str] = &[
@@ -23,7 +23,11 @@ pub const PACKAGES: &[&str] = &[
     "systemtap-sdt-dev",
     "gdb",
     "libc6-dbg",
+    "procps",
 ];
+
+/// The cases that leave a guest unfit for any other.
+const LAST_STAGE: &str = "TEST_STAGE=last";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -87,10 +91,11 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let mut runs = Vec::new();
     for &kernel in kernels {
         let guest = Guest { kernel, dwarf: !options.no_dwarf, timeout: options.timeout };
-        let mut commands = vec![cases.command("marked", filter)?];
+        let mut commands = vec![cases.command(&[], filter)?];
         if has_bpf(&kernel) {
             commands.extend(ignored::commands(&in_guests));
         }
+        commands.push(cases.command(&[LAST_STAGE], filter)?);
         runs.push((guest, commands));
     }
     // An emulated guest keeps one core busy.
@@ -103,7 +108,22 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 /// Runs every case in one guest, even those that are usually left to the host.
 pub fn run_all_in(guest: &Guest) -> Result<ExitCode> {
     let mut tally = Tally::default();
-    run_in(guest, &[Cases::build()?.command("all", None)?], &mut tally);
+    let cases = Cases::build()?;
+    let commands = [cases.command(&["TEST_CASES=all"], None)?, cases.command(&[LAST_STAGE], None)?];
+    run_in(guest, &commands, &mut tally);
+    Ok(finish(&tally))
+}
+
+pub fn soak(kernel: Kernel, rounds: u32, seed: u64) -> Result<ExitCode> {
+    let timeout = Duration::from_secs(300 + 20 * u64::from(rounds));
+    let settings =
+        ["TEST_STAGE=soak", &format!("SOAK_ROUNDS={rounds}"), &format!("SOAK_SEED={seed}")];
+    let mut tally = Tally::default();
+    run_in(
+        &Guest { kernel, dwarf: true, timeout },
+        &[Cases::build()?.command(&settings, None)?],
+        &mut tally,
+    );
     Ok(finish(&tally))
 }
 
@@ -165,7 +185,8 @@ struct Cases {
 impl Cases {
     fn build() -> Result<Self> {
         host::install(PACKAGES)?;
-        let bprobe = workspace::bprobe()?;
+        // What is tested is what is shipped.
+        let bprobe = dist::build()?.binary;
         let program = workspace::build_cases()?;
         // Compiling in an emulated guest would take minutes.
         let status = Command::new(&program).arg("--build-fixtures").status()?;
@@ -174,13 +195,11 @@ impl Cases {
     }
 
     /// The command line that runs them in a guest.
-    fn command(&self, selection: &str, filter: Option<&str>) -> Result<Vec<String>> {
-        let mut command = vec![
-            "env".to_owned(),
-            format!("BPROBE={}", workspace::word(&self.bprobe)?),
-            format!("BPROBE_TEST_CASES={selection}"),
-            workspace::word(&self.program)?,
-        ];
+    fn command(&self, settings: &[&str], filter: Option<&str>) -> Result<Vec<String>> {
+        let mut command =
+            vec!["env".to_owned(), format!("BPROBE={}", workspace::word(&self.bprobe)?)];
+        command.extend(settings.iter().map(|setting| format!("BPROBE_{setting}")));
+        command.push(workspace::word(&self.program)?);
         command.extend(filter.map(str::to_owned));
         Ok(command)
     }

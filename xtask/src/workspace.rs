@@ -26,27 +26,43 @@ pub fn built(path: &str) -> Result<PathBuf> {
 
 /// The binary that `BPROBE` names, or else a release build: an emulated guest is too slow for any other.
 pub fn bprobe() -> Result<PathBuf> {
-    if let Some(ready) = env::var_os("BPROBE").filter(|path| !path.is_empty()).map(PathBuf::from) {
-        ensure!(
-            ready.is_file(),
-            "BPROBE names {}, which is no file; unset it to build",
-            ready.display()
-        );
-        return Ok(path::absolute(ready)?);
+    if let Some(ready) = ready_bprobe()? {
+        return Ok(ready);
     }
-    build(&["--release", "--package", "probe-user"])?;
+    build(&["build", "--release", "--package", "probe-user"])?;
+    built("release/bprobe")
+}
+
+pub fn ready_bprobe() -> Result<Option<PathBuf>> {
+    let Some(ready) = env::var_os("BPROBE").filter(|path| !path.is_empty()).map(PathBuf::from)
+    else {
+        return Ok(None);
+    };
+    ensure!(
+        ready.is_file(),
+        "BPROBE names {}, which is no file; unset it to build",
+        ready.display()
+    );
+    Ok(Some(path::absolute(ready)?))
+}
+
+/// Only the last link differs from a release build, so the two share all else.
+pub fn static_bprobe() -> Result<PathBuf> {
+    let command = "rustc --locked --release --package probe-user --bin bprobe -- \
+        -C target-feature=+crt-static -C strip=symbols";
+    build(&Vec::from_iter(command.split(' ')))?;
     built("release/bprobe")
 }
 
 /// Builds the program that holds the end-to-end cases.
 pub fn build_cases() -> Result<PathBuf> {
-    build(&["--package", "probe-tests"])?;
+    build(&["build", "--package", "probe-tests"])?;
     built("debug/e2e")
 }
 
 fn build(args: &[&str]) -> Result<()> {
-    let status = cargo().arg("build").args(args).status().context("could not start cargo")?;
-    ensure!(status.success(), "`cargo build {}` failed", args.join(" "));
+    let status = cargo().args(args).status().context("could not start cargo")?;
+    ensure!(status.success(), "`cargo {}` failed", args.join(" "));
     Ok(())
 }
 

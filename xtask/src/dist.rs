@@ -1,0 +1,95 @@
+//! `cargo xtask dist`: a tarball and a `.deb`, each with one static binary, man pages and completions.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::{host, workspace};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const LARGEST_BINARY: u64 = 15_000_000;
+const COMPLETIONS: [(&str, &str); 3] = [
+    ("bash", "bash-completion/completions/bprobe"),
+    ("zsh", "zsh/vendor-completions/_bprobe"),
+    ("fish", "fish/vendor_completions.d/bprobe.fish"),
+];
+
+pub struct Packages {
+    pub binary: PathBuf,
+    pub files: [PathBuf; 2],
+}
+
+/// Makes them in `target/dist`, around the binary that `BPROBE` names or else a new one.
+pub fn build() -> Result<Packages> {
+    host::install(&["dpkg", "gzip", "libc6-dev", "tar"])?;
+    let (sh, folder) = (host::shell()?, workspace::built("dist")?);
+    let built = workspace::ready_bprobe()?.map_or_else(workspace::static_bprobe, Ok)?;
+    sh.remove_path(&folder)?;
+    sh.change_dir(sh.create_dir(&folder)?);
+    let binary = folder.join("root/usr/bin/bprobe");
+    cmd!(sh, "install -D {built} {binary}").quiet().run()?;
+    let size = binary.metadata()?.len();
+    ensure!(size < LARGEST_BINARY, "the binary has {size} bytes, and may have {LARGEST_BINARY}");
+
+    add_documents(&sh, &binary)?;
+    sh.write_file("root/DEBIAN/control", control(size))?;
+    cmd!(sh, "chmod -R u=rwX,go=rX root").quiet().run()?;
+    let name = format!("bprobe-{VERSION}-x86_64-linux");
+    let files = [format!("{name}.tar.gz"), format!("bprobe_{VERSION}_amd64.deb")];
+    let ([tarball, deb], rename) = (&files, format!("--transform=s,^usr,{name},"));
+    cmd!(sh, "tar -czf {tarball} --owner=0 --group=0 --sort=name {rename} -C root usr")
+        .quiet()
+        .run()?;
+    // Every dpkg reads gzip.
+    cmd!(sh, "dpkg-deb -Zgzip --root-owner-group --build root {deb}")
+        .quiet()
+        .ignore_stdout()
+        .run()?;
+    Ok(Packages { binary, files: files.map(|file| folder.join(file)) })
+}
+
+fn add_documents(sh: &Shell, bprobe: &Path) -> Result<()> {
+    let _share = sh.push_dir(sh.create_dir("root/usr/share")?);
+    cmd!(sh, "{bprobe} man-pages man/man1").quiet().run()?;
+    cmd!(sh, "gzip -9 --no-name --recursive man").quiet().run()?;
+    for (shell, file) in COMPLETIONS {
+        sh.write_file(file, cmd!(sh, "{bprobe} completions {shell}").read()? + "\n")?;
+    }
+    sh.write_file("doc/bprobe/copyright", copyright()?)?;
+    let manual = ["README.md", "docs", "LICENSE-APACHE", "LICENSE-MIT"];
+    let manual = manual.map(|name| workspace::root().join(name));
+    Ok(cmd!(sh, "cp -r {manual...} doc/bprobe").quiet().run()?)
+}
+
+/// Names all that is linked in, each with its licence.
+fn copyright() -> Result<String> {
+    let listing = "tree --locked --package probe-user --edges normal,no-proc-macro --prefix none";
+    let output =
+        workspace::cargo().args(listing.split(' ')).args(["--format", "{p}: {l}"]).output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let listed = String::from_utf8(output.stdout)?;
+    let crates: BTreeSet<&str> = listed
+        .lines()
+        .filter(|line| !line.starts_with("probe-"))
+        .map(|line| line.trim_end_matches(" (*)"))
+        .collect();
+    Ok(format!(
+        "bprobe is licensed under {}.\n\nThe binary also holds the GNU C Library (LGPL-2.1-or-later), \
+         Rust's standard library\n(MIT OR Apache-2.0) and these crates:\n\n{}\n",
+        env!("CARGO_PKG_LICENSE"),
+        Vec::from_iter(crates).join("\n")
+    ))
+}
+
+fn control(size: u64) -> String {
+    format!(
+        "Package: bprobe\nVersion: {VERSION}\nArchitecture: amd64\nMaintainer: The bprobe project\n\
+         Section: devel\nPriority: optional\nInstalled-Size: {}\n\
+         Description: trace a live kernel or program by its source names\n \
+         Shows values, stacks and histograms at any function, source line or marker,\n \
+         through eBPF or tracefs, with no rebuild and no compiler.\n",
+        size.div_ceil(1024)
+    )
+}
