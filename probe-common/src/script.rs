@@ -76,6 +76,10 @@ pub enum Rendering {
     Buffer {
         size: u32,
     },
+    /// No bytes: a string of the script's own, whose escapes are meant for the terminal.
+    Verbatim {
+        text: String,
+    },
     /// This and the rest are numbers of 8 bytes. CLOCK_MONOTONIC, in `strftime`'s format with `%f` for microseconds.
     Time {
         format: String,

@@ -4,6 +4,7 @@
 //! that it has not seen. It follows nothing in scratch memory. So only what is small, and varies
 //! little between paths, goes on the stack.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use probe_common::arch::PAGE_SIZE;
@@ -244,7 +245,7 @@ impl Usage {
         let mut position = 0;
         let mut outer_loop = 0..=0;
         // Where each branching statement around the node ends, and the buffers counted for it.
-        let mut forks: Vec<(u32, Vec<BufferId>)> = Vec::new();
+        let mut forks: Vec<(u32, BTreeSet<BufferId>)> = Vec::new();
         handler.walk(&mut |node| {
             position += 1;
             let end = position + if let Node::Stmt(stmt) = node { extent(stmt) } else { 0 };
@@ -262,18 +263,14 @@ impl Usage {
             }
             forks.retain(|(end, _)| *end >= position);
             if let Node::Stmt(Stmt::If { .. } | Stmt::Try { .. }) = node {
-                forks.push((end, Vec::new()));
+                forks.push((end, BTreeSet::new()));
             }
             for buffer in buffers_of(node) {
                 let usage = &mut buffers[buffer.index()];
                 usage.used = true;
                 usage.irregular |= is_irregular(node) || (in_loop && matches!(node, Node::Stmt(_)));
-                if let Some((_, seen)) =
-                    forks.last_mut().filter(|(_, seen)| !seen.contains(&buffer))
-                {
-                    seen.push(buffer);
-                    usage.forks += 1;
-                }
+                let is_new = forks.last_mut().is_some_and(|(_, seen)| seen.insert(buffer));
+                usage.forks += u32::from(is_new);
             }
         });
         Self { locals, buffers }

@@ -25,6 +25,8 @@ pub enum Error {
     StackFull,
     #[error("a loop's body is too long for BPF's jumps")]
     JumpTooFar,
+    #[error("a probe needs more than the million instructions that BPF allows")]
+    TooLong,
     #[error("a probe's values take {0} bytes, which is more than BPF can hold")]
     TooLarge(u64),
     #[error("this kernel's BPF can't loop over a map (Linux 5.13 and later can)")]

@@ -35,6 +35,7 @@ mod subtle;
 mod sudden_ends;
 mod surroundings;
 mod tables;
+mod text_input;
 mod tools;
 mod user_stacks;
 mod values;

@@ -88,3 +88,15 @@ fn other_clocks(t: &Test) {
     let text = "begin { $now = nsecs; print((nsecs(boot) + 1ms > $now, nsecs(tai) > 1e18)); }";
     assert_eq!(script(t, "", text).output().stdout, "(true, true)\n");
 }
+
+case!(an_index_into_a_constant_is_worked_out_once, USER);
+fn an_index_into_a_constant_is_worked_out_once(t: &Test) {
+    let text = r#"begin { $i = 2; printf("%c %d", "abcd"[$i++], $i); }"#;
+    assert_eq!(text_over(t, 0, text), "c 3");
+}
+
+case!(probetype_is_the_providers_full_name, USER);
+fn probetype_is_the_providers_full_name(t: &Test) {
+    let text = "BEGIN, u:./orders:place_order { print(probetype); }";
+    assert_eq!(text_over(t, 1, text), "begin\nuprobe\n");
+}

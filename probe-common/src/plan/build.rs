@@ -1,7 +1,10 @@
 //! Making handlers. The constructors fold what is already known, so that plans stay small.
 
-use super::{BinaryOp, BufferId, Expr, Handler, LocalId, Place, Space, Span, Stmt, UnaryOp, Width};
+use super::{
+    BinaryOp, BufferId, Context, Expr, Handler, LocalId, Place, Space, Span, Stmt, UnaryOp, Width,
+};
 use crate::Status;
+use crate::record::UNKNOWN;
 
 /// Hands out a handler's locals and buffers, and its site's constants.
 #[derive(Clone, Debug, Default)]
@@ -85,6 +88,13 @@ impl Span {
 
     pub fn poke(self, offset: u32, width: Width, value: Expr) -> Stmt {
         Stmt::Poke(self.at(offset), width, value)
+    }
+
+    /// Writes a pid or the like: [`UNKNOWN`] where it is absent, or none is given.
+    pub fn poke_id(self, offset: u32, width: Width, id: Option<Context>) -> Stmt {
+        let unknown = self.poke(offset, width, Expr::Const(UNKNOWN.into()));
+        let Some(id) = id else { return unknown };
+        Stmt::or_else(vec![self.poke(offset, width, Expr::Context(id))], vec![unknown])
     }
 }
 

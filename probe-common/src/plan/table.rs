@@ -21,6 +21,12 @@ impl Table {
     /// How many tables can switch generations each by itself. Any more switch with one of those.
     pub const SWITCHES: usize = 64;
 
+    /// One whose cells add up, and that neither evicts nor rotates.
+    pub fn plain(name: impl Into<String>, key_size: u32, cells: u32, max_keys: u32) -> Self {
+        let (name, max_cells) = (name.into(), Vec::new());
+        Self { name, key_size, cells, max_cells, max_keys, evicts: false, rotates: false }
+    }
+
     pub fn value_size(&self) -> u32 {
         self.cells * 8
     }

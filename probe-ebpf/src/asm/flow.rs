@@ -51,17 +51,20 @@ pub(super) fn without_dead_code(function: Vec<Insn>) -> Vec<Insn> {
             pending.extend(successors(&function, &places, place));
         }
     }
-    let mut kept: Vec<Insn> = Vec::new();
+    let mut kept: Vec<Option<Insn>> = Vec::new();
+    // The places in `kept` of the instructions that take room.
+    let mut real: Vec<usize> = Vec::new();
     for (insn, _) in function.into_iter().zip(reached).filter(|(_, reached)| *reached) {
-        if let Insn::Label(label) = insn {
-            let last = kept.iter().rposition(|insn| insn.slots() > 0);
-            if let Some(last) = last.filter(|last| kept[*last].target() == Some(label)) {
-                kept.remove(last);
-            }
+        if let Insn::Label(label) = insn
+            && let Some(jump) =
+                real.pop_if(|last| kept[*last].as_ref().and_then(Insn::target) == Some(label))
+        {
+            kept[jump] = None;
         }
-        kept.push(insn);
+        real.extend((insn.slots() > 0).then_some(kept.len()));
+        kept.push(Some(insn));
     }
-    kept
+    kept.into_iter().flatten().collect()
 }
 
 /// A set of the stack's bytes: a mask for each 8-byte slot, from the frame pointer down.

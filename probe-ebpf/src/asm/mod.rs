@@ -16,6 +16,8 @@ use probe_common::plan::Width;
 use crate::Error;
 
 pub(crate) const STACK_SIZE: u32 = 512;
+/// The kernel takes a million instructions. This many are too many even without their dead code.
+const MAX_WRITTEN: usize = 2_000_000;
 
 #[derive(Debug, Default)]
 pub(crate) struct Assembler {
@@ -25,6 +27,8 @@ pub(crate) struct Assembler {
     suspended: Vec<Vec<Insn>>,
     callbacks: HashMap<Label, Vec<Insn>>,
     labels: u32,
+    /// How many slots were written, in all functions together.
+    written: usize,
 }
 
 impl Assembler {
@@ -34,7 +38,15 @@ impl Assembler {
     }
 
     pub(crate) fn push(&mut self, insn: Insn) {
-        self.current.push(insn);
+        // Labels and notes take no slot, but some memory.
+        self.written += insn.slots().max(1);
+        if !self.is_overfull() {
+            self.current.push(insn);
+        }
+    }
+
+    pub(crate) fn is_overfull(&self) -> bool {
+        self.written > MAX_WRITTEN
     }
 
     pub(crate) fn bind(&mut self, label: Label) {
@@ -138,6 +150,9 @@ impl Assembler {
     }
 
     pub(crate) fn finish(mut self) -> Result<Code, Error> {
+        if self.is_overfull() {
+            return Err(Error::TooLong);
+        }
         let mut pending = vec![std::mem::take(&mut self.current)];
         let mut functions = Vec::new();
         while let Some(function) = pending.pop() {

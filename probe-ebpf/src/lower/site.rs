@@ -65,6 +65,9 @@ impl<'a> Lowering<'a> {
             self.frame = Frame::new(part.handler, spare_stack || calls_back)?;
             scratch_size = scratch_size.max(self.frame.scratch_size);
             self.site(part);
+            if self.asm.is_overfull() {
+                return Err(Error::TooLong);
+            }
         }
         self.asm.bind(exit);
         // With 0, the kernel would hide the hit from everyone who reads this tracepoint through perf.

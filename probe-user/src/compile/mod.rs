@@ -6,6 +6,7 @@ mod handovers;
 mod naming;
 mod plan_builder;
 mod request;
+mod returns;
 mod site;
 mod stacks;
 mod tables;
@@ -26,6 +27,9 @@ use crate::notice;
 use crate::places::{self, Spot, Targets};
 use crate::site_info::{SiteInfo, SiteKind};
 use crate::values::{BARE_WORDS, Lowerer, Surroundings};
+
+/// How many values, keys and tables one probe may have together.
+const MAX_VALUES: usize = 1000;
 
 pub(crate) struct Compiled {
     pub(crate) plan: Plan,
@@ -56,6 +60,11 @@ struct Compiler<'a> {
 
 pub(crate) fn compile(request: &Request, targets: &Targets, manner: Manner) -> Result<Compiled> {
     let specs = request.probe_specs()?;
+    let most_shown = specs.iter().map(|spec| spec.exprs.len()).max().unwrap_or(0);
+    if most_shown + request.tables.keys().len() + request.tables.wanted()?.len() > MAX_VALUES {
+        return Err(Error::request(format!("a probe has more than {MAX_VALUES} values"))
+            .hint("a struct or an array shows all its parts as one value"));
+    }
     // A slip in the syntax is told at once, before any debug info is read.
     let tables = Tables::new(request, manner, &[])?;
     for spec in &specs {
@@ -77,22 +86,18 @@ pub(crate) fn compile(request: &Request, targets: &Targets, manner: Manner) -> R
         }
         error => Err(error),
     };
-    let mut points = Vec::new();
+    let (mut points, mut site_count) = (Vec::new(), 0);
     for spec in &specs {
         match resolve(request, targets, spec) {
-            Ok(spots) => points.push((spec, spots)),
+            Ok(spots) => {
+                site_count += spots.len();
+                check_site_count(site_count, request.max_sites)?;
+                points.push((spec, spots));
+            }
             Err(error) => tolerate(error, spec)?,
         }
     }
     let all: Vec<&Spot> = points.iter().flat_map(|(_, spots)| spots).collect();
-    if all.len() > request.max_sites {
-        let error = Error::request(format!(
-            "that is {} sites, and a run may have {}",
-            all.len(),
-            request.max_sites
-        ));
-        return Err(error.hint("narrow the point, or raise --max-sites"));
-    }
     let mut tables = Tables::new(request, manner, &all)?;
     if let Some(tables) = &mut tables {
         tables.settle_signs(Surroundings { targets, limits: request.limits, shadowed: &[] }, &all);
@@ -119,6 +124,15 @@ pub(crate) fn compile(request: &Request, targets: &Targets, manner: Manner) -> R
         tables.finish(&mut plan);
     }
     Ok(Compiled { plan: plan.finish(), sites, spots, max_keys })
+}
+
+/// To be asked after each point, so that many wide globs can't fill the memory first.
+pub(crate) fn check_site_count(so_far: usize, max_sites: usize) -> Result<()> {
+    if so_far <= max_sites {
+        return Ok(());
+    }
+    let message = format!("that is at least {so_far} sites, and a run may have {max_sites}");
+    Err(Error::request(message).hint("narrow the points, or raise --max-sites"))
 }
 
 fn resolve(request: &Request, targets: &Targets, spec: &ProbeSpec) -> Result<Vec<Spot>> {

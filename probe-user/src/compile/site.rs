@@ -2,7 +2,7 @@
 
 use probe_common::Status;
 use probe_common::plan::{BufferId, Context, Counter, Expr, Scoping, Span, Stmt, Width};
-use probe_common::record::{Field, Header, Layout, Purpose, Shape, UNKNOWN};
+use probe_common::record::{Field, Header, Layout, Purpose, Shape};
 
 use super::coverage::Coverage;
 use super::naming::{Naming, names};
@@ -221,10 +221,7 @@ impl SiteCompiler<'_> {
         let stacks = self.stacks(header.buffer)?;
         fields.extend(stacks.fields);
         let layout = self.lowerer.plan.layout(Layout { purpose, fields });
-        let number = |offset, context| {
-            let write = |value| vec![header.poke(offset, Width::W32, value)];
-            Stmt::or_else(write(Expr::Context(context)), write(Expr::Const(UNKNOWN.into())))
-        };
+        let number = |offset, context| header.poke_id(offset, Width::W32, Some(context));
         let comm = header.part(Header::COMM, 16);
         let start = vec![
             header.poke(Header::TIME, Width::W64, Expr::Context(Context::Time)),

@@ -4,7 +4,7 @@ use probe_common::Status;
 use probe_common::plan::{
     BinaryOp, BufferId, Context, Expr, LocalId, Side, Span, Stmt, Table, Width,
 };
-use probe_common::record::{Field, Shape, Slot, StackForm, StackHeader, UNKNOWN};
+use probe_common::record::{Field, Shape, Slot, StackForm, StackHeader};
 
 use super::PlanBuilder;
 use super::request::Unwind;
@@ -104,15 +104,7 @@ pub(crate) fn interned_shape(
     max_keys: u32,
     evicts: bool,
 ) -> Shape {
-    let table = Table {
-        name: field_name(side),
-        key_size: 8,
-        cells: 0,
-        max_cells: Vec::new(),
-        max_keys,
-        evicts,
-        rotates: false,
-    };
+    let table = Table { evicts, ..Table::plain(field_name(side), 8, 0, max_keys) };
     Shape::InternedStack {
         form: StackForm::Addresses(side),
         size: ADDRESSES_SIZE,
@@ -197,15 +189,9 @@ impl StackWriter<'_, '_> {
         if !bytes.is_some_and(machine::looks_like_entry) {
             return Expr::Const(1);
         }
-        let table = self.lowerer.plan.table(Table {
-            name: "lacks_caller".into(),
-            key_size: 8,
-            cells: 1,
-            max_cells: Vec::new(),
-            max_keys: MAX_REMEMBERED_SITES,
-            evicts: true,
-            rotates: false,
-        });
+        let table =
+            Table { evicts: true, ..Table::plain("lacks_caller", 8, 1, MAX_REMEMBERED_SITES) };
+        let table = self.lowerer.plan.table(table);
         let builder = &mut self.lowerer.builder;
         let (site, value, lacks) = (builder.buffer(8), builder.buffer(8).buffer, builder.local());
         let key = Some(site.buffer);
@@ -225,13 +211,8 @@ impl StackWriter<'_, '_> {
 
     fn write_stack(&mut self, form: StackForm, span: Span, length: LocalId) -> Vec<Stmt> {
         let to = span.part(StackHeader::SIZE, span.len - StackHeader::SIZE);
-        let pid = |value| vec![span.poke(StackHeader::PID, Width::W32, value)];
-        let unknown = pid(Expr::Const(UNKNOWN.into()));
-        let mut body = if form.side() == Side::User {
-            vec![Stmt::or_else(pid(Expr::Context(Context::Pid)), unknown)]
-        } else {
-            unknown
-        };
+        let pid = (form.side() == Side::User).then_some(Context::Pid);
+        let mut body = vec![span.poke_id(StackHeader::PID, Width::W32, pid)];
         body.push(span.poke(
             StackHeader::SITE,
             Width::W32,

@@ -20,12 +20,17 @@ impl Glob {
         let chars: Vec<char> = pattern.chars().collect();
         let mut rest = chars.as_slice();
         let mut pieces = Vec::new();
+        let after_last_bracket = chars.iter().rev().take_while(|c| **c != ']').count();
         loop {
             let (piece, after) = match rest {
                 [] => return Self(pieces),
-                ['*', after @ ..] => (Piece::Star, after),
+                ['*', after @ ..] => {
+                    (Piece::Star, &after[after.iter().take_while(|c| **c == '*').count()..])
+                }
                 ['?', after @ ..] => (Piece::Any, after),
-                ['[', after @ ..] => class(after).unwrap_or((Piece::Literal('['), after)),
+                ['[', after @ ..] if after.len() > after_last_bracket => {
+                    class(after).unwrap_or((Piece::Literal('['), after))
+                }
                 ['\\', c @ ('*' | '?' | '[' | ']' | '\\'), after @ ..] | [c, after @ ..] => {
                     (Piece::Literal(*c), after)
                 }

@@ -12,10 +12,13 @@ pub(crate) mod point;
 pub(crate) mod probe_list;
 #[cfg(test)]
 pub(crate) mod testing;
+pub(crate) mod text_file;
+pub(crate) mod type_words;
 
 use crate::error::{Error, Result};
 
-const MAX_TEXT_LEN: usize = 16 << 10;
+/// Of one point or one expression.
+pub(crate) const MAX_TEXT_LEN: usize = 16 << 10;
 
 /// Refuses a text that is blank, or far longer than anyone writes.
 fn check_length(text: &str, what: &str) -> Result<()> {

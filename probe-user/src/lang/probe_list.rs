@@ -4,10 +4,12 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use super::excerpt;
+use super::{excerpt, text_file};
 use crate::error::{Error, Result};
 
-const MAX_LIST_SIZE: u64 = 16 << 20;
+const MAX_LIST_LEN: usize = 16 << 20;
+const MAX_PROBES: usize = 200_000;
+const MAX_PROBE_LEN: usize = 128 << 10;
 const USAGE: &str = "a probe is `[-x PATH | -m NAME] POINT [EXPR]...`";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,6 +25,9 @@ pub(crate) struct ProbeSpec {
 /// Splits `[-x PATH | -m NAME] POINT [EXPR]...` as a shell would.
 pub(crate) fn parse_probe(text: &str) -> Result<ProbeSpec> {
     let refuse = |fault: &str| Error::request(format!("the probe `{}` {fault}", excerpt(text)));
+    if text.len() > MAX_PROBE_LEN {
+        return Err(refuse(&format!("is longer than {MAX_PROBE_LEN} bytes")).hint(USAGE));
+    }
     let words =
         shlex::split(text).ok_or_else(|| refuse("has an unclosed quote or ends in `\\`"))?;
     let mut words = words.into_iter();
@@ -50,32 +55,20 @@ pub(crate) fn read_probe_list(path: &Path) -> Result<Vec<ProbeSpec>> {
         return read_list(io::stdin().lock(), "<stdin>");
     }
     let name = path.display().to_string();
-    read_list(File::open(path).map_err(|cause| unreadable(&name, &cause))?, &name)
-}
-
-fn unreadable(name: &str, cause: &io::Error) -> Error {
-    Error::request(format!("can't read the probes in {name}: {cause}"))
+    let unreadable = |cause| Error::request(format!("can't read the probes in {name}: {cause}"));
+    read_list(File::open(path).map_err(unreadable)?, &name)
 }
 
 fn read_list(source: impl Read, name: &str) -> Result<Vec<ProbeSpec>> {
-    let mut bytes = Vec::new();
-    source
-        .take(MAX_LIST_SIZE + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|cause| unreadable(name, &cause))?;
-    if bytes.len() as u64 > MAX_LIST_SIZE {
-        let message =
-            format!("{name} is over {} MB: too large for a list of probes", MAX_LIST_SIZE >> 20);
-        return Err(Error::request(message));
+    let text = text_file::read(name, source, MAX_LIST_LEN)?;
+    // Lists that were joined have a BOM where each began.
+    let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim_start());
+    let probes = (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    if probes.clone().nth(MAX_PROBES).is_some() {
+        return Err(Error::request(format!("{name} has more than {MAX_PROBES} probes"))
+            .hint("a glob such as `tcp_*` names many functions at once"));
     }
-    let text = String::from_utf8(bytes).map_err(|_| {
-        Error::request(format!("{name} is not UTF-8 text"))
-            .hint("save it as UTF-8, one probe a line")
-    })?;
-    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
-    let lines = (1..).zip(lines.map(str::trim_start));
-    lines
-        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+    probes
         .map(|(number, line)| {
             let origin = format!("{name}:{number}");
             let spec = parse_probe(line).map_err(|error| error.in_origin(&origin))?;
@@ -87,9 +80,13 @@ fn read_list(source: impl Read, name: &str) -> Result<Vec<ProbeSpec>> {
 #[cfg(test)]
 mod tests {
     use expect_test::expect;
+    use proptest::prelude::*;
 
     use super::*;
+    use crate::lang::parser::parse_argument;
+    use crate::lang::point::Point;
     use crate::lang::testing::{rendered, table};
+    use crate::testing::{any_damage, damaged, seeded};
 
     #[test]
     #[rustfmt::skip]
@@ -132,6 +129,26 @@ mod tests {
         let refusal = |source: &mut dyn Read| rendered(&read_list(source, "list").unwrap_err());
         assert!(refusal(&mut &b"f\n-x\n"[..]).contains("list:2: the probe `-x` names no point"));
         assert!(refusal(&mut &b"\xff\xfef\0"[..]).contains("not UTF-8"));
-        assert!(refusal(&mut io::repeat(b'f')).contains("too large"));
+        assert!(refusal(&mut io::repeat(b'f')).contains("longer than 16 MB"));
+        assert!(refusal(&mut io::repeat(b'f').take(1 << 20)).contains("longer than 131072 bytes"));
+        assert!(refusal(&mut "f\n".repeat(200_001).as_bytes()).contains("more than 200000 probes"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        #[test]
+        fn a_damaged_list_gives_probes_or_a_message(damage in any_damage(4)) {
+            let list = "# mine\n-x 'my app' f%return '$retval' \"a->b[1]:x8\"\n\n-mtun a.c:12 n=(u8)x\n";
+            let read = |spec: &ProbeSpec| {
+                Point::parse(&spec.point)?;
+                spec.exprs.iter().try_for_each(|text| parse_argument(text, &|_| false).map(drop))
+            };
+            let specs = read_list(&damaged(list.as_bytes(), &damage)[..], "list");
+            if let Err(error) = specs.and_then(|specs| specs.iter().try_for_each(read)) {
+                prop_assert_eq!(error.exit_status(), 2);
+                prop_assert!(rendered(&error).starts_with("error: "));
+            }
+        }
     }
 }

@@ -4,6 +4,7 @@ use probe_common::Status;
 use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 
+use super::escape::push_json;
 use super::model::{Event, Figures, QUANTILES, Round, Row, Stacks, Start, Summary, Table};
 use super::value::{Named, Value};
 use super::{Printer, push_number};
@@ -126,8 +127,7 @@ pub(super) fn identity(values: &[Named<'_>]) -> Vec<u8> {
 #[inline]
 fn push_after(out: &mut Vec<u8>, prefix: &str, value: &impl Serialize) {
     out.extend_from_slice(prefix.as_bytes());
-    // Writing to memory can't fail, and all keys here are strings.
-    let _ = serde_json::to_writer(out, value);
+    push_json(out, value);
 }
 
 fn push_line(out: &mut Vec<u8>, record: &Record<'_>) {

@@ -12,6 +12,10 @@ use crate::output::losses::counted;
 
 /// A table is one line, and ten thousand deep stacks take a few hundred megabytes.
 pub(super) const LONGEST_LINE: u64 = 512 << 20;
+/// What the kernel sends for an event is at most 60 KiB, and a value grows as it is read back.
+const LONGEST_EVENT: usize = 16 << 20;
+/// So much of a line shows whether it can be a record.
+const FIRST_PART: u64 = 8 << 10;
 
 const HOW_TO_RECORD: &str =
     "make one with `bprobe attach … -o FILE.jsonl`: UTF-8 text with one JSON object a line";
@@ -54,11 +58,11 @@ impl<'a, R: BufRead> Lines<'a, R> {
 
     pub(super) fn next_record(&mut self) -> Result<Option<Record>> {
         while self.read_line()? {
-            let text = self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line);
+            let text = self.text();
             if text.trim_ascii().is_empty() {
                 continue;
             }
-            let record = self.parse(text)?;
+            let (record, has_nul) = (self.parse(text)?, !self.has_records && text.contains(&0));
             self.ends_in_damage = record.is_err();
             match record {
                 Ok(None) => {}
@@ -69,6 +73,10 @@ impl<'a, R: BufRead> Lines<'a, R> {
                 Err(cause) if self.has_records => {
                     self.damaged += 1;
                     self.first_damage.get_or_insert_with(|| (self.number, describe(&cause)));
+                }
+                // In UTF-16, every other byte of JSON is a NUL.
+                Err(_) if has_nul => {
+                    return Err(self.no_recording("it is not UTF-8 text"));
                 }
                 Err(cause) => {
                     let why = format!("line {} is no record ({})", self.number, describe(&cause));
@@ -114,19 +122,37 @@ impl<'a, R: BufRead> Lines<'a, R> {
         skipped.into_iter().chain(cut).chain(fewer).collect()
     }
 
+    fn text(&self) -> &[u8] {
+        self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line)
+    }
+
+    /// Keeps only the start of a line that is no JSON object.
     fn read_line(&mut self) -> Result<bool> {
         self.line.clear();
-        let length = (&mut self.input).take(self.longest + 1).read_until(b'\n', &mut self.line);
-        let length = length.doing(|| format!("read {}", self.name))? as u64;
+        let reading = || format!("read {}", self.name);
+        let first = (&mut self.input).take(FIRST_PART).read_until(b'\n', &mut self.line);
+        let mut length = first.doing(reading)? as u64;
         self.number += u64::from(length > 0);
-        if length > self.longest {
-            let (number, name, limit) = (self.number, self.name, self.longest >> 20);
-            return Err(Error::request(format!(
-                "line {number} of {name} is over {limit} MiB long"
-            ))
-            .hint("a table is one line; record a smaller one with --top N or -i TIME"));
+        if length < FIRST_PART || self.line.ends_with(b"\n") {
+            return Ok(length > 0);
         }
-        Ok(length > 0)
+        let may_be_record = matches!(self.text().trim_ascii_start(), [] | [b'{', ..]);
+        let mut rest = (&mut self.input).take(self.longest - length);
+        length += match (may_be_record, self.has_records) {
+            (true, _) => rest.read_until(b'\n', &mut self.line).doing(reading)?,
+            (false, true) => rest.skip_until(b'\n').doing(reading)?,
+            (false, false) => 0,
+        } as u64;
+        if length >= self.longest {
+            let hint = "a table is one line; record a smaller one with --top N or -i TIME";
+            return Err(self.too_long("line", self.longest).hint(hint));
+        }
+        Ok(true)
+    }
+
+    fn too_long(&self, what: &str, limit: u64) -> Error {
+        let (number, name, limit) = (self.number, self.name, limit >> 20);
+        Error::request(format!("{what} {number} of {name} is over {limit} MiB long"))
     }
 
     /// The type is read by itself first, since an unknown one may give any meaning to any field.
@@ -148,6 +174,10 @@ impl<'a, R: BufRead> Lines<'a, R> {
             );
             return Err(Error::request(message).hint("a newer bprobe made it; use that one"));
         }
+        if kind.as_ref().is_ok_and(|kind| kind == "event") && text.len() > LONGEST_EVENT {
+            let error = self.too_long("the event on line", LONGEST_EVENT as u64);
+            return Err(error.hint("bprobe writes no such event; remove that line"));
+        }
         Ok(kind.and_then(|kind| Record::parse(&kind, text)))
     }
 
@@ -161,6 +191,7 @@ fn describe(cause: &serde_json::Error) -> String {
     let text = cause.to_string();
     match text.rsplit_once(" at line ") {
         _ if cause.is_eof() => "it ends too soon".to_owned(),
+        _ if text.starts_with("recursion limit") => "it is nested over 128 deep".to_owned(),
         _ if cause.is_syntax() => format!("not JSON at column {}", cause.column()),
         Some((what, _)) => what.chars().take(100).collect(),
         None => text,

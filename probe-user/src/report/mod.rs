@@ -3,6 +3,7 @@
 mod groups;
 mod lines;
 mod records;
+mod statuses;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,11 @@ use values::Shapes;
 use crate::error::{Error, Result};
 use crate::output::{Format, Printer, Round, Row, Screen, Start, Table, Value, losses};
 use crate::site_info::SiteInfo;
+
+/// Each is a level of the tree.
+const MAX_SORT_FIELDS: usize = 64;
+/// More tables of one interval are printed in several parts.
+const MOST_TABLES_TOGETHER: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Order {
@@ -51,6 +57,9 @@ pub(crate) fn report(
     request: &Request,
     destination: &mut dyn Destination,
 ) -> Result<Vec<String>> {
+    if request.sort.len() > MAX_SORT_FIELDS {
+        return Err(Error::request(format!("--sort has more than {MAX_SORT_FIELDS} fields")));
+    }
     let mut lines = Lines::new(input, name, LONGEST_LINE);
     let mut report = Report::new(name, request, destination);
     while let Some(record) = lines.next_record()? {
@@ -123,7 +132,8 @@ impl<'a> Report<'a> {
             Record::Event(event) => self.groups.add(*event, &self.shapes),
             Record::Aggregate(aggregate) => {
                 let (tables, time) = &self.round;
-                if *time != aggregate.time || tables.iter().any(|it| it.name == aggregate.name) {
+                let is_repeated = tables.iter().any(|it| it.name == aggregate.name);
+                if *time != aggregate.time || is_repeated || tables.len() >= MOST_TABLES_TOGETHER {
                     self.print_round()?;
                 }
                 self.round.1 = aggregate.time;
@@ -218,18 +228,24 @@ impl<'a> Report<'a> {
         !self.groups.is_empty() || !(has_tables || self.has_printed_text)
     }
 
+    fn has_field(&self, name: &str) -> bool {
+        let of_events =
+            self.groups.names.contains(name) || self.shapes.has(name) || CONTEXT.contains(&name);
+        self.key_names.as_ref().is_some_and(|names| names.contains(name))
+            || (of_events && self.shows_events())
+    }
+
     fn check_fields(&self) -> Result<()> {
+        let is_known =
+            |it: &String| self.has_field(it) || self.has_field(it.trim_start_matches('$'));
+        let Some(field) = self.request.sort.iter().find(|field| !is_known(field)) else {
+            return Ok(());
+        };
         let mut known: BTreeSet<&str> = self.key_names.iter().flatten().map(|it| &**it).collect();
         if self.shows_events() {
             known.extend(self.groups.names.iter().chain(self.shapes.names()).map(|it| &**it));
             known.extend(CONTEXT);
         }
-        let is_known = |it: &&String| {
-            known.contains(it.as_str()) || known.contains(it.trim_start_matches('$'))
-        };
-        let Some(field) = self.request.sort.iter().find(|field| !is_known(field)) else {
-            return Ok(());
-        };
         let holder = if self.shows_events() { "event" } else { "table's key" };
         let error = Error::request(format!("no {holder} in {} has `{field}`", self.name));
         let error = error.suggest(value_name(field), &known);

@@ -5,10 +5,8 @@ use std::rc::Rc;
 use serde::Deserialize;
 use serde_json::{Map, Number, Value as Json};
 
+use super::statuses::Statuses;
 use crate::symbolize::Frame;
-
-/// From a value's name or path to the name of its status.
-pub(super) type Statuses = Map<String, Json>;
 
 pub(super) enum Record {
     Start(Start),

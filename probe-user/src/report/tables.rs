@@ -12,18 +12,28 @@ use crate::output::{Figures, Key, Row, Table};
 const KINDS: [&str; 7] = ["count", "sum", "stats", "hist", "lhist", "quantiles", "value"];
 /// Text draws a longer run of empty buckets as one line, so no more are needed.
 const MOST_EMPTY_BUCKETS: usize = 8;
+/// bprobe itself writes fewer than half as many buckets in a row, and no more parts in a key.
+const MAX_BUCKETS: usize = 10_000;
+const MAX_KEY_PARTS: usize = 4096;
 
-/// `None` if its kind is unknown, or a row lacks what that kind has.
+/// `None` if its kind is unknown, or a row lacks what that kind has, or is beyond the limits.
 pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<Table> {
     let records::Aggregate { name, by, dropped, unreadable, lost, omitted, .. } = recorded;
     let kind = KINDS.into_iter().find(|kind| *kind == recorded.kind)?;
     let buckets = recorded.rows.iter().flat_map(|row| row.buckets.iter().flatten());
     let widths = buckets.filter_map(|it| Some(integer(&it.max)? - integer(&it.min)? + 1));
     let step = widths.max().filter(|step| *step > 0);
+    let shapes: Vec<&str> = by.iter().map(|name| shapes.of(name)).collect();
     let restore_row = |row: records::Row| {
+        let buckets = row.buckets.as_ref().map_or(0, Vec::len);
+        if row.key.len() < by.len() || by.len() > MAX_KEY_PARTS || buckets > MAX_BUCKETS {
+            return None;
+        }
         let figures = figures(kind, &row, step)?;
-        let values = by.iter().zip(&row.key);
-        let values = values.map(|(name, json)| shapes.value(name, json, &row.key_status)).collect();
+        let value = |((name, shape), json): ((&String, &&str), _)| {
+            values::value(json, shape, row.key_status.of(name))
+        };
+        let values = by.iter().zip(&shapes).zip(&row.key).map(value).collect();
         let stacks = values::stacks(row.kstack, row.ustack, &row.key_status);
         Some(Row { key: Key { values, stacks }, count: row.count, figures })
     };
@@ -46,7 +56,7 @@ fn integer(number: &Option<Number>) -> Option<i128> {
 fn figures(kind: &str, row: &records::Row, step: Option<i128>) -> Option<Figures> {
     Some(match kind {
         "sum" => Figures::Sum(integer(&row.sum)?),
-        "value" => Figures::Value(Shapes::default().value("value", &row.value, &row.status)),
+        "value" => Figures::Value(values::value(&row.value, "", row.status.of("value"))),
         // A script's `zero` leaves rows without extremes.
         "stats" if row.count == 0 => Figures::None,
         "stats" => Figures::Stats {

@@ -1,11 +1,15 @@
 //! From a recording's text to its report.
 
+use std::io::{self, BufReader, Read};
+use std::iter;
+
 use expect_test::expect;
 use proptest::prelude::*;
 use serde_json::{Value as Json, json};
 
 use super::*;
-use crate::testing::seeded;
+use crate::output::fixtures::{is_inert, nasty_text};
+use crate::testing::{any_damage, damaged, seeded};
 
 const EVENTS: &str = include_str!("../../../tests/fixtures/schema-1-events.jsonl");
 const TABLES: &str = include_str!("../../../tests/fixtures/schema-1-tables.jsonl");
@@ -251,8 +255,65 @@ fn refusals_name_the_cause() {
 
 #[test]
 fn an_endless_line_is_refused() {
-    let mut lines = Lines::new(std::io::BufReader::new(std::io::repeat(b'x')), "FILE", 1 << 20);
-    assert_eq!(lines.next_record().err().unwrap().message(), "line 1 of FILE is over 1 MiB long");
+    let refusal = |start: &str, byte| {
+        let input = BufReader::new(start.as_bytes().chain(io::repeat(byte)));
+        let mut lines = Lines::new(input, "FILE", 1 << 20);
+        iter::repeat_with(|| lines.next_record())
+            .find_map(Result::err)
+            .unwrap()
+            .message()
+            .to_owned()
+    };
+    assert_eq!(refusal("{", b' '), "line 1 of FILE is over 1 MiB long");
+    assert_eq!(refusal(EVENTS, 0), "line 9 of FILE is over 1 MiB long");
+    assert_eq!(refusal("", 0), "FILE is no recording: it is not UTF-8 text");
+}
+
+#[test]
+fn a_long_stretch_of_damage_is_one_line() {
+    let holed = EVENTS.replacen('\n', &format!("\n{}\n", "\0".repeat(50_000)), 1);
+    let text = shown(holed, &by("", Format::Text));
+    assert!(
+        text.starts_with("6 events")
+            && text.contains("1 damaged line of FILE; the first is line 2"),
+        "{text}"
+    );
+}
+
+#[test]
+fn one_wide_key_does_not_pad_the_other_rows() {
+    let row = |key: String| json!({"key": [key], "count": 1});
+    let rows = [row("w".repeat(50_000)), row("n".into())];
+    let table =
+        json!({"type": "aggregate", "name": "t", "kind": "count", "by": ["k"], "rows": rows});
+    let text = shown(table.to_string(), &by("", Format::Text));
+    assert!(text.matches('w').count() == 50_000 && text.len() < 54_000, "{}", text.len());
+}
+
+/// The report in each format, if there is one. Whatever it says, the format must hold.
+fn check_formats(recording: &[u8], sort: &str) -> Result<(), TestCaseError> {
+    for format in [Format::Text, Format::Json, Format::Folded, Format::Flamegraph] {
+        let mut out = Vec::new();
+        if let Err(error) = report(recording, "FILE", &by(sort, format), &mut out) {
+            prop_assert_eq!(error.exit_status(), 2);
+            continue;
+        }
+        let text = String::from_utf8(out).unwrap();
+        prop_assert!(is_inert(&text), "{text:?}");
+        let is_json = |line| serde_json::from_str::<serde::de::IgnoredAny>(line).is_ok();
+        let has_weight =
+            |line: &str| line.rsplit_once(' ').is_some_and(|(_, it)| it.parse::<u128>().is_ok());
+        let is_valid = match format {
+            Format::Text => true,
+            Format::Json => text.lines().all(is_json),
+            Format::Folded => text.lines().all(has_weight),
+            Format::Flamegraph => roxmltree::Document::parse(&text).is_ok_and(|svg| {
+                svg.descendants().filter(|node| node.has_tag_name("script")).count() <= 1
+            }),
+        };
+        prop_assert!(is_valid, "{text}");
+    }
+    Ok(())
 }
 
 proptest! {
@@ -291,12 +352,30 @@ proptest! {
                 *part = format!("{swap}{rest}");
             }
         }
-        for format in [Format::Text, Format::Json, Format::Flamegraph] {
-            let mut out = Vec::new();
-            match report(parts.join(":").as_bytes(), "FILE", &by("", format), &mut out) {
-                Ok(_) => prop_assert!(String::from_utf8(out).is_ok()),
-                Err(error) => prop_assert_eq!(error.exit_status(), 2),
-            }
-        }
+        check_formats(parts.join(":").as_bytes(), "")?;
+    }
+
+    #[test]
+    fn damage_leaves_the_output_valid(
+        (recording, sort) in prop::sample::select(
+            &[(EVENTS, ""), (EVENTS, "credit,item"), (TABLES, "item"), (SCRIPT, "")][..],
+        ),
+        damage in any_damage(6),
+    ) {
+        check_formats(&damaged(recording.as_bytes(), &damage), sort)?;
+    }
+
+    #[test]
+    fn no_field_of_a_recording_steers(text in nasty_text(), kind in "count|hist|value") {
+        let stack = json!([{"function": text, "file": text}, {"module": text}]);
+        let value = json!({&text: [text]});
+        let row = json!({"key": [text], "count": 1, "value": value, "buckets": [], "ustack": stack});
+        let records = [
+            json!({"type": "start", "schema": 1, "sites": [{"probe": text}]}),
+            json!({"type": "event", "probe": text, "comm": text, "values": value, "kstack": stack}),
+            json!({"type": "print", "text": text}),
+            json!({"type": "aggregate", "name": text, "kind": kind, "by": [text], "rows": [row]}),
+        ];
+        check_formats(records.map(|record| format!("{record}\n")).concat().as_bytes(), "")?;
     }
 }

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use probe_common::Status;
-use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::Order;
-use super::records::{Site, Statuses};
+use super::records::Site;
+use super::statuses::{Statuses, Subtree};
 use crate::output::{Gloss, Named, Stacks, Value};
 use crate::symbolize::{Frame, Stack};
 
@@ -32,14 +32,22 @@ impl Shapes {
         self.0.keys()
     }
 
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub(super) fn of(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
     pub(super) fn value(&self, name: &str, json: &Json, statuses: &Statuses) -> Value<'static> {
-        value(json, self.0.get(name).map_or("", String::as_str), name, statuses)
+        value(json, self.of(name), statuses.of(name))
     }
 }
 
 /// The parser bounds how deep this recurses.
-fn value(json: &Json, shape: &str, path: &str, statuses: &Statuses) -> Value<'static> {
-    let status = status_at(path, statuses);
+pub(super) fn value(json: &Json, shape: &str, statuses: Subtree<'_>) -> Value<'static> {
+    let status = statuses.own();
     let value = match json {
         Json::Null => return status.map_or(Value::Unknown, Value::Absent),
         Json::Bool(flag) => Value::Bool(*flag),
@@ -49,12 +57,12 @@ fn value(json: &Json, shape: &str, path: &str, statuses: &Statuses) -> Value<'st
         },
         Json::String(text) => string(text, shape),
         Json::Array(items) => {
-            let item = |(index, item)| value(item, "", &format!("{path}[{index}]"), statuses);
+            let item = |(index, item)| value(item, "", statuses.item(index));
             Value::List(items.iter().enumerate().map(item).collect())
         }
         Json::Object(members) => {
             let member = |(name, member): (&String, _)| {
-                (name.clone().into(), value(member, "", &format!("{path}.{name}"), statuses))
+                (name.clone().into(), value(member, "", statuses.member(name)))
             };
             Value::Struct(members.iter().map(member).collect())
         }
@@ -72,17 +80,13 @@ fn string(text: &str, shape: &str) -> Value<'static> {
     }
 }
 
-fn status_at(path: &str, statuses: &Statuses) -> Option<Status> {
-    Status::deserialize(statuses.get(path)?).ok()
-}
-
 pub(super) fn stacks(
     kernel: Option<Vec<Rc<Frame>>>,
     user: Option<Vec<Rc<Frame>>>,
     statuses: &Statuses,
 ) -> Stacks {
     let stack = |frames: Option<_>, name| {
-        let status = status_at(name, statuses);
+        let status = statuses.of(name).own();
         (frames.is_some() || status.is_some())
             .then(|| Stack { frames: frames.unwrap_or_default(), status })
     };

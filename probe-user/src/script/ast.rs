@@ -29,6 +29,11 @@ impl Mark {
     pub(crate) fn text(&self) -> &str {
         self.file.text.get(self.range.clone()).unwrap_or_default()
     }
+
+    /// The start of its text, for listings and refusals.
+    pub(crate) fn label(&self) -> String {
+        self.text().chars().take(60).take_while(|c| !matches!(c, '\r' | '\n')).collect()
+    }
 }
 
 #[derive(Default)]
@@ -119,6 +124,39 @@ pub(crate) enum CodeProvider {
     Uretprobe,
     Fentry,
     Fexit,
+}
+
+impl AttachPoint {
+    /// Its provider's full name, however the script spells it.
+    pub(crate) fn kind(&self) -> &'static str {
+        match self {
+            Self::Begin => "begin",
+            Self::End => "end",
+            Self::Interval { .. } => "interval",
+            Self::Profile { .. } => "profile",
+            Self::Code { provider, .. } => match provider {
+                CodeProvider::Kprobe => "kprobe",
+                CodeProvider::Kretprobe => "kretprobe",
+                CodeProvider::Uprobe => "uprobe",
+                CodeProvider::Uretprobe => "uretprobe",
+                CodeProvider::Fentry => "fentry",
+                CodeProvider::Fexit => "fexit",
+            },
+            Self::Tracepoint { .. } => "tracepoint",
+            Self::RawTracepoint { .. } => "rawtracepoint",
+            Self::Marker { .. } => "usdt",
+        }
+    }
+}
+
+impl CodeProvider {
+    pub(crate) fn is_return(self) -> bool {
+        matches!(self, Self::Kretprobe | Self::Uretprobe | Self::Fexit)
+    }
+
+    pub(crate) fn is_in_kernel(self) -> bool {
+        !matches!(self, Self::Uprobe | Self::Uretprobe)
+    }
 }
 
 #[derive(Clone)]

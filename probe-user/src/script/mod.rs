@@ -2,5 +2,8 @@
 
 pub(crate) mod ast;
 pub(crate) mod library;
+mod limits;
 pub(crate) mod lower;
 pub(crate) mod syntax;
+#[cfg(test)]
+mod tests;

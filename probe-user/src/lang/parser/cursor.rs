@@ -24,6 +24,13 @@ impl<'a> Parser<'a> {
         self.tokens.get(self.position + ahead).map_or(&Token::End, |(token, _)| token)
     }
 
+    /// The words that come next, up to the first other token.
+    pub(super) fn words(&self) -> impl Iterator<Item = &'a str> + Clone {
+        (0..).map_while(
+            |ahead| if let Token::Word(word) = *self.peek(ahead) { Some(word) } else { None },
+        )
+    }
+
     /// The range of the next token.
     pub(super) fn here(&self) -> TextRange {
         let end = self.text.trim_end().len();

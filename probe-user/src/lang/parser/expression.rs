@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::lang::ast::{BaseType, Binary, Derived, Expr, ExprKind, TypeName, Unary};
 use crate::lang::excerpt;
 use crate::lang::lexer::Token;
-use crate::lang::operators;
+use crate::lang::{operators, type_words};
 
 /// A tree and its height, which a chain such as `a+b+c` raises without any recursion here.
 pub(super) struct Node {
@@ -115,7 +115,7 @@ impl Parser<'_> {
         if !self.eat("(") {
             return Ok(None);
         }
-        let is_certain = self.sees_type_keyword();
+        let is_certain = type_words::start_type(self.words());
         match self.type_name().and_then(|ty| self.close(")", open).map(|()| ty)) {
             parsed if is_certain => parsed.map(Some),
             Ok(ty) if ambiguous_name(&ty).is_none_or(|name| settle(self, name)) => Ok(Some(ty)),

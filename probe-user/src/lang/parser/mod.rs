@@ -4,7 +4,7 @@ mod cursor;
 mod expression;
 #[cfg(test)]
 mod tests;
-pub(crate) mod type_name;
+mod type_name;
 
 use self::cursor::Parser;
 use super::ast::{Argument, Conversion, TypeName};

@@ -1,6 +1,6 @@
 //! The flame graph: an SVG that is whole without its script, and fills the width of its window.
 
-use super::{Layer, Origin, Picture, harmless};
+use super::{Layer, Origin, Picture, inert};
 
 const SCRIPT: &str = include_str!("flame.js");
 const STYLE: &str = include_str!("flame.css");
@@ -51,8 +51,8 @@ pub(super) fn draw(picture: &Picture) -> String {
 <text x="1%" y="44">{subtitle}</text>
 "#,
         height = floor + FOOTER_HEIGHT,
-        title = escaped(&harmless(&picture.title())),
-        subtitle = escaped(&harmless(&subtitle)),
+        title = escaped(&inert(&picture.title())),
+        subtitle = escaped(&inert(&subtitle)),
     );
     if blocks.is_empty() {
         let why = if picture.hits == 0 { "no probe was hit" } else { "no sum is above zero" };

@@ -2,15 +2,15 @@
 
 mod flame;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use probe_common::Status;
 
+use super::escape::printable;
 use super::losses::counted;
 use super::model::{Event, Round, Stacks, Start, Table};
 use super::value::Value;
 use super::{Printer, text};
-use crate::notice::printable;
 use crate::symbolize::{Frame, Stack};
 
 const UNKNOWN: &str = "[unknown]";
@@ -38,7 +38,7 @@ pub(super) struct Picture {
     is_flame_graph: bool,
     /// Each path is outermost first.
     weights: BTreeMap<Vec<Layer>, i128>,
-    probes: Vec<String>,
+    probes: BTreeSet<String>,
     /// The name of the table that is drawn, once one has had stacks.
     source: Option<String>,
     is_sum: bool,
@@ -126,8 +126,6 @@ impl Printer for Picture {
     fn start(&mut self, _out: &mut Vec<u8>, start: &Start<'_>) {
         let live = start.sites.iter().filter(|site| site.error.is_none());
         self.probes.extend(live.map(|site| site.probe.clone()));
-        self.probes.sort_unstable();
-        self.probes.dedup();
     }
 
     fn event(&mut self, _out: &mut Vec<u8>, event: &Event<'_>) {
@@ -177,18 +175,17 @@ fn frame_name(frame: &Frame) -> String {
     let function = frame.function.as_deref().filter(|name| !name.is_empty());
     let module = frame.module.as_deref().and_then(|path| path.rsplit('/').next());
     match (function, module.map(|name| name.trim_matches(['[', ']']))) {
-        (Some(function), _) => harmless(function),
+        (Some(function), _) => inert(function),
         (None, None | Some("")) => UNKNOWN.to_owned(),
-        (None, Some(module)) => harmless(&format!("[{module}]")),
+        (None, Some(module)) => inert(&format!("[{module}]")),
     }
 }
 
 fn label(text: &str) -> Layer {
-    Layer { name: harmless(text), origin: Origin::Label }
+    Layer { name: inert(text), origin: Origin::Label }
 }
 
 /// Without what would end a folded frame or line, and without the characters that XML forbids.
-fn harmless(name: &str) -> String {
-    let others = ['\u{2028}', '\u{2029}', '\u{fffe}', '\u{ffff}'];
-    printable(name).replace(';', ":").replace(others, "\u{fffd}")
+fn inert(name: &str) -> String {
+    printable(name).replace(';', ":").replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }

@@ -1,11 +1,10 @@
 //! A script's value, and how it reads.
 
-use std::borrow::Cow;
 use std::fmt::{self, Display, Formatter, Write};
 
 use probe_common::Status;
 
-use crate::notice::printable;
+use crate::output::escape::printable;
 use crate::output::value::{Gloss, Value};
 use crate::symbolize::{Frame, Stack};
 
@@ -22,6 +21,8 @@ pub(crate) enum Datum {
     Float(u64),
     Enumerator(i128, String),
     Text(String),
+    /// A text that the script itself has worded, so its escapes are meant.
+    Own(String),
     Buffer(Vec<u8>),
     Stack(Stack),
     List(Vec<Datum>),
@@ -67,7 +68,7 @@ impl Datum {
             Self::Pointer(address) => Value::Hex(*address),
             Self::Float(bits) => Value::Double(*bits),
             Self::Enumerator(_, name) => word(name.clone()),
-            Self::Text(text) => Value::Text(text.clone().into()),
+            Self::Text(text) | Self::Own(text) => Value::Text(text.clone().into()),
             Self::Buffer(bytes) => word(hex::encode(bytes)),
             Self::Stack(stack) => {
                 Value::List(stack.frames.iter().map(|frame| word(frame_name(frame))).collect())
@@ -113,7 +114,9 @@ impl Display for Datum {
             Self::Bool(flag) => write!(f, "{flag}"),
             Self::Pointer(address) => write!(f, "{address:#x}"),
             Self::Float(bits) => write!(f, "{:?}", f64::from_bits(*bits)),
-            Self::Enumerator(_, text) | Self::Text(text) => f.write_str(&printable(text)),
+            Self::Enumerator(_, text) | Self::Text(text) | Self::Own(text) => {
+                f.write_str(&printable(text))
+            }
             Self::Buffer(bytes) => bytes.iter().try_for_each(|byte| match byte {
                 b' '..=b'~' => f.write_char((*byte).into()),
                 _ => write!(f, "\\x{byte:02x}"),
@@ -140,20 +143,6 @@ impl Display for Datum {
 
 pub(super) fn separated(parts: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     parts.into_iter().map(|part| part.to_string()).collect::<Vec<_>>().join(separator)
-}
-
-/// Escapes what could steer a terminal, but keeps lines and tabs: scripts print whole texts.
-pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
-    const KEPT: [char; 2] = ['\n', '\t'];
-    if !text.contains(KEPT) {
-        return printable(text);
-    }
-    let mut safe = String::with_capacity(text.len());
-    for piece in text.split_inclusive(KEPT) {
-        let (plain, kept) = piece.split_at(piece.trim_end_matches(KEPT).len());
-        safe.extend([&*printable(plain), kept]);
-    }
-    safe.into()
 }
 
 fn frame_name(frame: &Frame) -> String {

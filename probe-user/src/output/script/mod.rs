@@ -10,11 +10,12 @@ mod render;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use datum::{Datum, harmless};
+pub(crate) use datum::Datum;
 pub(crate) use format::conversions;
 pub(crate) use map::{MapContent, View, zero_if_unset};
 pub(crate) use printf::{joined, path, printf};
 pub(crate) use read::{Reader, StackCache};
 pub(crate) use render::Renderer;
 
+pub(crate) use super::escape::harmless;
 pub(crate) use super::json::push_print;

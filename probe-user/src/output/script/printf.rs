@@ -2,14 +2,15 @@
 
 use probe_common::Status;
 
-use super::datum::{CUT, Datum, harmless, separated};
+use super::datum::{CUT, Datum, separated};
 use super::format::{Conversion, Piece, parse};
 use crate::error::Result;
+use crate::output::escape::harmless;
 
 /// As in C, a conversion without a length modifier takes an `int`.
 const INT_BITS: u32 = 32;
 
-/// The format's own text stays as it is; the arguments can't steer a terminal.
+/// The script's own text stays as it is; traced text can't steer a terminal.
 pub(crate) fn printf(format: &str, arguments: &[Datum]) -> Result<String> {
     fill(format, arguments, convert)
 }
@@ -78,6 +79,7 @@ fn convert(conversion: &Conversion, argument: &Datum) -> String {
 fn string(conversion: &Conversion, argument: &Datum) -> String {
     match (argument, conversion.variant) {
         (Datum::Text(text), _) => harmless(shortened(conversion, text)).into_owned(),
+        (Datum::Own(text), _) => shortened(conversion, text).to_owned(),
         (Datum::Buffer(bytes), Some('x')) => {
             bytes.iter().map(|byte| format!("\\x{byte:02x}")).collect()
         }

@@ -52,7 +52,11 @@ impl Renderer {
                 let kept = rest.get(..length.min(size) as usize)?;
                 return Some(Datum::Buffer(kept.to_vec()).cut_if(length > size));
             }
-            Rendering::Time { format } => self.time(format, number?),
+            Rendering::Verbatim { text } => return Some(Datum::Own(text.clone())),
+            Rendering::Time { format } => {
+                let time = self.time(format, number?);
+                return Some(time.map_or(Datum::Absent(Status::Undefined), Datum::Own));
+            }
             Rendering::ErrorText => Some(error_text(number? as i32)),
             Rendering::SyscallName => {
                 let (number, known) = (number?, syscalls::Sysno::new(number? as usize));

@@ -10,7 +10,8 @@ use probe_common::script::{Content, Figure, Map, Rendering};
 use proptest::prelude::*;
 
 use super::*;
-use crate::output::fixtures::{FakeSymbolizer, field, long, slot, words};
+use crate::output::fixtures::{FakeSymbolizer, field, is_inert, long, nasty_text, slot, words};
+use crate::symbolize::{Frame, Stack};
 use crate::testing::seeded;
 
 const STACKS: TableId = TableId(1);
@@ -199,10 +200,40 @@ proptest! {
     #[test]
     fn no_argument_gets_an_escape_through(
         format in "(%[-+ #0]{0,2}[0-9]{0,2}(\\.[0-9]?)?(hh|h|l|ll)?[diuoxXcspr]){2}",
-        string in "[\\x00-\\x{a0}]{0,9}",
+        string in nasty_text(),
         number: i64,
     ) {
         let printed = printf(&format, &[text(&string), Datum::Integer(number.into())]).unwrap();
-        prop_assert!(!printed.contains(|c: char| c.is_control() && c != '\n' && c != '\t'));
+        prop_assert!(is_inert(&printed), "{printed:?}");
+    }
+
+    #[test]
+    fn no_part_of_a_value_gets_an_escape_through(nasty in nasty_text()) {
+        let frame = Frame { function: Some(nasty.clone()), ..Frame::default() };
+        let parts = vec![
+            text(&nasty).cut_if(true),
+            Datum::Enumerator(1, nasty.clone()),
+            Datum::Buffer(nasty.clone().into()),
+            Datum::Struct(vec![(nasty.clone(), text(&nasty))]),
+            Datum::Stack(Stack { frames: vec![frame.into()], status: None }),
+        ];
+        let list = Datum::List(parts.clone());
+        for printed in [printf("%s%s%r%s%s", &parts).unwrap(), joined(&list, " "), list.to_string()] {
+            prop_assert!(is_inert(&printed), "{printed:?}");
+        }
+    }
+
+    #[test]
+    fn a_key_stays_on_its_row(nasty in nasty_text()) {
+        let size = nasty.len() as u32;
+        let key = vec![slot(0, Shape::String { size, max: size })];
+        let content = Content::Plain(slot(0, long()));
+        let map = Map { name: "@m".into(), table: TableId(0), key, content };
+        let table = Measure { kind: Kind::Count, signed: true }.table("@m".into(), size, 1);
+        let plan = Plan { tables: vec![table], ..Plan::default() };
+        let snapshot = Snapshot { rows: vec![(nasty.into(), vec![1])], ..Snapshot::default() };
+        let (content, _) = reading(&plan, |reader| MapContent::read(&map, &snapshot, reader));
+        let text = content.unwrap().text(View::default());
+        prop_assert!(is_inert(&text) && text.lines().count() == 1, "{text:?}");
     }
 }

@@ -8,7 +8,9 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{printed, text_printer};
-use crate::output::fixtures::{FakeSymbolizer, field, long, record, sites, slot, words};
+use crate::output::fixtures::{
+    FakeSymbolizer, field, is_inert, long, nasty_text, record, sites, slot, words,
+};
 use crate::output::json::JsonLines;
 use crate::output::{Decoder, Event, InternedStacks, Printer, Screen};
 use crate::testing::seeded;
@@ -164,6 +166,19 @@ proptest! {
         let body = (noise & !mask | (number as u128) << shift & mask).to_le_bytes();
         let shape = Shape::Integer(Bits { shift, count, signed: true }, Style::Decimal);
         prop_assert_eq!(read(shape, &body).1, json!(number));
+    }
+
+    #[test]
+    fn any_text_stays_on_its_line_and_reads_back_from_json(nasty in nasty_text()) {
+        let nasty = nasty.replace('\0', "");
+        let size = nasty.len() as u32;
+        let fields = vec![field(&nasty, slot(BODY, Shape::String { size, max: size }))];
+        let (text, json) = both(fields, nasty.as_bytes());
+        for line in [&text, &json] {
+            prop_assert!(is_inert(line) && line.matches(['\n', '\t']).count() == 1, "{line:?}");
+        }
+        let json: Value = serde_json::from_str(&json).unwrap();
+        prop_assert_eq!(&json["values"], &json!({&nasty: nasty}));
     }
 
     #[test]

@@ -6,6 +6,7 @@ use expect_test::expect;
 use probe_common::Status;
 use proptest::prelude::*;
 
+use crate::output::fixtures::{is_inert, nasty_text};
 use crate::output::{Figures, Format, Key, Round, Row, Screen, Stacks, Table, Value};
 use crate::symbolize::{Frame, Stack};
 use crate::testing::seeded;
@@ -114,7 +115,7 @@ proptest! {
 
     #[test]
     fn no_text_breaks_a_picture(
-        hits in prop::collection::vec(("(?s)(.|[;<>&\"\n\0\u{ffff}]|]]>){0,6}", 1..100u64), 1..8),
+        hits in prop::collection::vec((nasty_text(), 1..100u64), 1..8),
     ) {
         let rows = hits.iter().map(|(text, count)| row(text, &[text], &[text], *count));
         let tables = [table("count", rows.collect())];
@@ -122,6 +123,7 @@ proptest! {
         for line in drawn(Format::Folded, &[&tables]).0.lines() {
             let (path, weight) = line.rsplit_once(' ').unwrap();
             prop_assert_eq!(path.split(';').count(), 3);
+            prop_assert!(is_inert(path) && !path.contains('\t'));
             total += weight.parse::<u64>().unwrap();
         }
         prop_assert_eq!(total, tables[0].hits());

@@ -2,15 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::screen::{NAME, Screen, fit, width_of};
+use super::screen::{NAME, Screen, cut, pad, width_of};
 use super::{spell, units, unshown};
-use crate::notice::printable;
+use crate::output::escape::printable;
 use crate::output::model::{Figures, Key, QUANTILES, Row, Table};
 use crate::output::value::{Gloss, Value};
 
 const GAP: &str = "  ";
 /// A key is cut to fit the terminal, but no shorter than this.
 const NARROWEST_KEY: usize = 12;
+/// A wider cell juts out, so that one long key doesn't pad all the other rows.
+const WIDEST_COLUMN: usize = 1024;
 
 #[derive(PartialEq)]
 struct Column {
@@ -23,7 +25,8 @@ struct Column {
 impl Column {
     fn new(heading: &str, cells: Vec<String>, to_right: bool) -> Self {
         let heading = printable(heading).into_owned();
-        let width = cells.iter().chain([&heading]).map(|text| width_of(text)).max().unwrap_or(0);
+        let widths = cells.iter().chain([&heading]).map(|text| width_of(text));
+        let width = widths.max().unwrap_or(0).min(WIDEST_COLUMN);
         Self { heading, cells, width, to_right }
     }
 }
@@ -62,8 +65,11 @@ pub(super) fn lines(group: &[Table], screen: &Screen) -> Vec<String> {
     }
 
     let line = |text_of: &dyn Fn(&Column) -> &str| -> String {
-        let cell =
-            |column: &Column| GAP.to_owned() + &fit(text_of(column), column.width, column.to_right);
+        let cell = |column: &Column| {
+            let text = text_of(column);
+            let text = if screen.size.is_some() { cut(text, column.width) } else { text.into() };
+            GAP.to_owned() + &pad(&text, column.width, column.to_right)
+        };
         columns.iter().map(cell).collect()
     };
     let mut lines = vec![screen.paint(NAME, &line(&|column| &column.heading))];
@@ -143,13 +149,13 @@ fn total_width(columns: &[Column]) -> usize {
     columns.iter().map(|column| GAP.len() + column.width).sum()
 }
 
-/// Takes from the widest key until all fits. A number is never cut.
+/// Takes from the widest keys until all fits. A number is never cut.
 fn narrow_keys(columns: &mut [Column], key_count: usize, room: usize) {
-    for _ in room..total_width(columns) {
-        let keys = columns.iter_mut().take(key_count).filter(|column| !column.to_right);
-        match keys.max_by_key(|column| column.width) {
-            Some(widest) if widest.width > NARROWEST_KEY => widest.width -= 1,
-            _ => break,
+    for most in (NARROWEST_KEY..WIDEST_COLUMN).rev() {
+        if total_width(columns) <= room {
+            break;
         }
+        let keys = columns.iter_mut().take(key_count).filter(|column| !column.to_right);
+        keys.for_each(|column| column.width = column.width.min(most));
     }
 }

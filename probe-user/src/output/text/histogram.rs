@@ -2,13 +2,15 @@
 
 use probe_common::aggregate::Bucket;
 
-use super::screen::{DIM, NAME, Screen, fit, width_of};
+use super::screen::{DIM, NAME, Screen, pad, width_of};
 use super::{spell, units};
-use crate::notice::printable;
+use crate::output::escape::printable;
+use crate::output::losses::counted;
 use crate::output::model::{Figures, Row, Table};
 
 /// A longer run of empty buckets shrinks to one line.
 const LONGEST_GAP: usize = 4;
+const LONGEST_NAME: usize = 256;
 
 pub(super) fn lines(table: &Table, screen: &Screen) -> Vec<String> {
     let all = || table.rows.iter().flat_map(buckets_of);
@@ -31,7 +33,7 @@ pub(super) fn lines(table: &Table, screen: &Screen) -> Vec<String> {
                 continue;
             }
             for bucket in run {
-                let label = fit(&label(bucket, spell_bound), label_width, false);
+                let label = pad(&label(bucket, spell_bound), label_width, false);
                 let line = format!("    {label}  {:>count_width$}", bucket.count);
                 let bar = screen.bar(bucket.count.into(), largest.into(), width_of(&line));
                 lines.push(line + &bar);
@@ -51,10 +53,11 @@ fn buckets_of(row: &Row) -> &[Bucket] {
 fn heading(table: &Table, row: &Row, screen: &Screen) -> String {
     let mut heading = "  ".to_owned();
     for (name, value) in table.by.iter().zip(&row.key.values) {
-        heading += &format!("{}={} ", screen.paint(NAME, &printable(name)), spell::key(value));
+        // The title has the whole name.
+        let name = screen.paint(NAME, &printable(&name[..name.floor_char_boundary(LONGEST_NAME)]));
+        heading += &format!("{name}={} ", spell::key(value));
     }
-    let noun = if row.count == 1 { "hit" } else { "hits" };
-    heading + &screen.paint(DIM, &format!("({} {noun})", row.count))
+    heading + &screen.paint(DIM, &format!("({})", counted(row.count, "hit")))
 }
 
 /// Durations are rounded, unless that would give a bucket two equal bounds.

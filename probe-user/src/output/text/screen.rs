@@ -1,5 +1,6 @@
 //! What text is drawn on: its size and colours, and the bars and padding that depend on them.
 
+use std::borrow::Cow;
 use std::fs::File;
 
 use anstream::{AutoStream, ColorChoice};
@@ -76,14 +77,17 @@ pub(super) fn width_of(text: &str) -> usize {
     text.width()
 }
 
-/// Pads a text to a width, or cuts it there with an ellipsis.
-pub(super) fn fit(text: &str, width: usize, to_right: bool) -> String {
-    let mut kept = text.to_owned();
-    if text.width() > width {
-        kept = text.chars().take(width).collect();
-        while kept.width() >= width && kept.pop().is_some() {}
-        kept.push('…');
+/// A text that is too wide ends in an ellipsis.
+pub(super) fn cut(text: &str, width: usize) -> Cow<'_, str> {
+    if text.len() <= width || text.width() <= width {
+        return text.into();
     }
-    let padding = " ".repeat(width.saturating_sub(kept.width()));
-    if to_right { padding + &kept } else { kept + &padding }
+    let mut kept: String = text.chars().take(width).collect();
+    while kept.width() >= width && kept.pop().is_some() {}
+    (kept + "…").into()
+}
+
+pub(super) fn pad(text: &str, width: usize, to_right: bool) -> String {
+    let padding = " ".repeat(width.saturating_sub(text.width()));
+    if to_right { padding + text } else { text.to_owned() + &padding }
 }

@@ -1,17 +1,20 @@
 //! The functions that user space carries out. Each sends it a record of its arguments.
 
-use probe_common::plan::{BinaryOp, BufferId, Context, Expr, Fold, Stmt, Table, Update, Width};
+use probe_common::plan::{
+    BinaryOp, BufferId, Context, Expr, Fold, Stmt, Table, UnaryOp, Update, Width,
+};
 use probe_common::record::{Field, Layout, Purpose, Shape, Slot};
 use probe_common::script::{Action, Rendering};
 
-use super::Handler;
 use super::types::Ty;
 use super::value::Value;
+use super::{Handler, effort};
+use crate::debuginfo::location::Location;
 use crate::debuginfo::types::Type;
 use crate::error::{Error, Result, with_article};
 use crate::output::losses::counted;
-use crate::output::script::conversions;
-use crate::script::ast;
+use crate::output::script::{conversions, harmless};
+use crate::script::ast::{self, ExprKind};
 use crate::values::{Captured, Form, Operand, guarded};
 
 /// How many arguments `join` shows.
@@ -38,26 +41,22 @@ impl Handler<'_> {
                 (action, values)
             }
             ("print", [value]) => {
-                (Action::PrintValue, vec![(self.value(value)?, value.mark.text())])
+                (Action::PrintValue, vec![(self.printed(value)?, value.mark.label())])
             }
             ("time", [] | [_]) => {
                 let format = arguments
                     .first()
-                    .map_or(Ok("%H:%M:%S\n".to_owned()), |format| self.literal(format))?;
+                    .map_or(Ok("%H:%M:%S\n".to_owned()), |format| self.format(format))?;
                 let now = Value::Word(
                     Ty::rendered(Rendering::Time { format }),
                     Expr::Context(Context::Time),
                 );
-                (Action::Print { format: "%s".into() }, vec![(now, "time()")])
+                (Action::Print { format: "%s".into() }, vec![(now, "time()".into())])
             }
-            ("join", [list] | [list, _]) => {
-                let separator = arguments
-                    .get(1)
-                    .map_or(Ok(" ".to_owned()), |separator| self.literal(separator))?;
-                (
-                    Action::Join { separator },
-                    vec![(self.strings_up_to_null(list)?, list.mark.text())],
-                )
+            ("join", [list]) => return self.join(list, " ".into()).map(Some),
+            ("join", [list, separator]) => {
+                let separator = self.format(separator)?;
+                return self.join(list, separator).map(Some);
             }
             ("exit", [] | [_]) => {
                 let status = arguments.first().map_or(Ok(Expr::Const(0)), |status| {
@@ -75,17 +74,10 @@ impl Handler<'_> {
         let mut body = Vec::new();
         let status = self.lowerer.builder.keep(status, &mut body);
         body.extend(
-            self.emit(Action::Exit, vec![(Value::Word(Ty::U64, status.clone()), "exit()")])?,
+            self.emit(Action::Exit, vec![(Value::Word(Ty::U64, status.clone()), "exit()".into())])?,
         );
-        let table = self.lowerer.plan.table(Table {
-            name: "exit".into(),
-            key_size: 0,
-            cells: 1,
-            max_cells: vec![0],
-            max_keys: 1,
-            evicts: false,
-            rotates: false,
-        });
+        let table = Table { max_cells: vec![0], ..Table::plain("exit", 0, 1, 1) };
+        let table = self.lowerer.plan.table(table);
         self.lowerer.plan.plan_mut().exit_table = Some(table);
         let value = status.with_const(BinaryOp::And, 0xff).plus(1);
         let updates = vec![Update { cell: Expr::Const(0), fold: Fold::Max, value }];
@@ -93,12 +85,29 @@ impl Handler<'_> {
         Ok(body)
     }
 
-    fn formatted<'a>(
+    /// A text that is printed as it stands. One that the traced binary supplies is made harmless.
+    pub(super) fn format(&mut self, expr: &ast::Expr) -> Result<String> {
+        let text = self.literal(expr)?;
+        Ok(if is_written_out(expr) { text } else { harmless(&text).into_owned() })
+    }
+
+    /// A value to print. A string in quotes keeps its escapes, which any other loses.
+    fn printed(&mut self, expr: &ast::Expr) -> Result<Value> {
+        if matches!(&expr.kind, ExprKind::String(_)) {
+            let text = self.literal(expr)?;
+            if harmless(&text) != text {
+                return Ok(Value::Word(Ty::rendered(Rendering::Verbatim { text }), Expr::Const(0)));
+            }
+        }
+        self.value(expr)
+    }
+
+    fn formatted(
         &mut self,
         format: &ast::Expr,
-        arguments: &'a [ast::Expr],
-    ) -> Result<(String, Vec<(Value, &'a str)>)> {
-        let text = self.literal(format)?;
+        arguments: &[ast::Expr],
+    ) -> Result<(String, Vec<(Value, String)>)> {
+        let text = self.format(format)?;
         let letters = conversions(&text).map_err(|error| format.mark.blame(error.unmarked()))?;
         if letters.len() != arguments.len() {
             return Err(Error::request(format!(
@@ -107,8 +116,8 @@ impl Handler<'_> {
                 arguments.len()
             )));
         }
-        let mut argument = |(letter, expr): (char, &'a ast::Expr)| {
-            let value = self.value(expr)?;
+        let mut argument = |(letter, expr): (char, &ast::Expr)| {
+            let value = if letter == 's' { self.printed(expr)? } else { self.value(expr)? };
             let ty = self.type_of(&value)?;
             let value = match (letter, &ty) {
                 ('s', Ty::Pointer(target, _)) if target.is_char() => {
@@ -133,13 +142,21 @@ impl Handler<'_> {
                     |error| error.hint(format!("%{letter} prints a number; %s prints the rest")),
                 )?,
             };
-            Ok((value, expr.mark.text()))
+            Ok((value, expr.mark.label()))
         };
         let values = letters
             .into_iter()
             .zip(arguments)
             .map(|(letter, expr)| argument((letter, expr)).map_err(|error| expr.mark.blame(error)));
         Ok((text, values.collect::<Result<_>>()?))
+    }
+
+    fn join(&mut self, list: &ast::Expr, separator: String) -> Result<Vec<Stmt>> {
+        let strings = self.strings_up_to_null(list)?;
+        let usual = std::mem::replace(&mut self.lowerer.around.limits.max_array, JOINED as u32);
+        let steps = self.emit(Action::Join { separator }, vec![(strings, list.mark.label())]);
+        self.lowerer.around.limits.max_array = usual;
+        steps
     }
 
     /// The strings of an `argv`.
@@ -149,7 +166,7 @@ impl Handler<'_> {
         let builder = &mut self.lowerer.builder;
         let (start, count) = (builder.local(), builder.local());
         steps.extend([
-            Stmt::Set(start, address.unary(probe_common::plan::UnaryOp::NonNull)),
+            Stmt::Set(start, address.unary(UnaryOp::NonNull)),
             Stmt::Set(count, Expr::Const(0)),
         ]);
         let next = Expr::load(
@@ -170,25 +187,22 @@ impl Handler<'_> {
         });
         let items = Operand::new(
             Type::char().pointer().array(None),
-            crate::debuginfo::location::Location::Memory(space, Expr::Local(start)),
+            Location::Memory(space, Expr::Local(start)),
             space,
         );
         Ok(Value::Object(items.in_form(Form::Slice(Expr::Local(count).after(steps)))))
     }
 
-    pub(super) fn emit(&mut self, action: Action, values: Vec<(Value, &str)>) -> Result<Vec<Stmt>> {
+    pub(super) fn emit(
+        &mut self,
+        action: Action,
+        values: Vec<(Value, String)>,
+    ) -> Result<Vec<Stmt>> {
         let start = self.lowerer.builder.buffer(4);
         let (mut fields, mut body) = (Vec::new(), Vec::new());
-        let limits = self.lowerer.around.limits;
-        if matches!(action, Action::Join { .. }) {
-            self.lowerer.around.limits.max_array = JOINED as u32;
-        }
-        let captured = values
-            .into_iter()
-            .map(|(value, what)| self.argument(value, start.buffer, what))
-            .collect::<Result<Vec<_>>>();
-        self.lowerer.around.limits = limits;
-        for (index, Captured { slot, body: steps }) in captured?.into_iter().enumerate() {
+        for (index, (value, what)) in values.into_iter().enumerate() {
+            let Captured { slot, body: steps } = self.argument(value, start.buffer, &what)?;
+            self.spend(effort::of_slot(&slot) + effort::of_statements(&steps))?;
             fields.push(Field { name: index.to_string(), slot });
             body.extend(steps);
         }
@@ -220,5 +234,16 @@ impl Handler<'_> {
             slot: Slot { status: Some(status.offset), ..slot },
             body: vec![guarded(&mut self.lowerer.builder, what, steps, status)],
         })
+    }
+}
+
+/// Whether it can only be a string of the script's own.
+fn is_written_out(expr: &ast::Expr) -> bool {
+    match &expr.kind {
+        ExprKind::String(_) => true,
+        ExprKind::Conditional { then, otherwise, .. } => {
+            is_written_out(then) && is_written_out(otherwise)
+        }
+        _ => false,
     }
 }

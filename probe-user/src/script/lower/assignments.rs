@@ -4,7 +4,7 @@ use probe_common::plan::{BufferId, Expr, Stmt};
 
 use super::Handler;
 use super::aggregations::figure_of;
-use super::statements::{label, skippable};
+use super::statements::skippable;
 use super::types::Ty;
 use super::value::Value;
 use crate::error::{Error, Result};
@@ -44,7 +44,7 @@ impl Handler<'_> {
         }
         let value = self.value(value)?;
         match &target.kind {
-            ExprKind::Variable(name) => self.assign_variable(name, value, &label(mark)),
+            ExprKind::Variable(name) => self.assign_variable(name, value, &mark.label()),
             ExprKind::Map { name, key } => {
                 let (row, fill) = self.row_for(name, value)?;
                 let (key, fill_key) = self.key(name, key.as_deref())?;
@@ -129,7 +129,7 @@ impl Handler<'_> {
         let old = self.read_target(target)?;
         let new = self.binary(op, old, value)?;
         match target {
-            Target::Variable(name) => self.assign_variable(name, new, &label(mark)),
+            Target::Variable(name) => self.assign_variable(name, new, &mark.label()),
             Target::Row { map, key } => {
                 let (row, mut steps) = self.row_for(map, new)?;
                 steps.push(self.store_row(map, key, row)?);

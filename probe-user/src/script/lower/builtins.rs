@@ -1,7 +1,7 @@
 //! What a bare name means in a script.
 
 use probe_common::arch::Register;
-use probe_common::plan::{BinaryOp, Context, Expr, Side, Space, Width};
+use probe_common::plan::{Anchor, BinaryOp, Context, Expr, Side, Space, Width};
 use probe_common::script::Rendering;
 use rustix::time::DynamicClockId;
 
@@ -116,7 +116,7 @@ impl Handler<'_> {
                 Value::Stored(ty, span, self.write_site_text(probe, span))
             }
             "probetype" => {
-                let kind = self.site.spot.probe.split(':').next().unwrap_or_default();
+                let kind = self.site.attach_point.kind();
                 Value::Object(Operand::text(kind.as_bytes(), self.lowerer.pointer_space()))
             }
             "func" => {
@@ -173,9 +173,7 @@ impl Handler<'_> {
     }
 
     pub(super) fn kernel_address(&mut self, symbol: &str) -> Expr {
-        Expr::Anchor(
-            self.lowerer.plan.anchor(probe_common::plan::Anchor::Symbol(symbol.to_owned())),
-        )
+        Expr::Anchor(self.lowerer.plan.anchor(Anchor::Symbol(symbol.to_owned())))
     }
 
     pub(super) fn named_argument(&mut self, name: &str) -> Result<Operand> {

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::lang::ast::{BaseType, Derived, TypeName};
 use crate::places::{Source, Spot};
 use crate::script::ast::{Definition, MemberDefinition, Script};
+use crate::script::limits::{MAX_DEFINITION_DEPTH, too_many};
 use crate::site_info::SiteKind;
 use crate::values::{Lowerer, Surroundings, derived_from};
 
@@ -19,6 +20,8 @@ pub(super) struct Definitions {
     /// With their alignments.
     types: FxHashMap<String, (Type, u64)>,
     enumerators: FxHashMap<String, i64>,
+    /// How many levels of other types lie below each record.
+    depths: FxHashMap<String, usize>,
 }
 
 impl Definitions {
@@ -46,6 +49,7 @@ impl Definitions {
                     known.types.extend(name.clone().map(|name| (name, (ty.into(), 4))));
                 }
                 Definition::Record { tag, name, members, is_packed, mark } => {
+                    known.note_depth(name, members).map_err(|error| mark.blame(error))?;
                     // It is known by name before it has a body, so that it can point to itself.
                     let body = Rc::new(Cell::new(None));
                     let later = Rc::clone(&body);
@@ -64,6 +68,22 @@ impl Definitions {
             }
         }
         Ok(known)
+    }
+
+    fn note_depth(&mut self, name: &str, members: &[MemberDefinition]) -> Result<()> {
+        let depth_of = |member: &MemberDefinition| {
+            let below = match &member.ty.base {
+                BaseType::Named(_, other) if other != name => self.depths.get(other).copied(),
+                _ => None,
+            };
+            1 + member.ty.derived.len() + below.unwrap_or(0)
+        };
+        let depth = members.iter().map(depth_of).max().unwrap_or(0);
+        if depth > MAX_DEFINITION_DEPTH {
+            return Err(too_many("levels of types within one another", MAX_DEFINITION_DEPTH));
+        }
+        self.depths.insert(name.to_owned(), depth);
+        Ok(())
     }
 
     pub(super) fn enumerator(&self, name: &str) -> Option<i64> {

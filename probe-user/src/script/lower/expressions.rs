@@ -1,19 +1,23 @@
 //! Walking a script's expressions.
 
-use probe_common::plan::{Expr, Stmt};
+use probe_common::plan::{BinaryOp, Expr, Stmt, Width};
 
-use super::Handler;
 use super::types::Ty;
 use super::value::Value;
+use super::{Handler, effort};
+use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{IntClass, Kind, Type};
 use crate::error::{Error, Result, with_article};
 use crate::lang::ast::{TypeName, Unary};
 use crate::script::ast::{self, ExprKind};
-use crate::values::{Number, Operand, member_path};
+use crate::script::limits::{MAX_STRING_LEN, weight};
+use crate::values::{Number, Operand, literal, member_path};
 
 impl Handler<'_> {
     pub(super) fn value(&mut self, expr: &ast::Expr) -> Result<Value> {
-        self.value_of_kind(expr).map_err(|error| expr.mark.blame(error))
+        self.value_of_kind(expr)
+            .and_then(|value| self.spend(1 + effort::of_value(&value)).map(|()| value))
+            .map_err(|error| expr.mark.blame(error))
     }
 
     pub(super) fn integer(&mut self, expr: &ast::Expr) -> Result<(Ty, Expr)> {
@@ -39,8 +43,8 @@ impl Handler<'_> {
     }
 
     pub(super) fn literal(&mut self, expr: &ast::Expr) -> Result<String> {
-        let known = crate::values::literal(&self.string(expr)?)
-            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let known =
+            literal(&self.string(expr)?).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         known.ok_or_else(|| expr.mark.blame(Error::request("this must be a string in quotes")))
     }
 
@@ -55,7 +59,11 @@ impl Handler<'_> {
                 Expr::Const(*value),
             )),
             ExprKind::Bool(value) => Ok(Value::boolean(Expr::Const((*value).into()))),
+            ExprKind::String(text) if text.len() > MAX_STRING_LEN => {
+                Err(Error::request(format!("this string is longer than {MAX_STRING_LEN} bytes")))
+            }
             ExprKind::String(text) => {
+                self.spend(weight(text.len()))?;
                 Ok(Value::Object(Operand::text(text, self.lowerer.pointer_space())))
             }
             ExprKind::Name(name) => self.name(name),
@@ -119,7 +127,7 @@ impl Handler<'_> {
             )),
             ExprKind::Call { name, arguments } => self.call(name, arguments),
             ExprKind::Block(body, last) => self.scoped(|handler| {
-                let body = handler.statements(body);
+                let body = handler.statements(body)?;
                 let value = last
                     .as_ref()
                     .map_or(Ok(Value::Nothing(Vec::new())), |last| handler.value(last))?;
@@ -177,24 +185,30 @@ impl Handler<'_> {
 
     fn element(&mut self, of: Value, index: Number) -> Result<Value> {
         let of = self.operand(of)?;
-        let size =
-            of.element_type().and_then(Type::size).and_then(probe_common::plan::Width::from_bytes);
-        match (&of.location, size, of.element_type()) {
+        if let Some(known) = index.value.as_const() {
+            check_index(&of, known)?;
+            return Value::of(of.element(index)?);
+        }
+        let width = of.element_type().and_then(Type::size).and_then(Width::from_bytes);
+        match (of.ty.kind(), &of.location, width) {
             // A script's own copy can be indexed at run time, however long it is.
+            (Kind::Array { element, .. }, Location::Buffer(span, fill), Some(width)) => {
+                let offset = index.value.with_const(BinaryOp::Mul, width.bytes().into());
+                let value = Expr::Peek(span.indexed(0, offset), width).after(fill.clone());
+                Value::of(Operand::computed(element.clone(), value, of.space))
+            }
+            // Here each element is a choice of its own, and all share one array and one index.
             (
-                crate::debuginfo::location::Location::Buffer(span, fill),
-                Some(width),
-                Some(element),
-            ) if matches!(of.ty.kind(), Kind::Array { .. }) && index.value.as_const().is_none() => {
-                let place = span.indexed(
-                    0,
-                    index.value.with_const(probe_common::plan::BinaryOp::Mul, width.bytes().into()),
-                );
-                Value::of(Operand::computed(
-                    element.clone(),
-                    Expr::Peek(place, width).after(fill.clone()),
-                    of.space,
-                ))
+                Kind::Array { .. },
+                Location::Word(_) | Location::Constant(_) | Location::Pieces(_),
+                _,
+            ) => {
+                let (mut of, mut steps) = (of, Vec::new());
+                if let Location::Word(word) = of.location {
+                    of.location = Location::word(self.lowerer.builder.keep(word, &mut steps));
+                }
+                let value = self.lowerer.builder.keep(index.value, &mut steps);
+                self.after(Value::of(of.element(Number { value, ..index })?)?, steps)
             }
             _ => Value::of(of.element(index)?),
         }
@@ -263,4 +277,16 @@ impl Handler<'_> {
                 .hint(format!("to read memory as one, write `*({})p`", ty.pointer()))),
         }
     }
+}
+
+fn check_index(array: &Operand, index: u64) -> Result<()> {
+    // A struct's last array may be declared with no element or one, and go on past its end.
+    let Kind::Array { len: Some(len @ 2..), .. } = *array.ty.kind() else { return Ok(()) };
+    let has_own_nul = array.is_string() && !matches!(array.location, Location::Memory(..));
+    if index < len || (has_own_nul && index == len) {
+        return Ok(());
+    }
+    let (ty, index) = (with_article(&array.ty), index.cast_signed());
+    Err(Error::request(format!("{ty} has no element {index}"))
+        .hint("to read past its end, cast it to a pointer"))
 }

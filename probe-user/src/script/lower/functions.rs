@@ -1,11 +1,14 @@
 //! The functions that give a value: which call means what.
 
+use std::os::unix::fs::MetadataExt;
+
 use probe_common::arch::Register;
 use probe_common::plan::{Expr, Side, Space, Stmt, UnaryOp, Width};
 use probe_common::record::Shape;
 use probe_common::script::Rendering;
 
 use super::Handler;
+use super::statements::Loops;
 use super::types::Ty;
 use super::usage::bad_call;
 use super::value::{Value, write_symbol};
@@ -14,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::lang::glob::Glob;
 use crate::script::ast::{self, ExprKind};
 use crate::site_info::SiteKind;
+use crate::values::{Lowerer, literal};
 
 impl Handler<'_> {
     pub(super) fn call(&mut self, name: &str, arguments: &[ast::Expr]) -> Result<Value> {
@@ -46,7 +50,7 @@ impl Handler<'_> {
             ("strncmp", _, [a, b, length]) => self.compare_starts(a, b, length),
             ("strcontains", _, [text, part]) => {
                 let (text, part) = (self.string(text)?, self.string(part)?);
-                if crate::values::literal(&part).is_none() {
+                if literal(&part).is_none() {
                     return Err(Error::request("strcontains() looks only for a string in quotes")
                         .hint("`==` and strncmp() compare any two strings"));
                 }
@@ -65,14 +69,14 @@ impl Handler<'_> {
                 looked_up(self, Rendering::CgroupPath, id)
             }
             ("strftime", _, [format, time]) => self
-                .literal(format)
+                .format(format)
                 .and_then(|format| looked_up(self, Rendering::Time { format }, time)),
             ("cgroupid", _, [path]) => {
                 let path = self.literal(path)?;
                 let folder = std::fs::metadata(&path).map_err(|cause| {
                     Error::request(format!("can't find the cgroup {path}: {cause}"))
                 })?;
-                Ok(Value::Word(Ty::U64, Expr::Const(std::os::unix::fs::MetadataExt::ino(&folder))))
+                Ok(Value::Word(Ty::U64, Expr::Const(folder.ino())))
             }
             ("ntop", _, [address]) => self.ip_address(None, address),
             ("ntop", _, [family, address]) => self.ip_address(Some(family), address),
@@ -186,7 +190,7 @@ impl Handler<'_> {
         let (program, site, id, inference, declared) =
             (self.program, self.site, self.id, &mut *self.inference, &mut self.declared);
         let saved = self.lowerer.at_entry(&name, |entry| {
-            let mut lowerer = crate::values::Lowerer::new(entry.around, entry.spot, entry.plan);
+            let mut lowerer = Lowerer::new(entry.around, entry.spot, entry.plan);
             lowerer.builder = std::mem::take(&mut entry.builder);
             let mut handler = Handler {
                 lowerer,
@@ -196,7 +200,7 @@ impl Handler<'_> {
                 id,
                 variables: Vec::new(),
                 declared: *declared,
-                loop_depth: 0,
+                loops: Loops::NONE,
             };
             let operand = handler.value(inner).and_then(|value| handler.operand(value));
             let operand = operand.and_then(|operand| {

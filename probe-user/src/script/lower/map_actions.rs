@@ -106,7 +106,7 @@ impl Handler<'_> {
         }
         let limits = limits.into_iter().flatten();
         let limits = limits
-            .map(|limit| Ok((Value::Word(Ty::U64, self.integer(limit)?.1), limit.mark.text())))
+            .map(|limit| Ok((Value::Word(Ty::U64, self.integer(limit)?.1), limit.mark.label())))
             .collect::<Result<_>>()?;
         self.emit(action, limits)
     }

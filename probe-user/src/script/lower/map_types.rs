@@ -51,15 +51,7 @@ impl MapType {
         } else {
             1
         };
-        let plain = |cells| Table {
-            name: name.into(),
-            key_size: self.key_size(),
-            cells,
-            max_cells: Vec::new(),
-            max_keys,
-            evicts: false,
-            rotates: false,
-        };
+        let plain = |cells| Table::plain(name, self.key_size(), cells, max_keys);
         let table = match &self.held {
             Some(Held::Measured { kind, input, .. }) => {
                 measure_of(*kind, input).table(name.into(), self.key_size(), max_keys)

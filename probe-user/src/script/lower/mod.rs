@@ -9,6 +9,7 @@ mod aggregations;
 mod assignments;
 mod builtins;
 mod definitions;
+mod effort;
 mod expressions;
 mod functions;
 mod map_actions;
@@ -29,18 +30,21 @@ mod variables;
 use std::collections::{BTreeMap, BTreeSet};
 
 use definitions::Definitions;
+use effort::Effort;
 use map_types::MapType;
 use points::ScriptSite;
 use probe_common::plan::{Counter, Node, Scoping, Stmt};
 use rustc_hash::FxHashMap;
+use statements::Loops;
 use variables::{Variable, VariableKey, VariableType};
 
-use super::ast::Script;
+use super::ast::{Mark, Script};
+use super::limits::{MAX_STRING_LEN, weight};
 use crate::compile::{Compiled, PlanBuilder, install};
 use crate::error::{Error, Result};
 use crate::notice;
 use crate::places::Targets;
-use crate::site_info::SiteInfo;
+use crate::site_info::{SiteInfo, SiteKind};
 use crate::values::{Limits, Lowerer, Surroundings};
 
 /// Types only ever widen, and real scripts settle in two or three rounds.
@@ -81,6 +85,7 @@ struct Inference {
     /// The first of this round. A later round may know enough to get past it.
     error: Option<Error>,
     notes: BTreeSet<String>,
+    effort: Effort,
 }
 
 impl Inference {
@@ -99,13 +104,14 @@ struct Handler<'a> {
     /// The variables in scope, innermost last.
     variables: Vec<Variable>,
     declared: u32,
-    loop_depth: u32,
+    loops: Loops,
 }
 
 pub(crate) fn compile(script: &Script, targets: &Targets, options: Options) -> Result<Compiled> {
-    let max_string = options
-        .max_string
-        .or(script.config.max_strlen.map(|size| size.saturating_sub(1).clamp(1, 32768)));
+    let max_string = options.max_string.or(script
+        .config
+        .max_strlen
+        .map(|size| size.saturating_sub(1).clamp(1, MAX_STRING_LEN as u32)));
     let limits =
         Limits { max_string: max_string.unwrap_or(DEFAULT_MAX_STRING), ..Limits::default() };
     let around = Surroundings { targets, limits, shadowed: &[] };
@@ -120,23 +126,8 @@ pub(crate) fn compile(script: &Script, targets: &Targets, options: Options) -> R
     let mut inference = Inference::default();
     inference.maps.extend(script.maps.iter().map(|map| (map.name.clone(), MapType::default())));
     for _ in 0..MAX_ROUNDS {
-        (inference.has_changed, inference.error) = (false, None);
         let (mut plan, untyped_maps) = (PlanBuilder::default(), inference.untyped_maps());
-        let lower = |(id, site): (u32, &ScriptSite<'_>)| {
-            let lowerer = Lowerer::new(around, &site.spot, &mut plan);
-            Handler {
-                lowerer,
-                program: &program,
-                inference: &mut inference,
-                site,
-                id,
-                variables: Vec::new(),
-                declared: 0,
-                loop_depth: 0,
-            }
-            .lower()
-        };
-        let infos = (0..).zip(&sites).map(lower).collect::<Result<Vec<SiteInfo>>>()?;
+        let infos = program.round(&sites, around, &mut inference, &mut plan)?;
         if inference.error.is_some() && inference.untyped_maps() < untyped_maps {
             // Statements that failed for want of a map's type have put the variables out of step.
             inference.variables.clear();
@@ -151,12 +142,12 @@ pub(crate) fn compile(script: &Script, targets: &Targets, options: Options) -> R
         }
         inference.error.map_or(Ok(()), Err)?;
         inference.notes.iter().for_each(notice::note);
-        let maps = inference
-            .maps
-            .iter()
-            .map(|(name, ty)| ty.describe(name, &program, &mut plan))
-            .collect();
-        plan.plan_mut().maps = maps;
+        inference.effort.begin_probe(1);
+        for (name, ty) in &inference.maps {
+            let map = ty.describe(name, &program, &mut plan);
+            inference.effort.spend(map.slots().map(effort::of_slot).sum())?;
+            plan.plan_mut().maps.push(map);
+        }
         let spots = sites.into_iter().map(|site| site.spot).collect();
         return Ok(Compiled {
             plan: plan.finish(),
@@ -169,25 +160,60 @@ pub(crate) fn compile(script: &Script, targets: &Targets, options: Options) -> R
         .hint("a tuple must not hold the map or variable that it is assigned to"))
 }
 
+impl Program<'_> {
+    /// Lowers each probe at each of its sites.
+    fn round(
+        &self,
+        sites: &[ScriptSite<'_>],
+        around: Surroundings<'_>,
+        inference: &mut Inference,
+        plan: &mut PlanBuilder,
+    ) -> Result<Vec<SiteInfo>> {
+        (inference.has_changed, inference.error, inference.effort) = Default::default();
+        let mut infos = Vec::new();
+        for own_sites in sites.chunk_by(|left, right| std::ptr::eq(left.probe, right.probe)) {
+            inference.effort.begin_probe(own_sites.len());
+            for site in own_sites {
+                inference.effort.begin_site();
+                let mut lowerer = Lowerer::new(around, &site.spot, plan);
+                lowerer.gives_advice = inference.error.is_none();
+                let handler = Handler {
+                    lowerer,
+                    program: self,
+                    inference,
+                    site,
+                    id: infos.len() as u32,
+                    variables: Vec::new(),
+                    declared: 0,
+                    loops: Loops::NONE,
+                };
+                infos.push(handler.lower()?);
+            }
+        }
+        Ok(infos)
+    }
+}
+
 impl Handler<'_> {
     fn lower(mut self) -> Result<SiteInfo> {
         let (site, probe) = (self.site, self.site.probe);
+        self.spend(weight(site.mark.text().len()))?;
         let mut body = Vec::new();
         if let Some(predicate) = &probe.predicate {
             let condition = self.condition(predicate);
             let test = self
-                .recover(condition)
+                .recover(condition, &predicate.mark)?
                 .map(|condition| Stmt::when(condition.is_zero(), vec![Stmt::Return]));
             let absent = vec![Stmt::Count(Counter::Undecided), Stmt::Return];
             body.push(Stmt::Try {
-                what: statements::label(&predicate.mark),
+                what: predicate.mark.label(),
                 body: test.into_iter().collect(),
                 status: None,
                 absent,
             });
         }
         body.push(Stmt::Count(Counter::Hits));
-        body.extend(self.block(&probe.body));
+        body.extend(self.block(&probe.body)?);
 
         let mut prints = false;
         body.iter().for_each(|stmt| {
@@ -195,7 +221,7 @@ impl Handler<'_> {
         });
         // A probe that prints must not see bprobe do the printing; one that only counts may count all.
         let scoping = match (site.spot.kind, prints) {
-            (crate::site_info::SiteKind::Timer, _) => Scoping::Everyone,
+            (SiteKind::Timer, _) => Scoping::Everyone,
             _ if site.spot.is_in_user_space() => Scoping::Scoped,
             (_, true) => Scoping::BeyondCommand,
             (_, false) => Scoping::BeyondCommandWithOwn,
@@ -222,8 +248,24 @@ impl Handler<'_> {
         })
     }
 
+    fn spend(&mut self, steps: usize) -> Result<()> {
+        self.inference.effort.spend(steps)
+    }
+
     /// Notes an error and goes on, since the rest may tell the types that are missing here.
-    fn recover<T>(&mut self, outcome: Result<T>) -> Option<T> {
-        outcome.map_err(|error| _ = self.inference.error.get_or_insert(error)).ok()
+    fn recover<T>(&mut self, outcome: Result<T>, mark: &Mark) -> Result<Option<T>> {
+        const STEPS_PER_ERROR: usize = 100;
+        let error = match outcome {
+            Ok(lowered) => return Ok(Some(lowered)),
+            Err(error) => mark.blame(error),
+        };
+        if self.inference.effort.check().is_err() {
+            return Err(error);
+        }
+        self.lowerer.gives_advice = false;
+        // Each error holds a copy of the file. After very many, the first is surely no passing one.
+        let spent = self.spend(STEPS_PER_ERROR + weight(mark.file.text.len()));
+        let first = self.inference.error.get_or_insert(error);
+        spent.map(|()| None).map_err(|_| first.clone())
     }
 }

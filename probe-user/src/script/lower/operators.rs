@@ -5,7 +5,7 @@ use probe_common::plan::{BinaryOp, Expr, Stmt, UnaryOp, Width};
 use super::Handler;
 use super::types::Ty;
 use super::value::Value;
-use crate::debuginfo::types::Kind;
+use crate::debuginfo::types::{Kind, Type};
 use crate::error::{Error, Result, with_article};
 use crate::lang::ast::{Binary, Unary};
 use crate::values::plan_op;
@@ -70,7 +70,7 @@ impl Handler<'_> {
             _ => {}
         }
         let ((a_type, a), (b_type, b)) = (self.number(left)?, self.number(right)?);
-        let stride = |target: &crate::debuginfo::types::Type| target.size().unwrap_or(1).max(1);
+        let stride = |target: &Type| target.size().unwrap_or(1).max(1);
         match (op, &a_type, &b_type) {
             (Binary::Sub, Ty::Pointer(target, _), Ty::Pointer(..)) => {
                 return Ok(Value::Word(

@@ -5,27 +5,50 @@ use std::collections::BTreeSet;
 use probe_common::Status;
 use probe_common::plan::{BinaryOp, Counter, Expr, Stmt};
 
-use super::Handler;
 use super::assignments::step_by;
 use super::map_actions::Fusion;
 use super::types::Ty;
 use super::value::Value;
+use super::{Handler, effort};
 use crate::error::{Error, Result};
+use crate::lang::ast::TypeName;
 use crate::script::ast::{self, ExprKind, Mark, StmtKind};
+use crate::script::limits::{MAX_LOOP_DEPTH, MAX_NESTED_TURNS, MAX_TURNS};
 
-/// The most turns of a loop whose count is written out.
-const MAX_TURNS: u64 = 1 << 23;
 /// A loop whose count comes at run time gets as many turns as an old kernel's verifier can follow.
-const LOOP_BUDGET: u32 = 100_000;
+const LOOP_BUDGET: usize = 100_000;
 
-/// The start of a statement's text, for listings and refusals.
-pub(super) fn label(mark: &Mark) -> String {
-    mark.text().lines().next().unwrap_or_default().chars().take(60).collect()
+/// The loops around a statement.
+#[derive(Clone, Copy)]
+pub(super) struct Loops {
+    depth: u32,
+    /// The product of those counts that are written out.
+    turns: u64,
+}
+
+impl Loops {
+    pub(super) const NONE: Self = Self { depth: 0, turns: 1 };
+
+    /// Within one more loop.
+    fn entered(self, known_turns: Option<u64>) -> Result<Self> {
+        let own = known_turns.unwrap_or(1);
+        let (depth, turns) = (self.depth + 1, self.turns.saturating_mul(own));
+        let limit = if depth > MAX_LOOP_DEPTH {
+            format!("loops may be nested {MAX_LOOP_DEPTH} deep")
+        } else if own > MAX_TURNS {
+            format!("a loop may have {MAX_TURNS} turns")
+        } else if turns > MAX_NESTED_TURNS {
+            format!("loops within one another may have {MAX_NESTED_TURNS} turns")
+        } else {
+            return Ok(Self { depth, turns });
+        };
+        Err(Error::request(format!("{limit} at most")))
+    }
 }
 
 pub(super) fn skippable(mark: &Mark, body: Vec<Stmt>) -> Vec<Stmt> {
     vec![Stmt::Try {
-        what: label(mark),
+        what: mark.label(),
         body,
         status: None,
         absent: vec![Stmt::Count(Counter::Skipped)],
@@ -33,14 +56,12 @@ pub(super) fn skippable(mark: &Mark, body: Vec<Stmt>) -> Vec<Stmt> {
 }
 
 fn affordable_turns(body: &[Stmt]) -> u32 {
-    let mut nodes = 10;
-    body.iter().for_each(|stmt| stmt.walk(&mut |_| nodes += 1));
-    (LOOP_BUDGET / nodes).clamp(64, 4096)
+    (LOOP_BUDGET / (10 + effort::of_statements(body))).clamp(64, 4096) as u32
 }
 
 impl Handler<'_> {
     /// Statements with a scope of their own.
-    pub(super) fn block(&mut self, body: &[ast::Stmt]) -> Vec<Stmt> {
+    pub(super) fn block(&mut self, body: &[ast::Stmt]) -> Result<Vec<Stmt>> {
         self.scoped(|handler| handler.statements(body))
     }
 
@@ -51,7 +72,8 @@ impl Handler<'_> {
         lowered
     }
 
-    pub(super) fn statements(&mut self, body: &[ast::Stmt]) -> Vec<Stmt> {
+    /// Fails only where lowering can't go on at all.
+    pub(super) fn statements(&mut self, body: &[ast::Stmt]) -> Result<Vec<Stmt>> {
         let (mut lowered, mut taken_over) = (Vec::new(), BTreeSet::new());
         for (position, stmt) in body.iter().enumerate() {
             let outcome = match Fusion::starting(&body[position..]) {
@@ -62,11 +84,11 @@ impl Handler<'_> {
                 }
                 None => self.statement(stmt),
             };
-            lowered.extend(
-                self.recover(outcome.map_err(|error| stmt.mark.blame(error))).unwrap_or_default(),
-            );
+            let outcome =
+                outcome.and_then(|steps| self.spend(effort::of_statements(&steps)).map(|()| steps));
+            lowered.extend(self.recover(outcome, &stmt.mark)?.unwrap_or_default());
         }
-        lowered
+        Ok(lowered)
     }
 
     fn statement(&mut self, stmt: &ast::Stmt) -> Result<Vec<Stmt>> {
@@ -83,76 +105,35 @@ impl Handler<'_> {
                 self.update(target, *op, value, mark)?
             }
             StmtKind::Let { name, ty, value } => {
-                let value = value.as_ref().map(|value| self.value(value)).transpose()?;
-                let declared = ty.as_ref().map(|name| self.declared_type(name)).transpose()?;
-                let from_value = value.as_ref().map(|value| self.type_of(value)).transpose()?;
-                let start = match declared {
-                    Some(ty) => self.declare_as(name, ty),
-                    None => self.declare(name, from_value),
-                };
-                [
-                    start,
-                    value.map_or(Ok(Vec::new()), |value| {
-                        self.assign_variable(name, value, &label(mark))
-                    })?,
-                ]
-                .concat()
+                self.declaration(name, ty.as_ref(), value.as_ref(), mark)?
             }
             StmtKind::If { condition, then, otherwise } => match self.condition(condition)? {
                 // A parameter may switch off code that makes no sense with it.
-                Expr::Const(known) => self.block(if known != 0 { then } else { otherwise }),
+                Expr::Const(known) => self.block(if known != 0 { then } else { otherwise })?,
                 test => skippable(
                     &condition.mark,
                     vec![Stmt::If {
                         condition: test,
-                        then: self.block(then),
-                        otherwise: self.block(otherwise),
+                        then: self.block(then)?,
+                        otherwise: self.block(otherwise)?,
                     }],
                 ),
             },
             StmtKind::While { condition, body } => {
-                let (test, counter, has_ended) = (
-                    self.condition(condition)?,
-                    self.lowerer.builder.local(),
-                    self.lowerer.builder.local(),
-                );
-                let mut turn = vec![
-                    Stmt::Set(has_ended, Expr::Const(1)),
-                    Stmt::when(test.is_zero(), vec![Stmt::Break]),
-                ];
-                let own = self.loop_body(|handler| Ok(handler.statements(body)))?;
-                let limit = affordable_turns(&own);
-                turn.push(Stmt::when(
-                    Expr::Local(counter).with_const(BinaryOp::Eq, (limit - 1).into()),
-                    vec![Stmt::Set(has_ended, Expr::Const(0)), Stmt::Break],
-                ));
-                turn.extend(own);
-                let run =
-                    Stmt::Loop { counter, count: Expr::Const(limit.into()), limit, body: turn };
-                skippable(
-                    mark,
-                    vec![
-                        Stmt::Set(has_ended, Expr::Const(0)),
-                        run,
-                        Stmt::when(
-                            Expr::Local(has_ended).is_zero(),
-                            vec![Stmt::fail(Status::Truncated)],
-                        ),
-                    ],
-                )
+                skippable(mark, self.while_loop(condition, body)?)
             }
             StmtKind::ForRange { variable, from, to, body } => {
                 skippable(mark, self.for_range(variable, from, to, body)?)
             }
             StmtKind::ForMap { variable, map, body } => {
                 let Some((each, row)) = self.rows(map)? else { return Ok(Vec::new()) };
-                let body = self.loop_body(|handler| {
-                    Ok([handler.bind(variable, row, &label(mark))?, handler.statements(body)]
+                let body = self.loop_body(None, |handler| {
+                    Ok([handler.bind(variable, row, &mark.label())?, handler.statements(body)?]
                         .concat())
                 })?;
                 vec![each.running(body)]
             }
-            StmtKind::Break | StmtKind::Continue if self.loop_depth == 0 => {
+            StmtKind::Break | StmtKind::Continue if self.loops.depth == 0 => {
                 return Err(Error::request("this is in no loop"));
             }
             StmtKind::Break => vec![Stmt::Break],
@@ -161,14 +142,55 @@ impl Handler<'_> {
         })
     }
 
+    fn declaration(
+        &mut self,
+        name: &str,
+        ty: Option<&TypeName>,
+        value: Option<&ast::Expr>,
+        mark: &Mark,
+    ) -> Result<Vec<Stmt>> {
+        let value = value.map(|value| self.value(value)).transpose()?;
+        let declared = ty.map(|name| self.declared_type(name)).transpose()?;
+        let from_value = value.as_ref().map(|value| self.type_of(value)).transpose()?;
+        let mut steps = match declared {
+            Some(ty) => self.declare_as(name, ty)?,
+            None => self.declare(name, from_value)?,
+        };
+        if let Some(value) = value {
+            steps.extend(self.assign_variable(name, value, &mark.label())?);
+        }
+        Ok(steps)
+    }
+
     fn loop_body(
         &mut self,
+        known_turns: Option<u64>,
         lower: impl FnOnce(&mut Self) -> Result<Vec<Stmt>>,
     ) -> Result<Vec<Stmt>> {
-        self.loop_depth += 1;
+        let outer = self.loops;
+        self.loops = outer.entered(known_turns)?;
         let body = self.scoped(lower);
-        self.loop_depth -= 1;
+        self.loops = outer;
         body
+    }
+
+    fn while_loop(&mut self, condition: &ast::Expr, body: &[ast::Stmt]) -> Result<Vec<Stmt>> {
+        let test = self.condition(condition)?;
+        let (counter, has_ended) = (self.lowerer.builder.local(), self.lowerer.builder.local());
+        let own = self.loop_body(None, |handler| handler.statements(body))?;
+        let limit = affordable_turns(&own);
+        let is_last = Expr::Local(counter).with_const(BinaryOp::Eq, (limit - 1).into());
+        let mut turn = vec![
+            Stmt::Set(has_ended, Expr::Const(1)),
+            Stmt::when(test.is_zero(), vec![Stmt::Break]),
+            Stmt::when(is_last, vec![Stmt::Set(has_ended, Expr::Const(0)), Stmt::Break]),
+        ];
+        turn.extend(own);
+        Ok(vec![
+            Stmt::Set(has_ended, Expr::Const(0)),
+            Stmt::Loop { counter, count: Expr::Const(limit.into()), limit, body: turn },
+            Stmt::when(Expr::Local(has_ended).is_zero(), vec![Stmt::fail(Status::Truncated)]),
+        ])
     }
 
     fn for_range(
@@ -189,14 +211,11 @@ impl Handler<'_> {
             &mut steps,
         );
         let current = Value::Word(ty, Expr::Local(counter).binary(BinaryOp::Add, from));
-        let body = self.loop_body(|handler| {
-            Ok([handler.bind(variable, current, "")?, handler.statements(body)].concat())
+        let body = self.loop_body(count.as_const(), |handler| {
+            Ok([handler.bind(variable, current, "")?, handler.statements(body)?].concat())
         })?;
         let limit = match count.as_const() {
             Some(0) => return Ok(Vec::new()),
-            Some(known) if known > MAX_TURNS => {
-                return Err(Error::request(format!("a loop may have {MAX_TURNS} turns at most")));
-            }
             Some(known) => known as u32,
             None => affordable_turns(&body),
         };

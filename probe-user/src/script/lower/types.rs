@@ -3,7 +3,7 @@
 use std::fmt;
 
 use probe_common::Status;
-use probe_common::plan::Space;
+use probe_common::plan::{Side, Space};
 use probe_common::record::{Bits, Count, Field, Names, Shape, Slot, Style};
 use probe_common::script::Rendering;
 
@@ -93,6 +93,18 @@ impl Ty {
         size.saturating_add(7) & !7
     }
 
+    /// A tuple's parts, and the parts of the tuples among them.
+    pub(super) fn part_count(&self) -> usize {
+        let Self::Tuple(parts) = self else { return 0 };
+        parts.len() + parts.iter().map(Self::part_count).sum::<usize>()
+    }
+
+    /// How many tuples stand within one another.
+    pub(super) fn depth(&self) -> usize {
+        let Self::Tuple(parts) = self else { return 0 };
+        1 + parts.iter().map(Self::depth).max().unwrap_or(0)
+    }
+
     /// The type that can hold a value of either.
     pub(super) fn unify(&self, other: &Self) -> Option<Self> {
         use Rendering::Buffer;
@@ -167,6 +179,15 @@ impl Ty {
 
     /// How to read one that is kept at `offset`. `stack` gives this round's shape for a stack's.
     pub(super) fn slot(&self, offset: u32, stack: &mut dyn FnMut(&Shape) -> Shape) -> Slot {
+        self.counted_slot(offset, stack, &mut 0)
+    }
+
+    fn counted_slot(
+        &self,
+        offset: u32,
+        stack: &mut dyn FnMut(&Shape) -> Shape,
+        parts: &mut u32,
+    ) -> Slot {
         let shape = match self {
             Self::Int { bits, signed } => {
                 Shape::Integer(Bits::whole(*bits, *signed), Style::Decimal)
@@ -181,12 +202,12 @@ impl Ty {
             Self::Tuple(_) => {
                 let field = |(index, (at, part)): (usize, (u32, &Self))| Field {
                     name: index.to_string(),
-                    slot: part.slot(offset + at, stack),
+                    slot: part.counted_slot(offset + at, stack, parts),
                 };
                 Shape::Struct(self.parts().into_iter().enumerate().map(field).collect())
             }
             Self::Object(ty, _) => {
-                return object_slot(ty, u64::from(offset) * 8, None, 0, &mut 0);
+                return object_slot(ty, u64::from(offset) * 8, None, 0, parts);
             }
             Self::Shown(shape @ Shape::InternedStack { .. }) => stack(shape),
             Self::Shown(shape) => shape.clone(),
@@ -264,11 +285,7 @@ impl fmt::Display for Ty {
             }
             Self::Object(ty, _) => ty.fmt(f),
             Self::Shown(Shape::InternedStack { form, .. }) => {
-                f.write_str(if form.side() == probe_common::plan::Side::User {
-                    "ustack"
-                } else {
-                    "kstack"
-                })
+                f.write_str(if form.side() == Side::User { "ustack" } else { "kstack" })
             }
             Self::Shown(Shape::Rendered(Rendering::Inet)) => f.write_str("IP address"),
             Self::Shown(Shape::Rendered(Rendering::Buffer { .. })) => f.write_str("buffer"),

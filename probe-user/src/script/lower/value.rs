@@ -1,7 +1,7 @@
 //! A script's values, and moving them in and out of buffers.
 
 use probe_common::plan::{Context, Expr, Space, Span, Stmt, Width};
-use probe_common::record::{Shape, UNKNOWN};
+use probe_common::record::Shape;
 
 use super::Handler;
 use super::types::Ty;
@@ -9,10 +9,8 @@ use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{IntClass, Kind, Type};
 use crate::error::{Error, Result, with_article};
 use crate::lang::excerpt;
+use crate::script::limits::{MAX_TUPLE_DEPTH, MAX_TUPLE_PARTS, MAX_VALUE_SIZE, too_many};
 use crate::values::{Form, Operand, copy_into, literal, string_into, string_room};
-
-/// The most that one variable, key or map value may take.
-const MAX_SIZE: u32 = 30 << 10;
 
 #[derive(Clone)]
 pub(super) enum Value {
@@ -94,10 +92,16 @@ impl Handler<'_> {
             Value::Function(name) => Ty::Function(site_text_room(name)),
             Value::Nothing(_) => return Err(Error::request("this gives no value")),
         };
-        if ty.size() > MAX_SIZE {
+        if ty.part_count() > MAX_TUPLE_PARTS {
+            return Err(too_many("parts in a tuple", MAX_TUPLE_PARTS));
+        }
+        if ty.depth() > MAX_TUPLE_DEPTH {
+            return Err(too_many("tuples within one another", MAX_TUPLE_DEPTH));
+        }
+        if ty.size() > MAX_VALUE_SIZE {
             return Err(Error::request(format!(
                 "{} is too large to keep, or its size is not known",
-                with_article(&ty)
+                excerpt(&with_article(&ty))
             ))
             .hint("keep a pointer to it, or some of its members"));
         }
@@ -280,15 +284,6 @@ pub(super) fn site_text_room(text: &str) -> u32 {
 }
 
 pub(super) fn write_symbol(address: Expr, is_user: bool, to: Span) -> Vec<Stmt> {
-    let pid = |pid| vec![to.poke(8, Width::W64, pid)];
-    let unknown = pid(Expr::Const(UNKNOWN.into()));
-    [
-        vec![to.poke(0, Width::W64, address)],
-        if is_user {
-            vec![Stmt::or_else(pid(Expr::Context(Context::Pid)), unknown)]
-        } else {
-            unknown
-        },
-    ]
-    .concat()
+    let pid = is_user.then_some(Context::Pid);
+    vec![to.poke(0, Width::W64, address), to.poke_id(8, Width::W64, pid)]
 }

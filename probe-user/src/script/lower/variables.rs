@@ -9,6 +9,7 @@ use super::Handler;
 use super::types::Ty;
 use super::value::Value;
 use crate::error::{Error, Result, with_article};
+use crate::script::limits::{MAX_VARIABLES, too_many};
 use crate::values::possible_absences;
 
 /// The site, and how many variables it has declared before.
@@ -47,7 +48,10 @@ impl Handler<'_> {
     }
 
     /// Brings a variable into scope, with the statements that make it zero.
-    pub(super) fn declare(&mut self, name: &str, ty: Option<Ty>) -> Vec<Stmt> {
+    pub(super) fn declare(&mut self, name: &str, ty: Option<Ty>) -> Result<Vec<Stmt>> {
+        if self.variables.len() >= MAX_VARIABLES {
+            return Err(too_many("variables", MAX_VARIABLES));
+        }
         self.declared += 1;
         let key = (self.id, self.declared);
         let known = self.inference.variables.entry(key).or_default();
@@ -60,16 +64,16 @@ impl Handler<'_> {
         });
         let body = zero.chain([Stmt::Set(status, Expr::Const(0))]).collect();
         self.variables.push(Variable { name: name.to_owned(), key, home, status, declared: None });
-        body
+        Ok(body)
     }
 
     /// As `declare`, for a type that was written out. An integer then keeps its width.
-    pub(super) fn declare_as(&mut self, name: &str, ty: Ty) -> Vec<Stmt> {
-        let body = self.declare(name, Some(ty.clone()));
+    pub(super) fn declare_as(&mut self, name: &str, ty: Ty) -> Result<Vec<Stmt>> {
+        let body = self.declare(name, Some(ty.clone()))?;
         if let Some(variable) = self.variables.last_mut() {
             variable.declared = Some(ty);
         }
-        body
+        Ok(body)
     }
 
     /// Wraps a number to the variable's declared width. A constant must fit.
@@ -94,7 +98,7 @@ impl Handler<'_> {
     /// A variable that stands for what the loop has put in a local or a buffer.
     pub(super) fn bind(&mut self, name: &str, value: Value, what: &str) -> Result<Vec<Stmt>> {
         let ty = self.type_of(&value)?;
-        Ok([self.declare(name, Some(ty)), self.assign_variable(name, value, what)?].concat())
+        Ok([self.declare(name, Some(ty))?, self.assign_variable(name, value, what)?].concat())
     }
 
     fn new_home(&mut self, ty: Ty) -> (Ty, Home) {
@@ -105,10 +109,6 @@ impl Handler<'_> {
             Home::Buffer(builder.buffer(ty.size()))
         };
         (ty, home)
-    }
-
-    pub(super) fn is_declared(&self, name: &str) -> bool {
-        self.find(name).is_some()
     }
 
     pub(super) fn read_variable(&mut self, name: &str) -> Result<Value> {
@@ -153,8 +153,8 @@ impl Handler<'_> {
     ) -> Result<Vec<Stmt>> {
         let value = self.fitted(name, value)?;
         let own = self.type_of(&value)?;
-        let is_new = !self.is_declared(name);
-        let start = if is_new { self.declare(name, Some(own.clone())) } else { Vec::new() };
+        let is_new = self.find(name).is_none();
+        let start = if is_new { self.declare(name, Some(own.clone()))? } else { Vec::new() };
         let at = self.find(name).unwrap_or_default();
         let Variable { key, home, status, .. } = self.variables[at].clone();
         let mismatch = |known: &Ty| {

@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use super::lexer::{Placed, Token};
-use super::{MAX_DEPTH, preprocess, too_deep};
+use super::preprocess;
 use crate::error::{Error, Result, TextRange};
 use crate::lang::excerpt;
 use crate::script::ast::{Expr, ExprKind, Mark, SourceFile};
+use crate::script::limits::{MAX_DEPTH, too_deep};
 
 pub(super) struct Parser<'a> {
     file: &'a Rc<SourceFile>,
@@ -18,13 +19,21 @@ pub(super) struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    pub(super) fn new(file: &'a Rc<SourceFile>) -> Result<Self> {
-        let tokens = preprocess::tokenize(&file.text)?;
+    /// `expanded` counts the tokens that `#define`s make, in all files together.
+    pub(super) fn new(file: &'a Rc<SourceFile>, expanded: &mut usize) -> Result<Self> {
+        let tokens = preprocess::tokenize(&file.text, expanded)?;
         Ok(Self { file, tokens, position: 0, depth: 0, deepest: 0 })
     }
 
     pub(super) fn peek(&self, ahead: usize) -> &Token<'a> {
         self.tokens.get(self.position + ahead).map_or(&Token::End, |(token, _)| token)
+    }
+
+    /// The words that come next, up to the first other token.
+    pub(super) fn words(&self) -> impl Iterator<Item = &'a str> + Clone {
+        (0..).map_while(
+            |ahead| if let Token::Word(word) = *self.peek(ahead) { Some(word) } else { None },
+        )
     }
 
     /// The range of the next token.

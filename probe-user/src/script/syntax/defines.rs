@@ -5,8 +5,8 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::lexer::{Placed, Token};
-use super::{MAX_DEPTH, MAX_EXPANSION, too_deep};
 use crate::error::{Error, Result};
+use crate::script::limits::{MAX_DEPTH, MAX_EXPANSION, too_deep};
 
 pub(super) struct Define<'a> {
     pub(super) parameters: Option<Vec<&'a str>>,
@@ -18,12 +18,12 @@ pub(super) struct Defines<'a> {
     /// As in C, a name stands for itself within its own expansion.
     active: Vec<&'a str>,
     depth: usize,
-    made: usize,
+    pub(super) made: usize,
 }
 
 impl<'a> Defines<'a> {
-    pub(super) fn new() -> Self {
-        let mut all = Self { by_name: FxHashMap::default(), active: Vec::new(), depth: 0, made: 0 };
+    pub(super) fn new(made: usize) -> Self {
+        let mut all = Self { by_name: FxHashMap::default(), active: Vec::new(), depth: 0, made };
         all.insert("BPFTRACE_HAVE_BTF", Define { parameters: None, body: vec![Token::Integer(1)] });
         all
     }

@@ -6,8 +6,10 @@ use super::lexer::Token;
 use super::unsupported;
 use crate::debuginfo::types::Tag;
 use crate::error::{Error, Result};
-use crate::lang::ast::{BaseType, Binary, Derived, Unary};
+use crate::lang::ast::{BaseType, Binary, Derived, TypeName, Unary};
 use crate::script::ast::{Definition, Expr, ExprKind, MemberDefinition};
+use crate::script::limits::{MAX_MEMBERS, too_many};
+use crate::values::plan_op;
 
 impl Parser<'_> {
     /// Takes `struct NAME { … }` or the like, and gives the type that it defines.
@@ -31,6 +33,9 @@ impl Parser<'_> {
         let mut members = Vec::new();
         while self.is_before("}") {
             self.nested(|parser| parser.members(items, &mut members))?;
+            if members.len() > MAX_MEMBERS {
+                return Err(mark.blame(too_many("members", MAX_MEMBERS)));
+            }
         }
         self.close("}", open)?;
         is_packed |= self.attributes()?;
@@ -85,7 +90,7 @@ impl Parser<'_> {
             };
             let arrays: Vec<Derived> = self.arrays(|parser| parser.size(items))?;
             derived.extend(arrays);
-            let ty = self.finish_type(start, base.clone(), derived)?;
+            let ty = TypeName::new(base.clone(), derived, self.since(start).range)?;
             let bits = self.eat(":").then(|| self.size(items)).transpose()?;
             members.push(MemberDefinition { name: name.to_owned(), ty, bits });
             if !self.eat(",") {
@@ -117,21 +122,9 @@ fn fold(expr: &Expr, items: &Items) -> Option<i64> {
         ExprKind::Unary(Unary::Plus, of) => fold(of, items),
         ExprKind::Unary(Unary::Negate, of) => fold(of, items).map(i64::wrapping_neg),
         ExprKind::Unary(Unary::Complement, of) => fold(of, items).map(|value| !value),
-        ExprKind::Binary(op, left, right) => {
-            let (left, right) = (fold(left, items)?, fold(right, items)?);
-            match op {
-                Binary::Add => left.checked_add(right),
-                Binary::Sub => left.checked_sub(right),
-                Binary::Mul => left.checked_mul(right),
-                Binary::Div => left.checked_div(right),
-                Binary::Rem => left.checked_rem(right),
-                Binary::Shl => left.checked_shl(right.try_into().ok()?),
-                Binary::Shr => left.checked_shr(right.try_into().ok()?),
-                Binary::BitAnd => Some(left & right),
-                Binary::BitOr => Some(left | right),
-                Binary::BitXor => Some(left ^ right),
-                _ => None,
-            }
+        ExprKind::Binary(op, left, right) if !matches!(op, Binary::And | Binary::Or) => {
+            let [left, right] = [fold(left, items)?, fold(right, items)?].map(i64::cast_unsigned);
+            plan_op(*op, true).apply(left, right).ok().map(u64::cast_signed)
         }
         _ => None,
     }

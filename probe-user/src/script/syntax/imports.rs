@@ -9,13 +9,12 @@ use rustc_hash::FxHashSet;
 
 use super::cursor::Parser;
 use super::item::Items;
-use super::{MAX_TEXT_LEN, Parameters, unsupported};
+use super::{Parameters, unsupported};
 use crate::error::{Doing, Error, Result};
-use crate::lang::excerpt;
+use crate::lang::{excerpt, text_file};
 use crate::script::ast::{Mark, SourceFile};
 use crate::script::library::HELPERS;
-
-const MAX_IMPORT_DEPTH: usize = 32;
+use crate::script::limits::{MAX_IMPORT_DEPTH, MAX_TEXT_LEN};
 
 struct Reader<'p> {
     parameters: &'p Parameters,
@@ -23,12 +22,14 @@ struct Reader<'p> {
     /// The full paths of files, and the names of helpers. Each is read once.
     seen: FxHashSet<PathBuf>,
     text_len: usize,
+    expanded_tokens: usize,
 }
 
 pub(super) fn read_all(source: SourceFile, parameters: &Parameters) -> Result<Items> {
     let own_path = source.name.as_ref().filter(|_| parameters.folder.is_some());
     let seen = own_path.and_then(|path| Path::new(path).canonicalize().ok()).into_iter().collect();
-    let mut reader = Reader { parameters, items: Items::default(), seen, text_len: 0 };
+    let mut reader =
+        Reader { parameters, items: Items::default(), seen, text_len: 0, expanded_tokens: 0 };
     reader.read(source, parameters.folder.as_deref(), 0)?;
     Ok(reader.items)
 }
@@ -41,7 +42,8 @@ impl Reader<'_> {
         }
         let file = Rc::new(source);
         let start = Mark { file: Rc::clone(&file), range: 0..0 };
-        let mut parser = Parser::new(&file).map_err(|error| start.blame(error))?;
+        let mut parser =
+            Parser::new(&file, &mut self.expanded_tokens).map_err(|error| start.blame(error))?;
         while let Some((name, mark)) =
             parser.items(&mut self.items, self.parameters).map_err(|error| start.blame(error))?
         {
@@ -92,16 +94,7 @@ impl Reader<'_> {
 
 /// The text of a script or an import.
 pub(crate) fn read_text(name: &str, file: impl Read) -> Result<String> {
-    let mut bytes = Vec::new();
-    file.take(MAX_TEXT_LEN as u64 + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|cause| Error::request(format!("can't read {name}: {cause}")))?;
-    if bytes.len() > MAX_TEXT_LEN {
-        return Err(too_long().in_origin(name));
-    }
-    String::from_utf8(bytes).map_err(|_| {
-        Error::request(format!("{name} is not UTF-8 text")).hint("save the script as UTF-8")
-    })
+    text_file::read(name, file, MAX_TEXT_LEN)
 }
 
 fn too_long() -> Error {

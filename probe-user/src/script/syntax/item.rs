@@ -9,6 +9,7 @@ use super::{Parameters, point, unsupported};
 use crate::error::{Error, Result};
 use crate::lang::excerpt;
 use crate::script::ast::{AttachPoint, Expr, MapDeclaration, Mark, Probe, Script};
+use crate::script::limits::{MAX_MACRO_PARAMETERS, MAX_MAPS, MAX_NAMESAKES, too_many};
 
 const MAP_KINDS: [&str; 6] =
     ["hash", "lruhash", "percpuhash", "percpulruhash", "array", "percpuarray"];
@@ -87,11 +88,17 @@ impl Parser<'_> {
             }
             _ => Err(parser.expected("a new parameter, as in `value`, `$variable` or `@map`")),
         })?;
+        if parameters.len() > MAX_MACRO_PARAMETERS {
+            return Err(too_many("parameters", MAX_MACRO_PARAMETERS).at(range));
+        }
         let new = Macro { parameters, body: self.block()? };
         let namesakes = items.macros.entry(name.to_owned()).or_default();
         if namesakes.iter().any(|other| other.sigils().eq(new.sigils())) {
             let message = format!("a macro `{name}` with such parameters is defined already");
             return Err(Error::request(message).at(range).hint("give this one another name"));
+        }
+        if namesakes.len() >= MAX_NAMESAKES {
+            return Err(too_many("macros of one name", MAX_NAMESAKES).at(range));
         }
         namesakes.push(new);
         Ok(())
@@ -103,6 +110,9 @@ impl Parser<'_> {
         let &Token::Map(name) = self.peek(0) else { return Err(usage(self.expected("a `@map`"))) };
         if items.script.maps.iter().any(|map| map.name == name) {
             return Err(Error::request(format!("`{name}` is declared twice")).at(self.here()));
+        }
+        if items.script.maps.len() >= MAX_MAPS {
+            return Err(too_many("maps", MAX_MAPS).at(self.here()));
         }
         self.skip(1);
         self.expect("=").map_err(usage)?;

@@ -1,10 +1,10 @@
 //! Cuts a script's text into tokens.
 
-use super::weight;
 use crate::error::{Error, Result, TextRange};
 use crate::lang::ast::ExprKind as Literal;
 use crate::lang::lexer::is_word;
 use crate::lang::{excerpt, literal};
+use crate::script::limits::{MAX_NAME_LEN, weight};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Token<'a> {
@@ -73,8 +73,11 @@ impl<'a> Lexer<'a> {
     pub(super) fn skip_line(&mut self) -> Result<()> {
         while self.skip_space(true)? {
             let rest = self.rest();
-            let string = rest.starts_with('"').then(|| quoted_on_line(rest)).flatten();
-            self.at += string.unwrap_or_else(|| rest.ceil_char_boundary(1));
+            self.at += if rest.starts_with('"') {
+                quoted_or_line(rest)
+            } else {
+                rest.ceil_char_boundary(1)
+            };
         }
         Ok(())
     }
@@ -99,7 +102,7 @@ impl<'a> Lexer<'a> {
         while let Some(c) = rest[len..].chars().next() {
             let ends_path = !has_path || colons > 1;
             len += match c {
-                '"' => quoted_on_line(&rest[len..]).unwrap_or(1),
+                '"' => quoted_or_line(&rest[len..]),
                 ',' | '{' => break,
                 '/' if ends_path => break,
                 _ if c.is_whitespace() => break,
@@ -116,7 +119,13 @@ impl<'a> Lexer<'a> {
         let (token, len) = read_token(self.rest(), is_member);
         let range = self.at..self.at + len;
         self.at += len;
-        Ok((token.map_err(|error| error.at(range.clone()))?, range))
+        match token.map_err(|error| error.at(range.clone()))? {
+            Token::Word(_) | Token::Variable(_) | Token::Map(_) if len > MAX_NAME_LEN => {
+                let message = format!("this name is longer than {MAX_NAME_LEN} bytes");
+                Err(Error::request(message).at(range))
+            }
+            token => Ok((token, range)),
+        }
     }
 }
 
@@ -181,6 +190,11 @@ fn quoted_on_line(text: &str) -> Option<usize> {
     (text.as_bytes().get(end + 1) == Some(&quote)).then_some(end + 2)
 }
 
+/// A quote that is not closed takes the rest of its line, so that no later one searches it again.
+fn quoted_or_line(text: &str) -> usize {
+    quoted_on_line(text).or_else(|| text.find('\n')).unwrap_or(text.len())
+}
+
 fn quoted(text: &str) -> Result<Token<'static>> {
     Ok(match literal::quoted(text)? {
         Literal::String(bytes) => Token::String(bytes),
@@ -214,8 +228,8 @@ impl Token<'_> {
     /// What a copy counts for against the limit on expansion, beyond the one that any token does.
     pub(super) fn weight(&self) -> usize {
         match self {
-            Self::Word(text) | Self::Variable(text) | Self::Map(text) => weight(text.as_bytes()),
-            Self::String(bytes) => weight(bytes),
+            Self::Word(text) | Self::Variable(text) | Self::Map(text) => weight(text.len()),
+            Self::String(bytes) => weight(bytes.len()),
             _ => 0,
         }
     }

@@ -24,13 +24,6 @@ pub(crate) use self::imports::read_text;
 use super::ast::{Script, SourceFile};
 use crate::error::{Error, Result};
 
-/// For a script and its imports together.
-const MAX_TEXT_LEN: usize = 1 << 20;
-/// Everything that walks a tree recurses, so this bounds the stack of them all.
-const MAX_DEPTH: usize = 200;
-/// How many tokens `#define`s may make, and how many nodes a tree may have.
-const MAX_EXPANSION: usize = 500_000;
-
 /// What the command line gives a script.
 #[derive(Default)]
 pub(crate) struct Parameters {
@@ -52,17 +45,7 @@ pub(crate) fn parse(source: SourceFile, parameters: &Parameters) -> Result<Scrip
     expand::expand(items, parameters)
 }
 
-fn too_deep() -> Error {
-    Error::request(format!("this is nested or chained more than {MAX_DEPTH} deep"))
-        .hint("keep parts of it in variables")
-}
-
 /// For a part of bpftrace's language that is left out.
 fn unsupported(what: impl std::fmt::Display) -> Error {
     Error::request(format!("bprobe doesn't support {what}"))
-}
-
-/// A long name or string counts as several tokens or nodes, so that copies can't fill the memory.
-fn weight(text: &[u8]) -> usize {
-    text.len() / 64
 }

@@ -3,7 +3,7 @@
 use super::lexer::integer;
 use super::unsupported;
 use crate::error::{Error, Result};
-use crate::lang::excerpt;
+use crate::lang::{MAX_TEXT_LEN, excerpt};
 use crate::script::ast::{AttachPoint, CodeProvider};
 
 const SECOND: u64 = 1_000_000_000;
@@ -37,6 +37,10 @@ const LACKING: [(&str, &str); 8] = [
 ];
 
 pub(super) fn parse(text: &str, positional: &[String]) -> Result<AttachPoint> {
+    let longest_argument = positional.iter().map(String::len).max().unwrap_or(0);
+    if text.len() + text.matches('$').count() * longest_argument > MAX_TEXT_LEN {
+        return Err(Error::request(format!("this point is longer than {MAX_TEXT_LEN} bytes")));
+    }
     let parts = split(text, positional)?;
     let parts: Vec<&str> = parts.iter().map(String::as_str).collect();
     let (written, parts) = parts.split_first().unwrap_or((&"", &[]));

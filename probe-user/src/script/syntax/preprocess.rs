@@ -21,9 +21,12 @@ struct Preprocessor<'a> {
     branches: Vec<Branch>,
 }
 
-pub(super) fn tokenize(text: &str) -> Result<Vec<Placed<'_>>> {
-    let mut state =
-        Preprocessor { lexer: Lexer::new(text), defines: Defines::new(), branches: Vec::new() };
+pub(super) fn tokenize<'a>(text: &'a str, expanded: &mut usize) -> Result<Vec<Placed<'a>>> {
+    let mut state = Preprocessor {
+        lexer: Lexer::new(text),
+        defines: Defines::new(*expanded),
+        branches: Vec::new(),
+    };
     let (mut done, mut pending) = (Vec::new(), Vec::new());
     let (mut open_brackets, mut may_start_point) = (0usize, true);
     while state.lexer.skip_space(false)? {
@@ -50,6 +53,7 @@ pub(super) fn tokenize(text: &str) -> Result<Vec<Placed<'_>>> {
         return Err(error.at(branch.opening).hint("add an `#endif`"));
     }
     state.defines.expand(&pending, &mut done)?;
+    *expanded = state.defines.made;
     Ok(done)
 }
 

@@ -3,10 +3,10 @@
 use super::cursor::Parser;
 use super::lexer::Token;
 use super::unsupported;
-use crate::debuginfo::types::{MAX_TYPE_DEPTH, Tag};
+use crate::debuginfo::types::Tag;
 use crate::error::{Error, Result};
 use crate::lang::ast::{BaseType, Derived, TypeName};
-use crate::lang::parser::type_name::{QUALIFIERS, SPECIFIERS, built_in};
+use crate::lang::type_words::{self, NoType};
 
 /// The integers whose names give their size, which so need no debug info.
 fn sized_integer(name: &str) -> Option<BaseType> {
@@ -25,20 +25,11 @@ impl Parser<'_> {
         let &Token::Word(word) = self.peek(0) else { return false };
         // `u8` and `s32` are also the names of members and variables.
         let is_integer = word.contains("int") && sized_integer(word).is_some();
-        is_integer
-            || word == "typeof"
-            || self.tag().is_some()
-            || self.sees_one_of(&SPECIFIERS)
-            || self.sees_one_of(&QUALIFIERS)
+        is_integer || word == "typeof" || type_words::start_type(self.words())
     }
 
     pub(super) fn tag(&self) -> Option<Tag> {
-        match self.peek(0) {
-            Token::Word("struct") => Some(Tag::Struct),
-            Token::Word("union") => Some(Tag::Union),
-            Token::Word("enum") => Some(Tag::Enum),
-            _ => None,
-        }
+        type_words::tag(self.words())
     }
 
     pub(super) fn type_name(&mut self) -> Result<TypeName> {
@@ -52,51 +43,32 @@ impl Parser<'_> {
             }
             _ => Err(parser.expected("the array's length, as a number")),
         })?);
-        self.finish_type(start, base, derived)
-    }
-
-    pub(super) fn finish_type(
-        &self,
-        start: usize,
-        base: BaseType,
-        derived: Vec<Derived>,
-    ) -> Result<TypeName> {
-        let range = self.since(start).range;
-        if derived.len() > MAX_TYPE_DEPTH {
-            let message = format!("this type has more than {MAX_TYPE_DEPTH} levels");
-            return Err(Error::request(message).at(range));
-        }
-        Ok(TypeName { base, derived, range })
+        TypeName::new(base, derived, self.since(start).range)
     }
 
     pub(super) fn base_type(&mut self) -> Result<BaseType> {
-        self.skip_qualifiers();
-        if self.sees("typeof") {
-            return Err(unsupported("`typeof`").at(self.here()).hint("name the type"));
-        }
         let start = self.here().start;
-        let mut words = Vec::new();
-        while self.sees_one_of(&SPECIFIERS) {
-            words.push(self.word("a type")?);
-            self.skip_qualifiers();
+        let (base, length) = type_words::base_type(self.words());
+        self.skip(length);
+        let refused = |error: Error| Err(error.at(self.since(start).range));
+        match base {
+            Ok(BaseType::Named(None, name)) if name == "typeof" => {
+                refused(unsupported("`typeof`").hint("name the type"))
+            }
+            Ok(BaseType::Named(None, name)) => {
+                Ok(sized_integer(&name).unwrap_or(BaseType::Named(None, name)))
+            }
+            Ok(base) => Ok(base),
+            Err(NoType::LacksName) => Err(self.expected("a type's name")),
+            Err(NoType::Mismatched) => refused(Error::request("C has no such type")),
         }
-        if !words.is_empty() {
-            let unknown = || Error::request("C has no such type").at(self.since(start).range);
-            return built_in(words).ok_or_else(unknown);
-        }
-        let tag = self.tag();
-        self.skip(tag.is_some().into());
-        let name = self.word("a type's name")?;
-        self.skip_qualifiers();
-        let integer = sized_integer(name).filter(|_| tag.is_none());
-        Ok(integer.unwrap_or_else(|| BaseType::Named(tag, name.to_owned())))
     }
 
     pub(super) fn pointers(&mut self) -> Vec<Derived> {
         let mut derived = Vec::new();
         while self.eat("*") {
             derived.push(Derived::Pointer);
-            self.skip_qualifiers();
+            self.skip(type_words::qualifiers(self.words()));
         }
         derived
     }
@@ -114,15 +86,5 @@ impl Parser<'_> {
         }
         arrays.reverse();
         Ok(arrays)
-    }
-
-    fn sees_one_of(&self, words: &[&str]) -> bool {
-        matches!(self.peek(0), Token::Word(word) if words.contains(word))
-    }
-
-    fn skip_qualifiers(&mut self) {
-        while self.sees_one_of(&QUALIFIERS) {
-            self.skip(1);
-        }
     }
 }

@@ -1,18 +1,20 @@
 //! Copies the probes with macros and parameters put in, and notes the maps that they assign to.
 
 mod scope;
+mod weights;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::scope::{Call, Scope};
+use super::Parameters;
 use super::expression::is_parameter;
 use super::item::{Items, Macro};
 use super::parameters::Arguments;
 use super::statement::discarding;
-use super::{MAX_DEPTH, MAX_EXPANSION, Parameters, too_deep, weight};
 use crate::error::{Error, Result};
 use crate::lang::ast::Binary;
 use crate::script::ast::{Expr, ExprKind, MapDeclaration, Mark, Script, Stmt, StmtKind};
+use crate::script::limits::{MAX_DEPTH, MAX_EXPANSION, MAX_MAPS, too_deep, too_many};
 
 struct Expander<'a> {
     macros: &'a FxHashMap<String, Vec<Macro>>,
@@ -75,6 +77,7 @@ impl Expander<'_> {
 
     fn statement(&mut self, kind: &StmtKind, scope: Scope<'_>) -> Result<StmtKind> {
         let mut made = self.header(kind, scope)?;
+        self.nodes += weights::of_statement(&made);
         match (&mut made, kind) {
             (StmtKind::If { then, otherwise, .. }, StmtKind::If { then: a, otherwise: b, .. }) => {
                 *then = self.statements(a, scope)?;
@@ -130,6 +133,9 @@ impl Expander<'_> {
         if let ExprKind::Map { name, .. } = &target.kind
             && self.map_names.insert(name.clone())
         {
+            if self.maps.len() >= MAX_MAPS {
+                return Err(target.mark.blame(too_many("maps", MAX_MAPS)));
+            }
             self.maps.push(MapDeclaration { name: name.clone(), max_keys: None, evicts: false });
         }
         Ok(target)
@@ -162,12 +168,7 @@ impl Expander<'_> {
             ExprKind::Block(body, value) => this.block(body, value.as_deref(), scope),
             _ => this.operation(kind, mark, scope),
         })?;
-        if let ExprKind::Name(name) | ExprKind::Variable(name) | ExprKind::Map { name, .. } = &kind
-        {
-            self.nodes += weight(name.as_bytes());
-        } else if let ExprKind::String(bytes) = &kind {
-            self.nodes += weight(bytes);
-        }
+        self.nodes += weights::of_expression(&kind);
         Ok(Expr { kind, mark: mark.clone() })
     }
 

@@ -45,9 +45,8 @@ fn point(point: &AttachPoint) -> String {
         AttachPoint::End => "end".into(),
         AttachPoint::Interval { period_ns } => format!("interval {period_ns}"),
         AttachPoint::Profile { period_ns } => format!("profile {period_ns}"),
-        AttachPoint::Code { provider, binary, module, point } => {
-            let providers = ["kprobe", "kretprobe", "uprobe", "uretprobe", "fentry", "fexit"];
-            format!("{} {binary:?} {module:?} {point}", providers[*provider as usize])
+        AttachPoint::Code { binary, module, point: place, .. } => {
+            format!("{} {binary:?} {module:?} {place}", point.kind())
         }
         AttachPoint::Tracepoint { group, name } => format!("tracepoint {group} {name}"),
         AttachPoint::RawTracepoint { name } => format!("raw {name}"),
