@@ -5,6 +5,7 @@
 
 mod aggregates;
 mod command;
+mod damaged;
 mod debuginfo;
 mod ending;
 mod exits;

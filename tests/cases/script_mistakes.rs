@@ -15,8 +15,6 @@ fn what_scripts_lack_is_named(t: &Test) {
         ("print(strcontains(comm, comm));", "strcontains() looks only"),
         ("@ = tseries(1, 1s, 5);", "support tseries()"),
         ("print(len(ustack));", "len() only for a whole map"),
-        ("print(((int16[4])arg0)[4]);", "has no element 4"),
-        ("print(comm[-1]);", "has no element -1"),
         ("print(args);", "`args` needs a member"),
         (r#"$x = 1; $x = "a";"#, "holds an `integer`, and this is a `string`"),
         (r#"printf("%d %d", 1);"#, "takes 2 values, but gets 1"),

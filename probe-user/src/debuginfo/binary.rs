@@ -5,13 +5,14 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::btf::Btf;
-use super::dwarf::{Dwarf, Scope};
+use super::dwarf::{Dwarf, Scope, disjoint};
 use super::elf::Elf;
 use super::frames::Frames;
 use super::search::{Found, Search};
 use super::symbols::{Symbol, Symbols};
 use crate::error::Error;
-use crate::machine::{self, Instruction};
+use crate::machine::{self, Flow, Instruction};
+use crate::notice;
 use crate::sys::kallsyms;
 
 #[derive(Clone)]
@@ -60,7 +61,7 @@ impl Binary {
     }
 
     pub(crate) fn is_go(&self) -> bool {
-        self.image.is_some_and(|image| image.section_named(".go.buildinfo").is_some())
+        self.image.is_some_and(|image| image.is_go())
     }
 
     pub(crate) fn build_id(&self) -> Option<&'static [u8]> {
@@ -119,7 +120,11 @@ impl Binary {
                     .filter(|file| !file.has_section(".BTF.base"))
                     .map(|file| file.section_data(".BTF"))
             };
-            Btf::parse(live.map(|bytes| &*bytes.leak()).or_else(in_file)?, base).ok()
+            let bytes = live.map(|bytes| &*bytes.leak()).or_else(in_file)?;
+            let parsed = (!bytes.is_empty()).then(|| Btf::parse(bytes, base))?;
+            parsed
+                .inspect_err(|error| notice::warn_about(&error.clone().in_origin(&self.name)))
+                .ok()
         })
     }
 
@@ -152,33 +157,33 @@ impl Binary {
     /// The addresses of the out-of-line function around `address`, its cold part included.
     pub(crate) fn extent(&self, address: u64) -> Vec<Range<u64>> {
         let of_symbol = |symbol: Symbol| symbol.address..symbol.address.saturating_add(symbol.size);
-        let mut ranges: Vec<_> = match (
-            self.function_at(address),
-            self.function_symbol(address).filter(|symbol| symbol.size > 0),
-        ) {
-            (Some(function), _) => function.ranges().collect(),
-            (None, Some(symbol)) => {
-                let is_its_cold_part = |other: &Symbol| {
-                    other
-                        .name
-                        .strip_prefix(symbol.name)
-                        .is_some_and(|rest| rest.starts_with(".cold"))
-                };
-                [symbol]
-                    .into_iter()
-                    .chain(
-                        self.symbols()
-                            .with_stem(symbol.stem())
-                            .into_iter()
-                            .filter(is_its_cold_part),
-                    )
-                    .map(of_symbol)
-                    .collect()
-            }
-            (None, None) => self.frames().extent(address).into_iter().collect(),
-        };
-        ranges.sort_by_key(|range| range.start);
-        ranges
+        disjoint(
+            match (
+                self.function_at(address),
+                self.function_symbol(address).filter(|symbol| symbol.size > 0),
+            ) {
+                (Some(function), _) => function.ranges().collect(),
+                (None, Some(symbol)) => {
+                    let is_its_cold_part = |other: &Symbol| {
+                        other
+                            .name
+                            .strip_prefix(symbol.name)
+                            .is_some_and(|rest| rest.starts_with(".cold"))
+                    };
+                    [symbol]
+                        .into_iter()
+                        .chain(
+                            self.symbols()
+                                .with_stem(symbol.stem())
+                                .into_iter()
+                                .filter(is_its_cold_part),
+                        )
+                        .map(of_symbol)
+                        .collect()
+                }
+                (None, None) => self.frames().extent(address).into_iter().collect(),
+            },
+        )
     }
 
     pub(crate) fn code(&self, range: &Range<u64>) -> Option<&'static [u8]> {
@@ -191,6 +196,18 @@ impl Binary {
             .iter()
             .flat_map(|range| machine::decode(self.code(range).unwrap_or_default(), range.start))
             .collect()
+    }
+
+    /// The word that a stub of the PLT jumps through.
+    pub(crate) fn slot_of_stub(&self, stub: u64) -> Option<u64> {
+        const LONGEST_STUB: u64 = 16;
+        let stubs = self.image?.section_at(stub).filter(|section| section.name.contains("plt"))?;
+        let end = stubs.range.end.min(stub.saturating_add(LONGEST_STUB));
+        let code = machine::decode(self.code(&(stub..end))?, stub);
+        match code.iter().find(|instruction| instruction.flow != Flow::Next)?.flow {
+            Flow::JumpThroughSlot(slot) => Some(slot),
+            _ => None,
+        }
     }
 
     /// Adds to an error what is missing of the debug info, and how to get it.

@@ -122,7 +122,7 @@ impl Location {
         }
     }
 
-    /// How many of the plan's expressions and statements it is made of.
+    /// How many of the plan's expressions and statements it is made of. A long constant counts as several.
     pub(crate) fn node_count(&self) -> usize {
         let mut count = 0;
         match self {
@@ -132,7 +132,8 @@ impl Location {
                 count = pieces.iter().map(|(_, piece)| piece.node_count()).sum()
             }
             Self::PointerTo(target) => count = target.node_count(),
-            Self::Constant(_) | Self::Absent(_) => {}
+            Self::Constant(bytes) => count = bytes.len() / 256,
+            Self::Absent(_) => {}
         }
         count
     }
@@ -169,18 +170,23 @@ fn overlapping(
 
 /// Reads exactly `size` bytes (at most 9), since the next might not be readable, and drops `shift` low bits.
 fn gather(size: u64, shift: u64, read: impl Fn(u64, Width) -> Expr) -> Expr {
-    let (mut word, mut at) = (Expr::Const(0), 0);
-    while let Some(width) =
-        Width::ALL.into_iter().rev().find(|width| at + u64::from(width.bytes()) <= size)
-    {
-        let placed = match at {
-            0 => read(at, width).with_const(BinaryOp::Shr { signed: false }, shift),
-            _ => read(at, width).with_const(BinaryOp::Shl, at * 8 - shift),
+    words(size as u32).fold(Expr::Const(0), |word, (at, width)| {
+        let placed = match u64::from(at) {
+            0 => read(0, width).with_const(BinaryOp::Shr { signed: false }, shift),
+            at => read(at, width).with_const(BinaryOp::Shl, at * 8 - shift),
         };
-        word = word.binary(BinaryOp::Or, placed);
-        at += u64::from(width.bytes());
-    }
-    word
+        word.binary(BinaryOp::Or, placed)
+    })
+}
+
+/// The offsets and widths of the fewest loads that cover exactly so many bytes.
+pub(crate) fn words(size: u32) -> impl Iterator<Item = (u32, Width)> {
+    let mut next = 0;
+    std::iter::from_fn(move || {
+        let width = Width::ALL.into_iter().rfind(|width| width.bytes() <= size - next)?;
+        next += width.bytes();
+        Some((next - width.bytes(), width))
+    })
 }
 
 impl fmt::Display for Location {

@@ -1,6 +1,7 @@
 //! What binaries say about themselves: ELF, DWARF and BTF, behind one model of types.
 
 pub(crate) mod advice;
+mod allowance;
 pub(crate) mod binary;
 pub(crate) mod btf;
 pub(crate) mod cache;
@@ -11,6 +12,7 @@ pub(crate) mod frames;
 pub(crate) mod kernel;
 pub(crate) mod location;
 pub(crate) mod names;
+pub(crate) mod regular_file;
 pub(crate) mod search;
 mod stored;
 mod symbol_table;

@@ -1,22 +1,41 @@
 //! The source names of C++ and Rust functions.
 
 use std::borrow::Cow;
+use std::fmt::{self, Write};
 
 use cpp_demangle::DemangleOptions;
 
-/// The name as the source has it, without parameters; a name that isn't mangled stays as it is.
+/// Names in debug info are cut here: any number of entries may share one string.
+pub(crate) const MAX_NAME: usize = 4096;
+/// A mangled name can refer to its own parts, and so double its length with every few bytes.
+const MAX_DEMANGLED: usize = 64 << 10;
+
+/// The name as the source has it, without parameters. One that isn't mangled, or that would be
+/// too long, stays as it is.
 pub(crate) fn demangle(symbol: &str) -> Cow<'_, str> {
     if !symbol.starts_with("_Z") && !symbol.starts_with("_R") {
         return symbol.into();
     }
-    if let Ok(name) = rustc_demangle::try_demangle(symbol) {
-        return format!("{name:#}").into();
+    let mut name = Bounded(String::new());
+    let written = match rustc_demangle::try_demangle(symbol) {
+        Ok(parsed) => write!(name, "{parsed:#}"),
+        Err(_) => cpp_demangle::Symbol::new(symbol).map_or(Err(fmt::Error), |parsed| {
+            let options = DemangleOptions::new().no_params().no_return_type();
+            parsed.structured_demangle(&mut name, &options)
+        }),
+    };
+    written.map_or(symbol.into(), |()| name.0.into())
+}
+
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > MAX_DEMANGLED {
+            return Err(fmt::Error);
+        }
+        self.0.write_str(text)
     }
-    let options = DemangleOptions::new().no_params().no_return_type();
-    let name = cpp_demangle::Symbol::new(symbol)
-        .ok()
-        .and_then(|name| name.demangle_with_options(&options).ok());
-    name.map_or(symbol.into(), Cow::Owned)
 }
 
 /// The name without template arguments and ABI tags: `a<int>::b[abi:cxx11]<c>` is `a::b`.
@@ -51,12 +70,15 @@ pub(crate) fn short_name(name: &str) -> Cow<'_, str> {
 
 /// Whether `typed` names the function: it may leave out outer scopes and template arguments.
 pub(crate) fn is_name_of(typed: &str, full_name: &str) -> bool {
-    let ends_with_typed = |name: &str| {
-        name.strip_suffix(typed).is_some_and(|outer| outer.is_empty() || outer.ends_with("::"))
+    typed.strip_prefix("::") == Some(full_name) || goes_by(full_name, |name| name == typed)
+}
+
+/// Whether any of the ways to shorten a name is wanted.
+pub(crate) fn goes_by(full_name: &str, is_wanted: impl Fn(&str) -> bool) -> bool {
+    let has_wanted_end = |name: &str| {
+        is_wanted(name) || name.match_indices("::").any(|(at, _)| is_wanted(&name[at + 2..]))
     };
-    typed.strip_prefix("::") == Some(full_name)
-        || ends_with_typed(full_name)
-        || ends_with_typed(&without_arguments(full_name))
+    has_wanted_end(full_name) || has_wanted_end(&without_arguments(full_name))
 }
 
 #[cfg(test)]

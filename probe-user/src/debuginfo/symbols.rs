@@ -8,10 +8,13 @@ use rayon::prelude::*;
 use super::elf::Elf;
 use super::stored::Stored;
 use super::symbol_table::{Row, SymbolTable};
+use crate::notice;
 use crate::sys::kallsyms::KernelSymbol;
 
 /// From so many on, symbols are read faster from the cache than from their file.
 const MANY: usize = 20_000;
+/// A table's names may add up to so many times its file's size. They share their bytes.
+const MAX_NAME_RATIO: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Symbol {
@@ -214,7 +217,7 @@ fn read_table(elf: &'static Elf, dynamic: bool, all: &mut Vec<Symbol>) {
         let versions = versions.as_ref()?;
         str::from_utf8(versions.version(versions.version_index(LE, index)).ok()??.name()).ok()
     };
-    all.extend(table.enumerate().filter_map(|(index, symbol)| {
+    let symbols = table.enumerate().filter_map(|(index, symbol)| {
         let kind = match symbol.st_type() {
             STT_FUNC => SymbolKind::Function,
             STT_GNU_IFUNC => SymbolKind::Resolver,
@@ -238,5 +241,17 @@ fn read_table(elf: &'static Elf, dynamic: bool, all: &mut Vec<Symbol>) {
             is_global: symbol.st_bind() != STB_LOCAL,
             version,
         })
-    }));
+    });
+    let mut room = elf.file.data().len() * MAX_NAME_RATIO;
+    for symbol in symbols {
+        let Some(left) = room.checked_sub(symbol.name.len() + symbol.version.map_or(0, str::len))
+        else {
+            return notice::warn(format_args!(
+                "some symbols of {} are left out: their names add up to over {MAX_NAME_RATIO} times its size",
+                elf.path.display()
+            ));
+        };
+        room = left;
+        all.push(symbol);
+    }
 }

@@ -4,7 +4,7 @@ use probe_common::arch::Register;
 
 use super::classify::{Class, Classified, alignment, classify};
 pub(crate) use super::go_abi::{GoPassing, go_parameters, go_results};
-use crate::debuginfo::types::{Prototype, Type};
+use crate::debuginfo::types::{Kind, Prototype, Type};
 
 const SSE_REGISTERS: usize = 8;
 
@@ -66,6 +66,10 @@ struct Free {
 impl Free {
     fn pass(&mut self, ty: &Type) -> Option<Passing> {
         match classify(ty)? {
+            // Once an `__int128` finds too few registers, each version of clang has its own way.
+            Classified::Registers(classes) if matches!(ty.kind(), Kind::Int { size: 9.., .. }) => {
+                self.registers(&classes)
+            }
             Classified::Registers(classes) => self.registers(&classes).or_else(|| self.stack(ty)),
             Classified::Memory | Classified::X87 => self.stack(ty),
             Classified::Reference => Some(Passing::Indirect(Box::new(self.pass(&ty.pointer())?))),
@@ -83,7 +87,6 @@ impl Free {
                     sse = sse.checked_sub(1)?;
                     Part::Sse
                 }
-                Class::SseUpper => Part::Sse,
                 _ => Part::Padding,
             });
         }
@@ -101,7 +104,7 @@ impl Free {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::debuginfo::types::{Body, Kind, Member, Passed, Record, Tag};
+    use crate::debuginfo::types::{Body, Member, Passed, Record, Tag};
 
     pub(in crate::machine) fn long() -> Type {
         Type::integer(64, true)
@@ -163,16 +166,7 @@ pub(super) mod tests {
         check(d, &[d; 9], "sse sse sse sse sse sse sse sse sp+8 -> sse");
         check(x87, &[x87, l], "sp+8 di -> ?");
         let wide = &Type::integer(128, true);
-        check(
-            wide,
-            &[wide, wide, l, wide, l, l, wide],
-            "di:si dx:cx r8 sp+8 r9 sp+24 sp+40 -> ax:dx",
-        );
-        check(
-            &Type::void(),
-            &[&float("_Float128", 16), &float("complex double", 16)],
-            "sse:sse sse:sse -> ",
-        );
+        check(wide, &[wide, wide, l, wide, l], "di:si dx:cx r8 ? ? -> ax:dx");
     }
 
     #[test]
@@ -188,11 +182,18 @@ pub(super) mod tests {
         let union = &record(8, &[(0, d), (0, l)]);
         check(
             l,
-            &[union, &record(0, &[]), &record(1, &[]), &record(16, &[(0, l)])],
-            "di  _ si:_ -> ax",
+            &[
+                union,
+                &record(0, &[]),
+                &record(1, &[]),
+                &record(16, &[(0, &record(1, &[])), (8, l)]),
+            ],
+            "di  _ _:si -> ax",
         );
         let owner = &class(8, &[(0, l)], Passed::ByReference);
         check(owner, &[owner, l], "*si dx -> *ax");
+        let deep = &(0..20).fold(owner.clone(), |inner, _| record(8, &[(0, &inner)]));
+        check(l, &[deep, l], "*di si -> ax");
     }
 
     #[test]
@@ -200,6 +201,7 @@ pub(super) mod tests {
         let (l, unknown) = (&long(), &Type::opaque("x"));
         check(l, &[l, &record(8, &[(0, unknown)]), l], "di ? ? -> ax");
         check(unknown, &[l], "? -> ?");
+        check(l, &[&record(16, &[(8, l)]), l], "? ? -> ax");
         let aligned = &class(32, &[(0, l)], Passed::Specially);
         check(l, &[l, &record(32, &[(0, aligned)]), l], "di ? ? -> ax");
     }

@@ -5,11 +5,12 @@ use crate::debuginfo::types::{Kind, MAX_TYPE_DEPTH, Passed, Type};
 /// The class of eight bytes of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Class {
+    /// No member is there. Debug info leaves out unnamed bit-fields, for which compilers differ.
+    Unknown,
+    /// Only empty C++ classes are there.
     Empty,
     Integer,
     Sse,
-    /// In the same register as the part before.
-    SseUpper,
     X87,
     Memory,
 }
@@ -23,6 +24,9 @@ pub(super) enum Classified {
     Reference,
 }
 
+/// The most members and elements that are looked at to tell how one value is passed.
+const MAX_VISITS: usize = 10_000;
+
 /// Ends a walk through a damaged type that holds itself.
 #[derive(Default)]
 pub(super) struct Budget(usize);
@@ -30,17 +34,16 @@ pub(super) struct Budget(usize);
 impl Budget {
     pub(super) fn spend(&mut self, depth: usize) -> Option<()> {
         self.0 += 1;
-        (self.0 < 10_000 && depth < MAX_TYPE_DEPTH).then_some(())
+        (self.0 < MAX_VISITS && depth < MAX_TYPE_DEPTH).then_some(())
     }
 }
 
 pub(super) fn classify(ty: &Type) -> Option<Classified> {
     match ty.kind() {
         Kind::Void => return Some(Classified::Registers(Vec::new())),
-        Kind::Record(record) if record.body()?.passed == Passed::ByReference => {
+        Kind::Record(_) if is_by_reference(ty, &mut Budget::default(), 0)? => {
             return Some(Classified::Reference);
         }
-        Kind::Float { name, size: 32 } if name.contains("long") => return Some(Classified::X87),
         // An array by value is a vector, whose place depends on the compiler's options.
         Kind::Array { .. } | Kind::Opaque { .. } => return None,
         _ => {}
@@ -50,19 +53,40 @@ pub(super) fn classify(ty: &Type) -> Option<Classified> {
         // A wide vector in it may travel in a register.
         return alignment(ty).map(|_| Classified::Memory);
     }
-    let mut parts =
-        Parts { classes: vec![Class::Empty; size.div_ceil(8) as usize], budget: Budget::default() };
+    let mut parts = Parts {
+        classes: vec![Class::Unknown; size.div_ceil(8) as usize],
+        budget: Budget::default(),
+    };
     parts.add(ty, 0, 0)?;
     Some(match parts.classes.as_mut_slice() {
         [Class::X87, Class::X87] => Classified::X87,
         classes if classes.contains(&Class::X87) || classes.contains(&Class::Memory) => {
             Classified::Memory
         }
-        [Class::Integer, Class::SseUpper] => {
-            Classified::Registers(vec![Class::Integer, Class::Sse])
-        }
+        classes if classes.contains(&Class::Unknown) => return None,
         _ => Classified::Registers(parts.classes),
     })
+}
+
+/// Whether it is, or holds, what C++ can't copy byte for byte.
+fn is_by_reference(ty: &Type, budget: &mut Budget, depth: usize) -> Option<bool> {
+    budget.spend(depth)?;
+    match ty.kind() {
+        Kind::Array { element, .. } => is_by_reference(element, budget, depth + 1),
+        Kind::Record(record) => {
+            let body = record.body()?;
+            let mut verdict = Some(body.passed == Passed::ByReference);
+            for member in &body.members {
+                if verdict == Some(true) {
+                    break;
+                }
+                let own = is_by_reference(&member.ty, budget, depth + 1);
+                verdict = if own == Some(false) { verdict } else { own };
+            }
+            verdict
+        }
+        _ => Some(false),
+    }
 }
 
 struct Parts {
@@ -77,8 +101,8 @@ impl Parts {
             Kind::Record(record) => {
                 let body = record.body().filter(|body| body.passed != Passed::Specially)?;
                 // Only an empty C++ class has a size without members.
-                if body.members.is_empty() && body.size > 1 {
-                    return None;
+                if body.members.is_empty() {
+                    return self.merge(offset, body.size, Class::Empty).filter(|()| body.size <= 1);
                 }
                 body.members.iter().try_for_each(|member| {
                     let start = offset.checked_add(member.bit_offset / 8)?;
@@ -99,14 +123,7 @@ impl Parts {
                 )
             }),
             _ if !offset.is_multiple_of(scalar_alignment(ty)?) => self.merge(0, 1, Class::Memory),
-            Kind::Float { name, size: 16 } if !is_complex(name) => {
-                if name.contains("128") {
-                    self.merge(0, 8, Class::Sse)?;
-                    self.merge(8, 8, Class::SseUpper)
-                } else {
-                    self.merge(offset, 16, Class::X87)
-                }
-            }
+            Kind::Float { size: 16, .. } => self.merge(offset, 16, Class::X87),
             Kind::Float { .. } => self.merge(offset, ty.size()?, Class::Sse),
             _ => self.merge(offset, ty.size()?, Class::Integer),
         }
@@ -116,7 +133,8 @@ impl Parts {
         for byte in offset..offset.checked_add(len)? {
             let class = self.classes.get_mut((byte / 8) as usize)?;
             *class = match (*class, new) {
-                (old, _) if old == new || old == Class::Empty => new,
+                (Class::Unknown | Class::Empty, _) => new,
+                (old, _) if old == new || new == Class::Empty => old,
                 (Class::Memory, _) | (_, Class::Memory) => Class::Memory,
                 (Class::Integer, _) | (_, Class::Integer) => Class::Integer,
                 (Class::X87, _) | (_, Class::X87) => Class::Memory,
@@ -127,13 +145,8 @@ impl Parts {
     }
 }
 
-pub(super) fn is_complex(name: &str) -> bool {
-    name.to_ascii_lowercase().contains("complex")
-}
-
 fn scalar_alignment(ty: &Type) -> Option<u64> {
     match ty.kind() {
-        Kind::Float { name, size } if is_complex(name) => Some(u64::from(size / 2)),
         Kind::Opaque { .. } => None,
         _ => ty.size(),
     }

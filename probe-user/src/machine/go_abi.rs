@@ -2,7 +2,7 @@
 
 use probe_common::arch::Register::{self, Ax, Bx, Cx, Di, R8, R9, R10, R11, Si};
 
-use super::classify::{Budget, is_complex};
+use super::classify::Budget;
 use crate::debuginfo::types::{Kind, Prototype, Type};
 
 const INTEGER_REGISTERS: [Register; 9] = [Ax, Bx, Cx, Di, Si, R8, R9, R10, R11];
@@ -58,7 +58,7 @@ impl Attempt {
             Kind::Int { size, .. } | Kind::Enum { size, .. } => self.integer(offset, *size),
             // A func value is a pointer, though Go's debug info calls it a function.
             Kind::Pointer(_) | Kind::Reference(_) | Kind::Function(_) => self.integer(offset, 8),
-            Kind::Float { name, .. } | Kind::Opaque { name, .. } if is_complex(name) => {
+            Kind::Opaque { name, .. } if name.starts_with("complex") => {
                 let half = u8::try_from(ty.size()? / 2).ok()?;
                 self.float(offset, half);
                 self.float(offset.checked_add(half.into())?, half);

@@ -28,6 +28,13 @@ pub(crate) struct Instruction {
     pub(crate) is_nop: bool,
 }
 
+impl Instruction {
+    /// The address of the next one.
+    pub(crate) fn end(&self) -> u64 {
+        self.address.wrapping_add(self.len.into())
+    }
+}
+
 /// Where control goes after an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flow {

@@ -30,13 +30,14 @@ pub(crate) struct Sum<'a> {
     pub(crate) number: u64,
 }
 
+/// `sys/sdt.h` gives a marker at most 12.
+const MAX_ARGUMENTS: usize = 255;
+
 pub(crate) fn marker_arguments(text: &str) -> Vec<MarkerArgument<'_>> {
     let argument = |word| {
-        let sized = str::split_once(word, '@').and_then(|(size, operand)| {
-            Some((size.trim_end_matches('f').parse::<i8>().ok()?, size.ends_with('f'), operand))
-        });
-        let (size, is_float, operand) = sized.unwrap_or((8, false, word));
-        let is_known_size = [1, 2, 4, 8].contains(&size.unsigned_abs());
+        let (size, is_float, operand) = sized(word).unwrap_or((8, false, word));
+        let sizes: &[u8] = if is_float { &[4, 8] } else { &[1, 2, 4, 8] };
+        let is_known_size = sizes.contains(&size.unsigned_abs());
         MarkerArgument {
             size: if is_known_size { size.unsigned_abs() } else { 8 },
             signed: size < 0,
@@ -44,7 +45,33 @@ pub(crate) fn marker_arguments(text: &str) -> Vec<MarkerArgument<'_>> {
             operand: parse(operand).filter(|_| is_known_size),
         }
     };
-    text.split_whitespace().map(argument).collect()
+    split(text).take(MAX_ARGUMENTS).map(argument).collect()
+}
+
+/// An argument's size, whether it is a float, and its operand.
+fn sized(word: &str) -> Option<(i8, bool, &str)> {
+    let (size, operand) = word.split_once('@')?;
+    Some((size.trim_end_matches('f').parse().ok()?, size.ends_with('f'), operand))
+}
+
+/// An operand may hold spaces, so one with a size goes on until the next size or lone register.
+fn split(text: &str) -> impl Iterator<Item = &str> {
+    let mut words = text.split_inclusive(' ').peekable();
+    let mut rest = text;
+    let all = std::iter::from_fn(move || {
+        let first = words.next()?;
+        let (mut len, mut last) = (first.len(), first);
+        while let Some(word) = words.next_if(|word| {
+            let is_new = word.starts_with('%') && !last.trim_end().ends_with([',', '(']);
+            sized(first).is_some() && sized(word).is_none() && !is_new
+        }) {
+            (len, last) = (len + word.len(), word);
+        }
+        let (own, later) = rest.split_at(len);
+        rest = later;
+        Some(own.trim())
+    });
+    all.filter(|argument| !argument.is_empty())
 }
 
 fn parse(text: &str) -> Option<Operand<'_>> {
@@ -58,7 +85,7 @@ fn parse(text: &str) -> Option<Operand<'_>> {
     }
     let (distance, within) =
         address.strip_suffix(')').and_then(|open| open.rsplit_once('(')).unwrap_or((address, ""));
-    let mut parts = within.split(',');
+    let mut parts = within.split(',').map(str::trim);
     let (base, index, scale) = (
         parts.next()?,
         parts.next().unwrap_or_default(),
@@ -77,7 +104,9 @@ fn parse(text: &str) -> Option<Operand<'_>> {
             scale,
         ));
     }
-    Some(Operand::Memory { sum, registers, is_thread_local })
+    // A bare number would be an address, but a build with `-masm=intel` means the number itself.
+    let is_bare = registers.is_empty() && sum.symbol.is_none() && !is_thread_local;
+    (!is_bare).then_some(Operand::Memory { sum, registers, is_thread_local })
 }
 
 fn sum(text: &str) -> Option<Sum<'_>> {
@@ -127,7 +156,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::testing::{any_damage, damaged_text, seeded};
 
     #[test]
     fn every_form() {
@@ -160,12 +189,27 @@ mod tests {
             .assert_eq(&marker_arguments(text).into_iter().map(line).collect::<String>());
     }
 
+    #[test]
+    fn spaces_within_an_operand_shift_no_later_argument() {
+        let operands =
+            |text| Vec::from_iter(marker_arguments(text).into_iter().map(|it| it.operand));
+        assert_eq!(operands("4@8(%rax, %rdx, 4)  8@%rsi "), operands("4@8(%rax,%rdx,4) 8@%rsi"));
+        let intel = marker_arguments("-4@DWORD PTR [rbp-4] -8@5 2f@%ax");
+        assert_eq!((intel.len(), &intel[1].operand, &intel[2].operand), (3, &None, &None));
+    }
+
     proptest! {
         #![proptest_config(seeded(500))]
 
         #[test]
         fn any_word_is_one_argument(word in "[-+$%@(),0-9a-fxrip:é]{1,16}") {
             prop_assert_eq!(marker_arguments(&word).len(), 1);
+        }
+
+        #[test]
+        fn damage_gives_no_odd_size(damage in any_damage(4)) {
+            let text = damaged_text("-4@%edi 8f@$t+8 4@-4+row(%rax, %rcx,8) 4@%fs:d@tpoff", &damage);
+            prop_assert!(marker_arguments(&text).iter().all(|it| [1, 2, 4, 8].contains(&it.size)));
         }
     }
 }

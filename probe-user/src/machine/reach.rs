@@ -49,8 +49,8 @@ impl Graph<'_> {
     }
 
     fn successors(&self, index: usize) -> impl Iterator<Item = usize> {
-        let Instruction { address, len, flow, .. } = self.0[index];
-        let (falls_through, target) = match flow {
+        let own = self.0[index];
+        let (falls_through, target) = match own.flow {
             Flow::Next | Flow::Call(_) => (true, None),
             Flow::Branch { target, .. } => (true, Some(target)),
             Flow::Jump(target) => (false, Some(target)),
@@ -58,7 +58,7 @@ impl Graph<'_> {
                 (false, None)
             }
         };
-        let adjoins = |next: &Instruction| next.address == address.wrapping_add(len.into());
+        let adjoins = |next: &Instruction| next.address == own.end();
         let next =
             (falls_through && self.0.get(index + 1).is_some_and(adjoins)).then_some(index + 1);
         next.into_iter().chain(target.and_then(|target| self.index(target)))

@@ -68,8 +68,7 @@ fn checked(binary: &'static Binary, address: u64) -> Result<CodeSpot> {
     match code.iter().rfind(|instruction| instruction.address <= address) {
         Some(instruction) if instruction.address == address => {}
         Some(instruction) => {
-            let starts =
-                [instruction.address, instruction.address.saturating_add(instruction.len.into())];
+            let starts = [instruction.address, instruction.end()];
             let with_offset = |start: u64| match binary.function_symbol(start) {
                 Some(symbol) => {
                     format!("{} ({}+{})", shown(start), symbol.name, start - symbol.address)

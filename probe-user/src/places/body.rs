@@ -63,7 +63,7 @@ impl Body {
         let mut code = Vec::new();
         for (bytes, range) in pieces {
             code.extend(machine::decode(bytes, range.start));
-            code.last().filter(|last| last.address + u64::from(last.len) == range.end)?;
+            code.last().filter(|last| last.end() == range.end)?;
         }
         Some(Self { code, switches })
     }

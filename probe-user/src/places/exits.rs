@@ -11,7 +11,7 @@ use super::{CodeSpot, Process};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::elf::Elf;
 use crate::debuginfo::symbols::SymbolKind;
-use crate::machine::{self, Condition, Flow};
+use crate::machine::{Condition, Flow};
 
 /// How many functions that tail calls lead to get probes too.
 const MAX_FOLLOWED: usize = 32;
@@ -101,7 +101,7 @@ fn find(binary: &'static Binary, entry: u64) -> Option<Exits> {
         code.retain(|instruction| seen.insert(instruction.address));
         for instruction in code {
             let address = instruction.address;
-            let next = address.wrapping_add(instruction.len.into());
+            let next = instruction.end();
             let is_bare = || has_no_frame(binary, address);
             let (target, condition, slot) = match instruction.flow {
                 Flow::Return if is_bare() => {
@@ -121,7 +121,7 @@ fn find(binary: &'static Binary, entry: u64) -> Option<Exits> {
                 _ => continue,
             };
             let (target, slot) = match target {
-                Some(stub) if is_stub(binary, stub) => (None, slot_of_stub(binary, stub)),
+                Some(stub) if is_stub(binary, stub) => (None, binary.slot_of_stub(stub)),
                 _ => (target, slot),
             };
             let (bound, slot) = slot.and_then(|slot| own_function_in(binary, slot)).unzip();
@@ -159,16 +159,6 @@ fn is_stub(binary: &Binary, address: u64) -> bool {
     section.is_none_or(|section| section.name.contains("plt"))
 }
 
-fn slot_of_stub(binary: &Binary, stub: u64) -> Option<u64> {
-    const LONGEST_STUB: u64 = 16;
-    let end = binary.image?.section_at(stub)?.range.end.min(stub.saturating_add(LONGEST_STUB));
-    let code = machine::decode(binary.code(&(stub..end))?, stub);
-    match code.iter().find(|instruction| instruction.flow != Flow::Next)?.flow {
-        Flow::JumpThroughSlot(slot) => Some(slot),
-        _ => None,
-    }
-}
-
 /// The library's own function that the loader puts in a slot.
 fn own_function_in(binary: &Binary, slot: u64) -> Option<(u64, Slot)> {
     let image = binary.image.filter(|image| !image.is_program())?;
@@ -197,7 +187,7 @@ fn tolerates_rewrite(binary: &'static Binary, process: &Process) -> bool {
         is_runtime
             || !(file.section_named(".text").is_none()
                 || file.section_named(".gcc_except_table").is_some()
-                || file.section_named(".go.buildinfo").is_some()
+                || file.is_go()
                 || minds_return_addresses())
     };
     !own_files.is_empty()

@@ -6,14 +6,14 @@ use rustc_hash::FxHashSet;
 
 use super::{CodeSpot, Inlines, Target, ifunc};
 use crate::debuginfo::binary::Binary;
-use crate::debuginfo::dwarf::{Language, Position, Scope, View, is_same_file};
-use crate::debuginfo::names::{demangle, is_name_of, short_name};
+use crate::debuginfo::dwarf::{Dwarf, Language, Position, Scope, View, is_same_file};
+use crate::debuginfo::names::{demangle, goes_by, short_name};
 use crate::debuginfo::symbols::{Symbol, SymbolKind};
 use crate::debuginfo::types::Kind;
 use crate::error::{Error, Result};
 use crate::lang::glob::Glob;
 use crate::lang::point::FunctionName;
-use crate::machine::Flow;
+use crate::machine::{Flow, Instruction};
 use crate::notice;
 
 #[derive(Clone)]
@@ -39,7 +39,7 @@ pub(crate) fn find_copies(
         if wanted.is_glob {
             by_glob(binary, &Glob::new(name), with_inlines)
         } else {
-            by_name(binary, name)
+            by_names(binary, &BTreeSet::from([name.to_owned()]))
         }
     };
     let mut copies: Vec<Copy> = target.binaries().into_iter().flat_map(in_binary).collect();
@@ -132,7 +132,7 @@ fn may_have_inlined_head(part: &Copy) -> bool {
             && copy.name().is_some_and(|name| name == part.name)
             && !copy.is_rejoined_part()
     };
-    dwarf.functions_with(&short_name(&part.name)).flat_map(Scope::instances).any(is_head)
+    dwarf.functions_with([&*short_name(&part.name)]).flat_map(Scope::instances).any(is_head)
 }
 
 fn function_names(binary: &'static Binary) -> impl Iterator<Item = std::borrow::Cow<'static, str>> {
@@ -147,51 +147,35 @@ fn function_names(binary: &'static Binary) -> impl Iterator<Item = std::borrow::
         .chain(binary.dwarf().into_iter().flat_map(|dwarf| dwarf.function_names().map(Into::into)))
 }
 
-fn by_name(binary: &'static Binary, name: &str) -> Vec<Copy> {
-    let symbols = binary.symbols();
-    let is_entry = |symbol: &Symbol| symbol.is_function() && !symbol.is_cold();
-    let exact = symbols
-        .named(name)
-        .into_iter()
-        .filter(|symbol| symbol.is_function() && symbol.stem() != name);
-    let mut copies: Vec<Copy> = exact
-        .map(|symbol| Copy {
-            is_named_exactly: true,
-            ..Copy::of_symbol(binary, name.into(), symbol)
-        })
-        .collect();
-    copies.extend(
-        symbols
-            .with_stem(name)
-            .into_iter()
-            .filter(is_entry)
-            .map(|symbol| Copy::of_symbol(binary, name.into(), symbol)),
-    );
-    let short = short_name(name);
+/// Looks at each symbol and function once, however many names there are.
+fn by_names(binary: &'static Binary, names: &BTreeSet<String>) -> Vec<Copy> {
+    let short_names: BTreeSet<_> = names.iter().map(|name| short_name(name)).collect();
+    let is_wanted = |full: &str| {
+        names.contains(&format!("::{full}")) || goes_by(full, |name| names.contains(name))
+    };
+    let mut copies: Vec<Copy> = names.iter().flat_map(|name| by_symbol(binary, name)).collect();
     if binary.is_user() {
-        let may_match = |symbol: &Symbol| {
-            symbol.name.starts_with('_')
-                && (short.starts_with("operator")
-                    || symbol.name.contains(short.trim_start_matches('~')))
-        };
-        let demangled = symbols
-            .iter()
-            .filter(is_entry)
-            .filter(may_match)
-            .map(|symbol| (demangle(symbol.stem()), symbol));
-        copies.extend(
-            demangled
-                .filter(|(full, _)| is_name_of(name, full))
-                .map(|(full, symbol)| Copy::of_symbol(binary, full.into(), symbol)),
-        );
+        // For one name, most symbols can be ruled out without demangling them.
+        let spelled = (short_names.first())
+            .filter(|short| short_names.len() == 1 && !short.starts_with("operator"))
+            .map_or("", |short| short.trim_start_matches('~'));
+        let may_match =
+            |symbol: &Symbol| symbol.name.starts_with('_') && symbol.name.contains(spelled);
+        let symbols = binary.symbols().iter().filter(may_match).filter(is_entry);
+        copies.extend(symbols.filter_map(|symbol| {
+            let full = Some(demangle(symbol.stem())).filter(|full| is_wanted(full))?;
+            Some(Copy::of_symbol(binary, full.into(), symbol))
+        }));
     }
     let out_of_line: FxHashSet<u64> = copies.iter().map(|copy| copy.address).collect();
-    for function in binary.dwarf().into_iter().flat_map(|dwarf| dwarf.functions_with(&short)) {
+    let in_dwarf =
+        |dwarf: &'static Dwarf| dwarf.functions_with(short_names.iter().map(|name| &**name));
+    for function in binary.dwarf().into_iter().flat_map(in_dwarf) {
         copies.extend(function.instances().filter_map(|instance| {
-            let die = instance
-                .die()
-                .filter(|die| die.name().is_some_and(|own| short_name(own) == short))?;
-            let full_name = die.full_name().filter(|full| is_name_of(name, full))?;
+            let die = instance.die().filter(|die| {
+                die.name().is_some_and(|own| short_names.contains(&short_name(own)))
+            })?;
+            let full_name = die.full_name().filter(|full| is_wanted(full))?;
             let address = instance
                 .entry()
                 .filter(|address| function.contains(*address) && binary.is_code(*address))?;
@@ -211,6 +195,21 @@ fn by_name(binary: &'static Binary, name: &str) -> Vec<Copy> {
     copies
 }
 
+/// The function of that very symbol, and the compiler's copies of it.
+fn by_symbol(binary: &'static Binary, name: &str) -> impl Iterator<Item = Copy> {
+    let copy = move |symbol| Copy::of_symbol(binary, name.into(), symbol);
+    let exact = binary.symbols().named(name).into_iter();
+    let exact = exact.filter(move |symbol| symbol.is_function() && symbol.stem() != name);
+    let entries = binary.symbols().with_stem(name).into_iter().filter(is_entry);
+    exact
+        .map(move |symbol| Copy { is_named_exactly: true, ..copy(symbol) })
+        .chain(entries.map(copy))
+}
+
+fn is_entry(symbol: &Symbol) -> bool {
+    symbol.is_function() && !symbol.is_cold()
+}
+
 fn symbols_matching(
     binary: &'static Binary,
     glob: &Glob,
@@ -228,8 +227,7 @@ fn symbols_matching(
             || !(["__pfx_", "__cfi_"].iter().any(|prefix| symbol.name.starts_with(prefix))
                 || is_freed())
     };
-    let entries =
-        binary.symbols().iter().filter(|symbol| symbol.is_function() && !symbol.is_cold());
+    let entries = binary.symbols().iter().filter(is_entry);
     let named = entries.map(|symbol| (demangle(symbol.stem()), symbol));
     named
         .filter(move |(name, symbol)| {
@@ -240,10 +238,9 @@ fn symbols_matching(
 
 fn by_glob(binary: &'static Binary, glob: &Glob, with_inlines: bool) -> Vec<Copy> {
     if with_inlines {
-        return functions_matching(binary, glob, true)
-            .iter()
-            .flat_map(|name| by_name(binary, name))
-            .collect();
+        let mut copies = by_names(binary, &functions_matching(binary, glob, true));
+        copies.sort_by(|a, b| a.name.cmp(&b.name));
+        return copies;
     }
     symbols_matching(binary, glob)
         .map(|(name, symbol)| Copy::of_symbol(binary, name, symbol))
@@ -373,9 +370,6 @@ impl Copy {
             Flow::Branch { target, .. } => starts_over(target),
             ref flow => *flow == Flow::Next,
         });
-        check
-            .filter(|instruction| instruction.flow != Flow::Next)
-            .last()
-            .map(|branch| branch.address + u64::from(branch.len))
+        check.filter(|instruction| instruction.flow != Flow::Next).last().map(Instruction::end)
     }
 }

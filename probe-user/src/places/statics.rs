@@ -82,7 +82,7 @@ pub(super) fn resolve(
             .cloned()
             .collect()
     };
-    let mut tracepoints: Vec<_> =
+    let tracepoints: Vec<_> =
         all.tracepoints.iter().flatten().filter(|(group, name)| matches(group, name)).collect();
     let mut markers = matching(&all.markers);
     let is_from_cache = markers.is_empty();
@@ -92,14 +92,6 @@ pub(super) fn resolve(
     let is_marker = |(group, name): &(String, String)| {
         markers.iter().any(|(_, marker)| marker.provider == group && marker.name == name)
     };
-    // An event that was made from a marker is that marker.
-    let added = (!tracepoints.is_empty() && !markers.is_empty())
-        .then(|| Tracefs::open().ok()?.read("uprobe_events").ok())
-        .flatten()
-        .unwrap_or_default();
-    tracepoints.retain(|tracepoint| {
-        !is_marker(tracepoint) || !added.contains(&format!(":{}/{} ", tracepoint.0, tracepoint.1))
-    });
     if let Some((group, name)) = tracepoints.iter().find(|tracepoint| is_marker(tracepoint)) {
         let error = Error::request(format!(
             "`{group}:{name}` is both a kernel tracepoint and a program's marker"

@@ -2,12 +2,10 @@
 
 use std::rc::Rc;
 
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
-
 use super::{Frame, Offset};
 use crate::debuginfo::binary::Binary;
+use crate::debuginfo::dwarf::Scope;
 use crate::debuginfo::names::demangle;
-use crate::machine::{self, Flow};
 use crate::places::CodeSpot;
 
 /// The frame of the spot's own function, then of each that it was inlined in.
@@ -40,9 +38,7 @@ pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
             false,
         )];
     };
-    let instances = std::iter::successors(Some(scope.instance()), |instance| instance.inlined_in())
-        .filter(|instance| !instance.is_rejoined_part());
-    let of_instance = |instance: crate::debuginfo::dwarf::Scope| {
+    let of_instance = |instance: Scope| {
         let name = instance.name().map(String::from).or_else(|| spot.function_name());
         frame(
             name,
@@ -50,22 +46,13 @@ pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
             instance.inlined_in().is_some(),
         )
     };
-    instances.map(of_instance).collect()
+    scope.calls().map(of_instance).collect()
 }
 
 /// `NAME@plt`. A stub has no symbol, but the slot that it jumps through has a relocation.
 fn stub_name(spot: &CodeSpot) -> Option<String> {
-    const LONGEST_STUB: u64 = 16;
-    let (image, address) = (spot.binary.image?, spot.address());
-    let stubs = image.section_at(address).filter(|section| section.name.starts_with(".plt"))?;
-    let rest = address..stubs.range.end.min(address.saturating_add(LONGEST_STUB));
-    let code = machine::decode(spot.binary.code(&rest)?, address);
-    let jump = code.iter().find(|instruction| instruction.flow != Flow::Next)?;
-    let Flow::JumpThroughSlot(slot) = jump.flow else { return None };
-    let (_, relocation) = image.file.dynamic_relocations()?.find(|(at, _)| *at == slot)?;
-    let RelocationTarget::Symbol(index) = relocation.target() else { return None };
-    let symbol = image.file.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
-    Some(format!("{}@plt", demangle(symbol.name().ok()?)))
+    let name = spot.binary.image?.name_in_slot(spot.binary.slot_of_stub(spot.address())?)?;
+    Some(format!("{}@plt", demangle(name)))
 }
 
 /// The frame of a function that returns. It has a line only if it leaves by an instruction of its own.

@@ -183,19 +183,14 @@ impl Symbolizer for Names<'_> {
                         .filter(|place| *place != (1, 0))
                         .map(|(depth, address)| (self.locate(raw.moment, address), depth > 0)),
                 );
-                // Before Linux 5.16, the kernel's walk ends at a return probe's trampoline.
-                let is_stuck = raw.form.side() == Side::Kernel
-                    && chain
-                        .last()
-                        .is_some_and(|(last, _)| chain.len() == 1 || is_tracing_machinery(last));
-                raw.is_full || is_stuck
+                raw.is_full || (raw.form.side() == Side::Kernel && chain.len() == 1)
             }
         };
         // A walk without rules ends in what is no code at all.
         let is_astray = raw.form.side() == Side::User
             && chain.len() > 1
             && chain.pop_if(|(last, _)| matches!(last, Err(Frame { module: None, .. }))).is_some();
-        // Older kernels can't walk past their own return probe.
+        // Before Linux 5.16, the kernel's walk ends at a return probe's trampoline.
         let is_stuck = chain.last().is_some_and(|(last, _)| is_tracing_machinery(last));
         Stack {
             frames: self.name_chain(raw, chain),

@@ -3,13 +3,14 @@
 use probe_common::Status;
 use probe_common::plan::{BinaryOp, BufferId, Context, Expr, Space, Span, Stmt, Width};
 use probe_common::record::{Bits, Count, Field, Shape, Slot, Style, UNKNOWN};
+use rustc_hash::FxHashSet;
 
 use super::copying::{copy_into, copy_some, guarded};
 use super::counted::Counted;
 use super::strings::{string_into, string_room};
 use super::{Form, Lowerer, Operand};
 use crate::debuginfo::location::Location;
-use crate::debuginfo::types::{IntClass, Kind, MAX_TYPE_DEPTH};
+use crate::debuginfo::types::{IntClass, Kind, MAX_TYPE_DEPTH, Member};
 use crate::error::{Error, Result};
 
 /// The most that one record may hold.
@@ -283,34 +284,28 @@ impl Capture<'_, '_> {
 
     /// `copy` is the bit in the record at which the object's bytes already stand, if they do.
     fn members(&mut self, object: &Operand, copy: Option<u64>) -> Result<Captured> {
-        let (mut fields, mut body) = (Vec::<Field>::new(), Vec::new());
-        let size = object.stride()?;
-        for member in object.ty.named_members() {
-            let is_inside = member.bit_offset / 8 < size.max(1)
-                && member.ty.size().is_some_and(|own| {
-                    own <= size - member.bit_offset / 8 || member.bits.is_some()
-                });
+        if object.ty.has_too_many_members() {
+            return Err(too_large());
+        }
+        let (size, mut members) = (object.stride()?, object.ty.named_members());
+        // A derived class's member comes later than its base's, and hides it.
+        let mut names = FxHashSet::default();
+        members.reverse();
+        members.retain(|member| names.insert(member.name.clone()));
+        let (mut fields, mut body) = (Vec::new(), Vec::new());
+        for member in members.into_iter().rev() {
             // A reference is shown as an address, since objects may refer to each other in a circle.
-            let ty = if let Kind::Reference(target) = member.ty.kind() {
-                target.pointer()
-            } else {
-                member.ty.clone()
-            };
-            let field = object.field(&crate::debuginfo::types::Member { ty, ..member.clone() });
-            let part = self.part(
-                &field,
-                copy.filter(|_| is_inside).map(|start| start + member.bit_offset),
-                member.bits,
-            )?;
-            let name = member.name.unwrap_or_default();
-            // A derived class's member hides its base's.
-            fields.retain(|field| field.name != name);
-            fields.push(Field { name, slot: part.slot });
+            let member = Member { ty: member.ty.without_reference(), ..member };
+            let copy = copy.filter(|_| is_inside(&member, size));
+            let start = copy.map(|start| start + member.bit_offset);
+            let part = self.part(&object.field(&member), start, member.bits)?;
+            fields.push(Field { name: member.name.unwrap_or_default(), slot: part.slot });
             body.extend(part.body);
         }
-        for name in object.ty.virtual_members().into_iter().filter_map(|member| member.name) {
-            if fields.iter().all(|field| field.name != name) {
-                fields.push(Field { name, slot: absent(Status::Unsupported).slot });
+        for member in object.ty.virtual_members() {
+            if names.insert(member.name.clone()) {
+                let slot = absent(Status::Unsupported).slot;
+                fields.push(Field { name: member.name.unwrap_or_default(), slot });
             }
         }
         Ok(Captured { slot: Slot { offset: 0, status: None, shape: Shape::Struct(fields) }, body })
@@ -371,6 +366,16 @@ impl Capture<'_, '_> {
         self.depth -= 1;
         captured
     }
+}
+
+/// Whether a copy of the record, which has `size` bytes, holds all of the member.
+fn is_inside(member: &Member, size: u64) -> bool {
+    let bits = match member.bits {
+        Some(bits) => member.ty.is_word().then_some(bits.into()),
+        None => member.ty.size().and_then(|own| own.checked_mul(8)),
+    };
+    let end = bits.and_then(|bits| member.bit_offset.checked_add(bits));
+    member.bit_offset / 8 < size.max(1) && end.is_some_and(|end| end.div_ceil(8) <= size)
 }
 
 fn is_in_one_piece(location: &Location) -> bool {

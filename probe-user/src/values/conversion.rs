@@ -45,12 +45,7 @@ impl Lowerer<'_> {
                 Ok(operand.in_form(Form::Bytes(count)))
             }
             (Conversion::Symbol, _) => {
-                let function = Kind::Function(crate::debuginfo::types::Prototype {
-                    result: Type::void(),
-                    parameters: Vec::new(),
-                    variadic: false,
-                });
-                Ok(Operand::new(Type::from(function).pointer(), address(&operand)?, operand.space))
+                Ok(Operand::new(Type::function().pointer(), address(&operand)?, operand.space))
             }
             (Conversion::String | Conversion::UserString, kind) => {
                 let space =

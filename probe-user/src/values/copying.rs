@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use probe_common::Status;
 use probe_common::plan::{BinaryOp, Expr, HandlerBuilder, Node, Span, Stmt, UnaryOp, Width};
 
-use crate::debuginfo::location::Location;
+use crate::debuginfo::location::{Location, words};
 
 /// Runs `body`, and writes 0 or the reason for its absence to the status byte.
 pub(crate) fn guarded(
@@ -69,16 +69,9 @@ pub(crate) fn copy_into(location: &Location, to: Span) -> Vec<Stmt> {
             [fill.clone(), vec![Stmt::Copy { to: to.part(0, len), from: from.part(0, len) }]]
                 .concat()
         }
-        _ => {
-            let (mut body, mut at) = (Vec::new(), 0);
-            while let Some(width) =
-                Width::ALL.into_iter().rev().find(|width| at + width.bytes() <= to.len)
-            {
-                body.push(to.poke(at, width, location.bits(u64::from(at) * 8, width.bits())));
-                at += width.bytes();
-            }
-            body
-        }
+        _ => words(to.len)
+            .map(|(at, width)| to.poke(at, width, location.bits(u64::from(at) * 8, width.bits())))
+            .collect(),
     }
 }
 

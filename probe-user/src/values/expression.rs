@@ -69,14 +69,11 @@ impl Lowerer<'_> {
                 bits: *bits,
                 signed: *signed,
             })),
-            ExprKind::Float(value) => {
-                let double = Kind::Float { name: "double".into(), size: 8 };
-                Ok(Operand::computed(
-                    double.into(),
-                    Expr::Const(value.to_bits()),
-                    self.pointer_space(),
-                ))
-            }
+            ExprKind::Float(value) => Ok(Operand::computed(
+                Type::float(8),
+                Expr::Const(value.to_bits()),
+                self.pointer_space(),
+            )),
             ExprKind::String(text) => Ok(Operand::text(text, self.pointer_space())),
             ExprKind::Name(name) => self.name(name),
             ExprKind::Context(name) => self.context(name),

@@ -60,13 +60,10 @@ impl Lowerer<'_> {
         const MAX_EXPANSIONS: usize = 8;
         let unit = self.code().and_then(|code| code.scope).map(|scope| scope.source_unit());
         let (mut pending, mut path, mut expansions) = (vec![name], Vec::new(), 0);
-        let mut found = Member { name: None, ty: ty.clone(), bit_offset: 0, bits: None };
+        let mut found = Member::whole(ty);
         while let Some(name) = pending.pop() {
             if let Some(member) = found.ty.member(name) {
-                found = Member {
-                    bit_offset: found.bit_offset.wrapping_add(member.bit_offset),
-                    ..member
-                };
+                found = member.within(&found);
                 path.push(name);
                 continue;
             }
@@ -117,13 +114,10 @@ pub(crate) fn member_path<'a>(
     ty: &Type,
     path: impl IntoIterator<Item = &'a str>,
 ) -> Result<Member> {
-    path.into_iter().try_fold(
-        Member { name: None, ty: ty.clone(), bit_offset: 0, bits: None },
-        |outer, name| {
-            let member = outer.ty.member(name).ok_or_else(|| no_member(&outer.ty, name, true))?;
-            Ok(Member { bit_offset: outer.bit_offset.wrapping_add(member.bit_offset), ..member })
-        },
-    )
+    path.into_iter().try_fold(Member::whole(ty), |outer, name| {
+        let member = outer.ty.member(name).ok_or_else(|| no_member(&outer.ty, name, true))?;
+        Ok(member.within(&outer))
+    })
 }
 
 fn no_member(ty: &Type, name: &str, gives_advice: bool) -> Error {

@@ -232,13 +232,10 @@ impl Operand {
     }
 
     pub(crate) fn field(&self, member: &Member) -> Self {
-        let signed = matches!(
-            member.ty.kind(),
-            Kind::Int { signed: true, .. } | Kind::Enum { signed: true, .. }
-        );
         match member.bits {
             Some(bits) => {
-                let value = self.location.bits(member.bit_offset, bits).extend(bits, signed);
+                let value =
+                    self.location.bits(member.bit_offset, bits).extend(bits, member.ty.is_signed());
                 Self::computed(member.ty.clone(), value, self.space).in_form(Form::Narrow(bits))
             }
             None => Self::new(

@@ -130,11 +130,7 @@ impl Lowerer<'_> {
         let is_conventional = keeps_convention(code)
             || (self.prototype().is_none() && code.symbol.is_none_or(|symbol| !symbol.is_clone()));
         let word = Type::integer(64, true);
-        let mut prototype = self.prototype().unwrap_or(Prototype {
-            result: Type::void(),
-            parameters: Vec::new(),
-            variadic: false,
-        });
+        let mut prototype = self.prototype().unwrap_or_default();
         prototype.parameters.resize(prototype.parameters.len().max(number), (None, word));
         let location = match () {
             () if code.is_inlined() => None,
@@ -200,15 +196,17 @@ pub(super) fn go_location(passing: &GoPassing) -> Option<Location> {
     let GoPassing::Fields(fields) = passing else { return None };
     let (mut pieces, mut end) = (Vec::new(), 0);
     for (offset, size, register) in fields {
-        pieces
-            .extend((*offset > end).then(|| ((offset - end) * 8, Location::Word(Expr::Const(0)))));
+        pieces.extend(
+            (*offset > end)
+                .then(|| ((offset - end).saturating_mul(8), Location::Word(Expr::Const(0)))),
+        );
         pieces.push((
             u64::from(*size) * 8,
             register.map_or(Location::Absent(Status::Unsupported), |register| {
                 Location::Word(Expr::Register(register))
             }),
         ));
-        end = offset + u64::from(*size);
+        end = offset.saturating_add((*size).into());
     }
     Some(if pieces.len() == 1 { pieces.remove(0).1 } else { Location::Pieces(pieces) })
 }

@@ -95,11 +95,7 @@ impl<'a> Lowerer<'a> {
             Error::request("only a place in code has a caller")
                 .hint("--stack shows where a hit comes from")
         })?;
-        let mut outer = std::iter::successors(code.scope.map(Scope::instance), |instance| {
-            instance.inlined_in()
-        })
-        .filter(|instance| !instance.is_rejoined_part());
-        if let Some(name) = outer.nth(1).and_then(Scope::name) {
+        if let Some(name) = code.scope.and_then(|scope| scope.calls().nth(1)?.name()) {
             return Ok(self.label(&name));
         }
         let space = self.pointer_space();

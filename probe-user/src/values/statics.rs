@@ -92,15 +92,9 @@ impl Lowerer<'_> {
                 self.thread_local_address(binary, Expr::Const(symbol.address))
             }
             [symbol] => self.loaded_address(binary, symbol.address),
+            [] => return None,
             // Of several statics, the marker's own unit knows which is meant.
-            _ => self
-                .name(name)
-                .ok()
-                .filter(|_| !symbols.is_empty())?
-                .address()
-                .ok()?
-                .location
-                .bits(0, 64),
+            _ => self.name_in_own_unit(name).ok()??.address().ok()?.location.bits(0, 64),
         };
         Some(address.plus(sum.number))
     }
@@ -183,9 +177,7 @@ impl Lowerer<'_> {
 
 fn argument_type(argument: &MarkerArgument<'_>) -> Type {
     match (argument.is_float, argument.size) {
-        (true, size @ (4 | 8)) => {
-            Kind::Float { name: if size == 4 { "float" } else { "double" }.into(), size }.into()
-        }
+        (true, size @ (4 | 8)) => Type::float(size),
         (_, size) => Type::integer(size * 8, argument.signed),
     }
 }

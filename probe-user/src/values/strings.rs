@@ -7,7 +7,7 @@ use probe_common::plan::{BinaryOp, Expr, LocalId, Span, Stmt, Width};
 
 use super::copying::copy_into;
 use super::{Form, Lowerer, Operand};
-use crate::debuginfo::location::Location;
+use crate::debuginfo::location::{Location, words};
 use crate::debuginfo::types::{Kind, Type};
 use crate::error::{Error, Result, with_article};
 
@@ -73,16 +73,10 @@ pub(crate) fn string_into(text: &Operand, to: Span, length: Option<LocalId>) -> 
 /// Whether the bytes at a place are these.
 fn bytes_are(bytes: &[u8], read: impl Fn(u32, Width) -> Expr) -> Expr {
     let constant = Location::Constant(bytes.into());
-    let (mut difference, mut at) = (Expr::Const(0), 0);
-    while let Some(width) =
-        Width::ALL.into_iter().rev().find(|width| (at + width.bytes()) as usize <= bytes.len())
-    {
-        difference = difference.binary(
-            BinaryOp::Or,
-            read(at, width).binary(BinaryOp::Xor, constant.bits(u64::from(at) * 8, width.bits())),
-        );
-        at += width.bytes();
-    }
+    let difference = words(bytes.len() as u32).fold(Expr::Const(0), |so_far, (at, width)| {
+        let wanted = constant.bits(u64::from(at) * 8, width.bits());
+        so_far.binary(BinaryOp::Or, read(at, width).binary(BinaryOp::Xor, wanted))
+    });
     difference.is_zero()
 }
 

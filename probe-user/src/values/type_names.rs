@@ -112,11 +112,7 @@ impl Lowerer<'_> {
             BaseType::Bool => Type::bool(),
             BaseType::Char => Type::char(),
             BaseType::Integer { bits, signed } => Type::integer(*bits, *signed),
-            BaseType::Float { size } => Kind::Float {
-                name: if *size == 4 { "float" } else { "double" }.into(),
-                size: *size,
-            }
-            .into(),
+            BaseType::Float { size } => Type::float(*size),
             BaseType::Named(tag, own) => self.named_type(*tag, own)?.ok_or_else(|| {
                 unknown_type(self.binaries().first().copied(), *tag, own).at(name.range.clone())
             })?,

@@ -126,11 +126,7 @@ impl Lowerer<'_> {
             }
             _ if self.spot.kind == SiteKind::Return => {
                 // A reference is kept as the pointer that it is, so that its target is read now.
-                let ty = if let Kind::Reference(target) = visible.ty.kind() {
-                    target.pointer()
-                } else {
-                    visible.ty.clone()
-                };
+                let ty = visible.ty.without_reference();
                 let read = |entry: &mut Lowerer<'_>| {
                     Ok(Operand::new(ty, entry.locate(visible), entry.pointer_space()))
                 };
@@ -222,7 +218,7 @@ impl Lowerer<'_> {
         kinds.iter().flat_map(of_kind).collect()
     }
 
-    fn name_in_own_unit(&mut self, name: &str) -> Result<Option<Operand>> {
+    pub(super) fn name_in_own_unit(&mut self, name: &str) -> Result<Option<Operand>> {
         let Some((code, scope)) = self.code().and_then(|code| Some((code, code.scope?))) else {
             return Ok(None);
         };
@@ -338,17 +334,9 @@ impl Lowerer<'_> {
         let Some(symbol) = data_symbol(binary, name).or_else(function) else { return Ok(None) };
         let (ty, is_per_cpu) =
             binary.btf().and_then(|btf| btf.variable(name)).unwrap_or_else(|| {
-                let prototype = crate::debuginfo::types::Prototype {
-                    result: Type::void(),
-                    parameters: Vec::new(),
-                    variadic: false,
-                };
-                let kind = if symbol.is_function() {
-                    Kind::Function(prototype)
-                } else {
-                    Kind::Opaque { name: "variable without a type".into(), size: Some(symbol.size) }
-                };
-                (kind.into(), false)
+                let name = "variable without a type".into();
+                let untyped = Kind::Opaque { name, size: Some(symbol.size) };
+                (if symbol.is_function() { Type::function() } else { untyped.into() }, false)
             });
         Ok(Some(self.at_symbol(binary, &symbol, ty, is_per_cpu)))
     }

@@ -7,9 +7,9 @@ use std::io;
 use std::os::fd::AsFd;
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
-use probe_common::plan::{Scoping, Side, Trigger};
+use probe_common::plan::{Scoping, Trigger};
 
-use super::definition::{self, AnchorNames, Target, argument_text};
+use super::definition::{AnchorNames, Target, argument_text};
 use super::features::Features;
 use super::fetch::Argument;
 use super::group::Group;

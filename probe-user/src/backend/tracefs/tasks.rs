@@ -3,7 +3,6 @@
 
 use std::collections::VecDeque;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use probe_common::eval::{COMM_SIZE, padded_comm};

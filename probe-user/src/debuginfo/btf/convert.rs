@@ -6,20 +6,64 @@ use crate::debuginfo::types::{
     Body, IntClass, Kind, MAX_TYPE_DEPTH, Member, Prototype, Record, Tag, Type,
 };
 
-/// Records are read lazily, so a real type is small. A circular prototype would branch for ages.
-const MAX_NODES: usize = 2000;
-
 const INT_SIGNED: u32 = 1 << 24;
 const INT_BOOL: u32 = 4 << 24;
 
-struct Conversion {
-    btf: &'static Btf,
-    nodes: usize,
-}
-
 impl Btf {
     pub(super) fn ty(&'static self, id: u32) -> Type {
-        Conversion { btf: self, nodes: 0 }.ty(id, 0)
+        self.nested(id, 0)
+    }
+
+    fn nested(&'static self, id: u32, depth: usize) -> Type {
+        if let Some(known) = self.types.borrow().get(&id) {
+            return known.clone();
+        }
+        let ty = match id {
+            0 => Type::void(),
+            _ if depth > MAX_TYPE_DEPTH => return Type::too_complex(),
+            _ => {
+                // A circular type meets this stand-in.
+                let damaged = Type::opaque("<damaged type>");
+                self.types.borrow_mut().insert(id, damaged.clone());
+                self.entry(id).and_then(|entry| self.convert(entry, depth + 1)).unwrap_or(damaged)
+            }
+        };
+        self.types.borrow_mut().insert(id, ty.clone());
+        ty
+    }
+
+    fn convert(&'static self, entry: Entry, depth: usize) -> Option<Type> {
+        let target = || self.nested(entry.size_or_type, depth);
+        let kind = match entry.kind {
+            raw::INT => self.int(entry)?,
+            raw::FLOAT => Kind::float(self.name(entry.name)?, entry.size_or_type.into()),
+            raw::ENUM | raw::ENUM64 => self.enumeration(entry)?,
+            raw::UNION => self.record(Tag::Union, entry),
+            raw::FORWARD if entry.flag => self.record(Tag::Union, entry),
+            raw::STRUCT | raw::FORWARD => self.record(Tag::Struct, entry),
+            raw::POINTER => Kind::Pointer(target()),
+            raw::TYPEDEF => Kind::Typedef { name: self.name(entry.name)?, target: target() },
+            raw::CONST => Kind::Qualified { word: "const", target: target() },
+            raw::VOLATILE => Kind::Qualified { word: "volatile", target: target() },
+            raw::RESTRICT | raw::TYPE_TAG => return Some(target()),
+            raw::ARRAY => {
+                let [element, _, len] = entry.items().next()?;
+                // BTF gives a flexible array the length 0.
+                return Some(self.nested(element, depth).array((len != 0).then_some(len.into())));
+            }
+            raw::PROTOTYPE => {
+                let typed = entry.items().filter(|[_, id]| *id != 0);
+                Kind::Function(Prototype {
+                    result: target(),
+                    parameters: typed
+                        .map(|[name, id]| (self.name(name), self.nested(id, depth)))
+                        .collect(),
+                    variadic: entry.items().any(|[_, id]| id == 0),
+                })
+            }
+            _ => return None,
+        };
+        Some(kind.into())
     }
 
     fn name(&self, offset: u32) -> Option<String> {
@@ -43,12 +87,16 @@ impl Btf {
         Kind::Record(Record::new(tag, self.name(entry.name), move || {
             let entry =
                 if entry.kind == raw::FORWARD { self.definition(tag, entry)? } else { entry };
-            let members = entry.items().map(|item| self.member(item, entry.flag)).collect();
+            let members = entry.items().filter_map(|item| self.member(item, entry.flag)).collect();
             Some(Body::plain(entry.size_or_type.into(), members))
         }))
     }
 
-    fn member(&'static self, [name, id, offset]: [u32; 3], offset_has_width: bool) -> Member {
+    fn member(
+        &'static self,
+        [name, id, offset]: [u32; 3],
+        offset_has_width: bool,
+    ) -> Option<Member> {
         let (bit_offset, bits) = if offset_has_width {
             (u64::from(offset & 0xff_ffff), Some((offset >> 24) as u8))
         } else {
@@ -56,7 +104,12 @@ impl Btf {
             (u64::from(offset) + u64::from(skipped.unwrap_or(0)), bits)
         };
         let bits = bits.filter(|bits| *bits != 0);
-        Member { name: self.name(name), ty: self.ty(id), bit_offset, bits }
+        (bits <= Some(64)).then(|| Member {
+            name: self.name(name),
+            ty: self.ty(id),
+            bit_offset,
+            bits,
+        })
     }
 
     /// The older encoding of a bit-field: its integer type has an offset and a width.
@@ -94,7 +147,7 @@ impl Btf {
             entry.enumerators().filter_map(|(name, value)| Some((value, self.name(name)?)));
         Some(Kind::Enum {
             name: self.name(entry.name),
-            size: scalar_size(entry)?,
+            size: scalar_size(entry).filter(|size| *size <= 8)?,
             signed: entry.flag,
             values: values.collect(),
         })
@@ -103,58 +156,4 @@ impl Btf {
 
 fn scalar_size(entry: Entry) -> Option<u8> {
     u8::try_from(entry.size_or_type).ok().filter(|size| size.is_power_of_two() && *size <= 16)
-}
-
-impl Conversion {
-    fn ty(&mut self, id: u32, depth: usize) -> Type {
-        self.nodes += 1;
-        match id {
-            0 => Some(Type::void()),
-            _ if depth >= MAX_TYPE_DEPTH || self.nodes > MAX_NODES => None,
-            _ => self.btf.entry(id).and_then(|entry| self.entry(entry, depth + 1)),
-        }
-        .unwrap_or_else(|| Type::opaque("<damaged type>"))
-    }
-
-    fn entry(&mut self, entry: Entry, depth: usize) -> Option<Type> {
-        let btf = self.btf;
-        let mut target = || self.ty(entry.size_or_type, depth);
-        let kind = match entry.kind {
-            raw::INT => btf.int(entry)?,
-            raw::FLOAT => Kind::Float { name: btf.name(entry.name)?, size: scalar_size(entry)? },
-            raw::ENUM | raw::ENUM64 => btf.enumeration(entry)?,
-            raw::UNION => btf.record(Tag::Union, entry),
-            raw::FORWARD if entry.flag => btf.record(Tag::Union, entry),
-            raw::STRUCT | raw::FORWARD => btf.record(Tag::Struct, entry),
-            raw::POINTER => Kind::Pointer(target()),
-            raw::TYPEDEF => Kind::Typedef { name: btf.name(entry.name)?, target: target() },
-            raw::CONST => Kind::Qualified { word: "const", target: target() },
-            raw::VOLATILE => Kind::Qualified { word: "volatile", target: target() },
-            raw::RESTRICT | raw::TYPE_TAG => return Some(target()),
-            raw::ARRAY => {
-                let [element, _, len] = entry.items().next()?;
-                // BTF gives a flexible array the length 0.
-                Kind::Array {
-                    element: self.ty(element, depth),
-                    len: (len != 0).then_some(len.into()),
-                }
-            }
-            raw::PROTOTYPE => Kind::Function(self.prototype(entry, depth)?),
-            _ => return None,
-        };
-        Some(kind.into())
-    }
-
-    fn prototype(&mut self, entry: Entry, depth: usize) -> Option<Prototype> {
-        let result = self.ty(entry.size_or_type, depth);
-        let mut prototype = Prototype { result, parameters: Vec::new(), variadic: false };
-        for [name, id] in entry.items() {
-            match id {
-                _ if self.nodes > MAX_NODES => return None,
-                0 => prototype.variadic = true,
-                _ => prototype.parameters.push((self.btf.name(name), self.ty(id, depth))),
-            }
-        }
-        Some(prototype)
-    }
 }

@@ -7,13 +7,14 @@ mod raw;
 #[cfg(test)]
 mod tests;
 
+use std::cell::{OnceCell, RefCell};
 use std::ffi::CStr;
 use std::hash::BuildHasher;
-use std::sync::OnceLock;
 
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::raw::{Entry, Word};
+use super::names::MAX_NAME;
 use super::types::{Kind, Prototype, Tag, Type};
 use crate::error::Result;
 
@@ -27,7 +28,8 @@ pub(crate) struct Btf {
     /// Where each of its own types starts in `words`.
     starts: Vec<u32>,
     /// For each `Namespace`, the hashes of names with their types' ids, sorted.
-    indexes: [OnceLock<Vec<(u32, u32)>>; 4],
+    indexes: [OnceCell<Vec<(u32, u32)>>; 4],
+    types: RefCell<FxHashMap<u32, Type>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,6 +91,7 @@ impl Btf {
             strings,
             starts,
             indexes: Default::default(),
+            types: RefCell::default(),
         })))
     }
 
@@ -156,7 +159,10 @@ impl Btf {
 
     fn bytes(&self, offset: u32) -> Option<&'static [u8]> {
         match (offset as usize).checked_sub(self.first_string) {
-            Some(at) => Some(CStr::from_bytes_until_nul(self.strings.get(at..)?).ok()?.to_bytes()),
+            Some(at) => {
+                let near = self.strings.get(at..self.strings.len().min(at + MAX_NAME))?;
+                Some(CStr::from_bytes_until_nul(near).ok()?.to_bytes())
+            }
             None => self.base?.bytes(offset),
         }
     }

@@ -21,6 +21,10 @@ pub(super) const FLOAT: u8 = 16;
 pub(super) const DECLARATION_TAG: u8 = 17;
 pub(super) const TYPE_TAG: u8 = 18;
 pub(super) const ENUM64: u8 = 19;
+/// These three describe inlined copies. They are only skipped.
+pub(super) const PARAMETER_LOCATION: u8 = 20;
+pub(super) const LOCATION_LIST: u8 = 21;
+pub(super) const LOCATION_SECTION: u8 = 22;
 
 /// The magic number in little-endian order, then the version.
 pub(super) const SIGNATURE: [u8; 3] = [0x9f, 0xeb, 1];
@@ -61,14 +65,16 @@ impl Entry {
     /// The entry that `words` starts with, unless it is cut short or of an unknown kind.
     pub(super) fn read(words: &'static [Word]) -> Option<Self> {
         let ([name, info, size_or_type], rest) = words.split_first_chunk()?;
-        let count = usize::from(u16::from_le_bytes([info[0], info[1]]));
+        let count = u32::from_le_bytes([info[0], info[1], info[2], 0]) as usize;
         let kind = info[3] & 0x7f;
         let len = match kind {
             POINTER | FORWARD..=FUNCTION | FLOAT | TYPE_TAG => 0,
             INT | VARIABLE | DECLARATION_TAG => 1,
             ARRAY => 3,
             ENUM | PROTOTYPE => 2 * count,
-            STRUCT | UNION | SECTION | ENUM64 => 3 * count,
+            STRUCT | UNION | SECTION | ENUM64 | LOCATION_SECTION => 3 * count,
+            PARAMETER_LOCATION => 1 + count,
+            LOCATION_LIST => count,
             _ => return None,
         };
         Some(Self {

@@ -4,7 +4,8 @@ use proptest::prelude::*;
 
 use super::raw::*;
 use super::*;
-use crate::testing::seeded;
+use crate::machine::abi;
+use crate::testing::{damage_in_place, damaged, seeded};
 
 const FLAG: u8 = 0x80;
 
@@ -155,6 +156,26 @@ fn a_circular_type_ends() {
 }
 
 #[test]
+fn prototypes_that_double_at_each_link_end() {
+    let mut w = kernel();
+    let last = (0..60).fold(1, |id, _| w.add(PROTOTYPE, "", 0, &[("a", &[id]), ("b", &[id])]));
+    assert!(w.parse(None).ty(last).to_string().contains("<too complex a type>"));
+}
+
+#[test]
+fn long_lists_and_the_locations_of_inlined_copies_leave_later_types_in_place() {
+    let mut w = kernel();
+    let values: Vec<(&str, &[u32])> = vec![("V", &[1]); 70_000];
+    w.add(ENUM, "long", 4, &values);
+    for (kind, words) in [(PARAMETER_LOCATION, 3), (LOCATION_LIST, 2), (LOCATION_SECTION, 6)] {
+        w.words.extend([0, u32::from(kind) << 24 | 2, 0].into_iter().chain(vec![7; words]));
+    }
+    w.add(STRUCT, "last", 4, &[("own", &[1, 0])]);
+    let last = w.parse(None).find_type(Some(Tag::Struct), "last").unwrap();
+    assert_eq!(layout(&last), ["int own @0 None"]);
+}
+
+#[test]
 fn every_truncation_is_refused() {
     let bytes: &'static [u8] = kernel().bytes().leak();
     assert!((0..bytes.len()).all(|len| Btf::parse(&bytes[..len], None).is_err()));
@@ -164,18 +185,19 @@ proptest! {
     #![proptest_config(seeded(1000))]
 
     #[test]
-    fn damage_causes_no_panic(
-        damage in prop::collection::vec((any::<prop::sample::Index>(), prop_oneof![0..20u8, any::<u8>()]), 1..6)
-    ) {
-        let mut bytes = kernel().bytes();
-        for (at, byte) in damage {
-            *at.get_mut(&mut bytes) = byte;
-        }
+    fn damage_causes_no_panic(damage in damage_in_place(5), small in any::<(prop::sample::Index, u8)>()) {
+        let mut bytes = damaged(&kernel().bytes(), &damage);
+        // Ids and kinds are small numbers.
+        *small.0.get_mut(&mut bytes) = small.1 % 24;
         if let Ok(btf) = Btf::parse(bytes.leak(), None) {
-            let _ = (btf.prototypes("send"), btf.enumerator("HUGE"), btf.variable("counter"));
+            let _ = (btf.enumerator("HUGE"), btf.variable("counter"), btf.type_names().count());
+            for prototype in btf.prototypes("send") {
+                prop_assert_eq!(abi::parameters(&prototype).len(), prototype.parameters.len());
+            }
             for ty in (0..20).map(|id| btf.ty(id)) {
-                let _ = (ty.size(), ty.record().map(|record| record.members()));
+                let _ = (ty.size(), ty.member("state"), abi::result(&ty));
                 prop_assert!(!ty.to_string().is_empty());
+                prop_assert!(ty.named_members().iter().all(|member| member.bits <= Some(64)));
             }
         }
     }

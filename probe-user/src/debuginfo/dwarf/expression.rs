@@ -13,8 +13,10 @@ use crate::debuginfo::location::Location;
 use crate::debuginfo::types::Kind;
 
 /// The most operations and copied nodes that one location may take; real ones have a few dozen.
-const BUDGET: u32 = 2000;
-const MAX_NODES: u32 = 500;
+const MAX_STEPS: usize = 5000;
+/// The most nodes in one value on the stack.
+const MAX_NODES: usize = 500;
+/// How deep branches and references to other variables may nest.
 const MAX_NESTING: u32 = 24;
 
 /// What a site knows about the running program.
@@ -32,13 +34,13 @@ pub(crate) trait Frame {
 
 impl Description {
     pub(crate) fn locate(&self, frame: &mut dyn Frame) -> Location {
-        Translator { frame, budget: BUDGET, nesting: 0, at_entry: false }.locate(self)
+        Translator { frame, budget: MAX_STEPS, nesting: 0, at_entry: false }.locate(self)
     }
 }
 
 struct Translator<'a> {
     frame: &'a mut dyn Frame,
-    budget: u32,
+    budget: usize,
     nesting: u32,
     /// Registers stand for their values when the function was entered.
     at_entry: bool,
@@ -124,11 +126,9 @@ impl Translator<'_> {
                     Expr::Const(_) => at = jump(target)?,
                     condition => {
                         let taken = self.run(unit, expression, jump(target)?, state.clone());
-                        return Ok(choose(
-                            &condition,
-                            taken,
-                            self.run(unit, expression, at, state),
-                        ));
+                        let other = self.run(unit, expression, at, state);
+                        let either = choose(&condition, taken, other);
+                        return self.spend(either.node_count()).map(|()| either);
                     }
                 },
                 Operation::Piece { size_in_bits, bit_offset } => {
@@ -139,6 +139,7 @@ impl Translator<'_> {
                         }
                         _ => Location::Absent(Status::Unsupported),
                     };
+                    self.spend(piece.node_count())?;
                     state.pieces.push((size_in_bits, piece));
                 }
                 operation => self.step(unit, operation, &mut state)?,
@@ -200,13 +201,10 @@ impl Translator<'_> {
             Operation::ParameterRef { .. } => generic(Expr::Absent(Status::OptimizedOut)),
             Operation::VariableValue { offset } => {
                 let variable = referenced(unit, AttributeValue::DebugInfoRef(offset))?;
-                let bits = variable
-                    .type_of()
-                    .size()
-                    .filter(|size| (1..=8).contains(size))
-                    .ok_or(Status::Unsupported)? as u8
-                    * 8;
-                generic(self.locate_other(&variable).bits(0, bits).extend(bits, false))
+                let ty = variable.type_of();
+                let size = ty.size().filter(|size| (1..=8).contains(size));
+                let bits = size.ok_or(Status::Unsupported)? as u8 * 8;
+                generic(self.locate_other(&variable).bits(0, bits).extend(bits, ty.is_signed()))
             }
             Operation::Call { offset } => {
                 let callee = referenced(
@@ -258,7 +256,7 @@ impl Translator<'_> {
         Ok(())
     }
 
-    fn spend(&mut self, steps: u32) -> Translated<()> {
+    fn spend(&mut self, steps: usize) -> Translated<()> {
         self.budget = self.budget.checked_sub(steps).ok_or(Status::Unsupported)?;
         Ok(())
     }
@@ -355,7 +353,7 @@ impl Item {
     }
 }
 
-fn node_count(value: &Expr) -> u32 {
+fn node_count(value: &Expr) -> usize {
     let mut count = 0;
     value.walk(&mut |_| count += 1);
     count

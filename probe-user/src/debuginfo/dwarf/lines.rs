@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::{Position, Unit, View, text};
+use super::{Position, Unit, View, cut, text};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Row {
@@ -97,13 +97,14 @@ pub(super) fn file_name(path: &[u8]) -> &[u8] {
 pub(super) fn file_names(unit: &Unit) -> impl Iterator<Item = &'static [u8]> {
     let owner = unit.line_owner();
     let files = owner.unit.line_program.iter().flat_map(|program| program.header().file_names());
-    files.filter_map(move |file| Some(file_name(owner.attr_string(file.path_name()).ok()?.slice())))
+    files.filter_map(move |file| Some(file_name(cut(owner.attr_string(file.path_name()).ok()?))))
 }
 
 fn read(unit: &Unit) -> Option<LineTable> {
     let owner = unit.line_owner();
     let program = owner.line_program.clone()?;
     let header = program.header();
+    let units = unit.dwarf.units();
     let string = |value| text(owner.attr_string(value).ok()?);
     let path = |index| {
         let file = header.file(index)?;
@@ -118,12 +119,20 @@ fn read(unit: &Unit) -> Option<LineTable> {
             .into_os_string()
             .into_string()
             .ok()
+            .filter(|path| units.may_read(path.len() / size_of::<Row>()))
     };
     let files = (0..=header.file_names().len() as u64).map(path).collect();
+    // Units of types borrow another's table for its files.
+    let root = owner.entry(owner.header.root_offset()).ok()?;
+    if matches!(root.tag(), gimli::DW_TAG_type_unit | gimli::DW_TAG_partial_unit) {
+        return Some(LineTable { rows: Vec::new(), files });
+    }
 
     let (mut sequences, mut sequence) = (Vec::<Vec<Row>>::new(), Vec::<Row>::new());
     let mut rows = program.rows();
-    while let Ok(Some((_, row))) = rows.next_row() {
+    while let Ok(Some((_, row))) = rows.next_row()
+        && units.may_read(1)
+    {
         let same_address = sequence.last().filter(|last| last.address == row.address());
         sequence.push(Row {
             address: row.address(),

@@ -2,6 +2,7 @@
 
 use gimli::constants as dw;
 use gimli::{AttributeValue, MacroEntry};
+use rustc_hash::FxHashSet;
 
 use super::{Unit, text};
 
@@ -18,25 +19,26 @@ impl Unit {
             AttributeValue::DebugMacroRef(offset) => unit.macros(offset),
             other => unit.macros(gimli::DebugMacroOffset(other.offset_value()?)),
         };
-        let (mut tables, mut imported, mut meanings) = (vec![table.ok()?], Vec::new(), Vec::new());
+        let (mut tables, mut imported, mut meaning) =
+            (vec![table.ok()?], FxHashSet::default(), None);
         while let Some(mut table) = tables.pop() {
             while let Ok(Some(entry)) = table.next() {
                 match entry {
                     MacroEntry::Define { text: definition, .. } => {
                         let definition = definition.string(unit).ok().and_then(text);
-                        meanings.extend(definition.and_then(|definition| {
-                            definition.strip_prefix(name)?.strip_prefix(' ')
-                        }));
+                        let own =
+                            definition.and_then(|text| text.strip_prefix(name)?.strip_prefix(' '));
+                        if own.is_some_and(|own| *meaning.get_or_insert(own) != own) {
+                            return None;
+                        }
                     }
-                    MacroEntry::Import { offset } if !imported.contains(&offset) => {
-                        imported.push(offset);
+                    MacroEntry::Import { offset } if imported.insert(offset.0) => {
                         tables.extend(unit.macros(offset));
                     }
                     _ => {}
                 }
             }
         }
-        meanings.dedup();
-        if let [meaning] = meanings[..] { Some(meaning.trim()) } else { None }
+        meaning.map(str::trim)
     }
 }

@@ -8,13 +8,17 @@ mod lines;
 mod location;
 mod macros;
 mod prologue;
+mod ranges;
 mod scan;
 mod scan_globals;
 mod scope;
+mod split;
 mod types;
 mod units;
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -24,6 +28,7 @@ pub(crate) use expression::Frame;
 use index::Index;
 pub(crate) use lines::{Row, is_same_file};
 pub(crate) use location::{Description, Position, View};
+pub(super) use ranges::disjoint;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 pub(crate) use scan::Global;
@@ -33,6 +38,7 @@ use units::Units;
 pub(crate) use units::{Language, Unit};
 
 use super::elf::Elf;
+use super::names::MAX_NAME;
 use super::stored::Stored;
 use super::types::Type;
 
@@ -70,7 +76,8 @@ struct Parsed {
 }
 
 thread_local! {
-    static PARSED: RefCell<Parsed> = RefCell::default();
+    /// Dropping it would recurse along every chain of types.
+    static PARSED: RefCell<ManuallyDrop<Parsed>> = RefCell::default();
 }
 
 impl Dwarf {
@@ -78,9 +85,14 @@ impl Dwarf {
         Box::leak(Box::new(Self { files, units: OnceLock::new(), indexes: Default::default() }))
     }
 
-    /// The out-of-line functions that have this short name, or hold an inlined copy that has.
-    pub(crate) fn functions_with(&'static self, short_name: &str) -> impl Iterator<Item = Scope> {
-        self.index(Part::Code).get(short_name.as_bytes()).iter().filter_map(|id| self.function(*id))
+    /// The out-of-line functions that have one of these short names, or hold an inlined copy that has.
+    pub(crate) fn functions_with<'a>(
+        &'static self,
+        short_names: impl IntoIterator<Item = &'a str>,
+    ) -> impl Iterator<Item = Scope> {
+        let index = self.index(Part::Code);
+        let ids = short_names.into_iter().flat_map(|name| index.get(name.as_bytes()));
+        BTreeSet::from_iter(ids).into_iter().filter_map(|id| self.function(*id))
     }
 
     /// The short names of all functions, inlined ones too.
@@ -128,7 +140,7 @@ impl Dwarf {
 
     /// The files of split DWARF that were needed and could not be used.
     pub(crate) fn missing_files(&self) -> Vec<String> {
-        self.units.get().map(Units::missing_files).unwrap_or_default()
+        self.units.get().map(|units| units.split.missing()).unwrap_or_default()
     }
 
     fn units(&self) -> &Units {
@@ -161,7 +173,7 @@ impl Dwarf {
             let stored = self.files.stored(part.name());
             let bytes = stored.read().unwrap_or_else(|| {
                 let bytes = scan::build(self, part);
-                if self.missing_files().is_empty() {
+                if self.units().are_complete() {
                     stored.write(&bytes);
                 }
                 bytes.leak()
@@ -177,6 +189,16 @@ impl Files {
     }
 }
 
+/// A name or a path, cut at the limit.
+fn cut(name: Reader) -> &'static [u8] {
+    match name.slice().split_at_checked(MAX_NAME) {
+        Some((start, _)) => {
+            start.utf8_chunks().next().map_or(&[], |chunk| chunk.valid().as_bytes())
+        }
+        None => name.slice(),
+    }
+}
+
 fn text(reader: Reader) -> Option<&'static str> {
-    str::from_utf8(reader.slice()).ok()
+    str::from_utf8(cut(reader)).ok()
 }

@@ -1,15 +1,16 @@
 //! The scans of every unit that build the indexes. Each skips what it has no use for.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use gimli::constants as dw;
 use gimli::{Abbreviation, AttributeValue, DebuggingInformationEntry, EntriesRaw, UnitOffset};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::index::{CodeSpan, Index};
 use super::scan_globals::scan_globals;
-use super::{Die, DieId, Dwarf, Language, Reader, Unit, lines, text};
+use super::{Die, DieId, Dwarf, Language, Reader, Unit, cut, lines, text};
 use crate::debuginfo::names::short_name;
 use crate::debuginfo::types::Tag;
 use crate::progress::Progress;
@@ -219,7 +220,7 @@ fn entry_name(
     hops: u8,
 ) -> Option<&'static [u8]> {
     if let Some(name) = entry.attr_value(dw::DW_AT_name) {
-        return Some(unit.raw().attr_string(name).ok()?.slice());
+        return Some(cut(unit.raw().attr_string(name).ok()?));
     }
     let origin = entry
         .attr_value(dw::DW_AT_abstract_origin)
@@ -265,13 +266,14 @@ fn scan_code(unit: &Unit, found: &mut Findings) -> gimli::Result<()> {
             dw::DW_TAG_subprogram if has(abbreviation, &[dw::DW_AT_low_pc, dw::DW_AT_ranges]) => {
                 walk.read(abbreviation)?;
                 let (function, before) = (unit.id_of(walk.entry.offset), found.spans.len());
-                let mut ranges = unit.raw().die_ranges(&walk.entry)?;
-                while let Ok(Some(range)) = ranges.next() {
-                    // Linkers leave what they dropped at 0, 1 or -1.
-                    if range.begin > 1 && range.begin < range.end {
-                        found.spans.push(CodeSpan { start: range.begin, end: range.end, function });
-                    }
-                }
+                // Linkers leave what they dropped at 0, 1 or -1.
+                let ranges = unit.ranges(&walk.entry).into_iter();
+                let ranges = ranges.filter(|range| range.start > 1 && !range.is_empty());
+                found.spans.extend(ranges.map(|Range { start, end }| CodeSpan {
+                    start,
+                    end,
+                    function,
+                }));
                 let kept = (found.spans.len() > before).then_some(function);
                 around.push((walk.entry.depth, kept));
                 if let (Some(name), Some(function)) = (walk.name(), kept) {
@@ -322,7 +324,7 @@ pub(super) type UnitGlobals = FxHashMap<(Global, &'static [u8]), Vec<DieId>>;
 /// A namespace or type, with the offsets of the entries in it.
 pub(super) struct Container {
     name: &'static str,
-    entries: std::ops::Range<UnitOffset>,
+    entries: Range<UnitOffset>,
 }
 
 impl Unit {
@@ -343,7 +345,7 @@ impl Unit {
     }
 
     fn with_imports(&'static self) -> Vec<&'static Self> {
-        let (mut units, mut next) = (vec![self], 0);
+        let (mut units, mut next, mut seen) = (vec![self], 0, FxHashSet::from_iter([self.id]));
         while let Some(unit) = units.get(next).copied() {
             next += 1;
             // Only dwz makes imports, and it puts them in the units' first children.
@@ -356,9 +358,7 @@ impl Unit {
                     .entry
                     .attr_value(dw::DW_AT_import)
                     .and_then(|import| self.dwarf.unit(unit.target(import)?.unit));
-                units.extend(
-                    imported.filter(|imported| units.iter().all(|known| known.id != imported.id)),
-                );
+                units.extend(imported.filter(|imported| seen.insert(imported.id)));
             }
         }
         units

@@ -7,8 +7,12 @@ use std::ops::Range;
 use gimli::UnitOffset;
 use gimli::constants as dw;
 
-use super::{Die, Language, Position, Row, Unit};
-use crate::debuginfo::types::{Prototype, Type};
+use super::{Die, Language, Position, Row, Unit, disjoint};
+use crate::debuginfo::types::Prototype;
+use crate::notice;
+
+/// Rust opens a scope for each `let`, so a long function has some hundreds.
+const MAX_SCOPE_DEPTH: usize = 4096;
 
 /// gcc declares these for a constructor or destructor, and only some of its variants take them.
 const VARIANT_PARAMETERS: [&str; 2] = ["__in_chrg", "__vtt_parm"];
@@ -30,7 +34,7 @@ struct Node {
     offset: UnitOffset,
     is_block: bool,
     parent: Option<usize>,
-    /// Empty ones too, in the order given.
+    /// In the order given. A single one may be empty.
     ranges: Vec<Range<u64>>,
     entry_address: Option<u64>,
     declared_at: OnceCell<Option<(&'static str, u32)>>,
@@ -73,7 +77,14 @@ impl Scope {
                 open.push((entry.depth(), None));
                 continue;
             }
-            let ranges = ranges(unit, entry);
+            if open.len() > MAX_SCOPE_DEPTH {
+                notice::warn(format_args!(
+                    "the DWARF of `{}` is left out: its scopes nest over {MAX_SCOPE_DEPTH} deep",
+                    function.name().unwrap_or_default()
+                ));
+                return None;
+            }
+            let ranges = unit.ranges(entry);
             let entry_address =
                 entry.attr(dw::DW_AT_entry_pc).and_then(|given| match given.udata_value() {
                     Some(distance) => ranges.first()?.start.checked_add(distance),
@@ -137,6 +148,12 @@ impl Scope {
     /// For an inlined copy, the function or copy that it was inlined in.
     pub(crate) fn inlined_in(self) -> Option<Self> {
         Some(self.instance().outwards().nth(1)?.instance())
+    }
+
+    /// The calls that are under way in it, innermost first: inlined copies, then the function.
+    pub(crate) fn calls(self) -> impl Iterator<Item = Self> {
+        let instances = std::iter::successors(Some(self.instance()), |inner| inner.inlined_in());
+        instances.filter(|instance| !instance.is_rejoined_part())
     }
 
     /// The function, and every copy inlined in it.
@@ -235,7 +252,8 @@ impl Scope {
 
     /// The rows of the line table for the whole out-of-line function.
     pub(crate) fn rows(self) -> impl Iterator<Item = &'static Row> {
-        self.function().ranges().flat_map(move |range| self.unit().rows_in(&range))
+        let ranges = disjoint(self.function().ranges().collect()).into_iter();
+        ranges.flat_map(move |range| self.unit().rows_in(&range))
     }
 
     /// What this scope itself declares, in the source's order. Some have no location.
@@ -288,7 +306,7 @@ impl Scope {
 
     pub(crate) fn prototype(self) -> Prototype {
         let Some(die) = self.instance().die() else {
-            return Prototype { result: Type::void(), parameters: Vec::new(), variadic: false };
+            return Prototype::default();
         };
         let declared = die.lineage().take_while(|die| !die.own_flag(dw::DW_AT_declaration)).last();
         let mut prototype = declared.as_ref().unwrap_or(&die).prototype(0);
@@ -332,14 +350,4 @@ fn declared_in(scope: &Die) -> Vec<Die> {
         }
     }
     variables
-}
-
-fn ranges(unit: &Unit, entry: &gimli::DebuggingInformationEntry<super::Reader>) -> Vec<Range<u64>> {
-    let mut found = Vec::new();
-    if let Ok(mut ranges) = unit.raw().die_ranges(entry) {
-        while let Ok(Some(range)) = ranges.next() {
-            found.push(range.begin..range.end);
-        }
-    }
-    found
 }

@@ -4,6 +4,7 @@ use gimli::constants as dw;
 use gimli::{AttributeValue, Operation};
 
 use super::{Die, Global, Language, PARSED};
+use crate::debuginfo::names::MAX_NAME;
 use crate::debuginfo::types::{
     Body, IntClass, Kind, MAX_TYPE_DEPTH, Member, Passed, Prototype, Record, Tag, Type,
 };
@@ -40,13 +41,16 @@ impl Die {
         if let Some(known) = PARSED.with_borrow(|parsed| parsed.types.get(&key).cloned()) {
             return known;
         }
+        if depth > MAX_TYPE_DEPTH {
+            return Type::too_complex();
+        }
         let remember = |ty: Type| {
             PARSED.with_borrow_mut(|parsed| parsed.types.insert(key, ty.clone()));
             ty
         };
         // Go's types may hold themselves with no struct between. They then meet this stand-in.
-        let stand_in = remember(Type::opaque(self.name().unwrap_or("<recursive>")));
-        if depth > MAX_TYPE_DEPTH { stand_in } else { remember(self.convert(depth)) }
+        remember(Type::opaque(self.name().unwrap_or("<recursive>")));
+        remember(self.convert(depth))
     }
 
     fn convert(&self, depth: usize) -> Type {
@@ -69,14 +73,13 @@ impl Die {
             (dw::DW_TAG_volatile_type, _) => qualified("volatile"),
             (dw::DW_TAG_atomic_type, _) => qualified("_Atomic"),
             (dw::DW_TAG_restrict_type, _) => return target(),
-            (dw::DW_TAG_array_type, _) => {
+            (dw::DW_TAG_array_type, _) if self.is_laid_out_as_in_c() => {
                 let dimensions = self
                     .children()
                     .into_iter()
                     .rev()
                     .filter(|die| die.tag() == dw::DW_TAG_subrange_type);
                 return dimensions
-                    .take(MAX_TYPE_DEPTH)
                     .fold(target(), |element, dimension| element.array(dimension.length()));
             }
             (dw::DW_TAG_subroutine_type, _) if self.unit.language == Language::Go => {
@@ -86,7 +89,7 @@ impl Die {
                 Kind::Function(self.prototype(depth))
             }
             (_, Some(Tag::Enum)) => self.enumeration(name, depth),
-            (_, Some(tag)) => {
+            (_, Some(tag)) if !self.has_variants() => {
                 let die = self.clone();
                 Kind::Record(Record::new(tag, name, move || {
                     die.body().or_else(|| die.body_from_other_unit(tag))
@@ -105,15 +108,17 @@ impl Die {
         let Some(AttributeValue::Encoding(encoding)) = self.own(dw::DW_AT_encoding) else {
             return Kind::Opaque { name, size };
         };
+        // gcc's `scalar_storage_order` swaps the bytes, and a `_BitInt` leaves its top bits undefined.
+        let is_swapped =
+            self.own(dw::DW_AT_endianity) == Some(AttributeValue::Endianity(dw::DW_END_big));
+        let bits = self.own_number(dw::DW_AT_bit_size);
+        if is_swapped || bits.is_some_and(|bits| Some(bits / 8) < size) {
+            return Kind::Opaque { name, size };
+        }
         let class =
             if name == "char" && size == Some(1) { IntClass::Char } else { IntClass::Number };
         let (signed, class) = match (encoding, size) {
-            (dw::DW_ATE_float, Some(size @ (4 | 8))) => {
-                return Kind::Float { name, size: size as u8 };
-            }
-            (dw::DW_ATE_float, Some(16)) if name == "long double" => {
-                return Kind::Float { name, size: 16 };
-            }
+            (dw::DW_ATE_float, Some(size)) => return Kind::float(name, size),
             (dw::DW_ATE_boolean, _) => (false, IntClass::Bool),
             (dw::DW_ATE_signed | dw::DW_ATE_signed_char, _) => (true, class),
             (
@@ -130,6 +135,19 @@ impl Die {
             Some(0) if name.ends_with("signed_1") => Kind::Int { name, size: 1, signed, class },
             _ => Kind::Opaque { name, size },
         }
+    }
+
+    /// Fortran's arrays, for one, start at 1, go by columns, and may be descriptors of their data.
+    fn is_laid_out_as_in_c(&self) -> bool {
+        let language = || self.unit.root()?.own(dw::DW_AT_language);
+        self.unit.language != Language::Other
+            || !matches!(language(), Some(AttributeValue::Language(own)) if own.default_lower_bound() == Some(1))
+    }
+
+    /// A Rust enum with fields is a struct whose members depend on its tag.
+    fn has_variants(&self) -> bool {
+        self.unit.language == Language::Rust
+            && self.children().iter().any(|die| die.tag() == dw::DW_TAG_variant_part)
     }
 
     fn length(&self) -> Option<u64> {
@@ -194,7 +212,7 @@ impl Die {
             Some(convention) => {
                 convention == AttributeValue::CallingConvention(dw::DW_CC_pass_by_reference)
             }
-            None => self.unit.language != Language::C && self.is_nontrivial(&children, 0),
+            None => self.unit.language != Language::C && self.is_nontrivial(&children),
         };
         let passed = match passed_by_reference {
             true => Passed::ByReference,
@@ -240,16 +258,18 @@ impl Die {
 
     /// A declared type has a body if all the units that define it agree.
     fn body_from_other_unit(&self, tag: Tag) -> Option<Body> {
+        // A name that was cut may be that of another type too.
+        let name = self.name().filter(|name| name.len() + char::MAX_LEN_UTF8 <= MAX_NAME)?;
         let full_name = self.full_name();
-        let definitions = self.unit.dwarf.globals(Global::of_type(Some(tag)), self.name()?);
+        let definitions = self.unit.dwarf.globals(Global::of_type(Some(tag)), name);
         let mut bodies =
             definitions.filter(|die| die.full_name() == full_name).filter_map(|die| die.body());
         let first = bodies.next()?;
         bodies.all(|other| first.has_layout_of(&other)).then_some(first)
     }
 
-    /// Whether C++ must call code to copy or destroy it, which gcc doesn't say outright.
-    fn is_nontrivial(&self, children: &[Self], depth: usize) -> bool {
+    /// Whether C++ must call code of its own to copy or destroy it, which gcc doesn't say outright.
+    fn is_nontrivial(&self, children: &[Self]) -> bool {
         let own_name = self.name().and_then(|name| name.split('<').next());
         let copies_or_moves = |method: &Self| {
             let is_own =
@@ -272,16 +292,9 @@ impl Die {
         if constructors.peek().is_some() && constructors.all(is_deleted) {
             return true;
         }
-        children.iter().any(|child| match child.tag() {
-            _ if child.entry.has_attr(dw::DW_AT_virtuality) => true,
-            dw::DW_TAG_subprogram => is_special(child),
-            dw::DW_TAG_member | dw::DW_TAG_inheritance
-                if depth < 8 && !child.own_flag(dw::DW_AT_declaration) =>
-            {
-                let held = child.held_types().find(|die| die.type_tag().is_some());
-                held.is_some_and(|held| held.is_nontrivial(&held.children(), depth + 1))
-            }
-            _ => false,
+        children.iter().any(|child| {
+            child.entry.has_attr(dw::DW_AT_virtuality)
+                || (child.tag() == dw::DW_TAG_subprogram && is_special(child))
         })
     }
 

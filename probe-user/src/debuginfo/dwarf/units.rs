@@ -1,18 +1,25 @@
 //! The units of a binary's DWARF, whichever file each is in.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
+use std::path::Path;
+use std::sync::{Once, OnceLock};
 
-use gimli::{AttributeValue, DwarfPackage, SectionId, UnitOffset, UnitRef};
+use gimli::{AttributeValue, Section, SectionId, UnitOffset, UnitRef};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::headers::Headers;
 use super::lines::LineTable;
 use super::scan::{Container, UnitGlobals};
+use super::split::SplitFiles;
 use super::{Die, DieId, Dwarf, Files, Reader, text};
+use crate::debuginfo::allowance::Allowance;
 use crate::debuginfo::elf::Elf;
+use crate::notice;
+
+/// How many address ranges, line rows and file names may be read for each byte of DWARF. Entries
+/// can share a list of them, so a small file could stand for billions. Real ones stay below 1.
+const MAX_ITEMS_PER_BYTE: u64 = 8;
+const SPARE_ITEMS: u64 = 1_000_000;
 
 pub(super) type Sections = gimli::Dwarf<Reader>;
 
@@ -20,8 +27,10 @@ pub(super) struct Units {
     main: &'static Sections,
     headers: Headers,
     parsed: Vec<OnceLock<Option<Box<Unit>>>>,
-    package: OnceLock<Option<DwarfPackage<Reader>>>,
-    missing: Mutex<BTreeSet<String>>,
+    pub(super) split: SplitFiles,
+    items: Allowance,
+    out_of_items: Once,
+    path: &'static Path,
 }
 
 pub(crate) struct Unit {
@@ -56,15 +65,42 @@ impl Units {
         let main: &'static Sections = Box::leak(Box::new(main));
         let headers = Headers::read(main, files);
         let parsed = (0..headers.count()).map(|_| OnceLock::new()).collect();
-        Self { main, headers, parsed, package: OnceLock::new(), missing: Mutex::default() }
+        let size = |sections: &Sections| {
+            (sections.debug_info.reader().len() + sections.debug_line.reader().len()) as u64
+        };
+        let size = size(main) + main.sup().map_or(0, size) + main.debug_types.reader().len() as u64;
+        Self {
+            main,
+            headers,
+            parsed,
+            split: SplitFiles::default(),
+            items: Allowance::new(size * MAX_ITEMS_PER_BYTE + SPARE_ITEMS),
+            out_of_items: Once::new(),
+            path: &files.main.path,
+        }
     }
 
     pub(super) fn count(&self) -> u32 {
         self.headers.count()
     }
 
-    pub(super) fn missing_files(&self) -> Vec<String> {
-        self.missing.lock().map(|missing| missing.iter().cloned().collect()).unwrap_or_default()
+    /// Nothing has been left out so far.
+    pub(super) fn are_complete(&self) -> bool {
+        self.split.missing().is_empty() && !self.out_of_items.is_completed()
+    }
+
+    /// Counts items of a list against the limit.
+    pub(super) fn may_read(&self, items: usize) -> bool {
+        let may = !self.out_of_items.is_completed() && self.items.take(items as u64);
+        if !may {
+            self.out_of_items.call_once(|| {
+                notice::warn(format_args!(
+                    "the DWARF of {} is damaged, and partly left out: it uses its lists over and over",
+                    self.path.display()
+                ))
+            });
+        }
+        may
     }
 
     pub(super) fn get(&'static self, dwarf: &'static Dwarf, id: u32) -> Option<&'static Unit> {
@@ -73,11 +109,13 @@ impl Units {
 
     /// Parses a unit without keeping it.
     pub(super) fn parse(&self, dwarf: &'static Dwarf, id: u32) -> Option<Unit> {
-        let (mut sections, header) = self.headers.get(id)?;
+        let (mut sections, header) = self.headers.get(id).filter(|_| self.may_read(1))?;
         let mut unit = sections.unit(header).ok()?;
+        let file_names = unit.line_program.as_ref().map(|lines| lines.header().file_names().len());
+        self.may_read(file_names.unwrap_or(0)).then_some(())?;
         let mut skeleton = None;
         if unit.dwo_id.is_some() {
-            let (split_sections, split) = self.split_unit(&dwarf.files, &unit)?;
+            let (split_sections, split) = self.split.unit(&dwarf.files, self.main, &unit)?;
             sections = split_sections;
             skeleton = Some(std::mem::replace(&mut unit, split));
         }
@@ -97,66 +135,6 @@ impl Units {
             globals: OnceLock::new(),
             containers: OnceLock::new(),
         })
-    }
-
-    fn split_unit(
-        &self,
-        files: &Files,
-        skeleton: &gimli::Unit<Reader>,
-    ) -> Option<(&'static Sections, gimli::Unit<Reader>)> {
-        let name =
-            Path::new(text(self.main.attr_string(skeleton, skeleton.dwo_name().ok()??).ok()?)?);
-        let packaged = self
-            .package(files)
-            .and_then(|package| package.find_cu(skeleton.dwo_id?, self.main).ok()?);
-        let compiled_in = Path::new(skeleton.comp_dir.and_then(text).unwrap_or_default());
-        let moved = files
-            .binary
-            .parent()
-            .into_iter()
-            .chain(files.more_folders.iter().map(PathBuf::as_path));
-        let paths = [compiled_in.join(name)]
-            .into_iter()
-            .chain(moved.filter_map(|folder| Some(folder.join(name.file_name()?))));
-        let loose = paths.filter_map(|path| Elf::open(&path).ok()).map(|elf| {
-            let mut sections = load_sections(elf, SectionId::dwo_name);
-            sections.make_dwo(self.main);
-            sections
-        });
-        let found = packaged.into_iter().chain(loose).find_map(|sections| {
-            let mut units = sections
-                .units()
-                .map_while(Result::ok)
-                .filter_map(|header| sections.unit(header).ok());
-            let mut unit = units.find(|unit| unit.dwo_id == skeleton.dwo_id)?;
-            unit.copy_relocated_attributes(skeleton);
-            Some((&*Box::leak(Box::new(sections)), unit))
-        });
-        if found.is_none()
-            && let Ok(mut missing) = self.missing.lock()
-        {
-            missing.insert(compiled_in.join(name).display().to_string());
-        }
-        found
-    }
-
-    fn package(&self, files: &Files) -> Option<&DwarfPackage<Reader>> {
-        let open = || {
-            let beside = files.binary.with_added_extension("dwp");
-            let elsewhere = files
-                .more_folders
-                .iter()
-                .filter_map(|folder| Some(folder.join(beside.file_name()?)));
-            let elf = [beside.clone()]
-                .into_iter()
-                .chain(elsewhere)
-                .find_map(|path| Elf::open(&path).ok())?;
-            let section = |id: SectionId| {
-                gimli::Result::Ok(reader(id.dwo_name().map_or(&[], |name| elf.section_data(name))))
-            };
-            DwarfPackage::load(section, reader(&[])).ok()
-        };
-        self.package.get_or_init(open).as_ref()
     }
 }
 
@@ -229,11 +207,14 @@ impl Language {
     }
 }
 
-fn reader(bytes: &'static [u8]) -> Reader {
+pub(super) fn reader(bytes: &'static [u8]) -> Reader {
     Reader::new(bytes, gimli::LittleEndian)
 }
 
-fn load_sections(elf: &'static Elf, name_of: fn(SectionId) -> Option<&'static str>) -> Sections {
+pub(super) fn load_sections(
+    elf: &'static Elf,
+    name_of: fn(SectionId) -> Option<&'static str>,
+) -> Sections {
     let mut wanted = Vec::new();
     let Ok(_) = gimli::DwarfSections::load(|id| {
         wanted.push(id);

@@ -2,10 +2,12 @@
 
 use object::elf::{
     DF_1_PIE, DT_FLAGS_1, DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, Dyn64, ET_EXEC,
-    R_X86_64_GLOB_DAT,
+    R_X86_64_GLOB_DAT, STT_OBJECT, Sym64,
 };
 use object::read::elf::{Dyn, FileHeader, Sym};
-use object::{LittleEndian as LE, Object, RelocationFlags, RelocationTarget, SectionIndex};
+use object::{
+    LittleEndian as LE, Object, Relocation, RelocationFlags, RelocationTarget, SectionIndex,
+};
 
 use super::Elf;
 
@@ -43,20 +45,33 @@ impl Elf {
         self.file.elf_header().e_type(LE) == ET_EXEC
     }
 
+    /// The symbol that a dynamic relocation names, if any.
+    fn symbol_of(&self, relocation: &Relocation) -> Option<&'static Sym64<LE>> {
+        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+        self.file.elf_dynamic_symbol_table().symbol(index).ok()
+    }
+
+    /// What a relocation adds its addend to, unless that is in another file.
+    pub(super) fn own_base(&self, relocation: &Relocation) -> Option<u64> {
+        let RelocationTarget::Symbol(_) = relocation.target() else { return Some(0) };
+        let symbol = self.symbol_of(relocation)?;
+        (!symbol.is_undefined(LE)).then(|| symbol.st_value(LE))
+    }
+
+    fn relocation_of(&self, slot: u64) -> Option<Relocation> {
+        Some(self.file.dynamic_relocations()?.find(|(at, _)| *at == slot)?.1)
+    }
+
     /// The address within this file that a word holds once the loader has run.
     pub(crate) fn address_in_slot(&self, slot: u64) -> Option<u64> {
-        let mut relocations = self.file.dynamic_relocations().into_iter().flatten();
-        let Some((_, relocation)) = relocations.find(|(at, _)| *at == slot) else {
-            return self.word(slot);
-        };
-        let base = match relocation.target() {
-            RelocationTarget::Symbol(index) => {
-                let symbol = self.file.elf_dynamic_symbol_table().symbol(index).ok()?;
-                (!symbol.is_undefined(LE)).then(|| symbol.st_value(LE))?
-            }
-            _ => 0,
-        };
-        base.checked_add_signed(relocation.addend())
+        let Some(relocation) = self.relocation_of(slot) else { return self.word(slot) };
+        self.own_base(&relocation)?.checked_add_signed(relocation.addend())
+    }
+
+    /// The name of the symbol whose address the loader writes to a word.
+    pub(crate) fn name_in_slot(&self, slot: u64) -> Option<&'static str> {
+        let symbol = self.symbol_of(&self.relocation_of(slot)?)?;
+        str::from_utf8(self.file.elf_dynamic_symbol_table().symbol_name(LE, symbol).ok()?).ok()
     }
 
     pub(crate) fn needs(&self) -> Needs {
@@ -92,25 +107,12 @@ impl Elf {
     /// A program may take a library's variable over, and then the library's own copy is dead.
     /// For such a variable around `address`: where the loader writes its true address, and its start.
     pub(crate) fn variable_slot(&self, address: u64) -> Option<(u64, u64)> {
-        self.file.dynamic_relocations().filter(|_| !self.is_program())?.find_map(
-            |(slot, relocation)| {
-                let (
-                    RelocationFlags::Elf { r_type: R_X86_64_GLOB_DAT },
-                    RelocationTarget::Symbol(index),
-                ) = (relocation.flags(), relocation.target())
-                else {
-                    return None;
-                };
-                let symbol = self
-                    .file
-                    .elf_dynamic_symbol_table()
-                    .symbol(index)
-                    .ok()
-                    .filter(|symbol| symbol.st_type() == object::elf::STT_OBJECT)?;
-                (address.checked_sub(symbol.st_value(LE))? < symbol.st_size(LE)
-                    && !symbol.is_undefined(LE))
-                .then_some((slot, symbol.st_value(LE)))
-            },
-        )
+        let mut relocations = self.file.dynamic_relocations().filter(|_| !self.is_program())?;
+        relocations.find_map(|(slot, relocation)| {
+            let is_slot = relocation.flags() == RelocationFlags::Elf { r_type: R_X86_64_GLOB_DAT };
+            let symbol = is_slot.then(|| self.symbol_of(&relocation))??;
+            let start = self.own_base(&relocation).filter(|_| symbol.st_type() == STT_OBJECT)?;
+            (address.checked_sub(start)? < symbol.st_size(LE)).then_some((slot, start))
+        })
     }
 }

@@ -40,8 +40,9 @@ fn parse(note: &'static [u8], base: Option<u64>) -> Option<Marker> {
     let (numbers, texts) = note.split_first_chunk::<24>()?;
     let [address, noted_base, semaphore] =
         std::array::from_fn(|at| u64::from_le_bytes(numbers.as_chunks().0[at]));
-    // Tools that move a linked file's sections leave its notes as they were.
-    let moved = base.map_or(0, |base| base.wrapping_sub(noted_base));
+    // Tools that move a linked file's sections leave its notes as they were. A note that was
+    // not made by `sys/sdt.h` may have no base.
+    let moved = base.filter(|_| noted_base != 0).map_or(0, |base| base.wrapping_sub(noted_base));
     let mut texts = texts.split(|byte| *byte == 0).map(|text| str::from_utf8(text).ok());
     Some(Marker {
         provider: texts.next()??,
@@ -57,12 +58,15 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::testing::{any_damage, damaged, seeded};
+
+    fn note(base: u64) -> Vec<u8> {
+        let numbers = [0x1000, base, 0x3000].map(u64::to_le_bytes).concat();
+        [&numbers[..], b"db\0query\0-4@%edi\0"].concat()
+    }
 
     #[test]
     fn follows_a_moved_base() {
-        let numbers = [0x1000u64, 0x2000, 0x3000].map(u64::to_le_bytes).concat();
-        let note = [&numbers[..], b"db\0query\0-4@%edi\0"].concat().leak();
         let marker = Marker {
             provider: "db",
             name: "query",
@@ -70,16 +74,24 @@ mod tests {
             semaphore: Some(0x3100),
             arguments: "-4@%edi",
         };
-        assert_eq!(parse(note, Some(0x2100)), Some(marker));
+        assert_eq!(parse(note(0x2000).leak(), Some(0x2100)), Some(marker));
+    }
+
+    #[test]
+    fn a_note_without_a_base_stays_where_it_is() {
+        assert_eq!(parse(note(0).leak(), Some(0x2100)).unwrap().address, 0x1000);
     }
 
     proptest! {
-        #![proptest_config(seeded(300))]
+        #![proptest_config(seeded(500))]
 
         #[test]
-        fn a_short_note_is_no_marker(note: Vec<u8>, base: Option<u64>) {
-            let is_short = note.len() < 26;
-            prop_assert!(parse(note.leak(), base).is_none() || !is_short);
+        fn a_marker_is_made_of_its_note(damage in any_damage(4), base: Option<u64>) {
+            let note = &*damaged(&note(0x2000), &damage).leak();
+            if let Some(marker) = parse(note, base) {
+                let texts = [marker.provider, marker.name, marker.arguments].join("\0");
+                prop_assert!(note[24..].starts_with(texts.as_bytes()));
+            }
         }
     }
 }

@@ -7,23 +7,25 @@ mod relocate;
 mod tls;
 
 use std::borrow::Cow;
-use std::fs::OpenOptions;
+use std::io::ErrorKind;
 use std::ops::Range;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use compressed::Unpacker;
 pub(crate) use markers::Marker;
 use object::elf::{ET_REL, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHF_TLS};
 use object::read::elf::{ElfFile64, ElfSection64, FileHeader, ProgramHeader, SectionHeader};
 use object::{Architecture, LittleEndian as LE, Object, ObjectSection, SectionIndex};
 pub(crate) use tls::ThreadStorage;
 
+use super::regular_file;
 use crate::error::{Error, Result};
 use crate::notice;
 use crate::sys::mapping::map_for_good;
 
-/// The most that a compressed section or module may unpack to.
-const MAX_UNPACKED: u64 = 4 << 30;
+/// A program has dozens, and a module with one for each function some thousands.
+const MAX_SECTIONS: usize = 1 << 18;
 
 pub(crate) type File = ElfFile64<'static, LE>;
 type Section<'a> = ElfSection64<'static, 'a, LE>;
@@ -34,7 +36,9 @@ pub(crate) struct Elf {
     pub(crate) file: File,
     /// Its size and time of change: tools such as dwz rewrite a file and keep its build-id.
     pub(crate) stamp: [u64; 3],
+    /// By address.
     loaded: Vec<LoadedSection>,
+    unpacker: Unpacker,
 }
 
 /// A section that is in memory at run time.
@@ -49,7 +53,7 @@ pub(crate) struct LoadedSection {
 impl Elf {
     pub(crate) fn open(path: &Path) -> Result<&'static Self> {
         let unreadable = |cause: std::io::Error| {
-            let status = if cause.kind() == std::io::ErrorKind::NotFound { 2 } else { 1 };
+            let status = if cause.kind() == ErrorKind::NotFound { 2 } else { 1 };
             Error::with_status(status, format!("can't read {}: {cause}", path.display()))
         };
         let not_elf = |cause: &dyn std::fmt::Display| {
@@ -59,19 +63,17 @@ impl Elf {
             ))
             .hint("name a compiled program, a library or a kernel module")
         };
-        // Opening a named pipe must not wait for a writer.
-        let opened = OpenOptions::new()
-            .read(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open(path)
-            .map_err(unreadable)?;
-        let metadata = opened.metadata().map_err(unreadable)?;
-        if !metadata.is_file() {
-            return Err(not_elf(&"not a regular file"));
-        }
+        let (opened, metadata) = regular_file::open(path).map_err(|cause| match cause.kind() {
+            ErrorKind::InvalidInput => not_elf(&cause),
+            _ => unreadable(cause),
+        })?;
+        let unpacker = Unpacker::new(metadata.size());
         let bytes =
-            compressed::unpack(map_for_good(&opened).map_err(unreadable)?).map_err(unreadable)?;
+            map_for_good(&opened).and_then(|bytes| unpacker.file(bytes)).map_err(unreadable)?;
         let file = File::parse(bytes).map_err(|cause| not_elf(&cause))?;
+        if file.elf_section_table().len() > MAX_SECTIONS {
+            return Err(not_elf(&format_args!("it has more than {MAX_SECTIONS} sections")));
+        }
         if file.architecture() != Architecture::X86_64 {
             return Err(not_elf(&format_args!("it is for {:?}", file.architecture())));
         }
@@ -81,7 +83,7 @@ impl Elf {
             metadata.mtime_nsec().cast_unsigned(),
         ];
         let loaded = loaded_sections(&file);
-        Ok(Box::leak(Box::new(Self { path: path.to_owned(), file, stamp, loaded })))
+        Ok(Box::leak(Box::new(Self { path: path.to_owned(), file, stamp, loaded, unpacker })))
     }
 
     pub(crate) fn build_id(&self) -> Option<&'static [u8]> {
@@ -91,6 +93,10 @@ impl Elf {
     /// A kernel module: its sections have no addresses until it is loaded.
     pub(crate) fn is_relocatable(&self) -> bool {
         is_relocatable(&self.file)
+    }
+
+    pub(crate) fn is_go(&self) -> bool {
+        self.section_named(".go.buildinfo").is_some()
     }
 
     pub(crate) fn has_section(&self, name: &str) -> bool {
@@ -125,11 +131,7 @@ impl Elf {
         &self,
         section: &Section<'_>,
     ) -> Result<Cow<'static, [u8]>, Box<dyn std::error::Error>> {
-        let packed = section.compressed_data()?;
-        if packed.uncompressed_size > MAX_UNPACKED {
-            return Err(format!("it unpacks to more than {} GB", MAX_UNPACKED >> 30).into());
-        }
-        let mut bytes = packed.decompress()?;
+        let mut bytes = self.unpacker.section(section.compressed_data()?)?;
         if self.is_relocatable() {
             relocate::apply(self, section, &mut bytes);
         }
@@ -137,7 +139,8 @@ impl Elf {
     }
 
     pub(crate) fn section_at(&self, address: u64) -> Option<&LoadedSection> {
-        self.loaded.iter().find(|section| section.range.contains(&address))
+        let before = self.loaded.partition_point(|section| section.range.start <= address);
+        self.loaded[..before].last().filter(|section| section.range.contains(&address))
     }
 
     pub(crate) fn section_named(&self, name: &str) -> Option<&LoadedSection> {
@@ -146,13 +149,12 @@ impl Elf {
 
     /// What to add to the value of a symbol in that section to get its address.
     pub(crate) fn symbol_base(&self, section: SectionIndex) -> u64 {
-        let made_up = || {
-            self.loaded
-                .iter()
-                .find(|loaded| loaded.index == section)
-                .map(|loaded| loaded.range.start)
-        };
-        self.is_relocatable().then(made_up).flatten().unwrap_or(0)
+        if !self.is_relocatable() {
+            return 0;
+        }
+        // Made-up addresses rise with the index.
+        let at = self.loaded.binary_search_by_key(&section.0, |loaded| loaded.index.0);
+        at.map_or(0, |at| self.loaded[at].range.start)
     }
 
     /// The bytes that the file has for these addresses.
@@ -202,7 +204,7 @@ fn loaded_sections(file: &File) -> Vec<LoadedSection> {
     };
     let loaded =
         file.sections().filter(|section| has(section, SHF_ALLOC) && !has(section, SHF_TLS));
-    (1u64..)
+    let mut loaded: Vec<_> = (1u64..)
         .zip(loaded)
         .map(|(ordinal, section)| {
             // Made-up addresses keep a module's sections apart; the low half is what `nm` prints.
@@ -215,5 +217,9 @@ fn loaded_sections(file: &File) -> Vec<LoadedSection> {
                 bytes: section.data().unwrap_or_default(),
             }
         })
-        .collect()
+        // An empty one may have an address within another.
+        .filter(|section| is_relocatable(file) || !section.range.is_empty())
+        .collect();
+    loaded.sort_by_key(|section| section.range.start);
+    loaded
 }

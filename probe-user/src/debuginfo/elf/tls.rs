@@ -1,8 +1,8 @@
 //! Where a thread finds its copy of a file's thread-local variables.
 
 use object::elf::{PT_TLS, R_X86_64_DTPMOD64, R_X86_64_TPOFF64};
-use object::read::elf::{ProgramHeader, Sym};
-use object::{LittleEndian as LE, Object, RelocationFlags, RelocationTarget};
+use object::read::elf::ProgramHeader;
+use object::{LittleEndian as LE, Object, RelocationFlags};
 
 use super::Elf;
 
@@ -27,16 +27,7 @@ impl Elf {
         }
         let mut by_vector = None;
         for (slot, relocation) in self.file.dynamic_relocations()? {
-            let own_offset = match relocation.target() {
-                RelocationTarget::Symbol(index) => {
-                    let symbol = self.file.elf_dynamic_symbol_table().symbol(index).ok();
-                    symbol
-                        .filter(|symbol| !symbol.is_undefined(LE))
-                        .map(|symbol| symbol.st_value(LE))
-                }
-                _ => Some(0),
-            };
-            match (relocation.flags(), own_offset) {
+            match (relocation.flags(), self.own_base(&relocation)) {
                 (RelocationFlags::Elf { r_type: R_X86_64_TPOFF64 }, Some(offset)) => {
                     return Some(ThreadStorage::Slot {
                         slot,

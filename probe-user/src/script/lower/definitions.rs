@@ -169,8 +169,9 @@ impl Definitions {
                 match record.name.as_ref().and_then(|name| self.types.get(name)) {
                     Some((_, own)) => *own,
                     None => record
-                        .members()
-                        .iter()
+                        .body()
+                        .into_iter()
+                        .flat_map(|body| &body.members)
                         .map(|member| self.alignment(&member.ty, depth + 1))
                         .max()
                         .unwrap_or(1),

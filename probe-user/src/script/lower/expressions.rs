@@ -185,8 +185,7 @@ impl Handler<'_> {
 
     fn element(&mut self, of: Value, index: Number) -> Result<Value> {
         let of = self.operand(of)?;
-        if let Some(known) = index.value.as_const() {
-            check_index(&of, known)?;
+        if index.value.as_const().is_some() {
             return Value::of(of.element(index)?);
         }
         let width = of.element_type().and_then(Type::size).and_then(Width::from_bytes);
@@ -277,16 +276,4 @@ impl Handler<'_> {
                 .hint(format!("to read memory as one, write `*({})p`", ty.pointer()))),
         }
     }
-}
-
-fn check_index(array: &Operand, index: u64) -> Result<()> {
-    // A struct's last array may be declared with no element or one, and go on past its end.
-    let Kind::Array { len: Some(len @ 2..), .. } = *array.ty.kind() else { return Ok(()) };
-    let has_own_nul = array.is_string() && !matches!(array.location, Location::Memory(..));
-    if index < len || (has_own_nul && index == len) {
-        return Ok(());
-    }
-    let (ty, index) = (with_article(&array.ty), index.cast_signed());
-    Err(Error::request(format!("{ty} has no element {index}"))
-        .hint("to read past its end, cast it to a pointer"))
 }

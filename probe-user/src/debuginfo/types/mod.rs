@@ -1,18 +1,28 @@
 //! One model of types for DWARF, BTF and the types that users spell.
 
+mod declare;
+mod members;
+
 use std::cell::LazyCell;
-use std::fmt;
 use std::rc::Rc;
 
 use probe_common::record::Names;
 
 /// Real types nest a dozen deep. Past this, debug info is damaged, and may be circular.
 pub(crate) const MAX_TYPE_DEPTH: usize = 64;
-/// Ends a walk through the bases of a damaged type that holds itself.
-const MAX_CLASSES: usize = 1000;
+/// The most types that one is spelled with. A chain of prototypes can double them at each link.
+const MAX_TYPE_PARTS: usize = 2000;
 
+/// One that would be past those limits is opaque instead, so that code can recurse on any.
 #[derive(Clone)]
-pub(crate) struct Type(Rc<Kind>);
+pub(crate) struct Type(Rc<Node>);
+
+struct Node {
+    kind: Kind,
+    /// Both count what it is made of, but not a record's members.
+    depth: usize,
+    parts: usize,
+}
 
 pub(crate) enum Kind {
     Void,
@@ -91,7 +101,7 @@ pub(crate) struct Body {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Passed {
     AsItsMembers,
-    /// C++ passes its address.
+    /// C++ passes its address, and that of any record that holds it.
     ByReference,
     /// It has a vector or an alignment of its own, which the members' types don't tell.
     Specially,
@@ -103,7 +113,7 @@ pub(crate) struct Member {
     pub(crate) name: Option<String>,
     pub(crate) ty: Type,
     pub(crate) bit_offset: u64,
-    /// The width of a bit-field.
+    /// The width of a bit-field, from 1 to 64.
     pub(crate) bits: Option<u8>,
 }
 
@@ -112,6 +122,23 @@ pub(crate) struct Prototype {
     pub(crate) result: Type,
     pub(crate) parameters: Vec<(Option<String>, Type)>,
     pub(crate) variadic: bool,
+}
+
+impl Default for Prototype {
+    fn default() -> Self {
+        Self { result: Type::void(), parameters: Vec::new(), variadic: false }
+    }
+}
+
+impl Kind {
+    /// Other formats than those of `float`, `double` and the x87 are opaque.
+    pub(super) fn float(name: String, size: u64) -> Self {
+        match size {
+            4 | 8 if !name.contains("complex") => Self::Float { name, size: size as u8 },
+            16 if name == "long double" => Self::Float { name, size: 16 },
+            _ => Self::Opaque { name, size: Some(size) },
+        }
+    }
 }
 
 impl Tag {
@@ -137,10 +164,6 @@ impl Record {
     pub(crate) fn body(&self) -> Option<&Body> {
         self.body.as_ref()
     }
-
-    pub(crate) fn members(&self) -> &[Member] {
-        self.body().map_or(&[], |body| &body.members)
-    }
 }
 
 impl Body {
@@ -158,7 +181,25 @@ impl Body {
 
 impl From<Kind> for Type {
     fn from(kind: Kind) -> Self {
-        Self(Rc::new(kind))
+        let (inner, parameters) = match &kind {
+            Kind::Pointer(inner)
+            | Kind::Reference(inner)
+            | Kind::Array { element: inner, .. }
+            | Kind::Typedef { target: inner, .. }
+            | Kind::Qualified { target: inner, .. } => (inner, &[][..]),
+            Kind::Function(prototype) => (&prototype.result, &prototype.parameters[..]),
+            _ => return Self(Rc::new(Node { kind, depth: 0, parts: 1 })),
+        };
+        let all = || parameters.iter().map(|(_, ty)| &ty.0).chain([&inner.0]);
+        let depth = all().map(|node| node.depth + 1).fold(0, usize::max);
+        let parts = match kind {
+            Kind::Typedef { .. } => 1,
+            _ => all().map(|node| node.parts).sum::<usize>() + 1,
+        };
+        if depth > MAX_TYPE_DEPTH || parts > MAX_TYPE_PARTS {
+            return Self::too_complex();
+        }
+        Self(Rc::new(Node { kind, depth, parts }))
     }
 }
 
@@ -190,12 +231,31 @@ impl Type {
         Kind::Int { name: "bool".into(), size: 1, signed: false, class: IntClass::Bool }.into()
     }
 
+    /// `float` for 4 bytes, else `double`.
+    pub(crate) fn float(size: u8) -> Self {
+        Kind::Float { name: if size == 4 { "float" } else { "double" }.into(), size }.into()
+    }
+
+    /// A function of which nothing is known.
+    pub(crate) fn function() -> Self {
+        Kind::Function(Prototype::default()).into()
+    }
+
+    pub(super) fn too_complex() -> Self {
+        Self::opaque("<too complex a type>")
+    }
+
     pub(crate) fn opaque(name: &str) -> Self {
         Kind::Opaque { name: name.into(), size: None }.into()
     }
 
     pub(crate) fn pointer(&self) -> Self {
         Kind::Pointer(self.clone()).into()
+    }
+
+    /// A reference as the pointer that it is. Any other type stays.
+    pub(crate) fn without_reference(&self) -> Self {
+        if let Kind::Reference(target) = self.kind() { target.pointer() } else { self.clone() }
     }
 
     pub(crate) fn array(&self, len: Option<u64>) -> Self {
@@ -205,14 +265,14 @@ impl Type {
     /// What it is behind its typedefs and qualifiers.
     pub(crate) fn underlying(&self) -> &Self {
         let mut ty = self;
-        while let Kind::Typedef { target, .. } | Kind::Qualified { target, .. } = &*ty.0 {
+        while let Kind::Typedef { target, .. } | Kind::Qualified { target, .. } = &ty.0.kind {
             ty = target;
         }
         ty
     }
 
     pub(crate) fn kind(&self) -> &Kind {
-        &self.underlying().0
+        &self.underlying().0.kind
     }
 
     pub(crate) fn record(&self) -> Option<&Record> {
@@ -224,6 +284,10 @@ impl Type {
 
     pub(crate) fn is_char(&self) -> bool {
         matches!(self.kind(), Kind::Int { class: IntClass::Char, .. })
+    }
+
+    pub(crate) fn is_signed(&self) -> bool {
+        matches!(self.kind(), Kind::Int { signed: true, .. } | Kind::Enum { signed: true, .. })
     }
 
     pub(crate) fn size(&self) -> Option<u64> {
@@ -248,131 +312,5 @@ impl Type {
                 | Kind::Pointer(_)
                 | Kind::Reference(_)
         )
-    }
-
-    /// The one member with this name, also within anonymous members and base classes.
-    pub(crate) fn member(&self, name: &str) -> Option<Member> {
-        let mut found = self.members_called(name);
-        found.pop().filter(|_| found.is_empty())
-    }
-
-    /// The members with this name that no derived class hides: several, if several bases have one.
-    pub(crate) fn members_called(&self, name: &str) -> Vec<Member> {
-        let mut found = Vec::new();
-        let mut classes = vec![(0u64, self.clone())];
-        for _ in 0..MAX_CLASSES {
-            let Some(class) = classes.pop() else { break };
-            let (mut parts, mut bases, before) = (vec![class], Vec::new(), found.len());
-            for _ in 0..MAX_CLASSES {
-                let Some((start, part)) = parts.pop() else { break };
-                for member in part.record().map_or(&[][..], Record::members) {
-                    let bit_offset = start.wrapping_add(member.bit_offset);
-                    let is_base = || member.ty.record().is_some_and(|record| record.name.is_some());
-                    match member.name.as_deref() {
-                        Some(own) if own == name && found.len() == before => {
-                            found.push(Member { bit_offset, ..member.clone() });
-                        }
-                        Some(_) => {}
-                        None if is_base() => bases.push((bit_offset, member.ty.clone())),
-                        None => parts.push((bit_offset, member.ty.clone())),
-                    }
-                }
-            }
-            if found.len() == before {
-                classes.extend(bases);
-            }
-        }
-        found
-    }
-
-    /// The members of its virtual base classes. Their offsets are not within this type.
-    pub(crate) fn virtual_members(&self) -> Vec<Member> {
-        let (mut found, mut classes) = (Vec::new(), vec![self.clone()]);
-        for _ in 0..MAX_CLASSES {
-            let Some(class) = classes.pop() else { break };
-            let Some(body) = class.record().and_then(Record::body) else { continue };
-            found.extend(body.virtual_bases.iter().flat_map(Self::named_members));
-            let bases = body.members.iter().filter(|member| member.name.is_none());
-            classes.extend(bases.map(|base| &base.ty).chain(&body.virtual_bases).cloned());
-        }
-        found
-    }
-
-    /// The members in order, with those of anonymous members and base classes in their place.
-    pub(crate) fn named_members(&self) -> Vec<Member> {
-        const MAX_VISITS: usize = 100_000;
-        let mut named = Vec::new();
-        let mut pending = vec![Member { name: None, ty: self.clone(), bit_offset: 0, bits: None }];
-        // The bound ends the walk through a damaged type that holds itself.
-        for _ in 0..MAX_VISITS {
-            let Some(outer) = pending.pop() else { break };
-            if outer.name.is_some() {
-                named.push(outer);
-            } else if let Some(record) = outer.ty.record() {
-                let moved = |inner: &Member| Member {
-                    bit_offset: outer.bit_offset.wrapping_add(inner.bit_offset),
-                    ..inner.clone()
-                };
-                pending.extend(record.members().iter().rev().map(moved));
-            }
-        }
-        named
-    }
-
-    /// The C declaration of `declarator` with this type.
-    pub(crate) fn declare(&self, declarator: &str) -> String {
-        let named = |name: &str| match declarator.chars().next() {
-            None | Some('[') => format!("{name}{declarator}"),
-            Some(_) => format!("{name} {declarator}"),
-        };
-        let tagged = |tag: Tag, name: &Option<String>| {
-            named(&format!("{} {}", tag.keyword(), name.as_deref().unwrap_or("{...}")))
-        };
-        let indirect = |target: &Self, sign: char| match &*target.0 {
-            Kind::Array { .. } | Kind::Function(_) => {
-                target.declare(&format!("({sign}{declarator})"))
-            }
-            _ => target.declare(&format!("{sign}{declarator}")),
-        };
-        match &*self.0 {
-            Kind::Void => named("void"),
-            Kind::Int { name, .. }
-            | Kind::Float { name, .. }
-            | Kind::Typedef { name, .. }
-            | Kind::Opaque { name, .. } => named(name),
-            Kind::Enum { name, .. } => tagged(Tag::Enum, name),
-            Kind::Record(record) => tagged(record.tag, &record.name),
-            Kind::Pointer(target) => indirect(target, '*'),
-            Kind::Reference(target) => indirect(target, '&'),
-            Kind::Array { element, len } => element.declare(&format!(
-                "{declarator}[{}]",
-                len.map(|len| len.to_string()).unwrap_or_default()
-            )),
-            Kind::Function(prototype) => {
-                let mut parameters: Vec<String> =
-                    prototype.parameters.iter().map(|(_, ty)| ty.to_string()).collect();
-                parameters.extend(prototype.variadic.then(|| "...".into()));
-                let list =
-                    if parameters.is_empty() { "void".into() } else { parameters.join(", ") };
-                prototype.result.declare(&format!("{declarator}({list})"))
-            }
-            Kind::Qualified { word, target } => match &*target.0 {
-                Kind::Pointer(_) => target.declare(format!("{word} {declarator}").trim_end()),
-                Kind::Array { .. } => target.declare(declarator),
-                _ => format!("{word} {}", target.declare(declarator)),
-            },
-        }
-    }
-}
-
-impl fmt::Display for Type {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.declare(""))
-    }
-}
-
-impl fmt::Debug for Type {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
