@@ -109,7 +109,7 @@ fn run(task: Task) -> Result<ExitCode> {
             return Ok(guest.run(&command, &mut io::stdout())?.into());
         }
         Task::Setup { kernels } => {
-            host::install(&[suite::PACKAGES, &["shellcheck"]].concat())?;
+            host::install(&[suite::PACKAGES, &["clang-tidy", "shellcheck"]].concat())?;
             for kernel in kernels {
                 kernel.prepare()?;
             }
