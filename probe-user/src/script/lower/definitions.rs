@@ -37,6 +37,16 @@ impl Definitions {
         );
         let lowerer = Lowerer::new(around, &nowhere, &mut plan);
         let mut known = Self::default();
+        // Every record is known by name before any has a body, so that they can point to each other.
+        let mut declared = Vec::new();
+        for definition in &script.definitions {
+            if let Definition::Record { tag, name, .. } = definition {
+                let (ty, body) = declare(*tag, name);
+                known.types.entry(name.clone()).or_insert((ty.clone(), 1));
+                declared.push((ty, body));
+            }
+        }
+        let mut declared = declared.into_iter();
         for definition in &script.definitions {
             match definition {
                 Definition::Enum { name, values } => {
@@ -50,14 +60,7 @@ impl Definitions {
                 }
                 Definition::Record { tag, name, members, is_packed, mark } => {
                     known.note_depth(name, members).map_err(|error| mark.blame(error))?;
-                    // It is known by name before it has a body, so that it can point to itself.
-                    let body = Rc::new(Cell::new(None));
-                    let later = Rc::clone(&body);
-                    let ty = Type::from(Kind::Record(Record::new(
-                        *tag,
-                        Some(name.clone()),
-                        move || later.take(),
-                    )));
+                    let Some((ty, body)) = declared.next() else { break };
                     known.types.insert(name.clone(), (ty.clone(), 1));
                     let (laid_out, alignment) = known
                         .lay_out(&lowerer, *tag, members, *is_packed)
@@ -180,4 +183,15 @@ impl Definitions {
             _ => ty.size().unwrap_or(1).clamp(1, 16),
         }
     }
+}
+
+/// A record, and the cell for its body.
+fn declare(tag: Tag, name: &str) -> (Type, Rc<Cell<Option<Body>>>) {
+    let body = Rc::new(Cell::new(None));
+    let later = Rc::clone(&body);
+    let record = Record::new(tag, Some(name.to_owned()), move || later.take());
+    let ty = Type::from(Kind::Record(record));
+    // Freeing a long chain of records that point to later ones would overflow the stack.
+    std::mem::forget(ty.clone());
+    (ty, body)
 }
