@@ -4,14 +4,14 @@
 //! that it has not seen. It follows nothing in scratch memory. So only what is small, and varies
 //! little between paths, goes on the stack.
 
-use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use probe_common::arch::PAGE_SIZE;
-use probe_common::plan::{BufferId, Counter, Expr, Handler, LocalId, Node, Place, Stmt, Width};
+use probe_common::plan::{BufferId, Counter, Handler, LocalId, Node, Stmt};
 
 use crate::Error;
 use crate::asm::{Near, Reg};
+use crate::usage::{Usage, buffers_of, local_of};
 
 /// The program's context.
 pub(crate) const CONTEXT: Reg = Reg::R6;
@@ -61,8 +61,6 @@ const STACK_LOCALS: usize = 12;
 const STACK_BUFFER_BYTES: u32 = 272;
 /// How many branching statements may touch the buffers on the stack.
 const STACK_BUFFER_FORKS: u32 = 5;
-/// A loop that comes to more nodes than this, all turns together, would tire the verifier.
-const LONG_LOOP: u64 = 20_000;
 
 /// An address, at any distance from a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -188,154 +186,4 @@ impl Frame {
             || local_of(node).is_some_and(|local| !self.local(local).on_stack())
             || buffers_of(node).any(|buffer| !self.buffer(buffer).on_stack())
     }
-}
-
-/// Whether this is a loop that should be a callback, which the verifier walks only once.
-pub(crate) fn is_long_loop(stmt: &Stmt) -> bool {
-    matches!(stmt, Stmt::Loop { .. }) && unrolled_size(stmt) > LONG_LOOP
-}
-
-fn unrolled_size(stmt: &Stmt) -> u64 {
-    // The turns of the loops around the node, each with the position where it ends.
-    let mut around: Vec<(u32, u64)> = Vec::new();
-    let (mut position, mut size) = (0, 0u64);
-    stmt.walk(&mut |node| {
-        position += 1;
-        around.retain(|(end, _)| *end >= position);
-        let turns = around.last().map_or(1, |(_, turns)| *turns);
-        size = size.saturating_add(turns);
-        if let Node::Stmt(inner @ Stmt::Loop { limit, .. }) = node {
-            around.push((position + extent(inner), turns.saturating_mul((*limit).into())));
-        }
-    });
-    size
-}
-
-/// How many nodes lie within a statement.
-fn extent(stmt: &Stmt) -> u32 {
-    let mut nodes = 0;
-    stmt.walk(&mut |_| nodes += 1);
-    nodes - 1
-}
-
-#[derive(Clone, Default)]
-struct LocalUsage {
-    /// The positions, in the order of the walk, at which it must keep its value.
-    life: Option<RangeInclusive<u32>>,
-    changes_in_loop: bool,
-}
-
-#[derive(Clone, Default)]
-struct BufferUsage {
-    used: bool,
-    /// It is reached in a way that the verifier allows only off the stack.
-    irregular: bool,
-    forks: u32,
-}
-
-struct Usage {
-    locals: Vec<LocalUsage>,
-    buffers: Vec<BufferUsage>,
-}
-
-impl Usage {
-    fn of(handler: &Handler) -> Self {
-        let mut locals = vec![LocalUsage::default(); handler.locals as usize];
-        let mut buffers = vec![BufferUsage::default(); handler.buffers.len()];
-        let mut position = 0;
-        let mut outer_loop = 0..=0;
-        // Where each branching statement around the node ends, and the buffers counted for it.
-        let mut forks: Vec<(u32, BTreeSet<BufferId>)> = Vec::new();
-        handler.walk(&mut |node| {
-            position += 1;
-            let end = position + if let Node::Stmt(stmt) = node { extent(stmt) } else { 0 };
-            let is_loop = matches!(node, Node::Stmt(Stmt::Loop { .. } | Stmt::ForEach { .. }));
-            if is_loop && !outer_loop.contains(&position) {
-                outer_loop = position..=end;
-            }
-            let in_loop = outer_loop.contains(&position);
-            if let Some(local) = local_of(node) {
-                let usage = &mut locals[local.index()];
-                let here = if in_loop { outer_loop.clone() } else { position..=end };
-                let known = usage.life.clone().unwrap_or(here.clone());
-                usage.life = Some(*known.start().min(here.start())..=*known.end().max(here.end()));
-                usage.changes_in_loop |= in_loop && !is_loop && matches!(node, Node::Stmt(_));
-            }
-            forks.retain(|(end, _)| *end >= position);
-            if let Node::Stmt(Stmt::If { .. } | Stmt::Try { .. }) = node {
-                forks.push((end, BTreeSet::new()));
-            }
-            for buffer in buffers_of(node) {
-                let usage = &mut buffers[buffer.index()];
-                usage.used = true;
-                usage.irregular |= is_irregular(node) || (in_loop && matches!(node, Node::Stmt(_)));
-                let is_new = forks.last_mut().is_some_and(|(_, seen)| seen.insert(buffer));
-                usage.forks += u32::from(is_new);
-            }
-        });
-        Self { locals, buffers }
-    }
-}
-
-fn is_irregular(node: Node<'_>) -> bool {
-    let irregular = |place: &Place, width: Width| {
-        place.index.is_some() || !place.offset.is_multiple_of(width.bytes())
-    };
-    match node {
-        Node::Expr(Expr::Peek(place, width)) | Node::Stmt(Stmt::Poke(place, width, _)) => {
-            irregular(place, *width)
-        }
-        Node::Stmt(Stmt::Stack { to, .. }) => !to.offset.is_multiple_of(8),
-        _ => matches!(node, Node::Stmt(Stmt::UserState { .. })),
-    }
-}
-
-/// The local that this node itself reads or sets.
-fn local_of(node: Node<'_>) -> Option<LocalId> {
-    match node {
-        Node::Expr(Expr::Local(local))
-        | Node::Stmt(
-            Stmt::Set(local, _)
-            | Stmt::Stack { length: local, .. }
-            | Stmt::UserState { length: local, .. }
-            | Stmt::Loop { counter: local, .. }
-            | Stmt::Lookup { found: local, .. },
-        ) => Some(*local),
-        Node::Stmt(
-            Stmt::ReadString { length: local, .. }
-            | Stmt::Try { status: local, .. }
-            | Stmt::Store { stored: local, .. }
-            | Stmt::Delete { found: local, .. },
-        ) => *local,
-        _ => None,
-    }
-}
-
-/// The buffers that this node itself reads or writes.
-fn buffers_of(node: Node<'_>) -> impl Iterator<Item = BufferId> {
-    let buffers = match node {
-        Node::Expr(Expr::Peek(place, _)) | Node::Stmt(Stmt::Poke(place, ..)) => {
-            [Some(place.buffer), None]
-        }
-        Node::Stmt(
-            Stmt::Fill(to, _)
-            | Stmt::Read { to, .. }
-            | Stmt::ReadString { to, .. }
-            | Stmt::Comm(to)
-            | Stmt::Stack { to, .. }
-            | Stmt::UserState { to, .. },
-        ) => [Some(to.buffer), None],
-        Node::Stmt(Stmt::Copy { to, from }) => [Some(to.buffer), Some(from.buffer)],
-        Node::Stmt(
-            Stmt::Clear(buffer)
-            | Stmt::Emit { record: buffer, .. }
-            | Stmt::Delete { key: buffer, .. },
-        ) => [Some(*buffer), None],
-        Node::Stmt(Stmt::ForEach { key, value, .. }) => [Some(*key), Some(*value)],
-        Node::Stmt(Stmt::Lookup { key, value, .. }) => [*key, *value],
-        Node::Stmt(Stmt::Store { key, value, .. }) => [*key, Some(*value)],
-        Node::Stmt(Stmt::Accumulate { key, .. }) => [*key, None],
-        _ => [None, None],
-    };
-    buffers.into_iter().flatten()
 }

@@ -12,6 +12,7 @@ pub mod maps;
 mod object;
 mod target;
 pub mod trial;
+mod usage;
 
 pub use asm::Code;
 pub use compile::compile;

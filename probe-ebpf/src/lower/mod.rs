@@ -11,6 +11,7 @@ mod loops;
 mod reads;
 mod scope;
 mod site;
+mod stacks;
 mod stmt;
 mod tables;
 

@@ -6,8 +6,9 @@ use probe_common::plan::{Context, Counter, Expr, Handler, Node, Scoping, Stmt};
 use super::{Lowering, Part, Routine, Row, Shared};
 use crate::asm::Reg::{R0, R1, R2};
 use crate::asm::{Alu, Code, Cond, Helper, Insn, Label, Near};
-use crate::frame::{BOOKS, CONTEXT, Fixed, Frame, Memory, SCRATCH, is_long_loop};
+use crate::frame::{BOOKS, CONTEXT, Fixed, Frame, Memory, SCRATCH};
 use crate::maps::{Books, Control, MapId};
+use crate::usage::is_long_loop;
 use crate::{Error, Kind};
 
 /// How many slots a handler tries before it counts its hit as lost.

@@ -2,6 +2,7 @@
 
 mod address;
 mod body;
+mod code_spot;
 mod exits;
 mod function;
 mod ifunc;
@@ -15,20 +16,16 @@ mod target;
 
 use std::rc::Rc;
 
+pub(crate) use code_spot::CodeSpot;
 pub(crate) use exits::{Exit, Exits, Handover, Slot};
 pub(crate) use function::{Copy, find_copies, functions_matching};
 pub(crate) use line::{Statement, statements_of_file, statements_of_function};
-use probe_common::plan::{Code, KernelCode, Trigger, UserCode};
 pub(crate) use process::{FoundFile, Process};
 pub(crate) use source::read_source;
 pub(crate) use statics::{Statics, full_name};
 pub(crate) use target::{Target, TargetOptions, Targets};
 
-use crate::debuginfo::binary::{Binary, Role};
-use crate::debuginfo::dwarf::{Position, Scope, View};
 use crate::debuginfo::elf::Marker;
-use crate::debuginfo::names::demangle;
-use crate::debuginfo::symbols::Symbol;
 use crate::error::{Error, Result};
 use crate::lang::point::{CodePlace, Modifier, Point, Within};
 use crate::site_info::{SiteInfo, SiteKind};
@@ -60,20 +57,6 @@ pub(crate) enum Source {
     Timer {
         period_ns: u64,
     },
-}
-
-/// A place in a binary's code.
-#[derive(Clone)]
-pub(crate) struct CodeSpot {
-    pub(crate) binary: &'static Binary,
-    pub(crate) position: Position,
-    /// The innermost scope whose variables are meant.
-    pub(crate) scope: Option<Scope>,
-    pub(crate) symbol: Option<Symbol>,
-    pub(crate) file: Option<&'static str>,
-    pub(crate) line: Option<u32>,
-    /// An out-of-line function starts here, or has only got through its prologue.
-    pub(crate) is_function_start: bool,
 }
 
 /// Whether a function's inlined copies count.
@@ -213,147 +196,5 @@ impl Spot {
             line: code.line,
             ..info
         }
-    }
-}
-
-impl CodeSpot {
-    /// An instruction as a debugger sees it when it stops there.
-    pub(crate) fn at(binary: &'static Binary, address: u64) -> Self {
-        let scope = binary.function_at(address).map(|function| function.innermost_at(address));
-        let mut spot = Self::new(binary, Position { address, view: View::Last }, scope);
-        if let Some((unit, row)) =
-            scope.and_then(|scope| Some((scope.unit(), scope.unit().row_at(address)?)))
-        {
-            (spot.file, spot.line) = (unit.file_of(row), Some(row.line));
-        }
-        spot
-    }
-
-    fn new(binary: &'static Binary, position: Position, scope: Option<Scope>) -> Self {
-        let symbol = binary.function_symbol(position.address);
-        let start = scope
-            .and_then(|scope| scope.function().entry())
-            .or(symbol.filter(|symbol| !symbol.is_cold()).map(|symbol| symbol.address));
-        Self {
-            binary,
-            position,
-            scope,
-            symbol,
-            file: None,
-            line: None,
-            is_function_start: start == Some(position.address),
-        }
-    }
-
-    pub(crate) fn address(&self) -> u64 {
-        self.position.address
-    }
-
-    pub(crate) fn is_inlined(&self) -> bool {
-        self.scope.is_some_and(|scope| scope.inlined_in().is_some())
-    }
-
-    /// It is the very first instruction of an out-of-line function.
-    pub(crate) fn is_first_instruction(&self) -> bool {
-        self.is_function_start && self.start_address().is_none_or(|start| start == self.address())
-    }
-
-    fn start_address(&self) -> Option<u64> {
-        self.scope
-            .and_then(|scope| scope.function().entry())
-            .or(self.symbol.map(|symbol| symbol.address))
-    }
-
-    /// The start of the out-of-line function around it.
-    pub(crate) fn function_start(&self) -> Option<Self> {
-        let position = Position { address: self.start_address()?, view: View::Step(0) };
-        Some(Self::new(self.binary, position, self.scope.map(Scope::function)))
-    }
-
-    pub(crate) fn function_name(&self) -> Option<String> {
-        self.scope
-            .and_then(Scope::name)
-            .or_else(|| Some(demangle(self.symbol?.stem())))
-            .map(String::from)
-    }
-
-    /// Kernels that can't decode vector instructions may take one for a jump, and emulate that.
-    pub(crate) fn hazard(&self) -> Option<String> {
-        let start = self
-            .binary
-            .code(&(self.address()..self.address().saturating_add(4)))
-            .filter(|_| self.binary.is_user())?;
-        crate::machine::is_vector_encoded(start).then(|| {
-            "uprobes can't step over an AVX instruction; probe the one before or after it"
-                .to_owned()
-        })
-    }
-
-    pub(crate) fn trigger(&self) -> Result<Trigger> {
-        let place = self.code_at(self.address())?;
-        Ok(if self.is_first_instruction() {
-            Trigger::Entry(place)
-        } else {
-            Trigger::Instruction(place)
-        })
-    }
-
-    pub(crate) fn marker_trigger(&self, marker: &Marker) -> Result<Trigger> {
-        let offset = |address| self.binary.image?.file_offset(address);
-        match (self.code_at(marker.address)?, marker.semaphore.map(offset)) {
-            (Code::User(code), semaphore @ (None | Some(Some(_)))) => {
-                Ok(Trigger::Marker { code, semaphore: semaphore.flatten() })
-            }
-            _ => Err(Error::request(
-                "this marker's semaphore is not in the file, so the kernel can't raise it",
-            )
-            .hint("define it in the section `.probes`")),
-        }
-    }
-
-    /// How to tell the kernel of this place, or of another instruction of the same binary.
-    pub(crate) fn code_at(&self, address: u64) -> Result<Code> {
-        let binary = self.binary;
-        let nowhere =
-            || Error::request(format!("{address:#x} is not in the code of {}", binary.name));
-        if let Role::User { path } = &binary.role {
-            let offset = binary
-                .image
-                .filter(|_| binary.is_code(address))
-                .and_then(|image| image.file_offset(address))
-                .ok_or_else(nowhere)?;
-            return Ok(Code::User(UserCode { path: path.clone(), offset }));
-        }
-        let symbol = self
-            .symbol
-            .filter(|_| address == self.address())
-            .or_else(|| binary.function_symbol(address))
-            .ok_or_else(nowhere)?;
-        let is_unique = |symbol: &Symbol| binary.symbols().named(symbol.name).len() == 1;
-        let module = matches!(binary.role, Role::Module { .. }).then(|| binary.name.clone());
-        let section = |address| {
-            binary
-                .layout()
-                .and_then(|file| file.section_at(address))
-                .map(|section| section.range.start)
-        };
-        let landmark = || match module {
-            None => binary.symbols().named("_text").first().copied(),
-            Some(_) => binary.symbols().down_from(address).find(|other| {
-                other.is_function()
-                    && section(other.address) == section(address)
-                    && is_unique(other)
-            }),
-        };
-        let unique = (!is_unique(&symbol))
-            .then(landmark)
-            .flatten()
-            .map(|from| (from.name.to_owned(), address.wrapping_sub(from.address)));
-        Ok(Code::Kernel(KernelCode {
-            module,
-            symbol: symbol.name.to_owned(),
-            offset: address - symbol.address,
-            unique,
-        }))
     }
 }

@@ -14,6 +14,7 @@ mod features;
 mod fetch;
 pub(super) mod group;
 mod hit;
+mod intervals;
 mod needs;
 mod probe;
 mod reader;

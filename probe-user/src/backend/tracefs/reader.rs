@@ -8,6 +8,7 @@ use probe_common::plan::{Counter, Side, Trigger};
 use rustc_hash::FxHashMap;
 
 use super::hit::Hit;
+use super::intervals::Intervals;
 use super::probe::Probe;
 use super::sample::Sample;
 use super::snapshot::{Layout, Snapshot};
@@ -26,8 +27,6 @@ const FLAGS_AT: usize = 2;
 pub(super) const IN_HARD_INTERRUPT: u8 = 0x08;
 pub(super) const IN_SOFT_INTERRUPT: u8 = 0x10;
 const IN_NMI: u8 = 0x40;
-/// The most ticks of an interval that are made up for after a stall.
-const MOST_LATE_TICKS: u64 = 1000;
 
 pub(super) type Emit<'e> = &'e mut dyn FnMut(&[u8]);
 
@@ -52,16 +51,10 @@ pub(super) struct Progress {
     pub(super) received: Vec<Option<u64>>,
     /// By the kernel's reports.
     pub(super) lost: u64,
-    ticks: Vec<Tick>,
+    pub(super) intervals: Intervals,
     memory: Snapshot,
     stacks: [Vec<u64>; 2],
     has_lost_news: bool,
-}
-
-struct Tick {
-    probe: usize,
-    period: u64,
-    due: u64,
 }
 
 impl Reader<'_> {
@@ -171,34 +164,11 @@ impl Reader<'_> {
         Some(())
     }
 
-    pub(super) fn start_ticks(&mut self, now: u64) {
-        let tick = |(probe, of): (usize, &Probe<'_>)| match *of.trigger {
-            Trigger::Interval { period_ns } => {
-                Some(Tick { probe, period: period_ns.max(1), due: now.saturating_add(period_ns) })
-            }
-            _ => None,
-        };
-        self.progress.ticks = self.probes.iter().enumerate().filter_map(tick).collect();
-    }
-
-    pub(super) fn stop_ticks(&mut self) {
-        self.progress.ticks.clear();
-    }
-
     /// Runs the intervals that are due by then, so that they fall in place among the hits.
     pub(super) fn tick_until(&mut self, time: u64, emit: Emit<'_>) {
-        while let Some(tick) = self
-            .progress
-            .ticks
-            .iter_mut()
-            .filter(|tick| tick.due <= time)
-            .min_by_key(|tick| tick.due)
-        {
-            let skipped = ((time - tick.due) / tick.period).saturating_sub(MOST_LATE_TICKS);
-            let (probe, due) = (tick.probe, tick.due + skipped * tick.period);
-            tick.due = due.saturating_add(tick.period);
-            self.evaluator.count(Counter::Missed, skipped);
-            self.run_here(probe, due, emit);
+        while let Some(tick) = self.progress.intervals.next_until(time) {
+            self.evaluator.count(Counter::Missed, tick.skipped);
+            self.run_here(tick.probe, tick.due, emit);
         }
     }
 

@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use probe_common::plan::{Counter, Reset, Side, Snapshot, TableId, Trigger};
 
 use super::group::{Group, Profile};
+use super::intervals::Intervals;
 use super::reader::Reader;
 use crate::backend::{Backend, Batch, Refusal};
 use crate::error::{Doing, Result};
@@ -107,7 +108,7 @@ impl Backend for Run<'_> {
         self.run_once(&Trigger::Begin);
         self.events().try_for_each(PerfEvent::enable).doing(|| "enable the events")?;
         self.opening_books = Some(self.group.profiles());
-        self.reader.start_ticks(now());
+        self.reader.progress.intervals = Intervals::start(&self.reader.probes, now());
         Ok(())
     }
 
@@ -137,7 +138,7 @@ impl Backend for Run<'_> {
         self.opening_books = None;
         self.events().try_for_each(PerfEvent::disable).doing(|| "disable the events")?;
         self.catch_up();
-        self.reader.stop_ticks();
+        self.reader.progress.intervals = Intervals::default();
         self.close_books(&books)
     }
 

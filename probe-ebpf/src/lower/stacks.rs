@@ -1,0 +1,167 @@
+//! Call stacks: a chain of addresses, or the registers and stack memory to unwind later.
+
+use probe_common::Status;
+use probe_common::arch::{PAGE_SIZE, Register};
+use probe_common::plan::Width::W64;
+use probe_common::plan::{LocalId, Side, Span};
+use probe_common::record::UserState;
+
+use super::Lowering;
+use crate::Kind;
+use crate::asm::Reg::{R0, R1, R2, R3, R4};
+use crate::asm::{Alu, Cond, Helper, Near};
+use crate::frame::{CONTEXT, Fixed, Memory, ScratchHeader};
+
+const USER_STACK: i32 = 1 << 8;
+/// Where a task's user registers are, from the base of its 16 KB kernel stack.
+const USER_REGISTERS: i32 = (16 << 10) - 21 * 8;
+/// The offset in `struct pt_regs` of the code segment, whose low bits are 3 in user mode.
+const CODE_SEGMENT: u16 = 17 * 8;
+/// The offset of the last register, the stack segment, and its value in user mode.
+const STACK_SEGMENT: i16 = 20 * 8;
+const USER_STACK_SEGMENT: i32 = 0x2b;
+/// A kernel that is built for FRED leaves so much room above the registers.
+const FRED_PADDING: i32 = 16;
+
+impl Lowering<'_> {
+    pub(super) fn stack(&mut self, to: Span, side: Side, length: LocalId) {
+        let (frames, size) = (self.span(to), to.len & !7);
+        let (found, end) = (self.asm.label(), self.asm.label());
+        self.zero(frames.plus(size), to.len - size);
+        match (side, self.routine.kind) {
+            (Side::User, _) => self.asm.mov(R4, USER_STACK),
+            (Side::Kernel, Kind::Fentry(_) | Kind::Fexit(_)) => self.count_own_frames(),
+            (Side::Kernel, _) => self.asm.mov(R4, 0),
+        }
+        self.asm.mov(R1, CONTEXT);
+        self.output([R2, R3], frames, size);
+        self.asm.call(Helper::GetStack);
+        self.asm.branch(Cond::SignedGt, R0, 0, found);
+        // The task has no stack on this side.
+        self.asm.mov(R0, 0);
+        self.asm.jump(end);
+        self.asm.bind(found);
+        if self.routine.kind == Kind::Kprobe && side == Side::Kernel && size > 0 {
+            self.register(R1, Register::Ip);
+            self.store(W64, frames, R1);
+        }
+        self.asm.bind(end);
+        self.set(length, R0);
+    }
+
+    /// Puts in `r4` how many frames lie above an fentry's function: the trampoline, and the
+    /// program, which some kernels list twice.
+    fn count_own_frames(&mut self) {
+        let counted = self.asm.label();
+        self.asm.mov(R1, CONTEXT);
+        self.output([R2, R3], Fixed::WORD, 16);
+        self.asm.mov(R4, 0);
+        self.asm.call(Helper::GetStack);
+        self.load(W64, R0, Fixed::WORD.into());
+        self.load(W64, R1, Memory::from(Fixed::WORD).plus(8));
+        self.asm.mov(R4, 2);
+        self.asm.branch(Cond::Ne, R0, R1, counted);
+        self.asm.mov(R4, 3);
+        self.asm.bind(counted);
+    }
+
+    pub(super) fn user_state(&mut self, to: Span, length: LocalId) {
+        let Some(room) = to.len.checked_sub(UserState::SIZE) else {
+            return self.fail(Status::Undefined);
+        };
+        let state = self.span(to);
+        self.user_registers(state);
+        let position = UserState::REGISTERS.iter().position(|known| *known == Register::Sp);
+        let stack_pointer = state.plus(8 * position.unwrap_or_default() as u32);
+        self.load(W64, R0, stack_pointer);
+        self.fail_if(Cond::Eq, R0, 0, Status::Null);
+        self.copy_user_stack(stack_pointer, state.plus(UserState::SIZE), room);
+        self.asm.load(W64, R0, ScratchHeader::COPIED);
+        self.asm.alu(Alu::Add, R0, UserState::SIZE.cast_signed());
+        self.set(length, R0);
+    }
+
+    fn user_registers(&mut self, state: Memory) {
+        let slots = (0..).map(|slot| state.plus(8 * slot)).zip(UserState::REGISTERS);
+        if self.routine.kind.in_user_space() {
+            for (slot, register) in slots {
+                self.register(R0, register);
+                self.store(W64, slot, R0);
+            }
+            return;
+        }
+        let target = self.shared.target;
+        self.scoped(|this| {
+            if target.features.task_registers {
+                this.asm.call(Helper::GetCurrentTaskBtf);
+                this.asm.mov(R1, R0);
+                this.asm.call(Helper::TaskPtRegs);
+            } else {
+                this.registers_on_task_stack();
+            }
+            let registers = this.keep(R0);
+            let read = |this: &mut Self, offset: u16| {
+                this.recall(R3, registers);
+                this.asm.alu(Alu::Add, R3, i32::from(offset));
+                this.kernel_word();
+            };
+            read(this, CODE_SEGMENT);
+            this.asm.alu(Alu::And, R0, 3);
+            this.fail_if(Cond::Ne, R0, 3, Status::Null);
+            for (slot, register) in slots {
+                read(this, register.pt_regs_offset());
+                this.store(W64, slot, R0);
+            }
+        });
+    }
+
+    /// Puts in `r0` the address of the user registers, at the top of the task's kernel stack.
+    fn registers_on_task_stack(&mut self) {
+        let found = self.asm.label();
+        self.task_word(self.shared.target.task_stack);
+        self.asm.alu(Alu::Add, R0, USER_REGISTERS);
+        self.scoped(|this| {
+            let registers = this.keep(R0);
+            this.address(R3, Near(R0, STACK_SEGMENT));
+            this.kernel_word();
+            this.asm.mov(R1, R0);
+            this.asm.alu(Alu::And, R1, 0xffff);
+            this.recall(R0, registers);
+        });
+        self.asm.branch(Cond::Eq, R1, USER_STACK_SEGMENT, found);
+        self.asm.alu(Alu::Sub, R0, FRED_PADDING);
+        self.asm.bind(found);
+    }
+
+    /// Goes page by page, since a read that fails anywhere gives nothing at all.
+    fn copy_user_stack(&mut self, stack_pointer: Memory, to: Memory, room: u32) {
+        let page = PAGE_SIZE as i32;
+        let end = self.asm.label();
+        self.asm.store(W64, ScratchHeader::COPIED, 0);
+        self.repeat(room.div_ceil(PAGE_SIZE as u32) + 1, |this, _| {
+            this.asm.load(W64, R0, ScratchHeader::COPIED);
+            this.asm.branch(Cond::Ge, R0, room.cast_signed(), end);
+            this.load(W64, R3, stack_pointer);
+            this.asm.alu(Alu::Add, R3, R0);
+            // The rest of this page, or of the room.
+            this.asm.mov(R2, R3);
+            this.asm.alu(Alu::Xor, R2, -1);
+            this.asm.alu(Alu::And, R2, page - 1);
+            this.asm.alu(Alu::Add, R2, 1);
+            this.asm.mov(R4, room.cast_signed());
+            this.asm.alu(Alu::Sub, R4, R0);
+            this.clamp(R2, R4);
+            this.clamp(R2, page);
+            this.asm.mov(R4, R0);
+            this.asm.alu(Alu::Add, R4, R2);
+            this.asm.store(W64, ScratchHeader::COPYING, R4);
+            this.address(R1, to);
+            this.asm.alu(Alu::Add, R1, R0);
+            this.asm.call(this.user_reader());
+            this.asm.branch(Cond::Ne, R0, 0, end);
+            this.asm.load(W64, R0, ScratchHeader::COPYING);
+            this.asm.store(W64, ScratchHeader::COPIED, R0);
+        });
+        self.asm.bind(end);
+    }
+}

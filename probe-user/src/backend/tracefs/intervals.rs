@@ -1,0 +1,48 @@
+//! The clock of a script's `interval` probes, which on tracefs need no event of the kernel.
+
+use probe_common::plan::Trigger;
+
+use super::probe::Probe;
+
+/// The most ticks of an interval that are made up for after a stall.
+const MOST_LATE_TICKS: u64 = 1000;
+
+/// The default never ticks.
+#[derive(Default)]
+pub(super) struct Intervals(Vec<Interval>);
+
+struct Interval {
+    probe: usize,
+    period: u64,
+    due: u64,
+}
+
+pub(super) struct Tick {
+    pub(super) probe: usize,
+    pub(super) due: u64,
+    /// How many ticks before it were given up.
+    pub(super) skipped: u64,
+}
+
+impl Intervals {
+    pub(super) fn start(probes: &[Probe<'_>], now: u64) -> Self {
+        let interval = |(probe, of): (usize, &Probe<'_>)| match *of.trigger {
+            Trigger::Interval { period_ns } => Some(Interval {
+                probe,
+                period: period_ns.max(1),
+                due: now.saturating_add(period_ns),
+            }),
+            _ => None,
+        };
+        Self(probes.iter().enumerate().filter_map(interval).collect())
+    }
+
+    /// Takes the earliest tick that is due by then.
+    pub(super) fn next_until(&mut self, time: u64) -> Option<Tick> {
+        let next = self.0.iter_mut().filter(|it| it.due <= time).min_by_key(|it| it.due)?;
+        let skipped = ((time - next.due) / next.period).saturating_sub(MOST_LATE_TICKS);
+        let due = next.due + skipped * next.period;
+        next.due = due.saturating_add(next.period);
+        Some(Tick { probe: next.probe, due, skipped })
+    }
+}

@@ -1,0 +1,179 @@
+//! One instruction of a binary: what it is in the source, and how a probe names it.
+
+use probe_common::plan::{Code, KernelCode, Trigger, UserCode};
+
+use crate::debuginfo::binary::{Binary, Role};
+use crate::debuginfo::dwarf::{Position, Scope, View};
+use crate::debuginfo::elf::Marker;
+use crate::debuginfo::names::demangle;
+use crate::debuginfo::symbols::Symbol;
+use crate::error::{Error, Result};
+use crate::machine;
+
+/// A place in a binary's code.
+#[derive(Clone)]
+pub(crate) struct CodeSpot {
+    pub(crate) binary: &'static Binary,
+    pub(crate) position: Position,
+    /// The innermost scope whose variables are meant.
+    pub(crate) scope: Option<Scope>,
+    pub(crate) symbol: Option<Symbol>,
+    pub(crate) file: Option<&'static str>,
+    pub(crate) line: Option<u32>,
+    /// An out-of-line function starts here, or has only got through its prologue.
+    pub(crate) is_function_start: bool,
+}
+
+impl CodeSpot {
+    /// An instruction as a debugger sees it when it stops there.
+    pub(crate) fn at(binary: &'static Binary, address: u64) -> Self {
+        let scope = binary.function_at(address).map(|function| function.innermost_at(address));
+        let mut spot = Self::new(binary, Position { address, view: View::Last }, scope);
+        if let Some((unit, row)) =
+            scope.and_then(|scope| Some((scope.unit(), scope.unit().row_at(address)?)))
+        {
+            (spot.file, spot.line) = (unit.file_of(row), Some(row.line));
+        }
+        spot
+    }
+
+    pub(super) fn new(binary: &'static Binary, position: Position, scope: Option<Scope>) -> Self {
+        let symbol = binary.function_symbol(position.address);
+        let start = scope
+            .and_then(|scope| scope.function().entry())
+            .or(symbol.filter(|symbol| !symbol.is_cold()).map(|symbol| symbol.address));
+        Self {
+            binary,
+            position,
+            scope,
+            symbol,
+            file: None,
+            line: None,
+            is_function_start: start == Some(position.address),
+        }
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.position.address
+    }
+
+    pub(crate) fn is_inlined(&self) -> bool {
+        self.scope.is_some_and(|scope| scope.inlined_in().is_some())
+    }
+
+    /// It is the very first instruction of an out-of-line function.
+    pub(crate) fn is_first_instruction(&self) -> bool {
+        self.is_function_start && self.start_address().is_none_or(|start| start == self.address())
+    }
+
+    fn start_address(&self) -> Option<u64> {
+        self.scope
+            .and_then(|scope| scope.function().entry())
+            .or(self.symbol.map(|symbol| symbol.address))
+    }
+
+    /// The start of the out-of-line function around it.
+    pub(crate) fn function_start(&self) -> Option<Self> {
+        let position = Position { address: self.start_address()?, view: View::Step(0) };
+        Some(Self::new(self.binary, position, self.scope.map(Scope::function)))
+    }
+
+    pub(crate) fn function_name(&self) -> Option<String> {
+        self.scope
+            .and_then(Scope::name)
+            .or_else(|| Some(demangle(self.symbol?.stem())))
+            .map(String::from)
+    }
+
+    /// Why a uprobe here could harm the program.
+    pub(crate) fn hazard(&self) -> Option<String> {
+        let (binary, address) = (self.binary, self.address());
+        let start = |len| binary.code(&(address..address.saturating_add(len)));
+        let has_red_zone = || {
+            let pieces = binary.extent(address);
+            pieces.iter().filter_map(|range| binary.code(range)).any(machine::may_use_red_zone)
+        };
+        let cause = match () {
+            () if !binary.is_user() => return None,
+            () if start(4).is_some_and(machine::is_vector_encoded) => {
+                "uprobes can't step over an AVX instruction"
+            }
+            () if start(5) == Some(&machine::FIVE_BYTE_NOP)
+                && !self.is_first_instruction()
+                && has_red_zone() =>
+            {
+                "a uprobe on this 5-byte `nop` could overwrite the function's locals"
+            }
+            () => return None,
+        };
+        Some(format!("{cause}; probe the one before or after it"))
+    }
+
+    pub(crate) fn trigger(&self) -> Result<Trigger> {
+        let place = self.code_at(self.address())?;
+        Ok(if self.is_first_instruction() {
+            Trigger::Entry(place)
+        } else {
+            Trigger::Instruction(place)
+        })
+    }
+
+    pub(crate) fn marker_trigger(&self, marker: &Marker) -> Result<Trigger> {
+        let offset = |address| self.binary.image?.file_offset(address);
+        match (self.code_at(marker.address)?, marker.semaphore.map(offset)) {
+            (Code::User(code), semaphore @ (None | Some(Some(_)))) => {
+                Ok(Trigger::Marker { code, semaphore: semaphore.flatten() })
+            }
+            _ => Err(Error::request(
+                "this marker's semaphore is not in the file, so the kernel can't raise it",
+            )
+            .hint("define it in the section `.probes`")),
+        }
+    }
+
+    /// How to tell the kernel of this place, or of another instruction of the same binary.
+    pub(crate) fn code_at(&self, address: u64) -> Result<Code> {
+        let binary = self.binary;
+        let nowhere =
+            || Error::request(format!("{address:#x} is not in the code of {}", binary.name));
+        if let Role::User { path } = &binary.role {
+            let offset = binary
+                .image
+                .filter(|_| binary.is_code(address))
+                .and_then(|image| image.file_offset(address))
+                .ok_or_else(nowhere)?;
+            return Ok(Code::User(UserCode { path: path.clone(), offset }));
+        }
+        let symbol = self
+            .symbol
+            .filter(|_| address == self.address())
+            .or_else(|| binary.function_symbol(address))
+            .ok_or_else(nowhere)?;
+        let is_unique = |symbol: &Symbol| binary.symbols().named(symbol.name).len() == 1;
+        let module = matches!(binary.role, Role::Module { .. }).then(|| binary.name.clone());
+        let section = |address| {
+            binary
+                .layout()
+                .and_then(|file| file.section_at(address))
+                .map(|section| section.range.start)
+        };
+        let landmark = || match module {
+            None => binary.symbols().named("_text").first().copied(),
+            Some(_) => binary.symbols().down_from(address).find(|other| {
+                other.is_function()
+                    && section(other.address) == section(address)
+                    && is_unique(other)
+            }),
+        };
+        let unique = (!is_unique(&symbol))
+            .then(landmark)
+            .flatten()
+            .map(|from| (from.name.to_owned(), address.wrapping_sub(from.address)));
+        Ok(Code::Kernel(KernelCode {
+            module,
+            symbol: symbol.name.to_owned(),
+            offset: address - symbol.address,
+            unique,
+        }))
+    }
+}
