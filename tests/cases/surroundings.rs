@@ -141,6 +141,7 @@ fn root_shuns_another_users_cache(t: &Test) {
 case!(an_instruction_that_uprobes_cant_take_is_refused, USER_AND_GUEST);
 fn an_instruction_that_uprobes_cant_take_is_refused(t: &Test) {
     t.attach_to(&LOCKED, "", "bump --count").status(1).output().says(&["bump", "lock prefix"]);
+    t.attach_to(&LOCKED, "", "echo+4 --count").status(1).output().says(&["echo", "5-byte `nop`"]);
 }
 
 case!(a_handler_that_sleeps_keeps_its_values, USER_AND_GUEST.only(Backend::Bpf));

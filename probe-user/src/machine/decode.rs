@@ -95,13 +95,6 @@ pub(crate) fn disassemble(bytes: &[u8], address: u64) -> Vec<(u64, String)> {
     instructions(bytes, address).map(print).collect()
 }
 
-/// Whether the first instruction has a VEX or EVEX prefix, which some kernels' uprobes mis-decode.
-pub(crate) fn is_vector_encoded(bytes: &[u8]) -> bool {
-    // Only segment and address-size prefixes may come before it.
-    let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64 | 0x65 | 0x67);
-    matches!(bytes.iter().find(|byte| !is_prefix(byte)), Some(0x62 | 0xc4 | 0xc5))
-}
-
 /// Whether the code starts with `push %rbp` or `endbr64`, by which the kernel knows a function's start.
 pub(crate) fn looks_like_entry(bytes: &[u8]) -> bool {
     matches!(bytes, [0x55, ..] | [0xf3, 0x0f, 0x1e, 0xfa, ..])
@@ -139,14 +132,6 @@ mod tests {
             1025 hlt: Stop
             1026 (bad): Stop
         "#]].assert_eq(&lines.collect::<String>());
-    }
-
-    #[test]
-    fn vector_prefixes() {
-        assert!(is_vector_encoded(&[0xc5, 0xf8, 0x77]));
-        assert!(is_vector_encoded(&[0x64, 0x62, 0xe1, 0xfe, 0x28, 0x6f, 0x06]));
-        assert!(!is_vector_encoded(&[0x66, 0x0f, 0xef, 0xc0]));
-        assert!(!is_vector_encoded(&[]));
     }
 
     proptest! {

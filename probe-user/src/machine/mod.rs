@@ -5,15 +5,15 @@ mod classify;
 mod condition;
 mod decode;
 mod go_abi;
+mod hazards;
 mod operand;
 mod reach;
 mod uses;
 mod walk;
 
 pub(crate) use self::condition::Condition;
-pub(crate) use self::decode::{
-    Taken, addresses_taken, decode, disassemble, is_vector_encoded, looks_like_entry,
-};
+pub(crate) use self::decode::{Taken, addresses_taken, decode, disassemble, looks_like_entry};
+pub(crate) use self::hazards::{FIVE_BYTE_NOP, is_vector_encoded, may_use_red_zone};
 pub(crate) use self::operand::{MarkerArgument, Operand, Sum, marker_arguments};
 pub(crate) use self::reach::{first_reached, repeats_without};
 pub(crate) use self::uses::{result_is_read, switch_jumps, table_jumps};
