@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use crate::notice::printable;
+use crate::escape::{blotted, printable};
 use crate::sys::limits;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -116,8 +116,8 @@ impl Error {
             _ => printable(&details.message).into_owned(),
         };
         let snippet = marked.map(|(text, range)| {
-            Snippet::source(text)
-                .path(details.origin.as_deref())
+            Snippet::source(blotted(text))
+                .path(details.origin.as_deref().map(printable))
                 .annotation(AnnotationKind::Primary.span(range))
         });
         let hints = details.hints.iter().map(|hint| Level::HELP.message(printable(hint)));

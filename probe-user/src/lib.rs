@@ -7,6 +7,7 @@ mod cli;
 mod compile;
 mod debuginfo;
 mod error;
+mod escape;
 mod lang;
 mod machine;
 mod notice;

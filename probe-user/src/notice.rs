@@ -1,6 +1,5 @@
 //! What bprobe says on stderr, beside its data.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::Write;
 
@@ -8,6 +7,7 @@ use annotate_snippets::Level;
 use anstyle::{AnsiColor, Style};
 
 use crate::error::Error;
+use crate::escape::printable;
 use crate::progress;
 
 pub(crate) fn note(message: impl Display) {
@@ -39,18 +39,4 @@ fn labelled(color: AnsiColor, label: &str, message: impl Display) {
 fn say(line: impl Display) {
     // With stderr gone there is nobody left to tell.
     let _ = progress::aside(|| anstream::stderr().write_all(format!("{line}\n").as_bytes()));
-}
-
-/// Escapes the characters with which a text could steer a terminal or start a line of its own.
-pub(crate) fn printable(text: &str) -> Cow<'_, str> {
-    let steers =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(steers) {
-        return Cow::Borrowed(text);
-    }
-    let mut safe = String::with_capacity(text.len() + 8);
-    for c in text.chars() {
-        if steers(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
-    }
-    Cow::Owned(safe)
 }

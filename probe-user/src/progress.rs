@@ -41,7 +41,7 @@ impl Progress {
         let style =
             ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden());
-        let bar = bar.with_style(style).with_message(crate::notice::printable(what).into_owned());
+        let bar = bar.with_style(style).with_message(crate::escape::printable(what).into_owned());
         let painter = io::stderr().is_terminal().then(|| paint(bar.clone())).flatten();
         Self { bar, painter }
     }

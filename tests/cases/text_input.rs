@@ -225,3 +225,18 @@ fn only_a_scripts_own_text_steers_the_terminal(t: &Test) {
     let own = r#"begin { printf("\033[H%s", "\033[1m"); print("\033[2J"); time("\033[0m%%"); }"#;
     assert_eq!(text_over(t, 0, own), "\x1b[H\x1b[1m\x1b[2J\n\x1b[0m%");
 }
+
+case!(names_and_lines_of_files_dont_steer_the_terminal, ANYWHERE);
+fn names_and_lines_of_files_dont_steer_the_terminal(t: &Test) {
+    let is_inert = |text: &str| !text.contains(|c| c > 'm' && STEERING.contains(c) || c == '\x1b');
+    let program = t.copy(&ORDERS, STEERING);
+    let sites = t.bprobe(&format!("explain -x {program} place_order --format json")).output();
+    assert!(sites.stdout.contains(r"\u009b") && is_inert(&sites.stdout), "{:?}", sites.stdout);
+
+    let name = format!("{STEERING}.bt");
+    fs::write(t.file(&name), format!("begin {{ /* {STEERING} */ nonsense }}")).unwrap();
+    let run = t.bprobe(&format!("run '{name}'")).env("CLICOLOR_FORCE", "1");
+    let message = run.status(2).output().stderr;
+    let steers = ["\x1b[2J", "\u{9b}", "\u{200f}"].iter().any(|it| message.contains(it));
+    assert!(message.contains("nonsense") && !steers, "{message:?}");
+}

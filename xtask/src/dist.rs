@@ -39,7 +39,9 @@ pub fn build() -> Result<Packages> {
     let name = format!("bprobe-{VERSION}-x86_64-linux");
     let files = [format!("{name}.tar.gz"), format!("bprobe_{VERSION}_amd64.deb")];
     let ([tarball, deb], rename) = (&files, format!("--transform=s,^usr,{name},"));
-    cmd!(sh, "tar -czf {tarball} --owner=0 --group=0 --sort=name {rename} -C root usr")
+    // zsh looks in a vendor's folder only under /usr.
+    let local = "--transform=s,zsh/vendor-completions,zsh/site-functions,";
+    cmd!(sh, "tar -czf {tarball} --owner=0 --group=0 --sort=name {rename} {local} -C root usr")
         .quiet()
         .run()?;
     // Every dpkg reads gzip.

@@ -116,6 +116,8 @@ impl KernelCode {
 pub struct UserCode {
     /// A path that bprobe can open; for another mount namespace, one under `/proc`.
     pub path: PathBuf,
+    /// The device and inode of the file that was read. The path may lead to another by now.
+    pub identity: (u64, u64),
     /// The instruction's offset in that file.
     pub offset: u64,
 }

@@ -8,7 +8,7 @@ use anstyle::Style;
 use serde::Serialize;
 
 use crate::error::{Doing, Result};
-use crate::notice::printable;
+use crate::escape::{printable, push_json};
 
 pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const DIM: Style = Style::new().dimmed();
@@ -28,7 +28,7 @@ impl FormatOption {
 
 /// The output of a command, gathered before it is written.
 #[derive(Default)]
-pub(super) struct Page(String);
+pub(super) struct Page(Vec<u8>);
 
 impl Page {
     pub(super) fn record(&mut self, kind: &str, record: &impl Serialize) {
@@ -38,12 +38,13 @@ impl Page {
             #[serde(flatten)]
             record: &'a T,
         }
-        self.0.extend(serde_json::to_string(&Typed { r#type: kind, record }));
-        self.0.push('\n');
+        push_json(&mut self.0, &Typed { r#type: kind, record });
+        self.0.push(b'\n');
     }
 
     pub(super) fn line(&mut self, style: Style, text: impl Display) {
-        self.0 += &format!("{style}{}{style:#}\n", printable(&text.to_string()).trim_end());
+        let line = format!("{style}{}{style:#}\n", printable(&text.to_string()).trim_end());
+        self.0.extend(line.bytes());
     }
 
     /// Rows whose cells line up.
@@ -72,7 +73,7 @@ impl Page {
     }
 
     pub(super) fn print(self, file: Option<&Path>) -> Result<()> {
-        write(file, self.0.as_bytes())
+        write(file, &self.0)
     }
 }
 

@@ -96,16 +96,18 @@ impl Symbols {
     /// From the first of the files that has a full symbol table, and from their dynamic tables.
     pub(crate) fn of_files(files: &[&'static Elf]) -> Self {
         let full = files.iter().find(|elf| !elf.file.elf_symbol_table().is_empty());
-        let read = || {
-            let mut all = Vec::new();
-            files.iter().for_each(|elf| read_table(elf, true, &mut all));
-            full.into_iter().for_each(|elf| read_table(elf, false, &mut all));
-            SymbolTable::encode(&sorted(all))
-        };
-        Self::of_table(match full.map(|elf| elf.file.elf_symbol_table().len()) {
-            Some(MANY..) => Stored::new("symbols", files).read_or(read),
-            _ => read().leak(),
-        })
+        let is_large = full.is_some_and(|elf| elf.file.elf_symbol_table().len() >= MANY);
+        let stored = is_large.then(|| Stored::new("symbols", files));
+        Self::of_table(stored.as_ref().and_then(Stored::read).unwrap_or_else(|| {
+            let (mut all, mut is_whole) = (Vec::new(), true);
+            for (elf, dynamic) in files.iter().map(|elf| (elf, true)).chain(full.zip(Some(false))) {
+                is_whole &= read_table(elf, dynamic, &mut all);
+            }
+            let table = SymbolTable::encode(&sorted(all));
+            // A later run must warn too.
+            stored.filter(|_| is_whole).inspect(|stored| stored.write(&table));
+            table.leak()
+        }))
     }
 
     /// From the running kernel's list, which has no sizes: a function ends where the next starts.
@@ -208,7 +210,8 @@ fn stem(name: &str) -> &str {
     name.match_indices('.').map(|(dot, _)| dot).find(is_suffix).map_or(name, |dot| &name[..dot])
 }
 
-fn read_table(elf: &'static Elf, dynamic: bool, all: &mut Vec<Symbol>) {
+/// Tells whether it took them all.
+fn read_table(elf: &'static Elf, dynamic: bool, all: &mut Vec<Symbol>) -> bool {
     let table =
         if dynamic { elf.file.elf_dynamic_symbol_table() } else { elf.file.elf_symbol_table() };
     let versions =
@@ -246,12 +249,14 @@ fn read_table(elf: &'static Elf, dynamic: bool, all: &mut Vec<Symbol>) {
     for symbol in symbols {
         let Some(left) = room.checked_sub(symbol.name.len() + symbol.version.map_or(0, str::len))
         else {
-            return notice::warn(format_args!(
+            notice::warn(format_args!(
                 "some symbols of {} are left out: their names add up to over {MAX_NAME_RATIO} times its size",
                 elf.path.display()
             ));
+            return false;
         };
         room = left;
         all.push(symbol);
     }
+    true
 }

@@ -4,10 +4,10 @@ use probe_common::Status;
 use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 
-use super::escape::push_json;
 use super::model::{Event, Figures, QUANTILES, Round, Row, Stacks, Start, Summary, Table};
 use super::value::{Named, Value};
 use super::{Printer, push_number};
+use crate::escape::push_json;
 use crate::symbolize::Stack;
 
 /// Goes up when a reader of the older form would misread the newer.

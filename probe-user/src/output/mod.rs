@@ -3,7 +3,6 @@
 //! Nothing here knows a back end or does I/O: a printer appends to a buffer.
 
 mod decode;
-mod escape;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod json;

@@ -137,12 +137,13 @@ impl CodeSpot {
         let nowhere =
             || Error::request(format!("{address:#x} is not in the code of {}", binary.name));
         if let Role::User { path } = &binary.role {
-            let offset = binary
-                .image
-                .filter(|_| binary.is_code(address))
-                .and_then(|image| image.file_offset(address))
-                .ok_or_else(nowhere)?;
-            return Ok(Code::User(UserCode { path: path.clone(), offset }));
+            let image = binary.image.filter(|_| binary.is_code(address)).ok_or_else(nowhere)?;
+            let offset = image.file_offset(address).ok_or_else(nowhere)?;
+            return Ok(Code::User(UserCode {
+                path: path.clone(),
+                identity: image.identity,
+                offset,
+            }));
         }
         let symbol = self
             .symbol

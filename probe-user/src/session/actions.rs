@@ -13,6 +13,7 @@ use probe_common::script::{Content, Map};
 use super::{Options, ScriptManner};
 use crate::backend::Backend;
 use crate::error::{Error, Result};
+use crate::escape::harmless;
 use crate::notice;
 use crate::output::script::{self, Datum, MapContent, Reader, Renderer, StackCache, View};
 use crate::output::{Format, Printer, Round, losses};
@@ -213,7 +214,7 @@ impl<'a> Actions<'a> {
             notice::warn(format_args!("cat prints only the first {CAT_LIMIT} bytes of {path}"));
         }
         bytes.truncate(CAT_LIMIT);
-        script::harmless(&String::from_utf8_lossy(&bytes)).into_owned()
+        harmless(&String::from_utf8_lossy(&bytes)).into_owned()
     }
 }
 

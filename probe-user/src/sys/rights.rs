@@ -15,6 +15,10 @@ pub(crate) fn has(wanted: CapabilitySet) -> bool {
     rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(wanted))
 }
 
+pub(crate) fn is_under_seccomp() -> bool {
+    setting("/proc/self/status").is_some_and(|status| status.contains("\nSeccomp:\t2"))
+}
+
 /// The kernel lists the modes, with its own in brackets. Without securityfs there is no list.
 pub(crate) fn lockdown_mode() -> Option<String> {
     let modes = setting("/sys/kernel/security/lockdown")?;
@@ -30,7 +34,6 @@ pub(crate) fn why_denied() -> String {
     let is_in_user_namespace =
         setting("/proc/self/uid_map").is_some_and(|map| !map.ends_with("4294967295"));
     match lockdown_mode().as_deref() {
-        Some("confidentiality") => format!("the kernel is in lockdown; {LEAVE_LOCKDOWN}"),
         _ if is_in_user_namespace => {
             "root in a user namespace has no right to trace; run bprobe on the host".into()
         }
@@ -38,6 +41,7 @@ pub(crate) fn why_denied() -> String {
             "this process lacks {}; run it as root, or in a privileged container",
             lacking.join(" and ")
         ),
+        Some("confidentiality") => format!("the kernel is in lockdown; {LEAVE_LOCKDOWN}"),
         _ if !is_admin => "this takes CAP_SYS_ADMIN too; run it as root".into(),
         None => format!("the kernel may be in lockdown; if so, {LEAVE_LOCKDOWN}"),
         Some(_) => "a seccomp filter or a security module forbids it; see its log".into(),

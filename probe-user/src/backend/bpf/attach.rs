@@ -17,6 +17,7 @@ use super::events::waits_for_module;
 use super::features::{Features, event_source};
 use super::links::{Hook, Links};
 use super::loader::Loader;
+use crate::backend::probed_file::ProbedFile;
 use crate::backend::refusal;
 use crate::error::{Error, Result};
 use crate::sys::bpf_link::Link;
@@ -132,8 +133,9 @@ impl<'a> Attacher<'a> {
                 }
             }
             _ if let Some((code, semaphore)) = trigger.user_code() => {
-                let (config, path) =
-                    (at_return | semaphore.unwrap_or(0) << SEMAPHORE_SHIFT, code.path.as_os_str());
+                let config = at_return | semaphore.unwrap_or(0) << SEMAPHORE_SHIFT;
+                let file = ProbedFile::open(code)?;
+                let path = file.path().into_os_string();
                 let event = open_probe("uprobe", config, path.as_bytes(), code.offset, self.pid)?;
                 Hook::Other {
                     link: self.connect(program, &event, attachment)?,

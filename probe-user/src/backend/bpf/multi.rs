@@ -5,7 +5,6 @@ use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use probe_common::plan::Trigger;
 use probe_ebpf::{Attachment, Kind, Program};
@@ -13,6 +12,7 @@ use probe_ebpf::{Attachment, Kind, Program};
 use super::attach::Attacher;
 use super::events::waits_for_module;
 use super::links::Hook;
+use crate::backend::probed_file::ProbedFile;
 use crate::backend::refusal;
 use crate::error::Result;
 use crate::sys::bpf_link::{Link, Uprobe};
@@ -49,17 +49,18 @@ impl Attacher<'_> {
 
     fn attach_uprobes(&mut self, program: &Program, wanted: Attachments<'_>) -> Result<()> {
         let loaded = self.loader.load_for_multi_link(program)?;
-        let mut by_file: BTreeMap<&Path, Vec<(Uprobe, &Attachment)>> = BTreeMap::new();
+        let mut by_file: BTreeMap<_, (_, Vec<(Uprobe, &Attachment)>)> = BTreeMap::new();
         for attachment in wanted {
             let Some((code, semaphore)) = attachment.trigger.user_code() else { continue };
             let semaphore = semaphore.unwrap_or(0);
             let probe = Uprobe { offset: code.offset, semaphore, cookie: attachment.cookie };
-            by_file.entry(&code.path).or_default().push((probe, attachment));
+            by_file.entry(code.identity).or_insert((code, Vec::new())).1.push((probe, attachment));
         }
         let (at_return, pid) = (program.kind == Kind::Uretprobe, self.pid);
-        for (path, probes) in by_file {
+        for (code, probes) in by_file.into_values() {
             let link = |probes: &[(Uprobe, &Attachment)]| {
-                let path = CString::new(path.as_os_str().as_bytes())?;
+                let file = ProbedFile::open(code)?;
+                let path = CString::new(file.path().as_os_str().as_bytes())?;
                 let probes: Vec<Uprobe> = probes.iter().map(|(probe, _)| *probe).collect();
                 let link = Link::uprobes(loaded.as_fd(), &path, &probes, at_return, pid)?;
                 Ok(Hook::Other { link: Some(link), _event: None })

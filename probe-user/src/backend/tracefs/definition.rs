@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
-use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use probe_common::plan::{Anchor, Code, KernelCode, Side, Trigger, UserCode};
@@ -11,6 +9,7 @@ use probe_common::plan::{Anchor, Code, KernelCode, Side, Trigger, UserCode};
 use super::address::{Address, Base};
 use super::fetch::Argument;
 use super::probe::Probe;
+use crate::backend::probed_file::ProbedFile;
 
 /// In a uprobe, the string at the address `-ECOMM` is the task's name. So the string at this
 /// distance from a word is there if the word could be read and is zero.
@@ -78,15 +77,14 @@ impl<'a> Target<'a> {
     }
 
     /// A place that the kernel takes while the file stays open, or the reason why there is none.
-    pub(super) fn reach(trigger: &'a Trigger) -> Result<(String, Option<File>), String> {
+    pub(super) fn reach(trigger: &'a Trigger) -> Result<(String, Option<ProbedFile>), String> {
         let target = Self::of(trigger);
         let (mut place, mut held) = (target.as_ref().and_then(Self::place), None);
-        if let (None, Some(Self::User(code, semaphore))) = (&place, target) {
-            // A definition can't quote a path, but it can go through a descriptor.
-            let file =
-                File::open(&code.path).map_err(|cause| format!("can't open the file: {cause}"))?;
-            let path = format!("/proc/self/fd/{}", held.insert(file).as_raw_fd()).into();
-            place = Target::User(&UserCode { path, offset: code.offset }, semaphore).place();
+        if let Some(Self::User(code, semaphore)) = target {
+            let file = held.insert(ProbedFile::open(code).map_err(|cause| cause.to_string())?);
+            // Others read a definition too, so it has the real path if it can spell that.
+            let by_descriptor = UserCode { path: file.path(), ..*code };
+            place = place.or_else(|| Target::User(&by_descriptor, semaphore).place());
         }
         Ok((place.ok_or("tracefs can't spell its symbol")?, held))
     }

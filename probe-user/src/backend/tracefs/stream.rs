@@ -130,7 +130,13 @@ impl Installer<'_, '_> {
             }
             Err(cause) => {
                 self.group.remove(side, &name);
-                let reason = refusal::reason(self.probes[defined[0]].trigger, cause)?;
+                let reason = match cause.raw_os_error() {
+                    // These don't mean the place here: the definition has passed those checks.
+                    Some(libc::EINVAL | libc::ENOENT | libc::ERANGE) => {
+                        format!("the kernel would not enable it: {cause}")
+                    }
+                    _ => refusal::reason(self.probes[defined[0]].trigger, cause)?,
+                };
                 if let [only] = defined[..] {
                     self.refused.insert(only, reason);
                 } else {

@@ -75,7 +75,9 @@ fn plan(side: Side, values: Vec<(&str, Wanted)>) -> Plan {
             offset: 0,
             unique: None,
         }),
-        Side::User => Code::User(UserCode { path: "/bin/shop".into(), offset: 0x1130 }),
+        Side::User => {
+            Code::User(UserCode { path: "/bin/shop".into(), identity: (0, 0), offset: 0x1130 })
+        }
     };
     let (trigger, scoping) = (Trigger::Entry(code), Scoping::Scoped);
     Plan {

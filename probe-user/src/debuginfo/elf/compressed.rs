@@ -51,8 +51,8 @@ impl Unpacker {
         };
         let size = packed.uncompressed_size;
         self.claim(size)?;
-        let mut unpacked = Vec::new();
-        unpacked.try_reserve_exact(size as usize + 1)?;
+        // The header may lie, and real sections seldom grow tenfold.
+        let mut unpacked = Vec::with_capacity((size as usize + 1).min(10 * packed.data.len()));
         if stream.take(size + 1).read_to_end(&mut unpacked)? as u64 != size {
             return Err(io::Error::other("it doesn't unpack to the size that its header gives"));
         }

@@ -34,8 +34,11 @@ type Section<'a> = ElfSection64<'static, 'a, LE>;
 pub(crate) struct Elf {
     pub(crate) path: PathBuf,
     pub(crate) file: File,
-    /// Its size and time of change: tools such as dwz rewrite a file and keep its build-id.
+    /// Its size and time of change: tools such as dwz rewrite a file and keep its build-id. Unlike
+    /// the time of modification, no user can set this one to make a file pass for another.
     pub(crate) stamp: [u64; 3],
+    /// Its device and inode.
+    pub(crate) identity: (u64, u64),
     /// By address.
     loaded: Vec<LoadedSection>,
     unpacker: Unpacker,
@@ -79,11 +82,12 @@ impl Elf {
         }
         let stamp = [
             metadata.size(),
-            metadata.mtime().cast_unsigned(),
-            metadata.mtime_nsec().cast_unsigned(),
+            metadata.ctime().cast_unsigned(),
+            metadata.ctime_nsec().cast_unsigned(),
         ];
+        let (path, identity) = (path.to_owned(), (metadata.dev(), metadata.ino()));
         let loaded = loaded_sections(&file);
-        Ok(Box::leak(Box::new(Self { path: path.to_owned(), file, stamp, loaded, unpacker })))
+        Ok(Box::leak(Box::new(Self { path, file, stamp, identity, loaded, unpacker })))
     }
 
     pub(crate) fn build_id(&self) -> Option<&'static [u8]> {

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use probe_common::Status;
 
-use super::escape::printable;
 use super::losses::counted;
 use super::model::{Event, Round, Stacks, Start, Table};
 use super::value::Value;
 use super::{Printer, text};
+use crate::escape::printable;
 use crate::symbolize::{Frame, Stack};
 
 const UNKNOWN: &str = "[unknown]";

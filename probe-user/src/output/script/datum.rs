@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter, Write};
 
 use probe_common::Status;
 
-use crate::output::escape::printable;
+use crate::escape::printable;
 use crate::output::value::{Gloss, Value};
 use crate::symbolize::{Frame, Stack};
 

@@ -17,5 +17,4 @@ pub(crate) use printf::{joined, path, printf};
 pub(crate) use read::{Reader, StackCache};
 pub(crate) use render::Renderer;
 
-pub(crate) use super::escape::harmless;
 pub(crate) use super::json::push_print;

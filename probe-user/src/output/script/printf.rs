@@ -5,7 +5,7 @@ use probe_common::Status;
 use super::datum::{CUT, Datum, separated};
 use super::format::{Conversion, Piece, parse};
 use crate::error::Result;
-use crate::output::escape::harmless;
+use crate::escape::harmless;
 
 /// As in C, a conversion without a length modifier takes an `int`.
 const INT_BITS: u32 = 32;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::screen::{NAME, Screen, cut, pad, width_of};
 use super::{spell, units, unshown};
-use crate::output::escape::printable;
+use crate::escape::printable;
 use crate::output::model::{Figures, Key, QUANTILES, Row, Table};
 use crate::output::value::{Gloss, Value};
 

@@ -4,7 +4,7 @@ use probe_common::aggregate::Bucket;
 
 use super::screen::{DIM, NAME, Screen, pad, width_of};
 use super::{spell, units};
-use crate::output::escape::printable;
+use crate::escape::printable;
 use crate::output::losses::counted;
 use crate::output::model::{Figures, Row, Table};
 

@@ -18,8 +18,8 @@ pub(super) use spell::key;
 pub(super) use units::duration;
 
 use super::Printer;
-use super::escape::{harmless, printable};
 use super::model::{Event, Figures, Key, Leaves, Round, Table};
+use crate::escape::{harmless, printable};
 
 /// The longest name that a task can have, and the digits of the largest pid.
 const COMM_WIDTH: usize = 15;

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use super::screen::{DIM, Screen};
 use super::units;
-use crate::output::escape::printable;
+use crate::escape::printable;
 use crate::output::model::Stacks;
 use crate::output::push_number;
 use crate::output::value::{Gloss, Value};

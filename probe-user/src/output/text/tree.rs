@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::screen::{DIM, HEADING, NAME, Screen};
 use super::{spell, unshown_line};
-use crate::output::escape::printable;
+use crate::escape::printable;
 use crate::output::losses::counted;
 use crate::output::model::{Key, Leaves, Row, Table};
 use crate::output::value::Value;

@@ -12,8 +12,9 @@ use super::{Handler, effort};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::Type;
 use crate::error::{Error, Result, with_article};
+use crate::escape::harmless;
 use crate::output::losses::counted;
-use crate::output::script::{conversions, harmless};
+use crate::output::script::conversions;
 use crate::script::ast::{self, ExprKind};
 use crate::values::{Captured, Form, Operand, guarded};
 

@@ -1,6 +1,7 @@
 //! Uprobes on the test's own process.
 
 use std::hint::black_box;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::{fs, thread};
@@ -40,7 +41,13 @@ fn in_file(address: u64) -> UserCode {
             .contains(&address)
             .then(|| address - hex(fields[0]) + hex(file_offset))
     });
-    UserCode { path: std::env::current_exe().unwrap(), offset: offset.unwrap() }
+    at_offset(offset.unwrap())
+}
+
+fn at_offset(offset: u64) -> UserCode {
+    let path = std::env::current_exe().unwrap();
+    let metadata = path.metadata().unwrap();
+    UserCode { path, identity: (metadata.dev(), metadata.ino()), offset }
 }
 
 fn for_each_feature_set(test: impl Fn(Features)) {
@@ -90,7 +97,7 @@ fn entries_and_returns_agree_on_the_call() {
 fn the_sites_of_an_owner_fall_together() {
     for_each_feature_set(|features| {
         let mut plan = Plan::default();
-        let nowhere = UserCode { path: std::env::current_exe().unwrap(), offset: 1 << 40 };
+        let nowhere = at_offset(1 << 40);
         for code in [code_of(double), Code::User(nowhere), code_of(negate)] {
             add_sender(&mut plan, Trigger::Entry(code), &[]);
         }

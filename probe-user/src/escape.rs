@@ -25,6 +25,12 @@ pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
     escaped(text, |c| steers(c) && !matches!(c, '\n' | '\t'))
 }
 
+/// For a snippet, whose renderer sees to ASCII: the rest is replaced, and each offset still holds.
+pub(crate) fn blotted(text: &str) -> String {
+    let stand_in = |c: char| if c.len_utf8() == 2 { '¿' } else { '\u{fffd}' };
+    text.chars().map(|c| if steers(c) && !c.is_ascii() { stand_in(c) } else { c }).collect()
+}
+
 fn escaped(text: &str, is_unwanted: impl Fn(char) -> bool) -> Cow<'_, str> {
     if !text.contains(&is_unwanted) {
         return Cow::Borrowed(text);
