@@ -15,6 +15,7 @@ mod fallback;
 mod inspect;
 mod languages;
 mod library;
+mod manual;
 mod markers;
 mod mistakes;
 mod output;

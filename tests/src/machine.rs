@@ -14,6 +14,8 @@ pub enum Feature {
     KernelDwarf,
     /// The `dummy`, `tun` and `veth` modules can be loaded.
     Modules,
+    /// The kernel whose output the manual shows.
+    Linux6_12,
 }
 
 impl Feature {
@@ -31,6 +33,7 @@ impl Feature {
             Self::KernelBtf => exists("/sys/kernel/btf/vmlinux"),
             Self::KernelDwarf => exists(&format!("/usr/lib/debug/boot/vmlinux-{release}")),
             Self::Modules => exists(&format!("/lib/modules/{release}/kernel/drivers/net")),
+            Self::Linux6_12 => version(&release).starts_with(&[6, 12]),
         }
     }
 }
@@ -58,6 +61,7 @@ impl Guest {
             Feature::Root | Feature::Uprobes | Feature::Kprobes => true,
             Feature::Bpf | Feature::KernelBtf | Feature::Modules => self.kernel != "nobpf",
             Feature::KernelDwarf => self.dwarf,
+            Feature::Linux6_12 => self.kernel == "6.12",
         }
     }
 }

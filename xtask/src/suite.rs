@@ -24,6 +24,8 @@ pub const PACKAGES: &[&str] = &[
     "gdb",
     "libc6-dbg",
     "procps",
+    "python3",
+    "xz-utils",
 ];
 
 /// The cases that leave a guest unfit for any other.
