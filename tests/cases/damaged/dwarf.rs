@@ -54,12 +54,12 @@ fn types_that_hold_themselves(t: &Test) {
             t,
             &format!("odd: record; {members}; close; function; variable odd, 0x53; close"),
         );
-        check(t, "explain -x ./program main it", 2, &["more than 60 KB"]);
-        check(t, "explain -x ./program main it.other", 2, &["no member `other`"]);
+        check(t, "explain -x ./program main+2 it", 2, &["more than 60 KB"]);
+        check(t, "explain -x ./program main+2 it.other", 2, &["no member `other`"]);
         check(t, "type -x ./program odd", 0, &["struct odd: 8 bytes"]);
     }
     with_entries(t, "alias: typedef alias; function; variable alias, 0x53; close");
-    check(t, "explain -x ./program main it", 2, &["doesn't say how to read"]);
+    check(t, "explain -x ./program main+2 it", 2, &["doesn't say how to read"]);
 }
 
 case!(types_that_nest_without_end, ANYWHERE);
@@ -80,7 +80,7 @@ fn types_that_nest_without_end(t: &Test) {
         t,
         "alias: .rept 100000; 3: typedef 3b+11; .endr; function; variable alias, 0x53; close",
     );
-    check(t, "explain -x ./program main it", 2, &["doesn't say how to read"]);
+    check(t, "explain -x ./program main+2 it", 2, &["doesn't say how to read"]);
 }
 
 case!(huge_arrays, ANYWHERE);
