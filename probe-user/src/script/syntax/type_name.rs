@@ -43,6 +43,8 @@ impl Parser<'_> {
             }
             _ => Err(parser.expected("the array's length, as a number")),
         })?);
+        // A pointer to an array is `int8[4] *`.
+        derived.extend(self.pointers());
         TypeName::new(base, derived, self.since(start).range)
     }
 
