@@ -24,6 +24,8 @@ struct Details {
     range: Option<TextRange>,
     text: Option<String>,
     origin: Option<String>,
+    /// The text is only a word of its origin, so a position in the one is none in the other.
+    is_fragment: bool,
     hints: Vec<String>,
 }
 
@@ -46,6 +48,7 @@ impl Error {
             range: None,
             text: None,
             origin: None,
+            is_fragment: false,
             hints: Vec::new(),
         }))
     }
@@ -90,10 +93,16 @@ impl Error {
         self
     }
 
-    /// Names the file or line that the text came from.
+    /// Names the file that the text came from.
     pub(crate) fn in_origin(mut self, origin: impl Display) -> Self {
         self.0.origin.get_or_insert_with(|| origin.to_string());
         self
+    }
+
+    /// Names the line that the text was a word of.
+    pub(crate) fn in_line(mut self, line: impl Display) -> Self {
+        self.0.is_fragment = true;
+        self.in_origin(line)
     }
 
     pub(crate) fn message(&self) -> &str {
@@ -109,15 +118,15 @@ impl Error {
         let details = &self.0;
         let marked = details.text.as_deref().zip(details.range.clone());
         let marked = marked.filter(|(text, range)| text.get(range.clone()).is_some());
-        let title = match (&details.origin, &marked) {
-            (Some(origin), None) => {
-                printable(&format!("{origin}: {}", details.message)).into_owned()
-            }
-            _ => printable(&details.message).into_owned(),
+        let path = details.origin.as_deref().filter(|_| marked.is_some() && !details.is_fragment);
+        let title = match (&details.origin, path) {
+            (Some(origin), None) => format!("{origin}: {}", details.message),
+            _ => details.message.clone(),
         };
+        let title = printable(&title);
         let snippet = marked.map(|(text, range)| {
             Snippet::source(blotted(text))
-                .path(details.origin.as_deref().map(printable))
+                .path(path.map(printable))
                 .annotation(AnnotationKind::Primary.span(range))
         });
         let hints = details.hints.iter().map(|hint| Level::HELP.message(printable(hint)));

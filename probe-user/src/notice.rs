@@ -1,7 +1,9 @@
 //! What bprobe says on stderr, beside its data.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::Mutex;
 
 use annotate_snippets::Level;
 use anstyle::{AnsiColor, Style};
@@ -16,6 +18,13 @@ pub(crate) fn note(message: impl Display) {
 
 pub(crate) fn warn(message: impl Display) {
     labelled(AnsiColor::Yellow, "warning", message);
+}
+
+pub(crate) fn warn_once(message: String) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().is_ok_and(|mut said| said.insert(message.clone())) {
+        warn(message);
+    }
 }
 
 pub(crate) fn warn_about(error: &Error) {

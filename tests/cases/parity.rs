@@ -114,10 +114,13 @@ fn a_probe_waits_for_its_module(t: &Test) {
     assert_eq!(trace.column("name")[1], "dummy0");
 }
 
-case!(the_next_run_clears_what_a_killed_one_left, KERNEL.only(Backend::Tracefs).alone());
-fn the_next_run_clears_what_a_killed_one_left(t: &Test) {
+case!(the_next_run_clears_what_a_killed_sweeper_left, KERNEL.only(Backend::Tracefs).alone());
+fn the_next_run_clears_what_a_killed_sweeper_left(t: &Test) {
     let (before, probe) = (kernel_state::snapshot(), format!("-x {SHAPES} weigh turn"));
-    t.attach(&probe).status(128 + 9).output_attached(|bprobe| bprobe.signal(Signal::KILL));
+    t.attach(&probe).status(128 + 9).output_attached(|bprobe| {
+        t.run(&format!("pkill -KILL --parent {}", bprobe.pid()));
+        bprobe.signal(Signal::KILL);
+    });
     assert_ne!(kernel_state::snapshot(), before);
     let trace = t.attach(&probe).command(&SHAPES.to_string()).trace();
     assert_eq!(trace.column("turn"), json!([1, 2, 3]));

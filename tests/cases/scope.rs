@@ -57,7 +57,7 @@ fn the_whole_system(t: &Test) {
     assert_eq!(trace.column("size"), json!([5, 700]));
 }
 
-case!(an_interrupt_that_finds_bprobe_counts, KERNEL.alone());
+case!(an_interrupt_that_finds_bprobe_counts, KERNEL.with(&[Feature::PreemptCount]).alone());
 fn an_interrupt_that_finds_bprobe_counts(t: &Test) {
     let mut own = 0;
     let run = t.attach(r#"timer:hrtimer_expire_entry --if '$comm == "bprobe"' -n 1"#);

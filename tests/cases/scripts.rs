@@ -391,7 +391,7 @@ fn a_kernel_function_with_its_variables(t: &Test) {
     assert_eq!(rows(&sending(t, "5 700", program), "@", "sum"), json!([[["sender", 1], 705]]));
 }
 
-case!(a_probe_that_prints_never_sees_bprobe, KERNEL);
+case!(a_probe_that_prints_never_sees_bprobe, KERNEL.alone());
 fn a_probe_that_prints_never_sees_bprobe(t: &Test) {
     let program =
         r#"begin { print(0); } t:syscalls:sys_enter_write /comm == "output"/ { print(1); }"#;
@@ -416,4 +416,15 @@ fn a_tracepoint_and_a_kernel_stack(t: &Test) {
     assert_eq!(rows(&trace, "@from", "count"), json!([[[], 3]]));
     let stack = functions(&trace.rows("@from")[0]["kstack"]);
     assert!(stack[0] == "tcp_sendmsg" && stack.contains(&"__sys_sendto"), "{stack:?}");
+}
+
+case!(a_test_of_the_unsigned_result_gets_a_note, ANYWHERE);
+fn a_test_of_the_unsigned_result_gets_a_note(t: &Test) {
+    t.copy(&ORDERS, "app");
+    let notes = |test: &str| {
+        let program = format!("uretprobe:./app:place_order /{test}/ {{ @ = count(); }}");
+        t.bprobe(&format!("run --emit plan -e '{program}'")).output().stderr
+    };
+    assert!(notes("retval < 0").contains("(int32)retval"));
+    assert_eq!(notes("(int32)retval < 0"), "");
 }

@@ -80,3 +80,16 @@ fn kill_9_leaves_nothing(t: &Test) {
     wait_until(|| has_ended(printed_pid(&output.stdout)));
     t.run(&format!("{SENDER} 5"));
 }
+
+case!(the_output_spares_the_inputs, USER);
+fn the_output_spares_the_inputs(t: &Test) {
+    let (app, text) = (t.copy(&ORDERS, "app"), "place_order\n");
+    std::fs::write(t.file("list"), text).unwrap();
+    t.bprobe(&format!("attach -x {app} place_order -o app")).refused(&["overwrite a traced"]);
+    t.bprobe(&format!("attach -x {app} -f list -o list")).refused(&["overwrite the list"]);
+    t.bprobe("run list -o ./list").refused(&["overwrite the script"]);
+    let slip = t.bprobe(&format!("attach -x {app} place_order -o list -- ./ap"));
+    slip.status(127).output().says(&["not found"]);
+    assert_eq!(std::fs::read_to_string(t.file("list")).unwrap(), text);
+    t.run(&app);
+}

@@ -61,14 +61,20 @@ fn a_binary_that_is_overwritten_while_it_is_read(t: &Test) {
     output.says(&["overwritten", "`install`"]);
 }
 
-case!(missing_capabilities_are_named, WITH_BPF);
+case!(missing_capabilities_are_named, WITH_BPF.alone());
 fn missing_capabilities_are_named(t: &Test) {
     t.run("chmod 777 .");
     let sender = t.copy(&SENDER, "sender");
-    let send =
-        |held| t.attach("tcp_sendmsg size").as_nobody_with(held).command(&format!("{sender} 5"));
+    let send = |held| {
+        let run = t.attach("tcp_sendmsg size").as_nobody_with(held);
+        run.under("prlimit --memlock=unlimited").command(&format!("{sender} 5"))
+    };
     send("-all").status(1).output().says(&["CAP_BPF and CAP_PERFMON", "root"]);
     send("+bpf").status(1).output().says(&["lacks CAP_PERFMON"]);
+    const PARANOIA: &str = "/proc/sys/kernel/perf_event_paranoid";
+    fs::write(PARANOIA, "3").unwrap();
+    send("+bpf,+perfmon").status(1).output().says(&["perf_event_paranoid=2"]);
+    fs::write(PARANOIA, "2").unwrap();
     assert_eq!(send("+bpf,+perfmon").trace().column("size"), json!([5]));
     t.attach("sched:sched_switch")
         .as_nobody_with("+bpf,+perfmon")

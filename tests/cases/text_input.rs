@@ -240,3 +240,12 @@ fn names_and_lines_of_files_dont_steer_the_terminal(t: &Test) {
     let steers = ["\x1b[2J", "\u{9b}", "\u{200f}"].iter().any(|it| message.contains(it));
     assert!(message.contains("nonsense") && !steers, "{message:?}");
 }
+
+case!(a_source_that_changed_since_the_build_gets_a_warning, ANYWHERE);
+fn a_source_that_changed_since_the_build_gets_a_warning(t: &Test) {
+    fs::write(t.file("app.c"), "int main(void) { return 0; }\n").unwrap();
+    t.run("cc -g app.c -o app");
+    assert_eq!(t.bprobe("lines -x ./app main").output().stderr, "");
+    t.run("touch --date tomorrow app.c");
+    t.bprobe("lines -x ./app main").output().says(&["app.c is newer than"]);
+}

@@ -11,6 +11,8 @@ pub enum Feature {
     /// The `bpf()` system call with ring buffers.
     Bpf,
     KernelBtf,
+    /// The BTF has the variable by which BPF tells an interrupt from a task.
+    PreemptCount,
     KernelDwarf,
     /// The `dummy`, `tun` and `veth` modules can be loaded.
     Modules,
@@ -31,6 +33,11 @@ impl Feature {
                     && version(&release) >= vec![5, 8]
             }
             Self::KernelBtf => exists("/sys/kernel/btf/vmlinux"),
+            Self::PreemptCount => {
+                let btf = std::fs::read("/sys/kernel/btf/vmlinux").unwrap_or_default();
+                let mut names = btf.split(|byte| *byte == 0);
+                names.any(|name| matches!(name, b"__preempt_count" | b"pcpu_hot"))
+            }
             Self::KernelDwarf => exists(&format!("/usr/lib/debug/boot/vmlinux-{release}")),
             Self::Modules => exists(&format!("/lib/modules/{release}/kernel/drivers/net")),
             Self::Linux6_12 => version(&release).starts_with(&[6, 12]),
@@ -60,6 +67,7 @@ impl Guest {
         match feature {
             Feature::Root | Feature::Uprobes | Feature::Kprobes => true,
             Feature::Bpf | Feature::KernelBtf | Feature::Modules => self.kernel != "nobpf",
+            Feature::PreemptCount => matches!(self.kernel.as_str(), "6.12" | "latest"),
             Feature::KernelDwarf => self.dwarf,
             Feature::Linux6_12 => self.kernel == "6.12",
         }

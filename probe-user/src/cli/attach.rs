@@ -22,7 +22,7 @@ pub(super) struct Attach {
     pub(super) session: session::Options,
     #[command(flatten)]
     engine: EngineOptions,
-    /// A command to start once all is attached, and to trace with its descendants
+    /// After `--`: a command to start once all is attached, and to trace with its descendants
     #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
     pub(super) command: Vec<OsString>,
 }
@@ -53,6 +53,9 @@ impl Attach {
 
     pub(super) fn run(self) -> Result<u8> {
         let Self { target, scope, session, engine, command, .. } = &self;
+        let lists = self.request.probe_files.iter();
+        let lists = lists.map(|path| ("the list of probes", path.metadata().ok()));
+        super::overwriting::refuse_among(session.file(), lists)?;
         let launch = Launch { target, scope, session, engine, command, script: None };
         launch.run(|targets, _| self.compile(targets))
     }

@@ -81,8 +81,9 @@ fn describe(page: &mut Page, finding: &Finding) {
 
 fn rights() -> Vec<Finding> {
     let uid = rustix::process::geteuid();
+    let has_the_two = rights::has(CapabilitySet::BPF | CapabilitySet::PERFMON);
     let suffice = rights::has(CapabilitySet::SYS_ADMIN)
-        || rights::has(CapabilitySet::BPF | CapabilitySet::PERFMON);
+        || has_the_two && !rights::keeps_perf_events_for_admins();
     let restrict = setting("/proc/sys/kernel/kptr_restrict");
     vec![
         Finding::new("root", Some(uid.is_root()), format!("the uid is {}", uid.as_raw()))
@@ -92,7 +93,10 @@ fn rights() -> Vec<Finding> {
             Some(suffice),
             "CAP_SYS_ADMIN, or for most probes CAP_BPF with CAP_PERFMON",
         )
-        .fix("use sudo; start a container with `--privileged`"),
+        .fix(match has_the_two {
+            true => rights::ALLOW_PERF_EVENTS,
+            false => "use sudo; start a container with `--privileged`",
+        }),
         lockdown(rights::lockdown_mode().as_deref(), setting("/sys/kernel/security/lsm").is_some()),
         Finding::new(
             "addresses",

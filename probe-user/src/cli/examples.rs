@@ -81,7 +81,8 @@ Examples:
 pub(super) const COMPLETIONS: &str = "\
 Examples:
   bprobe completions bash     save it as ~/.local/share/bash-completion/completions/bprobe
-  bprobe completions zsh      save it as _bprobe, in a folder of $fpath";
+  bprobe completions zsh      save it as _bprobe, in a folder of $fpath
+  bprobe completions fish     save it as ~/.config/fish/completions/bprobe.fish";
 
 pub(super) const MAN_PAGES: &str = "\
 Examples:

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Args};
 
+use super::overwriting;
 use crate::backend::{self, Choice, Scope, Setup};
 use crate::compile::Compiled;
 use crate::debuginfo::binary::{Binary, Role};
@@ -103,6 +104,10 @@ impl Launch<'_> {
             .iter()
             .filter_map(|spot| spot.code.as_ref())
             .try_for_each(|code| require_running(code.binary))?;
+        let binaries = spots.iter().filter_map(|spot| spot.code.as_ref()?.binary.image);
+        let mut binaries = Vec::from_iter(binaries.map(|image| image.path.clone()));
+        binaries.dedup();
+        self.spare_older_output(&targets, binaries)?;
 
         let scope = Scope {
             pid: targets.process.id(),
@@ -138,6 +143,21 @@ impl Launch<'_> {
             symbolizer: &mut symbolizer,
             script: self.script,
         })
+    }
+
+    /// The file of `-o` is emptied before COMMAND starts.
+    fn spare_older_output(&self, targets: &Targets, binaries: Vec<PathBuf>) -> Result<()> {
+        let Some(output) = self.session.file().filter(|path| path.is_file()) else { return Ok(()) };
+        let program = targets.process.program();
+        let is_missing = !program.as_ref().is_some_and(|path| path.exists());
+        if let Some(name) = self.command.first().filter(|_| is_missing && self.target.pid.is_none())
+            && std::env::var_os("PATH").is_some()
+        {
+            return Err(session::not_found(name));
+        }
+        let binaries = binaries.into_iter().chain(program);
+        let binaries = binaries.map(|path| ("a traced program", path.metadata().ok()));
+        overwriting::refuse_among(Some(output), binaries)
     }
 }
 

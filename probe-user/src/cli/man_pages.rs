@@ -10,6 +10,9 @@ use clap_mangen::roff::{Roff, roman};
 
 use crate::error::{Doing, Result};
 
+const EXIT_STATUS: &str = "0 on success; 1 if the system refused or failed; 2 if the request is \
+    wrong. A trace that its COMMAND ends has the status of that command.";
+
 #[derive(Args)]
 pub(super) struct ManPages {
     /// The folder to write them to
@@ -31,6 +34,9 @@ fn write_pages(command: &Command, folder: &Path) -> io::Result<()> {
     let man = Man::new(command.clone()).source(concat!("bprobe ", env!("CARGO_PKG_VERSION")));
     let mut page = Vec::new();
     man.render(&mut page)?;
+    let mut statuses = Roff::new();
+    statuses.control("SH", ["EXIT STATUS"]).text([roman(EXIT_STATUS)]);
+    page.write_all(statuses.render().as_bytes())?;
     if let Some(examples) = command.get_before_help() {
         let mut section = Roff::new();
         section.control("SH", ["EXAMPLES"]).control("nf", []);

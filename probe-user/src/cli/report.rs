@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, ErrorKind, IsTerminal, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use clap::builder::RangedU64ValueParser;
@@ -48,10 +47,8 @@ impl Report {
         }
         let (input, name) = self.open()?;
         let path = self.output.as_deref().filter(|path| !is_dash(path));
-        if path.is_some_and(|path| is_same_file(&input, path)) {
-            return Err(Error::request(format!("-o would overwrite the recording {name}"))
-                .hint("name another file"));
-        }
+        let what = format!("the recording {name}");
+        super::overwriting::refuse_among(path, [(what.as_str(), input.metadata().ok())])?;
         let format = self.format.or_else(|| Format::of_file(path?)).unwrap_or(Format::Text);
         let request = Request { sort: self.sort, order: self.order, top: self.top, format };
         let stdout = || duplicate(io::stdout()).doing(|| "write to stdout");
@@ -91,12 +88,6 @@ fn is_dash(path: &Path) -> bool {
 
 fn duplicate(stream: impl AsFd) -> io::Result<File> {
     stream.as_fd().try_clone_to_owned().map(File::from)
-}
-
-fn is_same_file(file: &File, path: &Path) -> bool {
-    let identity = |of: fs::Metadata| (of.dev(), of.ino());
-    let own = file.metadata().ok().map(identity);
-    own.is_some() && own == fs::metadata(path).ok().map(identity)
 }
 
 /// A named file is made at the first write, so that a refused report leaves it alone.

@@ -124,10 +124,12 @@ impl Run {
             return self.list_tools().map(|()| 0);
         }
         let (file, positional) = self.source_file(tool)?;
+        let path = self.words.first().filter(|_| self.program.is_none() && tool.is_none());
+        let script_file = path.map(|path| ("the script", fs::metadata(path).ok()));
+        super::overwriting::refuse_among(self.session.file(), script_file)?;
         if self.source {
             return printing::write(self.session.file(), file.text.as_bytes()).map(|()| 0);
         }
-        let path = self.words.first().filter(|_| self.program.is_none() && tool.is_none());
         let folder = path.and_then(|path| Path::new(path).parent()).map(Path::to_owned);
         let script = syntax::parse(file, &Parameters { positional, named, folder })?;
         if let Some(emit) = self.emit {

@@ -167,7 +167,7 @@ fn note_unknown_parameters(point: &str, spots: &[Spot]) {
 }
 
 fn with_origin(error: Error, spec: &ProbeSpec) -> Error {
-    spec.origin.iter().fold(error, Error::in_origin)
+    spec.origin.iter().fold(error, Error::in_line)
 }
 
 impl Compiler<'_> {

@@ -71,7 +71,7 @@ fn read_list(source: impl Read, name: &str) -> Result<Vec<ProbeSpec>> {
     probes
         .map(|(number, line)| {
             let origin = format!("{name}:{number}");
-            let spec = parse_probe(line).map_err(|error| error.in_origin(&origin))?;
+            let spec = parse_probe(line).map_err(|error| error.in_line(&origin))?;
             Ok(ProbeSpec { origin: Some(origin), ..spec })
         })
         .collect()

@@ -76,6 +76,7 @@ impl Process {
     pub(crate) fn program(&self) -> Option<PathBuf> {
         self.pid
             .and_then(|pid| std::fs::read_link(format!("/proc/{pid}/exe")).ok())
+            .map(|path| maps::without_deleted_mark(path.as_os_str().as_encoded_bytes()))
             .or_else(|| self.command.clone())
     }
 

@@ -9,6 +9,7 @@ use crate::debuginfo::binary::Binary;
 use crate::debuginfo::debuginfod::Wanted;
 use crate::debuginfo::regular_file;
 use crate::error::{Error, Result};
+use crate::notice;
 
 const MAX_SOURCE_SIZE: u64 = 64 << 20;
 const MAX_SOURCE_LINES: usize = 4_000_000;
@@ -27,12 +28,28 @@ pub(crate) fn read_source(path: &str, binary: &Binary, targets: &Targets) -> Res
                 .or_else(|| Wanted::Source(path).fetch(build_id, path, |_| true))
         });
     let mut paths = moved.chain([path.into()]).chain(served);
-    let read = match paths.find_map(|path| regular_file::open(&path).ok()) {
-        Some((file, metadata)) => read_lines(file, &metadata)
-            .map_err(|cause| format!("can't read the source file {path}: {cause}")),
+    let read = match paths.find_map(|found| Some((regular_file::open(&found).ok()?, found))) {
+        Some(((file, metadata), found)) => {
+            // A copy from elsewhere is newer without a change.
+            if found == Path::new(path) {
+                warn_if_newer(path, &metadata, binary);
+            }
+            read_lines(file, &metadata)
+                .map_err(|cause| format!("can't read the source file {path}: {cause}"))
+        }
         None => Err(format!("can't find the source file {path}")),
     };
     read.map_err(|message| Error::request(message).hint("name the folder of the source with -s"))
+}
+
+fn warn_if_newer(path: &str, source: &Metadata, binary: &Binary) {
+    let built = binary.layout().and_then(|file| file.path.metadata().ok()?.modified().ok());
+    if built.zip(source.modified().ok()).is_some_and(|(built, changed)| changed > built) {
+        notice::warn_once(format!(
+            "{path} is newer than {}, so its lines may have moved; build again",
+            binary.name
+        ));
+    }
 }
 
 fn read_lines(file: File, metadata: &Metadata) -> io::Result<Vec<String>> {

@@ -1,6 +1,6 @@
 //! COMMAND: forked early so that it has a pid to trace, and let go once all is attached.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, PipeReader, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -89,10 +89,7 @@ impl HeldCommand {
         let child = self.parent.take().map_or(Err(io::ErrorKind::NotFound.into()), join);
         match child.and_then(|mut child| child.wait()) {
             Ok(status) => Ok(status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(1) as u8),
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                Err(Error::with_status(127, format!("can't run `{program}`: not found"))
-                    .hint("give its path, or put its directory on PATH"))
-            }
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(not_found(&self.program)),
             Err(cause) => Err(Error::with_status(126, format!("can't run `{program}`: {cause}"))),
         }
     }
@@ -116,6 +113,11 @@ impl Drop for HeldCommand {
             let _ = join(parent).and_then(|mut child| child.wait());
         }
     }
+}
+
+pub(crate) fn not_found(program: &OsStr) -> Error {
+    Error::with_status(127, format!("can't run `{}`: not found", program.display()))
+        .hint("give its path, or put its directory on PATH")
 }
 
 fn join(parent: JoinHandle<io::Result<Child>>) -> io::Result<Child> {

@@ -13,7 +13,7 @@ mod tests;
 mod trace;
 
 use actions::Actions;
-pub(crate) use command::HeldCommand;
+pub(crate) use command::{HeldCommand, not_found};
 use endings::{ProcessEnd, Signals};
 pub(crate) use options::Options;
 use pipeline::{Limits, Pipeline};

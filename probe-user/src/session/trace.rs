@@ -158,7 +158,7 @@ impl Trace<'_> {
         let draws_stacks = self.options.format().draws_stacks();
         let is_script = pipeline.actions.is_some();
         if summary.hits == 0 && !is_script && (pipeline.is_stream() || draws_stacks) {
-            notice::note("no hit passed the scope and the filter");
+            notice::note("no probe was hit, or none within the scope and the filter");
         } else if let Some(file) = self.options.file() {
             let amount = match pipeline.is_stream() {
                 _ if is_script => "the script's output".to_owned(),

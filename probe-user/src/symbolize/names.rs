@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use probe_common::Status;
-use probe_common::arch::is_kernel_address;
+use probe_common::arch::{PAGE_SIZE, is_kernel_address};
 use probe_common::plan::{Plan, Side};
 use probe_common::record::{Shape, Slot, StackForm};
 use probe_common::script::Map;
@@ -108,7 +108,15 @@ impl<'a> Names<'a> {
                 _ => address.wrapping_sub(code.address()) < SLACK,
             };
             let is_return_site = matches!(spot.source, Source::Return(_));
-            let at_site = |(located, _): &(Located, bool)| matches!(located, Ok((binary, address)) if std::ptr::eq(*binary, code.binary) && is_site(*address));
+            let at_site = |(located, _): &(Located, bool)| match located {
+                Ok((binary, address)) => std::ptr::eq(*binary, code.binary) && is_site(*address),
+                // A kernel that hides its addresses still moves its code by whole pages.
+                Err(Frame { address: Some(address), function: None, .. }) => {
+                    let may_be_site = !code.binary.is_user() && !is_return_site;
+                    may_be_site && address.wrapping_sub(code.address()) % PAGE_SIZE < SLACK
+                }
+                Err(_) => false,
+            };
             let own = chain.next_if(at_site).and_then(|(located, _)| located.ok());
             let exit = own.map(|(_, address)| address).filter(|_| is_return_site);
             let frames = self.site_frames.entry((raw.site, exit)).or_insert_with(|| {

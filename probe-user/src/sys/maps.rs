@@ -17,15 +17,20 @@ pub(crate) struct Mapping {
 
 impl Mapping {
     pub(crate) fn new(range: Range<u64>, offset: u64, inode: u64, path: &[u8]) -> Self {
-        let kept = path.strip_suffix(b" (deleted)");
         Self {
             range,
             offset,
             inode,
-            path: OsStr::from_bytes(kept.unwrap_or(path)).into(),
-            is_deleted: kept.is_some(),
+            path: without_deleted_mark(path),
+            is_deleted: path.ends_with(DELETED),
         }
     }
+}
+
+const DELETED: &[u8] = b" (deleted)";
+
+pub(crate) fn without_deleted_mark(path: &[u8]) -> PathBuf {
+    OsStr::from_bytes(path.strip_suffix(DELETED).unwrap_or(path)).into()
 }
 
 /// The mappings that hold code; none if the process is gone or not ours to look at.

@@ -5,6 +5,8 @@ use std::fs;
 use rustix::thread::CapabilitySet;
 
 pub(crate) const LEAVE_LOCKDOWN: &str = "boot with `lockdown=integrity`, or turn Secure Boot off";
+pub(crate) const ALLOW_PERF_EVENTS: &str =
+    "run `sysctl kernel.perf_event_paranoid=2`, or run bprobe as root";
 
 /// A file of /proc or /sys that holds one value.
 pub(crate) fn setting(path: &str) -> Option<String> {
@@ -13,6 +15,11 @@ pub(crate) fn setting(path: &str) -> Option<String> {
 
 pub(crate) fn has(wanted: CapabilitySet) -> bool {
     rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(wanted))
+}
+
+/// Debian and Ubuntu add levels at which CAP_PERFMON is not enough.
+pub(crate) fn keeps_perf_events_for_admins() -> bool {
+    setting("/proc/sys/kernel/perf_event_paranoid").and_then(|it| it.parse().ok()) > Some(2)
 }
 
 pub(crate) fn is_under_seccomp() -> bool {
@@ -42,6 +49,9 @@ pub(crate) fn why_denied() -> String {
             lacking.join(" and ")
         ),
         Some("confidentiality") => format!("the kernel is in lockdown; {LEAVE_LOCKDOWN}"),
+        _ if !is_admin && keeps_perf_events_for_admins() => {
+            format!("kernel.perf_event_paranoid is above 2; {ALLOW_PERF_EVENTS}")
+        }
         _ if !is_admin => "this takes CAP_SYS_ADMIN too; run it as root".into(),
         None => format!("the kernel may be in lockdown; if so, {LEAVE_LOCKDOWN}"),
         Some(_) => "a seccomp filter or a security module forbids it; see its log".into(),

@@ -78,7 +78,10 @@ impl<'a> Bpf<'a> {
         let mut store = Store::new(plan, &object, &mut loader)?;
         setup.scope.cgroup.iter().try_for_each(|path| store.set_cgroup(path))?;
         let records = loader.take_map(MapId::Records).map(RingBuf::try_from).transpose();
-        let records = records.doing(|| "map the ring buffer")?;
+        let records = records.map_err(|error| {
+            Error::system(format!("can't map the ring buffer: {}", loader::WithCauses(&error)))
+                .hint("give a smaller --buffer-size, or raise the limit that `ulimit -v` sets")
+        })?;
         let logs = EbpfLogger::init_with_logger(&mut loader.ebpf, StepLog).ok();
 
         let mut user_sites = plan.sites.iter().filter(|site| site.trigger.in_user_space());

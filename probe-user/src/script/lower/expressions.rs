@@ -8,7 +8,7 @@ use super::{Handler, effort};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{IntClass, Kind, Type};
 use crate::error::{Error, Result, with_article};
-use crate::lang::ast::{TypeName, Unary};
+use crate::lang::ast::{Binary, TypeName, Unary};
 use crate::script::ast::{self, ExprKind};
 use crate::script::limits::{MAX_STRING_LEN, weight};
 use crate::values::{Number, Operand, literal, member_path};
@@ -97,7 +97,15 @@ impl Handler<'_> {
                 self.unary(*op, inner)
             }
             ExprKind::Binary(op, left, right) => {
+                let tests_sign = tests_sign_of_result(*op, left, right);
                 let (left, right) = (self.value(left)?, self.value(right)?);
+                if tests_sign && matches!(&left, Value::Word(ty, _) if ty.is_wide_unsigned()) {
+                    self.inference.notes.insert(
+                        "`retval` is a `uint64`, and never below 0; for an `int`, write \
+                         `(int32)retval`"
+                            .into(),
+                    );
+                }
                 self.binary(*op, left, right)
             }
             ExprKind::Step { target, by, gives_old } => {
@@ -276,4 +284,14 @@ impl Handler<'_> {
                 .hint(format!("to read memory as one, write `*({})p`", ty.pointer()))),
         }
     }
+}
+
+/// As in `retval < 0` and `retval == -2`.
+fn tests_sign_of_result(op: Binary, left: &ast::Expr, right: &ast::Expr) -> bool {
+    matches!(&left.kind, ExprKind::Name(name) if name == "retval")
+        && matches!(
+            (op, &right.kind),
+            (Binary::Lt | Binary::Ge, ExprKind::Integer(0))
+                | (Binary::Eq | Binary::Ne, ExprKind::Unary(Unary::Negate, _))
+        )
 }
