@@ -17,7 +17,7 @@ mod usage;
 pub use asm::Code;
 pub use compile::compile;
 pub use object::{Attachment, Kind, LICENSE, Object, Program};
-pub use target::{Features, PidNamespace, PreemptCount, Scope, Target};
+pub use target::{Features, PidNamespace, PreemptCount, Scope, Target, TaskMembers};
 
 /// Why a plan can't become BPF.
 #[derive(Debug, thiserror::Error)]

@@ -69,6 +69,14 @@ pub struct PreemptCount {
     pub interrupts_shift: i32,
 }
 
+/// Offsets in `struct task_struct`, and of the uid in `struct cred`.
+#[derive(Clone, Copy, Debug)]
+pub struct TaskMembers {
+    pub comm: i16,
+    pub cred: i16,
+    pub uid_in_cred: i16,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Target {
     pub features: Features,
@@ -87,6 +95,8 @@ pub struct Target {
     pub task_thread_pointer: Option<u32>,
     /// The offset of `stack` in `struct task_struct`.
     pub task_stack: Option<u32>,
+    /// Without them, helpers give the name and the uid.
+    pub task_members: Option<TaskMembers>,
     /// Without it, an interrupt that arrives while the tracer runs counts as its own work.
     pub preempt_count: Option<PreemptCount>,
     /// For fentry and fexit: how many words each function's arguments take.

@@ -2,9 +2,9 @@
 
 use probe_common::plan::Width;
 
-use crate::PreemptCount;
 use crate::asm::Reg::{R0, R1, R10};
 use crate::asm::{Assembler, Helper, Insn, Near};
+use crate::{PreemptCount, TaskMembers};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Trial {
@@ -13,6 +13,7 @@ pub enum Trial {
     CompareExchange,
     TaskRegisters,
     PreemptCount(PreemptCount),
+    TaskMembers(TaskMembers),
 }
 
 impl Trial {
@@ -26,6 +27,10 @@ impl Trial {
                 asm.push(Insn::CompareExchange(Near(R10, -8), R0));
             }
             Self::PreemptCount(count) => count.load(&mut asm),
+            Self::TaskMembers(members) => {
+                members.load_comm(&mut asm);
+                members.load_uid(&mut asm);
+            }
             Self::TaskRegisters => {
                 asm.call(Helper::GetCurrentTaskBtf);
                 asm.mov(R1, R0);

@@ -74,6 +74,9 @@ impl Lowering<'_> {
                     self.fail_if(Cond::Eq, to, 0, Status::Unsupported);
                 }
             }
+            Context::Uid if let Some(members) = self.shared.target.task_members => {
+                members.load_uid(&mut self.asm);
+            }
             Context::Uid => {
                 self.asm.call(Helper::GetCurrentUidGid);
                 self.asm.push(Insn::Low32(R0));
@@ -127,6 +130,12 @@ impl Lowering<'_> {
     }
 
     pub(super) fn comm(&mut self, to: Memory) {
+        let takes_words = !to.on_stack() || to.offset % 8 == 0;
+        if let Some(members) = self.shared.target.task_members.filter(|_| takes_words) {
+            members.load_comm(&mut self.asm);
+            self.store(W64, to, R1);
+            return self.store(W64, to.plus(8), R2);
+        }
         // Some kernels leave the bytes after the name as they were.
         self.zero(to, 16);
         self.output([R1, R2], to, 16);

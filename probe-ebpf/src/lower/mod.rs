@@ -14,6 +14,7 @@ mod site;
 mod stacks;
 mod stmt;
 mod tables;
+mod task;
 
 use probe_common::Status;
 use probe_common::plan::{Handler, Plan, Scoping, Width};

@@ -8,7 +8,7 @@ use std::path::Path;
 use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::{Context, Expr, Node, Plan, Scoping, Site, Stmt, Trigger};
 use probe_ebpf::trial::Trial;
-use probe_ebpf::{PidNamespace, PreemptCount, Scope, Target};
+use probe_ebpf::{PidNamespace, PreemptCount, Scope, Target, TaskMembers};
 
 use super::features::{Features, KERNEL_BTF, loads};
 use crate::backend::{Setup, anchors};
@@ -46,6 +46,7 @@ pub(super) fn running(setup: &Setup<'_>, features: Features) -> Result<Target> {
         logs: setup.verbosity >= 2,
         task_thread_pointer: task_member(reads_thread_pointer, "thread.fsbase"),
         task_stack: task_member(needs_task_stack, "stack"),
+        task_members: features.btf.then(|| task_members(setup)).flatten(),
         preempt_count: preempt_count(setup),
         argument_words: if by_fentry { argument_words(plan)? } else { HashMap::new() },
     })
@@ -75,6 +76,21 @@ fn buffer_size(plan: &Plan, wanted: Option<u64>) -> u32 {
     }
     wanted.unwrap_or(DEFAULT_BUFFER_SIZE).max(least).min(LARGEST_BUFFER_SIZE).next_power_of_two()
         as u32
+}
+
+/// Only where the plan reads one: finding them in the BTF takes longer than the rest of a start.
+fn task_members(setup: &Setup<'_>) -> Option<TaskMembers> {
+    let reads_one = |node: Node<'_>| {
+        matches!(node, Node::Stmt(Stmt::Comm(_)) | Node::Expr(Expr::Context(Context::Uid)))
+    };
+    setup.plan.handlers.iter().find(|handler| handler.any(reads_one))?;
+    let offset = |record, name| (setup.kernel_member)(record, name)?.try_into().ok();
+    let members = TaskMembers {
+        comm: offset("task_struct", "comm").filter(|comm| *comm < i16::MAX - 8)?,
+        cred: offset("task_struct", "cred")?,
+        uid_in_cred: offset("cred", "uid")?,
+    };
+    loads(Trial::TaskMembers(members)).then_some(members)
 }
 
 /// Only where a kernel probe must tell our own hits from others'.

@@ -207,6 +207,31 @@ fn the_user_state_starts_at_the_stack_pointer() {
 
 #[test]
 #[ignore = "needs root, to load BPF programs"]
+fn a_shorter_name_keeps_nothing_of_the_one_before() {
+    const NAME: &[u8] = b"\x01\x80\xff\x01name-\x01\x81\x7fend";
+    for_each_feature_set(|features| {
+        let mut plan = Plan::default();
+        add_site(&mut plan, Trigger::Entry(code_of(double)), |builder| {
+            let name = builder.buffer(16);
+            let halves = [0, 8].map(|offset| name.peek(offset, Width::W64));
+            let values = halves.into_iter().chain([Expr::Context(Context::Uid)]).collect();
+            [vec![Stmt::Comm(name)], send(builder, values)].concat()
+        });
+        let mut bpf = started(&plan, own_process(), features);
+        let names = || (0..=NAME.len()).rev().map(|length| &NAME[..length]);
+        let call_as = |name| {
+            rustix::thread::set_name(&std::ffi::CString::new(name).unwrap()).unwrap();
+            double(1);
+        };
+        thread::spawn(move || names().for_each(call_as)).join().unwrap();
+        let uid = u64::from(rustix::process::getuid().as_raw()).to_le_bytes();
+        let record = |name: &[u8]| [name, &[0; 16][name.len()..], &uid].concat();
+        assert_eq!(records(&mut bpf), Vec::from_iter(names().map(record)));
+    });
+}
+
+#[test]
+#[ignore = "needs root, to load BPF programs"]
 fn each_part_of_the_scope_narrows() {
     for_each_feature_set(|features| {
         let mut plan = Plan::default();
