@@ -80,7 +80,9 @@ impl Control {
     pub const PHASE: u32 = 8;
     /// Which generation of each rotating table handlers fill: see [`Self::generation_bit`].
     pub const GENERATION: u32 = 16;
-    pub(crate) const ZEROS: u32 = 24;
+    /// One task of [`MapId::Family`], or 0. Programs keep it, and user space only ever clears it.
+    pub(crate) const KNOWN_MEMBER: u32 = 24;
+    pub(crate) const ZEROS: u32 = 32;
 
     pub fn generation_bit(plan: &Plan, table: TableId) -> u32 {
         let earlier = plan.tables.iter().take(table.index()).filter(|table| table.rotates);

@@ -174,11 +174,26 @@ impl Lowering<'_> {
         self.asm.bind(inside);
     }
 
+    /// The first member to come is spared the lookup from then on. Most commands have only one.
     fn leave_unless_family(&mut self, outside: Label) {
+        let inside = self.asm.label();
         self.asm.call(Helper::GetCurrentTask);
+        self.known_member();
+        self.asm.branch(Cond::Eq, R0, R2, inside);
         self.asm.store(W64, Fixed::WORD, R0);
         self.look_up_word(MapId::Family, 8);
         self.asm.branch(Cond::Eq, R0, 0, outside);
+        self.known_member();
+        self.asm.branch(Cond::Ne, R2, 0, inside);
+        self.asm.load(W64, R2, Fixed::WORD);
+        self.asm.store(W64, Near(R1, 0), R2);
+        self.asm.bind(inside);
+    }
+
+    /// Leaves [`Control::KNOWN_MEMBER`] in `r2`, and its address in `r1`.
+    fn known_member(&mut self) {
+        self.asm.push(Insn::Control(R1, Control::KNOWN_MEMBER));
+        self.asm.load(W64, R2, Near(R1, 0));
     }
 
     /// Passes a helper the family, and as the key the task that is an argument of the tracepoint.
@@ -200,6 +215,12 @@ impl Lowering<'_> {
     }
 
     fn leave_family(&mut self, argument: i16) {
+        let another = self.asm.label();
+        self.asm.load(W64, R0, Near(CONTEXT, 8 * argument));
+        self.known_member();
+        self.asm.branch(Cond::Ne, R0, R2, another);
+        self.asm.store(W64, Near(R1, 0), 0);
+        self.asm.bind(another);
         self.family_and_task(argument);
         self.asm.call(Helper::MapDeleteElem);
     }
