@@ -213,3 +213,12 @@ fn the_cache_is_filled_listed_and_cleared(t: &Test) {
     cache("clear").output();
     assert_eq!(t.run("ls cache"), "notes\n");
 }
+
+case!(the_cache_keeps_few_indexes_of_one_build, ANYWHERE);
+fn the_cache_keeps_few_indexes_of_one_build(t: &Test) {
+    for _ in 0..20 {
+        t.run(&format!("install {DEPOT} copy"));
+        t.bprobe("cache add ./copy").env("BPROBE_CACHE", "cache").output();
+    }
+    assert!((2..=12).contains(&t.run("find cache -name *.index").lines().count()));
+}

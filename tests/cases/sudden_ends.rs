@@ -85,11 +85,19 @@ case!(the_output_spares_the_inputs, USER);
 fn the_output_spares_the_inputs(t: &Test) {
     let (app, text) = (t.copy(&ORDERS, "app"), "place_order\n");
     std::fs::write(t.file("list"), text).unwrap();
-    t.bprobe(&format!("attach -x {app} place_order -o app")).refused(&["overwrite a traced"]);
-    t.bprobe(&format!("attach -x {app} -f list -o list")).refused(&["overwrite the list"]);
-    t.bprobe("run list -o ./list").refused(&["overwrite the script"]);
+    std::fs::write(t.file("script"), "begin { }").unwrap();
+    for arguments in [
+        "attach -x ./app place_order -o app",
+        "explain -x ./app place_order -o app",
+        "attach -x ./app -f list -o list",
+        "run script -o ./script",
+        r#"run --emit plan -e 'import "./script"; end { }' -o script"#,
+    ] {
+        t.bprobe(arguments).refused(&["-o would overwrite"]);
+    }
     let slip = t.bprobe(&format!("attach -x {app} place_order -o list -- ./ap"));
     slip.status(127).output().says(&["not found"]);
     assert_eq!(std::fs::read_to_string(t.file("list")).unwrap(), text);
-    t.run(&app);
+    let again = t.bprobe("attach -x ./app place_order -o list -- app").env("PATH", ".");
+    again.output().says(&["wrote 3 events"]);
 }

@@ -23,7 +23,6 @@ impl TaskMembers {
 
     /// Leaves the name in `r1` and `r2`. Before Linux 5.17, the rest of an older name can follow it.
     pub(crate) fn load_comm(self, asm: &mut Assembler) {
-        let (long, end) = (asm.label(), asm.label());
         asm.call(Helper::GetCurrentTaskBtf);
         asm.load(W64, R1, Near(R0, self.comm));
         asm.load(W64, R2, Near(R0, self.comm + 8));
@@ -43,11 +42,13 @@ impl TaskMembers {
             asm.alu(Alu::And, word, R4);
         };
         clear_after_nul(asm, R1);
-        asm.branch(Cond::Eq, R3, 0, long);
-        asm.mov(R2, 0);
-        asm.jump(end);
-        asm.bind(long);
+        // A branch would double the verifier's paths. `r4` gets all ones if the name goes on.
+        asm.mov(R4, 0);
+        asm.alu(Alu::Sub, R4, R3);
+        asm.alu(Alu::Or, R4, R3);
+        asm.alu(Alu::Shr, R4, 63);
+        asm.alu(Alu::Sub, R4, 1);
+        asm.alu(Alu::And, R2, R4);
         clear_after_nul(asm, R2);
-        asm.bind(end);
     }
 }

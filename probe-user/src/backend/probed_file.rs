@@ -3,21 +3,24 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use probe_common::plan::UserCode;
 
-use crate::debuginfo::regular_file;
+use crate::sys::{inputs, regular_file};
 
 pub(super) struct ProbedFile(File);
 
 impl ProbedFile {
     /// In another build, the offset could lie within an instruction.
     pub(super) fn open(code: &UserCode) -> io::Result<Self> {
-        let (file, metadata) = regular_file::open(&code.path)
-            .map_err(|cause| io::Error::other(format!("can't open the file: {cause}")))?;
-        if (metadata.dev(), metadata.ino()) != code.identity {
+        let (file, metadata) =
+            regular_file::open(&code.path).map_err(|cause| match cause.raw_os_error() {
+                // A shortage is not this site's fault.
+                Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => cause,
+                _ => io::Error::other(format!("can't open the file: {cause}")),
+            })?;
+        if inputs::identity(&metadata) != code.identity {
             return Err(io::Error::other(
                 "the file was replaced while bprobe read it; run the command again",
             ));
@@ -44,7 +47,7 @@ mod tests {
         fs::write(&path, "old").unwrap();
         fs::write(&newer, "new").unwrap();
         let metadata = path.metadata().unwrap();
-        let code = UserCode { path, identity: (metadata.dev(), metadata.ino()), offset: 0 };
+        let code = UserCode { path, identity: inputs::identity(&metadata), offset: 0 };
         let held = ProbedFile::open(&code).unwrap();
         fs::rename(newer, &code.path).unwrap();
         assert_eq!(fs::read_to_string(held.path()).unwrap(), "old");

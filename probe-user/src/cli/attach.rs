@@ -53,9 +53,6 @@ impl Attach {
 
     pub(super) fn run(self) -> Result<u8> {
         let Self { target, scope, session, engine, command, .. } = &self;
-        let lists = self.request.probe_files.iter();
-        let lists = lists.map(|path| ("the list of probes", path.metadata().ok()));
-        super::overwriting::refuse_among(session.file(), lists)?;
         let launch = Launch { target, scope, session, engine, command, script: None };
         launch.run(|targets, _| self.compile(targets))
     }

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Args};
 
-use super::overwriting;
 use crate::backend::{self, Choice, Scope, Setup};
 use crate::compile::Compiled;
 use crate::debuginfo::binary::{Binary, Role};
@@ -15,7 +14,7 @@ use crate::places::{TargetOptions, Targets};
 use crate::progress::Progress;
 use crate::session::{self, HeldCommand, Run, ScriptManner};
 use crate::symbolize::Names;
-use crate::sys::limits;
+use crate::sys::{cgroups, inputs, limits, users};
 use crate::values::{find_type, member_path};
 
 #[derive(Args)]
@@ -70,14 +69,9 @@ fn parse_size(text: &str) -> Result<u64, String> {
 }
 
 fn parse_user(text: &str) -> Result<u32, String> {
-    let by_name = || {
-        std::fs::read_to_string("/etc/passwd").ok()?.lines().find_map(|line| {
-            line.strip_prefix(text)?.strip_prefix(':')?.split(':').nth(1)?.parse().ok()
-        })
-    };
     text.parse()
         .ok()
-        .or_else(by_name)
+        .or_else(|| users::uid_of(text))
         .ok_or_else(|| "there is no such user in /etc/passwd; give the number".to_owned())
 }
 
@@ -104,10 +98,7 @@ impl Launch<'_> {
             .iter()
             .filter_map(|spot| spot.code.as_ref())
             .try_for_each(|code| require_running(code.binary))?;
-        let binaries = spots.iter().filter_map(|spot| spot.code.as_ref()?.binary.image);
-        let mut binaries = Vec::from_iter(binaries.map(|image| image.path.clone()));
-        binaries.dedup();
-        self.spare_older_output(&targets, binaries)?;
+        self.look_for_command(&targets)?;
 
         let scope = Scope {
             pid: targets.process.id(),
@@ -145,19 +136,19 @@ impl Launch<'_> {
         })
     }
 
-    /// The file of `-o` is emptied before COMMAND starts.
-    fn spare_older_output(&self, targets: &Targets, binaries: Vec<PathBuf>) -> Result<()> {
-        let Some(output) = self.session.file().filter(|path| path.is_file()) else { return Ok(()) };
-        let program = targets.process.program();
-        let is_missing = !program.as_ref().is_some_and(|path| path.exists());
-        if let Some(name) = self.command.first().filter(|_| is_missing && self.target.pid.is_none())
-            && std::env::var_os("PATH").is_some()
-        {
-            return Err(session::not_found(name));
+    /// The file of `-o` is emptied before COMMAND starts, so a slip in either would destroy it.
+    fn look_for_command(&self, targets: &Targets) -> Result<()> {
+        let Some(name) = self.command.first() else { return Ok(()) };
+        let is_at_stake = self.session.file().is_some_and(Path::is_file);
+        match targets.process.command().and_then(|path| path.metadata().ok()) {
+            Some(program) => inputs::note(&program),
+            // Without PATH, the C library has folders of its own to search.
+            None if is_at_stake && std::env::var_os("PATH").is_some() => {
+                return Err(session::not_found(name));
+            }
+            None => {}
         }
-        let binaries = binaries.into_iter().chain(program);
-        let binaries = binaries.map(|path| ("a traced program", path.metadata().ok()));
-        overwriting::refuse_among(Some(output), binaries)
+        Ok(())
     }
 }
 
@@ -180,22 +171,11 @@ pub(super) fn require_running(binary: &Binary) -> Result<()> {
     }
 }
 
-/// A cgroup's folder, given as that or as /proc/PID/cgroup spells it.
 fn cgroup_folder(path: &Path) -> Result<PathBuf> {
-    let within = path.strip_prefix("/").unwrap_or(path);
-    let folders = [
-        path.to_owned(),
-        PathBuf::from("/sys/fs/cgroup").join(within),
-        PathBuf::from("/sys/fs/cgroup/unified").join(within),
-    ];
-    let missing = || {
+    cgroups::folder(path).ok_or_else(|| {
         Error::request(format!("{} is no cgroup of version 2", path.display()))
             .hint("/proc/PID/cgroup shows a process's, after `0::`")
-    };
-    folders
-        .into_iter()
-        .find(|folder| folder.join("cgroup.controllers").exists())
-        .ok_or_else(missing)
+    })
 }
 
 fn kernel_member(targets: &Targets, record: &str, path: &str) -> Option<u32> {

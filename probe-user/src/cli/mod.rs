@@ -11,7 +11,6 @@ mod layout;
 mod lines;
 mod list;
 mod man_pages;
-mod overwriting;
 mod printing;
 mod report;
 mod run;

@@ -79,6 +79,7 @@ impl Page {
 
 /// Writes to a file or stdout, with styles only on a terminal. A reader that has left is no error.
 pub(super) fn write(file: Option<&Path>, bytes: &[u8]) -> Result<()> {
+    file.map(crate::sys::inputs::refuse_as_output).transpose()?;
     match file {
         Some(path) => std::fs::write(path, anstream::adapter::strip_bytes(bytes).into_vec())
             .doing(|| format!("write {}", path.display())),

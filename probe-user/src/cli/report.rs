@@ -12,6 +12,7 @@ use crate::notice;
 use crate::output::{Format, Screen};
 use crate::progress::{self, Progress};
 use crate::report::{Destination, Order, Request, report};
+use crate::sys::inputs;
 
 #[derive(clap::Args)]
 pub(super) struct Report {
@@ -47,8 +48,8 @@ impl Report {
         }
         let (input, name) = self.open()?;
         let path = self.output.as_deref().filter(|path| !is_dash(path));
-        let what = format!("the recording {name}");
-        super::overwriting::refuse_among(path, [(what.as_str(), input.metadata().ok())])?;
+        input.metadata().iter().for_each(inputs::note);
+        path.map(inputs::refuse_as_output).transpose()?;
         let format = self.format.or_else(|| Format::of_file(path?)).unwrap_or(Format::Text);
         let request = Request { sort: self.sort, order: self.order, top: self.top, format };
         let stdout = || duplicate(io::stdout()).doing(|| "write to stdout");

@@ -1,8 +1,8 @@
 //! `bprobe run`.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use anstyle::Style;
 use clap::{Args, CommandFactory, ValueEnum, ValueHint};
@@ -20,7 +20,7 @@ use crate::script::library::{TOOLS, Tool};
 use crate::script::lower;
 use crate::script::syntax::{self, Parameters};
 use crate::session::{self, ScriptManner};
-use crate::sys::limits;
+use crate::sys::{inputs, limits};
 
 const USAGE: &str = "\
 bprobe run [OPTIONS] (-e PROGRAM | FILE | NAME) [ARG]... [-- [--PARAM=VALUE]... [COMMAND [ARG]...]]
@@ -125,8 +125,6 @@ impl Run {
         }
         let (file, positional) = self.source_file(tool)?;
         let path = self.words.first().filter(|_| self.program.is_none() && tool.is_none());
-        let script_file = path.map(|path| ("the script", fs::metadata(path).ok()));
-        super::overwriting::refuse_among(self.session.file(), script_file)?;
         if self.source {
             return printing::write(self.session.file(), file.text.as_bytes()).map(|()| 0);
         }
@@ -236,7 +234,7 @@ fn read_script(name: &str) -> Result<String> {
     if name == "-" {
         return syntax::read_text(name, io::stdin());
     }
-    let file = fs::File::open(name).map_err(|cause| match cause.kind() {
+    let file = inputs::open(name).map_err(|cause| match cause.kind() {
         io::ErrorKind::NotFound if name.contains('{') => {
             Error::request(format!("there is no file `{name}`")).hint("put -e before a program")
         }

@@ -65,9 +65,23 @@ pub(crate) fn register(build_id: &[u8], path: &str) -> io::Result<()> {
 /// Keeps an index, and a note of the file that it is of.
 pub(crate) fn write_index(path: &Path, parts: &[&[u8]], of: &Path) -> io::Result<()> {
     own_files::write(path, |file| parts.iter().try_for_each(|part| file.write_all(part)))?;
+    remove_oldest_beside(path);
     own_files::write(&path.with_file_name(INDEXED), |file| {
         file.write_all(of.as_os_str().as_encoded_bytes())
     })
+}
+
+/// Each copy of a build, and each change of one, has indexes of its own.
+fn remove_oldest_beside(index: &Path) {
+    const MOST_INDEXES: usize = 12;
+    let listed = index.parent().and_then(|folder| folder.read_dir().ok());
+    let paths = listed.into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut indexes = Vec::from_iter(paths.filter(|path| path.extension() == index.extension()));
+    indexes.sort_by_cached_key(|path| path.metadata().and_then(|file| file.modified()).ok());
+    for stale in indexes.iter().rev().skip(MOST_INDEXES) {
+        // Another run may have been quicker.
+        let _ = fs::remove_file(stale);
+    }
 }
 
 /// The folders that we made: whatever else is there is not ours to list or remove.

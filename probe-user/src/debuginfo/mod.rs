@@ -12,7 +12,6 @@ pub(crate) mod frames;
 pub(crate) mod kernel;
 pub(crate) mod location;
 pub(crate) mod names;
-pub(crate) mod regular_file;
 pub(crate) mod search;
 mod stored;
 mod symbol_table;

@@ -1,11 +1,11 @@
 //! Probes given as text: the PROBE of `-e`, and the lines of `-f FILE`.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use super::{excerpt, text_file};
 use crate::error::{Error, Result};
+use crate::sys::inputs;
 
 const MAX_LIST_LEN: usize = 16 << 20;
 const MAX_PROBES: usize = 200_000;
@@ -56,7 +56,7 @@ pub(crate) fn read_probe_list(path: &Path) -> Result<Vec<ProbeSpec>> {
     }
     let name = path.display().to_string();
     let unreadable = |cause| Error::request(format!("can't read the probes in {name}: {cause}"));
-    read_list(File::open(path).map_err(unreadable)?, &name)
+    read_list(inputs::open(path).map_err(unreadable)?, &name)
 }
 
 fn read_list(source: impl Read, name: &str) -> Result<Vec<ProbeSpec>> {

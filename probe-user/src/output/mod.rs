@@ -1,6 +1,6 @@
 //! From records to what the user reads: decoding, the model of events and tables, and the formats.
 //!
-//! Nothing here knows a back end or does I/O: a printer appends to a buffer.
+//! Nothing here knows a back end or writes to a file: a printer appends to a buffer.
 
 mod decode;
 #[cfg(test)]

@@ -8,7 +8,7 @@ use super::loader;
 use crate::debuginfo::elf::Elf;
 use crate::error::{Error, Result};
 use crate::notice;
-use crate::sys::maps;
+use crate::sys::{inputs, maps};
 
 #[derive(Clone, Debug)]
 pub(crate) struct FoundFile {
@@ -71,6 +71,10 @@ impl Process {
 
     pub(crate) fn id(&self) -> Option<u32> {
         self.pid
+    }
+
+    pub(crate) fn command(&self) -> Option<&Path> {
+        self.command.as_deref()
     }
 
     pub(crate) fn program(&self) -> Option<PathBuf> {
@@ -179,7 +183,7 @@ fn process_of(task: u32) -> Option<u32> {
 }
 
 fn identity(path: &Path) -> Option<(u64, u64)> {
-    path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+    path.metadata().ok().as_ref().map(inputs::identity)
 }
 
 fn below(root: &Path, path: &Path) -> PathBuf {
@@ -223,7 +227,7 @@ fn resolve_below(root: &Path, path: &Path) -> Option<PathBuf> {
 
 fn on_path(name: &Path, root: Option<&Path>) -> Option<PathBuf> {
     let is_program = |path: &PathBuf| {
-        below(root.unwrap_or(Path::new("/")), path)
+        root.map_or_else(|| path.clone(), |root| below(root, path))
             .metadata()
             .is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
     };

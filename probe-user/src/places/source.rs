@@ -7,9 +7,9 @@ use std::path::{Component, Path, PathBuf};
 use super::Targets;
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::debuginfod::Wanted;
-use crate::debuginfo::regular_file;
 use crate::error::{Error, Result};
 use crate::notice;
+use crate::sys::regular_file;
 
 const MAX_SOURCE_SIZE: u64 = 64 << 20;
 const MAX_SOURCE_LINES: usize = 4_000_000;

@@ -2,7 +2,6 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::ffi::OsString;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
@@ -13,6 +12,7 @@ use crate::debuginfo::elf::Elf;
 use crate::debuginfo::kernel::Kernel;
 use crate::debuginfo::search::Search;
 use crate::error::{Error, Result};
+use crate::sys::inputs;
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Target (by default the running kernel and its modules)")]
@@ -117,8 +117,7 @@ impl Targets {
     }
 
     fn open_file(&self, file: &FoundFile, may_download: bool) -> Result<&'static Binary> {
-        let identity =
-            file.reachable.metadata().map(|metadata| (metadata.dev(), metadata.ino())).ok();
+        let identity = file.reachable.metadata().ok().as_ref().map(inputs::identity);
         if let Some((_, binary)) =
             self.opened.borrow().iter().find(|(other, _)| Some(*other) == identity)
         {

@@ -14,6 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::Halt;
 use crate::error::{Doing, Result};
 use crate::output::Screen;
+use crate::sys::inputs;
 
 /// How much may wait to be written: enough to ride out a slow disk, and little for a reader to
 /// get through after Ctrl-C.
@@ -46,6 +47,7 @@ enum Claim {
 impl Sink {
     /// Opens a file, or stdout. What the file holds stays until `begin`.
     pub(super) fn open(path: Option<&Path>) -> Result<Self> {
+        path.map(inputs::refuse_as_output).transpose()?;
         let name = path.map_or("stdout".to_owned(), |path| path.display().to_string());
         Self::start_writer(path, name.clone()).doing(|| format!("write to {name}"))
     }

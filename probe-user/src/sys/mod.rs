@@ -3,8 +3,10 @@
 pub(crate) mod bpf;
 pub(crate) mod bpf_link;
 pub(crate) mod bpf_map;
+pub(crate) mod cgroups;
 pub(crate) mod child;
 pub(crate) mod clock;
+pub(crate) mod inputs;
 pub(crate) mod kallsyms;
 pub(crate) mod last_words;
 pub(crate) mod limits;
@@ -15,11 +17,13 @@ pub(crate) mod own_files;
 pub(crate) mod perf_event;
 pub(crate) mod perf_record;
 pub(crate) mod perf_ring;
+pub(crate) mod regular_file;
 pub(crate) mod rights;
 pub(crate) mod seclusion;
 pub(crate) mod signal;
 pub(crate) mod tracefs;
 pub(crate) mod tracefs_format;
+pub(crate) mod users;
 
 /// Whether `BPROBE_WITHOUT` asks to act as if the kernel lacked this feature.
 pub(crate) fn is_withheld(feature: &str) -> bool {

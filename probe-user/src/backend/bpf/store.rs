@@ -25,7 +25,8 @@ pub(super) struct Store<'a> {
     plan: &'a Plan,
     maps: HashMap<MapId, RawMap>,
     storage: Vec<Storage>,
-    /// Our copy of the control data. Programs never write it, so it can be sent whole.
+    /// Our copy of the control data. It is sent whole, so programs can keep there only what they
+    /// can do without.
     control: Vec<u8>,
     /// What each tally stood at when its table was last taken. Only programs write the books.
     taken: HashMap<u32, u64>,

@@ -60,6 +60,7 @@ pub(super) fn imagined(plan: &Plan) -> Target {
         anchors: vec![0; plan.anchors.len()],
         buffer_size: buffer_size(plan, None),
         task_thread_pointer: Some(0),
+        task_members: Some(TaskMembers { comm: 0, cred: 0, uid_in_cred: 0 }),
         ..Target::default()
     }
 }

@@ -19,10 +19,10 @@ use object::read::elf::{ElfFile64, ElfSection64, FileHeader, ProgramHeader, Sect
 use object::{Architecture, LittleEndian as LE, Object, ObjectSection, SectionIndex};
 pub(crate) use tls::ThreadStorage;
 
-use super::regular_file;
 use crate::error::{Error, Result};
 use crate::notice;
 use crate::sys::mapping::map_for_good;
+use crate::sys::{inputs, regular_file};
 
 /// A program has dozens, and a module with one for each function some thousands.
 const MAX_SECTIONS: usize = 1 << 18;
@@ -85,7 +85,7 @@ impl Elf {
             metadata.ctime().cast_unsigned(),
             metadata.ctime_nsec().cast_unsigned(),
         ];
-        let (path, identity) = (path.to_owned(), (metadata.dev(), metadata.ino()));
+        let (path, identity) = (path.to_owned(), inputs::identity(&metadata));
         let loaded = loaded_sections(&file);
         Ok(Box::leak(Box::new(Self { path, file, stamp, identity, loaded, unpacker })))
     }

@@ -1,10 +1,8 @@
 //! The values that only user space can turn into text.
 
 use std::collections::HashMap;
+use std::io;
 use std::net::IpAddr;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::{fs, io};
 
 use jiff::Timestamp;
 use jiff::fmt::strtime::{BrokenDownTime, Config, PosixCustom};
@@ -13,9 +11,7 @@ use probe_common::Status;
 use probe_common::script::Rendering;
 
 use super::datum::{Datum, separated};
-use crate::sys::signal;
-
-const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
+use crate::sys::{cgroups, signal, users};
 
 pub(crate) struct Renderer {
     zone: TimeZone,
@@ -93,24 +89,9 @@ fn error_text(number: i32) -> String {
 }
 
 fn user_name(uid: u64) -> Option<String> {
-    String::from_utf8_lossy(&fs::read("/etc/passwd").ok()?).lines().find_map(|line| {
-        let mut fields = line.split(':');
-        fields.next().filter(|_| fields.nth(1) == Some(&uid.to_string())).map(String::from)
-    })
+    users::name_of(uid.try_into().ok()?)
 }
 
-/// A cgroup's id is the inode of its folder.
 fn cgroup_path(id: u64) -> Option<String> {
-    let mut roots = CGROUP_ROOTS.into_iter().map(Path::new);
-    let root = roots.find(|root| root.join("cgroup.controllers").exists())?;
-    let mut unseen = vec![root.to_owned()];
-    while let Some(folder) = unseen.pop() {
-        if fs::metadata(&folder).is_ok_and(|metadata| metadata.ino() == id) {
-            return Some(format!("unified:/{}", folder.strip_prefix(root).ok()?.display()));
-        }
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        unseen.extend(folders.map(|entry| entry.path()));
-    }
-    None
+    cgroups::path_of(id).map(|path| format!("unified:/{}", path.display()))
 }

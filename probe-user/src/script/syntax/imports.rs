@@ -1,6 +1,5 @@
 //! Parses a script together with the files that it imports.
 
-use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -15,6 +14,7 @@ use crate::lang::{excerpt, text_file};
 use crate::script::ast::{Mark, SourceFile};
 use crate::script::library::HELPERS;
 use crate::script::limits::{MAX_IMPORT_DEPTH, MAX_TEXT_LEN};
+use crate::sys::inputs;
 
 struct Reader<'p> {
     parameters: &'p Parameters,
@@ -77,7 +77,7 @@ impl Reader<'_> {
                 return Ok(None);
             }
             let name = path.display().to_string();
-            let text = read_text(&name, File::open(&path).doing(reading)?)?;
+            let text = read_text(&name, inputs::open(&path).doing(reading)?)?;
             let source = SourceFile { name: Some(name), text };
             return Ok(Some((source, path.parent().map(Path::to_owned))));
         }

@@ -16,5 +16,6 @@ pub(crate) fn open(path: &Path) -> io::Result<(File, Metadata)> {
     let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
     let file = OpenOptions::new().read(true).custom_flags(flags).open(path)?;
     let metadata = regular(file.metadata()?)?;
+    super::inputs::note(&metadata);
     Ok((file, metadata))
 }
