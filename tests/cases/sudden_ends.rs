@@ -85,13 +85,14 @@ case!(the_output_spares_the_inputs, USER);
 fn the_output_spares_the_inputs(t: &Test) {
     let (app, text) = (t.copy(&ORDERS, "app"), "place_order\n");
     std::fs::write(t.file("list"), text).unwrap();
-    std::fs::write(t.file("script"), "begin { }").unwrap();
+    std::fs::write(t.file("script.bt"), "begin { }").unwrap();
+    std::fs::write(t.file("main.bt"), r#"import "script.bt"; end { }"#).unwrap();
     for arguments in [
         "attach -x ./app place_order -o app",
         "explain -x ./app place_order -o app",
         "attach -x ./app -f list -o list",
-        "run script -o ./script",
-        r#"run --emit plan -e 'import "./script"; end { }' -o script"#,
+        "run script.bt -o ./script.bt",
+        "run --emit plan main.bt -o script.bt",
     ] {
         t.bprobe(arguments).refused(&["-o would overwrite"]);
     }

@@ -169,8 +169,24 @@ impl Load<'_> {
         };
         attr.name[..15].iter_mut().zip(self.name.bytes()).for_each(|(to, byte)| *to = byte);
         // SAFETY: each address is that of a slice that outlives the call, with its own length.
-        unsafe { create(PROG_LOAD, &mut attr) }
+        despite_signals(|| unsafe { create(PROG_LOAD, &mut attr) }, |cause| Some(cause))
     }
+}
+
+/// The verifier gives up with EAGAIN when any signal comes, even that of Ctrl-Z.
+pub(crate) fn despite_signals<T, E>(
+    mut load: impl FnMut() -> Result<T, E>,
+    cause: impl Fn(&E) -> Option<&io::Error>,
+) -> Result<T, E> {
+    const TRIES: u32 = 16;
+    for _ in 1..TRIES {
+        match load() {
+            Err(error) if cause(&error).and_then(io::Error::raw_os_error) == Some(libc::EAGAIN) => {
+            }
+            outcome => return outcome,
+        }
+    }
+    load()
 }
 
 const FUNCTION_TYPE: u32 = 2;
@@ -195,4 +211,21 @@ fn load_function_btf() -> io::Result<OwnedFd> {
     let mut attr = Attr { btf: address(&blob), log: 0, size: blob.len() as u32, log_size: 0 };
     // SAFETY: the one address is that of `blob`, with its length.
     unsafe { create(BTF_LOAD, &mut attr) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_interrupted_load_is_tried_again() {
+        let outcome = |errors: &[i32]| {
+            let mut errors = errors.iter().copied().map(io::Error::from_raw_os_error);
+            let outcome = despite_signals(|| errors.next().map_or(Ok(()), Err), |it| Some(it));
+            outcome.err().and_then(|cause| cause.raw_os_error())
+        };
+        assert_eq!(outcome(&[libc::EAGAIN; 3]), None);
+        assert_eq!(outcome(&[libc::EAGAIN, libc::EINVAL]), Some(libc::EINVAL));
+        assert_eq!(outcome(&[libc::EAGAIN; 99]), Some(libc::EAGAIN));
+    }
 }

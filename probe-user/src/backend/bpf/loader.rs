@@ -15,7 +15,7 @@ use probe_ebpf::{Kind, Object, Program};
 use super::features::features;
 use crate::error::{Error, Result};
 use crate::notice;
-use crate::sys::bpf::{AttachType, Load, ProgramType, Rejection};
+use crate::sys::bpf::{AttachType, Load, ProgramType, Rejection, despite_signals};
 use crate::sys::rights;
 use crate::sys::seclusion::hide_files_from_this_thread;
 
@@ -124,7 +124,7 @@ impl Loader {
         if matches!(program.kind, Kind::Fentry(_) | Kind::Fexit(_)) && self.kernel_btf.is_none() {
             self.kernel_btf = Btf::from_sys_fs().ok();
         }
-        let loaded =
+        let load = || {
             self.ebpf.program_mut(&program.name).ok_or(ProgramError::NotLoaded).and_then(|found| {
                 match (&mut *found, &self.kernel_btf) {
                     (programs::Program::KProbe(program), _) => program.load(),
@@ -137,7 +137,12 @@ impl Loader {
                     _ => Err(ProgramError::UnexpectedProgramType),
                 }?;
                 Ok(found.fd()?.as_fd().try_clone_to_owned()?)
-            });
+            })
+        };
+        let loaded = despite_signals(load, |error| match error {
+            ProgramError::LoadError { io_error, .. } => Some(io_error),
+            _ => None,
+        });
         loaded.map_err(|error| match error {
             ProgramError::LoadError { io_error, verifier_log } => rejected(
                 &Rejection { cause: io_error, log: verifier_log.to_string() },
