@@ -150,7 +150,10 @@ fn an_instruction_that_uprobes_cant_take_is_refused(t: &Test) {
     t.attach_to(&LOCKED, "", "echo+4 --count").status(1).output().says(&["echo", "5-byte `nop`"]);
 }
 
-case!(a_handler_that_sleeps_keeps_its_values, USER_AND_GUEST.only(Backend::Bpf));
+case!(
+    a_handler_that_sleeps_keeps_its_values,
+    USER_AND_GUEST.only(Backend::Bpf).with(&[Feature::IndependentUprobes])
+);
 fn a_handler_that_sleeps_keeps_its_values(t: &Test) {
     let trace = t.attach_to(&SLEEPER, "", "serve ticket *late").trace();
     let line = |event: &&Value| format!("{} {}", event["values"]["ticket"], event["tid"]);
