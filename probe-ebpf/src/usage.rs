@@ -31,9 +31,7 @@ fn unrolled_size(stmt: &Stmt) -> u64 {
 
 /// How many nodes lie within a statement.
 fn extent(stmt: &Stmt) -> u32 {
-    let mut nodes = 0;
-    stmt.walk(&mut |_| nodes += 1);
-    nodes - 1
+    stmt.node_count() as u32 - 1
 }
 
 #[derive(Clone, Default)]

@@ -27,6 +27,13 @@ fn walk_all<'a>(body: &'a [Stmt], visit: &mut impl FnMut(Node<'a>)) {
 }
 
 impl Stmt {
+    /// This statement and all within it.
+    pub fn node_count(&self) -> usize {
+        let mut count = 0;
+        self.walk(&mut |_| count += 1);
+        count
+    }
+
     /// Visits this statement, then all within it, in the order of evaluation.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(Node<'a>)) {
         visit(Node::Stmt(self));
@@ -82,6 +89,13 @@ impl Stmt {
 }
 
 impl Expr {
+    /// This expression and all within it.
+    pub fn node_count(&self) -> usize {
+        let mut count = 0;
+        self.walk(&mut |_| count += 1);
+        count
+    }
+
     /// Visits this expression, then all within it, in the order of evaluation.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(Node<'a>)) {
         visit(Node::Expr(self));

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use probe_common::plan::UserCode;
 
+use super::refusal;
 use crate::sys::{inputs, regular_file};
 
 pub(super) struct ProbedFile(File);
@@ -15,10 +16,9 @@ impl ProbedFile {
     /// In another build, the offset could lie within an instruction.
     pub(super) fn open(code: &UserCode) -> io::Result<Self> {
         let (file, metadata) =
-            regular_file::open(&code.path).map_err(|cause| match cause.raw_os_error() {
-                // A shortage is not this site's fault.
-                Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => cause,
-                _ => io::Error::other(format!("can't open the file: {cause}")),
+            regular_file::open(&code.path).map_err(|cause| match refusal::is_shortage(&cause) {
+                true => cause,
+                false => io::Error::other(format!("can't open the file: {cause}")),
             })?;
         if inputs::identity(&metadata) != code.identity {
             return Err(io::Error::other(

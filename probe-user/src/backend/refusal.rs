@@ -32,14 +32,17 @@ pub(super) fn is_traceable(function: &str) -> Option<bool> {
     TRACEABLE.as_ref().map(|functions| functions.contains(function))
 }
 
-/// The reason for one site. A shortage is an error, since it would spoil the rest of the run too.
+/// A shortage is no one site's fault, and would spoil the rest of the run too.
+pub(super) fn is_shortage(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+}
+
+/// The reason for one site. A shortage is an error.
 pub(super) fn reason(trigger: &Trigger, cause: io::Error) -> Result<String> {
-    match cause.raw_os_error() {
-        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => {
-            Err(cause).doing(|| "attach to all the sites")
-        }
-        _ => Ok(explain(trigger, &cause)),
+    if is_shortage(&cause) {
+        return Err(cause).doing(|| "attach to all the sites");
     }
+    Ok(explain(trigger, &cause))
 }
 
 pub(super) fn explain(trigger: &Trigger, cause: &io::Error) -> String {

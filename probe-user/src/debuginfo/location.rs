@@ -124,18 +124,14 @@ impl Location {
 
     /// How many of the plan's expressions and statements it is made of. A long constant counts as several.
     pub(crate) fn node_count(&self) -> usize {
-        let mut count = 0;
         match self {
-            Self::Memory(_, value) | Self::Word(value) => value.walk(&mut |_| count += 1),
-            Self::Buffer(_, fill) => fill.iter().for_each(|stmt| stmt.walk(&mut |_| count += 1)),
-            Self::Pieces(pieces) => {
-                count = pieces.iter().map(|(_, piece)| piece.node_count()).sum()
-            }
-            Self::PointerTo(target) => count = target.node_count(),
-            Self::Constant(bytes) => count = bytes.len() / 256,
-            Self::Absent(_) => {}
+            Self::Memory(_, value) | Self::Word(value) => value.node_count(),
+            Self::Buffer(_, fill) => fill.iter().map(Stmt::node_count).sum(),
+            Self::Pieces(pieces) => pieces.iter().map(|(_, piece)| piece.node_count()).sum(),
+            Self::PointerTo(target) => target.node_count(),
+            Self::Constant(bytes) => bytes.len() / 256,
+            Self::Absent(_) => 0,
         }
-        count
     }
 
     /// Why none of it can be had, if that is so.

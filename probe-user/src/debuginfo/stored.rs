@@ -31,21 +31,24 @@ impl Stored {
         }
     }
 
-    pub(super) fn read(&self) -> Option<&'static [u8]> {
+    fn read(&self) -> Option<&'static [u8]> {
         unseal(map_for_good(&own_files::open(self.path.as_ref()?)?).ok()?)
     }
 
-    pub(super) fn write(&self, table: &[u8]) {
+    fn write(&self, table: &[u8]) {
         if let Some(path) = &self.path {
             // Without a cache that can be written, each run only takes longer.
             let _ = cache::write_index(path, &[table, &seal(table)], &self.source);
         }
     }
 
-    pub(super) fn read_or(&self, build: impl FnOnce() -> Vec<u8>) -> &'static [u8] {
+    /// `build` also tells whether its table is whole. Only then is it kept, so a later run warns too.
+    pub(super) fn read_or(&self, build: impl FnOnce() -> (Vec<u8>, bool)) -> &'static [u8] {
         self.read().unwrap_or_else(|| {
-            let table = build();
-            self.write(&table);
+            let (table, is_whole) = build();
+            if is_whole {
+                self.write(&table);
+            }
             table.leak()
         })
     }

@@ -96,18 +96,17 @@ impl Symbols {
     /// From the first of the files that has a full symbol table, and from their dynamic tables.
     pub(crate) fn of_files(files: &[&'static Elf]) -> Self {
         let full = files.iter().find(|elf| !elf.file.elf_symbol_table().is_empty());
-        let is_large = full.is_some_and(|elf| elf.file.elf_symbol_table().len() >= MANY);
-        let stored = is_large.then(|| Stored::new("symbols", files));
-        Self::of_table(stored.as_ref().and_then(Stored::read).unwrap_or_else(|| {
+        let read = || {
             let (mut all, mut is_whole) = (Vec::new(), true);
             for (elf, dynamic) in files.iter().map(|elf| (elf, true)).chain(full.zip(Some(false))) {
                 is_whole &= read_table(elf, dynamic, &mut all);
             }
-            let table = SymbolTable::encode(&sorted(all));
-            // A later run must warn too.
-            stored.filter(|_| is_whole).inspect(|stored| stored.write(&table));
-            table.leak()
-        }))
+            (SymbolTable::encode(&sorted(all)), is_whole)
+        };
+        Self::of_table(match full.map(|elf| elf.file.elf_symbol_table().len()) {
+            Some(MANY..) => Stored::new("symbols", files).read_or(read),
+            _ => read().0.leak(),
+        })
     }
 
     /// From the running kernel's list, which has no sizes: a function ends where the next starts.

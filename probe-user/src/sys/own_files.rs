@@ -5,6 +5,8 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
 
+use super::inputs::identity;
+
 const WRITABLE_BY_OTHERS: u32 = 0o022;
 /// In such a folder, as in /tmp, only an entry's owner can replace it.
 const STICKY: u32 = 0o1000;
@@ -33,9 +35,7 @@ pub(crate) fn open(path: &Path) -> Option<File> {
     let listed = fs::symlink_metadata(path).ok();
     let listed = listed.filter(|it| it.is_file() && is_ours(it) && weak_link(path).is_none())?;
     let file = File::open(path).ok()?;
-    file.metadata()
-        .is_ok_and(|opened| (opened.dev(), opened.ino()) == (listed.dev(), listed.ino()))
-        .then_some(file)
+    file.metadata().is_ok_and(|opened| identity(&opened) == identity(&listed)).then_some(file)
 }
 
 pub(crate) fn read_text(path: &Path) -> Option<String> {

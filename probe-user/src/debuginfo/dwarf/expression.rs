@@ -221,7 +221,7 @@ impl Translator<'_> {
             }
             Operation::Pick { index } => {
                 let item = state.stack.iter().rev().nth(index.into()).ok_or(MALFORMED)?.clone();
-                self.spend(node_count(&item.value))?;
+                self.spend(item.value.node_count())?;
                 item
             }
             Operation::Drop => return state.pop().map(drop),
@@ -249,7 +249,7 @@ impl Translator<'_> {
             operation => arithmetic(&operation, state)?,
         };
         // Some operations repeat their operand, so a run of them grows exponentially.
-        if node_count(&item.value) > MAX_NODES {
+        if item.value.node_count() > MAX_NODES {
             return Err(Status::Unsupported);
         }
         state.stack.push(item);
@@ -351,12 +351,6 @@ impl Item {
             None => Self { value: Expr::Absent(Status::Unsupported), ty: Number::Generic },
         }
     }
-}
-
-fn node_count(value: &Expr) -> usize {
-    let mut count = 0;
-    value.walk(&mut |_| count += 1);
-    count
 }
 
 fn referenced(unit: &Unit, reference: AttributeValue<Reader>) -> Translated<Die> {

@@ -28,7 +28,7 @@ impl Headers {
             headers.flat_map(|header| header.offset().0.to_le_bytes()).collect()
         };
         let own = match main.debug_info.reader().len() {
-            LARGE_INFO.. => files.stored("units").read_or(|| walk(main)),
+            LARGE_INFO.. => files.stored("units").read_or(|| (walk(main), true)),
             _ => walk(main).leak(),
         };
         Self {

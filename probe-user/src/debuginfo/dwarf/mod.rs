@@ -171,13 +171,7 @@ impl Dwarf {
     fn index(&'static self, part: Part) -> &'static Index {
         self.indexes[part as usize].get_or_init(|| {
             let stored = self.files.stored(part.name());
-            let bytes = stored.read().unwrap_or_else(|| {
-                let bytes = scan::build(self, part);
-                if self.units().are_complete() {
-                    stored.write(&bytes);
-                }
-                bytes.leak()
-            });
+            let bytes = stored.read_or(|| (scan::build(self, part), self.units().are_complete()));
             Index::decode(bytes).unwrap_or_default()
         })
     }

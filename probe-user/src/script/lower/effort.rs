@@ -58,18 +58,12 @@ impl Effort {
 }
 
 pub(super) fn of_statements(body: &[Stmt]) -> usize {
-    let mut nodes = 0;
-    body.iter().for_each(|stmt| stmt.walk(&mut |_| nodes += 1));
-    nodes
+    body.iter().map(Stmt::node_count).sum()
 }
 
 pub(super) fn of_value(value: &Value) -> usize {
     match value {
-        Value::Word(_, word) => {
-            let mut nodes = 0;
-            word.walk(&mut |_| nodes += 1);
-            nodes
-        }
+        Value::Word(_, word) => word.node_count(),
         Value::Object(operand) => operand.location.node_count(),
         Value::Stored(ty, _, fill) => ty.part_count() + of_statements(fill),
         Value::Tuple(parts) => parts.iter().map(of_value).sum(),
