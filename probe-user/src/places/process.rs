@@ -38,10 +38,8 @@ impl FoundFile {
         let root = foreign_root(pid);
         let by_path =
             root.as_ref().map_or_else(|| mapping.path.clone(), |root| below(root, &mapping.path));
-        let by_mapping = PathBuf::from(format!(
-            "/proc/{pid}/map_files/{:x}-{:x}",
-            mapping.range.start, mapping.range.end
-        ));
+        let by_mapping = maps::proc_folder(pid)
+            .join(format!("map_files/{:x}-{:x}", mapping.range.start, mapping.range.end));
         let is_still_there = !mapping.is_deleted
             && identity(&by_mapping).is_none_or(|mapped| identity(&by_path) == Some(mapped));
         Self {
@@ -79,7 +77,7 @@ impl Process {
 
     pub(crate) fn program(&self) -> Option<PathBuf> {
         self.pid
-            .and_then(|pid| std::fs::read_link(format!("/proc/{pid}/exe")).ok())
+            .and_then(|pid| maps::proc_folder(pid).join("exe").read_link().ok())
             .map(|path| maps::without_deleted_mark(path.as_os_str().as_encoded_bytes()))
             .or_else(|| self.command.clone())
     }
@@ -192,11 +190,12 @@ fn below(root: &Path, path: &Path) -> PathBuf {
 
 /// The way into a process's files, if it has other mounts or another root than we do.
 fn foreign_root(pid: u32) -> Option<PathBuf> {
+    let folder = maps::proc_folder(pid);
     let differs = |entry: &str| {
-        identity(Path::new(&format!("/proc/{pid}/{entry}")))
+        identity(&folder.join(entry))
             .is_some_and(|its| identity(Path::new(&format!("/proc/self/{entry}"))) != Some(its))
     };
-    (differs("ns/mnt") || differs("root")).then(|| format!("/proc/{pid}/root").into())
+    (differs("ns/mnt") || differs("root")).then(|| folder.join("root"))
 }
 
 /// Follows the links in a path as a process with that root would.

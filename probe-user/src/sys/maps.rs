@@ -33,9 +33,26 @@ pub(crate) fn without_deleted_mark(path: &[u8]) -> PathBuf {
     OsStr::from_bytes(path.strip_suffix(DELETED).unwrap_or(path)).into()
 }
 
+/// The ids of a process's threads, oldest first. The main thread is listed even after it has left.
+pub(crate) fn threads(pid: u32) -> Vec<u32> {
+    let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// The folder in `/proc` that shows a process's memory, program and root. Once the main thread
+/// has left, its folder shows none of them, and that of another thread serves.
+pub(crate) fn proc_folder(pid: u32) -> PathBuf {
+    let folder = |task: u32| PathBuf::from(format!("/proc/{task}"));
+    let is_alive = |folder: &PathBuf| folder.join("exe").read_link().is_ok();
+    Some(folder(pid))
+        .filter(is_alive)
+        .or_else(|| threads(pid).into_iter().map(folder).find(is_alive))
+        .unwrap_or_else(|| folder(pid))
+}
+
 /// The mappings that hold code; none if the process is gone or not ours to look at.
 pub(crate) fn executable(pid: u32) -> Vec<Mapping> {
-    let listed = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let listed = std::fs::read(proc_folder(pid).join("maps")).unwrap_or_default();
     listed.split(|byte| *byte == b'\n').filter_map(parse_executable).collect()
 }
 
