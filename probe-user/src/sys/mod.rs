@@ -6,6 +6,7 @@ pub(crate) mod bpf_map;
 pub(crate) mod cgroups;
 pub(crate) mod child;
 pub(crate) mod clock;
+pub(crate) mod cpus;
 pub(crate) mod inputs;
 pub(crate) mod kallsyms;
 pub(crate) mod last_words;

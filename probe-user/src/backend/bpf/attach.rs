@@ -7,13 +7,10 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 
-use perf_event_open_sys::bindings::{
-    PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT, perf_event_attr,
-};
+use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
 use probe_common::plan::Trigger;
 use probe_ebpf::{Attachment, Kind, Program};
 
-use super::events::waits_for_module;
 use super::features::{Features, event_source};
 use super::links::{Hook, Links};
 use super::loader::Loader;
@@ -21,14 +18,13 @@ use crate::backend::probed_file::ProbedFile;
 use crate::backend::refusal;
 use crate::error::{Error, Result};
 use crate::sys::bpf_link::Link;
+use crate::sys::cpus;
 use crate::sys::perf_event::PerfEvent;
 use crate::sys::tracefs::Tracefs;
 
 /// Where a probe event's `config` has the flag for a return, and a marker's semaphore.
-const AT_RETURN: u64 = 1;
+pub(super) const AT_RETURN: u64 = 1;
 const SEMAPHORE_SHIFT: u32 = 32;
-/// It is always online.
-const BOOT_CPU: u32 = 0;
 
 pub(super) struct Attacher<'a> {
     pub(super) loader: &'a mut Loader,
@@ -106,7 +102,7 @@ impl<'a> Attacher<'a> {
         program: BorrowedFd<'_>,
         attachment: &Attachment,
     ) -> io::Result<()> {
-        let (trigger, kind, probes) = (&attachment.trigger, source.kind, source.attachments.len());
+        let (trigger, kind) = (&attachment.trigger, source.kind);
         let at_return = if matches!(trigger, Trigger::Return(_)) { AT_RETURN } else { 0 };
         let plain = |link| Hook::Other { link: Some(link), _event: None };
         let hook = match trigger {
@@ -114,23 +110,7 @@ impl<'a> Attacher<'a> {
                 plain(Link::raw_tracepoint(program, None)?)
             }
             _ if let Some(code) = trigger.kernel_code() => {
-                let waits = waits_for_module(code);
-                let defined = (waits || kind == Kind::Kretprobe)
-                    .then(|| self.links.events.define(trigger, probes));
-                match defined {
-                    Some(Ok(id)) => self.attach_event(id, program, attachment)?,
-                    Some(Err(cause)) if waits => return Err(cause),
-                    // Without tracefs a return probe has less room, and counts what it misses.
-                    _ => {
-                        let (symbol, offset) = code.place();
-                        let event =
-                            open_probe("kprobe", at_return, symbol.as_bytes(), offset, None)?;
-                        Hook::Kprobe {
-                            link: self.connect(program, &event, attachment)?,
-                            _event: event,
-                        }
-                    }
-                }
+                return self.attach_kprobe(source, program, attachment, code);
             }
             _ if let Some((code, semaphore)) = trigger.user_code() => {
                 let config = at_return | semaphore.unwrap_or(0) << SEMAPHORE_SHIFT;
@@ -148,12 +128,8 @@ impl<'a> Attacher<'a> {
                 self.attach_event(id, program, attachment)?
             }
             Trigger::RawTracepoint { name } => plain(Link::raw_tracepoint(program, Some(name))?),
-            Trigger::Interval { period_ns } => timer(program, *period_ns, BOOT_CPU)?,
-            Trigger::Timer { period_ns } => {
-                for cpu in aya::util::online_cpus().map_err(|(_, cause)| cause)? {
-                    self.links.add(timer(program, *period_ns, cpu)?);
-                }
-                return Ok(());
+            Trigger::Interval { .. } | Trigger::Timer { .. } => {
+                return self.attach_timer(program, trigger);
             }
             _ => return Err(io::ErrorKind::Unsupported.into()),
         };
@@ -162,7 +138,7 @@ impl<'a> Attacher<'a> {
     }
 
     /// Attaches to an event of tracefs.
-    fn attach_event(
+    pub(super) fn attach_event(
         &self,
         id: u64,
         program: BorrowedFd<'_>,
@@ -170,12 +146,12 @@ impl<'a> Attacher<'a> {
     ) -> io::Result<Hook> {
         let attr =
             perf_event_attr { type_: PERF_TYPE_TRACEPOINT, config: id, ..Default::default() };
-        let event = PerfEvent::open(attr, None, Some(BOOT_CPU))?;
+        let event = PerfEvent::open(attr, None, Some(cpus::any_online()))?;
         Ok(Hook::Other { link: self.connect(program, &event, attachment)?, _event: Some(event) })
     }
 
     /// Makes a probe's event run the program, whichever CPU the event was opened for.
-    fn connect(
+    pub(super) fn connect(
         &self,
         program: BorrowedFd<'_>,
         event: &PerfEvent,
@@ -194,7 +170,7 @@ pub(super) fn as_io(error: &Error) -> io::Error {
 }
 
 /// `source` is `kprobe` or `uprobe`, and `name` a function's or a file's.
-fn open_probe(
+pub(super) fn open_probe(
     source: &str,
     config: u64,
     name: &[u8],
@@ -209,16 +185,6 @@ fn open_probe(
         &CString::new(name)?,
         offset,
         pid,
-        pid.is_none().then_some(BOOT_CPU),
+        pid.is_none().then(cpus::any_online),
     )
-}
-
-fn timer(program: BorrowedFd<'_>, period_ns: u64, cpu: u32) -> io::Result<Hook> {
-    let config = PERF_COUNT_SW_CPU_CLOCK.into();
-    let mut attr = perf_event_attr { type_: PERF_TYPE_SOFTWARE, config, ..Default::default() };
-    attr.__bindgen_anon_1.sample_period = period_ns;
-    attr.set_disabled(1);
-    let event = PerfEvent::open(attr, None, Some(cpu))?;
-    event.set_program(program)?;
-    Ok(Hook::Timer(event))
 }

@@ -3,6 +3,7 @@
 mod attach;
 mod events;
 mod features;
+mod kprobes;
 mod links;
 mod loader;
 mod multi;
@@ -10,6 +11,7 @@ mod store;
 mod target;
 #[cfg(test)]
 mod tests;
+mod timers;
 
 use std::os::fd::{AsFd, OwnedFd};
 

@@ -3,24 +3,18 @@
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
-use probe_common::plan::Trigger;
 use probe_ebpf::{Attachment, Kind, Program};
 
 use super::attach::Attacher;
-use super::events::waits_for_module;
 use super::links::Hook;
 use crate::backend::probed_file::ProbedFile;
-use crate::backend::refusal;
 use crate::error::Result;
 use crate::sys::bpf_link::{Link, Uprobe};
 
-/// A kprobe multi-link starts with a search of all the kernel's symbols, which few probes don't repay.
-const MANY_KPROBES: usize = 4;
-
-type Attachments<'p> = Vec<&'p Attachment>;
+pub(super) type Attachments<'p> = Vec<&'p Attachment>;
 
 impl Attacher<'_> {
     /// Attaches what suits a multi-link, and gives back the rest.
@@ -72,38 +66,8 @@ impl Attacher<'_> {
         Ok(())
     }
 
-    /// What a multi-link refuses is given back too: a kprobe of its own may still take it.
-    fn attach_kprobes<'p>(
-        &mut self,
-        program: &Program,
-        wanted: Attachments<'p>,
-    ) -> Result<Attachments<'p>> {
-        let (mut many, mut rest): (Attachments<'p>, Attachments<'p>) =
-            wanted.into_iter().partition(|attachment| function_name(attachment).is_some());
-        if many.len() < MANY_KPROBES {
-            rest.append(&mut many);
-            return Ok(rest);
-        }
-        let loaded = self.loader.load_for_multi_link(program)?;
-        let link = |some: &[&Attachment]| link_kprobes(loaded.as_fd(), some, program.kind);
-        match link(&many) {
-            Ok(hook) => self.links.add(hook),
-            Err(_) => {
-                let is_hopeless = |attachment: &mut &Attachment| {
-                    function_name(attachment).and_then(refusal::is_traceable) == Some(false)
-                };
-                rest.extend(many.extract_if(.., is_hopeless));
-                rest.extend(
-                    self.link_by_halves(&many, &link).into_iter().map(|(refused, _)| *refused),
-                );
-            }
-        }
-        self.links.add_skippable(loaded);
-        Ok(rest)
-    }
-
     /// Links all the probes that it can, and gives the others with the kernel's answer.
-    fn link_by_halves<'p, T>(
+    pub(super) fn link_by_halves<'p, T>(
         &mut self,
         probes: &'p [T],
         link: &impl Fn(&[T]) -> io::Result<Hook>,
@@ -122,23 +86,4 @@ impl Attacher<'_> {
         }
         refused
     }
-}
-
-/// The name by which a multi-link can find the probe: that of a function which has it alone.
-fn function_name(attachment: &Attachment) -> Option<&str> {
-    let code = attachment.trigger.kernel_code()?;
-    let is_whole = !matches!(attachment.trigger, Trigger::Instruction(_)) && code.offset == 0;
-    (is_whole && code.unique.is_none() && !waits_for_module(code)).then_some(&code.symbol)
-}
-
-fn link_kprobes(
-    program: BorrowedFd<'_>,
-    attachments: &[&Attachment],
-    kind: Kind,
-) -> io::Result<Hook> {
-    let functions: Vec<(&str, u64)> = attachments
-        .iter()
-        .filter_map(|attachment| Some((function_name(attachment)?, attachment.cookie)))
-        .collect();
-    Link::kprobes(program, &functions, kind == Kind::Kretprobe).map(Hook::ManyKprobes)
 }
