@@ -19,6 +19,7 @@ impl Trace {
         let summary = trace.summary();
         assert_eq!(summary["type"], "summary");
         assert_eq!(summary["events"], trace.events().len(), "{summary}");
+        assert_eq!(summary["unexplained"], 0, "{summary}\n{}", trace.output);
         let tables = trace.of_type("aggregate");
         if !trace.events().is_empty() && tables.is_empty() {
             assert_eq!(
@@ -128,10 +129,18 @@ mod tests {
     fn reads_columns_and_statuses() {
         let trace = trace(
             json!({"type": "event", "values": {"a": 1, "b": null}, "status": {"b": "fault"}}),
-            json!({"type": "summary", "hits": 3, "events": 1, "lost": 2, "discarded": 0}),
+            json!({"type": "summary", "hits": 3, "events": 1, "lost": 2, "discarded": 0,
+                   "unexplained": 0}),
         );
         assert_eq!(trace.column("a"), json!([1]));
         assert_eq!(trace.statuses("b"), json!(["fault"]));
+    }
+
+    #[test]
+    #[should_panic(expected = "unexplained")]
+    fn an_unexplained_hit_fails() {
+        let summary = json!({"type": "summary", "events": 0, "unexplained": 1});
+        trace(json!({"type": "print"}), summary);
     }
 
     #[test]
@@ -140,7 +149,7 @@ mod tests {
         trace(
             json!({"type": "aggregate", "name": "count()", "hits": 5, "rows": [{"count": 3}],
                    "dropped": 1, "unreadable": 0, "lost": 0, "omitted": 0}),
-            json!({"type": "summary", "events": 0}),
+            json!({"type": "summary", "events": 0, "unexplained": 0}),
         );
     }
 }

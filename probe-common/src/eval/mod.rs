@@ -56,7 +56,7 @@ impl<'a> Evaluator<'a> {
     /// Enters in the books what happened outside the handlers.
     pub fn count(&mut self, counter: Counter, amount: u64) {
         let total = &mut self.counters[counter as usize];
-        *total = total.saturating_add(amount);
+        *total = total.wrapping_add(amount);
     }
 
     /// Makes those of the tables that rotate switch generations.

@@ -173,9 +173,29 @@ pub enum Counter {
     Missed,
     /// A script's statement needed an absent value.
     Skipped,
+    /// Calls that began, less those that ended. The sum wraps, since a call can begin on one CPU
+    /// and end on another.
+    Unfinished,
+    /// The records that a script's handlers sent. Other plans send one for each hit at most, and
+    /// don't count them.
+    Sent,
+    /// Runs of a handler that the kernel counted and that ended in no known way, such as by an
+    /// absence that nothing caught. It wraps below 0 where too many are accounted for.
+    Unexplained,
+    /// A handler did not run, because other threads held all the scratch memory.
+    NoScratch,
 }
 
 impl Counter {
-    pub const ALL: [Self; 5] =
-        [Self::Hits, Self::Lost, Self::Undecided, Self::Missed, Self::Skipped];
+    pub const ALL: [Self; 9] = [
+        Self::Hits,
+        Self::Lost,
+        Self::Undecided,
+        Self::Missed,
+        Self::Skipped,
+        Self::Unfinished,
+        Self::Sent,
+        Self::Unexplained,
+        Self::NoScratch,
+    ];
 }

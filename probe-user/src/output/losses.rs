@@ -30,6 +30,21 @@ pub(crate) fn of_run(lost: u64, undecided: u64, missed: Option<u64>) -> Vec<Stri
     warnings.into_iter().flatten().collect()
 }
 
+/// A note, not a warning: a run that ends while calls are under way has lost nothing.
+pub(crate) fn of_unfinished(calls: u64) -> Option<String> {
+    let fate =
+        "began and did not end: left by an exception, a panic or longjmp, or still under way";
+    (calls > 0).then(|| format!("{} {fate}", counted(calls, "call")))
+}
+
+pub(crate) fn of_unexplained(hits: i64) -> Option<String> {
+    let fate = match hits {
+        ..0 => "accounted for that the kernel did not count",
+        _ => "counted by the kernel but not accounted for",
+    };
+    warning(hits.unsigned_abs(), &format!("{fate}; this is a bug in bprobe, please report it"))
+}
+
 pub(crate) fn of_table(name: &str, dropped: u64, unreadable: u64) -> Vec<String> {
     let full = format!("dropped because `{name}` was full; raise --max-keys");
     let absent = format!(

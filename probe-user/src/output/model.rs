@@ -164,6 +164,10 @@ pub(crate) struct Summary {
     pub(crate) discarded: u64,
     pub(crate) undecided: u64,
     pub(crate) missed: Option<u64>,
+    /// Calls that began in the run and did not end in it.
+    pub(crate) unfinished: u64,
+    /// The kernel's count of hits, less all that is accounted for. Anything but 0 is a bug.
+    pub(crate) unexplained: i64,
     /// Only a script has statements to skip.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) skipped: Option<u64>,

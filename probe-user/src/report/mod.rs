@@ -146,11 +146,15 @@ impl<'a> Report<'a> {
                 self.printer.printed(&mut out, &print.text);
                 self.write(&out)?;
             }
-            Record::Summary(records::Summary { lost, undecided, missed, .. }) => {
+            Record::Summary(summary) => {
+                let records::Summary { lost, undecided, missed, unfinished, unexplained, .. } =
+                    summary;
                 let total = &mut self.summary;
                 total.lost = total.lost.saturating_add(lost);
                 total.undecided = total.undecided.saturating_add(undecided);
                 total.missed = total.missed.into_iter().chain(missed).reduce(u64::saturating_add);
+                total.unfinished = total.unfinished.saturating_add(unfinished);
+                total.unexplained = total.unexplained.saturating_add(unexplained);
             }
         }
         Ok(())
@@ -288,11 +292,16 @@ impl<'a> Report<'a> {
     }
 
     fn warnings(&self) -> impl Iterator<Item = String> {
-        let records::Summary { lost, undecided, missed, .. } = self.summary;
+        let records::Summary { lost, undecided, missed, unfinished, unexplained, .. } =
+            self.summary;
         let of_tables = self.table_losses.iter().flat_map(|(name, (dropped, unreadable))| {
             losses::of_table(name, *dropped, *unreadable)
         });
-        let recorded = losses::of_run(lost, undecided, missed).into_iter().chain(of_tables);
+        let recorded = losses::of_run(lost, undecided, missed)
+            .into_iter()
+            .chain(of_tables)
+            .chain(losses::of_unfinished(unfinished))
+            .chain(losses::of_unexplained(unexplained));
         let skipped = self.skipped_tables.iter().map(|name| {
             format!("skipped the table `{name}`, which is damaged or needs a newer bprobe")
         });

@@ -140,4 +140,6 @@ pub(super) struct Summary {
     pub(super) lost: u64,
     pub(super) undecided: u64,
     pub(super) missed: Option<u64>,
+    pub(super) unfinished: u64,
+    pub(super) unexplained: i64,
 }

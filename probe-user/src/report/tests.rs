@@ -192,7 +192,7 @@ fn the_way_a_file_was_saved_makes_no_difference() {
 #[test]
 fn damage_and_losses_are_warnings() {
     let (start, event) = (r#"{"type":"start","schema":1}"#, recording([json!({})]));
-    let summary = r#"{"type":"summary","lost":2,"missed":1}"#;
+    let summary = r#"{"type":"summary","lost":2,"missed":1,"unfinished":3,"unexplained":4}"#;
     let table = r#"{"type":"aggregate","name":"x","kind":"new","rows":[]}"#;
     let texts = [
         format!("{start}\n{event}{{\"type\":\"eve"),
@@ -211,6 +211,8 @@ fn damage_and_losses_are_warnings() {
         skipped 1 damaged line of FILE; the first is line 2 (not JSON at column 1)
         while recording: 2 hits lost because the buffer was full; raise --buffer-size, or narrow the trace with --if
         while recording: 1 hit missed, as happens when probes nest, calls recurse deeply, or a function ends in a tail call; probe fewer functions at once, a recursive one's caller, or the tail call's target
+        while recording: 3 calls began and did not end: left by an exception, a panic or longjmp, or still under way
+        while recording: 4 hits counted by the kernel but not accounted for; this is a bug in bprobe, please report it
         skipped the table `x`, which is damaged or needs a newer bprobe"#]].assert_eq(&texts.map(|it| shown(it, &by("", Format::Text))).join("\n\n"));
 }
 

@@ -54,23 +54,23 @@ impl Books {
         reason: Reason,
         command_status: Option<u8>,
     ) -> Result<Summary> {
-        let mut lost = self.lost(backend)?;
-        let mut hits = backend.counter(Counter::Hits)?.unwrap_or(0);
-        if is_stream {
-            // A hit that was counted and never arrived is lost, whoever failed to say so.
-            let arrived = self.events + self.discarded;
-            hits = hits.max(arrived + lost);
-            lost = hits - arrived;
-        }
+        let lost = self.lost(backend)?;
+        let hits = backend.counter(Counter::Hits)?.unwrap_or(0);
+        let arrived = is_stream.then_some(self.events + self.discarded + lost);
+        let accounts = arrived.into_iter().chain(self.tables.iter().map(|table| table.hits));
+        let gaps = accounts.map(|accounted| hits.wrapping_sub(accounted).cast_signed());
+        let unfinished = backend.counter(Counter::Unfinished)?.unwrap_or(0);
         Ok(Summary {
             reason,
             command_status,
-            hits: self.tables.iter().map(|table| table.hits).fold(hits, u64::max),
+            hits,
             events: self.events,
             lost,
             discarded: self.discarded,
             undecided: backend.counter(Counter::Undecided)?.unwrap_or(0),
             missed: backend.counter(Counter::Missed)?,
+            unfinished: unfinished.cast_signed().max(0).cast_unsigned(),
+            unexplained: gaps.max_by_key(|gap| gap.unsigned_abs()).unwrap_or(0),
             skipped: None,
         })
     }
@@ -91,6 +91,7 @@ impl Books {
         for TableTotals { name, dropped, unreadable, .. } in &self.tables {
             warnings.extend(losses::of_table(name, *dropped, *unreadable));
         }
+        warnings.extend(losses::of_unexplained(summary.unexplained));
         warnings
     }
 }

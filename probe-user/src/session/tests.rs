@@ -77,7 +77,7 @@ impl Backend for Playback {
             Counter::Hits => Some(self.hits),
             Counter::Lost => Some(self.lost),
             Counter::Missed => None,
-            Counter::Undecided | Counter::Skipped => Some(0),
+            _ => Some(0),
         })
     }
 }
@@ -216,6 +216,7 @@ fn keys_that_read_alike_share_a_row() {
             rows: vec![(words(&[77]), vec![0, 8, 0x100, 0])],
             ..Snapshot::default()
         },
+        hits: 136,
         lost: 100,
         ..Playback::default()
     };

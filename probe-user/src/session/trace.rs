@@ -12,7 +12,7 @@ use super::sink::Sink;
 use super::{Halt, HeldCommand, Options};
 use crate::backend::Backend;
 use crate::notice;
-use crate::output::losses::counted;
+use crate::output::losses::{self, counted};
 use crate::output::{Reason, Round, Start};
 use crate::progress::Progress;
 use crate::sys::clock::now;
@@ -154,6 +154,7 @@ impl Trace<'_> {
 
         pipeline.books.warnings(&summary).into_iter().chain(unprintable).for_each(notice::warn);
         pipeline.actions.iter().flat_map(Actions::warnings).for_each(notice::warn);
+        losses::of_unfinished(summary.unfinished).into_iter().for_each(notice::note);
         outcome.transpose()?;
         let draws_stacks = self.options.format().draws_stacks();
         let is_script = pipeline.actions.is_some();
