@@ -1,6 +1,8 @@
 //! A rewritten handler does what the original does, with fewer reads.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::ops::Range;
 
 use probe_common::Status;
 use probe_common::arch::Register;
@@ -18,11 +20,12 @@ use super::*;
 const START: u64 = 0x2000 - 160;
 const SIZE: u64 = 256;
 
-struct Counting(MemoryMachine, Cell<u32>);
+/// Notes the addresses of each read.
+struct Counting(MemoryMachine, RefCell<Vec<Range<u64>>>);
 
 impl Machine for Counting {
     fn read(&self, space: Space, address: u64, into: &mut [u8]) -> Result<(), Status> {
-        self.1.update(|reads| reads + 1);
+        self.1.borrow_mut().push(address..address.saturating_add(into.len() as u64));
         self.0.read(space, address, into).inspect_err(|_| into.fill(0))
     }
     fn register(&self, register: Register) -> Result<u64, Status> {
@@ -76,9 +79,9 @@ fn handler(filter: Expr, values: &[Expr]) -> Handler {
     builder.finish(body).0
 }
 
-/// The record and the undecided count, and how many reads it took. Each word of the memory is a
+/// The record and the undecided count, and the reads that it took. Each word of the memory is a
 /// pointer: null, into the memory, or beyond its end.
-fn run(handler: &Handler, argument: u64) -> ((Vec<u8>, u64), u32) {
+fn run(handler: &Handler, argument: u64) -> ((Vec<u8>, u64), Vec<Range<u64>>) {
     let word = |index: u64| if index % 7 == 6 { 0 } else { START + index * 40 % (SIZE + 16) };
     let bytes = (0..SIZE / 8).flat_map(|index| word(index).to_le_bytes()).collect();
     let machine = MemoryMachine {
@@ -86,29 +89,29 @@ fn run(handler: &Handler, argument: u64) -> ((Vec<u8>, u64), u32) {
         memory: vec![(Space::User, START, bytes)],
         ..MemoryMachine::default()
     };
-    let machine = Counting(machine, Cell::new(0));
+    let machine = Counting(machine, RefCell::default());
     let plan = Plan { handlers: vec![handler.clone()], ..Plan::default() };
     let (trigger, scoping) = (Trigger::Begin, Scoping::Everyone);
     let site = Site { trigger, handler: HandlerId(0), constants: Vec::new(), owner: 0, scoping };
     let (mut evaluator, mut sent) = (Evaluator::new(&plan), Vec::new());
     evaluator.run(&site, &machine, &mut |record| sent.extend_from_slice(record));
-    ((sent, evaluator.counter(Counter::Undecided)), machine.1.get())
+    ((sent, evaluator.counter(Counter::Undecided)), machine.1.into_inner())
 }
 
-fn reads_before_and_after(filter: Expr, values: &[Expr]) -> (u32, u32) {
+fn reads_before_and_after(filter: Expr, values: &[Expr]) -> (usize, usize) {
     let mut handler = handler(filter, values);
     let (expected, before) = run(&handler, START);
     rewrite(&mut handler);
     let (outcome, after) = run(&handler, START);
     assert_eq!(outcome, expected);
-    (before, after)
+    (before.len(), after.len())
 }
 
 #[test]
-fn each_struct_is_read_once() {
+fn neighbours_are_read_once() {
     let (length, inner) = (member(argument(), 8, Width::W64), member(argument(), 24, Width::W64));
     let of_inner = |offset| member(inner.clone(), offset, Width::W32);
-    let values = [member(argument(), 0, Width::W32), length.clone(), of_inner(0), of_inner(4)];
+    let values = [member(argument(), 16, Width::W64), length.clone(), of_inner(0), of_inner(4)];
     assert_eq!(reads_before_and_after(length.clone(), &values), (7, 3));
     assert_eq!(reads_before_and_after(length.is_zero(), &values), (1, 1));
 }
@@ -128,10 +131,22 @@ fn no_read_reaches_into_a_second_page() {
 
 #[test]
 fn a_read_splits_no_word() {
-    let values = [member(argument(), 18, Width::W8), member(argument(), 24, Width::W64)];
-    let mut handler = handler(Expr::Const(1), &values);
+    let values = [member(argument(), 20, Width::W32), member(argument(), 24, Width::W64)];
+    assert_eq!(reads_before_and_after(Expr::Const(1), &values), (2, 2));
+}
+
+#[test]
+fn the_bytes_between_members_are_not_read() {
+    let values = [0, 8].map(|offset| member(argument(), offset, Width::W32));
+    assert_eq!(reads_before_and_after(Expr::Const(1), &values), (2, 2));
+}
+
+#[test]
+fn a_neighbour_is_not_read_before_its_condition_holds() {
+    let [status, data] = [0, 8].map(|offset| member(argument(), offset, Width::W64));
+    let mut handler = handler(Expr::Const(1), &[status.is_zero().select(data, Expr::Const(0))]);
     rewrite(&mut handler);
-    assert!(handler.any(|node| matches!(node, Node::Stmt(Stmt::Read { to, .. }) if to.len == 16)));
+    assert!(run(&handler, START).1.into_iter().flatten().eq(START..START + 8));
 }
 
 #[test]
@@ -168,5 +183,20 @@ proptest! {
         let expected = run(&handler, argument).0;
         rewrite(&mut handler);
         prop_assert_eq!(run(&handler, argument).0, expected);
+    }
+
+    #[test]
+    fn only_the_bytes_that_are_asked_for_are_read(
+        members in prop::collection::vec((0..12u64, any::<bool>(), any::<bool>()), 2..8),
+    ) {
+        let value = |&(word, is_wide, is_guarded): &(u64, bool, bool)| {
+            let load = member(argument(), 4 * word, if is_wide { Width::W64 } else { Width::W32 });
+            if is_guarded { argument().is_zero().and_then(load) } else { load }
+        };
+        let mut handler = handler(Expr::Const(1), &Vec::from_iter(members.iter().map(value)));
+        let touched = |handler: &Handler| BTreeSet::from_iter(run(handler, START).1.into_iter().flatten());
+        let asked = touched(&handler);
+        rewrite(&mut handler);
+        prop_assert_eq!(touched(&handler), asked);
     }
 }

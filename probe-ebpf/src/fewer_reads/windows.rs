@@ -1,4 +1,8 @@
-//! Loads that lie close together share a window: a copy of that memory, made when the first needs it.
+//! Loads that lie side by side share a window: a copy of that memory, made when the first needs it.
+//!
+//! Any pointer may lead to a device's registers, where a read has effects. So a window holds only
+//! bytes that the handler asks for on every hit: no gaps, and nothing that is read under a condition.
+//! Only on the stack, which is always RAM, may it have gaps.
 //!
 //! A window is tagged with the address that it was read from, so it is right whatever the loads'
 //! base turns out to be. Where it would reach into a second page, a load reads for itself, so no
@@ -9,8 +13,8 @@ use std::mem;
 use std::ops::Range;
 
 use probe_common::Status;
-use probe_common::arch::PAGE_SIZE;
-use probe_common::plan::{BinaryOp, BufferId, Expr, Handler, Space, Span, Stmt, Width};
+use probe_common::arch::{PAGE_SIZE, Register};
+use probe_common::plan::{BinaryOp, BufferId, Expr, Handler, Node, Space, Span, Stmt, Width};
 
 use super::new_local;
 
@@ -21,6 +25,10 @@ const TAG_SIZE: u32 = 8;
 /// A space, and what the loads add their constant offsets to.
 type Base = (Space, Expr);
 
+/// The offsets that are loaded through each base, in the order of appearance, so that the same plan
+/// gives the same code.
+type Loads = Vec<(Base, Vec<Range<i128>>)>;
+
 struct Window {
     offsets: Range<i128>,
     /// The tag, which is 0 while there is no copy, then the copy.
@@ -30,12 +38,11 @@ struct Window {
 /// Changes the statements from `first` on.
 pub(super) fn read_through(handler: &mut Handler, first: usize) {
     let mut loads = Vec::new();
-    for stmt in &mut handler.body[first..] {
-        stmt.change_exprs(&mut |expr| collect(expr, &mut loads));
-    }
+    collect_block(&mut handler.body[first..], &mut loads);
     let (mut windows, mut start) = (HashMap::<Base, Vec<Window>>::new(), Vec::new());
     for (base, offsets) in loads {
-        for offsets in shared_ranges(offsets) {
+        let is_stack = base.1 == Expr::Register(Register::Sp);
+        for offsets in shared_ranges(offsets, is_stack) {
             let len = TAG_SIZE + (offsets.end - offsets.start) as u32;
             let buffer = Span { buffer: BufferId::new(handler.buffers.len()), offset: 0, len };
             handler.buffers.push(len.next_multiple_of(8));
@@ -64,26 +71,58 @@ fn split(expr: &Expr) -> Option<(Base, Range<i128>)> {
     Some(((*space, base), offset..offset + i128::from(width.bytes())))
 }
 
-/// Keeps the order of appearance, so that the same plan gives the same code.
-fn collect(expr: &mut Expr, loads: &mut Vec<(Base, Vec<Range<i128>>)>) {
+/// Collects the loads that no condition guards. Tells whether what follows is still unconditional.
+fn collect_block(body: &mut [Stmt], loads: &mut Loads) -> bool {
+    body.iter_mut().all(|stmt| {
+        match stmt {
+            Stmt::If { condition: head, .. } | Stmt::Loop { count: head, .. } => {
+                collect(head, loads);
+            }
+            Stmt::ForEach { .. } => {}
+            Stmt::Try { body, .. } => _ = collect_block(body, loads),
+            _ => stmt.change_exprs(&mut |expr| collect(expr, loads)),
+        }
+        let mut may_return = false;
+        stmt.walk(&mut |node| may_return |= matches!(node, Node::Stmt(Stmt::Return)));
+        !may_return
+    })
+}
+
+fn collect(expr: &mut Expr, loads: &mut Loads) {
     if let Some((base, offsets)) = split(expr) {
         match loads.iter_mut().find(|(known, _)| *known == base) {
             Some((_, others)) => others.push(offsets),
             None => loads.push((base, vec![offsets])),
         }
     }
-    expr.change_operands(&mut |operand| collect(operand, loads));
+    match expr {
+        Expr::Select { condition, .. } => collect(condition, loads),
+        Expr::Block(body, value) => {
+            if collect_block(body, loads) {
+                collect(value, loads);
+            }
+        }
+        _ => expr.change_operands(&mut |operand| collect(operand, loads)),
+    }
 }
 
 /// The ranges that serve more than one of these loads.
-fn shared_ranges(mut loads: Vec<Range<i128>>) -> impl Iterator<Item = Range<i128>> {
+fn shared_ranges(
+    mut loads: Vec<Range<i128>>,
+    may_have_gaps: bool,
+) -> impl Iterator<Item = Range<i128>> {
     loads.sort_by_key(|load| load.start);
     let mut ranges: Vec<(Range<i128>, bool)> = Vec::new();
     for load in loads {
-        match ranges.last_mut().filter(|(range, _)| load.end - range.start <= LONGEST) {
-            Some((range, is_shared)) => (range.end, *is_shared) = (range.end.max(load.end), true),
+        let takes_load = |range: &Range<i128>| {
             // The kernel copies word by word, and a member that lay across two could be torn.
-            None => ranges.push((load.start & !7..load.end, false)),
+            let may_grow = range.start % 8 == 0 && load.end - range.start <= LONGEST;
+            load.end <= range.end || (may_grow && (may_have_gaps || load.start <= range.end))
+        };
+        match ranges.last_mut().filter(|(range, _)| takes_load(range)) {
+            Some((range, is_shared)) => (range.end, *is_shared) = (range.end.max(load.end), true),
+            None if may_have_gaps => ranges.push((load.start & !7..load.end, false)),
+            None => ranges.push((load, false)),
         }
     }
     ranges.into_iter().filter_map(|(range, is_shared)| is_shared.then_some(range))
