@@ -81,6 +81,16 @@ fn at_a_return_and_by_frame_pointers(t: &Test) {
     }
 }
 
+case!(a_function_without_a_frame_pointer_leaves_a_marked_gap, USER);
+fn a_function_without_a_frame_pointer_leaves_a_marked_gap(t: &Test) {
+    let trace = |mode: &str| t.attach_to(&LADDER_FP, mode, "summit --stack --unwind fp").trace();
+    assert_eq!(trace("faces").statuses("ustack"), json!([null, null, null]));
+    // The plugin's two functions have none, so `enter` and `visit` can't be found.
+    let trace = trace(&format!("plugins {EAST}"));
+    assert_eq!(functions(&trace.events()[0]["ustack"])[..4], ["summit", "east", "", "main"]);
+    assert_eq!(trace.statuses("ustack"), json!(["truncated"]));
+}
+
 case!(a_stack_that_is_too_deep_says_so, USER);
 fn a_stack_that_is_too_deep_says_so(t: &Test) {
     for unwind in ["dwarf", "fp"] {

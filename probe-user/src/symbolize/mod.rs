@@ -41,7 +41,7 @@ pub(crate) struct Offset {
 pub(crate) struct Stack {
     /// Innermost first.
     pub(crate) frames: Vec<Rc<Frame>>,
-    /// Set when it was cut short.
+    /// Set when it was cut short, or lacks frames on the way.
     pub(crate) status: Option<Status>,
 }
 
@@ -59,7 +59,7 @@ pub(crate) struct RawStack<'a> {
     pub(crate) moment: Moment,
     pub(crate) form: StackForm,
     pub(crate) bytes: &'a [u8],
-    /// The bytes fill all the room that they had.
+    /// The bytes fill all the room that they had, or the kernel's limit on frames was reached.
     pub(crate) is_full: bool,
 }
 

@@ -11,13 +11,16 @@ use rustc_hash::FxHashMap;
 
 use super::kernel::{KernelMap, KernelPlace};
 use super::processes::Processes;
-use super::unwind::{End, Walk};
+use super::unwind::{End, Walk, lacks_frame_pointer};
 use super::{Frame, Moment, RawStack, Stack, Symbolizer, frames};
 use crate::backend::Scope;
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::frames::Rules;
 use crate::debuginfo::names::demangle;
 use crate::places::{Source, Spot, Targets};
+
+/// The functions below which a thread's stack has only the runtime's start.
+const OUTERMOST: [&str; 4] = ["main", "start_thread", "runtime.goexit", "runtime.goexit.abi0"];
 
 pub(crate) struct Names<'a> {
     targets: &'a Targets,
@@ -139,16 +142,41 @@ impl<'a> Names<'a> {
         let Some(walk) = Walk::new(raw.bytes) else { return End::CutShort };
         walk.run(|address, is_return| {
             let located = self.locate(raw.moment, address);
-            let rules = located.as_ref().ok().and_then(|(binary, linked)| {
-                let within = linked.saturating_sub(is_return.into());
-                *self
-                    .rules
-                    .entry((*binary, within))
-                    .or_insert_with(|| binary.frames().rules(within))
-            });
+            let rules = self.rules_at(&located, is_return);
             chain.push((located, is_return));
             rules
         })
+    }
+
+    fn rules_at(&mut self, located: &Located, is_return: bool) -> Option<Rules> {
+        let (binary, linked) = located.as_ref().ok()?;
+        let within = linked.saturating_sub(is_return.into());
+        *self.rules.entry((*binary, within)).or_insert_with(|| binary.frames().rules(within))
+    }
+
+    /// A walk by frame pointers misses the caller of each function that has none, as the CFI tells.
+    /// Puts an unknown frame wherever the chain goes on past such a function, and says if any is
+    /// missing.
+    fn mark_gaps(&mut self, raw: &RawStack<'_>, chain: &mut Vec<(Located, bool)>) -> bool {
+        // A handler in a program finds its own function's caller by other means.
+        let is_own_site = self.spots.get(raw.site as usize).is_some_and(Spot::is_in_user_space);
+        let (mut depth, mut has_gaps) = (usize::from(is_own_site), false);
+        while let Some((located, is_return)) = chain.get(depth) {
+            depth += 1;
+            let Ok((binary, linked)) = located else { continue };
+            let symbol = binary.symbols().containing(linked.saturating_sub((*is_return).into()));
+            let skips_caller = self
+                .rules_at(located, *is_return)
+                .is_some_and(|rules| lacks_frame_pointer(&rules, binary.is_go()));
+            if symbol.is_some_and(|symbol| OUTERMOST.contains(&symbol.name)) {
+                break;
+            }
+            has_gaps |= skips_caller;
+            if skips_caller && depth < chain.len() {
+                chain.insert(depth, (Err(Frame::default()), true));
+            }
+        }
+        has_gaps
     }
 }
 
@@ -182,8 +210,11 @@ impl Symbolizer for Names<'_> {
         let is_cut = match raw.form {
             StackForm::UserState => self.unwind(raw, &mut chain) == End::CutShort,
             StackForm::Addresses(_) => {
-                let addresses =
-                    raw.bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+                let words = raw.bytes.as_chunks().0;
+                // Zeros fill the room after a stack that `perf_event_max_stack` has cut.
+                let padding = words.iter().rev().take_while(|word| raw.is_full && **word == [0; 8]);
+                let frames = &words[..words.len() - padding.count()];
+                let addresses = frames.iter().map(|word| u64::from_le_bytes(*word));
                 chain.extend(
                     addresses
                         .enumerate()
@@ -200,9 +231,11 @@ impl Symbolizer for Names<'_> {
             && chain.pop_if(|(last, _)| matches!(last, Err(Frame { module: None, .. }))).is_some();
         // Before Linux 5.16, the kernel's walk ends at a return probe's trampoline.
         let is_stuck = chain.last().is_some_and(|(last, _)| is_tracing_machinery(last));
+        let has_gaps =
+            raw.form == StackForm::Addresses(Side::User) && self.mark_gaps(raw, &mut chain);
         Stack {
             frames: self.name_chain(raw, chain),
-            status: (is_cut || is_astray || is_stuck).then_some(Status::Truncated),
+            status: (is_cut || is_astray || is_stuck || has_gaps).then_some(Status::Truncated),
         }
     }
 }

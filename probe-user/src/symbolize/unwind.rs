@@ -16,6 +16,18 @@ const FRAME_POINTER: Rules = Rules {
     is_signal: false,
 };
 
+/// Whether a function has a caller here, to which `%rbp` does not lead.
+pub(super) fn lacks_frame_pointer(rules: &Rules, is_go: bool) -> bool {
+    let has_one = match rules.call_frame {
+        // Go's CFI goes by the stack pointer, but each function with a frame keeps `%rbp` too.
+        CallFrame::Offset(Register::Sp, size) if is_go => size > 8,
+        CallFrame::Offset(register, _) | CallFrame::SavedAt(register, _) => {
+            register == Register::Bp
+        }
+    };
+    !has_one && rules.return_address != Saved::Lost
+}
+
 pub(super) struct Walk<'a> {
     stack: &'a [u8],
     /// The address of its first byte.
