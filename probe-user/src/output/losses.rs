@@ -30,6 +30,9 @@ pub(crate) fn of_run(lost: u64, undecided: u64, missed: Option<u64>) -> Vec<Stri
     warnings.into_iter().flatten().collect()
 }
 
+/// The note for `missed: null`.
+pub(crate) const UNCOUNTED_MISSES: &str = "this kernel does not count the hits that it skips, as when probes nest, so some may be missing";
+
 /// A note, not a warning: a run that ends while calls are under way has lost nothing.
 pub(crate) fn of_unfinished(calls: u64) -> Option<String> {
     let fate =

@@ -155,6 +155,9 @@ impl Trace<'_> {
         pipeline.books.warnings(&summary).into_iter().chain(unprintable).for_each(notice::warn);
         pipeline.actions.iter().flat_map(Actions::warnings).for_each(notice::warn);
         losses::of_unfinished(summary.unfinished).into_iter().for_each(notice::note);
+        if summary.missed.is_none() {
+            notice::note(losses::UNCOUNTED_MISSES);
+        }
         outcome.transpose()?;
         let draws_stacks = self.options.format().draws_stacks();
         let is_script = pipeline.actions.is_some();
