@@ -12,6 +12,7 @@ mod lang;
 mod machine;
 mod notice;
 mod output;
+mod output_file;
 mod places;
 mod progress;
 mod report;

@@ -81,7 +81,8 @@ impl Page {
 pub(super) fn write(file: Option<&Path>, bytes: &[u8]) -> Result<()> {
     file.map(crate::sys::inputs::refuse_as_output).transpose()?;
     match file {
-        Some(path) => std::fs::write(path, anstream::adapter::strip_bytes(bytes).into_vec())
+        Some(path) => crate::output_file::create(path)
+            .and_then(|mut file| file.write_all(&anstream::adapter::strip_bytes(bytes).into_vec()))
             .doing(|| format!("write {}", path.display())),
         None => match crate::progress::aside(|| anstream::stdout().lock().write_all(bytes)) {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),

@@ -105,7 +105,7 @@ impl Destination for Output<'_> {
     fn write(&mut self, bytes: &[u8]) -> Result<bool> {
         let doing = || format!("write to {}", self.path.unwrap_or(Path::new("stdout")).display());
         if let (Some(path), None) = (self.path, &self.file) {
-            self.file = Some(File::create(path).doing(doing)?);
+            self.file = Some(crate::output_file::create(path).doing(doing)?);
         }
         match progress::aside(|| self.file.iter_mut().try_for_each(|file| file.write_all(bytes))) {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(false),

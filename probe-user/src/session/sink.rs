@@ -1,6 +1,6 @@
 //! Where the output goes. A thread does the writing, so that a reader who stalls can't stall the trace.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -14,6 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::Halt;
 use crate::error::{Doing, Result};
 use crate::output::Screen;
+use crate::output_file;
 use crate::sys::inputs;
 
 /// How much may wait to be written: enough to ride out a slow disk, and little for a reader to
@@ -55,13 +56,9 @@ impl Sink {
     fn start_writer(path: Option<&Path>, name: String) -> io::Result<Self> {
         let (file, claim) = match path {
             None => (io::stdout().as_fd().try_clone_to_owned()?.into(), Claim::Settled),
-            Some(path) => match File::create_new(path) {
-                Ok(file) => (file, Claim::Created(path.to_owned())),
-                Err(_) => {
-                    let file =
-                        OpenOptions::new().write(true).create(true).truncate(false).open(path);
-                    (file?, Claim::Existing)
-                }
+            Some(path) => match output_file::open(path)? {
+                (file, true) => (file, Claim::Created(path.to_owned())),
+                (file, false) => (file, Claim::Existing),
             },
         };
         let is_regular = file.metadata()?.is_file();
@@ -104,8 +101,8 @@ impl Sink {
     /// Makes the file this trace's own.
     pub(super) fn begin(&mut self) -> Result<()> {
         match mem::replace(&mut self.claim, Claim::Settled) {
-            Claim::Existing if self.is_regular => {
-                self.file.set_len(0).doing(|| format!("write to {}", self.name))
+            Claim::Existing => {
+                output_file::clear(&self.file).doing(|| format!("write to {}", self.name))
             }
             _ => Ok(()),
         }
