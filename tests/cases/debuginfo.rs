@@ -1,13 +1,10 @@
 //! Finding debug info in each of its shapes and places, doing without it, and the cache.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-use std::thread;
 
 use probe_tests::*;
 
-use crate::samples::{DEPOT, DEPOT_CLANG, DEPOT_O0, each};
+use crate::samples::{DEPOT, DEPOT_O0, each};
 
 fixture!(ZLIB, "depot", r#"gcc -O2 -g -gz=zlib depot.c annex.c -o "$OUT""#);
 fixture!(
@@ -59,35 +56,11 @@ fn reads_all(run: Run) {
 }
 
 /// Makes `./depot` without debug info or symbols, and `kept` with them. Returns the build-id.
-fn strip(t: &Test) -> String {
+pub fn strip(t: &Test) -> String {
     t.run(&format!("objcopy --only-keep-debug {DEPOT} kept"));
     t.run(&format!("strip {DEPOT} -o depot"));
     let notes = t.run("readelf -n depot");
     notes.lines().find_map(|line| line.trim().strip_prefix("Build ID: ")).unwrap().to_owned()
-}
-
-/// A debuginfod server on loopback that has one file, and answers one request. Returns its URL.
-fn serve_once(build_id: &str, file: Vec<u8>) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    let known = format!("GET /buildid/{build_id}/debuginfo ");
-    thread::spawn(move || {
-        let (mut client, _) = listener.accept().unwrap();
-        let lines = BufReader::new(&client).lines().map(Result::unwrap);
-        let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-        let (status, body) = if request[0].starts_with(&known) {
-            ("200 OK", &file[..])
-        } else {
-            ("404 Not Found", &[][..])
-        };
-        write!(client, "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
-        client.write_all(body).unwrap();
-    });
-    url
-}
-
-fn attach_with_servers<'a>(t: &'a Test, urls: &str) -> Run<'a> {
-    attach(t, "./depot", "").env("DEBUGINFOD_URLS", urls).env("NO_PROXY", "127.0.0.1")
 }
 
 case!(compressed, USER);
@@ -152,21 +125,6 @@ fn a_file_of_another_build_is_named_and_not_used(t: &Test) {
     t.run("objcopy --add-gnu-debuglink=kept depot");
     t.run(&format!("objcopy --only-keep-debug {DEPOT_O0} kept"));
     attach(t, "./depot", "").refused(&["kept", "another build"]);
-}
-
-case!(debuginfod_is_asked_once, USER);
-fn debuginfod_is_asked_once(t: &Test) {
-    let id = strip(t);
-    let lacking = serve_once("00", Vec::new());
-    let having = serve_once(&id, fs::read(t.file("kept")).unwrap());
-    reads_all(attach_with_servers(t, &format!("{lacking} {having}/")));
-    reads_all(attach(t, "./depot", ""));
-}
-
-case!(a_download_of_another_build_is_not_used, USER);
-fn a_download_of_another_build_is_not_used(t: &Test) {
-    let url = serve_once(&strip(t), fs::read(DEPOT_CLANG.path()).unwrap());
-    attach_with_servers(t, &url).refused(&[&url, "is not used"]);
 }
 
 case!(symbols_alone, USER);

@@ -5,8 +5,10 @@
 
 mod aggregates;
 mod command;
+mod copied_code;
 mod damaged;
 mod debuginfo;
+mod debuginfod;
 mod ending;
 mod exits;
 mod explain;
@@ -15,6 +17,7 @@ mod fallback;
 mod inspect;
 mod languages;
 mod library;
+mod loader;
 mod manual;
 mod markers;
 mod mistakes;
@@ -22,6 +25,7 @@ mod output;
 mod packages;
 mod parity;
 mod places;
+mod privacy;
 mod programs;
 mod progress;
 mod reports;

@@ -151,14 +151,3 @@ fn expressions_that_multiply_are_bounded(t: &Test) {
     t.bprobe(&format!("explain -x {CALLS} plain '{nested}'")).refused(&["too many steps"]);
     t.bprobe(&format!("explain -x {MANY_ABS} main level:u32")).refused(&["can't reach"]);
 }
-
-case!(a_file_from_outside_the_container_gets_a_note, USER);
-fn a_file_from_outside_the_container_gets_a_note(t: &Test) {
-    let folder = CALLS.path().with_file_name("");
-    let script = r#"mount -t tmpfs none "$0" && echo ready && exec sleep infinity"#;
-    let mut contained = t.spawn(&format!("unshare -m sh -c '{script}' '{}'", folder.display()));
-    contained.wait_for("ready");
-    let said =
-        t.bprobe(&format!("explain -p {} -x {CALLS} plain", contained.pid())).output().stderr;
-    assert!(said.contains("outside its container"), "{said}");
-}

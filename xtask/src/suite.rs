@@ -17,6 +17,8 @@ pub const PACKAGES: &[&str] = &[
     "build-essential",
     "clang",
     "lld",
+    "musl-tools",
+    "openssl",
     "dwz",
     "golang-go",
     "iproute2",

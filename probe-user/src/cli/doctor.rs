@@ -124,12 +124,12 @@ fn lockdown(mode: Option<&str>, has_securityfs: bool) -> Finding {
 }
 
 fn debug_info() -> Result<Vec<Finding>> {
-    let vmlinux = Kernel::open(None, &[])?.vmlinux;
+    let vmlinux = Kernel::open(None, &[], true)?.vmlinux;
     let found = vmlinux.found_locally();
     let dwarf = match found.file.filter(|_| found.dwarf.is_some()) {
         Some(file) => Finding::new("dwarf", Some(true), file.path.display()),
         None => {
-            let may_come = std::env::var_os("DEBUGINFOD_URLS").is_some_and(|urls| !urls.is_empty());
+            let may_come = crate::debuginfo::debuginfod::has_servers();
             let lack = if may_come {
                 "none is here, and debuginfod is asked only on need"
             } else {

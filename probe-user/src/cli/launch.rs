@@ -10,7 +10,7 @@ use crate::compile::Compiled;
 use crate::debuginfo::binary::{Binary, Role};
 use crate::debuginfo::types::Tag;
 use crate::error::{Error, Result};
-use crate::places::{TargetOptions, Targets};
+use crate::places::{TargetOptions, Targets, remapping};
 use crate::progress::Progress;
 use crate::session::{self, HeldCommand, Run, ScriptManner};
 use crate::symbolize::Names;
@@ -98,6 +98,7 @@ impl Launch<'_> {
             .iter()
             .filter_map(|spot| spot.code.as_ref())
             .try_for_each(|code| require_running(code.binary))?;
+        remapping::refuse_copied_code(&targets.process, &spots)?;
         self.look_for_command(&targets)?;
 
         let scope = Scope {
@@ -134,6 +135,7 @@ impl Launch<'_> {
             symbolizer: &mut symbolizer,
             script: self.script,
         })
+        .inspect(|status| remapping::explain_sigtrap(*status, &spots))
     }
 
     /// The file of `-o` is emptied before COMMAND starts, so a slip in either would destroy it.

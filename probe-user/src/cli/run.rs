@@ -169,7 +169,12 @@ impl Run {
             has_intervals: self.session.interval.is_some(),
             keep_going: self.session.keep_going,
         };
-        lower::compile(script, targets, options)
+        let compile = || lower::compile(script, targets, options);
+        // Otherwise a probe that needs DWARF would be left out and not be an error.
+        if options.keep_going || !matches!(script.config.missing_probes, MissingProbes::Error) {
+            return compile();
+        }
+        targets.btf_first(compile, |compiled| &compiled.spots)
     }
 
     fn print_listing(&self, emit: Emit, script: &Script, command: &[OsString]) -> Result<()> {

@@ -60,6 +60,20 @@ struct Compiler<'a> {
 
 pub(crate) fn compile(request: &Request, targets: &Targets, manner: Manner) -> Result<Compiled> {
     let specs = request.probe_specs()?;
+    let compile = || compile_specs(request, &specs, targets, manner);
+    // With these options, what only DWARF can give would be left out and not be an error.
+    if request.inlines || manner.keep_going {
+        return compile();
+    }
+    targets.btf_first(compile, |compiled| &compiled.spots)
+}
+
+fn compile_specs(
+    request: &Request,
+    specs: &[ProbeSpec],
+    targets: &Targets,
+    manner: Manner,
+) -> Result<Compiled> {
     let most_shown = specs.iter().map(|spec| spec.exprs.len()).max().unwrap_or(0);
     if most_shown + request.tables.keys().len() + request.tables.wanted()?.len() > MAX_VALUES {
         return Err(Error::request(format!("a probe has more than {MAX_VALUES} values"))
@@ -67,7 +81,7 @@ pub(crate) fn compile(request: &Request, targets: &Targets, manner: Manner) -> R
     }
     // A slip in the syntax is told at once, before any debug info is read.
     let tables = Tables::new(request, manner, &[])?;
-    for spec in &specs {
+    for spec in specs {
         texts(request, tables.as_ref(), spec)
             .try_for_each(|text| parse_argument(text, &|_| false).map(drop))
             .map_err(|error| with_origin(error, spec))?;
@@ -87,7 +101,7 @@ pub(crate) fn compile(request: &Request, targets: &Targets, manner: Manner) -> R
         error => Err(error),
     };
     let (mut points, mut site_count) = (Vec::new(), 0);
-    for spec in &specs {
+    for spec in specs {
         match resolve(request, targets, spec) {
             Ok(spots) => {
                 site_count += spots.len();

@@ -46,6 +46,11 @@ pub(crate) fn folder(build_id: &[u8]) -> Option<PathBuf> {
     Some(root()?.join(hex::encode(build_id)))
 }
 
+/// The number in a control file at the top of the cache.
+pub(crate) fn setting(name: &str) -> Option<u64> {
+    own_files::read_text(&root()?.join(name))?.trim().parse().ok()
+}
+
 /// One binary's folder.
 pub(crate) struct Entry {
     pub(crate) build_id: String,

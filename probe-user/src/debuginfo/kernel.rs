@@ -16,6 +16,7 @@ use crate::error::{Error, Result};
 pub(crate) struct Kernel {
     pub(crate) vmlinux: &'static Binary,
     folders: Vec<PathBuf>,
+    prefers_btf: bool,
     loaded: OnceCell<Vec<&'static Binary>>,
     /// The installed modules' paths below the release's folder.
     installed: OnceCell<Vec<PathBuf>>,
@@ -26,8 +27,13 @@ pub(crate) fn release() -> String {
 }
 
 impl Kernel {
-    /// The running kernel, or the one whose debug file is given.
-    pub(crate) fn open(file: Option<&Path>, folders: &[PathBuf]) -> Result<Self> {
+    /// The running kernel, or the one whose debug file is given. With `prefers_btf`, nothing is
+    /// downloaded for the parts of it that have BTF.
+    pub(crate) fn open(
+        file: Option<&Path>,
+        folders: &[PathBuf],
+        prefers_btf: bool,
+    ) -> Result<Self> {
         let running = build_id_in(Path::new("/sys/kernel/notes"));
         let image = file.map(Elf::open).transpose()?;
         let release = release();
@@ -51,13 +57,14 @@ impl Kernel {
             root: None,
             folders: folders.to_vec(),
             candidates: given.chain(candidates.map(PathBuf::from)).collect(),
-            may_download: true,
+            may_download: !(prefers_btf && has_btf("vmlinux")),
         };
         let is_running = image.is_none_or(|image| running.is_some() && image.build_id() == running);
         let vmlinux = Binary::new(Role::Kernel { is_running }, "vmlinux".into(), image, search);
         Ok(Self {
             vmlinux,
             folders: folders.to_vec(),
+            prefers_btf,
             loaded: OnceCell::new(),
             installed: OnceCell::new(),
         })
@@ -138,7 +145,7 @@ impl Kernel {
             root: None,
             folders: self.folders.clone(),
             candidates,
-            may_download,
+            may_download: may_download && !(self.prefers_btf && has_btf(name)),
         };
         Binary::new(
             Role::Module { kernel: self.vmlinux, is_loaded },
@@ -159,6 +166,10 @@ impl Kernel {
     fn installed_path(&self, name: &str) -> Option<&Path> {
         self.installed().iter().map(PathBuf::as_path).find(|path| module_name(path) == name)
     }
+}
+
+fn has_btf(name: &str) -> bool {
+    !crate::sys::is_withheld("btf") && Path::new("/sys/kernel/btf").join(name).exists()
 }
 
 fn modules_folder() -> PathBuf {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use object::Object;
 
-use super::debuginfod::Wanted;
+use super::debuginfod::{Verdict, Wanted};
 use super::dwarf::{Dwarf, Files};
 use super::elf::Elf;
 
@@ -63,7 +63,7 @@ impl Search {
             }
         }
         if !found.file.is_some_and(has_dwarf) {
-            found.file = self.build_id.and_then(|build_id| self.download(build_id)).or(found.file);
+            found.file = self.build_id.and_then(|id| self.download(id, has_dwarf)).or(found.file);
         }
         if let Some(main) = found.file.filter(|file| has_dwarf(file)) {
             match self.supplement(main) {
@@ -82,15 +82,20 @@ impl Search {
         found
     }
 
-    fn download(&self, build_id: &[u8]) -> Option<&'static Elf> {
+    fn download(&self, build_id: &[u8], is_complete: fn(&Elf) -> bool) -> Option<&'static Elf> {
         let open =
-            |path: &PathBuf| Elf::open(path).ok().filter(|file| file.build_id() == Some(build_id));
+            |path: &Path| Elf::open(path).ok().filter(|file| file.build_id() == Some(build_id));
+        let cached = Wanted::DebugFile.cached(build_id).and_then(|path| open(&path));
+        if cached.is_some_and(is_complete) || !self.may_download {
+            return cached;
+        }
+        let judge = |path: &Path| match open(path) {
+            Some(file) if is_complete(file) => Verdict::Complete,
+            Some(_) => Verdict::SymbolsOnly,
+            None => Verdict::Wrong,
+        };
         let name = format!("the debug info of {}", self.path.display());
-        let fetch = || Wanted::DebugFile.fetch(build_id, &name, |path| open(path).is_some());
-        Wanted::DebugFile
-            .cached(build_id)
-            .and_then(|path| open(&path))
-            .or_else(|| open(&self.may_download.then(fetch)??))
+        Wanted::DebugFile.fetch(build_id, &name, judge).and_then(|path| open(&path)).or(cached)
     }
 
     /// The places to look that exist, best first.
@@ -156,7 +161,7 @@ impl Search {
         let file = paths.filter_map(|path| Elf::open(&path).ok()).find(|file| {
             file.build_id() == Some(build_id) || standard_link(file) == Some((&[], build_id))
         });
-        file.or_else(|| self.download(build_id)).map(Some).ok_or_else(|| {
+        file.or_else(|| self.download(build_id, |_| true)).map(Some).ok_or_else(|| {
             format!(
                 "{} needs {}, which is missing or from another build",
                 main.path.display(),

@@ -203,8 +203,14 @@ fn stem(name: &str) -> &str {
         "specialized",
         "__uniq",
     ];
+    // Linking modules for LTO, clang numbers the statics of one name: `f`, `f.1`. A Go name such as
+    // `main.init.0` has its package first, and its number belongs to it.
+    let is_numbered = |dot: usize, word: &str| {
+        word.parse::<u32>().is_ok() && (name.starts_with("_Z") || !name[..dot].contains('.'))
+    };
     let is_suffix = |dot: &usize| {
-        name[dot + 1..].split('.').next().is_some_and(|word| SUFFIXES.contains(&word))
+        let word = name[dot + 1..].split('.').next().unwrap_or_default();
+        SUFFIXES.contains(&word) || is_numbered(*dot, word)
     };
     name.match_indices('.').map(|(dot, _)| dot).find(is_suffix).map_or(name, |dot| &name[..dot])
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
 
-use super::{CodeSpot, Inlines, Target, ifunc};
+use super::{CodeSpot, Inlines, Target, ifunc, vdso};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::dwarf::{Dwarf, Language, Position, Scope, View, is_same_file};
 use crate::debuginfo::names::{demangle, goes_by, short_name};
@@ -61,7 +61,10 @@ pub(crate) fn find_copies(
         copies.retain(|copy| !copy.is_inlined());
     }
     let mut seen = FxHashSet::default();
-    let mut copies: Vec<Copy> = copies.into_iter().flat_map(ifunc::implementations).collect();
+    let runs = |copy: Copy| {
+        vdso::entries_in_callers(&copy, target.all).unwrap_or_else(|| ifunc::implementations(copy))
+    };
+    let mut copies: Vec<Copy> = copies.into_iter().flat_map(runs).collect();
     copies.retain(|copy| {
         let inlined =
             copy.scope.filter(|_| copy.is_inlined()).and_then(Scope::die).map(|die| die.id());

@@ -2,25 +2,31 @@
 
 mod address;
 mod body;
+mod branches;
 mod code_spot;
 mod exits;
+mod file_view;
 mod function;
 mod ifunc;
+mod invocation;
 mod line;
 mod loader;
 mod process;
+pub(crate) mod remapping;
 mod returns;
 mod source;
 mod statics;
 mod target;
+mod vdso;
 
 use std::rc::Rc;
 
 pub(crate) use code_spot::CodeSpot;
 pub(crate) use exits::{Exit, Exits, Handover, Slot};
+pub(crate) use file_view::FoundFile;
 pub(crate) use function::{Copy, find_copies, functions_matching};
 pub(crate) use line::{Statement, statements_of_file, statements_of_function};
-pub(crate) use process::{FoundFile, Process};
+pub(crate) use process::Process;
 pub(crate) use source::read_source;
 pub(crate) use statics::{Statics, full_name};
 pub(crate) use target::{Target, TargetOptions, Targets};

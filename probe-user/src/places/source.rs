@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::Targets;
 use crate::debuginfo::binary::Binary;
-use crate::debuginfo::debuginfod::Wanted;
+use crate::debuginfo::debuginfod::{Verdict, Wanted};
 use crate::error::{Error, Result};
 use crate::notice;
 use crate::sys::regular_file;
@@ -25,7 +25,7 @@ pub(crate) fn read_source(path: &str, binary: &Binary, targets: &Targets) -> Res
         binary.build_id().filter(|_| path.starts_with('/')).into_iter().filter_map(|build_id| {
             Wanted::Source(path)
                 .cached(build_id)
-                .or_else(|| Wanted::Source(path).fetch(build_id, path, |_| true))
+                .or_else(|| Wanted::Source(path).fetch(build_id, path, |_| Verdict::Complete))
         });
     let mut paths = moved.chain([path.into()]).chain(served);
     let read = match paths.find_map(|found| Some((regular_file::open(&found).ok()?, found))) {

@@ -1,17 +1,19 @@
 //! Which binaries a point is looked for in.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
 
-use super::process::{FoundFile, Process};
+use super::{CodeSpot, FoundFile, Process, Spot};
 use crate::debuginfo::binary::{Binary, Role};
+use crate::debuginfo::debuginfod;
 use crate::debuginfo::elf::Elf;
 use crate::debuginfo::kernel::Kernel;
 use crate::debuginfo::search::Search;
 use crate::error::{Error, Result};
+use crate::notice;
 use crate::sys::inputs;
 
 #[derive(Args, Clone, Debug, Default)]
@@ -42,6 +44,9 @@ pub(crate) struct Targets {
     pub(crate) options: TargetOptions,
     pub(crate) process: Process,
     kernel: OnceCell<Result<Kernel>>,
+    /// The same kernel, but it downloads no debug info for what has BTF.
+    btf_kernel: OnceCell<Result<Kernel>>,
+    prefers_btf: Cell<bool>,
     opened: RefCell<Vec<((u64, u64), &'static Binary)>>,
     named: RefCell<Vec<((bool, String), &'static Binary)>>,
 }
@@ -56,21 +61,61 @@ pub(crate) struct Target<'a> {
 
 impl Targets {
     pub(crate) fn new(options: TargetOptions, command: &[OsString]) -> Result<Self> {
-        let process = Process::new(options.pid, command.first().map(Path::new))?;
+        let process = Process::new(options.pid, command)?;
         Ok(Self {
             options,
             process,
             kernel: OnceCell::new(),
+            btf_kernel: OnceCell::new(),
+            prefers_btf: Cell::new(false),
             opened: RefCell::default(),
             named: RefCell::default(),
         })
     }
 
     pub(crate) fn kernel(&self) -> Result<&Kernel> {
-        let kernel = self
-            .kernel
-            .get_or_init(|| Kernel::open(self.options.vmlinux.as_deref(), &self.options.debug_dir));
-        kernel.as_ref().map_err(Error::clone)
+        let prefers_btf = self.prefers_btf.get();
+        let open =
+            || Kernel::open(self.options.vmlinux.as_deref(), &self.options.debug_dir, prefers_btf);
+        let kernel = if prefers_btf { &self.btf_kernel } else { &self.kernel };
+        kernel.get_or_init(open).as_ref().map_err(Error::clone)
+    }
+
+    /// Compiles without the kernel's debug file, a download of hundreds of megabytes, and again
+    /// with it if BTF turns out not to be enough.
+    pub(crate) fn btf_first<T>(
+        &self,
+        compile: impl Fn() -> Result<T>,
+        spots_of: impl Fn(&T) -> &[Spot],
+    ) -> Result<T> {
+        self.prefers_btf.set(debuginfod::has_servers());
+        let outcome = compile();
+        if self.btf_kernel.get().is_none() {
+            return outcome;
+        }
+        if let Ok(compiled) = &outcome {
+            let sites = spots_of(compiled).iter().filter_map(|spot| spot.code.as_ref());
+            let sites =
+                sites.filter(|code| !code.binary.is_user() && code.binary.dwarf().is_none());
+            let has_prototype = |code: &CodeSpot| {
+                code.symbol.zip(code.binary.btf()).is_some_and(|(symbol, btf)| {
+                    !symbol.is_clone() && btf.prototypes(symbol.stem()).len() == 1
+                })
+            };
+            // One is enough, since among the many functions of a glob some always lack BTF.
+            if sites.clone().any(has_prototype) {
+                notice::note(
+                    "BTF is enough here, so the kernel's debug info is not downloaded and inlined \
+                     copies get no probe; `bprobe vars FUNC` fetches it",
+                );
+                return outcome;
+            } else if sites.count() == 0 {
+                return outcome;
+            }
+        }
+        self.prefers_btf.set(false);
+        self.named.borrow_mut().retain(|(_, binary)| binary.is_user());
+        compile()
     }
 
     /// The target that a probe names for itself, or else the one that the options name.

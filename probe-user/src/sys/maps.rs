@@ -52,23 +52,24 @@ pub(crate) fn proc_folder(pid: u32) -> PathBuf {
 
 /// The mappings that hold code; none if the process is gone or not ours to look at.
 pub(crate) fn executable(pid: u32) -> Vec<Mapping> {
-    let listed = std::fs::read(proc_folder(pid).join("maps")).unwrap_or_default();
-    listed.split(|byte| *byte == b'\n').filter_map(parse_executable).collect()
+    all(pid).into_iter().filter_map(|(mapping, is_code)| is_code.then_some(mapping)).collect()
 }
 
-fn parse_executable(line: &[u8]) -> Option<Mapping> {
+/// Each mapping, and whether it is executable.
+pub(crate) fn all(pid: u32) -> Vec<(Mapping, bool)> {
+    let listed = std::fs::read(proc_folder(pid).join("maps")).unwrap_or_default();
+    listed.split(|byte| *byte == b'\n').filter_map(parse).collect()
+}
+
+fn parse(line: &[u8]) -> Option<(Mapping, bool)> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut field = || str::from_utf8(fields.next()?).ok();
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let ((start, end), rights, offset, _device, inode) =
         (field()?.split_once('-')?, field()?, field()?, field()?, field()?);
     let path = fields.next().unwrap_or_default().trim_ascii_start();
-    rights.contains('x').then_some(Mapping::new(
-        hex(start)?..hex(end)?,
-        hex(offset)?,
-        inode.parse().ok()?,
-        path,
-    ))
+    let mapping = Mapping::new(hex(start)?..hex(end)?, hex(offset)?, inode.parse().ok()?, path);
+    Some((mapping, rights.contains('x')))
 }
 
 #[cfg(test)]
@@ -77,9 +78,8 @@ mod tests {
 
     #[test]
     fn reads_paths_with_spaces_and_deleted_files() {
-        let mapping =
-            parse_executable(b"1000-3000 r-xp 00002000 fe:00 77      /srv/my app (deleted)")
-                .unwrap();
+        let (mapping, is_code) =
+            parse(b"1000-3000 r-xp 00002000 fe:00 77      /srv/my app (deleted)").unwrap();
         assert_eq!(
             mapping,
             Mapping {
@@ -90,6 +90,6 @@ mod tests {
                 is_deleted: true
             }
         );
-        assert_eq!(parse_executable(b"1000-3000 rw-p 00000000 00:00 0 "), None);
+        assert!(is_code && !parse(b"1000-3000 rw-p 00000000 00:00 0 ").unwrap().1);
     }
 }

@@ -1,10 +1,14 @@
 //! What a file asks of the dynamic loader.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
 use object::elf::{
-    DF_1_PIE, DT_FLAGS_1, DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, Dyn64, ET_EXEC,
-    R_X86_64_GLOB_DAT, STT_OBJECT, Sym64,
+    DF_1_NODEFLIB, DF_1_PIE, DT_FLAGS_1, DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, Dyn64,
+    ET_EXEC, R_X86_64_GLOB_DAT, R_X86_64_IRELATIVE, STT_OBJECT, Sym64,
 };
-use object::read::elf::{Dyn, FileHeader, Sym};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader, Sym};
 use object::{
     LittleEndian as LE, Object, Relocation, RelocationFlags, RelocationTarget, SectionIndex,
 };
@@ -20,6 +24,8 @@ pub(crate) struct Needs {
     pub(crate) runpath: Vec<&'static str>,
     /// The name by which others ask for this file.
     pub(crate) soname: Option<&'static str>,
+    /// It was linked with `-z nodefaultlib`.
+    pub(crate) shuns_system_folders: bool,
 }
 
 impl Elf {
@@ -39,6 +45,13 @@ impl Elf {
             entry.d_tag(LE) == DT_FLAGS_1 && entry.d_val(LE) & u64::from(DF_1_PIE) != 0
         };
         self.is_at_fixed_address() || self.dynamic().0.iter().any(is_pie)
+    }
+
+    /// The dynamic loader that `PT_INTERP` names.
+    pub(crate) fn interpreter(&self) -> Option<&'static Path> {
+        let mut segments = self.file.elf_program_headers().iter();
+        let path = segments.find_map(|it| it.interpreter(LE, self.file.data()).ok()?)?;
+        Some(Path::new(OsStr::from_bytes(path)))
     }
 
     pub(crate) fn is_at_fixed_address(&self) -> bool {
@@ -74,6 +87,23 @@ impl Elf {
         str::from_utf8(self.file.elf_dynamic_symbol_table().symbol_name(LE, symbol).ok()?).ok()
     }
 
+    /// The GOT entries that the loader fills with a symbol of one of these names, or with the
+    /// choice of the file's own IFUNC resolver at that address.
+    pub(crate) fn got_entries_for(&self, names: &[&str], resolver: Option<u64>) -> Vec<u64> {
+        let table = self.file.elf_dynamic_symbol_table();
+        let is_wanted = |relocation: &Relocation| match self.symbol_of(relocation) {
+            Some(symbol) => table
+                .symbol_name(LE, symbol)
+                .is_ok_and(|own| names.iter().any(|name| name.as_bytes() == own)),
+            None => {
+                relocation.flags() == RelocationFlags::Elf { r_type: R_X86_64_IRELATIVE }
+                    && Some(relocation.addend().cast_unsigned()) == resolver
+            }
+        };
+        let relocations = self.file.dynamic_relocations().into_iter().flatten();
+        relocations.filter(|(_, relocation)| is_wanted(relocation)).map(|(at, _)| at).collect()
+    }
+
     pub(crate) fn needs(&self) -> Needs {
         let (entries, strings) = self.dynamic();
         let strings = self
@@ -89,6 +119,9 @@ impl Elf {
                 DT_RPATH => needs.rpath.extend(text().into_iter().flat_map(|list| list.split(':'))),
                 DT_RUNPATH => {
                     needs.runpath.extend(text().into_iter().flat_map(|list| list.split(':')))
+                }
+                DT_FLAGS_1 => {
+                    needs.shuns_system_folders = entry.d_val(LE) & u64::from(DF_1_NODEFLIB) != 0
                 }
                 DT_SONAME => needs.soname = text(),
                 _ => {}
