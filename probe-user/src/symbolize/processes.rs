@@ -94,6 +94,13 @@ impl Processes {
     pub(super) fn sync(&mut self) {
         self.reread.clear();
         let Self { rings: Some(rings), lives, ended, has_lost, .. } = self else { return };
+        if rings.is_cpu_check_due()
+            && let Err(cause) = rings.follow_cpus(|_| Ok(()))
+        {
+            notice::warn_once(format!(
+                "can't follow what processes map on a new CPU ({cause}), so some addresses will have no names"
+            ));
+        }
         rings.drain(|record| {
             let (pid, time) = (record.task.pid, record.time);
             match record.kind {

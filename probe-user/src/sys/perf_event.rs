@@ -63,9 +63,27 @@ impl PerfEvent {
 
     /// How often it has fired while enabled.
     pub(crate) fn count(&self) -> io::Result<u64> {
-        let mut count = [0; 8];
-        rustix::io::read(&self.0, &mut count)?;
-        Ok(u64::from_ne_bytes(count))
+        self.read().map(|[count, _]| count)
+    }
+
+    /// How many ticks of a CPU clock the kernel left out because it throttled the event. The clock
+    /// stands still meanwhile, but the event's running time goes on. The event must have been
+    /// opened with `PERF_FORMAT_TOTAL_TIME_RUNNING`.
+    pub(crate) fn throttled_ticks(&self, period_ns: u64) -> io::Result<u64> {
+        /// The kernel lengthens any shorter period to this.
+        const SHORTEST_PERIOD_NS: u64 = 10_000;
+        let [clock, running] = self.read()?;
+        let period_ns = period_ns.max(1);
+        let ticked_ns = u128::from(clock) * u128::from(period_ns)
+            / u128::from(period_ns.max(SHORTEST_PERIOD_NS));
+        Ok(running.saturating_sub(ticked_ns as u64) / period_ns)
+    }
+
+    /// The count, and the one further word that `read_format` may ask for.
+    fn read(&self) -> io::Result<[u64; 2]> {
+        let mut words = [[0; 8]; 2];
+        rustix::io::read(&self.0, words.as_flattened_mut())?;
+        Ok(words.map(u64::from_ne_bytes))
     }
 
     /// Keeps to the hits that pass a filter in the syntax of tracefs.

@@ -12,6 +12,7 @@ use std::{io, slice};
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{self as perf, perf_event_mmap_page};
 
+use super::cpus::{self, Hotplug};
 use super::perf_event::PerfEvent;
 use super::perf_record::{self, HEADER_SIZE, Record};
 
@@ -29,28 +30,92 @@ pub(crate) struct Watch {
     pub(crate) family: Option<u32>,
 }
 
+impl Watch {
+    fn open(self, cpu: u32) -> io::Result<PerfEvent> {
+        let mut attr =
+            perf_record::attributes(perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_DUMMY.into());
+        attr.set_task(self.tasks.into());
+        attr.set_comm(self.tasks.into());
+        attr.set_comm_exec(self.tasks.into());
+        attr.set_mmap(self.mappings.into());
+        attr.set_mmap2(self.mappings.into());
+        attr.set_inherit(self.family.is_some().into());
+        PerfEvent::open(attr, self.family, Some(cpu))
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Rings {
     rings: Vec<Ring>,
+    /// What the rings of each lane report, and their size.
+    lanes: Vec<(Watch, usize)>,
+    hotplug: Hotplug,
     /// Holds a record that wraps around a ring's end.
     joined: Vec<u8>,
+}
+
+/// A CPU that has come online.
+pub(crate) struct Arrival<'a> {
+    pub(crate) cpu: u32,
+    /// The longest that it can have run unnoticed.
+    pub(crate) unseen_ns: u64,
+    /// For each lane, the event that others on this CPU can be redirected to.
+    pub(crate) outputs: Vec<&'a PerfEvent>,
 }
 
 impl Rings {
     /// Each ring gets `size` bytes, rounded up to a power of two pages. They record from now on.
     pub(crate) fn open(watch: Watch, size: usize) -> io::Result<Self> {
-        let mut rings = Self { rings: Vec::new(), joined: Vec::new() };
+        let mut rings = Self {
+            rings: Vec::new(),
+            lanes: Vec::new(),
+            hotplug: Hotplug::watch()?,
+            joined: Vec::new(),
+        };
         rings.add_lane(watch, size)?;
         Ok(rings)
     }
 
     /// Gives each CPU one more ring, which fills up by itself. Lanes are numbered from 0.
     pub(crate) fn add_lane(&mut self, watch: Watch, size: usize) -> io::Result<()> {
-        let lane = self.rings.last().map_or(0, |ring| ring.lane + 1);
-        for cpu in aya::util::online_cpus().map_err(|(_, cause)| cause)? {
-            self.rings.push(Ring::open(watch, size, cpu, lane)?);
+        let lane = self.lanes.len();
+        self.lanes.push((watch, size));
+        // An event that is bound to a task outlasts hotplug, and can wait on an offline CPU. One
+        // that is opened later would miss the descendants that exist by then.
+        let cpus =
+            if watch.family.is_some() { cpus::present()? } else { self.hotplug.cpus().collect() };
+        for cpu in cpus {
+            match Ring::open(watch, size, cpu, lane) {
+                Err(cause) if cause.raw_os_error() == Some(libc::ENODEV) => {}
+                ring => self.rings.push(ring?),
+            }
         }
         Ok(())
+    }
+
+    /// Whether it is time for [`Self::follow_cpus`].
+    pub(crate) fn is_cpu_check_due(&self) -> bool {
+        self.hotplug.is_due()
+    }
+
+    /// Gives each CPU that has come online its rings, and then calls `adopt` to open events on it.
+    pub(crate) fn follow_cpus(
+        &mut self,
+        mut adopt: impl FnMut(Arrival<'_>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let Self { rings, lanes, hotplug, .. } = self;
+        hotplug.adopt_arrivals(|cpu, unseen_ns| {
+            for (lane, (watch, size)) in lanes.iter().enumerate() {
+                match rings.iter_mut().find(|ring| (ring.cpu, ring.lane) == (cpu, lane)) {
+                    Some(_) if watch.family.is_some() => {}
+                    Some(ring) => ring.resume(*watch)?,
+                    None => rings.push(Ring::open(*watch, *size, cpu, lane)?),
+                }
+            }
+            let mut own: Vec<&Ring> = rings.iter().filter(|ring| ring.cpu == cpu).collect();
+            own.sort_by_key(|ring| ring.lane);
+            adopt(Arrival { cpu, unseen_ns, outputs: own.iter().map(|ring| &ring.event).collect() })
+        })
     }
 
     /// Each CPU, with the event that others on it can be redirected to.
@@ -102,6 +167,8 @@ struct Ring {
     map: MmapRaw,
     size: usize,
     event: PerfEvent,
+    /// Reports in place of `event`, which ended when its CPU went offline.
+    successor: Option<PerfEvent>,
     /// The kernel leaves the bytes from `tail` to `head` alone. Both only ever grow.
     tail: u64,
     head: u64,
@@ -111,18 +178,18 @@ impl Ring {
     fn open(watch: Watch, size: usize, cpu: u32, lane: usize) -> io::Result<Self> {
         let page = rustix::param::page_size();
         let size = size.max(page).checked_next_power_of_two().ok_or(io::ErrorKind::OutOfMemory)?;
-        let mut attr =
-            perf_record::attributes(perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_DUMMY.into());
-        attr.set_task(watch.tasks.into());
-        attr.set_comm(watch.tasks.into());
-        attr.set_comm_exec(watch.tasks.into());
-        attr.set_mmap(watch.mappings.into());
-        attr.set_mmap2(watch.mappings.into());
-        attr.set_inherit(watch.family.is_some().into());
-        let event = PerfEvent::open(attr, watch.family, Some(cpu))?;
+        let event = watch.open(cpu)?;
         let map = MmapOptions::new().len(page + size).map_raw(event.as_fd().as_raw_fd())?;
         event.enable()?;
-        Ok(Self { cpu, lane, map, size, event, tail: 0, head: 0 })
+        Ok(Self { cpu, lane, map, size, event, successor: None, tail: 0, head: 0 })
+    }
+
+    /// Goes on after the CPU was offline. The buffer stays, with its unread records.
+    fn resume(&mut self, watch: Watch) -> io::Result<()> {
+        let successor = watch.open(self.cpu)?;
+        successor.redirect_to(&self.event)?;
+        self.event.disable()?;
+        self.successor.insert(successor).enable()
     }
 
     fn word(&self, offset: usize) -> &AtomicU64 {

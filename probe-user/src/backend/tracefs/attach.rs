@@ -1,6 +1,7 @@
 //! From a plan to probes that are in place and ready to start.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::rc::Rc;
 
 use probe_common::arch::Register;
 use probe_common::eval::Evaluator;
@@ -32,7 +33,7 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
     let features = Features { cgroup_ids: cgroup::samples_have_ids(), ..Features::of(&tracefs)? };
     let addresses = anchors::resolve(&plan.anchors)?;
     let anchors = AnchorNames::Resolved(addresses.clone());
-    let cgroup = scope.cgroup.as_deref().map(cgroup::open).transpose()?;
+    let cgroup = scope.cgroup.as_deref().map(cgroup::open).transpose()?.map(Rc::new);
     let Probes { probes, mut refused, warnings } =
         Probes::new(plan, features, &anchors, cgroup.is_some());
     warnings.iter().for_each(notice::warn);
@@ -73,13 +74,14 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
         None
     };
     let mut tasks = Tasks::new(scope.clone());
+    tasks.list_strangers();
     if wants_owners || scope.comm.is_some() || probes.iter().any(|probe| probe.needs.comm) {
         tasks.read_proc(credentials.is_some());
     }
 
     let mut stream_of = rustc_hash::FxHashMap::default();
     for (position, stream) in streams.iter().enumerate() {
-        for event in &stream.events {
+        for event in stream.events.all() {
             stream_of.insert(event.id().doing(|| "read an event's id")?, position);
         }
     }
@@ -129,7 +131,7 @@ fn doubtful_misses(probes: &[Probe<'_>], streams: &[Stream], features: Features)
 }
 
 fn open_rings(setup: &Setup<'_>, probes: &[Probe<'_>]) -> Result<Rings> {
-    let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len().max(1));
+    let cpus = crate::sys::cpus::online().map_or(1, |cpus| cpus.len().max(1));
     let share = match setup.buffer_size {
         Some(total) => total as usize / cpus,
         None => ((64 << 20) / cpus).clamp(1 << 20, 16 << 20),
@@ -167,7 +169,7 @@ fn follow_credentials(
     };
     match &stream {
         Some(stream) => {
-            stream.events.iter().try_for_each(PerfEvent::enable).doing(|| "follow uids")?
+            stream.events.all().try_for_each(PerfEvent::enable).doing(|| "follow uids")?
         }
         None if setup.scope.uid.is_some() => {
             return Err(Error::system(

@@ -14,7 +14,6 @@ use super::sample::Sample;
 use super::snapshot::{Layout, Snapshot};
 use super::stream::Stream;
 use super::tasks::Tasks;
-use crate::notice;
 use crate::sys::perf_record::{Cursor, Record, RecordKind, TaskId};
 
 /// The rings for hits, and those for news of tasks. They are apart so that a flood loses no fork.
@@ -52,14 +51,16 @@ pub(super) struct Progress {
     /// By the kernel's reports.
     pub(super) lost: u64,
     pub(super) intervals: Intervals,
+    /// The kernel has paused a timer that fired too often.
+    pub(super) was_throttled: bool,
     memory: Snapshot,
     stacks: [Vec<u64>; 2],
-    has_lost_news: bool,
 }
 
 impl Reader<'_> {
     pub(super) fn take(&mut self, record: &Record<'_>, emit: Emit<'_>) {
         self.tick_until(record.time, emit);
+        self.tasks.advance_to(record.time);
         match record.kind {
             RecordKind::Sample { body, .. } if record.lane == TASK_LANE => {
                 self.new_credentials(record.task, body);
@@ -69,9 +70,9 @@ impl Reader<'_> {
                     self.lose(1);
                 }
             }
-            RecordKind::Lost(_) if record.lane == TASK_LANE => self.lose_news(),
+            RecordKind::Lost(_) if record.lane == TASK_LANE => self.tasks.doubt(),
             RecordKind::Lost(count) => self.lose(count),
-            RecordKind::Throttled => self.evaluator.count(Counter::Missed, 1),
+            RecordKind::Throttled => self.progress.was_throttled = true,
             _ => self.tasks.follow(record),
         }
     }
@@ -80,16 +81,6 @@ impl Reader<'_> {
         self.progress.lost = self.progress.lost.saturating_add(count);
         self.evaluator.count(Counter::Hits, count);
         self.evaluator.count(Counter::Lost, count);
-    }
-
-    fn lose_news(&mut self) {
-        self.tasks.doubt();
-        if !std::mem::replace(&mut self.progress.has_lost_news, true) {
-            notice::warn(
-                "processes came and went too fast to follow: from here on, hits may lack their uid \
-                 or comm, and a scope may miss some",
-            );
-        }
     }
 
     fn new_credentials(&mut self, task: TaskId, body: &[u8]) -> Option<()> {
@@ -136,6 +127,7 @@ impl Reader<'_> {
         }
 
         let kernel_tid = word_at(KERNEL_TID_AT).and_then(|mut at| at.u32());
+        self.tasks.meet(record.task);
         let mut task = self.tasks.get(record.task, kernel_tid, record.cpu);
         task.comm = memory.comm.or(task.comm);
         let hit = Hit {
@@ -154,11 +146,11 @@ impl Reader<'_> {
             flags & IN_SOFT_INTERRUPT != 0
                 || flags & (IN_HARD_INTERRUPT | IN_NMI) == IN_HARD_INTERRUPT
         });
-        for site in &probe.sites {
-            if !self.refused.contains(&site.owner)
-                && self.tasks.admits(&task, site.scoping, in_interrupt)
-            {
-                self.evaluator.run(site, &hit, emit);
+        for site in probe.sites.iter().filter(|site| !self.refused.contains(&site.owner)) {
+            match self.tasks.admits(&task, site.scoping, in_interrupt) {
+                Some(true) => self.evaluator.run(site, &hit, emit),
+                Some(false) => {}
+                None => self.evaluator.count(Counter::Missed, 1),
             }
         }
         Some(())

@@ -7,6 +7,7 @@ use probe_common::plan::{Counter, Reset, Side, Snapshot, TableId, Trigger};
 
 use super::group::{Group, Profile};
 use super::intervals::Intervals;
+use super::per_cpu::Counts;
 use super::reader::Reader;
 use crate::backend::{Backend, Batch, Refusal};
 use crate::error::{Doing, Result};
@@ -32,7 +33,7 @@ pub(super) struct Run<'a> {
 
 impl Run<'_> {
     fn events(&self) -> impl Iterator<Item = &PerfEvent> {
-        self.reader.streams.iter().flat_map(|stream| &stream.events)
+        self.reader.streams.iter().flat_map(|stream| stream.events.all())
     }
 
     /// Evaluates all that the kernel has sent so far.
@@ -77,16 +78,19 @@ impl Run<'_> {
         for ((stream, received), profile) in
             reader.streams.iter().zip(&reader.progress.received).zip(books)
         {
-            let counts = stream.events.iter().map(PerfEvent::count);
-            let sent: u64 = counts.sum::<Result<_, _>>().doing(|| "read an event's count")?;
+            let Counts { sent, seen, throttled } =
+                stream.events.counts().doing(|| "read an event's count")?;
+            // In a cgroup a timer's clock drifts from its running time, throttled or not.
+            missed += if reader.progress.was_throttled { throttled } else { 0 };
             // A ring reports a loss only with the next record that fits.
             lost += received.map_or(0, |received| sent.saturating_sub(received));
             missed += profile.misses;
-            // A hit that never reached perf was too large for it. Of a uprobe, the kernel counts entries.
+            // A hit that never reached perf was too large for it, or on a CPU that had only just
+            // come online. Of a uprobe, the kernel counts entries.
             let probe = &reader.probes[stream.probes[0]];
             let counts_entries = probe.is_return() && probe.side() == Some(Side::User);
-            if !stream.is_filtered && !counts_entries {
-                missed += profile.hits.saturating_sub(sent);
+            if !counts_entries {
+                missed += profile.hits.saturating_sub(seen);
             }
         }
         reader.lose(lost.saturating_sub(reader.progress.lost));
@@ -113,6 +117,10 @@ impl Backend for Run<'_> {
     }
 
     fn drain(&mut self, batch: &mut Batch) -> Result<()> {
+        if self.opening_books.is_some() && self.rings.is_cpu_check_due() {
+            self.follow_cpus()?;
+        }
+        self.reader.tasks.reread_if_in_doubt();
         while !batch.is_full()
             && let Some(record) = self.waiting.pop_front()
         {
@@ -133,6 +141,9 @@ impl Backend for Run<'_> {
     }
 
     fn stop(&mut self) -> Result<()> {
+        if self.opening_books.is_some() {
+            self.follow_cpus()?;
+        }
         // Read while the events still run, so that every hit in the books had its chance to be sent.
         let books = self.kernel_books();
         self.opening_books = None;

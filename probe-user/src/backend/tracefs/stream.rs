@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::rc::Rc;
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use probe_common::plan::{Scoping, Trigger};
@@ -13,13 +13,13 @@ use super::definition::{AnchorNames, Target, argument_text};
 use super::features::Features;
 use super::fetch::Argument;
 use super::group::Group;
+use super::per_cpu::{PerCpuEvents, Recipe};
 use super::probe::Probe;
 use super::reader::{IN_HARD_INTERRUPT, IN_SOFT_INTERRUPT};
 use super::sample::SampleFormat;
 use crate::backend::refusal;
 use crate::error::{Error, Result};
 use crate::sys::in_first_pid_namespace;
-use crate::sys::perf_event::PerfEvent;
 use crate::sys::perf_record;
 use crate::sys::perf_ring::Rings;
 
@@ -36,9 +36,7 @@ pub(super) struct Stream {
     /// The arguments follow it.
     pub(super) ip_at: usize,
     pub(super) format: SampleFormat,
-    /// The kernel keeps some of its hits from us.
-    pub(super) is_filtered: bool,
-    pub(super) events: Vec<PerfEvent>,
+    pub(super) events: PerCpuEvents,
 }
 
 pub(super) struct Installer<'a, 'p> {
@@ -48,7 +46,7 @@ pub(super) struct Installer<'a, 'p> {
     pub(super) lane: usize,
     pub(super) features: Features,
     pub(super) anchors: &'a AnchorNames,
-    pub(super) cgroup: Option<&'a File>,
+    pub(super) cgroup: Option<&'a Rc<File>>,
     pub(super) probes: &'a [Probe<'p>],
     pub(super) streams: Vec<Stream>,
     /// The reasons, by position among the probes.
@@ -68,6 +66,7 @@ impl Installer<'_, '_> {
                     let clock = perf::PERF_COUNT_SW_CPU_CLOCK.into();
                     let mut attr = perf_record::attributes(perf::PERF_TYPE_SOFTWARE, clock);
                     attr.sample_period = *period_ns;
+                    attr.read_format = perf::PERF_FORMAT_TOTAL_TIME_RUNNING.into();
                     self.open_or_refuse(attr, index)?;
                 }
                 _ if probe.side().is_none() => {}
@@ -173,25 +172,21 @@ impl Installer<'_, '_> {
         let mut format = SampleFormat::of(probe);
         format.cgroup = format.cgroup && self.features.cgroup_ids;
         format.request(&mut attr);
-        let cgroup = self.cgroup.filter(|_| is_narrowed(probe));
+        let cgroup = self.cgroup.filter(|_| is_narrowed(probe)).cloned();
         let filter = (leaves_us_out(probe) && in_first_pid_namespace())
             .then(|| {
                 let (own, interrupts) = (std::process::id(), IN_HARD_INTERRUPT | IN_SOFT_INTERRUPT);
                 CString::new(format!("common_pid != {own} || common_flags & {interrupts}"))
             })
             .transpose()?;
-        let mut events = Vec::new();
+        let period_ns =
+            matches!(probe.trigger, Trigger::Timer { .. }).then_some(attr.sample_period);
+        let is_profiled = probe.side().is_some();
+        let mut events = PerCpuEvents::new(Recipe { attr, cgroup, filter, period_ns, is_profiled });
         for (cpu, ring) in self.rings.outputs(self.lane) {
-            let event = match cgroup {
-                Some(cgroup) => PerfEvent::open_in_cgroup(attr, cgroup.as_fd(), cpu)?,
-                None => PerfEvent::open(attr, None, Some(cpu))?,
-            };
-            event.redirect_to(ring)?;
-            filter.iter().try_for_each(|filter| event.set_filter(filter))?;
-            events.push(event);
+            events.open_on(cpu, ring, false)?;
         }
-        let is_filtered = cgroup.is_some() || filter.is_some();
-        Ok(Stream { name: None, probes: members.to_vec(), ip_at: 0, format, is_filtered, events })
+        Ok(Stream { name: None, probes: members.to_vec(), ip_at: 0, format, events })
     }
 }
 
@@ -210,11 +205,9 @@ fn is_narrowed(probe: &Probe<'_>) -> bool {
     probe.sites.iter().any(|site| site.scoping != Scoping::Everyone)
 }
 
-/// Whether the kernel should drop our own hits before they take room. Not where it may drop a
-/// record for its size: those are counted as the hits that never came, and ours would be among them.
+/// Whether the kernel should drop our own hits before they take room.
 fn leaves_us_out(probe: &Probe<'_>) -> bool {
     !probe.sites.is_empty()
         && probe.sites.iter().all(|site| site.scoping.leaves_out_own())
         && !matches!(probe.trigger, Trigger::Timer { .. })
-        && !probe.arguments.iter().any(Argument::is_unbounded)
 }

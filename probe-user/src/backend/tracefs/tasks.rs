@@ -1,5 +1,8 @@
 //! What is known of each thread, and whether its hits are in scope. A record has only its ids, so
 //! the rest is read from `/proc` once and then follows the kernel's word of forks and changes.
+//!
+//! That word can be lost, to a full ring or on a CPU that has only just come online. `/proc` then
+//! fills the gaps, and a hit that still can't be placed in or out of the scope counts as missed.
 
 use std::collections::VecDeque;
 use std::fs;
@@ -7,14 +10,17 @@ use std::path::Path;
 
 use probe_common::eval::{COMM_SIZE, padded_comm};
 use probe_common::plan::Scoping;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::backend::Scope;
+use crate::sys::clock::now;
 use crate::sys::in_first_pid_namespace;
 use crate::sys::perf_record::{Record, RecordKind, TaskId};
 
 /// A thread can still hit probes for a moment after its exit is reported.
 const AFTERLIFE_NS: u64 = 10_000_000_000;
+/// Reused pids could make a chain of parents go round.
+const LONGEST_LINEAGE: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Task {
@@ -23,8 +29,18 @@ pub(super) struct Task {
     pub(super) comm: Option<[u8; COMM_SIZE]>,
     /// The real uid and gid.
     pub(super) owner: Option<(u32, u32)>,
-    in_command: bool,
+    descent: Descent,
     exit_time: Option<u64>,
+}
+
+/// Whether a task is COMMAND or descends from it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Descent {
+    #[default]
+    Stranger,
+    Member,
+    /// Its fork went unreported, and it has ended or lost its parent since.
+    Unknown,
 }
 
 pub(super) struct Tasks {
@@ -33,6 +49,14 @@ pub(super) struct Tasks {
     sees_all: bool,
     by_tid: FxHashMap<u32, Task>,
     exits: VecDeque<(u64, u32)>,
+    /// With a COMMAND, the processes that were there before it ran.
+    strangers: Option<FxHashSet<u32>>,
+    /// Set if names are wanted: whether owners are too.
+    reads_owners: Option<bool>,
+    has_lost_news: bool,
+    must_reread: bool,
+    /// A reading of `/proc`, with its time. It says nothing about the hits before that.
+    reading: Option<(u64, FxHashMap<u32, Task>)>,
 }
 
 impl Tasks {
@@ -43,24 +67,83 @@ impl Tasks {
             sees_all: in_first_pid_namespace(),
             by_tid: FxHashMap::default(),
             exits: VecDeque::new(),
+            strangers: None,
+            reads_owners: None,
+            has_lost_news: false,
+            must_reread: false,
+            reading: None,
         }
     }
 
     /// Reads the threads that live now. Their owners are worth knowing only if changes are followed.
     pub(super) fn read_proc(&mut self, with_owners: bool) {
-        for (pid, process) in numbered_entries(Path::new("/proc")) {
-            for (tid, thread) in numbered_entries(&process.join("task")) {
-                let comm = fs::read(thread.join("comm")).ok().map(|line| own_name(&line));
-                let owner = with_owners.then(|| read_owner(&thread)).flatten();
-                let id = Some(TaskId { pid, tid });
-                self.by_tid.insert(tid, Task { id, comm, owner, ..Task::default() });
+        self.reads_owners = Some(with_owners);
+        self.by_tid = living_threads(with_owners);
+    }
+
+    /// Call it once forks are reported, and before COMMAND runs.
+    pub(super) fn list_strangers(&mut self) {
+        let pids = || numbered_entries(Path::new("/proc")).map(|(pid, _)| pid).collect();
+        self.strangers = self.scope.command.is_some().then(pids);
+    }
+
+    /// After lost records, a name or an owner may be out of date, and COMMAND may have started.
+    pub(super) fn doubt(&mut self) {
+        self.by_tid.values_mut().for_each(|task| (task.comm, task.owner) = (None, None));
+        (self.has_lost_news, self.must_reread) = (true, true);
+    }
+
+    pub(super) fn reread_if_in_doubt(&mut self) {
+        if self.reading.is_none() && std::mem::take(&mut self.must_reread) {
+            self.reading = self.reads_owners.map(|owners| (now(), living_threads(owners)));
+        }
+    }
+
+    /// Takes in the reading of `/proc` once the records have caught up with it.
+    pub(super) fn advance_to(&mut self, time: u64) {
+        let Some((_, threads)) = self.reading.take_if(|(read_at, _)| *read_at <= time) else {
+            return;
+        };
+        for read in threads.into_values() {
+            if let Some(task) = read.id.map(|id| self.entry(id)) {
+                (task.comm, task.owner) = (task.comm.or(read.comm), task.owner.or(read.owner));
             }
         }
     }
 
-    /// After lost records, a name or an owner may be out of date.
-    pub(super) fn doubt(&mut self) {
-        self.by_tid.values_mut().for_each(|task| (task.comm, task.owner) = (None, None));
+    /// Makes sure that a hit's task has been placed in or out of COMMAND.
+    pub(super) fn meet(&mut self, id: TaskId) {
+        if self.strangers.is_some() && is_visible(id) {
+            self.entry(id);
+        }
+    }
+
+    fn entry(&mut self, id: TaskId) -> &mut Task {
+        let descent = match self.by_tid.get(&id.tid) {
+            _ if self.has_lost_news && self.scope.command == Some(id.pid) => Descent::Member,
+            Some(task) => task.descent,
+            None => self.descent_of(id.pid),
+        };
+        let task = self.by_tid.entry(id.tid).or_default();
+        task.descent = descent;
+        task
+    }
+
+    /// Goes up from a process to the first that is known.
+    fn descent_of(&self, pid: u32) -> Descent {
+        let Some(strangers) = &self.strangers else { return Descent::Stranger };
+        let known = |pid| match self.by_tid.get(&pid) {
+            Some(task) => Some(task.descent),
+            None => strangers.contains(&pid).then_some(Descent::Stranger),
+        };
+        if self.scope.command == Some(pid) {
+            return known(pid).unwrap_or(Descent::Stranger);
+        }
+        // An orphan goes to init, which tells nothing about its descent.
+        let line = std::iter::successors(Some(pid), |pid| read_parent(*pid).filter(|it| *it > 1));
+        let descent =
+            |pid| if self.scope.command == Some(pid) { Some(Descent::Member) } else { known(pid) };
+        line.take(LONGEST_LINEAGE).find_map(descent).unwrap_or(Descent::Unknown)
     }
 
     pub(super) fn follow(&mut self, record: &Record<'_>) {
@@ -70,32 +153,41 @@ impl Tasks {
         }
         match record.kind {
             RecordKind::Fork { parent } => {
-                let parent = self.by_tid.get(&parent.tid).copied().unwrap_or_default();
+                let is_command = self.scope.command == Some(parent.pid);
+                self.meet(parent);
+                let mut parent = self.by_tid.get(&parent.tid).copied().unwrap_or_default();
+                // COMMAND forks only after its exec, whose record may be lost.
+                if is_command {
+                    parent.descent = Descent::Member;
+                }
                 self.by_tid.insert(id.tid, Task { id: Some(id), exit_time: None, ..parent });
             }
             RecordKind::Comm { name, exec } => {
-                let task = self.by_tid.entry(id.tid).or_default();
+                let is_command = self.scope.command == Some(id.pid);
+                let task = self.entry(id);
                 task.comm = Some(padded_comm(name));
                 if exec {
-                    task.in_command |= self.scope.command == Some(id.pid);
+                    if is_command {
+                        task.descent = Descent::Member;
+                    }
                     // A thread that execs takes over the id of its process's first, which has exited.
                     task.exit_time = None;
                 }
             }
-            RecordKind::Exit => self.bury(id.tid, record.time),
+            RecordKind::Exit => self.note_exit(id, record.time),
             _ => {}
         }
     }
 
     pub(super) fn set_owner(&mut self, id: TaskId, uid: u32, gid: u32) {
         if is_visible(id) {
-            self.by_tid.entry(id.tid).or_default().owner = Some((uid, gid));
+            self.entry(id).owner = Some((uid, gid));
         }
     }
 
-    fn bury(&mut self, tid: u32, time: u64) {
-        self.by_tid.entry(tid).or_default().exit_time = Some(time);
-        self.exits.push_back((time, tid));
+    fn note_exit(&mut self, id: TaskId, time: u64) {
+        self.entry(id).exit_time = Some(time);
+        self.exits.push_back((time, id.tid));
         let is_over = |exit: &mut (u64, u32)| time.saturating_sub(exit.0) > AFTERLIFE_NS;
         while let Some((exit_time, tid)) = self.exits.pop_front_if(is_over) {
             if self.by_tid.get(&tid).is_some_and(|task| task.exit_time == Some(exit_time)) {
@@ -117,25 +209,51 @@ impl Tasks {
         }
     }
 
-    /// The cgroup is left to the kernel. An interrupt is not our own work, even if it finds us.
-    pub(super) fn admits(&self, task: &Task, scoping: Scoping, in_interrupt: bool) -> bool {
+    /// Whether a hit is in scope; `None` if lost records leave that open. The cgroup is left to the
+    /// kernel. An interrupt is not our own work, even if it finds us.
+    pub(super) fn admits(&self, task: &Task, scoping: Scoping, in_interrupt: bool) -> Option<bool> {
+        if scoping == Scoping::Everyone {
+            return Some(true);
+        }
+        let Scope { pid: process, uid, comm, command, .. } = &self.scope;
         let pid = task.id.map(|id| id.pid);
         let is_own = pid == Some(self.own_pid) && !in_interrupt;
-        let is_wanted = || {
-            let Scope { pid: process, uid, comm, .. } = &self.scope;
-            process.is_none_or(|process| pid == Some(process))
-                && uid.is_none_or(|uid| task.owner.is_some_and(|owner| owner.0 == uid))
-                && comm.as_ref().is_none_or(|comm| task.comm == Some(padded_comm(comm.as_bytes())))
-        };
-        match scoping {
-            Scoping::Everyone => true,
-            Scoping::BeyondCommandWithOwn => is_wanted(),
-            Scoping::BeyondCommand => !is_own && is_wanted(),
-            Scoping::Scoped => {
-                (self.scope.command.is_none() || task.in_command) && !is_own && is_wanted()
-            }
+        let or_open =
+            |known: Option<bool>| known.or((!self.has_lost_news || pid.is_none()).then_some(false));
+        let conditions = [
+            Some(!is_own || scoping == Scoping::BeyondCommandWithOwn),
+            Some(process.is_none_or(|process| pid == Some(process))),
+            uid.map_or(Some(true), |uid| or_open(task.owner.map(|owner| owner.0 == uid))),
+            comm.as_ref().map_or(Some(true), |comm| {
+                or_open(task.comm.map(|own| own == padded_comm(comm.as_bytes())))
+            }),
+            match task.descent {
+                _ if command.is_none() || scoping != Scoping::Scoped => Some(true),
+                Descent::Unknown => None,
+                descent => Some(descent == Descent::Member),
+            },
+        ];
+        if conditions.contains(&Some(false)) {
+            Some(false)
+        } else {
+            (!conditions.contains(&None)).then_some(true)
         }
     }
+}
+
+fn living_threads(with_owners: bool) -> FxHashMap<u32, Task> {
+    let mut threads = FxHashMap::default();
+    for (pid, process) in numbered_entries(Path::new("/proc")) {
+        for (tid, thread) in numbered_entries(&process.join("task")) {
+            let comm = fs::read(thread.join("comm")).ok().map(|line| own_name(&line));
+            let owner = with_owners.then(|| read_owner(&thread)).flatten();
+            threads.insert(
+                tid,
+                Task { id: Some(TaskId { pid, tid }), comm, owner, ..Task::default() },
+            );
+        }
+    }
+    threads
 }
 
 pub(super) fn is_visible(id: TaskId) -> bool {
@@ -156,12 +274,17 @@ fn own_name(line: &[u8]) -> [u8; COMM_SIZE] {
 
 fn read_owner(thread: &Path) -> Option<(u32, u32)> {
     let status = fs::read(thread.join("status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let real = |key: &str| {
-        let ids = status.lines().find_map(|line| line.strip_prefix(key))?;
-        ids.split_whitespace().next()?.parse().ok()
-    };
-    real("Uid:").zip(real("Gid:"))
+    status_number(&status, "Uid:").zip(status_number(&status, "Gid:"))
+}
+
+fn read_parent(pid: u32) -> Option<u32> {
+    status_number(&fs::read(format!("/proc/{pid}/status")).ok()?, "PPid:")
+}
+
+/// The first number on a line of a task's `status` file.
+fn status_number(status: &[u8], key: &str) -> Option<u32> {
+    let status = String::from_utf8_lossy(status);
+    status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
 }
 
 #[cfg(test)]
@@ -177,7 +300,9 @@ mod tests {
     }
 
     fn admitted(tasks: &Tasks, scoping: Scoping) -> Vec<u32> {
-        let admits = |pid: &u32| tasks.admits(&tasks.get(process(*pid), None, 0), scoping, false);
+        let admits = |pid: &u32| {
+            tasks.admits(&tasks.get(process(*pid), None, 0), scoping, false) == Some(true)
+        };
         (5_000_001..=5_000_004).filter(admits).map(|pid| pid % 10).collect()
     }
 
@@ -194,6 +319,38 @@ mod tests {
         tell(&mut tasks, 5_000_002, RecordKind::Exit);
         tell(&mut tasks, 5_000_002, RecordKind::Fork { parent: process(5_000_004) });
         assert_eq!(admitted(&tasks, Scoping::Scoped), [1], "a reused pid is a stranger");
+    }
+
+    #[test]
+    fn a_task_whose_fork_was_lost_is_placed_by_its_parent_or_left_open() {
+        let mut tasks = Tasks::new(Scope { command: Some(std::process::id()), ..Scope::default() });
+        tasks.list_strangers();
+        let mut child =
+            std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
+        let verdicts = [child.id(), 1, 5_000_001].map(|pid| {
+            tasks.meet(process(pid));
+            tasks.admits(&tasks.get(process(pid), None, 0), Scoping::Scoped, false)
+        });
+        child.wait().unwrap();
+        assert_eq!(verdicts, [Some(true), Some(false), None]);
+    }
+
+    #[test]
+    fn after_lost_news_a_name_is_open_until_proc_is_read_again() {
+        let own = own_name(&fs::read("/proc/self/comm").unwrap());
+        let comm = String::from_utf8_lossy(probe_common::record::until_nul(&own)).into_owned();
+        let mut tasks = Tasks::new(Scope { comm: Some(comm), ..Scope::default() });
+        let verdict = |tasks: &Tasks| {
+            let task = tasks.get(process(std::process::id()), None, 0);
+            tasks.admits(&task, Scoping::BeyondCommandWithOwn, false)
+        };
+        tasks.read_proc(false);
+        tasks.doubt();
+        tasks.reread_if_in_doubt();
+        tasks.advance_to(0);
+        assert_eq!(verdict(&tasks), None);
+        tasks.advance_to(now());
+        assert_eq!(verdict(&tasks), Some(true));
     }
 
     #[test]
