@@ -6,7 +6,9 @@ fixture!(
     COPIER,
     "copier",
     r#"gcc -O1 -g -fno-toplevel-reorder copied_code.c -o "$OUT"
-       gcc -shared -x c /dev/null -o "${OUT%/*}/libhugetlbfs.so""#
+       gcc -shared -x c /dev/null -o "${OUT%/*}/libhugetlbfs.so"
+       objcopy --redefine-sym moved=Builtins_Moved "$OUT" "$OUT-v8" \
+         --redefine-sym main=_ZN2v88internal7Isolate39MaybeRemapEmbeddedBuiltinsIntoCodeRangeEv"#
 );
 
 fn attach<'a>(t: &'a Test, command: &str) -> Run<'a> {
@@ -21,6 +23,8 @@ fn a_copy_that_can_be_foreseen_is_refused(t: &Test) {
     let library = quoted(&COPIER.path().with_file_name("libhugetlbfs.so"));
     attach(t, &format!("env HUGETLB_ELFMAP=RW LD_PRELOAD={library} {copier}"))
         .refused(&["HUGETLB_ELFMAP"]);
+    let builtin = t.attach(&format!("-x {copier}-v8 Builtins_Moved"));
+    builtin.command(&format!("{copier}-v8")).refused(&["--no-short-builtin-calls"]);
 }
 
 case!(a_death_by_sigtrap_is_explained, USER);

@@ -51,6 +51,14 @@ impl Process {
         &self.invocations
     }
 
+    /// Whether the `-p` process, or a program of COMMAND, has this word among its arguments.
+    pub(super) fn has_argument(&self, word: &str) -> bool {
+        let listed =
+            self.pid.and_then(|pid| std::fs::read(maps::proc_folder(pid).join("cmdline")).ok());
+        listed.unwrap_or_default().split(|byte| *byte == 0).any(|own| own == word.as_bytes())
+            || self.invocations.iter().flat_map(|it| &it.arguments).any(|own| own == word)
+    }
+
     pub(crate) fn program(&self) -> Option<PathBuf> {
         self.pid
             .and_then(|pid| maps::proc_folder(pid).join("exe").read_link().ok())

@@ -29,6 +29,13 @@ pub(crate) fn refuse_copied_code(process: &Process, spots: &[Spot]) -> Result<()
             ))
             .hint("start it without moving its code to huge pages"));
         }
+        if is_builtin_that_v8_copies(code) && !process.has_argument("--no-short-builtin-calls") {
+            return Err(Error::request(format!(
+                "this V8 runs a copy of its builtins, where a probe on `{}` would be missed, or kill it with SIGTRAP",
+                spot.probe
+            ))
+            .hint("start it with --no-short-builtin-calls, and name it with -p or as COMMAND"));
+        }
         if checked.contains(&image.identity) {
             continue;
         }
@@ -55,7 +62,8 @@ pub(crate) fn explain_sigtrap(status: u8, spots: &[Spot]) {
             )
             .hint(
                 "programs copy their code to put it on huge pages; turn that off, as with \
-                 ClickHouse's `remap_executable` or HHVM's `Eval.MaxHotTextHugePages`",
+                 ClickHouse's `remap_executable` or HHVM's `Eval.MaxHotTextHugePages`. For V8's \
+                 builtins, pass --no-short-builtin-calls",
             ),
         );
     }
@@ -89,6 +97,19 @@ fn asks_node_for_large_pages(invocation: &Invocation) -> bool {
     let words = Vec::from_iter(words.flat_map(|word| word.trim_matches('"').splitn(2, '=')));
     let option = words.windows(2).rfind(|pair| pair[0].replace('_', "-") == "--use-largepages");
     !invocation.is_wrapper && option.is_some_and(|pair| matches!(pair[1], "on" | "silent"))
+}
+
+/// V8 wants its builtins near its JIT code. With `OS::RemapPages` it maps the file a second time,
+/// which uprobes follow. Older versions, such as that of node 18, copy the bytes.
+fn is_builtin_that_v8_copies(code: &CodeSpot) -> bool {
+    const MOVER: &str = "_ZN2v88internal7Isolate39MaybeRemapEmbeddedBuiltinsIntoCodeRangeEv";
+    const REMAP_PAGES: &str = "_ZN2v84base2OS10RemapPagesEPKvmPvNS1_16MemoryPermissionE";
+    /// In a build without short builtin calls, the mover does nothing but return.
+    const EMPTY_FUNCTION: u64 = 16;
+    let symbols = code.binary.symbols();
+    code.symbol.is_some_and(|symbol| symbol.name.starts_with("Builtins_"))
+        && symbols.named(MOVER).iter().any(|mover| mover.size > EMPTY_FUNCTION)
+        && symbols.named(REMAP_PAGES).is_empty()
 }
 
 /// Whether other memory has taken the place of the file's at a site.
