@@ -3,19 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::Hash;
 
-use probe_common::arch::Register;
+use probe_common::arch::{PAGE_SIZE, Register};
 use probe_common::plan::{
     Context, Expr, Handler, HandlerId, Node, Plan, Scoping, Site, Space, Stmt, TableId, Trigger,
 };
 
 use crate::lower::{self, Constant, Part, Pool, Routine, Row, Shared};
 use crate::maps::{Books, Control, Map, MapId, MapKind, Storage};
+use crate::uprobe_events::{self, Numbering};
 use crate::{Attachment, Error, Kind, Object, Program, Target, fewer_reads};
 
 const FAMILY_SIZE: u32 = 32 << 10;
 const LOG_BUFFER_SIZE: u32 = 1 << 20;
 
 /// The sites of one trigger, in the plan's order.
+#[derive(Clone)]
 struct Stop<'a> {
     kind: Kind,
     trigger: &'a Trigger,
@@ -66,11 +68,15 @@ pub fn compile(plan: &Plan, target: &Target) -> Result<Object, Error> {
         programs: Vec::new(),
         scratch_size: 0,
     };
-    if sites().any(|site| site.scoping == Scoping::Scoped) {
+    if sites().any(|site| target.scope.needs_family(site.trigger.in_user_space(), site.scoping)) {
         compiler.follow_command()?;
     }
-    for stops in groups(stops, |stop| compiler.program_key(stop)) {
-        compiler.add_program(&stops)?;
+    let (packed, single): (Vec<_>, Vec<_>) = stops.partition(|stop| compiler.packs(stop.kind));
+    for stops in groups(single.into_iter(), |stop| compiler.program_key(stop)) {
+        compiler.add_program(&[stops])?;
+    }
+    for stops in groups(packed.into_iter(), |stop| stop.kind) {
+        compiler.add_packed(stops)?;
     }
     maps.extend(compiler.supporting_maps());
     let Compiler { programs, control, .. } = compiler;
@@ -91,11 +97,17 @@ fn groups<T, K: Eq + Hash>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> K
     groups
 }
 
+/// The handler, scoping and number of constants of each site of a stop, and whether it has a switch.
+type Shape = Vec<(HandlerId, Scoping, usize, bool)>;
+
+/// Stops of one shape, which run the same code.
+type Variant<'a> = Vec<Stop<'a>>;
+
 /// What two attachments must have in common to share a program.
 #[derive(PartialEq, Eq, Hash)]
 enum ProgramKey<'a> {
     Alone(&'a Trigger),
-    Shared(Kind, Vec<(HandlerId, Scoping, usize, bool)>),
+    Shared(Kind, Shape),
 }
 
 impl<'a> Compiler<'a> {
@@ -103,18 +115,72 @@ impl<'a> Compiler<'a> {
         if !self.shared.target.features.cookies || !stop.kind.is_shareable() {
             return ProgramKey::Alone(stop.trigger);
         }
+        ProgramKey::Shared(stop.kind, self.shape(stop))
+    }
+
+    fn shape(&self, stop: &Stop<'_>) -> Shape {
         let shape = |site: &&Site| {
             let has_switch = self.spread_owners.contains(&site.owner);
             (site.handler, site.scoping, site.constants.len(), has_switch)
         };
-        ProgramKey::Shared(stop.kind, stop.sites.iter().map(shape).collect())
+        stop.sites.iter().map(shape).collect()
     }
 
-    fn add_program(&mut self, stops: &[Stop<'a>]) -> Result<(), Error> {
+    /// Whether many probes of this kind go in one event: see [`uprobe_events`].
+    fn packs(&self, kind: Kind) -> bool {
+        let Target { scope, features, .. } = self.shared.target;
+        let knows_its_place =
+            kind == Kind::Uprobe || (kind == Kind::Uretprobe && features.user_function_ip);
+        scope.confines_uprobes && knows_its_place
+    }
+
+    fn add_packed(&mut self, stops: Vec<Stop<'a>>) -> Result<(), Error> {
         let Shared { plan, target, .. } = self.shared;
-        let Some(first) = stops.first() else { return Ok(()) };
-        // What differs between the attachments goes in a row of the control data for each.
-        let mut rows: Vec<Vec<u64>> = vec![Vec::new(); stops.len()];
+        let weight = |variant: &Variant<'_>| {
+            let handlers = variant[0].sites.iter().map(|site| plan.handler(site.handler));
+            handlers.map(uprobe_events::weight).fold(0, usize::saturating_add)
+        };
+        let variants = groups(stops.into_iter(), |stop| self.shape(stop));
+        for batch in uprobe_events::batches(variants, weight) {
+            if target.features.cookies {
+                self.add_or_halve(&batch)?;
+                continue;
+            }
+            // With no cookie to name its table, each event needs a program of its own.
+            let mut events = Numbering::default();
+            let numbered =
+                batch.into_iter().flatten().map(|stop| (events.by_page_offset(stop.trigger), stop));
+            for event in groups(numbered, |(event, _)| *event) {
+                let stops = event.into_iter().map(|(_, stop)| stop);
+                self.add_or_halve(&groups(stops, |stop| self.shape(stop)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Variants that fit in a program each may not fit in one together.
+    fn add_or_halve(&mut self, variants: &[Variant<'a>]) -> Result<(), Error> {
+        let control_size = self.control.len();
+        match self.add_program(variants) {
+            Err(_) if variants.len() > 1 => {
+                self.control.truncate(control_size);
+                let (some, others) = variants.split_at(variants.len() / 2);
+                self.add_or_halve(some).and_then(|()| self.add_or_halve(others))
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Gives a variant's parts and attachments. What differs between its stops goes in a row of
+    /// the control data for each, after the variant's `number`; the cookie is the row's offset.
+    fn add_rows(
+        &mut self,
+        stops: &[Stop<'a>],
+        number: Option<u64>,
+    ) -> (Vec<Part<'a>>, Vec<Attachment>) {
+        let Shared { plan, target, .. } = self.shared;
+        let first = &stops[0];
+        let mut rows: Vec<Vec<u64>> = vec![number.into_iter().collect(); stops.len()];
         let mut parts = Vec::new();
         for (position, site) in first.sites.iter().enumerate() {
             let mut column = |value: &dyn Fn(&Site) -> u64| {
@@ -150,33 +216,77 @@ impl<'a> Compiler<'a> {
             attachments.push(Attachment {
                 trigger: stop.trigger.clone(),
                 cookie: start.into(),
+                event: attachments.len() as u32,
                 owners: stop.sites.iter().map(|site| site.owner).collect(),
                 switches: switches
                     .filter_map(|(site, part)| Some((site.owner, start + part.switch?)))
                     .collect(),
             });
         }
-        let last = (self.control.len() - 8 * rows[0].len()) as u32;
-        let row = match stops.len() {
-            _ if rows[0].is_empty() => Row::None,
+        (parts, attachments)
+    }
+
+    /// Puts the attachments in events, and gives each event a table of its rows.
+    fn add_tables(&mut self, attachments: &mut [Attachment], last: u32) -> Row {
+        const TABLE_SIZE: usize = 4 * PAGE_SIZE as usize;
+        let first_table = self.control.len();
+        let mut events = Numbering::default();
+        for attachment in attachments {
+            attachment.event = events.by_page_offset(&attachment.trigger);
+            let table = first_table + attachment.event as usize * TABLE_SIZE;
+            self.control.resize(self.control.len().max(table + TABLE_SIZE), 0);
+            let entry = table + 4 * uprobe_events::page_offset(&attachment.trigger) as usize;
+            let row = std::mem::replace(&mut attachment.cookie, table as u64) as u32;
+            self.control[entry..entry + 4].copy_from_slice(&row.to_le_bytes());
+        }
+        let table = self.control.len() - TABLE_SIZE;
+        Row::ByPageOffset { last, table: table as u32, by_cookie: table > first_table }
+    }
+
+    fn add_program(&mut self, variants: &[Variant<'a>]) -> Result<(), Error> {
+        let target = self.shared.target;
+        let Some(first) = variants.iter().flatten().next() else { return Ok(()) };
+        let first_row = self.control.len();
+        let (mut bodies, mut attachments, mut widest) = (Vec::new(), Vec::new(), 0);
+        for (number, stops) in (0..).zip(variants) {
+            let start = self.control.len();
+            let (parts, more) = self.add_rows(stops, (variants.len() > 1).then_some(number));
+            widest = widest.max((self.control.len() - start) / stops.len());
+            bodies.push(parts);
+            attachments.extend(more);
+        }
+        let last = attachments.last().map_or(0, |attachment| attachment.cookie as u32);
+        // The verifier takes any variant to read any row.
+        self.control.resize(last as usize + widest, 0);
+        let row = match attachments.len() {
+            _ if self.control.len() == first_row => Row::None,
             1 => Row::At(last),
+            _ if self.packs(first.kind) => self.add_tables(&mut attachments, last),
             _ => Row::ByCookie { last },
         };
+        if row == Row::None {
+            let mut events = Numbering::default();
+            attachments.iter_mut().for_each(|it| it.event = events.by_instruction(&it.trigger));
+        }
 
+        let parts = || bodies.iter().flatten();
         let kind = first.kind;
         let sleepable = kind.in_user_space()
             && target.features.sleepable
-            && parts.iter().any(|part| reads_user_memory(part.handler));
-        let suits_multi_link = parts.iter().all(|part| suits_multi_link(part.handler, kind));
+            && parts().any(|part| reads_user_memory(part.handler));
+        let suits_multi_link = parts().all(|part| suits_multi_link(part.handler, kind));
         let routine = Routine { kind, sleepable, row };
-        let (code, scratch_size) = lower::program(self.shared, routine, &parts)?;
+        let (code, scratch_size) = lower::program(self.shared, routine, &bodies)?;
         self.scratch_size = self.scratch_size.max(scratch_size);
         self.programs.push(Program {
             name: format!("bprobe_{}", self.programs.len()),
             kind,
             sleepable,
             code,
-            uses_cookie: matches!(row, Row::ByCookie { .. }),
+            uses_cookie: matches!(
+                row,
+                Row::ByCookie { .. } | Row::ByPageOffset { by_cookie: true, .. }
+            ),
             suits_multi_link,
             attachments,
         });
@@ -197,6 +307,7 @@ impl<'a> Compiler<'a> {
                 attachments: vec![Attachment {
                     trigger: Trigger::RawTracepoint { name: format!("sched_process_{event}") },
                     cookie: 0,
+                    event: 0,
                     owners: Vec::new(),
                     switches: Vec::new(),
                 }],

@@ -12,6 +12,7 @@ pub mod maps;
 mod object;
 mod target;
 pub mod trial;
+mod uprobe_events;
 mod usage;
 
 pub use asm::Code;

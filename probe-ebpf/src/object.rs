@@ -40,6 +40,8 @@ pub struct Program {
 pub struct Attachment {
     pub trigger: Trigger,
     pub cookie: u64,
+    /// A program's uprobes with the same number can be one event of tracefs. They have one cookie.
+    pub event: u32,
     /// The owners of the sites that run here.
     pub owners: Vec<u32>,
     /// For each site whose owner may be refused elsewhere: the owner, and the offset of the word

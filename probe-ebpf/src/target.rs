@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use probe_common::plan::Scoping;
+
 /// What a kernel offers beyond BPF with a ring buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Features {
@@ -23,6 +25,8 @@ pub struct Features {
     pub wide_keys: bool,
     /// `bpf_probe_read_kernel`, which lockdown takes away.
     pub kernel_reads: bool,
+    /// `bpf_get_func_ip` gives a uretprobe the address of its function.
+    pub user_function_ip: bool,
 }
 
 impl Features {
@@ -36,6 +40,7 @@ impl Features {
         task_registers: true,
         wide_keys: true,
         kernel_reads: true,
+        user_function_ip: true,
     };
 }
 
@@ -47,10 +52,21 @@ pub struct Scope {
     pub pid: Option<u32>,
     /// A process from its next exec on, and its descendants.
     pub command: Option<u32>,
+    /// Uprobes are events of tracefs, which the kernel keeps to `pid` or `command` by itself.
+    pub confines_uprobes: bool,
     pub uid: Option<u32>,
     pub comm: Option<String>,
     /// The id of the cgroup that [`crate::maps::MapId::Cgroup`] holds.
     pub cgroup: Option<u64>,
+}
+
+impl Scope {
+    /// Whether a site has to look its task up among COMMAND's descendants.
+    pub(crate) fn needs_family(&self, is_uprobe: bool, scoping: Scoping) -> bool {
+        self.command.is_some()
+            && scoping == Scoping::Scoped
+            && !(is_uprobe && self.confines_uprobes)
+    }
 }
 
 /// A pid namespace, by its file under `/proc/PID/ns`.

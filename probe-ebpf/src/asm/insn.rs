@@ -112,6 +112,7 @@ pub(crate) enum Helper {
     ThisCpuPtr = 154,
     GetCurrentTaskBtf = 158,
     ForEachMapElem = 164,
+    GetFuncIp = 173,
     GetAttachCookie = 174,
     TaskPtRegs = 175,
     Loop = 181,

@@ -52,6 +52,13 @@ pub(crate) enum Row {
     ByCookie {
         last: u32,
     },
+    /// A table has the row's offset, at most `last`, as a `u32` for each offset in a page.
+    ByPageOffset {
+        last: u32,
+        /// The table's own offset. With `by_cookie`, the cookie is that, and this is the largest.
+        table: u32,
+        by_cookie: bool,
+    },
 }
 
 #[derive(Clone, Copy)]

@@ -94,7 +94,7 @@ impl Lowering<'_> {
         if let Some(comm) = &scope.comm {
             self.leave_unless_comm(comm, outside);
         }
-        if scope.command.is_some() && scoping == Scoping::Scoped {
+        if scope.needs_family(self.routine.kind.in_user_space(), scoping) {
             self.leave_unless_family(outside);
         }
         if let Some(cgroup) = scope.cgroup {

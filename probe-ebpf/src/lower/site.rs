@@ -1,5 +1,6 @@
 //! What surrounds a handler: the gate, the count of running handlers, and its scratch slot.
 
+use probe_common::arch::{PAGE_SIZE, Register};
 use probe_common::plan::Width::{W32, W64};
 use probe_common::plan::{Context, Counter, Expr, Handler, Node, Scoping, Stmt};
 
@@ -31,13 +32,14 @@ impl Pool {
     }
 }
 
-/// A program that runs the parts in order, and the size of the scratch slot that it needs.
+/// A program that runs the parts of one variant in order, and the size of the scratch slot that
+/// it needs. With several variants, the first word of the row says which.
 pub(crate) fn program(
     shared: Shared<'_>,
     routine: Routine,
-    parts: &[Part<'_>],
+    variants: &[Vec<Part<'_>>],
 ) -> Result<(Code, u32), Error> {
-    let attempt = |spare_stack| Lowering::new(shared, routine).program(parts, spare_stack);
+    let attempt = |spare_stack| Lowering::new(shared, routine).program(variants, spare_stack);
     match attempt(false) {
         Err(Error::StackFull) => attempt(true),
         result => result,
@@ -45,14 +47,19 @@ pub(crate) fn program(
 }
 
 impl<'a> Lowering<'a> {
-    fn program(mut self, parts: &'a [Part<'a>], spare_stack: bool) -> Result<(Code, u32), Error> {
+    fn program(
+        mut self,
+        variants: &'a [Vec<Part<'a>>],
+        spare_stack: bool,
+    ) -> Result<(Code, u32), Error> {
+        let parts = || variants.iter().flatten();
         let exit = self.asm.label();
         self.asm.mov(CONTEXT, R1);
         if self.routine.kind.in_user_space() {
             self.keep_own_stack();
         }
         self.leave_unless_running(exit);
-        self.has_ids = parts.iter().any(|part| self.needs_ids(part));
+        self.has_ids = parts().any(|part| self.needs_ids(part));
         if self.has_ids {
             self.fetch_ids();
         }
@@ -61,13 +68,19 @@ impl<'a> Lowering<'a> {
         // A callback's stack comes on top of the deepest that any part takes.
         let is_callback =
             |node: Node<'_>| matches!(node, Node::Stmt(stmt) if self.is_callback(stmt));
-        let calls_back = parts.iter().any(|part| part.handler.any(is_callback));
-        for part in parts {
-            self.frame = Frame::new(part.handler, spare_stack || calls_back)?;
-            scratch_size = scratch_size.max(self.frame.scratch_size);
-            self.site(part);
-            if self.asm.is_overfull() {
-                return Err(Error::TooLong);
+        let calls_back = parts().any(|part| part.handler.any(is_callback));
+        for (parts, start) in variants.iter().zip(self.choose_variant(variants.len())) {
+            self.asm.bind(start);
+            for part in parts {
+                self.frame = Frame::new(part.handler, spare_stack || calls_back)?;
+                scratch_size = scratch_size.max(self.frame.scratch_size);
+                self.site(part);
+                if self.asm.is_overfull() {
+                    return Err(Error::TooLong);
+                }
+            }
+            if variants.len() > 1 {
+                self.asm.jump(exit);
             }
         }
         self.asm.bind(exit);
@@ -120,8 +133,51 @@ impl<'a> Lowering<'a> {
                 self.asm.push(Insn::Control(R1, 0));
                 self.asm.alu(Alu::Add, R1, R0);
             }
+            Row::ByPageOffset { last, table, by_cookie } => {
+                self.table_entry(table, by_cookie, exit);
+                self.asm.load(W32, R0, Near(R1, 0));
+                self.asm.branch(Cond::Gt, R0, last.cast_signed(), exit);
+                self.asm.push(Insn::Control(R1, 0));
+                self.asm.alu(Alu::Add, R1, R0);
+            }
         }
         self.asm.store(W64, Fixed::ROW, R1);
+    }
+
+    /// Leaves in `r1` the address of this probe's entry in its event's table.
+    fn table_entry(&mut self, table: u32, by_cookie: bool, exit: Label) {
+        if by_cookie {
+            self.asm.mov(R1, CONTEXT);
+            self.asm.call(Helper::GetAttachCookie);
+            self.asm.store(W64, Fixed::ROW, R0);
+        }
+        if self.routine.kind == Kind::Uretprobe {
+            self.asm.mov(R1, CONTEXT);
+            self.asm.call(Helper::GetFuncIp);
+        } else {
+            self.register(R0, Register::Ip);
+        }
+        self.asm.alu(Alu::And, R0, PAGE_SIZE as i32 - 1);
+        self.asm.alu(Alu::Shl, R0, 2);
+        if by_cookie {
+            self.asm.load(W64, R2, Fixed::ROW);
+            self.asm.branch(Cond::Gt, R2, table.cast_signed(), exit);
+            self.asm.alu(Alu::Add, R0, R2);
+        }
+        self.asm.push(Insn::Control(R1, if by_cookie { 0 } else { table }));
+        self.asm.alu(Alu::Add, R1, R0);
+    }
+
+    /// Jumps to the label of the variant that the row names. The first is to follow at once.
+    fn choose_variant(&mut self, count: usize) -> Vec<Label> {
+        let starts: Vec<Label> = (0..count).map(|_| self.asm.label()).collect();
+        if count > 1 {
+            self.site_constant(R0, super::Constant::InRow(0));
+        }
+        for (number, start) in (0..).zip(&starts).skip(1) {
+            self.asm.branch(Cond::Eq, R0, number, *start);
+        }
+        starts
     }
 
     fn site(&mut self, part: &'a Part<'a>) {

@@ -3,6 +3,7 @@
 pub(crate) mod anchors;
 pub(crate) mod bpf;
 mod choice;
+mod confinement;
 mod probed_file;
 mod refusal;
 pub(crate) mod survey;

@@ -37,6 +37,11 @@ pub(super) fn is_shortage(cause: &io::Error) -> bool {
     matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }
 
+/// Whether one of several probes that failed together can be the cause.
+pub(super) fn may_be_one_site(cause: &io::Error) -> bool {
+    !is_shortage(cause) && !matches!(cause.raw_os_error(), None | Some(libc::EPERM | libc::EACCES))
+}
+
 /// The reason for one site. A shortage is an error.
 pub(super) fn reason(trigger: &Trigger, cause: io::Error) -> Result<String> {
     if is_shortage(&cause) {

@@ -56,7 +56,8 @@ pub(super) struct UserPlace {
 impl Processes {
     pub(super) fn watch(scope: &Scope, keeps_ended: bool) -> Self {
         let family = scope.command.or(scope.pid);
-        let rings = Rings::open(Watch { tasks: true, mappings: true, family }, RING_SIZE).inspect_err(|cause| {
+        let watch = Watch { tasks: true, mappings: true, family, ..Watch::default() };
+        let rings = Rings::open(watch, RING_SIZE).inspect_err(|cause| {
             notice::warn(format_args!("can't follow what processes map ({cause}), so those that end early will have no names"));
         });
         let mut processes = Self {

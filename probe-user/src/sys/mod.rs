@@ -25,6 +25,7 @@ pub(crate) mod signal;
 pub(crate) mod tracefs;
 pub(crate) mod tracefs_format;
 pub(crate) mod users;
+pub(crate) mod watcher;
 
 /// Whether `BPROBE_WITHOUT` asks to act as if the kernel lacked this feature.
 pub(crate) fn is_withheld(feature: &str) -> bool {

@@ -20,12 +20,16 @@ const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
 
 /// What the rings report by themselves, by default about every task of the machine.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Watch {
     /// Forks, exits, execs and new names.
     pub(crate) tasks: bool,
     /// New executable mappings. It brings forks and exits with it.
     pub(crate) mappings: bool,
+    /// New mappings that are not executable.
+    pub(crate) data_mappings: bool,
+    /// Each record wakes whoever polls its ring.
+    pub(crate) wakes: bool,
     /// Only this task, and those that it starts from now on.
     pub(crate) family: Option<u32>,
 }
@@ -38,7 +42,10 @@ impl Watch {
         attr.set_comm(self.tasks.into());
         attr.set_comm_exec(self.tasks.into());
         attr.set_mmap(self.mappings.into());
-        attr.set_mmap2(self.mappings.into());
+        attr.set_mmap_data(self.data_mappings.into());
+        attr.set_mmap2((self.mappings || self.data_mappings).into());
+        attr.set_watermark(self.wakes.into());
+        attr.__bindgen_anon_2.wakeup_watermark = self.wakes.into();
         attr.set_inherit(self.family.is_some().into());
         PerfEvent::open(attr, self.family, Some(cpu))
     }

@@ -14,6 +14,7 @@ use probe_ebpf::{Attachment, Kind, Program};
 use super::features::{Features, event_source};
 use super::links::{Hook, Links};
 use super::loader::Loader;
+use super::uprobes::Reach;
 use crate::backend::probed_file::ProbedFile;
 use crate::backend::refusal;
 use crate::error::{Error, Result};
@@ -29,8 +30,6 @@ const SEMAPHORE_SHIFT: u32 = 32;
 pub(super) struct Attacher<'a> {
     pub(super) loader: &'a mut Loader,
     pub(super) features: Features,
-    /// The one process that uprobes are for.
-    pub(super) pid: Option<u32>,
     pub(super) links: Links,
     /// The reason for each owner that has fallen.
     pub(super) refused: BTreeMap<u32, String>,
@@ -38,12 +37,11 @@ pub(super) struct Attacher<'a> {
 }
 
 impl<'a> Attacher<'a> {
-    pub(super) fn new(loader: &'a mut Loader, features: Features, pid: Option<u32>) -> Self {
+    pub(super) fn new(loader: &'a mut Loader, features: Features, reach: Reach) -> Self {
         Self {
             loader,
             features,
-            pid,
-            links: Links::default(),
+            links: Links::new(reach),
             refused: BTreeMap::new(),
             tracefs: LazyCell::new(Tracefs::open),
         }
@@ -51,6 +49,9 @@ impl<'a> Attacher<'a> {
 
     pub(super) fn attach(&mut self, program: &Program) -> Result<()> {
         let wanted = program.attachments.iter().filter(|it| !self.has_fallen(it)).collect();
+        if program.kind.in_user_space() && self.links.reach.is_scope() {
+            return self.attach_in_scope(program, wanted);
+        }
         let rest = self.attach_together(program, wanted)?;
         if rest.is_empty() {
             return Ok(());
@@ -85,7 +86,7 @@ impl<'a> Attacher<'a> {
         self.refuse(attachment, &refusal::reason(&attachment.trigger, cause)?)
     }
 
-    fn refuse(&mut self, attachment: &Attachment, reason: &str) -> Result<()> {
+    pub(super) fn refuse(&mut self, attachment: &Attachment, reason: &str) -> Result<()> {
         if attachment.owners.is_empty() {
             return Err(Error::system(format!("can't follow the command's descendants: {reason}"))
                 .hint("-a traces every process instead"));
@@ -116,7 +117,13 @@ impl<'a> Attacher<'a> {
                 let config = at_return | semaphore.unwrap_or(0) << SEMAPHORE_SHIFT;
                 let file = ProbedFile::open(code)?;
                 let path = file.path().into_os_string();
-                let event = open_probe("uprobe", config, path.as_bytes(), code.offset, self.pid)?;
+                let event = open_probe(
+                    "uprobe",
+                    config,
+                    path.as_bytes(),
+                    code.offset,
+                    self.links.reach.pid_filter(),
+                )?;
                 Hook::Other {
                     link: self.connect(program, &event, attachment)?,
                     _event: Some(event),

@@ -105,6 +105,7 @@ fn try_features() -> Features {
         task_registers: btf && loads(Trial::TaskRegisters),
         kernel_reads: has_helper(BpfHelper::BPF_FUNC_probe_read_kernel),
         wide_keys: HashMap::<MapData, [u64; 65], u64>::create(1, 0).is_ok(),
+        user_function_ip: false,
     };
     let multi = code.cookies && !is_withheld("multi");
     let program = |attach_type| load(Trial::Empty, attach_type, false).ok().filter(|_| multi);
@@ -121,7 +122,8 @@ fn try_features() -> Features {
     };
     let uprobe_multi = objection(None) == Some(libc::EBADF);
     Features {
-        code,
+        // The helper learned of uprobes in Linux 6.6, as multi-links did. Before, it loads and gives 0.
+        code: probe_ebpf::Features { user_function_ip: uprobe_multi, ..code },
         btf,
         kprobe_multi,
         uprobe_multi,

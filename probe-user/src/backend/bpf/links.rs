@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use super::events::KprobeEvents;
+use super::uprobes::Reach;
 use crate::error::{Doing, Result};
 use crate::sys::bpf::recursion_misses;
 use crate::sys::bpf_link::Link;
@@ -24,6 +25,11 @@ pub(super) enum Hook {
     ManyKprobes(Link),
     /// It ticks from the start of the run on.
     Timer(PerfEvent),
+    /// Many uprobes, with their event on each thread where the scope begins.
+    ScopedUprobes {
+        _link: Option<Link>,
+        _events: Vec<PerfEvent>,
+    },
     /// A probe with no count of misses of its own.
     Other {
         link: Option<Link>,
@@ -31,16 +37,21 @@ pub(super) enum Hook {
     },
 }
 
-#[derive(Default)]
 pub(super) struct Links {
     hooks: Vec<Hook>,
     /// The programs that the kernel skips while another one runs.
     skippable: Vec<OwnedFd>,
     closing: Vec<JoinHandle<()>>,
     pub(super) events: KprobeEvents,
+    pub(super) reach: Reach,
 }
 
 impl Links {
+    pub(super) fn new(reach: Reach) -> Self {
+        let events = KprobeEvents::default();
+        Self { hooks: Vec::new(), skippable: Vec::new(), closing: Vec::new(), events, reach }
+    }
+
     pub(super) fn add(&mut self, hook: Hook) {
         self.hooks.push(hook);
     }
@@ -62,13 +73,14 @@ impl Links {
             Hook::ManyKprobes(link) => link.kprobes_missed(),
             // A tick that interrupts another BPF program is dropped, and nothing counts that.
             Hook::Timer(_) => self.skippable.is_empty().then_some(0),
-            Hook::Other { .. } => Some(0),
+            Hook::ScopedUprobes { .. } | Hook::Other { .. } => Some(0),
         });
         let by_programs = self.skippable.iter().map(|program| {
             // Before Linux 6.7 the field is there, but stays 0 for most kinds of program.
             recursion_misses(program.as_fd()).filter(|count| *count > 0 || self.tells_of_misses())
         });
-        let by_events = Missed { counted: self.events.missed(), maybe_more: false };
+        let by_events =
+            Missed { counted: self.events.missed(), maybe_more: self.reach.may_have_missed() };
         by_hooks.chain(by_programs).fold(by_events, |sum, count| Missed {
             counted: sum.counted.saturating_add(count.unwrap_or(0)),
             maybe_more: sum.maybe_more || count.is_none(),

@@ -12,6 +12,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod uprobes;
 
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -19,7 +20,7 @@ use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 pub(crate) use features::{Availability, availability, event_source, features, has_btf};
 pub(crate) use loader::warm_up;
-use probe_common::plan::{Counter, Plan, Reset, Scoping, Snapshot, TableId, Trigger};
+use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Trigger};
 use probe_ebpf::maps::{Control, MapId};
 use probe_ebpf::{Kind, Object, Target};
 
@@ -28,6 +29,7 @@ use self::features::Features;
 use self::links::{Links, Missed};
 use self::loader::Loader;
 use self::store::Store;
+use self::uprobes::Reach;
 use super::{Backend, Batch, Refusal, Setup};
 use crate::error::{Doing, Error, Result};
 use crate::notice;
@@ -74,7 +76,8 @@ struct Bpf<'a> {
 impl<'a> Bpf<'a> {
     fn new(setup: &Setup<'a>, features: Features) -> Result<Self> {
         let plan = setup.plan;
-        let target = target::running(setup, features)?;
+        let reach = Reach::choose(setup);
+        let target = target::running(setup, features, reach.is_scope())?;
         let object = compile(plan, &target)?;
         let mut loader = Loader::new(&object, setup.verbosity)?;
         let mut store = Store::new(plan, &object, &mut loader)?;
@@ -86,11 +89,8 @@ impl<'a> Bpf<'a> {
         })?;
         let logs = EbpfLogger::init_with_logger(&mut loader.ebpf, StepLog).ok();
 
-        let mut user_sites = plan.sites.iter().filter(|site| site.trigger.in_user_space());
-        let pid =
-            setup.scope.pid.filter(|_| user_sites.all(|site| site.scoping != Scoping::Everyone));
         let _checked = super::map_probed_files(plan);
-        let mut attacher = Attacher::new(&mut loader, features, pid);
+        let mut attacher = Attacher::new(&mut loader, features, reach);
         attacher.refused.extend(object.refused.iter().cloned());
         let mut direct = Vec::new();
         for program in &object.programs {

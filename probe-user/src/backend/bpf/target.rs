@@ -19,7 +19,11 @@ use crate::sys::in_first_pid_namespace;
 const DEFAULT_BUFFER_SIZE: u64 = 16 << 20;
 const LARGEST_BUFFER_SIZE: u64 = 1 << 31;
 
-pub(super) fn running(setup: &Setup<'_>, features: Features) -> Result<Target> {
+pub(super) fn running(
+    setup: &Setup<'_>,
+    features: Features,
+    confines_uprobes: bool,
+) -> Result<Target> {
     let plan = setup.plan;
     let cpus = aya::util::nr_cpus().map_err(|(_, cause)| cause).doing(|| "count the CPUs")?;
     let task_member =
@@ -36,6 +40,7 @@ pub(super) fn running(setup: &Setup<'_>, features: Features) -> Result<Target> {
             own_pid: std::process::id(),
             pid: setup.scope.pid,
             command: setup.scope.command,
+            confines_uprobes,
             uid: setup.scope.uid,
             comm: setup.scope.comm.clone(),
             cgroup: setup.scope.cgroup.as_deref().map(cgroup_id).transpose()?,

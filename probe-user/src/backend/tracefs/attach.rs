@@ -139,8 +139,8 @@ fn open_rings(setup: &Setup<'_>, probes: &[Probe<'_>]) -> Result<Rings> {
     let largest_stack = probes.iter().map(|probe| probe.needs.user_state as usize).max();
     let size = share.max(2 * largest_stack.unwrap_or(0));
     let open = || {
-        let mut rings = Rings::open(Watch { tasks: false, mappings: false, family: None }, size)?;
-        rings.add_lane(Watch { tasks: true, mappings: false, family: None }, TASK_RING_SIZE)?;
+        let mut rings = Rings::open(Watch::default(), size)?;
+        rings.add_lane(Watch { tasks: true, ..Watch::default() }, TASK_RING_SIZE)?;
         std::io::Result::Ok(rings)
     };
     open().doing(|| "make a perf buffer for each CPU").map_err(|error| {

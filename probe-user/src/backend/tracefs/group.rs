@@ -78,7 +78,7 @@ impl Group {
         define(&self.tracefs, trigger, max_active, &format!("{}/{name}", self.name()), arguments)
     }
 
-    pub(super) fn remove(&self, side: Side, event: &str) {
+    pub(crate) fn remove(&self, side: Side, event: &str) {
         // A failure shows when the whole group is removed.
         let _ = command(&self.tracefs, side, &format!("-:{}/{event}", self.name()));
     }

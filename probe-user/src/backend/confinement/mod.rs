@@ -1,0 +1,186 @@
+//! Keeps the breakpoints of uprobes out of the processes that COMMAND or `-p` leaves out.
+//!
+//! The kernel puts a uprobe's breakpoint in a process if a perf event of that probe targets one of
+//! its threads, or if any has no target. So each event is opened on the tasks of the scope, and new
+//! tasks inherit it. Only an event that tracefs defines can be inherited: the `uprobe` PMU would
+//! read the file's path again, from the memory of the task that forks.
+
+mod follower;
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::io;
+
+use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
+use probe_common::plan::{Plan, Scoping};
+
+use self::follower::Follower;
+use super::Scope;
+use crate::notice;
+use crate::sys::perf_event::PerfEvent;
+use crate::sys::perf_ring::Watch;
+use crate::sys::watcher::Watcher;
+use crate::sys::{is_withheld, maps};
+
+/// How often the threads of a process are listed. One that starts later has inherited the event,
+/// unless each listing missed its parent.
+const MOST_LISTINGS: usize = 4;
+
+/// The process where a scope begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Root {
+    /// It is held before its exec. Its descendants are in the scope.
+    Command(u32),
+    Process(u32),
+}
+
+impl Root {
+    pub(super) fn of(scope: &Scope) -> Option<Self> {
+        scope.pid.map(Self::Process).or(scope.command.map(Self::Command))
+    }
+
+    /// The root, if the plan has uprobes and it narrows them all.
+    pub(super) fn of_uprobes(plan: &Plan, scope: &Scope) -> Option<Self> {
+        let root = Self::of(scope)?;
+        let mut sites = plan.sites.iter().filter(|site| site.trigger.in_user_space()).peekable();
+        sites.peek()?;
+        let narrows = |scoping| match root {
+            Self::Command(_) => scoping == Scoping::Scoped,
+            Self::Process(_) => scoping != Scoping::Everyone,
+        };
+        sites.all(|site| narrows(site.scoping)).then_some(root)
+    }
+
+    pub(super) fn pid(self) -> u32 {
+        let (Self::Command(pid) | Self::Process(pid)) = self;
+        pid
+    }
+}
+
+/// Which new tasks get a copy of an event from the kernel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Heirs {
+    None,
+    /// Since Linux 5.13.
+    Threads,
+    All,
+}
+
+impl Heirs {
+    fn apply(self, mut attr: perf_event_attr) -> perf_event_attr {
+        attr.set_inherit((self != Self::None).into());
+        attr.set_inherit_thread((self == Self::Threads).into());
+        attr
+    }
+}
+
+/// It holds events open, so it must be dropped before their definitions are removed.
+pub(super) struct Confinement {
+    root: Root,
+    heirs: Heirs,
+    watcher: Watcher<Follower>,
+}
+
+impl Confinement {
+    /// With `takes_samples`, each thread needs the events from its first instruction on. Otherwise
+    /// they only place the breakpoints, for which one thread of a process is enough.
+    pub(super) fn start(root: Root, takes_samples: bool) -> io::Result<Self> {
+        let heirs = match root {
+            Root::Command(_) => Heirs::All,
+            _ if !is_withheld("inherit_thread") && opens(Heirs::Threads.apply(dummy())) => {
+                Heirs::Threads
+            }
+            _ if takes_samples => Heirs::All,
+            Root::Process(_) => Heirs::None,
+        };
+        let watch = Watch { tasks: true, ..Watch::default() };
+        let watcher = Watcher::start(watch, Follower::new(root, heirs))?;
+        Ok(Self { root, heirs, watcher })
+    }
+
+    /// Opens an event of tracefs on each thread of the root, once for each of `cpus`, and gives
+    /// the CPU with each. It is disabled, until COMMAND's exec at most.
+    pub(super) fn open(
+        &self,
+        attr: perf_event_attr,
+        cpus: &[Option<u32>],
+    ) -> io::Result<Vec<(Option<u32>, PerfEvent)>> {
+        // The kernel checks an instruction only as it places the breakpoint, and says nothing of
+        // a failure in a later `mmap`. bprobe has the files mapped, so it takes the first ones.
+        let _check = PerfEvent::open(counter(attr.config), Some(0), None)?;
+        let attr = self.not_before_exec(self.heirs.apply(attr));
+        let (mut events, mut seen) = (Vec::new(), HashSet::new());
+        for _ in 0..MOST_LISTINGS {
+            let mut threads = maps::threads(self.root.pid());
+            threads.retain(|thread| seen.insert(*thread));
+            if threads.is_empty() {
+                break;
+            }
+            for thread in threads {
+                let opened = self.watcher.with(|it| it.guard(thread)).and_then(|()| {
+                    cpus.iter().try_for_each(|cpu| {
+                        PerfEvent::open(attr, Some(thread), *cpu).map(|it| events.push((*cpu, it)))
+                    })
+                });
+                opened.or_else(|cause| if has_ended(&cause) { Ok(()) } else { Err(cause) })?;
+            }
+        }
+        if events.is_empty() {
+            return Err(root_has_ended());
+        }
+        self.watcher.with(|follower| follower.add_event(attr.config));
+        Ok(events)
+    }
+
+    /// One more event, to attach a BPF program to. It is not inherited: the copy of an event
+    /// detaches that event's program as its task exits (`perf_event_alloc`).
+    pub(super) fn open_for_program(&self, id: u64) -> io::Result<PerfEvent> {
+        let attr = self.not_before_exec(counter(id));
+        let threads = maps::threads(self.root.pid()).into_iter();
+        let mut opened = threads.map(|thread| PerfEvent::open(attr, Some(thread), None));
+        opened
+            .find(|it| !it.as_ref().is_err_and(has_ended))
+            .unwrap_or_else(|| Err(root_has_ended()))
+    }
+
+    /// With this the kernel places no breakpoint in the held child, which is a copy of bprobe.
+    fn not_before_exec(&self, mut attr: perf_event_attr) -> perf_event_attr {
+        attr.set_enable_on_exec(matches!(self.root, Root::Command(_)).into());
+        attr
+    }
+
+    /// Whether some task of the scope may have run without its breakpoints.
+    pub(super) fn may_have_missed(&self) -> bool {
+        self.watcher.with(|follower| follower.has_gaps)
+    }
+}
+
+pub(super) fn warn_of_bystanders(cause: impl Display) {
+    notice::warn(format_args!(
+        "every process that maps a probed file gets the breakpoints, and is slowed at each: {cause}"
+    ));
+}
+
+/// A disabled event for a definition in tracefs. It places breakpoints and runs BPF all the same.
+pub(super) fn counter(id: u64) -> perf_event_attr {
+    let mut attr =
+        perf_event_attr { type_: perf::PERF_TYPE_TRACEPOINT, config: id, ..Default::default() };
+    attr.set_disabled(1);
+    attr
+}
+
+fn dummy() -> perf_event_attr {
+    perf_event_attr { type_: perf::PERF_TYPE_SOFTWARE, ..counter(perf::PERF_COUNT_SW_DUMMY.into()) }
+}
+
+fn opens(attr: perf_event_attr) -> bool {
+    PerfEvent::open(attr, Some(0), None).is_ok()
+}
+
+fn root_has_ended() -> io::Error {
+    io::Error::other("the process has ended")
+}
+
+fn has_ended(cause: &io::Error) -> bool {
+    cause.raw_os_error() == Some(libc::ESRCH)
+}
