@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 
-use probe_common::plan::Anchor;
+use probe_common::plan::{Anchor, KernelCode};
 
 use crate::error::{Doing, Error, Result};
 use crate::sys::{kallsyms, rights};
@@ -42,11 +42,23 @@ pub(crate) fn resolve(anchors: &[Anchor]) -> Result<Vec<u64>> {
     Ok(addresses)
 }
 
+/// The same instruction of vmlinux as a distance from `_text`, if the kernel refused its name
+/// because a module has that name too.
+pub(super) fn without_namesake(code: &KernelCode, refusal: &io::Error) -> Option<KernelCode> {
+    if refusal.raw_os_error() != Some(libc::EADDRNOTAVAIL)
+        || code.module.is_some()
+        || code.unique.is_some()
+    {
+        return None;
+    }
+    let addresses =
+        resolve(&["_text", &code.symbol].map(|name| Anchor::Symbol(name.into()))).ok()?;
+    let distance = addresses.last()?.checked_sub(*addresses.first()?)?.checked_add(code.offset)?;
+    Some(KernelCode { unique: Some(("_text".into(), distance)), ..code.clone() })
+}
+
 /// The kernel makes the list as it is read, and slowly, so this stops at the last match.
-fn find_symbols<'a>(
-    list: impl BufRead,
-    names: &[&'a str],
-) -> std::io::Result<HashMap<&'a str, u64>> {
+fn find_symbols<'a>(list: impl BufRead, names: &[&'a str]) -> io::Result<HashMap<&'a str, u64>> {
     let mut wanted = names.to_vec();
     let mut found = HashMap::new();
     for line in list.lines() {
@@ -63,7 +75,7 @@ fn find_symbols<'a>(
     Ok(found)
 }
 
-fn section_start(module: &str, name: &str) -> Result<u64> {
+pub(super) fn section_start(module: &str, name: &str) -> Result<u64> {
     let path = format!("/sys/module/{module}/sections/{name}");
     let what = || format!("find where `{name}` of the module {module} is loaded, in {path}");
     let text = fs::read_to_string(&path)

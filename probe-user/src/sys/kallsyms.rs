@@ -14,10 +14,13 @@ pub(crate) struct KernelSymbol {
 
 /// Read once. Where the kernel keeps no list, it is empty.
 pub(crate) fn all() -> &'static [KernelSymbol] {
-    static ALL: LazyLock<Vec<KernelSymbol>> = LazyLock::new(|| {
-        parse(&String::from_utf8_lossy(&fs::read("/proc/kallsyms").unwrap_or_default()))
-    });
+    static ALL: LazyLock<Vec<KernelSymbol>> = LazyLock::new(read);
     &ALL
+}
+
+/// The list as it is now, with the modules that have come since [`all`] read it.
+pub(crate) fn read() -> Vec<KernelSymbol> {
+    parse(&String::from_utf8_lossy(&fs::read("/proc/kallsyms").unwrap_or_default()))
 }
 
 /// Reads lines of the form `ADDRESS KIND NAME`, which may end in a tab and `[MODULE]`.

@@ -1,5 +1,5 @@
-//! The kprobes that only an event in tracefs can be: one that waits for its module, and a return
-//! probe with room for many calls under way.
+//! The kprobes that only an event in tracefs can be: one in a module, which the kernel sets again
+//! each time that the module is loaded, and a return probe with room for many calls under way.
 
 use std::io;
 use std::path::Path;
@@ -7,6 +7,7 @@ use std::path::Path;
 use probe_common::plan::{KernelCode, Trigger};
 
 use super::attach::as_io;
+use crate::backend::tracefs::Features;
 use crate::backend::tracefs::group::Group;
 use crate::error::Result;
 use crate::sys::tracefs::Tracefs;
@@ -23,7 +24,10 @@ const ALL_CALLS: usize = 32 << 10;
 pub(super) struct KprobeEvents {
     /// Claimed on first use.
     group: Option<Result<Group>>,
+    /// The events whose misses are true ones.
     names: Vec<String>,
+    /// An older kernel counts each failed read of a program as a miss.
+    has_true_misses: Option<bool>,
 }
 
 pub(super) fn waits_for_module(code: &KernelCode) -> bool {
@@ -40,7 +44,11 @@ impl KprobeEvents {
         let name = group.new_event_name("bpf");
         group.define(trigger, Some(calls), &name, []).map_err(io::Error::other)?;
         let id = group.tracefs.event_id(&group.name(), &name).map_err(|error| as_io(&error))?;
-        self.names.push(name);
+        let has_true_misses = *self
+            .has_true_misses
+            .get_or_insert_with(|| Features::of(&group.tracefs).is_ok_and(|it| it.true_misses));
+        self.names
+            .extend((has_true_misses || matches!(trigger, Trigger::Return(_))).then_some(name));
         Ok(id)
     }
 

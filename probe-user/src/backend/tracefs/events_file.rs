@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use probe_common::plan::{Side, Trigger};
 
 use super::definition::{self, Target};
-use crate::backend::refusal;
+use crate::backend::{anchors, refusal};
 use crate::sys::tracefs::Tracefs;
 
 pub(super) fn events_file(side: Side) -> &'static str {
@@ -31,10 +31,18 @@ pub(super) fn define(
     arguments: impl IntoIterator<Item = (String, String)>,
 ) -> Result<(), String> {
     let (place, _file) = Target::reach(trigger)?;
-    let line = definition::line(trigger, max_active, event, &place, arguments);
+    let arguments: Vec<_> = arguments.into_iter().collect();
+    let line_at =
+        |place: &str| definition::line(trigger, max_active, event, place, arguments.clone());
+    let mut line = line_at(&place);
     let (side, kind) =
         if trigger.in_user_space() { (Side::User, "uprobes") } else { (Side::Kernel, "kprobes") };
-    command(tracefs, side, &line).map_err(|cause| {
+    let outcome = command(tracefs, side, &line).or_else(|cause| {
+        let exact = trigger.kernel_code().and_then(|code| anchors::without_namesake(code, &cause));
+        line = line_at(&exact.and_then(|code| Target::Kernel(&code).place()).ok_or(cause)?);
+        command(tracefs, side, &line)
+    });
+    outcome.map_err(|cause| {
         if !tracefs.path(events_file(side)).exists() {
             return format!("this kernel was built without {kind} for tracefs");
         }

@@ -27,7 +27,7 @@ pub(crate) struct Features {
     /// Several probes in one event, and `\N` to tell them apart: 5.4.
     pub(crate) shared_events: bool,
     /// A failed read in a kprobe no longer counts as a miss: 5.14. Event probes came just after.
-    pub(super) true_misses: bool,
+    pub(crate) true_misses: bool,
     /// perf takes records of 8 KiB, not 2: 5.16. The next change that the README shows is of 6.3.
     pub(super) large_records: bool,
     /// perf tells a hit's cgroup: 5.7. This one is found by trying.
