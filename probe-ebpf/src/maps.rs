@@ -12,6 +12,9 @@ const PER_CPU_VALUE_LIMIT: u32 = 32 << 10;
 const PER_CPU_TABLE_LIMIT: u64 = 8 << 20;
 /// The longest key that every kernel takes.
 const NARROW_KEY: u32 = 512;
+/// Each CPU takes so many free rows of an LRU map at once. The kernel evicts live rows to give them,
+/// although other CPUs have rows to spare.
+const LRU_RESERVE: u32 = 128;
 pub(crate) const DIGEST_SIZE: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -123,6 +126,8 @@ pub struct Storage {
     /// The key is too long for this kernel. The map goes by a 128-bit digest of it, and each
     /// value has the key after its cells.
     pub digests: bool,
+    /// Rows beyond the table's own number, which CPUs hold in reserve.
+    pub spare_rows: u32,
 }
 
 impl Storage {
@@ -155,7 +160,8 @@ impl Storage {
                 _ if can_split && (modest && !digests || max_would_race) => MapKind::PerCpuHash,
                 _ => MapKind::Hash,
             };
-            Self { kind, digests }
+            let spare_rows = if kind == MapKind::LruHash { LRU_RESERVE * target.cpus } else { 0 };
+            Self { kind, digests, spare_rows }
         });
         storages.collect()
     }
@@ -174,7 +180,7 @@ impl Storage {
             kind: self.kind,
             key_size,
             value_size,
-            entries,
+            entries: entries.saturating_add(self.spare_rows),
         })
     }
 }

@@ -21,12 +21,22 @@ pub(crate) struct SiteInfo {
     pub(crate) file: Option<String>,
     pub(crate) line: Option<u32>,
     pub(crate) values: Vec<ValueInfo>,
-    /// Why the kernel refused it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) moved: Option<Moved>,
+    /// Why it can't be probed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) error: Option<String>,
     /// Which of the request's points it belongs to, and that point's text.
     #[serde(skip)]
     pub(crate) point: (usize, String),
+}
+
+/// A site whose own instruction can't take a probe, and that is probed at an equivalent place.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Moved {
+    /// The addresses of its probes.
+    pub(crate) to: Vec<String>,
+    pub(crate) reason: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

@@ -31,13 +31,13 @@ fn a_library_is_safe_for_programs_that_are_not_traced(t: &Test) {
 
 case!(a_tail_call_through_the_plt_of_its_own_library, USER);
 fn a_tail_call_through_the_plt_of_its_own_library(t: &Test) {
-    let cases = [("plain", "", json!([4, 6]), 0), ("own", "1", json!([]), 2)];
-    for (program, binds_now, results, missed) in cases {
+    // The program `own` has a function of the same name, which the loader prefers.
+    for (program, binds_now) in [("plain", ""), ("own", ""), ("own", "1")] {
         let run = t.attach(&format!("-x {RELAY} forward%return retval"));
         let run = run.env("LD_BIND_NOW", binds_now);
         let trace = run.command(&format!("{RELAY}-{program}")).trace();
-        assert_eq!(trace.column("retval"), results);
-        assert_eq!(trace.summary()["missed"], missed);
+        assert_eq!(trace.column("retval"), json!([4, 6]), "{program}");
+        assert_eq!(trace.summary()["missed"], 0);
     }
 }
 
@@ -54,11 +54,10 @@ fn a_call_that_never_returned_claims_no_later_return(t: &Test) {
     assert_eq!(trace.field("values"), json!([{"n": 2, "retval": 20}]));
 }
 
-case!(returns_beyond_the_table_of_calls_count_as_missed, USER);
-fn returns_beyond_the_table_of_calls_count_as_missed(t: &Test) {
+case!(calls_beyond_the_table_still_return, USER);
+fn calls_beyond_the_table_still_return(t: &Test) {
     let trace = t.attach_to(&EXITS, "deep", "deep%return --count").trace();
-    let books = ["hits", "missed"].map(|field| trace.summary()[field].as_u64().expect("a count"));
-    assert_eq!(books[0] + books[1], 20_000, "{books:?}");
+    assert_eq!(trace.summary()["hits"], 80_000);
 }
 
 case!(a_switch_at_a_fixed_address_is_no_tail_call, USER);

@@ -163,9 +163,7 @@ fn memleak(t: &Test) {
     let trace = record(t, "memleak");
     let rows = trace.rows("@bytes");
     let [forgotten, tidied] = ["forget", "tidy"].map(|name| sum_through(&rows, "ustack", name));
-    // glibc's calloc may end in a jump to memset. Its 700 bytes are then reported as a missed return.
-    let has_missed = trace.summary()["missed"].as_u64() > Some(0);
-    assert!(forgotten == 8700 || (forgotten == 8000 && has_missed), "{forgotten}");
+    assert_eq!((forgotten, &trace.summary()["missed"]), (8700, &json!(0)));
     assert_eq!(tidied, 0);
 }
 

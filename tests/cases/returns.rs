@@ -116,6 +116,7 @@ case!(a_longjmp_leaves_no_stale_entry, USER);
 fn a_longjmp_leaves_no_stale_entry(t: &Test) {
     let trace = t.attach_to(&RESULTS, "leaps", "leap%return n retval").trace();
     assert_eq!(trace.field("values"), json!([{"n": 2, "retval": 20}, {"n": 4, "retval": 40}]));
+    assert_eq!(trace.summary()["unfinished"], 2);
 }
 
 case!(fibers_are_unharmed, USER);
@@ -124,14 +125,14 @@ fn fibers_are_unharmed(t: &Test) {
     assert_eq!(trace.field("values"), json!([{"id": 0, "retval": 100}, {"id": 1, "retval": 101}]));
     let trace = t.attach_to(&FIBERS, "", "tail_fiber%return").trace();
     assert_printed(&trace, "fiber 101");
-    assert_eq!(trace.summary()["missed"], 2);
+    assert_eq!(trace.column("retval"), json!([100, 101]));
 }
 
 case!(a_tail_call_of_dlsym_still_knows_its_caller, USER);
 fn a_tail_call_of_dlsym_still_knows_its_caller(t: &Test) {
     let trace = t.attach_to(&LOOKUP, "", "find_next%return").trace();
     assert_printed(&trace, "found");
-    assert_eq!(trace.summary()["missed"], 1);
+    assert_eq!(trace.events().len(), 1);
 }
 
 case!(cpp_exceptions_pass_through, USER);
@@ -143,9 +144,9 @@ fn cpp_exceptions_pass_through(t: &Test) {
 
     let trace = t.attach_to(&THROWER, "", "admit%return retval").trace();
     assert_printed(&trace, "caught 2, stamped xxx");
-    assert_eq!(trace.column("retval"), json!([-1]));
-    assert_eq!(trace.summary()["missed"], 4);
-    trace.output.says(&["jump to unknown code"]);
+    assert_eq!(trace.column("retval"), json!([-1, 20, 40]));
+    assert_eq!(json!([trace.summary()["missed"], trace.summary()["unfinished"]]), json!([0, 2]));
+    trace.output.says(&["2 calls began and did not end"]);
 }
 
 case!(a_cpp_object_comes_back_in_memory, USER);
@@ -160,6 +161,7 @@ fn rust_panics_pass_through(t: &Test) {
     let trace = t.attach_to(&PANICKER, "", "panicker::inspect%return retval").trace();
     assert_printed(&trace, "caught 2");
     assert_eq!(trace.column("retval"), json!([20, 40]));
+    assert_eq!(trace.summary()["unfinished"], 2);
 }
 
 case!(go_has_several_results, USER);

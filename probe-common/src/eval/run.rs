@@ -107,6 +107,7 @@ impl Hit<'_, '_> {
             },
 
             Stmt::Count(counter) => self.state.count(*counter, 1),
+            Stmt::Uncount(counter) => self.state.count(*counter, 1u64.wrapping_neg()),
             Stmt::Emit { record, length } => {
                 let size = self.state.buffers[record.index()].len();
                 let length = self.length(length.as_ref(), size)?;

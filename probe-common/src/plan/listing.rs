@@ -152,6 +152,7 @@ impl Display for Stmt {
                 }
                 block(f, format_args!(" absent{}", maybe(" ", status)), absent)
             }
+            Self::Uncount(counter) => write!(f, "uncount {}", lowercase(counter)),
             Self::Count(counter) => write!(f, "count {}", lowercase(counter)),
             Self::Emit { record, length } => write!(f, "emit {record}{}", maybe(", only ", length)),
             Self::Lookup { table, key, value, found } => {

@@ -102,6 +102,8 @@ pub enum Stmt {
     },
 
     Count(Counter),
+    /// Takes back an earlier `Count`, which may have run on another CPU.
+    Uncount(Counter),
     /// Sends the buffer, or its first `length` bytes, to user space. With no room it counts as lost.
     Emit {
         record: BufferId,

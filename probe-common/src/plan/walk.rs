@@ -80,6 +80,7 @@ impl Stmt {
             | Self::Continue
             | Self::Return
             | Self::Count(_)
+            | Self::Uncount(_)
             | Self::Lookup { .. }
             | Self::Store { .. }
             | Self::Delete { .. }

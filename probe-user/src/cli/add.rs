@@ -2,17 +2,16 @@
 
 use anstyle::Style;
 use clap::{Args, Parser};
-use probe_common::plan::Trigger;
 use serde::Serialize;
 
-use super::launch::require_running;
+use super::launch::{ReturnOptions, require_running};
 use super::printing::{FormatOption, Page};
 use crate::backend::tracefs::added::{Event, LONGEST_EVENT_NAME, Store, Wanted};
 use crate::compile::{Manner, Request, compile};
 use crate::error::{Error, Result};
 use crate::lang::glob::Glob;
 use crate::notice;
-use crate::places::{Source, Spot, TargetOptions, Targets};
+use crate::places::TargetOptions;
 use crate::site_info::{SiteInfo, SiteKind, ValueInfo};
 
 #[derive(Args)]
@@ -32,6 +31,8 @@ pub(super) struct Add {
     /// Add the other sites where the kernel refuses some
     #[arg(long)]
     keep_going: bool,
+    #[command(flatten)]
+    returns: ReturnOptions,
     #[command(flatten)]
     format: FormatOption,
     #[command(flatten)]
@@ -85,7 +86,7 @@ impl Add {
         (request.exprs, request.no_inlines) = (self.exprs.clone(), self.no_inlines);
         // An event at a return can't have the parameters or the latency.
         let is_bare_return = self.exprs.is_empty() && self.point.ends_with("%return");
-        let targets = Targets::new(self.target.clone(), &[])?;
+        let targets = self.returns.targets(&self.target, &[])?;
         let mut compiled = compile(&request, &targets, Manner::default())?;
         if is_bare_return {
             let layouts = compiled.plan.layouts.iter_mut();
@@ -94,7 +95,7 @@ impl Add {
         let mut sites = Vec::new();
         for (site, spot) in compiled.sites.iter().zip(&compiled.spots) {
             spot.code.iter().try_for_each(|code| require_running(code.binary))?;
-            let wanted = self.wanted(site, spot)?;
+            let wanted = self.wanted(site);
             match site.error.as_ref().map(|reason| format!("can't add {}: {reason}", wanted.place))
             {
                 Some(refusal) if self.keep_going => notice::warn(refusal),
@@ -108,7 +109,7 @@ impl Add {
         print(&listed, &self.format)
     }
 
-    fn wanted(&self, site: &SiteInfo, spot: &Spot) -> Result<Wanted> {
+    fn wanted(&self, site: &SiteInfo) -> Wanted {
         let marker = site.probe.split_once(':').filter(|_| site.kind == SiteKind::Marker);
         let (group, name) = match (&self.name, marker) {
             (Some(name), _) => (None, name.as_str()),
@@ -128,31 +129,19 @@ impl Add {
             self.exprs.is_empty()
                 || (has_group && value.expr == value.name && !self.exprs.contains(&value.name))
         };
-        Ok(Wanted {
+        Wanted {
             owner: site.id,
             place,
             group,
             name: name.to_owned(),
             is_return: site.kind == SiteKind::Return,
-            trigger: return_probe(spot)?,
             optional: site
                 .values
                 .iter()
                 .filter(is_optional)
                 .map(|value| value.name.clone())
                 .collect(),
-        })
-    }
-}
-
-/// The kernel's return probe makes one event of all of a function's exits, where it does no harm.
-fn return_probe(spot: &Spot) -> Result<Option<Trigger>> {
-    match (&spot.source, &spot.code) {
-        (Source::Return(exits), Some(code)) if code.binary.is_user() && exits.may_rewrite => {
-            let start = code.function_start().map_or(code.address(), |start| start.address());
-            Ok(Some(Trigger::Return(code.code_at(start)?)))
         }
-        _ => Ok(None),
     }
 }
 

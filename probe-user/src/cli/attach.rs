@@ -21,7 +21,7 @@ pub(super) struct Attach {
     #[command(flatten, next_help_heading = "Run and output")]
     pub(super) session: session::Options,
     #[command(flatten)]
-    engine: EngineOptions,
+    pub(super) engine: EngineOptions,
     /// After `--`: a command to start once all is attached, and to trace with its descendants
     #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
     pub(super) command: Vec<OsString>,

@@ -10,8 +10,8 @@ use crate::backend::{bpf, tracefs};
 use crate::error::Result;
 use crate::machine;
 use crate::output::Format;
-use crate::places::{CodeSpot, Targets};
-use crate::site_info::SiteInfo;
+use crate::places::CodeSpot;
+use crate::site_info::{Moved, SiteInfo};
 
 /// How many instructions `--disasm` shows on each side of a site.
 const CONTEXT: usize = 6;
@@ -40,7 +40,8 @@ enum Emit {
 
 impl Explain {
     pub(super) fn run(self) -> Result<()> {
-        let targets = Targets::new(self.attach.target.clone(), &self.attach.command)?;
+        let targets =
+            self.attach.engine.returns.targets(&self.attach.target, &self.attach.command)?;
         let compiled = self.attach.compile(&targets)?;
         let is_json = self.attach.session.format() == Format::Json;
         let mut page = Page::default();
@@ -116,6 +117,9 @@ fn describe(page: &mut Page, site: &SiteInfo) {
             .collect();
     if !place.is_empty() {
         page.line(DIM, format_args!("  {}", place.join("  ")));
+    }
+    for Moved { to, reason } in site.moved.iter() {
+        page.line(Style::new(), format_args!("  moved to {}: {reason}", to.join(", ")));
     }
     site.error.iter().for_each(|error| page.line(Style::new(), format_args!("  refused: {error}")));
     let row = |value: &crate::site_info::ValueInfo| {

@@ -10,7 +10,7 @@ use crate::compile::Compiled;
 use crate::debuginfo::binary::{Binary, Role};
 use crate::debuginfo::types::Tag;
 use crate::error::{Error, Result};
-use crate::places::{TargetOptions, Targets, remapping};
+use crate::places::{ReturnProbes, TargetOptions, Targets, remapping};
 use crate::progress::Progress;
 use crate::session::{self, HeldCommand, Run, ScriptManner};
 use crate::symbolize::Names;
@@ -22,12 +22,29 @@ pub(super) struct EngineOptions {
     /// `auto` takes BPF where the kernel allows it, and says so when it falls back
     #[arg(long, value_name = "BACKEND", default_value = "auto")]
     backend: Choice,
+    #[command(flatten)]
+    pub(super) returns: ReturnOptions,
     /// The room for events on their way out of the kernel, such as 64M
     #[arg(long, value_name = "SIZE", help_heading = "Limits", value_parser = parse_size)]
     buffer_size: Option<u64>,
     /// Show a verifier's log; twice, also the generated program's own log
     #[arg(short, long, action = ArgAction::Count)]
     verbose: u8,
+}
+
+#[derive(Args)]
+pub(super) struct ReturnOptions {
+    /// How to catch the returns of a program's functions
+    #[arg(long, value_name = "METHOD", default_value = "safe")]
+    return_probes: ReturnProbes,
+}
+
+impl ReturnOptions {
+    pub(super) fn targets(&self, options: &TargetOptions, command: &[OsString]) -> Result<Targets> {
+        let mut targets = Targets::new(options.clone(), command)?;
+        targets.return_probes = self.return_probes;
+        Ok(targets)
+    }
 }
 
 /// All of a trace but the way to its plan.
@@ -86,7 +103,7 @@ impl Launch<'_> {
             || HeldCommand::spawn(self.command, self.session.command_stdout_goes_to_stderr());
         let command = (!self.command.is_empty()).then(spawn).transpose()?;
         limits::make_room()?;
-        let targets = Targets::new(self.target.clone(), self.command)?;
+        let targets = self.engine.returns.targets(self.target, self.command)?;
         if targets.options.vmlinux.is_some() {
             require_running(targets.kernel()?.vmlinux)?;
         }

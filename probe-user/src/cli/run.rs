@@ -179,7 +179,7 @@ impl Run {
 
     fn print_listing(&self, emit: Emit, script: &Script, command: &[OsString]) -> Result<()> {
         limits::make_room()?;
-        let targets = Targets::new(self.target.clone(), command)?;
+        let targets = self.engine.returns.targets(&self.target, command)?;
         // COMMAND is not started, so our own pid stands in for `cpid`.
         let plan =
             self.compile(script, &targets, command.first().map(|_| std::process::id()))?.plan;

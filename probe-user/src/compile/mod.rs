@@ -2,14 +2,16 @@
 
 mod calls;
 mod coverage;
-mod handovers;
+mod installer;
 mod naming;
 mod plan_builder;
 mod request;
 mod returns;
+mod shifting;
 mod site;
 mod stacks;
 mod tables;
+mod tail_calls;
 
 pub(crate) use calls::install;
 use coverage::Coverage;

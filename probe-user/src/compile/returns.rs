@@ -1,115 +1,138 @@
-//! Putting a return's handler in the plan, at each of the function's exits.
+//! Putting a return's handler in the plan, and counting the calls that begin and don't end.
+//!
+//! The entry stores a row for the call and adds 1 to `unfinished`. The return takes both back.
 
 use probe_common::arch::Register;
-use probe_common::plan::{BinaryOp, Context, Counter, Expr, Scoping, Stmt, Trigger, Width};
+use probe_common::plan::{
+    BinaryOp, Context, Counter, Expr, Fold, HandlerBuilder, Stmt, Trigger, Update, Width,
+};
 
-use super::calls::Installer;
-use super::handovers::Relay;
+use super::installer::{At, Installer};
+use super::shifting::shifted;
+use super::tail_calls;
 use crate::debuginfo::frames::CallFrame;
-use crate::debuginfo::types::Type;
 use crate::error::Result;
-use crate::places::{CodeSpot, Exit, Exits};
-use crate::values::{Lowerer, Operand};
+use crate::machine::Shift;
+use crate::places::{CodeSpot, Exits, Placement, hazard_at};
+use crate::values::{CallState, call_frame_at};
 
-/// Returns why the site can't be probed, if that is known beforehand.
+const CALL: Expr = Expr::Context(Context::Call);
+const MAX_THREADS: u32 = 16_384;
+
+/// Without `exits`, the kernel's return probe catches the return.
 pub(super) fn install(
-    mut lowerer: Lowerer<'_>,
+    installer: &mut Installer<'_>,
     code: &CodeSpot,
-    exits: &Exits,
-    owner: u32,
-    scoping: Scoping,
-    body: &[Stmt],
-) -> Result<Option<String>> {
-    let is_seen = |exit: &Exit| exits.may_rewrite || matches!(exit, Exit::Return { .. });
-    if code.binary.is_user() && !exits.all.iter().any(is_seen) {
-        let reason = if exits.all.is_empty() {
-            "the function never returns"
+    exits: Option<&Exits>,
+    state: CallState,
+    mut builder: HandlerBuilder,
+    mut body: Vec<Stmt>,
+) -> Result<()> {
+    // The clock is read first, so that the probe's own work adds little to the latency.
+    let clock = Vec::from_iter(state.now.map(|now| Stmt::Set(now, Expr::Context(Context::Time))));
+    let Some(exits) = exits else {
+        let start = code.function_start().map_or(code.address(), |start| start.address());
+        if let Some(hazard) = hazard_at(code.binary, start) {
+            let fix = "the kernel's return probe can't move, so leave out --return-probes";
+            installer.refusal = Some(format!("{hazard}; {fix}"));
+            return Ok(());
+        }
+        let ending = if code.binary.is_user() || !state.is_empty() {
+            add_entry(installer, code, &state)?;
+            end_call(installer, code, &state, &mut builder)
         } else {
-            "it ends only in jumps to unknown code, whose return can't be caught without risk \
-             to this program"
+            count_by_thread(installer, code, &mut builder)?
         };
-        return Ok(Some(reason.into()));
-    }
-    // Another function's return is ours only if it goes where our call came from.
-    let is_shared = !exits.handovers.is_empty()
-        || exits.all.iter().any(|exit| !matches!(exit, Exit::Return { is_own: true, .. }));
-    let read_origin = |entry: &mut Lowerer<'_>| {
-        Ok(Operand::computed(
-            Type::integer(64, false),
-            entry.return_address(),
-            entry.pointer_space(),
-        ))
+        if code.binary.is_user() {
+            body = shifted(body, &Shift::after_return(), &mut builder);
+        }
+        installer.add(
+            Trigger::Return(code.code_at(start)?),
+            builder,
+            [clock, ending, body].concat(),
+        );
+        return Ok(());
     };
-    let origin = is_shared.then(|| lowerer.at_entry("return address", read_origin)).transpose()?;
-    let space = lowerer.pointer_space();
-    // An entry that is probed past its prologue has a lower stack pointer than the returns.
+    if exits.has_tail_calls() {
+        return tail_calls::install(installer, code, exits, state, builder, (&clock, &body));
+    }
+    if exits.returns.is_empty() {
+        installer.refusal = Some("the function never returns".into());
+        return Ok(());
+    }
+    // Without a probe at the entry, each return still fires, as one of a call older than the run.
+    if Placement::of(code.binary, code.address()).is_ok() {
+        add_entry(installer, code, &state)?;
+    }
+    let ending = end_call(installer, code, &state, &mut builder);
+    exits.returns.iter().try_for_each(|exit| {
+        let steps = [unless_taken(&exit.is_taken), clock.clone(), ending.clone(), body.clone()];
+        installer.add_uprobe(
+            At::instruction(exit.binary, exit.address),
+            builder.clone(),
+            steps.concat(),
+        )
+    })
+}
+
+/// Ends the handler of a conditional jump that is not about to be taken.
+pub(super) fn unless_taken(is_taken: &Expr) -> Vec<Stmt> {
+    let skip = Stmt::when(is_taken.clone().is_zero(), vec![Stmt::Return]);
+    Vec::from_iter(is_taken.as_const().is_none().then_some(skip))
+}
+
+/// The stack pointer that the call began with. An entry that is probed past its prologue has a lower one.
+pub(super) fn frame_at_entry(code: &CodeSpot) -> Expr {
     let has_frame = code.binary.is_user()
         && (code.binary.frames().call_frame(code.address()))
             .is_some_and(|frame| frame != CallFrame::Offset(Register::Sp, 8));
-    let call_at_entry = if has_frame {
-        lowerer.call_frame().with_const(BinaryOp::Sub, 8)
-    } else {
-        Expr::Context(Context::Call)
+    if has_frame { call_frame_at(code).with_const(BinaryOp::Sub, 8) } else { CALL }
+}
+
+fn add_entry(installer: &mut Installer<'_>, code: &CodeSpot, state: &CallState) -> Result<()> {
+    installer.add_entry(state, frame_at_entry(code), vec![Stmt::Count(Counter::Unfinished)])
+}
+
+/// Takes the call's row out of the table.
+fn end_call(
+    installer: &mut Installer<'_>,
+    code: &CodeSpot,
+    state: &CallState,
+    builder: &mut HandlerBuilder,
+) -> Vec<Stmt> {
+    let (key, lookup) =
+        installer.look_up(builder, code.binary, CALL, (state.restored, state.found));
+    let delete = Stmt::Delete { table: installer.calls(), key, found: None };
+    let finish = vec![delete, Stmt::Uncount(Counter::Unfinished)];
+    vec![lookup, Stmt::when(Expr::Local(state.found), finish)]
+}
+
+/// Where nothing is kept from the entry, it is enough to know how many calls a thread has under way.
+/// That spares a kernel function its frame's address, which a kprobe multi-link can't give.
+fn count_by_thread(
+    installer: &mut Installer<'_>,
+    code: &CodeSpot,
+    builder: &mut HandlerBuilder,
+) -> Result<Vec<Stmt>> {
+    let table = installer.evicting("depths", MAX_THREADS);
+    let add = |key, amount: i64| {
+        let value = Expr::Const(amount.cast_unsigned());
+        let updates = vec![Update { cell: Expr::Const(0), fold: Fold::Add, value }];
+        Stmt::Accumulate { table, key: Some(key), updates }
     };
-    let Lowerer { plan, builder, call, .. } = lowerer;
-    let mut installer = Installer { plan, owner, scoping };
-    let state = call.filter(|state| !state.is_empty());
-    if let Some(reason) = state.as_ref().and_then(|_| code.hazard()) {
-        return Ok(Some(reason));
-    }
-    if let Some(state) = &state {
-        let counts_misses = exits.may_rewrite || exits.is_reentered;
-        installer.add_entry(state, call_at_entry, counts_misses)?;
-    }
-    if let (Some(state), Some(origin)) = (&state, &origin) {
-        let origin = origin.location.bits(0, 64);
-        Relay { code, exits, state, builder: &builder, origin }.install(&mut installer)?;
-    }
-    let start = code.function_start().map_or(code.address(), |start| start.address());
-    let by_kernel = [Exit::TailCall { address: start, condition: None }];
-    for exit in if code.binary.is_user() { &exits.all[..] } else { &by_kernel } {
-        let (mut builder, mut steps) = (builder.clone(), Vec::new());
-        let is_missed = code.binary.is_user() && !is_seen(exit);
-        if let Some(state) = &state {
-            steps.extend(state.now.map(|now| Stmt::Set(now, Expr::Context(Context::Time))));
-            let (key, lookup) =
-                installer.lookup(&mut builder, code, Expr::Context(Context::Call), state);
-            steps.push(lookup);
-            if code.binary.is_user() && !matches!(exit, Exit::Return { is_own: true, .. }) {
-                steps.push(Stmt::when(Expr::Local(state.found).is_zero(), vec![Stmt::Return]));
-            }
-            if let (Exit::Return { is_own: false, .. }, Some(origin)) = (exit, &origin) {
-                let goes_to = Expr::load(space, Width::W64, Expr::Register(Register::Sp));
-                steps.push(Stmt::when(
-                    goes_to.binary(BinaryOp::Ne, origin.location.bits(0, 64)),
-                    vec![Stmt::Return],
-                ));
-            }
-            steps.extend((!is_missed).then(|| Stmt::Delete {
-                table: installer.table("calls"),
-                key,
-                found: None,
-            }));
-        }
-        let (Exit::Return { address, .. } | Exit::TailCall { address, .. }) = *exit;
-        let place = code.code_at(address)?;
-        let trigger = match exit {
-            // At a tail call the return address is on top of the stack, as it is at an entry.
-            Exit::TailCall { .. } if !is_missed => Trigger::Return(place),
-            // One attachment keeps the order where a function is a single instruction.
-            _ if address == start || exits.arrivals.contains(&address) => Trigger::Entry(place),
-            _ => Trigger::Instruction(place),
-        };
-        match exit {
-            Exit::TailCall { condition, .. } if is_missed => {
-                steps.push(Stmt::when(
-                    condition.map_or(Expr::Const(1), |condition| condition.holds()),
-                    vec![Stmt::Count(Counter::Missed)],
-                ));
-            }
-            _ => steps.extend_from_slice(body),
-        }
-        installer.plan.add_site(trigger, owner, scoping, builder, steps);
-    }
-    Ok(None)
+    let mut entry_builder = HandlerBuilder::default();
+    let (key, mut entry) = installer.key(&mut entry_builder, code.binary, Expr::Const(0));
+    entry.extend([add(key, 1), Stmt::Count(Counter::Unfinished)]);
+    installer.add_at(code, true, entry_builder, entry)?;
+
+    let (key, mut ending) = installer.key(builder, code.binary, Expr::Const(0));
+    let (depth, found) = (builder.buffer(8), builder.local());
+    ending.extend([
+        Stmt::Lookup { table, key: Some(key), value: Some(depth.buffer), found },
+        Stmt::when(
+            Expr::Local(found).and_then(depth.peek(0, Width::W64)),
+            vec![add(key, -1), Stmt::Uncount(Counter::Unfinished)],
+        ),
+    ]);
+    Ok(ending)
 }

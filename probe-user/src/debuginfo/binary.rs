@@ -8,6 +8,7 @@ use super::btf::Btf;
 use super::dwarf::{Dwarf, Scope, disjoint};
 use super::elf::Elf;
 use super::frames::Frames;
+use super::references::References;
 use super::search::{Found, Search};
 use super::symbols::{Symbol, Symbols};
 use crate::error::Error;
@@ -42,6 +43,8 @@ pub(crate) struct Binary {
     symbols: OnceCell<Symbols>,
     btf: OnceCell<Option<&'static Btf>>,
     frames: OnceCell<Frames>,
+    references: OnceCell<References>,
+    restartable_sequences: OnceCell<Vec<Range<u64>>>,
 }
 
 impl Binary {
@@ -52,8 +55,19 @@ impl Binary {
         mut search: Search,
     ) -> &'static Self {
         search.build_id = search.build_id.or_else(|| image?.build_id());
-        let (found, symbols, btf, frames) = Default::default();
-        Box::leak(Box::new(Self { role, name, image, search, found, symbols, btf, frames }))
+        let (found, symbols, btf, frames, references, restartable_sequences) = Default::default();
+        Box::leak(Box::new(Self {
+            role,
+            name,
+            image,
+            search,
+            found,
+            symbols,
+            btf,
+            frames,
+            references,
+            restartable_sequences,
+        }))
     }
 
     pub(crate) fn is_user(&self) -> bool {
@@ -132,6 +146,16 @@ impl Binary {
         self.frames.get_or_init(|| Frames::read(self.image, self.debug_file()))
     }
 
+    /// The first use decodes all of the code.
+    pub(crate) fn references(&self) -> &References {
+        self.references.get_or_init(|| References::of(self))
+    }
+
+    pub(crate) fn restartable_sequences(&self) -> &[Range<u64>] {
+        (self.restartable_sequences)
+            .get_or_init(|| self.image.map(Elf::restartable_sequences).unwrap_or_default())
+    }
+
     /// The address as `nm` prints it. The kernel hides its addresses from most users.
     pub(crate) fn shown_address(&self, address: u64) -> Option<u64> {
         match self.layout() {
@@ -186,6 +210,37 @@ impl Binary {
         )
     }
 
+    /// The contiguous part of a function that holds `address`. Unlike [`Self::extent`], this reads
+    /// no DWARF.
+    pub(crate) fn piece_at(&self, address: u64) -> Option<Range<u64>> {
+        let symbol = self.function_symbol(address).filter(|symbol| symbol.size > 0);
+        let of_symbol = symbol.map(|it| it.address..it.address.saturating_add(it.size));
+        of_symbol.or_else(|| self.frames().extent(address))
+    }
+
+    /// Up to `most` bytes from an address on; fewer at the end of its section.
+    pub(crate) fn code_from(&self, address: u64, most: u64) -> &'static [u8] {
+        let section = self.layout().and_then(|file| file.section_at(address));
+        let end = section.map_or(address, |it| it.range.end.min(address.saturating_add(most)));
+        self.code(&(address..end)).unwrap_or_default()
+    }
+
+    /// What starts at this address, which must be known to start an instruction.
+    pub(crate) fn instruction_at(&self, address: u64) -> Option<Instruction> {
+        machine::decode(self.code_from(address, machine::LONGEST_INSTRUCTION), address)
+            .first()
+            .copied()
+    }
+
+    pub(crate) fn thunk_at(&self, address: u64) -> Option<machine::Thunk> {
+        machine::thunk(self.code_from(address, machine::LONGEST_THUNK), address)
+    }
+
+    pub(crate) fn is_stub(&self, address: u64) -> bool {
+        let section = self.image.and_then(|image| image.section_at(address));
+        section.is_some_and(|section| section.is_code && section.name.contains("plt"))
+    }
+
     pub(crate) fn code(&self, range: &Range<u64>) -> Option<&'static [u8]> {
         self.image.and_then(|image| image.bytes(range)).or_else(|| self.debug_file()?.bytes(range))
     }
@@ -201,9 +256,9 @@ impl Binary {
     /// The word that a stub of the PLT jumps through.
     pub(crate) fn slot_of_stub(&self, stub: u64) -> Option<u64> {
         const LONGEST_STUB: u64 = 16;
-        let stubs = self.image?.section_at(stub).filter(|section| section.name.contains("plt"))?;
-        let end = stubs.range.end.min(stub.saturating_add(LONGEST_STUB));
-        let code = machine::decode(self.code(&(stub..end))?, stub);
+        let code = self
+            .is_stub(stub)
+            .then(|| machine::decode(self.code_from(stub, LONGEST_STUB), stub))?;
         match code.iter().find(|instruction| instruction.flow != Flow::Next)?.flow {
             Flow::JumpThroughSlot(slot) => Some(slot),
             _ => None,

@@ -87,10 +87,17 @@ impl Frames {
 
     /// The addresses of the function, or the part of one, that holds `address`.
     pub(crate) fn extent(&self, address: u64) -> Option<Range<u64>> {
-        self.eh_frame
-            .listed(address)
-            .or_else(|| self.debug_frame().listed(address))
-            .map(|(range, _)| range.clone())
+        let (range, _) =
+            self.eh_frame.listed(address).or_else(|| self.debug_frame().listed(address))?;
+        // A signal trampoline's entry starts a byte early, inside the padding before it, so that
+        // unwinders find it by a return address less 1.
+        let is_early = self.rules(range.start).is_some_and(|rules| rules.is_signal);
+        Some(range.start + u64::from(is_early)..range.end).filter(|range| range.contains(&address))
+    }
+
+    /// Where the functions start that the unwinder knows.
+    pub(crate) fn starts(&self) -> impl Iterator<Item = u64> {
+        self.eh_frame.entries.iter().map(|(range, _)| range.start)
     }
 
     pub(crate) fn rules(&self, address: u64) -> Option<Rules> {

@@ -12,6 +12,7 @@ pub(crate) mod frames;
 pub(crate) mod kernel;
 pub(crate) mod location;
 pub(crate) mod names;
+mod references;
 pub(crate) mod search;
 mod stored;
 mod symbol_table;

@@ -8,16 +8,25 @@ mod go_abi;
 mod hazards;
 mod operand;
 mod reach;
+mod shift;
+mod thunks;
 mod uses;
 mod walk;
 
+use probe_common::plan::Expr;
+
 pub(crate) use self::condition::Condition;
 pub(crate) use self::decode::{Taken, addresses_taken, decode, disassemble, looks_like_entry};
-pub(crate) use self::hazards::{FIVE_BYTE_NOP, is_vector_encoded, may_use_red_zone};
+pub(crate) use self::hazards::{Hazard, hazard, may_use_red_zone};
 pub(crate) use self::operand::{MarkerArgument, Operand, Sum, marker_arguments};
 pub(crate) use self::reach::{first_reached, repeats_without};
+pub(crate) use self::shift::Shift;
+pub(crate) use self::thunks::{LONGEST_THUNK, Thunk, thunk};
 pub(crate) use self::uses::{result_is_read, switch_jumps, table_jumps};
-pub(crate) use self::walk::{addresses_named, reached_from};
+pub(crate) use self::walk::{addresses_named, reached_from, references};
+
+/// The most bytes that an instruction has.
+pub(crate) const LONGEST_INSTRUCTION: u64 = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Instruction {
@@ -32,6 +41,22 @@ impl Instruction {
     /// The address of the next one.
     pub(crate) fn end(&self) -> u64 {
         self.address.wrapping_add(self.len.into())
+    }
+
+    /// For a jump or a branch: 1 if it is about to be taken, else 0.
+    pub(crate) fn is_taken(&self) -> Expr {
+        match self.flow {
+            Flow::Branch { condition, .. } => condition.holds(),
+            _ => Expr::Const(1),
+        }
+    }
+
+    /// Where a direct jump or branch leads.
+    pub(crate) fn jump_target(&self) -> Option<u64> {
+        match self.flow {
+            Flow::Jump(target) | Flow::Branch { target, .. } => Some(target),
+            _ => None,
+        }
     }
 }
 

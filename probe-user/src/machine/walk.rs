@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use iced_x86::{Mnemonic, OpKind, Register};
+use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register};
 
 use super::decode::{instructions, summarize};
 use super::{Flow, Instruction};
@@ -38,16 +38,35 @@ pub(crate) fn reached_from<'a>(
 
 /// The addresses that the code reads or takes. Only code at a fixed address has absolute ones.
 pub(crate) fn addresses_named(bytes: &[u8], address: u64, is_fixed: bool) -> Vec<u64> {
-    let named = |one: iced_x86::Instruction| {
-        if one.is_ip_rel_memory_operand() {
-            return Some(one.ip_rel_memory_address());
-        }
-        let is_absolute = one.op_kinds().any(|kind| kind == OpKind::Memory)
-            && one.memory_segment() != Register::FS;
-        let immediate = one.try_immediate(1).ok().filter(|_| one.mnemonic() == Mnemonic::Mov);
-        immediate.or(is_absolute.then(|| one.memory_displacement64())).filter(|_| is_fixed)
+    instructions(bytes, address).filter_map(|one| address_named(&one, is_fixed)).collect()
+}
+
+fn address_named(one: &iced_x86::Instruction, is_fixed: bool) -> Option<u64> {
+    if one.is_ip_rel_memory_operand() {
+        return Some(one.ip_rel_memory_address());
+    }
+    let is_absolute =
+        one.op_kinds().any(|kind| kind == OpKind::Memory) && one.memory_segment() != Register::FS;
+    let immediate = match one.mnemonic() {
+        Mnemonic::Mov => one.try_immediate(1).ok(),
+        Mnemonic::Push => one.try_immediate(0).ok(),
+        _ => None,
     };
-    instructions(bytes, address).filter_map(named).collect()
+    immediate.or(is_absolute.then(|| one.memory_displacement64())).filter(|_| is_fixed)
+}
+
+/// Each instruction with the address that it calls, jumps to, reads or takes, if any. Unlike the
+/// other readers, this goes on after bytes that are no instruction.
+pub(crate) fn references(
+    bytes: &[u8],
+    address: u64,
+    is_fixed: bool,
+) -> impl Iterator<Item = (Instruction, Option<u64>)> {
+    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter().map(move |one| {
+        let is_direct = one.op0_kind() == OpKind::NearBranch64;
+        let target = is_direct.then(|| one.near_branch_target());
+        (summarize(&one), target.or_else(|| address_named(&one, is_fixed)))
+    })
 }
 
 #[cfg(test)]

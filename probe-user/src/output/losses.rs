@@ -23,8 +23,9 @@ pub(crate) fn of_run(lost: u64, undecided: u64, missed: Option<u64>) -> Vec<Stri
         ),
         warning(
             missed.unwrap_or(0),
-            "missed, as happens when probes nest, calls recurse deeply, or a function ends in a \
-             tail call; probe fewer functions at once, a recursive one's caller, or the tail call's target",
+            "missed, as happens when probes nest, kernel functions recurse deeply, or a tail call \
+             returns to an unknown caller; probe fewer functions at once, a recursive one's caller, \
+             or the tail call's target",
         ),
     ];
     warnings.into_iter().flatten().collect()

@@ -58,13 +58,28 @@ impl Body {
                     .any(|address| around(address).is_some() && !reached.contains_key(&address))
         };
         if !has_other_ways_in || may_hold_data() {
-            return (!has_switch).then(|| Self { code: reached.into_values().collect(), switches });
+            let code = without_thunks(binary, reached.into_values().collect());
+            return (!has_switch).then_some(Self { code, switches });
         }
         let mut code = Vec::new();
         for (bytes, range) in pieces {
             code.extend(machine::decode(bytes, range.start));
             code.last().filter(|last| last.end() == range.end)?;
         }
-        Some(Self { code, switches })
+        Some(Self { code: without_thunks(binary, code), switches })
     }
+}
+
+/// Replaces each thunk that was inlined by the one instruction that it stands for.
+fn without_thunks(binary: &Binary, mut code: Vec<Instruction>) -> Vec<Instruction> {
+    let mut inside = 0..0;
+    code.retain_mut(|one| {
+        let is_local_call = matches!(one.flow, Flow::Call(Some(target))
+            if target.wrapping_sub(one.address) < machine::LONGEST_THUNK);
+        if let Some(thunk) = is_local_call.then(|| binary.thunk_at(one.address)).flatten() {
+            (one.flow, inside) = (thunk.flow, one.end()..thunk.end);
+        }
+        !inside.contains(&one.address)
+    });
+    code
 }

@@ -8,7 +8,6 @@ use crate::debuginfo::elf::Marker;
 use crate::debuginfo::names::demangle;
 use crate::debuginfo::symbols::Symbol;
 use crate::error::{Error, Result};
-use crate::machine;
 
 /// A place in a binary's code.
 #[derive(Clone)]
@@ -85,30 +84,6 @@ impl CodeSpot {
             .map(String::from)
     }
 
-    /// Why a uprobe here could harm the program.
-    pub(crate) fn hazard(&self) -> Option<String> {
-        let (binary, address) = (self.binary, self.address());
-        let start = |len| binary.code(&(address..address.saturating_add(len)));
-        let has_red_zone = || {
-            let pieces = binary.extent(address);
-            pieces.iter().filter_map(|range| binary.code(range)).any(machine::may_use_red_zone)
-        };
-        let cause = match () {
-            () if !binary.is_user() => return None,
-            () if start(4).is_some_and(machine::is_vector_encoded) => {
-                "uprobes can't step over an AVX instruction"
-            }
-            () if start(5) == Some(&machine::FIVE_BYTE_NOP)
-                && !self.is_first_instruction()
-                && has_red_zone() =>
-            {
-                "a uprobe on this 5-byte `nop` could overwrite the function's locals"
-            }
-            () => return None,
-        };
-        Some(format!("{cause}; probe the one before or after it"))
-    }
-
     pub(crate) fn trigger(&self) -> Result<Trigger> {
         let place = self.code_at(self.address())?;
         Ok(if self.is_first_instruction() {
@@ -118,38 +93,30 @@ impl CodeSpot {
         })
     }
 
-    pub(crate) fn marker_trigger(&self, marker: &Marker) -> Result<Trigger> {
-        let offset = |address| self.binary.image?.file_offset(address);
-        match (self.code_at(marker.address)?, marker.semaphore.map(offset)) {
-            (Code::User(code), semaphore @ (None | Some(Some(_)))) => {
-                Ok(Trigger::Marker { code, semaphore: semaphore.flatten() })
-            }
-            _ => Err(Error::request(
-                "this marker's semaphore is not in the file, so the kernel can't raise it",
-            )
-            .hint("define it in the section `.probes`")),
-        }
+    /// The file offset of a marker's semaphore, if it has one.
+    pub(crate) fn semaphore_of(&self, marker: &Marker) -> Result<Option<u64>> {
+        let offset = |address| {
+            self.binary.image.and_then(|image| image.file_offset(address)).ok_or_else(|| {
+                Error::request(
+                    "this marker's semaphore is not in the file, so the kernel can't raise it",
+                )
+                .hint("define it in the section `.probes`")
+            })
+        };
+        marker.semaphore.map(offset).transpose()
     }
 
     /// How to tell the kernel of this place, or of another instruction of the same binary.
     pub(crate) fn code_at(&self, address: u64) -> Result<Code> {
         let binary = self.binary;
-        let nowhere =
-            || Error::request(format!("{address:#x} is not in the code of {}", binary.name));
-        if let Role::User { path } = &binary.role {
-            let image = binary.image.filter(|_| binary.is_code(address)).ok_or_else(nowhere)?;
-            let offset = image.file_offset(address).ok_or_else(nowhere)?;
-            return Ok(Code::User(UserCode {
-                path: path.clone(),
-                identity: image.identity,
-                offset,
-            }));
+        if binary.is_user() {
+            return user_code(binary, address).map(Code::User);
         }
         let symbol = self
             .symbol
             .filter(|_| address == self.address())
             .or_else(|| binary.function_symbol(address))
-            .ok_or_else(nowhere)?;
+            .ok_or_else(|| not_code(binary, address))?;
         let is_unique = |symbol: &Symbol| binary.symbols().named(symbol.name).len() == 1;
         let module = matches!(binary.role, Role::Module { .. }).then(|| binary.name.clone());
         let section = |address| {
@@ -177,4 +144,19 @@ impl CodeSpot {
             unique,
         }))
     }
+}
+
+/// How to tell the kernel of an instruction of a program.
+pub(crate) fn user_code(binary: &Binary, address: u64) -> Result<UserCode> {
+    let image = binary.image.filter(|_| binary.is_code(address));
+    match (&binary.role, image.zip(image.and_then(|image| image.file_offset(address)))) {
+        (Role::User { path }, Some((image, offset))) => {
+            Ok(UserCode { path: path.clone(), identity: image.identity, offset })
+        }
+        _ => Err(not_code(binary, address)),
+    }
+}
+
+fn not_code(binary: &Binary, address: u64) -> Error {
+    Error::request(format!("{address:#x} is not in the code of {}", binary.name))
 }

@@ -3,7 +3,9 @@
 mod address;
 mod body;
 mod branches;
+mod callers;
 mod code_spot;
+mod entrances;
 mod exits;
 mod file_view;
 mod function;
@@ -11,22 +13,27 @@ mod ifunc;
 mod invocation;
 mod line;
 mod loader;
+mod placement;
 mod process;
 pub(crate) mod remapping;
 mod returns;
 mod source;
 mod statics;
+mod tail_calls;
 mod target;
 mod vdso;
 
 use std::rc::Rc;
 
-pub(crate) use code_spot::CodeSpot;
-pub(crate) use exits::{Exit, Exits, Handover, Slot};
+pub(crate) use callers::ReturnAddress;
+pub(crate) use code_spot::{CodeSpot, user_code};
+pub(crate) use exits::{Exits, Handover, Lead, Return};
 pub(crate) use file_view::FoundFile;
 pub(crate) use function::{Copy, find_copies, functions_matching};
 pub(crate) use line::{Statement, statements_of_file, statements_of_function};
+pub(crate) use placement::{Placement, hazard_at};
 pub(crate) use process::Process;
+pub(crate) use returns::ReturnProbes;
 pub(crate) use source::read_source;
 pub(crate) use statics::{Statics, full_name};
 pub(crate) use target::{Target, TargetOptions, Targets};
@@ -34,7 +41,7 @@ pub(crate) use target::{Target, TargetOptions, Targets};
 use crate::debuginfo::elf::Marker;
 use crate::error::{Error, Result};
 use crate::lang::point::{CodePlace, Modifier, Point, Within};
-use crate::site_info::{SiteInfo, SiteKind};
+use crate::site_info::{Moved, SiteInfo, SiteKind};
 use crate::sys::tracefs_format::EventField;
 
 /// One site of a point.
@@ -52,8 +59,8 @@ pub(crate) struct Spot {
 #[derive(Clone)]
 pub(crate) enum Source {
     Instruction,
-    /// The kernel's own functions have no list of exits.
-    Return(Exits),
+    /// Without a list of exits, the kernel's return probe catches it.
+    Return(Option<Exits>),
     Marker(Rc<Marker>),
     Tracepoint {
         group: String,
@@ -179,6 +186,15 @@ impl Spot {
         self.code.as_ref().is_some_and(|code| code.binary.is_user())
     }
 
+    /// Where the probes of a program's instruction stand, if not on it, and why.
+    fn moved(&self, code: &CodeSpot) -> Option<Moved> {
+        let is_by_kernel = matches!(self.source, Source::Return(None));
+        let hazard = hazard_at(code.binary, code.address()).filter(|_| !is_by_kernel)?;
+        let probes = Placement::of(code.binary, code.address()).ok()?.probes;
+        let to = probes.iter().map(|probe| format!("{:#x}", probe.address)).collect();
+        Some(Moved { to, reason: hazard.to_string() })
+    }
+
     /// How it is shown, without its id and values.
     pub(crate) fn info(&self) -> SiteInfo {
         let info = SiteInfo { probe: self.probe.clone(), kind: self.kind, ..SiteInfo::default() };
@@ -200,6 +216,7 @@ impl Spot {
             address: code.binary.shown_address(code.address()),
             file: code.file.map(String::from),
             line: code.line,
+            moved: self.moved(code),
             ..info
         }
     }

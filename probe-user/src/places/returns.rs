@@ -6,6 +6,16 @@ use crate::error::{Error, Result};
 use crate::notice;
 use crate::site_info::SiteKind;
 
+/// How the returns of a program's functions are caught.
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum ReturnProbes {
+    /// With plain probes, which never change a return address
+    #[default]
+    Safe,
+    /// With uretprobes, which are cheaper, and can crash a program that switches or unwinds its stack
+    Kernel,
+}
+
 /// Turns the entries of functions into their returns.
 pub(super) fn of_entries(text: &str, entries: Vec<Spot>, target: &Target<'_>) -> Result<Vec<Spot>> {
     let (inlined, entries): (Vec<_>, Vec<_>) = entries.into_iter().partition(|spot| {
@@ -33,17 +43,15 @@ pub(super) fn of_entries(text: &str, entries: Vec<Spot>, target: &Target<'_>) ->
             Error::request("%return needs the start of a function").hint("name the function")
         })?;
         code.scope = code.scope.map(|scope| scope.function());
-        let exits = if code.binary.is_user() {
-            Exits::of(code, &target.all.process)
-        } else {
-            Exits::default()
-        };
+        let is_safe = code.binary.is_user() && target.all.return_probes == ReturnProbes::Safe;
+        let start = code.function_start().map_or(code.address(), |start| start.address());
+        let exits = is_safe.then(|| Exits::of(code.binary, start, target.all));
         Ok(Spot { kind: SiteKind::Return, source: Source::Return(exits), ..spot })
     };
     let returns: Vec<Spot> = entries.into_iter().map(as_return).collect::<Result<_>>()?;
     let with_gaps = returns
         .iter()
-        .filter(|spot| matches!(&spot.source, Source::Return(exits) if exits.has_gaps()))
+        .filter(|spot| matches!(&spot.source, Source::Return(Some(exits)) if exits.has_gaps()))
         .count();
     if with_gaps > 0 {
         let which = match returns.len() {
@@ -51,8 +59,8 @@ pub(super) fn of_entries(text: &str, entries: Vec<Spot>, target: &Target<'_>) ->
             all => format!("{with_gaps} of {all} functions"),
         };
         notice::note(format_args!(
-            "{text}: {which} can end in a jump to unknown code. Catching that return could harm \
-             this program, so such calls count as missed; probe the function that it jumps to"
+            "{text}: {which} can end in a jump to unknown code, and not all its callers are known. \
+             Calls that return to the others count as missed; probe the function that it jumps to"
         ));
     }
     Ok(returns)

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
 
+use super::returns::ReturnProbes;
 use super::{CodeSpot, FoundFile, Process, Spot};
 use crate::debuginfo::binary::{Binary, Role};
 use crate::debuginfo::debuginfod;
@@ -43,6 +44,7 @@ pub(crate) struct TargetOptions {
 pub(crate) struct Targets {
     pub(crate) options: TargetOptions,
     pub(crate) process: Process,
+    pub(crate) return_probes: ReturnProbes,
     kernel: OnceCell<Result<Kernel>>,
     /// The same kernel, but it downloads no debug info for what has BTF.
     btf_kernel: OnceCell<Result<Kernel>>,
@@ -65,6 +67,7 @@ impl Targets {
         Ok(Self {
             options,
             process,
+            return_probes: ReturnProbes::default(),
             kernel: OnceCell::new(),
             btf_kernel: OnceCell::new(),
             prefers_btf: Cell::new(false),
@@ -154,6 +157,12 @@ impl Targets {
             .iter()
             .find(|((_, own), binary)| *own == inode && Path::new(&binary.name) == path)
             .map(|(_, binary)| *binary)
+    }
+
+    /// The files that a binary is known to share a process with, itself included.
+    pub(super) fn linked_with(&self, binary: &Binary) -> Vec<&'static Binary> {
+        let files = binary.image.map(|image| self.process.files_of_program(&image.path));
+        files.iter().flatten().filter_map(|file| self.open(file).ok()).collect()
     }
 
     /// Opens a binary that the user didn't name.

@@ -106,22 +106,30 @@ impl<'a> Names<'a> {
         if let Some((spot, code)) = spot.and_then(|spot| Some((spot, spot.code.as_ref()?))) {
             // A kernel probe reports an address a little past its own.
             const SLACK: u64 = 16;
-            let is_site = |address: u64| match &spot.source {
-                Source::Return(exits) if code.binary.is_user() => exits.returns_at(address),
-                _ => address.wrapping_sub(code.address()) < SLACK,
-            };
             let is_return_site = matches!(spot.source, Source::Return(_));
-            let at_site = |(located, _): &(Located, bool)| match located {
-                Ok((binary, address)) => std::ptr::eq(*binary, code.binary) && is_site(*address),
-                // A kernel that hides its addresses still moves its code by whole pages.
-                Err(Frame { address: Some(address), function: None, .. }) => {
-                    let may_be_site = !code.binary.is_user() && !is_return_site;
-                    may_be_site && address.wrapping_sub(code.address()) % PAGE_SIZE < SLACK
+            let at_site = |(located, _): &(Located, bool)| match (located, &spot.source) {
+                // By frame pointers, the handler has added the caller, wherever the probe is.
+                (_, Source::Return(Some(_))) if raw.form != StackForm::UserState => true,
+                (Ok((binary, address)), Source::Return(Some(exits))) => {
+                    exits.returns_at(binary, *address)
                 }
-                Err(_) => false,
+                (_, Source::Return(None)) if code.binary.is_user() => false,
+                // A program's probe may have been moved.
+                _ if code.binary.is_user() => true,
+                (Ok((binary, address)), _) => {
+                    std::ptr::eq(*binary, code.binary)
+                        && address.wrapping_sub(code.address()) < SLACK
+                }
+                // A kernel that hides its addresses still moves its code by whole pages.
+                (Err(Frame { address: Some(address), function: None, .. }), _) => {
+                    !is_return_site && address.wrapping_sub(code.address()) % PAGE_SIZE < SLACK
+                }
+                (Err(_), _) => false,
             };
             let own = chain.next_if(at_site).and_then(|(located, _)| located.ok());
-            let exit = own.map(|(_, address)| address).filter(|_| is_return_site);
+            let own =
+                own.filter(|(binary, _)| is_return_site && std::ptr::eq(*binary, code.binary));
+            let exit = own.map(|(_, address)| address);
             let frames = self.site_frames.entry((raw.site, exit)).or_insert_with(|| {
                 if is_return_site {
                     frames::of_return(code, exit)

@@ -8,9 +8,10 @@ use probe_common::plan::{
 
 use super::copying::{copy_into, guarded, possible_absences};
 use super::{Lowerer, Operand};
+use crate::debuginfo::binary::Binary;
 use crate::debuginfo::location::Location;
 use crate::error::{Error, Result, with_article};
-use crate::places::{CodeSpot, Source, Spot};
+use crate::places::{CodeSpot, Placement, Source, Spot};
 use crate::site_info::SiteKind;
 
 /// The most that one call may carry.
@@ -38,10 +39,10 @@ impl Lowerer<'_> {
             None => {
                 let code = match self.spot.kind {
                     SiteKind::Return => self.code().cloned(),
-                    _ => self
-                        .code()
-                        .and_then(CodeSpot::function_start)
-                        .filter(|start| !start.binary.is_go() && start.hazard().is_none()),
+                    _ => self.code().and_then(CodeSpot::function_start).filter(|start| {
+                        !start.binary.is_go()
+                            && Placement::of(start.binary, start.address()).is_ok()
+                    }),
                 };
                 let code = Some(code.ok_or_else(|| {
                     Error::request("this site has no function entry to take the value from")
@@ -136,33 +137,28 @@ impl CallState {
     }
 }
 
-/// Fills a key that names one call for one site. `frame` tells a thread's calls apart.
+/// Fills a key that names one call for one purpose. `frame` is the stack pointer that it began with.
 pub(crate) fn call_key(
     builder: &mut HandlerBuilder,
-    code: &CodeSpot,
+    binary: &Binary,
     frame: Expr,
     purpose: u64,
 ) -> (BufferId, Vec<Stmt>) {
     let key = builder.buffer(24);
-    let (thread, frame) = if code.binary.is_go() {
-        // A goroutine moves between threads, and its stack moves too. Its record, in r14, has the stack's top.
-        let goroutine = Expr::Register(Register::R14);
-        let depth = Expr::load(Space::User, Width::W64, goroutine.clone().plus(8))
-            .binary(BinaryOp::Sub, frame);
-        (
-            goroutine,
-            depth.binary(BinaryOp::Or, Expr::Context(Context::Pid).with_const(BinaryOp::Shl, 32)),
-        )
-    } else {
-        (Expr::Context(Context::Thread), frame)
-    };
+    let owner = |value| key.poke(0, Width::W64, value);
+    let (thread, pid) = (Expr::Context(Context::Thread), Expr::Context(Context::Pid));
+    // A fiber or a goroutine can move between the threads of its process.
+    let process = Stmt::or_else(vec![owner(pid)], vec![owner(thread.clone())]);
     let purpose = builder.site_constant(purpose);
-    (
-        key.buffer,
-        vec![
-            key.poke(0, Width::W64, thread),
-            key.poke(8, Width::W64, frame),
-            key.poke(16, Width::W64, purpose),
-        ],
-    )
+    let (owner, frame, purpose) = if binary.is_go() {
+        // A goroutine's stack moves too, so its calls go by their depth. Its record, in r14, has the
+        // stack's top.
+        let goroutine = Expr::Register(Register::R14);
+        let top = Expr::load(Space::User, Width::W64, goroutine.clone().plus(8));
+        let depth = top.binary(BinaryOp::Sub, frame).with_const(BinaryOp::Shl, 32);
+        (process, goroutine, purpose.binary(BinaryOp::Or, depth))
+    } else {
+        (if binary.is_user() { process } else { owner(thread) }, frame, purpose)
+    };
+    (key.buffer, vec![owner, key.poke(8, Width::W64, frame), key.poke(16, Width::W64, purpose)])
 }

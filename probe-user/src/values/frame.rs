@@ -10,6 +10,7 @@ use crate::debuginfo::dwarf::{Frame, Position, Scope};
 use crate::debuginfo::elf::ThreadStorage;
 use crate::debuginfo::frames::CallFrame;
 use crate::debuginfo::types::Type;
+use crate::places::CodeSpot;
 use crate::site_info::SiteKind;
 
 const PER_CPU_SECTION: &str = ".data..percpu";
@@ -59,29 +60,44 @@ impl Frame for SiteFrame<'_, '_> {
     }
 }
 
+/// The CFA at an instruction, by the call frame information.
+pub(crate) fn call_frame_at(code: &CodeSpot) -> Expr {
+    let rule = if code.is_first_instruction() {
+        Some(CallFrame::Offset(Register::Sp, 8))
+    } else {
+        code.binary.frames().call_frame(code.address())
+    };
+    let space = if code.binary.is_user() { Space::User } else { Space::Either };
+    let sum = |register, offset: i64| Expr::Register(register).plus(offset.cast_unsigned());
+    match rule {
+        Some(CallFrame::Offset(register, offset)) => sum(register, offset),
+        Some(CallFrame::SavedAt(register, offset)) => {
+            Expr::load(space, Width::W64, sum(register, offset))
+        }
+        None => Expr::Absent(Status::Unsupported),
+    }
+}
+
 impl Lowerer<'_> {
-    /// The stack pointer's value before the call of the out-of-line function.
+    /// The CFA: the stack pointer's value before the call of the out-of-line function.
     pub(crate) fn call_frame(&self) -> Expr {
-        let Some(code) = self.code() else { return Expr::Absent(Status::Unsupported) };
-        let rule = if code.is_first_instruction() {
-            Some(CallFrame::Offset(Register::Sp, 8))
-        } else {
-            code.binary.frames().call_frame(code.address())
-        };
-        let sum = |register, offset: i64| Expr::Register(register).plus(offset.cast_unsigned());
-        match rule {
-            Some(CallFrame::Offset(register, offset)) => sum(register, offset),
-            Some(CallFrame::SavedAt(register, offset)) => {
-                Expr::load(self.pointer_space(), Width::W64, sum(register, offset))
-            }
+        match self.code() {
+            Some(_) if self.is_at_return_instruction() => Expr::Register(Register::Sp).plus(8),
+            Some(code) => call_frame_at(code),
             None => Expr::Absent(Status::Unsupported),
         }
     }
 
-    /// The site is in a program, at an instruction where the frame pointer is still the caller's.
+    /// A program's return is compiled for the state just before its `ret`, wherever it is probed.
+    fn is_at_return_instruction(&self) -> bool {
+        self.spot.kind == SiteKind::Return && self.spot.is_in_user_space()
+    }
+
+    /// The site is in a program, at an instruction where the frame pointer is the caller's.
     pub(crate) fn has_no_frame_pointer(&self) -> bool {
-        let is_by_stack_pointer = |code: &&crate::places::CodeSpot| {
+        let is_by_stack_pointer = |code: &&CodeSpot| {
             code.is_first_instruction()
+                || self.is_at_return_instruction()
                 || (!code.binary.is_go()
                     && matches!(
                         code.binary.frames().call_frame(code.address()),

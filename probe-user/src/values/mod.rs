@@ -25,6 +25,7 @@ pub(crate) use call_state::{CallState, call_key};
 pub(crate) use capture::Captured;
 pub(crate) use context::BARE_WORDS;
 pub(crate) use copying::{copy_into, guarded, possible_absences};
+pub(crate) use frame::call_frame_at;
 pub(crate) use members::member_path;
 pub(crate) use operand::{Form, Number, Operand};
 use probe_common::plan::{HandlerBuilder, Space};

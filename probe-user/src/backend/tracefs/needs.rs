@@ -187,6 +187,7 @@ impl<'a> Survey<'_, 'a> {
             | Stmt::Continue
             | Stmt::Return
             | Stmt::Count(_)
+            | Stmt::Uncount(_)
             | Stmt::Tally(..) => {}
         }
     }

@@ -1,5 +1,6 @@
 //! An ELF file: its sections, its code and where that lies in the file.
 
+mod bindings;
 mod compressed;
 mod linking;
 mod markers;
@@ -12,6 +13,7 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+pub(crate) use bindings::Binding;
 use compressed::Unpacker;
 pub(crate) use markers::Marker;
 use object::elf::{ET_REL, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHF_TLS};

@@ -22,8 +22,6 @@ pub(crate) struct Wanted {
     pub(crate) group: Option<String>,
     pub(crate) name: String,
     pub(crate) is_return: bool,
-    /// The one probe to use in place of the plan's.
-    pub(crate) trigger: Option<Trigger>,
     /// The values that the user didn't name, which may be left out.
     pub(crate) optional: Vec<String>,
 }
@@ -66,7 +64,7 @@ impl<'a> Drafter<'a> {
         let refuse = |cause: &str| Error::request(format!("can't add {}: {cause}", wanted.place));
         let mut drafts: Vec<Draft<'_>> = Vec::new();
         for site in self.plan.sites.iter().filter(|site| site.owner == wanted.owner) {
-            let trigger = wanted.trigger.as_ref().unwrap_or(&site.trigger);
+            let trigger = &site.trigger;
             let side = match (Target::of(trigger), trigger) {
                 (Some(target), _) => target.side(),
                 (_, Trigger::Tracepoint { .. }) => {
@@ -80,7 +78,7 @@ impl<'a> Drafter<'a> {
             }
             let is_new = drafts.iter().all(|draft| draft.trigger != trigger);
             let Some(origins) = Origins::of(self.plan, site).filter(|_| is_new) else { continue };
-            match (origins.skips_hits && wanted.trigger.is_none(), wanted.is_return) {
+            match (origins.skips_hits, wanted.is_return) {
                 (true, true) => {
                     return Err(refuse("it returns through code that other functions share")
                         .hint("`bprobe attach` can tell its returns from theirs"));

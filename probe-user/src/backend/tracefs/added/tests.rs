@@ -38,7 +38,6 @@ fn spelled(features: Features, step: Stmt, shape: Shape) -> String {
         group: None,
         name: "f".into(),
         is_return: false,
-        trigger: None,
         optional: Vec::new(),
     };
     match (Drafter { plan: &plan, features, warnings: BTreeSet::new() }).drafts(&wanted) {

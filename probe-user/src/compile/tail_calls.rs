@@ -1,0 +1,338 @@
+//! The sites of a return whose function can end in a tail call.
+//!
+//! Such a call may end at an instruction that other calls pass too: another function's `ret`, or
+//! the instruction after a call. So the call's row tells how far it has come, and a hit counts only
+//! if that fits. For `int f(int n) { return n ? g(n) : 0; }`:
+//!
+//! ```text
+//! entry of f ─▶ Own ─ jmp g ─▶ Jumping ─ entry of g ─▶ Arrived ─ ret of g ─▶ event
+//!                │                                                             │
+//!                ├─ ret of f ─▶ event ─▶ Ended ◀───────────────────────────────┘
+//!                │                         └─ after the call of f ─▶ no row
+//!                └─ jump to unknown code ─▶ Away ─ after the call of f ─▶ event, no row
+//! ```
+//!
+//! An exception or `longjmp` leaves a row behind. Each way in which another call could then reach
+//! an exit with the same frame passes a hidden site first, which drops that row.
+
+use probe_common::arch::Register;
+use probe_common::plan::{
+    BinaryOp, BufferId, Counter, Expr, HandlerBuilder, Space, Span, Stmt, Width,
+};
+
+use super::installer::{At, Installer};
+use super::returns::{frame_at_entry, unless_taken};
+use super::shifting::shifted;
+use crate::debuginfo::binary::Binary;
+use crate::error::Result;
+use crate::machine::Shift;
+use crate::places::{CodeSpot, Exits, Handover, Lead, Placement, Return, ReturnAddress};
+use crate::values::CallState;
+
+const STACK_POINTER: Expr = Expr::Register(Register::Sp);
+
+/// How far a call has come.
+#[derive(Clone, Copy)]
+enum Stage {
+    /// It is in the function itself. A row of zeros means this, for a call older than the run.
+    Own,
+    /// It has jumped to a function whose returns are probed.
+    Jumping,
+    Arrived,
+    /// It has jumped to code whose returns are not probed.
+    Away,
+    /// It has had its event, and has yet to pass its return address.
+    Ended,
+}
+
+/// The counter that a call is in until it ends.
+#[derive(Clone, Copy)]
+enum Counted {
+    Nowhere,
+    Unfinished,
+    /// It may return where no probe is.
+    Missed,
+}
+
+/// What a call's row has beside the values from its entry.
+#[derive(Clone, Copy)]
+struct Row(Span);
+
+impl Row {
+    const SIZE: u32 = 16;
+    const RETURN_ADDRESS: u32 = 0;
+    const STAGE: u32 = 8;
+    const COUNTED: u32 = 9;
+    const HAS_ENTRY: u32 = 10;
+
+    fn in_buffer(self, buffer: BufferId) -> Self {
+        Self(Span { buffer, ..self.0 })
+    }
+
+    fn byte(self, field: u32) -> Expr {
+        self.0.peek(field, Width::W8)
+    }
+
+    fn set(self, field: u32, value: u8) -> Stmt {
+        self.0.poke(field, Width::W8, Expr::Const(value.into()))
+    }
+
+    fn is_at(self, stages: &[Stage]) -> Expr {
+        let is_at = |stage: &Stage| self.byte(Self::STAGE).with_const(BinaryOp::Eq, *stage as u64);
+        stages.iter().map(is_at).fold(Expr::Const(0), |any, one| any.binary(BinaryOp::Or, one))
+    }
+
+    fn is_counted(self, counted: Counted) -> Expr {
+        self.byte(Self::COUNTED).with_const(BinaryOp::Eq, counted as u64)
+    }
+
+    fn returns_to(self, address: Expr) -> Expr {
+        self.0.peek(Self::RETURN_ADDRESS, Width::W64).binary(BinaryOp::Eq, address)
+    }
+
+    fn keep_return_address(self, frame: Expr) -> Stmt {
+        Stmt::or_else(vec![self.0.poke(Self::RETURN_ADDRESS, Width::W64, word_at(frame))], vec![])
+    }
+
+    /// Moves the call to another counter.
+    fn count_as(self, counted: Counted) -> Vec<Stmt> {
+        let counters =
+            [(Counted::Unfinished, Counter::Unfinished), (Counted::Missed, Counter::Missed)];
+        let leave = |(old, counter)| Stmt::when(self.is_counted(old), vec![Stmt::Uncount(counter)]);
+        let join = counters.iter().find(|(new, _)| *new as u8 == counted as u8);
+        let join = join.map(|(_, counter)| Stmt::Count(*counter));
+        counters
+            .into_iter()
+            .map(leave)
+            .chain(join)
+            .chain([self.set(Self::COUNTED, counted as u8)])
+            .collect()
+    }
+}
+
+fn word_at(address: Expr) -> Expr {
+    Expr::load(Space::User, Width::W64, address)
+}
+
+/// Ends the handler unless the condition has a value, and is true.
+fn require(condition: Expr) -> Stmt {
+    Stmt::or_else(vec![Stmt::when(condition.is_zero(), vec![Stmt::Return])], vec![Stmt::Return])
+}
+
+struct Sites<'a, 'b> {
+    installer: &'a mut Installer<'b>,
+    /// That of the probed function, which decides how calls are told apart.
+    binary: &'a Binary,
+    exits: &'a Exits,
+    state: &'a CallState,
+    /// It has the buffers of the user's handler, and of `row`.
+    builder: HandlerBuilder,
+    row: Row,
+    clock: &'a [Stmt],
+    body: &'a [Stmt],
+}
+
+/// One handler in the making, with the call's row looked up.
+struct Visit {
+    builder: HandlerBuilder,
+    steps: Vec<Stmt>,
+    found: Expr,
+    store: Stmt,
+    delete: Stmt,
+}
+
+pub(super) fn install(
+    installer: &mut Installer<'_>,
+    code: &CodeSpot,
+    exits: &Exits,
+    mut state: CallState,
+    mut builder: HandlerBuilder,
+    (clock, body): (&[Stmt], &[Stmt]),
+) -> Result<()> {
+    let has_entry = Placement::of(code.binary, code.address()).is_ok();
+    if exits.returns.is_empty() && exits.return_addresses.is_empty() {
+        installer.refusal = Some(
+            "it ends only in jumps through pointers, and is called only through pointers; probe \
+             what it jumps to, or take the risk of `--return-probes kernel`"
+                .into(),
+        );
+        return Ok(());
+    }
+    let saved = Row(state.entry_builder.extend(state.saved, Row::SIZE, 8));
+    let growth = state.entry_builder.size(state.saved) - builder.size(state.restored);
+    builder.extend(state.restored, growth, 1);
+    if has_entry {
+        add_entry(installer, code, exits, &mut state, saved)?;
+    }
+    let (binary, row) = (code.binary, saved.in_buffer(state.restored));
+    let mut sites = Sites { installer, binary, exits, state: &state, builder, row, clock, body };
+    // Sites at one address run in this order, which is that of a call's life.
+    exits.arrivals.iter().try_for_each(|(binary, start)| sites.add_arrival(binary, *start))?;
+    exits.return_addresses.iter().try_for_each(|place| sites.add_return_address(place))?;
+    exits.return_addresses.iter().try_for_each(|place| sites.add_detours(place))?;
+    exits.handovers.iter().try_for_each(|jump| sites.add_handover(jump))?;
+    exits.returns.iter().try_for_each(|exit| sites.add_return(exit))
+}
+
+fn add_entry(
+    installer: &mut Installer<'_>,
+    code: &CodeSpot,
+    exits: &Exits,
+    state: &mut CallState,
+    row: Row,
+) -> Result<()> {
+    let (frame, mut steps) = (frame_at_entry(code), Vec::new());
+    if exits.is_reentered {
+        // The call that led here by tail calls shares this one's return, which has only one event.
+        let builder = &mut state.entry_builder;
+        let (older, found) = (builder.buffer(builder.size(state.saved)).buffer, builder.local());
+        steps.push(installer.look_up(builder, code.binary, frame.clone(), (older, found)).1);
+        let older = row.in_buffer(older);
+        let led_here = Expr::Local(found).and_then(older.is_at(&[Stage::Jumping, Stage::Away]));
+        steps.push(Stmt::when(led_here, older.count_as(Counted::Missed)));
+    }
+    let (stage, counted) = match (exits.is_opaque, exits.has_all_callers) {
+        (true, false) => (Stage::Away, Counted::Missed),
+        (true, true) => (Stage::Away, Counted::Unfinished),
+        (false, _) => (Stage::Own, Counted::Unfinished),
+    };
+    steps.extend([
+        row.keep_return_address(frame.clone()),
+        row.set(Row::STAGE, stage as u8),
+        row.set(Row::HAS_ENTRY, 1),
+    ]);
+    steps.extend(row.count_as(counted));
+    installer.add_entry(state, frame, steps)
+}
+
+impl Sites<'_, '_> {
+    fn visit(&mut self, frame: Expr, is_taken: &Expr) -> Visit {
+        let mut builder = self.builder.clone();
+        let (value, found) = (self.state.restored, self.state.found);
+        let (key, lookup) =
+            self.installer.look_up(&mut builder, self.binary, frame, (value, found));
+        let table = self.installer.calls();
+        Visit {
+            builder,
+            steps: [unless_taken(is_taken), self.clock.to_vec(), vec![lookup]].concat(),
+            found: Expr::Local(found),
+            store: Stmt::Store { table, key: Some(key), value, stored: None },
+            delete: Stmt::Delete { table, key, found: None },
+        }
+    }
+
+    /// In the function's own code, a hit without a live row is of a call whose entry we didn't see.
+    fn adopt(&self, found: &Expr, more: Option<Stmt>) -> Stmt {
+        let is_unknown = found.clone().is_zero().or_else(self.row.is_at(&[Stage::Ended]));
+        Stmt::when(is_unknown, [Stmt::Clear(self.state.restored)].into_iter().chain(more).collect())
+    }
+
+    /// Passes only a call that has come to another function by tail calls that we saw.
+    fn require_handed_over(&self, found: &Expr) -> Stmt {
+        require(found.clone().and_then(self.row.is_at(&[Stage::Jumping, Stage::Arrived])))
+    }
+
+    /// Takes the call off the books, and makes its entry values available.
+    fn end(&self) -> Vec<Stmt> {
+        let has_entry = Stmt::Set(self.state.found, self.row.byte(Row::HAS_ENTRY));
+        self.row.count_as(Counted::Nowhere).into_iter().chain([has_entry]).collect()
+    }
+
+    fn add_handover(&mut self, jump: &Handover) -> Result<()> {
+        let Visit { builder, mut steps, found, store, .. } =
+            self.visit(STACK_POINTER, &jump.is_taken);
+        steps.push(match jump.is_own {
+            true => self.adopt(&found, Some(self.row.keep_return_address(STACK_POINTER))),
+            false => self.require_handed_over(&found),
+        });
+        if jump.lead != Lead::Followed && !self.exits.has_all_callers {
+            steps.extend(self.row.count_as(Counted::Missed));
+        }
+        let stage = if jump.lead == Lead::Unknown { Stage::Away } else { Stage::Jumping };
+        steps.extend([self.row.set(Row::STAGE, stage as u8), store]);
+        self.installer.add_uprobe(At::instruction(jump.binary, jump.address), builder, steps)
+    }
+
+    /// A function that no jump of ours has led to was called anew, so a row for its frame is stale.
+    fn add_arrival(&mut self, binary: &Binary, start: u64) -> Result<()> {
+        let Visit { builder, mut steps, found, store, delete } =
+            self.visit(STACK_POINTER, &Expr::Const(1));
+        let arrive = vec![
+            Stmt::If {
+                condition: self.row.byte(Row::HAS_ENTRY),
+                then: self.row.count_as(Counted::Unfinished),
+                otherwise: self.row.count_as(Counted::Nowhere),
+            },
+            self.row.set(Row::STAGE, Stage::Arrived as u8),
+            store,
+        ];
+        steps.extend([
+            // A jump through a pointer can lead here too.
+            require(found.and_then(self.row.is_at(&[Stage::Away]).is_zero())),
+            Stmt::If {
+                condition: self.row.is_at(&[Stage::Jumping]),
+                then: arrive,
+                otherwise: vec![delete],
+            },
+        ]);
+        self.installer.add_uprobe(At::entry(binary, start), builder, steps)
+    }
+
+    fn add_return(&mut self, exit: &Return) -> Result<()> {
+        let Visit { builder, mut steps, found, store, delete } =
+            self.visit(STACK_POINTER, &exit.is_taken);
+        if exit.is_own {
+            steps.push(self.adopt(&found, None));
+        } else {
+            steps.extend([
+                self.require_handed_over(&found),
+                require(self.row.returns_to(word_at(STACK_POINTER))),
+            ]);
+        }
+        steps.extend(self.end());
+        match self.exits.return_addresses.iter().any(|place| place.is_certain) {
+            true => steps.extend([self.row.set(Row::STAGE, Stage::Ended as u8), store]),
+            false => steps.push(delete),
+        }
+        steps.extend_from_slice(self.body);
+        self.installer.add_uprobe(At::instruction(exit.binary, exit.address), builder, steps)
+    }
+
+    fn add_return_address(&mut self, place: &ReturnAddress) -> Result<()> {
+        let (frame, here) = (callees_frame(), Expr::Register(Register::Ip));
+        let Visit { mut builder, mut steps, found, delete, .. } =
+            self.visit(frame.clone(), &Expr::Const(1));
+        let has_ended = found.clone().and_then(self.row.is_at(&[Stage::Ended]));
+        steps.extend([delete, Stmt::when(has_ended, vec![Stmt::Return])]);
+        if place.is_certain {
+            // The child of a `fork` has no row, and neither has a call that is older than the run.
+            steps.push(self.adopt(&found, None));
+        } else {
+            steps.extend([
+                require(found.and_then(self.row.is_at(&[Stage::Own]).is_zero())),
+                require(self.row.returns_to(here.clone())),
+                // A `ret` leaves the address where it was. What comes by a `switch` has overwritten it.
+                require(word_at(frame).binary(BinaryOp::Eq, here)),
+            ]);
+        }
+        steps.extend(self.end());
+        steps.extend(shifted(self.body.to_vec(), &Shift::after_return(), &mut builder));
+        self.installer.add_uprobe(At::instruction(place.binary, place.address), builder, steps)
+    }
+
+    /// While the caller itself runs, a row for the frame below it is stale.
+    fn add_detours(&mut self, place: &ReturnAddress) -> Result<()> {
+        place.detours.iter().try_for_each(|detour| {
+            let mut builder = HandlerBuilder::default();
+            let (key, mut steps) = self.installer.key(&mut builder, self.binary, callees_frame());
+            steps.push(Stmt::Delete { table: self.installer.calls(), key, found: None });
+            let body = vec![Stmt::or_else(steps, Vec::new())];
+            self.installer.add_uprobe(At::instruction(place.binary, detour.address), builder, body)
+        })
+    }
+}
+
+/// The stack pointer that a function has if it is called from here.
+fn callees_frame() -> Expr {
+    STACK_POINTER.with_const(BinaryOp::Sub, 8)
+}
