@@ -2,8 +2,9 @@
 
 use std::cell::OnceCell;
 
-use probe_common::plan::Anchor;
+use probe_common::plan::{Anchor, Plan};
 
+use super::modules::{Found, ModuleHistory};
 use crate::backend::anchors;
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::kernel::Kernel;
@@ -19,15 +20,35 @@ pub(super) enum KernelPlace {
     Listed(&'static KernelSymbol),
 }
 
-#[derive(Default)]
 pub(super) struct KernelMap {
+    /// Only where the kernel is probed.
+    modules: Option<ModuleHistory>,
     /// How far vmlinux was moved at boot.
     slide: OnceCell<Option<u64>>,
     by_address: OnceCell<Vec<&'static KernelSymbol>>,
 }
 
 impl KernelMap {
-    pub(super) fn locate(&self, kernel: &Kernel, address: u64) -> Option<KernelPlace> {
+    /// `has_addresses` says that records hold addresses to name.
+    pub(super) fn new(plan: &Plan, has_addresses: bool) -> Self {
+        let triggers = || plan.sites.iter().map(|site| &site.trigger);
+        let probes_a_module =
+            triggers().any(|it| it.kernel_code().is_some_and(|code| code.module.is_some()));
+        let is_needed = has_addresses && triggers().any(|trigger| !trigger.in_user_space());
+        let modules = is_needed.then(|| ModuleHistory::start(probes_a_module));
+        Self { modules, slide: OnceCell::new(), by_address: OnceCell::new() }
+    }
+
+    pub(super) fn sync(&mut self) {
+        self.modules.iter_mut().for_each(ModuleHistory::sync);
+    }
+
+    pub(super) fn locate(
+        &mut self,
+        kernel: &Kernel,
+        address: u64,
+        time: Option<u64>,
+    ) -> Option<KernelPlace> {
         let file = kernel.vmlinux.layout();
         let slide = self.slide.get_or_init(|| {
             let linked = file?.section_named(".text")?.range.start;
@@ -44,21 +65,48 @@ impl KernelMap {
         if let Some(linked) = linked {
             return Some(KernelPlace::In(kernel.vmlinux, linked));
         }
-        let listed = self.listed(address)?;
+        let (listed, distance) = self.symbol_at(address, time)?;
         let binary = match &listed.module {
             None => Some(kernel.vmlinux),
             Some(name) => {
                 kernel.loaded_modules().iter().copied().find(|module| module.name == *name)
             }
         };
+        let has_stayed = self.has_stayed(listed);
         let linked = |binary: &'static Binary| match binary.symbols().named(&listed.name)[..] {
-            _ if binary.layout().is_none() => Some(KernelPlace::In(binary, address)),
-            [symbol] if address - listed.address <= symbol.size => {
-                Some(KernelPlace::In(binary, symbol.address + (address - listed.address)))
+            // Without a file, its symbols are those of kallsyms, from before any module moved.
+            _ if binary.layout().is_none() => {
+                has_stayed.then_some(KernelPlace::In(binary, address))
+            }
+            [symbol] if distance <= symbol.size => {
+                Some(KernelPlace::In(binary, symbol.address + distance))
             }
             _ => None,
         };
         Some(binary.and_then(linked).unwrap_or(KernelPlace::Listed(listed)))
+    }
+
+    /// The symbol before an address, and the distance from it.
+    fn symbol_at(
+        &mut self,
+        address: u64,
+        time: Option<u64>,
+    ) -> Option<(&'static KernelSymbol, u64)> {
+        if let Some(modules) = &mut self.modules {
+            modules.catch_up(time);
+            match modules.has_changed().then(|| modules.find(address, time)) {
+                Some(Found::At(symbol, distance)) => return Some((symbol, distance)),
+                Some(Found::Unknown) => return None,
+                Some(Found::NoModule) | None => {}
+            }
+        }
+        let listed = self.listed(address).filter(|symbol| self.has_stayed(symbol))?;
+        Some((listed, address - listed.address))
+    }
+
+    fn has_stayed(&self, symbol: &KernelSymbol) -> bool {
+        let known = self.modules.as_ref().zip(symbol.module.as_ref());
+        known.is_none_or(|(modules, name)| modules.has_stayed(name))
     }
 
     fn listed(&self, address: u64) -> Option<&'static KernelSymbol> {

@@ -2,6 +2,7 @@
 
 mod frames;
 mod kernel;
+mod modules;
 mod names;
 mod processes;
 mod unwind;

@@ -41,9 +41,11 @@ impl<'a> Names<'a> {
     pub(crate) fn new(targets: &'a Targets, spots: &'a [Spot], plan: &Plan, scope: &Scope) -> Self {
         let has_user_sites = spots.iter().any(Spot::is_in_user_space);
         let fields = plan.layouts.iter().flat_map(|layout| &layout.fields);
-        let mut slots =
-            fields.map(|field| &field.slot).chain(plan.maps.iter().flat_map(Map::slots));
-        let is_needed = slots.any(|slot| has_user_addresses(slot, has_user_sites));
+        let slots: Vec<&Slot> =
+            fields.map(|field| &field.slot).chain(plan.maps.iter().flat_map(Map::slots)).collect();
+        let has_addresses = slots.iter().any(|slot| has_shape(slot, &is_address));
+        let is_needed =
+            slots.iter().any(|slot| has_shape(slot, &|it| is_user_address(it, has_user_sites)));
         let processes = if is_needed {
             Processes::watch(scope, !plan.aggregates.is_empty() || !plan.maps.is_empty())
         } else {
@@ -52,7 +54,7 @@ impl<'a> Names<'a> {
         Self {
             targets,
             spots,
-            kernel: KernelMap::default(),
+            kernel: KernelMap::new(plan, has_addresses),
             processes,
             frames: FxHashMap::default(),
             rules: FxHashMap::default(),
@@ -69,7 +71,12 @@ impl<'a> Names<'a> {
                 .ok_or_else(|| unknown.clone())?;
             return place.linked.ok_or(Frame { module: Some(place.module), ..unknown });
         }
-        match self.targets.kernel().ok().and_then(|kernel| self.kernel.locate(kernel, address)) {
+        match self
+            .targets
+            .kernel()
+            .ok()
+            .and_then(|kernel| self.kernel.locate(kernel, address, moment.time))
+        {
             Some(KernelPlace::In(binary, linked)) => Ok((binary, linked)),
             Some(KernelPlace::Listed(symbol)) => Err(Frame {
                 function: Some(symbol.name.clone()),
@@ -191,6 +198,7 @@ impl<'a> Names<'a> {
 impl Symbolizer for Names<'_> {
     fn sync(&mut self) {
         self.processes.sync();
+        self.kernel.sync();
     }
 
     fn symbol(&mut self, moment: Moment, address: u64) -> Option<String> {
@@ -272,18 +280,26 @@ fn is_tracing_machinery(located: &Located) -> bool {
     }
 }
 
-fn has_user_addresses(slot: &Slot, has_user_sites: bool) -> bool {
+fn has_shape(slot: &Slot, is_wanted: &dyn Fn(&Shape) -> bool) -> bool {
     match &slot.shape {
-        Shape::Symbol | Shape::Caller => has_user_sites,
+        Shape::List { items, .. } => items.iter().any(|item| has_shape(item, is_wanted)),
+        Shape::Struct(fields) => fields.iter().any(|field| has_shape(&field.slot, is_wanted)),
+        shape => is_wanted(shape),
+    }
+}
+
+fn is_address(shape: &Shape) -> bool {
+    matches!(
+        shape,
+        Shape::Symbol | Shape::Caller | Shape::Stack { .. } | Shape::InternedStack { .. }
+    )
+}
+
+fn is_user_address(shape: &Shape, has_user_sites: bool) -> bool {
+    match shape {
         Shape::Stack { form, .. } | Shape::InternedStack { form, .. } => {
             *form != StackForm::Addresses(Side::Kernel)
         }
-        Shape::List { items, .. } => {
-            items.iter().any(|item| has_user_addresses(item, has_user_sites))
-        }
-        Shape::Struct(fields) => {
-            fields.iter().any(|field| has_user_addresses(&field.slot, has_user_sites))
-        }
-        _ => false,
+        _ => is_address(shape) && has_user_sites,
     }
 }
