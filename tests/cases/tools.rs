@@ -32,11 +32,22 @@ fn recorded(groups: &[&str], block: impl FnOnce()) -> Vec<String> {
     switch("1");
     block();
     switch("0");
-    let trace = fs::read_to_string(format!("{instance}/trace")).expect("the instance's trace");
+    let trace = fs::read(format!("{instance}/trace")).expect("the instance's trace");
+    let trace = String::from_utf8_lossy(&trace);
     fs::remove_dir(&instance).expect("an idle instance");
     let hits = trace.lines().filter(|line| !line.starts_with('#'));
     hits.filter_map(|line| Some(line.rsplit_once(": (")?.1.split_once(") ")?.1.to_owned()))
         .collect()
+}
+
+/// Whether an argument starts with this text: as a `string`, or as an array of `char` or `u8`.
+fn has_text(hit: &str, name: &str, text: &str) -> bool {
+    let array = |element: fn(char) -> String| {
+        format!("{{{}", text.chars().map(element).collect::<String>())
+    };
+    let forms =
+        [format!("\"{text}\""), array(|c| format!("'{c}',")), array(|c| format!("{},", c as u8))];
+    forms.iter().any(|form| hit.contains(&format!(" {name}={form}")))
 }
 
 case!(added_events_carry_typed_values, OWNING_TRACEFS);
@@ -46,7 +57,7 @@ fn added_events_carry_typed_values(t: &Test) {
     let members = members.map(|name| format!("crate->{name}")).join(" ");
     let added = t.bprobe(&format!("add -x {SHAPES} weigh turn weighed {members}")).output();
     assert_eq!(added.stdout, "bprobe:weigh\n");
-    added.says(&["`label` is a string of any length"]);
+    added.says(&["`label` is an array of the string's first 64 bytes"]);
     assert_eq!(printed(t, &format!("add -x {SHAPES} --name left weigh%return")), "bprobe:left");
     assert_eq!(printed(t, &format!("add -x {SHAPES} yard:moved")), "yard:moved");
     let kernel = "add tcp_sendmsg sk->sk_state size sk->sk_prot->name";
@@ -57,14 +68,37 @@ fn added_events_carry_typed_values(t: &Test) {
         t.run(&format!("sh -c \"{SHAPES}; {SENDER} 9\""));
         t.bprobe("del yard:*").status(1).output().says(&["yard:moved", "in use"]);
     });
-    assert_eq!(
-        hits[0],
-        "turn=1 weighed=41 tilt=-5 stock=65000 low=5 wide=99999 grade=-3 sides={1,-2,3} \
-         tag=\"oak\" label=\"fragile\" at_x=7 at_y=-8"
+    let numbers = "turn=1 weighed=41 tilt=-5 stock=65000 low=5 wide=99999 grade=-3 sides={1,-2,3} ";
+    assert!(hits[0].starts_with(numbers) && hits[0].ends_with(" at_x=7 at_y=-8"), "{}", hits[0]);
+    assert!(
+        has_text(&hits[0], "tag", "oak") && has_text(&hits[0], "label", "fragile"),
+        "{}",
+        hits[0]
     );
-    assert_eq!(hits[5..], ["retval=-3", "arg1=1", "arg1=-1", "sk_state=1 size=9 name=\"TCP\""]);
+    assert_eq!(hits[5..8], ["retval=-3", "arg1=1", "arg1=-1"]);
+    assert!(
+        hits[8].starts_with("sk_state=1 size=9 ") && has_text(&hits[8], "name", "TCP"),
+        "{}",
+        hits[8]
+    );
     assert_eq!(printed(t, "del *"), "bprobe:left bprobe:tcp_sendmsg bprobe:weigh yard:moved");
     assert_eq!(kernel_state::snapshot(), before);
+}
+
+fixture!(ENDINGS, "endings", r#"gcc -O2 -g endings.c -o "$OUT""#);
+
+case!(added_returns_rewrite_no_return_address, OWNING_TRACEFS);
+fn added_returns_rewrite_no_return_address(t: &Test) {
+    let add = format!("add -x {ENDINGS}");
+    t.bprobe(&format!("{add} by_pointer%return")).refused(&["by_pointer", "tail call"]);
+    t.bprobe(&format!("{add} plain%return n")).refused(&["`n`", "entry"]);
+    assert_eq!(printed(t, &format!("{add} plain%return")), "bprobe:plain");
+    assert_eq!(printed(t, &format!("{add} by_name%return")), "bprobe:by_name");
+    let definitions = kernel_state::snapshot()["uprobe_events"].clone();
+    let hits = recorded(&["bprobe"], || drop(t.run(&ENDINGS.to_string())));
+    t.bprobe("del *").output();
+    assert!(definitions.lines().all(|line| line.starts_with("p:")), "{definitions}");
+    assert_eq!(hits, ["retval=3", "retval=-1", "retval=25"]);
 }
 
 case!(add_and_del_touch_only_their_own, OWNING_TRACEFS);

@@ -2,6 +2,7 @@
 
 use anstyle::Style;
 use clap::{Args, Parser};
+use probe_common::plan::{Code, Trigger};
 use serde::Serialize;
 
 use super::launch::{ReturnOptions, require_running};
@@ -11,7 +12,7 @@ use crate::compile::{Manner, Request, compile};
 use crate::error::{Error, Result};
 use crate::lang::glob::Glob;
 use crate::notice;
-use crate::places::TargetOptions;
+use crate::places::{Source, Spot, TargetOptions, user_code};
 use crate::site_info::{SiteInfo, SiteKind, ValueInfo};
 
 #[derive(Args)]
@@ -95,13 +96,21 @@ impl Add {
         let mut sites = Vec::new();
         for (site, spot) in compiled.sites.iter().zip(&compiled.spots) {
             spot.code.iter().try_for_each(|code| require_running(code.binary))?;
-            let wanted = self.wanted(site);
-            match site.error.as_ref().map(|reason| format!("can't add {}: {reason}", wanted.place))
-            {
-                Some(refusal) if self.keep_going => notice::warn(refusal),
-                Some(refusal) => return Err(Error::system(refusal)),
-                None => sites.push(wanted),
+            let mut wanted = self.wanted(site);
+            let refusal = |reason| format!("can't add {}: {reason}", wanted.place);
+            let error = match (&site.error, after_tail_calls(spot)) {
+                (Some(reason), _) => Error::system(refusal(reason.as_str())),
+                (None, Err(reason)) => Error::request(refusal(reason)).hint("`bprobe attach` can follow it; `--return-probes kernel` can crash a program that switches or unwinds its stack"),
+                (None, Ok(triggers)) => {
+                    wanted.triggers = triggers;
+                    sites.push(wanted);
+                    continue;
+                }
+            };
+            if !self.keep_going {
+                return Err(error);
             }
+            notice::warn(error.message());
         }
         let made = store.add(&compiled.plan, &sites, self.keep_going)?;
         let mut listed = added(&store, "*")?;
@@ -135,6 +144,7 @@ impl Add {
             group,
             name: name.to_owned(),
             is_return: site.kind == SiteKind::Return,
+            triggers: None,
             optional: site
                 .values
                 .iter()
@@ -142,6 +152,25 @@ impl Add {
                 .map(|value| value.name.clone())
                 .collect(),
         }
+    }
+}
+
+/// An event has no memory of a call, so it can't follow one into a tail call. Such a function's
+/// returns are caught after each call of it, which works if nothing else leads to those instructions.
+fn after_tail_calls(spot: &Spot) -> Result<Option<Vec<Trigger>>, &'static str> {
+    let Source::Return(Some(exits)) = &spot.source else { return Ok(None) };
+    if !exits.has_tail_calls() {
+        return Ok(None);
+    }
+    let places = &exits.return_addresses;
+    let is_exact =
+        exits.has_all_callers && !exits.is_reentered && places.iter().all(|place| place.is_certain);
+    let triggers = places.iter().map(|place| {
+        Some(Trigger::Instruction(Code::User(user_code(place.binary, place.address).ok()?)))
+    });
+    match triggers.collect::<Option<Vec<_>>>() {
+        Some(triggers) if is_exact => Ok(Some(triggers)),
+        _ => Err("it can return through a tail call, into code that other calls pass too"),
     }
 }
 

@@ -160,7 +160,8 @@ mod tests {
             xbegin 6: Some(CriticalSection)
             nopl   (%rax,%rax): Some(LongNop)
             mov    $0xf,%rax: Some(SignalTrampoline)
-        "#]].assert_eq(&samples.split_whitespace().map(line).collect::<String>());
+        "#]]
+        .assert_eq(&samples.split_whitespace().map(line).collect::<String>());
     }
 
     #[test]

@@ -207,7 +207,8 @@ mod tests {
             neg    %eax: %ip=%ip + 2; %flags=<unsupported>; %ax=<unsupported>
             mov    $1,%al: %ip=%ip + 2; %ax=<unsupported>
             syscall: none
-        "#]].assert_eq(&show(Shift::predicting, samples));
+        "#]]
+        .assert_eq(&show(Shift::predicting, samples));
     }
 
     #[test]

@@ -30,6 +30,8 @@ pub(crate) struct Features {
     pub(crate) true_misses: bool,
     /// perf takes records of 8 KiB, not 2: 5.16. The next change that the README shows is of 6.3.
     pub(super) large_records: bool,
+    /// `:char`: 6.3.
+    pub(super) chars: bool,
     /// perf tells a hit's cgroup: 5.7. This one is found by trying.
     pub(super) cgroup_ids: bool,
 }
@@ -46,6 +48,7 @@ impl Features {
         shared_events: true,
         true_misses: true,
         large_records: true,
+        chars: true,
         cgroup_ids: true,
     };
 
@@ -67,6 +70,7 @@ impl Features {
             shared_events: readme.contains("/append/") && readme.contains("imm-value"),
             true_misses: readme.contains("<attached-group>") || readme.contains("char, string"),
             large_records: readme.contains("char, string"),
+            chars: readme.contains("char, string"),
             cgroup_ids: false,
         }
     }
@@ -90,6 +94,12 @@ impl Features {
             .hint("trace only values in registers, or `sysctl kernel.panic_on_warn=0`"));
         }
         Ok(())
+    }
+
+    /// How many strings of the longest kind fit in a record beside its numbers. A uprobe's own
+    /// buffer has room for none.
+    pub(super) fn room_for_strings(self, side: Side) -> usize {
+        (side == Side::Kernel && self.large_records).into()
     }
 
     /// The most bytes that perf takes in one record.

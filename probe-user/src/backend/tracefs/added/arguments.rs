@@ -20,12 +20,26 @@ pub(super) struct Typed {
     pub(super) ty: String,
     /// Its bytes in the record, but for a string's text.
     pub(super) size: u32,
+    /// Of a string, how many bytes `attach` would read.
+    pub(super) longest_text: u32,
 }
 
 impl Typed {
     /// Whether the traced memory decides how long the record gets.
     pub(super) fn is_unbounded(&self) -> bool {
         self.ty.ends_with("string") && self.source != "$comm"
+    }
+
+    /// A string as an array of its first bytes.
+    pub(super) fn bounded(self, features: Features) -> Result<Self, Cause> {
+        if !features.arrays {
+            return Err(
+                "a long string would overflow a buffer of this kernel, which has no arrays",
+            );
+        }
+        let count = self.longest_text.clamp(1, LONGEST_ARRAY);
+        let ty = format!("{}[{count}]", if features.chars { "char" } else { "u8" });
+        checked(Self { ty, size: count, ..self })
     }
 }
 
@@ -106,7 +120,7 @@ impl Speller<'_> {
 
     fn single(&self, path: &str, slot: &Slot) -> Result<Typed, Cause> {
         match slot.shape {
-            Shape::String { .. } => self.string(path, self.origins.at(slot.offset)?),
+            Shape::String { size, .. } => self.string(path, self.origins.at(slot.offset)?, size),
             Shape::Bytes { count: Count::Fixed(count), .. } => {
                 match self.origins.at(slot.offset)? {
                     Origin::Bits(part @ Part { holder: Holder::Memory(_), .. })
@@ -121,7 +135,7 @@ impl Speller<'_> {
         }
     }
 
-    fn string(&self, path: &str, origin: Origin) -> Result<Typed, Cause> {
+    fn string(&self, path: &str, origin: Origin, longest_text: u32) -> Result<Typed, Cause> {
         let (source, ty) = match origin {
             Origin::Comm if self.features.has_comm(self.side) => ("$comm".to_owned(), "string"),
             Origin::Comm => return Err("this kernel has no `$comm` here"),
@@ -134,7 +148,7 @@ impl Speller<'_> {
             }
             Origin::Bits(_) => return Err(COMPUTED),
         };
-        checked(Typed { path: path.to_owned(), source, ty: ty.to_owned(), size: 4 })
+        checked(Typed { path: path.to_owned(), source, ty: ty.to_owned(), size: 4, longest_text })
     }
 
     fn number(&self, slot: &Slot) -> Result<(Part, Look), Cause> {
@@ -184,7 +198,7 @@ impl Speller<'_> {
             Look::Symbol | Look::Hex if self.features.hex => format!("x{width}"),
             _ => format!("{}{width}", if part.signed { 's' } else { 'u' }),
         };
-        checked(Typed { path: path.to_owned(), source, ty, size: width / 8 })
+        checked(Typed { path: path.to_owned(), source, ty, size: width / 8, longest_text: 0 })
     }
 
     /// In a kprobe %ip is one byte too far, and at a return it is the caller's.

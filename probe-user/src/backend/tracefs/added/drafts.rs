@@ -5,11 +5,11 @@ use std::collections::{BTreeSet, HashSet};
 use probe_common::plan::{Plan, Side, Trigger};
 use probe_common::record::Shape;
 
-use super::arguments::{Speller, Typed};
+use super::arguments::{Lack, Speller, Typed};
 use super::origins::Origins;
 use crate::backend::tracefs::definition::{RESERVED_NAMES, Target, identifier, unused};
 use crate::backend::tracefs::features::Features;
-use crate::backend::tracefs::fetch::{LONGEST_STRING, MOST_ARGUMENTS};
+use crate::backend::tracefs::fetch::MOST_ARGUMENTS;
 use crate::backend::tracefs::probe::obstacle;
 use crate::error::{Error, Result};
 
@@ -22,6 +22,8 @@ pub(crate) struct Wanted {
     pub(crate) group: Option<String>,
     pub(crate) name: String,
     pub(crate) is_return: bool,
+    /// If set, only these of the plan's probes are used, and each of their hits is one of the site.
+    pub(crate) triggers: Option<Vec<Trigger>>,
     /// The values that the user didn't name, which may be left out.
     pub(crate) optional: Vec<String>,
 }
@@ -46,11 +48,6 @@ impl Draft<'_> {
         let text = |typed: &Typed| format!("{}:{}", typed.source, typed.ty);
         self.arguments.iter().map(move |(name, typed)| (name.clone(), text(typed)))
     }
-
-    pub(super) fn largest_record(&self) -> u32 {
-        let largest = |typed: &Typed| typed.size + u32::from(typed.is_unbounded()) * LONGEST_STRING;
-        self.arguments.iter().map(|(_, typed)| largest(typed)).sum()
-    }
 }
 
 pub(super) struct Drafter<'a> {
@@ -65,6 +62,9 @@ impl<'a> Drafter<'a> {
         let mut drafts: Vec<Draft<'_>> = Vec::new();
         for site in self.plan.sites.iter().filter(|site| site.owner == wanted.owner) {
             let trigger = &site.trigger;
+            if wanted.triggers.as_ref().is_some_and(|chosen| !chosen.contains(trigger)) {
+                continue;
+            }
             let side = match (Target::of(trigger), trigger) {
                 (Some(target), _) => target.side(),
                 (_, Trigger::Tracepoint { .. }) => {
@@ -78,7 +78,7 @@ impl<'a> Drafter<'a> {
             }
             let is_new = drafts.iter().all(|draft| draft.trigger != trigger);
             let Some(origins) = Origins::of(self.plan, site).filter(|_| is_new) else { continue };
-            match (origins.skips_hits, wanted.is_return) {
+            match (origins.skips_hits && wanted.triggers.is_none(), wanted.is_return) {
                 (true, true) => {
                     return Err(refuse("it returns through code that other functions share")
                         .hint("`bprobe attach` can tell its returns from theirs"));
@@ -103,6 +103,10 @@ impl<'a> Drafter<'a> {
             }
             drafts.push(Draft { wanted, trigger, side, arguments });
         }
+        if wanted.triggers.as_ref().is_some_and(|chosen| chosen.len() != drafts.len()) {
+            return Err(refuse("an instruction that it returns to can't take a probe")
+                .hint("trace it with `bprobe attach`"));
+        }
         Ok(drafts)
     }
 
@@ -114,9 +118,11 @@ impl<'a> Drafter<'a> {
         let layout = speller.origins.layout.map(|id| &self.plan.layouts[id.index()]);
         let mut taken: HashSet<String> = RESERVED_NAMES.map(str::to_owned).into();
         let mut arguments = Vec::new();
+        let mut room_for_strings = self.features.room_for_strings(speller.side);
         for field in layout.iter().flat_map(|layout| &layout.fields) {
             let name = &field.name;
-            match speller.value(name, &field.slot) {
+            let value = speller.value(name, &field.slot);
+            match value.and_then(|all| self.bound_strings(all, &mut room_for_strings)) {
                 Ok(all) => arguments.extend(
                     all.into_iter()
                         .map(|typed| (unused(&mut taken, &identifier(&typed.path)), typed)),
@@ -139,16 +145,28 @@ impl<'a> Drafter<'a> {
                 }
             }
         }
-        let strings = arguments.iter().filter(|(_, typed)| typed.is_unbounded());
-        for (_, typed) in strings.filter(|_| speller.side == Side::User) {
-            self.warn(format!(
-                "`{}` is a string of any length: while the event is enabled, one of about 4 KB \
-                 overflows a buffer of an unpatched kernel before Linux 6.12; a slice such as \
-                 `[0..64]` has a bound",
-                typed.path
-            ));
-        }
         Ok(arguments)
+    }
+
+    /// The kernel bounds a string only at 4 KB, so each that the record has no room for becomes an array.
+    fn bound_strings(&mut self, all: Vec<Typed>, room: &mut usize) -> Result<Vec<Typed>, Lack> {
+        let bound = |typed: Typed| {
+            if !typed.is_unbounded() {
+                return Ok(typed);
+            }
+            if let Some(left) = room.checked_sub(1) {
+                *room = left;
+                return Ok(typed);
+            }
+            let path = typed.path.clone();
+            let array = typed.bounded(self.features).map_err(|cause| (path.clone(), cause))?;
+            self.warn(format!(
+                "`{path}` is an array of the string's first {} bytes, since a long `string` would overflow a buffer of the kernel",
+                array.size
+            ));
+            Ok(array)
+        };
+        all.into_iter().map(bound).collect()
     }
 
     fn warn(&mut self, warning: String) {

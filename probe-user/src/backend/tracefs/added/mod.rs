@@ -48,7 +48,6 @@ impl Store {
         for wanted in sites {
             drafts.extend(drafter.drafts(wanted)?);
         }
-        features.avoid_kernel_panic(drafts.iter().map(Draft::largest_record))?;
         let events = self.gather(drafts, features)?;
 
         let mut made = Vec::new();

@@ -14,8 +14,8 @@ use crate::backend::tracefs::availability;
 use crate::backend::tracefs::events_file::{command, events_file, open_to_append};
 use crate::backend::tracefs::group::{LOCK_FILE, SIDES};
 use crate::error::{Doing, Error, Result};
-use crate::sys::own_files;
 use crate::sys::tracefs::{Tracefs, probe_event};
+use crate::sys::{in_first_pid_namespace, own_files};
 
 pub(super) const OWN_GROUP: &str = "bprobe";
 const RECEIPTS: &str = "/run/bprobe/added";
@@ -169,11 +169,26 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// Some process that has a perf event open. Nothing tells which event that is.
 fn perf_user() -> Option<String> {
-    let is_perf = |fd| fs::read_link(fd).is_ok_and(|to| to == Path::new("anon_inode:[perf_event]"));
-    let process =
-        entries(Path::new("/proc")).find(|path| entries(&path.join("fd")).any(is_perf))?;
+    if !in_first_pid_namespace() {
+        return Some("a process outside this pid namespace perhaps".into());
+    }
+    let process = entries(Path::new("/proc"))
+        .find(|process| entries(&process.join("fd")).any(|fd| holds_perf_event(process, &fd)))?;
     let comm = fs::read_to_string(process.join("comm")).unwrap_or_default();
     Some(format!("{} (pid {})", comm.trim(), process.file_name()?.display()))
+}
+
+/// A BPF link keeps its perf event after that event's own descriptor is closed.
+fn holds_perf_event(process: &Path, fd: &Path) -> bool {
+    let is_perf_link = || {
+        let info = process.join("fdinfo").join(fd.file_name().unwrap_or_default());
+        fs::read_to_string(info).is_ok_and(|info| info.contains("link_type:\tperf"))
+    };
+    match fs::read_link(fd).unwrap_or_default().to_str() {
+        Some("anon_inode:[perf_event]") => true,
+        Some("anon_inode:bpf_link" | "anon_inode:bpf-link") => is_perf_link(),
+        _ => false,
+    }
 }
 
 fn parse(side: Side, list: &str) -> impl Iterator<Item = Event> {

@@ -38,6 +38,7 @@ fn spelled(features: Features, step: Stmt, shape: Shape) -> String {
         group: None,
         name: "f".into(),
         is_return: false,
+        triggers: None,
         optional: Vec::new(),
     };
     match (Drafter { plan: &plan, features, warnings: BTreeSet::new() }).drafts(&wanted) {
@@ -124,8 +125,12 @@ fn a_struct_gives_its_members_and_keeps_to_the_kernels_syntax() {
         spelled(Features::ALL, copy(), shape.clone()),
         "v_next=+32(%di):x64 v_at=+40(%di):s16[2] v_tag=+44(%di):string"
     );
+    let small_records = Features { large_records: false, chars: false, ..Features::ALL };
+    assert!(spelled(small_records, copy(), shape.clone()).ends_with(" v_tag=+44(%di):u8[4]"));
+    let oldest = Features::from_readme("");
+    assert!(spelled(oldest, copy(), shape.clone()).contains("would overflow"));
     assert_eq!(
-        spelled(Features::from_readme(""), copy(), shape),
+        spelled(Features { large_records: true, ..oldest }, copy(), shape),
         "v_next=+32(%di):u64 v_at_0=+40(%di):s16 v_at_1=+42(%di):s16 v_tag=+44(%di):string"
     );
 }
