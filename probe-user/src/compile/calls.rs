@@ -6,10 +6,10 @@ use probe_common::plan::{
 };
 
 use super::installer::{At, Installer};
-use super::returns;
+use super::{parts, returns};
 use crate::debuginfo::binary::Binary;
 use crate::error::{Error, Result};
-use crate::places::{CodeSpot, Source};
+use crate::places::{CodeSpot, Route, Source};
 use crate::site_info::SiteKind;
 use crate::values::{CallState, Lowerer, call_key};
 
@@ -29,6 +29,10 @@ pub(crate) fn install(
     let Lowerer { plan, mut builder, .. } = lowerer;
     let first_site = plan.plan_mut().sites.len();
     let mut installer = Installer { plan, owner, scoping, refusal: None };
+    if let Some(code) = spot.code.as_ref().filter(|code| matches!(code.route, Route::Part { .. })) {
+        let frame = if is_return { returns::CALL } else { returns::frame_at_entry(code) };
+        body.splice(..0, parts::skip_counted_calls(&mut installer, code, frame, &mut builder)?);
+    }
     match (&spot.source, &spot.code, state) {
         (Source::Timer { period_ns }, ..) => {
             installer.add(Trigger::Timer { period_ns: *period_ns }, builder, body)
@@ -73,6 +77,8 @@ impl Installer<'_> {
         body: Vec<Stmt>,
     ) -> Result<()> {
         if code.binary.is_user() {
+            // In a caller, a jump to the site is one more way to make the call, and no loop.
+            let is_entry = is_entry && !matches!(code.route, Route::InCaller(_));
             let at = At { binary: code.binary, address: code.address(), is_entry };
             return self.add_uprobe(at, builder, body);
         }

@@ -4,6 +4,7 @@ mod calls;
 mod coverage;
 mod installer;
 mod naming;
+mod parts;
 mod plan_builder;
 mod request;
 mod returns;

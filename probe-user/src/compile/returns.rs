@@ -12,11 +12,11 @@ use super::shifting::shifted;
 use super::tail_calls;
 use crate::debuginfo::frames::CallFrame;
 use crate::error::Result;
-use crate::machine::Shift;
-use crate::places::{CodeSpot, Exits, Placement, hazard_at};
+use crate::machine::{Flow, Instruction, Shift};
+use crate::places::{CodeSpot, Exits, Placement, Route, hazard_at};
 use crate::values::{CallState, call_frame_at};
 
-const CALL: Expr = Expr::Context(Context::Call);
+pub(super) const CALL: Expr = Expr::Context(Context::Call);
 const MAX_THREADS: u32 = 16_384;
 
 /// Without `exits`, the kernel's return probe catches the return.
@@ -83,10 +83,18 @@ pub(super) fn unless_taken(is_taken: &Expr) -> Vec<Stmt> {
 
 /// The stack pointer that the call began with. An entry that is probed past its prologue has a lower one.
 pub(super) fn frame_at_entry(code: &CodeSpot) -> Expr {
+    if let Route::InCaller(branch) = &code.route {
+        return frame_after(branch, CALL);
+    }
     let has_frame = code.binary.is_user()
         && (code.binary.frames().call_frame(code.address()))
             .is_some_and(|frame| frame != CallFrame::Offset(Register::Sp, 8));
     if has_frame { call_frame_at(code).with_const(BinaryOp::Sub, 8) } else { CALL }
+}
+
+/// The stack pointer that the target of a call or a jump begins with.
+pub(super) fn frame_after(branch: &Instruction, before: Expr) -> Expr {
+    if matches!(branch.flow, Flow::Call(_)) { before.with_const(BinaryOp::Sub, 8) } else { before }
 }
 
 fn add_entry(installer: &mut Installer<'_>, code: &CodeSpot, state: &CallState) -> Result<()> {

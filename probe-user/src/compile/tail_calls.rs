@@ -25,8 +25,8 @@ use super::returns::{frame_at_entry, unless_taken};
 use super::shifting::shifted;
 use crate::debuginfo::binary::Binary;
 use crate::error::Result;
-use crate::machine::Shift;
-use crate::places::{CodeSpot, Exits, Handover, Lead, Placement, Return, ReturnAddress};
+use crate::machine::{Flow, Instruction, Shift};
+use crate::places::{CodeSpot, Exits, Handover, Lead, Placement, Return, ReturnAddress, Route};
 use crate::values::CallState;
 
 const STACK_POINTER: Expr = Expr::Register(Register::Sp);
@@ -196,8 +196,16 @@ fn add_entry(
         (true, true) => (Stage::Away, Counted::Unfinished),
         (false, _) => (Stage::Own, Counted::Unfinished),
     };
+    let keep_return_address = match code.route {
+        // The call has yet to push it.
+        Route::InCaller(Instruction { flow: Flow::Call(_), len, .. }) => {
+            let next = Expr::Register(Register::Ip).plus(len.into());
+            row.0.poke(Row::RETURN_ADDRESS, Width::W64, next)
+        }
+        _ => row.keep_return_address(frame.clone()),
+    };
     steps.extend([
-        row.keep_return_address(frame.clone()),
+        keep_return_address,
         row.set(Row::STAGE, stage as u8),
         row.set(Row::HAS_ENTRY, 1),
     ]);

@@ -17,7 +17,7 @@ use crate::machine::{Flow, Instruction};
 /// The search ends at so many calls, or at so many functions that lead to ours by tail calls.
 const MOST_CALLS: usize = 1024;
 /// The `endbr64` that may come before the jump of a PLT's stub.
-const STUB_PREFIX: u64 = 4;
+pub(super) const STUB_PREFIX: u64 = 4;
 
 /// A call instruction that can lead to the function.
 #[derive(Clone, Copy)]

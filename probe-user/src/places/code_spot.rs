@@ -8,6 +8,7 @@ use crate::debuginfo::elf::Marker;
 use crate::debuginfo::names::demangle;
 use crate::debuginfo::symbols::Symbol;
 use crate::error::{Error, Result};
+use crate::machine::Instruction;
 
 /// A place in a binary's code.
 #[derive(Clone)]
@@ -21,6 +22,19 @@ pub(crate) struct CodeSpot {
     pub(crate) line: Option<u32>,
     /// An out-of-line function starts here, or has only got through its prologue.
     pub(crate) is_function_start: bool,
+    pub(crate) route: Route,
+}
+
+/// Which calls a function's site sees, and from where.
+#[derive(Clone)]
+pub(crate) enum Route {
+    /// All that reach its code.
+    Direct,
+    /// The site is on a caller's call or jump, which stands for the function's first instruction.
+    InCaller(Instruction),
+    /// It is in the `.part` of a split function, and sees the calls that come by `bypasses`. Those
+    /// that come by the branches in `counted` fire in the function's head.
+    Part { counted: Vec<Instruction>, bypasses: Vec<Instruction> },
 }
 
 impl CodeSpot {
@@ -49,6 +63,7 @@ impl CodeSpot {
             file: None,
             line: None,
             is_function_start: start == Some(position.address),
+            route: Route::Direct,
         }
     }
 
@@ -73,6 +88,9 @@ impl CodeSpot {
 
     /// The start of the out-of-line function around it.
     pub(crate) fn function_start(&self) -> Option<Self> {
+        if matches!(self.route, Route::InCaller(_)) {
+            return Some(self.clone());
+        }
         let position = Position { address: self.start_address()?, view: View::Step(0) };
         Some(Self::new(self.binary, position, self.scope.map(Scope::function)))
     }

@@ -10,9 +10,10 @@
 use probe_common::plan::Expr;
 
 use super::Targets;
-use super::callers::{CallSite, Callers, ReturnAddress, indirect_calls};
+use super::callers::{CallSite, Callers, ReturnAddress, STUB_PREFIX, indirect_calls};
 use super::tail_calls::{Reach, walk};
 use crate::debuginfo::binary::Binary;
+use crate::machine::{Flow, Instruction};
 
 /// Up to so many callers, their return addresses are probed even where there is another way.
 const FEW_CALLS: usize = 64;
@@ -95,6 +96,30 @@ impl Exits {
             is_reentered: is_reentered || exits.is_reentered,
             ..exits.with_callers(&calls, false)
         }
+    }
+
+    /// For a function that takes no probe, and is entered by this call or jump of a caller.
+    pub(super) fn after(binary: &'static Binary, branch: Instruction, targets: &Targets) -> Self {
+        let opaque = Self { is_opaque: true, ..Self::default() };
+        if matches!(branch.flow, Flow::Call(_)) {
+            return opaque
+                .with_callers(&[CallSite { binary, call: branch, is_direct: true }], true);
+        }
+        let is_stub = binary.is_stub(branch.address);
+        let starts = match binary.piece_at(branch.address) {
+            _ if is_stub => vec![branch.address, branch.address.saturating_sub(STUB_PREFIX)],
+            Some(function) => vec![function.start],
+            None => return opaque,
+        };
+        let (files, mut calls, mut are_all) = (targets.linked_with(binary), Vec::new(), true);
+        for callers in starts.into_iter().map(|start| Callers::of(binary, start, &files)) {
+            // Any other function than a stub can also return without the jump.
+            let through_jump =
+                |call: CallSite| CallSite { is_direct: call.is_direct && is_stub, ..call };
+            calls.extend(callers.calls.into_iter().map(through_jump));
+            are_all &= callers.are_all;
+        }
+        opaque.with_callers(&calls, are_all)
     }
 
     fn with_callers(self, calls: &[CallSite], are_all: bool) -> Self {

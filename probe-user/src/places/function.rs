@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
 
-use super::{CodeSpot, Inlines, Target, ifunc, vdso};
+use super::{CodeSpot, Inlines, Route, Target, ifunc, vdso};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::dwarf::{Dwarf, Language, Position, Scope, View, is_same_file};
 use crate::debuginfo::names::{demangle, goes_by, short_name};
@@ -14,7 +14,6 @@ use crate::error::{Error, Result};
 use crate::lang::glob::Glob;
 use crate::lang::point::FunctionName;
 use crate::machine::{Flow, Instruction};
-use crate::notice;
 
 #[derive(Clone)]
 pub(crate) struct Copy {
@@ -26,12 +25,33 @@ pub(crate) struct Copy {
     pub(crate) symbol: Option<Symbol>,
     /// The user asked for this very clone or part.
     pub(crate) is_named_exactly: bool,
+    pub(crate) route: Route,
 }
 
 pub(crate) fn find_copies(
     target: &Target<'_>,
     wanted: &FunctionName,
     inlines: Inlines,
+) -> Result<Vec<Copy>> {
+    find(target, wanted, inlines, ifunc::implementations)
+}
+
+/// The same for a probe on the entry or the return, which can also stand in a caller.
+pub(super) fn find_entries(
+    target: &Target<'_>,
+    wanted: &FunctionName,
+    inlines: Inlines,
+) -> Result<Vec<Copy>> {
+    find(target, wanted, inlines, |copy| {
+        vdso::entries_in_callers(&copy, target.all).unwrap_or_else(|| ifunc::implementations(copy))
+    })
+}
+
+fn find(
+    target: &Target<'_>,
+    wanted: &FunctionName,
+    inlines: Inlines,
+    resolve_ifunc: impl Fn(Copy) -> Vec<Copy>,
 ) -> Result<Vec<Copy>> {
     let name = wanted.name.as_str();
     let with_inlines = !wanted.is_glob || inlines == Inlines::Always;
@@ -61,10 +81,7 @@ pub(crate) fn find_copies(
         copies.retain(|copy| !copy.is_inlined());
     }
     let mut seen = FxHashSet::default();
-    let runs = |copy: Copy| {
-        vdso::entries_in_callers(&copy, target.all).unwrap_or_else(|| ifunc::implementations(copy))
-    };
-    let mut copies: Vec<Copy> = copies.into_iter().flat_map(runs).collect();
+    let mut copies: Vec<Copy> = copies.into_iter().flat_map(resolve_ifunc).collect();
     copies.retain(|copy| {
         let inlined =
             copy.scope.filter(|_| copy.is_inlined()).and_then(Scope::die).map(|die| die.id());
@@ -98,44 +115,6 @@ pub(crate) fn functions_matching(
         .into_iter()
         .flat_map(|dwarf| dwarf.function_names());
     out_of_line.chain(in_dwarf.filter(|name| glob.matches(name)).map(String::from)).collect()
-}
-
-/// A call that goes on into a split-off part has already entered the function's head.
-pub(super) fn drop_split_parts(copies: &mut Vec<Copy>) {
-    let is_part = |copy: &Copy| {
-        copy.symbol.is_some_and(|symbol| symbol.is_part())
-            || copy.scope.is_some_and(Scope::is_rejoined_part)
-    };
-    let source = |copy: &Copy| {
-        (copy.name.clone(), copy.scope.and_then(Scope::die).and_then(|die| die.declared_line()))
-    };
-    let with_head: FxHashSet<_> = copies.iter().filter(|copy| !is_part(copy)).map(source).collect();
-    let with_inlined_head: FxHashSet<_> =
-        copies.iter().filter(|copy| copy.is_inlined() && !is_part(copy)).map(source).collect();
-    let dropped = copies.extract_if(.., |copy| is_part(copy) && with_head.contains(&source(copy)));
-    let bypassing: BTreeSet<&str> = dropped
-        .filter(|part| !with_inlined_head.contains(&source(part)) && may_have_inlined_head(part))
-        .filter_map(|part| Some(part.symbol?.name))
-        .collect();
-    if let Some(first) = bypassing.first() {
-        let others = match bypassing.len() - 1 {
-            0 => String::new(),
-            count => format!(" and {count} more such parts"),
-        };
-        notice::note(format_args!(
-            "calls that reach `{first}`{others} from an inlined head are not seen; probe the part by its name, or the inlined copies, which needs debug info"
-        ));
-    }
-}
-
-fn may_have_inlined_head(part: &Copy) -> bool {
-    let Some(dwarf) = part.binary.dwarf().filter(|_| part.scope.is_some()) else { return true };
-    let is_head = |copy: Scope| {
-        copy.inlined_in().is_some()
-            && copy.name().is_some_and(|name| name == part.name)
-            && !copy.is_rejoined_part()
-    };
-    dwarf.functions_with([&*short_name(&part.name)]).flat_map(Scope::instances).any(is_head)
 }
 
 fn function_names(binary: &'static Binary) -> impl Iterator<Item = std::borrow::Cow<'static, str>> {
@@ -191,6 +170,7 @@ fn by_names(binary: &'static Binary, names: &BTreeSet<String>) -> Vec<Copy> {
                 scope: Some(instance),
                 symbol,
                 is_named_exactly: false,
+                route: Route::Direct,
             })
         }));
     }
@@ -294,6 +274,22 @@ impl Copy {
             scope,
             symbol: Some(symbol),
             is_named_exactly: false,
+            route: Route::Direct,
+        }
+    }
+
+    /// A call of it or a jump to it, as a copy of its own. The arguments are in place there.
+    pub(super) fn in_caller(&self, binary: &'static Binary, branch: Instruction) -> Self {
+        let (address, size) = (branch.address, branch.len.into());
+        let symbol =
+            self.symbol.map(|own| Symbol { address, size, kind: SymbolKind::Function, ..own });
+        Self {
+            binary,
+            address,
+            scope: None,
+            symbol,
+            route: Route::InCaller(branch),
+            ..self.clone()
         }
     }
 
@@ -322,6 +318,7 @@ impl Copy {
         (spot.file, spot.line) = self.scope.and_then(Scope::declared_at).unzip();
         if !self.is_inlined() {
             spot.symbol = self.symbol.or(spot.symbol);
+            spot.route = self.route.clone();
             spot.is_function_start = self.symbol.is_none_or(|symbol| !symbol.is_cold());
         }
         spot

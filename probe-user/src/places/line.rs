@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{CodeSpot, Copy, Target, read_source};
+use super::parts::{self, Purpose};
+use super::{CodeSpot, Copy, Inlines, Target, read_source};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::dwarf::{Language, Row, Scope, Unit};
 use crate::error::{Error, Result};
@@ -40,7 +41,7 @@ pub(super) fn in_function(copies: &[Copy], lines: u32) -> Result<Vec<CodeSpot>> 
     match (wanted.is_empty(), copies.first()) {
         (true, _) if lines == 0 => {
             let mut entries = copies.to_vec();
-            super::function::drop_split_parts(&mut entries);
+            parts::count_once(&mut entries, Purpose::Entry, Inlines::Default);
             Ok(entries.iter().map(Copy::entry).collect())
         }
         (true, Some(copy)) => {

@@ -2,7 +2,6 @@
 
 mod address;
 mod body;
-mod branches;
 mod callers;
 mod code_spot;
 mod entrances;
@@ -13,6 +12,7 @@ mod ifunc;
 mod invocation;
 mod line;
 mod loader;
+mod parts;
 mod placement;
 mod process;
 pub(crate) mod remapping;
@@ -26,7 +26,7 @@ mod vdso;
 use std::rc::Rc;
 
 pub(crate) use callers::ReturnAddress;
-pub(crate) use code_spot::{CodeSpot, user_code};
+pub(crate) use code_spot::{CodeSpot, Route, user_code};
 pub(crate) use exits::{Exits, Handover, Lead, Return};
 pub(crate) use file_view::FoundFile;
 pub(crate) use function::{Copy, find_copies, functions_matching};
@@ -38,6 +38,7 @@ pub(crate) use source::read_source;
 pub(crate) use statics::{Statics, full_name};
 pub(crate) use target::{Target, TargetOptions, Targets};
 
+use self::parts::Purpose;
 use crate::debuginfo::elf::Marker;
 use crate::error::{Error, Result};
 use crate::lang::point::{CodePlace, Modifier, Point, Within};
@@ -137,9 +138,17 @@ fn resolve_code(
         }
         CodePlace::Function(name, within) => {
             let has_lines = matches!(within, Within::Line(_) | Within::Pattern(_));
-            let mut copies = find_copies(target, name, inlines)?;
+            let purpose = match (within, modifier) {
+                (Within::Entry, None) => Purpose::Entry,
+                (Within::Entry, Some(Modifier::Return)) => Purpose::Return,
+                _ => Purpose::Position,
+            };
+            let mut copies = match purpose {
+                Purpose::Position => find_copies(target, name, inlines)?,
+                _ => function::find_entries(target, name, inlines)?,
+            };
             if !has_lines && !copies.iter().any(|copy| copy.is_named_exactly) {
-                function::drop_split_parts(&mut copies);
+                parts::count_once(&mut copies, purpose, inlines);
             }
             match within {
                 Within::Entry => {

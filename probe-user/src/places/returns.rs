@@ -1,7 +1,7 @@
 //! The sites of `%return`.
 
 use super::exits::Exits;
-use super::{Source, Spot, Target};
+use super::{Route, Source, Spot, Target};
 use crate::error::{Error, Result};
 use crate::notice;
 use crate::site_info::SiteKind;
@@ -45,7 +45,11 @@ pub(super) fn of_entries(text: &str, entries: Vec<Spot>, target: &Target<'_>) ->
         code.scope = code.scope.map(|scope| scope.function());
         let is_safe = code.binary.is_user() && target.all.return_probes == ReturnProbes::Safe;
         let start = code.function_start().map_or(code.address(), |start| start.address());
-        let exits = is_safe.then(|| Exits::of(code.binary, start, target.all));
+        let exits = match code.route {
+            // The kernel's return probe can only stand at a function's first instruction.
+            Route::InCaller(branch) => Some(Exits::after(code.binary, branch, target.all)),
+            _ => is_safe.then(|| Exits::of(code.binary, start, target.all)),
+        };
         Ok(Spot { kind: SiteKind::Return, source: Source::Return(exits), ..spot })
     };
     let returns: Vec<Spot> = entries.into_iter().map(as_return).collect::<Result<_>>()?;

@@ -3,10 +3,10 @@
 //! The vDSO is no file, so it can't take a uprobe. The last instruction that such a call runs in a
 //! file is the caller's jump or call through its GOT, and the probe goes there.
 
-use super::{Copy, Targets, branches};
+use super::{Copy, Targets};
 use crate::debuginfo::binary::Binary;
-use crate::debuginfo::symbols::{Symbol, SymbolKind};
-use crate::machine::{self, Taken};
+use crate::debuginfo::elf::Binding;
+use crate::machine::{self, Flow, Taken};
 use crate::notice;
 
 const VDSO_PREFIX: &[u8] = b"__vdso_";
@@ -17,18 +17,21 @@ pub(super) fn entries_in_callers(function: &Copy, targets: &Targets) -> Option<V
     if !function.is_resolver() || !looks_up_vdso(library, function.address) {
         return None;
     }
-    let symbol = function.symbol?;
     let aliases = Vec::from_iter(library.symbols().starting_at(function.address).map(|it| it.name));
+    let files = targets.process.files().iter().filter_map(|file| targets.open(file).ok());
     let mut entries = Vec::new();
-    for caller in targets.process.files().iter().filter_map(|file| targets.open(file).ok()) {
-        let own_resolver = std::ptr::eq(caller, library).then_some(function.address);
-        let got_entries = caller.image?.got_entries_for(&aliases, own_resolver);
-        for branch in branches::through(caller, &got_entries) {
-            // It has the function's arguments, so it passes for the function's first instruction.
-            let (address, size) = (branch.address, branch.len.into());
-            let symbol = Some(Symbol { address, size, kind: SymbolKind::Function, ..symbol });
-            entries.push(Copy { binary: caller, address, scope: None, symbol, ..function.clone() });
-        }
+    for caller in files.filter(|file| file.image.is_some_and(|image| image.names_any(&aliases))) {
+        let is_for_it = |binding: &Binding| match binding.name {
+            Some(name) => aliases.contains(&name),
+            None => std::ptr::eq(caller, library) && binding.address == Some(function.address),
+        };
+        let references = caller.references();
+        let users = references
+            .got_entries(is_for_it)
+            .flat_map(|at| references.to(caller, at..at.saturating_add(1)));
+        let branches =
+            users.filter(|it| matches!(it.flow, Flow::JumpThroughSlot(_) | Flow::Call(_)));
+        entries.extend(branches.map(|branch| function.in_caller(caller, branch)));
     }
     if entries.is_empty() {
         notice::warn_once(format!(

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use object::elf::{
     DF_1_NODEFLIB, DF_1_PIE, DT_FLAGS_1, DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, Dyn64,
-    ET_EXEC, R_X86_64_GLOB_DAT, R_X86_64_IRELATIVE, STT_OBJECT, Sym64,
+    ET_EXEC, R_X86_64_GLOB_DAT, STT_OBJECT, Sym64,
 };
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, Sym};
 use object::{
@@ -85,23 +85,6 @@ impl Elf {
     pub(crate) fn name_in_slot(&self, slot: u64) -> Option<&'static str> {
         let symbol = self.symbol_of(&self.relocation_of(slot)?)?;
         str::from_utf8(self.file.elf_dynamic_symbol_table().symbol_name(LE, symbol).ok()?).ok()
-    }
-
-    /// The GOT entries that the loader fills with a symbol of one of these names, or with the
-    /// choice of the file's own IFUNC resolver at that address.
-    pub(crate) fn got_entries_for(&self, names: &[&str], resolver: Option<u64>) -> Vec<u64> {
-        let table = self.file.elf_dynamic_symbol_table();
-        let is_wanted = |relocation: &Relocation| match self.symbol_of(relocation) {
-            Some(symbol) => table
-                .symbol_name(LE, symbol)
-                .is_ok_and(|own| names.iter().any(|name| name.as_bytes() == own)),
-            None => {
-                relocation.flags() == RelocationFlags::Elf { r_type: R_X86_64_IRELATIVE }
-                    && Some(relocation.addend().cast_unsigned()) == resolver
-            }
-        };
-        let relocations = self.file.dynamic_relocations().into_iter().flatten();
-        relocations.filter(|(_, relocation)| is_wanted(relocation)).map(|(at, _)| at).collect()
     }
 
     pub(crate) fn needs(&self) -> Needs {

@@ -149,10 +149,6 @@ impl Elf {
         self.loaded[..before].last().filter(|section| section.range.contains(&address))
     }
 
-    pub(crate) fn code_sections(&self) -> impl Iterator<Item = &LoadedSection> {
-        self.loaded.iter().filter(|section| section.is_code)
-    }
-
     pub(crate) fn section_named(&self, name: &str) -> Option<&LoadedSection> {
         self.loaded.iter().find(|section| section.name == name)
     }
