@@ -9,9 +9,9 @@ use probe_common::plan::{
 };
 
 use crate::lower::{self, Constant, Part, Pool, Routine, Row, Shared};
-use crate::maps::{Books, Control, Map, MapId, MapKind, Storage};
+use crate::maps::{Control, Map, MapId, MapKind, Storage};
 use crate::uprobe_events::{self, Numbering};
-use crate::{Attachment, Error, Kind, Object, Program, Target, fewer_reads};
+use crate::{Attachment, Error, Kind, Ledger, Object, Program, Target, fewer_reads};
 
 const FAMILY_SIZE: u32 = 32 << 10;
 const LOG_BUFFER_SIZE: u32 = 1 << 20;
@@ -62,7 +62,7 @@ pub fn compile(plan: &Plan, target: &Target) -> Result<Object, Error> {
         return Err(Error::TooLarge(zeros.into()));
     }
     let mut compiler = Compiler {
-        shared: Shared { plan, target, tables: &tables, pool: Pool::new(target.cpus) },
+        shared: Shared { plan, target, tables: &tables, pool: Pool::new(plan, target.cpus) },
         spread_owners,
         control: vec![0; (Control::ZEROS + zeros) as usize],
         programs: Vec::new(),
@@ -272,7 +272,7 @@ impl<'a> Compiler<'a> {
         let parts = || bodies.iter().flatten();
         let kind = first.kind;
         let sleepable = kind.in_user_space()
-            && target.features.sleepable
+            && target.vma_members.is_some()
             && parts().any(|part| reads_user_memory(part.handler));
         let suits_multi_link = parts().all(|part| suits_multi_link(part.handler, kind));
         let routine = Routine { kind, sleepable, row };
@@ -331,7 +331,7 @@ impl<'a> Compiler<'a> {
         // Whole cache lines, so that two CPUs' slots don't slow each other down.
         let scratch_size = self.scratch_size.next_multiple_of(64) + 64;
         let maps = [
-            map(MapId::Books, MapKind::PerCpuArray, 4, 8 * Books::words(plan), 1),
+            map(MapId::Books, MapKind::PerCpuArray, 4, 8 * Ledger::of(plan).end(), 1),
             map(MapId::Records, MapKind::RingBuffer, 0, 0, target.buffer_size),
             map(MapId::Logs, MapKind::RingBuffer, 0, 0, LOG_BUFFER_SIZE),
             map(MapId::Scratch, MapKind::Array, 4, scratch_size, pool.slots),
@@ -342,7 +342,7 @@ impl<'a> Compiler<'a> {
     }
 }
 
-fn reads_user_memory(handler: &Handler) -> bool {
+pub fn reads_user_memory(handler: &Handler) -> bool {
     handler.any(|node| match node {
         Node::Expr(Expr::Load { space, .. })
         | Node::Stmt(Stmt::Read { space, .. } | Stmt::ReadString { space, .. }) => {

@@ -29,7 +29,8 @@ impl Object {
             symbols.insert(map.id, define(&mut file, maps, &name, SymbolKind::Data, &definition));
         }
 
-        for program in &self.programs {
+        // aya can't link a program of several functions, which is loaded without it.
+        for program in self.programs.iter().filter(|it| it.code.function_starts().len() == 1) {
             let section = add_section(&mut file, &program.section(), SectionKind::Text);
             define(&mut file, section, &program.name, SymbolKind::Text, program.code.bytes());
             for (offset, map) in program.code.map_uses() {

@@ -33,7 +33,7 @@ impl Fixed {
     pub(crate) const GENERATION: Near = Near(Reg::R10, -32);
     /// The address of the attachment's row in the control data.
     pub(crate) const ROW: Near = Near(Reg::R10, -40);
-    /// The address that, with [`crate::maps::Books::in_flight`], gives the count to leave.
+    /// The address that, with [`crate::Ledger::left`], gives the count to raise at the end.
     pub(crate) const IN_FLIGHT: Near = Near(Reg::R10, -48);
     /// The registers that a callback takes over.
     pub(crate) const SAVED: [(Reg, Near); 3] = [
@@ -181,7 +181,7 @@ impl Frame {
     /// Whether a scratch slot must be held by the time that this node itself runs.
     pub(crate) fn needs_scratch(&self, node: Node<'_>) -> bool {
         let counts_hit = matches!(node, Node::Stmt(Stmt::Count(Counter::Hits)));
-        // A failed claim counts the hit, so the claim comes before the handler's own count.
+        // A failed claim counts as missed, so the claim comes before the handler's own count.
         (counts_hit && self.scratch_size > 0)
             || local_of(node).is_some_and(|local| !self.local(local).on_stack())
             || buffers_of(node).any(|buffer| !self.buffer(buffer).on_stack())

@@ -7,6 +7,7 @@ mod compile;
 mod elf;
 mod fewer_reads;
 mod frame;
+mod ledger;
 mod lower;
 pub mod maps;
 mod object;
@@ -15,10 +16,11 @@ pub mod trial;
 mod uprobe_events;
 mod usage;
 
-pub use asm::Code;
-pub use compile::compile;
+pub use asm::{Code, Function};
+pub use compile::{compile, reads_user_memory};
+pub use ledger::Ledger;
 pub use object::{Attachment, Kind, LICENSE, Object, Program};
-pub use target::{Features, PidNamespace, PreemptCount, Scope, Target, TaskMembers};
+pub use target::{Features, PidNamespace, PreemptCount, Scope, Target, TaskMembers, VmaMembers};
 
 /// Why a plan can't become BPF.
 #[derive(Debug, thiserror::Error)]

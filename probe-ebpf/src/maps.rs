@@ -79,7 +79,7 @@ pub struct Control;
 
 impl Control {
     pub const RUNNING: u32 = 0;
-    /// Which of the two [`Books::in_flight`] counts a handler that starts now joins.
+    /// Which of the two [`crate::Ledger::entered`] counts a handler that starts now joins.
     pub const PHASE: u32 = 8;
     /// Which generation of each rotating table handlers fill: see [`Self::generation_bit`].
     pub const GENERATION: u32 = 16;
@@ -93,21 +93,14 @@ impl Control {
     }
 }
 
-/// The indexes of the 64-bit words in [`MapId::Books`].
+/// The indexes of the 64-bit words in [`MapId::Books`]. Those of [`crate::Ledger`] follow them.
 pub struct Books;
 
 impl Books {
-    const IN_FLIGHT: u32 = Counter::ALL.len() as u32;
-    const TALLIES: u32 = Self::IN_FLIGHT + 2;
+    const TALLIES: u32 = Counter::ALL.len() as u32;
 
     pub fn counter(counter: Counter) -> u32 {
         counter as u32
-    }
-
-    /// How many handlers are running. Each counts itself before it reads the control words, so once
-    /// both counts have been seen at zero, none goes by what the words were before.
-    pub fn in_flight(phase: u8) -> u32 {
-        Self::IN_FLIGHT + u32::from(phase)
     }
 
     pub fn tally(table: TableId, tally: Tally, generation: u8) -> u32 {

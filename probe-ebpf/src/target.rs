@@ -93,6 +93,20 @@ pub struct TaskMembers {
     pub uid_in_cred: i16,
 }
 
+/// Offsets in `struct vm_area_struct`, and on the way from there to its file system.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct VmaMembers {
+    pub flags: i16,
+    /// `None` in a kernel without userfaultfd.
+    pub userfaultfd: Option<i16>,
+    pub file: i16,
+    pub inode_in_file: i16,
+    pub superblock_in_inode: i16,
+    pub magic_in_superblock: i16,
+    /// `s_type` in the superblock, and `name` in that. `None` in lockdown, which hides the name.
+    pub file_system_name: Option<[i16; 2]>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Target {
     pub features: Features,
@@ -113,6 +127,10 @@ pub struct Target {
     pub task_stack: Option<u32>,
     /// Without them, helpers give the name and the uid.
     pub task_members: Option<TaskMembers>,
+    /// With them, a uprobe's program may sleep to fault a page in.
+    pub vma_members: Option<VmaMembers>,
+    /// `kernel.perf_event_max_stack`: the most frames that the kernel follows.
+    pub max_stack: Option<u32>,
     /// Without it, an interrupt that arrives while the tracer runs counts as its own work.
     pub preempt_count: Option<PreemptCount>,
     /// For fentry and fexit: how many words each function's arguments take.

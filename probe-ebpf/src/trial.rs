@@ -2,9 +2,9 @@
 
 use probe_common::plan::Width;
 
-use crate::asm::Reg::{R0, R1, R10};
+use crate::asm::Reg::{R0, R1, R2, R10};
 use crate::asm::{Assembler, Helper, Insn, Near};
-use crate::{PreemptCount, TaskMembers};
+use crate::{Code, Error, PreemptCount, TaskMembers, VmaMembers};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Trial {
@@ -14,10 +14,12 @@ pub enum Trial {
     TaskRegisters,
     PreemptCount(PreemptCount),
     TaskMembers(TaskMembers),
+    /// It must be loaded as sleepable.
+    PageIn(VmaMembers),
 }
 
 impl Trial {
-    pub fn instructions(self) -> Vec<u8> {
+    pub fn code(self) -> Result<Code, Error> {
         let mut asm = Assembler::default();
         match self {
             Self::Empty => {}
@@ -31,6 +33,12 @@ impl Trial {
                 members.load_comm(&mut asm);
                 members.load_uid(&mut asm);
             }
+            Self::PageIn(members) => {
+                let function = members.page_in(&mut asm);
+                asm.mov(R1, 0);
+                asm.mov(R2, 0);
+                asm.push(Insn::CallFunction(function));
+            }
             Self::TaskRegisters => {
                 asm.call(Helper::GetCurrentTaskBtf);
                 asm.mov(R1, R0);
@@ -38,6 +46,6 @@ impl Trial {
             }
         }
         asm.exit(0);
-        asm.finish().map(|code| code.bytes().to_vec()).unwrap_or_default()
+        asm.finish()
     }
 }

@@ -2,6 +2,11 @@
 
 use std::fs;
 
+#[path = "books.rs"]
+mod books;
+#[path = "paging.rs"]
+mod paging;
+
 use probe_tests::*;
 
 use crate::programs::{ORDERS, SENDER, SHAPES, printed_pid};
@@ -150,16 +155,14 @@ fn an_instruction_that_uprobes_cant_take_is_refused(t: &Test) {
     t.attach_to(&LOCKED, "", "echo+4 --count").status(1).output().says(&["echo", "5-byte `nop`"]);
 }
 
-case!(
-    a_handler_that_sleeps_keeps_its_values,
-    USER_AND_GUEST.only(Backend::Bpf).with(&[Feature::IndependentUprobes])
-);
-fn a_handler_that_sleeps_keeps_its_values(t: &Test) {
-    let trace = t.attach_to(&SLEEPER, "", "serve ticket *late").trace();
-    let line = |event: &&Value| format!("{} {}", event["values"]["ticket"], event["tid"]);
-    let mut calls: Vec<String> = trace.events().iter().map(line).collect();
-    calls.sort();
-    assert_eq!(calls, Vec::from_iter(trace.output.stdout.lines()));
+case!(handlers_that_sleep_keep_their_values_and_all_find_room, USER);
+fn handlers_that_sleep_keep_their_values_and_all_find_room(t: &Test) {
+    // The string makes the record too large for BPF's stack, so it needs scratch memory.
+    for values in ["ticket *late", "ticket *late '(char *)late' --max-string 1000"] {
+        let trace = t.attach_to(&SLEEPER, "", &format!("serve {values}")).trace();
+        assert_eq!(trace.events().len(), 1000, "{}", trace.output);
+        assert_eq!(trace.column("ticket"), trace.field("tid"));
+    }
 }
 
 case!(lockdown_leaves_only_programs, WITH_BPF.at(Stage::Last));

@@ -16,8 +16,6 @@ pub enum Feature {
     KernelDwarf,
     /// The `dummy`, `tun` and `veth` modules can be loaded.
     Modules,
-    /// A uprobe that sleeps holds up no other on its CPU.
-    IndependentUprobes,
     /// The kernel whose output the manual shows.
     Linux6_12,
 }
@@ -42,7 +40,6 @@ impl Feature {
             }
             Self::KernelDwarf => exists(&format!("/usr/lib/debug/boot/vmlinux-{release}")),
             Self::Modules => exists(&format!("/lib/modules/{release}/kernel/drivers/net")),
-            Self::IndependentUprobes => !(vec![6]..vec![6, 6]).contains(&version(&release)),
             Self::Linux6_12 => version(&release).starts_with(&[6, 12]),
         }
     }
@@ -72,7 +69,6 @@ impl Guest {
             Feature::Bpf | Feature::KernelBtf | Feature::Modules => self.kernel != "nobpf",
             Feature::PreemptCount => matches!(self.kernel.as_str(), "6.12" | "latest"),
             Feature::KernelDwarf => self.dwarf,
-            Feature::IndependentUprobes => self.kernel != "6.1",
             Feature::Linux6_12 => self.kernel == "6.12",
         }
     }

@@ -45,8 +45,9 @@ impl<'a> Evaluator<'a> {
             buffer.resize(*size as usize, 0);
         }
         let mut hit = run::Hit { state: self, constants: &site.constants, machine, emit };
-        // However a handler is left, the hit is over.
-        let _ = hit.block(&handler.body);
+        if matches!(hit.block(&handler.body), Err(run::Leave::Absent(_))) && handler.counts_hits() {
+            self.count(Counter::Unexplained, 1);
+        }
     }
 
     pub fn counter(&self, counter: Counter) -> u64 {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Evaluator, Machine};
 use crate::Status;
-use crate::plan::{BufferId, Expr, LocalId, Place, Span, Stmt, TableId, Update, Width};
+use crate::plan::{BufferId, Counter, Expr, LocalId, Place, Span, Stmt, TableId, Update, Width};
 
 /// Why the statements that follow don't run.
 pub(super) enum Leave {
@@ -112,6 +112,7 @@ impl Hit<'_, '_> {
                 let size = self.state.buffers[record.index()].len();
                 let length = self.length(length.as_ref(), size)?;
                 (self.emit)(&self.state.buffers[record.index()][..length]);
+                self.state.count(Counter::Sent, 1);
             }
 
             Stmt::Lookup { table, key, value, found } => {

@@ -1,7 +1,8 @@
 //! Making handlers. The constructors fold what is already known, so that plans stay small.
 
 use super::{
-    BinaryOp, BufferId, Context, Expr, Handler, LocalId, Place, Space, Span, Stmt, UnaryOp, Width,
+    BinaryOp, BufferId, Context, Counter, Expr, Handler, LocalId, Node, Place, Space, Span, Stmt,
+    UnaryOp, Width,
 };
 use crate::Status;
 use crate::record::UNKNOWN;
@@ -95,6 +96,14 @@ impl Span {
         let unknown = self.poke(offset, width, Expr::Const(UNKNOWN.into()));
         let Some(id) = id else { return unknown };
         Stmt::or_else(vec![self.poke(offset, width, Expr::Context(id))], vec![unknown])
+    }
+}
+
+impl Handler {
+    /// Whether it belongs to a site that the user sees. In such a handler, an absence that nothing
+    /// catches is a bug, and counts as [`Counter::Unexplained`].
+    pub fn counts_hits(&self) -> bool {
+        self.any(|node| matches!(node, Node::Stmt(Stmt::Count(Counter::Hits))))
     }
 }
 

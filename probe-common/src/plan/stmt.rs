@@ -178,8 +178,7 @@ pub enum Counter {
     /// Calls that began, less those that ended. The sum wraps, since a call can begin on one CPU
     /// and end on another.
     Unfinished,
-    /// The records that a script's handlers sent. Other plans send one for each hit at most, and
-    /// don't count them.
+    /// The records that handlers sent.
     Sent,
     /// Runs of a handler that the kernel counted and that ended in no known way, such as by an
     /// absence that nothing caught. It wraps below 0 where too many are accounted for.

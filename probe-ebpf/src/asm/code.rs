@@ -33,13 +33,23 @@ const IS_MAP: u8 = 1;
 const IS_MAP_VALUE: u8 = 2;
 const IS_BTF_ID: u8 = 3;
 const IS_FUNCTION: u8 = 4;
+/// A call's source field, where it calls no helper.
+const CALLS_FUNCTION: u8 = 1;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Function {
+    /// The index of its first instruction.
+    pub start: u32,
+    /// The verifier checks it once, by its type, and not at each call.
+    pub is_global: bool,
+}
 
 #[derive(Clone, Debug)]
 pub struct Code {
     insns: Vec<Insn>,
     bytes: Vec<u8>,
     map_uses: Vec<(usize, MapId)>,
-    function_starts: Vec<u32>,
+    function_starts: Vec<Function>,
 }
 
 impl Code {
@@ -51,8 +61,15 @@ impl Code {
             map_uses: Vec::new(),
             function_starts: Vec::new(),
         };
+        let callee = |insn: &Insn| match insn {
+            Insn::CallFunction(label) => slots.get(label).copied(),
+            _ => None,
+        };
+        let globals: HashSet<usize> = functions.iter().flatten().filter_map(callee).collect();
         for function in functions {
-            code.function_starts.push((code.bytes.len() / SLOT) as u32);
+            let start = code.bytes.len() / SLOT;
+            let is_global = globals.contains(&start);
+            code.function_starts.push(Function { start: start as u32, is_global });
             function.iter().try_for_each(|insn| code.encode(insn, &slots))?;
             code.insns.extend(function);
         }
@@ -83,8 +100,8 @@ impl Code {
         bytes
     }
 
-    /// The index of each function's first instruction: the program's own, then its callbacks'.
-    pub fn function_starts(&self) -> &[u32] {
+    /// The program's own function, then those that it calls or passes to helpers.
+    pub fn function_starts(&self) -> &[Function] {
         &self.function_starts
     }
 
@@ -126,6 +143,9 @@ impl Code {
                 self.with_operand(JUMP | *cond as u8, *a, *b, near(label)?);
             }
             Insn::Call(helper) => self.slot(CALL, Reg::R0, 0, 0, *helper as i32),
+            Insn::CallFunction(label) => {
+                self.slot(CALL, Reg::R0, CALLS_FUNCTION, 0, distance(label)?);
+            }
             Insn::Exit => self.slot(EXIT, Reg::R0, 0, 0, 0),
             Insn::Label(_)
             | Insn::Note(_)
@@ -173,7 +193,7 @@ impl fmt::Display for Code {
     /// One instruction a line, numbered as the verifier's log numbers them.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let named = |insn: &Insn| match insn {
-            Insn::Function(_, label) => Some(*label),
+            Insn::Function(_, label) | Insn::CallFunction(label) => Some(*label),
             _ => insn.target(),
         };
         let used: HashSet<Label> = self.insns.iter().filter_map(named).collect();

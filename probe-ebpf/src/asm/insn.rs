@@ -115,6 +115,7 @@ pub(crate) enum Helper {
     GetFuncIp = 173,
     GetAttachCookie = 174,
     TaskPtRegs = 175,
+    FindVma = 180,
     Loop = 181,
 }
 
@@ -149,6 +150,8 @@ pub(crate) enum Insn {
     Jump(Label),
     Branch(Cond, Reg, Operand, Label),
     Call(Helper),
+    /// Calls a global function, which takes two numbers and gives one.
+    CallFunction(Label),
     Exit,
 
     // These take no room in the program.
@@ -291,6 +294,7 @@ impl fmt::Display for Insn {
             Self::Jump(label) => write!(f, "goto {label}"),
             Self::Branch(cond, a, b, label) => write!(f, "if {a} {cond} {b} goto {label}"),
             Self::Call(helper) => write!(f, "call {helper}"),
+            Self::CallFunction(label) => write!(f, "call {label}"),
             Self::Exit => f.write_str("exit"),
             Self::Label(label) => write!(f, "{label}:"),
             Self::Note(text) => write!(f, "; {}", text.replace(char::is_control, " ")),

@@ -9,7 +9,7 @@ mod tests;
 
 use std::collections::{HashMap, HashSet};
 
-pub use code::Code;
+pub use code::{Code, Function};
 pub(crate) use insn::{Alu, Cond, Helper, Insn, Label, Near, Operand, Reg};
 use probe_common::plan::Width;
 
@@ -115,7 +115,7 @@ impl Assembler {
         self.push(Insn::Exit);
     }
 
-    /// Sets the current function aside, to write a callback.
+    /// Sets the current function aside, to write a callback or a global function.
     pub(crate) fn begin_callback(&mut self) {
         self.suspended.push(std::mem::take(&mut self.current));
     }
@@ -158,7 +158,7 @@ impl Assembler {
         while let Some(function) = pending.pop() {
             let function = flow::prepare_stack(flow::without_dead_code(function));
             pending.extend(function.iter().filter_map(|insn| match insn {
-                Insn::Function(_, name) => self.callbacks.remove(name),
+                Insn::Function(_, name) | Insn::CallFunction(name) => self.callbacks.remove(name),
                 _ => None,
             }));
             functions.push(flow::bridge_long_jumps(function, || self.label()));

@@ -8,6 +8,7 @@ mod context;
 mod expr;
 mod log;
 mod loops;
+mod paging;
 mod reads;
 mod scope;
 mod site;
@@ -102,6 +103,8 @@ struct Lowering<'a> {
     error: Option<Error>,
     /// Whether [`Fixed::IDS`] is filled.
     has_ids: bool,
+    /// The function that faults pages in, once a read has needed it.
+    page_in: Option<Label>,
 
     // The rest describes the site that is being lowered.
     frame: Frame,
@@ -117,7 +120,7 @@ struct Lowering<'a> {
     /// Whether the handler uses a table that rotates.
     has_generation: bool,
     temporaries: u32,
-    /// The stack that the callers of this function take.
+    /// The stack that the callers of this function take, and the functions that fault pages in.
     stack_above: u32,
 }
 
@@ -131,6 +134,7 @@ impl<'a> Lowering<'a> {
             routine,
             error: None,
             has_ids: false,
+            page_in: None,
             frame: Frame::default(),
             constants: &[],
             logs_as: None,

@@ -5,6 +5,7 @@ use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::{Expr, LocalId, Space, Span, Width};
 
 use super::Lowering;
+use super::paging::Mapping;
 use crate::Kind;
 use crate::asm::Reg::{R0, R1, R2, R3};
 use crate::asm::{Alu, Cond, Helper, Near, Reg};
@@ -16,6 +17,13 @@ const LONGEST_RECORD: i32 = 8192;
 /// The most that older kernels let a program load straight from a tracepoint's record.
 const DIRECT_RECORD: i32 = 2048;
 const MOST_RAW_ARGUMENTS: i32 = 12;
+
+#[derive(Clone, Copy)]
+enum Length {
+    Fixed(u32),
+    /// It is in `r2`.
+    UpTo(u32),
+}
 
 impl Lowering<'_> {
     /// Where a load is a field of the program's context that an instruction can read.
@@ -36,8 +44,7 @@ impl Lowering<'_> {
         }
         self.value(R0, address);
         self.source(space);
-        self.output([R1, R2], Fixed::WORD, width.bytes());
-        self.call_reader(space);
+        self.copy_from(space, Fixed::WORD.into(), Length::Fixed(width.bytes()));
         self.asm.load(width, to, Fixed::WORD);
     }
 
@@ -47,14 +54,12 @@ impl Lowering<'_> {
             self.asm.mov(R2, length);
             self.clamp(R2, to.len.cast_signed());
             self.source(space);
-            // The verifier takes a write of unknown length for a read.
-            self.input(R1, self.span(to), to.len);
+            self.copy_from(space, self.span(to), Length::UpTo(to.len));
         } else {
             self.value(R0, address);
             self.source(space);
-            self.output([R1, R2], self.span(to), to.len);
+            self.copy_from(space, self.span(to), Length::Fixed(to.len));
         }
-        self.call_reader(space);
     }
 
     /// Makes the address in `r0` a reading helper's source, in `r3`.
@@ -73,16 +78,43 @@ impl Lowering<'_> {
         }
     }
 
-    pub(super) fn user_reader(&self) -> Helper {
-        if self.routine.sleepable { Helper::CopyFromUser } else { Helper::ProbeReadUser }
-    }
-
-    fn call_reader(&mut self, space: Space) {
-        self.by_space(
-            space,
-            |this| this.asm.call(this.user_reader()),
-            |this| this.asm.call(Helper::ProbeReadKernel),
-        );
+    /// Copies from the address in `r3`.
+    fn copy_from(&mut self, space: Space, to: Memory, length: Length) {
+        let copy = |this: &mut Self, helper| {
+            match length {
+                Length::Fixed(size) => this.output([R1, R2], to, size),
+                // The verifier takes a write of unknown length for a read.
+                Length::UpTo(size) => this.input(R1, to, size),
+            }
+            this.asm.call(helper);
+        };
+        let paging = |this: &mut Self| {
+            let copied = this.asm.label();
+            let address = this.keep(R3);
+            let kept_length = matches!(length, Length::UpTo(_)).then(|| this.keep(R2));
+            let (Length::Fixed(size) | Length::UpTo(size)) = length;
+            let recall_length = |this: &mut Self| match kept_length {
+                Some(length) => {
+                    this.recall(R2, length);
+                    this.clamp(R2, size.cast_signed());
+                }
+                None => this.asm.constant(R2, size.into()),
+            };
+            copy(this, Helper::ProbeReadUser);
+            this.asm.branch(Cond::Eq, R0, 0, copied);
+            this.recall(R1, address);
+            recall_length(this);
+            this.page_in();
+            this.recall(R3, address);
+            recall_length(this);
+            copy(this, Helper::ProbeReadUser);
+            this.asm.bind(copied);
+        };
+        let user = |this: &mut Self| match this.routine.sleepable {
+            true => this.scoped(paging),
+            false => copy(this, Helper::ProbeReadUser),
+        };
+        self.by_space(space, user, |this| copy(this, Helper::ProbeReadKernel));
         self.fail_if(Cond::Ne, R0, 0, Status::Fault);
     }
 
@@ -138,13 +170,20 @@ impl Lowering<'_> {
         }
     }
 
-    /// The string helper never waits for a page. So after each failure one more page is touched,
+    /// The string helper never waits for a page. So after each failure one more page is faulted in,
     /// which never brings in a page that lies beyond the string's end.
+    ///
+    /// Every `char *` is read as a string by default, and as far as the next NUL. So the mapping is
+    /// checked first, in case the pointer leads to a device's registers.
     fn read_string_faulting(&mut self, to: Memory, size: u32) {
         let pages = size.div_ceil(PAGE_SIZE as u32) + 1;
         let (read, failed) = (self.asm.label(), self.asm.label());
         self.scoped(|this| {
             let address = this.keep(R3);
+            this.asm.mov(R1, R3);
+            this.asm.mov(R2, 0);
+            this.page_in();
+            this.fail_if(Cond::Eq, R0, Mapping::DEVICE, Status::Fault);
             this.repeat(pages + 1, |this, page| {
                 this.recall(R3, address);
                 this.output([R1, R2], to, size);
@@ -152,13 +191,14 @@ impl Lowering<'_> {
                 this.asm.branch(Cond::SignedLt, R0, 0, failed);
                 this.asm.jump(read);
                 this.asm.bind(failed);
-                this.recall(R3, address);
+                this.recall(R1, address);
                 this.recall(R0, page);
                 this.fail_if(Cond::Eq, R0, pages.cast_signed(), Status::Fault);
                 this.asm.alu(Alu::Mul, R0, PAGE_SIZE as i32);
-                this.asm.alu(Alu::Add, R3, R0);
-                this.output([R1, R2], Fixed::WORD, 1);
-                this.call_reader(Space::User);
+                this.asm.alu(Alu::Add, R1, R0);
+                this.asm.mov(R2, 1);
+                this.page_in();
+                this.fail_if(Cond::Ne, R0, Mapping::ORDINARY, Status::Fault);
             });
         });
         self.fail(Status::Fault);

@@ -2,21 +2,25 @@
 
 use probe_common::arch::{PAGE_SIZE, Register};
 use probe_common::plan::Width::{W32, W64};
-use probe_common::plan::{Context, Counter, Expr, Handler, Node, Scoping, Stmt};
+use probe_common::plan::{Context, Counter, Expr, Handler, Node, Plan, Scoping, Stmt};
 
-use super::{Lowering, Part, Routine, Row, Shared};
+use super::paging::PAGING_STACK;
+use super::{Catch, Lowering, Part, Routine, Row, Shared};
 use crate::asm::Reg::{R0, R1, R2};
-use crate::asm::{Alu, Code, Cond, Helper, Insn, Label, Near};
+use crate::asm::{Alu, Code, Cond, Helper, Insn, Label, Near, STACK_SIZE};
 use crate::frame::{BOOKS, CONTEXT, Fixed, Frame, Memory, SCRATCH};
 use crate::maps::{Books, Control, MapId};
 use crate::usage::is_long_loop;
-use crate::{Error, Kind};
+use crate::{Error, Kind, Ledger};
 
-/// How many slots a handler tries before it counts its hit as lost.
+/// How many slots a handler tries before it gives up, and how many of them are its CPU's own.
 const CLAIM_TRIES: u32 = 64;
+const OWN_TRIES: i32 = 2;
+/// With uprobes, the pool grows until it has this many slots or about this many bytes.
+const MOST_SLOTS: u64 = 4096;
+const POOL_BYTES: u64 = 16 << 20;
 
-/// The scratch slots. A handler can be preempted, or sleep, while it holds one, so a CPU starts
-/// at slots of its own and goes on into those of the others.
+/// The scratch slots. A CPU starts at slots of its own, and then picks among all at random.
 #[derive(Clone, Copy)]
 pub(crate) struct Pool {
     /// A power of two.
@@ -25,9 +29,18 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    pub(crate) fn new(cpus: u32) -> Self {
+    /// A kernel probe holds its slot for a moment. A uprobe can be preempted, or sleep, while it
+    /// holds one, so there the number of threads counts and not that of CPUs.
+    pub(crate) fn new(plan: &Plan, cpus: u32) -> Self {
+        let size = |handler: &Handler| {
+            let buffers: u64 = handler.buffers.iter().copied().map(u64::from).sum();
+            buffers + 8 * u64::from(handler.locals)
+        };
+        let largest = plan.handlers.iter().map(size).fold(1, u64::max);
+        let has_uprobes = plan.sites.iter().any(|site| site.trigger.in_user_space());
+        let for_threads = if has_uprobes { (POOL_BYTES / largest).min(MOST_SLOTS) } else { 0 };
         let cpus = cpus.max(1).next_power_of_two();
-        let slots = (4 * cpus).max(CLAIM_TRIES);
+        let slots = (4 * cpus).max(CLAIM_TRIES).max(for_threads as u32).next_power_of_two();
         Self { slots, slots_per_cpu: slots / cpus }
     }
 }
@@ -53,12 +66,14 @@ impl<'a> Lowering<'a> {
         spare_stack: bool,
     ) -> Result<(Code, u32), Error> {
         let parts = || variants.iter().flatten();
-        let exit = self.asm.label();
+        let (idle, exit) = (self.asm.label(), self.asm.label());
+        self.stack_above = if self.routine.sleepable { PAGING_STACK } else { 0 };
         self.asm.mov(CONTEXT, R1);
         if self.routine.kind.in_user_space() {
             self.keep_own_stack();
         }
-        self.leave_unless_running(exit);
+        self.open_books(exit);
+        self.leave_unless_running(idle);
         self.has_ids = parts().any(|part| self.needs_ids(part));
         if self.has_ids {
             self.fetch_ids();
@@ -71,18 +86,24 @@ impl<'a> Lowering<'a> {
         let calls_back = parts().any(|part| part.handler.any(is_callback));
         for (parts, start) in variants.iter().zip(self.choose_variant(variants.len())) {
             self.asm.bind(start);
+            if parts.len() > 1 {
+                self.add_to_books(self.ledger().further_sites(), parts.len() as i32 - 1);
+            }
             for part in parts {
                 self.frame = Frame::new(part.handler, spare_stack || calls_back)?;
+                if self.stack_above + self.frame.stack_size > STACK_SIZE {
+                    return Err(Error::StackFull);
+                }
                 scratch_size = scratch_size.max(self.frame.scratch_size);
                 self.site(part);
                 if self.asm.is_overfull() {
                     return Err(Error::TooLong);
                 }
             }
-            if variants.len() > 1 {
-                self.asm.jump(exit);
-            }
+            self.asm.jump(exit);
         }
+        self.asm.bind(idle);
+        self.add_to_books(self.ledger().idle(), 1);
         self.asm.bind(exit);
         // With 0, the kernel would hide the hit from everyone who reads this tracepoint through perf.
         self.asm.exit((self.routine.kind == crate::Kind::Tracepoint).into());
@@ -181,7 +202,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn site(&mut self, part: &'a Part<'a>) {
-        let (skip, leave) = (self.asm.label(), self.asm.label());
+        let [skip, leave, end] = [(); 3].map(|()| self.asm.label());
         self.done = self.asm.label();
         self.constants = &part.constants;
         self.logs_as = part.logs_as;
@@ -193,14 +214,14 @@ impl<'a> Lowering<'a> {
             self.asm.branch(Cond::Ne, R0, 0, skip);
         }
         self.check_scope(part.scoping, skip);
-        self.enter(skip, leave);
+        self.enter(leave);
         self.log("hit");
         self.asm.note("the handler");
         self.asm.push(Insn::PrepareStack);
         if self.frame.scratch_size > 0 {
             self.asm.mov(SCRATCH, 0);
         }
-        self.block(&part.handler.body);
+        self.body(part.handler);
 
         self.asm.bind(self.done);
         self.asm.note("leave");
@@ -210,8 +231,25 @@ impl<'a> Lowering<'a> {
         }
         self.asm.bind(leave);
         self.asm.load(W64, R0, Fixed::IN_FLIGHT);
-        self.add(Memory { base: R0, offset: 0 }.plus(8 * Books::in_flight(0)), -1);
+        self.add(Memory { base: R0, offset: 0 }.plus(8 * self.ledger().left(0)), 1);
+        self.asm.jump(end);
         self.asm.bind(skip);
+        self.add_to_books(self.ledger().out_of_scope(), 1);
+        self.asm.bind(end);
+    }
+
+    /// An absence that nothing catches would make a hit vanish, so it counts as unexplained.
+    fn body(&mut self, handler: &Handler) {
+        if !handler.counts_hits() {
+            return self.block(&handler.body);
+        }
+        let uncaught = self.asm.label();
+        self.catches.push(Catch { label: uncaught, tells_status: false, paths: Vec::new() });
+        self.block(&handler.body);
+        self.catches.pop();
+        self.asm.jump(self.done);
+        self.asm.bind(uncaught);
+        self.count(Counter::Unexplained);
     }
 
     fn uses_rotating_table(&self, handler: &Handler) -> bool {
@@ -229,16 +267,16 @@ impl<'a> Lowering<'a> {
     }
 
     /// Joins the running handlers, and only then reads the words that user space may be changing.
-    fn enter(&mut self, skip: Label, leave: Label) {
+    fn enter(&mut self, leave: Label) {
         self.asm.note("count as running");
-        self.open_books(skip);
+        self.asm.mov(R0, BOOKS);
         self.asm.push(Insn::Control(R1, 0));
         self.asm.load(W64, R2, Near(R1, Control::PHASE as i16));
         self.asm.alu(Alu::And, R2, 1);
         self.asm.alu(Alu::Shl, R2, 3);
         self.asm.alu(Alu::Add, R0, R2);
         self.asm.store(W64, Fixed::IN_FLIGHT, R0);
-        self.add(Memory { base: R0, offset: 0 }.plus(8 * Books::in_flight(0)), 1);
+        self.add(Memory { base: R0, offset: 0 }.plus(8 * self.ledger().entered(0)), 1);
         self.leave_unless_running(leave);
         if self.has_generation {
             self.asm.load(W64, R0, Near(R1, Control::GENERATION as i16));
@@ -246,7 +284,6 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Leaves their address in `r0` too.
     pub(super) fn open_books(&mut self, otherwise: Label) {
         self.asm.store(W32, Fixed::WORD, 0);
         self.look_up_word(MapId::Books, 4);
@@ -263,7 +300,22 @@ impl<'a> Lowering<'a> {
     }
 
     pub(super) fn count(&mut self, counter: Counter) {
-        self.add(Memory { base: BOOKS, offset: 0 }.plus(8 * Books::counter(counter)), 1);
+        if counter == Counter::Hits && self.has_generation {
+            self.asm.load(W64, R0, Fixed::GENERATION);
+            self.asm.alu(Alu::And, R0, 1);
+            self.asm.alu(Alu::Shl, R0, 3);
+            self.asm.alu(Alu::Add, R0, BOOKS);
+            return self.add(Memory { base: R0, offset: 0 }.plus(8 * self.ledger().hits(0)), 1);
+        }
+        self.add_to_books(Books::counter(counter), 1);
+    }
+
+    fn ledger(&self) -> Ledger {
+        Ledger::of(self.shared.plan)
+    }
+
+    fn add_to_books(&mut self, word: u32, amount: i32) {
+        self.add(Memory { base: BOOKS, offset: 0 }.plus(8 * word), amount);
     }
 
     /// A slot belongs to whoever adds 1 to its first word and then reads 1 there. That takes
@@ -274,10 +326,17 @@ impl<'a> Lowering<'a> {
         self.asm.note("claim scratch memory");
         self.asm.branch(Cond::Ne, SCRATCH, 0, owned);
         self.repeat(CLAIM_TRIES, |this, turn| {
+            let (own, chosen) = (this.asm.label(), this.asm.label());
+            this.recall(R1, turn);
+            this.asm.branch(Cond::Lt, R1, OWN_TRIES, own);
+            this.asm.call(Helper::GetPrandomU32);
+            this.asm.jump(chosen);
+            this.asm.bind(own);
             this.asm.call(Helper::GetSmpProcessorId);
             this.asm.alu(Alu::Mul, R0, slots_per_cpu.cast_signed());
             this.recall(R1, turn);
             this.asm.alu(Alu::Add, R0, R1);
+            this.asm.bind(chosen);
             this.asm.alu(Alu::And, R0, slots.cast_signed() - 1);
             this.asm.store(W32, Fixed::WORD, R0);
             this.look_up_word(MapId::Scratch, 4);
@@ -291,9 +350,8 @@ impl<'a> Lowering<'a> {
             this.add(Near(R0, 0).into(), -1);
         });
         self.asm.bind(none);
-        self.count(Counter::Hits);
-        self.count(Counter::Lost);
-        self.log("lost: no scratch memory is free");
+        self.count(Counter::NoScratch);
+        self.log("missed: no scratch memory is free");
         self.asm.jump(self.done);
         self.asm.bind(owned);
         self.has_scratch = true;

@@ -7,12 +7,15 @@ use probe_common::plan::{LocalId, Side, Span};
 use probe_common::record::UserState;
 
 use super::Lowering;
+use super::paging::Mapping;
 use crate::Kind;
 use crate::asm::Reg::{R0, R1, R2, R3, R4};
-use crate::asm::{Alu, Cond, Helper, Near};
+use crate::asm::{Alu, Cond, Helper, Label, Near};
 use crate::frame::{CONTEXT, Fixed, Memory, ScratchHeader};
 
 const USER_STACK: i32 = 1 << 8;
+/// See [`Lowering::count_own_frames`].
+const MOST_OWN_FRAMES: u32 = 3;
 /// Where a task's user registers are, from the base of its 16 KB kernel stack.
 const USER_REGISTERS: i32 = (16 << 10) - 21 * 8;
 /// The offset in `struct pt_regs` of the code segment, whose low bits are 3 in user mode.
@@ -45,8 +48,21 @@ impl Lowering<'_> {
             self.register(R1, Register::Ip);
             self.store(W64, frames, R1);
         }
+        self.fill_if_cut(side, size, end);
         self.asm.bind(end);
         self.set(length, R0);
+    }
+
+    /// Makes a stack of `r0` bytes count as full if it has reached `perf_event_max_stack`. The
+    /// helper has zeroed the rest of the room.
+    fn fill_if_cut(&mut self, side: Side, size: u32, end: Label) {
+        let is_fentry = matches!(self.routine.kind, Kind::Fentry(_) | Kind::Fexit(_));
+        let skipped = if is_fentry && side == Side::Kernel { MOST_OWN_FRAMES } else { 0 };
+        let most = self.shared.target.max_stack.map(|frames| frames.saturating_sub(skipped));
+        if let Some(most) = most.filter(|most| *most < size / 8) {
+            self.asm.branch(Cond::Lt, R0, 8 * most.cast_signed(), end);
+            self.asm.mov(R0, size.cast_signed());
+        }
     }
 
     /// Puts in `r4` how many frames lie above an fentry's function: the trampoline, and the
@@ -61,7 +77,7 @@ impl Lowering<'_> {
         self.load(W64, R1, Memory::from(Fixed::WORD).plus(8));
         self.asm.mov(R4, 2);
         self.asm.branch(Cond::Ne, R0, R1, counted);
-        self.asm.mov(R4, 3);
+        self.asm.mov(R4, MOST_OWN_FRAMES.cast_signed());
         self.asm.bind(counted);
     }
 
@@ -135,33 +151,55 @@ impl Lowering<'_> {
 
     /// Goes page by page, since a read that fails anywhere gives nothing at all.
     fn copy_user_stack(&mut self, stack_pointer: Memory, to: Memory, room: u32) {
-        let page = PAGE_SIZE as i32;
         let end = self.asm.label();
+        let page_in = |this: &mut Self, length| {
+            this.asm.load(W64, R0, ScratchHeader::COPIED);
+            this.load(W64, R1, stack_pointer);
+            this.asm.alu(Alu::Add, R1, R0);
+            this.asm.mov(R2, length);
+            this.page_in();
+        };
         self.asm.store(W64, ScratchHeader::COPIED, 0);
         self.repeat(room.div_ceil(PAGE_SIZE as u32) + 1, |this, _| {
-            this.asm.load(W64, R0, ScratchHeader::COPIED);
-            this.asm.branch(Cond::Ge, R0, room.cast_signed(), end);
-            this.load(W64, R3, stack_pointer);
-            this.asm.alu(Alu::Add, R3, R0);
-            // The rest of this page, or of the room.
-            this.asm.mov(R2, R3);
-            this.asm.alu(Alu::Xor, R2, -1);
-            this.asm.alu(Alu::And, R2, page - 1);
-            this.asm.alu(Alu::Add, R2, 1);
-            this.asm.mov(R4, room.cast_signed());
-            this.asm.alu(Alu::Sub, R4, R0);
-            this.clamp(R2, R4);
-            this.clamp(R2, page);
-            this.asm.mov(R4, R0);
-            this.asm.alu(Alu::Add, R4, R2);
-            this.asm.store(W64, ScratchHeader::COPYING, R4);
-            this.address(R1, to);
-            this.asm.alu(Alu::Add, R1, R0);
-            this.asm.call(this.user_reader());
+            let copied = this.asm.label();
+            if this.routine.sleepable {
+                // Past the top of a thread's stack lies some other mapping.
+                page_in(this, 0);
+                this.asm.branch(Cond::Eq, R0, Mapping::DEVICE, end);
+                this.copy_stack_page(stack_pointer, to, room, end);
+                this.asm.branch(Cond::Eq, R0, 0, copied);
+                page_in(this, 1);
+                this.asm.branch(Cond::Ne, R0, Mapping::ORDINARY, end);
+            }
+            this.copy_stack_page(stack_pointer, to, room, end);
             this.asm.branch(Cond::Ne, R0, 0, end);
+            this.asm.bind(copied);
             this.asm.load(W64, R0, ScratchHeader::COPYING);
             this.asm.store(W64, ScratchHeader::COPIED, R0);
         });
         self.asm.bind(end);
+    }
+
+    /// Copies the rest of the next page, or of the room. Leaves the helper's answer in `r0`.
+    fn copy_stack_page(&mut self, stack_pointer: Memory, to: Memory, room: u32, full: Label) {
+        let page = PAGE_SIZE as i32;
+        self.asm.load(W64, R0, ScratchHeader::COPIED);
+        self.asm.branch(Cond::Ge, R0, room.cast_signed(), full);
+        self.load(W64, R3, stack_pointer);
+        self.asm.alu(Alu::Add, R3, R0);
+        self.asm.mov(R2, R3);
+        self.asm.alu(Alu::Xor, R2, -1);
+        self.asm.alu(Alu::And, R2, page - 1);
+        self.asm.alu(Alu::Add, R2, 1);
+        self.asm.mov(R4, room.cast_signed());
+        self.asm.alu(Alu::Sub, R4, R0);
+        self.clamp(R2, R4);
+        self.clamp(R2, page);
+        self.asm.mov(R4, R0);
+        self.asm.alu(Alu::Add, R4, R2);
+        self.asm.store(W64, ScratchHeader::COPYING, R4);
+        self.address(R1, to);
+        self.asm.alu(Alu::Add, R1, R0);
+        self.asm.call(Helper::ProbeReadUser);
     }
 }

@@ -148,7 +148,7 @@ impl Lowering<'_> {
     }
 
     fn emit(&mut self, record: BufferId, length: Option<&Expr>) {
-        let (size, sent) = (self.frame.size(record), self.asm.label());
+        let (size, lost, end) = (self.frame.size(record), self.asm.label(), self.asm.label());
         self.asm.note("send the record");
         if let Some(length) = length {
             self.value(R0, length);
@@ -161,8 +161,11 @@ impl Lowering<'_> {
         self.input(R2, self.frame.buffer(record), size);
         self.asm.mov(R4, NO_WAKE_UP);
         self.asm.call(Helper::RingbufOutput);
-        self.asm.branch(Cond::Eq, R0, 0, sent);
+        self.asm.branch(Cond::Ne, R0, 0, lost);
+        self.count(Counter::Sent);
+        self.asm.jump(end);
+        self.asm.bind(lost);
         self.count(Counter::Lost);
-        self.asm.bind(sent);
+        self.asm.bind(end);
     }
 }

@@ -70,11 +70,16 @@ pub(crate) trait Backend {
     fn finish(&mut self) -> Result<()>;
     /// Makes these rotating tables switch generations, and waits until no handler uses the old ones.
     fn rotate(&mut self, tables: &[TableId]) -> Result<()>;
+    /// The hits that the tables were given up to the last `rotate`, which must be just past.
+    fn settled_hits(&mut self) -> Result<u64> {
+        Ok(self.counter(Counter::Hits)?.unwrap_or(0))
+    }
     /// Reads and resets a table; one that rotates, its old generation.
     fn take(&mut self, table: TableId, reset: Reset) -> Result<Snapshot>;
     /// Reads a table; one that rotates, the generation that handlers fill.
     fn read(&mut self, table: TableId) -> Result<Snapshot>;
     /// `Missed` includes the kernel's own count, and is `None` where there may be misses that nobody counts.
+    /// `Unexplained` is whole only after `stop`.
     fn counter(&mut self, counter: Counter) -> Result<Option<u64>>;
 }
 

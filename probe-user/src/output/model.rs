@@ -62,10 +62,17 @@ pub(crate) struct Table {
     pub(crate) unreadable: u64,
     pub(crate) lost: u64,
     pub(crate) omitted: u64,
+    /// The hits that it was given, by a count that owes nothing to the figures above. A script's
+    /// map has none, since its rows can be overwritten and deleted.
+    pub(crate) counted_hits: Option<u64>,
 }
 
 impl Table {
     pub(crate) fn hits(&self) -> u64 {
+        self.counted_hits.unwrap_or_else(|| self.accounted_hits())
+    }
+
+    pub(crate) fn accounted_hits(&self) -> u64 {
         self.rows.iter().map(|row| row.count).fold(self.hits_in_no_row(), u64::saturating_add)
     }
 

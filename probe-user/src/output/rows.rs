@@ -70,6 +70,7 @@ impl Rows {
             dropped: self.dropped,
             unreadable: self.unreadable,
             lost,
+            counted_hits: None,
             omitted: beyond_top.iter().map(|(_, _, count, _)| count).sum(),
         }
     }

@@ -77,6 +77,7 @@ impl Groups {
             unreadable: 0,
             lost,
             omitted: 0,
+            counted_hits: None,
         }
     }
 }

@@ -91,6 +91,7 @@ struct Report<'a> {
     table_losses: BTreeMap<String, (u64, u64)>,
     skipped_tables: BTreeSet<String>,
     summary: records::Summary,
+    has_uncounted_misses: bool,
 }
 
 impl<'a> Report<'a> {
@@ -120,6 +121,7 @@ impl<'a> Report<'a> {
             table_losses: BTreeMap::new(),
             skipped_tables: BTreeSet::new(),
             summary: records::Summary::default(),
+            has_uncounted_misses: false,
         }
     }
 
@@ -149,6 +151,7 @@ impl<'a> Report<'a> {
             Record::Summary(summary) => {
                 let records::Summary { lost, undecided, missed, unfinished, unexplained, .. } =
                     summary;
+                self.has_uncounted_misses |= missed.is_none();
                 let total = &mut self.summary;
                 total.lost = total.lost.saturating_add(lost);
                 total.undecided = total.undecided.saturating_add(undecided);
@@ -300,6 +303,7 @@ impl<'a> Report<'a> {
         let recorded = losses::of_run(lost, undecided, missed)
             .into_iter()
             .chain(of_tables)
+            .chain(self.has_uncounted_misses.then(|| losses::UNCOUNTED_MISSES.to_owned()))
             .chain(losses::of_unfinished(unfinished))
             .chain(losses::of_unexplained(unexplained));
         let skipped = self.skipped_tables.iter().map(|name| {

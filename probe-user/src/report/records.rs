@@ -84,6 +84,7 @@ pub(super) struct Aggregate {
     pub(super) by: Vec<String>,
     pub(super) unit: Option<String>,
     pub(super) time: Option<u64>,
+    pub(super) hits: Option<u64>,
     #[serde(default)]
     pub(super) dropped: u64,
     #[serde(default)]
@@ -139,7 +140,13 @@ pub(super) struct Summary {
     pub(super) events: u64,
     pub(super) lost: u64,
     pub(super) undecided: u64,
+    /// `None` only where the recording says `null`.
+    #[serde(default = "none_missed")]
     pub(super) missed: Option<u64>,
     pub(super) unfinished: u64,
     pub(super) unexplained: i64,
+}
+
+fn none_missed() -> Option<u64> {
+    Some(0)
 }

@@ -19,6 +19,7 @@ const MAX_KEY_PARTS: usize = 4096;
 /// `None` if its kind is unknown, or a row lacks what that kind has, or is beyond the limits.
 pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<Table> {
     let records::Aggregate { name, by, dropped, unreadable, lost, omitted, .. } = recorded;
+    let counted_hits = recorded.hits;
     let kind = KINDS.into_iter().find(|kind| *kind == recorded.kind)?;
     let buckets = recorded.rows.iter().flat_map(|row| row.buckets.iter().flatten());
     let widths = buckets.filter_map(|it| Some(integer(&it.max)? - integer(&it.min)? + 1));
@@ -39,7 +40,18 @@ pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<T
     };
     let rows = recorded.rows.into_iter().map(restore_row).collect::<Option<_>>()?;
     let is_duration = recorded.unit.is_some_and(|unit| unit == "ns");
-    Some(Table { name, kind, by, is_duration, rows, dropped, unreadable, lost, omitted })
+    Some(Table {
+        name,
+        kind,
+        by,
+        is_duration,
+        rows,
+        dropped,
+        unreadable,
+        lost,
+        omitted,
+        counted_hits,
+    })
 }
 
 /// Keeps the `top` largest rows; among equals, the earlier ones.

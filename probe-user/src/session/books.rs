@@ -1,4 +1,7 @@
 //! The books of a run: where each hit went, and the warnings about those that no output shows.
+//!
+//! Three parties count, each by itself: the kernel, the handlers and user space. The back end holds
+//! the first two against each other, and this module the last two. What differs is `unexplained`.
 
 use probe_common::plan::Counter;
 
@@ -9,7 +12,11 @@ use crate::output::{Reason, Summary, Table, losses};
 /// What user space counted; the back end counts the rest.
 #[derive(Debug, Default)]
 pub(super) struct Books {
+    /// All that the back end delivered.
+    pub(super) records: u64,
     pub(super) events: u64,
+    /// The hits that came as records, for the tables that are kept in user space.
+    pub(super) samples: u64,
     /// The actions of a script that added to the output, which `-n` counts like events.
     pub(super) printings: u64,
     /// Events past `-n`.
@@ -18,6 +25,8 @@ pub(super) struct Books {
     pub(super) abandoned: u64,
     /// Records that no layout explains.
     pub(super) damaged: u64,
+    /// The part of `missed` that found no scratch memory.
+    no_scratch: u64,
     /// For each aggregate, over all intervals.
     tables: Vec<TableTotals>,
 }
@@ -25,7 +34,7 @@ pub(super) struct Books {
 #[derive(Debug, Default)]
 struct TableTotals {
     name: String,
-    hits: u64,
+    accounted: u64,
     dropped: u64,
     unreadable: u64,
 }
@@ -40,7 +49,7 @@ impl Books {
         self.tables.resize_with(tables.len(), TableTotals::default);
         for (totals, table) in self.tables.iter_mut().zip(tables) {
             totals.name.clone_from(&table.name);
-            totals.hits += table.hits();
+            totals.accounted += table.accounted_hits();
             totals.dropped += table.dropped;
             totals.unreadable += table.unreadable;
         }
@@ -48,7 +57,7 @@ impl Books {
 
     /// Closes the books, once all is drained and the last tables are entered.
     pub(super) fn close(
-        &self,
+        &mut self,
         backend: &mut dyn Backend,
         is_stream: bool,
         reason: Reason,
@@ -56,9 +65,19 @@ impl Books {
     ) -> Result<Summary> {
         let lost = self.lost(backend)?;
         let hits = backend.counter(Counter::Hits)?.unwrap_or(0);
-        let arrived = is_stream.then_some(self.events + self.discarded + lost);
-        let accounts = arrived.into_iter().chain(self.tables.iter().map(|table| table.hits));
-        let gaps = accounts.map(|accounted| hits.wrapping_sub(accounted).cast_signed());
+        let in_user_space =
+            self.unexplained(hits, lost, backend.counter(Counter::Sent)?, is_stream);
+        let in_backend = backend.counter(Counter::Unexplained)?.unwrap_or(0).cast_signed();
+        // Two bugs must not hide each other.
+        let unexplained = match in_backend.saturating_add(in_user_space) {
+            0 => in_backend,
+            sum => sum,
+        };
+        self.no_scratch = backend.counter(Counter::NoScratch)?.unwrap_or(0);
+        let missed = match backend.counter(Counter::Missed)? {
+            None if self.no_scratch == 0 => None,
+            missed => Some(missed.unwrap_or(0).saturating_add(self.no_scratch)),
+        };
         let unfinished = backend.counter(Counter::Unfinished)?.unwrap_or(0);
         Ok(Summary {
             reason,
@@ -68,22 +87,34 @@ impl Books {
             lost,
             discarded: self.discarded,
             undecided: backend.counter(Counter::Undecided)?.unwrap_or(0),
-            missed: backend.counter(Counter::Missed)?,
+            missed,
             unfinished: unfinished.cast_signed().max(0).cast_unsigned(),
-            unexplained: gaps.max_by_key(|gap| gap.unsigned_abs()).unwrap_or(0),
+            unexplained,
             skipped: None,
         })
     }
 
+    /// The widest gap between a count of the handlers' and what has arrived for it.
+    fn unexplained(&self, hits: u64, lost: u64, sent: Option<u64>, is_stream: bool) -> i64 {
+        let stream = is_stream.then_some((hits, self.events + self.discarded + lost));
+        let tables = self.tables.iter().map(|table| (hits, table.accounted));
+        let records = sent.map(|sent| (sent, self.records));
+        let pairs = tables.chain(stream).chain(records);
+        let gaps = pairs.map(|(counted, arrived)| counted.wrapping_sub(arrived).cast_signed());
+        gaps.max_by_key(|gap| gap.unsigned_abs()).unwrap_or(0)
+    }
+
     pub(super) fn warnings(&self, summary: &Summary) -> Vec<String> {
         let in_kernel = summary.lost.saturating_sub(self.abandoned + self.damaged);
+        let missed = summary.missed.map(|missed| missed.saturating_sub(self.no_scratch));
         let mut warnings = match summary.skipped {
-            Some(skipped) => {
-                losses::of_script(in_kernel, summary.undecided, summary.missed, skipped)
-            }
-            None => losses::of_run(in_kernel, summary.undecided, summary.missed),
+            Some(skipped) => losses::of_script(in_kernel, summary.undecided, missed, skipped),
+            None => losses::of_run(in_kernel, summary.undecided, missed),
         };
+        let crowded = "missed because too many threads were inside probes at once; \
+                       ask for smaller values, or for stacks with --unwind fp";
         let own = [
+            (self.no_scratch, crowded),
             (self.abandoned, "lost at the end because the output was slow; -o FILE is faster"),
             (self.damaged, "lost in damaged records; this is a bug in bprobe"),
         ];

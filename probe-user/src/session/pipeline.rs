@@ -11,7 +11,7 @@ use super::books::Books;
 use crate::backend::{Backend, Batch};
 use crate::error::Result;
 use crate::output::{
-    Decoder, Event, InternedStacks, Printer, Reason, Round, Rows, Summary, sample_input,
+    Decoder, Event, InternedStacks, Printer, Reason, Round, Rows, Summary, Table, sample_input,
 };
 use crate::site_info::SiteInfo;
 use crate::symbolize::Symbolizer;
@@ -43,8 +43,9 @@ pub(super) struct Pipeline<'a> {
     batch: Batch,
     /// For each aggregate, the rows that samples have filled since it was last printed.
     sampled: Vec<Rows>,
-    /// The losses that earlier intervals have shown.
+    /// The losses that earlier intervals have shown, and their hits.
     lost_before: u64,
+    hits_before: u64,
 }
 
 /// How much a drain brought.
@@ -78,6 +79,7 @@ impl<'a> Pipeline<'a> {
             batch: Batch::default(),
             sampled: plan.aggregates.iter().map(|_| Rows::default()).collect(),
             lost_before: 0,
+            hits_before: 0,
         }
     }
 
@@ -111,6 +113,7 @@ impl<'a> Pipeline<'a> {
         let mut decoder = Decoder { plan, sites, interned, symbolizer: self.symbolizer };
         let mut event = Event::default();
         for record in self.batch.records() {
+            books.records += 1;
             let Some(layout) = decoder.layout(record) else {
                 books.damaged += 1;
                 continue;
@@ -125,6 +128,7 @@ impl<'a> Pipeline<'a> {
                 Purpose::Sample { values }
                     if decoder.event(layout, record, &mut event).is_some() =>
                 {
+                    books.samples += 1;
                     let aggregates = plan.aggregates.iter().zip(&mut self.sampled).zip(values);
                     for ((aggregate, rows), input) in aggregates {
                         take_sample(
@@ -196,6 +200,12 @@ impl<'a> Pipeline<'a> {
         }
         let lost_so_far = self.books.lost(backend)?;
         let lost = lost_so_far.saturating_sub(mem::replace(&mut self.lost_before, lost_so_far));
+        // Samples that are still in the buffer belong to the next interval.
+        let hits_so_far = match snapshots.iter().any(Option::is_some) {
+            true => backend.settled_hits()?,
+            false => self.books.samples + lost_so_far,
+        };
+        let hits = hits_so_far.saturating_sub(mem::replace(&mut self.hits_before, hits_so_far));
         self.symbolizer.sync();
 
         let mut tables = Vec::new();
@@ -204,7 +214,8 @@ impl<'a> Pipeline<'a> {
                 Some((table, snapshot)) => self.decode_rows(aggregate, table, &snapshot, &interned),
                 None => mem::take(&mut self.sampled[index]),
             };
-            tables.push(rows.into_table(aggregate, lost, self.limits.top));
+            let table = rows.into_table(aggregate, lost, self.limits.top);
+            tables.push(Table { counted_hits: Some(hits), ..table });
         }
         self.books.enter(&tables);
         self.printer.tables(out, &tables, round);
@@ -251,7 +262,8 @@ impl<'a> Pipeline<'a> {
         reason: Reason,
         command_status: Option<u8>,
     ) -> Result<Summary> {
-        let mut summary = self.books.close(backend, self.is_stream(), reason, command_status)?;
+        let is_stream = self.is_stream();
+        let mut summary = self.books.close(backend, is_stream, reason, command_status)?;
         if self.actions.is_some() {
             summary.skipped = backend.counter(Counter::Skipped)?.or(Some(0));
         }

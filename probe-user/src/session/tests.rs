@@ -25,6 +25,8 @@ struct Playback {
     lost: u64,
     table: Snapshot,
     stacks: Snapshot,
+    sent: u64,
+    unexplained: u64,
 }
 
 impl Backend for Playback {
@@ -44,6 +46,7 @@ impl Backend for Playback {
         for record in self.records.drain(..self.records.len().min(3)) {
             batch.push(&record);
             self.hits += 1;
+            self.sent += 1;
         }
         self.hits += self.lost_per_drain;
         self.lost += self.lost_per_drain;
@@ -77,6 +80,8 @@ impl Backend for Playback {
             Counter::Hits => Some(self.hits),
             Counter::Lost => Some(self.lost),
             Counter::Missed => None,
+            Counter::Sent => Some(self.sent),
+            Counter::Unexplained => Some(self.unexplained),
             _ => Some(0),
         })
     }
@@ -233,6 +238,27 @@ fn keys_that_read_alike_share_a_row() {
         [&tables[0]["hits"], &summary["hits"], &summary["events"]].map(number),
         [136, 136, 0]
     );
+}
+
+#[test]
+fn a_back_end_that_miscounts_is_found_out() {
+    let unexplained =
+        |plan: &Plan, backend| recorded(plan, at_once(), &[], backend).2["unexplained"].clone();
+    assert_eq!(unexplained(&stream(), events(5)), 0);
+    let drops_records = || Playback { hits: 2, sent: 2, ..events(5) };
+    assert_eq!(unexplained(&stream(), drops_records()), 2);
+    let script = plan_with(Purpose::Action(Action::Exit), vec![field("", slot(48, long()))]);
+    assert_eq!(unexplained(&script, drops_records()), 2);
+    assert_eq!(unexplained(&stream(), Playback { unexplained: 3, ..events(5) }), 3);
+    assert_eq!(unexplained(&stream(), Playback { hits: 4, lost: 5, ..events(5) }), -1);
+
+    let mut plan = plan_with(Purpose::Key, Vec::new());
+    plan.aggregates.push(aggregate("count", Kind::Count, &[], Home::Table(TableId(0))));
+    plan.tables.push(plan.aggregates[0].measure.table("count".into(), 0, 1));
+    let table = Snapshot { rows: vec![(Vec::new(), vec![6])], ..Snapshot::default() };
+    let (_, tables, summary) =
+        recorded(&plan, at_once(), &[], Playback { hits: 7, table, ..Playback::default() });
+    assert_eq!([&tables[0]["hits"], &summary["unexplained"]].map(number), [7, 1]);
 }
 
 proptest! {

@@ -6,6 +6,8 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use probe_ebpf::Function;
+
 const PROG_LOAD: u32 = 5;
 const PROG_TEST_RUN: u32 = 10;
 const OBJ_GET_INFO_BY_FD: u32 = 15;
@@ -13,7 +15,8 @@ const BTF_LOAD: u32 = 18;
 
 const SLEEPABLE: u32 = 1 << 4;
 const LOG_SIZE: usize = 16 << 20;
-/// The word of `struct bpf_prog_info` that counts the runs skipped to prevent recursion.
+/// The words of `struct bpf_prog_info` that count runs, and runs skipped to prevent recursion.
+const RUN_COUNT: usize = 25;
 const RECURSION_MISSES: usize = 26;
 
 /// # Safety
@@ -63,6 +66,11 @@ pub(crate) fn recursion_misses(program: BorrowedFd<'_>) -> Option<u64> {
     info(program).ok()?.get(RECURSION_MISSES).copied()
 }
 
+/// How often a program has run while BPF statistics were on.
+pub(crate) fn run_count(program: BorrowedFd<'_>) -> io::Result<u64> {
+    info(program)?.get(RUN_COUNT).copied().ok_or_else(|| io::ErrorKind::Unsupported.into())
+}
+
 /// Runs a raw tracepoint's program once, in this thread.
 pub(crate) fn run_once(program: BorrowedFd<'_>) -> io::Result<()> {
     // The kernel writes its results to the fields after the descriptor.
@@ -97,8 +105,8 @@ pub(crate) struct Load<'a> {
     pub(crate) attach_type: AttachType,
     pub(crate) sleepable: bool,
     pub(crate) instructions: &'a [u8],
-    /// The index of each function's first instruction. It matters only with callbacks.
-    pub(crate) function_starts: &'a [u32],
+    /// They matter only if there are several.
+    pub(crate) function_starts: &'a [Function],
 }
 
 /// Why the kernel would not load a program.
@@ -147,8 +155,9 @@ impl Load<'_> {
 
     fn load_with_log(&self, log: &mut [u8]) -> io::Result<OwnedFd> {
         let btf = (self.function_starts.len() > 1).then(load_function_btf).transpose()?;
+        let with_type = |it: &Function| [it.start, if it.is_global { GLOBAL } else { STATIC }];
         let functions: Vec<[u32; 2]> = match btf {
-            Some(_) => self.function_starts.iter().map(|start| [*start, FUNCTION_TYPE]).collect(),
+            Some(_) => self.function_starts.iter().map(with_type).collect(),
             None => Vec::new(),
         };
         let mut attr = LoadAttr {
@@ -189,14 +198,27 @@ pub(crate) fn despite_signals<T, E>(
     load()
 }
 
-const FUNCTION_TYPE: u32 = 2;
+/// The ids of the two functions in our BTF.
+const STATIC: u32 = 2;
+const GLOBAL: u32 = 5;
 
-/// The kernel takes callbacks only with a type for each function. Any will do: `static void bprobe()`.
+/// The kernel takes several functions only with a type for each. For a callback any will do:
+/// `static void bprobe()`. A global function is checked against `long bprobe(long, long)`.
 fn load_function_btf() -> io::Result<OwnedFd> {
+    const INTEGER: u32 = 1 << 24;
     const FUNCTION: u32 = 12 << 24;
     const PROTOTYPE: u32 = 13 << 24;
+    const IS_GLOBAL: u32 = 1;
     const NAMES: &[u8] = b"\0bprobe\0";
-    let types = [[0, PROTOTYPE, 0], [1, FUNCTION, 1]];
+    let (name, void_prototype, long, long_prototype) = (1, 1, 3, 4);
+    #[rustfmt::skip]
+    let types = [
+        0, PROTOTYPE, 0,
+        name, FUNCTION, void_prototype,
+        name, INTEGER, 8, 64,
+        0, PROTOTYPE | 2, long, name, long, name, long,
+        name, FUNCTION | IS_GLOBAL, long_prototype,
+    ];
     let size = size_of_val(&types) as u32;
     // Magic and version, the header's size, then the offset and size of the types and the names.
     let header = [0x0001_eb9f, 24, 0, size, size, NAMES.len() as u32];

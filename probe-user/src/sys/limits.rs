@@ -51,3 +51,8 @@ pub(crate) fn advice(cause: &io::Error) -> Option<&'static str> {
         _ => return None,
     })
 }
+
+/// The most frames of a call stack that the kernel follows, for BPF and for perf.
+pub(crate) fn max_stack() -> Option<u32> {
+    std::fs::read_to_string("/proc/sys/kernel/perf_event_max_stack").ok()?.trim().parse().ok()
+}

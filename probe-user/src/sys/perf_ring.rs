@@ -19,6 +19,9 @@ use super::perf_record::{self, HEADER_SIZE, Record};
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
 
+/// A record's size has 16 bits.
+const LARGEST_RECORD: u64 = 1 << 16;
+
 /// What the rings report by themselves, by default about every task of the machine.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Watch {
@@ -142,6 +145,7 @@ impl Rings {
         let mut oldest = BinaryHeap::new();
         for (index, (ring, goal)) in self.rings.iter_mut().zip(&goals).enumerate() {
             ring.head = ring.published();
+            ring.first_tail = ring.tail;
             unfinished += usize::from(ring.tail < *goal);
             oldest.extend(ring.next().map(|(time, size)| Reverse((time, index, size))));
         }
@@ -163,6 +167,13 @@ impl Rings {
             unfinished -= usize::from(ring.tail == goals[index]);
             oldest.extend(ring.next().map(|(time, size)| Reverse((time, index, size))));
         }
+        self.rings.iter_mut().for_each(Ring::note_if_full);
+    }
+
+    /// Whether a ring may have dropped records since its last one. The kernel reports a loss only
+    /// with the next record that fits.
+    pub(crate) fn may_have_unreported_losses(&self) -> bool {
+        self.rings.iter().any(|ring| ring.full_at == Some(ring.published()))
     }
 }
 
@@ -179,6 +190,10 @@ struct Ring {
     /// The kernel leaves the bytes from `tail` to `head` alone. Both only ever grow.
     tail: u64,
     head: u64,
+    /// The tail as the last drain began.
+    first_tail: u64,
+    /// The head when the ring was last seen without room for the largest record.
+    full_at: Option<u64>,
 }
 
 impl Ring {
@@ -188,7 +203,18 @@ impl Ring {
         let event = watch.open(cpu)?;
         let map = MmapOptions::new().len(page + size).map_raw(event.as_fd().as_raw_fd())?;
         event.enable()?;
-        Ok(Self { cpu, lane, map, size, event, successor: None, tail: 0, head: 0 })
+        Ok(Self {
+            cpu,
+            lane,
+            map,
+            size,
+            event,
+            successor: None,
+            tail: 0,
+            head: 0,
+            first_tail: 0,
+            full_at: None,
+        })
     }
 
     /// Goes on after the CPU was offline. The buffer stays, with its unread records.
@@ -206,6 +232,13 @@ impl Ring {
 
     fn published(&self) -> u64 {
         self.word(HEAD).load(Ordering::Acquire)
+    }
+
+    fn note_if_full(&mut self) {
+        let head = self.published();
+        if head.saturating_sub(self.first_tail) + LARGEST_RECORD > self.size as u64 {
+            self.full_at = Some(head);
+        }
     }
 
     /// Up to `len` unread bytes from `skip` past the tail, as far as they lie in one piece.

@@ -54,7 +54,8 @@ pub(crate) fn event_source(name: &str) -> Option<u32> {
 }
 
 fn load(trial: Trial, attach_type: AttachType, sleepable: bool) -> io::Result<OwnedFd> {
-    let instructions = &trial.instructions();
+    let code = trial.code().map_err(io::Error::other)?;
+    let instructions = &code.linked(|_| -1);
     let program_type = ProgramType::Kprobe;
     Load {
         name: "bprobe_trial",
@@ -62,13 +63,13 @@ fn load(trial: Trial, attach_type: AttachType, sleepable: bool) -> io::Result<Ow
         attach_type,
         sleepable,
         instructions,
-        function_starts: &[],
+        function_starts: code.function_starts(),
     }
     .load()
 }
 
 pub(super) fn loads(trial: Trial) -> bool {
-    load(trial, AttachType::None, false).is_ok()
+    load(trial, AttachType::None, matches!(trial, Trial::PageIn(_))).is_ok()
 }
 
 fn try_bpf() -> Availability {
@@ -98,7 +99,9 @@ fn try_features() -> Features {
     let code = probe_ebpf::Features {
         kprobes: !is_withheld("kprobes") && event_source("kprobe").is_some(),
         cookies: !is_withheld("cookies") && has_helper(BpfHelper::BPF_FUNC_get_attach_cookie),
-        sleepable: !is_withheld("sleepable") && load(Trial::Empty, AttachType::None, true).is_ok(),
+        sleepable: btf
+            && !is_withheld("sleepable")
+            && load(Trial::Empty, AttachType::None, true).is_ok(),
         atomics: !is_withheld("atomics") && loads(Trial::CompareExchange),
         for_each: has_helper(BpfHelper::BPF_FUNC_for_each_map_elem),
         long_loops: has_helper(BpfHelper::BPF_FUNC_loop),

@@ -96,6 +96,11 @@ impl Links {
         })
     }
 
+    pub(super) fn close_and_wait(&mut self) {
+        self.close();
+        self.closing.drain(..).for_each(|thread| drop(thread.join()));
+    }
+
     /// Takes the probes down in the background. Dropping `self` waits for that.
     pub(super) fn close(&mut self) {
         let threads = self.hooks.len().min(CLOSING_THREADS);
@@ -112,8 +117,7 @@ impl Links {
 
 impl Drop for Links {
     fn drop(&mut self) {
-        self.close();
-        self.closing.drain(..).for_each(|thread| drop(thread.join()));
+        self.close_and_wait();
     }
 }
 

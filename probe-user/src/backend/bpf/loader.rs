@@ -13,7 +13,8 @@ use probe_ebpf::maps::MapId;
 use probe_ebpf::{Kind, Object, Program};
 
 use super::features::features;
-use crate::error::{Error, Result};
+use super::runs::RunCounts;
+use crate::error::{Doing, Error, Result};
 use crate::notice;
 use crate::sys::bpf::{AttachType, Load, ProgramType, Rejection, despite_signals};
 use crate::sys::rights;
@@ -43,6 +44,7 @@ fn new_loader() -> EbpfLoader<'static> {
 
 pub(super) struct Loader {
     pub(super) ebpf: Ebpf,
+    pub(super) runs: Option<RunCounts>,
     descriptors: HashMap<MapId, RawFd>,
     /// For fentry and fexit.
     kernel_btf: Option<Btf>,
@@ -63,7 +65,7 @@ impl Loader {
         let descriptor =
             |id: MapId| Some((id, data_of(ebpf.map(&id.to_string())?)?.fd().as_fd().as_raw_fd()));
         let descriptors = ids.filter_map(descriptor).collect();
-        Ok(Self { ebpf, descriptors, kernel_btf: None, verbosity })
+        Ok(Self { ebpf, runs: RunCounts::start(), descriptors, kernel_btf: None, verbosity })
     }
 
     /// Hands over a map. It must stay open for as long as programs are loaded.
@@ -115,7 +117,16 @@ impl Loader {
                 .linked(|map| self.descriptors.get(&map).copied().unwrap_or(-1)),
             function_starts: program.code.function_starts(),
         };
-        load.load_or_explain().map_err(|rejection| rejected(&rejection, self.verbosity))
+        let loaded = load.load_or_explain();
+        self.count_runs(program, loaded.map_err(|rejection| rejected(&rejection, self.verbosity))?)
+    }
+
+    fn count_runs(&self, program: &Program, loaded: OwnedFd) -> Result<OwnedFd> {
+        let mut counts = self.runs.iter();
+        counts
+            .try_for_each(|runs| runs.add(program, loaded.as_fd()))
+            .doing(|| "keep a BPF program")?;
+        Ok(loaded)
     }
 
     fn load_by_aya(&mut self, program: &Program) -> Result<OwnedFd> {
@@ -143,13 +154,14 @@ impl Loader {
             ProgramError::LoadError { io_error, .. } => Some(io_error),
             _ => None,
         });
-        loaded.map_err(|error| match error {
+        let loaded = loaded.map_err(|error| match error {
             ProgramError::LoadError { io_error, verifier_log } => rejected(
                 &Rejection { cause: io_error, log: verifier_log.to_string() },
                 self.verbosity,
             ),
             other => Error::system(format!("can't load a BPF program: {}", WithCauses(&other))),
-        })
+        });
+        self.count_runs(program, loaded?)
     }
 }
 

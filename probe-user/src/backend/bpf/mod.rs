@@ -7,6 +7,7 @@ mod kprobes;
 mod links;
 mod loader;
 mod multi;
+mod runs;
 mod store;
 mod target;
 #[cfg(test)]
@@ -70,7 +71,7 @@ struct Bpf<'a> {
     missed_at_stop: Option<Missed>,
     /// The kernel skips a uretprobe that is nested too deep, and counts nothing.
     misses_returns_unseen: bool,
-    _loader: Loader,
+    loader: Loader,
 }
 
 impl<'a> Bpf<'a> {
@@ -120,7 +121,7 @@ impl<'a> Bpf<'a> {
             missed_before: Missed::default(),
             missed_at_stop: None,
             misses_returns_unseen: super::misses_returns_unseen(plan),
-            _loader: loader,
+            loader,
         })
     }
 
@@ -173,6 +174,10 @@ impl Backend for Bpf<'_> {
         self.store.rotate(tables)
     }
 
+    fn settled_hits(&mut self) -> Result<u64> {
+        self.store.settled_hits()
+    }
+
     fn take(&mut self, table: TableId, reset: Reset) -> Result<Snapshot> {
         self.store.snapshot(table, Some(reset))
     }
@@ -183,6 +188,11 @@ impl Backend for Bpf<'_> {
 
     fn counter(&mut self, counter: Counter) -> Result<Option<u64>> {
         let own = self.store.counter(counter)?;
+        if let (Counter::Unexplained, Some(runs)) = (counter, &self.loader.runs)
+            && self.missed_at_stop.is_some()
+        {
+            return Ok(Some(own.wrapping_add(runs.unexplained(&self.store, &mut self.links)?)));
+        }
         if counter != Counter::Missed {
             return Ok(Some(own));
         }

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use aya::maps::Map;
 use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Tally};
-use probe_ebpf::Object;
 use probe_ebpf::maps::{Books, Control, MapId, Storage};
+use probe_ebpf::{Ledger, Object};
 
 use super::loader::Loader;
 use crate::error::{Doing, Error, Result};
@@ -25,11 +25,14 @@ pub(super) struct Store<'a> {
     plan: &'a Plan,
     maps: HashMap<MapId, RawMap>,
     storage: Vec<Storage>,
+    ledger: Ledger,
     /// Our copy of the control data. It is sent whole, so programs can keep there only what they
     /// can do without.
     control: Vec<u8>,
     /// What each tally stood at when its table was last taken. Only programs write the books.
     taken: HashMap<u32, u64>,
+    /// The hits of each generation, as they stood when handlers last left it.
+    settled_hits: [u64; 2],
 }
 
 impl<'a> Store<'a> {
@@ -50,7 +53,15 @@ impl<'a> Store<'a> {
             }
         }
         let (storage, control) = (object.tables.clone(), object.control.clone());
-        Ok(Self { plan, maps, storage, control, taken: HashMap::new() })
+        Ok(Self {
+            plan,
+            maps,
+            storage,
+            ledger: Ledger::of(plan),
+            control,
+            taken: HashMap::new(),
+            settled_hits: [0; 2],
+        })
     }
 
     fn map(&self, id: MapId) -> Result<&RawMap> {
@@ -88,11 +99,43 @@ impl<'a> Store<'a> {
     }
 
     pub(super) fn counter(&self, counter: Counter) -> Result<u64> {
-        self.total(Books::counter(counter))
+        let by_generation =
+            [0, 1].map(|it| self.ledger.hits(it)).into_iter().filter(|_| counter == Counter::Hits);
+        self.sum(by_generation.chain([Books::counter(counter)]))
+    }
+
+    fn sum(&self, indexes: impl IntoIterator<Item = u32>) -> Result<u64> {
+        indexes.into_iter().try_fold(0, |sum: u64, index| Ok(sum.wrapping_add(self.total(index)?)))
+    }
+
+    /// See [`crate::backend::Backend::settled_hits`].
+    pub(super) fn settled_hits(&mut self) -> Result<u64> {
+        if let Some(first) = self.plan.tables.iter().position(|table| table.rotates) {
+            let old = 1 - self.generation(TableId::new(first));
+            self.settled_hits[usize::from(old)] = self.total(self.ledger.hits(old))?;
+        }
+        let others = self.total(Books::counter(Counter::Hits))?;
+        Ok(self.settled_hits.into_iter().fold(others, u64::wrapping_add))
+    }
+
+    /// The runs of programs that have ended in one of the ways that the books know.
+    pub(super) fn accounted_runs(&self) -> Result<u64> {
+        let endings = [
+            self.ledger.idle(),
+            self.ledger.out_of_scope(),
+            self.ledger.left(0),
+            self.ledger.left(1),
+        ];
+        Ok(self.sum(endings)?.wrapping_sub(self.total(self.ledger.further_sites())?))
+    }
+
+    #[cfg(test)]
+    pub(super) fn erase_books(&self) {
+        self.map(MapId::Books).unwrap().set_first(&[]).unwrap();
     }
 
     /// Returns once no handler goes by older control words. New handlers join the other count,
-    /// so even under a flood each count comes down to zero.
+    /// so even under a flood all those of one phase get to leave.
     pub(super) fn wait_for_handlers(&mut self) -> Result<()> {
         let phase = self.word(Control::PHASE);
         self.wait_until_empty(1 - phase)?;
@@ -102,7 +145,8 @@ impl<'a> Store<'a> {
 
     fn wait_until_empty(&self, phase: u8) -> Result<()> {
         let began = Instant::now();
-        while self.total(Books::in_flight(phase))? != 0 {
+        // Those that left are read first, so that none of them can stand in for one that still runs.
+        while self.total(self.ledger.left(phase))? != self.total(self.ledger.entered(phase))? {
             if began.elapsed() > LONGEST_HANDLER {
                 notice::warn(
                     "a probe is still waiting for the traced program's memory; its hit may be left out",

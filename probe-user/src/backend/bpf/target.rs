@@ -8,13 +8,14 @@ use std::path::Path;
 use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::{Context, Expr, Node, Plan, Scoping, Site, Stmt, Trigger};
 use probe_ebpf::trial::Trial;
-use probe_ebpf::{PidNamespace, PreemptCount, Scope, Target, TaskMembers};
+use probe_ebpf::{PidNamespace, PreemptCount, Scope, Target, TaskMembers, VmaMembers};
 
 use super::features::{Features, KERNEL_BTF, loads};
 use crate::backend::{Setup, anchors};
 use crate::debuginfo::btf::Btf;
 use crate::error::{Doing, Error, Result};
 use crate::sys::in_first_pid_namespace;
+use crate::sys::limits::max_stack;
 
 const DEFAULT_BUFFER_SIZE: u64 = 16 << 20;
 const LARGEST_BUFFER_SIZE: u64 = 1 << 31;
@@ -52,6 +53,8 @@ pub(super) fn running(
         task_thread_pointer: task_member(reads_thread_pointer, "thread.fsbase"),
         task_stack: task_member(needs_task_stack, "stack"),
         task_members: features.btf.then(|| task_members(setup)).flatten(),
+        vma_members: features.code.sleepable.then(|| vma_members(setup, features)).flatten(),
+        max_stack: max_stack(),
         preempt_count: preempt_count(setup),
         argument_words: if by_fentry { argument_words(plan)? } else { HashMap::new() },
     })
@@ -66,6 +69,7 @@ pub(super) fn imagined(plan: &Plan) -> Target {
         buffer_size: buffer_size(plan, None),
         task_thread_pointer: Some(0),
         task_members: Some(TaskMembers { comm: 0, cred: 0, uid_in_cred: 0 }),
+        vma_members: Some(VmaMembers { userfaultfd: Some(0), ..VmaMembers::default() }),
         ..Target::default()
     }
 }
@@ -97,6 +101,25 @@ fn task_members(setup: &Setup<'_>) -> Option<TaskMembers> {
         uid_in_cred: offset("cred", "uid")?,
     };
     loads(Trial::TaskMembers(members)).then_some(members)
+}
+
+/// Only where a uprobe reads the program's memory.
+fn vma_members(setup: &Setup<'_>, features: Features) -> Option<VmaMembers> {
+    let plan = setup.plan;
+    let mut uprobes = plan.sites.iter().filter(|site| site.trigger.in_user_space());
+    uprobes.find(|site| probe_ebpf::reads_user_memory(plan.handler(site.handler)))?;
+    let offset = |record, name| (setup.kernel_member)(record, name)?.try_into().ok();
+    let name = offset("super_block", "s_type").zip(offset("file_system_type", "name"));
+    let members = VmaMembers {
+        flags: offset("vm_area_struct", "vm_flags")?,
+        userfaultfd: offset("vm_area_struct", "vm_userfaultfd_ctx.ctx"),
+        file: offset("vm_area_struct", "vm_file")?,
+        inode_in_file: offset("file", "f_inode")?,
+        superblock_in_inode: offset("inode", "i_sb")?,
+        magic_in_superblock: offset("super_block", "s_magic")?,
+        file_system_name: name.filter(|_| features.code.kernel_reads).map(Into::into),
+    };
+    loads(Trial::PageIn(members)).then_some(members)
 }
 
 /// Only where a kernel probe must tell our own hits from others'.

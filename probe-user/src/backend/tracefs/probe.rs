@@ -1,10 +1,13 @@
 //! A plan's sites gathered by trigger, each group with what tracefs fetches for it and what it can't.
 
+mod pagers;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use probe_common::arch::Register;
 use probe_common::plan::{Code, Context, Plan, Scoping, Side, Site, Space, Trigger};
 
+use self::pagers::Pagers;
 use super::definition::{AnchorNames, Target};
 use super::features::Features;
 use super::fetch::{Argument, Fetcher};
@@ -44,8 +47,11 @@ impl<'a> Probes<'a> {
         apart: bool,
     ) -> Self {
         let mut probes = gather(plan, apart);
-        let gaps: Vec<Gap<'a>> =
-            probes.iter_mut().flat_map(|probe| probe.choose_arguments(features, anchors)).collect();
+        let pagers = &mut Pagers::default();
+        let gaps: Vec<Gap<'a>> = probes
+            .iter_mut()
+            .flat_map(|probe| probe.choose_arguments(features, anchors, pagers))
+            .collect();
 
         let mut refused = BTreeMap::new();
         let mut values: HashMap<u32, BTreeSet<&str>> = HashMap::new();
@@ -136,7 +142,12 @@ impl<'a> Probe<'a> {
         matches!(self.trigger, Trigger::Return(_))
     }
 
-    fn choose_arguments(&mut self, features: Features, anchors: &AnchorNames) -> Vec<Gap<'a>> {
+    fn choose_arguments(
+        &mut self,
+        features: Features,
+        anchors: &AnchorNames,
+        pagers: &mut Pagers<'a>,
+    ) -> Vec<Gap<'a>> {
         let mut gaps = Vec::new();
         let mut registers = BTreeSet::new();
         let mut reads: Vec<(Purpose<'a>, &Read)> = Vec::new();
@@ -150,6 +161,9 @@ impl<'a> Probe<'a> {
                 Use::Register(register) => drop(registers.insert(*register)),
                 Use::Context(Context::Call) => drop(registers.insert(Register::Sp)),
                 Use::Context(_) => {}
+                Use::Memory(read) if pagers.could_block(self.trigger, read) => {
+                    gaps.push(Gap { purpose, cause: pagers::CAUSE, is_total: true });
+                }
                 Use::Memory(read) => {
                     if read.address.open {
                         let is_total = read.address.candidates.is_empty();

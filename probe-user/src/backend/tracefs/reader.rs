@@ -26,6 +26,8 @@ const FLAGS_AT: usize = 2;
 pub(super) const IN_HARD_INTERRUPT: u8 = 0x08;
 pub(super) const IN_SOFT_INTERRUPT: u8 = 0x10;
 const IN_NMI: u8 = 0x40;
+/// No handler has room for more frames.
+const ROOMIEST_STACK: usize = 128;
 
 pub(super) type Emit<'e> = &'e mut dyn FnMut(&[u8]);
 
@@ -53,6 +55,8 @@ pub(super) struct Progress {
     pub(super) intervals: Intervals,
     /// The kernel has paused a timer that fired too often.
     pub(super) was_throttled: bool,
+    /// `kernel.perf_event_max_stack`.
+    pub(super) max_stack: Option<u32>,
     memory: Snapshot,
     stacks: [Vec<u64>; 2],
 }
@@ -100,7 +104,7 @@ impl Reader<'_> {
         let position = *self.stream_of.get(&event)?;
         let stream = &self.streams[position];
         let sample = stream.format.parse(body)?;
-        let Progress { received, memory, stacks, .. } = &mut self.progress;
+        let Progress { received, memory, stacks, max_stack, .. } = &mut self.progress;
         received[position] =
             received[position].filter(|_| sample.weight == 1).map(|count| count + 1);
 
@@ -116,6 +120,14 @@ impl Reader<'_> {
         for side in [Side::Kernel, Side::User] {
             stacks[side as usize].clear();
             stacks[side as usize].extend(sample.stack(side));
+        }
+        if let Some(limit) = *max_stack
+            && stacks.iter().map(Vec::len).sum::<usize>() >= limit as usize
+        {
+            // Both sides share the limit. Zeros make a stack that was cut fill all its room.
+            let is_kernel_cut = stacks[Side::User as usize].is_empty();
+            let cut = &mut stacks[usize::from(!is_kernel_cut)..];
+            cut.iter_mut().for_each(|stack| stack.resize(stack.len() + ROOMIEST_STACK, 0));
         }
         if let Some(side) = probe.side() {
             // A kprobe's own %ip is one byte too far, or in a trampoline.

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::ControlFlow;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use probe_common::plan::{Counter, Reset, Side, Snapshot, TableId, Trigger};
 
@@ -12,8 +14,13 @@ use super::reader::Reader;
 use crate::backend::{Backend, Batch, Refusal};
 use crate::error::{Doing, Result};
 use crate::sys::clock::now;
+use crate::sys::limits::max_stack;
 use crate::sys::perf_event::PerfEvent;
 use crate::sys::perf_ring::Rings;
+
+/// How long a hit that perf has counted may take to write its record, as its event is disabled.
+const LONGEST_WRITE: Duration = Duration::from_secs(1);
+const PAUSE: Duration = Duration::from_millis(1);
 
 /// The fields drop in their order: tracefs lets go of an event only once perf has.
 pub(super) struct Run<'a> {
@@ -71,19 +78,46 @@ impl Run<'_> {
         books
     }
 
-    /// Enters the losses that no record told of.
+    /// The hits that perf counted, less the records that came and the losses that it reported.
+    fn unreported(&self) -> Result<i64> {
+        let Reader { streams, progress, .. } = &self.reader;
+        let mut gap = 0i64.saturating_sub_unsigned(progress.lost);
+        for (stream, received) in streams.iter().zip(&progress.received) {
+            let sent = stream.events.counts().doing(|| "read an event's count")?.sent;
+            gap += received.map_or(0, |received| sent.wrapping_sub(received).cast_signed());
+        }
+        // The reported losses may be those of an event that doesn't count hits.
+        Ok(if progress.received.contains(&None) { gap.max(0) } else { gap })
+    }
+
+    /// Holds perf's counts against what came. Only a full ring excuses a gap.
+    fn check_counts(&mut self) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            self.catch_up();
+            match self.unreported()? {
+                lost @ 1.. if self.rings.may_have_unreported_losses() => {
+                    self.reader.lose(lost.cast_unsigned());
+                }
+                1.. if began.elapsed() < LONGEST_WRITE => {
+                    thread::sleep(PAUSE);
+                    continue;
+                }
+                gap => self.reader.evaluator.count(Counter::Unexplained, gap.cast_unsigned()),
+            }
+            return Ok(());
+        }
+    }
+
+    /// Enters the misses that no record told of.
     fn close_books(&mut self, books: &[Profile]) -> Result<()> {
-        let (mut missed, mut lost) = (0, 0);
+        let mut missed = 0;
         let reader = &mut self.reader;
-        for ((stream, received), profile) in
-            reader.streams.iter().zip(&reader.progress.received).zip(books)
-        {
-            let Counts { sent, seen, throttled } =
+        for (stream, profile) in reader.streams.iter().zip(books) {
+            let Counts { seen, throttled, .. } =
                 stream.events.counts().doing(|| "read an event's count")?;
             // In a cgroup a timer's clock drifts from its running time, throttled or not.
             missed += if reader.progress.was_throttled { throttled } else { 0 };
-            // A ring reports a loss only with the next record that fits.
-            lost += received.map_or(0, |received| sent.saturating_sub(received));
             missed += profile.misses;
             // A hit that never reached perf was too large for it, or on a CPU that had only just
             // come online. Of a uprobe, the kernel counts entries.
@@ -93,7 +127,6 @@ impl Run<'_> {
                 missed += profile.hits.saturating_sub(seen);
             }
         }
-        reader.lose(lost.saturating_sub(reader.progress.lost));
         reader.evaluator.count(Counter::Missed, missed);
         Ok(())
     }
@@ -109,6 +142,7 @@ impl Backend for Run<'_> {
     }
 
     fn start(&mut self) -> Result<()> {
+        self.reader.progress.max_stack = max_stack();
         self.run_once(&Trigger::Begin);
         self.events().try_for_each(PerfEvent::enable).doing(|| "enable the events")?;
         self.opening_books = Some(self.group.profiles());
@@ -150,6 +184,7 @@ impl Backend for Run<'_> {
         self.events().try_for_each(PerfEvent::disable).doing(|| "disable the events")?;
         self.catch_up();
         self.reader.progress.intervals = Intervals::default();
+        self.check_counts()?;
         self.close_books(&books)
     }
 

@@ -100,6 +100,7 @@ impl<'a> MapContent<'a> {
             dropped: self.dropped,
             unreadable: self.unreadable,
             lost: 0,
+            counted_hits: None,
             omitted: omitted.iter().map(|(_, held)| held.count()).fold(0, u64::saturating_add),
         }
     }

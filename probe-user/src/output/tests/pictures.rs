@@ -31,7 +31,18 @@ fn row(comm: &str, user: &[&str], kernel: &[&str], count: u64) -> Row {
 fn table(kind: &'static str, rows: Vec<Row>) -> Table {
     let (name, by) = (kind.to_owned(), vec!["comm".to_owned()]);
     let [dropped, unreadable, lost, omitted] = [0; 4];
-    Table { name, kind, by, is_duration: false, rows, dropped, unreadable, lost, omitted }
+    Table {
+        name,
+        kind,
+        by,
+        is_duration: false,
+        rows,
+        dropped,
+        unreadable,
+        lost,
+        omitted,
+        counted_hits: None,
+    }
 }
 
 fn drawn(format: Format, rounds: &[&[Table]]) -> (String, Option<String>) {

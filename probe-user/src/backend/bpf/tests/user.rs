@@ -177,6 +177,25 @@ fn a_string_is_read_from_untouched_pages() {
 
 #[test]
 #[ignore = "needs root, to load BPF programs"]
+fn the_kernel_notices_runs_that_the_books_lack() {
+    let _alone = PROBED.lock();
+    let mut plan = Plan::default();
+    add_sender(&mut plan, Trigger::Entry(code_of(double)), &[ARGUMENT]);
+    add_site(&mut plan, Trigger::Entry(code_of(double)), |_| vec![Stmt::Return]);
+    for (is_broken, expected) in [(false, 0), (true, 3)] {
+        let mut bpf = started(&plan, own_process(), features());
+        (0..3).for_each(|number| _ = double(number));
+        if is_broken {
+            bpf.store.erase_books();
+        }
+        double(3);
+        assert_eq!(records(&mut bpf).len(), 4);
+        assert_eq!(bpf.counter(Counter::Unexplained).unwrap(), Some(expected));
+    }
+}
+
+#[test]
+#[ignore = "needs root, to load BPF programs"]
 fn the_user_state_starts_at_the_stack_pointer() {
     for_each_feature_set(|features| {
         let mut plan = Plan::default();
