@@ -10,6 +10,7 @@ mod damaged;
 mod debuginfo;
 mod debuginfod;
 mod ending;
+mod entries;
 mod exits;
 mod explain;
 mod expressions;

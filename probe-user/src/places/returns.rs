@@ -35,7 +35,12 @@ pub(super) fn of_entries(text: &str, entries: Vec<Spot>, target: &Target<'_>) ->
                 "copies have no return, and are"
             },
         );
-        notice::note(format_args!("{text}: {count} inlined {copies} left out"));
+        let mut symbols = entries.iter().filter_map(|spot| spot.code.as_ref()?.symbol);
+        let exception = match symbols.any(|symbol| symbol.is_part()) {
+            true => ", except for calls that go on into the function's `.part`",
+            false => "",
+        };
+        notice::note(format_args!("{text}: {count} inlined {copies} left out{exception}"));
     }
     let as_return = |mut spot: Spot| {
         let code = spot.code.as_mut().filter(|code| code.is_function_start);

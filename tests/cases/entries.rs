@@ -1,0 +1,57 @@
+//! Calls that don't pass the symbol of their function's name: split functions, LTO and the vDSO.
+
+use probe_tests::*;
+
+fixture!(
+    ENTRIES,
+    "entries",
+    r#"build() { name=$1; shift; "$@" -O2 -c -DSECOND_UNIT entries.c -o "$OUT.o"; "$@" -O2 entries.c "$OUT.o" -o "$OUT$name"; }
+       build "" gcc
+       build -dwarf gcc -g
+       build -no-plt gcc -fno-plt
+       build -ibt gcc -fcf-protection -Wl,-z,ibtplt
+       build -gcc-lto gcc -flto -fno-ipa-cp
+       build -lto clang -flto -fuse-ld=lld
+       build -thin-lto clang -flto=thin -fuse-ld=lld"#
+);
+
+fn trace(t: &Test, build: &str, file: Option<&str>, arguments: &str) -> Trace {
+    let program = format!("{ENTRIES}{build}");
+    t.attach(&format!("-x {} {arguments}", file.unwrap_or(&program))).command(&program).trace()
+}
+
+case!(each_call_of_a_split_function_is_one_event, USER);
+fn each_call_of_a_split_function_is_one_event(t: &Test) {
+    for build in ["", "-dwarf"] {
+        let symbols = t.run(&format!("nm {ENTRIES}{build}"));
+        assert!(symbols.contains("jumps.part.0") && symbols.contains("calls.part.0"), "{symbols}");
+        for (point, count) in [("jumps", 4), ("calls", 3), ("calls%return", 3)] {
+            assert_eq!(trace(t, build, None, point).events().len(), count, "{point} {build}");
+        }
+        let returns = trace(t, build, None, "jumps%return n=$retval:s32");
+        assert_eq!(returns.column("n"), json!([1, 0, 2, 3]), "{}", returns.output);
+    }
+}
+
+case!(statics_that_lto_has_renamed_are_found, USER);
+fn statics_that_lto_has_renamed_are_found(t: &Test) {
+    for build in ["-gcc-lto", "-lto", "-thin-lto"] {
+        assert_eq!(trace(t, build, None, "twin n=%di:s32").column("n"), json!([1, 2]), "{build}");
+    }
+}
+
+case!(the_vdso_is_probed_in_its_callers, USER);
+fn the_vdso_is_probed_in_its_callers(t: &Test) {
+    for build in ["", "-no-plt", "-ibt", "-lto"] {
+        let entries = trace(t, build, Some("libc"), "gettimeofday zone=$arg2");
+        assert_eq!(entries.column("zone"), json!([0, 0, 0]), "{build}");
+        let returns = trace(
+            t,
+            build,
+            Some("libc"),
+            "time%return 'ok=$retval > 1000000000 && $latency < 10s'",
+        );
+        assert_eq!(returns.column("ok"), json!([true, true, true]), "{}", returns.output);
+    }
+    t.bprobe("explain -x libc time").output().says(&["vDSO", "not seen"]);
+}
