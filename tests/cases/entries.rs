@@ -51,7 +51,7 @@ fn the_vdso_is_probed_in_its_callers(t: &Test) {
             Some("libc"),
             "time%return 'ok=$retval > 1000000000 && $latency < 10s'",
         );
-        assert_eq!(returns.column("ok"), json!([true, true, true]), "{}", returns.output);
+        assert_eq!(returns.column("ok"), json!([1, 1, 1]), "{}", returns.output);
     }
     t.bprobe("explain -x libc time").output().says(&["vDSO", "not seen"]);
 }
