@@ -6,6 +6,13 @@ use crate::returns::THROWER;
 
 fixture!(BEACON, "beacon", r#"gcc -O2 -g beacon.c -o "$OUT""#);
 fixture!(BEACON_FIXED, "beacon", r#"gcc -O0 -no-pie beacon.c -o "$OUT""#);
+fixture!(GUARDED_LLD, "guarded", r#"clang -O2 -fuse-ld=lld guarded.c -o "$OUT""#);
+fixture!(
+    GUARDED_LIBRARY,
+    "guarded.so",
+    r#"clang -O2 -fuse-ld=lld -shared -fPIC guarded.c -o "$OUT""#
+);
+fixture!(GUARDED_LOADER, "loader", r#"gcc -O2 -DLOADER guarded.c -o "$OUT" -ldl"#);
 fixture!(MISFIRE, "misfire", r#"gcc -O2 misfire.c -o "$OUT""#);
 
 case!(every_form_of_operand, USER);
@@ -60,6 +67,39 @@ fn a_semaphore_is_lowered_however_bprobe_ends(t: &Test) {
         beacon.signal(Signal::USR1);
         assert_eq!(beacon.finish().expect_status(0).stdout, "semaphore 1\nsemaphore 0\n");
     }
+}
+
+case!(a_semaphore_on_a_page_that_is_mapped_twice, USER_AND_GUEST);
+fn a_semaphore_on_a_page_that_is_mapped_twice(t: &Test) {
+    let (program, library) = (t.copy(&GUARDED_LLD, "guarded"), t.copy(&GUARDED_LIBRARY, "lib.so"));
+    let run = t.attach(&format!("-e '-x {program} gate:pass' -e '-x {library} gate:pass'"));
+    let trace = run.command(&format!("sh -c '{program}; {GUARDED_LOADER} {library}'")).trace();
+    // A process that outruns bprobe is rare, and must be told of.
+    let is_whole = trace.column("arg1") == json!([0, 1, 2, 0, 1, 2]);
+    assert!(is_whole || trace.summary()["missed"].is_null(), "{}", trace.output);
+}
+
+case!(such_a_semaphore_is_lowered_however_bprobe_ends, USER);
+fn such_a_semaphore_is_lowered_however_bprobe_ends(t: &Test) {
+    let program = t.copy(&GUARDED_LLD, "guarded");
+    for (signal, status) in [(Signal::INT, 0), (Signal::KILL, 128 + 9)] {
+        let mut started = None;
+        t.attach(&format!("-x {program} gate:pass")).status(status).output_attached(|bprobe| {
+            let guarded = started.insert(t.spawn(&format!("{program} wait")));
+            guarded.wait_for("ready");
+            wait_for_answer(guarded, "raised");
+            bprobe.signal(signal);
+        });
+        wait_for_answer(&mut started.expect("a process"), "lowered");
+    }
+}
+
+/// Asks `guarded` about its semaphore, until that is in this state.
+fn wait_for_answer(guarded: &mut Process, state: &str) {
+    wait_until(|| {
+        guarded.signal(Signal::USR1);
+        guarded.has_printed(state).then_some(()).ok_or_else(|| format!("it is not {state}"))
+    });
 }
 
 case!(found_in_a_library_of_the_command, USER);

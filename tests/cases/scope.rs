@@ -4,6 +4,108 @@ use probe_tests::*;
 
 use crate::programs::{ORDERS, SENDER};
 
+fixture!(LINEAGE, "lineage", r#"gcc -O2 -g -pthread lineage.c -o "$OUT""#);
+// Every fourth function starts a page, so the offsets in a page repeat.
+fixture!(
+    ALIGNED,
+    "aligned",
+    r#"{ for n in $(seq 40); do
+           echo "__attribute__((noipa, aligned($((n % 4 ? 16 : 4096))))) int f$n(int a) { return a + 1; }"
+         done
+         echo "int main(void) { $(for n in $(seq 40); do echo "f$n($n);"; done) }"
+       } | gcc -O2 -g -xc - -o "$OUT""#
+);
+
+case!(a_bystander_gets_no_breakpoint, USER_AND_GUEST);
+fn a_bystander_gets_no_breakpoint(t: &Test) {
+    let lineage = t.copy(&LINEAGE, "lineage");
+    let watch = format!("{lineage} watch");
+    let [mut target, mut earlier] = [(); 2].map(|()| t.spawn(&watch));
+    target.wait_for("ready");
+    earlier.wait_for("ready");
+    let look = || assert_eq!(t.run(&format!("{lineage} look")), "untouched\n");
+
+    t.attach(&format!("-x {lineage} tick")).command(&watch).trace_during(look);
+    let script = format!("run -e 'uprobe:{lineage}:tick {{ @ = count(); }}'");
+    t.bprobe(&script).on_test_backend().command(&watch).trace_during(look);
+    t.attach(&format!("-x {lineage} tick -p {}", target.pid())).trace_attached(|_| {
+        look();
+        for (mut process, state) in [(earlier, "untouched"), (target, "probed")] {
+            process.signal(Signal::USR1);
+            process.wait_for(state);
+        }
+    });
+}
+
+case!(tasks_that_end_take_no_probe_along, USER_AND_GUEST);
+fn tasks_that_end_take_no_probe_along(t: &Test) {
+    let lineage = t.copy(&LINEAGE, "lineage");
+    // On one CPU, the kernel switches straight from a parent to its child.
+    let command = format!("taskset -c 0 {lineage} grandchildren");
+    for without in ["", "inherit_read"] {
+        let run = t.attach(&format!("-x {lineage} tick --by n")).env("BPROBE_WITHOUT", without);
+        assert_eq!(run.command(&command).trace().counts(), json!([[[1], 40], [[2], 40]]));
+    }
+}
+
+case!(a_process_outlives_its_main_thread, USER_AND_GUEST);
+fn a_process_outlives_its_main_thread(t: &Test) {
+    let lineage = t.copy(&LINEAGE, "lineage");
+    for leaves_first in [true, false] {
+        let mut target = t.spawn(&format!("{lineage} leave"));
+        target.wait_for("ready");
+        let run = t.attach(&format!("-x {lineage} tick n -p {}", target.pid()));
+        let leave = |target: &mut Process| {
+            target.signal(Signal::USR1);
+            target.wait_for("alone");
+        };
+        if leaves_first {
+            leave(&mut target);
+        }
+        let trace = run.trace_attached(|_| {
+            if !leaves_first {
+                leave(&mut target);
+            }
+            target.signal(Signal::USR1);
+        });
+        // From the thread that is left, from a new one, and after an exec by a third.
+        assert_eq!(trace.column("n"), json!([2, 1, 3]));
+    }
+}
+
+case!(probes_that_share_an_event_are_told_apart, USER);
+fn probes_that_share_an_event_are_told_apart(t: &Test) {
+    let probe = |n: usize| format!("-e 'f{n} v=a{}'", "+a".repeat(n % 5));
+    let probes: Vec<String> = (1..=40).map(probe).collect();
+    for without in ["", "cookies"] {
+        let run = t.attach_to(&ALIGNED, "", &probes.join(" ")).env("BPROBE_WITHOUT", without);
+        let trace = run.trace();
+        assert_eq!(trace.field("probe"), (1..=40).map(|n| format!("f{n}")).collect::<Value>());
+        assert_eq!(trace.column("v"), (1..=40).map(|n| n * (1 + n % 5)).collect::<Value>());
+    }
+}
+
+case!(a_set_id_program_is_a_gap_that_is_told, USER);
+fn a_set_id_program_is_a_gap_that_is_told(t: &Test) {
+    let lineage = t.copy(&LINEAGE, "lineage");
+    t.run(&format!("chgrp 4321 {lineage}"));
+    t.run(&format!("chmod g+s {lineage}"));
+    let run = t.attach(&format!("-x {lineage} tick")).command(&format!("{lineage} watch"));
+    let trace = run.trace_attached(|bprobe| {
+        bprobe.wait_for("set-id");
+        bprobe.signal(Signal::INT);
+    });
+    assert_eq!(trace.summary()["missed"], Value::Null);
+}
+
+case!(without_tracefs_bystanders_are_warned_of, USER);
+fn without_tracefs_bystanders_are_warned_of(t: &Test) {
+    let run = t.attach_to(&LINEAGE, "once", "tick n").env("BPROBE_WITHOUT", "uprobe_events");
+    let trace = run.trace();
+    trace.output.says(&["every process that maps"]);
+    assert_eq!(trace.column("n"), json!([3]));
+}
+
 case!(one_process_with_all_its_threads, USER_AND_GUEST);
 fn one_process_with_all_its_threads(t: &Test) {
     let mut target = t.spawn(&format!("{ORDERS} -w -t 2 -n 4"));

@@ -60,15 +60,19 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).expect("a process to signal");
     }
 
+    pub fn has_printed(&mut self, text: &str) -> bool {
+        let output = self.output();
+        output.stdout.contains(text) || output.stderr.contains(text)
+    }
+
     /// Waits until `text` is on its stdout or stderr.
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) {
         self.wait_until(&format!("print {text:?}"), |process| {
             // Asked first, so that the last words of a process that just ended still count.
             let ended = process.status().is_some();
-            let output = process.output();
-            let printed = output.stdout.contains(text) || output.stderr.contains(text);
-            assert!(printed || !ended, "ended without printing {text:?}\n{output}");
+            let printed = process.has_printed(text);
+            assert!(printed || !ended, "ended without printing {text:?}\n{}", process.output());
             printed
         });
     }

@@ -1,7 +1,8 @@
 //! Picking the back end that this kernel and our rights allow.
 
 use super::bpf::{self, Availability};
-use super::{Backend, Setup, tracefs};
+use super::{Backend, Setup, confinement, tracefs};
+use crate::backend::confinement::semaphores::{Raising, Semaphores};
 use crate::error::{Error, Result};
 use crate::notice;
 
@@ -52,6 +53,17 @@ pub(crate) fn choose(choice: Choice) -> Result<Chosen> {
 
 impl Chosen {
     pub(crate) fn attach<'a>(self, setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
+        confinement::note_if_impossible(setup.plan, &setup.scope);
+        let Some((semaphores, rest)) = Semaphores::raise(setup.plan, &setup.scope)? else {
+            return self.attach_probes(setup);
+        };
+        // The back end borrows its plan, and lives until the process ends.
+        let plan = Box::leak(Box::new(rest));
+        let backend = self.attach_probes(&Setup { plan, scope: setup.scope.clone(), ..*setup })?;
+        Ok(Box::new(Raising { semaphores, backend }))
+    }
+
+    fn attach_probes<'a>(self, setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
         match self {
             Self::Bpf => bpf::attach(setup),
             Self::Tracefs => tracefs::attach(setup),

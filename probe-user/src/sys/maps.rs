@@ -57,11 +57,17 @@ pub(crate) fn executable(pid: u32) -> Vec<Mapping> {
 
 /// Each mapping, and whether it is executable.
 pub(crate) fn all(pid: u32) -> Vec<(Mapping, bool)> {
-    let listed = std::fs::read(proc_folder(pid).join("maps")).unwrap_or_default();
-    listed.split(|byte| *byte == b'\n').filter_map(parse).collect()
+    tested(pid, |rights| rights.contains('x'))
 }
 
-fn parse(line: &[u8]) -> Option<(Mapping, bool)> {
+/// Each mapping, and whether its rights, such as `rw-p`, pass the test.
+pub(crate) fn tested(pid: u32, test: fn(&str) -> bool) -> Vec<(Mapping, bool)> {
+    let listed = std::fs::read(proc_folder(pid).join("maps")).unwrap_or_default();
+    let parsed = listed.split(|byte| *byte == b'\n').filter_map(parse);
+    parsed.map(|(mapping, rights)| (mapping, test(rights))).collect()
+}
+
+fn parse(line: &[u8]) -> Option<(Mapping, &str)> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut field = || str::from_utf8(fields.next()?).ok();
     let hex = |text| u64::from_str_radix(text, 16).ok();
@@ -69,7 +75,7 @@ fn parse(line: &[u8]) -> Option<(Mapping, bool)> {
         (field()?.split_once('-')?, field()?, field()?, field()?, field()?);
     let path = fields.next().unwrap_or_default().trim_ascii_start();
     let mapping = Mapping::new(hex(start)?..hex(end)?, hex(offset)?, inode.parse().ok()?, path);
-    Some((mapping, rights.contains('x')))
+    Some((mapping, rights))
 }
 
 #[cfg(test)]
@@ -78,7 +84,7 @@ mod tests {
 
     #[test]
     fn reads_paths_with_spaces_and_deleted_files() {
-        let (mapping, is_code) =
+        let (mapping, rights) =
             parse(b"1000-3000 r-xp 00002000 fe:00 77      /srv/my app (deleted)").unwrap();
         assert_eq!(
             mapping,
@@ -90,6 +96,9 @@ mod tests {
                 is_deleted: true
             }
         );
-        assert!(is_code && !parse(b"1000-3000 rw-p 00000000 00:00 0 ").unwrap().1);
+        assert_eq!(
+            [rights, parse(b"1000-3000 rw-p 00000000 00:00 0 ").unwrap().1],
+            ["r-xp", "rw-p"]
+        );
     }
 }

@@ -6,6 +6,7 @@
 //! read the file's path again, from the memory of the task that forks.
 
 mod follower;
+pub(super) mod semaphores;
 
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -25,6 +26,9 @@ use crate::sys::{is_withheld, maps};
 /// How often the threads of a process are listed. One that starts later has inherited the event,
 /// unless each listing missed its parent.
 const MOST_LISTINGS: usize = 4;
+
+const BYSTANDERS: &str =
+    "every process that maps a probed file gets the breakpoints, and is slowed at each";
 
 /// The process where a scope begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,10 +159,20 @@ impl Confinement {
     }
 }
 
+/// The kernel's only filter for breakpoints goes by task (`uprobe_perf_filter`), and nothing makes
+/// a task wait for us as it changes its user, name or cgroup.
+pub(super) fn note_if_impossible(plan: &Plan, scope: &Scope) {
+    let is_narrowed = scope.uid.is_some() || scope.comm.is_some() || scope.cgroup.is_some();
+    let has_uprobes = plan.sites.iter().any(|site| site.trigger.in_user_space());
+    if is_narrowed && has_uprobes && Root::of(scope).is_none() {
+        notice::note(format_args!(
+            "{BYSTANDERS}; only -p or a COMMAND keeps them out of the others"
+        ));
+    }
+}
+
 pub(super) fn warn_of_bystanders(cause: impl Display) {
-    notice::warn(format_args!(
-        "every process that maps a probed file gets the breakpoints, and is slowed at each: {cause}"
-    ));
+    notice::warn(format_args!("{BYSTANDERS}: {cause}"));
 }
 
 /// A disabled event for a definition in tracefs. It places breakpoints and runs BPF all the same.

@@ -18,6 +18,7 @@ use super::reader::{HIT_LANE, Progress, Reader, TASK_LANE};
 use super::run::Run;
 use super::stream::{Installer, Stream};
 use super::tasks::Tasks;
+use crate::backend::confinement::{Confinement, Root, warn_of_bystanders};
 use crate::backend::{Backend, Refusal, Setup, anchors, map_probed_files, misses_returns_unseen};
 use crate::error::{Doing, Error, Result};
 use crate::notice;
@@ -41,6 +42,7 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
     features.avoid_kernel_panic(probes.iter().map(|p| p.arguments.iter().map(largest).sum()))?;
 
     let mut group = Group::claim(tracefs)?;
+    let confinement = confine(setup).map(Rc::new);
     let rings = open_rings(setup, &probes)?;
     let mut install = |probes: &[Probe<'_>], lane, cgroup| {
         let mut installer = Installer {
@@ -50,6 +52,7 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
             features,
             anchors: &anchors,
             cgroup,
+            confinement: confinement.as_ref(),
             probes,
             streams: Vec::new(),
             refused: BTreeMap::new(),
@@ -112,6 +115,16 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
         has_uncounted_misses: misses_returns_unseen(plan),
         group,
     }))
+}
+
+fn confine(setup: &Setup<'_>) -> Option<Confinement> {
+    let root = Root::of_uprobes(setup.plan, &setup.scope)?;
+    if setup.scope.cgroup.is_some() {
+        warn_of_bystanders("on tracefs, an event keeps either to a cgroup or to a process");
+        return None;
+    }
+    let warn = |cause: &_| warn_of_bystanders(format_args!("can't watch for new tasks: {cause}"));
+    Confinement::start(root, true).inspect_err(warn).ok()
 }
 
 /// An older kernel counts a failed read as a miss, of every kprobe at that address.

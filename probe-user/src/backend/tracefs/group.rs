@@ -11,6 +11,7 @@ use probe_common::plan::{Side, Trigger};
 
 use super::events_file::{command, define, events_file, open_to_append};
 use super::sweeper::Sweeper;
+use crate::backend::confinement::semaphores::flag::Flag;
 use crate::error::{Doing, Error, Result};
 use crate::notice;
 use crate::sys::tracefs::{Tracefs, probe_event, try_lock_byte};
@@ -26,8 +27,8 @@ pub(crate) struct Group {
     pub(crate) tracefs: Tracefs,
     number: u32,
     events_named: u32,
-    _lock: File,
-    _sweeper: Option<Sweeper>,
+    lock: File,
+    sweeper: Option<Sweeper>,
 }
 
 /// The kernel's books for one event.
@@ -50,11 +51,20 @@ impl Group {
         for number in (std::process::id()..).take(MOST_RUNS) {
             if !left.contains(&number) && try_lock_byte(&file, number).doing(what)? {
                 // Without a sweeper, what a killed run leaves waits for the next.
-                let _sweeper = Sweeper::start(number).ok();
-                return Ok(Self { tracefs, number, events_named: 0, _lock: file, _sweeper });
+                let sweeper = Sweeper::start(number).ok();
+                return Ok(Self { tracefs, number, events_named: 0, lock: file, sweeper });
             }
         }
         Err(Error::system("another program has locked tracefs").hint("`lslocks` names it"))
+    }
+
+    /// Locks one more byte for as long as the group lives, unless another run has it.
+    pub(crate) fn try_lock(&self, byte: u32) -> bool {
+        try_lock_byte(&self.lock, byte).unwrap_or(false)
+    }
+
+    pub(crate) fn lower_if_killed(&mut self, flags: &[Flag]) {
+        self.sweeper.iter_mut().for_each(|sweeper| sweeper.entrust(flags));
     }
 
     pub(crate) fn name(&self) -> String {

@@ -9,6 +9,8 @@ use std::rc::Rc;
 
 use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
 
+use crate::backend::confinement::Confinement;
+use crate::sys::cpus;
 use crate::sys::perf_event::PerfEvent;
 use crate::sys::perf_record;
 
@@ -17,6 +19,8 @@ pub(super) struct Recipe {
     pub(super) attr: perf_event_attr,
     pub(super) cgroup: Option<Rc<File>>,
     pub(super) filter: Option<CString>,
+    /// For a uprobe whose events are on the tasks of the scope, and not on whole CPUs.
+    pub(super) confinement: Option<Rc<Confinement>>,
     /// For a timer.
     pub(super) period_ns: Option<u64>,
     /// Tracefs counts the hits on all CPUs: it is a kprobe or uprobe event.
@@ -43,17 +47,31 @@ struct CpuEvents {
 pub(super) struct PerCpuEvents {
     pub(super) recipe: Recipe,
     by_cpu: BTreeMap<u32, CpuEvents>,
+    /// With a confinement, these take the place of `by_cpu`. They outlast hotplug.
+    on_tasks: Vec<(Option<u32>, PerfEvent)>,
     /// The counts of events that ended when their CPU went offline.
     retired: Counts,
 }
 
 impl PerCpuEvents {
-    pub(super) fn new(recipe: Recipe) -> Self {
-        Self { recipe, by_cpu: BTreeMap::new(), retired: Counts::default() }
+    /// Events on tasks are opened at once, for offline CPUs too: a later one would not reach
+    /// the descendants that exist by then.
+    pub(super) fn new(recipe: Recipe) -> io::Result<Self> {
+        let open = |confinement: &Confinement| {
+            confinement.open(recipe.attr, &Vec::from_iter(cpus::present()?.into_iter().map(Some)))
+        };
+        let on_tasks = recipe.confinement.as_deref().map(open).transpose()?.unwrap_or_default();
+        Ok(Self { recipe, by_cpu: BTreeMap::new(), on_tasks, retired: Counts::default() })
     }
 
-    /// Opens a CPU's events, in place of any that it had, and gives the id that their samples bear.
+    /// Opens a CPU's events, in place of any that it had, and gives an id that its samples bear.
     pub(super) fn open_on(&mut self, cpu: u32, ring: &PerfEvent, enable: bool) -> io::Result<u64> {
+        if let Some((_, first)) = self.on_tasks.first() {
+            let mut here = self.on_tasks.iter().filter(|(its_cpu, _)| *its_cpu == Some(cpu));
+            return here
+                .try_for_each(|(_, event)| event.redirect_to(ring))
+                .and_then(|()| first.id());
+        }
         let Recipe { attr, cgroup, filter, is_profiled, .. } = &self.recipe;
         let sampler = match cgroup {
             Some(cgroup) => PerfEvent::open_in_cgroup(*attr, cgroup.as_fd(), cpu)?,
@@ -76,10 +94,17 @@ impl PerCpuEvents {
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &PerfEvent> {
-        self.by_cpu.values().flat_map(CpuEvents::all)
+        self.by_cpu
+            .values()
+            .flat_map(CpuEvents::all)
+            .chain(self.on_tasks.iter().map(|(_, event)| event))
     }
 
     pub(super) fn counts(&self) -> io::Result<Counts> {
+        if self.recipe.confinement.is_some() {
+            let sent = self.all().map(PerfEvent::count).sum::<io::Result<u64>>()?;
+            return Ok(Counts { sent, seen: sent, throttled: 0 });
+        }
         self.by_cpu.values().try_fold(self.retired, |sum, events| self.add_counts(sum, events))
     }
 

@@ -7,7 +7,7 @@ use std::io;
 use std::rc::Rc;
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
-use probe_common::plan::{Scoping, Trigger};
+use probe_common::plan::{Scoping, Side, Trigger};
 
 use super::definition::{AnchorNames, Target, argument_text};
 use super::features::Features;
@@ -17,6 +17,7 @@ use super::per_cpu::{PerCpuEvents, Recipe};
 use super::probe::Probe;
 use super::reader::{IN_HARD_INTERRUPT, IN_SOFT_INTERRUPT};
 use super::sample::SampleFormat;
+use crate::backend::confinement::Confinement;
 use crate::backend::refusal;
 use crate::error::{Error, Result};
 use crate::sys::in_first_pid_namespace;
@@ -47,6 +48,7 @@ pub(super) struct Installer<'a, 'p> {
     pub(super) features: Features,
     pub(super) anchors: &'a AnchorNames,
     pub(super) cgroup: Option<&'a Rc<File>>,
+    pub(super) confinement: Option<&'a Rc<Confinement>>,
     pub(super) probes: &'a [Probe<'p>],
     pub(super) streams: Vec<Stream>,
     /// The reasons, by position among the probes.
@@ -129,6 +131,7 @@ impl Installer<'_, '_> {
             }
             Err(cause) => {
                 self.group.remove(side, &name);
+                let may_be_one_site = side == Side::Kernel || refusal::may_be_one_site(&cause);
                 let reason = match cause.raw_os_error() {
                     // These don't mean the place here: the definition has passed those checks.
                     Some(libc::EINVAL | libc::ENOENT | libc::ERANGE) => {
@@ -136,8 +139,8 @@ impl Installer<'_, '_> {
                     }
                     _ => refusal::reason(self.probes[defined[0]].trigger, cause)?,
                 };
-                if let [only] = defined[..] {
-                    self.refused.insert(only, reason);
+                if defined.len() == 1 || !may_be_one_site {
+                    self.refused.extend(defined.iter().map(|index| (*index, reason.clone())));
                 } else {
                     // One probe that can't be armed fails them all, so look for it.
                     let (some, others) = defined.split_at(defined.len() / 2);
@@ -182,7 +185,9 @@ impl Installer<'_, '_> {
         let period_ns =
             matches!(probe.trigger, Trigger::Timer { .. }).then_some(attr.sample_period);
         let is_profiled = probe.side().is_some();
-        let mut events = PerCpuEvents::new(Recipe { attr, cgroup, filter, period_ns, is_profiled });
+        let confinement = self.confinement.filter(|_| probe.trigger.in_user_space()).cloned();
+        let recipe = Recipe { attr, cgroup, filter, confinement, period_ns, is_profiled };
+        let mut events = PerCpuEvents::new(recipe)?;
         for (cpu, ring) in self.rings.outputs(self.lane) {
             events.open_on(cpu, ring, false)?;
         }

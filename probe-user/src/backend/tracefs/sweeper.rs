@@ -1,4 +1,5 @@
-//! A small process that outlives a killed run just long enough to remove its events.
+//! A small process that outlives a killed run just long enough to remove its events, and to
+//! lower the semaphores that it raised itself.
 //!
 //! The kernel takes BPF programs and perf events away with their owner, but not tracefs's definitions.
 
@@ -13,6 +14,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{PidfdFlags, getppid, pidfd_open};
 
 use super::group;
+use crate::backend::confinement::semaphores::flag::{self, Flag};
 use crate::sys::tracefs::Tracefs;
 
 /// With a group's number after it, this makes bprobe the sweeper of its parent.
@@ -35,6 +37,14 @@ impl Sweeper {
         sweeper.0.stdout.take().map_or(Ok(()), |mut ready| ready.read_exact(&mut [0]))?;
         Ok(sweeper)
     }
+
+    /// Tells it which semaphores to lower. It listens only once.
+    pub(super) fn entrust(&mut self, flags: &[Flag]) {
+        if let Some(pipe) = &mut self.0.stdin {
+            // This fails only if it is gone already.
+            let _ = serde_json::to_writer(pipe, flags);
+        }
+    }
 }
 
 impl Drop for Sweeper {
@@ -51,11 +61,12 @@ pub(crate) fn sweep_after_parent(group: &OsStr) -> Option<()> {
     let tracefs = Tracefs::open().ok()?;
     let parent = getppid().and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
     io::stdout().write_all(b"\n").ok()?;
-    io::copy(&mut io::stdin(), &mut io::sink()).ok()?;
+    let flags = io::read_to_string(io::stdin()).ok()?;
     // The kernel frees the sites of an event that is still open, so all its files must be closed.
     if let Some(parent) = &parent {
         rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(parent, PollFlags::IN)], None)).ok()?;
     }
+    flag::set_everywhere(&serde_json::from_str::<Vec<Flag>>(&flags).unwrap_or_default(), false);
     for _ in 0..TRIES {
         if group::remove_if_abandoned(&tracefs, number).is_ok_and(|is_removed| is_removed) {
             return Some(());

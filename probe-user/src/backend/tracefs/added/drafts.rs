@@ -7,6 +7,7 @@ use probe_common::record::Shape;
 
 use super::arguments::{Lack, Speller, Typed};
 use super::origins::Origins;
+use crate::backend::confinement::semaphores::layout::Layouts;
 use crate::backend::tracefs::definition::{RESERVED_NAMES, Target, identifier, unused};
 use crate::backend::tracefs::features::Features;
 use crate::backend::tracefs::fetch::MOST_ARGUMENTS;
@@ -60,6 +61,7 @@ impl<'a> Drafter<'a> {
     pub(super) fn drafts(&mut self, wanted: &'a Wanted) -> Result<Vec<Draft<'a>>> {
         let refuse = |cause: &str| Error::request(format!("can't add {}: {cause}", wanted.place));
         let mut drafts: Vec<Draft<'_>> = Vec::new();
+        let mut layouts = Layouts::default();
         for site in self.plan.sites.iter().filter(|site| site.owner == wanted.owner) {
             let trigger = &site.trigger;
             if wanted.triggers.as_ref().is_some_and(|chosen| !chosen.contains(trigger)) {
@@ -75,6 +77,10 @@ impl<'a> Drafter<'a> {
             };
             if let Some(cause) = obstacle(trigger, self.features) {
                 return Err(refuse(cause));
+            }
+            if layouts.aliased_semaphore(trigger).is_some() {
+                return Err(refuse("two segments map this marker's page of the file, so the kernel would raise the wrong semaphore")
+                    .hint("`bprobe attach` raises the right one; so does the kernel if GNU ld links the file"));
             }
             let is_new = drafts.iter().all(|draft| draft.trigger != trigger);
             let Some(origins) = Origins::of(self.plan, site).filter(|_| is_new) else { continue };

@@ -1,0 +1,105 @@
+//! Sets and clears a run's own bit of a semaphore, in the memory of running processes.
+//!
+//! The bit is in the semaphore's high byte, and the kernel counts its tracers in the low one. Unlike
+//! a count, it can be cleared without knowing where it was set, which forks would make hard to know.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sys::maps::{self, Mapping};
+
+/// How often all processes are gone through, while that still finds one that a fork has just made.
+const MOST_ROUNDS: usize = 8;
+
+/// The 64 bytes of an ELF header.
+pub(super) type Header = [[u8; 32]; 2];
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Flag {
+    pub(super) inode: u64,
+    pub(super) header: Header,
+    /// In the file.
+    pub(super) offset: u64,
+    /// How far the semaphore lies after the ELF header in memory, and how far RELRO does.
+    pub(super) from_header: u64,
+    pub(super) relro_from_header: Option<u64>,
+    pub(super) mask: u8,
+}
+
+/// What [`set`] found in one process.
+#[derive(Default)]
+pub(super) struct Outcome {
+    pub(super) maps_file: bool,
+    pub(super) has_changed: bool,
+    /// A bit changed in a file whose RELRO is read-only already, so its code may have run.
+    pub(super) was_relocated: bool,
+}
+
+impl Flag {
+    /// overlayfs may put the number of the layer in the high bits of what `stat` gives.
+    fn is_of(&self, inode: u64) -> bool {
+        inode as u32 == self.inode as u32
+    }
+
+    /// Whether a mapping has the semaphore's page of the file, rightly or as an alias.
+    pub(super) fn is_in(&self, inode: u64, file_offset: u64, len: u64) -> bool {
+        self.is_of(inode) && self.offset.checked_sub(file_offset).is_some_and(|within| within < len)
+    }
+}
+
+pub(super) fn set(flags: &[Flag], pid: u32, is_raised: bool) -> io::Result<Outcome> {
+    let mappings = maps::tested(pid, |rights| rights.contains('w') && rights.contains('p'));
+    let has_file = |it: &Mapping| flags.iter().any(|flag| flag.is_of(it.inode));
+    let maps_file = mappings.iter().any(|(mapping, _)| has_file(mapping));
+    let writable: Vec<_> = mappings.into_iter().filter(|it| it.1).map(|it| it.0).collect();
+    let (mut outcome, mut memory) = (Outcome { maps_file, ..Outcome::default() }, None);
+    for (flag, mapping) in flags.iter().flat_map(|flag| writable.iter().map(move |it| (flag, it))) {
+        let range = &mapping.range;
+        if !flag.is_in(mapping.inode, mapping.offset, range.end - range.start) {
+            continue;
+        }
+        let memory = match &mut memory {
+            Some(memory) => memory,
+            None => {
+                let path = maps::proc_folder(pid).join("mem");
+                memory.insert(File::options().read(true).write(true).open(path)?)
+            }
+        };
+        // Only from the right mapping does the distance lead back to this file's header.
+        let address = range.start + (flag.offset - mapping.offset);
+        let header_at = address.wrapping_sub(flag.from_header);
+        if read_header(memory, header_at).ok() != Some(flag.header) {
+            continue;
+        }
+        let mut high = [0];
+        memory.read_exact_at(&mut high, address + 1)?;
+        if (high[0] & flag.mask != 0) != is_raised {
+            memory.write_all_at(&[high[0] ^ flag.mask], address + 1)?;
+            let is_writable = |at: u64| writable.iter().any(|it| it.range.contains(&at));
+            outcome.has_changed = true;
+            outcome.was_relocated |=
+                flag.relro_from_header.is_some_and(|at| !is_writable(header_at.wrapping_add(at)));
+        }
+    }
+    Ok(outcome)
+}
+
+/// Passes over the processes that end meanwhile, or are not ours to look at.
+pub(crate) fn set_everywhere(flags: &[Flag], is_raised: bool) {
+    for _ in 0..MOST_ROUNDS {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let changes = |pid: &u32| set(flags, *pid, is_raised).is_ok_and(|it| it.has_changed);
+        if flags.is_empty() || pids.filter(changes).count() == 0 {
+            return;
+        }
+    }
+}
+
+fn read_header(file: &File, at: u64) -> io::Result<Header> {
+    let mut header = Header::default();
+    file.read_exact_at(header.as_flattened_mut(), at).map(|()| header)
+}

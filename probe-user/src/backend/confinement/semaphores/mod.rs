@@ -1,0 +1,159 @@
+//! Raises the semaphores that the kernel would get wrong: see [`layout`].
+//!
+//! A process that starts later gets them as its loader maps the file. They are lowered at the end,
+//! by the sweeper if the run is killed.
+
+pub(in crate::backend) mod flag;
+pub(in crate::backend) mod layout;
+mod raising;
+
+use std::collections::HashSet;
+
+use probe_common::plan::{Plan, Trigger};
+
+use self::flag::Flag;
+use self::layout::Layouts;
+pub(in crate::backend) use self::raising::Raising;
+use crate::backend::Scope;
+use crate::backend::confinement::Root;
+use crate::backend::tracefs::group::Group;
+use crate::error::{Doing, Error, Result};
+use crate::notice;
+use crate::sys::perf_record::{Record, RecordKind};
+use crate::sys::perf_ring::Watch;
+use crate::sys::tracefs::Tracefs;
+use crate::sys::watcher::{Listener, Watcher};
+
+/// The bits of a semaphore's high byte, but for the sign: the kernel takes it for a `short`.
+const BITS: u32 = 7;
+/// A run owns a bit of a file's semaphores by the lock on one byte from here on. Groups lock lower ones.
+const FIRST_LOCK: u32 = 1 << 30;
+
+pub(in crate::backend) struct Semaphores {
+    flags: Vec<Flag>,
+    watcher: Option<Watcher<Raiser>>,
+    /// It holds the locks and the sweeper.
+    _group: Group,
+}
+
+impl Semaphores {
+    /// Also gives the plan without them, for the back end. `None` if the kernel can raise them all.
+    pub(in crate::backend) fn raise(plan: &Plan, scope: &Scope) -> Result<Option<(Self, Plan)>> {
+        let mut layouts = Layouts::default();
+        let flags = plan.sites.iter().map(|site| layouts.aliased_semaphore(&site.trigger));
+        let flags: Vec<Option<Flag>> = flags.collect();
+        let aliased: HashSet<Flag> = flags.iter().flatten().cloned().collect();
+        if aliased.is_empty() {
+            return Ok(None);
+        }
+        let mut rest = plan.clone();
+        for (site, flag) in rest.sites.iter_mut().zip(&flags) {
+            if let (Trigger::Marker { semaphore, .. }, Some(_)) = (&mut site.trigger, flag) {
+                *semaphore = None;
+            }
+        }
+
+        let mut group = Tracefs::open().and_then(Group::claim).map_err(|error| {
+            error.hint("bprobe has to raise this marker's semaphore itself, which takes root")
+        })?;
+        let flags = aliased.into_iter().map(|flag| with_free_bit(flag, &group));
+        let flags = flags.collect::<Result<Vec<_>>>()?;
+        group.lower_if_killed(&flags);
+
+        let root = Root::of(scope);
+        let family = root.filter(|root| matches!(root, Root::Command(_))).map(Root::pid);
+        let raiser = Raiser {
+            flags: flags.clone(),
+            pid: scope.pid,
+            served: HashSet::new(),
+            was_late: false,
+        };
+        let watch = Watch { data_mappings: true, family, ..Watch::default() };
+        let watcher = Watcher::start(watch, raiser).doing(|| "watch for new mappings")?;
+        let semaphores = Self { flags, watcher: Some(watcher), _group: group };
+        match root {
+            Some(Root::Command(_)) => {}
+            Some(Root::Process(pid)) => {
+                flag::set(&semaphores.flags, pid, true)
+                    .doing(|| format!("raise a marker's semaphore in process {pid}"))?;
+            }
+            None => flag::set_everywhere(&semaphores.flags, true),
+        }
+        Ok(Some((semaphores, rest)))
+    }
+
+    /// Whether some process may have passed a marker before its semaphore was raised.
+    pub(in crate::backend) fn may_have_missed(&self) -> bool {
+        self.watcher.as_ref().is_some_and(|watcher| watcher.with(|raiser| raiser.was_late))
+    }
+}
+
+impl Drop for Semaphores {
+    fn drop(&mut self) {
+        self.watcher = None;
+        flag::set_everywhere(&self.flags, false);
+    }
+}
+
+/// Other runs may raise the same semaphore, and end at other times.
+fn with_free_bit(flag: Flag, group: &Group) -> Result<Flag> {
+    let locks = FIRST_LOCK + (flag.inode as u32 & 0xff_ffff) * BITS;
+    let bit = (0..BITS).find(|bit| group.try_lock(locks + bit)).ok_or_else(|| {
+        Error::system(format!("{BITS} other runs raise the semaphores of this marker's file"))
+            .hint("end one of them")
+    })?;
+    Ok(Flag { mask: 1 << bit, ..flag })
+}
+
+struct Raiser {
+    flags: Vec<Flag>,
+    /// The only process to serve.
+    pid: Option<u32>,
+    /// The living processes in which a semaphore was raised.
+    served: HashSet<u32>,
+    was_late: bool,
+}
+
+impl Raiser {
+    fn serve(&mut self, pid: u32) {
+        match flag::set(&self.flags, pid, true) {
+            Ok(outcome) if outcome.was_relocated => self.note_delay(),
+            Ok(outcome) if outcome.maps_file => {
+                self.served.extend(outcome.has_changed.then_some(pid))
+            }
+            // The process has ended, or is done with the file.
+            _ if self.served.contains(&pid) => {}
+            _ => self.note_delay(),
+        }
+    }
+
+    fn note_delay(&mut self) {
+        if !std::mem::replace(&mut self.was_late, true) {
+            notice::warn(
+                "hits may be missed: a process started before bprobe had raised a marker's \
+                 semaphore, which the kernel can't do in a file with this layout",
+            );
+        }
+    }
+}
+
+impl Listener for Raiser {
+    fn hear(&mut self, record: &Record<'_>) {
+        let pid = record.task.pid;
+        let is_wanted = self.pid.is_none_or(|only| only == pid) && pid != std::process::id();
+        match record.kind {
+            RecordKind::Mapping(it)
+                if is_wanted
+                    && self
+                        .flags
+                        .iter()
+                        .any(|flag| flag.is_in(it.inode, it.file_offset, it.len)) =>
+            {
+                self.serve(pid)
+            }
+            RecordKind::Exit if record.task.tid == pid => drop(self.served.remove(&pid)),
+            RecordKind::Lost(_) => self.note_delay(),
+            _ => {}
+        }
+    }
+}
