@@ -72,11 +72,15 @@ fn a_semaphore_is_lowered_however_bprobe_ends(t: &Test) {
 case!(a_semaphore_on_a_page_that_is_mapped_twice, USER_AND_GUEST);
 fn a_semaphore_on_a_page_that_is_mapped_twice(t: &Test) {
     let (program, library) = (t.copy(&GUARDED_LLD, "guarded"), t.copy(&GUARDED_LIBRARY, "lib.so"));
-    let run = t.attach(&format!("-e '-x {program} gate:pass' -e '-x {library} gate:pass'"));
-    let trace = run.command(&format!("sh -c '{program}; {GUARDED_LOADER} {library}'")).trace();
     // A process that outruns bprobe is rare, and must be told of.
-    let is_whole = trace.column("arg1") == json!([0, 1, 2, 0, 1, 2]);
-    assert!(is_whole || trace.summary()["missed"].is_null(), "{}", trace.output);
+    let is_whole = |_| {
+        let run = t.attach(&format!("-e '-x {program} gate:pass' -e '-x {library} gate:pass'"));
+        let trace = run.command(&format!("sh -c '{program}; {GUARDED_LOADER} {library}'")).trace();
+        let is_whole = trace.column("arg1") == json!([0, 1, 2, 0, 1, 2]);
+        assert!(is_whole || trace.summary()["missed"].is_null(), "{}", trace.output);
+        is_whole
+    };
+    assert!((0..3).any(is_whole));
 }
 
 case!(such_a_semaphore_is_lowered_however_bprobe_ends, USER);

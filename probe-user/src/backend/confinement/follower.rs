@@ -8,6 +8,7 @@
 //! 2. A task that execs a set-id program loses all its perf events (`begin_new_exec`).
 
 use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
 use std::{fs, io};
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
@@ -22,6 +23,7 @@ use crate::sys::watcher::Listener;
 
 /// The flag in `/proc/PID/stat` of a task that is on its way out.
 const PF_EXITING: u32 = 4;
+const TOO_FAST: &str = "tasks started and ended faster than bprobe could follow them";
 
 pub(super) struct Follower {
     root: Root,
@@ -88,6 +90,13 @@ impl Follower {
         Ok(())
     }
 
+    /// Without inheritance, a process keeps its breakpoints while one thread with the events lives.
+    fn check_covered_without(&self, newcomer: u32) -> io::Result<()> {
+        let mut others = self.guards.keys().filter(|thread| **thread != newcomer);
+        let is_covered = self.event_ids.is_empty() || others.any(|thread| runs_on(*thread));
+        if is_covered { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
+    }
+
     fn forked(&mut self, parent: TaskId, child: TaskId, time: u64) {
         let is_thread = parent.pid == child.pid;
         if !self.members.contains(&parent.pid) || !(is_thread || self.heirs == Heirs::All) {
@@ -101,13 +110,16 @@ impl Follower {
         }
         let was_guarded = self.guards.get(&parent.tid).is_some_and(|guard| guard.since < time);
         let mended = match self.heirs {
-            Heirs::None => self.pin(child.tid).or_else(ignore_if_ended),
+            Heirs::None => self
+                .pin(child.tid)
+                .or_else(ignore_if_ended)
+                .and_then(|()| self.check_covered_without(child.tid)),
             _ if was_guarded => self.guard(child.tid).or_else(ignore_if_ended),
             // The two may have swapped. If one has ended already, the other has paid for it.
             _ => self.pin(parent.tid).and(self.pin(child.tid)),
         };
         if mended.is_err() {
-            self.note_gap("tasks started and ended faster than bprobe could follow them".into());
+            self.note_gap(TOO_FAST);
         }
     }
 
@@ -135,7 +147,7 @@ impl Follower {
         }
     }
 
-    fn note_gap(&mut self, cause: String) {
+    fn note_gap(&mut self, cause: impl Display) {
         if !std::mem::replace(&mut self.has_gaps, true) {
             notice::warn(format_args!(
                 "hits may be missed: {cause}; a trace of every process has no such gap"
@@ -154,9 +166,7 @@ impl Listener for Follower {
             }
             RecordKind::Exit if self.members.contains(&task.pid) => self.exited(task),
             RecordKind::Lost(_) if self.inherited_guard.is_none() => {
-                self.note_gap(
-                    "tasks started and ended faster than bprobe could follow them".into(),
-                );
+                self.note_gap(TOO_FAST);
             }
             _ => {}
         }

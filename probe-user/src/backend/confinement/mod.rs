@@ -25,7 +25,7 @@ use crate::sys::{is_withheld, maps};
 
 /// How often the threads of a process are listed. One that starts later has inherited the event,
 /// unless each listing missed its parent.
-const MOST_LISTINGS: usize = 4;
+const MOST_LISTINGS: usize = 16;
 
 const BYSTANDERS: &str =
     "every process that maps a probed file gets the breakpoints, and is slowed at each";
@@ -113,9 +113,12 @@ impl Confinement {
         // a failure in a later `mmap`. bprobe has the files mapped, so it takes the first ones.
         let _check = PerfEvent::open(counter(attr.config), Some(0), None)?;
         let attr = self.not_before_exec(self.heirs.apply(attr));
+        self.watcher.with(|follower| follower.add_event(attr.config));
+
         let (mut events, mut seen) = (Vec::new(), HashSet::new());
         for _ in 0..MOST_LISTINGS {
-            let mut threads = maps::threads(self.root.pid());
+            // A listing stops short if the thread that it has got to ends.
+            let mut threads = [(); 2].map(|()| maps::threads(self.root.pid())).concat();
             threads.retain(|thread| seen.insert(*thread));
             if threads.is_empty() {
                 break;
@@ -132,7 +135,6 @@ impl Confinement {
         if events.is_empty() {
             return Err(root_has_ended());
         }
-        self.watcher.with(|follower| follower.add_event(attr.config));
         Ok(events)
     }
 
