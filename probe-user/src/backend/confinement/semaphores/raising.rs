@@ -40,6 +40,10 @@ impl Backend for Raising<'_> {
         self.backend.rotate(tables)
     }
 
+    fn settled_hits(&mut self) -> Result<u64> {
+        self.backend.settled_hits()
+    }
+
     fn take(&mut self, table: TableId, reset: Reset) -> Result<Snapshot> {
         self.backend.take(table, reset)
     }
