@@ -12,7 +12,7 @@ fn they_balance_when_a_flood_spans_attach_and_detach(t: &Test) {
     let _flood = t.spawn(&format!("nice -n 19 {tally} 100000000000 2"));
     for probe in [
         "weigh grams --if 'grams % 2' --buffer-size 4K -n 2000",
-        "weigh --by fruit --sum *bonus -i 20ms -d 300ms",
+        "weigh --sum *bonus --buffer-size 64K -i 20ms -d 300ms",
     ] {
         let trace = t.attach(&format!("-x {tally} {probe}")).trace();
         assert!(trace.summary()["hits"].as_u64() > Some(0), "{}", trace.output);
