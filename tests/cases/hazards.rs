@@ -49,6 +49,12 @@ fn a_site_with_no_equivalent_is_refused(t: &Test) {
     assert_eq!(values(t, "raw_call%return 'is_pid=$retval > 0'").as_array().map(Vec::len), Some(1));
 }
 
+case!(shared_code_returns_only_for_its_own_calls, USER);
+fn shared_code_returns_only_for_its_own_calls(t: &Test) {
+    assert_eq!(values(t, "add_two%return n=$retval:s32"), json!([{"n": 12}]));
+    assert_eq!(values(t, "add_one%return n=$retval:s32"), json!([{"n": 21}]));
+}
+
 case!(explain_says_where_a_site_moved, ANYWHERE);
 fn explain_says_where_a_site_moved(t: &Test) {
     let output = t.bprobe(&format!("explain -x {HAZARDS} bump")).output();

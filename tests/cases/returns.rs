@@ -105,11 +105,14 @@ fn tail_calls_return_to_our_caller(t: &Test) {
     }
 }
 
-case!(calls_that_share_a_return_count_as_missed, USER);
-fn calls_that_share_a_return_count_as_missed(t: &Test) {
+case!(calls_that_share_a_return_each_have_it, USER);
+fn calls_that_share_a_return_each_have_it(t: &Test) {
     let trace = t.attach_to(&RESULTS, "tails", "is_even%return n retval").trace();
-    assert_eq!(trace.field("values"), json!([{"n": 0, "retval": 1}]));
-    assert_eq!(trace.summary()["missed"], 2);
+    assert_eq!(trace.column("n"), json!([0, 2, 4]));
+    assert_eq!(trace.column("retval"), json!([1, 1, 1]));
+    let trace = t.attach_to(&RESULTS, "parity 21", "is_even%return n").trace();
+    assert_eq!(trace.column("n"), json!([15, 17, 19, 21]));
+    assert_eq!(json!([trace.summary()["missed"], trace.summary()["unfinished"]]), json!([7, 0]));
 }
 
 case!(a_longjmp_leaves_no_stale_entry, USER);

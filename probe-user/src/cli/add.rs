@@ -12,7 +12,7 @@ use crate::compile::{Manner, Request, compile};
 use crate::error::{Error, Result};
 use crate::lang::glob::Glob;
 use crate::notice;
-use crate::places::{Source, Spot, TargetOptions, user_code};
+use crate::places::{ReturnAddress, Source, Spot, TargetOptions, hazard_at, user_code};
 use crate::site_info::{SiteInfo, SiteKind, ValueInfo};
 
 #[derive(Args)]
@@ -163,8 +163,10 @@ fn after_tail_calls(spot: &Spot) -> Result<Option<Vec<Trigger>>, &'static str> {
         return Ok(None);
     }
     let places = &exits.return_addresses;
-    let is_exact =
-        exits.has_all_callers && !exits.is_reentered && places.iter().all(|place| place.is_certain);
+    let is_usable = |place: &ReturnAddress| {
+        place.is_certain && hazard_at(place.binary, place.address).is_none()
+    };
+    let is_exact = exits.has_all_callers && places.iter().all(is_usable);
     let triggers = places.iter().map(|place| {
         Some(Trigger::Instruction(Code::User(user_code(place.binary, place.address).ok()?)))
     });

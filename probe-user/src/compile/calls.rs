@@ -93,7 +93,20 @@ impl Installer<'_> {
         binary: &Binary,
         frame: Expr,
     ) -> (BufferId, Vec<Stmt>) {
-        call_key(builder, binary, frame, self.owner.into())
+        self.inner_key(builder, binary, frame, Expr::Const(0))
+    }
+
+    /// The same for the call that is `level` tail calls into another call of the same function.
+    pub(super) fn inner_key(
+        &self,
+        builder: &mut HandlerBuilder,
+        binary: &Binary,
+        frame: Expr,
+        level: Expr,
+    ) -> (BufferId, Vec<Stmt>) {
+        const LEVEL_BITS: u64 = 2;
+        let purpose = builder.site_constant(u64::from(self.owner) << LEVEL_BITS);
+        call_key(builder, binary, frame, purpose.binary(BinaryOp::Or, level))
     }
 
     /// Copies the call's row to a buffer, and sets a local to whether it has one. Gives the key too.

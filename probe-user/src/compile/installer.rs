@@ -2,7 +2,7 @@
 
 use probe_common::arch::Register;
 use probe_common::plan::{
-    Code, Expr, HandlerBuilder, Scoping, Stmt, Table, TableId, Trigger, UserCode,
+    BufferId, Code, Expr, HandlerBuilder, Scoping, Stmt, Table, TableId, Trigger, UserCode,
 };
 
 use super::PlanBuilder;
@@ -107,7 +107,7 @@ impl Installer<'_> {
     /// A hidden site on a jump leaves a mark for the probe that the jump leads to.
     fn add_mark(&mut self, binary: &Binary, jump: &Instruction, mark: u64) -> Result<()> {
         let mut builder = HandlerBuilder::default();
-        let (key, mut steps) = call_key(&mut builder, binary, Expr::Register(Register::Sp), mark);
+        let (key, mut steps) = mark_key(&mut builder, binary, mark);
         let (table, value) = (self.evicting("marks", MAX_MARKS), builder.buffer(8).buffer);
         steps.extend([
             Stmt::Clear(value),
@@ -124,7 +124,7 @@ impl Installer<'_> {
         builder: &mut HandlerBuilder,
         mark: u64,
     ) -> Vec<Stmt> {
-        let (key, mut steps) = call_key(builder, binary, Expr::Register(Register::Sp), mark);
+        let (key, mut steps) = mark_key(builder, binary, mark);
         let (table, is_marked) = (self.evicting("marks", MAX_MARKS), builder.local());
         steps.extend([
             Stmt::Delete { table, key, found: Some(is_marked) },
@@ -132,4 +132,9 @@ impl Installer<'_> {
         ]);
         vec![Stmt::or_else(steps, Vec::new())]
     }
+}
+
+fn mark_key(builder: &mut HandlerBuilder, binary: &Binary, mark: u64) -> (BufferId, Vec<Stmt>) {
+    let purpose = builder.site_constant(mark);
+    call_key(builder, binary, Expr::Register(Register::Sp), purpose)
 }

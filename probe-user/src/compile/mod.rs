@@ -1,5 +1,6 @@
 //! The front end of `attach` and `explain`: from a request to a plan.
 
+mod call_row;
 mod calls;
 mod coverage;
 mod installer;

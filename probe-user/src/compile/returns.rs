@@ -64,7 +64,9 @@ pub(super) fn install(
     if Placement::of(code.binary, code.address()).is_ok() {
         add_entry(installer, code, &state)?;
     }
-    let ending = end_call(installer, code, &state, &mut builder);
+    let mut ending = end_call(installer, code, &state, &mut builder);
+    let is_another_functions = Expr::Local(state.found).is_zero();
+    ending.extend(exits.is_shared.then(|| Stmt::when(is_another_functions, vec![Stmt::Return])));
     exits.returns.iter().try_for_each(|exit| {
         let steps = [unless_taken(&exit.is_taken), clock.clone(), ending.clone(), body.clone()];
         installer.add_uprobe(

@@ -12,14 +12,16 @@
 //!                └─ jump to unknown code ─▶ Away ─ after the call of f ─▶ event, no row
 //! ```
 //!
+//! Where tail calls lead back to `f`, the later calls share the return of the first. Each gets a row
+//! of its own, and each exit has a copy of the handler for each such row.
+//!
 //! An exception or `longjmp` leaves a row behind. Each way in which another call could then reach
 //! an exit with the same frame passes a hidden site first, which drops that row.
 
 use probe_common::arch::Register;
-use probe_common::plan::{
-    BinaryOp, BufferId, Counter, Expr, HandlerBuilder, Space, Span, Stmt, Width,
-};
+use probe_common::plan::{BinaryOp, Expr, HandlerBuilder, Stmt, Width};
 
+use super::call_row::{Counted, Row, Stage, word_at};
 use super::installer::{At, Installer};
 use super::returns::{frame_at_entry, unless_taken};
 use super::shifting::shifted;
@@ -29,90 +31,9 @@ use crate::machine::{Flow, Instruction, Shift};
 use crate::places::{CodeSpot, Exits, Handover, Lead, Placement, Return, ReturnAddress, Route};
 use crate::values::CallState;
 
+/// How many calls can share the return of an earlier one. Any more count as missed.
+const MOST_INNER_CALLS: u64 = 3;
 const STACK_POINTER: Expr = Expr::Register(Register::Sp);
-
-/// How far a call has come.
-#[derive(Clone, Copy)]
-enum Stage {
-    /// It is in the function itself. A row of zeros means this, for a call older than the run.
-    Own,
-    /// It has jumped to a function whose returns are probed.
-    Jumping,
-    Arrived,
-    /// It has jumped to code whose returns are not probed.
-    Away,
-    /// It has had its event, and has yet to pass its return address.
-    Ended,
-}
-
-/// The counter that a call is in until it ends.
-#[derive(Clone, Copy)]
-enum Counted {
-    Nowhere,
-    Unfinished,
-    /// It may return where no probe is.
-    Missed,
-}
-
-/// What a call's row has beside the values from its entry.
-#[derive(Clone, Copy)]
-struct Row(Span);
-
-impl Row {
-    const SIZE: u32 = 16;
-    const RETURN_ADDRESS: u32 = 0;
-    const STAGE: u32 = 8;
-    const COUNTED: u32 = 9;
-    const HAS_ENTRY: u32 = 10;
-
-    fn in_buffer(self, buffer: BufferId) -> Self {
-        Self(Span { buffer, ..self.0 })
-    }
-
-    fn byte(self, field: u32) -> Expr {
-        self.0.peek(field, Width::W8)
-    }
-
-    fn set(self, field: u32, value: u8) -> Stmt {
-        self.0.poke(field, Width::W8, Expr::Const(value.into()))
-    }
-
-    fn is_at(self, stages: &[Stage]) -> Expr {
-        let is_at = |stage: &Stage| self.byte(Self::STAGE).with_const(BinaryOp::Eq, *stage as u64);
-        stages.iter().map(is_at).fold(Expr::Const(0), |any, one| any.binary(BinaryOp::Or, one))
-    }
-
-    fn is_counted(self, counted: Counted) -> Expr {
-        self.byte(Self::COUNTED).with_const(BinaryOp::Eq, counted as u64)
-    }
-
-    fn returns_to(self, address: Expr) -> Expr {
-        self.0.peek(Self::RETURN_ADDRESS, Width::W64).binary(BinaryOp::Eq, address)
-    }
-
-    fn keep_return_address(self, frame: Expr) -> Stmt {
-        Stmt::or_else(vec![self.0.poke(Self::RETURN_ADDRESS, Width::W64, word_at(frame))], vec![])
-    }
-
-    /// Moves the call to another counter.
-    fn count_as(self, counted: Counted) -> Vec<Stmt> {
-        let counters =
-            [(Counted::Unfinished, Counter::Unfinished), (Counted::Missed, Counter::Missed)];
-        let leave = |(old, counter)| Stmt::when(self.is_counted(old), vec![Stmt::Uncount(counter)]);
-        let join = counters.iter().find(|(new, _)| *new as u8 == counted as u8);
-        let join = join.map(|(_, counter)| Stmt::Count(*counter));
-        counters
-            .into_iter()
-            .map(leave)
-            .chain(join)
-            .chain([self.set(Self::COUNTED, counted as u8)])
-            .collect()
-    }
-}
-
-fn word_at(address: Expr) -> Expr {
-    Expr::load(Space::User, Width::W64, address)
-}
 
 /// Ends the handler unless the condition has a value, and is true.
 fn require(condition: Expr) -> Stmt {
@@ -182,15 +103,6 @@ fn add_entry(
     row: Row,
 ) -> Result<()> {
     let (frame, mut steps) = (frame_at_entry(code), Vec::new());
-    if exits.is_reentered {
-        // The call that led here by tail calls shares this one's return, which has only one event.
-        let builder = &mut state.entry_builder;
-        let (older, found) = (builder.buffer(builder.size(state.saved)).buffer, builder.local());
-        steps.push(installer.look_up(builder, code.binary, frame.clone(), (older, found)).1);
-        let older = row.in_buffer(older);
-        let led_here = Expr::Local(found).and_then(older.is_at(&[Stage::Jumping, Stage::Away]));
-        steps.push(Stmt::when(led_here, older.count_as(Counted::Missed)));
-    }
     let (stage, counted) = match (exits.is_opaque, exits.has_all_callers) {
         (true, false) => (Stage::Away, Counted::Missed),
         (true, true) => (Stage::Away, Counted::Unfinished),
@@ -210,7 +122,38 @@ fn add_entry(
         row.set(Row::HAS_ENTRY, 1),
     ]);
     steps.extend(row.count_as(counted));
+    if exits.is_reentered() {
+        steps.extend(join_outer_call(installer, code, state, row));
+    }
     installer.add_entry(state, frame, steps)
+}
+
+/// Ends the entry's handler if an earlier call has jumped here, whose row must stay.
+fn join_outer_call(
+    installer: &mut Installer<'_>,
+    code: &CodeSpot,
+    state: &mut CallState,
+    row: Row,
+) -> Vec<Stmt> {
+    let (builder, table, frame) =
+        (&mut state.entry_builder, installer.calls(), frame_at_entry(code));
+    let (value, found) = (builder.buffer(builder.size(state.saved)).buffer, builder.local());
+    let (key, lookup) = installer.look_up(builder, code.binary, frame.clone(), (value, found));
+    let outer = row.in_buffer(value);
+    let level = outer.byte(Row::INNER_CALLS).plus(1);
+    let (own_key, mut keep) = installer.inner_key(builder, code.binary, frame, level.clone());
+    keep.extend([
+        Stmt::Store { table, key: Some(own_key), value: state.saved, stored: None },
+        outer.0.poke(Row::INNER_CALLS, Width::W8, level.clone()),
+    ]);
+    let has_room = level.with_const(BinaryOp::Le { signed: false }, MOST_INNER_CALLS);
+    let join = vec![
+        Stmt::If { condition: has_room, then: keep, otherwise: row.count_as(Counted::Missed) },
+        outer.set(Row::STAGE, Stage::Own as u8),
+        Stmt::Store { table, key: Some(key), value, stored: None },
+        Stmt::Return,
+    ];
+    vec![lookup, Stmt::when(Expr::Local(found).and_then(outer.is_at(&[Stage::Reentering])), join)]
 }
 
 impl Sites<'_, '_> {
@@ -229,15 +172,27 @@ impl Sites<'_, '_> {
         }
     }
 
-    /// In the function's own code, a hit without a live row is of a call whose entry we didn't see.
+    fn is_live(&self, found: &Expr) -> Expr {
+        found.clone().and_then(self.row.is_at(&[Stage::Ended]).is_zero())
+    }
+
+    /// In the function's own code, a hit without a live row is of a call whose entry we didn't see,
+    /// unless other functions share that code.
     fn adopt(&self, found: &Expr, more: Option<Stmt>) -> Stmt {
-        let is_unknown = found.clone().is_zero().or_else(self.row.is_at(&[Stage::Ended]));
+        if self.exits.is_shared {
+            return require(self.is_live(found));
+        }
+        let is_unknown = self.is_live(found).is_zero();
         Stmt::when(is_unknown, [Stmt::Clear(self.state.restored)].into_iter().chain(more).collect())
     }
 
     /// Passes only a call that has come to another function by tail calls that we saw.
     fn require_handed_over(&self, found: &Expr) -> Stmt {
-        require(found.clone().and_then(self.row.is_at(&[Stage::Jumping, Stage::Arrived])))
+        require(found.clone().and_then(self.row.is_at(&[
+            Stage::Jumping,
+            Stage::Arrived,
+            Stage::Reentering,
+        ])))
     }
 
     /// Takes the call off the books, and makes its entry values available.
@@ -256,7 +211,11 @@ impl Sites<'_, '_> {
         if jump.lead != Lead::Followed && !self.exits.has_all_callers {
             steps.extend(self.row.count_as(Counted::Missed));
         }
-        let stage = if jump.lead == Lead::Unknown { Stage::Away } else { Stage::Jumping };
+        let stage = match jump.lead {
+            _ if jump.leads_back => Stage::Reentering,
+            Lead::Unknown => Stage::Away,
+            Lead::Followed | Lead::ThroughGot => Stage::Jumping,
+        };
         steps.extend([self.row.set(Row::STAGE, stage as u8), store]);
         self.installer.add_uprobe(At::instruction(jump.binary, jump.address), builder, steps)
     }
@@ -287,6 +246,7 @@ impl Sites<'_, '_> {
     }
 
     fn add_return(&mut self, exit: &Return) -> Result<()> {
+        let at = At::instruction(exit.binary, exit.address);
         let Visit { builder, mut steps, found, store, delete } =
             self.visit(STACK_POINTER, &exit.is_taken);
         if exit.is_own {
@@ -297,35 +257,82 @@ impl Sites<'_, '_> {
                 require(self.row.returns_to(word_at(STACK_POINTER))),
             ]);
         }
+        self.add_inner_calls(at, STACK_POINTER, &builder, &steps, self.body)?;
         steps.extend(self.end());
         match self.exits.return_addresses.iter().any(|place| place.is_certain) {
             true => steps.extend([self.row.set(Row::STAGE, Stage::Ended as u8), store]),
             false => steps.push(delete),
         }
         steps.extend_from_slice(self.body);
-        self.installer.add_uprobe(At::instruction(exit.binary, exit.address), builder, steps)
+        self.installer.add_uprobe(at, builder, steps)
     }
 
     fn add_return_address(&mut self, place: &ReturnAddress) -> Result<()> {
+        let at = At::instruction(place.binary, place.address);
         let (frame, here) = (callees_frame(), Expr::Register(Register::Ip));
-        let Visit { mut builder, mut steps, found, delete, .. } =
+        let Visit { mut builder, steps, found, delete, .. } =
             self.visit(frame.clone(), &Expr::Const(1));
         let has_ended = found.clone().and_then(self.row.is_at(&[Stage::Ended]));
-        steps.extend([delete, Stmt::when(has_ended, vec![Stmt::Return])]);
+        let mut checks = vec![Stmt::when(has_ended, vec![Stmt::Return])];
         if place.is_certain {
             // The child of a `fork` has no row, and neither has a call that is older than the run.
-            steps.push(self.adopt(&found, None));
+            checks.push(Stmt::when(found.is_zero(), vec![Stmt::Clear(self.state.restored)]));
         } else {
-            steps.extend([
+            checks.extend([
                 require(found.and_then(self.row.is_at(&[Stage::Own]).is_zero())),
                 require(self.row.returns_to(here.clone())),
                 // A `ret` leaves the address where it was. What comes by a `switch` has overwritten it.
-                require(word_at(frame).binary(BinaryOp::Eq, here)),
+                require(word_at(frame.clone()).binary(BinaryOp::Eq, here)),
             ]);
         }
-        steps.extend(self.end());
-        steps.extend(shifted(self.body.to_vec(), &Shift::after_return(), &mut builder));
-        self.installer.add_uprobe(At::instruction(place.binary, place.address), builder, steps)
+        let body = shifted(self.body.to_vec(), &Shift::after_return(), &mut builder);
+        self.add_inner_calls(at, frame, &builder, &[&steps[..], &checks].concat(), &body)?;
+        self.installer.add_uprobe(
+            at,
+            builder,
+            [steps, vec![delete], checks, self.end(), body].concat(),
+        )
+    }
+
+    /// The sites for the calls that share a return, the latest first. `checks` look up the first
+    /// call's row, pass only if that call ends here, and change no table.
+    fn add_inner_calls(
+        &mut self,
+        at: At<'_>,
+        frame: Expr,
+        builder: &HandlerBuilder,
+        checks: &[Stmt],
+        body: &[Stmt],
+    ) -> Result<()> {
+        let levels = (1..=MOST_INNER_CALLS).rev().filter(|_| self.exits.is_reentered());
+        for level in levels {
+            let mut builder = builder.clone();
+            let (table, value, found) =
+                (self.installer.calls(), self.state.restored, self.state.found);
+            let is_there =
+                self.row.byte(Row::INNER_CALLS).with_const(BinaryOp::Ge { signed: false }, level);
+            let (key, mut take) = self.installer.inner_key(
+                &mut builder,
+                self.binary,
+                frame.clone(),
+                Expr::Const(level),
+            );
+            take.extend([
+                Stmt::Lookup { table, key: Some(key), value: Some(value), found },
+                Stmt::Delete { table, key, found: None },
+            ]);
+            let own_row = [
+                require(is_there),
+                Stmt::or_else(take, vec![Stmt::Return]),
+                require(Expr::Local(found)),
+            ];
+            self.installer.add_uprobe(
+                at,
+                builder,
+                [checks, &own_row, &self.end(), body].concat(),
+            )?;
+        }
+        Ok(())
     }
 
     /// While the caller itself runs, a row for the frame below it is stale.

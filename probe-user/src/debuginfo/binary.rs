@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::btf::Btf;
-use super::dwarf::{Dwarf, Scope, disjoint};
-use super::elf::Elf;
+use super::dwarf::{Dwarf, Language, Scope, disjoint};
+use super::elf::{DynamicSymbols, Elf};
 use super::frames::Frames;
 use super::references::References;
 use super::search::{Found, Search};
@@ -44,6 +44,7 @@ pub(crate) struct Binary {
     btf: OnceCell<Option<&'static Btf>>,
     frames: OnceCell<Frames>,
     references: OnceCell<References>,
+    dynamic_symbols: OnceCell<DynamicSymbols>,
     restartable_sequences: OnceCell<Vec<Range<u64>>>,
 }
 
@@ -55,7 +56,8 @@ impl Binary {
         mut search: Search,
     ) -> &'static Self {
         search.build_id = search.build_id.or_else(|| image?.build_id());
-        let (found, symbols, btf, frames, references, restartable_sequences) = Default::default();
+        let (found, symbols, btf, frames, references, dynamic_symbols, restartable_sequences) =
+            Default::default();
         Box::leak(Box::new(Self {
             role,
             name,
@@ -66,6 +68,7 @@ impl Binary {
             btf,
             frames,
             references,
+            dynamic_symbols,
             restartable_sequences,
         }))
     }
@@ -151,6 +154,11 @@ impl Binary {
         self.references.get_or_init(|| References::of(self))
     }
 
+    pub(crate) fn dynamic_symbols(&self) -> &DynamicSymbols {
+        self.dynamic_symbols
+            .get_or_init(|| self.image.map(Elf::dynamic_symbols).unwrap_or_default())
+    }
+
     pub(crate) fn restartable_sequences(&self) -> &[Range<u64>] {
         (self.restartable_sequences)
             .get_or_init(|| self.image.map(Elf::restartable_sequences).unwrap_or_default())
@@ -172,6 +180,12 @@ impl Binary {
 
     pub(crate) fn function_at(&self, address: u64) -> Option<Scope> {
         self.dwarf()?.functions_at(address).next()
+    }
+
+    /// Whether DWARF says that a compiler made the code here, and no assembler.
+    pub(crate) fn is_compiled(&self, address: u64) -> bool {
+        let language = self.function_at(address).map(|function| function.source_unit().language);
+        language.is_some_and(|language| !matches!(language, Language::Other))
     }
 
     pub(crate) fn function_symbol(&self, address: u64) -> Option<Symbol> {

@@ -6,7 +6,6 @@ use std::ops::Range;
 use probe_common::arch::Register;
 
 use crate::debuginfo::binary::Binary;
-use crate::debuginfo::dwarf::Language;
 use crate::debuginfo::frames::CallFrame;
 use crate::machine::{self, Flow, Instruction};
 
@@ -47,10 +46,7 @@ impl Body {
             has_switch || binary.is_go() || binary.frames().has_landing_pads(start);
         let may_hold_data = || {
             let is_fixed = binary.image.is_some_and(|image| image.is_at_fixed_address());
-            let is_compiled = (binary.function_at(start)).is_some_and(|function| {
-                !matches!(function.source_unit().language, Language::Other)
-            });
-            !is_compiled
+            !binary.is_compiled(start)
                 && (pieces.iter())
                     .flat_map(|(bytes, range)| {
                         machine::addresses_named(bytes, range.start, is_fixed)

@@ -3,7 +3,7 @@
 //! A function that ends in a tail call has no return instruction of its own on that path. Its
 //! return address stays the same, though, so a plain probe there sees the call come back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
@@ -15,7 +15,7 @@ use crate::debuginfo::elf::Binding;
 use crate::machine::{Flow, Instruction};
 
 /// The search ends at so many calls, or at so many functions that lead to ours by tail calls.
-const MOST_CALLS: usize = 1024;
+const MOST_CALLS: usize = 4096;
 /// The `endbr64` that may come before the jump of a PLT's stub.
 pub(super) const STUB_PREFIX: u64 = 4;
 
@@ -59,9 +59,10 @@ impl Callers {
     pub(super) fn of(binary: &'static Binary, start: u64, files: &[&'static Binary]) -> Self {
         let own_code = binary.extent(start);
         let mut callers = Self { calls: Vec::new(), are_all: !binary.is_go(), is_reentered: false };
-        let mut pending = vec![Callee { binary, addresses: start..start + 1, is_direct: true }];
+        let mut pending =
+            VecDeque::from([Callee { binary, addresses: start..start + 1, is_direct: true }]);
         let (mut seen, mut calls) = (FxHashSet::default(), BTreeMap::new());
-        while let Some(callee) = pending.pop() {
+        while let Some(callee) = pending.pop_front() {
             if !seen.insert((callee.binary.name.as_str(), callee.addresses.clone())) {
                 continue;
             }
@@ -79,16 +80,18 @@ impl Callers {
                     }
                     Flow::JumpThroughSlot(_) if file.is_stub(user.address) => {
                         let addresses = user.address.saturating_sub(STUB_PREFIX)..user.end();
-                        pending.push(Callee { binary: file, addresses, is_direct });
+                        pending.push_back(Callee { binary: file, addresses, is_direct });
                     }
                     // A jump straight back to the start is a loop.
                     _ if is_own && user.jump_target() == Some(start) => {}
                     Flow::Jump(_) | Flow::Branch { .. } | Flow::JumpThroughSlot(_) => {
                         callers.is_reentered |= is_own;
                         match file.piece_at(user.address) {
-                            Some(addresses) => {
-                                pending.push(Callee { binary: file, addresses, is_direct: false })
-                            }
+                            Some(addresses) => pending.push_back(Callee {
+                                binary: file,
+                                addresses,
+                                is_direct: false,
+                            }),
                             None => callers.are_all = false,
                         }
                     }
@@ -112,7 +115,7 @@ impl Callers {
         let direct =
             references.to(binary, addresses.clone()).map(|user| (*binary, user, *is_direct));
         let mut users: Vec<_> = direct.collect();
-        let names = binary.image.map(|it| it.exported_names(addresses.start)).unwrap_or_default();
+        let names = binary.dynamic_symbols().names_of(addresses.start);
         let is_pointed_to = match binary.is_stub(addresses.start) {
             true => addresses.clone().any(|address| references.is_in_data(address)),
             false => references.is_in_data(addresses.start),
@@ -122,12 +125,11 @@ impl Callers {
         let others =
             files.iter().filter(|file| !names.is_empty() && !std::ptr::eq(**file, *binary));
         let definitions = |name: &&str| {
-            let images = files.iter().filter_map(|file| file.image);
-            images.map(|image| image.exported_addresses(name).len()).sum::<usize>()
+            files.iter().map(|file| file.dynamic_symbols().addresses_of(name).len()).sum::<usize>()
         };
         // The loader may pick another file's function of that name, or another version.
         let is_direct = *is_direct && names.iter().all(|name| definitions(name) == 1);
-        let imports = |file: &&&Binary| file.image.is_some_and(|image| image.names_any(&names));
+        let imports = |file: &&&Binary| file.dynamic_symbols().has_any(names);
         for file in others.filter(imports).chain([binary]) {
             let is_ours = |binding: &Binding| match binding.name {
                 Some(name) => names.contains(&name),

@@ -39,6 +39,8 @@ pub(crate) struct Handover {
     pub(crate) is_taken: Expr,
     pub(crate) is_own: bool,
     pub(crate) lead: Lead,
+    /// Its target is the start of the probed function.
+    pub(crate) leads_back: bool,
 }
 
 /// Whether the returns of a tail call's target are probed.
@@ -61,8 +63,8 @@ pub(crate) struct Exits {
     pub(crate) has_all_callers: bool,
     /// The function's code can't be followed, so each call counts as handed over from its start.
     pub(crate) is_opaque: bool,
-    /// Tail calls can lead back to the function's start, so several calls may share one return.
-    pub(crate) is_reentered: bool,
+    /// Other functions jump into the middle of this one, so their calls pass its exits too.
+    pub(crate) is_shared: bool,
 }
 
 impl Exits {
@@ -77,12 +79,14 @@ impl Exits {
         let Callers { mut calls, are_all, is_reentered } = Callers::of(binary, entry, &files);
         let follow = |reach| walk(binary, entry, reach).filter(|_| !own.is_opaque);
         let has_few = calls.len() <= FEW_CALLS;
+        // Only by following a call can it be seen to come back to the start.
+        let are_all = are_all && !is_reentered;
         let in_file = (!are_all || !has_few).then(|| follow(Reach::OwnFile)).flatten();
         let in_file = in_file.filter(|exits| !exits.leaves_for_unknown_code());
         if are_all && in_file.is_none() {
             let by_callers = own.clone().with_callers(&calls, true);
             if by_callers.has_all_callers {
-                return Self { is_reentered, ..by_callers };
+                return by_callers;
             }
         }
         let exits = in_file.or_else(|| follow(Reach::Files(&files))).unwrap_or(own);
@@ -92,10 +96,7 @@ impl Exits {
             // They would add only the return in the child of a `fork`, and calls older than the run.
             calls.clear();
         }
-        Self {
-            is_reentered: is_reentered || exits.is_reentered,
-            ..exits.with_callers(&calls, false)
-        }
+        exits.with_callers(&calls, false)
     }
 
     /// For a function that takes no probe, and is entered by this call or jump of a caller.
@@ -134,6 +135,11 @@ impl Exits {
 
     pub(crate) fn has_tail_calls(&self) -> bool {
         self.is_opaque || !self.handovers.is_empty()
+    }
+
+    /// Tail calls can lead back to the function's start, so several calls may share one return.
+    pub(crate) fn is_reentered(&self) -> bool {
+        self.handovers.iter().any(|jump| jump.leads_back)
     }
 
     fn leaves_for_unknown_code(&self) -> bool {

@@ -74,6 +74,7 @@ pub(super) fn walk(binary: &'static Binary, entry: u64, reach: Reach<'_>) -> Opt
     walk.exits
         .arrivals
         .retain(|(binary, start)| others_call && Placement::of(binary, *start).is_ok());
+    walk.exits.is_shared = walk.is_entered_midway();
     Some(walk.exits)
 }
 
@@ -84,6 +85,17 @@ impl Function {
 }
 
 impl Walk<'_> {
+    /// Hand-written functions share code, as glibc's `mempcpy` and `memcpy` do. Compilers don't.
+    fn is_entered_midway(&self) -> bool {
+        let Function { binary, ref ranges, .. } = self.functions[0];
+        let is_foreign = |jump: &Instruction| {
+            jump.jump_target().is_some_and(|target| target != self.entry)
+                && !self.functions.iter().any(|it| it.is_own && it.holds(binary, jump.address))
+        };
+        let mut jumps = ranges.iter().flat_map(|it| binary.references().to(binary, it.clone()));
+        !binary.is_compiled(self.entry) && !binary.is_go() && jumps.any(|jump| is_foreign(&jump))
+    }
+
     fn visit(&mut self, one: &Instruction, position: usize) -> Option<()> {
         let binary = self.functions[position].binary;
         let is_bare = || has_no_frame(binary, one.address);
@@ -150,6 +162,9 @@ impl Walk<'_> {
             binary.function_symbol(*target).is_some_and(|symbol| symbol.is_cold())
         };
         let stays = !has_no_frame(binary, jump.address) || targets.first().is_some_and(is_cold);
+        let leads_back = targets
+            .iter()
+            .any(|(binary, to)| *to == self.entry && self.functions[0].holds(binary, *to));
         let mut is_followed = !targets.is_empty();
         for (binary, target) in targets {
             match self.enter(binary, target, stays.then_some(is_own)) {
@@ -162,7 +177,14 @@ impl Walk<'_> {
         if !stays {
             Placement::can_watch(binary, jump).then_some(())?;
             let (address, lead) = (jump.address, if is_followed { lead } else { Lead::Unknown });
-            self.exits.handovers.push(Handover { binary, address, is_taken, is_own, lead });
+            self.exits.handovers.push(Handover {
+                binary,
+                address,
+                is_taken,
+                is_own,
+                lead,
+                leads_back,
+            });
         }
         Some(())
     }
@@ -191,7 +213,6 @@ impl Walk<'_> {
             }
             self.functions.push(further);
         }
-        self.exits.is_reentered |= position == 0 && target == self.entry;
         self.pending.push((target, position));
         Some(self.functions[position].is_own)
     }
@@ -205,8 +226,9 @@ impl Walk<'_> {
             binding.address.map(|address| (binary, address)).into_iter().collect();
         if let (Reach::Files(files), Some(name)) = (self.reach, binding.name) {
             for file in files.iter().filter(|file| !std::ptr::eq(**file, binary)) {
-                let addresses = file.image.map(|image| image.exported_addresses(name));
-                found.extend(addresses.into_iter().flatten().map(|address| (*file, address)));
+                found.extend(
+                    file.dynamic_symbols().addresses_of(name).iter().map(|at| (*file, *at)),
+                );
             }
         }
         let implementations = |(binary, address): (&'static Binary, u64)| {

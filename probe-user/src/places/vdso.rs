@@ -20,7 +20,7 @@ pub(super) fn entries_in_callers(function: &Copy, targets: &Targets) -> Option<V
     let aliases = Vec::from_iter(library.symbols().starting_at(function.address).map(|it| it.name));
     let files = targets.process.files().iter().filter_map(|file| targets.open(file).ok());
     let mut entries = Vec::new();
-    for caller in files.filter(|file| file.image.is_some_and(|image| image.names_any(&aliases))) {
+    for caller in files.filter(|file| file.dynamic_symbols().has_any(&aliases)) {
         let is_for_it = |binding: &Binding| match binding.name {
             Some(name) => aliases.contains(&name),
             None => std::ptr::eq(caller, library) && binding.address == Some(function.address),

@@ -137,19 +137,18 @@ impl CallState {
     }
 }
 
-/// Fills a key that names one call for one purpose. `frame` is the stack pointer that it began with.
+/// Fills a key that names one call for a `purpose` of 32 bits. `frame` is the stack pointer that it began with.
 pub(crate) fn call_key(
     builder: &mut HandlerBuilder,
     binary: &Binary,
     frame: Expr,
-    purpose: u64,
+    purpose: Expr,
 ) -> (BufferId, Vec<Stmt>) {
     let key = builder.buffer(24);
     let owner = |value| key.poke(0, Width::W64, value);
     let (thread, pid) = (Expr::Context(Context::Thread), Expr::Context(Context::Pid));
     // A fiber or a goroutine can move between the threads of its process.
     let process = Stmt::or_else(vec![owner(pid)], vec![owner(thread.clone())]);
-    let purpose = builder.site_constant(purpose);
     let (owner, frame, purpose) = if binary.is_go() {
         // A goroutine's stack moves too, so its calls go by their depth. Its record, in r14, has the
         // stack's top.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use object::elf::{R_X86_64_IRELATIVE, Rela64, SHF_ALLOC, STB_LOCAL, Sym64};
 use object::read::elf::{Rela, SectionHeader, Sym};
 use object::{LittleEndian as LE, SymbolIndex};
+use rustc_hash::FxHashMap;
 
 use super::Elf;
 
@@ -27,6 +28,30 @@ pub(crate) struct Binding {
 impl Binding {
     pub(crate) fn to(address: u64) -> Self {
         Self { address: Some(address), ..Self::default() }
+    }
+}
+
+/// The names that a file imports and exports.
+#[derive(Default)]
+pub(crate) struct DynamicSymbols {
+    /// An import has no address, and each version of an export can have its own.
+    by_name: FxHashMap<&'static str, Vec<u64>>,
+    by_address: FxHashMap<u64, Vec<&'static str>>,
+}
+
+impl DynamicSymbols {
+    /// The names by which other files can refer to an address.
+    pub(crate) fn names_of(&self, address: u64) -> &[&'static str] {
+        self.by_address.get(&address).map_or(&[], Vec::as_slice)
+    }
+
+    /// What other files get for a name.
+    pub(crate) fn addresses_of(&self, name: &str) -> &[u64] {
+        self.by_name.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn has_any(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.by_name.contains_key(name))
     }
 }
 
@@ -68,30 +93,18 @@ impl Elf {
         str::from_utf8(self.file.elf_dynamic_symbol_table().symbol_name(LE, symbol).ok()?).ok()
     }
 
-    fn exports(&self) -> impl Iterator<Item = &'static Sym64<LE>> {
-        let symbols = self.file.elf_dynamic_symbol_table().iter();
-        symbols.filter(|symbol| !symbol.is_undefined(LE) && symbol.st_bind() != STB_LOCAL)
-    }
-
-    /// The names by which other files can refer to an address.
-    pub(crate) fn exported_names(&self, address: u64) -> Vec<&'static str> {
-        let here = self.exports().filter(|symbol| symbol.st_value(LE) == address);
-        here.filter_map(|symbol| self.dynamic_name(symbol)).collect()
-    }
-
-    /// What other files get for a name. Each version of it can have its own address.
-    pub(crate) fn exported_addresses(&self, name: &str) -> Vec<u64> {
-        let named = self.exports().filter(|symbol| self.dynamic_name(symbol) == Some(name));
-        let mut addresses: Vec<u64> = named.map(|symbol| symbol.st_value(LE)).collect();
-        addresses.sort_unstable();
-        addresses.dedup();
-        addresses
-    }
-
-    /// Whether the file imports or exports one of these names.
-    pub(crate) fn names_any(&self, names: &[&str]) -> bool {
-        let symbols = self.file.elf_dynamic_symbol_table().iter();
-        symbols.filter_map(|symbol| self.dynamic_name(symbol)).any(|name| names.contains(&name))
+    pub(crate) fn dynamic_symbols(&self) -> DynamicSymbols {
+        let mut all = DynamicSymbols::default();
+        for symbol in self.file.elf_dynamic_symbol_table().iter() {
+            let Some(name) = self.dynamic_name(symbol) else { continue };
+            let (addresses, address) = (all.by_name.entry(name).or_default(), symbol.st_value(LE));
+            let is_exported = !symbol.is_undefined(LE) && symbol.st_bind() != STB_LOCAL;
+            if is_exported && !addresses.contains(&address) {
+                addresses.push(address);
+                all.by_address.entry(address).or_default().push(name);
+            }
+        }
+        all
     }
 
     pub(crate) fn is_in_got(&self, address: u64) -> bool {

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-pub(crate) use bindings::Binding;
+pub(crate) use bindings::{Binding, DynamicSymbols};
 use compressed::Unpacker;
 pub(crate) use markers::Marker;
 use object::elf::{ET_REL, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHF_TLS};

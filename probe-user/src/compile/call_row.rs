@@ -1,0 +1,90 @@
+//! The part of a call's row that follows it through tail calls.
+
+use probe_common::plan::{BinaryOp, BufferId, Counter, Expr, Space, Span, Stmt, Width};
+
+/// How far a call has come.
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
+    /// It is in the function itself. A row of zeros means this, for a call older than the run.
+    Own,
+    /// It has jumped to a function whose returns are probed.
+    Jumping,
+    Arrived,
+    /// It has jumped back to the start of the function, where another call begins.
+    Reentering,
+    /// It has jumped to code whose returns are not probed.
+    Away,
+    /// It has had its event, and has yet to pass its return address.
+    Ended,
+}
+
+/// The counter that a call is in until it ends.
+#[derive(Clone, Copy)]
+pub(super) enum Counted {
+    Nowhere,
+    Unfinished,
+    /// It may return where no probe is.
+    Missed,
+}
+
+/// What a call's row has beside the values from its entry.
+#[derive(Clone, Copy)]
+pub(super) struct Row(pub(super) Span);
+
+impl Row {
+    pub(super) const SIZE: u32 = 16;
+    pub(super) const RETURN_ADDRESS: u32 = 0;
+    pub(super) const STAGE: u32 = 8;
+    pub(super) const COUNTED: u32 = 9;
+    pub(super) const HAS_ENTRY: u32 = 10;
+    /// How many later calls this one has led to by tail calls. They share its return.
+    pub(super) const INNER_CALLS: u32 = 11;
+
+    pub(super) fn in_buffer(self, buffer: BufferId) -> Self {
+        Self(Span { buffer, ..self.0 })
+    }
+
+    pub(super) fn byte(self, field: u32) -> Expr {
+        self.0.peek(field, Width::W8)
+    }
+
+    pub(super) fn set(self, field: u32, value: u8) -> Stmt {
+        self.0.poke(field, Width::W8, Expr::Const(value.into()))
+    }
+
+    pub(super) fn is_at(self, stages: &[Stage]) -> Expr {
+        let is_at = |stage: &Stage| self.byte(Self::STAGE).with_const(BinaryOp::Eq, *stage as u64);
+        stages.iter().map(is_at).fold(Expr::Const(0), |any, one| any.binary(BinaryOp::Or, one))
+    }
+
+    pub(super) fn is_counted(self, counted: Counted) -> Expr {
+        self.byte(Self::COUNTED).with_const(BinaryOp::Eq, counted as u64)
+    }
+
+    pub(super) fn returns_to(self, address: Expr) -> Expr {
+        self.0.peek(Self::RETURN_ADDRESS, Width::W64).binary(BinaryOp::Eq, address)
+    }
+
+    pub(super) fn keep_return_address(self, frame: Expr) -> Stmt {
+        Stmt::or_else(vec![self.0.poke(Self::RETURN_ADDRESS, Width::W64, word_at(frame))], vec![])
+    }
+
+    /// Moves the call to another counter.
+    pub(super) fn count_as(self, counted: Counted) -> Vec<Stmt> {
+        let counters =
+            [(Counted::Unfinished, Counter::Unfinished), (Counted::Missed, Counter::Missed)];
+        let leave = |(old, counter)| Stmt::when(self.is_counted(old), vec![Stmt::Uncount(counter)]);
+        let join = counters.iter().find(|(new, _)| *new as u8 == counted as u8);
+        let join = join.map(|(_, counter)| Stmt::Count(*counter));
+        counters
+            .into_iter()
+            .map(leave)
+            .chain(join)
+            .chain([self.set(Self::COUNTED, counted as u8)])
+            .collect()
+    }
+}
+
+pub(super) fn word_at(address: Expr) -> Expr {
+    Expr::load(Space::User, Width::W64, address)
+}
