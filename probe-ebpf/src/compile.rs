@@ -11,7 +11,9 @@ use probe_common::plan::{
 use crate::lower::{self, Constant, Part, Pool, Routine, Row, Shared};
 use crate::maps::{Control, Map, MapId, MapKind, Storage};
 use crate::uprobe_events::{self, Numbering};
-use crate::{Attachment, Error, Kind, Ledger, Object, Program, Target, fewer_reads};
+use crate::{
+    AnchorWords, Attachment, Code, Error, Kind, Ledger, Object, Program, Target, fewer_reads,
+};
 
 const FAMILY_SIZE: u32 = 32 << 10;
 const LOG_BUFFER_SIZE: u32 = 1 << 20;
@@ -61,15 +63,25 @@ pub fn compile(plan: &Plan, target: &Target) -> Result<Object, Error> {
     if zeros > crate::frame::SCRATCH_LIMIT {
         return Err(Error::TooLarge(zeros.into()));
     }
+    let anchor_words = AnchorWords { start: (Control::ZEROS + zeros).next_multiple_of(8) };
     let mut compiler = Compiler {
-        shared: Shared { plan, target, tables: &tables, pool: Pool::new(plan, target.cpus) },
+        shared: Shared {
+            plan,
+            target,
+            tables: &tables,
+            pool: Pool::new(plan, target.cpus),
+            anchor_words,
+        },
         spread_owners,
-        control: vec![0; (Control::ZEROS + zeros) as usize],
+        control: vec![0; anchor_words.address(plan.anchors.len()) as usize],
         programs: Vec::new(),
         scratch_size: 0,
     };
     if sites().any(|site| target.scope.needs_family(site.trigger.in_user_space(), site.scoping)) {
         compiler.follow_command()?;
+    }
+    if let Some(code) = lower::unload_program(compiler.shared)? {
+        compiler.add_ownerless("unload", "module_free".into(), code);
     }
     let (packed, single): (Vec<_>, Vec<_>) = stops.partition(|stop| compiler.packs(stop.kind));
     for stops in groups(single.into_iter(), |stop| compiler.program_key(stop)) {
@@ -80,7 +92,14 @@ pub fn compile(plan: &Plan, target: &Target) -> Result<Object, Error> {
     }
     maps.extend(compiler.supporting_maps());
     let Compiler { programs, control, .. } = compiler;
-    Ok(Object { programs, maps, control, tables, refused: refused.into_iter().collect() })
+    Ok(Object {
+        programs,
+        maps,
+        control,
+        anchor_words,
+        tables,
+        refused: refused.into_iter().collect(),
+    })
 }
 
 /// The items with equal keys together, all in the order of first appearance.
@@ -201,9 +220,7 @@ impl<'a> Compiler<'a> {
             let constants =
                 (0..site.constants.len()).map(|i| constant(&|site| site.constants[i])).collect();
             let logs_as = target.logs.then(|| constant(&|site| site.owner.into()));
-            let unscoped =
-                first.kind == Kind::Direct || matches!(first.trigger, Trigger::Interval { .. });
-            let scoping = if unscoped { Scoping::Everyone } else { site.scoping };
+            let scoping = if first.kind == Kind::Direct { Scoping::Everyone } else { site.scoping };
             let handler = plan.handler(site.handler);
             parts.push(Part { handler, scoping, constants, switch, logs_as });
         }
@@ -297,23 +314,27 @@ impl<'a> Compiler<'a> {
     fn follow_command(&mut self) -> Result<(), Error> {
         let Some(command) = self.shared.target.scope.command else { return Ok(()) };
         for (event, code) in lower::family_programs(self.shared, command)? {
-            self.programs.push(Program {
-                name: format!("bprobe_{event}"),
-                kind: Kind::RawTracepoint,
-                sleepable: false,
-                code,
-                uses_cookie: false,
-                suits_multi_link: false,
-                attachments: vec![Attachment {
-                    trigger: Trigger::RawTracepoint { name: format!("sched_process_{event}") },
-                    cookie: 0,
-                    event: 0,
-                    owners: Vec::new(),
-                    switches: Vec::new(),
-                }],
-            });
+            self.add_ownerless(event, format!("sched_process_{event}"), code);
         }
         Ok(())
+    }
+
+    fn add_ownerless(&mut self, name: &str, tracepoint: String, code: Code) {
+        self.programs.push(Program {
+            name: format!("bprobe_{name}"),
+            kind: Kind::RawTracepoint,
+            sleepable: false,
+            code,
+            uses_cookie: false,
+            suits_multi_link: false,
+            attachments: vec![Attachment {
+                trigger: Trigger::RawTracepoint { name: tracepoint },
+                cookie: 0,
+                event: 0,
+                owners: Vec::new(),
+                switches: Vec::new(),
+            }],
+        });
     }
 
     /// The books, and those other maps that some program uses.

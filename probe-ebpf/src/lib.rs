@@ -19,8 +19,11 @@ mod usage;
 pub use asm::{Code, Function};
 pub use compile::{compile, reads_user_memory};
 pub use ledger::Ledger;
+pub use lower::AnchorWords;
 pub use object::{Attachment, Kind, LICENSE, Object, Program};
-pub use target::{Features, PidNamespace, PreemptCount, Scope, Target, TaskMembers, VmaMembers};
+pub use target::{
+    Features, PerCpuPlace, PidNamespace, PreemptCount, Scope, Target, TaskMembers, VmaMembers,
+};
 
 /// Why a plan can't become BPF.
 #[derive(Debug, thiserror::Error)]

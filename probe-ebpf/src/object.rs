@@ -5,7 +5,7 @@ use std::fmt;
 use probe_common::plan::{Code as Location, Trigger};
 
 use crate::maps::{Map, Storage};
-use crate::{Code, Target};
+use crate::{AnchorWords, Code, Target};
 
 /// The kernel's tracing helpers need a licence that goes with the GPL.
 pub const LICENSE: &std::ffi::CStr = c"Dual MIT/GPL";
@@ -17,6 +17,8 @@ pub struct Object {
     pub maps: Vec<Map>,
     /// What [`crate::maps::MapId::Control`] holds at first.
     pub control: Vec<u8>,
+    /// User space fills in those of the anchors in modules.
+    pub anchor_words: AnchorWords,
     /// One for each of the plan's tables.
     pub tables: Vec<Storage>,
     /// The owners that this kernel has no way to probe, each with the reason.
@@ -62,7 +64,7 @@ pub enum Kind {
     Tracepoint,
     RawTracepoint,
     Timer,
-    /// User space runs it, once.
+    /// User space runs it.
     Direct,
 }
 
@@ -83,10 +85,10 @@ impl Kind {
             Trigger::Return(_) if kprobes => Self::Kretprobe,
             Trigger::Entry(_) | Trigger::Instruction(_) if kprobes => Self::Kprobe,
             Trigger::Entry(Location::Kernel(code)) | Trigger::Return(Location::Kernel(code))
-                if code.unique.is_some() =>
+                if code.unique.is_some() || code.module.is_some() =>
             {
                 return Err(
-                    "this kernel has no kprobes, and fentry can't tell functions of one name apart"
+                    "this kernel has no kprobes, and fentry serves only functions of vmlinux with a name of their own"
                         .into(),
                 );
             }
@@ -97,8 +99,8 @@ impl Kind {
             }
             Trigger::Tracepoint { .. } => Self::Tracepoint,
             Trigger::RawTracepoint { .. } => Self::RawTracepoint,
-            Trigger::Timer { .. } | Trigger::Interval { .. } => Self::Timer,
-            Trigger::Begin | Trigger::End => Self::Direct,
+            Trigger::Timer { .. } => Self::Timer,
+            Trigger::Begin | Trigger::End | Trigger::Interval { .. } => Self::Direct,
         })
     }
 
@@ -168,7 +170,7 @@ fn write_trigger(f: &mut fmt::Formatter<'_>, trigger: &Trigger) -> fmt::Result {
         Trigger::Tracepoint { group, name } => write!(f, "{group}:{name}"),
         Trigger::RawTracepoint { name } => f.write_str(name),
         Trigger::Timer { period_ns } => write!(f, "each CPU, every {period_ns} ns"),
-        Trigger::Interval { period_ns } => write!(f, "one CPU, every {period_ns} ns"),
+        Trigger::Interval { period_ns } => write!(f, "every {period_ns} ns"),
         Trigger::Begin => f.write_str("the start"),
         Trigger::End => f.write_str("the end"),
     }

@@ -76,13 +76,21 @@ pub struct PidNamespace {
     pub inode: u64,
 }
 
-/// Where each CPU counts the interrupts that it is in: a per-CPU variable, and an offset in it.
+/// Where each CPU counts the interrupts that it is in.
 #[derive(Clone, Copy, Debug)]
 pub struct PreemptCount {
-    pub btf_id: u32,
-    pub offset: i16,
+    pub place: PerCpuPlace,
     /// Where its four bits for hard interrupts begin. Those for NMIs follow them.
     pub interrupts_shift: i32,
+}
+
+/// How a program finds this CPU's copy of a per-CPU variable.
+#[derive(Clone, Copy, Debug)]
+pub enum PerCpuPlace {
+    /// The variable's id in the kernel's BTF, and an offset in it.
+    Btf { id: u32, offset: i16 },
+    /// The address of `__per_cpu_offset`, to whose entry for a CPU that of the variable is added.
+    Kallsyms { cpu_offsets: u64, variable: u64 },
 }
 
 /// Offsets in `struct task_struct`, and of the uid in `struct cred`.

@@ -28,7 +28,7 @@ impl Trial {
                 asm.store(Width::W64, Near(R10, -8), R0);
                 asm.push(Insn::CompareExchange(Near(R10, -8), R0));
             }
-            Self::PreemptCount(count) => count.load(&mut asm),
+            Self::PreemptCount(count) => count.load(&mut asm, Near(R10, -8)),
             Self::TaskMembers(members) => {
                 members.load_comm(&mut asm);
                 members.load_uid(&mut asm);

@@ -46,3 +46,18 @@ fn not_when_bpf_was_asked_for(t: &Test) {
     let output = run.status(1).output();
     assert!(output.stderr.to_lowercase().contains("bpf"), "{output}");
 }
+
+fixture!(LONG_NAMES, "long_names", r#"gcc -O2 -g long_names.c -o "$OUT""#);
+
+case!(long_strings_make_no_record_too_large, KERNEL.only(Backend::Tracefs));
+fn long_strings_make_no_record_too_large(t: &Test) {
+    // The system call's one argument points to the saved registers.
+    let (from, to) = ("((char **)$arg1)[14]", "((char **)$arg1)[13]");
+    let probe = format!("__x64_sys_link 'from={from}' 'to={to}' 'first={from}[0]' 'nul={from}[3]'");
+    let trace = t.attach(&probe).command(&LONG_NAMES.to_string()).trace();
+    assert_eq!(trace.column("from"), json!(["a".repeat(256), "end"]));
+    assert_eq!(trace.statuses("to"), json!(["truncated", "fault"]));
+    assert_eq!(trace.column("first"), json!([97, 101]));
+    assert_eq!(trace.column("nul"), json!([97, 0]));
+    assert!(!t.run("dmesg").contains("perf buffer not large enough"));
+}

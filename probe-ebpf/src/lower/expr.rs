@@ -55,9 +55,7 @@ impl Lowering<'_> {
             Expr::Absent(status) => self.fail(*status),
             Expr::Local(local) => self.load(Width::W64, to, self.frame.local(*local)),
             Expr::SiteConstant(index) => self.site_constant(to, self.constants[*index as usize]),
-            Expr::Anchor(anchor) => {
-                self.asm.constant(to, self.shared.target.anchors[anchor.index()])
-            }
+            Expr::Anchor(anchor) => self.anchor(to, *anchor),
             Expr::Register(register) => self.register(to, *register),
             Expr::Context(context) => self.context(to, *context),
             Expr::Load { space, width, address } => self.load_value(to, *space, *width, address),

@@ -6,8 +6,10 @@
 mod buffers;
 mod context;
 mod expr;
+mod interrupts;
 mod log;
 mod loops;
+mod modules;
 mod paging;
 mod reads;
 mod scope;
@@ -17,6 +19,8 @@ mod stmt;
 mod tables;
 mod task;
 
+pub use modules::AnchorWords;
+pub(crate) use modules::unload_program;
 use probe_common::Status;
 use probe_common::plan::{Handler, Plan, Scoping, Width};
 pub(crate) use scope::family_programs;
@@ -34,6 +38,7 @@ pub(crate) struct Shared<'a> {
     pub(crate) target: &'a Target,
     pub(crate) tables: &'a [Storage],
     pub(crate) pool: Pool,
+    pub(crate) anchor_words: AnchorWords,
 }
 
 /// What holds for a whole program.

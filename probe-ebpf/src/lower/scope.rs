@@ -6,24 +6,15 @@ use probe_common::plan::{Counter, Scoping};
 
 use super::{Lowering, Routine, Row, Shared};
 use crate::asm::Reg::{R0, R1, R2, R3, R4};
-use crate::asm::{Alu, Assembler, Code, Cond, Helper, Insn, Label, Near};
+use crate::asm::{Alu, Code, Cond, Helper, Insn, Label, Near};
 use crate::frame::{CONTEXT, Fixed, Memory};
 use crate::maps::{Control, MapId};
-use crate::{Error, Kind, PreemptCount};
+use crate::{Error, Kind};
 
 /// How far from the root a scope's cgroup can lie, for a sleepable program.
 const CGROUP_DEPTH: u32 = 64;
 /// The bit of the kernel's `preempt_count` that is set in a soft interrupt.
 const SOFT_INTERRUPT: i32 = 8;
-
-impl PreemptCount {
-    /// Leaves this CPU's in `r0`.
-    pub(crate) fn load(self, asm: &mut Assembler) {
-        asm.push(Insn::KernelVariable(R1, self.btf_id));
-        asm.call(Helper::ThisCpuPtr);
-        asm.load(W32, R0, Near(R0, self.offset));
-    }
-}
 
 /// A program for each of the `sched_process_*` tracepoints that keep [`MapId::Family`].
 pub(crate) fn family_programs(
@@ -120,7 +111,7 @@ impl Lowering<'_> {
         };
         let foreign = self.asm.label();
         self.branch_on_pid(Cond::Ne, target.scope.own_pid, foreign);
-        count.load(&mut self.asm);
+        count.load(&mut self.asm, Fixed::WORD);
         let mut field = |to, shift, mask| {
             self.asm.mov(to, R0);
             self.asm.alu(Alu::Shr, to, shift);

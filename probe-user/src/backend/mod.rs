@@ -4,6 +4,8 @@ pub(crate) mod anchors;
 pub(crate) mod bpf;
 mod choice;
 mod confinement;
+mod intervals;
+mod modules;
 mod probed_file;
 mod refusal;
 pub(crate) mod survey;

@@ -87,6 +87,11 @@ impl<'a> Attacher<'a> {
     }
 
     pub(super) fn refuse(&mut self, attachment: &Attachment, reason: &str) -> Result<()> {
+        if matches!(&attachment.trigger, Trigger::RawTracepoint { name } if name == "module_free")
+            && attachment.owners.is_empty()
+        {
+            return Err(Error::system(format!("can't follow a module's globals: {reason}")));
+        }
         if attachment.owners.is_empty() {
             return Err(Error::system(format!("can't follow the command's descendants: {reason}"))
                 .hint("-a traces every process instead"));
@@ -135,9 +140,7 @@ impl<'a> Attacher<'a> {
                 self.attach_event(id, program, attachment)?
             }
             Trigger::RawTracepoint { name } => plain(Link::raw_tracepoint(program, Some(name))?),
-            Trigger::Interval { .. } | Trigger::Timer { .. } => {
-                return self.attach_timer(program, trigger);
-            }
+            Trigger::Timer { period_ns } => return self.links.profiles.add(program, *period_ns),
             _ => return Err(io::ErrorKind::Unsupported.into()),
         };
         self.links.add(hook);

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use super::events::KprobeEvents;
+use super::timers::Profiles;
 use super::uprobes::Reach;
-use crate::error::{Doing, Result};
 use crate::sys::bpf::recursion_misses;
 use crate::sys::bpf_link::Link;
 use crate::sys::perf_event::PerfEvent;
@@ -23,8 +23,6 @@ pub(super) enum Hook {
         _event: PerfEvent,
     },
     ManyKprobes(Link),
-    /// It ticks from the start of the run on.
-    Timer(PerfEvent),
     /// Many uprobes, with their event on each thread where the scope begins.
     ScopedUprobes {
         _link: Option<Link>,
@@ -43,13 +41,21 @@ pub(super) struct Links {
     skippable: Vec<OwnedFd>,
     closing: Vec<JoinHandle<()>>,
     pub(super) events: KprobeEvents,
+    pub(super) profiles: Profiles,
     pub(super) reach: Reach,
 }
 
 impl Links {
     pub(super) fn new(reach: Reach) -> Self {
         let events = KprobeEvents::default();
-        Self { hooks: Vec::new(), skippable: Vec::new(), closing: Vec::new(), events, reach }
+        Self {
+            hooks: Vec::new(),
+            skippable: Vec::new(),
+            closing: Vec::new(),
+            profiles: Profiles::default(),
+            events,
+            reach,
+        }
     }
 
     pub(super) fn add(&mut self, hook: Hook) {
@@ -60,19 +66,10 @@ impl Links {
         self.skippable.push(program);
     }
 
-    pub(super) fn start_timers(&self) -> Result<()> {
-        self.hooks.iter().try_for_each(|hook| match hook {
-            Hook::Timer(event) => event.enable().doing(|| "start a timer"),
-            _ => Ok(()),
-        })
-    }
-
     pub(super) fn missed(&self) -> Missed {
         let by_hooks = self.hooks.iter().map(|hook| match hook {
             Hook::Kprobe { link, .. } => link.as_ref()?.kprobe_missed(),
             Hook::ManyKprobes(link) => link.kprobes_missed(),
-            // A tick that interrupts another BPF program is dropped, and nothing counts that.
-            Hook::Timer(_) => self.skippable.is_empty().then_some(0),
             Hook::ScopedUprobes { .. } | Hook::Other { .. } => Some(0),
         });
         let by_programs = self.skippable.iter().map(|program| {
@@ -81,7 +78,12 @@ impl Links {
         });
         let by_events =
             Missed { counted: self.events.missed(), maybe_more: self.reach.may_have_missed() };
-        by_hooks.chain(by_programs).fold(by_events, |sum, count| Missed {
+        // A `profile:` tick that interrupts another BPF program is dropped, and nothing counts that.
+        let by_profiles = [
+            self.profiles.missed(),
+            (self.profiles.is_empty() || self.skippable.is_empty()).then_some(0),
+        ];
+        by_hooks.chain(by_programs).chain(by_profiles).fold(by_events, |sum, count| Missed {
             counted: sum.counted.saturating_add(count.unwrap_or(0)),
             maybe_more: sum.maybe_more || count.is_none(),
         })
@@ -103,6 +105,7 @@ impl Links {
 
     /// Takes the probes down in the background. Dropping `self` waits for that.
     pub(super) fn close(&mut self) {
+        self.profiles = Profiles::default();
         let threads = self.hooks.len().min(CLOSING_THREADS);
         let hooks = Arc::new(Mutex::new(std::mem::take(&mut self.hooks)));
         for _ in 0..threads {

@@ -16,6 +16,7 @@ mod timers;
 mod uprobes;
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
@@ -30,7 +31,9 @@ use self::features::Features;
 use self::links::{Links, Missed};
 use self::loader::Loader;
 use self::store::Store;
+use self::timers::Ticker;
 use self::uprobes::Reach;
+use super::modules::ModuleWatch;
 use super::{Backend, Batch, Refusal, Setup};
 use crate::error::{Doing, Error, Result};
 use crate::notice;
@@ -63,8 +66,10 @@ struct Bpf<'a> {
     store: Store<'a>,
     records: Option<RingBuf<MapData>>,
     logs: Option<EbpfLogger<StepLog>>,
-    /// The programs of the `Begin` and `End` sites.
-    direct: Vec<(Trigger, OwnedFd)>,
+    /// The programs of the `Begin`, `End` and `Interval` sites.
+    direct: Arc<[(Trigger, OwnedFd)]>,
+    ticker: Ticker,
+    modules: ModuleWatch<'a>,
     refusals: Vec<Refusal>,
     /// The kernel's count as the run began, and as it ended.
     missed_before: Missed,
@@ -113,7 +118,9 @@ impl<'a> Bpf<'a> {
             store,
             records,
             logs,
-            direct,
+            direct: direct.into(),
+            ticker: Ticker::default(),
+            modules: ModuleWatch::new(plan),
             refusals: refused
                 .into_iter()
                 .map(|(owner, reason)| Refusal { owner, reason })
@@ -123,6 +130,15 @@ impl<'a> Bpf<'a> {
             misses_returns_unseen: super::misses_returns_unseen(plan),
             loader,
         })
+    }
+
+    /// It must come before each change of the control data, which would bring back old addresses.
+    fn follow_modules(&mut self) -> Result<()> {
+        if self.modules.locate() {
+            self.store.place_anchors(&self.modules.placements)
+        } else {
+            Ok(())
+        }
     }
 
     fn run_sites(&self, wanted: &Trigger) -> Result<()> {
@@ -143,13 +159,25 @@ impl Backend for Bpf<'_> {
     }
 
     fn start(&mut self) -> Result<()> {
+        self.follow_modules()?;
         self.run_sites(&Trigger::Begin)?;
         self.missed_before = self.links.missed();
         self.store.set([Control::RUNNING], 1)?;
-        self.links.start_timers()
+        self.links
+            .profiles
+            .start()
+            .and_then(|()| self.ticker.start(&self.direct))
+            .doing(|| "start a timer")
     }
 
     fn drain(&mut self, batch: &mut Batch) -> Result<()> {
+        if self.links.profiles.is_cpu_check_due() {
+            self.links.profiles.follow_cpus().doing(|| "sample a CPU that came online")?;
+        }
+        if self.modules.is_due() {
+            self.modules.check_builds()?;
+            self.follow_modules()?;
+        }
         self.logs.iter_mut().for_each(EbpfLogger::flush);
         while !batch.is_full()
             && let Some(record) = self.records.as_mut().and_then(RingBuf::next)
@@ -160,6 +188,9 @@ impl Backend for Bpf<'_> {
     }
 
     fn stop(&mut self) -> Result<()> {
+        self.ticker.stop();
+        self.links.profiles.follow_cpus().doing(|| "sample a CPU that came online")?;
+        self.follow_modules()?;
         self.store.set([Control::RUNNING], 0)?;
         self.missed_at_stop.get_or_insert_with(|| self.links.missed());
         self.links.close();
@@ -171,6 +202,7 @@ impl Backend for Bpf<'_> {
     }
 
     fn rotate(&mut self, tables: &[TableId]) -> Result<()> {
+        self.follow_modules()?;
         self.store.rotate(tables)
     }
 
@@ -197,7 +229,8 @@ impl Backend for Bpf<'_> {
             return Ok(Some(own));
         }
         let kernel = self.missed_at_stop.unwrap_or_else(|| self.links.missed());
-        let known = own.saturating_add(kernel.counted.saturating_sub(self.missed_before.counted));
+        let known = (own + self.ticker.missed())
+            .saturating_add(kernel.counted.saturating_sub(self.missed_before.counted));
         let maybe_more = kernel.maybe_more || self.misses_returns_unseen;
         Ok((known > 0 || !maybe_more).then_some(known))
     }

@@ -1,6 +1,6 @@
 //! What user space shares with the programs: the control words, the books and the tables.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 use aya::maps::Map;
 use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Tally};
 use probe_ebpf::maps::{Books, Control, MapId, Storage};
-use probe_ebpf::{Ledger, Object};
+use probe_ebpf::{AnchorWords, Ledger, Object};
 
 use super::loader::Loader;
+use crate::backend::modules::Placement;
 use crate::error::{Doing, Error, Result};
 use crate::notice;
 use crate::sys::bpf_map::RawMap;
@@ -29,6 +30,7 @@ pub(super) struct Store<'a> {
     /// Our copy of the control data. It is sent whole, so programs can keep there only what they
     /// can do without.
     control: Vec<u8>,
+    anchor_words: AnchorWords,
     /// What each tally stood at when its table was last taken. Only programs write the books.
     taken: HashMap<u32, u64>,
     /// The hits of each generation, as they stood when handlers last left it.
@@ -55,6 +57,7 @@ impl<'a> Store<'a> {
         let (storage, control) = (object.tables.clone(), object.control.clone());
         Ok(Self {
             plan,
+            anchor_words: object.anchor_words,
             maps,
             storage,
             ledger: Ledger::of(plan),
@@ -83,6 +86,19 @@ impl<'a> Store<'a> {
     /// Sets words of the control data to 0 or 1.
     pub(super) fn set(&mut self, offsets: impl IntoIterator<Item = u32>, value: u8) -> Result<()> {
         offsets.into_iter().for_each(|offset| self.control[offset as usize] = value);
+        self.send_control()
+    }
+
+    /// Tells the programs where the modules' sections are now.
+    pub(super) fn place_anchors(&mut self, placements: &BTreeMap<usize, Placement>) -> Result<()> {
+        for (index, Placement { address, descriptor, .. }) in placements {
+            let words = self.anchor_words;
+            for (offset, word) in
+                [(words.address(*index), address), (words.descriptor(*index), descriptor)]
+            {
+                self.control[offset as usize..][..8].copy_from_slice(&word.to_ne_bytes());
+            }
+        }
         self.send_control()
     }
 

@@ -8,17 +8,19 @@ use std::path::Path;
 use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::{Context, Expr, Node, Plan, Scoping, Site, Stmt, Trigger};
 use probe_ebpf::trial::Trial;
-use probe_ebpf::{PidNamespace, PreemptCount, Scope, Target, TaskMembers, VmaMembers};
+use probe_ebpf::{PerCpuPlace, PidNamespace, PreemptCount, Scope, Target, TaskMembers, VmaMembers};
 
 use super::features::{Features, KERNEL_BTF, loads};
 use crate::backend::{Setup, anchors};
 use crate::debuginfo::btf::Btf;
 use crate::error::{Doing, Error, Result};
-use crate::sys::in_first_pid_namespace;
 use crate::sys::limits::max_stack;
+use crate::sys::{in_first_pid_namespace, kallsyms};
 
 const DEFAULT_BUFFER_SIZE: u64 = 16 << 20;
 const LARGEST_BUFFER_SIZE: u64 = 1 << 31;
+/// This variable came with a new field of `preempt_count`, which moved the counts of interrupts up.
+const NMI_NESTING: &str = "nmi_nesting";
 
 pub(super) fn running(
     setup: &Setup<'_>,
@@ -133,16 +135,41 @@ fn preempt_count(setup: &Setup<'_>) -> Option<PreemptCount> {
     if setup.scope.pid.is_some() || !setup.plan.sites.iter().any(tells_apart) {
         return None;
     }
+    let is_usable = |count: &PreemptCount| loads(Trial::PreemptCount(*count));
+    preempt_count_by_btf(setup)
+        .filter(is_usable)
+        .or_else(|| preempt_count_by_kallsyms().filter(is_usable))
+}
+
+fn preempt_count_by_btf(setup: &Setup<'_>) -> Option<PreemptCount> {
     // From Linux 6.2 to 6.14 it is a member of a struct.
-    let (btf_id, offset) =
+    let (id, offset) =
         (setup.kernel_variable)("__preempt_count").map(|id| (id, 0)).or_else(|| {
             (setup.kernel_variable)("pcpu_hot")
                 .zip((setup.kernel_member)("pcpu_hot", "preempt_count"))
         })?;
-    // This variable came with the field that moved the counts of interrupts up.
-    let interrupts_shift = if (setup.kernel_variable)("nmi_nesting").is_some() { 24 } else { 16 };
-    let count = PreemptCount { btf_id, offset: offset.try_into().ok()?, interrupts_shift };
-    loads(Trial::PreemptCount(count)).then_some(count)
+    Some(PreemptCount {
+        place: PerCpuPlace::Btf { id, offset: offset.try_into().ok()? },
+        interrupts_shift: interrupts_shift((setup.kernel_variable)(NMI_NESTING).is_some()),
+    })
+}
+
+fn preempt_count_by_kallsyms() -> Option<PreemptCount> {
+    let address = |name: &str| {
+        let mut of_vmlinux = kallsyms::all().iter().filter(|symbol| symbol.module.is_none());
+        of_vmlinux.find(|symbol| symbol.name == name).map(|symbol| symbol.address)
+    };
+    // In `pcpu_hot` it follows the pointer to the current task.
+    let variable = address("__preempt_count").or_else(|| Some(address("pcpu_hot")? + 8))?;
+    let cpu_offsets = address("__per_cpu_offset").filter(|address| *address != 0)?;
+    Some(PreemptCount {
+        place: PerCpuPlace::Kallsyms { cpu_offsets, variable },
+        interrupts_shift: interrupts_shift(address(NMI_NESTING).is_some()),
+    })
+}
+
+fn interrupts_shift(has_nmi_nesting: bool) -> i32 {
+    if has_nmi_nesting { 24 } else { 16 }
 }
 
 fn copies_user_state_in_kernel(plan: &Plan) -> bool {

@@ -7,7 +7,7 @@ use std::path::Path;
 use probe_common::plan::{Anchor, Code, KernelCode, Side, Trigger, UserCode};
 
 use super::address::{Address, Base};
-use super::fetch::Argument;
+use super::fetch::{Argument, PADDING_SIZE};
 use super::probe::Probe;
 use crate::backend::probed_file::ProbedFile;
 
@@ -39,6 +39,10 @@ pub(super) fn argument_text(argument: &Argument, anchors: &AnchorNames) -> Strin
         }
         Argument::Text(at) | Argument::Check(at) => format!("{}:string", memory(at, anchors)),
         Argument::ZeroCheck(at) => format!("{COMM_FROM_ZERO}({}):string", memory(at, anchors)),
+        Argument::SymbolCheck(at) => format!("{}:symstr", memory(at, anchors)),
+        Argument::Word(at) => format!("{}:u64", memory(at, anchors)),
+        Argument::Echo { at, text_start } => format!("{text_start}({}):u8", memory(at, anchors)),
+        Argument::Padding => format!("\\\"{}\":string", "_".repeat(PADDING_SIZE - 1)),
         Argument::Comm => "$comm:string".to_owned(),
     }
 }
@@ -150,8 +154,9 @@ pub(super) fn readable_names(probe: &Probe<'_>) -> Vec<String> {
             Argument::Numbers { at, .. } | Argument::Text(at) => {
                 (needs.memory_names.get(at), "memory")
             }
-            Argument::Check(_) | Argument::ZeroCheck(_) => (None, "check"),
+            Argument::Padding => (None, "padding"),
             Argument::Comm => (None, "comm"),
+            _ => (None, "check"),
         };
         let last_member = typed.and_then(|what| what.rsplit(['.', '>']).next());
         unused(&mut taken, &last_member.map_or_else(|| plain.to_owned(), identifier))

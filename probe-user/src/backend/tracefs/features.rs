@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use probe_common::plan::Side;
+use probe_common::plan::{Anchor, Side};
 
+use crate::backend::anchors;
 use crate::error::{Error, Result};
 use crate::sys::is_withheld;
 use crate::sys::tracefs::Tracefs;
@@ -32,6 +33,10 @@ pub(crate) struct Features {
     pub(super) large_records: bool,
     /// `:char`: 6.3.
     pub(super) chars: bool,
+    /// `:symstr`, the name of the symbol at a fetched address: 6.2.
+    pub(super) symbol_strings: bool,
+    /// The address of `_text`, if known: a byte that is always there and is not zero.
+    pub(super) text_start: Option<i32>,
     /// perf tells a hit's cgroup: 5.7. This one is found by trying.
     pub(super) cgroup_ids: bool,
 }
@@ -49,13 +54,18 @@ impl Features {
         true_misses: true,
         large_records: true,
         chars: true,
+        symbol_strings: true,
+        text_start: None,
         cgroup_ids: true,
     };
 
     pub(crate) fn of(tracefs: &Tracefs) -> Result<Self> {
         // Withholding the README gives the syntax of the oldest kernels.
         let readme = if is_withheld("readme") { String::new() } else { tracefs.read("README")? };
-        Ok(Self::from_readme(&readme))
+        let text_start = anchors::resolve(&[Anchor::Symbol("_text".into())]).ok();
+        // The kernel's image lies in the last 2 GB, so its addresses fit a signed 32-bit offset.
+        let text_start = text_start.and_then(|it| it.first()?.cast_signed().try_into().ok());
+        Ok(Self { text_start, ..Self::from_readme(&readme) })
     }
 
     pub(super) fn from_readme(readme: &str) -> Self {
@@ -71,6 +81,8 @@ impl Features {
             true_misses: readme.contains("<attached-group>") || readme.contains("char, string"),
             large_records: readme.contains("char, string"),
             chars: readme.contains("char, string"),
+            symbol_strings: readme.contains("symstr"),
+            text_start: None,
             cgroup_ids: false,
         }
     }

@@ -3,8 +3,9 @@
 //! The kernel hides a failed read of a number, but reports that of a string. So beside the numbers
 //! go *checks*: strings that are fetched only to learn whether a page can be read.
 //!
-//! A uprobe never fetches the program's memory as a string. The kernel sets strings no bound that
-//! its buffer of one page can hold, and before Linux 6.12 it writes past the end.
+//! The kernel bounds a string only at 4 KB. In a uprobe that overflows its buffer before Linux 6.12,
+//! and in a kprobe it makes the kernel warn once the record is too large for perf. So strings are
+//! fetched as arrays, but for one where that is sure to fit, and [`CheckKind`] has checks with a bound.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -27,6 +28,9 @@ pub(super) const LONGEST_STRING: u32 = 4096;
 const MOST_POINTERS: usize = 10;
 /// The kernel takes lines of 4 KiB; this leaves room for names and the place.
 const LONGEST_LINE: usize = 3000;
+pub(super) const PADDING_SIZE: usize = 48;
+/// The room that a symbol's name and offset are taken to need.
+const SYMBOL_ROOM: u32 = 96;
 /// Ranges that lie closer than this are fetched as one, where that saves many arguments.
 const SMALL_GAP: i64 = 32;
 
@@ -45,6 +49,21 @@ pub(super) enum Argument {
     /// A uprobe's check. Its failed reads give zeros, so only zeros are in doubt: this succeeds if
     /// the 8 bytes there are real zeros.
     ZeroCheck(Address),
+    /// A kprobe's check: the name of the symbol that the 8 bytes there point to, or else their
+    /// value in hex. It succeeds if they can be read.
+    SymbolCheck(Address),
+    /// A kprobe's check: the 8 bytes there, in a field that the kernel has zeroed first. Any bit
+    /// that is set proves the read. An `Echo` of the same address always follows it.
+    Word(Address),
+    /// The byte at `text_start` plus the word there, also in a zeroed field. If that word is a real
+    /// zero, this is the first byte of the kernel's code.
+    Echo {
+        at: Address,
+        text_start: i32,
+    },
+    /// A constant string. The kernel zeroes as many bytes at the start of an entry's record as its
+    /// strings take, so this makes it zero the `Word` and `Echo` fields.
+    Padding,
     /// Always the last string, so that it also tells whether the strings ran out of room.
     Comm,
 }
@@ -53,29 +72,48 @@ impl Argument {
     /// Its bytes in the record's fixed part.
     pub(super) fn size(&self) -> u32 {
         match self {
-            Self::Register(_) => 8,
+            Self::Register(_) | Self::Word(_) => 8,
             Self::Numbers { width, count, .. } => width * count,
-            Self::Text(_) | Self::Check(_) | Self::ZeroCheck(_) | Self::Comm => 4,
+            Self::Echo { .. } => 1,
+            _ => 4,
         }
     }
 
     /// Its bytes in the whole record, but for those of the traced memory's strings.
     fn usual_room(&self) -> u32 {
-        let has_name = matches!(self, Self::ZeroCheck(_) | Self::Comm);
-        self.size() + if has_name { COMM_SIZE as u32 } else { 0 }
+        self.size()
+            + match self {
+                Self::ZeroCheck(_) | Self::Comm => COMM_SIZE as u32,
+                Self::SymbolCheck(_) => SYMBOL_ROOM,
+                Self::Padding => PADDING_SIZE as u32,
+                _ => 0,
+            }
     }
 
     pub(super) fn is_string(&self) -> bool {
-        !matches!(self, Self::Register(_) | Self::Numbers { .. })
+        !matches!(self, Self::Register(_) | Self::Numbers { .. }) && !self.needs_zeroed_field()
+    }
+
+    fn needs_zeroed_field(&self) -> bool {
+        matches!(self, Self::Word(_) | Self::Echo { .. })
     }
 
     pub(super) fn address(&self) -> Option<&Address> {
         match self {
-            Self::Numbers { at, .. } | Self::Text(at) | Self::Check(at) | Self::ZeroCheck(at) => {
-                Some(at)
-            }
-            Self::Register(_) | Self::Comm => None,
+            Self::Numbers { at, .. }
+            | Self::Text(at)
+            | Self::Check(at)
+            | Self::ZeroCheck(at)
+            | Self::SymbolCheck(at)
+            | Self::Word(at)
+            | Self::Echo { at, .. } => Some(at),
+            Self::Register(_) | Self::Padding | Self::Comm => None,
         }
+    }
+
+    /// 0 if it reads no memory, and else one more than the pointers on its way.
+    pub(super) fn depth(&self) -> usize {
+        self.address().map_or(0, |at| at.base.depth() + 1)
     }
 
     /// Whether the traced memory decides how long the record gets.
@@ -84,15 +122,31 @@ impl Argument {
     }
 }
 
+/// How a probe learns whether a page can be read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum CheckKind {
+    /// In a uprobe, with [`Argument::ZeroCheck`].
+    Zeros,
+    /// With [`Argument::SymbolCheck`].
+    Symbol,
+    /// With [`Argument::Word`] and [`Argument::Echo`]. The kernel zeroes nothing for a return probe.
+    Echo { text_start: i32 },
+    /// With [`Argument::Check`], which has no bound, where the kernel offers nothing else.
+    Text,
+}
+
 /// What is read through one base.
 #[derive(Default)]
 struct Object {
     ranges: Vec<Range<i64>>,
     texts: BTreeSet<i64>,
+    /// The starts of the strings among the ranges.
+    string_starts: BTreeSet<i64>,
 }
 
 pub(super) struct Fetcher<'a> {
     pub(super) side: Side,
+    pub(super) is_return: bool,
     pub(super) features: Features,
     pub(super) anchors: &'a AnchorNames,
     pub(super) registers: BTreeSet<Register>,
@@ -100,7 +154,20 @@ pub(super) struct Fetcher<'a> {
 }
 
 impl Fetcher<'_> {
-    /// The arguments for these reads, each pointer before what it leads to; or the limit in the way.
+    fn check_kind(&self) -> CheckKind {
+        let features = self.features;
+        match features.text_start {
+            _ if self.side == Side::User => CheckKind::Zeros,
+            _ if features.symbol_strings => CheckKind::Symbol,
+            // Constant strings came with shared events.
+            Some(text_start) if features.shared_events && !self.is_return => {
+                CheckKind::Echo { text_start }
+            }
+            _ => CheckKind::Text,
+        }
+    }
+
+    /// The arguments for these reads, or the limit in the way.
     pub(super) fn arguments(&self, reads: &[&Read]) -> Result<Vec<Argument>, &'static str> {
         let mut objects = BTreeMap::new();
         for read in reads {
@@ -118,9 +185,26 @@ impl Fetcher<'_> {
                 self.add_numbers(&mut arguments, &base, range);
             }
             arguments.extend(object.texts.iter().map(|offset| Argument::Text(base.at(*offset))));
-            for offset in self.check_points(&ranges) {
+            let mut points = self.check_points(&ranges);
+            if matches!(self.check_kind(), CheckKind::Symbol | CheckKind::Echo { .. }) {
+                // These read a whole word, which must not reach past the end of a mapping. An aligned
+                // one doesn't, and a string, which may start anywhere, gets a second one before it.
+                points.iter_mut().for_each(|point| *point &= !7);
+                points.extend(object.string_starts.iter().map(|start| start - 7));
+                points.sort_unstable();
+                points.dedup();
+            }
+            for offset in points {
                 self.add_check(&mut arguments, base.at(offset));
             }
+        }
+        arguments.sort_by_key(|argument| !argument.needs_zeroed_field());
+        let zeroed: u32 =
+            arguments.iter().filter(|it| it.needs_zeroed_field()).map(Argument::size).sum();
+        if zeroed > 0 {
+            // The probe's number may come before them.
+            let paddings = (zeroed as usize + size_of::<u32>()).div_ceil(PADDING_SIZE);
+            arguments.extend(std::iter::repeat_n(Argument::Padding, paddings));
         }
         let has_strings = arguments.iter().any(Argument::is_string);
         if self.features.has_comm(self.side) && (self.comm || has_strings) {
@@ -135,7 +219,6 @@ impl Fetcher<'_> {
         objects: &mut BTreeMap<Base, Object>,
         read: &Read,
     ) -> Result<(), &'static str> {
-        let as_text = read.is_string && self.side == Side::Kernel;
         // The start of a string is worth having even where all of it can't fit.
         let most = if read.is_string { self.features.room_for_numbers() / 2 } else { u32::MAX };
         let mut ranges: BTreeMap<&Base, Vec<Range<i64>>> = BTreeMap::new();
@@ -144,9 +227,17 @@ impl Fetcher<'_> {
                 continue;
             }
             self.add_pointers(objects, address)?;
-            if as_text {
-                objects.entry(address.base.clone()).or_default().texts.insert(address.offset);
+            let texts: usize = objects.values().map(|object| object.texts.len()).sum();
+            let has_room = texts < self.features.room_for_strings(self.side);
+            let object = objects.entry(address.base.clone()).or_default();
+            // An array is no safer than a string where its check is one.
+            let is_text = object.texts.contains(&address.offset)
+                || has_room
+                || self.check_kind() == CheckKind::Text;
+            if read.is_string && is_text {
+                object.texts.insert(address.offset);
             } else {
+                object.string_starts.extend(read.is_string.then_some(address.offset));
                 let end = address.offset.saturating_add(read.len.min(most).into());
                 ranges.entry(&address.base).or_default().push(address.offset..end);
             }
@@ -185,7 +276,7 @@ impl Fetcher<'_> {
     fn add_numbers(&self, arguments: &mut Vec<Argument>, base: &Base, range: &Range<i64>) {
         let len = length(range);
         // In a kprobe an element fails as a whole, so small ones save more at a page's end.
-        let bytewise = self.side == Side::Kernel && self.features.arrays && len <= 256;
+        let bytewise = self.side == Side::Kernel && self.features.arrays && len <= 320;
         let width = match len {
             1 | 2 | 4 | 8 => len,
             _ if bytewise => 1,
@@ -218,14 +309,20 @@ impl Fetcher<'_> {
     }
 
     fn add_check(&self, arguments: &mut Vec<Argument>, at: Address) {
-        if self.side == Side::Kernel {
-            arguments.push(Argument::Check(at));
-            return;
+        match self.check_kind() {
+            CheckKind::Symbol => arguments.push(Argument::SymbolCheck(at)),
+            CheckKind::Echo { text_start } => {
+                arguments.extend([Argument::Word(at.clone()), Argument::Echo { at, text_start }])
+            }
+            CheckKind::Text => arguments.push(Argument::Check(at)),
+            CheckKind::Zeros => {
+                // The kernel follows a word that is not zero, so it must not line up with a pointer.
+                let at = at.base.at(at.offset | 1);
+                arguments.push(Argument::Numbers { at: at.clone(), width: 8, count: 1 });
+                arguments
+                    .extend(self.features.has_comm(self.side).then_some(Argument::ZeroCheck(at)));
+            }
         }
-        // The kernel follows a word that is not zero, so it must not line up with a pointer.
-        let at = at.base.at(at.offset | 1);
-        arguments.push(Argument::Numbers { at: at.clone(), width: 8, count: 1 });
-        arguments.extend(self.features.has_comm(self.side).then_some(Argument::ZeroCheck(at)));
     }
 
     fn within_limits(&self, arguments: &[Argument]) -> Result<(), &'static str> {

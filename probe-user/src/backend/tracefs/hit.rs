@@ -75,7 +75,11 @@ impl Machine for Hit<'_> {
     }
 
     fn anchor(&self, anchor: AnchorId) -> Result<u64, Status> {
-        self.anchors.get(anchor.index()).copied().ok_or(Status::Unsupported)
+        self.anchors
+            .get(anchor.index())
+            .copied()
+            .filter(|address| *address != 0)
+            .ok_or(Status::Unsupported)
     }
 
     fn read(&self, space: Space, address: u64, into: &mut [u8]) -> Result<(), Status> {

@@ -15,7 +15,6 @@ mod fetch;
 pub(super) mod group;
 mod hit;
 mod hotplug;
-mod intervals;
 mod needs;
 mod per_cpu;
 mod probe;

@@ -176,7 +176,14 @@ impl<'a> Probe<'a> {
             }
         }
         let Some(side) = self.side() else { return gaps };
-        let fetcher = Fetcher { side, features, anchors, registers, comm: self.needs.comm };
+        let fetcher = Fetcher {
+            side,
+            is_return: self.is_return(),
+            features,
+            anchors,
+            registers,
+            comm: self.needs.comm,
+        };
         let all: Vec<&Read> = reads.iter().map(|(_, read)| *read).collect();
         self.arguments = fetcher.arguments(&all).unwrap_or_else(|_| {
             let mut fitting = Vec::new();

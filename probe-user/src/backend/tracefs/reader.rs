@@ -8,12 +8,12 @@ use probe_common::plan::{Counter, Side, Trigger};
 use rustc_hash::FxHashMap;
 
 use super::hit::Hit;
-use super::intervals::Intervals;
 use super::probe::Probe;
 use super::sample::Sample;
 use super::snapshot::{Layout, Snapshot};
 use super::stream::Stream;
 use super::tasks::Tasks;
+use crate::backend::intervals::Intervals;
 use crate::sys::perf_record::{Cursor, Record, RecordKind, TaskId};
 
 /// The rings for hits, and those for news of tasks. They are apart so that a flood loses no fork.

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use probe_common::plan::{Counter, Reset, Side, Snapshot, TableId, Trigger};
 
 use super::group::{Group, Profile};
-use super::intervals::Intervals;
 use super::per_cpu::Counts;
 use super::reader::Reader;
+use crate::backend::intervals::Intervals;
 use crate::backend::{Backend, Batch, Refusal};
 use crate::error::{Doing, Result};
 use crate::sys::clock::now;
@@ -146,7 +146,8 @@ impl Backend for Run<'_> {
         self.run_once(&Trigger::Begin);
         self.events().try_for_each(PerfEvent::enable).doing(|| "enable the events")?;
         self.opening_books = Some(self.group.profiles());
-        self.reader.progress.intervals = Intervals::start(&self.reader.probes, now());
+        self.reader.progress.intervals =
+            Intervals::start(self.reader.probes.iter().map(|probe| probe.trigger), now());
         Ok(())
     }
 

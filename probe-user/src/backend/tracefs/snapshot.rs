@@ -84,28 +84,51 @@ impl Snapshot {
             cut_at = comm.is_empty().then_some(comm.start);
             self.comm = cut_at.is_none().then(|| padded_comm(until_nul(&record[comm.clone()])));
         }
-        let mut strings = 0;
-        for (argument, bytes) in layout.fields() {
-            let text = self.texts.get(strings).cloned().unwrap_or_default();
-            strings += usize::from(argument.is_string());
-            if let Argument::Register(register) = argument {
-                self.registers[*register as usize] = Cursor(&record[bytes.clone()]).u64();
-            }
-            let Some(address) = argument.address().and_then(|at| self.resolve(at, anchors)) else {
-                continue;
-            };
-            let is_cut = cut_at == Some(text.end);
-            match argument {
-                Argument::Numbers { width, count, .. } => {
-                    self.add_numbers(layout.side, address, bytes, *width, *count);
+        // An address is known only once the pointers on the way to it are.
+        let deepest = layout.arguments.iter().map(Argument::depth).max().unwrap_or(0);
+        for depth in 0..=deepest {
+            let mut strings = 0;
+            for (argument, bytes) in layout.fields() {
+                let text = self.texts.get(strings).cloned().unwrap_or_default();
+                strings += usize::from(argument.is_string());
+                if argument.depth() != depth {
+                    continue;
                 }
-                _ if text.is_empty() || record[text.clone()] == *FAULT_TEXT => {
-                    self.faulted.extend((!is_cut).then_some(address / PAGE_SIZE));
+                if let Argument::Register(register) = argument {
+                    self.registers[*register as usize] = Cursor(&record[bytes.clone()]).u64();
                 }
-                Argument::ZeroCheck(_) => self.prove(address, 8),
-                _ => self.add_text(address, text, is_cut),
+                let Some(address) = argument.address().and_then(|at| self.resolve(at, anchors))
+                else {
+                    continue;
+                };
+                let is_cut = cut_at == Some(text.end);
+                match argument {
+                    Argument::Numbers { width, count, .. } => {
+                        self.add_numbers(layout.side, address, bytes, *width, *count);
+                    }
+                    Argument::Word(_) => {
+                        let last_set = record[bytes].iter().rposition(|byte| *byte != 0);
+                        last_set.into_iter().for_each(|last| self.prove(address, last as u64 + 1));
+                    }
+                    // After a word that was not zero it may fail too, but then the page is proven.
+                    Argument::Echo { .. } if record[bytes.start] == 0 => self.fail_word(address),
+                    Argument::Echo { .. } => self.prove(address, 8),
+                    Argument::SymbolCheck(_) if text.is_empty() && !is_cut => {
+                        self.fail_word(address)
+                    }
+                    _ if text.is_empty() || record[text.clone()] == *FAULT_TEXT => {
+                        self.faulted.extend((!is_cut).then_some(address / PAGE_SIZE));
+                    }
+                    Argument::ZeroCheck(_) | Argument::SymbolCheck(_) => self.prove(address, 8),
+                    _ => self.add_text(address, text, is_cut),
+                }
             }
         }
+    }
+
+    /// A word that lies in two pages doesn't tell which of them failed.
+    fn fail_word(&mut self, address: u64) {
+        self.faulted.extend((address % PAGE_SIZE <= PAGE_SIZE - 8).then_some(address / PAGE_SIZE));
     }
 
     fn find_texts(&mut self, layout: &Layout<'_>) {
@@ -161,7 +184,9 @@ impl Snapshot {
         let base = match &address.base {
             Base::Zero => 0,
             Base::Register(register) => self.registers[*register as usize]?,
-            Base::Anchor(anchor) => *anchors.get(anchor.index())?,
+            Base::Anchor(anchor) => {
+                *anchors.get(anchor.index()).filter(|address| **address != 0)?
+            }
             Base::Word(pointer) => {
                 let mut word = [0; 8];
                 self.read(self.resolve(pointer, anchors)?, &mut word).ok()?;

@@ -22,6 +22,13 @@ const DI: Expr = Expr::Register(Register::Di);
 const SI: Expr = Expr::Register(Register::Si);
 /// A status, then the value.
 const SLOT: u32 = 32;
+const LINUX_5_10: Features = Features {
+    large_records: false,
+    symbol_strings: false,
+    chars: false,
+    text_start: Some(-0x7f00_0000),
+    ..Features::ALL
+};
 
 enum Wanted {
     Number(Expr),
@@ -112,7 +119,7 @@ fn a_kprobe_names_its_arguments_after_the_values() {
             size=%dx:u64
             di=%di:u64
             sk_state=+18(%di):u8
-            check=+18(%di):string
+            check=+16(%di):symstr
             release=@_text+4096:string
             comm=$comm:string"#]],
     );
@@ -218,6 +225,16 @@ fn fetch(machine: &MemoryMachine, side: Side, arguments: &[Argument]) -> Vec<u8>
                 }
                 continue;
             }
+            Argument::Word(at) => {
+                record.extend(read(machine, at, 8).unwrap_or(vec![0; 8]));
+                continue;
+            }
+            Argument::Echo { at, .. } => {
+                record.push(read(machine, at, 8).is_some_and(|word| word == [0; 8]).into());
+                continue;
+            }
+            Argument::SymbolCheck(at) => read(machine, at, 8).map(|_| b"0x0".to_vec()),
+            Argument::Padding => Some(b"_\0".to_vec()),
             Argument::Text(at) | Argument::Check(at) => string(at),
             Argument::ZeroCheck(at) => {
                 read(machine, at, 8).filter(|word| *word == [0; 8]).map(|_| b"sh\0".to_vec())
@@ -225,7 +242,8 @@ fn fetch(machine: &MemoryMachine, side: Side, arguments: &[Argument]) -> Vec<u8>
             Argument::Comm => Some(b"sh\0".to_vec()),
         };
         // Where a pointer on the way fails, a recent kernel leaves all the room in the field.
-        let is_left = text.is_none() && matches!(argument, Argument::ZeroCheck(_));
+        let is_left =
+            text.is_none() && matches!(argument, Argument::ZeroCheck(_) | Argument::SymbolCheck(_));
         let text = text.unwrap_or_default();
         let len = if is_left { 3 } else { text.len() as u32 };
         record.extend((len << 16 | (strings_at + strings.len() as u32)).to_le_bytes());
@@ -303,10 +321,10 @@ proptest! {
 
     #[test]
     fn values_and_statuses_are_those_of_the_real_memory(
-        is_user: bool, is_old: bool, words in prop::collection::vec(any::<u16>(), 512), di: u16, si in 0..6u64,
+        is_user: bool, age in 0..3usize, words in prop::collection::vec(any::<u16>(), 512), di: u16, si in 0..6u64,
     ) {
         let side = if is_user { Side::User } else { Side::Kernel };
-        let features = if is_old { Features::from_readme("") } else { Features::ALL };
+        let (features, is_old) = ([Features::ALL, LINUX_5_10, Features::from_readme("")][age], age == 2);
         // In a mapping's last word, a uprobe takes zeros for the hole, and a kprobe all but zeros.
         let words = [&words[..511], &[if is_user { 2 } else { 0 }]].concat();
         let (plan, machine) = (assorted(side), machine(side, &words, di, si));
@@ -333,12 +351,26 @@ proptest! {
 }
 
 #[test]
-fn a_uprobe_fetches_no_string_of_unknown_length() {
-    let plan = assorted(Side::User);
-    for features in [Features::ALL, Features::from_readme("")] {
+fn no_more_strings_of_unknown_length_are_fetched_than_are_sure_to_fit() {
+    let oldest = Features::from_readme("");
+    for (side, features, fitting) in [
+        (Side::User, Features::ALL, 0),
+        (Side::User, oldest, 0),
+        (Side::Kernel, LINUX_5_10, 0),
+        (Side::Kernel, Features::ALL, 1),
+    ] {
+        let values = vec![
+            ("a", Wanted::Text(DI)),
+            ("b", Wanted::Text(SI)),
+            ("c", Wanted::Number(member(DI, 4, Width::W32))),
+        ];
+        let plan = plan(side, values);
         let probes = Probes::new(&plan, features, &AnchorNames::Resolved(vec![0]), false);
         assert!(probes.warnings.is_empty());
-        assert!(!probes.probes[0].arguments.iter().any(Argument::is_unbounded));
+        assert_eq!(
+            probes.probes[0].arguments.iter().filter(|it| it.is_unbounded()).count(),
+            fitting
+        );
     }
 }
 

@@ -139,7 +139,7 @@ fn timers_tick() {
     let period_ns = 10_000_000;
     for trigger in [Trigger::Timer { period_ns }, Trigger::Interval { period_ns }] {
         let mut plan = Plan::default();
-        add_sender(&mut plan, trigger, &[Expr::Register(Register::Ip)]);
+        add_sender(&mut plan, trigger, &[Expr::Context(Context::Time)]);
         let mut bpf = started(&plan, Scope::default(), features());
         while bpf.counter(Counter::Hits).unwrap() < Some(3) {}
         assert!(word_records(&mut bpf).iter().all(|record| record[1] != 0));

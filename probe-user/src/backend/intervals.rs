@@ -1,8 +1,7 @@
-//! The clock of a script's `interval` probes, which on tracefs need no event of the kernel.
+//! The clock of a script's `interval` probes, which bprobe runs itself. The kernel would drop
+//! a tick that interrupts another BPF program, and all ticks once their CPU goes offline.
 
 use probe_common::plan::Trigger;
-
-use super::probe::Probe;
 
 /// The most ticks of an interval that are made up for after a stall.
 const MOST_LATE_TICKS: u64 = 1000;
@@ -25,8 +24,9 @@ pub(super) struct Tick {
 }
 
 impl Intervals {
-    pub(super) fn start(probes: &[Probe<'_>], now: u64) -> Self {
-        let interval = |(probe, of): (usize, &Probe<'_>)| match *of.trigger {
+    /// A tick's `probe` is a position among the triggers.
+    pub(super) fn start<'a>(triggers: impl Iterator<Item = &'a Trigger>, now: u64) -> Self {
+        let interval = |(probe, trigger): (usize, &Trigger)| match *trigger {
             Trigger::Interval { period_ns } => Some(Interval {
                 probe,
                 period: period_ns.max(1),
@@ -34,7 +34,11 @@ impl Intervals {
             }),
             _ => None,
         };
-        Self(probes.iter().enumerate().filter_map(interval).collect())
+        Self(triggers.enumerate().filter_map(interval).collect())
+    }
+
+    pub(super) fn next_due(&self) -> Option<u64> {
+        self.0.iter().map(|interval| interval.due).min()
     }
 
     /// Takes the earliest tick that is due by then.
