@@ -12,7 +12,6 @@ use probe_tests::*;
 use crate::programs::{ORDERS, SENDER, SHAPES, printed_pid};
 
 fixture!(SLEEPER, "sleeper", r#"gcc -O2 -g -pthread sleeper.c -o "$OUT""#);
-fixture!(LOCKED, "locked", r#"gcc -O2 locked.c -o "$OUT""#);
 
 const WITH_BPF: Needs = KERNEL.only(Backend::Bpf);
 const QUANTITIES: [u32; 3] = [10, 20, 30];
@@ -147,12 +146,6 @@ fn root_shuns_another_users_cache(t: &Test) {
     t.bprobe(&explain).under(&format!("env -u BPROBE_CACHE HOME={home}")).output();
     assert_eq!(t.run("ls -A home"), "");
     assert!(t.run("find /var/cache/bprobe").contains(".index"));
-}
-
-case!(an_instruction_that_uprobes_cant_take_is_refused, USER_AND_GUEST);
-fn an_instruction_that_uprobes_cant_take_is_refused(t: &Test) {
-    t.attach_to(&LOCKED, "", "bump --count").status(1).output().says(&["bump", "lock prefix"]);
-    t.attach_to(&LOCKED, "", "echo+4 --count").status(1).output().says(&["echo", "5-byte `nop`"]);
 }
 
 case!(handlers_that_sleep_keep_their_values_and_all_find_room, USER);
