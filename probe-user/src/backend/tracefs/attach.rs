@@ -19,6 +19,7 @@ use super::run::Run;
 use super::stream::{Installer, Stream};
 use super::tasks::Tasks;
 use crate::backend::confinement::{Confinement, Root, warn_of_bystanders};
+use crate::backend::modules::ModuleWatch;
 use crate::backend::{Backend, Refusal, Setup, anchors, map_probed_files, misses_returns_unseen};
 use crate::error::{Doing, Error, Result};
 use crate::notice;
@@ -89,6 +90,8 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
         }
     }
     let doubtful_misses = doubtful_misses(&probes, &streams, features);
+    let mut modules = ModuleWatch::new(plan);
+    modules.locate();
     let mut progress = Progress::default();
     let is_timer =
         |stream: &Stream| matches!(probes[stream.probes[0]].trigger, Trigger::Timer { .. });
@@ -100,7 +103,9 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
         streams,
         stream_of,
         credentials,
-        anchors: addresses,
+        anchors: addresses.clone(),
+        anchors_at_start: addresses,
+        modules,
         refused: refused.keys().copied().collect(),
         progress,
     };

@@ -14,6 +14,8 @@ use super::snapshot::{Layout, Snapshot};
 use super::stream::Stream;
 use super::tasks::Tasks;
 use crate::backend::intervals::Intervals;
+use crate::backend::modules::ModuleWatch;
+use crate::notice;
 use crate::sys::perf_record::{Cursor, Record, RecordKind, TaskId};
 
 /// The rings for hits, and those for news of tasks. They are apart so that a flood loses no fork.
@@ -40,7 +42,10 @@ pub(super) struct Reader<'a> {
     pub(super) stream_of: FxHashMap<u64, usize>,
     /// The probe that reports a task's new uid and gid.
     pub(super) credentials: Option<Stream>,
+    /// The addresses that the events fetch from; 0 for one whose module is no longer there.
     pub(super) anchors: Vec<u64>,
+    pub(super) anchors_at_start: Vec<u64>,
+    pub(super) modules: ModuleWatch<'a>,
     pub(super) refused: BTreeSet<u32>,
     pub(super) progress: Progress,
 }
@@ -65,6 +70,9 @@ impl Reader<'_> {
     pub(super) fn take(&mut self, record: &Record<'_>, emit: Emit<'_>) {
         self.tick_until(record.time, emit);
         self.tasks.advance_to(record.time);
+        if record.time > self.modules.checked_at && !self.modules.placements.is_empty() {
+            self.follow_modules();
+        }
         match record.kind {
             RecordKind::Sample { body, .. } if record.lane == TASK_LANE => {
                 self.new_credentials(record.task, body);
@@ -85,6 +93,18 @@ impl Reader<'_> {
         self.progress.lost = self.progress.lost.saturating_add(count);
         self.evaluator.count(Counter::Hits, count);
         self.evaluator.count(Counter::Lost, count);
+    }
+
+    /// An event's addresses are fixed, so it can't follow the globals of a module that moves.
+    pub(super) fn follow_modules(&mut self) {
+        self.modules.locate();
+        for (index, placement) in &self.modules.placements {
+            let has_moved = placement.address != self.anchors_at_start[*index];
+            self.anchors[*index] = if has_moved { 0 } else { placement.address };
+            if has_moved && placement.address != 0 {
+                notice::warn_once("a module was loaded again at another address, so on tracefs its globals are `unsupported`".into());
+            }
+        }
     }
 
     fn new_credentials(&mut self, task: TaskId, body: &[u8]) -> Option<()> {

@@ -156,6 +156,10 @@ impl Backend for Run<'_> {
             self.follow_cpus()?;
         }
         self.reader.tasks.reread_if_in_doubt();
+        if self.reader.modules.is_due() {
+            self.reader.modules.check_builds()?;
+            self.reader.follow_modules();
+        }
         while !batch.is_full()
             && let Some(record) = self.waiting.pop_front()
         {

@@ -87,8 +87,11 @@ impl Installer<'_, '_> {
     /// What the probes of one event must have in common.
     fn kinship(&self, probe: &Probe<'_>) -> impl Eq + std::hash::Hash + use<> {
         let type_of = |argument: &Argument| match argument {
-            Argument::Register(_) => Some((8, 1)),
+            Argument::Register(_) | Argument::Word(_) => Some((8, 1)),
+            Argument::Echo { .. } => Some((1, 1)),
             Argument::Numbers { width, count, .. } => Some((*width, *count)),
+            // A string that is a symbol's name is a type of its own.
+            Argument::SymbolCheck(_) => Some((0, 0)),
             _ => None,
         };
         let types: Vec<_> = probe.arguments.iter().map(type_of).collect();
