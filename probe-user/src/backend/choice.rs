@@ -1,8 +1,8 @@
 //! Picking the back end that this kernel and our rights allow.
 
 use super::bpf::{self, Availability};
+use super::semaphores::{Raising, Semaphores};
 use super::{Backend, Setup, confinement, tracefs};
-use crate::backend::confinement::semaphores::{Raising, Semaphores};
 use crate::error::{Error, Result};
 use crate::notice;
 

@@ -8,6 +8,7 @@ mod intervals;
 mod modules;
 mod probed_file;
 mod refusal;
+mod semaphores;
 pub(crate) mod survey;
 pub(crate) mod tracefs;
 

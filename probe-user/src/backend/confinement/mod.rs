@@ -6,7 +6,6 @@
 //! read the file's path again, from the memory of the task that forks.
 
 mod follower;
-pub(super) mod semaphores;
 
 use std::collections::HashSet;
 use std::fmt::Display;

@@ -11,7 +11,7 @@ use probe_common::plan::{Side, Trigger};
 
 use super::events_file::{command, define, events_file, open_to_append};
 use super::sweeper::Sweeper;
-use crate::backend::confinement::semaphores::flag::Flag;
+use crate::backend::semaphores::flag::Flag;
 use crate::error::{Doing, Error, Result};
 use crate::notice;
 use crate::sys::tracefs::{Tracefs, probe_event, try_lock_byte};

@@ -9,6 +9,7 @@ mod address;
 mod attach;
 mod cgroup;
 mod definition;
+mod duplicates;
 mod events_file;
 mod features;
 mod fetch;

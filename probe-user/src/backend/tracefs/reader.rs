@@ -7,6 +7,7 @@ use probe_common::eval::Evaluator;
 use probe_common::plan::{Counter, Side, Trigger};
 use rustc_hash::FxHashMap;
 
+use super::duplicates::Duplicates;
 use super::hit::Hit;
 use super::probe::Probe;
 use super::sample::Sample;
@@ -62,6 +63,7 @@ pub(super) struct Progress {
     pub(super) was_throttled: bool,
     /// `kernel.perf_event_max_stack`.
     pub(super) max_stack: Option<u32>,
+    duplicates: Duplicates,
     memory: Snapshot,
     stacks: [Vec<u64>; 2],
 }
@@ -85,6 +87,10 @@ impl Reader<'_> {
             RecordKind::Lost(_) if record.lane == TASK_LANE => self.tasks.doubt(),
             RecordKind::Lost(count) => self.lose(count),
             RecordKind::Throttled => self.progress.was_throttled = true,
+            RecordKind::Fork { .. } | RecordKind::Comm { exec: true, .. } => {
+                self.progress.duplicates.forget(record.task.tid);
+                self.tasks.follow(record);
+            }
             _ => self.tasks.follow(record),
         }
     }
@@ -124,9 +130,14 @@ impl Reader<'_> {
         let position = *self.stream_of.get(&event)?;
         let stream = &self.streams[position];
         let sample = stream.format.parse(body)?;
-        let Progress { received, memory, stacks, max_stack, .. } = &mut self.progress;
+        let Progress { received, duplicates, memory, stacks, max_stack, .. } = &mut self.progress;
         received[position] =
             received[position].filter(|_| sample.weight == 1).map(|count| count + 1);
+        if stream.events.recipe.confinement.is_some()
+            && duplicates.is_one(record.cpu, position, record.task.tid, event)
+        {
+            return Some(());
+        }
 
         let word_at = |offset| sample.raw.get(offset..).map(Cursor);
         let mut start = stream.ip_at + 8;

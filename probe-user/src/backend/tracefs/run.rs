@@ -218,6 +218,10 @@ impl Backend for Run<'_> {
             return Ok(Some(counted));
         }
         let missed = counted + self.kernel_books().iter().map(|books| books.misses).sum::<u64>();
-        Ok((missed > 0 || !self.has_uncounted_misses).then_some(missed))
+        let confinement =
+            self.reader.streams.iter().find_map(|it| it.events.recipe.confinement.as_ref());
+        let maybe_more =
+            self.has_uncounted_misses || confinement.is_some_and(|it| it.may_have_missed());
+        Ok((missed > 0 || !maybe_more).then_some(missed))
     }
 }

@@ -14,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{PidfdFlags, getppid, pidfd_open};
 
 use super::group;
-use crate::backend::confinement::semaphores::flag::{self, Flag};
+use crate::backend::semaphores::flag::{self, Flag};
 use crate::sys::tracefs::Tracefs;
 
 /// With a group's number after it, this makes bprobe the sweeper of its parent.

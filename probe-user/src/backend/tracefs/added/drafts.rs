@@ -7,7 +7,7 @@ use probe_common::record::Shape;
 
 use super::arguments::{Lack, Speller, Typed};
 use super::origins::Origins;
-use crate::backend::confinement::semaphores::layout::Layouts;
+use crate::backend::semaphores::layout::Layouts;
 use crate::backend::tracefs::definition::{RESERVED_NAMES, Target, identifier, unused};
 use crate::backend::tracefs::features::Features;
 use crate::backend::tracefs::fetch::MOST_ARGUMENTS;

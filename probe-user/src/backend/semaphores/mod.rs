@@ -3,8 +3,8 @@
 //! A process that starts later gets them as its loader maps the file. They are lowered at the end,
 //! by the sweeper if the run is killed.
 
-pub(in crate::backend) mod flag;
-pub(in crate::backend) mod layout;
+pub(super) mod flag;
+pub(super) mod layout;
 mod raising;
 
 use std::collections::HashSet;
@@ -13,7 +13,7 @@ use probe_common::plan::{Plan, Trigger};
 
 use self::flag::Flag;
 use self::layout::Layouts;
-pub(in crate::backend) use self::raising::Raising;
+pub(super) use self::raising::Raising;
 use crate::backend::Scope;
 use crate::backend::confinement::Root;
 use crate::backend::tracefs::group::Group;
@@ -29,7 +29,7 @@ const BITS: u32 = 7;
 /// A run owns a bit of a file's semaphores by the lock on one byte from here on. Groups lock lower ones.
 const FIRST_LOCK: u32 = 1 << 30;
 
-pub(in crate::backend) struct Semaphores {
+pub(super) struct Semaphores {
     flags: Vec<Flag>,
     watcher: Option<Watcher<Raiser>>,
     /// It holds the locks and the sweeper.
@@ -38,7 +38,7 @@ pub(in crate::backend) struct Semaphores {
 
 impl Semaphores {
     /// Also gives the plan without them, for the back end. `None` if the kernel can raise them all.
-    pub(in crate::backend) fn raise(plan: &Plan, scope: &Scope) -> Result<Option<(Self, Plan)>> {
+    pub(super) fn raise(plan: &Plan, scope: &Scope) -> Result<Option<(Self, Plan)>> {
         let mut layouts = Layouts::default();
         let flags = plan.sites.iter().map(|site| layouts.aliased_semaphore(&site.trigger));
         let flags: Vec<Option<Flag>> = flags.collect();
@@ -83,7 +83,7 @@ impl Semaphores {
     }
 
     /// Whether some process may have passed a marker before its semaphore was raised.
-    pub(in crate::backend) fn may_have_missed(&self) -> bool {
+    pub(super) fn may_have_missed(&self) -> bool {
         self.watcher.as_ref().is_some_and(|watcher| watcher.with(|raiser| raiser.was_late))
     }
 }
