@@ -4,6 +4,7 @@
 #![allow(unexpected_cfgs)]
 
 mod aggregates;
+mod books;
 mod command;
 mod copied_code;
 mod damaged;
@@ -26,6 +27,7 @@ mod markers;
 mod mistakes;
 mod output;
 mod packages;
+mod paging;
 mod parity;
 mod places;
 mod privacy;

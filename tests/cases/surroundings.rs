@@ -2,11 +2,6 @@
 
 use std::fs;
 
-#[path = "books.rs"]
-mod books;
-#[path = "paging.rs"]
-mod paging;
-
 use probe_tests::*;
 
 use crate::programs::{ORDERS, SENDER, SHAPES, printed_pid};
