@@ -210,7 +210,7 @@ fn damage_and_losses_are_warnings() {
           hits not shown: 2 lost (buffer full)
         skipped 1 damaged line of FILE; the first is line 2 (not JSON at column 1)
         while recording: 2 hits lost because the buffer was full; raise --buffer-size, or narrow the trace with --if
-        while recording: 1 hit missed, as happens when probes nest, calls recurse deeply, or a function ends in a tail call; probe fewer functions at once, a recursive one's caller, or the tail call's target
+        while recording: 1 hit missed, as happens when probes nest, kernel functions recurse deeply, or a tail call returns to an unknown caller; probe fewer functions at once, a recursive one's caller, or the tail call's target
         while recording: 3 calls began and did not end: left by an exception, a panic or longjmp, or still under way
         while recording: 4 hits counted by the kernel but not accounted for; this is a bug in bprobe, please report it
         skipped the table `x`, which is damaged or needs a newer bprobe"#]].assert_eq(&texts.map(|it| shown(it, &by("", Format::Text))).join("\n\n"));
