@@ -55,13 +55,14 @@ fn a_module_is_followed_to_its_new_address(t: &Test) {
     }
 }
 
+const SWITCH: &str = "/sys/devices/system/cpu/cpu1/online";
+
 /// Brings CPU 1 back, whatever becomes of the case.
 struct SecondCpu;
 
 impl SecondCpu {
     fn set_online(&self, is_online: bool) {
-        fs::write("/sys/devices/system/cpu/cpu1/online", if is_online { "1" } else { "0" })
-            .expect("CPU 1's switch");
+        fs::write(SWITCH, if is_online { "1" } else { "0" }).expect("CPU 1's switch");
     }
 }
 
@@ -108,6 +109,18 @@ fn hits_on_a_new_cpu_are_shown_or_counted(t: &Test) {
         bprobe.signal(Signal::INT);
     });
     assert_eq!(json!([trace.summary()["hits"], trace.summary()["missed"]]), json!([6, 6]));
+}
+
+case!(a_commands_hits_on_a_new_cpu_are_counted, KERNEL.only(Backend::Tracefs).alone());
+fn a_commands_hits_on_a_new_cpu_are_counted(t: &Test) {
+    let cpu = SecondCpu;
+    cpu.set_online(false);
+    let steps = format!(
+        "kill -STOP $PPID; echo 1 > {SWITCH}; taskset -c 1 {ORDERS} -n 3; kill -CONT $PPID"
+    );
+    let trace =
+        t.attach(&format!("-x {ORDERS} place_order")).command(&format!("sh -c '{steps}'")).trace();
+    assert_eq!(trace.summary()["hits"], 3);
 }
 
 case!(timers_reach_a_new_cpu, KERNEL.alone());

@@ -60,6 +60,8 @@ pub(crate) struct Rings {
     /// What the rings of each lane report, and their size.
     lanes: Vec<(Watch, usize)>,
     hotplug: Hotplug,
+    /// Some CPU ran before it got its rings.
+    has_late_rings: bool,
     /// Holds a record that wraps around a ring's end.
     joined: Vec<u8>,
 }
@@ -80,6 +82,7 @@ impl Rings {
             rings: Vec::new(),
             lanes: Vec::new(),
             hotplug: Hotplug::watch()?,
+            has_late_rings: false,
             joined: Vec::new(),
         };
         rings.add_lane(watch, size)?;
@@ -113,13 +116,16 @@ impl Rings {
         &mut self,
         mut adopt: impl FnMut(Arrival<'_>) -> io::Result<()>,
     ) -> io::Result<()> {
-        let Self { rings, lanes, hotplug, .. } = self;
+        let Self { rings, lanes, hotplug, has_late_rings, .. } = self;
         hotplug.adopt_arrivals(|cpu, unseen_ns| {
             for (lane, (watch, size)) in lanes.iter().enumerate() {
                 match rings.iter_mut().find(|ring| (ring.cpu, ring.lane) == (cpu, lane)) {
                     Some(_) if watch.family.is_some() => {}
                     Some(ring) => ring.resume(*watch)?,
-                    None => rings.push(Ring::open(*watch, *size, cpu, lane)?),
+                    None => {
+                        rings.push(Ring::open(*watch, *size, cpu, lane)?);
+                        *has_late_rings = true;
+                    }
                 }
             }
             let mut own: Vec<&Ring> = rings.iter().filter(|ring| ring.cpu == cpu).collect();
@@ -171,9 +177,9 @@ impl Rings {
     }
 
     /// Whether a ring may have dropped records since its last one. The kernel reports a loss only
-    /// with the next record that fits.
+    /// with the next record that fits, and none at all for a task's event on a CPU that had no ring yet.
     pub(crate) fn may_have_unreported_losses(&self) -> bool {
-        self.rings.iter().any(|ring| ring.full_at == Some(ring.published()))
+        self.has_late_rings || self.rings.iter().any(|ring| ring.full_at == Some(ring.published()))
     }
 }
 
