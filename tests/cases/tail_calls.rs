@@ -97,8 +97,8 @@ fn fibers_written_by_hand_are_unharmed(t: &Test) {
 
 case!(a_tail_call_of_fork_returns_twice, USER);
 fn a_tail_call_of_fork_returns_twice(t: &Test) {
-    for build in [&TAILS, &FIXED] {
-        let trace = t.attach_to(build, "fork", "spawn%return retval").trace();
+    for (build, function) in [(&TAILS, "spawn"), (&FIXED, "spawn"), (&TAILS, "spawn_by_pointer")] {
+        let trace = t.attach_to(build, "fork", &format!("{function}%return retval")).trace();
         let results = trace.events().into_iter().map(|event| event["values"]["retval"] == 0);
         let (in_child, in_parent): (Vec<_>, Vec<_>) = results.partition(|is_child| *is_child);
         assert_eq!((in_child.len(), in_parent.len(), not_seen(&trace)), (1, 1, json!([0, 0])));

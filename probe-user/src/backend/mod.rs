@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 pub(crate) use choice::{Choice, choose, warm_up};
-use probe_common::plan::{Counter, Node, Plan, Reset, Snapshot, Stmt, TableId, Trigger};
+use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Trigger};
 
 use crate::error::Result;
 use crate::sys::mapping::UnreadMapping;
@@ -86,13 +86,10 @@ pub(crate) trait Backend {
     fn counter(&mut self, counter: Counter) -> Result<Option<u64>>;
 }
 
-/// The kernel drops deeply nested returns of user functions without a word, unless a handler counts them.
+/// The kernel skips a uretprobe that is nested too deep, and counts nothing.
 fn misses_returns_unseen(plan: &Plan) -> bool {
-    let is_user_return =
-        |trigger: &Trigger| trigger.in_user_space() && matches!(trigger, Trigger::Return(_));
-    let counts_misses = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Count(Counter::Missed)));
-    plan.sites.iter().any(|site| is_user_return(&site.trigger))
-        && !plan.handlers.iter().any(|handler| handler.any(counts_misses))
+    let mut triggers = plan.sites.iter().map(|site| &site.trigger);
+    triggers.any(|trigger| trigger.in_user_space() && matches!(trigger, Trigger::Return(_)))
 }
 
 /// The kernel checks a uprobe's instruction only where some process has the file mapped: otherwise it

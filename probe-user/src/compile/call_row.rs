@@ -29,9 +29,9 @@ pub(super) enum Counted {
 
 /// What a call's row has beside the values from its entry.
 #[derive(Clone, Copy)]
-pub(super) struct Row(pub(super) Span);
+pub(super) struct CallRow(pub(super) Span);
 
-impl Row {
+impl CallRow {
     pub(super) const SIZE: u32 = 16;
     pub(super) const RETURN_ADDRESS: u32 = 0;
     pub(super) const STAGE: u32 = 8;

@@ -2,21 +2,16 @@
 
 use probe_common::arch::Register;
 use probe_common::plan::{
-    BufferId, Code, Expr, HandlerBuilder, Scoping, Stmt, Table, TableId, Trigger, UserCode,
+    Code, Expr, HandlerBuilder, Scoping, Stmt, Table, TableId, Trigger, UserCode,
 };
 
 use super::PlanBuilder;
+use super::marks::Mark;
 use super::shifting::shifted;
 use crate::debuginfo::binary::Binary;
 use crate::error::Result;
 use crate::machine::Instruction;
-use crate::places::{Placement, user_code};
-use crate::values::call_key;
-
-/// How many calls may be under way. Beyond that the oldest are forgotten.
-const MAX_CALLS: u32 = 65_536;
-/// A mark lives for just a few instructions, so each thread has one at most.
-const MAX_MARKS: u32 = 4096;
+use crate::places::{CodeSpot, Placement, Route, user_code};
 
 pub(super) struct Installer<'a> {
     pub(super) plan: &'a mut PlanBuilder,
@@ -46,17 +41,30 @@ impl<'a> At<'a> {
 }
 
 impl Installer<'_> {
-    /// The table with a row for each call that is under way.
-    pub(super) fn calls(&mut self) -> TableId {
-        self.evicting("calls", MAX_CALLS)
-    }
-
     pub(super) fn evicting(&mut self, name: &str, rows: u32) -> TableId {
         self.plan.table(Table { evicts: true, ..Table::plain(name, 0, 1, rows) })
     }
 
     pub(super) fn add(&mut self, trigger: Trigger, builder: HandlerBuilder, body: Vec<Stmt>) {
         self.plan.add_site(trigger, self.owner, self.scoping, builder, body);
+    }
+
+    /// For a place in the kernel or in a program.
+    pub(super) fn add_at(
+        &mut self,
+        code: &CodeSpot,
+        is_entry: bool,
+        builder: HandlerBuilder,
+        body: Vec<Stmt>,
+    ) -> Result<()> {
+        if code.binary.is_user() {
+            // In a caller, a jump to the site is one more way to make the call, and no loop.
+            let is_entry = is_entry && !matches!(code.route, Route::InCaller(_));
+            let at = At { binary: code.binary, address: code.address(), is_entry };
+            return self.add_uprobe(at, builder, body);
+        }
+        self.add(code.trigger()?, builder, body);
+        Ok(())
     }
 
     pub(super) fn add_uprobe(
@@ -89,52 +97,17 @@ impl Installer<'_> {
             };
             bypasses.extend(at.binary.instructions(at.address).into_iter().filter(is_loop));
         }
-        // No other site has this number, so it tells the marks for this one from all others.
-        let mark = self.plan.plan_mut().sites.len() as u64;
-        bypasses.iter().try_for_each(|jump| self.add_mark(at.binary, jump, mark))?;
+        let mark = Mark::new(self, at.binary);
+        bypasses.iter().try_for_each(|jump| mark.set_at(self, jump))?;
         for probe in probes {
             let mut builder = builder.clone();
             let shift = |body, shift| shifted(body, shift, &mut builder);
             let mut body = probe.shifts.iter().fold(body.clone(), shift);
             if !bypasses.is_empty() {
-                body.splice(..0, self.skip_marked(at.binary, &mut builder, mark));
+                body.splice(..0, mark.skip(self, &mut builder, Expr::Register(Register::Sp)));
             }
             self.add(trigger(user_code(at.binary, probe.address)?), builder, body);
         }
         Ok(())
     }
-
-    /// A hidden site on a jump leaves a mark for the probe that the jump leads to.
-    fn add_mark(&mut self, binary: &Binary, jump: &Instruction, mark: u64) -> Result<()> {
-        let mut builder = HandlerBuilder::default();
-        let (key, mut steps) = mark_key(&mut builder, binary, mark);
-        let (table, value) = (self.evicting("marks", MAX_MARKS), builder.buffer(8).buffer);
-        steps.extend([
-            Stmt::Clear(value),
-            Stmt::Store { table, key: Some(key), value, stored: None },
-        ]);
-        let body = vec![Stmt::or_else(vec![Stmt::when(jump.is_taken(), steps)], Vec::new())];
-        self.add_uprobe(At::instruction(binary, jump.address), builder, body)
-    }
-
-    /// Ends a hit that a jump has marked.
-    fn skip_marked(
-        &mut self,
-        binary: &Binary,
-        builder: &mut HandlerBuilder,
-        mark: u64,
-    ) -> Vec<Stmt> {
-        let (key, mut steps) = mark_key(builder, binary, mark);
-        let (table, is_marked) = (self.evicting("marks", MAX_MARKS), builder.local());
-        steps.extend([
-            Stmt::Delete { table, key, found: Some(is_marked) },
-            Stmt::when(Expr::Local(is_marked), vec![Stmt::Return]),
-        ]);
-        vec![Stmt::or_else(steps, Vec::new())]
-    }
-}
-
-fn mark_key(builder: &mut HandlerBuilder, binary: &Binary, mark: u64) -> (BufferId, Vec<Stmt>) {
-    let purpose = builder.site_constant(mark);
-    call_key(builder, binary, Expr::Register(Register::Sp), purpose)
 }

@@ -1,9 +1,11 @@
 //! The front end of `attach` and `explain`: from a request to a plan.
 
 mod call_row;
+mod call_table;
 mod calls;
 mod coverage;
 mod installer;
+mod marks;
 mod naming;
 mod parts;
 mod plan_builder;

@@ -38,11 +38,18 @@ pub(crate) struct PlanBuilder {
     layouts: Numbering<Layout>,
     anchors: Numbering<Anchor>,
     labels: Numbering<String>,
+    numbers_given: u64,
 }
 
 impl PlanBuilder {
     pub(crate) fn anchor(&mut self, anchor: Anchor) -> AnchorId {
         AnchorId::new(self.anchors.of(anchor))
+    }
+
+    /// One that no other caller gets.
+    pub(super) fn unique_number(&mut self) -> u64 {
+        self.numbers_given += 1;
+        self.numbers_given
     }
 
     pub(crate) fn label(&mut self, text: &str) -> u32 {

@@ -38,7 +38,7 @@ pub(super) fn install(
             return Ok(());
         }
         let ending = if code.binary.is_user() || !state.is_empty() {
-            add_entry(installer, code, &state)?;
+            begin_call(installer, code, &state)?;
             end_call(installer, code, &state, &mut builder)
         } else {
             count_by_thread(installer, code, &mut builder)?
@@ -53,6 +53,14 @@ pub(super) fn install(
         );
         return Ok(());
     };
+    if let Some(reason) =
+        Placement::of(code.binary, code.address()).err().filter(|_| exits.is_shared)
+    {
+        installer.refusal = Some(format!(
+            "other functions share its returns, and its entry takes no probe: {reason}"
+        ));
+        return Ok(());
+    }
     if exits.has_tail_calls() {
         return tail_calls::install(installer, code, exits, state, builder, (&clock, &body));
     }
@@ -62,7 +70,7 @@ pub(super) fn install(
     }
     // Without a probe at the entry, each return still fires, as one of a call older than the run.
     if Placement::of(code.binary, code.address()).is_ok() {
-        add_entry(installer, code, &state)?;
+        begin_call(installer, code, &state)?;
     }
     let mut ending = end_call(installer, code, &state, &mut builder);
     let is_another_functions = Expr::Local(state.found).is_zero();
@@ -99,8 +107,8 @@ pub(super) fn frame_after(branch: &Instruction, before: Expr) -> Expr {
     if matches!(branch.flow, Flow::Call(_)) { before.with_const(BinaryOp::Sub, 8) } else { before }
 }
 
-fn add_entry(installer: &mut Installer<'_>, code: &CodeSpot, state: &CallState) -> Result<()> {
-    installer.add_entry(state, frame_at_entry(code), vec![Stmt::Count(Counter::Unfinished)])
+fn begin_call(installer: &mut Installer<'_>, code: &CodeSpot, state: &CallState) -> Result<()> {
+    installer.save_at_entry(state, frame_at_entry(code), vec![Stmt::Count(Counter::Unfinished)])
 }
 
 /// Takes the call's row out of the table.

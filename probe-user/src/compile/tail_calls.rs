@@ -21,14 +21,14 @@
 use probe_common::arch::Register;
 use probe_common::plan::{BinaryOp, Expr, HandlerBuilder, Stmt, Width};
 
-use super::call_row::{Counted, Row, Stage, word_at};
+use super::call_row::{CallRow, Counted, Stage, word_at};
 use super::installer::{At, Installer};
 use super::returns::{frame_at_entry, unless_taken};
 use super::shifting::shifted;
 use crate::debuginfo::binary::Binary;
 use crate::error::Result;
 use crate::machine::{Flow, Instruction, Shift};
-use crate::places::{CodeSpot, Exits, Handover, Lead, Placement, Return, ReturnAddress, Route};
+use crate::places::{CodeSpot, Exits, Lead, Placement, Return, ReturnAddress, Route, TailCall};
 use crate::values::CallState;
 
 /// How many calls can share the return of an earlier one. Any more count as missed.
@@ -48,7 +48,7 @@ struct Sites<'a, 'b> {
     state: &'a CallState,
     /// It has the buffers of the user's handler, and of `row`.
     builder: HandlerBuilder,
-    row: Row,
+    row: CallRow,
     clock: &'a [Stmt],
     body: &'a [Stmt],
 }
@@ -79,7 +79,7 @@ pub(super) fn install(
         );
         return Ok(());
     }
-    let saved = Row(state.entry_builder.extend(state.saved, Row::SIZE, 8));
+    let saved = CallRow(state.entry_builder.extend(state.saved, CallRow::SIZE, 8));
     let growth = state.entry_builder.size(state.saved) - builder.size(state.restored);
     builder.extend(state.restored, growth, 1);
     if has_entry {
@@ -91,7 +91,7 @@ pub(super) fn install(
     exits.arrivals.iter().try_for_each(|(binary, start)| sites.add_arrival(binary, *start))?;
     exits.return_addresses.iter().try_for_each(|place| sites.add_return_address(place))?;
     exits.return_addresses.iter().try_for_each(|place| sites.add_detours(place))?;
-    exits.handovers.iter().try_for_each(|jump| sites.add_handover(jump))?;
+    exits.tail_calls.iter().try_for_each(|jump| sites.add_tail_call(jump))?;
     exits.returns.iter().try_for_each(|exit| sites.add_return(exit))
 }
 
@@ -100,7 +100,7 @@ fn add_entry(
     code: &CodeSpot,
     exits: &Exits,
     state: &mut CallState,
-    row: Row,
+    row: CallRow,
 ) -> Result<()> {
     let (frame, mut steps) = (frame_at_entry(code), Vec::new());
     let (stage, counted) = match (exits.is_opaque, exits.has_all_callers) {
@@ -112,20 +112,20 @@ fn add_entry(
         // The call has yet to push it.
         Route::InCaller(Instruction { flow: Flow::Call(_), len, .. }) => {
             let next = Expr::Register(Register::Ip).plus(len.into());
-            row.0.poke(Row::RETURN_ADDRESS, Width::W64, next)
+            row.0.poke(CallRow::RETURN_ADDRESS, Width::W64, next)
         }
         _ => row.keep_return_address(frame.clone()),
     };
     steps.extend([
         keep_return_address,
-        row.set(Row::STAGE, stage as u8),
-        row.set(Row::HAS_ENTRY, 1),
+        row.set(CallRow::STAGE, stage as u8),
+        row.set(CallRow::HAS_ENTRY, 1),
     ]);
     steps.extend(row.count_as(counted));
     if exits.is_reentered() {
         steps.extend(join_outer_call(installer, code, state, row));
     }
-    installer.add_entry(state, frame, steps)
+    installer.save_at_entry(state, frame, steps)
 }
 
 /// Ends the entry's handler if an earlier call has jumped here, whose row must stay.
@@ -133,23 +133,23 @@ fn join_outer_call(
     installer: &mut Installer<'_>,
     code: &CodeSpot,
     state: &mut CallState,
-    row: Row,
+    row: CallRow,
 ) -> Vec<Stmt> {
     let (builder, table, frame) =
         (&mut state.entry_builder, installer.calls(), frame_at_entry(code));
     let (value, found) = (builder.buffer(builder.size(state.saved)).buffer, builder.local());
     let (key, lookup) = installer.look_up(builder, code.binary, frame.clone(), (value, found));
     let outer = row.in_buffer(value);
-    let level = outer.byte(Row::INNER_CALLS).plus(1);
+    let level = outer.byte(CallRow::INNER_CALLS).plus(1);
     let (own_key, mut keep) = installer.inner_key(builder, code.binary, frame, level.clone());
     keep.extend([
         Stmt::Store { table, key: Some(own_key), value: state.saved, stored: None },
-        outer.0.poke(Row::INNER_CALLS, Width::W8, level.clone()),
+        outer.0.poke(CallRow::INNER_CALLS, Width::W8, level.clone()),
     ]);
     let has_room = level.with_const(BinaryOp::Le { signed: false }, MOST_INNER_CALLS);
     let join = vec![
         Stmt::If { condition: has_room, then: keep, otherwise: row.count_as(Counted::Missed) },
-        outer.set(Row::STAGE, Stage::Own as u8),
+        outer.set(CallRow::STAGE, Stage::Own as u8),
         Stmt::Store { table, key: Some(key), value, stored: None },
         Stmt::Return,
     ];
@@ -187,7 +187,7 @@ impl Sites<'_, '_> {
     }
 
     /// Passes only a call that has come to another function by tail calls that we saw.
-    fn require_handed_over(&self, found: &Expr) -> Stmt {
+    fn require_tail_called(&self, found: &Expr) -> Stmt {
         require(found.clone().and_then(self.row.is_at(&[
             Stage::Jumping,
             Stage::Arrived,
@@ -197,16 +197,16 @@ impl Sites<'_, '_> {
 
     /// Takes the call off the books, and makes its entry values available.
     fn end(&self) -> Vec<Stmt> {
-        let has_entry = Stmt::Set(self.state.found, self.row.byte(Row::HAS_ENTRY));
+        let has_entry = Stmt::Set(self.state.found, self.row.byte(CallRow::HAS_ENTRY));
         self.row.count_as(Counted::Nowhere).into_iter().chain([has_entry]).collect()
     }
 
-    fn add_handover(&mut self, jump: &Handover) -> Result<()> {
+    fn add_tail_call(&mut self, jump: &TailCall) -> Result<()> {
         let Visit { builder, mut steps, found, store, .. } =
             self.visit(STACK_POINTER, &jump.is_taken);
         steps.push(match jump.is_own {
             true => self.adopt(&found, Some(self.row.keep_return_address(STACK_POINTER))),
-            false => self.require_handed_over(&found),
+            false => self.require_tail_called(&found),
         });
         if jump.lead != Lead::Followed && !self.exits.has_all_callers {
             steps.extend(self.row.count_as(Counted::Missed));
@@ -216,7 +216,7 @@ impl Sites<'_, '_> {
             Lead::Unknown => Stage::Away,
             Lead::Followed | Lead::ThroughGot => Stage::Jumping,
         };
-        steps.extend([self.row.set(Row::STAGE, stage as u8), store]);
+        steps.extend([self.row.set(CallRow::STAGE, stage as u8), store]);
         self.installer.add_uprobe(At::instruction(jump.binary, jump.address), builder, steps)
     }
 
@@ -226,11 +226,11 @@ impl Sites<'_, '_> {
             self.visit(STACK_POINTER, &Expr::Const(1));
         let arrive = vec![
             Stmt::If {
-                condition: self.row.byte(Row::HAS_ENTRY),
+                condition: self.row.byte(CallRow::HAS_ENTRY),
                 then: self.row.count_as(Counted::Unfinished),
                 otherwise: self.row.count_as(Counted::Nowhere),
             },
-            self.row.set(Row::STAGE, Stage::Arrived as u8),
+            self.row.set(CallRow::STAGE, Stage::Arrived as u8),
             store,
         ];
         steps.extend([
@@ -253,18 +253,24 @@ impl Sites<'_, '_> {
             steps.push(self.adopt(&found, None));
         } else {
             steps.extend([
-                self.require_handed_over(&found),
+                self.require_tail_called(&found),
                 require(self.row.returns_to(word_at(STACK_POINTER))),
             ]);
         }
         self.add_inner_calls(at, STACK_POINTER, &builder, &steps, self.body)?;
         steps.extend(self.end());
-        match self.exits.return_addresses.iter().any(|place| place.is_certain) {
-            true => steps.extend([self.row.set(Row::STAGE, Stage::Ended as u8), store]),
+        match self.exits.return_addresses.iter().any(|place| self.fires_without_row(place)) {
+            true => steps.extend([self.row.set(CallRow::STAGE, Stage::Ended as u8), store]),
             false => steps.push(delete),
         }
         steps.extend_from_slice(self.body);
         self.installer.add_uprobe(at, builder, steps)
+    }
+
+    /// The child of a `fork` has no row, and neither has a call that is older than the run. Where such
+    /// a hit counts as a return, all that comes here otherwise must leave a row that has ended.
+    fn fires_without_row(&self, place: &ReturnAddress) -> bool {
+        place.is_certain || self.exits.forks
     }
 
     fn add_return_address(&mut self, place: &ReturnAddress) -> Result<()> {
@@ -274,17 +280,16 @@ impl Sites<'_, '_> {
             self.visit(frame.clone(), &Expr::Const(1));
         let has_ended = found.clone().and_then(self.row.is_at(&[Stage::Ended]));
         let mut checks = vec![Stmt::when(has_ended, vec![Stmt::Return])];
-        if place.is_certain {
-            // The child of a `fork` has no row, and neither has a call that is older than the run.
-            checks.push(Stmt::when(found.is_zero(), vec![Stmt::Clear(self.state.restored)]));
-        } else {
-            checks.extend([
-                require(found.and_then(self.row.is_at(&[Stage::Own]).is_zero())),
-                require(self.row.returns_to(here.clone())),
-                // A `ret` leaves the address where it was. What comes by a `switch` has overwritten it.
-                require(word_at(frame.clone()).binary(BinaryOp::Eq, here)),
-            ]);
+        if !place.is_certain {
+            let is_ours =
+                self.row.is_at(&[Stage::Own]).is_zero().and_then(self.row.returns_to(here.clone()));
+            checks
+                .push(require(found.clone().select(is_ours, Expr::Const(self.exits.forks.into()))));
         }
+        // A `ret` leaves the address where it was. What comes by a `switch` has overwritten it.
+        let is_by_return = word_at(frame.clone()).binary(BinaryOp::Eq, here);
+        checks.extend(place.has_unknown_ways_in.then(|| require(is_by_return)));
+        checks.push(Stmt::when(found.is_zero(), vec![Stmt::Clear(self.state.restored)]));
         let body = shifted(self.body.to_vec(), &Shift::after_return(), &mut builder);
         self.add_inner_calls(at, frame, &builder, &[&steps[..], &checks].concat(), &body)?;
         self.installer.add_uprobe(
@@ -309,8 +314,10 @@ impl Sites<'_, '_> {
             let mut builder = builder.clone();
             let (table, value, found) =
                 (self.installer.calls(), self.state.restored, self.state.found);
-            let is_there =
-                self.row.byte(Row::INNER_CALLS).with_const(BinaryOp::Ge { signed: false }, level);
+            let is_there = self
+                .row
+                .byte(CallRow::INNER_CALLS)
+                .with_const(BinaryOp::Ge { signed: false }, level);
             let (key, mut take) = self.installer.inner_key(
                 &mut builder,
                 self.binary,
@@ -340,7 +347,18 @@ impl Sites<'_, '_> {
         place.detours.iter().try_for_each(|detour| {
             let mut builder = HandlerBuilder::default();
             let (key, mut steps) = self.installer.key(&mut builder, self.binary, callees_frame());
-            steps.push(Stmt::Delete { table: self.installer.calls(), key, found: None });
+            let table = self.installer.calls();
+            if self.fires_without_row(place) {
+                let value = builder.buffer(self.builder.size(self.state.restored)).buffer;
+                let end = self.row.in_buffer(value).set(CallRow::STAGE, Stage::Ended as u8);
+                steps.extend([
+                    Stmt::Clear(value),
+                    end,
+                    Stmt::Store { table, key: Some(key), value, stored: None },
+                ]);
+            } else {
+                steps.push(Stmt::Delete { table, key, found: None });
+            }
             let body = vec![Stmt::or_else(steps, Vec::new())];
             self.installer.add_uprobe(At::instruction(place.binary, detour.address), builder, body)
         })

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::entrances::{Entrances, trusted_code};
+use super::entrances::{Entrances, is_confirmed};
 use super::placement::Placement;
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::elf::Binding;
@@ -37,6 +37,8 @@ pub(crate) struct ReturnAddress {
     pub(crate) is_certain: bool,
     /// The other ways here that are known: jumps, and the call itself if it may go elsewhere.
     pub(crate) detours: Vec<Instruction>,
+    /// A `switch` or a pointer may lead here too.
+    pub(crate) has_unknown_ways_in: bool,
 }
 
 pub(super) struct Callers {
@@ -124,11 +126,8 @@ impl Callers {
 
         let others =
             files.iter().filter(|file| !names.is_empty() && !std::ptr::eq(**file, *binary));
-        let definitions = |name: &&str| {
-            files.iter().map(|file| file.dynamic_symbols().addresses_of(name).len()).sum::<usize>()
-        };
-        // The loader may pick another file's function of that name, or another version.
-        let is_direct = *is_direct && names.iter().all(|name| definitions(name) == 1);
+        // The loader may bind a name to another file's function.
+        let is_direct = *is_direct && names.is_empty();
         let imports = |file: &&&Binary| file.dynamic_symbols().has_any(names);
         for file in others.filter(imports).chain([binary]) {
             let is_ours = |binding: &Binding| match binding.name {
@@ -160,8 +159,7 @@ pub(super) fn indirect_calls(binary: &'static Binary, most: usize) -> Vec<CallSi
         references.indirect_calls.iter().copied().chain(through_thunks).take(most + 1).collect();
     // Two bytes of data can look like such a call.
     let confirmed = |address: &u64| {
-        let code = trusted_code(binary, &binary.piece_at(*address)?);
-        let call = code.into_iter().find(|one| one.address == *address)?;
+        let call = binary.instruction_at(*address).filter(|call| is_confirmed(binary, call))?;
         Some(CallSite { binary, call, is_direct: false })
     };
     addresses.iter().filter(|_| addresses.len() <= most).filter_map(confirmed).collect()
@@ -187,6 +185,7 @@ impl CallSite {
             address,
             is_certain,
             detours: jumps,
+            has_unknown_ways_in: has_others,
         })
     }
 }

@@ -28,7 +28,8 @@ impl Entrances {
             one.end() == address
                 && matches!(one.flow, Flow::Next | Flow::Call(_) | Flow::Branch { .. })
         };
-        let is_jump = |one: &Instruction| one.jump_target().is_some();
+        // Two bytes of data can look like a jump, and a probe on them would change that data.
+        let is_jump = |one: &Instruction| one.jump_target().is_some() && is_confirmed(binary, one);
         let references = binary.references();
         let (mut jumps, others): (Vec<_>, Vec<_>) =
             references.to(binary, address..address + 1).partition(is_jump);
@@ -45,9 +46,14 @@ impl Entrances {
     }
 }
 
+/// Whether an instruction that the decoding of a whole binary has found is surely one.
+pub(super) fn is_confirmed(binary: &Binary, one: &Instruction) -> bool {
+    binary.piece_at(one.address).is_some_and(|piece| trusted_code(binary, &piece).contains(one))
+}
+
 /// The instructions of a piece of code. One that names its own bytes, or doesn't decode to its end,
 /// may keep data among them. Then only those count that direct control flow comes to.
-pub(super) fn trusted_code(binary: &Binary, piece: &Range<u64>) -> Vec<Instruction> {
+fn trusted_code(binary: &Binary, piece: &Range<u64>) -> Vec<Instruction> {
     let bytes = binary.code(piece).unwrap_or_default();
     let is_inside = |address: &u64| *address != piece.start && piece.contains(address);
     let code = machine::decode(bytes, piece.start);

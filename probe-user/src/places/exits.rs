@@ -11,7 +11,7 @@ use probe_common::plan::Expr;
 
 use super::Targets;
 use super::callers::{CallSite, Callers, ReturnAddress, STUB_PREFIX, indirect_calls};
-use super::tail_calls::{Reach, walk};
+use super::tail_calls::{Follow, walk};
 use crate::debuginfo::binary::Binary;
 use crate::machine::{Flow, Instruction};
 
@@ -33,7 +33,7 @@ pub(crate) struct Return {
 
 /// A tail call: the jump by which a call goes on in another function.
 #[derive(Clone)]
-pub(crate) struct Handover {
+pub(crate) struct TailCall {
     pub(crate) binary: &'static Binary,
     pub(crate) address: u64,
     pub(crate) is_taken: Expr,
@@ -55,23 +55,25 @@ pub(crate) enum Lead {
 #[derive(Clone, Default)]
 pub(crate) struct Exits {
     pub(crate) returns: Vec<Return>,
-    pub(crate) handovers: Vec<Handover>,
+    pub(crate) tail_calls: Vec<TailCall>,
     /// The starts of the other functions whose returns are probed.
     pub(crate) arrivals: Vec<(&'static Binary, u64)>,
     pub(crate) return_addresses: Vec<ReturnAddress>,
     /// Every call comes back to one of `return_addresses`.
     pub(crate) has_all_callers: bool,
-    /// The function's code can't be followed, so each call counts as handed over from its start.
+    /// The function's code can't be followed, so each call counts as gone to unknown code from its start.
     pub(crate) is_opaque: bool,
     /// Other functions jump into the middle of this one, so their calls pass its exits too.
     pub(crate) is_shared: bool,
+    /// A tail call leads to `fork`, so the call also returns in a child, which has no row for it.
+    pub(crate) forks: bool,
 }
 
 impl Exits {
     /// `entry` is the function's first instruction.
     pub(super) fn of(binary: &'static Binary, entry: u64, targets: &Targets) -> Self {
         let opaque = || Self { is_opaque: true, ..Self::default() };
-        let own = walk(binary, entry, Reach::Nowhere).unwrap_or_else(opaque);
+        let own = walk(binary, entry, Follow::Nowhere).unwrap_or_else(opaque);
         if !own.has_tail_calls() {
             return own;
         }
@@ -81,19 +83,21 @@ impl Exits {
         let has_few = calls.len() <= FEW_CALLS;
         // Only by following a call can it be seen to come back to the start.
         let are_all = are_all && !is_reentered;
-        let in_file = (!are_all || !has_few).then(|| follow(Reach::OwnFile)).flatten();
-        let in_file = in_file.filter(|exits| !exits.leaves_for_unknown_code());
+        let in_file = follow(Follow::OwnFile);
+        let forks = in_file.as_ref().is_some_and(|exits| exits.forks);
+        let in_file =
+            in_file.filter(|exits| !(exits.leaves_for_unknown_code() || are_all && has_few));
         if are_all && in_file.is_none() {
-            let by_callers = own.clone().with_callers(&calls, true);
+            let by_callers = Self { forks, ..own.clone() }.with_callers(&calls, true);
             if by_callers.has_all_callers {
                 return by_callers;
             }
         }
-        let exits = in_file.or_else(|| follow(Reach::Files(&files))).unwrap_or(own);
-        if exits.leaves_for_unknown_code() {
+        let exits = in_file.or_else(|| follow(Follow::Files(&files))).unwrap_or(own);
+        if exits.leaves_for_unknown_code() || exits.forks {
             calls.extend(indirect_calls(binary, MOST_INDIRECT_CALLS));
         } else if !has_few {
-            // They would add only the return in the child of a `fork`, and calls older than the run.
+            // They would add only the returns of calls that are older than the run.
             calls.clear();
         }
         exits.with_callers(&calls, false)
@@ -134,16 +138,16 @@ impl Exits {
     }
 
     pub(crate) fn has_tail_calls(&self) -> bool {
-        self.is_opaque || !self.handovers.is_empty()
+        self.is_opaque || !self.tail_calls.is_empty()
     }
 
     /// Tail calls can lead back to the function's start, so several calls may share one return.
     pub(crate) fn is_reentered(&self) -> bool {
-        self.handovers.iter().any(|jump| jump.leads_back)
+        self.tail_calls.iter().any(|jump| jump.leads_back)
     }
 
     fn leaves_for_unknown_code(&self) -> bool {
-        self.is_opaque || self.handovers.iter().any(|jump| jump.lead == Lead::Unknown)
+        self.is_opaque || self.tail_calls.iter().any(|jump| jump.lead == Lead::Unknown)
     }
 
     /// Some calls may return where no probe is. They count as missed.

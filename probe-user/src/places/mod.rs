@@ -27,7 +27,7 @@ use std::rc::Rc;
 
 pub(crate) use callers::ReturnAddress;
 pub(crate) use code_spot::{CodeSpot, Route, user_code};
-pub(crate) use exits::{Exits, Handover, Lead, Return};
+pub(crate) use exits::{Exits, Lead, Return, TailCall};
 pub(crate) use file_view::FoundFile;
 pub(crate) use function::{Copy, find_copies, functions_matching};
 pub(crate) use line::{Statement, statements_of_file, statements_of_function};

@@ -16,7 +16,7 @@ const FARTHEST_MOVE: usize = 256;
 const MOST_PROBES: usize = 8;
 
 #[derive(Clone)]
-pub(crate) struct Probe {
+pub(crate) struct Uprobe {
     pub(crate) address: u64,
     /// The steps from the instruction that was meant to this one. They apply to a handler in order.
     pub(crate) shifts: Vec<Shift>,
@@ -25,7 +25,7 @@ pub(crate) struct Probe {
 #[derive(Clone)]
 pub(crate) struct Placement {
     /// Each time that control passes the instruction, exactly one of them fires.
-    pub(crate) probes: Vec<Probe>,
+    pub(crate) probes: Vec<Uprobe>,
     /// The jumps that come to a probe without passing the instruction. Those hits don't count.
     pub(crate) bypasses: Vec<Instruction>,
 }
@@ -34,7 +34,7 @@ impl Placement {
     /// The error says why the instruction can't be probed.
     pub(crate) fn of(binary: &Binary, address: u64) -> Result<Self, String> {
         let Some(hazard) = hazard_at(binary, address) else {
-            let probes = vec![Probe { address, shifts: Vec::new() }];
+            let probes = vec![Uprobe { address, shifts: Vec::new() }];
             return Ok(Self { probes, bypasses: Vec::new() });
         };
         let can_move = !matches!(hazard, Hazard::CriticalSection | Hazard::SignalTrampoline);
@@ -82,7 +82,7 @@ pub(crate) fn hazard_at(binary: &Binary, address: u64) -> Option<Hazard> {
 
 /// Probes on all that leads to the instruction, going further back where that is a hazard too.
 fn earlier(binary: &Binary, address: u64) -> Option<Placement> {
-    let (mut probes, mut pending) = (Vec::new(), vec![Probe { address, shifts: Vec::new() }]);
+    let (mut probes, mut pending) = (Vec::new(), vec![Uprobe { address, shifts: Vec::new() }]);
     for _ in 0..FARTHEST_MOVE {
         let Some(meant) = pending.pop() else {
             return Some(Placement { probes, bypasses: Vec::new() });
@@ -105,7 +105,7 @@ fn earlier(binary: &Binary, address: u64) -> Option<Placement> {
         });
         for step in jumps.iter().map(|jump| along(jump, jump.is_taken())).chain(running_on) {
             let (address, shift) = step?;
-            let probe = Probe { address, shifts: [&meant.shifts[..], &[shift]].concat() };
+            let probe = Uprobe { address, shifts: [&meant.shifts[..], &[shift]].concat() };
             match hazard_at(binary, address) {
                 None => probes.push(probe),
                 Some(Hazard::CriticalSection) => return None,
@@ -132,5 +132,5 @@ fn later(binary: &Binary, mut address: u64) -> Option<Placement> {
         }
         bypasses.extend(jumps);
     }
-    Some(Placement { probes: vec![Probe { address, shifts }], bypasses })
+    Some(Placement { probes: vec![Uprobe { address, shifts }], bypasses })
 }

@@ -6,21 +6,23 @@ use probe_common::plan::Expr;
 use rustc_hash::FxHashSet;
 
 use super::body::{Body, has_no_frame};
-use super::exits::{Exits, Handover, Lead, Return};
+use super::exits::{Exits, Lead, Return, TailCall};
 use super::placement::Placement;
 use super::{Copy, ifunc};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::symbols::SymbolKind;
-use crate::machine::{Flow, Instruction};
+use crate::machine::{self, Flow, Instruction};
 
 /// How many other functions get probes. An IFUNC alone can bring a dozen.
 const MOST_FOLLOWED: usize = 64;
 /// How much padding there can be between a function and the next, which it runs on into.
 const LONGEST_PADDING: u64 = 64;
 
+const FORKS: [&str; 6] = ["fork", "__fork", "_Fork", "vfork", "daemon", "forkpty"];
+
 /// How far tail calls are followed.
 #[derive(Clone, Copy)]
-pub(super) enum Reach<'a> {
+pub(super) enum Follow<'a> {
     Nowhere,
     OwnFile,
     /// Through the GOT too, to the functions that these files export.
@@ -43,7 +45,7 @@ enum Destination {
 }
 
 struct Walk<'a> {
-    reach: Reach<'a>,
+    reach: Follow<'a>,
     entry: u64,
     functions: Vec<Function>,
     /// Addresses to go on from, each with the position of its function.
@@ -52,7 +54,7 @@ struct Walk<'a> {
 }
 
 /// `None` if the function's code can't be told from data, or a way out of it can't be probed.
-pub(super) fn walk(binary: &'static Binary, entry: u64, reach: Reach<'_>) -> Option<Exits> {
+pub(super) fn walk(binary: &'static Binary, entry: u64, reach: Follow<'_>) -> Option<Exits> {
     let own = Function { binary, ranges: binary.extent(entry), is_own: true };
     let pending = own.holds(binary, entry).then(|| vec![(entry, 0)])?;
     let mut walk = Walk { reach, entry, functions: vec![own], pending, exits: Exits::default() };
@@ -65,6 +67,8 @@ pub(super) fn walk(binary: &'static Binary, entry: u64, reach: Reach<'_>) -> Opt
         let Body { code, switches } = Body::from(binary, ranges, start)?;
         for one in code.iter().filter(|one| seen.insert((binary.name.as_str(), one.address))) {
             others_call |= !is_own && matches!(one.flow, Flow::Call(_));
+            walk.exits.forks |=
+                (!is_own || !matches!(one.flow, Flow::Call(_))) && leads_to_fork(binary, one);
             if !switches.contains(&one.address) {
                 walk.visit(one, position)?;
             }
@@ -177,7 +181,7 @@ impl Walk<'_> {
         if !stays {
             Placement::can_watch(binary, jump).then_some(())?;
             let (address, lead) = (jump.address, if is_followed { lead } else { Lead::Unknown });
-            self.exits.handovers.push(Handover {
+            self.exits.tail_calls.push(TailCall {
                 binary,
                 address,
                 is_taken,
@@ -200,7 +204,7 @@ impl Walk<'_> {
         let known = self.functions.iter().position(|function| function.holds(binary, target));
         let position = known.unwrap_or(self.functions.len());
         if known.is_none() {
-            let may_leave = !matches!(self.reach, Reach::Nowhere) || part_of.is_some();
+            let may_leave = !matches!(self.reach, Follow::Nowhere) || part_of.is_some();
             let is_own = part_of.unwrap_or(false);
             let further = Function { binary, ranges: binary.extent(target), is_own };
             let can_follow = may_leave
@@ -224,7 +228,7 @@ impl Walk<'_> {
         let Some(binding) = binding else { return Vec::new() };
         let mut found: Vec<_> =
             binding.address.map(|address| (binary, address)).into_iter().collect();
-        if let (Reach::Files(files), Some(name)) = (self.reach, binding.name) {
+        if let (Follow::Files(files), Some(name)) = (self.reach, binding.name) {
             for file in files.iter().filter(|file| !std::ptr::eq(**file, binary)) {
                 found.extend(
                     file.dynamic_symbols().addresses_of(name).iter().map(|at| (*file, *at)),
@@ -235,7 +239,7 @@ impl Walk<'_> {
             let mut symbols = binary.symbols().starting_at(address);
             match symbols.find(|symbol| symbol.kind == SymbolKind::Resolver) {
                 // An IFUNC brings many probes, so it is followed only as the last resort.
-                Some(_) if !matches!(self.reach, Reach::Files(_)) => Vec::new(),
+                Some(_) if !matches!(self.reach, Follow::Files(_)) => Vec::new(),
                 Some(symbol) => {
                     let resolver = Copy::of_symbol(binary, symbol.stem().into(), symbol);
                     ifunc::implementations(resolver).iter().map(|it| (binary, it.address)).collect()
@@ -245,6 +249,18 @@ impl Walk<'_> {
         };
         found.into_iter().flat_map(implementations).collect()
     }
+}
+
+fn leads_to_fork(binary: &Binary, branch: &Instruction) -> bool {
+    let bytes = binary.code_from(branch.address, branch.len.into());
+    let target = machine::references(bytes, branch.address, false).next().and_then(|(_, to)| to);
+    let Some(target) = target.filter(|_| branch.flow != Flow::Next) else { return false };
+    let imported = || {
+        let entry = binary.slot_of_stub(target).unwrap_or(target);
+        binary.image.filter(|image| image.is_in_got(entry))?.binding_of(entry).name
+    };
+    let names = binary.symbols().starting_at(target).map(|symbol| symbol.name);
+    names.chain(imported()).any(|name| FORKS.contains(&name))
 }
 
 fn past_padding(binary: &Binary, address: u64) -> Option<u64> {

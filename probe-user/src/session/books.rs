@@ -68,17 +68,15 @@ impl Books {
         let in_user_space =
             self.unexplained(hits, lost, backend.counter(Counter::Sent)?, is_stream);
         let in_backend = backend.counter(Counter::Unexplained)?.unwrap_or(0).cast_signed();
-        // Two bugs must not hide each other.
-        let unexplained = match in_backend.saturating_add(in_user_space) {
-            0 => in_backend,
-            sum => sum,
-        };
+        let unfinished = backend.counter(Counter::Unfinished)?.unwrap_or(0).cast_signed();
+        // More calls can't end than began. The widest gap counts, so that two bugs can't hide each other.
+        let gaps = [in_backend, in_user_space, unfinished.min(0)];
+        let unexplained = gaps.into_iter().max_by_key(|gap| gap.unsigned_abs()).unwrap_or(0);
         self.no_scratch = backend.counter(Counter::NoScratch)?.unwrap_or(0);
         let missed = match backend.counter(Counter::Missed)? {
             None if self.no_scratch == 0 => None,
             missed => Some(missed.unwrap_or(0).saturating_add(self.no_scratch)),
         };
-        let unfinished = backend.counter(Counter::Unfinished)?.unwrap_or(0);
         Ok(Summary {
             reason,
             command_status,
@@ -88,7 +86,7 @@ impl Books {
             discarded: self.discarded,
             undecided: backend.counter(Counter::Undecided)?.unwrap_or(0),
             missed,
-            unfinished: unfinished.cast_signed().max(0).cast_unsigned(),
+            unfinished: unfinished.max(0).cast_unsigned(),
             unexplained,
             skipped: None,
         })
