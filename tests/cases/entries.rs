@@ -25,7 +25,8 @@ fn each_call_of_a_split_function_is_one_event(t: &Test) {
     for build in ["", "-dwarf"] {
         let symbols = t.run(&format!("nm {ENTRIES}{build}"));
         assert!(symbols.contains("jumps.part.0") && symbols.contains("calls.part.0"), "{symbols}");
-        for (point, count) in [("jumps", 4), ("calls", 3), ("calls%return", 3)] {
+        let counts = [("jumps", 4), ("calls", 3), ("calls%return", 3), ("left", 2), ("right", 2)];
+        for (point, count) in counts {
             assert_eq!(trace(t, build, None, point).events().len(), count, "{point} {build}");
         }
         let returns = trace(t, build, None, "jumps%return n=$retval:s32");

@@ -26,11 +26,15 @@ pub(super) enum Purpose {
 /// Replaces each part with the sites for the calls that no probed head sees.
 pub(super) fn count_once(copies: &mut Vec<Copy>, purpose: Purpose, inlines: Inlines) {
     let source = |copy: &Copy| {
-        (copy.name.clone(), copy.scope.and_then(Scope::die).and_then(|die| die.declared_line()))
+        // The debug info of a shared part describes just one of its functions.
+        let scope = copy.scope.filter(|_| !is_shared(copy));
+        (copy.name.clone(), scope.and_then(Scope::die).and_then(|die| die.declared_line()))
     };
     let mut heads = FxHashMap::<_, Vec<Copy>>::default();
     for head in copies.iter().filter(|copy| !is_part(copy)) {
-        heads.entry(source(head)).or_default().push(head.clone());
+        for key in BTreeSet::from([source(head), (head.name.clone(), None)]) {
+            heads.entry(key).or_default().push(head.clone());
+        }
     }
     let parts = copies.extract_if(.., |copy| is_part(copy) && heads.contains_key(&source(copy)));
     let parts = Vec::from_iter(parts.filter(|part| !part.is_inlined()));
@@ -39,8 +43,11 @@ pub(super) fn count_once(copies: &mut Vec<Copy>, purpose: Purpose, inlines: Inli
         let heads = &heads[&source(part)];
         let lacks_heads = !heads.iter().any(Copy::is_inlined) && may_have_inlined_head(part);
         let name = part.symbol.map(|symbol| symbol.name).filter(|_| lacks_heads);
-        if !part.binary.is_user() || inlines == Inlines::Never {
+        if !part.binary.is_user() || inlines == Inlines::Never || is_shared(part) {
             unseen.extend(name);
+            continue;
+        }
+        if purpose == Purpose::Return && never_returns(part) {
             continue;
         }
         // An inlined head has no return. A sibling is another part, on which a head has gone first.
@@ -90,6 +97,20 @@ fn bypass_sites<'a>(
 fn is_part(copy: &Copy) -> bool {
     copy.symbol.is_some_and(|symbol| symbol.is_part())
         || copy.scope.is_some_and(Scope::is_rejoined_part)
+}
+
+/// gcc folds the equal parts of different functions into one, and a branch to it may mean any of them.
+fn is_shared(copy: &Copy) -> bool {
+    copy.symbol.filter(|own| own.is_part()).is_some_and(|own| {
+        let mut aliases = copy.binary.symbols().starting_at(own.address);
+        aliases.any(|other| other.is_function() && other.stem() != own.stem())
+    })
+}
+
+/// Such a part is the failure of an `assert`, or the like.
+fn never_returns(part: &Copy) -> bool {
+    let code = part.binary.instructions(part.address);
+    code.iter().all(|one| matches!(one.flow, Flow::Next | Flow::Call(_) | Flow::Stop))
 }
 
 fn may_have_inlined_head(part: &Copy) -> bool {
