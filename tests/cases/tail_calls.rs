@@ -49,6 +49,13 @@ fn every_build_has_the_same_returns(t: &Test) {
     }
 }
 
+case!(an_unknown_caller_sees_it_where_the_target_returns, USER_AND_GUEST);
+fn an_unknown_caller_sees_it_where_the_target_returns(t: &Test) {
+    let trace = t.attach_to(&TAILS, "", "negate%return n retval").trace();
+    let seen = (trace.field("values"), not_seen(&trace));
+    assert_eq!(seen, (json!([{"n": 8, "retval": -8}]), json!([0, 0])));
+}
+
 case!(a_callback_returns_through_the_library_that_it_jumps_to, USER);
 fn a_callback_returns_through_the_library_that_it_jumps_to(t: &Test) {
     for build in BUILDS {

@@ -93,13 +93,15 @@ pub(super) fn unless_taken(is_taken: &Expr) -> Vec<Stmt> {
 
 /// The stack pointer that the call began with. An entry that is probed past its prologue has a lower one.
 pub(super) fn frame_at_entry(code: &CodeSpot) -> Expr {
+    // tracefs can fetch what lies at a register, but not at the call's identity.
+    let here = if code.binary.is_user() { Expr::Register(Register::Sp) } else { CALL };
     if let Route::InCaller(branch) = &code.route {
-        return frame_after(branch, CALL);
+        return frame_after(branch, here);
     }
     let has_frame = code.binary.is_user()
         && (code.binary.frames().call_frame(code.address()))
             .is_some_and(|frame| frame != CallFrame::Offset(Register::Sp, 8));
-    if has_frame { call_frame_at(code).with_const(BinaryOp::Sub, 8) } else { CALL }
+    if has_frame { call_frame_at(code).with_const(BinaryOp::Sub, 8) } else { here }
 }
 
 /// The stack pointer that the target of a call or a jump begins with.
