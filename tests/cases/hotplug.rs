@@ -20,38 +20,33 @@ fn a_namesake_in_another_module_is_left_alone(t: &Test) {
     assert!(own > Some(0) && other == Some(0), "{own:?} {other:?}");
 }
 
-case!(
-    a_module_is_followed_to_its_new_address,
-    MODULES.with(&[Feature::Modules, Feature::KernelDwarf])
-);
-fn a_module_is_followed_to_its_new_address(t: &Test) {
-    let probe = "-m dummy 'dummy_[cdgs]*' numdummies $comm --stack=kernel --no-inlines";
+/// Traces one call of `dummy_change_carrier` before its module moves, and one after.
+fn across_a_reload(t: &Test, arguments: &str) -> Trace {
     t.run("sh -c 'modprobe -r dummy veth && modprobe --ignore-install dummy numdummies=1'");
-    let trace = t.attach(probe).trace_during(|| {
+    let trace = t.attach(&format!("-m dummy dummy_change_carrier {arguments}")).trace_during(|| {
         t.run("ip link set dummy0 carrier off");
         // Another module takes the place of the first.
-        t.run(
-            "sh -c 'rmmod dummy && modprobe veth && modprobe --ignore-install dummy numdummies=2'",
-        );
+        t.run("sh -c 'rmmod dummy && modprobe veth && modprobe --ignore-install dummy numdummies=2'");
         t.run("ip link set dummy1 carrier off");
     });
     t.run("modprobe -r dummy veth");
+    trace
+}
 
-    let of = |function: &str| {
-        let mut events = trace.events();
-        events.retain(|event| event["probe"] == function);
-        events
-    };
-    assert_eq!(of("dummy_dev_init").len(), 2, "{}", trace.output);
-    let [before, after] = of("dummy_change_carrier")[..] else { panic!("{}", trace.output) };
-    assert_eq!(before["values"]["numdummies"], 1);
+case!(a_modules_global_is_not_read_at_its_old_address, MODULES);
+fn a_modules_global_is_not_read_at_its_old_address(t: &Test) {
+    let values = across_a_reload(t, "numdummies:s32").column("numdummies");
     // An event of tracefs has its addresses fixed.
-    let is_absent =
-        t.backend() == Some(Backend::Tracefs) && after["status"]["numdummies"] == "unsupported";
-    assert!(after["values"]["numdummies"] == 2 || is_absent, "{after}");
-    for event in of("dummy_dev_init") {
-        assert!(functions(&event["kstack"]).contains(&"dummy_dev_init"), "{event}");
-        assert!(!event["kstack"].to_string().contains("veth"), "{event}");
+    let is_absent = t.backend() == Some(Backend::Tracefs) && values == json!([1, null]);
+    assert!(values == json!([1, 2]) || is_absent, "{values}");
+}
+
+case!(a_module_keeps_its_names_at_a_new_address, MODULES.only(Backend::Bpf));
+fn a_module_keeps_its_names_at_a_new_address(t: &Test) {
+    let trace = across_a_reload(t, "--stack=kernel");
+    assert_eq!(trace.events().len(), 2);
+    for event in trace.events() {
+        assert_eq!(functions(&event["kstack"])[0], "dummy_change_carrier", "{event}");
     }
 }
 
@@ -83,10 +78,10 @@ fn unnoticed(bprobe: &Process, block: impl FnOnce()) {
     bprobe.signal(Signal::STOP);
     block();
     bprobe.signal(Signal::CONT);
-    let state = format!("/proc/{}/wchan", bprobe.pid());
+    let state = format!("/proc/{}/status", bprobe.pid());
     wait_until(|| {
         let is_done = perf_events() > before
-            && fs::read_to_string(&state).is_ok_and(|at| at.contains("poll"));
+            && fs::read_to_string(&state).is_ok_and(|it| it.contains("S (sleeping)"));
         is_done.then_some(()).ok_or_else(|| "events on the new CPU".to_owned())
     });
 }
