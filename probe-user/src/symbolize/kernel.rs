@@ -101,7 +101,8 @@ impl KernelMap {
             }
         }
         let listed = self.listed(address).filter(|symbol| self.has_stayed(symbol))?;
-        Some((listed, address - listed.address))
+        let is_beyond = self.modules.as_ref().is_some_and(|it| it.ends_before(listed, address));
+        (!is_beyond).then(|| (listed, address - listed.address))
     }
 
     fn has_stayed(&self, symbol: &KernelSymbol) -> bool {

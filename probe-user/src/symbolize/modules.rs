@@ -156,6 +156,13 @@ impl ModuleHistory {
         ))
     }
 
+    /// Whether the module that holds a function ends before an address. The kernel puts trampolines
+    /// between modules, and they must not get the name of the function before them.
+    pub(super) fn ends_before(&self, symbol: &KernelSymbol, address: u64) -> bool {
+        let mut around = self.stays.iter().filter(|stay| stay.addresses.contains(&symbol.address));
+        symbol.is_text && around.any(|stay| stay.addresses.end <= address)
+    }
+
     /// Whether any module has come or gone since the start.
     pub(super) fn has_changed(&self) -> bool {
         self.stays.iter().any(|stay| stay.times != (0..u64::MAX))
@@ -196,6 +203,8 @@ mod tests {
         assert_eq!(at(0x1008, Some(35)), Some((Some("tun".into()), 8)));
         assert_eq!(at(0x2008, None), Some((Some("dummy".into()), 8)));
         assert_eq!(at(0x2008, Some(15)), None);
+        let function = kallsyms::parse_line("2010 t dummy_init\t[dummy]").unwrap();
+        assert!(history.ends_before(&function, 0x3000) && !history.ends_before(&function, 0x2fff));
         for unclear in [Some(25), None] {
             assert_eq!(at(0x1008, unclear), Some((None, 8)));
         }
