@@ -6,6 +6,10 @@
 //! The kernel bounds a string only at 4 KB. In a uprobe that overflows its buffer before Linux 6.12,
 //! and in a kprobe it makes the kernel warn once the record is too large for perf. So strings are
 //! fetched as arrays, but for one where that is sure to fit, and [`CheckKind`] has checks with a bound.
+//!
+//! A kernel pointer may lead to a device's registers, so a kprobe fetches no byte between or after
+//! its numbers. Only a check may reach further, since the kernel reports no failed read of less than
+//! 8 bytes (`process_fetch_insn_bottom`).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -31,7 +35,7 @@ const LONGEST_LINE: usize = 3000;
 pub(super) const PADDING_SIZE: usize = 48;
 /// The room that a symbol's name and offset are taken to need.
 const SYMBOL_ROOM: u32 = 96;
-/// Ranges that lie closer than this are fetched as one, where that saves many arguments.
+/// A uprobe fetches ranges that lie closer than this as one, where that saves many arguments.
 const SMALL_GAP: i64 = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -189,7 +193,8 @@ impl Fetcher<'_> {
             if matches!(self.check_kind(), CheckKind::Symbol | CheckKind::Echo { .. }) {
                 // These read a whole word, which must not reach past the end of a mapping. An aligned
                 // one doesn't, and a string, which may start anywhere, gets a second one before it.
-                points.iter_mut().for_each(|point| *point &= !7);
+                let wanted = joined(ranges, 1);
+                points.iter_mut().for_each(|point| *point = word_around(*point, &wanted));
                 points.extend(object.string_starts.iter().map(|start| start - 7));
                 points.sort_unstable();
                 points.dedup();
@@ -242,8 +247,9 @@ impl Fetcher<'_> {
                 ranges.entry(&address.base).or_default().push(address.offset..end);
             }
         }
+        let gap = if self.side == Side::User { SMALL_GAP } else { 1 };
         for (base, ranges) in ranges {
-            objects.entry(base.clone()).or_default().ranges.extend(joined(ranges, SMALL_GAP));
+            objects.entry(base.clone()).or_default().ranges.extend(joined(ranges, gap));
         }
         Ok(())
     }
@@ -283,10 +289,17 @@ impl Fetcher<'_> {
             _ => 8,
         };
         let most = if self.features.arrays { LONGEST_ARRAY } else { 1 };
-        let total = len.div_ceil(width);
+        let total = if self.side == Side::User { len.div_ceil(width) } else { len / width };
         for first in (0..total).step_by(most as usize).take(MOST_ARGUMENTS + 1) {
             let at = base.at(range.start).plus((first * width).into());
             arguments.push(Argument::Numbers { at, width, count: most.min(total - first) });
+        }
+        // The bytes that a kprobe has left over, after the last whole element.
+        let mut done = total.saturating_mul(width);
+        while done < len {
+            let (at, width) = (base.at(range.start).plus(done.into()), 1 << (len - done).ilog2());
+            arguments.push(Argument::Numbers { at, width, count: 1 });
+            done += width;
         }
     }
 
@@ -343,6 +356,14 @@ impl Fetcher<'_> {
         }
         Ok(())
     }
+}
+
+/// The start of a word that holds `point`: within the wanted bytes if 8 of them lie together there,
+/// and else the aligned one.
+fn word_around(point: i64, wanted: &[Range<i64>]) -> i64 {
+    let aligned = point & !7;
+    let around = wanted.iter().find(|range| range.contains(&point) && length(range) >= 8);
+    around.map_or(aligned, |range| aligned.clamp(range.start, range.end - 8))
 }
 
 fn length(range: &Range<i64>) -> u32 {
