@@ -4,6 +4,7 @@ use std::fs;
 
 use probe_tests::*;
 
+use crate::markers::{GUARDED_LLD, wait_for_answer};
 use crate::programs::ORDERS;
 
 const MODULES: Needs = KERNEL.with(&[Feature::Modules]).alone();
@@ -116,6 +117,21 @@ fn a_commands_hits_on_a_new_cpu_are_counted(t: &Test) {
     let trace =
         t.attach(&format!("-x {ORDERS} place_order")).command(&format!("sh -c '{steps}'")).trace();
     assert_eq!(trace.summary()["hits"], 3);
+}
+
+case!(a_semaphore_is_raised_on_a_new_cpu, GUEST.alone());
+fn a_semaphore_is_raised_on_a_new_cpu(t: &Test) {
+    let (cpu, program) = (SecondCpu, t.copy(&GUARDED_LLD, "guarded"));
+    cpu.set_online(false);
+    let trace = t.attach(&format!("-x {program} gate:pass")).trace_attached(|bprobe| {
+        cpu.set_online(true);
+        bprobe.wait_for("a CPU came online");
+        let mut guarded = t.spawn(&format!("taskset -c 1 {program} wait"));
+        guarded.wait_for("ready");
+        wait_for_answer(&mut guarded, "raised");
+        bprobe.signal(Signal::INT);
+    });
+    assert_eq!(trace.summary()["missed"], Value::Null);
 }
 
 case!(timers_reach_a_new_cpu, KERNEL.alone());

@@ -99,7 +99,7 @@ fn such_a_semaphore_is_lowered_however_bprobe_ends(t: &Test) {
 }
 
 /// Asks `guarded` about its semaphore, until that is in this state.
-fn wait_for_answer(guarded: &mut Process, state: &str) {
+pub(crate) fn wait_for_answer(guarded: &mut Process, state: &str) {
     wait_until(|| {
         guarded.signal(Signal::USR1);
         guarded.has_printed(state).then_some(()).ok_or_else(|| format!("it is not {state}"))

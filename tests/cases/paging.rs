@@ -40,6 +40,14 @@ fn tracefs_fetches_nothing_that_a_pager_supplies(t: &Test) {
     trace.output.says(&["userfaultfd"]);
 }
 
+case!(nor_in_a_library_of_the_pager, KERNEL.only(Backend::Tracefs));
+fn nor_in_a_library_of_the_pager(t: &Test) {
+    let run = t.attach("-x libc ioctl text=%dx:string %di");
+    let trace = run.command(&format!("{MAPPINGS} pager")).trace();
+    assert_eq!(trace.statuses("text"), json!(["unsupported", "unsupported", "unsupported"]));
+    trace.output.says(&["userfaultfd"]);
+}
+
 case!(a_stack_does_not_grow, USER);
 fn a_stack_does_not_grow(t: &Test) {
     assert_eq!(seen(t, "stack"), json!(["fault", "fault"]));

@@ -1,10 +1,13 @@
 //! Whose hits count: `-p`, `--uid`, `--comm`, or everyone's.
 
+use std::fs;
+
 use probe_tests::*;
 
 use crate::programs::{ORDERS, SENDER};
 
 fixture!(LINEAGE, "lineage", r#"gcc -O2 -g -pthread lineage.c -o "$OUT""#);
+fixture!(THREAD_CHAIN, "thread_chain", r#"gcc -O2 -g -pthread thread_chain.c -o "$OUT""#);
 // Every fourth function starts a page, so the offsets in a page repeat.
 fixture!(
     ALIGNED,
@@ -35,6 +38,44 @@ fn a_bystander_gets_no_breakpoint(t: &Test) {
             process.wait_for(state);
         }
     });
+}
+
+case!(a_bystander_wakes_no_watcher, USER);
+fn a_bystander_wakes_no_watcher(t: &Test) {
+    let lineage = t.copy(&LINEAGE, "lineage");
+    let watch = format!("{lineage} watch");
+    let mut target = t.spawn(&watch);
+    target.wait_for("ready");
+    let by_pid = t.attach(&format!("-x {lineage} tick -p {}", target.pid()));
+    for run in [by_pid, t.attach(&format!("-x {lineage} tick")).command(&watch)] {
+        run.trace_attached(|bprobe| {
+            let before = watcher_wakeups(bprobe.pid());
+            t.run("sh -c 'for n in $(seq 100); do /bin/true; done'");
+            // COMMAND's own exec may fall in this time.
+            assert!(watcher_wakeups(bprobe.pid()) - before < 20);
+            bprobe.signal(Signal::INT);
+        });
+    }
+}
+
+fn watcher_wakeups(pid: impl std::fmt::Display) -> u64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("bprobe's threads").flatten();
+    let states = threads.filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok());
+    let watchers: Vec<String> = states.filter(|it| it.starts_with("Name:\twatcher")).collect();
+    assert!(!watchers.is_empty());
+    let lines = watchers.iter().flat_map(|state| state.lines());
+    lines.filter_map(|it| it.strip_prefix("voluntary_ctxt_switches:\t")?.parse::<u64>().ok()).sum()
+}
+
+case!(a_chain_of_threads_is_caught_or_told, USER_AND_GUEST);
+fn a_chain_of_threads_is_caught_or_told(t: &Test) {
+    let thread_chain = t.copy(&THREAD_CHAIN, "thread_chain");
+    let mut target = t.spawn(&thread_chain.to_string());
+    target.wait_for("ready");
+    let run = t.attach(&format!("-x {thread_chain} tick --count -p {}", target.pid()));
+    let trace = run.trace_attached(|_| target.signal(Signal::USR1));
+    let summary = trace.summary();
+    assert!(summary["hits"] == 200 || summary["missed"].is_null(), "{}", trace.output);
 }
 
 case!(tasks_that_end_take_no_probe_along, USER_AND_GUEST);

@@ -13,7 +13,7 @@ pub(crate) mod survey;
 pub(crate) mod tracefs;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(crate) use choice::{Choice, choose, warm_up};
 use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Trigger};
@@ -34,7 +34,11 @@ pub(crate) struct Setup<'a> {
     pub(crate) kernel_member: &'a dyn Fn(&str, &str) -> Option<u32>,
     /// The id of a variable in the running kernel's BTF; as costly at first.
     pub(crate) kernel_variable: &'a dyn Fn(&str) -> Option<u32>,
+    pub(crate) files_beside: FilesBeside<'a>,
 }
+
+/// Gives the programs and libraries that are known to share a process with a probed file.
+pub(crate) type FilesBeside<'a> = &'a dyn Fn(&Path) -> Vec<PathBuf>;
 
 /// Whose hits count. A hit must pass every part that is set.
 #[derive(Clone, Debug, Default)]

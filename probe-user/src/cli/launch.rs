@@ -138,6 +138,16 @@ impl Launch<'_> {
             verbosity: self.engine.verbose,
             kernel_member: &kernel_member,
             kernel_variable: &|name| targets.kernel().ok()?.vmlinux.btf()?.variable_id(name),
+            files_beside: &|probed| {
+                let linked = targets.process.files_of_program(probed);
+                targets
+                    .process
+                    .files()
+                    .iter()
+                    .chain(&linked)
+                    .map(|it| it.reachable.clone())
+                    .collect()
+            },
         };
         drop(progress);
         let attach = || backend.attach(&setup);

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Mapping {
@@ -37,6 +37,16 @@ pub(crate) fn without_deleted_mark(path: &[u8]) -> PathBuf {
 pub(crate) fn threads(pid: u32) -> Vec<u32> {
     let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Whether a process has just these threads. A listing alone can't tell, since it stops short where
+/// a thread ends. So the kernel's count is read first, and then each thread must still be there.
+pub(crate) fn has_only_threads(pid: u32, threads: &[u32]) -> bool {
+    let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let count = status.lines().find_map(|line| line.strip_prefix("Threads:")?.trim().parse().ok());
+    count == Some(threads.len())
+        && threads.iter().all(|thread| Path::new(&format!("/proc/{pid}/task/{thread}")).exists())
 }
 
 /// The folder in `/proc` that shows a process's memory, program and root. Once the main thread

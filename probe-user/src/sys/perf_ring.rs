@@ -38,7 +38,8 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    fn open(self, cpu: u32) -> io::Result<PerfEvent> {
+    /// The event starts disabled.
+    pub(super) fn open(self, cpu: u32) -> io::Result<PerfEvent> {
         let mut attr =
             perf_record::attributes(perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_DUMMY.into());
         attr.set_task(self.tasks.into());
@@ -49,7 +50,8 @@ impl Watch {
         attr.set_mmap2((self.mappings || self.data_mappings).into());
         attr.set_watermark(self.wakes.into());
         attr.__bindgen_anon_2.wakeup_watermark = self.wakes.into();
-        attr.set_inherit(self.family.is_some().into());
+        let reports = self.tasks || self.mappings || self.data_mappings;
+        attr.set_inherit((self.family.is_some() && reports).into());
         PerfEvent::open(attr, self.family, Some(cpu))
     }
 }

@@ -40,6 +40,8 @@ pub(super) struct Follower {
     guards: HashMap<u32, Guard>,
     /// Events that outlive their thread, since other tasks have inherited them.
     inherited: Vec<PerfEvent>,
+    /// Some member has started a thread.
+    pub(super) has_new_threads: bool,
     pub(super) has_gaps: bool,
 }
 
@@ -64,6 +66,7 @@ impl Follower {
             single_threaded: HashSet::new(),
             guards: HashMap::new(),
             inherited: Vec::new(),
+            has_new_threads: false,
             has_gaps: false,
         }
     }
@@ -97,6 +100,13 @@ impl Follower {
         if is_covered { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
     }
 
+    /// Notes a gap unless one of these threads, which surely have the events, keeps the breakpoints in.
+    pub(super) fn require_one_of(&mut self, threads: &[u32]) {
+        if !threads.iter().any(|thread| runs_on(*thread)) {
+            self.note_gap(TOO_FAST);
+        }
+    }
+
     fn forked(&mut self, parent: TaskId, child: TaskId, time: u64) {
         let is_thread = parent.pid == child.pid;
         if !self.members.contains(&parent.pid) || !(is_thread || self.heirs == Heirs::All) {
@@ -104,6 +114,7 @@ impl Follower {
             return;
         }
         self.members.insert(child.pid);
+        self.has_new_threads |= is_thread;
         self.single_threaded.remove(&child.pid);
         if self.inherited_guard.is_some() {
             return;
@@ -170,6 +181,10 @@ impl Listener for Follower {
             }
             _ => {}
         }
+    }
+
+    fn note_unwatched_cpu(&mut self) {
+        self.note_gap("tasks ran on a CPU that came online before bprobe could follow them there");
     }
 }
 

@@ -82,6 +82,8 @@ pub(super) struct Confinement {
     root: Root,
     heirs: Heirs,
     watcher: Watcher<Follower>,
+    /// The root's threads before any event was opened.
+    first_threads: Vec<u32>,
 }
 
 impl Confinement {
@@ -96,9 +98,9 @@ impl Confinement {
             _ if takes_samples => Heirs::All,
             Root::Process(_) => Heirs::None,
         };
-        let watch = Watch { tasks: true, ..Watch::default() };
+        let watch = Watch { tasks: true, family: Some(root.pid()), ..Watch::default() };
         let watcher = Watcher::start(watch, Follower::new(root, heirs))?;
-        Ok(Self { root, heirs, watcher })
+        Ok(Self { root, heirs, watcher, first_threads: maps::threads(root.pid()) })
     }
 
     /// Opens an event of tracefs on each thread of the root, once for each of `cpus`, and gives
@@ -154,8 +156,23 @@ impl Confinement {
         attr
     }
 
+    /// Call it once all events are open. If threads have started or ended meanwhile, one may have
+    /// been in no listing and inherited nothing. Only the kernel's count then shows its hits.
+    pub(super) fn may_have_been_outrun(&self) -> bool {
+        let Root::Process(pid) = self.root else { return false };
+        let is_unchanged = maps::has_only_threads(pid, &self.first_threads);
+        self.watcher.with(|follower| {
+            let has_changed = !is_unchanged || follower.has_new_threads;
+            if has_changed {
+                follower.require_one_of(&self.first_threads);
+            }
+            has_changed
+        })
+    }
+
     /// Whether some task of the scope may have run without its breakpoints.
     pub(super) fn may_have_missed(&self) -> bool {
+        self.watcher.follow_cpus();
         self.watcher.with(|follower| follower.has_gaps)
     }
 }

@@ -6,7 +6,10 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::sync::{Mutex, PoisonError};
 
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::retry_on_intr;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::maps::{self, Mapping};
@@ -29,7 +32,7 @@ pub(crate) struct Flag {
     pub(super) mask: u8,
 }
 
-/// What [`set`] found in one process.
+/// What [`Flags::set`] found in one process.
 #[derive(Default)]
 pub(super) struct Outcome {
     pub(super) maps_file: bool,
@@ -50,56 +53,110 @@ impl Flag {
     }
 }
 
-pub(super) fn set(flags: &[Flag], pid: u32, is_raised: bool) -> io::Result<Outcome> {
-    let mappings = maps::tested(pid, |rights| rights.contains('w') && rights.contains('p'));
-    let has_file = |it: &Mapping| flags.iter().any(|flag| flag.is_of(it.inode));
-    let maps_file = mappings.iter().any(|(mapping, _)| has_file(mapping));
-    let writable: Vec<_> = mappings.into_iter().filter(|it| it.1).map(|it| it.0).collect();
-    let (mut outcome, mut memory) = (Outcome { maps_file, ..Outcome::default() }, None);
-    for (flag, mapping) in flags.iter().flat_map(|flag| writable.iter().map(move |it| (flag, it))) {
-        let range = &mapping.range;
-        if !flag.is_in(mapping.inode, mapping.offset, range.end - range.start) {
-            continue;
-        }
-        let memory = match &mut memory {
-            Some(memory) => memory,
-            None => {
-                let path = maps::proc_folder(pid).join("mem");
-                memory.insert(File::options().read(true).write(true).open(path)?)
-            }
-        };
-        // Only from the right mapping does the distance lead back to this file's header.
-        let address = range.start + (flag.offset - mapping.offset);
-        let header_at = address.wrapping_sub(flag.from_header);
-        if read_header(memory, header_at).ok() != Some(flag.header) {
-            continue;
-        }
-        let mut high = [0];
-        memory.read_exact_at(&mut high, address + 1)?;
-        if (high[0] & flag.mask != 0) != is_raised {
-            memory.write_all_at(&[high[0] ^ flag.mask], address + 1)?;
-            let is_writable = |at: u64| writable.iter().any(|it| it.range.contains(&at));
-            outcome.has_changed = true;
-            outcome.was_relocated |=
-                flag.relro_from_header.is_some_and(|at| !is_writable(header_at.wrapping_add(at)));
-        }
-    }
-    Ok(outcome)
+/// The semaphores of one run.
+pub(crate) struct Flags {
+    pub(super) all: Vec<Flag>,
+    /// Other runs have their bits in the same byte, so each holds `flock` on this file to change it.
+    write_lock: Mutex<File>,
 }
 
-/// Passes over the processes that end meanwhile, or are not ours to look at.
-pub(crate) fn set_everywhere(flags: &[Flag], is_raised: bool) {
-    for _ in 0..MOST_ROUNDS {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let changes = |pid: &u32| set(flags, *pid, is_raised).is_ok_and(|it| it.has_changed);
-        if flags.is_empty() || pids.filter(changes).count() == 0 {
-            return;
+impl Flags {
+    pub(crate) fn new(all: Vec<Flag>, write_lock: File) -> Self {
+        Self { all, write_lock: Mutex::new(write_lock) }
+    }
+
+    pub(super) fn set(&self, pid: u32, is_raised: bool) -> io::Result<Outcome> {
+        let flags = &self.all;
+        let mappings = maps::tested(pid, |rights| rights.contains('w') && rights.contains('p'));
+        let has_file = |it: &Mapping| flags.iter().any(|flag| flag.is_of(it.inode));
+        let maps_file = mappings.iter().any(|(mapping, _)| has_file(mapping));
+        let writable: Vec<_> = mappings.into_iter().filter(|it| it.1).map(|it| it.0).collect();
+        let (mut outcome, mut memory) = (Outcome { maps_file, ..Outcome::default() }, None);
+        for (flag, mapping) in
+            flags.iter().flat_map(|flag| writable.iter().map(move |it| (flag, it)))
+        {
+            let range = &mapping.range;
+            if !flag.is_in(mapping.inode, mapping.offset, range.end - range.start) {
+                continue;
+            }
+            let memory = match &mut memory {
+                Some(memory) => memory,
+                None => {
+                    let path = maps::proc_folder(pid).join("mem");
+                    memory.insert(File::options().read(true).write(true).open(path)?)
+                }
+            };
+            // Only from the right mapping does the distance lead back to this file's header.
+            let address = range.start + (flag.offset - mapping.offset);
+            let header_at = address.wrapping_sub(flag.from_header);
+            if read_header(memory, header_at).ok() != Some(flag.header) {
+                continue;
+            }
+            if self.set_bit(memory, address + 1, flag.mask, is_raised)? {
+                let is_writable = |at: u64| writable.iter().any(|it| it.range.contains(&at));
+                outcome.has_changed = true;
+                outcome.was_relocated |= flag
+                    .relro_from_header
+                    .is_some_and(|at| !is_writable(header_at.wrapping_add(at)));
+            }
         }
+        Ok(outcome)
+    }
+
+    /// Passes over the processes that end meanwhile, or are not ours to look at.
+    pub(crate) fn set_everywhere(&self, is_raised: bool) {
+        for _ in 0..MOST_ROUNDS {
+            let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+            let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+            let changes = |pid: &u32| self.set(*pid, is_raised).is_ok_and(|it| it.has_changed);
+            if self.all.is_empty() || pids.filter(changes).count() == 0 {
+                return;
+            }
+        }
+    }
+
+    /// Tells whether the bit has changed.
+    fn set_bit(&self, memory: &File, at: u64, mask: u8, is_raised: bool) -> io::Result<bool> {
+        let change = || {
+            let mut byte = [0];
+            memory.read_exact_at(&mut byte, at)?;
+            let differs = (byte[0] & mask != 0) != is_raised;
+            if differs {
+                memory.write_all_at(&[byte[0] ^ mask], at)?;
+            }
+            Ok(differs)
+        };
+        let file = self.write_lock.lock().unwrap_or_else(PoisonError::into_inner);
+        retry_on_intr(|| flock(&*file, FlockOperation::LockExclusive))?;
+        let changed = change();
+        flock(&*file, FlockOperation::Unlock)?;
+        changed
     }
 }
 
 fn read_header(file: &File, at: u64) -> io::Result<Header> {
     let mut header = Header::default();
     file.read_exact_at(header.as_flattened_mut(), at).map(|()| header)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_that_share_a_byte_keep_each_others_bits() {
+        let byte = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&byte, [0]).unwrap();
+        std::thread::scope(|scope| {
+            for mask in [1, 2, 4] {
+                let (memory, lock) = (byte.reopen().unwrap(), byte.reopen().unwrap());
+                scope.spawn(move || {
+                    let flags = Flags::new(Vec::new(), lock);
+                    for is_raised in [true, false].repeat(5000) {
+                        assert!(flags.set_bit(&memory, 0, mask, is_raised).unwrap());
+                    }
+                });
+            }
+        });
+    }
 }

@@ -8,15 +8,16 @@ pub(super) mod layout;
 mod raising;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use probe_common::plan::{Plan, Trigger};
 
-use self::flag::Flag;
+use self::flag::{Flag, Flags};
 use self::layout::Layouts;
 pub(super) use self::raising::Raising;
 use crate::backend::Scope;
 use crate::backend::confinement::Root;
-use crate::backend::tracefs::group::Group;
+use crate::backend::tracefs::group::{Group, open_lock_file};
 use crate::error::{Doing, Error, Result};
 use crate::notice;
 use crate::sys::perf_record::{Record, RecordKind};
@@ -30,7 +31,7 @@ const BITS: u32 = 7;
 const FIRST_LOCK: u32 = 1 << 30;
 
 pub(super) struct Semaphores {
-    flags: Vec<Flag>,
+    flags: Arc<Flags>,
     watcher: Option<Watcher<Raiser>>,
     /// It holds the locks and the sweeper.
     _group: Group,
@@ -58,40 +59,42 @@ impl Semaphores {
         })?;
         let flags = aliased.into_iter().map(|flag| with_free_bit(flag, &group));
         let flags = flags.collect::<Result<Vec<_>>>()?;
-        group.lower_if_killed(&flags);
+        group.lower_if_killed(&flags)?;
+        let write_lock = open_lock_file(&group.tracefs).doing(|| "open a lock for semaphores")?;
+        let flags = Arc::new(Flags::new(flags, write_lock));
 
         let root = Root::of(scope);
-        let family = root.filter(|root| matches!(root, Root::Command(_))).map(Root::pid);
-        let raiser = Raiser {
-            flags: flags.clone(),
-            pid: scope.pid,
-            served: HashSet::new(),
-            was_late: false,
-        };
+        let family = root.map(Root::pid);
+        let raiser = Raiser { flags: flags.clone(), root, served: HashSet::new(), was_late: false };
         let watch = Watch { data_mappings: true, family, ..Watch::default() };
         let watcher = Watcher::start(watch, raiser).doing(|| "watch for new mappings")?;
         let semaphores = Self { flags, watcher: Some(watcher), _group: group };
         match root {
             Some(Root::Command(_)) => {}
             Some(Root::Process(pid)) => {
-                flag::set(&semaphores.flags, pid, true)
+                semaphores
+                    .flags
+                    .set(pid, true)
                     .doing(|| format!("raise a marker's semaphore in process {pid}"))?;
             }
-            None => flag::set_everywhere(&semaphores.flags, true),
+            None => semaphores.flags.set_everywhere(true),
         }
         Ok(Some((semaphores, rest)))
     }
 
     /// Whether some process may have passed a marker before its semaphore was raised.
     pub(super) fn may_have_missed(&self) -> bool {
-        self.watcher.as_ref().is_some_and(|watcher| watcher.with(|raiser| raiser.was_late))
+        self.watcher.as_ref().is_some_and(|watcher| {
+            watcher.follow_cpus();
+            watcher.with(|raiser| raiser.was_late)
+        })
     }
 }
 
 impl Drop for Semaphores {
     fn drop(&mut self) {
         self.watcher = None;
-        flag::set_everywhere(&self.flags, false);
+        self.flags.set_everywhere(false);
     }
 }
 
@@ -106,9 +109,8 @@ fn with_free_bit(flag: Flag, group: &Group) -> Result<Flag> {
 }
 
 struct Raiser {
-    flags: Vec<Flag>,
-    /// The only process to serve.
-    pid: Option<u32>,
+    flags: Arc<Flags>,
+    root: Option<Root>,
     /// The living processes in which a semaphore was raised.
     served: HashSet<u32>,
     was_late: bool,
@@ -116,7 +118,7 @@ struct Raiser {
 
 impl Raiser {
     fn serve(&mut self, pid: u32) {
-        match flag::set(&self.flags, pid, true) {
+        match self.flags.set(pid, true) {
             Ok(outcome) if outcome.was_relocated => self.note_delay(),
             Ok(outcome) if outcome.maps_file => {
                 self.served.extend(outcome.has_changed.then_some(pid))
@@ -140,12 +142,14 @@ impl Raiser {
 impl Listener for Raiser {
     fn hear(&mut self, record: &Record<'_>) {
         let pid = record.task.pid;
-        let is_wanted = self.pid.is_none_or(|only| only == pid) && pid != std::process::id();
+        let is_other = matches!(self.root, Some(Root::Process(only)) if only != pid);
+        let is_wanted = !is_other && pid != std::process::id();
         match record.kind {
             RecordKind::Mapping(it)
                 if is_wanted
                     && self
                         .flags
+                        .all
                         .iter()
                         .any(|flag| flag.is_in(it.inode, it.file_offset, it.len)) =>
             {
@@ -154,6 +158,20 @@ impl Listener for Raiser {
             RecordKind::Exit if record.task.tid == pid => drop(self.served.remove(&pid)),
             RecordKind::Lost(_) => self.note_delay(),
             _ => {}
+        }
+    }
+
+    fn note_unwatched_cpu(&mut self) {
+        if !std::mem::replace(&mut self.was_late, true) {
+            notice::warn(
+                "hits may be missed: a CPU came online, and a process may have started there \
+                 without a marker's semaphore",
+            );
+        }
+        // The gap is told, whether or not this ends it.
+        match self.root {
+            Some(root) => drop(self.flags.set(root.pid(), true)),
+            None => self.flags.set_everywhere(true),
         }
     }
 }

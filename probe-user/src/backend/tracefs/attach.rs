@@ -37,7 +37,7 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
     let anchors = AnchorNames::Resolved(addresses.clone());
     let cgroup = scope.cgroup.as_deref().map(cgroup::open).transpose()?.map(Rc::new);
     let Probes { probes, mut refused, warnings } =
-        Probes::new(plan, features, &anchors, cgroup.is_some());
+        Probes::new(plan, features, &anchors, cgroup.is_some(), setup.files_beside);
     warnings.iter().for_each(notice::warn);
     let largest = |a: &Argument| a.size() + u32::from(a.is_unbounded()) * LONGEST_STRING;
     features.avoid_kernel_panic(probes.iter().map(|p| p.arguments.iter().map(largest).sum()))?;
@@ -118,6 +118,7 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
         opening_books: None,
         doubtful_misses,
         has_uncounted_misses: misses_returns_unseen(plan),
+        may_lack_threads: false,
         group,
     }))
 }

@@ -27,8 +27,10 @@ pub(crate) struct Group {
     pub(crate) tracefs: Tracefs,
     number: u32,
     events_named: u32,
-    lock: File,
-    sweeper: Option<Sweeper>,
+    _lock: File,
+    /// Holds the locks that the sweeper shares.
+    lasting_locks: File,
+    sweeper: io::Result<Sweeper>,
 }
 
 /// The kernel's books for one event.
@@ -47,24 +49,41 @@ impl Group {
             // What someone else now uses stays, until a later run finds it free.
             let _ = remove_if_abandoned(&tracefs, *number);
         }
-        let file = open_to_append(&tracefs, LOCK_FILE).doing(what)?;
+        let lock = open_lock_file(&tracefs).doing(what)?;
+        let lasting_locks = open_lock_file(&tracefs).doing(what)?;
         for number in (std::process::id()..).take(MOST_RUNS) {
-            if !left.contains(&number) && try_lock_byte(&file, number).doing(what)? {
-                // Without a sweeper, what a killed run leaves waits for the next.
-                let sweeper = Sweeper::start(number).ok();
-                return Ok(Self { tracefs, number, events_named: 0, lock: file, sweeper });
+            if !left.contains(&number) && try_lock_byte(&lock, number).doing(what)? {
+                // Without a sweeper, the events that a killed run leaves wait for the next.
+                let sweeper = Sweeper::start(number, &lasting_locks);
+                return Ok(Self {
+                    tracefs,
+                    number,
+                    events_named: 0,
+                    _lock: lock,
+                    lasting_locks,
+                    sweeper,
+                });
             }
         }
         Err(Error::system("another program has locked tracefs").hint("`lslocks` names it"))
     }
 
-    /// Locks one more byte for as long as the group lives, unless another run has it.
+    /// Locks one more byte for as long as the group or its sweeper lives, unless another run has it.
     pub(crate) fn try_lock(&self, byte: u32) -> bool {
-        try_lock_byte(&self.lock, byte).unwrap_or(false)
+        try_lock_byte(&self.lasting_locks, byte).unwrap_or(false)
     }
 
-    pub(crate) fn lower_if_killed(&mut self, flags: &[Flag]) {
-        self.sweeper.iter_mut().for_each(|sweeper| sweeper.entrust(flags));
+    pub(crate) fn lower_if_killed(&mut self, flags: &[Flag]) -> Result<()> {
+        let entrusted = match &mut self.sweeper {
+            Ok(sweeper) => sweeper.entrust(flags).map_err(|cause| cause.to_string()),
+            Err(cause) => Err(cause.to_string()),
+        };
+        entrusted.map_err(|cause| {
+            Error::system(format!(
+                "can't start the process that lowers this marker's semaphore if bprobe is killed: {cause}"
+            ))
+            .hint("let bprobe start one more process: see `ulimit -u` and the cgroup's `pids.max`")
+        })
     }
 
     pub(crate) fn name(&self) -> String {
@@ -147,9 +166,14 @@ fn run_event(side: Side, line: &str) -> Option<RunEvent> {
     })
 }
 
+/// Each opening has locks of its own.
+pub(crate) fn open_lock_file(tracefs: &Tracefs) -> io::Result<File> {
+    open_to_append(tracefs, LOCK_FILE)
+}
+
 /// Removes a group's events, unless its run still lives. Tells which.
 pub(super) fn remove_if_abandoned(tracefs: &Tracefs, number: u32) -> io::Result<bool> {
-    let lock = open_to_append(tracefs, LOCK_FILE)?;
+    let lock = open_lock_file(tracefs)?;
     let is_abandoned = try_lock_byte(&lock, number)?;
     if is_abandoned {
         remove_all(tracefs, number)?;

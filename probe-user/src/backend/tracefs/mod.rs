@@ -63,7 +63,8 @@ pub(crate) fn availability() -> Result<()> {
 /// A line of `kprobe_events` or `uprobe_events` for each probe on code, as a recent kernel takes it.
 pub(crate) fn definitions(plan: &Plan) -> Result<Vec<String>> {
     let anchors = AnchorNames::Symbolic(plan.anchors.clone());
-    let Probes { probes, refused, warnings } = Probes::new(plan, Features::ALL, &anchors, false);
+    let Probes { probes, refused, warnings } =
+        Probes::new(plan, Features::ALL, &anchors, false, &|_| Vec::new());
     if let Some(reason) = refused.values().next().filter(|_| probes.is_empty()) {
         return Err(Error::request(reason));
     }

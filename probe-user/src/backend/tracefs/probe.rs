@@ -12,6 +12,7 @@ use super::definition::{AnchorNames, Target};
 use super::features::Features;
 use super::fetch::{Argument, Fetcher};
 use super::needs::{Needs, Purpose, Read, Use};
+use crate::backend::FilesBeside;
 
 /// One place where the kernel fires, with the sites that run there, in their order.
 #[derive(Debug)]
@@ -45,9 +46,10 @@ impl<'a> Probes<'a> {
         features: Features,
         anchors: &AnchorNames,
         apart: bool,
+        files_beside: FilesBeside<'_>,
     ) -> Self {
         let mut probes = gather(plan, apart);
-        let pagers = &mut Pagers::default();
+        let pagers = &mut Pagers::new(files_beside);
         let gaps: Vec<Gap<'a>> = probes
             .iter_mut()
             .flat_map(|probe| probe.choose_arguments(features, anchors, pagers))
@@ -146,7 +148,7 @@ impl<'a> Probe<'a> {
         &mut self,
         features: Features,
         anchors: &AnchorNames,
-        pagers: &mut Pagers<'a>,
+        pagers: &mut Pagers<'_>,
     ) -> Vec<Gap<'a>> {
         let mut gaps = Vec::new();
         let mut registers = BTreeSet::new();

@@ -10,9 +10,11 @@ use probe_common::plan::{Counter, Reset, Side, Snapshot, TableId, Trigger};
 use super::group::{Group, Profile};
 use super::per_cpu::Counts;
 use super::reader::Reader;
+use crate::backend::confinement::Confinement;
 use crate::backend::intervals::Intervals;
 use crate::backend::{Backend, Batch, Refusal};
 use crate::error::{Doing, Result};
+use crate::notice;
 use crate::sys::clock::now;
 use crate::sys::limits::max_stack;
 use crate::sys::perf_event::PerfEvent;
@@ -35,12 +37,18 @@ pub(super) struct Run<'a> {
     pub(super) doubtful_misses: Vec<bool>,
     /// There may be misses that nobody has counted.
     pub(super) has_uncounted_misses: bool,
+    /// Some thread of the `-p` process may lack the events.
+    pub(super) may_lack_threads: bool,
     pub(super) group: Group,
 }
 
 impl Run<'_> {
     fn events(&self) -> impl Iterator<Item = &PerfEvent> {
         self.reader.streams.iter().flat_map(|stream| stream.events.all())
+    }
+
+    fn confinement(&self) -> Option<&Confinement> {
+        self.reader.streams.iter().find_map(|it| it.events.recipe.confinement.as_deref())
     }
 
     /// Evaluates all that the kernel has sent so far.
@@ -123,8 +131,18 @@ impl Run<'_> {
             // come online. Of a uprobe, the kernel counts entries.
             let probe = &reader.probes[stream.probes[0]];
             let counts_entries = probe.is_return() && probe.side() == Some(Side::User);
-            if !counts_entries {
-                missed += profile.hits.saturating_sub(seen);
+            let unseen = if counts_entries { 0 } else { profile.hits.saturating_sub(seen) };
+            if stream.events.recipe.confinement.is_none() {
+                missed += unseen;
+            } else if unseen > 0 && self.may_lack_threads {
+                // The count is no number of misses: it includes the hits on breakpoints that a
+                // fork copied, or that others put outside the scope.
+                self.has_uncounted_misses = true;
+                notice::warn_once(
+                    "hits may be missed: threads started while bprobe attached, and the kernel \
+                     counted more hits than came; a trace of every process has no such gap"
+                        .into(),
+                );
             }
         }
         reader.evaluator.count(Counter::Missed, missed);
@@ -146,6 +164,7 @@ impl Backend for Run<'_> {
         self.run_once(&Trigger::Begin);
         self.events().try_for_each(PerfEvent::enable).doing(|| "enable the events")?;
         self.opening_books = Some(self.group.profiles());
+        self.may_lack_threads = self.confinement().is_some_and(Confinement::may_have_been_outrun);
         self.reader.progress.intervals =
             Intervals::start(self.reader.probes.iter().map(|probe| probe.trigger), now());
         Ok(())
@@ -218,8 +237,7 @@ impl Backend for Run<'_> {
             return Ok(Some(counted));
         }
         let missed = counted + self.kernel_books().iter().map(|books| books.misses).sum::<u64>();
-        let confinement =
-            self.reader.streams.iter().find_map(|it| it.events.recipe.confinement.as_ref());
+        let confinement = self.confinement();
         let maybe_more =
             self.has_uncounted_misses || confinement.is_some_and(|it| it.may_have_missed());
         Ok((missed > 0 || !maybe_more).then_some(missed))

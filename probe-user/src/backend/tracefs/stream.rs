@@ -29,8 +29,7 @@ const MOST_PROBES_IN_EVENT: usize = 512;
 
 /// One event that the kernel sends us the hits of.
 pub(super) struct Stream {
-    /// Of a kprobe or uprobe event, to find its counts in tracefs. One that is confined to a scope
-    /// has none: they include the hits on breakpoints that others put outside that scope.
+    /// Of a kprobe or uprobe event, to find its counts in tracefs.
     pub(super) name: Option<String>,
     /// Positions among the probes. With several, a record's first argument says which it is from.
     pub(super) probes: Vec<usize>,
@@ -131,8 +130,7 @@ impl Installer<'_, '_> {
             ip.ok_or_else(|| Error::system(format!("the event {name} has no address")))?.offset;
         match self.open(trace_attributes(format.id), members) {
             Ok(stream) => {
-                let name = stream.events.recipe.confinement.is_none().then_some(name);
-                self.streams.push(Stream { name, ip_at: ip_at as usize, ..stream })
+                self.streams.push(Stream { name: Some(name), ip_at: ip_at as usize, ..stream })
             }
             Err(cause) => {
                 self.group.remove(side, &name);

@@ -1,5 +1,7 @@
 //! Plans against their definitions, and against a model of how the kernel fetches.
 
+use std::collections::BTreeSet;
+
 use expect_test::{Expect, expect};
 use probe_common::Status;
 use probe_common::arch::Register;
@@ -99,8 +101,12 @@ fn check_definition(plan: &Plan, expected: Expect) {
     expected.assert_eq(&super::definitions(plan).unwrap().join("\n").replace(' ', "\n"));
 }
 
+fn probes(plan: &Plan, features: Features) -> Probes<'_> {
+    Probes::new(plan, features, &AnchorNames::Resolved(vec![0]), false, &|_| Vec::new())
+}
+
 fn complaints(plan: &Plan) -> (Vec<String>, Vec<String>) {
-    let probes = Probes::new(plan, Features::ALL, &AnchorNames::Resolved(vec![0]), false);
+    let probes = probes(plan, Features::ALL);
     (probes.refused.into_values().collect(), probes.warnings)
 }
 
@@ -265,7 +271,7 @@ fn through_tracefs(
     features: Features,
     damage: impl Fn(&mut Vec<u8>),
 ) -> Vec<u8> {
-    let probes = Probes::new(plan, features, &AnchorNames::Resolved(vec![0]), false);
+    let probes = probes(plan, features);
     let (arguments, side) = (&probes.probes[0].arguments, probes.probes[0].side().unwrap());
     let mut record = fetch(machine, side, arguments);
     damage(&mut record);
@@ -365,12 +371,35 @@ fn no_more_strings_of_unknown_length_are_fetched_than_are_sure_to_fit() {
             ("c", Wanted::Number(member(DI, 4, Width::W32))),
         ];
         let plan = plan(side, values);
-        let probes = Probes::new(&plan, features, &AnchorNames::Resolved(vec![0]), false);
+        let probes = probes(&plan, features);
         assert!(probes.warnings.is_empty());
         assert_eq!(
             probes.probes[0].arguments.iter().filter(|it| it.is_unbounded()).count(),
             fitting
         );
+    }
+}
+
+#[test]
+fn a_kprobe_touches_only_the_wanted_bytes_and_the_word_around_a_narrow_value() {
+    let touched = |value: Expr, features| {
+        let plan = plan(Side::Kernel, vec![("a", Wanted::Number(value))]);
+        let probes = probes(&plan, features);
+        let bytes = probes.probes[0].arguments.iter().filter_map(|argument| {
+            let len = if let Argument::Numbers { .. } = argument { argument.size() } else { 8 };
+            argument.address().map(|at| at.offset..at.offset + i64::from(len))
+        });
+        bytes.flatten().collect::<BTreeSet<i64>>()
+    };
+    let distance = SI.unary(UnaryOp::LikelyBelow(3)).with_const(BinaryOp::Mul, 16);
+    let strided = Expr::load(Space::Either, Width::W64, DI.binary(BinaryOp::Add, distance));
+    for features in [Features::ALL, LINUX_5_10] {
+        let gaps_left_out = [0..8, 16..24, 32..40].into_iter().flatten().collect();
+        assert_eq!(touched(strided.clone(), features), gaps_left_out);
+        assert_eq!(touched(member(DI, 4, Width::W64), features), (4..12).collect());
+        assert_eq!(touched(element(DI.plus(4), SI, 4), features), (4..20).collect());
+        assert_eq!(touched(element(DI, SI, 83), features), (0..332).collect());
+        assert_eq!(touched(member(DI, 18, Width::W16), features), (16..24).collect());
     }
 }
 

@@ -56,6 +56,7 @@ fn setup(plan: &Plan, scope: Scope) -> Setup<'_> {
         verbosity: 0,
         kernel_member: &kernel_member,
         kernel_variable: &|_| None,
+        files_beside: &|_| Vec::new(),
     }
 }
 
