@@ -53,6 +53,16 @@ case!(shared_code_returns_only_for_its_own_calls, USER);
 fn shared_code_returns_only_for_its_own_calls(t: &Test) {
     assert_eq!(values(t, "add_two%return n=$retval:s32"), json!([{"n": 12}]));
     assert_eq!(values(t, "add_one%return n=$retval:s32"), json!([{"n": 21}]));
+    assert_eq!(values(t, "add_four%return n=$retval:s32"), json!([{"n": 44}]));
+}
+
+case!(a_debugger_on_the_same_process_gets_a_warning, USER);
+fn a_debugger_on_the_same_process_gets_a_warning(t: &Test) {
+    let trace = format!("{} attach -x {HAZARDS} bump -d 1ms -p %d", quoted(&binary()));
+    let run = format!(r#"python gdb.execute("shell {trace} 2>&1" % gdb.selected_inferior().pid)"#);
+    fs::write(t.file("commands"), format!("starti\n{run}\n")).expect("gdb's commands");
+    let printed = t.run(&format!("gdb -q -nx -batch -x commands {HAZARDS}"));
+    assert!(printed.contains("debugs the traced process"), "{printed}");
 }
 
 case!(explain_says_where_a_site_moved, ANYWHERE);

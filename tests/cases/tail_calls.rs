@@ -74,8 +74,9 @@ fn a_call_between_two_pointers_is_seen_or_counted(t: &Test) {
         assert_eq!(seen, (json!([36]), json!([0, 0])), "{build}");
     }
     // With the C library in it, the program has too many indirect calls to probe them all.
-    let run = t.attach_to(&FIXED, "", "forward%return retval");
-    run.status(1).output().says(&["only through pointers", "--return-probes kernel"]);
+    let trace = t.attach_to(&FIXED, "", "forward%return retval").trace();
+    assert_eq!((trace.events().len(), not_seen(&trace)), (0, json!([1, 0])));
+    trace.output.says(&["unknown code", "--return-probes kernel"]);
 }
 
 case!(the_kernels_return_probe_is_there_for_those_who_ask, USER_AND_GUEST);

@@ -54,7 +54,7 @@ pub struct Options {
     #[arg(long)]
     no_dwarf: bool,
     /// Stop each guest after this long
-    #[arg(long, default_value = "20m", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "30m", value_parser = humantime::parse_duration)]
     timeout: Duration,
     /// Run only the tests whose name contains this
     filter: Option<String>,

@@ -71,12 +71,9 @@ pub(super) fn install(
     (clock, body): (&[Stmt], &[Stmt]),
 ) -> Result<()> {
     let has_entry = Placement::of(code.binary, code.address()).is_ok();
-    if exits.returns.is_empty() && exits.return_addresses.is_empty() {
-        installer.refusal = Some(
-            "it ends only in jumps through pointers, and is called only through pointers; probe \
-             what it jumps to, or take the risk of `--return-probes kernel`"
-                .into(),
-        );
+    if !has_entry && exits.returns.is_empty() && exits.return_addresses.is_empty() {
+        installer.refusal =
+            Some("neither its entry nor any of its returns can take a probe".into());
         return Ok(());
     }
     let saved = CallRow(state.entry_builder.extend(state.saved, CallRow::SIZE, 8));

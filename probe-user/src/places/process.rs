@@ -201,10 +201,7 @@ fn without_repeats(mut files: Vec<FoundFile>) -> Vec<FoundFile> {
 
 /// The id of the process that a thread belongs to.
 fn process_of(task: u32) -> Option<u32> {
-    let status = std::fs::read(format!("/proc/{task}/status")).ok()?;
-    String::from_utf8_lossy(&status)
-        .lines()
-        .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+    crate::sys::status::number_of(task, "Tgid:")
 }
 
 /// `libc`, `c` and `libc.so` all name `libc.so.6` and `libc-2.31.so`.

@@ -69,7 +69,8 @@ pub(super) fn of_entries(text: &str, entries: Vec<Spot>, target: &Target<'_>) ->
         };
         notice::note(format_args!(
             "{text}: {which} can end in a jump to unknown code, and not all its callers are known. \
-             Calls that return to the others count as missed; probe the function that it jumps to"
+             Calls that return to the others count as missed; probe the function that it jumps to, \
+             or take the risk of `--return-probes kernel`"
         ));
     }
     Ok(returns)

@@ -65,11 +65,16 @@ pub(super) fn walk(binary: &'static Binary, entry: u64, reach: Follow<'_>) -> Op
             continue;
         }
         let Body { code, switches } = Body::from(binary, ranges, start)?;
+        // A `nop` after a call or a jump is padding, which control never runs through.
+        let mut runs_on = true;
         for one in code.iter().filter(|one| seen.insert((binary.name.as_str(), one.address))) {
             others_call |= !is_own && matches!(one.flow, Flow::Call(_));
             walk.exits.forks |=
                 (!is_own || !matches!(one.flow, Flow::Call(_))) && leads_to_fork(binary, one);
-            if !switches.contains(&one.address) {
+            if !one.is_nop {
+                runs_on = matches!(one.flow, Flow::Next | Flow::Branch { .. });
+            }
+            if !switches.contains(&one.address) && (runs_on || !one.is_nop) {
                 walk.visit(one, position)?;
             }
         }
@@ -131,7 +136,7 @@ impl Walk<'_> {
         }
         // Hand-written code may run on into the next function.
         let runs_on = match one.flow {
-            Flow::Next if !one.is_nop => Expr::Const(1),
+            Flow::Next => Expr::Const(1),
             Flow::Branch { .. } => one.is_taken().is_zero(),
             _ => return Some(()),
         };

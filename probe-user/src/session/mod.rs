@@ -29,7 +29,7 @@ use crate::output::losses::counted;
 use crate::progress::Progress;
 use crate::site_info::SiteInfo;
 use crate::symbolize::Symbolizer;
-use crate::sys::clock;
+use crate::sys::{clock, status};
 
 pub(crate) struct Run<'a, A> {
     pub(crate) plan: &'a Plan,
@@ -133,7 +133,14 @@ where
     };
     let output = Output::new(sink, signals);
     let trace = Trace { backend, pipeline, output, options, command, command_end, process_end };
-    match runtime.block_on(trace.run(&start, &greeting)) {
+    let has_uprobes = plan.sites.iter().any(|site| site.trigger.in_user_space());
+    let probed_process = watched_pid.filter(|_| has_uprobes);
+    let has_warned = warn_of_debugger(probed_process);
+    let outcome = runtime.block_on(trace.run(&start, &greeting));
+    if !has_warned {
+        warn_of_debugger(probed_process);
+    }
+    match outcome {
         Ok(status) => Ok(status),
         Err(Halt::OutputClosed) => Ok(0),
         // Where stderr leads to the same reader, a message would hang too.
@@ -144,6 +151,18 @@ where
         }
         Err(Halt::Failed(error)) => Err(error),
     }
+}
+
+/// A debugger takes a uprobe's breakpoint for the program's own byte, and writes it back when it
+/// removes its own. The kernel gives no way to prevent that. Tells whether there is a debugger.
+fn warn_of_debugger(pid: Option<u32>) -> bool {
+    let debugger = pid.and_then(|pid| status::number_of(pid, "TracerPid:")).filter(|it| *it != 0);
+    debugger.inspect(|debugger| {
+        notice::warn(format_args!(
+            "process {debugger} debugs the traced process; a breakpoint that it sets on a probed \
+             instruction won't stop it, and unless deleted before bprobe ends, kills it with SIGTRAP"
+        ))
+    }).is_some()
 }
 
 /// The line that tells people and scripts that every probe is live.

@@ -22,6 +22,7 @@ pub(crate) mod regular_file;
 pub(crate) mod rights;
 pub(crate) mod seclusion;
 pub(crate) mod signal;
+pub(crate) mod status;
 pub(crate) mod tracefs;
 pub(crate) mod tracefs_format;
 pub(crate) mod users;

@@ -16,6 +16,7 @@ use crate::backend::Scope;
 use crate::sys::clock::now;
 use crate::sys::in_first_pid_namespace;
 use crate::sys::perf_record::{Record, RecordKind, TaskId};
+use crate::sys::status;
 
 /// A thread can still hit probes for a moment after its exit is reported.
 const AFTERLIFE_NS: u64 = 10_000_000_000;
@@ -274,19 +275,14 @@ fn own_name(line: &[u8]) -> [u8; COMM_SIZE] {
 
 fn read_owner(thread: &Path) -> Option<(u32, u32)> {
     let status = fs::read(thread.join("status")).ok()?;
-    status_number(&status, "Uid:").zip(status_number(&status, "Gid:"))
+    status::number_in(&status, "Uid:").zip(status::number_in(&status, "Gid:"))
 }
 
 fn read_parent(pid: u32) -> Option<u32> {
-    status_number(&fs::read(format!("/proc/{pid}/status")).ok()?, "PPid:")
+    status::number_of(pid, "PPid:")
 }
 
 /// The first number on a line of a task's `status` file.
-fn status_number(status: &[u8], key: &str) -> Option<u32> {
-    let status = String::from_utf8_lossy(status);
-    status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
