@@ -32,7 +32,7 @@ pub(crate) fn of_run(lost: u64, undecided: u64, missed: Option<u64>) -> Vec<Stri
 }
 
 /// The note for `missed: null`.
-pub(crate) const UNCOUNTED_MISSES: &str = "some hits may be missing: the kernel keeps no count of those that it skips here, as when probes nest";
+pub(crate) const UNCOUNTED_MISSES: &str = "some hits may be missing without a count: see the warnings above, or else this kernel does not count the probes that it skips when they nest";
 
 /// A note, not a warning: a run that ends while calls are under way has lost nothing.
 pub(crate) fn of_unfinished(calls: u64) -> Option<String> {

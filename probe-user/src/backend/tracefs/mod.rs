@@ -60,11 +60,17 @@ pub(crate) fn availability() -> Result<()> {
     }
 }
 
-/// A line of `kprobe_events` or `uprobe_events` for each probe on code, as a recent kernel takes it.
+/// A line of `kprobe_events` or `uprobe_events` for each probe on code, as the running kernel takes
+/// it. Without the right to ask that, it is for a recent one.
 pub(crate) fn definitions(plan: &Plan) -> Result<Vec<String>> {
+    let running = Tracefs::open().and_then(|tracefs| Features::of(&tracefs));
+    definitions_for(plan, running.map_or(Features::ALL, |it| Features { cgroup_ids: true, ..it }))
+}
+
+fn definitions_for(plan: &Plan, features: Features) -> Result<Vec<String>> {
     let anchors = AnchorNames::Symbolic(plan.anchors.clone());
     let Probes { probes, refused, warnings } =
-        Probes::new(plan, Features::ALL, &anchors, false, &|_| Vec::new());
+        Probes::new(plan, features, &anchors, false, &|_| Vec::new());
     if let Some(reason) = refused.values().next().filter(|_| probes.is_empty()) {
         return Err(Error::request(reason));
     }

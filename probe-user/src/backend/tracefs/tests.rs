@@ -98,7 +98,9 @@ fn plan(side: Side, values: Vec<(&str, Wanted)>) -> Plan {
 }
 
 fn check_definition(plan: &Plan, expected: Expect) {
-    expected.assert_eq(&super::definitions(plan).unwrap().join("\n").replace(' ', "\n"));
+    expected.assert_eq(
+        &super::definitions_for(plan, Features::ALL).unwrap().join("\n").replace(' ', "\n"),
+    );
 }
 
 fn probes(plan: &Plan, features: Features) -> Probes<'_> {
