@@ -36,9 +36,17 @@ fn find_type_from(
             .map_or(vec![None, Some(Tag::Struct), Some(Tag::Union), Some(Tag::Enum)], |tag| {
                 vec![Some(tag)]
             });
-        return Ok(binary
-            .btf()
-            .and_then(|btf| tags.into_iter().find_map(|tag| btf.find_type(tag, name))));
+        let Some(btf) = binary.btf() else { return Ok(None) };
+        let found = tags.into_iter().find_map(|tag| Some((tag, btf.find_type(tag, name)?)));
+        if matches!(found, Some((Some(tag @ (Tag::Struct | Tag::Union)), _)) if btf.is_ambiguous(tag, name))
+        {
+            let error =
+                Error::request(format!("{} defines `{name}` in different ways", binary.name));
+            return Err(error.hint(
+                "reach it through a parameter, or install the debug file, which tells them apart",
+            ));
+        }
+        return Ok(found.map(|(_, ty)| ty));
     };
     let short = short_name(name);
     let of_kind = |kind| {

@@ -72,15 +72,20 @@ impl Btf {
 
     /// What a declaration stands for, unless different types have that name.
     fn definition(&'static self, tag: Tag, declaration: Entry) -> Option<Entry> {
-        let mut found = self.definitions(Some(tag), self.string(declaration.name)?);
-        let (_, first) = found.next()?;
+        let name = self.string(declaration.name)?;
+        let (_, first) = self.definitions(Some(tag), name).next()?;
+        (!self.is_ambiguous(tag, name)).then_some(first)
+    }
+
+    /// Whether different files of the kernel have different types of this name.
+    pub(crate) fn is_ambiguous(&'static self, tag: Tag, name: &str) -> bool {
+        let mut found = self.definitions(Some(tag), name);
+        let Some((_, first)) = found.next() else { return false };
         let outline = |entry: Entry| {
             let members = entry.items().map(|[name, _, offset]| (self.bytes(name), offset));
             (entry.size_or_type, members.collect::<Vec<_>>())
         };
-        found
-            .all(|(_, other)| tag != Tag::Enum && outline(other) == outline(first))
-            .then_some(first)
+        found.any(|(_, other)| tag == Tag::Enum || outline(other) != outline(first))
     }
 
     fn record(&'static self, tag: Tag, entry: Entry) -> Kind {
@@ -148,7 +153,7 @@ impl Btf {
         Some(Kind::Enum {
             name: self.name(entry.name),
             size: scalar_size(entry).filter(|size| *size <= 8)?,
-            signed: entry.flag,
+            signed: entry.is_signed_enum(),
             values: values.collect(),
         })
     }

@@ -27,6 +27,10 @@ pub(crate) struct Btf {
     strings: &'static [u8],
     /// Where each of its own types starts in `words`.
     starts: Vec<u32>,
+    /// Some enum has a sign or 64 bits, which came together in Linux 6.0.
+    has_enum_signs: bool,
+    /// All its types were found. A module's ids go on from their number.
+    is_whole: bool,
     /// For each `Namespace`, the hashes of names with their types' ids, sorted.
     indexes: [OnceCell<Vec<(u32, u32)>>; 4],
     types: RefCell<FxHashMap<u32, Type>>,
@@ -75,12 +79,23 @@ impl Btf {
         base: Option<&'static Self>,
     ) -> Result<&'static Self> {
         let (words, strings) = raw::sections(bytes)?;
+        if base.is_some_and(|base| !base.is_whole) {
+            return Err(raw::damaged("the kernel's has a kind of type that bprobe doesn't know"));
+        }
         let mut starts = Vec::new();
-        let mut at = 0;
+        let (mut at, mut has_enum_signs) = (0, base.is_some_and(|base| base.has_enum_signs));
         while let Some(rest) = words.get(at..).filter(|rest| !rest.is_empty()) {
+            if Entry::is_of_later_kind(rest) {
+                // Without its size, the types after it can't be found. They read as damaged.
+                let Some(len) = raw::length_by_layout(bytes, rest) else { break };
+                starts.push(at as u32);
+                at += len;
+                continue;
+            }
             let entry = Entry::read(rest)
                 .ok_or_else(|| raw::damaged("a type is cut short, or of an unknown kind"))?;
             starts.push(at as u32);
+            has_enum_signs |= entry.kind == raw::ENUM64 || (entry.kind == raw::ENUM && entry.flag);
             at += Entry::HEAD_WORDS + entry.tail.len();
         }
         Ok(Box::leak(Box::new(Self {
@@ -90,6 +105,8 @@ impl Btf {
             words,
             strings,
             starts,
+            has_enum_signs,
+            is_whole: at == words.len(),
             indexes: Default::default(),
             types: RefCell::default(),
         })))
@@ -147,7 +164,10 @@ impl Btf {
 
     fn entry(&self, id: u32) -> Option<Entry> {
         match (id as usize).checked_sub(self.first_id) {
-            Some(index) => Entry::read(self.words.get(*self.starts.get(index)? as usize..)?),
+            Some(index) => {
+                let entry = Entry::read(self.words.get(*self.starts.get(index)? as usize..)?)?;
+                Some(Entry { may_lack_sign: !self.has_enum_signs, ..entry })
+            }
             None => self.base?.entry(id),
         }
     }

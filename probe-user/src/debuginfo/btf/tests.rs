@@ -176,6 +176,50 @@ fn long_lists_and_the_locations_of_inlined_copies_leave_later_types_in_place() {
 }
 
 #[test]
+fn a_kind_of_the_future_leaves_the_types_before_it() {
+    let mut w = kernel();
+    w.add(0x70, "unheard_of", 0, &[]);
+    let btf = w.parse(None);
+    assert_eq!(btf.find_type(Some(Tag::Struct), "sock").unwrap().size(), Some(16));
+    assert!(Btf::parse(kernel().bytes().leak(), Some(btf)).is_err());
+}
+
+#[test]
+fn a_table_of_layouts_leads_past_a_kind_of_the_future() {
+    let mut w = kernel();
+    w.add(30, "unheard_of", 0, &[("a", &[7]), ("b", &[7])]);
+    w.add(STRUCT, "last", 4, &[("own", &[1, 0])]);
+    let mut bytes = w.bytes();
+    let layouts = [(bytes.len() as u32 - 24).to_le_bytes(), (31u32 * 4).to_le_bytes()];
+    bytes[4] = 32;
+    bytes.splice(24..24, layouts.concat());
+    bytes.extend([0, 8, 0, 0].repeat(31));
+    assert!(Btf::parse(bytes.leak(), None).unwrap().find_type(Some(Tag::Struct), "last").is_some());
+}
+
+#[test]
+fn old_enums_get_their_sign_from_their_values() {
+    let mut w = Writer::default();
+    w.name("");
+    w.add(ENUM, "state", 4, &[("OFF", &[u32::MAX]), ("ON", &[1])]);
+    w.add(ENUM, "flags", 4, &[("TOP", &[1 << 31])]);
+    let value = |w: &Writer, name| w.parse(None).enumerator(name).unwrap().1;
+    assert_eq!([value(&w, "OFF"), value(&w, "TOP")], [u64::MAX, 1 << 31]);
+    w.add(ENUM | FLAG, "signed", 4, &[("BELOW", &[u32::MAX])]);
+    assert_eq!(value(&w, "OFF"), u32::MAX.into());
+}
+
+#[test]
+fn structs_of_one_name_are_ambiguous_if_they_differ() {
+    let mut w = kernel();
+    w.add(STRUCT, "twin", 4, &[("own", &[1, 0])]);
+    w.add(STRUCT, "twin", 4, &[("own", &[1, 0])]);
+    assert!(!w.parse(None).is_ambiguous(Tag::Struct, "twin"));
+    w.add(STRUCT, "twin", 4, &[("other", &[1, 0])]);
+    assert!(w.parse(None).is_ambiguous(Tag::Struct, "twin"));
+}
+
+#[test]
 fn every_truncation_is_refused() {
     let bytes: &'static [u8] = kernel().bytes().leak();
     assert!((0..bytes.len()).all(|len| Btf::parse(&bytes[..len], None).is_err()));
