@@ -12,6 +12,7 @@ fixture!(
     "depot",
     r#"gcc -O2 -g depot.c annex.c -o "$OUT"; objcopy --compress-debug-sections=zstd "$OUT""#
 );
+fixture!(ZDEBUG, "depot", r#"gcc -O2 -g -gz=zlib-gnu depot.c annex.c -o "$OUT""#);
 fixture!(LTO, "depot", r#"gcc -O2 -g -flto depot.c annex.c -o "$OUT""#);
 fixture!(
     TYPE_UNITS,
@@ -67,6 +68,45 @@ case!(compressed, USER);
 fn compressed(t: &Test) {
     reads_all(attach(t, &ZLIB.to_string(), ""));
     reads_all(attach(t, &ZSTD.to_string(), ""));
+    reads_all(attach(t, &ZDEBUG.to_string(), ""));
+}
+
+case!(mini_debug_info_has_the_symbols, USER);
+fn mini_debug_info_has_the_symbols(t: &Test) {
+    strip(t);
+    t.run("sh -c 'strip --strip-debug kept && xz kept'");
+    t.run("objcopy --add-section .gnu_debugdata=kept.xz depot");
+    let trace = t.attach("-x ./depot lock_vault --count").command("./depot").trace();
+    assert_eq!(trace.summary()["hits"], 1);
+}
+
+case!(thread_locals_however_they_are_reached, USER);
+fn thread_locals_however_they_are_reached(t: &Test) {
+    let library = "__thread long first = 1; __thread int turns = 9; int turn(void) { return turns++ + first; }";
+    fs::write(t.file("turn.c"), library).unwrap();
+    fs::write(t.file("main.c"), "int turn(void); int main(void) { return turn() + turn() - 21; }")
+        .unwrap();
+    t.run("gcc -O2 -g -gsplit-dwarf turn.c main.c -o split");
+    t.run("gcc -O2 -g -fPIC -shared -mtls-dialect=gnu2 turn.c -o libturn.so");
+    t.run("gcc main.c ./libturn.so -o described");
+    for (file, program) in [("./split", "./split"), ("./libturn.so", "./described")] {
+        let trace = t.attach(&format!("-x {file} turn turns")).command(program).trace();
+        assert_eq!(trace.column("turns"), json!([9, 10]), "{file}");
+    }
+}
+
+case!(a_source_of_another_version_is_not_used, ANYWHERE);
+fn a_source_of_another_version_is_not_used(t: &Test) {
+    let source = "int main(int count, char **words) {\n    count++;\n    return count;\n}\n";
+    for (compiler, sign) in [("gcc", "`main` was at line 1"), ("clang -gdwarf-5", "checksum")] {
+        fs::write(t.file("app.c"), source).unwrap();
+        t.run(&format!("{compiler} -g app.c -o app"));
+        let explain = || t.bprobe("explain -x ./app 'main;*return*'");
+        fs::write(t.file("app.c"), source.replace('\n', "\r\n")).unwrap();
+        assert_eq!(explain().records()[0]["line"], 3);
+        fs::write(t.file("app.c"), format!("\n{source}")).unwrap();
+        explain().refused(&["is not the source", sign]);
+    }
 }
 
 case!(link_time_optimisation, USER);

@@ -112,7 +112,7 @@ fn passages(text: &str, target: &Target<'_>) -> Result<Vec<Passage>> {
 fn show(page: &mut Page, passage: &Passage, targets: &Targets, is_json: bool) {
     let Some(first) = passage.statements.first() else { return };
     let source =
-        read_source(first.file, first.binary, targets).inspect_err(notice::warn_about).ok();
+        read_source(first.file, &passage.statements, targets).inspect_err(notice::warn_about).ok();
     let wanted: Vec<Statement> = passage
         .statements
         .iter()

@@ -65,6 +65,7 @@ impl Search {
         if !found.file.is_some_and(has_dwarf) {
             found.file = self.build_id.and_then(|id| self.download(id, has_dwarf)).or(found.file);
         }
+        found.file = found.file.or_else(|| image?.mini_debug_info());
         if let Some(main) = found.file.filter(|file| has_dwarf(file)) {
             match self.supplement(main) {
                 Ok(supplement) => {

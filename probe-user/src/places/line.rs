@@ -79,12 +79,8 @@ fn matching(
     let squeeze = |text: &str| text.split_whitespace().collect::<String>();
     let glob = Glob::new(&squeeze(pattern));
     let mut sources = BTreeMap::new();
-    for (file, binary) in statements
-        .iter()
-        .map(|statement| (statement.file, statement.binary))
-        .collect::<BTreeMap<_, _>>()
-    {
-        sources.insert(file, read_source(file, binary, target.all)?);
+    for file in statements.iter().map(|statement| statement.file).collect::<BTreeSet<_>>() {
+        sources.insert(file, read_source(file, &statements, target.all)?);
     }
     statements.retain(|statement| {
         let text =
@@ -213,6 +209,16 @@ fn no_code(wanted: u32, lines: impl Iterator<Item = u32>, spell: impl Fn(u32) ->
 }
 
 impl Statement {
+    pub(super) fn source_checksum(&self) -> Option<[u8; 16]> {
+        self.owner.unit().checksum_of(self.row)
+    }
+
+    /// The name of its function, and the line of its own file that declares that.
+    pub(super) fn declaration(&self) -> Option<(&'static str, u32)> {
+        let (_, line) = source_function(self.owner).filter(|(file, _)| *file == self.file)?;
+        Some((self.owner.instance().die()?.name()?, line))
+    }
+
     fn new(binary: &'static Binary, function: Scope, row: &'static Row) -> Option<Self> {
         let file =
             function.unit().file_of(row).filter(|_| row.line > 0 && binary.is_code(row.address))?;

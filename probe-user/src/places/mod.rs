@@ -18,6 +18,7 @@ mod process;
 pub(crate) mod remapping;
 mod returns;
 mod source;
+mod source_version;
 mod statics;
 mod tail_calls;
 mod target;

@@ -4,7 +4,8 @@ use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
-use super::Targets;
+use super::source_version::mismatch;
+use super::{Statement, Targets};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::debuginfod::{Verdict, Wanted};
 use crate::error::{Error, Result};
@@ -14,8 +15,15 @@ use crate::sys::regular_file;
 const MAX_SOURCE_SIZE: u64 = 64 << 20;
 const MAX_SOURCE_LINES: usize = 4_000_000;
 
-/// The lines of a file that debug info names. In the folders of `-s`, any end of its path will do.
-pub(crate) fn read_source(path: &str, binary: &Binary, targets: &Targets) -> Result<Vec<String>> {
+/// The lines of a file that these statements come from, if it is the version that they were compiled from.
+/// In the folders of `-s`, any end of its path will do.
+pub(crate) fn read_source(
+    path: &str,
+    statements: &[Statement],
+    targets: &Targets,
+) -> Result<Vec<String>> {
+    let statements: Vec<&Statement> = statements.iter().filter(|it| it.file == path).collect();
+    let Some(binary) = statements.first().map(|first| first.binary) else { return Ok(Vec::new()) };
     let folders = &targets.options.source_dir;
     let parts: Vec<_> =
         Path::new(path).components().filter(|part| matches!(part, Component::Normal(_))).collect();
@@ -27,19 +35,34 @@ pub(crate) fn read_source(path: &str, binary: &Binary, targets: &Targets) -> Res
                 .cached(build_id)
                 .or_else(|| Wanted::Source(path).fetch(build_id, path, |_| Verdict::Complete))
         });
-    let mut paths = moved.chain([path.into()]).chain(served);
-    let read = match paths.find_map(|found| Some((regular_file::open(&found).ok()?, found))) {
-        Some(((file, metadata), found)) => {
-            // A copy from elsewhere is newer without a change.
-            if found == Path::new(path) {
-                warn_if_newer(path, &metadata, binary);
+    let paths = moved.chain([path.into()]).chain(served);
+    let mut problem = None;
+    for ((file, metadata), found) in
+        paths.filter_map(|found| Some((regular_file::open(&found).ok()?, found)))
+    {
+        let (lines, bytes) = match read_lines(file, &metadata) {
+            Ok(read) => read,
+            Err(cause) => {
+                problem = Some(format!("can't read the source file {path}: {cause}"));
+                break;
             }
-            read_lines(file, &metadata)
-                .map_err(|cause| format!("can't read the source file {path}: {cause}"))
+        };
+        if let Some(sign) = mismatch(&bytes, &lines, &statements) {
+            problem.get_or_insert(format!(
+                "{} is not the source that {} was built from: {sign}",
+                found.display(),
+                binary.name
+            ));
+            continue;
         }
-        None => Err(format!("can't find the source file {path}")),
-    };
-    read.map_err(|message| Error::request(message).hint("name the folder of the source with -s"))
+        // A copy from elsewhere is newer without a change, and a checksum has the last word.
+        if found == Path::new(path) && statements[0].source_checksum().is_none() {
+            warn_if_newer(path, &metadata, binary);
+        }
+        return Ok(lines);
+    }
+    let problem = problem.unwrap_or_else(|| format!("can't find the source file {path}"));
+    Err(Error::request(problem).hint("name the folder of the source with -s"))
 }
 
 fn warn_if_newer(path: &str, source: &Metadata, binary: &Binary) {
@@ -52,7 +75,8 @@ fn warn_if_newer(path: &str, source: &Metadata, binary: &Binary) {
     }
 }
 
-fn read_lines(file: File, metadata: &Metadata) -> io::Result<Vec<String>> {
+/// Gives the file's bytes too.
+fn read_lines(file: File, metadata: &Metadata) -> io::Result<(Vec<String>, Vec<u8>)> {
     let too_long = || {
         let size = MAX_SOURCE_SIZE >> 20;
         io::Error::other(format!("it has more than {size} MB or {MAX_SOURCE_LINES} lines"))
@@ -68,5 +92,5 @@ fn read_lines(file: File, metadata: &Metadata) -> io::Result<Vec<String>> {
     if lines.clone().nth(MAX_SOURCE_LINES).is_some() {
         return Err(too_long());
     }
-    Ok(lines.map(String::from).collect())
+    Ok((lines.map(String::from).collect(), bytes))
 }

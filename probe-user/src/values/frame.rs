@@ -9,6 +9,7 @@ use crate::debuginfo::binary::{Binary, Role};
 use crate::debuginfo::dwarf::{Frame, Position, Scope};
 use crate::debuginfo::elf::ThreadStorage;
 use crate::debuginfo::frames::CallFrame;
+use crate::debuginfo::symbols::SymbolKind;
 use crate::debuginfo::types::Type;
 use crate::places::CodeSpot;
 use crate::site_info::SiteKind;
@@ -36,6 +37,7 @@ impl Frame for SiteFrame<'_, '_> {
     }
 
     fn thread_local(&mut self, offset: Expr) -> Expr {
+        let offset = offset.as_const().map_or(offset, |value| offset_in_block(self.binary, value));
         self.lowerer.thread_local_address(self.binary, offset)
     }
 
@@ -57,6 +59,31 @@ impl Frame for SiteFrame<'_, '_> {
         self.lowerer
             .at_entry(register.name(), read)
             .map_or(Expr::Absent(Status::OptimizedOut), |saved| saved.location.bits(0, 64))
+    }
+}
+
+/// In split DWARF, gcc gives a thread-local variable's address in the template in place of its offset.
+/// In a large block the number could be either, and then the symbols must tell.
+fn offset_in_block(binary: &Binary, value: u64) -> Expr {
+    let template = binary.image.and_then(|image| image.thread_template());
+    let Some(template) = template.filter(|template| template.contains(&value)) else {
+        return Expr::Const(value);
+    };
+    let as_address = value - template.start;
+    let starts_variable = |offset| {
+        binary.symbols().starting_at(offset).any(|symbol| symbol.kind == SymbolKind::ThreadLocal)
+    };
+    let has_addresses = binary.debug_file().is_some_and(|file| file.has_section(".debug_addr"));
+    match (
+        value < template.end - template.start,
+        starts_variable(value),
+        starts_variable(as_address),
+    ) {
+        (false, ..) => Expr::Const(as_address),
+        _ if !has_addresses => Expr::Const(value),
+        (_, true, false) => Expr::Const(value),
+        (_, false, true) => Expr::Const(as_address),
+        _ => Expr::Absent(Status::Unsupported),
     }
 }
 
@@ -197,6 +224,15 @@ impl Lowerer<'_> {
             Some(ThreadStorage::Slot { slot, offset }) => thread
                 .binary(BinaryOp::Add, load(self.loaded_address(binary, slot)))
                 .with_const(BinaryOp::Sub, offset),
+            Some(ThreadStorage::Descriptor { slot, offset }) => {
+                let argument = load(self.loaded_address(binary, slot).plus(8));
+                self.builder.with(argument, |_, distance| {
+                    let is_distance = distance.clone().with_const(BinaryOp::Lt { signed: true }, 0);
+                    let block =
+                        thread.binary(BinaryOp::Add, distance).with_const(BinaryOp::Sub, offset);
+                    is_distance.select(block, Expr::Absent(Status::Unsupported))
+                })
+            }
             // glibc keeps the vector's address after the thread pointer, and 16 bytes for each block.
             Some(ThreadStorage::Vector { slot })
                 if binary.image.is_some_and(|image| image.uses_glibc()) =>

@@ -115,7 +115,9 @@ fn headers_from_file() -> Vec<(HeaderName, HeaderValue)> {
         let (name, value) = line.split_once(':')?;
         Some((name.trim().parse().ok()?, value.trim().parse().ok()?))
     };
-    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+    let lines = (1..)
+        .zip(text.trim_start_matches('\u{feff}').lines())
+        .filter(|(_, line)| !line.trim().is_empty());
     let headers = lines.filter_map(|(number, line)| {
         header(line).or_else(|| {
             notice::warn(format_args!("line {number} of {} is no `Name: value`", path.display()));

@@ -34,6 +34,14 @@ impl Unit {
         self.file(row.file.into())
     }
 
+    /// The MD5 of a row's source file, which DWARF 5 can hold.
+    pub(crate) fn checksum_of(&self, row: &Row) -> Option<[u8; 16]> {
+        let header = self.line_owner().unit.line_program.as_ref()?.header();
+        let checksum = header.file(row.file.into()).filter(|_| header.file_has_md5())?.md5();
+        // gas writes zeros for a file that it has no checksum of.
+        Some(*checksum).filter(|checksum| *checksum != [0; 16])
+    }
+
     /// Where a row's statement starts. Only gcc tells the views of an address apart.
     pub(crate) fn position_of(&self, row: &Row) -> Position {
         let view = if self.is_from_gcc { View::Step(row.view) } else { View::Last };

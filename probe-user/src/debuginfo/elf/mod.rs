@@ -61,33 +61,43 @@ impl Elf {
             let status = if cause.kind() == ErrorKind::NotFound { 2 } else { 1 };
             Error::with_status(status, format!("can't read {}: {cause}", path.display()))
         };
-        let not_elf = |cause: &dyn std::fmt::Display| {
-            Error::request(format!(
-                "{} is not a 64-bit ELF file for x86-64 ({cause})",
-                path.display()
-            ))
-            .hint("name a compiled program, a library or a kernel module")
-        };
         let (opened, metadata) = regular_file::open(path).map_err(|cause| match cause.kind() {
-            ErrorKind::InvalidInput => not_elf(&cause),
+            ErrorKind::InvalidInput => not_elf(path, &cause),
             _ => unreadable(cause),
         })?;
         let unpacker = Unpacker::new(metadata.size());
         let bytes =
             map_for_good(&opened).and_then(|bytes| unpacker.file(bytes)).map_err(unreadable)?;
-        let file = File::parse(bytes).map_err(|cause| not_elf(&cause))?;
-        if file.elf_section_table().len() > MAX_SECTIONS {
-            return Err(not_elf(&format_args!("it has more than {MAX_SECTIONS} sections")));
-        }
-        if file.architecture() != Architecture::X86_64 {
-            return Err(not_elf(&format_args!("it is for {:?}", file.architecture())));
-        }
         let stamp = [
             metadata.size(),
             metadata.ctime().cast_unsigned(),
             metadata.ctime_nsec().cast_unsigned(),
         ];
-        let (path, identity) = (path.to_owned(), inputs::identity(&metadata));
+        Self::parse(bytes, path, stamp, inputs::identity(&metadata), unpacker)
+    }
+
+    /// MiniDebugInfo: the symbols of a stripped file, as a compressed ELF file within it.
+    pub(crate) fn mini_debug_info(&self) -> Option<&'static Self> {
+        let packed = Some(self.section_data(".gnu_debugdata")).filter(|it| !it.is_empty())?;
+        let bytes = self.unpacker.file(packed).ok()?;
+        Self::parse(bytes, &self.path, self.stamp, self.identity, Unpacker::new(0)).ok()
+    }
+
+    fn parse(
+        bytes: &'static [u8],
+        path: &Path,
+        stamp: [u64; 3],
+        identity: (u64, u64),
+        unpacker: Unpacker,
+    ) -> Result<&'static Self> {
+        let file = File::parse(bytes).map_err(|cause| not_elf(path, &cause))?;
+        if file.elf_section_table().len() > MAX_SECTIONS {
+            return Err(not_elf(path, &format_args!("it has more than {MAX_SECTIONS} sections")));
+        }
+        if file.architecture() != Architecture::X86_64 {
+            return Err(not_elf(path, &format_args!("it is for {:?}", file.architecture())));
+        }
+        let path = path.to_owned();
         let loaded = loaded_sections(&file);
         Ok(Box::leak(Box::new(Self { path, file, stamp, identity, loaded, unpacker })))
     }
@@ -111,15 +121,12 @@ impl Elf {
 
     /// What the section takes up in the file.
     pub(crate) fn section_size(&self, name: &str) -> u64 {
-        self.file
-            .section_by_name(name)
-            .and_then(|section| section.file_range())
-            .map_or(0, |(_, size)| size)
+        self.section(name).and_then(|section| section.file_range()).map_or(0, |(_, size)| size)
     }
 
     /// A section's content, unpacked and relocated. Each call does that work anew.
     pub(crate) fn section_data(&self, name: &str) -> &'static [u8] {
-        let Some(section) = self.file.section_by_name(name) else { return &[] };
+        let Some(section) = self.section(name) else { return &[] };
         match self.read_section(&section) {
             Ok(Cow::Borrowed(bytes)) => bytes,
             Ok(Cow::Owned(bytes)) => bytes.leak(),
@@ -131,6 +138,13 @@ impl Elf {
                 &[]
             }
         }
+    }
+
+    /// The older way to compress DWARF renames `.debug_info` to `.zdebug_info`, and so on.
+    fn section(&self, name: &str) -> Option<Section<'_>> {
+        let renamed =
+            || self.file.section_by_name(&format!(".zdebug_{}", name.strip_prefix(".debug_")?));
+        self.file.section_by_name(name).or_else(renamed)
     }
 
     fn read_section(
@@ -198,6 +212,11 @@ impl Elf {
     fn segments(&self) -> impl Iterator<Item = &'static object::elf::ProgramHeader64<LE>> {
         self.file.elf_program_headers().iter().filter(|segment| segment.p_type(LE) == PT_LOAD)
     }
+}
+
+fn not_elf(path: &Path, cause: &dyn std::fmt::Display) -> Error {
+    Error::request(format!("{} is not a 64-bit ELF file for x86-64 ({cause})", path.display()))
+        .hint("name a compiled program, a library or a kernel module")
 }
 
 fn is_relocatable(file: &File) -> bool {
