@@ -206,7 +206,7 @@ fn old_enums_get_their_sign_from_their_values() {
     let value = |w: &Writer, name| w.parse(None).enumerator(name).unwrap().1;
     assert_eq!([value(&w, "OFF"), value(&w, "TOP")], [u64::MAX, 1 << 31]);
     w.add(ENUM | FLAG, "signed", 4, &[("BELOW", &[u32::MAX])]);
-    assert_eq!(value(&w, "OFF"), u32::MAX.into());
+    assert_eq!(value(&w, "OFF"), u64::from(u32::MAX));
 }
 
 #[test]
