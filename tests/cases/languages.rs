@@ -8,6 +8,10 @@ fixture!(ORCHARD, "orchard", r#"rustc -O -g orchard.rs -o "$OUT""#);
 fixture!(ORCHARD_O0, "orchard", r#"rustc -g orchard.rs -o "$OUT""#);
 fixture!(HARBOUR, "harbour", r#"go build -o "$OUT" harbour.go"#);
 fixture!(HARBOUR_O0, "harbour", r#"go build -gcflags='-N -l' -o "$OUT" harbour.go"#);
+fixture!(CUSTOMS, "customs", r#"go build -o "$OUT" customs.go"#);
+fixture!(CUSTOMS_O0, "customs", r#"go build -gcflags='-N -l' -o "$OUT" customs.go"#);
+fixture!(LETTERS, "letters", r#"rustc -O -g letters.rs -o "$OUT""#);
+fixture!(LETTERS_O0, "letters", r#"rustc -g letters.rs -o "$OUT""#);
 
 #[track_caller]
 fn check(t: &Test, builds: [&Fixture; 2], arguments: &str, expected: Value) {
@@ -84,4 +88,23 @@ fn go_and_rust_strings_show_and_compare_as_text(t: &Test) {
     check(t, [&HARBOUR, &HARBOUR_O0], probe, go);
     let trace = t.attach_to(&ORCHARD, "", "Tree::pick --by picker").trace();
     assert_eq!(trace.counts(), json!([[["ladder"], 2]]));
+}
+
+case!(go_dwarf_that_does_not_add_up, USER);
+fn go_dwarf_that_does_not_add_up(t: &Test) {
+    let check = |arguments, expected| check(t, [&CUSTOMS, &CUSTOMS_O0], arguments, expected);
+    check("main.duty%return '$retval'", json!([{"retval": {"r0": 25, "r1": true}}]));
+    check("main.inspect c", json!([{"c": {"sealed": true, "weight": 1200, "row": 7}}]));
+    // The unnamed parameter takes the first register, and DWARF doesn't list it.
+    let form = &t.attach_to(&CUSTOMS, "", "main.file").trace().column("f")[0];
+    assert!(form.is_null() || form["a"] == 1, "{form}");
+}
+
+case!(rust_parameters_passed_by_address, USER);
+fn rust_parameters_passed_by_address(t: &Test) {
+    check(t, [&LETTERS, &LETTERS_O0], "letters::post stamps", json!([{"stamps": 2}]));
+    let zip =
+        |build| t.attach_to(build, "", "letters::route").trace().column("to")[0]["zip"].clone();
+    assert_eq!(zip(&LETTERS_O0), 10);
+    assert!([json!(10), Value::Null].contains(&zip(&LETTERS)));
 }

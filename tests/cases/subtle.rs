@@ -4,6 +4,8 @@ use probe_tests::*;
 
 fixture!(CALLS, "calls", r#"gcc -O0 -g -Wno-psabi subtle_calls.c -o "$OUT""#);
 fixture!(CALLS_CLANG, "calls", r#"clang -O0 -g subtle_calls.c -o "$OUT""#);
+fixture!(CONVENTIONS, "conventions", r#"gcc -O2 -g conventions.c -o "$OUT""#);
+fixture!(CONVENTIONS_CLANG, "conventions", r#"clang -O2 -g conventions.c -o "$OUT""#);
 fixture!(NAMES, "names", r#"g++ -O0 -g subtle_names.cc -o "$OUT""#);
 fixture!(NAMES_CLANG, "names", r#"clang++ -O0 -g subtle_names.cc -o "$OUT""#);
 fixture!(FLOW, "flow", r#"gcc -O2 -g subtle_flow.c -o "$OUT""#);
@@ -58,7 +60,7 @@ fn unusual_parameters_without_optimisation(t: &Test) {
 
 case!(a_slot_is_not_read_before_the_prologue_fills_it, ANYWHERE);
 fn a_slot_is_not_read_before_the_prologue_fills_it(t: &Test) {
-    for point in ["plain+1 x", "plain+4 x", "windows+0 a", "windows+0 '$arg3'"] {
+    for point in ["plain+1 x", "plain+4 x"] {
         t.bprobe(&format!("explain -x {CALLS} {point}")).refused(&["optimized out"]);
     }
 }
@@ -150,4 +152,24 @@ fn expressions_that_multiply_are_bounded(t: &Test) {
     let nested = (0..12).fold("x".to_owned(), |index, _| format!(r#""0123456789abcdef"[{index}]"#));
     t.bprobe(&format!("explain -x {CALLS} plain '{nested}'")).refused(&["too many steps"]);
     t.bprobe(&format!("explain -x {MANY_ABS} main level:u32")).refused(&["can't reach"]);
+}
+
+case!(the_convention_gives_what_dwarf_lacks_at_an_entry, USER);
+fn the_convention_gives_what_dwarf_lacks_at_an_entry(t: &Test) {
+    for program in [&CONVENTIONS, &CONVENTIONS_CLANG] {
+        let expected = json!([{"span": {"first": 5, "second": 6}, "open": true}]);
+        assert_eq!(values(t, program, "described_late"), expected);
+    }
+}
+
+case!(microsofts_convention, USER);
+fn microsofts_convention(t: &Test) {
+    for program in [&CONVENTIONS, &CONVENTIONS_CLANG] {
+        assert_eq!(
+            values(t, program, "build%return height '$retval'"),
+            json!([{"height": 9, "retval": {"width": 8, "height": 9, "depth": 7}}])
+        );
+        assert_eq!(values(t, program, "unit%return '$retval.depth'"), json!([{"depth": 3}]));
+    }
+    assert_eq!(values(t, &CALLS, "windows+0 a b"), json!([{"a": 3, "b": 4}]));
 }

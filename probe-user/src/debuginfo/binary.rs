@@ -81,6 +81,23 @@ impl Binary {
         self.image.is_some_and(|image| image.is_go())
     }
 
+    /// Whether the code here is Go's, and not the C that cgo links with it.
+    pub(crate) fn is_go_at(&self, address: u64) -> bool {
+        self.is_go()
+            && match self.function_at(address) {
+                Some(function) => function.source_unit().language == Language::Go,
+                None => self.function_symbol(address).is_none_or(|own| own.stem().contains('.')),
+            }
+    }
+
+    /// Whether the Go code here passes all values on the stack (ABI0). Assembly does, and so did all
+    /// code before Go 1.17, whose linker began to mark such functions.
+    pub(crate) fn is_go_abi0_at(&self, address: u64) -> bool {
+        let has = |name| !self.symbols().named(name).is_empty();
+        self.function_symbol(address).is_some_and(|symbol| symbol.name.ends_with(".abi0"))
+            || (has("runtime.systemstack") && !has("runtime.systemstack.abi0"))
+    }
+
     pub(crate) fn build_id(&self) -> Option<&'static [u8]> {
         self.search.build_id
     }

@@ -1,9 +1,11 @@
-//! Where the System V calling convention puts parameters and results.
+//! Where the calling conventions of C and C++ put parameters and results.
 
 use probe_common::arch::Register;
 
+pub(crate) use super::classify::scalars;
 use super::classify::{Class, Classified, alignment, classify};
-pub(crate) use super::go_abi::{GoPassing, go_parameters, go_results};
+pub(crate) use super::go_abi::{GoPassing, go_parameters, go_results, go_spill_slots};
+use super::ms_abi;
 use crate::debuginfo::types::{Kind, Prototype, Type};
 
 const SSE_REGISTERS: usize = 8;
@@ -28,7 +30,40 @@ pub(crate) enum Passing {
     Unknown,
 }
 
-/// One for each parameter. After a type that can't be classified, nothing is known.
+impl Passing {
+    pub(crate) fn uses(&self, register: Register) -> bool {
+        match self {
+            Self::Parts(parts) => parts.contains(&Part::Register(register)),
+            Self::Indirect(pointer) => pointer.uses(register),
+            Self::Stack { .. } | Self::Unknown => false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Convention {
+    SystemV,
+    /// That of a function marked `ms_abi`.
+    Microsoft,
+}
+
+impl Convention {
+    pub(crate) fn parameters(self, prototype: &Prototype) -> Vec<Passing> {
+        match self {
+            Self::SystemV => parameters(prototype),
+            Self::Microsoft => ms_abi::parameters(prototype),
+        }
+    }
+
+    pub(crate) fn result(self, ty: &Type) -> Passing {
+        match self {
+            Self::SystemV => result(ty),
+            Self::Microsoft => ms_abi::result(ty),
+        }
+    }
+}
+
+/// By System V, one for each parameter. After a type that can't be classified, nothing is known.
 pub(crate) fn parameters(prototype: &Prototype) -> Vec<Passing> {
     let mut free = Free { integers: &Register::ARGUMENTS, sse: SSE_REGISTERS, stack_used: 0 };
     let mut passings = Vec::new();

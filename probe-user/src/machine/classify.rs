@@ -1,5 +1,7 @@
 //! Sorts types into the classes of the System V calling convention.
 
+use std::ops::Range;
+
 use crate::debuginfo::types::{Kind, MAX_TYPE_DEPTH, Passed, Type};
 
 /// The class of eight bytes of a value.
@@ -174,4 +176,27 @@ fn alignment_within(ty: &Type, budget: &mut Budget, depth: usize) -> Option<u64>
         }
         _ => scalar_alignment(ty),
     }
+}
+
+/// The bytes of each member that has no members itself, in the order of declaration.
+pub(crate) fn scalars(ty: &Type) -> Option<Vec<Range<u64>>> {
+    let (mut found, mut pending) = (Vec::new(), vec![(ty.clone(), 0u64, 0)]);
+    let mut budget = Budget::default();
+    while let Some((ty, offset, depth)) = pending.pop() {
+        budget.spend(depth)?;
+        match ty.kind() {
+            Kind::Record(record) => {
+                for member in record.body()?.members.iter().rev() {
+                    let start = offset.checked_add(member.bit_offset / 8)?;
+                    pending.push((member.ty.clone(), start, depth + 1));
+                }
+            }
+            Kind::Array { element, len: Some(1) } => {
+                pending.push((element.clone(), offset, depth + 1));
+            }
+            _ => found.push(offset..offset.checked_add(ty.size()?)?),
+        }
+    }
+    found.retain(|bytes| !bytes.is_empty());
+    Some(found)
 }

@@ -2,7 +2,7 @@
 
 use probe_common::arch::Register::{self, Ax, Bx, Cx, Di, R8, R9, R10, R11, Si};
 
-use super::classify::Budget;
+use super::classify::{Budget, alignment};
 use crate::debuginfo::types::{Kind, Prototype, Type};
 
 const INTEGER_REGISTERS: [Register; 9] = [Ax, Bx, Cx, Di, Si, R8, R9, R10, R11];
@@ -22,6 +22,26 @@ pub(crate) fn go_parameters(prototype: &Prototype) -> Vec<GoPassing> {
 
 pub(crate) fn go_results(types: &[Type]) -> Vec<GoPassing> {
     assign(types.iter())
+}
+
+/// For each parameter that comes in registers, the offset from the CFA of the slot that the caller
+/// keeps for it. These follow the parameters and then the results that go on the stack.
+pub(crate) fn go_spill_slots(prototype: &Prototype, results: &[Type]) -> Option<Vec<Option<u64>>> {
+    let parameters: Vec<Type> = prototype.parameters.iter().map(|(_, ty)| ty.clone()).collect();
+    let (mut end, mut slots) = (0u64, vec![None; parameters.len()]);
+    for (types, is_spill) in [(&parameters[..], false), (results, false), (&parameters[..], true)] {
+        end = end.checked_next_multiple_of(8)?;
+        for (at, (ty, passing)) in types.iter().zip(assign(types.iter())).enumerate() {
+            if (passing != GoPassing::Stack) == is_spill {
+                let start = end.checked_next_multiple_of(alignment(ty)?)?;
+                end = start.checked_add(ty.size()?)?;
+                if is_spill {
+                    slots[at] = Some(start);
+                }
+            }
+        }
+    }
+    Some(slots)
 }
 
 fn assign<'a>(types: impl ExactSizeIterator<Item = &'a Type>) -> Vec<GoPassing> {

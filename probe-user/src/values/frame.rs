@@ -125,7 +125,7 @@ impl Lowerer<'_> {
         let is_by_stack_pointer = |code: &&CodeSpot| {
             code.is_first_instruction()
                 || self.is_at_return_instruction()
-                || (!code.binary.is_go()
+                || (!code.binary.is_go_at(code.address())
                     && matches!(
                         code.binary.frames().call_frame(code.address()),
                         Some(CallFrame::Offset(Register::Sp, _))

@@ -5,13 +5,15 @@ use probe_common::Status;
 use probe_common::arch::Register;
 use probe_common::plan::{Expr, Space};
 
+use super::convention::{self, Evidence, is_go_function};
+use super::fitting::{fitted, may_be_rust_address};
 use super::frame::SiteFrame;
 use super::{Lowerer, Operand, Visible};
 use crate::debuginfo::dwarf::{Description, Language, Position, View};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{Prototype, Type};
 use crate::error::{Error, Result};
-use crate::machine::abi::{self, GoPassing, Part, Passing};
+use crate::machine::abi::{self, Convention, GoPassing, Part, Passing};
 use crate::places::CodeSpot;
 use crate::site_info::SiteKind;
 
@@ -57,7 +59,28 @@ impl Lowerer<'_> {
             }
         }
         let is_before_prologue =
-            code.is_first_instruction() || (code.is_function_start && code.binary.is_go());
+            code.is_first_instruction() || (code.is_function_start && is_go_function(code));
+        if let Some(location) = &by_convention
+            && self.convention_wins(code, visible, &description)
+        {
+            return location.clone();
+        }
+        let language = scope.source_unit().language;
+        let is_rust_address = || {
+            let offset = scope.frame_offset(code.binary, &description, position.address);
+            offset.is_some_and(|offset| offset >= 0)
+                && visible.parameter.is_some_and(|at| may_be_rust_address(&scope.prototype(), at))
+        };
+        let is_unfilled = || {
+            code.is_function_start
+                && !is_before_prologue
+                && scope.is_unfilled(code.binary, variable, position.address)
+        };
+        if !code.is_inlined()
+            && ((language == Language::Rust && is_rust_address()) || is_unfilled())
+        {
+            return Location::OPTIMIZED_OUT;
+        }
         let is_for_later = match &description {
             Description::Known(_) => false,
             _ if description.is_from_list() => {
@@ -71,8 +94,11 @@ impl Lowerer<'_> {
             let prologue = scope.function().entry().zip(scope.prologue_end());
             prologue.is_some_and(|(start, end)| (start..end).contains(&position.address))
         };
-        let is_from_caller =
-            || description.is_in_callers_frame(scope) && !scope.function().has_own_convention();
+        let is_from_caller = || {
+            description.is_in_callers_frame(scope)
+                && !scope.function().has_own_convention()
+                && !self.has_spill_slot(code, visible)
+        };
         if is_before_prologue && is_for_later && !code.is_inlined() {
             match by_convention {
                 Some(location) => return location,
@@ -92,23 +118,57 @@ impl Lowerer<'_> {
         {
             return Location::OPTIMIZED_OUT;
         }
-        description.locate(&mut SiteFrame {
-            lowerer: self,
-            binary: code.binary,
-            position: Some((scope, position)),
-        })
+        let mut frame =
+            SiteFrame { lowerer: self, binary: code.binary, position: Some((scope, position)) };
+        fitted(description.locate(&mut frame), &variable.die.type_of(), language)
+    }
+
+    /// Whether a parameter's place by the convention is surer than its description at the entry.
+    fn convention_wins(
+        &self,
+        code: &CodeSpot,
+        visible: &Visible,
+        description: &Description,
+    ) -> bool {
+        let Some((scope, at)) = code.scope.zip(visible.parameter) else { return false };
+        if is_go_function(code) {
+            return convention::go_evidence(code, at) == Evidence::Confirms;
+        }
+        let is_supplied = |passing| {
+            visible
+                .variable
+                .as_ref()
+                .is_some_and(|own| convention::is_supplied(code, scope.function(), own, &passing))
+        };
+        (!description.is_readable() || description.needs_frame())
+            && self.passing(code, at).is_some_and(is_supplied)
+    }
+
+    /// Go's callers keep a slot for a parameter that they pass in registers, and leave it unfilled.
+    fn has_spill_slot(&self, code: &CodeSpot, visible: &Visible) -> bool {
+        code.is_function_start
+            && visible
+                .parameter
+                .is_some_and(|at| matches!(self.go_passing(code, at), Some(GoPassing::Fields(_))))
+    }
+
+    fn go_passing(&self, code: &CodeSpot, position: usize) -> Option<GoPassing> {
+        (is_go_function(code) && !code.binary.is_go_abi0_at(code.address())).then_some(())?;
+        abi::go_parameters(&self.prototype()?).into_iter().nth(position)
+    }
+
+    fn passing(&self, code: &CodeSpot, position: usize) -> Option<Passing> {
+        code.is_first_instruction().then_some(())?;
+        convention::of(code)?.parameters(&self.prototype()?).into_iter().nth(position)
     }
 
     /// Where the caller put a parameter, if the function is known to keep to the convention.
     fn passed_at(&self, code: &CodeSpot, position: usize) -> Option<Location> {
-        let prototype = self.prototype()?;
         if is_go_function(code) {
-            return go_location(abi::go_parameters(&prototype).get(position)?);
+            (convention::go_evidence(code, position) != Evidence::Contradicts).then_some(())?;
+            return go_location(&self.go_passing(code, position)?);
         }
-        if !code.is_first_instruction() || !keeps_convention(code) {
-            return None;
-        }
-        passed_location(abi::parameters(&prototype).get(position)?, self.pointer_space())
+        passed_location(&self.passing(code, position)?, self.pointer_space())
     }
 
     /// `$argN`: the function's own parameter where that is known, else by the convention.
@@ -127,20 +187,29 @@ impl Lowerer<'_> {
             return self.at_entry(&format!("$arg{number}"), |entry| entry.argument(number));
         }
         // Code in assembler has no prototype, and is taken to keep to the convention.
-        let is_conventional = keeps_convention(code)
-            || (self.prototype().is_none() && code.symbol.is_none_or(|symbol| !symbol.is_clone()));
+        let is_assembly =
+            self.prototype().is_none() && code.symbol.is_none_or(|symbol| !symbol.is_clone());
+        let convention = convention::of(code).or(is_assembly.then_some(Convention::SystemV));
+        let is_undeclared = self.prototype().is_none_or(|own| own.parameters.is_empty());
         let word = Type::integer(64, true);
         let mut prototype = self.prototype().unwrap_or_default();
         prototype.parameters.resize(prototype.parameters.len().max(number), (None, word));
         let location = match () {
             () if code.is_inlined() => None,
+            () if is_go_function(code) && code.binary.is_go_abi0_at(code.address()) => {
+                let offset = 8 * number as u64;
+                passed_location(&Passing::Stack { offset }, Space::User).filter(|_| is_undeclared)
+            }
             () if is_go_function(code) => {
                 abi::go_parameters(&prototype).get(position).and_then(go_location)
             }
-            () if !code.is_first_instruction() || !is_conventional => None,
-            () => abi::parameters(&prototype)
-                .get(position)
-                .and_then(|passing| passed_location(passing, self.pointer_space())),
+            () if !code.is_first_instruction() => None,
+            () => convention.and_then(|convention| {
+                passed_location(
+                    convention.parameters(&prototype).get(position)?,
+                    self.pointer_space(),
+                )
+            }),
         };
         Ok(Operand::new(
             prototype.parameters.swap_remove(position).1,
@@ -148,27 +217,6 @@ impl Lowerer<'_> {
             self.pointer_space(),
         ))
     }
-}
-
-pub(super) fn is_go_function(code: &CodeSpot) -> bool {
-    code.scope.map_or(
-        code.binary.is_go() && code.symbol.is_some_and(|symbol| symbol.name.contains('.')),
-        |scope| scope.source_unit().language == Language::Go,
-    )
-}
-
-pub(super) fn keeps_convention(code: &CodeSpot) -> bool {
-    let by_dwarf = code.scope.is_none_or(|scope| {
-        let (function, unit) = (scope.function(), scope.function().source_unit());
-        // gcc renames a function whose parameters it changes; clang does it to a static in silence.
-        let is_fixed = unit.is_from_gcc
-            || function.die().is_some_and(|die| die.is_external())
-            || function.is_unoptimized();
-        matches!(unit.language, Language::C | Language::Cpp)
-            && is_fixed
-            && !function.has_own_convention()
-    });
-    by_dwarf && code.symbol.is_none_or(|symbol| !symbol.is_clone())
 }
 
 pub(super) fn passed_location(passing: &Passing, space: Space) -> Option<Location> {

@@ -4,17 +4,19 @@ use std::ops::Range;
 
 use probe_common::Status;
 use probe_common::arch::Register;
-use probe_common::plan::{BinaryOp, Context, Expr, Width};
+use probe_common::plan::{BinaryOp, Context, Expr, Space, Width};
 use probe_common::record::Style;
 
-use super::parameters::{go_location, is_go_function, keeps_convention, passed_location};
+use super::convention::{self, is_go_function};
+use super::parameters::{go_location, passed_location};
 use super::{Form, Lowerer, Operand};
-use crate::debuginfo::dwarf::{Language, Scope};
+use crate::debuginfo::dwarf::{Language, Scope, Variable};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{Body, Kind, Member, Record, Tag, Type};
 use crate::error::{Error, Result};
 use crate::lang::point::FunctionName;
-use crate::machine::{self, abi};
+use crate::machine;
+use crate::machine::abi::{self, Convention};
 use crate::places::{CodeSpot, Copy, Inlines, find_copies};
 use crate::site_info::SiteKind;
 
@@ -46,7 +48,10 @@ impl<'a> Lowerer<'a> {
         }
         let in_register = Location::Word(Expr::Register(Register::Ax));
         let (ty, location) = match (code.scope, self.prototype()) {
-            (Some(function), _) if is_go_function(code) => go_results(function),
+            (Some(function), _) if is_go_function(code) => go_results(code, function),
+            (_, None) if is_go_function(code) && code.binary.is_go_abi0_at(code.address()) => {
+                (Type::integer(64, true), Location::Absent(Status::Unsupported))
+            }
             (_, None) => (Type::integer(64, true), in_register),
             (scope, Some(prototype)) => {
                 let is_c = scope.is_none_or(|scope| {
@@ -57,12 +62,12 @@ impl<'a> Lowerer<'a> {
                     Kind::Int { .. } | Kind::Enum { .. } | Kind::Pointer(_) | Kind::Reference(_)
                 );
                 // Rust has its own ways with structs, and so has an optimiser that sees all the callers.
-                let is_known = is_scalar
-                    || (is_c
-                        && (keeps_convention(code)
-                            || scope.is_some_and(|scope| scope.source_unit().is_from_gcc)));
-                let location =
-                    passed_location(&abi::result(&prototype.result), space).filter(|_| is_known);
+                let is_gccs_clone = is_c
+                    && scope.is_some_and(|scope| scope.source_unit().is_from_gcc)
+                    && code.symbol.is_some_and(|symbol| symbol.is_clone());
+                let location = convention::of(code)
+                    .or((is_scalar || is_gccs_clone).then_some(Convention::SystemV))
+                    .and_then(|own| passed_location(&own.result(&prototype.result), space));
                 (prototype.result, location.unwrap_or(Location::Absent(Status::Unsupported)))
             }
         };
@@ -198,14 +203,23 @@ fn keeps_result(code: &CodeSpot) -> bool {
 }
 
 /// A Go function's result; several make a struct.
-fn go_results(function: Scope) -> (Type, Location) {
-    let results: Vec<_> =
-        function.variables().into_iter().filter(|variable| variable.is_result).collect();
+fn go_results(code: &CodeSpot, function: Scope) -> (Type, Location) {
+    let results = convention::go_results(function);
     let types: Vec<Type> = results.iter().map(|result| result.die.type_of()).collect();
-    let locations = abi::go_results(&types)
-        .iter()
-        .map(|passing| go_location(passing).unwrap_or(Location::Absent(Status::Unsupported)))
-        .collect::<Vec<_>>();
+    let has_registers = !code.binary.is_go_abi0_at(code.address());
+    // A place on the stack depends on parameters that DWARF may leave out, so only DWARF can give it.
+    let on_stack = |result: &Variable| match result.die.describe(None).slot(function)? {
+        (None, offset @ 0..) => {
+            let address = Expr::Register(Register::Sp).plus(offset.cast_unsigned() + 8);
+            Some(Location::Memory(Space::User, address))
+        }
+        _ => None,
+    };
+    let locate = |(passing, result)| {
+        let in_registers = go_location(passing).filter(|_| has_registers);
+        in_registers.or_else(|| on_stack(result)).unwrap_or(Location::Absent(Status::Unsupported))
+    };
+    let locations: Vec<_> = abi::go_results(&types).iter().zip(&results).map(locate).collect();
     if let ([ty], [location]) = (&types[..], &locations[..]) {
         return (ty.clone(), location.clone());
     }

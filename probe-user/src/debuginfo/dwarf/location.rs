@@ -86,6 +86,32 @@ impl Description {
         }
     }
 
+    /// The general registers that hold it or its pieces.
+    pub(crate) fn registers(&self) -> Vec<Register> {
+        let named = |operation| match operation {
+            Operation::Register { register } => Register::from_dwarf(register.0),
+            _ => None,
+        };
+        self.operations().filter_map(named).collect()
+    }
+
+    /// It is just the memory at an offset from a register or, without one, from the CFA.
+    pub(crate) fn slot(&self, scope: Scope) -> Option<(Option<Register>, i64)> {
+        match self.operations().collect::<Vec<_>>()[..] {
+            [Operation::CallFrameCFA] => Some((None, 0)),
+            [Operation::RegisterOffset { register, offset, .. }] => {
+                Some((Some(Register::from_dwarf(register.0)?), offset))
+            }
+            [Operation::FrameOffset { offset }] => {
+                let base =
+                    scope.function().die()?.describe_attribute(dw::DW_AT_frame_base, None)?;
+                let is_call_frame = base.operations().eq([Operation::CallFrameCFA]);
+                Some((if is_call_frame { None } else { Some(base.register()?) }, offset))
+            }
+            _ => None,
+        }
+    }
+
     fn operations(&self) -> impl Iterator<Item = Operation<Reader>> {
         let operations = match self {
             Self::Known(_) => None,

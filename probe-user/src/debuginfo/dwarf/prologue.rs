@@ -3,22 +3,67 @@
 use gimli::AttributeValue;
 use gimli::constants as dw;
 
-use super::{Language, Scope, Variable};
-use crate::machine::abi::{self, Part, Passing};
+use super::{Description, Language, Position, Scope, Variable, View};
+use crate::debuginfo::binary::Binary;
+use crate::debuginfo::frames::CallFrame;
+use crate::machine::Prologue;
+use crate::machine::abi::{self, Convention, Part, Passing};
+
+/// `DW_CC_LLVM_Win64`, with which clang marks `ms_abi`.
+const WIN64: gimli::DwCc = gimli::DwCc(0xc1);
 
 impl Scope {
     /// Whether the function is known not to be called in the System V way.
     pub(crate) fn has_own_convention(self) -> bool {
+        self.declared_convention() != Some(Convention::SystemV)
+    }
+
+    /// None for one that bprobe doesn't know.
+    pub(crate) fn declared_convention(self) -> Option<Convention> {
         let stated = self.die().and_then(|die| {
             die.holder(dw::DW_AT_calling_convention)?.own(dw::DW_AT_calling_convention)
         });
+        let is_c = || matches!(self.source_unit().language, Language::C | Language::Cpp);
         match stated {
-            Some(stated) => stated != AttributeValue::CallingConvention(dw::DW_CC_normal),
-            None => {
-                matches!(self.source_unit().language, Language::C | Language::Cpp)
-                    && self.spills_to_callers_frame()
+            None if is_c() && self.spills_to_callers_frame() => Some(Convention::Microsoft),
+            None | Some(AttributeValue::CallingConvention(dw::DW_CC_normal)) => {
+                Some(Convention::SystemV)
             }
+            Some(AttributeValue::CallingConvention(WIN64)) => Some(Convention::Microsoft),
+            Some(_) => None,
         }
+    }
+
+    /// The offset from the CFA of a variable that lies whole in the stack at this address.
+    pub(crate) fn frame_offset(
+        self,
+        binary: &Binary,
+        description: &Description,
+        address: u64,
+    ) -> Option<i64> {
+        let (base, offset) = description.slot(self)?;
+        let Some(base) = base else { return Some(offset) };
+        match binary.frames().call_frame(address)? {
+            CallFrame::Offset(register, distance) if register == base => {
+                offset.checked_sub(distance)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether DWARF puts a parameter in a slot that the code from the entry up to `address` has
+    /// not filled. An optimiser moves those stores past the end of the prologue.
+    pub(crate) fn is_unfilled(self, binary: &Binary, parameter: &Variable, address: u64) -> bool {
+        let check = || {
+            let description =
+                parameter.die.describe(Some(Position { address, view: View::Step(0) }));
+            let slot = self.frame_offset(binary, &description, address).filter(|slot| *slot < 0)?;
+            let prologue = Prologue::of(binary.code(&(self.function().entry()?..address))?);
+            let at = |offset| slot.saturating_add_unsigned(offset);
+            let scalars = abi::scalars(&parameter.die.type_of())?;
+            Some(scalars.iter().any(|bytes| !prologue.may_store(at(bytes.start)..at(bytes.end))))
+        };
+        parameter.is_parameter && check() == Some(true)
     }
 
     /// gcc doesn't mark `ms_abi`, but only there does the caller make room for what comes in registers.
@@ -43,9 +88,19 @@ impl Scope {
         self.function().variables().iter().all(|variable| variable.die.stays_in_memory())
     }
 
-    /// For an unoptimised function, the address by which it has put its parameters in its frame.
+    /// Rust leaves a large parameter where the caller has it, even without optimisation.
+    fn has_rust_parameters_in_frame(self) -> bool {
+        let is_in_frame = |own: &Variable| own.is_parameter && own.die.stays_in_memory();
+        self.source_unit().language == Language::Rust
+            && self.function().variables().iter().any(is_in_frame)
+    }
+
+    /// For a function that keeps its parameters in its frame, the address by which it has put them there.
     pub(crate) fn prologue_end(self) -> Option<u64> {
-        let entry = self.function().entry().filter(|_| self.is_unoptimized())?;
+        let entry = self
+            .function()
+            .entry()
+            .filter(|_| self.is_unoptimized() || self.has_rust_parameters_in_frame())?;
         let later = || self.rows().filter(|row| row.address > entry);
         let row = later()
             .find(|row| row.ends_prologue)

@@ -215,7 +215,7 @@ impl Handler<'_> {
                 if spot.kind != SiteKind::Return
                     && code.is_first_instruction()
                     && !code.is_inlined()
-                    && !code.binary.is_go() =>
+                    && !code.binary.is_go_at(code.address()) =>
             {
                 let is_moved =
                     code.scope.is_some() && code.symbol.is_some_and(|symbol| symbol.is_clone());

@@ -1,0 +1,80 @@
+//! Checks a location from DWARF against the variable's type, since compilers emit some that are false.
+
+use std::ops::Range;
+
+use probe_common::Status;
+use probe_common::plan::Expr;
+
+use crate::debuginfo::dwarf::Language;
+use crate::debuginfo::location::Location;
+use crate::debuginfo::types::{Kind, Prototype, Type};
+use crate::machine::abi;
+
+/// The location if it adds up to the type, a mended one if only padding is missing, or none.
+pub(super) fn fitted(location: Location, ty: &Type, language: Language) -> Location {
+    let Some(bits) = ty.size().map(|size| size.saturating_mul(8)) else { return location };
+    match location {
+        Location::Pieces(pieces) => {
+            let total = pieces.iter().fold(0u64, |sum, (bits, _)| sum.saturating_add(*bits));
+            match language {
+                Language::Go => with_padding(&pieces, ty),
+                // The last piece may be a whole register, but none starts past the end.
+                _ if pieces.last().is_some_and(|(last, _)| total.saturating_sub(*last) >= bits) => {
+                    None
+                }
+                _ => Some(Location::Pieces(pieces)),
+            }
+            .unwrap_or(Location::OPTIMIZED_OUT)
+        }
+        // Nothing tells which part of the record the register holds.
+        Location::Word(Expr::Register(_)) if bits > 64 && ty.record().is_some() => {
+            Location::OPTIMIZED_OUT
+        }
+        location => location,
+    }
+}
+
+/// Go lists a piece for each scalar. Those for the padding between them are missing, or misplaced.
+fn with_padding(pieces: &[(u64, Location)], ty: &Type) -> Option<Location> {
+    let in_bits = |bytes: Range<u64>| bytes.start.saturating_mul(8)..bytes.end.saturating_mul(8);
+    let scalars: Vec<_> = abi::scalars(ty)?.into_iter().map(in_bits).collect();
+    let is_given = |piece: &&(u64, Location)| piece.1.absence() != Some(Status::OptimizedOut);
+    let given: Vec<_> = pieces.iter().filter(is_given).collect();
+    let is_one_each = |pieces: &Vec<&(u64, Location)>| {
+        scalars.iter().map(|bits| bits.end - bits.start).eq(pieces.iter().map(|(bits, _)| *bits))
+    };
+    let Some(own) = [given, pieces.iter().collect()].into_iter().find(is_one_each) else {
+        // Some scalars have no place. The others count if the pieces lie as the type's members do.
+        let mut end = 0u64;
+        let is_in_place = pieces.iter().all(|piece| {
+            let start = end;
+            end = end.saturating_add(piece.0);
+            !is_given(&piece) || scalars.contains(&(start..end))
+        });
+        return (is_in_place && end >= scalars.last()?.end)
+            .then(|| Location::Pieces(pieces.to_vec()));
+    };
+    let (mut padded, mut end) = (Vec::new(), 0);
+    for (scalar, piece) in scalars.iter().zip(own) {
+        let gap = scalar.start.checked_sub(end)?;
+        padded.extend((gap > 0).then_some((gap, Location::Word(Expr::Const(0)))));
+        padded.push(piece.clone());
+        end = scalar.end;
+    }
+    Some(Location::Pieces(padded))
+}
+
+/// Rust passes a large value by its address. Once the registers are used up that goes on the stack,
+/// and LLVM may then describe the address's slot as the value's own. An `extern "C"` function does
+/// have the value there, and DWARF doesn't say which kind a function is.
+pub(super) fn may_be_rust_address(prototype: &Prototype, position: usize) -> bool {
+    let size = |ty: &Type| ty.size().unwrap_or(0);
+    let most_registers = |(_, ty): &(_, Type)| match (ty.kind(), size(ty)) {
+        (Kind::Float { .. }, _) | (_, 0) => 0,
+        (Kind::Record(_) | Kind::Opaque { .. }, 2..=32) | (_, 16) => 2,
+        _ => 1,
+    };
+    let before: usize = prototype.parameters.iter().take(position).map(most_registers).sum();
+    before + usize::from(size(&prototype.result) > 8) >= 6
+        && prototype.parameters.get(position).is_some_and(|(_, ty)| size(ty) > 8)
+}
