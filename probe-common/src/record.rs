@@ -68,6 +68,13 @@ pub enum Shape {
         size: u32,
         max: u32,
     },
+    /// A `String` that also ends after so many bytes as another value of the record says, where
+    /// that one is there and not negative.
+    BoundedString {
+        size: u32,
+        max: u32,
+        length: Box<Slot>,
+    },
     /// An index into the plan's labels, in 4 bytes. It is shown as a string.
     Label,
     /// An IP address in network order: 4 bytes or 16.

@@ -1,5 +1,7 @@
 //! Where the data goes, and how it looks as text.
 
+mod strings;
+
 use probe_tests::*;
 
 use crate::programs::{ORDERS, SENDER, printed_pid};
@@ -17,6 +19,16 @@ fn an_event_is_one_line_of_text(t: &Test) {
     }
     assert!(!output.stdout.contains('\x1b'), "colour in a file\n{output}");
     output.says(&["attached"]);
+}
+
+case!(a_time_namespace_does_not_shift_the_time_of_day, USER);
+fn a_time_namespace_does_not_shift_the_time_of_day(t: &Test) {
+    let run = t.attach_to(&ORDERS, "-n 1", "place_order quantity");
+    let trace = run.under("unshare --time --monotonic 100000 --fork").trace();
+    let since_epoch = trace.start()["realtime_offset"].as_i64().unwrap()
+        + trace.events()[0]["time"].as_i64().unwrap();
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    assert!(now.abs_diff(since_epoch as u64 / 1_000_000_000) < 600, "{}", trace.output);
 }
 
 case!(kernel_events_as_text, KERNEL.only(Backend::Bpf));

@@ -27,6 +27,8 @@ fn a_report_sorts_a_fresh_recording(t: &Test) {
     let descending = counts(t, "'my run.jsonl' --sort item --order desc");
     assert_eq!(descending, json!([["washer", 1], ["nut", 1], ["bolt", 2]]));
     assert_eq!(counts(t, "'my run.jsonl' --sort item --top 1"), json!([["bolt", 2]]));
+    let first = counts(t, "'my run.jsonl' --sort item --order desc --top 2");
+    assert_eq!(first, json!([["washer", 1], ["nut", 1]]));
     let tree = t.bprobe("report 'my run.jsonl' --sort item").output();
     assert_eq!(tree.lines_with("item=bolt"), ["  2  item=bolt"], "{tree}");
     assert_eq!(tree.lines_with("quantity=").len(), 4, "{tree}");

@@ -66,7 +66,7 @@ fn values_of_the_task(t: &Test) {
         $file = curtask->mm->exe_file;
         printf("%d %s\n", path($file, 900) == path($file), path($file, 3));
     }"#;
-    assert_eq!(text_over(t, 1, text), "bprobe 1 1 1 ..\n");
+    assert_eq!(text_over(t, 1, text), "bprobe 1 1 1 <truncated>\n");
 }
 
 case!(a_failed_assertion_ends_the_run, USER);

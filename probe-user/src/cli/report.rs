@@ -21,10 +21,10 @@ pub(super) struct Report {
     /// Group and order by these values, or by comm, pid, tid, uid, cpu or probe [default: probe,comm]
     #[arg(long, value_name = "FIELD", value_delimiter = ',', value_parser = parse_field)]
     sort: Vec<String>,
-    /// The order of the fields' values; absent ones always come last
-    #[arg(long, default_value = "asc")]
-    order: Order,
-    /// Keep only the N largest groups, rows or stacks
+    /// The order of the fields' values; absent ones always come last [default: asc]
+    #[arg(long)]
+    order: Option<Order>,
+    /// Keep only the N largest groups, rows or stacks; with --sort and --order, the first N
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     top: Option<usize>,
     /// The output's format [default: by the suffix of -o, else text]

@@ -1,5 +1,8 @@
 //! One site's handler: its filter, then its event or its rows.
 
+mod buffer_lengths;
+
+use buffer_lengths::bound_by_lengths;
 use probe_common::Status;
 use probe_common::plan::{BufferId, Context, Counter, Expr, Scoping, Span, Stmt, Width};
 use probe_common::record::{Field, Header, Layout, Purpose, Shape};
@@ -166,9 +169,9 @@ impl SiteCompiler<'_> {
         shown: &mut Vec<Shown>,
     ) -> Result<()> {
         let lowerer = &mut self.lowerer;
-        for visible in
-            lowerer.visible().iter().filter(|visible| with_locals || visible.parameter.is_some())
-        {
+        let (all, first) = (lowerer.visible(), shown.len());
+        let wanted = || all.iter().filter(|visible| with_locals || visible.parameter.is_some());
+        for visible in wanted() {
             let read = lowerer.read(visible).and_then(|operand| {
                 Ok((capture(lowerer, &operand, record, is_key, &visible.name)?, operand))
             });
@@ -192,6 +195,9 @@ impl SiteCompiler<'_> {
             );
             shown.push(Shown { naming: Naming::of_variable(&visible.name), captured, info });
         }
+        let parameters = wanted().zip(&mut shown[first..]).filter(|(it, _)| it.parameter.is_some());
+        let slots = parameters.map(|(it, shown)| (it.name.as_str(), &mut shown.captured.slot));
+        bound_by_lengths(&mut slots.collect::<Vec<_>>());
         Ok(())
     }
 
@@ -292,6 +298,7 @@ fn shape_name(shape: &Shape) -> &'static str {
         Shape::Pointer => "pointer",
         Shape::Symbol => "symbol",
         Shape::String { .. }
+        | Shape::BoundedString { .. }
         | Shape::Rendered(_)
         | Shape::Label
         | Shape::Caller

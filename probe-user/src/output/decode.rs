@@ -109,13 +109,10 @@ impl<'a> Decoder<'a, '_> {
                 values.push((Cow::Borrowed(&field.name), styled(number, *bits, style)));
                 continue;
             }
-            let may_be_stack = matches!(
-                slot.shape,
-                Shape::Stack { .. } | Shape::InternedStack { .. } | Shape::Absent(_)
-            );
-            if may_be_stack && field.name == Stacks::KERNEL {
+            let is_stack = matches!(slot.shape, Shape::Stack { .. } | Shape::InternedStack { .. });
+            if is_stack && field.name == Stacks::KERNEL {
                 stacks.kernel = Some(self.stack(slot, bytes, time));
-            } else if may_be_stack && field.name == Stacks::USER {
+            } else if is_stack && field.name == Stacks::USER {
                 stacks.user = Some(self.stack(slot, bytes, time));
             } else {
                 values.push((Cow::Borrowed(&field.name), self.value(slot, bytes, time)));
@@ -130,10 +127,10 @@ impl<'a> Decoder<'a, '_> {
         bytes: &'a [u8],
         time: Option<u64>,
     ) -> Value<'a> {
+        // Any status, `truncated` too, means that the handler gave up on the value, so its room may
+        // hold an earlier hit's bytes. A value that was merely cut shows that by its length.
         match status_of(slot, bytes) {
-            status @ (None | Some(Status::Truncated)) => self
-                .content(slot, bytes, time)
-                .map_or(Value::Absent(Status::Fault), |value| value.truncated_if(status.is_some())),
+            None => self.content(slot, bytes, time).unwrap_or(Value::Absent(Status::Fault)),
             Some(status) => Value::Absent(status),
         }
     }
@@ -162,10 +159,13 @@ impl<'a> Decoder<'a, '_> {
                 };
                 name.map_or(Value::Hex(address), |name| Value::Word(name.into()))
             }
-            Shape::String { size, max } => {
-                let text = until_nul(own.get(..*size as usize)?);
-                let kept = text.get(..*max as usize).unwrap_or(text);
-                Value::Text(String::from_utf8_lossy(kept)).truncated_if(kept.len() < text.len())
+            Shape::String { size, max } => string(own.get(..*size as usize)?, *max),
+            Shape::BoundedString { size, max, length } => {
+                let length = match self.value(length, bytes, time) {
+                    Value::Integer(length, _) => u32::try_from(length).unwrap_or(*size),
+                    _ => *size,
+                };
+                string(own.get(..length.min(*size) as usize)?, *max)
             }
             Shape::Label => Value::Word(self.plan.labels.get(u32_at(own, 0)? as usize)?.into()),
             Shape::IpAddress { size } => {
@@ -290,6 +290,12 @@ fn styled(number: i128, bits: Bits, style: &Style) -> Value<'_> {
         Style::Decimal | Style::Errno => Gloss::None,
     };
     Value::Integer(number, gloss)
+}
+
+fn string(room: &[u8], max: u32) -> Value<'_> {
+    let text = until_nul(room);
+    let kept = text.get(..max as usize).unwrap_or(text);
+    Value::string(kept).truncated_if(kept.len() < text.len())
 }
 
 fn name_of(number: i128, names: &Names) -> Option<Cow<'_, str>> {

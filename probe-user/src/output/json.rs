@@ -113,13 +113,14 @@ pub(crate) fn push_print(out: &mut Vec<u8>, text: &str) {
     push_line(out, &Record::Print { text });
 }
 
-/// Bytes that are equal for two keys just when a recording shows their values alike.
+/// Bytes that are equal for two keys just when their values read alike, whatever their types.
 pub(super) fn identity(values: &[Named<'_>]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for (_, value) in values {
         let mut statuses = Vec::new();
         value.collect_statuses("", &mut statuses);
         push_after(&mut bytes, "", &(value, statuses));
+        value.collect_raw_text(&mut bytes);
     }
     bytes
 }
@@ -185,6 +186,7 @@ impl Serialize for Value<'_> {
             },
             Self::Hex(number) => serializer.collect_str(&format_args!("{number:#x}")),
             Self::Word(text) | Self::Text(text) => serializer.serialize_str(text),
+            Self::RawText(bytes) => serializer.serialize_str(&String::from_utf8_lossy(bytes)),
             Self::List(items) => items.serialize(serializer),
             Self::Struct(members) => Object(members).serialize(serializer),
             Self::Truncated(start) => start.serialize(serializer),

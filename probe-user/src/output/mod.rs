@@ -74,6 +74,8 @@ impl Format {
 pub(crate) trait Printer {
     fn start(&mut self, _out: &mut Vec<u8>, _start: &Start<'_>) {}
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>);
+    /// Changes the order of rows that come largest first, if the format has a better one.
+    fn order_rows(&self, _table: &mut Table) {}
     fn tables(&mut self, out: &mut Vec<u8>, tables: &[Table], round: Round);
     /// What a script has printed, according to a recording.
     fn printed(&mut self, _out: &mut Vec<u8>, _text: &str) {}

@@ -94,7 +94,24 @@ pub(crate) struct Row {
 }
 
 impl Row {
-    /// What it is ranked and drawn by.
+    /// The average of `stats`, the median of `quantiles`, or the start of a histogram's median bucket.
+    pub(crate) fn typical_value(&self) -> Option<i128> {
+        match &self.figures {
+            Figures::Stats { avg, .. } => Some(avg.round() as i128),
+            Figures::Quantiles([median, ..]) => Some(*median),
+            Figures::Buckets(buckets) => {
+                let mut so_far = 0u64;
+                let median = buckets.iter().find(|bucket| {
+                    so_far = so_far.saturating_add(bucket.count);
+                    so_far >= self.count.div_ceil(2)
+                })?;
+                median.min.or(median.max)
+            }
+            Figures::None | Figures::Sum(_) | Figures::Value(_) => None,
+        }
+    }
+
+    /// Its size, for `--top` and in pictures.
     pub(crate) fn weight(&self) -> i128 {
         match self.figures {
             Figures::Sum(number) | Figures::Value(Value::Integer(number, _)) => number,

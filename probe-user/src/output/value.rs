@@ -17,6 +17,8 @@ pub(crate) enum Value<'a> {
     Word(Cow<'a, str>),
     /// A string of the traced program's.
     Text(Cow<'a, str>),
+    /// One that isn't UTF-8. It keeps its bytes, so that different strings stay different keys.
+    RawText(Vec<u8>),
     List(Vec<Value<'a>>),
     Struct(Vec<Named<'a>>),
     /// The start of something longer.
@@ -37,7 +39,24 @@ pub(crate) enum Gloss<'a> {
     Name(Cow<'a, str>),
 }
 
-impl Value<'_> {
+impl<'a> Value<'a> {
+    /// A string of the traced program's.
+    pub(super) fn string(bytes: &'a [u8]) -> Self {
+        str::from_utf8(bytes)
+            .map_or_else(|_| Self::RawText(bytes.to_vec()), |text| Self::Text(text.into()))
+    }
+
+    /// Adds the bytes of its strings that aren't UTF-8, each with a NUL after it.
+    pub(super) fn collect_raw_text(&self, found: &mut Vec<u8>) {
+        match self {
+            Self::RawText(bytes) => found.extend(bytes.iter().chain(&[0])),
+            Self::Truncated(start) => start.collect_raw_text(found),
+            Self::List(items) => items.iter().for_each(|item| item.collect_raw_text(found)),
+            Self::Struct(members) => members.iter().for_each(|(_, it)| it.collect_raw_text(found)),
+            _ => {}
+        }
+    }
+
     pub(crate) fn truncated_if(self, is_cut: bool) -> Self {
         if is_cut && !matches!(self, Self::Truncated(_) | Self::Absent(_)) {
             Self::Truncated(Box::new(self))
@@ -65,6 +84,7 @@ impl Value<'_> {
             Self::Hex(number) => Value::Hex(*number),
             Self::Word(word) => Value::Word(own(word)),
             Self::Text(text) => Value::Text(own(text)),
+            Self::RawText(bytes) => Value::RawText(bytes.clone()),
             Self::List(items) => Value::List(items.iter().map(Value::detached).collect()),
             Self::Struct(members) => Value::Struct(
                 members.iter().map(|(name, value)| (own(name), value.detached())).collect(),
@@ -107,4 +127,10 @@ impl Value<'_> {
             _ => {}
         }
     }
+}
+
+/// Spells the valid stretches of a string with `spell`, and each other byte as `\xe9`.
+pub(super) fn escape_invalid(bytes: &[u8], spell: impl Fn(&str) -> String) -> String {
+    let chunks = bytes.utf8_chunks();
+    chunks.map(|it| format!("{}{}", spell(it.valid()), it.invalid().escape_ascii())).collect()
 }

@@ -46,7 +46,9 @@ impl Groups {
                 self.names.insert(name.clone());
             }
         }
-        let stacks = values::stacks(event.kstack.take(), event.ustack.take(), &event.status);
+        let is_value = |name: &str| event.values.contains_key(name);
+        let stacks =
+            values::stacks(event.kstack.take(), event.ustack.take(), &event.status, is_value);
         self.has_stacks |= stacks != Stacks::default();
         let key = Key {
             values: self.fields.iter().map(|name| field(&event, name, shapes)).collect(),

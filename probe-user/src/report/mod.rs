@@ -38,7 +38,8 @@ pub(crate) enum Order {
 
 pub(crate) struct Request {
     pub(crate) sort: Vec<String>,
-    pub(crate) order: Order,
+    /// Where it is given, `top` counts from its start. Otherwise `top` keeps the largest groups.
+    pub(crate) order: Option<Order>,
     pub(crate) top: Option<usize>,
     pub(crate) format: Format,
 }
@@ -215,19 +216,28 @@ impl<'a> Report<'a> {
         if out.is_empty() { Ok(()) } else { self.write(&out) }
     }
 
-    /// Applies `--top`, then orders the rows by these columns of their keys.
+    /// Applies `--top`, and orders the rows by these columns of their keys.
     fn arrange(&self, table: &mut Table, columns: &[usize]) {
-        if let Some(top) = self.request.top {
-            tables::keep_largest(table, top);
+        let Request { sort, order, top, format } = self.request;
+        // A picture has no order, so its top is always the largest stacks.
+        let has_order =
+            order.is_some() && !sort.is_empty() && !columns.is_empty() && !format.draws_stacks();
+        if let (Some(top), false) = (top, has_order) {
+            tables::keep_largest(table, *top);
         }
+        self.printer.order_rows(table);
         fn at(row: &Row, column: usize) -> &Value<'static> {
             row.key.values.get(column).unwrap_or(&Value::Unknown)
         }
         table.rows.sort_by(|left, right| {
-            let by =
-                |it: &usize| values::compare(at(left, *it), at(right, *it), self.request.order);
+            let by = |it: &usize| {
+                values::compare(at(left, *it), at(right, *it), order.unwrap_or_default())
+            };
             columns.iter().map(by).fold(std::cmp::Ordering::Equal, std::cmp::Ordering::then)
         });
+        if let (Some(top), true) = (top, has_order) {
+            tables::keep_first(table, *top);
+        }
     }
 
     fn shows_events(&self) -> bool {
@@ -288,7 +298,7 @@ impl<'a> Report<'a> {
         self.arrange(&mut table, &columns);
         for leaves in self.groups.leaves.values_mut() {
             leaves.listed.sort_by(|(left, _), (right, _)| {
-                values::compare_leaves(left, right, self.request.order)
+                values::compare_leaves(left, right, self.request.order.unwrap_or_default())
             });
         }
         self.printer.tree(out, table, &self.groups.leaves);

@@ -35,7 +35,8 @@ pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<T
             values::value(json, shape, row.key_status.of(name))
         };
         let values = by.iter().zip(&shapes).zip(&row.key).map(value).collect();
-        let stacks = values::stacks(row.kstack, row.ustack, &row.key_status);
+        let is_value = |name: &str| by.iter().any(|it| it == name);
+        let stacks = values::stacks(row.kstack, row.ustack, &row.key_status, is_value);
         Some(Row { key: Key { values, stacks }, count: row.count, figures })
     };
     let rows = recorded.rows.into_iter().map(restore_row).collect::<Option<_>>()?;
@@ -57,6 +58,10 @@ pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<T
 /// Keeps the `top` largest rows; among equals, the earlier ones.
 pub(super) fn keep_largest(table: &mut Table, top: usize) {
     table.rows.sort_by_key(|row| Reverse(row.weight()));
+    keep_first(table, top);
+}
+
+pub(super) fn keep_first(table: &mut Table, top: usize) {
     let beyond = table.rows.split_off(top.min(table.rows.len()));
     table.omitted = beyond.iter().map(|row| row.count).fold(table.omitted, u64::saturating_add);
 }

@@ -28,7 +28,7 @@ impl Destination for Vec<u8> {
 
 fn by(fields: &str, format: Format) -> Request {
     let sort = fields.split_terminator(',').map(String::from).collect();
-    Request { sort, order: Order::Asc, top: None, format }
+    Request { sort, order: None, top: None, format }
 }
 
 /// The report and its warnings, or the error.
@@ -88,7 +88,7 @@ fn numbers_order_as_numbers_and_absent_values_last() {
         json!([-10, -2.5, 9, "0xa", 11, "0x100", u64::MAX - 1, u64::MAX, "a", [2], [10]]);
     let mut keys = ascending.as_array().unwrap().clone();
     let events = recording(keys.iter().rev().map(|n| json!({"n": n})).chain([json!({})]));
-    for order in [Order::Asc, Order::Desc] {
+    for order in [Some(Order::Asc), Some(Order::Desc)] {
         let found = rows(&events, &Request { order, ..by("n", Format::Json) });
         let want = keys.iter().chain([&Json::Null]);
         assert!(found.iter().map(|(key, _)| key).eq(want), "{found:?}");

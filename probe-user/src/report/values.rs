@@ -84,9 +84,11 @@ pub(super) fn stacks(
     kernel: Option<Vec<Rc<Frame>>>,
     user: Option<Vec<Rc<Frame>>>,
     statuses: &Statuses,
+    is_value: impl Fn(&str) -> bool,
 ) -> Stacks {
     let stack = |frames: Option<_>, name| {
-        let status = statuses.of(name).own();
+        // A value may be named `kstack` too, and its status makes no stack.
+        let status = statuses.of(name).own().filter(|_| frames.is_some() || !is_value(name));
         (frames.is_some() || status.is_some())
             .then(|| Stack { frames: frames.unwrap_or_default(), status })
     };
@@ -111,7 +113,7 @@ pub(super) fn compare_leaves(left: &[Named<'_>], right: &[Named<'_>], order: Ord
 enum Rank<'a> {
     /// The nearest float as an integer of the same order, then what that rounded away.
     Number(i64, i128),
-    Text(&'a str),
+    Text(&'a [u8]),
     Parts(Vec<Rank<'a>>),
     Absent,
 }
@@ -129,7 +131,8 @@ fn rank<'a>(value: &'a Value<'_>) -> Rank<'a> {
         Value::Bool(flag) => integer((*flag).into()),
         Value::Single(bits) => float(f32::from_bits(*bits).into()),
         Value::Double(bits) => float(f64::from_bits(*bits)),
-        Value::Word(text) | Value::Text(text) => Rank::Text(text),
+        Value::Word(text) | Value::Text(text) => Rank::Text(text.as_bytes()),
+        Value::RawText(bytes) => Rank::Text(bytes),
         Value::List(items) => Rank::Parts(items.iter().map(rank).collect()),
         Value::Struct(members) => Rank::Parts(members.iter().map(|(_, it)| rank(it)).collect()),
         Value::Truncated(start) => rank(start),

@@ -214,7 +214,8 @@ impl<'a> Pipeline<'a> {
                 Some((table, snapshot)) => self.decode_rows(aggregate, table, &snapshot, &interned),
                 None => mem::take(&mut self.sampled[index]),
             };
-            let table = rows.into_table(aggregate, lost, self.limits.top);
+            let mut table = rows.into_table(aggregate, lost, self.limits.top);
+            self.printer.order_rows(&mut table);
             tables.push(Table { counted_hits: Some(hits), ..table });
         }
         self.books.enter(&tables);

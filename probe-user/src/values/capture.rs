@@ -1,5 +1,7 @@
 //! Writing a value into a record, together with the description of how to read it back.
 
+mod error_codes;
+
 use probe_common::Status;
 use probe_common::plan::{BinaryOp, BufferId, Context, Expr, Space, Span, Stmt, Width};
 use probe_common::record::{Bits, Count, Field, Shape, Slot, Style, UNKNOWN};
@@ -179,7 +181,12 @@ impl Capture<'_, '_> {
                     .hint("cast the pointer, as in `*(int *)p`"))
             }
             _ => {
-                let shape = scalar_shape(operand, None).ok_or_else(|| operand.untyped())?;
+                let shape = match scalar_shape(operand, None).ok_or_else(|| operand.untyped())? {
+                    Shape::Integer(bits, Style::Errno) if bits.signed => {
+                        Shape::Integer(bits, self.lowerer.error_code_style())
+                    }
+                    other => other,
+                };
                 let span = self.room(if let Shape::Float { size } = shape {
                     size.into()
                 } else {

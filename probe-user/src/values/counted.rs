@@ -1,4 +1,4 @@
-//! Go's `string` and Rust's `&str`: a pointer and a length, with no NUL at the end.
+//! Go's `string` and Rust's `&str` and `String`: a pointer and a length, with no NUL at the end.
 
 use probe_common::plan::{Expr, Span, Stmt};
 
@@ -9,7 +9,7 @@ use crate::debuginfo::types::Type;
 
 pub(super) struct Counted {
     bytes: Location,
-    length: Expr,
+    pub(super) length: Expr,
 }
 
 impl Counted {
@@ -30,6 +30,22 @@ impl Counted {
         })
     }
 
+    /// As `of`, but also for a Rust `String`, which is a struct wherever no text is asked for.
+    pub(super) fn text_of(operand: &Operand) -> Option<Self> {
+        if operand.ty.record()?.name.as_deref()? != "String" {
+            return Self::of(operand);
+        }
+        let member = |of: &Operand, name| Some(of.field(&of.ty.member(name)?));
+        let vector = member(operand, "vec")?;
+        let buffer = member(&vector, "buf")?;
+        // Newer versions of Rust's library have one more struct around the pointer.
+        let pointer = member(&member(&buffer, "inner").unwrap_or(buffer), "ptr")?;
+        Some(Self {
+            bytes: Location::memory(operand.space, pointer.location.bits(0, 64)),
+            length: member(&vector, "len")?.number().ok()?.value,
+        })
+    }
+
     /// Copies the text, cut to fit, with zeros after it. An empty one's pointer may be anything.
     pub(super) fn copy_into(&self, to: Span) -> Vec<Stmt> {
         let copy = copy_some(&self.bytes, to.part(0, to.len - 1), self.length.clone());
@@ -37,10 +53,16 @@ impl Counted {
     }
 }
 
+impl Operand {
+    pub(crate) fn is_counted_string(&self) -> bool {
+        Counted::text_of(self).is_some()
+    }
+}
+
 impl Lowerer<'_> {
     /// A counted string as C would have it. Any other value stays as it is.
-    pub(super) fn terminated(&mut self, operand: Operand) -> Operand {
-        let Some(text) = Counted::of(&operand) else { return operand };
+    pub(crate) fn terminated(&mut self, operand: Operand) -> Operand {
+        let Some(text) = Counted::text_of(&operand) else { return operand };
         let room = self.builder.buffer(self.around.limits.max_string + 2);
         let location = (operand.location.absence())
             .map_or_else(|| Location::Buffer(room, text.copy_into(room)), Location::Absent);

@@ -6,6 +6,7 @@ use probe_common::Status;
 use probe_common::plan::{BinaryOp, Expr, LocalId, Span, Stmt, Width};
 
 use super::copying::copy_into;
+use super::counted::Counted;
 use super::{Form, Lowerer, Operand};
 use crate::debuginfo::location::{Location, words};
 use crate::debuginfo::types::{Kind, Type};
@@ -101,10 +102,10 @@ impl Lowerer<'_> {
             return Ok(text.clone());
         }
         let room = self.builder.buffer(string_room(text, self.around.limits.max_string)?);
-        let location = text
-            .location
-            .absence()
-            .map_or(Location::Buffer(room, string_into(text, room, None)?), Location::Absent);
+        // The copy may become a key, in which the bytes after the NUL count too.
+        let fill = [vec![Stmt::Clear(room.buffer)], string_into(text, room, None)?].concat();
+        let location =
+            text.location.absence().map_or(Location::Buffer(room, fill), Location::Absent);
         Ok(Operand::new(Type::char().array(Some(room.len.into())), location, text.space))
     }
 
@@ -203,6 +204,9 @@ impl Lowerer<'_> {
     }
 
     pub(crate) fn string_length(&mut self, text: &Operand) -> Result<Expr> {
+        if let Some(counted) = Counted::text_of(text) {
+            return Ok(counted.length);
+        }
         require_string(text)?;
         if let Some(known) = literal(text) {
             return Ok(Expr::Const(known.len() as u64));

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter, Write};
 use probe_common::Status;
 
 use crate::escape::printable;
-use crate::output::value::{Gloss, Value};
+use crate::output::value::{Gloss, Value, escape_invalid};
 use crate::symbolize::{Frame, Stack};
 
 /// Follows a string or a buffer that was cut.
@@ -21,6 +21,8 @@ pub(crate) enum Datum {
     Float(u64),
     Enumerator(i128, String),
     Text(String),
+    /// A string that isn't UTF-8.
+    RawText(Vec<u8>),
     /// A text that the script itself has worded, so its escapes are meant.
     Own(String),
     Buffer(Vec<u8>),
@@ -69,6 +71,7 @@ impl Datum {
             Self::Float(bits) => Value::Double(*bits),
             Self::Enumerator(_, name) => word(name.clone()),
             Self::Text(text) | Self::Own(text) => Value::Text(text.clone().into()),
+            Self::RawText(bytes) => Value::RawText(bytes.clone()),
             Self::Buffer(bytes) => word(hex::encode(bytes)),
             Self::Stack(stack) => {
                 Value::List(stack.frames.iter().map(|frame| word(frame_name(frame))).collect())
@@ -95,6 +98,7 @@ impl From<Value<'_>> for Datum {
             Value::Double(bits) => Self::Float(bits),
             Value::Hex(address) => Self::Pointer(address),
             Value::Word(text) | Value::Text(text) => Self::Text(text.into_owned()),
+            Value::RawText(bytes) => Self::RawText(bytes),
             Value::List(items) => Self::List(items.into_iter().map(Self::from).collect()),
             Value::Struct(members) => Self::Struct(
                 members.into_iter().map(|(name, it)| (name.into_owned(), it.into())).collect(),
@@ -116,6 +120,9 @@ impl Display for Datum {
             Self::Float(bits) => write!(f, "{:?}", f64::from_bits(*bits)),
             Self::Enumerator(_, text) | Self::Text(text) | Self::Own(text) => {
                 f.write_str(&printable(text))
+            }
+            Self::RawText(bytes) => {
+                f.write_str(&escape_invalid(bytes, |text| printable(text).into_owned()))
             }
             Self::Buffer(bytes) => bytes.iter().try_for_each(|byte| match byte {
                 b' '..=b'~' => f.write_char((*byte).into()),

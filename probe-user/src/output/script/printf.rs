@@ -79,6 +79,9 @@ fn convert(conversion: &Conversion, argument: &Datum) -> String {
 fn string(conversion: &Conversion, argument: &Datum) -> String {
     match (argument, conversion.variant) {
         (Datum::Text(text), _) => harmless(shortened(conversion, text)).into_owned(),
+        (Datum::RawText(bytes), _) => {
+            harmless(shortened(conversion, &String::from_utf8_lossy(bytes))).into_owned()
+        }
         (Datum::Own(text), _) => shortened(conversion, text).to_owned(),
         (Datum::Buffer(bytes), Some('x')) => {
             bytes.iter().map(|byte| format!("\\x{byte:02x}")).collect()

@@ -44,9 +44,10 @@ impl Reader<'_> {
     }
 
     pub(super) fn datum(&mut self, slot: &Slot, bytes: &[u8]) -> Result<Datum> {
+        let is_stack = matches!(slot.shape, Shape::Stack { .. } | Shape::InternedStack { .. });
         Ok(match status_of(slot, bytes) {
             None => self.content(slot, bytes)?,
-            Some(Status::Truncated) => self.content(slot, bytes)?.cut_if(true),
+            Some(Status::Truncated) if is_stack => self.content(slot, bytes)?,
             Some(status) => Datum::Absent(status),
         })
     }

@@ -83,7 +83,7 @@ fn strings_and_bytes() {
     let string = |max| Shape::String { size: max + 1, max };
     check(string(4), b"ab\0cd", r#""ab""#, json!("ab"));
     check(string(4), b"\x1b\"\\\n\0", r#""\u{1b}\"\\\n""#, json!("\x1b\"\\\n"));
-    check_cut(string(2), "aé".as_bytes(), "\"a\u{fffd}\"...", json!("a\u{fffd}"));
+    check_cut(string(2), "aé".as_bytes(), r#""a\xc3"..."#, json!("a\u{fffd}"));
     check_cut(Shape::Bytes { max: 2, count: Count::Fixed(3) }, &[1, 255], "01ff...", json!("01ff"));
 }
 
@@ -104,13 +104,29 @@ fn statuses_go_by_path() {
 }
 
 #[test]
+fn no_status_lets_the_bytes_in_a_values_room_through() {
+    for status in (1..=u8::MAX).filter_map(Status::from_code) {
+        let value = Slot { offset: BODY, status: Some(BODY + 8), shape: long() };
+        let (text, _) = both(vec![field("kstack", value)], &words(&[7, status.code().into()]));
+        assert!(text.ends_with(&format!(" kstack=<{status}>\n")), "{text}");
+    }
+}
+
+#[test]
+fn an_absent_value_with_a_stacks_name_is_no_stack() {
+    let (text, _) = both(vec![field("kstack", slot(0, Shape::Absent(Status::OptimizedOut)))], &[]);
+    assert!(text.ends_with(" hit kstack=<optimized_out>\n"), "{text}");
+}
+
+#[test]
 fn stacks_follow_their_event() {
     let stack = Shape::Stack { form: StackForm::Addresses(Side::Kernel), size: 24 };
     let fields = vec![
-        field("kstack", slot(BODY, stack)),
-        field("ustack", slot(0, Shape::Absent(Status::Null))),
+        field("kstack", slot(BODY, stack.clone())),
+        field("ustack", Slot { offset: BODY, status: Some(BODY + 40), shape: stack }),
     ];
-    let (text, json) = both(fields, &words(&[0, 24, 0x200, 0x100, 0x7000]));
+    let (text, json) =
+        both(fields, &words(&[0, 24, 0x200, 0x100, 0x7000, Status::Null.code().into()]));
     expect![[r#"
         01:02:03.000045 app                  41 hit
                 f2 at app.c:7 (inlined)

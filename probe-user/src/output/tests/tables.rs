@@ -9,7 +9,7 @@ use crate::output::fixtures::aggregate;
 use crate::output::json::JsonLines;
 use crate::output::model::Stacks;
 use crate::output::value::Value;
-use crate::output::{Round, Rows, Screen, Table};
+use crate::output::{Printer, Round, Rows, Screen, Table};
 
 /// The key `?` is an absent one.
 const HITS: &[(&str, i64)] =
@@ -50,6 +50,18 @@ fn tables_with_the_same_keys_stand_side_by_side() {
           "Web Content"      1  20000  20000.00  20000  20000  ████████
     "#]]
     .assert_eq(&plain(&tables));
+}
+
+#[test]
+fn text_puts_the_slowest_row_first_with_the_longest_bar() {
+    for kind in [Kind::Stats, Kind::Quantiles, Kind::Hist] {
+        let mut latency = Table { is_duration: true, ..table(kind, &HITS[..4], None) };
+        text_printer(Screen::default()).order_rows(&mut latency);
+        let text = plain(&[latency]);
+        assert!(text.find("Web Content") < text.find("curl"), "{text}");
+        let bar = |key| text.lines().find(|line| line.contains(key)).unwrap().matches('█').count();
+        assert!(kind == Kind::Hist || bar("Web Content") > bar("curl"), "{text}");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::screen::{NAME, Screen, cut, pad, width_of};
-use super::{spell, units, unshown};
+use super::{rank, spell, units, unshown};
 use crate::escape::printable;
 use crate::output::model::{Figures, Key, QUANTILES, Row, Table};
 use crate::output::value::{Gloss, Value};
@@ -39,7 +39,10 @@ pub(super) fn can_share(left: &Table, right: &Table) -> bool {
         return false;
     }
     let others = by_key(right);
-    (&left.by, left.rows.len(), unshown(left)) == (&right.by, right.rows.len(), unshown(right))
+    // A recording can have two rows with one key, if their strings weren't UTF-8.
+    others.len() == right.rows.len()
+        && (&left.by, left.rows.len(), unshown(left))
+            == (&right.by, right.rows.len(), unshown(right))
         && left.rows.iter().all(|row| others.get(&row.key).is_some_and(|it| it.count == row.count))
 }
 
@@ -73,11 +76,12 @@ pub(super) fn lines(group: &[Table], screen: &Screen) -> Vec<String> {
         columns.iter().map(cell).collect()
     };
     let mut lines = vec![screen.paint(NAME, &line(&|column| &column.heading))];
-    let largest = first.rows.iter().map(rank).max().unwrap_or(0);
+    let length = |row| rank(row, first.is_duration).max(0).unsigned_abs();
+    let largest = first.rows.iter().map(length).max().unwrap_or(0);
     for (index, row) in first.rows.iter().enumerate() {
         let mut text = line(&|column| column.cells.get(index).map_or("", String::as_str));
         if first.rows.len() > 1 {
-            text += &screen.bar(rank(row), largest, total_width(&columns));
+            text += &screen.bar(length(row), largest, total_width(&columns));
         }
         lines.push(text);
         lines.extend(spell::stack_lines(&row.key.stacks, screen));
@@ -87,10 +91,6 @@ pub(super) fn lines(group: &[Table], screen: &Screen) -> Vec<String> {
 
 fn by_key(table: &Table) -> HashMap<&Key, &Row> {
     table.rows.iter().map(|row| (&row.key, row)).collect()
-}
-
-fn rank(row: &Row) -> u128 {
-    row.weight().max(0).unsigned_abs()
 }
 
 fn key_columns(table: &Table) -> Vec<Column> {
@@ -114,7 +114,11 @@ fn input_of(table: &Table) -> Option<&str> {
 fn figure_columns(table: &Table, order: &[Row], names_input: bool) -> Vec<Column> {
     let rows = by_key(table);
     let mut columns: Vec<(&str, Vec<String>)> = Vec::new();
-    for row in order.iter().filter_map(|row| rows.get(&row.key)) {
+    let is_own_order = std::ptr::eq(order, table.rows.as_slice());
+    for row in order
+        .iter()
+        .filter_map(|row| if is_own_order { Some(row) } else { rows.get(&row.key).copied() })
+    {
         for (index, (heading, cell)) in figure_cells(row, table.is_duration).into_iter().enumerate()
         {
             match columns.get_mut(index) {

@@ -8,6 +8,7 @@ mod spell;
 mod tree;
 mod units;
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use anstyle::Style;
@@ -18,7 +19,7 @@ pub(super) use spell::key;
 pub(super) use units::duration;
 
 use super::Printer;
-use super::model::{Event, Figures, Key, Leaves, Round, Table};
+use super::model::{Event, Figures, Key, Leaves, Round, Row, Table};
 use crate::escape::{harmless, printable};
 
 /// The longest name that a task can have, and the digits of the largest pid.
@@ -99,6 +100,12 @@ impl Printer for Text {
         out.extend_from_slice((lines.join("\n") + "\n").as_bytes());
     }
 
+    fn order_rows(&self, table: &mut Table) {
+        if table.is_duration {
+            table.rows.sort_by_key(|row| Reverse(rank(row, true)));
+        }
+    }
+
     fn tables(&mut self, out: &mut Vec<u8>, tables: &[Table], round: Round) {
         self.screen.measure();
         let mut lines = vec![String::new()];
@@ -118,6 +125,11 @@ impl Printer for Text {
             _ => out.extend_from_slice((lines.join("\n") + "\n").as_bytes()),
         }
     }
+}
+
+/// What a row is ordered and drawn by. Among durations, the reader looks for the slowest.
+fn rank(row: &Row, is_duration: bool) -> i128 {
+    row.typical_value().filter(|_| is_duration).unwrap_or_else(|| row.weight())
 }
 
 /// A title, the rows of tables that share their keys, and the hits that no row shows.

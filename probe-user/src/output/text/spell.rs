@@ -8,7 +8,7 @@ use super::units;
 use crate::escape::printable;
 use crate::output::model::Stacks;
 use crate::output::push_number;
-use crate::output::value::{Gloss, Value};
+use crate::output::value::{Gloss, Value, escape_invalid};
 use crate::symbolize::Frame;
 
 pub(super) fn push_value(out: &mut Vec<u8>, value: &Value<'_>) {
@@ -20,6 +20,9 @@ pub(super) fn push_value(out: &mut Vec<u8>, value: &Value<'_>) {
         Value::Hex(number) => push_formatted(out, format_args!("{number:#x}")),
         Value::Word(word) => push_bare(out, word),
         Value::Text(text) => push_quoted(out, text),
+        Value::RawText(bytes) => {
+            push_formatted(out, format_args!("\"{}\"", escape_invalid(bytes, within_quotes)));
+        }
         Value::List(items) => push_joined(out, *b"[]", items, push_value),
         Value::Struct(members) => push_joined(out, *b"{}", members, |out, (name, value)| {
             push_bare(out, name);
@@ -62,9 +65,13 @@ fn push_quoted(out: &mut Vec<u8>, text: &str) {
     if is_plain_ascii(text) {
         out.extend_from_slice(text.as_bytes());
     } else {
-        push_bare(out, &text.replace('\\', r"\\").replace('"', "\\\""));
+        out.extend_from_slice(within_quotes(text).as_bytes());
     }
     out.push(b'"');
+}
+
+fn within_quotes(text: &str) -> String {
+    printable(&text.replace('\\', r"\\").replace('"', "\\\"")).into_owned()
 }
 
 /// The usual case, in which no character needs a closer look.

@@ -220,6 +220,7 @@ impl Handler<'_> {
         if let Value::Object(operand) = &value {
             return self.lowerer.capture(operand, record, what);
         }
+        let value = self.with_text_read(value)?;
         let ty = self.type_of(&value)?;
         let (status, span) = (
             self.lowerer.builder.extend(record, 1, 1),

@@ -44,9 +44,7 @@ impl Handler<'_> {
             ("str", _, [address, length]) => self.string_at(address, Some(length)),
             ("buf", _, [address]) => self.buffer_at(address, None),
             ("buf", _, [address, length]) => self.buffer_at(address, Some(length)),
-            ("strlen", _, [text]) => self
-                .string(text)
-                .and_then(|text| Ok(Value::Word(Ty::U64, self.lowerer.string_length(&text)?))),
+            ("strlen", _, [text]) => self.length_of_string(text),
             ("strncmp", _, [a, b, length]) => self.compare_starts(a, b, length),
             ("strcontains", _, [text, part]) => {
                 let (text, part) = (self.string(text)?, self.string(part)?);

@@ -29,6 +29,7 @@ impl Handler<'_> {
         key: Option<&ast::Expr>,
     ) -> Result<(BufferId, Vec<Stmt>)> {
         let value = key.map_or(Ok(Value::Tuple(Vec::new())), |key| self.value(key))?;
+        let value = self.with_text_read(value)?;
         let (own, known) = (self.type_of(&value)?, self.map_type(name)?.key.clone());
         let ty = self.widen(known.as_ref(), &own).ok_or_else(|| {
             let spell = |ty: &Ty| {

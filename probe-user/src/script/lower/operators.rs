@@ -25,6 +25,7 @@ fn of_literals(value: Expr) -> Value {
 impl Handler<'_> {
     /// A string is true unless it is empty.
     pub(super) fn truth(&mut self, value: Value) -> Result<Expr> {
+        let value = self.with_text_read(value)?;
         match self.type_of(&value)? {
             Ty::Text(_) | Ty::Function(_) => self.operand(value)?.dereference()?.truth(),
             _ => Ok(self.number(value)?.1.truth()),
@@ -111,6 +112,7 @@ impl Handler<'_> {
     }
 
     fn equal(&mut self, left: Value, right: Value) -> Result<Expr> {
+        let (left, right) = (self.with_text_read(left)?, self.with_text_read(right)?);
         let (a, b) = (self.type_of(&left)?, self.type_of(&right)?);
         let is_text = |ty: &Ty| matches!(ty, Ty::Text(_) | Ty::Function(_));
         let is_integer = |ty: &Ty| ty.is_number() && !matches!(ty, Ty::Pointer(..));

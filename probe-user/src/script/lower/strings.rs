@@ -17,12 +17,47 @@ impl Handler<'_> {
     /// The bytes of an array or a struct, or those that an address leads to; and their size, if it is known.
     pub(super) fn bytes_at(&mut self, expr: &ast::Expr) -> Result<(Location, Option<u64>, Space)> {
         let value = self.value(expr)?;
+        self.bytes_of(value)
+    }
+
+    fn bytes_of(&mut self, value: Value) -> Result<(Location, Option<u64>, Space)> {
         if self.type_of(&value).is_ok_and(|ty| ty.is_number()) {
             let (ty, address) = self.number(value)?;
             let space = self.address_space(&ty);
             return Ok((Location::memory(space, address.unary(UnaryOp::NonNull)), None, space));
         }
         self.operand(value).map(|operand| (operand.location, operand.ty.size(), operand.space))
+    }
+
+    /// Reads a Go or Rust string, also within a tuple. Until its text is needed it stays a struct,
+    /// so that a script can name its members.
+    pub(super) fn with_text_read(&mut self, value: Value) -> Result<Value> {
+        match value {
+            Value::Object(operand) => Ok(Value::Object(self.lowerer.terminated(operand))),
+            Value::Tuple(parts) => {
+                let parts = parts.into_iter().map(|part| self.with_text_read(part));
+                parts.collect::<Result<_>>().map(Value::Tuple)
+            }
+            Value::Stored(Ty::Object(ty, space), span, fill) => {
+                let header = Operand::new(ty.clone(), Location::Buffer(span, Vec::new()), space);
+                if !header.is_counted_string() {
+                    return Ok(Value::Stored(Ty::Object(ty, space), span, fill));
+                }
+                let text = self.lowerer.terminated(header);
+                self.after(Value::Object(text), fill)
+            }
+            other => Ok(other),
+        }
+    }
+
+    /// `strlen()`. A Go or Rust string knows its length, however long it is.
+    pub(super) fn length_of_string(&mut self, expr: &ast::Expr) -> Result<Value> {
+        let value = self.value(expr)?;
+        let text = match self.operand(value.clone()) {
+            Ok(operand) if operand.is_counted_string() => operand,
+            _ => self.text(value).map_err(|error| expr.mark.blame(error))?,
+        };
+        Ok(Value::Word(Ty::U64, self.lowerer.string_length(&text)?))
     }
 
     /// A negative one is undefined.
@@ -43,8 +78,9 @@ impl Handler<'_> {
         length: Option<&ast::Expr>,
     ) -> Result<Value> {
         let max = u64::from(self.lowerer.around.limits.max_string);
+        let value = self.value(address).and_then(|value| self.with_text_read(value))?;
         let ((location, size, space), length) =
-            (self.bytes_at(address)?, length.map(|length| self.length(length)).transpose()?);
+            (self.bytes_of(value)?, length.map(|length| self.length(length)).transpose()?);
         let room = size.unwrap_or(max).min(max);
         let text = |len| Operand::new(Type::char().array(Some(len)), location.clone(), space);
         Ok(match length {

@@ -183,6 +183,7 @@ impl Handler<'_> {
 
     /// The value as a string; a pointer to characters is followed.
     pub(super) fn text(&mut self, value: Value) -> Result<Operand> {
+        let value = self.with_text_read(value)?;
         let ty = self.type_of(&value)?;
         self.operand(value).ok().filter(Operand::is_string).ok_or_else(|| {
             Error::request(format!("a string is needed here, not {}", with_article(&ty)))

@@ -120,7 +120,9 @@ impl Speller<'_> {
 
     fn single(&self, path: &str, slot: &Slot) -> Result<Typed, Cause> {
         match slot.shape {
-            Shape::String { size, .. } => self.string(path, self.origins.at(slot.offset)?, size),
+            Shape::String { size, .. } | Shape::BoundedString { size, .. } => {
+                self.string(path, self.origins.at(slot.offset)?, size)
+            }
             Shape::Bytes { count: Count::Fixed(count), .. } => {
                 match self.origins.at(slot.offset)? {
                     Origin::Bits(part @ Part { holder: Holder::Memory(_), .. })
