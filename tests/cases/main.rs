@@ -25,6 +25,7 @@ mod loader;
 mod manual;
 mod markers;
 mod mistakes;
+mod one_call;
 mod output;
 mod packages;
 mod paging;

@@ -26,7 +26,8 @@ pub(crate) fn install(
     let Lowerer { plan, mut builder, .. } = lowerer;
     let first_site = plan.plan_mut().sites.len();
     let mut installer = Installer { plan, owner, scoping, refusal: None };
-    if let Some(code) = spot.code.as_ref().filter(|code| matches!(code.route, Route::Part { .. })) {
+    if let Some(code) = spot.code.as_ref().filter(|code| matches!(code.route, Route::Shared { .. }))
+    {
         let frame = if is_return { returns::CALL } else { returns::frame_at_entry(code) };
         body.splice(..0, parts::skip_counted_calls(&mut installer, code, frame, &mut builder)?);
     }

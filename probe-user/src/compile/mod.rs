@@ -11,6 +11,7 @@ mod parts;
 mod plan_builder;
 mod request;
 mod returns;
+mod shared_stack;
 mod shifting;
 mod site;
 mod stacks;

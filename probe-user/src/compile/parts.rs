@@ -1,7 +1,7 @@
-//! The site in a split function's `.part`, which must leave out the calls that its head has counted.
+//! A site that must leave out some calls: in a split function's `.part`, those that its head has
+//! counted, and in folded code, those of the other functions.
 //!
-//! Every way into a part is a direct branch. One in a probed head marks the call's frame, any other
-//! clears the mark, and the site skips a marked call.
+//! The branch of such a call marks its frame, any other clears the mark, and the site skips a marked call.
 
 use probe_common::plan::{Expr, HandlerBuilder, Stmt};
 
@@ -18,9 +18,9 @@ pub(super) fn skip_counted_calls(
     frame: Expr,
     builder: &mut HandlerBuilder,
 ) -> Result<Vec<Stmt>> {
-    let Route::Part { counted, bypasses } = &code.route else { return Ok(Vec::new()) };
+    let Route::Shared { skipped, seen } = &code.route else { return Ok(Vec::new()) };
     let mark = Mark::new(installer, code.binary);
-    counted.iter().try_for_each(|branch| mark.set_at(installer, branch))?;
-    bypasses.iter().try_for_each(|branch| mark.clear_at(installer, branch))?;
+    skipped.iter().try_for_each(|branch| mark.set_at(installer, branch))?;
+    seen.iter().try_for_each(|branch| mark.clear_at(installer, branch))?;
     Ok(mark.skip(installer, builder, frame))
 }

@@ -8,6 +8,7 @@ use probe_common::plan::{
 };
 
 use super::installer::{At, Installer};
+use super::shared_stack::SharedStack;
 use super::shifting::shifted;
 use super::tail_calls;
 use crate::debuginfo::frames::CallFrame;
@@ -24,7 +25,7 @@ pub(super) fn install(
     installer: &mut Installer<'_>,
     code: &CodeSpot,
     exits: Option<&Exits>,
-    state: CallState,
+    mut state: CallState,
     mut builder: HandlerBuilder,
     mut body: Vec<Stmt>,
 ) -> Result<()> {
@@ -38,8 +39,8 @@ pub(super) fn install(
             return Ok(());
         }
         let ending = if code.binary.is_user() || !state.is_empty() {
-            begin_call(installer, code, &state)?;
-            end_call(installer, code, &state, &mut builder)
+            begin_call(installer, code, &mut state, None)?;
+            end_call(installer, code, &state, &mut builder, None)
         } else {
             count_by_thread(installer, code, &mut builder)?
         };
@@ -68,11 +69,12 @@ pub(super) fn install(
         installer.refusal = Some("the function never returns".into());
         return Ok(());
     }
+    let fibers = SharedStack::new(code, &mut state, &mut builder);
     // Without a probe at the entry, each return still fires, as one of a call older than the run.
     if Placement::of(code.binary, code.address()).is_ok() {
-        begin_call(installer, code, &state)?;
+        begin_call(installer, code, &mut state, fibers.as_ref())?;
     }
-    let mut ending = end_call(installer, code, &state, &mut builder);
+    let mut ending = end_call(installer, code, &state, &mut builder, fibers.as_ref());
     let is_another_functions = Expr::Local(state.found).is_zero();
     ending.extend(exits.is_shared.then(|| Stmt::when(is_another_functions, vec![Stmt::Return])));
     exits.returns.iter().try_for_each(|exit| {
@@ -109,8 +111,15 @@ pub(super) fn frame_after(branch: &Instruction, before: Expr) -> Expr {
     if matches!(branch.flow, Flow::Call(_)) { before.with_const(BinaryOp::Sub, 8) } else { before }
 }
 
-fn begin_call(installer: &mut Installer<'_>, code: &CodeSpot, state: &CallState) -> Result<()> {
-    installer.save_at_entry(state, frame_at_entry(code), vec![Stmt::Count(Counter::Unfinished)])
+fn begin_call(
+    installer: &mut Installer<'_>,
+    code: &CodeSpot,
+    state: &mut CallState,
+    fibers: Option<&SharedStack<'_>>,
+) -> Result<()> {
+    let mut steps = fibers.map(|fibers| fibers.set_aside(installer, state)).unwrap_or_default();
+    steps.push(Stmt::Count(Counter::Unfinished));
+    installer.save_at_entry(state, frame_at_entry(code), steps)
 }
 
 /// Takes the call's row out of the table.
@@ -119,12 +128,17 @@ fn end_call(
     code: &CodeSpot,
     state: &CallState,
     builder: &mut HandlerBuilder,
+    fibers: Option<&SharedStack<'_>>,
 ) -> Vec<Stmt> {
     let (key, lookup) =
         installer.look_up(builder, code.binary, CALL, (state.restored, state.found));
     let delete = Stmt::Delete { table: installer.calls(), key, found: None };
     let finish = vec![delete, Stmt::Uncount(Counter::Unfinished)];
-    vec![lookup, Stmt::when(Expr::Local(state.found), finish)]
+    let take = Stmt::when(Expr::Local(state.found), finish);
+    match fibers {
+        Some(fibers) => [vec![lookup], fibers.take_back(installer, state, builder, take)].concat(),
+        None => vec![lookup, take],
+    }
 }
 
 /// Where nothing is kept from the entry, it is enough to know how many calls a thread has under way.

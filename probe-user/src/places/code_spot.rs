@@ -32,9 +32,9 @@ pub(crate) enum Route {
     Direct,
     /// The site is on a caller's call or jump, which stands for the function's first instruction.
     InCaller(Instruction),
-    /// It is in the `.part` of a split function, and sees the calls that come by `bypasses`. Those
-    /// that come by the branches in `counted` fire in the function's head.
-    Part { counted: Vec<Instruction>, bypasses: Vec<Instruction> },
+    /// It leaves out the calls that come by the branches in `skipped`: those that have fired in the
+    /// head of a split function, or that mean a function folded with this one. `seen` are the others.
+    Shared { skipped: Vec<Instruction>, seen: Vec<Instruction> },
 }
 
 impl CodeSpot {

@@ -90,7 +90,7 @@ fn bypass_sites<'a>(
     } else if purpose == Purpose::Entry && !bypasses.iter().any(is_conditional) {
         bypasses.into_iter().map(|branch| part.in_caller(binary, branch)).collect()
     } else {
-        vec![Copy { route: Route::Part { counted, bypasses }, ..part.clone() }]
+        vec![Copy { route: Route::Shared { skipped: counted, seen: bypasses }, ..part.clone() }]
     }
 }
 

@@ -63,11 +63,15 @@ impl<'a> Names<'a> {
     }
 
     fn locate(&mut self, moment: Moment, address: u64) -> Located {
+        self.locate_in(moment, None, address)
+    }
+
+    fn locate_in(&mut self, moment: Moment, life: Option<usize>, address: u64) -> Located {
         let unknown = Frame { address: Some(address), ..Frame::default() };
         if !is_kernel_address(address) {
             let place = self
                 .processes
-                .locate(self.targets, moment, address)
+                .locate(self.targets, moment, life, address)
                 .ok_or_else(|| unknown.clone())?;
             return place.linked.ok_or(Frame { module: Some(place.module), ..unknown });
         }
@@ -230,13 +234,19 @@ impl Symbolizer for Names<'_> {
                 // Zeros fill the room after a stack that `perf_event_max_stack` has cut.
                 let padding = words.iter().rev().take_while(|word| raw.is_full && **word == [0; 8]);
                 let frames = &words[..words.len() - padding.count()];
-                let addresses = frames.iter().map(|word| u64::from_le_bytes(*word));
+                let addresses = Vec::from_iter(frames.iter().map(|word| u64::from_le_bytes(*word)));
+                let code = self.spots.get(raw.site as usize).and_then(|spot| spot.code.as_ref());
+                let probed = code.and_then(|code| Some(code.binary.image?.identity.1));
+                let life = self.processes.life_of(raw.moment, &addresses, probed);
                 chain.extend(
                     addresses
+                        .into_iter()
                         .enumerate()
                         // The room for a caller that the kernel had found by itself.
                         .filter(|place| *place != (1, 0))
-                        .map(|(depth, address)| (self.locate(raw.moment, address), depth > 0)),
+                        .map(|(depth, address)| {
+                            (self.locate_in(raw.moment, life, address), depth > 0)
+                        }),
                 );
                 raw.is_full || (raw.form.side() == Side::Kernel && chain.len() == 1)
             }

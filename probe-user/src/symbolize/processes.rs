@@ -131,17 +131,43 @@ impl Processes {
         });
     }
 
+    /// For a stack without a time, which of the programs that its process ran it is from: the one
+    /// that has the probed file at the first address, and then the most of the others mapped.
+    pub(super) fn life_of(
+        &self,
+        moment: Moment,
+        stack: &[u64],
+        probed: Option<u64>,
+    ) -> Option<usize> {
+        let lives =
+            self.lives.get(&moment.pid?).filter(|it| it.len() > 1 && moment.time.is_none())?;
+        let fit = |life: &Life| {
+            let mappings = || life.mapped.iter().map(|(_, mapped)| &mapped.mapping);
+            let is_site = |it: &Mapping| {
+                Some(it.inode) == probed && stack.first().is_some_and(|at| it.range.contains(at))
+            };
+            let is_mapped = |address: &&u64| mappings().any(|it| it.range.contains(*address));
+            (mappings().any(is_site), stack.iter().filter(is_mapped).count())
+        };
+        let mut fits = Vec::from_iter(lives.iter().map(fit).zip(0..));
+        fits.sort_unstable();
+        let [(second, _), (best, life)] = fits.last_chunk()?;
+        (best > second).then_some(*life)
+    }
+
+    /// `life` is what [`Self::life_of`] has found, if anything.
     pub(super) fn locate(
         &mut self,
         targets: &Targets,
         moment: Moment,
+        life: Option<usize>,
         address: u64,
     ) -> Option<UserPlace> {
         let pid = moment.pid?;
-        let mapped = self.find(pid, moment.time, address).or_else(|| {
+        let mapped = self.find(pid, moment.time, life, address).or_else(|| {
             // Threads that were there before us map files unseen.
             self.reread.insert(pid).then(|| self.read_maps(pid))?;
-            self.find(pid, moment.time, address)
+            self.find(pid, moment.time, life, address)
         })?;
         let mapping = &mapped.mapping;
         let binary = *mapped.binary.get_or_init(|| {
@@ -167,9 +193,16 @@ impl Processes {
     }
 
     /// What was at `address` at that time. Without a time, it must be the only file ever there.
-    fn find(&self, pid: u32, time: Option<u64>, address: u64) -> Option<Rc<Mapped>> {
+    fn find(
+        &self,
+        pid: u32,
+        time: Option<u64>,
+        life: Option<usize>,
+        address: u64,
+    ) -> Option<Rc<Mapped>> {
         let time_or_end = time.unwrap_or(u64::MAX);
         let lives = self.lives.get(&pid)?;
+        let lives = life.and_then(|life| lives.get(life..=life)).unwrap_or(lives);
         let unseen = usize::from(time.is_none() && self.command == Some(pid) && lives.len() > 1);
         let lives = lives.iter().skip(unseen).rev().filter(|life| life.since <= time_or_end);
         let mut older = (lives.take(if time.is_some() { 1 } else { usize::MAX }))

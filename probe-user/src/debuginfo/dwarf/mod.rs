@@ -1,5 +1,6 @@
 //! DWARF, read lazily: an index finds the entries, and only their units are parsed.
 
+mod call_sites;
 mod die;
 mod expression;
 mod headers;
@@ -19,6 +20,7 @@ mod units;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -97,7 +99,18 @@ impl Dwarf {
 
     /// The short names of all functions, inlined ones too.
     pub(crate) fn function_names(&'static self) -> impl Iterator<Item = &'static str> {
-        self.index(Part::Code).names()
+        self.index(Part::Code).names().filter(|name| !name.starts_with(scan::DROPPED))
+    }
+
+    /// The functions of this short name that the linker dropped, and that are as long as `code`.
+    /// Each is given as if it lay there, since lld leaves a function that it folds at address 0.
+    pub(crate) fn functions_folded_into(
+        &'static self,
+        short_name: &str,
+        code: Range<u64>,
+    ) -> impl Iterator<Item = Scope> + use<> {
+        let ids = self.index(Part::Code).get([scan::DROPPED, short_name].concat().as_bytes());
+        ids.iter().filter_map(move |id| self.function(*id)?.moved_to(code.clone()))
     }
 
     pub(crate) fn functions_at(&'static self, address: u64) -> impl Iterator<Item = Scope> {

@@ -60,10 +60,15 @@ impl Global {
     }
 }
 
+/// In the index of code, this comes before the name of a function that the linker dropped.
+pub(super) const DROPPED: &str = "\0";
+
 /// What one thread has found.
 #[derive(Default)]
 struct Findings {
     functions: FxHashMap<&'static [u8], Vec<DieId>>,
+    /// The functions that the linker dropped or folded into another.
+    dropped: FxHashMap<&'static [u8], Vec<DieId>>,
     spans: Vec<CodeSpan>,
     /// The first entry for each name and fingerprint: most types stand in hundreds of units.
     globals: FxHashMap<(Global, &'static [u8], u64), DieId>,
@@ -105,9 +110,11 @@ pub(super) fn build(dwarf: &'static Dwarf, part: Part) -> Vec<u8> {
 impl Findings {
     /// `later` is from later units.
     fn join(mut self, later: Self) -> Self {
-        for (own, others) in
-            [(&mut self.functions, later.functions), (&mut self.files, later.files)]
-        {
+        for (own, others) in [
+            (&mut self.functions, later.functions),
+            (&mut self.dropped, later.dropped),
+            (&mut self.files, later.files),
+        ] {
             if own.is_empty() {
                 *own = others;
             } else {
@@ -126,6 +133,8 @@ impl Findings {
         };
         let mut names: Vec<(Cow<'_, [u8]>, Vec<DieId>)> =
             self.functions.into_par_iter().map(|(name, ids)| (short(name), ids)).collect();
+        let dropped = |(name, ids)| ([DROPPED.as_bytes(), &short(name)].concat().into(), ids);
+        names.extend(self.dropped.into_iter().map(dropped));
         names.extend(self.files.into_iter().map(|(name, ids)| (name.into(), ids)));
         let global = |((kind, name, _), id): ((Global, _, _), _)| (kind.key(name).into(), vec![id]);
         names.extend(self.globals.into_iter().map(global));
@@ -276,8 +285,10 @@ fn scan_code(unit: &Unit, found: &mut Findings) -> gimli::Result<()> {
                 }));
                 let kept = (found.spans.len() > before).then_some(function);
                 around.push((walk.entry.depth, kept));
-                if let (Some(name), Some(function)) = (walk.name(), kept) {
-                    found.functions.entry(name).or_default().push(function);
+                if let Some(name) = walk.name() {
+                    let list =
+                        if kept.is_some() { &mut found.functions } else { &mut found.dropped };
+                    list.entry(name).or_default().push(function);
                 }
             }
             dw::DW_TAG_inlined_subroutine => {

@@ -104,6 +104,21 @@ impl Scope {
             .then(|| Self { tree: Box::leak(Box::new(Tree { unit, nodes })), index: 0 })
     }
 
+    /// A dropped function at the place of its twin, without its blocks and inlined copies.
+    pub(super) fn moved_to(self, code: Range<u64>) -> Option<Self> {
+        let size = code.end - code.start;
+        // Its location lists still count from 0, and must not reach the new place.
+        let fits = size < code.start && self.ranges().any(|own| own.end - own.start == size);
+        let node = Node {
+            ranges: vec![code],
+            entry_address: None,
+            declared_at: OnceCell::new(),
+            ..*self.node()
+        };
+        let tree = Tree { unit: self.unit(), nodes: vec![node] };
+        fits.then(|| Self { tree: Box::leak(Box::new(tree)), index: 0 })
+    }
+
     fn node(self) -> &'static Node {
         &self.tree.nodes[self.index]
     }

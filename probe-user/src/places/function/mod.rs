@@ -1,5 +1,8 @@
 //! Finding every copy of a function: by DWARF, by symbol, inlined or cloned.
 
+mod folding;
+mod variants;
+
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
@@ -7,7 +10,7 @@ use rustc_hash::FxHashSet;
 use super::{CodeSpot, Inlines, Route, Target, ifunc, vdso};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::dwarf::{Dwarf, Language, Position, Scope, View, is_same_file};
-use crate::debuginfo::names::{demangle, goes_by, short_name};
+use crate::debuginfo::names::{demangle, goes_by, is_name_of, short_name};
 use crate::debuginfo::symbols::{Symbol, SymbolKind};
 use crate::debuginfo::types::Kind;
 use crate::error::{Error, Result};
@@ -37,14 +40,24 @@ pub(crate) fn find_copies(
 }
 
 /// The same for a probe on the entry or the return, which can also stand in a caller.
+/// Each call of the source passes one of these copies.
 pub(super) fn find_entries(
     target: &Target<'_>,
     wanted: &FunctionName,
     inlines: Inlines,
 ) -> Result<Vec<Copy>> {
-    find(target, wanted, inlines, |copy| {
+    let mut copies = find(target, wanted, inlines, |copy| {
         vdso::entries_in_callers(&copy, target.all).unwrap_or_else(|| ifunc::implementations(copy))
-    })
+    })?;
+    if copies.iter().any(|copy| copy.is_named_exactly) {
+        return Ok(copies);
+    }
+    variants::count_once(&mut copies);
+    let glob = Glob::new(&wanted.name);
+    Ok(folding::tell_apart(copies, |name, found| match wanted.is_glob {
+        true => glob.matches(name),
+        false => found != wanted.name && is_name_of(&wanted.name, name),
+    }))
 }
 
 fn find(

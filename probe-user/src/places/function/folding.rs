@@ -1,0 +1,159 @@
+//! Functions with equal code that the linker has folded into one (identical code folding, `--icf`).
+//!
+//! Their symbols share an address, as aliases do, but each has a definition of its own in DWARF.
+//! DWARF's call sites still say which of them a caller meant.
+
+use std::collections::BTreeSet;
+
+use super::Copy;
+use crate::debuginfo::binary::Binary;
+use crate::debuginfo::dwarf::{Language, Scope};
+use crate::debuginfo::names::{demangle, short_name};
+use crate::debuginfo::symbols::Symbol;
+use crate::machine::{Flow, Instruction};
+use crate::notice;
+use crate::places::{Placement, Route};
+
+/// Telling the functions apart takes a probe on each call. With more calls than this it isn't tried.
+const MOST_CALLS: usize = 256;
+
+/// One of the functions that share the code.
+struct Twin {
+    symbol: Symbol,
+    name: String,
+    scope: Scope,
+}
+
+/// Makes each folded copy see only its own function's calls, or warns that it can't.
+/// `is_wanted` says whether the point names another function too, given its name and a copy's.
+pub(super) fn tell_apart(copies: Vec<Copy>, is_wanted: impl Fn(&str, &str) -> bool) -> Vec<Copy> {
+    let mut merged = Vec::new();
+    let mut separate = |copy: Copy| {
+        let is_whole = matches!(copy.route, Route::Direct)
+            && copy.symbol.is_some_and(|symbol| !symbol.is_part());
+        let twins = if is_whole { twins_at(copy.binary, copy.address) } else { Vec::new() };
+        let is_own = |twin: &Twin| twin.name == copy.name || twin.symbol.stem() == copy.name;
+        let Some(own) = twins.iter().find(|twin| is_own(twin)) else { return vec![copy] };
+        let is_wanted = |twin: &Twin| is_own(twin) || is_wanted(&twin.name, &copy.name);
+        let calls = Calls::of(copy.binary, copy.address, &twins);
+        let copy_of = |twin: &Twin, route| Copy {
+            name: if is_own(twin) { copy.name.clone() } else { twin.name.clone() },
+            symbol: Some(twin.symbol),
+            scope: Some(twin.scope),
+            route,
+            ..copy.clone()
+        };
+        if calls.are_all {
+            let alone = |twin: &Twin| copy_of(twin, calls.route(|it| it.symbol == twin.symbol));
+            return twins.iter().filter(|twin| is_wanted(twin)).map(alone).collect();
+        }
+        let is_alike = twins.iter().all(|twin| signature(twin.scope) == signature(own.scope));
+        let others = twins.iter().filter(|twin| twin.symbol != own.symbol);
+        merged.push((
+            own.name.clone(),
+            BTreeSet::from_iter(others.map(|it| it.name.clone())),
+            is_alike,
+        ));
+        vec![Copy { scope: is_alike.then_some(own.scope), ..copy_of(own, calls.route(is_wanted)) }]
+    };
+    let copies = copies.into_iter().flat_map(&mut separate).collect();
+    if let Some((name, others, is_alike)) = merged.first() {
+        const MOST_NAMES: usize = 4;
+        let mut names = Vec::from_iter(others.iter().take(MOST_NAMES).map(|it| format!("`{it}`")));
+        names.extend(
+            (others.len() > MOST_NAMES).then(|| format!("{} more", others.len() - MOST_NAMES)),
+        );
+        let values =
+            if *is_alike { "" } else { ", and its parameters have no names: use $arg1 …" };
+        let more = match merged.len() - 1 {
+            0 => String::new(),
+            more => format!(". {more} more of the probed functions are folded"),
+        };
+        notice::warn(format_args!(
+            "the linker folded `{name}` with {}, and not every call shows which it means. The probe fires for all such calls{values}{more}. Link without --icf to keep them apart",
+            names.join(", ")
+        ));
+    }
+    copies
+}
+
+/// The different functions that start at an address; none unless there are several.
+fn twins_at(binary: &'static Binary, address: u64) -> Vec<Twin> {
+    let symbols = Vec::from_iter(binary.symbols().starting_at(address).filter(Symbol::is_function));
+    let may_be_folded = symbols.len() > 1 && binary.is_user();
+    let Some(dwarf) = may_be_folded.then(|| binary.dwarf()).flatten() else { return Vec::new() };
+    let defined = |symbol: Symbol| {
+        let name = demangle(symbol.stem()).into_owned();
+        let is_its = |scope: &Scope| {
+            // An assembler describes each alias as a function.
+            scope.source_unit().language != Language::Other
+                && scope.die().and_then(|die| die.linkage_name().or(die.name()))
+                    == Some(symbol.stem())
+        };
+        let mut kept = dwarf.functions_at(address).filter(|scope| scope.entry() == Some(address));
+        let code = address..address.saturating_add(symbol.size);
+        let scope = (kept.find(is_its))
+            .or_else(|| dwarf.functions_folded_into(&short_name(&name), code).find(is_its))?;
+        Some(Twin { symbol, name, scope })
+    };
+    let mut twins: Vec<Twin> = Vec::new();
+    for twin in symbols.into_iter().filter_map(defined) {
+        // The variants of a constructor are one function of the source.
+        let is_same =
+            |it: &Twin| it.name == twin.name && signature(it.scope) == signature(twin.scope);
+        if !twins.iter().any(is_same) {
+            twins.push(twin);
+        }
+    }
+    if twins.len() > 1 { twins } else { Vec::new() }
+}
+
+/// The names and types of the result and the parameters.
+fn signature(function: Scope) -> Vec<(Option<String>, String)> {
+    let prototype = function.prototype();
+    let all = [(None, prototype.result)].into_iter().chain(prototype.parameters);
+    all.map(|(name, ty)| (name, ty.to_string())).collect()
+}
+
+/// The calls and jumps to folded code that show which function they mean.
+struct Calls<'a> {
+    known: Vec<(Instruction, &'a Twin)>,
+    /// There is no other way into the code.
+    are_all: bool,
+}
+
+impl<'a> Calls<'a> {
+    fn of(binary: &'static Binary, address: u64, twins: &'a [Twin]) -> Self {
+        let references = binary.references();
+        let users = Vec::from_iter(references.to(binary, address..address.saturating_add(1)));
+        let meant = |user: &Instruction| {
+            let is_branch = matches!(user.flow, Flow::Call(_)) || user.jump_target().is_some();
+            let caller = binary.function_at(user.address).filter(|_| is_branch)?;
+            // A caller that is folded itself stands for several, and each may mean another function.
+            let is_alone = twins_at(binary, caller.entry()?).is_empty();
+            let callee = caller.callee_of(user.address..user.end()).filter(|_| is_alone)?;
+            let name = callee.linkage_name().or(callee.name())?;
+            let twin = twins.iter().find(|twin| twin.symbol.stem() == name)?;
+            Placement::can_watch(binary, user).then_some((*user, twin))
+        };
+        let known =
+            Vec::from_iter(users.iter().filter(|_| users.len() <= MOST_CALLS).filter_map(meant));
+        let are_all = known.len() == users.len()
+            && !references.is_in_data(address)
+            && references.got_entries(|entry| entry.address == Some(address)).next().is_none()
+            && binary.dynamic_symbols().names_of(address).is_empty();
+        Self { known, are_all }
+    }
+
+    /// The route of a site that leaves out the calls of the other functions.
+    fn route(&self, is_seen: impl Fn(&Twin) -> bool) -> Route {
+        let branches = |seen: bool| {
+            let calls = self.known.iter().filter(|(_, twin)| is_seen(twin) == seen);
+            Vec::from_iter(calls.map(|(branch, _)| *branch))
+        };
+        match (branches(false), branches(true)) {
+            (skipped, _) if skipped.is_empty() => Route::Direct,
+            (skipped, seen) => Route::Shared { skipped, seen },
+        }
+    }
+}
