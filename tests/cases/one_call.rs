@@ -65,6 +65,13 @@ fn a_call_that_may_mean_either_folded_function_has_no_parameters(t: &Test) {
     t.bprobe(&format!("explain -x {FOLDED} trip_stops trip")).refused(&["trip"]);
 }
 
+case!(a_line_in_folded_code_names_both_functions, USER);
+fn a_line_in_folded_code_names_both_functions(t: &Test) {
+    let trace = trace(t, &format!("{FOLDED}"), "box_height:0");
+    assert_eq!(trace.events().len(), 5, "{}", trace.output);
+    trace.output.says(&["`box_height`", "`trip_miles`", "has no variables"]);
+}
+
 fixture!(COPIED_STACK, "copied_stack", r#"gcc -g -O2 copied_stack.c -o "$OUT""#);
 
 case!(calls_with_the_same_frame_keep_their_own_values, USER);

@@ -188,6 +188,8 @@ fn resolve_code(
                 .hint("leave out --no-inlines"));
         }
     }
+    let lines = found.iter_mut().filter(|spot| spot.kind == SiteKind::Line);
+    lines.filter_map(|spot| spot.code.as_mut()).for_each(function::warn_of_folded_line);
     Ok(found)
 }
 

@@ -12,7 +12,7 @@ use crate::debuginfo::names::{demangle, short_name};
 use crate::debuginfo::symbols::Symbol;
 use crate::machine::{Flow, Instruction};
 use crate::notice;
-use crate::places::{Placement, Route};
+use crate::places::{CodeSpot, Placement, Route};
 
 /// Telling the functions apart takes a probe on each call. With more calls than this it isn't tried.
 const MOST_CALLS: usize = 256;
@@ -75,6 +75,24 @@ pub(super) fn tell_apart(copies: Vec<Copy>, is_wanted: impl Fn(&str, &str) -> bo
         ));
     }
     copies
+}
+
+/// A line in folded code fires for all its functions, so it is warned of. Its variables lose their
+/// names where those functions' parameters differ.
+pub(in crate::places) fn warn_of_folded_line(code: &mut CodeSpot) {
+    let start = code.scope.and_then(|scope| scope.function().entry());
+    let twins = start.map(|start| twins_at(code.binary, start)).unwrap_or_default();
+    let [first, second, others @ ..] = &twins[..] else { return };
+    let is_alike = twins.iter().all(|twin| signature(twin.scope) == signature(first.scope));
+    let keeps_names = is_alike || code.is_inlined();
+    code.scope = code.scope.filter(|_| keeps_names);
+    let more =
+        if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    let values = if keeps_names { "" } else { ", and has no variables" };
+    notice::warn_once(format!(
+        "the linker folded `{}` with `{}`{more}, so a line of one fires for each{values}. Probe the entry, or link without --icf",
+        first.name, second.name
+    ));
 }
 
 /// The different functions that start at an address; none unless there are several.

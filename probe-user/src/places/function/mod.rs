@@ -5,6 +5,7 @@ mod variants;
 
 use std::collections::BTreeSet;
 
+pub(super) use folding::warn_of_folded_line;
 use rustc_hash::FxHashSet;
 
 use super::{CodeSpot, Inlines, Route, Target, ifunc, vdso};
