@@ -57,7 +57,11 @@ fn moved_to(lines: &[String], name: &str, declared: u32) -> Option<usize> {
             && !line.trim_end().ends_with(';')
     };
     let now = (!names_it(there) && !may_be_macro).then(|| lines.iter().position(defines_it))??;
-    Some(now + 1)
+    // Go gives only the line of the first instruction, which without a prologue is in the body.
+    let is_in_go_body = lines[now].starts_with("func ")
+        && (lines.get(now..declared as usize))
+            .is_some_and(|body| !body.is_empty() && !body.iter().any(|it| it.starts_with('}')));
+    (!is_in_go_body).then_some(now + 1)
 }
 
 #[cfg(test)]
