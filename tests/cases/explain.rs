@@ -68,6 +68,8 @@ fn a_kernel_member_that_is_a_macro(t: &Test) {
     assert_eq!(site["module"], "vmlinux");
     assert_eq!(site["values"][0]["name"], "sk_state");
     assert_eq!(site["values"][0]["expr"], "sk->__sk_common.skc_state");
+    t.bprobe("explain tcp_sendmsg '((struct tcp_sock *)sk)->ca_state'")
+        .refused(&["`inet_conn.icsk_ca_state`"]);
 }
 
 case!(the_kernel_accepts_the_definition, GUEST.with(&[Feature::Kprobes]).alone());

@@ -97,6 +97,7 @@ case!(lines_by_text, USER);
 fn lines_by_text(t: &Test) {
     check(t, "load_crates;record( aisle );*", "crate", json!([0, 1, 2]));
     check(t, "depot.c;*weighed*", "weight", json!([75]));
+    check(t, "load_crates;int weight*%next", "weight", json!([75]));
     explain(t, "'depot.c;*unwritten*'").refused(&["no line with code matches"]);
 }
 

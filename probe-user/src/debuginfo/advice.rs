@@ -16,6 +16,7 @@ pub(crate) fn how_to_get_dwarf(binary: &Binary) -> String {
             None if (is("fedora") || is("rhel")) && binary.name.starts_with("/usr/") => {
                 format!("run `dnf debuginfo-install $(rpm -qf {})`", binary.name)
             }
+            None if binary.is_go() => "build it without `-s` and `-w` in -ldflags".to_owned(),
             None => "build it with -g".to_owned(),
         },
         Role::Kernel { .. } | Role::Module { .. } => {

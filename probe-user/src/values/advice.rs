@@ -1,6 +1,6 @@
 //! Saying why a site can't give a value, and where it can be had.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use probe_common::Status;
 
@@ -98,14 +98,20 @@ fn where_to_find(scope: Scope, variable: &Variable) -> String {
                 .flat_map(Scope::variables)
                 .any(|other| other.die.id() == variable.die.id())
         };
-        scope.instance().touches(row.address)
-            && variable.die.describe(Some(position)).is_readable()
-            && in_scope()
+        variable.die.describe(Some(position)).is_readable() && in_scope()
     };
     let statements = scope.rows().filter(|row| {
         row.is_statement && row.line > first && scope.unit().file_of(row) == Some(file)
     });
-    let lines: BTreeSet<u32> = statements.filter(has_it).map(|row| row.line).collect();
+    // A probe goes on the first statement of its line, so a later one that has the variable is no help.
+    let mut starts = BTreeMap::new();
+    for row in statements.filter(|row| scope.instance().touches(row.address)) {
+        let start = starts.entry(row.line).or_insert(row);
+        if row.address < start.address {
+            *start = row;
+        }
+    }
+    let lines: Vec<u32> = starts.into_values().filter(has_it).map(|row| row.line).collect();
     let listed: Vec<String> = lines.iter().take(MOST_LINES).map(u32::to_string).collect();
     match lines.len() {
         0 => "the compiler kept it at no line of this function; try what it is computed from, or build with -Og".into(),

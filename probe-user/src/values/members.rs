@@ -137,7 +137,7 @@ fn no_member(ty: &Type, name: &str, gives_advice: bool) -> Error {
     let is_similar = |path: &&String| {
         last(path) == name
             || near.contains(&last(path))
-            || without_prefix(&last(path)) == without_prefix(name)
+            || [name, &without_prefix(name)].contains(&without_prefix(&last(path)).as_str())
     };
     let mut similar: Vec<&String> = paths.iter().filter(is_similar).collect();
     similar.sort_by_key(|path| (strsim::osa_distance(name, &last(path)), path.len()));

@@ -27,14 +27,19 @@ fn point(whole: Fragment<'_>) -> Result<Point> {
             rate.error("a timer's rate is a whole number of hertz above 0").hint("try `profile:99`")
         });
     }
-    let (head, pattern) = match whole.split_once(';') {
-        Some((_, pattern)) if pattern.text.trim().is_empty() => {
-            return Err(pattern.error("expected the line's text after `;`"));
+    let (head, pattern, is_next) = match whole.split_once(';') {
+        Some((head, pattern)) => {
+            let before_next = pattern.text.strip_suffix("%next");
+            let text = before_next.unwrap_or(pattern.text);
+            if text.trim().is_empty() {
+                return Err(pattern.error("expected the line's text after `;`"));
+            }
+            (head, Some(Within::Pattern(text.to_owned())), before_next.is_some())
         }
-        Some((head, pattern)) => (head, Some(Within::Pattern(pattern.text.to_owned()))),
-        None => (whole, None),
+        None => (without_function_size(whole), None, false),
     };
     let (head, modifier) = modifier(head)?;
+    let modifier = modifier.or(is_next.then_some(Modifier::Next));
     let (name, within) = match (position(head)?, pattern) {
         (Some(_), Some(_)) => {
             return Err(whole
@@ -63,6 +68,17 @@ fn point(whole: Fragment<'_>) -> Result<Point> {
     }
     let within = if modifier == Some(Modifier::Return) { Within::Entry } else { within };
     Ok(Point::Code { place: place(name, within)?, modifier })
+}
+
+/// The kernel writes a place in an oops or a stack as `f+0x5/0x370`, with the function's size last.
+fn without_function_size(text: Fragment<'_>) -> Fragment<'_> {
+    let is_hex = |part: Fragment<'_>| part.mask.starts_with("0x") && number(part).is_ok();
+    let ends_in_offset =
+        |place: Fragment<'_>| place.rsplit_once('+').is_some_and(|(_, end)| is_hex(end));
+    match text.rsplit_once('/') {
+        Some((place, size)) if is_hex(size) && ends_in_offset(place) => place,
+        _ => text,
+    }
 }
 
 fn modifier(text: Fragment<'_>) -> Result<(Fragment<'_>, Option<Modifier>)> {

@@ -39,7 +39,9 @@ fn points() {
         net/tcp.c:12  =>  FileLine { file: "net/tcp.c", line: 12 }
         "my file.c":12  =>  FileLine { file: "my file.c", line: 12 }
         f;x = "a:1  =>  function f Pattern("x = \"a:1")
-        a.c;i%next  =>  FilePattern { file: "a.c", pattern: "i%next" }
+        a.c;i%next  =>  FilePattern { file: "a.c", pattern: "i" } Next
+        a.c;i%next*  =>  FilePattern { file: "a.c", pattern: "i%next*" }
+        f+0x5/0x370  =>  function f Offset(5)
         tcp_*%return  =>  glob tcp_* Entry Return
         profile:99  =>  Profile { hertz: 99 }
         sched:*  =>  Static { kind: None, provider: "sched", name: "*" }
@@ -50,7 +52,8 @@ fn points() {
         "a:b*"%return  =>  function a:b* Entry Return
     "#]].assert_eq(&table(&[
         "f", "f%return", "f:0", "f+0x10", "0x1000", "f@a/b.c:3%next", "memcpy@@GLIBC_2.14",
-        "net/tcp.c:12", "\"my file.c\":12", "f;x = \"a:1", "a.c;i%next", "tcp_*%return", "profile:99",
+        "net/tcp.c:12", "\"my file.c\":12", "f;x = \"a:1", "a.c;i%next", "a.c;i%next*",
+        "f+0x5/0x370", "tcp_*%return", "profile:99",
         "sched:*", "9p:9p_client_req", "%py:gc", "sdt_py:gc", "tracepoint:sched:x", "\"a:b*\"%return",
     ], read));
 }
