@@ -10,6 +10,7 @@ fixture!(HARBOUR, "harbour", r#"go build -o "$OUT" harbour.go"#);
 fixture!(HARBOUR_O0, "harbour", r#"go build -gcflags='-N -l' -o "$OUT" harbour.go"#);
 fixture!(CUSTOMS, "customs", r#"go build -o "$OUT" customs.go"#);
 fixture!(CUSTOMS_O0, "customs", r#"go build -gcflags='-N -l' -o "$OUT" customs.go"#);
+fixture!(BRIDGE, "bridge", r#"CGO_ENABLED=1 go build -o "$OUT" bridge.go"#);
 fixture!(LETTERS, "letters", r#"rustc -O -g letters.rs -o "$OUT""#);
 fixture!(LETTERS_O0, "letters", r#"rustc -g letters.rs -o "$OUT""#);
 
@@ -107,4 +108,10 @@ fn rust_parameters_passed_by_address(t: &Test) {
         |build| t.attach_to(build, "", "letters::route").trace().column("to")[0]["zip"].clone();
     assert_eq!(zip(&LETTERS_O0), 10);
     assert!([json!(10), Value::Null].contains(&zip(&LETTERS)));
+}
+
+case!(a_c_function_in_a_go_program_keeps_its_entry_values, USER);
+fn a_c_function_in_a_go_program_keeps_its_entry_values(t: &Test) {
+    let trace = t.attach_to(&BRIDGE, "", "toll%return axles '$retval'").trace();
+    assert_eq!(trace.field("values"), json!([{"axles": 4, "retval": 12}]));
 }

@@ -159,6 +159,7 @@ fn the_convention_gives_what_dwarf_lacks_at_an_entry(t: &Test) {
     for program in [&CONVENTIONS, &CONVENTIONS_CLANG] {
         let expected = json!([{"span": {"first": 5, "second": 6}, "open": true}]);
         assert_eq!(values(t, program, "described_late"), expected);
+        assert_eq!(values(t, program, "stored_late"), json!([{"ticket": {"only": 41}}]));
     }
 }
 

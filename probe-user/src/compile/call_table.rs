@@ -3,9 +3,8 @@
 use probe_common::plan::{BinaryOp, BufferId, Expr, HandlerBuilder, LocalId, Stmt, TableId};
 
 use super::installer::Installer;
-use crate::debuginfo::binary::Binary;
 use crate::error::Result;
-use crate::values::{CallState, call_key};
+use crate::values::{CallState, Caller, call_key};
 
 /// How many calls may be under way. Beyond that the oldest are forgotten.
 const MAX_CALLS: u32 = 65_536;
@@ -19,34 +18,34 @@ impl Installer<'_> {
     pub(super) fn key(
         &self,
         builder: &mut HandlerBuilder,
-        binary: &Binary,
+        caller: Caller,
         frame: Expr,
     ) -> (BufferId, Vec<Stmt>) {
-        self.inner_key(builder, binary, frame, Expr::Const(0))
+        self.inner_key(builder, caller, frame, Expr::Const(0))
     }
 
     /// The same for the call that is `level` tail calls into another call of the same function.
     pub(super) fn inner_key(
         &self,
         builder: &mut HandlerBuilder,
-        binary: &Binary,
+        caller: Caller,
         frame: Expr,
         level: Expr,
     ) -> (BufferId, Vec<Stmt>) {
         const LEVEL_BITS: u64 = 2;
         let purpose = builder.site_constant(u64::from(self.owner) << LEVEL_BITS);
-        call_key(builder, binary, frame, purpose.binary(BinaryOp::Or, level))
+        call_key(builder, caller, frame, purpose.binary(BinaryOp::Or, level))
     }
 
     /// Copies the call's row to a buffer, and sets a local to whether it has one. Gives the key too.
     pub(super) fn look_up(
         &mut self,
         builder: &mut HandlerBuilder,
-        binary: &Binary,
+        caller: Caller,
         frame: Expr,
         (value, found): (BufferId, LocalId),
     ) -> (BufferId, Stmt) {
-        let (key, mut steps) = self.key(builder, binary, frame);
+        let (key, mut steps) = self.key(builder, caller, frame);
         steps.push(Stmt::Lookup { table: self.calls(), key: Some(key), value: Some(value), found });
         (key, Stmt::or_else(steps, vec![Stmt::Clear(key), Stmt::Set(found, Expr::Const(0))]))
     }
@@ -61,7 +60,7 @@ impl Installer<'_> {
         let (Some(code), mut builder) = (&state.entry.code, state.entry_builder.clone()) else {
             return Ok(());
         };
-        let (key, fill) = self.key(&mut builder, code.binary, frame);
+        let (key, fill) = self.key(&mut builder, code.caller(), frame);
         let store =
             Stmt::Store { table: self.calls(), key: Some(key), value: state.saved, stored: None };
         let body =

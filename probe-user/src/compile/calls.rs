@@ -46,7 +46,7 @@ pub(crate) fn install(
         (source, Some(code), state) => {
             if let Some(state) = state {
                 let row = (state.restored, state.found);
-                body.insert(0, installer.look_up(&mut builder, code.binary, frame, row).1);
+                body.insert(0, installer.look_up(&mut builder, code.caller(), frame, row).1);
                 installer.save_at_entry(&state, Expr::Register(Register::Sp), Vec::new())?;
             }
             if let Source::Marker(marker) = source {

@@ -97,7 +97,7 @@ impl Installer<'_> {
             };
             bypasses.extend(at.binary.instructions(at.address).into_iter().filter(is_loop));
         }
-        let mark = Mark::new(self, at.binary);
+        let mark = Mark::new(self, at.binary, at.address);
         bypasses.iter().try_for_each(|jump| mark.set_at(self, jump))?;
         for probe in probes {
             let mut builder = builder.clone();

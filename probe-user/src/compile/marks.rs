@@ -11,7 +11,7 @@ use super::returns::frame_after;
 use crate::debuginfo::binary::Binary;
 use crate::error::Result;
 use crate::machine::Instruction;
-use crate::values::call_key;
+use crate::values::{Caller, call_key};
 
 /// Most marks last for a few instructions. One for a return lasts as long as its call.
 const MAX_MARKS: u32 = 16_384;
@@ -19,12 +19,13 @@ const MAX_MARKS: u32 = 16_384;
 /// The marks for one site.
 pub(super) struct Mark<'a> {
     binary: &'a Binary,
+    address: u64,
     id: u64,
 }
 
 impl<'a> Mark<'a> {
-    pub(super) fn new(installer: &mut Installer<'_>, binary: &'a Binary) -> Self {
-        Self { binary, id: installer.plan.unique_number() }
+    pub(super) fn new(installer: &mut Installer<'_>, binary: &'a Binary, address: u64) -> Self {
+        Self { binary, address, id: installer.plan.unique_number() }
     }
 
     pub(super) fn set_at(&self, installer: &mut Installer<'_>, branch: &Instruction) -> Result<()> {
@@ -76,7 +77,7 @@ impl<'a> Mark<'a> {
 
     fn key(&self, builder: &mut HandlerBuilder, frame: Expr) -> (BufferId, Vec<Stmt>) {
         let purpose = builder.site_constant(self.id);
-        call_key(builder, self.binary, frame, purpose)
+        call_key(builder, Caller::at(self.binary, self.address), frame, purpose)
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) fn skip_counted_calls(
     builder: &mut HandlerBuilder,
 ) -> Result<Vec<Stmt>> {
     let Route::Shared { skipped, seen } = &code.route else { return Ok(Vec::new()) };
-    let mark = Mark::new(installer, code.binary);
+    let mark = Mark::new(installer, code.binary, code.address());
     skipped.iter().try_for_each(|branch| mark.set_at(installer, branch))?;
     seen.iter().try_for_each(|branch| mark.clear_at(installer, branch))?;
     Ok(mark.skip(installer, builder, frame))

@@ -131,7 +131,7 @@ fn end_call(
     fibers: Option<&SharedStack<'_>>,
 ) -> Vec<Stmt> {
     let (key, lookup) =
-        installer.look_up(builder, code.binary, CALL, (state.restored, state.found));
+        installer.look_up(builder, code.caller(), CALL, (state.restored, state.found));
     let delete = Stmt::Delete { table: installer.calls(), key, found: None };
     let finish = vec![delete, Stmt::Uncount(Counter::Unfinished)];
     let take = Stmt::when(Expr::Local(state.found), finish);
@@ -155,11 +155,11 @@ fn count_by_thread(
         Stmt::Accumulate { table, key: Some(key), updates }
     };
     let mut entry_builder = HandlerBuilder::default();
-    let (key, mut entry) = installer.key(&mut entry_builder, code.binary, Expr::Const(0));
+    let (key, mut entry) = installer.key(&mut entry_builder, code.caller(), Expr::Const(0));
     entry.extend([add(key, 1), Stmt::Count(Counter::Unfinished)]);
     installer.add_at(code, true, entry_builder, entry)?;
 
-    let (key, mut ending) = installer.key(builder, code.binary, Expr::Const(0));
+    let (key, mut ending) = installer.key(builder, code.caller(), Expr::Const(0));
     let (depth, found) = (builder.buffer(8), builder.local());
     ending.extend([
         Stmt::Lookup { table, key: Some(key), value: Some(depth.buffer), found },

@@ -30,7 +30,7 @@ impl<'a> SharedStack<'a> {
         state: &mut CallState,
         builder: &mut HandlerBuilder,
     ) -> Option<Self> {
-        if state.is_empty() || code.binary.is_go() {
+        if state.is_empty() || code.binary.is_go_at(code.address()) {
             return None;
         }
         let hash = state.entry_builder.extend(state.saved, 8, 8);
@@ -45,12 +45,13 @@ impl<'a> SharedStack<'a> {
         installer: &mut Installer<'_>,
         state: &mut CallState,
     ) -> Vec<Stmt> {
-        let (builder, binary) = (&mut state.entry_builder, self.code.binary);
+        let builder = &mut state.entry_builder;
         let (value, found) = (builder.buffer(builder.size(state.saved)).buffer, builder.local());
         let frame = frame_at_entry(self.code);
-        let (_, lookup) = installer.look_up(builder, binary, frame.clone(), (value, found));
+        let (_, lookup) =
+            installer.look_up(builder, self.code.caller(), frame.clone(), (value, found));
         let earlier = Span { buffer: value, ..self.hash }.peek(0, Width::W64);
-        let (key, mut keep) = installer.inner_key(builder, binary, frame, earlier);
+        let (key, mut keep) = installer.inner_key(builder, self.code.caller(), frame, earlier);
         keep.push(Stmt::Store { table: table(installer), key: Some(key), value, stored: None });
         vec![
             Stmt::or_else(vec![self.hash.poke(0, Width::W64, self.registers())], Vec::new()),
@@ -73,7 +74,7 @@ impl<'a> SharedStack<'a> {
         let is_latest =
             Expr::Local(state.found).and_then(latest.binary(BinaryOp::Eq, Expr::Local(hash)));
         let (key, mut search) =
-            installer.inner_key(builder, self.code.binary, CALL, Expr::Local(hash));
+            installer.inner_key(builder, self.code.caller(), CALL, Expr::Local(hash));
         search.push(Stmt::Lookup { table, key: Some(key), value: None, found: was_aside });
         let take = vec![
             Stmt::Lookup { table, key: Some(key), value: Some(state.restored), found: state.found },

@@ -29,7 +29,7 @@ use crate::debuginfo::binary::Binary;
 use crate::error::Result;
 use crate::machine::{Flow, Instruction, Shift};
 use crate::places::{CodeSpot, Exits, Lead, Placement, Return, ReturnAddress, Route, TailCall};
-use crate::values::CallState;
+use crate::values::{CallState, Caller};
 
 /// How many calls can share the return of an earlier one. Any more count as missed.
 const MOST_INNER_CALLS: u64 = 3;
@@ -43,7 +43,7 @@ fn require(condition: Expr) -> Stmt {
 struct Sites<'a, 'b> {
     installer: &'a mut Installer<'b>,
     /// That of the probed function, which decides how calls are told apart.
-    binary: &'a Binary,
+    caller: Caller,
     exits: &'a Exits,
     state: &'a CallState,
     /// It has the buffers of the user's handler, and of `row`.
@@ -82,8 +82,8 @@ pub(super) fn install(
     if has_entry {
         add_entry(installer, code, exits, &mut state, saved)?;
     }
-    let (binary, row) = (code.binary, saved.in_buffer(state.restored));
-    let mut sites = Sites { installer, binary, exits, state: &state, builder, row, clock, body };
+    let (caller, row) = (code.caller(), saved.in_buffer(state.restored));
+    let mut sites = Sites { installer, caller, exits, state: &state, builder, row, clock, body };
     // Sites at one address run in this order, which is that of a call's life.
     exits.arrivals.iter().try_for_each(|(binary, start)| sites.add_arrival(binary, *start))?;
     exits.return_addresses.iter().try_for_each(|place| sites.add_return_address(place))?;
@@ -135,10 +135,10 @@ fn join_outer_call(
     let (builder, table, frame) =
         (&mut state.entry_builder, installer.calls(), frame_at_entry(code));
     let (value, found) = (builder.buffer(builder.size(state.saved)).buffer, builder.local());
-    let (key, lookup) = installer.look_up(builder, code.binary, frame.clone(), (value, found));
+    let (key, lookup) = installer.look_up(builder, code.caller(), frame.clone(), (value, found));
     let outer = row.in_buffer(value);
     let level = outer.byte(CallRow::INNER_CALLS).plus(1);
-    let (own_key, mut keep) = installer.inner_key(builder, code.binary, frame, level.clone());
+    let (own_key, mut keep) = installer.inner_key(builder, code.caller(), frame, level.clone());
     keep.extend([
         Stmt::Store { table, key: Some(own_key), value: state.saved, stored: None },
         outer.0.poke(CallRow::INNER_CALLS, Width::W8, level.clone()),
@@ -158,7 +158,7 @@ impl Sites<'_, '_> {
         let mut builder = self.builder.clone();
         let (value, found) = (self.state.restored, self.state.found);
         let (key, lookup) =
-            self.installer.look_up(&mut builder, self.binary, frame, (value, found));
+            self.installer.look_up(&mut builder, self.caller, frame, (value, found));
         let table = self.installer.calls();
         Visit {
             builder,
@@ -317,7 +317,7 @@ impl Sites<'_, '_> {
                 .with_const(BinaryOp::Ge { signed: false }, level);
             let (key, mut take) = self.installer.inner_key(
                 &mut builder,
-                self.binary,
+                self.caller,
                 frame.clone(),
                 Expr::Const(level),
             );
@@ -343,7 +343,7 @@ impl Sites<'_, '_> {
     fn add_detours(&mut self, place: &ReturnAddress) -> Result<()> {
         place.detours.iter().try_for_each(|detour| {
             let mut builder = HandlerBuilder::default();
-            let (key, mut steps) = self.installer.key(&mut builder, self.binary, callees_frame());
+            let (key, mut steps) = self.installer.key(&mut builder, self.caller, callees_frame());
             let table = self.installer.calls();
             if self.fires_without_row(place) {
                 let value = builder.buffer(self.builder.size(self.state.restored)).buffer;

@@ -40,7 +40,7 @@ impl Lowerer<'_> {
                 let code = match self.spot.kind {
                     SiteKind::Return => self.code().cloned(),
                     _ => self.code().and_then(CodeSpot::function_start).filter(|start| {
-                        !start.binary.is_go()
+                        !start.binary.is_go_at(start.address())
                             && Placement::of(start.binary, start.address()).is_ok()
                     }),
                 };
@@ -137,10 +137,38 @@ impl CallState {
     }
 }
 
+/// What tells a function's calls apart. All the sites that share a key must use the same.
+#[derive(Clone, Copy)]
+pub(crate) enum Caller {
+    Kernel,
+    Native,
+    /// Go's register convention keeps the goroutine in r14.
+    Goroutine,
+    /// With ABI0, r14 is free, and the goroutine is in the word below the thread pointer.
+    GoroutineInTls,
+}
+
+impl CodeSpot {
+    pub(crate) fn caller(&self) -> Caller {
+        Caller::at(self.binary, self.address())
+    }
+}
+
+impl Caller {
+    pub(crate) fn at(binary: &Binary, address: u64) -> Self {
+        match () {
+            () if !binary.is_user() => Self::Kernel,
+            () if !binary.is_go_at(address) => Self::Native,
+            () if binary.is_go_abi0_at(address) => Self::GoroutineInTls,
+            () => Self::Goroutine,
+        }
+    }
+}
+
 /// Fills a key that names one call for a `purpose` of 32 bits. `frame` is the stack pointer that it began with.
 pub(crate) fn call_key(
     builder: &mut HandlerBuilder,
-    binary: &Binary,
+    caller: Caller,
     frame: Expr,
     purpose: Expr,
 ) -> (BufferId, Vec<Stmt>) {
@@ -149,15 +177,21 @@ pub(crate) fn call_key(
     let (thread, pid) = (Expr::Context(Context::Thread), Expr::Context(Context::Pid));
     // A fiber or a goroutine can move between the threads of its process.
     let process = Stmt::or_else(vec![owner(pid)], vec![owner(thread.clone())]);
-    let (owner, frame, purpose) = if binary.is_go() {
-        // A goroutine's stack moves too, so its calls go by their depth. Its record, in r14, has the
-        // stack's top.
-        let goroutine = Expr::Register(Register::R14);
+    let goroutine = match caller {
+        Caller::Kernel | Caller::Native => None,
+        Caller::Goroutine => Some(Expr::Register(Register::R14)),
+        Caller::GoroutineInTls => {
+            let slot = Expr::Context(Context::ThreadPointer).with_const(BinaryOp::Sub, 8);
+            Some(Expr::load(Space::User, Width::W64, slot))
+        }
+    };
+    let (owner, frame, purpose) = if let Some(goroutine) = goroutine {
+        // A goroutine's stack moves too, so its calls go by their depth. Its record has the stack's top.
         let top = Expr::load(Space::User, Width::W64, goroutine.clone().plus(8));
         let depth = top.binary(BinaryOp::Sub, frame).with_const(BinaryOp::Shl, 32);
         (process, goroutine, purpose.binary(BinaryOp::Or, depth))
     } else {
-        (if binary.is_user() { process } else { owner(thread) }, frame, purpose)
+        (if matches!(caller, Caller::Kernel) { owner(thread) } else { process }, frame, purpose)
     };
     (key.buffer, vec![owner, key.poke(8, Width::W64, frame), key.poke(16, Width::W64, purpose)])
 }

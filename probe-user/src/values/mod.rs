@@ -23,7 +23,7 @@ mod type_names;
 mod variables;
 
 pub(crate) use arithmetic::plan_op;
-pub(crate) use call_state::{CallState, call_key};
+pub(crate) use call_state::{CallState, Caller, call_key};
 pub(crate) use capture::Captured;
 pub(crate) use context::BARE_WORDS;
 pub(crate) use copying::{copy_into, guarded, possible_absences};

@@ -340,7 +340,7 @@ impl Copy {
 
     /// A later instruction that serves better than the first, if one does.
     fn past_prologue(&self) -> Option<u64> {
-        if self.binary.is_go() {
+        if self.binary.is_go_at(self.address) {
             return self.past_stack_check();
         }
         // Unoptimised code puts its parameters in its frame. DWARF is surer of that than we can be
@@ -358,6 +358,13 @@ impl Copy {
             _ => !function.variables().is_empty(),
         };
         let address = needs_frame.then(|| function.prologue_end())??;
+        // Optimised code may look the same and store them later. The convention then serves better.
+        let is_unfilled = |variable| function.is_unfilled(self.binary, variable, address);
+        if matches!(function.source_unit().language, Language::C | Language::Cpp)
+            && function.variables().iter().any(is_unfilled)
+        {
+            return None;
+        }
         // It must run once for each call.
         let is_straight = self.binary.instructions(self.address).iter().all(|instruction| {
             match instruction.flow {
