@@ -172,9 +172,19 @@ impl Lowerer<'_> {
             if let Some(known) = literal(text) {
                 return Ok(Expr::Const([&known[..], &[0]].concat().starts_with(&wanted).into()));
             }
+            // A copy was cut when it was made, so it can differ from a longer text but never match it.
+            let kept = self.around.limits.max_string as usize + 1;
+            let is_copy = matches!(characters(text)?, (Location::Buffer(..), Some(len)) if len == kept as u64 + 1);
+            let needs_cut_part = is_copy && wanted.len() > kept;
+            if needs_cut_part {
+                wanted.truncate(kept);
+            }
             let room = self.builder.buffer(wanted.len() as u32 + 1);
-            return Ok(bytes_are(&wanted, |at, width| room.peek(at, width))
-                .after(string_into(text, room, None)?));
+            let mut agree = bytes_are(&wanted, |at, width| room.peek(at, width));
+            if needs_cut_part {
+                agree = agree.select(Expr::Absent(Status::Truncated), Expr::Const(0));
+            }
+            return Ok(agree.after(string_into(text, room, None)?));
         }
         let max = self.around.limits.max_string;
         let (a, b) = (self.builder.buffer(max + 2), self.builder.buffer(max + 2));
