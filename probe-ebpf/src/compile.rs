@@ -129,9 +129,14 @@ enum ProgramKey<'a> {
     Shared(Kind, Shape),
 }
 
+fn is_exec(trigger: &Trigger) -> bool {
+    matches!(trigger, Trigger::Tracepoint { name, .. } | Trigger::RawTracepoint { name } if name == "sched_process_exec")
+}
+
 impl<'a> Compiler<'a> {
     fn program_key(&self, stop: &Stop<'a>) -> ProgramKey<'a> {
-        if !self.shared.target.features.cookies || !stop.kind.is_shareable() {
+        let can_share = self.shared.target.features.cookies && stop.kind.is_shareable();
+        if !can_share || is_exec(stop.trigger) {
             return ProgramKey::Alone(stop.trigger);
         }
         ProgramKey::Shared(stop.kind, self.shape(stop))
@@ -222,7 +227,8 @@ impl<'a> Compiler<'a> {
             let logs_as = target.logs.then(|| constant(&|site| site.owner.into()));
             let scoping = if first.kind == Kind::Direct { Scoping::Everyone } else { site.scoping };
             let handler = plan.handler(site.handler);
-            parts.push(Part { handler, scoping, constants, switch, logs_as });
+            let is_at_exec = is_exec(first.trigger);
+            parts.push(Part { handler, scoping, is_at_exec, constants, switch, logs_as });
         }
 
         let mut attachments = Vec::new();

@@ -134,6 +134,14 @@ fn a_tracepoint_has_fields_and_dynamic_strings(t: &Test) {
     assert_eq!(trace.column("pid"), trace.field("pid"));
 }
 
+case!(a_commands_exec_is_seen_beside_an_earlier_tracer, KERNEL);
+fn a_commands_exec_is_seen_beside_an_earlier_tracer(t: &Test) {
+    t.attach("sched:sched_process_exec").trace_during(|| {
+        let trace = t.attach("sched:sched_process_exec").command(&MISFIRE.to_string()).trace();
+        assert_eq!(trace.column("filename"), json!([MISFIRE.path()]));
+    });
+}
+
 case!(a_system_call_has_narrow_signed_arguments, KERNEL.only(Backend::Bpf));
 fn a_system_call_has_narrow_signed_arguments(t: &Test) {
     let trace = t.attach("syscalls:sys_*_getpgid $params").command(&MISFIRE.to_string()).trace();

@@ -78,6 +78,8 @@ pub(crate) enum Constant {
 pub(crate) struct Part<'a> {
     pub(crate) handler: &'a Handler,
     pub(crate) scoping: Scoping,
+    /// Its tracepoint is the one at which COMMAND joins the scope.
+    pub(crate) is_at_exec: bool,
     pub(crate) constants: Vec<Constant>,
     /// The offset in the row of a word that is set when the site must not run.
     pub(crate) switch: Option<u32>,

@@ -4,7 +4,7 @@ use probe_common::eval::padded_comm;
 use probe_common::plan::Width::{W32, W64};
 use probe_common::plan::{Counter, Scoping};
 
-use super::{Lowering, Routine, Row, Shared};
+use super::{Lowering, Part, Routine, Row, Shared};
 use crate::asm::Reg::{R0, R1, R2, R3, R4};
 use crate::asm::{Alu, Code, Cond, Helper, Insn, Label, Near};
 use crate::frame::{CONTEXT, Fixed, Memory};
@@ -63,7 +63,8 @@ impl Lowering<'_> {
     }
 
     /// Jumps to `skip` for a hit outside the scope. The cheapest checks come first.
-    pub(super) fn check_scope(&mut self, scoping: Scoping, skip: Label) {
+    pub(super) fn check_scope(&mut self, part: &Part<'_>, skip: Label) {
+        let scoping = part.scoping;
         if scoping == Scoping::Everyone {
             return;
         }
@@ -86,7 +87,13 @@ impl Lowering<'_> {
             self.leave_unless_comm(comm, outside);
         }
         if scope.needs_family(self.routine.kind.in_user_space(), scoping) {
+            let inside = self.asm.label();
+            // A tracepoint calls perf first if another tracer had it open, so COMMAND may not have joined yet.
+            if let Some(command) = scope.command.filter(|_| part.is_at_exec) {
+                self.branch_on_pid(Cond::Eq, command, inside);
+            }
             self.leave_unless_family(outside);
+            self.asm.bind(inside);
         }
         if let Some(cgroup) = scope.cgroup {
             self.leave_unless_in_cgroup(cgroup, outside);

@@ -120,6 +120,7 @@ impl<'a> Lowering<'a> {
         let is_id =
             |node: Node<'_>| matches!(node, Node::Expr(Expr::Context(Context::Pid | Context::Tid)));
         (part.scoping != Scoping::Everyone && self.scope_needs_ids(part.scoping))
+            || part.is_at_exec
             || part.handler.any(is_id)
     }
 
@@ -213,7 +214,7 @@ impl<'a> Lowering<'a> {
             self.site_constant(R0, super::Constant::InRow(switch));
             self.asm.branch(Cond::Ne, R0, 0, skip);
         }
-        self.check_scope(part.scoping, skip);
+        self.check_scope(part, skip);
         self.enter(leave);
         self.log("hit");
         self.asm.note("the handler");
