@@ -136,9 +136,10 @@ fn a_tracepoint_has_fields_and_dynamic_strings(t: &Test) {
 
 case!(a_commands_exec_is_seen_beside_an_earlier_tracer, KERNEL);
 fn a_commands_exec_is_seen_beside_an_earlier_tracer(t: &Test) {
-    t.attach("sched:sched_process_exec").trace_during(|| {
+    t.attach("sched:sched_process_exec --count").output_attached(|earlier| {
         let trace = t.attach("sched:sched_process_exec").command(&MISFIRE.to_string()).trace();
         assert_eq!(trace.column("filename"), json!([MISFIRE.path()]));
+        earlier.signal(Signal::INT);
     });
 }
 
