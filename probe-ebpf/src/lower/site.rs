@@ -315,7 +315,7 @@ impl<'a> Lowering<'a> {
         Ledger::of(self.shared.plan)
     }
 
-    fn add_to_books(&mut self, word: u32, amount: i32) {
+    pub(super) fn add_to_books(&mut self, word: u32, amount: i32) {
         self.add(Memory { base: BOOKS, offset: 0 }.plus(8 * word), amount);
     }
 

@@ -5,7 +5,6 @@ use probe_common::plan::{BufferId, Counter, Expr, LocalId, Node, Stmt, Width};
 use super::{Catch, Lowering};
 use crate::asm::Reg::{R0, R1, R2, R3, R4};
 use crate::asm::{Cond, Helper, Insn, Reg};
-use crate::frame::{BOOKS, Memory};
 use crate::maps::{Books, MapId};
 
 /// User space polls the ring buffers: a wake-up for each record would triple a hit's cost.
@@ -85,9 +84,7 @@ impl Lowering<'_> {
             Stmt::Return => self.asm.jump(self.done),
             Stmt::Try { what, body, status, absent } => self.attempt(what, body, *status, absent),
             Stmt::Count(counter) => self.count(*counter),
-            Stmt::Uncount(counter) => {
-                self.add(Memory { base: BOOKS, offset: 0 }.plus(8 * Books::counter(*counter)), -1)
-            }
+            Stmt::Uncount(counter) => self.add_to_books(Books::counter(*counter), -1),
             Stmt::Emit { record, length } => self.emit(*record, length.as_ref()),
             Stmt::Lookup { table, key, value, found } => self.lookup(*table, *key, *value, *found),
             Stmt::Store { table, key, value, stored } => {

@@ -33,10 +33,7 @@ impl<'a> SharedStack<'a> {
         if state.is_empty() || code.binary.is_go_at(code.address()) {
             return None;
         }
-        let hash = state.entry_builder.extend(state.saved, 8, 8);
-        let growth = state.entry_builder.size(state.saved) - builder.size(state.restored);
-        builder.extend(state.restored, growth, 1);
-        Some(Self { code, hash })
+        Some(Self { code, hash: state.extend_row(builder, 8) })
     }
 
     /// The steps of the entry, before it stores its row.

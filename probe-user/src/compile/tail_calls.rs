@@ -76,9 +76,7 @@ pub(super) fn install(
             Some("neither its entry nor any of its returns can take a probe".into());
         return Ok(());
     }
-    let saved = CallRow(state.entry_builder.extend(state.saved, CallRow::SIZE, 8));
-    let growth = state.entry_builder.size(state.saved) - builder.size(state.restored);
-    builder.extend(state.restored, growth, 1);
+    let saved = CallRow(state.extend_row(&mut builder, CallRow::SIZE));
     if has_entry {
         add_entry(installer, code, exits, &mut state, saved)?;
     }

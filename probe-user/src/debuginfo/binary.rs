@@ -263,6 +263,13 @@ impl Binary {
             .copied()
     }
 
+    /// The code or the GOT entry that a call or a jump names.
+    pub(crate) fn target_of(&self, branch: &Instruction) -> Option<u64> {
+        let bytes = self.code_from(branch.address, branch.len.into());
+        let (_, target) = machine::references(bytes, branch.address, false).next()?;
+        target.filter(|_| branch.flow != Flow::Next)
+    }
+
     pub(crate) fn thunk_at(&self, address: u64) -> Option<machine::Thunk> {
         machine::thunk(self.code_from(address, machine::LONGEST_THUNK), address)
     }

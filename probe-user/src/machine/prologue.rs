@@ -6,6 +6,7 @@ use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAcc
 use probe_common::arch::Register;
 
 use super::decode::instructions;
+use super::shift::{general, writes};
 
 type Hardware = iced_x86::Register;
 
@@ -43,9 +44,8 @@ impl Prologue {
 
     /// Whether it uses the value that the caller left in an argument register.
     pub(crate) fn takes(&self, register: Register) -> bool {
-        use iced_x86::Register::{R8, R9, RCX, RDI, RDX, RSI};
-        let mut arguments = Register::ARGUMENTS.iter().zip([RDI, RSI, RDX, RCX, R8, R9]);
-        arguments.any(|(own, hardware)| *own == register && self.inputs.contains(&hardware))
+        Register::ARGUMENTS.contains(&register)
+            && self.inputs.iter().any(|input| general(*input) == Some(register))
     }
 
     pub(crate) fn loads(&self, offset: i64) -> bool {
@@ -65,10 +65,6 @@ impl Prologue {
 
     fn step(&mut self, instruction: &Instruction, factory: &mut InstructionInfoFactory) {
         let info = factory.info(instruction);
-        let writes = |access| {
-            use OpAccess::{CondWrite, ReadCondWrite, ReadWrite, Write};
-            matches!(access, Write | CondWrite | ReadWrite | ReadCondWrite)
-        };
         for memory in info.used_memory() {
             let size = memory.memory_size().size() as i64;
             let start = self.pointer(memory.base(), memory.displacement());

@@ -104,14 +104,14 @@ fn plain_instruction(bytes: &[u8], address: u64) -> Option<Instruction> {
     instructions(bytes, address).next().filter(is_plain)
 }
 
-fn general(operand: Operand) -> Option<Register> {
+pub(super) fn general(operand: Operand) -> Option<Register> {
     use Register::{Ax, Bp, Bx, Cx, Di, Dx, R8, R9, R10, R11, R12, R13, R14, R15, Si, Sp};
     const BY_NUMBER: [Register; 16] =
         [Ax, Cx, Dx, Bx, Sp, Bp, Si, Di, R8, R9, R10, R11, R12, R13, R14, R15];
     BY_NUMBER.get(operand.full_register().number()).copied().filter(|_| operand.is_gpr())
 }
 
-fn writes(access: OpAccess) -> bool {
+pub(super) fn writes(access: OpAccess) -> bool {
     use OpAccess::{CondWrite, ReadCondWrite, ReadWrite, Write};
     matches!(access, Write | CondWrite | ReadWrite | ReadCondWrite)
 }

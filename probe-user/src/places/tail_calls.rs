@@ -11,7 +11,7 @@ use super::placement::Placement;
 use super::{Copy, ifunc};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::symbols::SymbolKind;
-use crate::machine::{self, Flow, Instruction};
+use crate::machine::{Flow, Instruction};
 
 /// How many other functions get probes. An IFUNC alone can bring a dozen.
 const MOST_FOLLOWED: usize = 64;
@@ -257,9 +257,7 @@ impl Walk<'_> {
 }
 
 fn leads_to_fork(binary: &Binary, branch: &Instruction) -> bool {
-    let bytes = binary.code_from(branch.address, branch.len.into());
-    let target = machine::references(bytes, branch.address, false).next().and_then(|(_, to)| to);
-    let Some(target) = target.filter(|_| branch.flow != Flow::Next) else { return false };
+    let Some(target) = binary.target_of(branch) else { return false };
     let imported = || {
         let entry = binary.slot_of_stub(target).unwrap_or(target);
         binary.image.filter(|image| image.is_in_got(entry))?.binding_of(entry).name

@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::status;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Mapping {
     pub(crate) range: Range<u64>,
@@ -42,10 +44,7 @@ pub(crate) fn threads(pid: u32) -> Vec<u32> {
 /// Whether a process has just these threads. A listing alone can't tell, since it stops short where
 /// a thread ends. So the kernel's count is read first, and then each thread must still be there.
 pub(crate) fn has_only_threads(pid: u32, threads: &[u32]) -> bool {
-    let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let count = status.lines().find_map(|line| line.strip_prefix("Threads:")?.trim().parse().ok());
-    count == Some(threads.len())
+    status::number_of(pid, "Threads:").is_some_and(|count| count as usize == threads.len())
         && threads.iter().all(|thread| Path::new(&format!("/proc/{pid}/task/{thread}")).exists())
 }
 

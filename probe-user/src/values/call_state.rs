@@ -100,6 +100,14 @@ impl Lowerer<'_> {
 }
 
 impl CallState {
+    /// Adds room to the row that the entry saves, and to its copy in the handler of `builder`.
+    pub(crate) fn extend_row(&mut self, builder: &mut HandlerBuilder, size: u32) -> Span {
+        let room = self.entry_builder.extend(self.saved, size, 8);
+        let growth = self.entry_builder.size(self.saved) - builder.size(self.restored);
+        builder.extend(self.restored, growth, 1);
+        room
+    }
+
     fn carry(&mut self, name: &str, operand: Operand) -> Result<Operand> {
         if matches!(operand.location, Location::Constant(_) | Location::Word(Expr::Const(_)))
             || operand.location.absence().is_some()

@@ -13,7 +13,7 @@ use std::{fs, io};
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 
-use super::{Heirs, Root, counter, dummy, has_ended, opens};
+use super::{Heirs, Root, counter, dummy, ignore_if_ended, opens};
 use crate::notice;
 use crate::sys::clock::now;
 use crate::sys::is_withheld;
@@ -186,10 +186,6 @@ impl Listener for Follower {
     fn note_unwatched_cpu(&mut self) {
         self.note_gap("tasks ran on a CPU that came online before bprobe could follow them there");
     }
-}
-
-fn ignore_if_ended(cause: io::Error) -> io::Result<()> {
-    if has_ended(&cause) { Ok(()) } else { Err(cause) }
 }
 
 fn runs_on(pid: u32) -> bool {

@@ -130,7 +130,7 @@ impl Confinement {
                         PerfEvent::open(attr, Some(thread), *cpu).map(|it| events.push((*cpu, it)))
                     })
                 });
-                opened.or_else(|cause| if has_ended(&cause) { Ok(()) } else { Err(cause) })?;
+                opened.or_else(ignore_if_ended)?;
             }
         }
         if events.is_empty() {
@@ -211,6 +211,10 @@ fn opens(attr: perf_event_attr) -> bool {
 
 fn root_has_ended() -> io::Error {
     io::Error::other("the process has ended")
+}
+
+fn ignore_if_ended(cause: io::Error) -> io::Result<()> {
+    if has_ended(&cause) { Ok(()) } else { Err(cause) }
 }
 
 fn has_ended(cause: &io::Error) -> bool {

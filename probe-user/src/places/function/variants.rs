@@ -65,9 +65,7 @@ impl Family {
     /// The probed functions that a call or a jump leads to, directly or through the GOT.
     fn callees(&self, branch: &Instruction) -> Vec<Symbol> {
         let (binary, symbols) = (self.binary, self.binary.symbols());
-        let bytes = binary.code_from(branch.address, branch.len.into());
-        let target = machine::references(bytes, branch.address, false).find_map(|(_, to)| to);
-        let Some(target) = target.filter(|_| branch.flow != Flow::Next) else { return Vec::new() };
+        let Some(target) = binary.target_of(branch) else { return Vec::new() };
         let slot = binary.slot_of_stub(target).or((!binary.is_code(target)).then_some(target));
         let starts = match slot {
             Some(slot) => {
