@@ -4,8 +4,8 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, LittleEndian, RegisterRule,
-    UnwindContext, UnwindSection,
+    BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, DebugFrame, EhFrame, LittleEndian,
+    RegisterRule, UnwindContext, UnwindSection,
 };
 use probe_common::arch::Register;
 
@@ -111,6 +111,22 @@ impl Frames {
             let entry = section.fde_from_offset(bases, (*offset).into(), EhFrame::cie_from_offset);
             entry.is_ok_and(|entry| entry.lsda().is_some())
         })
+    }
+
+    /// The general registers that the function around `address` saves for its caller.
+    pub(crate) fn saved_registers(&self, address: u64) -> Vec<Register> {
+        let Table { section, bases, .. } = &self.eh_frame;
+        let entry = self.eh_frame.listed(address).and_then(|(_, offset)| {
+            section.fde_from_offset(bases, (*offset).into(), EhFrame::cie_from_offset).ok()
+        });
+        let Some(entry) = entry else { return Vec::new() };
+        let mut steps = entry.instructions(section, bases);
+        let saved = |step| match step {
+            CallFrameInstruction::Offset { register, .. }
+            | CallFrameInstruction::Expression { register, .. } => Register::from_dwarf(register.0),
+            _ => None,
+        };
+        std::iter::from_fn(|| steps.next().ok()?).filter_map(saved).collect()
     }
 
     pub(crate) fn call_frame(&self, address: u64) -> Option<CallFrame> {

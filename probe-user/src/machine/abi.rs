@@ -55,6 +55,14 @@ impl Convention {
         }
     }
 
+    /// Whether a parameter of this type is always passed by its address.
+    pub(crate) fn passes_address_of(self, ty: &Type) -> bool {
+        match self {
+            Self::SystemV => matches!(classify(ty), Some(Classified::Reference)),
+            Self::Microsoft => ty.size().is_some_and(|size| ![1, 2, 4, 8].contains(&size)),
+        }
+    }
+
     pub(crate) fn result(self, ty: &Type) -> Passing {
         match self {
             Self::SystemV => result(ty),

@@ -16,6 +16,8 @@ pub(crate) struct Prologue {
     /// The registers that it reads while they still hold what the caller put there.
     inputs: Vec<Hardware>,
     written: Vec<Hardware>,
+    /// The registers that it pushes while they still hold that.
+    pushed: Vec<Hardware>,
     /// The registers that point into the frame.
     pointers: Vec<(Hardware, i64)>,
     loaded: Vec<Range<i64>>,
@@ -46,6 +48,16 @@ impl Prologue {
     pub(crate) fn takes(&self, register: Register) -> bool {
         Register::ARGUMENTS.contains(&register)
             && self.inputs.iter().any(|input| general(*input) == Some(register))
+    }
+
+    /// Whether it replaces what the caller left in a register without a look at it.
+    pub(crate) fn discards(&self, register: Register) -> bool {
+        let is_it = |own: &Hardware| general(*own) == Some(register);
+        self.written.iter().any(is_it) && !self.inputs.iter().chain(&self.pushed).any(is_it)
+    }
+
+    pub(crate) fn pushes(&self, register: Register) -> bool {
+        self.pushed.iter().any(|own| general(*own) == Some(register))
     }
 
     pub(crate) fn loads(&self, offset: i64) -> bool {
@@ -81,8 +93,9 @@ impl Prologue {
         let is_use = instruction.mnemonic() != Mnemonic::Push;
         for used in info.used_registers() {
             let register = used.register().full_register();
-            if is_use && used.access() == OpAccess::Read && !self.written.contains(&register) {
-                self.inputs.push(register);
+            let is_read = matches!(used.access(), OpAccess::Read | OpAccess::ReadWrite);
+            if is_read && !self.written.contains(&register) {
+                if is_use { &mut self.inputs } else { &mut self.pushed }.push(register);
             }
         }
         for used in info.used_registers().iter().filter(|used| writes(used.access())) {

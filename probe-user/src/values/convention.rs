@@ -5,17 +5,8 @@ use rustc_hash::FxHashSet;
 
 use crate::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
 use crate::debuginfo::types::{Prototype, Type};
-use crate::machine::Prologue;
 use crate::machine::abi::{self, Convention, GoPassing, Part, Passing};
 use crate::places::CodeSpot;
-
-/// How much of a function's start is searched for uses of its parameters.
-const PROLOGUE_BYTES: u64 = 512;
-
-pub(super) fn prologue(code: &CodeSpot, function: Scope) -> Prologue {
-    let bytes = function.entry().map(|entry| code.binary.code_from(entry, PROLOGUE_BYTES));
-    Prologue::of(bytes.unwrap_or_default())
-}
 
 /// The convention of a C or C++ function, unless the compiler may have made up its own.
 pub(super) fn of(code: &CodeSpot) -> Option<Convention> {
@@ -31,7 +22,7 @@ pub(super) fn of(code: &CodeSpot) -> Option<Convention> {
     if !is_fixed || !matches!(unit.language, Language::C | Language::Cpp) {
         return None;
     }
-    let declared = function.declared_convention()?;
+    let declared = function.declared_convention(code.binary)?;
     // gcc doesn't mark `ms_abi`, so it is told by the registers that the function takes.
     let candidates = [declared, Convention::Microsoft];
     let count = if unit.is_from_gcc && code.binary.is_user() { 2 } else { 1 };
@@ -52,7 +43,7 @@ fn fits(convention: Convention, code: &CodeSpot, function: Scope) -> bool {
             && matches!(Convention::Microsoft.result(&prototype.result), Passing::Indirect(_))
             && !prototype.variadic
             && !passings.iter().any(|one| *one == Passing::Unknown || one.uses(Register::Cx))
-            && prologue(code, function).takes(Register::Cx)
+            && function.prologue(code.binary).takes(Register::Cx)
     };
     described_at(function, &prototype, function.entry()).all(agrees) && !takes_hidden_address()
 }
@@ -81,7 +72,7 @@ pub(super) fn is_supplied(
         // Without its symbol, a function can't be told from a clone.
         return code.symbol.is_some();
     }
-    let prologue = prologue(code, function);
+    let prologue = function.prologue(code.binary);
     match passing {
         Passing::Parts(parts) => parts.iter().all(|part| match part {
             Part::Register(register) => prologue.takes(*register),

@@ -12,11 +12,15 @@ mod counted;
 mod expression;
 mod fitting;
 mod frame;
+mod go_variables;
+mod locating;
 mod members;
 mod namespaces;
 mod operand;
 mod parameters;
 mod returns;
+mod source_text;
+mod stack_slots;
 mod statics;
 mod strings;
 mod type_names;
@@ -78,6 +82,7 @@ pub(crate) struct Lowerer<'a> {
     /// Whether errors are worth the search for suggestions: most sites of a glob show none.
     pub(crate) gives_advice: bool,
     visible: Option<std::rc::Rc<[Visible]>>,
+    stack_slots: std::cell::OnceCell<stack_slots::StackSlots<'a>>,
 }
 
 impl<'a> Lowerer<'a> {
@@ -91,6 +96,7 @@ impl<'a> Lowerer<'a> {
             expansions: Vec::new(),
             gives_advice: true,
             visible: None,
+            stack_slots: Default::default(),
         }
     }
 

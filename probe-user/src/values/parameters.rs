@@ -1,15 +1,12 @@
-//! Where a variable is. At a function's start the calling convention knows better than DWARF,
-//! which may describe a frame that the prologue has yet to build.
+//! Where the calling convention has a function's parameters at its start.
 
 use probe_common::Status;
 use probe_common::arch::Register;
 use probe_common::plan::{Expr, Space};
 
 use super::convention::{self, Evidence, is_go_function};
-use super::fitting::{fitted, may_be_rust_address};
-use super::frame::SiteFrame;
 use super::{Lowerer, Operand, Visible};
-use crate::debuginfo::dwarf::{Description, Language, Position, View};
+use crate::debuginfo::dwarf::{Description, Language};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{Prototype, Type};
 use crate::error::{Error, Result};
@@ -39,92 +36,8 @@ impl Lowerer<'_> {
         prototypes.pop().filter(|_| prototypes.is_empty() && !is_ambiguous)
     }
 
-    pub(super) fn locate(&mut self, visible: &Visible) -> Location {
-        let Some(code) = self.code() else { return Location::OPTIMIZED_OUT };
-        let by_convention = visible
-            .parameter
-            .filter(|_| code.is_function_start && !code.is_inlined())
-            .and_then(|at| self.passed_at(code, at));
-        let Some((scope, variable)) = code.scope.zip(visible.variable.as_ref()) else {
-            return by_convention.unwrap_or(Location::OPTIMIZED_OUT);
-        };
-        let mut position = code.position;
-        let mut description = variable.die.describe(Some(position));
-        if !description.is_readable() && variable.is_parameter && self.spot.kind == SiteKind::Entry
-        {
-            // The compiler may bind a parameter a step after it marks the entry.
-            if let Some(view) = variable.die.first_view_from(position) {
-                position = Position { view, ..position };
-                description = variable.die.describe(Some(position));
-            }
-        }
-        let is_before_prologue =
-            code.is_first_instruction() || (code.is_function_start && is_go_function(code));
-        if let Some(location) = &by_convention
-            && self.convention_wins(code, visible, &description)
-        {
-            return location.clone();
-        }
-        let language = scope.source_unit().language;
-        let is_rust_address = || {
-            let offset = scope.frame_offset(code.binary, &description, position.address);
-            offset.is_some_and(|offset| offset >= 0)
-                && visible.parameter.is_some_and(|at| may_be_rust_address(&scope.prototype(), at))
-        };
-        let is_unfilled = || {
-            code.is_function_start
-                && !is_before_prologue
-                && scope.is_unfilled(code.binary, variable, position.address)
-        };
-        if !code.is_inlined()
-            && ((language == Language::Rust && is_rust_address()) || is_unfilled())
-        {
-            return Location::OPTIMIZED_OUT;
-        }
-        let is_for_later = match &description {
-            Description::Known(_) => false,
-            _ if description.is_from_list() => {
-                description.needs_frame() && !scope.unit().is_from_gcc
-            }
-            _ => description
-                .register()
-                .is_none_or(|register| !Register::ARGUMENTS.contains(&register)),
-        };
-        let is_in_prologue = || {
-            let prologue = scope.function().entry().zip(scope.prologue_end());
-            prologue.is_some_and(|(start, end)| (start..end).contains(&position.address))
-        };
-        let is_from_caller = || {
-            description.is_in_callers_frame(scope)
-                && !scope.function().has_own_convention()
-                && !self.has_spill_slot(code, visible)
-        };
-        if is_before_prologue && is_for_later && !code.is_inlined() {
-            match by_convention {
-                Some(location) => return location,
-                // At a bare address, a debugger shows what the slot of a local holds before it is set.
-                None if !variable.is_parameter && position.view == View::Last => {}
-                None if is_from_caller() => {}
-                None if description.needs_frame() || description.register().is_some() => {
-                    return Location::OPTIMIZED_OUT;
-                }
-                None => {}
-            }
-        } else if is_for_later
-            && !code.is_inlined()
-            && description.needs_frame()
-            && is_in_prologue()
-            && !is_from_caller()
-        {
-            return Location::OPTIMIZED_OUT;
-        }
-        let mut frame =
-            SiteFrame { lowerer: self, binary: code.binary, position: Some((scope, position)) };
-        fitted(description.locate(&mut frame), &variable.die.type_of(), language)
-    }
-
     /// Whether a parameter's place by the convention is surer than its description at the entry.
-    fn convention_wins(
+    pub(super) fn convention_wins(
         &self,
         code: &CodeSpot,
         visible: &Visible,
@@ -145,7 +58,7 @@ impl Lowerer<'_> {
     }
 
     /// Go's callers keep a slot for a parameter that they pass in registers, and leave it unfilled.
-    fn has_spill_slot(&self, code: &CodeSpot, visible: &Visible) -> bool {
+    pub(super) fn has_spill_slot(&self, code: &CodeSpot, visible: &Visible) -> bool {
         code.is_function_start
             && visible
                 .parameter
@@ -163,7 +76,7 @@ impl Lowerer<'_> {
     }
 
     /// Where the caller put a parameter, if the function is known to keep to the convention.
-    fn passed_at(&self, code: &CodeSpot, position: usize) -> Option<Location> {
+    pub(super) fn passed_at(&self, code: &CodeSpot, position: usize) -> Option<Location> {
         if is_go_function(code) {
             (convention::go_evidence(code, position) != Evidence::Contradicts).then_some(())?;
             return go_location(&self.go_passing(code, position)?);

@@ -6,6 +6,7 @@ use probe_common::plan::Expr;
 use probe_common::record::Style;
 
 use super::frame::SiteFrame;
+use super::go_variables::escaped_name;
 use super::namespaces::{Declared, Enclosing, refuse_tie};
 use super::{BARE_WORDS, Form, Lowerer, Operand};
 use crate::debuginfo::binary::Binary;
@@ -105,6 +106,24 @@ impl Lowerer<'_> {
                     .position(|(name, _)| name.as_deref() == Some(variable.name))
                     .unwrap_or(usize::MAX)
             };
+            if let Some(name) = escaped_name(&variable) {
+                // At the entry it is yet to be copied there.
+                if !code.is_function_start {
+                    let ty = match variable.die.type_of().kind() {
+                        Kind::Pointer(target) => target.clone(),
+                        _ => continue,
+                    };
+                    let own = visible.iter().position(|it| it.name == name);
+                    let parameter = own.and_then(|at| visible[at].parameter);
+                    let variable = Some(variable);
+                    let moved = Visible { name: name.into(), ty, parameter, is_static, variable };
+                    match own {
+                        Some(at) => visible[at] = moved,
+                        None => visible.push(moved),
+                    }
+                }
+                continue;
+            }
             visible.retain(|outer| outer.name != variable.name);
             let (name, ty, parameter) = (
                 variable.name.to_owned(),
@@ -350,8 +369,9 @@ impl Lowerer<'_> {
     }
 
     fn global(&mut self, binary: &'static Binary, die: &Die) -> Operand {
-        let location =
-            die.describe(None).locate(&mut SiteFrame { lowerer: self, binary, position: None });
+        let location = die
+            .describe(None)
+            .locate(&mut SiteFrame { lowerer: self, binary, position: None }, &die.type_of());
         Operand::new(die.type_of(), location, self.pointer_space())
     }
 

@@ -10,7 +10,7 @@ use probe_common::plan::{BinaryOp, Expr, Space, UnaryOp};
 use super::location::{Description, Position};
 use super::{Die, Reader, Scope, Unit};
 use crate::debuginfo::location::Location;
-use crate::debuginfo::types::Kind;
+use crate::debuginfo::types::{Kind, Type};
 
 /// The most operations and copied nodes that one location may take; real ones have a few dozen.
 const MAX_STEPS: usize = 5000;
@@ -33,13 +33,20 @@ pub(crate) trait Frame {
 }
 
 impl Description {
-    pub(crate) fn locate(&self, frame: &mut dyn Frame) -> Location {
-        Translator { frame, budget: MAX_STEPS, nesting: 0, at_entry: false }.locate(self)
+    /// `ty` is that of the variable.
+    pub(crate) fn locate(&self, frame: &mut dyn Frame, ty: &Type) -> Location {
+        let width = match ty.kind() {
+            Kind::Int { size: size @ 1..=4, .. } => size * 8,
+            _ => 64,
+        };
+        Translator { frame, width, budget: MAX_STEPS, nesting: 0, at_entry: false }.locate(self)
     }
 }
 
 struct Translator<'a> {
     frame: &'a mut dyn Frame,
+    /// The bits of the variable, if it is an integer.
+    width: u8,
     budget: usize,
     nesting: u32,
     /// Registers stand for their values when the function was entered.
@@ -246,7 +253,7 @@ impl Translator<'_> {
                     target.part(byte_offset.cast_unsigned(), None),
                 )));
             }
-            operation => arithmetic(&operation, state)?,
+            operation => arithmetic(&operation, state, unit.is_from_gcc, self.width)?,
         };
         // Some operations repeat their operand, so a run of them grows exponentially.
         if item.value.node_count() > MAX_NODES {
@@ -375,7 +382,12 @@ fn number(unit: &'static Unit, base_type: UnitOffset) -> Option<Number> {
     }
 }
 
-fn arithmetic(operation: &Operation<Reader>, state: &mut State) -> Translated<Item> {
+fn arithmetic(
+    operation: &Operation<Reader>,
+    state: &mut State,
+    is_from_gcc: bool,
+    width: u8,
+) -> Translated<Item> {
     let right = state.pop()?;
     let result = |value, ty| Ok(Item::typed(value, Some(ty).filter(|ty| *ty != Number::Float)));
     let is_signed = |ty| !matches!(ty, Number::Int { signed: false, .. });
@@ -400,7 +412,10 @@ fn arithmetic(operation: &Operation<Reader>, state: &mut State) -> Translated<It
         Operation::Minus => BinaryOp::Sub,
         Operation::Mul => BinaryOp::Mul,
         Operation::Div => BinaryOp::Div { signed },
-        Operation::Mod => BinaryOp::Rem { signed: signed && ty != Number::Generic },
+        // gcc uses it for the unsigned remainder, as DWARF means it, and LLVM for the signed one.
+        Operation::Mod => {
+            BinaryOp::Rem { signed: signed && (ty != Number::Generic || !is_from_gcc) }
+        }
         Operation::And => BinaryOp::And,
         Operation::Or => BinaryOp::Or,
         Operation::Xor => BinaryOp::Xor,
@@ -415,13 +430,55 @@ fn arithmetic(operation: &Operation<Reader>, state: &mut State) -> Translated<It
         Operation::Ge => BinaryOp::Ge { signed },
         _ => return Err(Status::Unsupported),
     };
+    let mut right = right.value;
+    if ty == Number::Generic {
+        match op {
+            BinaryOp::Div { signed: true } | BinaryOp::Rem { signed: true } => {
+                (left, right) = (if_sign_is_sure(left, width), if_sign_is_sure(right, width));
+            }
+            BinaryOp::Shr { signed: true } => left = if_sign_is_sure(left, width),
+            BinaryOp::Lt { .. }
+            | BinaryOp::Le { .. }
+            | BinaryOp::Gt { .. }
+            | BinaryOp::Ge { .. } => {
+                (left, right) = (if_sign_is_sure(left, 64), if_sign_is_sure(right, 64));
+            }
+            _ => {}
+        }
+    }
     if let BinaryOp::Shr { signed } = op {
         left = left.extend(bits, signed);
     }
     result(
-        left.binary(op, right.value),
+        left.binary(op, right),
         if op.is_comparison() && ty != Number::Float { Number::Generic } else { ty },
     )
+}
+
+/// Compilers apply signed operations to narrow numbers without extending their signs first, and
+/// DWARF doesn't say how wide an untyped operand is. So it is absent where it would be another
+/// number with the `width` of the variable, of the load or mask that it comes from, or of an `int`.
+fn if_sign_is_sure(operand: Expr, width: u8) -> Expr {
+    // A shift to the top is how a compiler begins to extend a sign.
+    if matches!(operand, Expr::Const(_) | Expr::Binary(BinaryOp::Shl, ..)) {
+        return operand;
+    }
+    let own_width = match &operand {
+        Expr::Load { width, .. } => width.bits(),
+        Expr::Binary(BinaryOp::And, _, mask) if **mask == Expr::Const(0xff) => 8,
+        Expr::Binary(BinaryOp::And, _, mask) if **mask == Expr::Const(0xffff) => 16,
+        _ => 32,
+    };
+    let top = operand.clone().with_const(BinaryOp::Shr { signed: false }, (own_width - 1).into());
+    let may_be_negative = top.with_const(BinaryOp::Eq, 1);
+    let is_doubtful = match (own_width, width) {
+        (64, 64) => return operand,
+        (_, 64) => may_be_negative,
+        _ => {
+            operand.clone().extend(width.min(own_width), true).binary(BinaryOp::Ne, operand.clone())
+        }
+    };
+    is_doubtful.select(Expr::Absent(Status::OptimizedOut), operand)
 }
 
 /// Joins the two ways that a branch can go.

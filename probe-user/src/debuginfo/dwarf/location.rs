@@ -10,6 +10,7 @@ use probe_common::plan::Expr;
 use super::{Die, Reader, Scope, Unit};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::Kind;
+use crate::machine::abi;
 
 /// One address can stand for several steps of the source, in which variables differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -95,6 +96,16 @@ impl Description {
         self.operations().filter_map(named).collect()
     }
 
+    /// The general registers whose present values it is made from, in any way.
+    pub(crate) fn registers_read(&self) -> impl Iterator<Item = Register> {
+        self.operations().filter_map(|operation| match operation {
+            Operation::Register { register } | Operation::RegisterOffset { register, .. } => {
+                Register::from_dwarf(register.0)
+            }
+            _ => None,
+        })
+    }
+
     /// It is just the memory at an offset from a register or, without one, from the CFA.
     pub(crate) fn slot(&self, scope: Scope) -> Option<(Option<Register>, i64)> {
         match self.operations().collect::<Vec<_>>()[..] {
@@ -159,7 +170,13 @@ impl Die {
     }
 
     fn constant(&self) -> Option<Location> {
-        Some(match self.own(dw::DW_AT_const_value)? {
+        let value = self.own(dw::DW_AT_const_value)?;
+        // Where clang knows one member of a struct, it may give that number as the whole.
+        let has_members = || abi::scalars(&self.type_of()).is_none_or(|all| all.len() > 1);
+        if !self.unit.is_from_gcc && !matches!(value, AttributeValue::Block(_)) && has_members() {
+            return None;
+        }
+        Some(match value {
             AttributeValue::Block(bytes) => Location::Constant(bytes.slice().into()),
             AttributeValue::Data16(number) => Location::Constant(number.to_le_bytes().into()),
             AttributeValue::Sdata(number) => {
@@ -192,6 +209,12 @@ impl Die {
             .filter(|start| start.address == position.address && *start > position)
             .min()
             .map(|start| start.view)
+    }
+
+    /// The address from which the variable has been where it is at this position.
+    pub(crate) fn placed_since(&self, position: Position) -> Option<u64> {
+        let mut entries = self.list(self.own(dw::DW_AT_location)?).into_iter();
+        entries.find(|(range, _)| range.contains(&position)).map(|(range, _)| range.start.address)
     }
 
     /// The entries of a location list. One that holds everywhere else comes last.

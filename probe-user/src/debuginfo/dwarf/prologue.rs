@@ -2,6 +2,7 @@
 
 use gimli::AttributeValue;
 use gimli::constants as dw;
+use probe_common::arch::Register;
 
 use super::{Description, Language, Position, Scope, Variable, View};
 use crate::debuginfo::binary::Binary;
@@ -12,20 +13,27 @@ use crate::machine::abi::{self, Convention, Part, Passing};
 /// `DW_CC_LLVM_Win64`, with which clang marks `ms_abi`.
 const WIN64: gimli::DwCc = gimli::DwCc(0xc1);
 
+/// How much of a function's start is searched for uses of its parameters.
+const PROLOGUE_BYTES: u64 = 512;
+
 impl Scope {
     /// Whether the function is known not to be called in the System V way.
-    pub(crate) fn has_own_convention(self) -> bool {
-        self.declared_convention() != Some(Convention::SystemV)
+    pub(crate) fn has_own_convention(self, binary: &Binary) -> bool {
+        self.declared_convention(binary) != Some(Convention::SystemV)
     }
 
     /// None for one that bprobe doesn't know.
-    pub(crate) fn declared_convention(self) -> Option<Convention> {
+    pub(crate) fn declared_convention(self, binary: &Binary) -> Option<Convention> {
         let stated = self.die().and_then(|die| {
             die.holder(dw::DW_AT_calling_convention)?.own(dw::DW_AT_calling_convention)
         });
         let is_c = || matches!(self.source_unit().language, Language::C | Language::Cpp);
         match stated {
-            None if is_c() && self.spills_to_callers_frame() => Some(Convention::Microsoft),
+            None if is_c()
+                && (self.spills_to_callers_frame() || self.saves_as_microsoft(binary)) =>
+            {
+                Some(Convention::Microsoft)
+            }
             None | Some(AttributeValue::CallingConvention(dw::DW_CC_normal)) => {
                 Some(Convention::SystemV)
             }
@@ -64,6 +72,23 @@ impl Scope {
             Some(scalars.iter().any(|bytes| !prologue.may_store(at(bytes.start)..at(bytes.end))))
         };
         parameter.is_parameter && check() == Some(true)
+    }
+
+    /// What the function's first instructions do.
+    pub(crate) fn prologue(self, binary: &Binary) -> Prologue {
+        let bytes = self.function().entry().map(|entry| binary.code_from(entry, PROLOGUE_BYTES));
+        Prologue::of(bytes.unwrap_or_default())
+    }
+
+    /// Only under Microsoft's convention must a function keep %rsi and %rdi, but not %rcx.
+    fn saves_as_microsoft(self, binary: &Binary) -> bool {
+        let Some(entry) = self.entry().filter(|_| binary.is_user()) else { return false };
+        let (prologue, kept) = (self.prologue(binary), [Register::Si, Register::Di]);
+        // The code is asked first, since that spares reading the CFI for nearly every function.
+        kept.iter().any(|register| prologue.pushes(*register)) && {
+            let saved = binary.frames().saved_registers(entry);
+            kept.iter().any(|register| saved.contains(register)) && !saved.contains(&Register::Cx)
+        }
     }
 
     /// gcc doesn't mark `ms_abi`, but only there does the caller make room for what comes in registers.

@@ -353,7 +353,7 @@ impl Copy {
                 let may_take_a_register =
                     !result.is_word() && !matches!(result.kind(), Kind::Void | Kind::Float { .. });
                 prototype.parameters.iter().any(|(_, ty)| may_take_a_register || !ty.is_word())
-                    || function.has_own_convention()
+                    || function.has_own_convention(self.binary)
             }
             _ => !function.variables().is_empty(),
         };

@@ -4,24 +4,13 @@
 //! and a comparison returns any negative number. So there the function's source must show that it
 //! follows the kernel's way, by `-ENOENT`, `-errno` or the like.
 
-use std::cell::RefCell;
-use std::io::Read;
-use std::path::Path;
-
 use probe_common::record::Style;
-use rustc_hash::FxHashMap;
 
 use crate::lang::constants::{constant, errno_name};
-use crate::sys::regular_file;
 use crate::values::Lowerer;
+use crate::values::source_text::lines_of;
 
-const MAX_SOURCE_SIZE: u64 = 16 << 20;
 const LAST_NAMED_ERRNO: i64 = 133;
-
-thread_local! {
-    /// The lines of each file, since the sites of a glob share a few files.
-    static SOURCES: RefCell<FxHashMap<&'static str, Vec<String>>> = RefCell::default();
-}
 
 impl Lowerer<'_> {
     /// How to show a signed result, or a variable with a name such as `err`.
@@ -32,20 +21,8 @@ impl Lowerer<'_> {
         let Some((file, line)) = code.scope.and_then(|scope| scope.instance().declared_at()) else {
             return Style::Decimal;
         };
-        SOURCES.with_borrow_mut(|sources| {
-            let lines =
-                sources.entry(file).or_insert_with(|| local_source(file).unwrap_or_default());
-            style_of(function_at(lines, line))
-        })
+        style_of(function_at(&lines_of(file), line))
     }
-}
-
-/// A name beside a number is worth neither a download nor a warning, so this only tries the path.
-fn local_source(path: &str) -> Option<Vec<String>> {
-    let (file, metadata) = regular_file::open(Path::new(path)).ok()?;
-    let mut bytes = Vec::new();
-    file.take(metadata.len().min(MAX_SOURCE_SIZE)).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).lines().map(String::from).collect())
 }
 
 /// From a declaration to the closing brace that is indented no deeper.

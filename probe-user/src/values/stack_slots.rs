@@ -1,0 +1,187 @@
+//! Checks what DWARF says of a variable against what the function's code does with its stack frame.
+
+use std::ops::Range;
+
+use probe_common::Status;
+use probe_common::arch::Register;
+use probe_common::plan::{BinaryOp, Expr, Space};
+
+use super::frame::call_frame_at;
+use crate::debuginfo::dwarf::{Description, Position, Row, Scope, Variable, View};
+use crate::debuginfo::frames::CallFrame;
+use crate::debuginfo::location::Location;
+use crate::debuginfo::types::Type;
+use crate::machine::{self, Flow, StackAccess, abi};
+use crate::places::CodeSpot;
+
+/// How far from a site a store is looked for that the optimiser has moved across it.
+const FARTHEST_MOVE: u64 = 1024;
+
+/// A place in the frame: an offset from the CFA or, where that can't be told, from a register.
+type StackSlot = (Option<Register>, i64);
+
+/// A function's use of its frame, as seen from one site.
+pub(super) struct StackSlots<'a> {
+    code: &'a CodeSpot,
+    scope: Scope,
+    accesses: Vec<StackAccess>,
+    /// The code around the site that no jump enters or leaves for good.
+    straight: Range<u64>,
+}
+
+impl<'a> StackSlots<'a> {
+    pub(super) fn new(code: &'a CodeSpot, scope: Scope) -> Self {
+        let here = code.address();
+        let piece = scope.function().ranges().find(|it| it.contains(&here)).unwrap_or_default();
+        let bytes = code.binary.code(&piece).unwrap_or_default();
+        let mut straight = here.saturating_sub(FARTHEST_MOVE)..here.saturating_add(FARTHEST_MOVE);
+        for one in machine::decode(bytes, piece.start) {
+            let runs_on = matches!(one.flow, Flow::Next | Flow::Call(_) | Flow::Branch { .. });
+            if let Some(target) = one.jump_target().filter(|target| *target <= here) {
+                straight.start = straight.start.max(target);
+            }
+            match one.address < here {
+                true if !runs_on => straight.start = straight.start.max(one.end()),
+                false if !runs_on => straight.end = straight.end.min(one.address),
+                _ => {}
+            }
+        }
+        Self { code, scope, accesses: machine::stack_accesses(bytes, piece.start), straight }
+    }
+
+    fn normalized(&self, (base, offset): StackSlot, address: u64) -> StackSlot {
+        match self.code.binary.frames().call_frame(address) {
+            Some(CallFrame::Offset(register, distance)) if base == Some(register) => {
+                (None, offset.wrapping_sub(distance))
+            }
+            _ => (base, offset),
+        }
+    }
+
+    fn slot_of(&self, access: &StackAccess) -> StackSlot {
+        self.normalized((Some(access.base), access.offset), access.address)
+    }
+
+    /// Whether an instruction stores to these bytes of a variable, or takes the variable's address.
+    fn touches(&self, access: &StackAccess, variable: StackSlot, bytes: &Range<u64>) -> bool {
+        let (base, offset) = self.slot_of(access);
+        let start = i128::from(offset) - i128::from(variable.1);
+        let end = if access.size == 0 { i128::MAX } else { start + i128::from(access.size) };
+        let is_near = access.size > 0 || start >= 0;
+        base == variable.0 && is_near && start < bytes.end.into() && end > bytes.start.into()
+    }
+
+    /// Takes from a variable in the frame the members that don't hold their value at the site.
+    /// DWARF names one slot for all the time, but the optimiser moves and drops the stores to it.
+    pub(super) fn without_unsettled(
+        &self,
+        location: Location,
+        description: &Description,
+        ty: &Type,
+        is_entry: bool,
+    ) -> Location {
+        let Some(slot) = description.slot(self.scope) else { return location };
+        let slot = self.normalized(slot, self.code.address());
+        let mut holes = abi::scalars(ty).unwrap_or_default();
+        holes.retain(|bytes| self.is_unsettled(slot, bytes, is_entry));
+        let (mut pieces, mut end) = (Vec::new(), 0);
+        // The members of a union overlap.
+        holes.sort_by_key(|hole| hole.start);
+        for hole in holes {
+            let (start, next) = (hole.start.max(end), hole.end.max(end));
+            pieces.push(((start - end) * 8, location.part(end, Some(start - end))));
+            pieces.push(((next - start) * 8, Location::OPTIMIZED_OUT));
+            end = next;
+        }
+        if pieces.is_empty() {
+            return location;
+        }
+        let rest = ty.size().unwrap_or(end).saturating_sub(end);
+        pieces.push((rest * 8, location.part(end, Some(rest))));
+        pieces.retain(|(bits, _)| *bits > 0);
+        Location::Pieces(pieces)
+    }
+
+    fn is_unsettled(&self, slot: StackSlot, bytes: &Range<u64>, is_entry: bool) -> bool {
+        let here = self.code.address();
+        let touching = |range: Range<u64>| {
+            let within = self.accesses.iter().filter(move |it| range.contains(&it.address));
+            within.filter(|it| self.touches(it, slot, bytes))
+        };
+        let stores = |range| touching(range).filter(|it: &&StackAccess| it.size > 0);
+        let last = stores(self.straight.start..here).next_back();
+        if last.is_some_and(|store| self.begins_after_site(store)) {
+            return true;
+        }
+        let Some(next) = stores(here..self.straight.end).next() else { return false };
+        // The caller has filled what lies above the return address.
+        let was_filled = match () {
+            () if matches!(slot, (None, 0..)) => true,
+            () if is_entry => last.is_some(),
+            () => touching(0..here).next_back().is_some(),
+        };
+        !was_filled || !self.begins_after_site(next)
+    }
+
+    /// Whether an instruction belongs to the site's own statement, or to one that follows it.
+    fn begins_after_site(&self, access: &StackAccess) -> bool {
+        let unit = self.scope.unit();
+        let Some(own) = unit.row_at(access.address) else { return false };
+        let starts_it = |row: &&Row| {
+            row.is_statement && row.line == own.line && unit.file_of(row) == unit.file_of(own)
+        };
+        let is_after_site = |row: &Row| {
+            let position = unit.position_of(row);
+            position >= self.code.position
+                || (self.code.position.view == View::Last && row.address == self.code.address())
+        };
+        // An unrolled loop has the line several times. The start that is nearest is the one meant.
+        let starts = unit.rows_in(&self.straight).filter(starts_it);
+        starts.min_by_key(|row| row.address.abs_diff(access.address)).is_some_and(is_after_site)
+    }
+
+    /// gcc goes on describing a parameter by its first value after it has put it in the frame and
+    /// passed its address on. Where the code does that, the value stands only if the two agree.
+    pub(super) fn unless_changed_in_frame(
+        &self,
+        location: Location,
+        parameter: &Variable,
+        space: Space,
+    ) -> Location {
+        let entry = self.scope.function().entry().unwrap_or_default();
+        let first = parameter.die.describe(Some(Position { address: entry, view: View::Step(0) }));
+        let register = first.registers().first().copied();
+        let Some((register, size)) = register.zip(parameter.die.type_of().size()) else {
+            return location;
+        };
+        let is_address_taken = |slot: &StackSlot| {
+            self.accesses.iter().any(|it| it.size == 0 && self.slot_of(it) == *slot)
+        };
+        let earlier = self.accesses.iter().take_while(|it| it.address < self.code.address());
+        let copies = earlier.filter(|it| it.size == size.min(8) && it.stores_argument(register));
+        let mut homes = copies.map(|copy| self.slot_of(copy)).filter(is_address_taken);
+        let Some((base, offset)) = homes.find(|slot| !self.is_of_a_variable(*slot)) else {
+            return location;
+        };
+        if size > 8 {
+            return Location::OPTIMIZED_OUT;
+        }
+        let bits = size as u8 * 8;
+        let base = base.map_or_else(|| call_frame_at(self.code), Expr::Register);
+        let in_frame = Location::memory(space, base.plus(offset.cast_unsigned())).bits(0, bits);
+        let described = location.bits(0, bits).extend(bits, false);
+        let agrees = described.clone().binary(BinaryOp::Eq, in_frame);
+        Location::word(agrees.select(described, Expr::Absent(Status::OptimizedOut)))
+    }
+
+    fn is_of_a_variable(&self, slot: StackSlot) -> bool {
+        let blocks = self.scope.function().instances().flat_map(Scope::blocks);
+        blocks.flat_map(Scope::variables).any(|variable| {
+            let own = variable.die.describe(None).slot(self.scope);
+            let size = variable.die.type_of().size().unwrap_or(0);
+            own.is_some_and(|(base, start)| {
+                base == slot.0 && slot.1.wrapping_sub(start).cast_unsigned() < size
+            })
+        })
+    }
+}
