@@ -25,7 +25,7 @@ pub(crate) use self::operand::{MarkerArgument, Operand, Sum, marker_arguments};
 pub(crate) use self::prologue::Prologue;
 pub(crate) use self::reach::{first_reached, repeats_without};
 pub(crate) use self::shift::Shift;
-pub(crate) use self::stack_access::{StackAccess, stack_accesses};
+pub(crate) use self::stack_access::{StackAccess, StackEffect, stack_accesses};
 pub(crate) use self::thunks::{LONGEST_THUNK, Thunk, thunk};
 pub(crate) use self::uses::{result_is_read, switch_jumps, table_jumps};
 pub(crate) use self::walk::{addresses_named, reached_from, references};

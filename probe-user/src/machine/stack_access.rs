@@ -13,9 +13,17 @@ pub(crate) struct StackAccess {
     /// The stack pointer or the frame pointer, as it is before the instruction.
     pub(crate) base: Register,
     pub(crate) offset: i64,
-    /// How many bytes it stores. With 0, it only takes the address.
-    pub(crate) size: u64,
+    pub(crate) effect: StackEffect,
     sources: RegisterSet,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum StackEffect {
+    /// With the number of bytes.
+    Store(u64),
+    TakeAddress,
+    /// A `rep movs` or `rep stos`, which may fill any part of the frame. It has no offset.
+    BlockStore,
 }
 
 /// One bit for each register, by its number.
@@ -42,13 +50,22 @@ pub(crate) fn stack_accesses(bytes: &[u8], address: u64) -> Vec<StackAccess> {
         let sources = (operands.chain(summed).filter_map(general))
             .fold(0, |all, register| all | origins[register as usize]);
         let stores = info.used_memory().iter().filter(|memory| writes(memory.access()));
-        let stores = stores
-            .filter(|memory| memory.index() == iced_x86::Register::None)
-            .map(|memory| (memory.base(), memory.displacement(), memory.memory_size().size()));
-        for (base, offset, size) in stores.chain(address_taken(&one)) {
+        let stores =
+            stores.filter(|memory| memory.index() == iced_x86::Register::None).map(|memory| {
+                match one.has_rep_prefix() {
+                    true => (iced_x86::Register::RSP, 0, StackEffect::BlockStore),
+                    false => {
+                        let size = memory.memory_size().size() as u64;
+                        (memory.base(), memory.displacement(), StackEffect::Store(size))
+                    }
+                }
+            });
+        let taken =
+            address_taken(&one).map(|(base, offset)| (base, offset, StackEffect::TakeAddress));
+        for (base, offset, effect) in stores.chain(taken) {
             if let Some(base @ (Register::Sp | Register::Bp)) = general(base) {
-                let (offset, size) = (offset.cast_signed(), size as u64);
-                accesses.push(StackAccess { address: one.ip(), base, offset, size, sources });
+                let offset = offset.cast_signed();
+                accesses.push(StackAccess { address: one.ip(), base, offset, effect, sources });
             }
         }
         let written = info.used_registers().iter().filter(|used| writes(used.access()));
@@ -64,16 +81,13 @@ pub(crate) fn stack_accesses(bytes: &[u8], address: u64) -> Vec<StackAccess> {
     accesses
 }
 
-fn address_taken(one: &Instruction) -> Option<(iced_x86::Register, u64, usize)> {
+fn address_taken(one: &Instruction) -> Option<(iced_x86::Register, u64)> {
     match one.mnemonic() {
-        Mnemonic::Lea => Some((one.memory_base(), one.memory_displacement64(), 0)),
+        Mnemonic::Lea => Some((one.memory_base(), one.memory_displacement64())),
         Mnemonic::Mov if one.op1_kind() == OpKind::Register => {
             let is_frame_setup = one.op0_register() == iced_x86::Register::RBP;
-            (one.op1_register() == iced_x86::Register::RSP && !is_frame_setup).then_some((
-                iced_x86::Register::RSP,
-                0,
-                0,
-            ))
+            (one.op1_register() == iced_x86::Register::RSP && !is_frame_setup)
+                .then_some((iced_x86::Register::RSP, 0))
         }
         _ => None,
     }

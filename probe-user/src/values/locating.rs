@@ -14,6 +14,7 @@ use super::stack_slots::StackSlots;
 use super::{Lowerer, Visible};
 use crate::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
 use crate::debuginfo::location::Location;
+use crate::debuginfo::types::Kind;
 use crate::places::CodeSpot;
 use crate::site_info::SiteKind;
 
@@ -44,7 +45,11 @@ impl<'a> Lowerer<'a> {
             return location;
         }
         let is_unset = self.spot.kind == SiteKind::Line && claim.is_declared_later();
-        if is_unset || claim.may_be_rust_address() || self.awaits_prologue(&claim) {
+        if is_unset
+            || claim.lacks_load()
+            || claim.may_be_rust_address()
+            || self.awaits_prologue(&claim)
+        {
             return Location::OPTIMIZED_OUT;
         }
         let Claim { scope, variable, position, .. } = claim;
@@ -166,6 +171,13 @@ impl<'a, 'v> Claim<'a, 'v> {
             && self.description.needs_frame()
             && is_same_file
             && die.declared_line().zip(self.code.line).is_some_and(|(own, line)| own >= line)
+    }
+
+    /// When LLVM spills what a variable is computed from, it may go on with the slot's address.
+    fn lacks_load(&self) -> bool {
+        !self.scope.unit().is_from_gcc
+            && self.description.is_stack_address()
+            && matches!(self.visible.ty.kind(), Kind::Int { .. } | Kind::Enum { .. })
     }
 
     /// Whether LLVM says that a parameter lies above the return address, among the arguments.

@@ -6,7 +6,7 @@ use probe_common::record::Style;
 
 use super::copying::possible_absences;
 use crate::debuginfo::location::Location;
-use crate::debuginfo::types::{Kind, Member, Type};
+use crate::debuginfo::types::{IntClass, Kind, Member, Type};
 use crate::error::{Error, Result, with_article};
 
 #[derive(Clone, Debug)]
@@ -68,6 +68,15 @@ impl Operand {
         let operand = Self { ty, location, space, form: Form::Plain };
         match operand.ty.kind() {
             Kind::Reference(target) => operand.target(target.clone()),
+            // An optimiser computes with one bit of a `bool`, and leaves anything in the others.
+            Kind::Int { class: IntClass::Bool, .. }
+                if matches!(operand.location, Location::Word(_)) =>
+            {
+                Self {
+                    location: Location::word(operand.location.bits(0, 1).extend(1, false)),
+                    ..operand
+                }
+            }
             _ => operand,
         }
     }

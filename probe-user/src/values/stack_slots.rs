@@ -11,11 +11,14 @@ use crate::debuginfo::dwarf::{Description, Position, Row, Scope, Variable, View}
 use crate::debuginfo::frames::CallFrame;
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::Type;
-use crate::machine::{self, Flow, StackAccess, abi};
+use crate::machine::{self, Flow, StackAccess, StackEffect, abi};
 use crate::places::CodeSpot;
 
 /// How far from a site a store is looked for that the optimiser has moved across it.
 const FARTHEST_MOVE: u64 = 1024;
+
+/// Compilers copy less than this with plain moves, even at `-Os`.
+const SMALLEST_BLOCK: u64 = 12;
 
 /// A place in the frame: an offset from the CFA or, where that can't be told, from a register.
 type StackSlot = (Option<Register>, i64);
@@ -66,9 +69,12 @@ impl<'a> StackSlots<'a> {
     fn touches(&self, access: &StackAccess, variable: StackSlot, bytes: &Range<u64>) -> bool {
         let (base, offset) = self.slot_of(access);
         let start = i128::from(offset) - i128::from(variable.1);
-        let end = if access.size == 0 { i128::MAX } else { start + i128::from(access.size) };
-        let is_near = access.size > 0 || start >= 0;
-        base == variable.0 && is_near && start < bytes.end.into() && end > bytes.start.into()
+        let reaches = match access.effect {
+            StackEffect::Store(size) => start + i128::from(size) > bytes.start.into(),
+            StackEffect::TakeAddress => start >= 0,
+            StackEffect::BlockStore => false,
+        };
+        base == variable.0 && reaches && start < bytes.end.into()
     }
 
     /// Takes from a variable in the frame the members that don't hold their value at the site.
@@ -82,6 +88,9 @@ impl<'a> StackSlots<'a> {
     ) -> Location {
         let Some(slot) = description.slot(self.scope) else { return location };
         let slot = self.normalized(slot, self.code.address());
+        if ty.size() >= Some(SMALLEST_BLOCK) && self.awaits_block_store() {
+            return Location::OPTIMIZED_OUT;
+        }
         let mut holes = abi::scalars(ty).unwrap_or_default();
         holes.retain(|bytes| self.is_unsettled(slot, bytes, is_entry));
         let (mut pieces, mut end) = (Vec::new(), 0);
@@ -108,19 +117,32 @@ impl<'a> StackSlots<'a> {
             let within = self.accesses.iter().filter(move |it| range.contains(&it.address));
             within.filter(|it| self.touches(it, slot, bytes))
         };
-        let stores = |range| touching(range).filter(|it: &&StackAccess| it.size > 0);
-        let last = stores(self.straight.start..here).next_back();
-        if last.is_some_and(|store| self.begins_after_site(store)) {
+        let stores = |range| touching(range).filter(|it| it.effect != StackEffect::TakeAddress);
+        if stores(self.straight.start..here)
+            .next_back()
+            .is_some_and(|it| self.begins_after_site(it))
+        {
             return true;
         }
-        let Some(next) = stores(here..self.straight.end).next() else { return false };
+        let mut later = stores(here..self.straight.end).peekable();
+        if is_entry {
+            // An earlier inlined copy may have had the same slot, so no earlier store proves anything.
+            return later.any(|store| self.is_in_call(store));
+        }
         // The caller has filled what lies above the return address.
-        let was_filled = match () {
-            () if matches!(slot, (None, 0..)) => true,
-            () if is_entry => last.is_some(),
-            () => touching(0..here).next_back().is_some(),
-        };
-        !was_filled || !self.begins_after_site(next)
+        let was_filled = || matches!(slot, (None, 0..)) || touching(0..here).next_back().is_some();
+        (later.peek().is_some() && !was_filled()) || later.any(|it| !self.begins_after_site(it))
+    }
+
+    /// Whether an instruction belongs to the site's inlined call, or to the passing of its arguments.
+    fn is_in_call(&self, access: &StackAccess) -> bool {
+        self.scope.instance().contains(access.address) || !self.begins_after_site(access)
+    }
+
+    fn awaits_block_store(&self) -> bool {
+        let later = self.code.address()..self.straight.end;
+        let mut pending = self.accesses.iter().filter(|it| later.contains(&it.address));
+        pending.any(|it| it.effect == StackEffect::BlockStore && !self.begins_after_site(it))
     }
 
     /// Whether an instruction belongs to the site's own statement, or to one that follows it.
@@ -155,10 +177,14 @@ impl<'a> StackSlots<'a> {
             return location;
         };
         let is_address_taken = |slot: &StackSlot| {
-            self.accesses.iter().any(|it| it.size == 0 && self.slot_of(it) == *slot)
+            self.accesses
+                .iter()
+                .any(|it| it.effect == StackEffect::TakeAddress && self.slot_of(it) == *slot)
         };
         let earlier = self.accesses.iter().take_while(|it| it.address < self.code.address());
-        let copies = earlier.filter(|it| it.size == size.min(8) && it.stores_argument(register));
+        let copies = earlier.filter(|it| {
+            it.effect == StackEffect::Store(size.min(8)) && it.stores_argument(register)
+        });
         let mut homes = copies.map(|copy| self.slot_of(copy)).filter(is_address_taken);
         let Some((base, offset)) = homes.find(|slot| !self.is_of_a_variable(*slot)) else {
             return location;

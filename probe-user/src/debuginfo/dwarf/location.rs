@@ -53,6 +53,20 @@ impl Description {
         })
     }
 
+    /// Its value is an address in the stack, or is computed from one.
+    pub(crate) fn is_stack_address(&self) -> bool {
+        let is_in_stack = |operation: &Operation<Reader>| match operation {
+            Operation::RegisterOffset { register, .. } => {
+                Register::from_dwarf(register.0) == Some(Register::Sp)
+            }
+            other => matches!(other, Operation::FrameOffset { .. }),
+        };
+        let all = Vec::from_iter(self.operations());
+        all.first().is_some_and(is_in_stack)
+            && all.last() == Some(&Operation::StackValue)
+            && !all.iter().any(|it| matches!(it, Operation::Deref { .. } | Operation::Piece { .. }))
+    }
+
     /// It lies above the return address, where the caller has put it.
     pub(crate) fn is_in_callers_frame(&self, scope: Scope) -> bool {
         let base = scope
@@ -278,7 +292,9 @@ impl Die {
     fn views(&self) -> Option<Reader> {
         let offset = self.entry.attr(dw::DW_AT_GNU_locviews)?.offset_value()?;
         let mut views = self.unit.location_lists();
-        views.skip(offset).ok()?;
+        // In split DWARF 5, the offset counts from the end of the section's header.
+        let header = if self.unit.is_split() { self.unit.raw().loclists_base.0 } else { 0 };
+        views.skip(offset.checked_add(header)?).ok()?;
         Some(views)
     }
 }

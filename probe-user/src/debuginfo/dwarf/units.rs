@@ -143,6 +143,10 @@ impl Unit {
         self.unit.unit_ref(self.sections)
     }
 
+    pub(super) fn is_split(&self) -> bool {
+        self.skeleton.is_some()
+    }
+
     /// The unit that has the line program.
     pub(super) fn line_owner(&self) -> UnitRef<'_, Reader> {
         self.skeleton
