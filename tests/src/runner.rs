@@ -2,8 +2,8 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
-use std::sync::{PoisonError, RwLock};
+use std::process::{Command, ExitCode};
+use std::sync::{Once, PoisonError, RwLock};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
@@ -85,11 +85,27 @@ fn run(case: &Case, backend: Option<Backend>, cache: PathBuf) -> Result<Completi
             None => Ok(Completion::ignored_with(format!("needs {missing:?}"))),
         };
     }
+    if needs.more_features.iter().any(|feature| matches!(feature, Feature::KernelDwarf)) {
+        index_kernel(&cache);
+    }
     let _alone = needs.alone.then(|| KERNEL_IN_USE.write().unwrap_or_else(PoisonError::into_inner));
     let _shared =
         (!needs.alone).then(|| KERNEL_IN_USE.read().unwrap_or_else(PoisonError::into_inner));
     (case.run)(&Test { backend, cache, scratch: tempfile::tempdir()? });
     Ok(Completion::Completed)
+}
+
+/// Indexing the kernel's DWARF can take minutes in a busy guest, which is longer than a case may wait.
+/// So it is done first, once, and with only the guest's own time limit.
+fn index_kernel(cache: &Path) {
+    static INDEXED: Once = Once::new();
+    INDEXED.call_once(|| {
+        // A function needs the index of code, and a variable of another unit that of globals.
+        let mut explain = Command::new(crate::run::binary());
+        explain.args(["explain", "tcp_sendmsg", "runqueues.cpu"]);
+        // If it fails, so do the cases, and they show why.
+        let _ = explain.env("BPROBE_CACHE", cache).env_remove("DEBUGINFOD_URLS").output();
+    });
 }
 
 #[cfg(test)]
