@@ -151,3 +151,16 @@ fn a_timer_finds_the_busy_function(t: &Test) {
     let is_busy = |row: &&Value| functions(&row["ustack"]).contains(&"weigh_all");
     assert!(trace.rows("count").first().is_some_and(is_busy), "{:?}", trace.rows("count"));
 }
+
+fixture!(VDSO_FAULT, "vdso_fault", r#"gcc -O2 -g vdso_fault.c -o "$OUT""#);
+
+case!(frames_in_the_vdso_have_names, USER_AND_GUEST.only(Backend::Bpf));
+fn frames_in_the_vdso_have_names(t: &Test) {
+    let trace = t.attach_to(&VDSO_FAULT, "", "on_fault --stack").trace();
+    let stack = &trace.events()[0]["ustack"];
+    let frames = stack.as_array().expect("a stack");
+    let entered = frames.iter().rfind(|frame| frame["module"] == "[vdso]");
+    let name = entered.and_then(|frame| frame["function"].as_str());
+    assert!(name.is_some_and(|name| name.ends_with("clock_gettime")), "{stack}");
+    assert!(frames.iter().any(|frame| frame["function"] == "main"), "{stack}");
+}

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Frame, Offset};
+use super::{Frame, Offset, vdso};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::dwarf::Scope;
 use crate::debuginfo::names::demangle;
@@ -33,7 +33,10 @@ pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
     };
     let Some(scope) = spot.scope else {
         return vec![frame(
-            spot.function_name().or_else(label).or_else(|| stub_name(spot)),
+            spot.function_name()
+                .or_else(label)
+                .or_else(|| stub_name(spot))
+                .or_else(|| vdso::name_by_jump(spot.binary, spot.address())),
             place,
             false,
         )];

@@ -6,6 +6,7 @@ mod modules;
 mod names;
 mod processes;
 mod unwind;
+mod vdso;
 
 use std::rc::Rc;
 

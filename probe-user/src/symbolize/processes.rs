@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Moment;
+use super::{Moment, vdso};
 use crate::backend::Scope;
 use crate::debuginfo::binary::Binary;
 use crate::notice;
@@ -45,6 +45,7 @@ pub(super) struct Processes {
     command: Option<u32>,
     /// Those whose maps were read after the records in hand were made.
     reread: FxHashSet<u32>,
+    vdso: OnceCell<Option<&'static Binary>>,
 }
 
 pub(super) struct UserPlace {
@@ -171,6 +172,9 @@ impl Processes {
         })?;
         let mapping = &mapped.mapping;
         let binary = *mapped.binary.get_or_init(|| {
+            if vdso::is_mapped_by(mapping) {
+                return *self.vdso.get_or_init(vdso::open);
+            }
             let file = FoundFile::mapped(pid, mapping);
             let is_same_file = file
                 .reachable

@@ -76,6 +76,11 @@ impl Elf {
         Self::parse(bytes, path, stamp, inputs::identity(&metadata), unpacker)
     }
 
+    /// An image that is no file.
+    pub(crate) fn in_memory(name: &Path, bytes: Vec<u8>) -> Result<&'static Self> {
+        Self::parse(bytes.leak(), name, [0; 3], (0, 0), Unpacker::new(0))
+    }
+
     /// MiniDebugInfo: the symbols of a stripped file, as a compressed ELF file within it.
     pub(crate) fn mini_debug_info(&self) -> Option<&'static Self> {
         let packed = Some(self.section_data(".gnu_debugdata")).filter(|it| !it.is_empty())?;
