@@ -30,6 +30,8 @@ pub use target::{
 pub enum Error {
     #[error("an expression is nested too deeply for the 512 bytes of BPF's stack")]
     StackFull,
+    #[error("long loops are nested too deeply for the 512 bytes of BPF's stack")]
+    LoopsTooDeep,
     #[error("a loop's body is too long for BPF's jumps")]
     JumpTooFar,
     #[error("a probe needs more than the million instructions that BPF allows")]

@@ -46,3 +46,59 @@ fn scripts_and_imports_must_be_utf8(t: &Test) {
     t.bprobe("run latin.bt").refused(&["latin.bt is not UTF-8"]);
     script(t, "", r#"import "latin";"#).refused(&["latin.bt is not UTF-8"]);
 }
+
+/// A script with so many of something, and what it prints.
+type Sample = fn(u32) -> (String, u32);
+
+fn nested_loops(depth: u32, turns: u32) -> (String, u32) {
+    let heads = String::from_iter((0..depth).map(|at| format!("for ($i{at} : 0..{turns}) {{ ")));
+    let tails = "}".repeat(depth as usize);
+    (format!("$n = 0; {heads} $n++; {tails} print($n);"), turns.saturating_pow(depth))
+}
+
+case!(scripts_run_at_their_limits_and_not_past_them, USER.only(Backend::Bpf));
+fn scripts_run_at_their_limits_and_not_past_them(t: &Test) {
+    fn each(count: u32, text: fn(u32) -> String) -> String {
+        (1..=count).map(text).collect()
+    }
+    let limits: [(u32, Sample, &str); 8] = [
+        (16, |n| nested_loops(n, 1), "nested 16 deep"),
+        (1 << 23, |n| nested_loops(1, n), "8388608 turns"),
+        (1024, |n| (each(n, |i| format!("$v{i} = {i};")) + &format!("print($v{n});"), n), "1024"),
+        (1023, |n| (format!("${0} = 7; print(${0});", "v".repeat(n as usize)), 7), "1024"),
+        (
+            3840,
+            |n| (format!("$t = (7{}); print($t.0);", ", 1".repeat(n as usize - 1)), 7),
+            "too large",
+        ),
+        (4096, |n| (format!(r#"printf("%{n}d\n", 7);"#), 7), "4096"),
+        (1000, |n| (format!("@ = lhist(5, 0, {n}, 1); clear(@); print(7);"), 7), "1000"),
+        // No probe may use them all.
+        (
+            1000,
+            |n| {
+                (
+                    each(n, |i| {
+                        format!(
+                            "@m{i} = 0; clear(@m{i}); {}",
+                            if i % 20 == 0 { "} begin {" } else { "" }
+                        )
+                    }) + "print(7);",
+                    7,
+                )
+            },
+            "1000 maps",
+        ),
+    ];
+    let run = |action: &str| script(t, "", &format!("begin {{ {action} exit(); }}"));
+    let prints = |(action, printed): (String, u32)| {
+        assert_eq!(run(&action).output().stdout.trim(), printed.to_string(), "{action:.80}");
+    };
+    for (limit, sample, words) in limits {
+        prints(sample(limit));
+        run(&sample(limit + 1).0).refused(&[words]);
+    }
+    prints(nested_loops(3, 200));
+    prints(nested_loops(12, 2));
+    run(&nested_loops(16, 2).0).refused(&["long loops are nested too deeply", "three always fit"]);
+}

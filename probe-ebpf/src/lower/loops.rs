@@ -12,6 +12,8 @@ use crate::maps::MapId;
 
 /// The most turns that `bpf_loop` takes.
 const MOST_TURNS: u32 = 1 << 23;
+/// No more frames than this fit in the stack, even where the kernel rounds them least.
+const MOST_FRAMES: u32 = 6;
 /// The kernel rounds each function's stack up to this.
 const FRAME_ALIGN: u32 = 32;
 
@@ -118,6 +120,10 @@ impl Lowering<'_> {
         let outer = (self.temporaries, self.stack_above);
         self.stack_above += (self.frame.stack_size + 8 * outer.0).next_multiple_of(FRAME_ALIGN);
         self.temporaries = 0;
+        self.callbacks += 1;
+        if self.callbacks >= MOST_FRAMES {
+            self.give_up(Error::LoopsTooDeep);
+        }
         self.asm.begin_callback();
         let inherited = |slot: Near| Near(caller, slot.1 + Fixed::SIZE as i16);
         for (reg, slot) in Fixed::SAVED {
@@ -144,6 +150,7 @@ impl Lowering<'_> {
             self.asm.exit(1);
         }
         (self.temporaries, self.stack_above) = outer;
+        self.callbacks -= 1;
         let escapes = escapes.into_iter().map(|(target, _)| target).collect();
         Callback { name: self.asm.end_callback(), escapes }
     }

@@ -129,6 +129,8 @@ struct Lowering<'a> {
     temporaries: u32,
     /// The stack that the callers of this function take, and the functions that fault pages in.
     stack_above: u32,
+    /// How many loops around this code are callbacks.
+    callbacks: u32,
 }
 
 impl<'a> Lowering<'a> {
@@ -151,6 +153,7 @@ impl<'a> Lowering<'a> {
             has_generation: false,
             temporaries: 0,
             stack_above: 0,
+            callbacks: 0,
         }
     }
 
@@ -189,7 +192,11 @@ impl<'a> Lowering<'a> {
             earlier => {
                 let depth = self.frame.stack_size.max(Fixed::SIZE) + 8 * earlier;
                 if self.stack_above + depth > STACK_SIZE {
-                    self.give_up(Error::StackFull);
+                    self.give_up(if self.callbacks > 2 {
+                        Error::LoopsTooDeep
+                    } else {
+                        Error::StackFull
+                    });
                 }
                 Temporary::Stack(Near(Reg::R10, -(depth.min(STACK_SIZE) as i16)))
             }

@@ -16,7 +16,8 @@ pub(super) const MAX_EXPANSION: usize = 500_000;
 pub(super) const MAX_MACRO_PARAMETERS: usize = 64;
 /// How many macros may share one name.
 pub(super) const MAX_NAMESAKES: usize = 64;
-pub(super) const MAX_MAPS: usize = 1024;
+/// BPF's counters have room for 1019 tables, and stacks and `exit` need some too.
+pub(super) const MAX_MAPS: usize = 1000;
 /// In scope at one place.
 pub(super) const MAX_VARIABLES: usize = 1024;
 /// Of one struct or union.

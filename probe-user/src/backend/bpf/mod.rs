@@ -54,6 +54,8 @@ pub(crate) fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
 fn compile(plan: &Plan, target: &Target) -> Result<Object> {
     probe_ebpf::compile(plan, target).map_err(|error| match error {
         probe_ebpf::Error::NoForEach => Error::system(error).hint("--backend tracefs can"),
+        probe_ebpf::Error::LoopsTooDeep => Error::request(error)
+            .hint("three always fit; count through several ranges in one loop, with `/` and `%`"),
         probe_ebpf::Error::Elf(_) => Error::system(error),
         _ => {
             Error::request(error).hint("ask for less at once, or lower --max-array or --max-string")
