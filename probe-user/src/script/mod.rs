@@ -6,4 +6,4 @@ mod limits;
 pub(crate) mod lower;
 pub(crate) mod syntax;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

@@ -1,5 +1,6 @@
 //! Fuzzes whole scripts, from their text to BPF instructions. No kernel is asked.
 
+use probe_common::plan::Plan;
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -77,7 +78,17 @@ fn with_action(action: &str) -> String {
     format!("{PRELUDE} begin {{ {OPENING} {action} }}")
 }
 
+/// One of the samples, or a random statement. Not all compile.
+pub(crate) fn any_script() -> impl Strategy<Value = String> {
+    let action = prop_oneof![1 => select(&SAMPLES[..]).prop_map(str::to_owned), 50 => filled(STATEMENTS, expression())];
+    action.prop_map(|action| with_action(&action))
+}
+
 fn instructions(text: String) -> Result<String> {
+    bpf::listing(&plan_of(text)?)
+}
+
+pub(crate) fn plan_of(text: String) -> Result<Plan> {
     let parameters = Parameters { positional: vec!["7".into()], ..Parameters::default() };
     let script = syntax::parse(SourceFile { name: None, text }, &parameters)?;
     // With no kernel to be found, each run is quick and the same on every machine.
@@ -90,7 +101,7 @@ fn instructions(text: String) -> Result<String> {
         has_intervals: false,
         keep_going: false,
     };
-    bpf::listing(&lower::compile(&script, &Targets::new(target, &[])?, options)?.plan)
+    Ok(lower::compile(&script, &Targets::new(target, &[])?, options)?.plan)
 }
 
 fn check(text: String) -> Result<(), TestCaseError> {

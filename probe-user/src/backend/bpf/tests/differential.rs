@@ -13,7 +13,7 @@ use crate::backend::{Backend, Scope};
 const PLANS: u64 = 40;
 
 /// Sites that share their tables, and run once each.
-fn random_plan(seed: u64, memory: u64, callbacks: bool) -> Plan {
+pub(super) fn random_plan(seed: u64, memory: u64, callbacks: bool) -> Plan {
     let mut plan = Plan { tables: random::tables(), ..Plan::default() };
     for owner in 0..6 {
         let (handler, constants) =
@@ -51,7 +51,9 @@ fn compare(seed: u64, features: Features) {
         evaluator.run(site, &machine, &mut |record| expected.push((site.handler, record.to_vec())));
     }
 
-    let mut bpf = started(&plan, Scope::default(), features);
+    // The generated code starts on dirty buffers, and the evaluator did not.
+    let dirty = super::dirty::dirtied(&plan, seed);
+    let mut bpf = started(&dirty, Scope::default(), features);
     let sent = records(&mut bpf);
     for (place, (handler, record)) in expected.iter().enumerate() {
         let context = || format!("seed {seed}, record {place} of\n{}", plan.handler(*handler));

@@ -2,6 +2,7 @@
 //! with `--ignored`; those in `kernel` belong in a guest.
 
 mod differential;
+mod dirty;
 mod kernel;
 mod random;
 mod user;
