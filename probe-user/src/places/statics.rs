@@ -13,6 +13,7 @@ use crate::lang::glob::Glob;
 use crate::lang::point::StaticKind;
 use crate::site_info::SiteKind;
 use crate::sys::tracefs::Tracefs;
+use crate::sys::tracefs_format::FieldForm;
 
 /// The tracepoints and markers that a target has.
 pub(crate) struct Statics {
@@ -116,10 +117,14 @@ pub(super) fn resolve(
     if !tracepoints.is_empty() {
         let tracefs = Tracefs::open()?;
         for (group, name) in tracepoints {
+            let mut fields = tracefs.format(group, name)?.fields;
+            // Newer kernels append a copy of what an argument points to, as `__NAME_val`. They make
+            // it only after BPF programs have run, and the argument itself gives the same.
+            fields.retain(|field| group != "syscalls" || field.form != FieldForm::Dynamic);
             let source = Source::Tracepoint {
                 group: group.clone(),
                 name: name.clone(),
-                fields: tracefs.format(group, name)?.fields.into(),
+                fields: fields.into(),
             };
             spots.push(Spot {
                 probe: probe(format!("{group}:{name}")),
