@@ -90,7 +90,7 @@ impl Unit {
 /// Whether the path that the user typed is the end of a file's full path.
 pub(crate) fn is_same_file(full: &str, typed: &str) -> bool {
     Path::new(full).ends_with(
-        tidy(Path::new(typed))
+        without_build_folder(tidy(Path::new(typed)))
             .components()
             .skip_while(|part| *part == Component::ParentDir)
             .collect::<PathBuf>(),
@@ -123,7 +123,7 @@ fn read(unit: &Unit) -> Option<LineTable> {
             .filter(|_| file.directory_index() != 0)
             .and_then(string)
             .unwrap_or_default();
-        tidy(&compiled_in.join(folder).join(string(file.path_name())?))
+        without_build_folder(tidy(&compiled_in.join(folder).join(string(file.path_name())?)))
             .into_os_string()
             .into_string()
             .ok()
@@ -180,9 +180,31 @@ fn tidy(path: &Path) -> PathBuf {
     tidy
 }
 
+/// Debian builds each flavour of its kernel in a folder within the source tree. The DWARF gives both
+/// that folder and the sources relative to the tree, so the one must not be put before the other.
+fn without_build_folder(path: PathBuf) -> PathBuf {
+    let within = path.to_str().and_then(|path| path.strip_prefix("debian/build/")?.split_once('/'));
+    match within {
+        Some((folder, rest)) if folder.starts_with("build_") || folder.starts_with("source_") => {
+            rest.into()
+        }
+        _ => path,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_kernel_path_is_that_of_its_source_tree() {
+        let built = "debian/build/build_amd64_none_amd64/net/ipv4/tcp.c";
+        assert_eq!(without_build_folder(built.into()), Path::new("net/ipv4/tcp.c"));
+        assert!(is_same_file("net/ipv4/tcp.c", built));
+        for other in ["debian/build/src/main.c", "/home/debian/build/build_x/main.c"] {
+            assert_eq!(without_build_folder(other.into()), Path::new(other));
+        }
+    }
 
     #[test]
     fn files_match_on_whole_trailing_components() {
