@@ -156,3 +156,21 @@ fn per_cpu_variables(t: &Test) {
         json!([{"cpu": 0, "comm": "sender"}, {"cpu": 1, "comm": "sender"}])
     );
 }
+
+case!(kernel_pointers_lead_to_their_own_memory, KERNEL.with(&[Feature::KernelDwarf]));
+fn kernel_pointers_lead_to_their_own_memory(t: &Test) {
+    let values = "'opens=sk->sk_net.net->mib.tcp_statistics->mibs[5]' protocol=sk->sk_prot->name";
+    let trace = t.attach(&format!("tcp_sendmsg {values}")).command(&format!("{SENDER} 5")).trace();
+    assert_eq!(trace.field("values"), json!([{"opens": null, "protocol": "TCP"}]));
+    assert_eq!(trace.field("status"), json!([{"opens": "unsupported"}]));
+    let file = &trace.start()["sites"][0]["file"];
+    assert!(file.as_str().is_some_and(|file| !file.contains("debian/build")), "{file}");
+}
+
+case!(jiffies_and_the_fields_of_a_system_call, KERNEL.only(Backend::Bpf));
+fn jiffies_and_the_fields_of_a_system_call(t: &Test) {
+    let run = t.attach("syscalls:sys_enter_chdir '$params' 'ticks=jiffies > 0'");
+    let values = run.command("env -C /proc true").trace().field("values");
+    assert_eq!((&values[0]["filename"], &values[0]["ticks"]), (&json!("/proc"), &json!(1)));
+    assert_eq!(values[0].get("__filename_val"), None);
+}

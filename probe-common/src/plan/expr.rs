@@ -72,6 +72,19 @@ pub enum Space {
     Either,
     /// The trigger's own record. Addresses are offsets into it.
     Record,
+    /// The address is an offset into each CPU's own memory. A read there is `unsupported`.
+    PerCpu,
+}
+
+impl Space {
+    /// A cast overrules what a pointer's old type implied, but an offset stays out of user memory.
+    pub fn after_cast(self) -> Self {
+        match self {
+            Self::PerCpu => Self::Kernel,
+            Self::Kernel => Self::Either,
+            other => other,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

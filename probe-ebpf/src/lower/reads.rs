@@ -73,7 +73,7 @@ impl Lowering<'_> {
                 self.asm.mov(R3, CONTEXT);
                 self.asm.alu(Alu::Add, R3, R0);
             }
-            (Space::Record, _) => self.fail(Status::Unsupported),
+            (Space::Record | Space::PerCpu, _) => self.fail(Status::Unsupported),
             _ => self.asm.mov(R3, R0),
         }
     }
@@ -127,7 +127,7 @@ impl Lowering<'_> {
     ) {
         match space {
             Space::User => user(self),
-            Space::Kernel | Space::Record => kernel(self),
+            Space::Kernel | Space::Record | Space::PerCpu => kernel(self),
             Space::Either => {
                 let (low, end) = (self.asm.label(), self.asm.label());
                 self.asm.branch(Cond::SignedGe, R3, 0, low);

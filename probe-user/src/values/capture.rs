@@ -305,7 +305,7 @@ impl Capture<'_, '_> {
             let member = Member { ty: member.ty.without_reference(), ..member };
             let copy = copy.filter(|_| is_inside(&member, size));
             let start = copy.map(|start| start + member.bit_offset);
-            let part = self.part(&object.field(&member), start, member.bits)?;
+            let part = self.part(&object.field_in_its_space(&member), start, member.bits)?;
             fields.push(Field { name: member.name.unwrap_or_default(), slot: part.slot });
             body.extend(part.body);
         }

@@ -252,6 +252,7 @@ impl Lowerer<'_> {
 }
 
 fn cast(inner: &Operand, ty: Type) -> Result<Operand> {
+    let inner = &Operand { space: inner.space.after_cast(), ..inner.clone() };
     let converted = |value| Ok(Operand::computed(ty.clone(), value, inner.space));
     match (ty.kind(), inner.ty.kind()) {
         // Without a type of its own, it is simply read as the new one.

@@ -1,6 +1,9 @@
 //! A struct's members, those that are really macros too.
 
+mod spaces;
+
 use probe_common::Status;
+use probe_common::plan::Space;
 use probe_common::record::Style;
 
 use super::{Form, Lowerer, Operand};
@@ -28,7 +31,11 @@ impl Lowerer<'_> {
         name: &str,
         range: &TextRange,
     ) -> Result<Operand> {
-        let object = if of.element_type().is_some() { of.dereference()? } else { of.clone() };
+        let mut object = if of.element_type().is_some() { of.dereference()? } else { of.clone() };
+        // A struct in the kernel's memory may be a copy of a program's, with that one's pointers.
+        if object.space == Space::Kernel && matches!(of.ty.kind(), Kind::Pointer(_)) {
+            object.space = Space::Either;
+        }
         let Some(record) = object.ty.record() else {
             let error = Error::request(format!("{} has no members", with_article(&of.ty)))
                 .at(range.clone());
@@ -99,7 +106,7 @@ impl Operand {
     }
 
     fn styled_field(&self, member: &Member) -> Self {
-        let field = self.field(member);
+        let field = self.field_in_its_space(member);
         match NAMED_NUMBERS.iter().find(|(own, _)| member.name.as_deref() == Some(own)) {
             Some((_, prefix)) => {
                 field.in_form(Form::Styled(Style::Named(constants::family(prefix).into())))

@@ -157,6 +157,7 @@ impl Lowerer<'_> {
             }
             _ => Operand::new(visible.ty.clone(), self.locate(visible), self.pointer_space()),
         };
+        let operand = operand.variable_in_its_space(false);
         let is_error_code = ["ret", "retval", "err", "error", "rc", "res", "result", "status"]
             .contains(&visible.name.as_str());
         Ok(if is_error_code { operand.in_form(Form::Styled(Style::Errno)) } else { operand })
@@ -353,6 +354,10 @@ impl Lowerer<'_> {
         let Some(symbol) = data_symbol(binary, name).or_else(function) else { return Ok(None) };
         let (ty, is_per_cpu) =
             binary.btf().and_then(|btf| btf.variable(name)).unwrap_or_else(|| {
+                // BTF lacks the tick counter, and the linker makes its usual name, so DWARF does too.
+                if !binary.is_user() && ["jiffies", "jiffies_64"].contains(&name) {
+                    return (Type::integer(64, false), false);
+                }
                 let name = "variable without a type".into();
                 let untyped = Kind::Opaque { name, size: Some(symbol.size) };
                 (if symbol.is_function() { Type::function() } else { untyped.into() }, false)
@@ -372,7 +377,7 @@ impl Lowerer<'_> {
         let location = die
             .describe(None)
             .locate(&mut SiteFrame { lowerer: self, binary, position: None }, &die.type_of());
-        Operand::new(die.type_of(), location, self.pointer_space())
+        Operand::new(die.type_of(), location, self.pointer_space()).variable_in_its_space(true)
     }
 
     fn at_symbol(
@@ -390,6 +395,7 @@ impl Lowerer<'_> {
             _ => self.variable_address(binary, symbol.address),
         };
         Operand::new(ty, Location::memory(self.pointer_space(), address), self.pointer_space())
+            .variable_in_its_space(true)
     }
 }
 

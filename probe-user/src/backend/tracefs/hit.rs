@@ -34,6 +34,7 @@ impl Hit<'_> {
                 let rest = usize::try_from(address).ok().and_then(|at| self.sample.raw.get(at..));
                 rest.filter(|rest| !rest.is_empty()).ok_or(Status::Fault)
             }
+            (Space::PerCpu, _) => Err(Status::Unsupported),
             (Space::User, true) | (Space::Kernel, false) => Err(Status::Fault),
             _ => self.memory.known_from(address),
         }

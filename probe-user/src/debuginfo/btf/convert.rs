@@ -45,7 +45,12 @@ impl Btf {
             raw::TYPEDEF => Kind::Typedef { name: self.name(entry.name)?, target: target() },
             raw::CONST => Kind::Qualified { word: "const", target: target() },
             raw::VOLATILE => Kind::Qualified { word: "volatile", target: target() },
-            raw::RESTRICT | raw::TYPE_TAG => return Some(target()),
+            raw::RESTRICT => return Some(target()),
+            raw::TYPE_TAG => match self.string(entry.name) {
+                Some("user") => Kind::Qualified { word: "__user", target: target() },
+                Some("percpu") => Kind::Qualified { word: "__percpu", target: target() },
+                _ => return Some(target()),
+            },
             raw::ARRAY => {
                 let [element, _, len] = entry.items().next()?;
                 // BTF gives a flexible array the length 0.

@@ -246,3 +246,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn tags_of_address_spaces_are_kept() {
+    let mut w = kernel();
+    for tag in ["user", "percpu"] {
+        let tagged = w.add(TYPE_TAG, tag, 1, &[]);
+        let pointer = w.add(POINTER, "", tagged, &[]);
+        assert_eq!(w.parse(None).ty(pointer).to_string(), format!("__{tag} int *"));
+    }
+}

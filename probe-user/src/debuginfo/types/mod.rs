@@ -271,6 +271,16 @@ impl Type {
         ty
     }
 
+    pub(crate) fn is_qualified(&self, wanted: &str) -> bool {
+        match &self.0.kind {
+            Kind::Qualified { word, .. } if *word == wanted => true,
+            Kind::Typedef { target, .. } | Kind::Qualified { target, .. } => {
+                target.is_qualified(wanted)
+            }
+            _ => false,
+        }
+    }
+
     pub(crate) fn kind(&self) -> &Kind {
         &self.underlying().0.kind
     }

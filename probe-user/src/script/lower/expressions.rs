@@ -268,7 +268,10 @@ impl Handler<'_> {
             )),
             (Kind::Pointer(target), _) => {
                 let (from, address) = self.number(inner)?;
-                Ok(Value::Word(Ty::Pointer(target.clone(), self.address_space(&from)), address))
+                Ok(Value::Word(
+                    Ty::Pointer(target.clone(), self.address_space(&from).after_cast()),
+                    address,
+                ))
             }
             (Kind::Array { element, len }, _) if from.is_number() => {
                 let inner = self.operand(inner)?;

@@ -201,7 +201,11 @@ impl<'a> Origins<'a> {
     }
 
     fn address(&mut self, space: Space, expr: &Expr) -> Result<Address, Cause> {
-        if space == Space::Record { Err(COMPUTED) } else { self.term(expr)?.address() }
+        if matches!(space, Space::Record | Space::PerCpu) {
+            Err(COMPUTED)
+        } else {
+            self.term(expr)?.address()
+        }
     }
 
     fn term(&mut self, expr: &Expr) -> Result<Term, Cause> {
