@@ -2,7 +2,7 @@
 
 use probe_tests::*;
 
-use crate::programs::ORDERS;
+use crate::programs::{ORDERS, has_ended, printed_pid};
 
 case!(after_n_events, USER_AND_GUEST);
 fn after_n_events(t: &Test) {
@@ -51,4 +51,55 @@ fn a_signal_prints_the_tables(t: &Test) {
             });
         assert_eq!(trace.counts(), json!([[[], 77]]));
     }
+}
+
+case!(the_commands_descendants_end_with_it, USER);
+fn the_commands_descendants_end_with_it(t: &Test) {
+    let mut bystander = t.spawn(&format!("{ORDERS} -w"));
+    bystander.wait_for("ready");
+    let run = t.attach(&format!("-x {ORDERS} place_order quantity"));
+    let command = format!(r#"sh -c '("$0" -l; true) & wait' {ORDERS}"#);
+    let trace = run.command(&command).trace_attached(|bprobe| {
+        bprobe.wait_for("pid ");
+        bprobe.signal(Signal::TERM);
+    });
+    wait_until(|| has_ended(printed_pid(&trace.output.stdout)));
+    assert!(has_ended(bystander.pid()).is_err());
+}
+
+case!(with_all_a_process_only_ends_the_run, USER);
+fn with_all_a_process_only_ends_the_run(t: &Test) {
+    let orders = t.copy(&ORDERS, "orders");
+    let mut target = t.spawn(&format!("{orders} -w"));
+    target.wait_for("ready");
+    let run = t.attach(&format!("-x {orders} place_order -a -p {}", target.pid()));
+    let trace = run.trace_attached(|_| {
+        t.run(&format!("{orders} -n 2"));
+        target.signal(Signal::KILL);
+    });
+    assert_eq!((trace.events().len(), &trace.summary()["reason"]), (2, &json!("process")));
+}
+
+fixture!(
+    THRONG,
+    "throng",
+    r#"{ seq -f 'void f%g(void) {}' 200; echo 'int main(void) {}'; } | gcc -x c - -o "$OUT""#
+);
+
+case!(ctrl_c_ends_an_attach_half_way, USER.only(Backend::Bpf));
+fn ctrl_c_ends_an_attach_half_way(t: &Test) {
+    // Each probe is a program of its own, which keeps the attach busy.
+    let program = t.copy(&THRONG, "throng");
+    let probes: String = (1..=200).map(|n| format!("f{n} v{n}={n}\n")).collect();
+    std::fs::write(t.file("probes"), probes).unwrap();
+    let bprobe = t.attach(&format!("-x {program} -f probes")).spawn();
+    let has_a_map = || {
+        let files = std::fs::read_dir(format!("/proc/{}/fd", bprobe.pid())).ok()?.flatten();
+        let mut names = files.filter_map(|file| std::fs::read_link(file.path()).ok());
+        names.find(|name| name.to_string_lossy().contains("bpf-map"))
+    };
+    wait_until(|| has_a_map().map(drop).ok_or("nothing is loaded yet".into()));
+    bprobe.signal(Signal::INT);
+    let output = bprobe.finish().expect_status(130);
+    assert!(!output.stderr.contains("attached to"), "{output}");
 }

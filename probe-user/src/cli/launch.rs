@@ -14,7 +14,7 @@ use crate::places::{ReturnProbes, TargetOptions, Targets, remapping};
 use crate::progress::Progress;
 use crate::session::{self, HeldCommand, Run, ScriptManner};
 use crate::symbolize::Names;
-use crate::sys::{cgroups, inputs, limits, users};
+use crate::sys::{cgroups, inputs, interrupt, limits, users};
 use crate::values::{find_type, member_path};
 
 #[derive(Args)]
@@ -60,7 +60,7 @@ pub(super) struct Launch<'a> {
 #[derive(Args)]
 #[command(next_help_heading = "Scope")]
 pub(super) struct ScopeOptions {
-    /// Trace everyone, not only COMMAND and its descendants
+    /// Trace everyone, not only COMMAND and its descendants, or the process of -p
     #[arg(short, long)]
     all: bool,
     /// Only this user, by name or number
@@ -102,6 +102,7 @@ impl Launch<'_> {
         let spawn =
             || HeldCommand::spawn(self.command, self.session.command_stdout_goes_to_stderr());
         let command = (!self.command.is_empty()).then(spawn).transpose()?;
+        interrupt::listen()?;
         limits::make_room()?;
         let targets = self.engine.returns.targets(self.target, self.command)?;
         if targets.options.vmlinux.is_some() {
@@ -119,7 +120,7 @@ impl Launch<'_> {
         self.look_for_command(&targets)?;
 
         let scope = Scope {
-            pid: targets.process.id(),
+            pid: targets.process.id().filter(|_| !self.scope.all),
             command: command
                 .as_ref()
                 .map(HeldCommand::pid)
@@ -156,7 +157,7 @@ impl Launch<'_> {
             sites,
             options: self.session,
             command,
-            watched_pid: setup.scope.pid,
+            watched_pid: targets.process.id(),
             max_keys,
             attach,
             symbolizer: &mut symbolizer,
@@ -210,6 +211,9 @@ fn cgroup_folder(path: &Path) -> Result<PathBuf> {
 fn kernel_member(targets: &Targets, record: &str, path: &str) -> Option<u32> {
     let vmlinux = targets.kernel().ok()?.vmlinux;
     let from_btf = vmlinux.btf().and_then(|btf| btf.find_type(Some(Tag::Struct), record));
-    let ty = from_btf.or_else(|| find_type(vmlinux, Some(Tag::Struct), record).ok()?)?;
+    let ty = from_btf.or_else(|| {
+        // This may have to index the kernel's DWARF first.
+        interrupt::allow_during(|| find_type(vmlinux, Some(Tag::Struct), record).ok()?)
+    })?;
     (member_path(&ty, path.split('.')).ok()?.bit_offset / 8).try_into().ok()
 }

@@ -13,13 +13,15 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
+use super::descendants::Descendants;
 use crate::error::{Doing, Error, Result};
 use crate::sys::child::hold_before_exec;
 
 /// How long COMMAND gets to end after its SIGTERM, so that its last words come before the prompt.
 const FAREWELL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
 
-/// Dropping it ends the process: unrun if it is still held, else with SIGTERM.
+/// Dropping it ends the process: unrun if it is still held, else with SIGTERM, which its
+/// descendants get too.
 pub(crate) struct HeldCommand {
     program: OsString,
     pid: Pid,
@@ -94,6 +96,19 @@ impl HeldCommand {
         }
     }
 
+    /// COMMAND gets the first chance to end its descendants in its own way.
+    fn terminate(&self) {
+        // A stopped process acts on the first only after the second.
+        let signals = [Signal::TERM, Signal::CONT];
+        let mut descendants = Descendants::default();
+        descendants.add_those_of(self.pid());
+        let _ = signals.map(|signal| kill_process(self.pid, signal));
+        if !self.ends_within(&FAREWELL) {
+            descendants.add_those_of(self.pid());
+        }
+        signals.into_iter().for_each(|signal| descendants.signal(signal));
+    }
+
     fn ends_within(&self, time: &Timespec) -> bool {
         poll(&mut [PollFd::new(&self.ended, PollFlags::IN)], Some(time))
             .is_ok_and(|ready| ready > 0)
@@ -106,8 +121,7 @@ impl Drop for HeldCommand {
         // Failures here mean that the process is gone already.
         let _ = self.gate.shutdown(Shutdown::Both);
         if self.is_released && !self.ends_within(&Timespec::default()) {
-            // A stopped process acts on the first only after the second.
-            let _ = [Signal::TERM, Signal::CONT].map(|signal| kill_process(self.pid, signal));
+            self.terminate();
         }
         if self.ends_within(&FAREWELL) {
             let _ = join(parent).and_then(|mut child| child.wait());

@@ -3,6 +3,7 @@
 mod actions;
 mod books;
 mod command;
+mod descendants;
 mod endings;
 mod options;
 mod pipeline;
@@ -29,7 +30,7 @@ use crate::output::losses::counted;
 use crate::progress::Progress;
 use crate::site_info::SiteInfo;
 use crate::symbolize::Symbolizer;
-use crate::sys::{clock, status};
+use crate::sys::{clock, interrupt, status};
 
 pub(crate) struct Run<'a, A> {
     pub(crate) plan: &'a Plan,
@@ -100,6 +101,7 @@ where
             watched_pid.map(ProcessEnd::of).transpose()?.unwrap_or_default(),
         )
     };
+    interrupt::defer();
 
     let progress =
         Progress::waiting(&format!("attaching to {}", counted(sites.len() as u64, "site")));

@@ -25,7 +25,7 @@ pub(crate) struct Options {
     #[arg(short, long, value_name = "TIME", value_parser = parse_interval)]
     pub(crate) interval: Option<Duration>,
 
-    /// Show only each table's N largest rows
+    /// Show only each table's N largest rows; of durations, the slowest
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub(crate) top: Option<usize>,
 

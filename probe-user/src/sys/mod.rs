@@ -8,6 +8,7 @@ pub(crate) mod child;
 pub(crate) mod clock;
 pub(crate) mod cpus;
 pub(crate) mod inputs;
+pub(crate) mod interrupt;
 pub(crate) mod kallsyms;
 pub(crate) mod last_words;
 pub(crate) mod limits;

@@ -19,9 +19,9 @@ use crate::backend::probed_file::ProbedFile;
 use crate::backend::refusal;
 use crate::error::{Error, Result};
 use crate::sys::bpf_link::Link;
-use crate::sys::cpus;
 use crate::sys::perf_event::PerfEvent;
 use crate::sys::tracefs::Tracefs;
+use crate::sys::{cpus, interrupt};
 
 /// Where a probe event's `config` has the flag for a return, and a marker's semaphore.
 pub(super) const AT_RETURN: u64 = 1;
@@ -48,6 +48,7 @@ impl<'a> Attacher<'a> {
     }
 
     pub(super) fn attach(&mut self, program: &Program) -> Result<()> {
+        interrupt::check()?;
         let wanted = program.attachments.iter().filter(|it| !self.has_fallen(it)).collect();
         if program.kind.in_user_space() && self.links.reach.is_scope() {
             return self.attach_in_scope(program, wanted);
@@ -66,6 +67,7 @@ impl<'a> Attacher<'a> {
             loaded => loaded?,
         };
         for attachment in &rest {
+            interrupt::check()?;
             if let Err(cause) = self.attach_one(program, loaded.as_fd(), attachment) {
                 self.note_failure(attachment, cause)?;
             }

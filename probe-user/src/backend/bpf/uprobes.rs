@@ -104,6 +104,7 @@ impl Attacher<'_> {
         let name = group.new_event_name("bpf");
         let (mut defined, mut refused) = (Vec::new(), Vec::new());
         for probe in probes {
+            crate::sys::interrupt::check()?;
             match group.define(&probe.trigger, None, &name, []) {
                 Ok(()) => defined.push(*probe),
                 Err(reason) => refused.push((probe, reason)),

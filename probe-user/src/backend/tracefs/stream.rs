@@ -21,6 +21,7 @@ use crate::backend::confinement::Confinement;
 use crate::backend::refusal;
 use crate::error::{Error, Result};
 use crate::sys::in_first_pid_namespace;
+use crate::sys::interrupt;
 use crate::sys::perf_record;
 use crate::sys::perf_ring::Rings;
 
@@ -62,6 +63,7 @@ impl Installer<'_, '_> {
         let mut alike: Vec<Vec<usize>> = Vec::new();
         let mut positions = HashMap::new();
         for (index, probe) in self.probes.iter().enumerate() {
+            interrupt::check()?;
             match probe.trigger {
                 Trigger::Tracepoint { group, name } => self.tracepoint(index, group, name)?,
                 Trigger::Timer { period_ns } => {
@@ -80,7 +82,10 @@ impl Installer<'_, '_> {
             }
         }
         let most = if self.features.shared_events { MOST_PROBES_IN_EVENT } else { 1 };
-        alike.iter().flat_map(|all| all.chunks(most)).try_for_each(|some| self.probe_event(some))
+        alike.iter().flat_map(|all| all.chunks(most)).try_for_each(|some| {
+            interrupt::check()?;
+            self.probe_event(some)
+        })
     }
 
     /// What the probes of one event must have in common.
