@@ -66,9 +66,10 @@ impl Printer for JsonLines {
         push_after(out, r#","site":"#, &event.site);
         push_after(out, r#","values":"#, &Object(&event.values));
         let values = event.values.iter().map(|(name, value)| (name.as_ref(), value));
-        let statuses = statuses(values, &event.stacks);
-        if !statuses.is_empty() {
-            push_after(out, r#","status":"#, &Object(&statuses));
+        let remarks = Remarks::of(values, &event.stacks);
+        for (name, entries) in remarks.fields(["status", "bytes"]) {
+            push_after(out, ",", &name);
+            push_after(out, ":", &entries);
         }
         for (name, stack) in event.stacks.named() {
             push_after(out, ",", &name);
@@ -136,18 +137,48 @@ fn push_line(out: &mut Vec<u8>, record: &Record<'_>) {
     out.push(b'\n');
 }
 
-fn statuses<'a>(
-    values: impl Iterator<Item = (&'a str, &'a Value<'a>)>,
-    stacks: &Stacks,
-) -> Vec<(String, Status)> {
-    let mut found = Vec::new();
-    for (name, value) in values {
-        value.collect_statuses(name, &mut found);
+/// What JSON's values and stacks can't say themselves, by name or path.
+#[derive(Default)]
+struct Remarks {
+    statuses: Vec<(String, String)>,
+    /// The strings that aren't UTF-8, in hex.
+    bytes: Vec<(String, String)>,
+    /// The statuses of the stacks whose name a value has too. `None` if there is no such stack.
+    stack_statuses: Option<Vec<(String, String)>>,
+}
+
+impl Remarks {
+    fn of<'a>(
+        values: impl Iterator<Item = (&'a str, &'a Value<'a>)> + Clone,
+        stacks: &Stacks,
+    ) -> Self {
+        let (mut remarks, mut statuses) = (Self::default(), Vec::new());
+        for (name, value) in values.clone() {
+            value.collect_statuses(name, &mut statuses);
+            value.collect_raw_hex(name, &mut remarks.bytes);
+        }
+        let spelled = |(path, status): (String, Status)| (path, status.to_string());
+        remarks.statuses.extend(statuses.into_iter().map(spelled));
+        for (name, stack) in stacks.named() {
+            let list = match values.clone().any(|(own, _)| own == name) {
+                true => remarks.stack_statuses.get_or_insert_default(),
+                false => &mut remarks.statuses,
+            };
+            list.extend(stack.status.map(|status| spelled((name.to_owned(), status))));
+        }
+        remarks
     }
-    for (name, stack) in stacks.named() {
-        found.extend(stack.status.map(|status| (name.to_owned(), status)));
+
+    /// The fields that apply, given the names of those for statuses and for bytes.
+    fn fields(
+        &self,
+        names: [&'static str; 2],
+    ) -> impl Iterator<Item = (&'static str, Object<'_, String, String>)> {
+        let filled =
+            names.into_iter().zip([&self.statuses, &self.bytes]).filter(|(_, it)| !it.is_empty());
+        let of_stacks = self.stack_statuses.iter().map(|it| ("stack_status", it));
+        filled.chain(of_stacks).map(|(name, entries)| (name, Object(entries)))
     }
-    found
 }
 
 /// Pairs as an object, in their order.
@@ -212,18 +243,18 @@ impl Serialize for KeyedRow<'_> {
         let Row { key, count, figures } = self.row;
         let mut row = serializer.serialize_map(None)?;
         row.serialize_entry("key", &key.values)?;
-        let statuses = statuses(self.by.iter().map(String::as_str).zip(&key.values), &key.stacks);
-        if !statuses.is_empty() {
-            row.serialize_entry("key_status", &Object(&statuses))?;
+        let remarks = Remarks::of(self.by.iter().map(String::as_str).zip(&key.values), &key.stacks);
+        for (name, entries) in remarks.fields(["key_status", "key_bytes"]) {
+            row.serialize_entry(name, &entries)?;
         }
         row.serialize_entry("count", count)?;
         match figures {
             Figures::None => {}
             Figures::Value(value) => {
                 row.serialize_entry("value", value)?;
-                let statuses = self::statuses([("value", value)].into_iter(), &Stacks::default());
-                if !statuses.is_empty() {
-                    row.serialize_entry("status", &Object(&statuses))?;
+                let remarks = Remarks::of([("value", value)].into_iter(), &Stacks::default());
+                for (name, entries) in remarks.fields(["status", "bytes"]) {
+                    row.serialize_entry(name, &entries)?;
                 }
             }
             Figures::Sum(sum) => row.serialize_entry("sum", sum)?,

@@ -1,6 +1,7 @@
 //! What printers print: a trace's start, its events and tables, and its summary.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 
 use probe_common::aggregate::Bucket;
 use serde::Serialize;
@@ -81,6 +82,19 @@ impl Table {
         uncounted.into_iter().fold(0, u64::saturating_add)
     }
 
+    /// Keeps the `top` rows of the highest rank, largest first; among equals, the earlier ones.
+    pub(crate) fn keep_top(&mut self, top: usize) {
+        let is_duration = self.is_duration;
+        self.rows.sort_by_cached_key(|row| Reverse((row.rank(is_duration), row.weight())));
+        self.keep_first(top);
+        self.rows.sort_by_key(|row| Reverse(row.weight()));
+    }
+
+    pub(crate) fn keep_first(&mut self, top: usize) {
+        let beyond = self.rows.split_off(top.min(self.rows.len()));
+        self.omitted = beyond.iter().map(|row| row.count).fold(self.omitted, u64::saturating_add);
+    }
+
     pub(crate) fn has_stacks(&self) -> bool {
         self.rows.iter().any(|row| row.key.stacks.named().next().is_some())
     }
@@ -111,7 +125,13 @@ impl Row {
         }
     }
 
-    /// Its size, for `--top` and in pictures.
+    /// What `--top` picks it by, and text orders and draws it by. Among durations, the reader
+    /// looks for the slowest.
+    pub(crate) fn rank(&self, is_duration: bool) -> i128 {
+        self.typical_value().filter(|_| is_duration).unwrap_or_else(|| self.weight())
+    }
+
+    /// Its size, in a recording's order and in pictures.
     pub(crate) fn weight(&self) -> i128 {
         match self.figures {
             Figures::Sum(number) | Figures::Value(Value::Integer(number, _)) => number,

@@ -40,7 +40,7 @@ impl Rows {
         Some(cells)
     }
 
-    /// The `top` largest rows, or all.
+    /// The `top` rows of the highest rank, or all.
     pub(crate) fn into_table(self, aggregate: &Aggregate, lost: u64, top: Option<usize>) -> Table {
         let measure = aggregate.measure;
         let mut ranked: Vec<_> = self
@@ -55,13 +55,12 @@ impl Rows {
             .filter(|(_, _, count, _)| *count > 0)
             .collect();
         ranked.sort_unstable();
-        let beyond_top = ranked.split_off(top.unwrap_or(usize::MAX).min(ranked.len()));
         let rows = ranked.into_iter().map(|(_, key, count, cells)| Row {
             key,
             count,
             figures: figures(measure, count, &cells),
         });
-        Table {
+        let mut table = Table {
             name: aggregate.name.clone(),
             kind: measure.kind.name(),
             by: aggregate.by.clone(),
@@ -71,8 +70,10 @@ impl Rows {
             unreadable: self.unreadable,
             lost,
             counted_hits: None,
-            omitted: beyond_top.iter().map(|(_, _, count, _)| count).sum(),
-        }
+            omitted: 0,
+        };
+        top.into_iter().for_each(|top| table.keep_top(top));
+        table
     }
 }
 

@@ -57,6 +57,35 @@ impl<'a> Value<'a> {
         }
     }
 
+    fn has_raw_text(&self) -> bool {
+        match self {
+            Self::RawText(_) => true,
+            Self::Truncated(start) => start.has_raw_text(),
+            Self::List(items) => items.iter().any(Self::has_raw_text),
+            Self::Struct(members) => members.iter().any(|(_, value)| value.has_raw_text()),
+            _ => false,
+        }
+    }
+
+    /// Adds its strings that aren't UTF-8 in hex, by the same paths as statuses.
+    pub(super) fn collect_raw_hex(&self, path: &str, found: &mut Vec<(String, String)>) {
+        match self {
+            Self::RawText(bytes) => found.push((path.to_owned(), hex::encode(bytes))),
+            Self::Truncated(start) => start.collect_raw_hex(path, found),
+            Self::List(items) => {
+                for (index, item) in items.iter().enumerate().filter(|(_, it)| it.has_raw_text()) {
+                    item.collect_raw_hex(&format!("{path}[{index}]"), found);
+                }
+            }
+            Self::Struct(members) => {
+                for (name, value) in members.iter().filter(|(_, it)| it.has_raw_text()) {
+                    value.collect_raw_hex(&format!("{path}.{name}"), found);
+                }
+            }
+            _ => {}
+        }
+    }
+
     pub(crate) fn truncated_if(self, is_cut: bool) -> Self {
         if is_cut && !matches!(self, Self::Truncated(_) | Self::Absent(_)) {
             Self::Truncated(Box::new(self))

@@ -47,8 +47,13 @@ impl Groups {
             }
         }
         let is_value = |name: &str| event.values.contains_key(name);
-        let stacks =
-            values::stacks(event.kstack.take(), event.ustack.take(), &event.status, is_value);
+        let stacks = values::stacks(
+            event.kstack.take(),
+            event.ustack.take(),
+            &event.status,
+            event.stack_status.as_ref(),
+            is_value,
+        );
         self.has_stacks |= stacks != Stacks::default();
         let key = Key {
             values: self.fields.iter().map(|name| field(&event, name, shapes)).collect(),
@@ -57,8 +62,8 @@ impl Groups {
         if self.detail == Detail::Leaves {
             let is_other = |name: &str| !self.fields.iter().any(|it| value_name(it) == name);
             let others = event.values.iter().filter(|(name, _)| is_other(name));
-            let others = others
-                .map(|(name, json)| (name.clone().into(), shapes.value(name, json, &event.status)));
+            let others =
+                others.map(|(name, json)| (name.clone().into(), shapes.value(name, json, &event)));
             add_leaf(self.leaves.entry(key.clone()).or_default(), others.collect());
         }
         *self.counts.entry(key).or_default() += 1;
@@ -91,7 +96,7 @@ pub(super) fn value_name(field: &str) -> &str {
 
 fn field(event: &Event, name: &str, shapes: &Shapes) -> Value<'static> {
     if let Some(json) = event.values.get(value_name(name)) {
-        return shapes.value(value_name(name), json, &event.status);
+        return shapes.value(value_name(name), json, event);
     }
     let id = |id: Option<u32>| id.map(|id| Value::Integer(id.into(), Gloss::None));
     let value = match name.trim_start_matches('$') {

@@ -2,6 +2,7 @@
 
 mod groups;
 mod lines;
+mod raw_strings;
 mod records;
 mod statuses;
 mod tables;
@@ -223,7 +224,7 @@ impl<'a> Report<'a> {
         let has_order =
             order.is_some() && !sort.is_empty() && !columns.is_empty() && !format.draws_stacks();
         if let (Some(top), false) = (top, has_order) {
-            tables::keep_largest(table, *top);
+            table.keep_top(*top);
         }
         self.printer.order_rows(table);
         fn at(row: &Row, column: usize) -> &Value<'static> {
@@ -236,7 +237,7 @@ impl<'a> Report<'a> {
             columns.iter().map(by).fold(std::cmp::Ordering::Equal, std::cmp::Ordering::then)
         });
         if let (Some(top), true) = (top, has_order) {
-            tables::keep_first(table, *top);
+            table.keep_first(*top);
         }
     }
 

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use serde::Deserialize;
 use serde_json::{Map, Number, Value as Json};
 
+use super::raw_strings::RawStrings;
 use super::statuses::Statuses;
 use crate::symbolize::Frame;
 
@@ -72,6 +73,9 @@ pub(super) struct Event {
     pub(super) values: Map<String, Json>,
     #[serde(default)]
     pub(super) status: Statuses,
+    #[serde(default)]
+    pub(super) bytes: RawStrings,
+    pub(super) stack_status: Option<Statuses>,
     pub(super) kstack: Option<Vec<Rc<Frame>>>,
     pub(super) ustack: Option<Vec<Rc<Frame>>>,
 }
@@ -103,12 +107,17 @@ pub(super) struct Row {
     pub(super) key: Vec<Json>,
     #[serde(default)]
     pub(super) key_status: Statuses,
+    #[serde(default)]
+    pub(super) key_bytes: RawStrings,
     pub(super) count: u64,
     #[serde(default)]
     pub(super) value: Json,
     /// Of the value.
     #[serde(default)]
     pub(super) status: Statuses,
+    #[serde(default)]
+    pub(super) bytes: RawStrings,
+    pub(super) stack_status: Option<Statuses>,
     pub(super) sum: Option<Number>,
     pub(super) min: Option<Number>,
     pub(super) max: Option<Number>,

@@ -1,7 +1,5 @@
 //! A recording's tables, restored for the printers.
 
-use std::cmp::Reverse;
-
 use probe_common::aggregate::Bucket;
 use serde_json::Number;
 
@@ -32,11 +30,17 @@ pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<T
         }
         let figures = figures(kind, &row, step)?;
         let value = |((name, shape), json): ((&String, &&str), _)| {
-            values::value(json, shape, row.key_status.of(name))
+            row.key_bytes.restore(name, values::value(json, shape, row.key_status.of(name)))
         };
         let values = by.iter().zip(&shapes).zip(&row.key).map(value).collect();
         let is_value = |name: &str| by.iter().any(|it| it == name);
-        let stacks = values::stacks(row.kstack, row.ustack, &row.key_status, is_value);
+        let stacks = values::stacks(
+            row.kstack,
+            row.ustack,
+            &row.key_status,
+            row.stack_status.as_ref(),
+            is_value,
+        );
         Some(Row { key: Key { values, stacks }, count: row.count, figures })
     };
     let rows = recorded.rows.into_iter().map(restore_row).collect::<Option<_>>()?;
@@ -55,17 +59,6 @@ pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<T
     })
 }
 
-/// Keeps the `top` largest rows; among equals, the earlier ones.
-pub(super) fn keep_largest(table: &mut Table, top: usize) {
-    table.rows.sort_by_key(|row| Reverse(row.weight()));
-    keep_first(table, top);
-}
-
-pub(super) fn keep_first(table: &mut Table, top: usize) {
-    let beyond = table.rows.split_off(top.min(table.rows.len()));
-    table.omitted = beyond.iter().map(|row| row.count).fold(table.omitted, u64::saturating_add);
-}
-
 fn integer(number: &Option<Number>) -> Option<i128> {
     number.as_ref()?.as_i128()
 }
@@ -73,7 +66,9 @@ fn integer(number: &Option<Number>) -> Option<i128> {
 fn figures(kind: &str, row: &records::Row, step: Option<i128>) -> Option<Figures> {
     Some(match kind {
         "sum" => Figures::Sum(integer(&row.sum)?),
-        "value" => Figures::Value(values::value(&row.value, "", row.status.of("value"))),
+        "value" => Figures::Value(
+            row.bytes.restore("value", values::value(&row.value, "", row.status.of("value"))),
+        ),
         // A script's `zero` leaves rows without extremes.
         "stats" if row.count == 0 => Figures::None,
         "stats" => Figures::Stats {

@@ -8,7 +8,7 @@ use probe_common::Status;
 use serde_json::Value as Json;
 
 use super::Order;
-use super::records::Site;
+use super::records::{Event, Site};
 use super::statuses::{Statuses, Subtree};
 use crate::output::{Gloss, Named, Stacks, Value};
 use crate::symbolize::{Frame, Stack};
@@ -40,8 +40,8 @@ impl Shapes {
         self.0.get(name).map_or("", String::as_str)
     }
 
-    pub(super) fn value(&self, name: &str, json: &Json, statuses: &Statuses) -> Value<'static> {
-        value(json, self.of(name), statuses.of(name))
+    pub(super) fn value(&self, name: &str, json: &Json, event: &Event) -> Value<'static> {
+        event.bytes.restore(name, value(json, self.of(name), event.status.of(name)))
     }
 }
 
@@ -84,11 +84,15 @@ pub(super) fn stacks(
     kernel: Option<Vec<Rc<Frame>>>,
     user: Option<Vec<Rc<Frame>>>,
     statuses: &Statuses,
+    stack_statuses: Option<&Statuses>,
     is_value: impl Fn(&str) -> bool,
 ) -> Stacks {
     let stack = |frames: Option<_>, name| {
-        // A value may be named `kstack` too, and its status makes no stack.
-        let status = statuses.of(name).own().filter(|_| frames.is_some() || !is_value(name));
+        // A value may be named `kstack` too. Older recordings then have one status for both.
+        let status = match stack_statuses.filter(|_| is_value(name)) {
+            Some(own) => own.of(name).own(),
+            None => statuses.of(name).own().filter(|_| frames.is_some() || !is_value(name)),
+        };
         (frames.is_some() || status.is_some())
             .then(|| Stack { frames: frames.unwrap_or_default(), status })
     };

@@ -152,3 +152,13 @@ fn json_has_every_figure() {
         {"type":"aggregate","name":"quantiles(size)","kind":"quantiles","by":["comm"],"hits":3,"dropped":0,"unreadable":0,"lost":0,"omitted":1,"rows":[{"key":[null],"key_status":{"comm":"fault"},"count":2,"p50":-3,"p90":0,"p99":0,"p999":0}]}
     "#]].assert_eq(&json);
 }
+
+#[test]
+fn top_keeps_the_slowest_of_durations() {
+    for kind in [Kind::Stats, Kind::Quantiles, Kind::Hist] {
+        let mut latency = Table { is_duration: true, ..table(kind, HITS, None) };
+        latency.keep_top(1);
+        assert_eq!(latency.rows[0].key.values, [Value::Text("Web Content".into())]);
+        assert_eq!(latency.omitted, 5);
+    }
+}

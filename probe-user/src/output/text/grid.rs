@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::screen::{NAME, Screen, cut, pad, width_of};
-use super::{rank, spell, units, unshown};
+use super::{spell, units, unshown};
 use crate::escape::printable;
 use crate::output::model::{Figures, Key, QUANTILES, Row, Table};
 use crate::output::value::{Gloss, Value};
@@ -76,7 +76,7 @@ pub(super) fn lines(group: &[Table], screen: &Screen) -> Vec<String> {
         columns.iter().map(cell).collect()
     };
     let mut lines = vec![screen.paint(NAME, &line(&|column| &column.heading))];
-    let length = |row| rank(row, first.is_duration).max(0).unsigned_abs();
+    let length = |row: &Row| row.rank(first.is_duration).max(0).unsigned_abs();
     let largest = first.rows.iter().map(length).max().unwrap_or(0);
     for (index, row) in first.rows.iter().enumerate() {
         let mut text = line(&|column| column.cells.get(index).map_or("", String::as_str));

@@ -19,7 +19,7 @@ pub(super) use spell::key;
 pub(super) use units::duration;
 
 use super::Printer;
-use super::model::{Event, Figures, Key, Leaves, Round, Row, Table};
+use super::model::{Event, Figures, Key, Leaves, Round, Table};
 use crate::escape::{harmless, printable};
 
 /// The longest name that a task can have, and the digits of the largest pid.
@@ -102,7 +102,7 @@ impl Printer for Text {
 
     fn order_rows(&self, table: &mut Table) {
         if table.is_duration {
-            table.rows.sort_by_key(|row| Reverse(rank(row, true)));
+            table.rows.sort_by_key(|row| Reverse(row.rank(true)));
         }
     }
 
@@ -125,11 +125,6 @@ impl Printer for Text {
             _ => out.extend_from_slice((lines.join("\n") + "\n").as_bytes()),
         }
     }
-}
-
-/// What a row is ordered and drawn by. Among durations, the reader looks for the slowest.
-fn rank(row: &Row, is_duration: bool) -> i128 {
-    row.typical_value().filter(|_| is_duration).unwrap_or_else(|| row.weight())
 }
 
 /// A title, the rows of tables that share their keys, and the hits that no row shows.
