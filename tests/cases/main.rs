@@ -3,6 +3,7 @@
 // The expansion of `case!` names operating systems that this compiler does not know.
 #![allow(unexpected_cfgs)]
 
+mod advice;
 mod aggregates;
 mod books;
 mod command;

@@ -9,8 +9,10 @@ use super::launch::{ReturnOptions, require_running};
 use super::printing::{FormatOption, Page};
 use crate::backend::tracefs::added::{Event, LONGEST_EVENT_NAME, Store, Wanted};
 use crate::compile::{Manner, Request, compile};
+use crate::debuginfo::symbols::source_name;
 use crate::error::{Error, Result};
 use crate::lang::glob::Glob;
+use crate::lang::probe_list::ProbeSpec;
 use crate::notice;
 use crate::places::{ReturnAddress, Source, Spot, TargetOptions, hazard_at, user_code};
 use crate::site_info::{SiteInfo, SiteKind, ValueInfo};
@@ -81,7 +83,15 @@ fn parse_name(text: &str) -> Result<String, String> {
 }
 
 impl Add {
-    pub(super) fn run(self) -> Result<()> {
+    pub(super) fn run(mut self) -> Result<()> {
+        let typed = ProbeSpec { point: self.point, exprs: self.exprs, ..ProbeSpec::default() };
+        let ProbeSpec { name, point, exprs, .. } = typed.with_point_split();
+        (self.point, self.exprs) = (point, exprs);
+        if let Some(name) = name.filter(|_| self.name.is_none()) {
+            let refuse =
+                |why| Error::request(format!("an event can't be called `{name}`")).hint(why);
+            self.name = Some(parse_name(&name).map_err(refuse)?);
+        }
         let store = Store::open()?;
         let mut request = Plain::parse_from(["add", "--", &self.point]).request;
         (request.exprs, request.no_inlines) = (self.exprs.clone(), self.no_inlines);
@@ -129,8 +139,8 @@ impl Add {
             ),
         };
         let place = match (&site.symbol, site.offset) {
-            (Some(symbol), Some(offset @ 1..)) => format!("{symbol}+{offset}"),
-            (Some(symbol), _) => symbol.clone(),
+            (Some(symbol), Some(offset @ 1..)) => format!("{}+{offset}", source_name(symbol)),
+            (Some(symbol), _) => source_name(symbol),
             (None, _) => site.probe.clone(),
         };
         let has_group = self.exprs.iter().any(|expr| expr == "$params" || expr == "$vars");

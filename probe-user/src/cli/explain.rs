@@ -7,6 +7,7 @@ use probe_common::plan::Plan;
 use super::attach::Attach;
 use super::printing::{BOLD, DIM, Page};
 use crate::backend::{bpf, tracefs};
+use crate::debuginfo::symbols::source_name;
 use crate::error::Result;
 use crate::machine;
 use crate::output::Format;
@@ -107,8 +108,10 @@ fn describe(page: &mut Page, site: &SiteInfo) {
             inlined.unwrap_or_default()
         ),
     );
-    let symbol =
-        site.symbol.as_ref().map(|symbol| format!("{symbol}+{}", site.offset.unwrap_or(0)));
+    let symbol = site
+        .symbol
+        .as_ref()
+        .map(|symbol| format!("{}+{}", source_name(symbol), site.offset.unwrap_or(0)));
     let source = site.file.as_ref().zip(site.line).map(|(file, line)| format!("{file}:{line}"));
     let place: Vec<String> =
         [site.module.clone(), symbol, site.address.map(|address| format!("{address:#x}")), source]

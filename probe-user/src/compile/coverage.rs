@@ -1,5 +1,7 @@
 //! Which of a point's sites can give each value. What none can give is an error; what some lack, a note.
 
+use std::collections::BTreeMap;
+
 use probe_common::Status;
 
 use crate::error::{Error, Result};
@@ -10,12 +12,29 @@ pub(super) struct Coverage(Vec<Value>);
 struct Value {
     text: String,
     present: usize,
-    lacking: usize,
-    status: Status,
+    /// How many sites lack it, for each cause.
+    lacking: BTreeMap<Status, usize>,
     /// Why the first site that lacks it does.
     reason: Option<Error>,
-    /// That is more than the status says, such as a member that its type lacks.
-    is_error: bool,
+    /// The first error in the expression, such as a member that a site's type lacks.
+    mistake: Option<String>,
+}
+
+impl Value {
+    /// One sentence for each cause.
+    fn notes(&self, point: &str) -> Vec<String> {
+        let sites = self.present + self.lacking.values().sum::<usize>();
+        let note = |(status, count): (&Status, &usize)| {
+            let mistake = self.mistake.as_ref().filter(|_| *status == Status::Undefined);
+            let lead = if *count > 1 { "; at the first," } else { ":" };
+            let detail = mistake.map(|mistake| format!("{lead} {mistake}")).unwrap_or_default();
+            format!(
+                "`{}` is {status} at {count} of the {sites} sites of {point}{detail}",
+                self.text
+            )
+        };
+        self.lacking.iter().map(note).collect()
+    }
 }
 
 impl Coverage {
@@ -24,10 +43,9 @@ impl Coverage {
             self.0.push(Value {
                 text: text.to_owned(),
                 present: 0,
-                lacking: 0,
-                status: Status::OptimizedOut,
+                lacking: BTreeMap::new(),
                 reason: None,
-                is_error: false,
+                mistake: None,
             });
             self.0.len() - 1
         });
@@ -46,15 +64,13 @@ impl Coverage {
 
     pub(super) fn lacking(&mut self, text: &str, status: Status, reason: Option<Error>) {
         let value = self.entry(text);
-        value.lacking += 1;
-        value.status = status;
+        *value.lacking.entry(status).or_default() += 1;
         value.reason = value.reason.take().or(reason);
     }
 
     pub(super) fn failing(&mut self, text: &str, error: Error) {
-        let value = self.entry(text);
-        value.is_error |= value.reason.is_none();
-        self.lacking(text, Status::OptimizedOut, Some(error));
+        self.entry(text).mistake.get_or_insert_with(|| error.message().to_owned());
+        self.lacking(text, Status::Undefined, Some(error));
     }
 
     /// The user didn't ask for this value, so its absence needs no word.
@@ -64,22 +80,18 @@ impl Coverage {
 
     /// The notes for a point whose values can all be had somewhere.
     pub(super) fn verdict(self, point: &str) -> Result<Vec<String>> {
-        let note = |value: Value| match value.reason {
-            Some(reason) if value.present == 0 => Err(reason),
-            reason => {
-                let why = reason
-                    .filter(|_| value.is_error)
-                    .map_or(format!("is {}", value.status), |reason| {
-                        format!("is absent ({})", reason.message())
-                    });
-                Ok(format!(
-                    "`{}` {why} at {} of the {} sites of {point}",
-                    value.text,
-                    value.lacking,
-                    value.lacking + value.present
-                ))
+        let mut all = Vec::new();
+        for value in self.0 {
+            let notes = value.notes(point);
+            match value.reason.filter(|_| value.present == 0) {
+                Some(reason) if notes.len() == 1 => return Err(reason),
+                Some(_) => {
+                    let error = Error::request(format!("no site can give `{}`", value.text));
+                    return Err(notes.into_iter().fold(error, Error::hint));
+                }
+                None => all.extend(notes),
             }
-        };
-        self.0.into_iter().filter(|value| value.lacking > 0).map(note).collect()
+        }
+        Ok(all)
     }
 }

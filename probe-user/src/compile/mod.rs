@@ -159,11 +159,12 @@ pub(crate) fn check_site_count(so_far: usize, max_sites: usize) -> Result<()> {
 fn resolve(request: &Request, targets: &Targets, spec: &ProbeSpec) -> Result<Vec<Spot>> {
     let target = targets.select(spec.binary.as_deref(), spec.module.as_deref())?;
     let needs_return = request.tables.latency && !spec.point.ends_with("%return");
-    places::resolve(
-        &format!("{}{}", spec.point, if needs_return { "%return" } else { "" }),
-        &target,
-        request.inlines(),
-    )
+    let point = format!("{}{}", spec.point, if needs_return { "%return" } else { "" });
+    let mut spots = places::resolve(&point, &target, request.inlines())?;
+    if let Some(name) = &spec.name {
+        spots.iter_mut().for_each(|spot| spot.probe.clone_from(name));
+    }
+    Ok(spots)
 }
 
 /// Every expression that a probe's sites evaluate.

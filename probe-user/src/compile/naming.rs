@@ -14,7 +14,8 @@ impl Naming {
     pub(super) fn of(text: &str, argument: &Argument) -> Self {
         let typed = text.get(argument.expr.range.clone()).unwrap_or(text);
         let short = match &argument.expr.kind {
-            ExprKind::Name(name) | ExprKind::Member { name, .. } => name,
+            ExprKind::Name(name) => name.split_once('@').map_or(name.as_str(), |(name, _)| name),
+            ExprKind::Member { name, .. } => name,
             _ => typed.strip_prefix('$').unwrap_or(typed),
         };
         Self { given: argument.name.clone(), short: short.to_owned(), full: text.trim().to_owned() }

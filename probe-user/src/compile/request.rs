@@ -113,6 +113,7 @@ impl Request {
         let own = |point: &String| ProbeSpec {
             binary: None,
             module: None,
+            name: None,
             point: point.clone(),
             exprs: self.exprs.clone(),
             origin: None,
@@ -128,7 +129,7 @@ impl Request {
             return Err(Error::request("the list has no probe")
                 .hint("write one on each line: POINT [EXPR]..."));
         }
-        Ok(specs)
+        Ok(specs.into_iter().map(ProbeSpec::with_point_split).collect())
     }
 
     /// The sides whose stacks a site records, the kernel's first.

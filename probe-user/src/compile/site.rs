@@ -74,7 +74,7 @@ impl SiteCompiler<'_> {
     }
 
     /// Lowers an expression and hands it to `use_it`, which also says if it is sure to be absent.
-    /// Where that fails, the value is absent at this site, and the point's coverage decides.
+    /// Where that fails, the value is undefined at this site, and the point's coverage decides.
     pub(super) fn evaluate<T>(
         &mut self,
         text: &str,
@@ -94,7 +94,9 @@ impl SiteCompiler<'_> {
             use_it(lowerer, &operand).map(|(status, used)| (operand, status, used))
         }) {
             Ok((operand, Some(status @ (Status::OptimizedOut | Status::Unsupported)), used)) => {
-                let reason = lowerer.gives_advice.then(|| marked(lowerer.why_absent(text, status)));
+                let reason = lowerer
+                    .gives_advice
+                    .then(|| marked(lowerer.why_absent(text, &argument.expr, &operand, status)));
                 self.coverage.lacking(text, status, reason);
                 (operand, Some(status), used)
             }
@@ -106,7 +108,7 @@ impl SiteCompiler<'_> {
                 self.coverage.failing(text, marked(error));
                 let operand = Operand::new(
                     Type::integer(32, true),
-                    Location::OPTIMIZED_OUT,
+                    Location::Absent(Status::Undefined),
                     lowerer.pointer_space(),
                 );
                 let (status, used) = use_it(lowerer, &operand)?;

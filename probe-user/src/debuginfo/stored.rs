@@ -11,7 +11,7 @@ use crate::sys::mapping::map_for_good;
 use crate::sys::own_files;
 
 /// Part of each table's name. Change the number with any format, or with what goes into a table.
-const FORMAT: &str = concat!(env!("CARGO_PKG_VERSION"), "-6");
+const FORMAT: &str = concat!(env!("CARGO_PKG_VERSION"), "-7");
 
 /// One table's place in the cache.
 pub(super) struct Stored {

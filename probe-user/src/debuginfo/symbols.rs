@@ -42,6 +42,19 @@ impl SymbolKind {
         [Self::Function, Self::Resolver, Self::Label, Self::Object, Self::ThreadLocal];
 }
 
+/// A symbol as people read it: demangled, with the suffix that tells a compiler's clones apart.
+pub(crate) fn source_name(symbol: &str) -> String {
+    let stem = stem(symbol);
+    format!("{}{}", super::names::demangle(stem), &symbol[stem.len()..])
+}
+
+/// Go's linker marks where stretches of code start and end, with symbols of a function's type.
+/// They lie on padding, past the code, or on another function's first instruction.
+fn is_go_boundary(name: &str) -> bool {
+    matches!(name, "runtime.text" | "runtime.etext")
+        || ["runtime.text.", "go:textfips"].iter().any(|start| name.starts_with(start))
+}
+
 impl Symbol {
     pub(crate) fn is_function(&self) -> bool {
         matches!(self.kind, SymbolKind::Function | SymbolKind::Resolver)
@@ -241,6 +254,7 @@ fn read_table(elf: &'static Elf, dynamic: bool, all: &mut Vec<Symbol>) -> bool {
             None => (name, version_of(index)),
         };
         let address = symbol.st_value(LE).wrapping_add(elf.symbol_base(section));
+        let kind = if is_go_boundary(name) { SymbolKind::Label } else { kind };
         Some(Symbol {
             name,
             address,

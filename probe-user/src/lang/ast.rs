@@ -40,7 +40,7 @@ pub(crate) enum ExprKind {
     },
     Float(f64),
     String(Vec<u8>),
-    /// It may hold `::`.
+    /// It may hold `::`, and end in `@FILE`.
     Name(String),
     /// `$name`, without the `$`.
     Context(String),
@@ -81,6 +81,25 @@ pub(crate) enum ExprKind {
         name: String,
         arguments: Vec<Expr>,
     },
+}
+
+impl ExprKind {
+    /// The expressions that are evaluated with it, at the same place.
+    pub(crate) fn operands(&self) -> Vec<&Expr> {
+        match self {
+            Self::Member { of, .. }
+            | Self::Unary(_, of)
+            | Self::Cast(_, of)
+            | Self::ContainerOf { pointer: of, .. } => vec![of],
+            Self::Index { of: left, index: right } | Self::Binary(_, left, right) => {
+                vec![left, right]
+            }
+            Self::Slice { of, from, to } => vec![of, from, to],
+            Self::Conditional { condition, then, otherwise } => vec![condition, then, otherwise],
+            Self::Call { arguments, .. } => arguments.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,6 +8,7 @@ pub(crate) mod lexer;
 pub(crate) mod literal;
 pub(crate) mod operators;
 pub(crate) mod parser;
+mod perf_syntax;
 pub(crate) mod point;
 pub(crate) mod probe_list;
 #[cfg(test)]

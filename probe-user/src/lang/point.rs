@@ -5,6 +5,8 @@ mod parse;
 #[cfg(test)]
 mod tests;
 
+pub(super) use parse::has_source_suffix;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Point {
     Code {

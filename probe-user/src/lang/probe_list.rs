@@ -16,6 +16,8 @@ const USAGE: &str = "a probe is `[-x PATH | -m NAME] POINT [EXPR]...`";
 pub(crate) struct ProbeSpec {
     pub(crate) binary: Option<String>,
     pub(crate) module: Option<String>,
+    /// What its events are called, in place of the point.
+    pub(crate) name: Option<String>,
     pub(crate) point: String,
     pub(crate) exprs: Vec<String>,
     /// `FILE:LINE`, for a probe from a list.

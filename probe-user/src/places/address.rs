@@ -2,6 +2,7 @@
 
 use super::{CodeSpot, Copy};
 use crate::debuginfo::binary::Binary;
+use crate::debuginfo::symbols::source_name;
 use crate::error::{Error, Result};
 
 pub(super) fn resolve(binary: &'static Binary, typed: u64) -> Result<CodeSpot> {
@@ -71,7 +72,12 @@ fn checked(binary: &'static Binary, address: u64) -> Result<CodeSpot> {
             let starts = [instruction.address, instruction.end()];
             let with_offset = |start: u64| match binary.function_symbol(start) {
                 Some(symbol) => {
-                    format!("{} ({}+{})", shown(start), symbol.name, start - symbol.address)
+                    format!(
+                        "{} ({}+{})",
+                        shown(start),
+                        source_name(symbol.name),
+                        start - symbol.address
+                    )
                 }
                 None => shown(start),
             };

@@ -11,6 +11,7 @@ use super::code_spot::Route;
 use super::{Copy, Inlines};
 use crate::debuginfo::dwarf::Scope;
 use crate::debuginfo::names::short_name;
+use crate::debuginfo::symbols::source_name;
 use crate::machine::{Flow, Instruction};
 use crate::notice;
 
@@ -44,7 +45,8 @@ pub(super) fn count_once(copies: &mut Vec<Copy>, purpose: Purpose, inlines: Inli
         let lacks_heads = !heads.iter().any(Copy::is_inlined) && may_have_inlined_head(part);
         let name = part.symbol.map(|symbol| symbol.name).filter(|_| lacks_heads);
         if !part.binary.is_user() || inlines == Inlines::Never || is_shared(part) {
-            unseen.extend(name);
+            // The note asks the user to type this, and only its symbol names a part.
+            unseen.extend(name.map(String::from));
             continue;
         }
         if purpose == Purpose::Return && never_returns(part) {
@@ -55,7 +57,7 @@ pub(super) fn count_once(copies: &mut Vec<Copy>, purpose: Purpose, inlines: Inli
         let siblings = parts.iter().filter(|it| it.address != part.address && it.name == part.name);
         let seen_by = seen_by.chain(siblings).filter(|it| std::ptr::eq(it.binary, part.binary));
         let sites = bypass_sites(part, seen_by, purpose);
-        partly_seen.extend(name.filter(|_| !sites.is_empty()));
+        partly_seen.extend(name.filter(|_| !sites.is_empty()).map(source_name));
         copies.extend(sites);
     }
     if let Some(parts) = listed(&unseen) {
@@ -123,7 +125,7 @@ fn may_have_inlined_head(part: &Copy) -> bool {
     dwarf.functions_with([&*short_name(&part.name)]).flat_map(Scope::instances).any(is_head)
 }
 
-fn listed(parts: &BTreeSet<&str>) -> Option<String> {
+fn listed(parts: &BTreeSet<String>) -> Option<String> {
     Some(match (parts.first()?, parts.len() - 1) {
         (first, 0) => format!("`{first}`"),
         (first, others) => format!("`{first}` and {others} more such parts"),

@@ -16,7 +16,7 @@ use super::{Frame, Moment, RawStack, Stack, Symbolizer, frames};
 use crate::backend::Scope;
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::frames::Rules;
-use crate::debuginfo::names::demangle;
+use crate::debuginfo::symbols::source_name;
 use crate::places::{Source, Spot, Targets};
 
 /// The functions below which a thread's stack has only the runtime's start.
@@ -83,7 +83,7 @@ impl<'a> Names<'a> {
         {
             Some(KernelPlace::In(binary, linked)) => Ok((binary, linked)),
             Some(KernelPlace::Listed(symbol)) => Err(Frame {
-                function: Some(symbol.name.clone()),
+                function: Some(source_name(&symbol.name)),
                 module: symbol.module.clone(),
                 ..unknown
             }),
@@ -212,8 +212,8 @@ impl Symbolizer for Names<'_> {
         };
         let symbol = binary.symbols().containing(linked)?;
         Some(match linked - symbol.address {
-            0 => demangle(symbol.name).into_owned(),
-            offset => format!("{}+{offset:#x}", demangle(symbol.name)),
+            0 => source_name(symbol.name),
+            offset => format!("{}+{offset:#x}", source_name(symbol.name)),
         })
     }
 

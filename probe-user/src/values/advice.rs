@@ -4,17 +4,25 @@ use std::collections::BTreeMap;
 
 use probe_common::Status;
 
-use super::Lowerer;
+use super::{Lowerer, Operand, convention};
 use crate::debuginfo::binary::Role;
-use crate::debuginfo::dwarf::{Scope, Variable};
-use crate::error::{Error, near_names};
+use crate::debuginfo::dwarf::{Language, Scope, Variable};
+use crate::debuginfo::types::Kind;
+use crate::error::{Error, near_names, with_article};
+use crate::lang::ast::{Expr, ExprKind};
 use crate::lang::constants;
 
 /// The most lines that a hint lists.
 const MOST_LINES: usize = 8;
 
 impl Lowerer<'_> {
-    pub(crate) fn why_absent(&mut self, text: &str, status: Status) -> Error {
+    pub(crate) fn why_absent(
+        &mut self,
+        text: &str,
+        expr: &Expr,
+        operand: &Operand,
+        status: Status,
+    ) -> Error {
         let words: Vec<&str> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
         let visible = self.visible();
         let culprit = visible.iter().filter(|visible| words.contains(&visible.name.as_str())).find(
@@ -30,11 +38,18 @@ impl Lowerer<'_> {
             return Error::request(message).hint("load the module first");
         }
         let error = Error::request(match status {
-            Status::Unsupported => format!(
-                "`{name}` is where probes can't reach, such as in a floating-point register or a virtual base class"
-            ),
+            Status::Unsupported => {
+                // Parts of the expression are lowered again, which must not expand its macros twice.
+                let expansions = std::mem::take(&mut self.expansions);
+                let message = self.why_unsupported(text, expr, operand);
+                self.expansions = expansions;
+                message
+            }
             _ => format!("`{name}` is optimized out at every site of this point"),
         });
+        if operand.location.absence().is_none() && status == Status::Unsupported {
+            return error.hint("add a type such as `:u64` or `:bytes`, or cast its address");
+        }
         match (culprit.and_then(|visible| visible.variable.as_ref()), self.code()) {
             (Some(variable), Some(code)) => error.hint(code.scope.map(|scope| where_to_find(scope, variable)).unwrap_or_default()),
             (_, Some(code)) if code.symbol.is_some_and(|symbol| symbol.is_clone()) && code.scope.is_none() => {
@@ -42,6 +57,60 @@ impl Lowerer<'_> {
             }
             _ => error.hint("`bprobe vars POINT` shows what can be read there"),
         }
+    }
+
+    /// Names the innermost part of an expression that can't be read, and the obstacle.
+    fn why_unsupported(&mut self, text: &str, expr: &Expr, operand: &Operand) -> String {
+        for part in expr.kind.operands() {
+            if let Ok(inner) = self.lower(part)
+                && inner.location.absence() == Some(Status::Unsupported)
+            {
+                return self.why_unsupported(text, part, &inner);
+            }
+        }
+        let name = text.get(expr.range.clone()).unwrap_or(text);
+        let is_in_virtual_base = self.is_in_virtual_base(expr);
+        let code = self.code();
+        let is_rust =
+            code.and_then(|code| code.scope).is_some_and(|it| it.unit().language == Language::Rust);
+        let is_result = matches!(&expr.kind, ExprKind::Context(word) | ExprKind::Name(word) if word == "retval");
+        let (ty, is_placed) = (with_article(&operand.ty), operand.location.absence().is_none());
+        let obstacle = match operand.ty.kind() {
+            _ if is_in_virtual_base => {
+                "is in a virtual base class, whose offset bprobe doesn't follow".to_owned()
+            }
+            Kind::Opaque { .. } if is_rust && (is_placed || is_result) => {
+                format!("is {ty}, and bprobe can't decode a Rust enum that has fields")
+            }
+            Kind::Record(_) if is_placed => format!("is {ty}, which the debug info only declares"),
+            _ if is_placed => format!("is {ty}, and the debug info doesn't say how to read that"),
+            Kind::Float { .. } => {
+                "is in a floating-point register, which probes can't reach".into()
+            }
+            _ if is_result && code.is_some_and(|code| convention::of(code).is_none()) => {
+                format!(
+                    "is {ty}, and no fixed calling convention says where this function returns it"
+                )
+            }
+            _ if is_result => format!("is {ty}, which is returned where probes can't reach"),
+            _ if matches!(expr.kind, ExprKind::Index { .. } | ExprKind::Slice { .. }) => {
+                "needs a constant index, since the array is not in memory".into()
+            }
+            _ => "has a location that probes can't reach or compute".into(),
+        };
+        format!("`{name}` {obstacle}")
+    }
+
+    fn is_in_virtual_base(&mut self, expr: &Expr) -> bool {
+        let (of, name) = match &expr.kind {
+            ExprKind::Member { of, name, .. } => (self.lower(of), name),
+            ExprKind::Name(name) if !self.has_variable(name) => (self.name("this"), name),
+            _ => return false,
+        };
+        of.is_ok_and(|of| {
+            let members = of.element_type().unwrap_or(&of.ty).virtual_members();
+            members.iter().any(|member| member.name.as_deref() == Some(name.as_str()))
+        })
     }
 
     pub(super) fn unknown_name(&mut self, name: &str) -> Error {

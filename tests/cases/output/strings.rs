@@ -2,6 +2,7 @@
 
 use probe_tests::*;
 
+use crate::advice::VERDICT;
 use crate::scripts::script;
 
 fixture!(LABELS, "labels", r#"gcc -O2 -g labels.c -o "$OUT""#);
@@ -99,4 +100,39 @@ fn only_a_function_that_negates_errnos_gets_their_names(t: &Test) {
     let output = t.attach_to(&LABELS, "", "put_*%return retval").output();
     let results = output.stdout.lines().filter_map(|line| Some(line.split_once("retval=")?.1));
     assert_eq!(Vec::from_iter(results), ["-28 (ENOSPC)", "-28 (ENOSPC)", "-1", "-3"]);
+}
+
+case!(a_report_tells_strings_apart_by_their_bytes, USER);
+fn a_report_tells_strings_apart_by_their_bytes(t: &Test) {
+    for (shown, report) in [("text", "--sort text"), ("--by text", "")] {
+        t.attach_to(&LABELS, "", &format!("label {shown} -o saved.jsonl")).output();
+        let report = t.bprobe(&format!("report saved.jsonl {report}")).output();
+        let rows = [r"na\xeeve", r"na\xefve"].map(|text| report.lines_with(text).len());
+        assert_eq!(rows, [1, 1], "{report}");
+    }
+}
+
+case!(a_value_and_a_stack_of_one_name_have_a_status_each, USER);
+fn a_value_and_a_stack_of_one_name_have_a_status_each(t: &Test) {
+    let probe = "label 'ustack=*(char *)0' --stack -o saved.jsonl";
+    t.attach_to(&LABELS, "", probe).output();
+    let event: Value = serde_json::from_str(t.read("saved.jsonl").lines().nth(1).unwrap()).unwrap();
+    assert_eq!(
+        (&event["status"], &event["stack_status"]),
+        (&json!({"ustack": "null"}), &json!({}))
+    );
+    let folded = t.bprobe("report saved.jsonl --format folded").output();
+    assert!(folded.stdout.starts_with("_start;"), "{folded}");
+}
+
+case!(a_rust_string_that_is_kept_is_read_at_once, USER);
+fn a_rust_string_that_is_kept_is_read_at_once(t: &Test) {
+    let text = format!(
+        r#"uprobe:{VERDICT}:"verdict::shout" {{ $kept = word; @direct = word; @indirect = $kept; }}"#
+    );
+    let printed = text_of(t, &VERDICT, &text);
+    assert!(
+        printed.contains("@direct: order") && printed.contains("@indirect: order"),
+        "{printed}"
+    );
 }

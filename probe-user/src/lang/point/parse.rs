@@ -129,11 +129,13 @@ fn number(text: Fragment<'_>) -> Result<u64> {
     parsed.map_err(|_| text.error("expected a number of 64 bits, in decimal or after `0x` in hex"))
 }
 
+pub(crate) fn has_source_suffix(path: &str) -> bool {
+    path.rsplit_once('.').is_some_and(|(_, end)| SOURCE_SUFFIXES.contains(&end))
+}
+
 /// Quotes keep a Go function such as `"net/http.Get"` from being a path.
 fn is_file(name: Fragment<'_>) -> bool {
-    let literal = name.unquoted();
-    let has_suffix =
-        literal.rsplit_once('.').is_some_and(|(_, end)| SOURCE_SUFFIXES.contains(&end));
+    let has_suffix = has_source_suffix(&name.unquoted());
     let has_directory = name.split_once('/').is_some_and(|(first, _)| {
         !first.ends_in_operator() && first.split_at_lone_colon().is_none()
     });

@@ -138,6 +138,8 @@ impl Handler<'_> {
 
     /// A buffer with the value as the map holds it, once the statements have run.
     pub(super) fn row_for(&mut self, name: &str, value: Value) -> Result<(Span, Vec<Stmt>)> {
+        // A row outlives the hit, and the bytes of a Go or Rust string may not.
+        let value = self.with_text_read(value)?;
         let ty = self.hold_plain(name, &self.type_of(&value)?)?;
         self.fresh_copy(value, &ty)
     }
