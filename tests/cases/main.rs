@@ -31,6 +31,7 @@ mod output;
 mod packages;
 mod paging;
 mod parity;
+mod perf_syntax;
 mod places;
 mod privacy;
 mod programs;

@@ -70,8 +70,17 @@ pub(crate) enum ExprKind {
     Cast(TypeName, Box<Expr>),
     SizeOfType(TypeName),
     SizeOf(Box<Expr>),
-    /// `@entry(EXPR)`.
-    AtEntry(Box<Expr>),
+    /// `@entry(EXPR)` or `@entry(EXPR:TYPE)`.
+    AtEntry(Box<Expr>, Option<Conversion>),
+    /// `+OFFSET(BASE)`, as perf and tracefs spell a read of memory.
+    Fetch {
+        base: Box<Expr>,
+        offset: u64,
+        /// `+uOFFSET(BASE)` reads user memory.
+        is_user: bool,
+        /// How much is read there. `None` for a string.
+        bits: Option<u8>,
+    },
     ContainerOf {
         pointer: Box<Expr>,
         container: TypeName,
@@ -90,6 +99,7 @@ impl ExprKind {
             Self::Member { of, .. }
             | Self::Unary(_, of)
             | Self::Cast(_, of)
+            | Self::Fetch { base: of, .. }
             | Self::ContainerOf { pointer: of, .. } => vec![of],
             Self::Index { of: left, index: right } | Self::Binary(_, left, right) => {
                 vec![left, right]

@@ -1,6 +1,7 @@
 //! Cuts an expression into tokens.
 
 use super::ast::ExprKind;
+use super::point::has_source_suffix;
 use super::{excerpt, literal};
 use crate::error::{Error, Result, TextRange};
 
@@ -58,6 +59,7 @@ fn read_token<'a>(rest: &'a str, previous: Option<&Token<'_>>) -> (Result<Token<
         },
         _ if rest.starts_with(is_word) => {
             let len = name_len(rest);
+            let len = len + if is_member { 0 } else { file_qualifier_len(&rest[len..]) };
             (Ok(Token::Word(&rest[..len])), len)
         }
         _ => sign(rest),
@@ -95,6 +97,17 @@ fn name_len(text: &str) -> usize {
         rest = inner.trim_start_matches(is_word);
     }
     text.len() - rest.len()
+}
+
+/// The length of the `@FILE` that `text` starts with, or 0. A member may follow the file's suffix.
+fn file_qualifier_len(text: &str) -> usize {
+    let Some(rest) = text.strip_prefix('@') else { return 0 };
+    let after_path = rest.trim_start_matches(|c| is_word(c) || "/.-+".contains(c));
+    let path = &rest[..rest.len() - after_path.len()];
+    let ends = path.match_indices(|c| !is_word(c)).map(|(at, _)| at).chain([path.len()]);
+    ends.filter(|end| !path[*end..].starts_with('/'))
+        .find(|end| has_source_suffix(&path[..*end]))
+        .map_or(0, |end| end + 1)
 }
 
 fn number_len(text: &str) -> usize {

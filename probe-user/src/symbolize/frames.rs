@@ -29,7 +29,7 @@ pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
             .down_from(spot.address())
             .next()
             .filter(|_| !spot.binary.is_user())
-            .map(|symbol| symbol.name.to_owned())
+            .map(|symbol| demangle(symbol.name).into_owned())
     };
     let Some(scope) = spot.scope else {
         return vec![frame(

@@ -1,14 +1,16 @@
 //! Walking an expression's syntax tree.
 
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, Expr, UnaryOp, Width};
+use probe_common::plan::{BinaryOp, Expr, Space, UnaryOp, Width};
+use probe_common::record::Style;
 
+use super::counted::Counted;
 use super::operand::{Number, stride};
 use super::{Form, Lowerer, Operand, member_path};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{IntClass, Kind, Type};
 use crate::error::{Error, Result, with_article};
-use crate::lang::ast::{self, Argument, ExprKind, Unary};
+use crate::lang::ast::{self, Argument, Conversion, ExprKind, Unary};
 use crate::lang::parser::parse_argument;
 use crate::site_info::SiteKind;
 
@@ -75,7 +77,10 @@ impl Lowerer<'_> {
                 self.pointer_space(),
             )),
             ExprKind::String(text) => Ok(Operand::text(text, self.pointer_space())),
-            ExprKind::Name(name) => self.name(name),
+            ExprKind::Name(name) => match name.split_once('@') {
+                Some((name, file)) => self.variable_of_file(name, file),
+                None => self.name(name),
+            },
             ExprKind::Context(name) => self.context(name),
             ExprKind::Register(register) => self.register(*register),
             ExprKind::Member { of, name, name_range } => {
@@ -84,7 +89,10 @@ impl Lowerer<'_> {
                 {
                     return Ok(variable);
                 }
-                let of = self.lower(of)?;
+                let of = match &of.kind {
+                    ExprKind::AtEntry(inner, None) => self.value_at_entry(inner, None, false)?,
+                    _ => self.lower(of)?,
+                };
                 self.member(&of, name, name_range)
             }
             ExprKind::Index { of, index } => self.lower(of)?.element(self.lower_number(index)?),
@@ -115,15 +123,18 @@ impl Lowerer<'_> {
                 let ty = self.lower(inner)?.ty;
                 self.size(&ty)
             }
-            ExprKind::AtEntry(inner) => {
-                if self.spot.kind != SiteKind::Return {
-                    return Err(
-                        Error::request("@entry() is for a return").hint("add %return to the point")
-                    );
-                }
-                self.at_entry(&format!("{inner:?}"), |entry| {
-                    let operand = entry.lower(inner)?;
-                    if operand.is_string() { entry.string_copy(&operand) } else { Ok(operand) }
+            ExprKind::AtEntry(inner, conversion) => self.value_at_entry(inner, *conversion, true),
+            ExprKind::Fetch { base, offset, is_user, bits } => {
+                let space = if *is_user { Space::User } else { self.pointer_space() };
+                let address = self.lower_number(base)?.value.plus(*offset);
+                Ok(match bits {
+                    Some(bits) => Operand::new(
+                        Type::integer(*bits, false),
+                        Location::memory(space, address),
+                        space,
+                    )
+                    .in_form(Form::Styled(Style::Hex)),
+                    None => Operand::computed(Type::char().pointer(), address, space),
                 })
             }
             ExprKind::ContainerOf { pointer, container, path } => {
@@ -139,6 +150,29 @@ impl Lowerer<'_> {
             }
             ExprKind::Call { name, arguments } => self.call(name, arguments),
         }
+    }
+
+    /// `@entry()`. A string's text is copied then, since it may be gone by the return. Without
+    /// `wants_text`, a Go or Rust string stays a struct, so that its members can be named.
+    fn value_at_entry(
+        &mut self,
+        inner: &ast::Expr,
+        conversion: Option<Conversion>,
+        wants_text: bool,
+    ) -> Result<Operand> {
+        if self.spot.kind != SiteKind::Return {
+            return Err(Error::request("@entry() is for a return").hint("add %return to the point"));
+        }
+        self.at_entry(&format!("{inner:?} {conversion:?} {wants_text}"), |entry| {
+            let mut operand = entry.lower(inner)?;
+            if let Some(conversion) = conversion {
+                operand = entry.convert(operand, conversion)?;
+            }
+            if wants_text && Counted::of(&operand).is_some() {
+                return Ok(entry.terminated(operand));
+            }
+            if operand.is_string() { entry.string_copy(&operand) } else { Ok(operand) }
+        })
     }
 
     fn unary(&mut self, op: Unary, inner: &Operand) -> Result<Operand> {

@@ -1,6 +1,11 @@
-//! Which of several namesakes a name means, by the namespaces and classes around the site.
+//! Which of several namesakes a name means, by the namespaces and classes around the site, or by
+//! the file that the user names.
 
-use crate::debuginfo::dwarf::{Die, Global, Scope};
+use std::collections::BTreeSet;
+
+use super::variables::Visible;
+use super::{Lowerer, Operand};
+use crate::debuginfo::dwarf::{Die, Global, Scope, Variable, is_same_file};
 use crate::debuginfo::names::{demangle, is_name_of, short_name};
 use crate::error::{Error, Result};
 use crate::places::CodeSpot;
@@ -14,6 +19,54 @@ pub(super) struct Enclosing {
     containers: Vec<&'static str>,
     /// Only its symbol tells the namespace of a lambda, or of a local class's method.
     function: String,
+}
+
+impl Lowerer<'_> {
+    /// `NAME@FILE`: the global or static variable that this file of the site's binary defines.
+    pub(super) fn variable_of_file(&mut self, name: &str, file: &str) -> Result<Operand> {
+        let (binary, short) = (self.code().map(|code| code.binary), short_name(name));
+        let dwarf = binary.and_then(|binary| binary.dwarf());
+        let (here, others): (Vec<Die>, Vec<Die>) = (dwarf.into_iter())
+            .flat_map(|dwarf| dwarf.globals(Global::Variable, &short))
+            .filter(Die::has_location)
+            .partition(|die| die.declared_file().is_some_and(|own| is_same_file(own, file)));
+        let nearest =
+            self.enclosing().nearest(name, here.into_iter().map(|die| (Global::Variable, die)));
+        refuse_tie(name, &nearest)?;
+        match &nearest[..] {
+            [(_, die), rest @ ..] if rest.is_empty() || die.is_external() => {
+                let own_name = die.name().unwrap_or_default();
+                let variable = Variable {
+                    name: own_name,
+                    die: die.clone(),
+                    is_parameter: false,
+                    is_result: false,
+                };
+                self.read(&Visible {
+                    name: name.into(),
+                    ty: die.type_of(),
+                    parameter: None,
+                    is_static: true,
+                    variable: Some(variable),
+                })
+            }
+            [] => {
+                let mut error =
+                    Error::request(format!("no file `{file}` defines a variable `{name}`"));
+                let files: BTreeSet<&str> = others.iter().filter_map(Die::declared_file).collect();
+                if !files.is_empty() {
+                    let files = Vec::from_iter(files.into_iter().take(4)).join(", ");
+                    error = error.hint(format!("there is one in {files}"));
+                }
+                Err(binary.into_iter().fold(error, |error, it| it.explain_missing_dwarf(error)))
+            }
+            several => {
+                let message = format!("{} units have a `{name}` from `{file}`", several.len());
+                Err(Error::request(message)
+                    .hint("give more of the path, or probe a place in the unit that you mean"))
+            }
+        }
+    }
 }
 
 impl Enclosing {

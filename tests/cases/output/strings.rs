@@ -135,4 +135,7 @@ fn a_rust_string_that_is_kept_is_read_at_once(t: &Test) {
         printed.contains("@direct: order") && printed.contains("@indirect: order"),
         "{printed}"
     );
+    let probe = "verdict::shout%return then=@entry(word) now=word @entry(word).length";
+    let values = json!([{"then": "order", "now": "ORDER", "length": 5}]);
+    assert_eq!(t.attach_to(&VERDICT, "", probe).trace().field("values"), values);
 }

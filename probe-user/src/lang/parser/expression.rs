@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::lang::ast::{BaseType, Binary, Derived, Expr, ExprKind, TypeName, Unary};
 use crate::lang::excerpt;
 use crate::lang::lexer::Token;
-use crate::lang::{operators, type_words};
+use crate::lang::{literal, operators, type_words};
 
 /// A tree and its height, which a chain such as `a+b+c` raises without any recursion here.
 pub(super) struct Node {
@@ -91,7 +91,11 @@ impl Parser<'_> {
 
     fn unary(&mut self) -> Result<Node> {
         let mut parent = self.parent();
-        let kind = if let Some(op) = unary_operator(self.peek(0)) {
+        let kind = if let Some((offset, is_user)) = self.fetch_offset() {
+            self.skip(2);
+            let base = parent.adopt(self.parenthesized()?);
+            ExprKind::Fetch { base, offset, is_user, bits: Some(64) }
+        } else if let Some(op) = unary_operator(self.peek(0)) {
             self.skip(1);
             ExprKind::Unary(op, parent.adopt(self.nested(Self::unary)?))
         } else if *self.peek(0) == Token::Word("sizeof") {
@@ -107,6 +111,26 @@ impl Parser<'_> {
             return self.postfix(primary);
         };
         self.finish(parent, kind)
+    }
+
+    /// The offset of a `+8(`, `-8(` or `+u8(` that comes next, and whether it has the `u`.
+    fn fetch_offset(&self) -> Option<(u64, bool)> {
+        let (Token::Sign(sign @ ("+" | "-")), Token::Sign("(")) = (self.peek(0), self.peek(2))
+        else {
+            return None;
+        };
+        let (number, is_user) = match self.peek(1) {
+            Token::Literal(number) => (number.clone(), false),
+            Token::Word(word) => {
+                let digits = word
+                    .strip_prefix('u')
+                    .filter(|it| it.starts_with(|c: char| c.is_ascii_digit()))?;
+                (literal::number(digits).ok()?, true)
+            }
+            _ => return None,
+        };
+        let ExprKind::Integer { value, .. } = number else { return None };
+        Some((if *sign == "-" { value.wrapping_neg() } else { value }, is_user))
     }
 
     /// Takes `(TYPE)` if that comes next. `settle` decides where it could also be a value.
@@ -171,7 +195,11 @@ impl Parser<'_> {
             }
             (Token::Sign("@"), Token::Word("entry")) => {
                 self.skip(2);
-                ExprKind::AtEntry(parent.adopt(self.parenthesized()?))
+                let open = self.expect("(")?;
+                let mut inner = parent.adopt(self.expression()?);
+                let conversion = super::conversion_of(&mut inner, self, &Token::Sign(")"))?;
+                self.close(")", open)?;
+                ExprKind::AtEntry(inner, conversion)
             }
             (Token::Word("container_of"), Token::Sign("(")) => self.container_of(&mut parent)?,
             (Token::Word(_), Token::Sign("(")) => self.call(&mut parent)?,
@@ -194,7 +222,7 @@ impl Parser<'_> {
             Token::Context(name) => ExprKind::Context((*name).to_owned()),
             Token::Sign("%") => return self.register().map(ExprKind::Register),
             Token::Sign("@") => {
-                let hint = "`@` goes only in `@entry(EXPR)`; a global needs none";
+                let hint = "`@` goes only in `@entry(EXPR)` and `NAME@FILE`";
                 return Err(self.expected("a value").hint(hint));
             }
             Token::Sign(".." | "]") => {

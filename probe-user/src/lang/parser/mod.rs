@@ -7,7 +7,7 @@ mod tests;
 mod type_name;
 
 use self::cursor::Parser;
-use super::ast::{Argument, Conversion, TypeName};
+use super::ast::{Argument, Conversion, Expr, ExprKind, TypeName};
 use super::lexer::{Token, quoted_len};
 use super::{check_length, excerpt};
 use crate::error::{Error, Result};
@@ -42,8 +42,8 @@ pub(crate) fn parse_argument(text: &str, is_type: &dyn Fn(&str) -> bool) -> Resu
         if name.is_some() {
             parser.skip(2);
         }
-        let expr = parser.expression()?.expr;
-        let conversion = if parser.eat(":") { Some(conversion(parser)?) } else { None };
+        let mut expr = parser.expression()?.expr;
+        let conversion = conversion_of(&mut expr, parser, &Token::End)?;
         Ok(Argument { name, expr, conversion })
     })
 }
@@ -96,7 +96,25 @@ fn parse_whole<T>(
     parsed.map_err(|error| error.within(text))
 }
 
-fn conversion(parser: &mut Parser<'_>) -> Result<Conversion> {
+/// Takes the `:TYPE` between an expression and `end`, if there is one.
+fn conversion_of(
+    expr: &mut Expr,
+    parser: &mut Parser<'_>,
+    end: &Token<'_>,
+) -> Result<Option<Conversion>> {
+    let conversion = parser.eat(":").then(|| conversion(parser, end)).transpose()?;
+    // A fetch has no type of its own, so this also says what lies at its address.
+    if let ExprKind::Fetch { bits: read, .. } = &mut expr.kind {
+        match conversion {
+            Some(Conversion::Integer { bits, .. } | Conversion::Hex { bits }) => *read = Some(bits),
+            Some(Conversion::String | Conversion::UserString) => *read = None,
+            _ => {}
+        }
+    }
+    Ok(conversion)
+}
+
+fn conversion(parser: &mut Parser<'_>, end: &Token<'_>) -> Result<Conversion> {
     const KNOWN: &str =
         "the types are u8 to u64, s8 to s64, x8 to x64, string, ustring, symbol and bytes";
     let (word, range) = parser.word("a type after `:`").map_err(|error| error.hint(KNOWN))?;
@@ -106,7 +124,7 @@ fn conversion(parser: &mut Parser<'_>) -> Result<Conversion> {
             .suggest(word, CONVERSIONS.map(|(name, _)| name))
             .hint(KNOWN));
     };
-    if *parser.peek(0) != Token::End {
+    if ![end, &Token::End].contains(&parser.peek(0)) {
         return Err(Error::request(format!("`:{word}` must be at the very end"))
             .at(range)
             .hint("within an expression, use a cast"));
