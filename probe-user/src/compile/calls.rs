@@ -31,6 +31,9 @@ pub(crate) fn install(
         let frame = if is_return { returns::CALL } else { returns::frame_at_entry(code) };
         body.splice(..0, parts::skip_counted_calls(&mut installer, code, frame, &mut builder)?);
     }
+    if let Some(code) = &spot.code {
+        body.splice(..0, parts::skip_merged_lines(&mut installer, code, &mut builder)?);
+    }
     match (&spot.source, &spot.code, state) {
         (Source::Timer { period_ns }, ..) => {
             installer.add(Trigger::Timer { period_ns: *period_ns }, builder, body)

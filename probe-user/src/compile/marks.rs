@@ -16,6 +16,21 @@ use crate::values::{Caller, call_key};
 /// Most marks last for a few instructions. One for a return lasts as long as its call.
 const MAX_MARKS: u32 = 16_384;
 
+/// An instruction that can lead to the site.
+pub(super) struct Way {
+    pub(super) address: u64,
+    pub(super) is_taken: Expr,
+    /// What the site will take for its frame.
+    pub(super) frame: Expr,
+}
+
+impl From<&Instruction> for Way {
+    fn from(branch: &Instruction) -> Self {
+        let frame = frame_after(branch, Expr::Register(Register::Sp));
+        Self { address: branch.address, is_taken: branch.is_taken(), frame }
+    }
+}
+
 /// The marks for one site.
 pub(super) struct Mark<'a> {
     binary: &'a Binary,
@@ -28,8 +43,8 @@ impl<'a> Mark<'a> {
         Self { binary, address, id: installer.plan.unique_number() }
     }
 
-    pub(super) fn set_at(&self, installer: &mut Installer<'_>, branch: &Instruction) -> Result<()> {
-        self.watch(installer, branch, |builder, table, key| {
+    pub(super) fn set_at(&self, installer: &mut Installer<'_>, way: impl Into<Way>) -> Result<()> {
+        self.watch(installer, way.into(), |builder, table, key| {
             let value = builder.buffer(8).buffer;
             vec![Stmt::Clear(value), Stmt::Store { table, key: Some(key), value, stored: None }]
         })
@@ -39,9 +54,9 @@ impl<'a> Mark<'a> {
     pub(super) fn clear_at(
         &self,
         installer: &mut Installer<'_>,
-        branch: &Instruction,
+        way: impl Into<Way>,
     ) -> Result<()> {
-        self.watch(installer, branch, |_, table, key| {
+        self.watch(installer, way.into(), |_, table, key| {
             vec![Stmt::Delete { table, key, found: None }]
         })
     }
@@ -64,15 +79,14 @@ impl<'a> Mark<'a> {
     fn watch(
         &self,
         installer: &mut Installer<'_>,
-        branch: &Instruction,
+        way: Way,
         change: impl FnOnce(&mut HandlerBuilder, TableId, BufferId) -> Vec<Stmt>,
     ) -> Result<()> {
         let mut builder = HandlerBuilder::default();
-        let (key, mut steps) =
-            self.key(&mut builder, frame_after(branch, Expr::Register(Register::Sp)));
+        let (key, mut steps) = self.key(&mut builder, way.frame);
         steps.extend(change(&mut builder, table(installer), key));
-        let body = vec![Stmt::or_else(vec![Stmt::when(branch.is_taken(), steps)], Vec::new())];
-        installer.add_uprobe(At::instruction(self.binary, branch.address), builder, body)
+        let body = vec![Stmt::or_else(vec![Stmt::when(way.is_taken, steps)], Vec::new())];
+        installer.add_uprobe(At::instruction(self.binary, way.address), builder, body)
     }
 
     fn key(&self, builder: &mut HandlerBuilder, frame: Expr) -> (BufferId, Vec<Stmt>) {

@@ -39,8 +39,11 @@ pub(super) fn install(
             return Ok(());
         }
         let ending = if code.binary.is_user() || !state.is_empty() {
-            begin_call(installer, code, &mut state, None)?;
-            end_call(installer, code, &state, &mut builder, None)
+            let fibers = SharedStack::new(code, &mut state, &mut builder);
+            begin_call(installer, code, &mut state, fibers.as_ref())?;
+            // The return has popped its address.
+            let frame = Expr::Register(Register::Sp).with_const(BinaryOp::Sub, 8);
+            end_call(installer, code, &state, &mut builder, fibers.as_ref().zip(Some(frame)))
         } else {
             count_by_thread(installer, code, &mut builder)?
         };
@@ -74,7 +77,13 @@ pub(super) fn install(
     if Placement::of(code.binary, code.address()).is_ok() {
         begin_call(installer, code, &mut state, fibers.as_ref())?;
     }
-    let mut ending = end_call(installer, code, &state, &mut builder, fibers.as_ref());
+    let mut ending = end_call(
+        installer,
+        code,
+        &state,
+        &mut builder,
+        fibers.as_ref().zip(Some(Expr::Register(Register::Sp))),
+    );
     let is_another_functions = Expr::Local(state.found).is_zero();
     ending.extend(exits.is_shared.then(|| Stmt::when(is_another_functions, vec![Stmt::Return])));
     exits.returns.iter().try_for_each(|exit| {
@@ -117,18 +126,22 @@ fn begin_call(
     state: &mut CallState,
     fibers: Option<&SharedStack<'_>>,
 ) -> Result<()> {
-    let mut steps = fibers.map(|fibers| fibers.set_aside(installer, state)).unwrap_or_default();
+    let mut steps = Vec::new();
+    if let Some(fibers) = fibers {
+        steps.push(fibers.keep_hashes());
+        steps.extend(fibers.set_aside(installer, state, |_| Expr::Const(1)));
+    }
     steps.push(Stmt::Count(Counter::Unfinished));
     installer.save_at_entry(state, frame_at_entry(code), steps)
 }
 
-/// Takes the call's row out of the table.
+/// Takes the call's row out of the table. `fibers` comes with the frame, in terms of the registers.
 fn end_call(
     installer: &mut Installer<'_>,
     code: &CodeSpot,
     state: &CallState,
     builder: &mut HandlerBuilder,
-    fibers: Option<&SharedStack<'_>>,
+    fibers: Option<(&SharedStack<'_>, Expr)>,
 ) -> Vec<Stmt> {
     let (key, lookup) =
         installer.look_up(builder, code.caller(), CALL, (state.restored, state.found));
@@ -136,7 +149,9 @@ fn end_call(
     let finish = vec![delete, Stmt::Uncount(Counter::Unfinished)];
     let take = Stmt::when(Expr::Local(state.found), finish);
     match fibers {
-        Some(fibers) => [vec![lookup], fibers.take_back(installer, state, builder, take)].concat(),
+        Some((fibers, frame)) => {
+            [vec![lookup], fibers.take_back(installer, state, builder, frame, take)].concat()
+        }
         None => vec![lookup, take],
     }
 }

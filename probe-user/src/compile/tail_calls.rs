@@ -24,6 +24,7 @@ use probe_common::plan::{BinaryOp, Expr, HandlerBuilder, Stmt, Width};
 use super::call_row::{CallRow, Counted, Stage, word_at};
 use super::installer::{At, Installer};
 use super::returns::{frame_at_entry, unless_taken};
+use super::shared_stack::SharedStack;
 use super::shifting::shifted;
 use crate::debuginfo::binary::Binary;
 use crate::error::Result;
@@ -49,6 +50,7 @@ struct Sites<'a, 'b> {
     /// It has the buffers of the user's handler, and of `row`.
     builder: HandlerBuilder,
     row: CallRow,
+    fibers: Option<SharedStack<'a>>,
     clock: &'a [Stmt],
     body: &'a [Stmt],
 }
@@ -76,12 +78,14 @@ pub(super) fn install(
             Some("neither its entry nor any of its returns can take a probe".into());
         return Ok(());
     }
+    let fibers = SharedStack::new(code, &mut state, &mut builder);
     let saved = CallRow(state.extend_row(&mut builder, CallRow::SIZE));
     if has_entry {
-        add_entry(installer, code, exits, &mut state, saved)?;
+        add_entry(installer, code, exits, &mut state, saved, fibers.as_ref())?;
     }
     let (caller, row) = (code.caller(), saved.in_buffer(state.restored));
-    let mut sites = Sites { installer, caller, exits, state: &state, builder, row, clock, body };
+    let mut sites =
+        Sites { installer, caller, exits, state: &state, builder, row, fibers, clock, body };
     // Sites at one address run in this order, which is that of a call's life.
     exits.arrivals.iter().try_for_each(|(binary, start)| sites.add_arrival(binary, *start))?;
     exits.return_addresses.iter().try_for_each(|place| sites.add_return_address(place))?;
@@ -96,6 +100,7 @@ fn add_entry(
     exits: &Exits,
     state: &mut CallState,
     row: CallRow,
+    fibers: Option<&SharedStack<'_>>,
 ) -> Result<()> {
     let (frame, mut steps) = (frame_at_entry(code), Vec::new());
     let (stage, counted) = match (exits.is_opaque, exits.has_all_callers) {
@@ -117,8 +122,13 @@ fn add_entry(
         row.set(CallRow::HAS_ENTRY, 1),
     ]);
     steps.extend(row.count_as(counted));
+    steps.extend(fibers.map(SharedStack::keep_hashes));
     if exits.is_reentered() {
         steps.extend(join_outer_call(installer, code, state, row));
+    }
+    if let Some(fibers) = fibers {
+        let is_live = |earlier| row.in_buffer(earlier).is_at(&[Stage::Ended]).is_zero();
+        steps.extend(fibers.set_aside(installer, state, is_live));
     }
     installer.save_at_entry(state, frame, steps)
 }
@@ -190,10 +200,16 @@ impl Sites<'_, '_> {
         ])))
     }
 
-    /// Takes the call off the books, and makes its entry values available.
-    fn end(&self) -> Vec<Stmt> {
+    /// Takes the call off the books, and makes its entry values available if they are its own.
+    fn end(&mut self, builder: &mut HandlerBuilder, frame: Expr) -> Vec<Stmt> {
         let has_entry = Stmt::Set(self.state.found, self.row.byte(CallRow::HAS_ENTRY));
-        self.row.count_as(Counted::Nowhere).into_iter().chain([has_entry]).collect()
+        let mut steps = self.row.count_as(Counted::Nowhere);
+        steps.push(has_entry);
+        if let Some(fibers) = &self.fibers {
+            steps.push(fibers.check_registers(self.state));
+            steps.push(fibers.check_stack(self.installer, self.state, builder, frame));
+        }
+        steps
     }
 
     fn add_tail_call(&mut self, jump: &TailCall) -> Result<()> {
@@ -242,7 +258,7 @@ impl Sites<'_, '_> {
 
     fn add_return(&mut self, exit: &Return) -> Result<()> {
         let at = At::instruction(exit.binary, exit.address);
-        let Visit { builder, mut steps, found, store, delete } =
+        let Visit { mut builder, mut steps, found, store, delete } =
             self.visit(STACK_POINTER, &exit.is_taken);
         if exit.is_own {
             steps.push(self.adopt(&found, None));
@@ -253,7 +269,7 @@ impl Sites<'_, '_> {
             ]);
         }
         self.add_inner_calls(at, STACK_POINTER, &builder, &steps, self.body)?;
-        steps.extend(self.end());
+        steps.extend(self.end(&mut builder, STACK_POINTER));
         match self.exits.return_addresses.iter().any(|place| self.fires_without_row(place)) {
             true => steps.extend([self.row.set(CallRow::STAGE, Stage::Ended as u8), store]),
             false => steps.push(delete),
@@ -286,12 +302,9 @@ impl Sites<'_, '_> {
         checks.extend(place.has_unknown_ways_in.then(|| require(is_by_return)));
         checks.push(Stmt::when(found.is_zero(), vec![Stmt::Clear(self.state.restored)]));
         let body = shifted(self.body.to_vec(), &Shift::after_return(), &mut builder);
-        self.add_inner_calls(at, frame, &builder, &[&steps[..], &checks].concat(), &body)?;
-        self.installer.add_uprobe(
-            at,
-            builder,
-            [steps, vec![delete], checks, self.end(), body].concat(),
-        )
+        self.add_inner_calls(at, frame.clone(), &builder, &[&steps[..], &checks].concat(), &body)?;
+        let end = self.end(&mut builder, frame);
+        self.installer.add_uprobe(at, builder, [steps, vec![delete], checks, end, body].concat())
     }
 
     /// The sites for the calls that share a return, the latest first. `checks` look up the first
@@ -328,11 +341,8 @@ impl Sites<'_, '_> {
                 Stmt::or_else(take, vec![Stmt::Return]),
                 require(Expr::Local(found)),
             ];
-            self.installer.add_uprobe(
-                at,
-                builder,
-                [checks, &own_row, &self.end(), body].concat(),
-            )?;
+            let end = self.end(&mut builder, frame.clone());
+            self.installer.add_uprobe(at, builder, [checks, &own_row, &end, body].concat())?;
         }
         Ok(())
     }

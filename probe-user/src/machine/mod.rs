@@ -15,6 +15,7 @@ mod stack_access;
 mod thunks;
 mod uses;
 mod walk;
+mod ways;
 
 use probe_common::plan::Expr;
 
@@ -27,8 +28,9 @@ pub(crate) use self::reach::{first_reached, repeats_without};
 pub(crate) use self::shift::Shift;
 pub(crate) use self::stack_access::{StackAccess, StackEffect, stack_accesses};
 pub(crate) use self::thunks::{LONGEST_THUNK, Thunk, thunk};
-pub(crate) use self::uses::{result_is_read, switch_jumps, table_jumps};
+pub(crate) use self::uses::{preserved_registers, result_is_read, switch_jumps, table_jumps};
 pub(crate) use self::walk::{addresses_named, reached_from, references};
+pub(crate) use self::ways::{Edge, Join, Ways};
 
 /// The most bytes that an instruction has.
 pub(crate) const LONGEST_INSTRUCTION: u64 = 15;

@@ -41,14 +41,14 @@ pub(crate) fn repeats_without(code: &[Instruction], address: u64, marks: &[u64])
     seen[start]
 }
 
-struct Graph<'a>(&'a [Instruction]);
+pub(super) struct Graph<'a>(pub(super) &'a [Instruction]);
 
 impl Graph<'_> {
-    fn index(&self, address: u64) -> Option<usize> {
+    pub(super) fn index(&self, address: u64) -> Option<usize> {
         self.0.binary_search_by_key(&address, |instruction| instruction.address).ok()
     }
 
-    fn successors(&self, index: usize) -> impl Iterator<Item = usize> {
+    pub(super) fn successors(&self, index: usize) -> impl Iterator<Item = usize> {
         let own = self.0[index];
         let (falls_through, target) = match own.flow {
             Flow::Next | Flow::Call(_) => (true, None),
@@ -64,7 +64,7 @@ impl Graph<'_> {
         next.into_iter().chain(target.and_then(|target| self.index(target)))
     }
 
-    fn walk(&self, from: usize, seen: &mut [bool], stops_at: impl Fn(usize) -> bool) {
+    pub(super) fn walk(&self, from: usize, seen: &mut [bool], stops_at: impl Fn(usize) -> bool) {
         let mut pending = vec![from];
         while let Some(index) = pending.pop() {
             if !std::mem::replace(&mut seen[index], true) && !stops_at(index) {

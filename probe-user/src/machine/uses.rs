@@ -1,8 +1,38 @@
 //! What compiled code does with registers, where debug info doesn't say.
 
+use std::collections::BTreeSet;
+
 use iced_x86::{Code, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use probe_common::arch;
 
 use super::decode::instructions;
+use super::shift::{general, writes};
+
+/// The callee-saved registers that a function returns with as they were after `prologue`. One that
+/// it writes and never pushes holds a global variable, as in some interpreters.
+pub(crate) fn preserved_registers(pieces: &[&[u8]], prologue: &[u8]) -> Vec<arch::Register> {
+    let mut factory = InstructionInfoFactory::new();
+    let mut written = |bytes: &[u8]| {
+        let mut all = BTreeSet::new();
+        for one in instructions(bytes, 0) {
+            let used = factory.info(&one).used_registers().iter();
+            all.extend(
+                used.filter(|it| writes(it.access())).map(|it| it.register().full_register()),
+            );
+        }
+        all
+    };
+    let early = written(prologue);
+    let changed = BTreeSet::from_iter(pieces.iter().flat_map(|bytes| written(bytes)));
+    let code = pieces.iter().flat_map(|bytes| instructions(bytes, 0));
+    let pushes = code.filter(|one| one.code() == Code::Push_r64);
+    let pushed = BTreeSet::from_iter(pushes.map(|push| push.op0_register()));
+    let is_preserved =
+        |it: &Register| !early.contains(it) && (pushed.contains(it) || !changed.contains(it));
+    let callee_saved =
+        [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
+    callee_saved.into_iter().filter(is_preserved).filter_map(general).collect()
+}
 
 /// The indirect jumps that go through a `switch`'s table of distances, and so stay in the function.
 pub(crate) fn switch_jumps(bytes: &[u8], address: u64) -> Vec<u64> {

@@ -43,7 +43,7 @@ impl Body {
                 && (switches.contains(&one.address) || !has_no_frame(binary, one.address))
         });
         let has_other_ways_in =
-            has_switch || binary.is_go() || binary.frames().has_landing_pads(start);
+            has_switch || binary.is_go_at(start) || binary.frames().has_landing_pads(start);
         let may_hold_data = || {
             let is_fixed = binary.image.is_some_and(|image| image.is_at_fixed_address());
             !binary.is_compiled(start)

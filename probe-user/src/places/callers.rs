@@ -60,7 +60,8 @@ impl Callers {
     /// `files` are those of the process, which can call the function if its file exports it.
     pub(super) fn of(binary: &'static Binary, start: u64, files: &[&'static Binary]) -> Self {
         let own_code = binary.extent(start);
-        let mut callers = Self { calls: Vec::new(), are_all: !binary.is_go(), is_reentered: false };
+        let mut callers =
+            Self { calls: Vec::new(), are_all: !binary.is_go_at(start), is_reentered: false };
         let mut pending =
             VecDeque::from([Callee { binary, addresses: start..start + 1, is_direct: true }]);
         let (mut seen, mut calls) = (FxHashSet::default(), BTreeMap::new());

@@ -8,7 +8,7 @@ use crate::debuginfo::elf::Marker;
 use crate::debuginfo::names::demangle;
 use crate::debuginfo::symbols::Symbol;
 use crate::error::{Error, Result};
-use crate::machine::Instruction;
+use crate::machine::{Edge, Instruction};
 
 /// A place in a binary's code.
 #[derive(Clone)]
@@ -23,6 +23,8 @@ pub(crate) struct CodeSpot {
     /// An out-of-line function starts here, or has only got through its prologue.
     pub(crate) is_function_start: bool,
     pub(crate) route: Route,
+    /// Its code also runs for another line, of whose locals DWARF says nothing.
+    pub(crate) shares_code: bool,
 }
 
 /// Which calls a function's site sees, and from where.
@@ -35,6 +37,8 @@ pub(crate) enum Route {
     /// It leaves out the calls that come by the branches in `skipped`: those that have fired in the
     /// head of a split function, or that mean a function folded with this one. `seen` are the others.
     Shared { skipped: Vec<Instruction>, seen: Vec<Instruction> },
+    /// A line leaves out the hits that come by the edges in `skipped`, which run a line merged with it.
+    Merged { skipped: Vec<Edge>, seen: Vec<Edge> },
 }
 
 impl CodeSpot {
@@ -64,6 +68,7 @@ impl CodeSpot {
             line: None,
             is_function_start: start == Some(position.address),
             route: Route::Direct,
+            shares_code: false,
         }
     }
 

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::function::mere_wrappers;
+use super::merged::MergedLines;
 use super::parts::{self, Purpose};
 use super::{CodeSpot, Copy, Inlines, Target, read_source};
 use crate::debuginfo::binary::Binary;
@@ -15,7 +17,7 @@ use crate::machine;
 pub(crate) struct Statement {
     pub(crate) binary: &'static Binary,
     row: &'static Row,
-    owner: Scope,
+    pub(super) owner: Scope,
     pub(crate) file: &'static str,
 }
 
@@ -29,10 +31,14 @@ pub(super) fn in_file(target: &Target<'_>, file: &str, line: u32) -> Result<Vec<
             format!("{file}:{line}")
         }));
     }
-    Ok(Statement::sites(&statements))
+    Statement::probed_sites(&statements, target)
 }
 
-pub(super) fn in_function(copies: &[Copy], lines: u32) -> Result<Vec<CodeSpot>> {
+pub(super) fn in_function(
+    target: &Target<'_>,
+    copies: &[Copy],
+    lines: u32,
+) -> Result<Vec<CodeSpot>> {
     let statements = statements_of_function(copies)?;
     let distance =
         |statement: &Statement| statement.line().checked_sub(source_function(statement.owner)?.1);
@@ -51,7 +57,7 @@ pub(super) fn in_function(copies: &[Copy], lines: u32) -> Result<Vec<CodeSpot>> 
             };
             Err(no_code(lines, statements.iter().filter_map(distance), spell))
         }
-        _ => Ok(Statement::sites(&wanted)),
+        _ => Statement::probed_sites(&wanted, target),
     }
 }
 
@@ -91,7 +97,7 @@ fn matching(
         let error = Error::request(format!("no line with code matches `{pattern}`"));
         return Err(error.hint("the pattern covers the whole line: put `*` at its ends; `bprobe lines` shows the lines"));
     }
-    Ok(Statement::sites(&statements))
+    Statement::probed_sites(&statements, target)
 }
 
 /// The next line with code after each of these places, in every copy of its function.
@@ -124,7 +130,7 @@ pub(super) fn next<'a>(
         return Err(Error::request("no later line of this function has code")
             .hint("%return fires when the function ends"));
     }
-    Ok(Statement::sites(&statements))
+    Statement::probed_sites(&statements, target)
 }
 
 fn marks_of_file(
@@ -234,10 +240,59 @@ impl Statement {
         Some((self.owner.name()?.into(), source_function(self.owner)?.1))
     }
 
-    /// One site for each time that a line runs: a mark that is only reached past another is none.
+    pub(super) fn address(&self) -> u64 {
+        self.row.address
+    }
+
+    /// All the statements of its function or inlined copy, in the line table's order.
+    pub(super) fn siblings(&self) -> Vec<Self> {
+        let (function, unit) = (self.owner.function(), self.owner.unit());
+        let first = source_function(self.owner).map_or(0, |(_, line)| line);
+        let rows = function.rows().filter(|row| {
+            row.is_statement && row.line >= first && unit.file_of(row) == Some(self.file)
+        });
+        let all = rows.filter_map(|row| Self::new(self.binary, function, row));
+        all.filter(|other| other.owner == self.owner).collect()
+    }
+
     pub(crate) fn sites(statements: &[Self]) -> Vec<CodeSpot> {
+        Self::first_marks(statements).into_iter().map(Self::spot).collect()
+    }
+
+    /// The same sites, each told apart from the lines that were merged with it.
+    fn probed_sites(statements: &[Self], target: &Target<'_>) -> Result<Vec<CodeSpot>> {
+        let mut merged = MergedLines::new(target.all);
+        let site = |mark: &Self| {
+            let mut spot = mark.spot();
+            merged.tell_apart(mark, &mut spot);
+            spot
+        };
+        let marks = Self::first_marks(statements);
+        if marks.is_empty() {
+            let error = Error::request("this line has code only where its coroutine is resumed");
+            return Err(error.hint("probe a line of the body"));
+        }
+        Ok(marks.into_iter().map(site).collect())
+    }
+
+    /// Leaves out the marks in the variants of a C++ function that only lead to the one with the line.
+    fn outside_wrappers(statements: &[Self]) -> Vec<&Self> {
+        let mut lines: BTreeMap<_, Vec<&Self>> = BTreeMap::new();
+        for it in statements {
+            lines.entry((&it.binary.name, it.file, it.line())).or_default().push(it);
+        }
+        for marks in lines.values_mut() {
+            let owners = marks.iter().map(|mark| mark.owner);
+            let wrappers = mere_wrappers(marks[0].binary, owners, marks[0].line());
+            marks.retain(|mark| !wrappers.contains(&mark.owner));
+        }
+        lines.into_values().flatten().collect()
+    }
+
+    /// One mark for each time that a line runs: a mark that is only reached past another is none.
+    fn first_marks(statements: &[Self]) -> Vec<&Self> {
         let mut groups: BTreeMap<_, Vec<&Self>> = BTreeMap::new();
-        for statement in statements {
+        for statement in Self::outside_wrappers(statements) {
             let copy = statement.owner.die().map(|die| die.id());
             groups
                 .entry((&statement.binary.name, statement.file, statement.line(), copy))
@@ -259,12 +314,7 @@ impl Statement {
                     None => first.truncate(1),
                 }
             }
-            sites.extend(
-                marks
-                    .iter()
-                    .filter(|mark| first.contains(&mark.row.address))
-                    .map(|mark| mark.spot()),
-            );
+            sites.extend(marks.into_iter().filter(|mark| first.contains(&mark.row.address)));
         }
         sites
     }

@@ -12,6 +12,7 @@ mod ifunc;
 mod invocation;
 mod line;
 mod loader;
+mod merged;
 mod parts;
 mod placement;
 mod process;
@@ -164,7 +165,9 @@ fn resolve_code(
                 Within::Offset(offset) => {
                     spots(SiteKind::Address, address::in_function(&copies, *offset)?)
                 }
-                Within::Line(lines) => spots(SiteKind::Line, line::in_function(&copies, *lines)?),
+                Within::Line(lines) => {
+                    spots(SiteKind::Line, line::in_function(target, &copies, *lines)?)
+                }
                 Within::Pattern(pattern) => {
                     spots(SiteKind::Line, line::matching_in_function(target, &copies, pattern)?)
                 }

@@ -6,7 +6,6 @@ use std::path::{Component, Path, PathBuf};
 
 use super::source_version::mismatch;
 use super::{Statement, Targets};
-use crate::debuginfo::binary::Binary;
 use crate::debuginfo::debuginfod::{Verdict, Wanted};
 use crate::error::{Error, Result};
 use crate::notice;
@@ -24,18 +23,13 @@ pub(crate) fn read_source(
 ) -> Result<Vec<String>> {
     let statements: Vec<&Statement> = statements.iter().filter(|it| it.file == path).collect();
     let Some(binary) = statements.first().map(|first| first.binary) else { return Ok(Vec::new()) };
-    let folders = &targets.options.source_dir;
-    let parts: Vec<_> =
-        Path::new(path).components().filter(|part| matches!(part, Component::Normal(_))).collect();
-    let ends = (0..parts.len()).map(|skipped| parts[skipped..].iter().collect::<PathBuf>());
-    let moved = ends.flat_map(|end| folders.iter().map(move |folder| folder.join(&end)));
     let served =
         binary.build_id().filter(|_| path.starts_with('/')).into_iter().filter_map(|build_id| {
             Wanted::Source(path)
                 .cached(build_id)
                 .or_else(|| Wanted::Source(path).fetch(build_id, path, |_| Verdict::Complete))
         });
-    let paths = moved.chain([path.into()]).chain(served);
+    let paths = local_paths(path, targets).into_iter().chain(served);
     let mut problem = None;
     for ((file, metadata), found) in
         paths.filter_map(|found| Some((regular_file::open(&found).ok()?, found)))
@@ -56,8 +50,11 @@ pub(crate) fn read_source(
             continue;
         }
         // A copy from elsewhere is newer without a change, and a checksum has the last word.
-        if found == Path::new(path) && statements[0].source_checksum().is_none() {
-            warn_if_newer(path, &metadata, binary);
+        if found == Path::new(path) && may_have_changed(&metadata, statements[0]) {
+            notice::warn_once(format!(
+                "{path} is newer than {}, so its lines may have moved; build again",
+                binary.name
+            ));
         }
         return Ok(lines);
     }
@@ -65,14 +62,38 @@ pub(crate) fn read_source(
     Err(Error::request(problem).hint("name the folder of the source with -s"))
 }
 
-fn warn_if_newer(path: &str, source: &Metadata, binary: &Binary) {
-    let built = binary.layout().and_then(|file| file.path.metadata().ok()?.modified().ok());
-    if built.zip(source.modified().ok()).is_some_and(|(built, changed)| changed > built) {
-        notice::warn_once(format!(
-            "{path} is newer than {}, so its lines may have moved; build again",
-            binary.name
-        ));
-    }
+/// The same without a download or a warning. `statements` are all of that file.
+pub(super) fn source_at_hand(
+    path: &str,
+    statements: &[Statement],
+    targets: &Targets,
+) -> Option<Vec<String>> {
+    let first = statements.first()?;
+    let cached = first.binary.build_id().and_then(|id| Wanted::Source(path).cached(id));
+    local_paths(path, targets).into_iter().chain(cached).find_map(|found| {
+        let (file, metadata) = regular_file::open(&found).ok()?;
+        let (lines, bytes) = read_lines(file, &metadata).ok()?;
+        let is_stale = (found == Path::new(path) && may_have_changed(&metadata, first))
+            || mismatch(&bytes, &lines, &Vec::from_iter(statements)).is_some();
+        (!is_stale).then_some(lines)
+    })
+}
+
+fn local_paths(path: &str, targets: &Targets) -> Vec<PathBuf> {
+    let folders = &targets.options.source_dir;
+    let parts: Vec<_> =
+        Path::new(path).components().filter(|part| matches!(part, Component::Normal(_))).collect();
+    let ends = (0..parts.len()).map(|skipped| parts[skipped..].iter().collect::<PathBuf>());
+    let moved = ends.flat_map(|end| folders.iter().map(move |folder| folder.join(&end)));
+    moved.chain([path.into()]).collect()
+}
+
+/// The file is newer than the binary, which has no checksum of it.
+fn may_have_changed(source: &Metadata, statement: &Statement) -> bool {
+    let built =
+        statement.binary.layout().and_then(|file| file.path.metadata().ok()?.modified().ok());
+    statement.source_checksum().is_none()
+        && built.zip(source.modified().ok()).is_some_and(|(built, changed)| changed > built)
 }
 
 /// Gives the file's bytes too.

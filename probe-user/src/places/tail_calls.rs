@@ -102,7 +102,9 @@ impl Walk<'_> {
                 && !self.functions.iter().any(|it| it.is_own && it.holds(binary, jump.address))
         };
         let mut jumps = ranges.iter().flat_map(|it| binary.references().to(binary, it.clone()));
-        !binary.is_compiled(self.entry) && !binary.is_go() && jumps.any(|jump| is_foreign(&jump))
+        !binary.is_compiled(self.entry)
+            && !binary.is_go_at(self.entry)
+            && jumps.any(|jump| is_foreign(&jump))
     }
 
     fn visit(&mut self, one: &Instruction, position: usize) -> Option<()> {

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use probe_common::Status;
 use probe_common::plan::Expr;
 use probe_common::record::Style;
 
@@ -143,6 +144,10 @@ impl Lowerer<'_> {
             (Some(code), Some(variable)) if visible.is_static => {
                 self.global(code.binary, &variable.die)
             }
+            (Some(code), _) if code.shares_code && visible.parameter.is_none() => {
+                let absent = Location::Absent(Status::OptimizedOut);
+                Operand::new(visible.ty.clone(), absent, self.pointer_space())
+            }
             _ if self.spot.kind == SiteKind::Return => {
                 // A reference is kept as the pointer that it is, so that its target is read now.
                 let ty = visible.ty.without_reference();
@@ -230,10 +235,12 @@ impl Lowerer<'_> {
     /// All that has the name's last part, in whichever namespace.
     pub(super) fn declared_in_own_unit(&self, kinds: &[Global], name: &str) -> Vec<Declared> {
         let Some(scope) = self.code().and_then(|code| code.scope) else { return Vec::new() };
-        let (units, short) = ([scope.unit(), scope.source_unit()], short_name(name));
+        // After link-time optimisation, the unit that holds the code has other files' statics too.
+        let (source, short) = (scope.source_unit(), short_name(name));
+        let units = [Some(scope.unit()).filter(|_| source.is_partial()), Some(source)];
         let of_kind = |kind: &Global| {
-            let dies = units.map(|unit| unit.globals(*kind, &short));
-            dies.into_iter().flatten().map(|die| (*kind, die)).collect::<Vec<_>>()
+            let dies = units.into_iter().flatten().flat_map(|unit| unit.globals(*kind, &short));
+            dies.map(|die| (*kind, die)).collect::<Vec<_>>()
         };
         kinds.iter().flat_map(of_kind).collect()
     }

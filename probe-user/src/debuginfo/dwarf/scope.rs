@@ -300,6 +300,22 @@ impl Scope {
         ordered.into_iter().chain(own).filter_map(Variable::new).collect()
     }
 
+    /// The lines of the labels in this instance and its blocks.
+    pub(crate) fn label_lines(self) -> Vec<u32> {
+        let mut pending = Vec::from_iter(self.die().into_iter().flat_map(|die| die.lineage()));
+        let mut lines = Vec::new();
+        while let Some(die) = pending.pop() {
+            for child in die.children() {
+                match child.tag() {
+                    dw::DW_TAG_label => lines.extend(child.declared_line()),
+                    dw::DW_TAG_lexical_block => pending.push(child),
+                    _ => {}
+                }
+            }
+        }
+        lines
+    }
+
     /// The types that this scope itself declares.
     pub(crate) fn local_types(self) -> Vec<Die> {
         let is_type = |die: &Die| {
@@ -332,6 +348,13 @@ impl Scope {
         };
         prototype.parameters.retain(|(name, _)| name.as_deref().is_none_or(is_taken));
         prototype
+    }
+}
+
+impl Unit {
+    /// Whether dwz made it, of the entries that several units have in common.
+    pub(crate) fn is_partial(&'static self) -> bool {
+        self.root().is_some_and(|root| root.tag() == dw::DW_TAG_partial_unit)
     }
 }
 

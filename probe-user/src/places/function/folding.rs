@@ -27,13 +27,17 @@ struct Twin {
 /// Makes each folded copy see only its own function's calls, or warns that it can't.
 /// `is_wanted` says whether the point names another function too, given its name and a copy's.
 pub(super) fn tell_apart(copies: Vec<Copy>, is_wanted: impl Fn(&str, &str) -> bool) -> Vec<Copy> {
-    let mut merged = Vec::new();
+    let (mut merged, mut undescribed) = (Vec::new(), Vec::new());
     let mut separate = |copy: Copy| {
         let is_whole = matches!(copy.route, Route::Direct)
             && copy.symbol.is_some_and(|symbol| !symbol.is_part());
         let twins = if is_whole { twins_at(copy.binary, copy.address) } else { Vec::new() };
         let is_own = |twin: &Twin| twin.name == copy.name || twin.symbol.stem() == copy.name;
-        let Some(own) = twins.iter().find(|twin| is_own(twin)) else { return vec![copy] };
+        let Some(own) = twins.iter().find(|twin| is_own(twin)) else {
+            let others = if is_whole { strangers(&copy) } else { BTreeSet::new() };
+            undescribed.extend((!others.is_empty()).then(|| (copy.name.clone(), others)));
+            return vec![copy];
+        };
         let is_wanted = |twin: &Twin| is_own(twin) || is_wanted(&twin.name, &copy.name);
         let calls = Calls::of(copy.binary, copy.address, &twins);
         let copy_of = |twin: &Twin, route| Copy {
@@ -58,23 +62,73 @@ pub(super) fn tell_apart(copies: Vec<Copy>, is_wanted: impl Fn(&str, &str) -> bo
     };
     let copies = copies.into_iter().flat_map(&mut separate).collect();
     if let Some((name, others, is_alike)) = merged.first() {
-        const MOST_NAMES: usize = 4;
-        let mut names = Vec::from_iter(others.iter().take(MOST_NAMES).map(|it| format!("`{it}`")));
-        names.extend(
-            (others.len() > MOST_NAMES).then(|| format!("{} more", others.len() - MOST_NAMES)),
-        );
         let values =
             if *is_alike { "" } else { ", and its parameters have no names: use $arg1 …" };
-        let more = match merged.len() - 1 {
-            0 => String::new(),
-            more => format!(". {more} more of the probed functions are folded"),
-        };
+        let more = more_folded(merged.len() - 1);
         notice::warn(format_args!(
             "the linker folded `{name}` with {}, and not every call shows which it means. The probe fires for all such calls{values}{more}. Link without --icf to keep them apart",
-            names.join(", ")
+            listed(others)
+        ));
+    }
+    if let Some((name, others)) = undescribed.first() {
+        notice::warn(format_args!(
+            "`{name}` has the same address as {}, so the probe fires for the calls of each{}. If the linker folded them, build with -g or link without --icf",
+            listed(others),
+            more_folded(undescribed.len() - 1)
         ));
     }
     copies
+}
+
+fn listed(names: &BTreeSet<String>) -> String {
+    const MOST_NAMES: usize = 4;
+    let mut shown = Vec::from_iter(names.iter().take(MOST_NAMES).map(|it| format!("`{it}`")));
+    shown.extend((names.len() > MOST_NAMES).then(|| format!("{} more", names.len() - MOST_NAMES)));
+    shown.join(", ")
+}
+
+fn more_folded(count: usize) -> String {
+    match count {
+        0 => String::new(),
+        more => format!(". {more} more of the probed functions are folded"),
+    }
+}
+
+/// For a function without DWARF: the other names at its address that don't look like its aliases.
+fn strangers(copy: &Copy) -> BTreeSet<String> {
+    let is_bare = copy.scope.is_none() && copy.binary.is_user();
+    let Some(own) = copy.symbol.filter(|_| is_bare) else { return BTreeSet::new() };
+    let own_name = demangle(own.stem());
+    let is_stranger = |other: &Symbol| {
+        if !other.is_function() || other.size != own.size {
+            return false;
+        }
+        // C++ and Rust have no aliases but the variants of one function, which demangle alike.
+        if [own, *other].iter().all(|it| demangle(it.stem()) != it.stem()) {
+            return demangle(other.stem()) != own_name;
+        }
+        !is_alias_name(own.stem(), other.stem()) && linker_can_fold(copy.binary)
+    };
+    let others = copy.binary.symbols().starting_at(copy.address).filter(is_stranger);
+    others.map(|other| demangle(other.stem()).into_owned()).collect()
+}
+
+/// An alias usually adds a private prefix or a width to a name: `__libc_malloc`, `fopen64`.
+fn is_alias_name(one: &str, other: &str) -> bool {
+    let extends = |long: &str, short: &str| {
+        long.strip_suffix("64") == Some(short)
+            || (long.starts_with('_') && long.contains(short.trim_start_matches('_')))
+    };
+    one == other || extends(one, other) || extends(other, one)
+}
+
+/// GNU ld can't fold functions. gold, lld and mold can, and each signs its output.
+fn linker_can_fold(binary: &Binary) -> bool {
+    binary.image.into_iter().chain(binary.debug_file()).any(|file| {
+        let comment = String::from_utf8_lossy(file.section_data(".comment"));
+        file.has_section(".note.gnu.gold-version")
+            || ["Linker: ", "mold "].iter().any(|sign| comment.contains(sign))
+    })
 }
 
 /// A line in folded code fires for all its functions, so it is warned of. Its variables lose their

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 pub(super) use folding::warn_of_folded_line;
 use rustc_hash::FxHashSet;
+pub(super) use variants::mere_wrappers;
 
 use super::{CodeSpot, Inlines, Route, Target, ifunc, vdso};
 use crate::debuginfo::binary::Binary;
@@ -54,6 +55,10 @@ pub(super) fn find_entries(
         return Ok(copies);
     }
     variants::count_once(&mut copies);
+    if copies.is_empty() {
+        let error = format!("no code is left of the calls of the coroutine `{}`", wanted.name);
+        return Err(Error::request(error).hint("probe a line of its body"));
+    }
     let glob = Glob::new(&wanted.name);
     Ok(folding::tell_apart(copies, |name, found| match wanted.is_glob {
         true => glob.matches(name),

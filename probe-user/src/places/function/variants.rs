@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Copy;
+use super::{Copy, Route};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::dwarf::{Language, Scope};
 use crate::debuginfo::symbols::Symbol;
@@ -35,10 +35,60 @@ pub(super) fn count_once(copies: &mut Vec<Copy>) {
     copies.extend(thunks);
 }
 
+/// Of the copies that have a mark for one line, those that don't run it: the variants that lead to
+/// another of them and, for a coroutine's first line, the functions that resume it.
+pub(in crate::places) fn mere_wrappers(
+    binary: &'static Binary,
+    owners: impl Iterator<Item = Scope>,
+    line: u32,
+) -> Vec<Scope> {
+    let mut seen = FxHashSet::default();
+    let as_copy = |scope: Scope| {
+        let is_new =
+            scope.source_unit().language == Language::Cpp && seen.insert(scope.die()?.id());
+        let address = scope.entry().filter(|_| is_new)?;
+        let symbol = binary.function_symbol(address).filter(|_| scope.inlined_in().is_none());
+        let (name, scope, route) = (scope.name()?.into(), Some(scope), Route::Direct);
+        Some(Copy { binary, name, address, scope, symbol, is_named_exactly: false, route })
+    };
+    let copies = Vec::from_iter(owners.filter_map(as_copy));
+    let probed = copies.iter().filter(|copy| !copy.is_inlined()).map(|copy| copy.address).collect();
+    let family = Family { binary, probed, got: OnceCell::new() };
+    let ramps = ramps(&copies);
+    let is_wrapper = |copy: &&Copy| {
+        let is_first_line = copy.scope.and_then(Scope::declared_at).is_some_and(|at| at.1 >= line);
+        (is_first_line && is_mere_resumption(copy, &ramps)) || family.wraps_a_probed_variant(copy)
+    };
+    let mut wrappers = Vec::from_iter(copies.iter().filter(is_wrapper).filter_map(|it| it.scope));
+    for mut copy in copies {
+        while is_inlined_in_wrapper(&copy) {
+            copy.scope = copy.scope.and_then(Scope::inlined_in);
+            wrappers.extend(copy.scope);
+        }
+    }
+    wrappers
+}
+
 /// Drops the functions that resume or destroy a coroutine, if its ramp function is among the copies.
 fn drop_resumptions(copies: &mut Vec<Copy>) {
+    let ramps = ramps(copies);
+    copies.retain(|copy| !is_mere_resumption(copy, &ramps));
+}
+
+/// An inlined one is never meant, even where no code is left of the ramp function.
+fn is_mere_resumption(copy: &Copy, ramps: &FxHashSet<String>) -> bool {
+    resumes(copy) && (copy.is_inlined() || ramps.contains(&copy.name))
+}
+
+/// The names of the copies that resume nothing.
+fn ramps(copies: &[Copy]) -> FxHashSet<String> {
+    copies.iter().filter(|copy| !resumes(copy)).map(|copy| copy.name.clone()).collect()
+}
+
+fn resumes(copy: &Copy) -> bool {
     let has_suffix = |copy: &Copy| {
-        let name = copy.symbol.map(|symbol| symbol.stem()).filter(|name| name.starts_with("_Z"));
+        let name = copy.symbol.map(|symbol| symbol.stem()).or_else(|| mangled_name(copy.scope?));
+        let name = name.filter(|name| name.starts_with("_Z"));
         let suffixes = [".actor", ".resume", ".destroy", ".cleanup"];
         name.is_some_and(|name| suffixes.iter().any(|suffix| name.ends_with(suffix)))
     };
@@ -47,10 +97,13 @@ fn drop_resumptions(copies: &mut Vec<Copy>) {
         matches!(&scope.prototype().parameters[..], [(Some(name), ty)]
             if name == "frame_ptr" && ty.to_string().contains(".Frame"))
     };
-    let resumes = |copy: &Copy| has_suffix(copy) || copy.scope.is_some_and(takes_frame);
-    let ramps: FxHashSet<String> =
-        copies.iter().filter(|copy| !resumes(copy)).map(|copy| copy.name.clone()).collect();
-    copies.retain(|copy| !(resumes(copy) && ramps.contains(&copy.name)));
+    // Older clangs describe an inlined one just like the ramp function, so only its caller tells.
+    let is_called_by_handle = |scope: Scope| {
+        let caller = scope.inlined_in().and_then(Scope::name);
+        caller.is_some_and(|name| name.starts_with("std::") && name.contains("::coroutine_handle"))
+            && scope.variables().iter().any(|it| ["__coro_frame", "__promise"].contains(&it.name))
+    };
+    has_suffix(copy) || copy.scope.is_some_and(|it| takes_frame(it) || is_called_by_handle(it))
 }
 
 struct Family {

@@ -1,0 +1,208 @@
+//! Lines whose code also serves another line, after the compiler has merged equal tails (cross-jumping).
+//!
+//! The line table then names one of them, and nothing marks the loss of the other. What shows it is a
+//! join before the line's code, with a way in from a statement that doesn't lead there in the source:
+//!
+//! ```text
+//! 5  if (a) {          test a ── jne ──┐     The jump from line 5 means line 6.
+//! 6      return f();                   │
+//! 7  }                 test b ── jne ──┤
+//! 8  if (b) {                          ▼
+//! 9      return f();                 call f  (line 9)
+//! ```
+
+mod outline;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::outline::{Outline, Twin};
+use super::source::source_at_hand;
+use super::{CodeSpot, Placement, Route, Statement, Targets};
+use crate::debuginfo::binary::Binary;
+use crate::debuginfo::dwarf::{DieId, Language};
+use crate::machine::{Edge, Flow, Join, Ways};
+use crate::notice;
+
+/// Telling the lines apart takes a probe on each way in. With more than this it isn't tried.
+const MOST_EDGES: usize = 32;
+/// Tails of different lengths join one after the other. So many more joins are looked at.
+const EARLIER_JOINS: u32 = 2;
+
+/// An edge that leads to the site.
+struct Arrival {
+    edge: Edge,
+    /// For each statement that it can come from, the line that then runs in place of the site's.
+    twins: Vec<Option<Twin>>,
+}
+
+/// Finds merged lines, and reads each source file and function once.
+pub(super) struct MergedLines<'a> {
+    targets: &'a Targets,
+    outlines: BTreeMap<&'static str, Option<Outline>>,
+    functions: BTreeMap<(*const Binary, Option<DieId>, &'static str), Function>,
+}
+
+/// The code of one copy of a function, with the starts of its statements.
+struct Function {
+    ways: Ways,
+    /// The lines whose statements start at each address, in order.
+    marks: BTreeMap<u64, Vec<u32>>,
+    marked: BTreeSet<u32>,
+}
+
+impl<'a> MergedLines<'a> {
+    pub(super) fn new(targets: &'a Targets) -> Self {
+        Self { targets, outlines: BTreeMap::new(), functions: BTreeMap::new() }
+    }
+
+    /// Makes the site of a merged line leave out the other line's hits, or warns that it can't.
+    pub(super) fn tell_apart(&mut self, statement: &Statement, spot: &mut CodeSpot) {
+        let (owner, line) = (statement.owner, statement.line());
+        // clang gives merged code no line at all.
+        let unit = owner.source_unit();
+        if !unit.is_from_gcc || !matches!(unit.language, Language::C | Language::Cpp) {
+            return;
+        }
+        let key =
+            (std::ptr::from_ref(spot.binary), owner.die().map(|die| die.id()), statement.file);
+        let function = &*self.functions.entry(key).or_insert_with(|| Function::around(statement));
+        let join = function.ways.join_before(spot.address());
+        let outline = (self.outlines.entry(statement.file)).or_insert_with(|| {
+            let statements = statement.siblings();
+            source_at_hand(statement.file, &statements, self.targets).map(|it| Outline::of(&it))
+        });
+        let others = match outline {
+            Some(outline) => {
+                let lines = function.lines_since(&join.path, (spot.address(), line));
+                let arrivals = function.arrivals(outline, join, &lines, EARLIER_JOINS);
+                if let Some(route) = route(spot.binary, &arrivals) {
+                    spot.route = route;
+                    return;
+                }
+                let case = outline.twin_case(line, &function.marked).filter(|_| !spot.is_inlined());
+                let lines = arrivals
+                    .iter()
+                    .flat_map(|it| &it.twins)
+                    .flatten()
+                    .map(|twin| twin.line)
+                    .chain(case);
+                BTreeSet::from_iter(lines).iter().map(|line| format!("line {line}")).collect()
+            }
+            None if unit.language == Language::C => {
+                let later = function.later_origin(statement, &join);
+                Vec::from_iter(later.map(|line| format!("a line after {line}")))
+            }
+            None => Vec::new(),
+        };
+        if !others.is_empty() {
+            spot.shares_code = true;
+            notice::warn_once(format!(
+                "{}:{line} seems to share its code with {}, so it fires for each, and its locals are absent. Probe the condition that leads there, or build with -fno-crossjumping -fno-tree-tail-merge",
+                statement.file.rsplit('/').next().unwrap_or_default(),
+                others.join(" and ")
+            ));
+        }
+    }
+}
+
+impl Function {
+    fn around(statement: &Statement) -> Self {
+        let mut marks = BTreeMap::<u64, Vec<u32>>::new();
+        for sibling in statement.siblings() {
+            marks.entry(sibling.address()).or_default().push(sibling.line());
+        }
+        let marked = marks.values().flatten().copied().collect();
+        Self { ways: Ways::of(statement.binary.instructions(statement.address())), marks, marked }
+    }
+
+    /// The lines of the last statements before an edge.
+    fn origins(&self, edge: &Edge) -> BTreeSet<u32> {
+        let last = self.ways.last_before(edge, |address| self.marks.contains_key(&address));
+        last.iter().filter_map(|address| self.marks.get(address)?.last().copied()).collect()
+    }
+
+    /// The lines that start from the join on, up to the site's own.
+    fn lines_since(&self, join: &[u64], (address, line): (u64, u32)) -> Vec<u32> {
+        let at = |at: u64| self.marks.get(&at).into_iter().flatten().map(move |line| (at, *line));
+        let all = join.iter().copied().flat_map(at).take_while(|mark| *mark != (address, line));
+        all.map(|(_, line)| line).chain([line]).collect()
+    }
+
+    /// The edges into a join that leads on through `lines`. An edge that comes
+    /// from merged code itself is replaced by the edges into that, `depth` times over.
+    fn arrivals(&self, outline: &Outline, join: Join, lines: &[u32], depth: u32) -> Vec<Arrival> {
+        let twin = |from: u32| {
+            // Each line since the join must be another's too, or the ways have really joined.
+            let twins = lines.iter().map(|to| outline.twin(from, *to, &self.marked));
+            twins.collect::<Option<Vec<Twin>>>()?.pop()
+        };
+        let earlier = |edge: &Edge| {
+            let join = self.ways.join_before(edge.from.address);
+            let before = join.path.iter().filter_map(|at| self.marks.get(at)).flatten();
+            let lines = Vec::from_iter(before.chain(lines).copied());
+            Some(self.arrivals(outline, join, &lines, depth.checked_sub(1)?))
+                .filter(|earlier| earlier.iter().flat_map(|it| &it.twins).any(Option::is_some))
+        };
+        let arrivals = |edge: &Edge| {
+            let own =
+                Arrival { edge: *edge, twins: self.origins(edge).into_iter().map(twin).collect() };
+            let is_foreign = own.twins.iter().all(Option::is_some);
+            (!is_foreign).then(|| earlier(edge)).flatten().unwrap_or_else(|| vec![own])
+        };
+        join.edges.iter().flat_map(arrivals).collect()
+    }
+
+    /// Without the source: a later line that jumps back here, although no loop or label is in between.
+    fn later_origin(&self, statement: &Statement, join: &Join) -> Option<u32> {
+        let lines = self.lines_since(&join.path, (statement.address(), statement.line()));
+        let first = *lines.first().filter(|_| lines.is_sorted())?;
+        let previous = *self.marked.range(..first).next_back()?;
+        let labels = statement.owner.label_lines();
+        if labels.iter().any(|label| (previous..=statement.line()).contains(label)) {
+            return None;
+        }
+        // A call that never returns only seems to run on into the next block.
+        let edges = join.edges.iter().filter(|edge| !matches!(edge.from.flow, Flow::Call(_)));
+        let origins = BTreeSet::from_iter(edges.flat_map(|edge| self.origins(edge)));
+        let next = self.ways.reached_from(statement.address());
+        let next =
+            BTreeSet::from_iter(next.filter_map(|at| self.marks.get(&at)).flatten().copied());
+        // This line's block ends in a jump over the other's condition, and neither is in a loop.
+        let is_skipped = |origin: &u32| {
+            let before = self.marked.range(..*origin).next_back();
+            *origin > statement.line()
+                && !next.contains(origin)
+                && !next.contains(&previous)
+                && before.is_some_and(|line| *line >= statement.line())
+        };
+        origins.iter().copied().find(is_skipped).filter(|_| origins.contains(&previous))
+    }
+}
+
+/// The route that leaves out the other lines' edges, if each edge surely belongs to one side.
+fn route(binary: &Binary, arrivals: &[Arrival]) -> Option<Route> {
+    let (mut skipped, mut seen) = (Vec::new(), Vec::new());
+    for Arrival { edge, twins } in arrivals {
+        if twins.iter().all(Option::is_none) {
+            seen.push(*edge);
+        } else if twins.iter().all(|twin| twin.is_some_and(|twin| twin.is_equal)) {
+            skipped.push(*edge);
+        } else {
+            return None;
+        }
+    }
+    // One edge can be found by two ways, and must then have one meaning.
+    if skipped.iter().any(|edge| seen.contains(edge)) {
+        return None;
+    }
+    let can_watch = |edge: &Edge| {
+        binary.frames().call_frame(edge.from.address).is_some()
+            && Placement::can_watch(binary, &edge.from)
+    };
+    let is_split = !skipped.is_empty() && !seen.is_empty();
+    (is_split
+        && binary.is_user()
+        && arrivals.len() <= MOST_EDGES
+        && arrivals.iter().all(|it| can_watch(&it.edge)))
+    .then_some(Route::Merged { skipped, seen })
+}
