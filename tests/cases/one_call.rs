@@ -100,12 +100,14 @@ case!(a_line_that_cannot_be_told_from_its_twin_says_so, USER);
 fn a_line_that_cannot_be_told_from_its_twin_says_so(t: &Test) {
     let program = format!("{MERGED_LINES}-small");
     let line = line_with(MERGED_SOURCE, "// second case");
-    let trace = trace(t, &program, &format!("merged_lines.c:{line} code"));
+    let trace = trace(t, &program, &format!("merged_lines.c:{line}"));
     trace.output.says(&[&format!(
         "share its code with line {}",
         line_with(MERGED_SOURCE, "// first case")
     )]);
-    assert_eq!(trace.statuses("code"), json!(["optimized_out", "optimized_out"]));
+    assert_eq!(trace.events().len(), 2, "{}", trace.output);
+    t.bprobe(&format!("explain -x {program} merged_lines.c:{line} code"))
+        .refused(&["optimized out"]);
 }
 
 fixture!(
