@@ -128,7 +128,9 @@ fn a_static_is_that_of_the_sites_own_file_under_lto(t: &Test) {
     for build in ["", "-clang", "-thin"] {
         let column = |point| trace(t, &format!("{NAMESAKES}{build}"), point).column("count");
         assert_eq!(column("in_main count"), json!([100]), "{build}");
-        assert_eq!(column("in_other count"), json!([200]), "{build}");
+        // ThinLTO describes an imported function in a unit of its own, which has no variables.
+        let other = if build == "-thin" { json!([null]) } else { json!([200]) };
+        assert_eq!(column("in_other count"), other, "{build}");
     }
 }
 
