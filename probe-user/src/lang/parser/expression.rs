@@ -90,12 +90,22 @@ impl Parser<'_> {
     }
 
     fn unary(&mut self) -> Result<Node> {
+        match self.fetch_offset() {
+            Some((offset, is_user)) => self.fetch(offset, is_user),
+            None => self.c_unary(),
+        }
+    }
+
+    fn fetch(&mut self, offset: u64, is_user: bool) -> Result<Node> {
         let mut parent = self.parent();
-        let kind = if let Some((offset, is_user)) = self.fetch_offset() {
-            self.skip(2);
-            let base = parent.adopt(self.parenthesized()?);
-            ExprKind::Fetch { base, offset, is_user, bits: Some(64) }
-        } else if let Some(op) = unary_operator(self.peek(0)) {
+        self.skip(2);
+        let base = parent.adopt(self.parenthesized()?);
+        self.finish(parent, ExprKind::Fetch { base, offset, is_user, bits: Some(64) })
+    }
+
+    fn c_unary(&mut self) -> Result<Node> {
+        let mut parent = self.parent();
+        let kind = if let Some(op) = unary_operator(self.peek(0)) {
             self.skip(1);
             ExprKind::Unary(op, parent.adopt(self.nested(Self::unary)?))
         } else if *self.peek(0) == Token::Word("sizeof") {
@@ -193,19 +203,23 @@ impl Parser<'_> {
                 inner.expr.range = self.since(parent.start);
                 return Ok(inner);
             }
-            (Token::Sign("@"), Token::Word("entry")) => {
-                self.skip(2);
-                let open = self.expect("(")?;
-                let mut inner = parent.adopt(self.expression()?);
-                let conversion = super::conversion_of(&mut inner, self, &Token::Sign(")"))?;
-                self.close(")", open)?;
-                ExprKind::AtEntry(inner, conversion)
-            }
+            (Token::Sign("@"), Token::Word("entry")) => return self.at_entry(),
             (Token::Word("container_of"), Token::Sign("(")) => self.container_of(&mut parent)?,
             (Token::Word(_), Token::Sign("(")) => self.call(&mut parent)?,
             _ => self.leaf()?,
         };
         self.finish(parent, kind)
+    }
+
+    /// A function of its own keeps the frames of the recursion small.
+    fn at_entry(&mut self) -> Result<Node> {
+        let mut parent = self.parent();
+        self.skip(2);
+        let open = self.expect("(")?;
+        let mut inner = parent.adopt(self.expression()?);
+        let conversion = super::conversion_of(&mut inner, self, &Token::Sign(")"))?;
+        self.close(")", open)?;
+        self.finish(parent, ExprKind::AtEntry(inner, conversion))
     }
 
     fn parenthesized(&mut self) -> Result<Node> {
