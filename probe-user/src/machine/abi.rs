@@ -2,8 +2,8 @@
 
 use probe_common::arch::Register;
 
-pub(crate) use super::classify::scalars;
 use super::classify::{Class, Classified, alignment, classify};
+pub(crate) use super::classify::{scalars, typed_scalars};
 pub(crate) use super::go_abi::{GoPassing, go_parameters, go_results, go_spill_slots};
 use super::ms_abi;
 use crate::debuginfo::types::{Kind, Prototype, Type};

@@ -180,6 +180,10 @@ fn alignment_within(ty: &Type, budget: &mut Budget, depth: usize) -> Option<u64>
 
 /// The bytes of each member that has no members itself, in the order of declaration.
 pub(crate) fn scalars(ty: &Type) -> Option<Vec<Range<u64>>> {
+    Some(typed_scalars(ty)?.into_iter().map(|(bytes, _)| bytes).collect())
+}
+
+pub(crate) fn typed_scalars(ty: &Type) -> Option<Vec<(Range<u64>, Type)>> {
     let (mut found, mut pending) = (Vec::new(), vec![(ty.clone(), 0u64, 0)]);
     let mut budget = Budget::default();
     while let Some((ty, offset, depth)) = pending.pop() {
@@ -194,9 +198,9 @@ pub(crate) fn scalars(ty: &Type) -> Option<Vec<Range<u64>>> {
             Kind::Array { element, len: Some(1) } => {
                 pending.push((element.clone(), offset, depth + 1));
             }
-            _ => found.push(offset..offset.checked_add(ty.size()?)?),
+            _ => found.push((offset..offset.checked_add(ty.size()?)?, ty.clone())),
         }
     }
-    found.retain(|bytes| !bytes.is_empty());
+    found.retain(|(bytes, _)| !bytes.is_empty());
     Some(found)
 }

@@ -146,7 +146,7 @@ pub(super) fn go_evidence(code: &CodeSpot, position: usize) -> Evidence {
         };
         match agrees {
             // All that comes before a parameter in the right place is in the right place too.
-            true if at >= position => return Evidence::Confirms,
+            true if at >= position && evidence == Evidence::Silent => return Evidence::Confirms,
             true => {}
             false => evidence = Evidence::Contradicts,
         }

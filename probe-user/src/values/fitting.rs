@@ -3,20 +3,23 @@
 use std::ops::Range;
 
 use probe_common::Status;
+use probe_common::arch::Register;
 use probe_common::plan::Expr;
 
-use crate::debuginfo::dwarf::Language;
+use crate::debuginfo::dwarf::{Language, Unit};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{Kind, Prototype, Type};
 use crate::machine::abi;
 
 /// The location if it adds up to the type, a mended one if only padding is missing, or none.
-pub(super) fn fitted(location: Location, ty: &Type, language: Language) -> Location {
+pub(super) fn fitted(location: Location, ty: &Type, unit: &Unit) -> Location {
+    let is_llvm = !unit.is_from_gcc && unit.language != Language::Go;
+    let location = if is_llvm { without_bad_spills(location, ty) } else { location };
     let Some(bits) = ty.size().map(|size| size.saturating_mul(8)) else { return location };
     match location {
         Location::Pieces(pieces) => {
             let total = pieces.iter().fold(0u64, |sum, (bits, _)| sum.saturating_add(*bits));
-            match language {
+            match unit.language {
                 Language::Go => with_padding(&pieces, ty),
                 // The last piece may be a whole register, but none starts past the end.
                 _ if pieces.last().is_some_and(|(last, _)| total.saturating_sub(*last) >= bits) => {
@@ -32,6 +35,50 @@ pub(super) fn fitted(location: Location, ty: &Type, language: Language) -> Locat
         }
         location => location,
     }
+}
+
+/// LLVM loses track of what it spills. It may give the address of the slot in place of the value, or
+/// give the slot of one member for another too.
+fn without_bad_spills(location: Location, ty: &Type) -> Location {
+    let checked = |piece: &Location, bit: u64| match piece {
+        Location::Word(value) if is_from_stack_pointer(value) && !has_pointer_at(ty, bit) => {
+            Location::OPTIMIZED_OUT
+        }
+        other => other.clone(),
+    };
+    let Location::Pieces(pieces) = &location else { return checked(&location, 0) };
+    let address = |piece: &Location| match piece {
+        Location::Memory(_, address) => Some(address.clone()),
+        _ => None,
+    };
+    let addresses = Vec::from_iter(pieces.iter().filter_map(|(_, piece)| address(piece)));
+    let mut end = 0u64;
+    let check = |(bits, piece): &(u64, Location)| {
+        let start = end;
+        end = end.saturating_add(*bits);
+        let sharers = addresses.iter().filter(|it| Some(*it) == address(piece).as_ref()).count();
+        (*bits, if sharers > 1 { Location::OPTIMIZED_OUT } else { checked(piece, start) })
+    };
+    Location::Pieces(pieces.iter().map(check).collect())
+}
+
+/// Whether it is computed from the stack pointer itself, and not from what lies there.
+fn is_from_stack_pointer(value: &Expr) -> bool {
+    match value {
+        Expr::Register(register) => *register == Register::Sp,
+        Expr::Unary(_, inner) => is_from_stack_pointer(inner),
+        Expr::Binary(_, a, b) => is_from_stack_pointer(a) || is_from_stack_pointer(b),
+        Expr::Select { then, otherwise, .. } => {
+            is_from_stack_pointer(then) || is_from_stack_pointer(otherwise)
+        }
+        _ => false,
+    }
+}
+
+fn has_pointer_at(ty: &Type, bit: u64) -> bool {
+    abi::typed_scalars(ty).into_iter().flatten().any(|(bytes, ty)| {
+        bytes.start == bit / 8 && matches!(ty.kind(), Kind::Pointer(_) | Kind::Reference(_))
+    })
 }
 
 /// Go lists a piece for each scalar. Those for the padding between them are missing, or misplaced.

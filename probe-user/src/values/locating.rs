@@ -6,10 +6,10 @@
 
 use probe_common::arch::Register;
 
+use super::assignments::is_outdated;
 use super::convention::is_go_function;
 use super::fitting::{fitted, may_be_rust_address};
 use super::frame::SiteFrame;
-use super::go_variables::{escaped_name, is_outdated};
 use super::stack_slots::StackSlots;
 use super::{Lowerer, Visible};
 use crate::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
@@ -46,7 +46,7 @@ impl<'a> Lowerer<'a> {
         }
         let is_unset = self.spot.kind == SiteKind::Line && claim.is_declared_later();
         if is_unset
-            || claim.lacks_load()
+            || claim.is_untracked()
             || claim.may_be_rust_address()
             || self.awaits_prologue(&claim)
         {
@@ -57,10 +57,10 @@ impl<'a> Lowerer<'a> {
         let mut frame =
             SiteFrame { lowerer: self, binary: code.binary, position: Some((scope, position)) };
         let location = claim.description.locate(&mut frame, &ty);
-        if escaped_name(variable).is_some() || claim.names_slot_of_address() {
+        if variable.escaped_name().is_some() || claim.names_slot_of_address() {
             return Location::memory(space, location.bits(0, 64));
         }
-        self.if_current(fitted(location, &ty, scope.source_unit().language), &claim)
+        self.if_current(fitted(location, &ty, scope.source_unit()), &claim)
     }
 
     /// Whether the description is for a frame or a register that the prologue has yet to fill.
@@ -100,23 +100,20 @@ impl<'a> Lowerer<'a> {
             return location;
         }
         let is_statement = matches!(self.spot.kind, SiteKind::Line | SiteKind::Entry);
-        if is_statement && is_go_function(code) && is_outdated(code, scope, variable) {
+        let is_gccs_parameter = variable.is_parameter && scope.unit().is_from_gcc;
+        let may_lag = is_go_function(code) || (is_gccs_parameter && description.is_computed());
+        if is_statement && may_lag && is_outdated(code, scope, variable) {
             return Location::OPTIMIZED_OUT;
         }
         let slots = || self.stack_slots.get_or_init(|| StackSlots::new(code, scope));
-        let is_own_parameter = variable.is_parameter && !code.is_inlined();
-        match location {
-            Location::Memory(..) if is_statement => {
-                let is_entry = self.spot.kind == SiteKind::Entry;
-                slots().without_unsettled(location, description, &claim.visible.ty, is_entry)
-            }
-            Location::Word(_) | Location::Pieces(_)
-                if is_own_parameter && scope.unit().is_from_gcc =>
-            {
-                slots().unless_changed_in_frame(location, variable, self.pointer_space())
-            }
-            _ => location,
+        let is_in_memory = matches!(location, Location::Memory(..));
+        if is_gccs_parameter && !code.is_inlined() && !is_in_memory {
+            return slots().unless_changed_in_frame(location, variable, self.pointer_space());
         }
+        if !is_statement || !description.needs_frame() {
+            return location;
+        }
+        slots().without_unsettled(location, &claim.visible.ty, self.spot.kind == SiteKind::Entry)
     }
 }
 
@@ -173,11 +170,13 @@ impl<'a, 'v> Claim<'a, 'v> {
             && die.declared_line().zip(self.code.line).is_some_and(|(own, line)| own >= line)
     }
 
-    /// When LLVM spills what a variable is computed from, it may go on with the slot's address.
-    fn lacks_load(&self) -> bool {
-        !self.scope.unit().is_from_gcc
-            && self.description.is_stack_address()
-            && matches!(self.visible.ty.kind(), Kind::Int { .. } | Kind::Enum { .. })
+    /// gcc gives a 128-bit number one pair of registers for the whole function, and reuses them.
+    fn is_untracked(&self) -> bool {
+        self.scope.unit().is_from_gcc
+            && matches!(self.visible.ty.kind(), Kind::Int { size: 9.., .. })
+            && !self.description.is_from_list()
+            && !self.description.registers().is_empty()
+            && !self.code.is_function_start
     }
 
     /// Whether LLVM says that a parameter lies above the return address, among the arguments.

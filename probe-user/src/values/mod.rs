@@ -2,6 +2,7 @@
 
 mod advice;
 mod arithmetic;
+mod assignments;
 mod call_state;
 mod capture;
 mod context;
@@ -12,7 +13,6 @@ mod counted;
 mod expression;
 mod fitting;
 mod frame;
-mod go_variables;
 mod locating;
 mod members;
 mod namespaces;

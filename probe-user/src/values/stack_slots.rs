@@ -7,7 +7,7 @@ use probe_common::arch::Register;
 use probe_common::plan::{BinaryOp, Expr, Space};
 
 use super::frame::call_frame_at;
-use crate::debuginfo::dwarf::{Description, Position, Row, Scope, Variable, View};
+use crate::debuginfo::dwarf::{Position, Row, Scope, Variable, View};
 use crate::debuginfo::frames::CallFrame;
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::Type;
@@ -61,6 +61,16 @@ impl<'a> StackSlots<'a> {
         }
     }
 
+    fn slot_at(&self, location: &Location) -> Option<StackSlot> {
+        let Location::Memory(_, address) = location else { return None };
+        let (base, offset) = match address {
+            Expr::Binary(BinaryOp::Add, base, offset) => (&**base, offset.as_const()?),
+            base => (base, 0),
+        };
+        let Expr::Register(base) = base else { return None };
+        Some(self.normalized((Some(*base), offset.cast_signed()), self.code.address()))
+    }
+
     fn slot_of(&self, access: &StackAccess) -> StackSlot {
         self.normalized((Some(access.base), access.offset), access.address)
     }
@@ -82,12 +92,19 @@ impl<'a> StackSlots<'a> {
     pub(super) fn without_unsettled(
         &self,
         location: Location,
-        description: &Description,
         ty: &Type,
         is_entry: bool,
     ) -> Location {
-        let Some(slot) = description.slot(self.scope) else { return location };
-        let slot = self.normalized(slot, self.code.address());
+        if let Location::Pieces(pieces) = location {
+            let check = |(bits, piece): (u64, Location)| {
+                let whole = 0..bits.div_ceil(8);
+                let slot = self.slot_at(&piece);
+                let is_unsettled = slot.is_some_and(|it| self.is_unsettled(it, &whole, is_entry));
+                (bits, if is_unsettled { Location::OPTIMIZED_OUT } else { piece })
+            };
+            return Location::Pieces(pieces.into_iter().map(check).collect());
+        }
+        let Some(slot) = self.slot_at(&location) else { return location };
         if ty.size() >= Some(SMALLEST_BLOCK) && self.awaits_block_store() {
             return Location::OPTIMIZED_OUT;
         }

@@ -7,7 +7,6 @@ use probe_common::plan::Expr;
 use probe_common::record::Style;
 
 use super::frame::SiteFrame;
-use super::go_variables::escaped_name;
 use super::namespaces::{Declared, Enclosing, refuse_tie};
 use super::{BARE_WORDS, Form, Lowerer, Operand};
 use crate::debuginfo::binary::Binary;
@@ -107,7 +106,7 @@ impl Lowerer<'_> {
                     .position(|(name, _)| name.as_deref() == Some(variable.name))
                     .unwrap_or(usize::MAX)
             };
-            if let Some(name) = escaped_name(&variable) {
+            if let Some(name) = variable.escaped_name() {
                 // At the entry it is yet to be copied there.
                 if !code.is_function_start {
                     let ty = match variable.die.type_of().kind() {

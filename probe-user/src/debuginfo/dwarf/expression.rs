@@ -393,6 +393,13 @@ fn arithmetic(
     let is_signed = |ty| !matches!(ty, Number::Int { signed: false, .. });
     match operation {
         Operation::Neg => return result(right.value.unary(UnaryOp::Negate), right.ty),
+        // LLVM means the one bit of a comparison's result.
+        Operation::Not
+            if !is_from_gcc
+                && matches!(&right.value, Expr::Binary(op, ..) if op.is_comparison()) =>
+        {
+            return result(right.value.is_zero(), right.ty);
+        }
         Operation::Not => return result(right.value.unary(UnaryOp::Complement), right.ty),
         Operation::PlusConstant { value } => return result(right.value.plus(*value), right.ty),
         Operation::Abs => {
@@ -436,6 +443,7 @@ fn arithmetic(
             BinaryOp::Div { signed: true } | BinaryOp::Rem { signed: true } => {
                 (left, right) = (if_sign_is_sure(left, width), if_sign_is_sure(right, width));
             }
+            BinaryOp::Shr { signed: false } if !is_from_gcc => left = unless_extended(left, width),
             BinaryOp::Shr { signed: true } => left = if_sign_is_sure(left, width),
             BinaryOp::Lt { .. }
             | BinaryOp::Le { .. }
@@ -479,6 +487,17 @@ fn if_sign_is_sure(operand: Expr, width: u8) -> Expr {
         }
     };
     is_doubtful.select(Expr::Absent(Status::OptimizedOut), operand)
+}
+
+/// LLVM also shifts an unsigned number that it holds with its top bit repeated above it.
+fn unless_extended(operand: Expr, width: u8) -> Expr {
+    if width == 64 {
+        return operand;
+    }
+    let upper_end = if width == 32 { 64 } else { 32 };
+    let upper = operand.clone().unary(UnaryOp::Complement).extend(upper_end, false);
+    let zeros = upper.with_const(BinaryOp::Shr { signed: false }, (width - 1).into());
+    zeros.select(operand, Expr::Absent(Status::OptimizedOut))
 }
 
 /// Joins the two ways that a branch can go.

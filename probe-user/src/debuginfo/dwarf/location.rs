@@ -53,18 +53,10 @@ impl Description {
         })
     }
 
-    /// Its value is an address in the stack, or is computed from one.
-    pub(crate) fn is_stack_address(&self) -> bool {
-        let is_in_stack = |operation: &Operation<Reader>| match operation {
-            Operation::RegisterOffset { register, .. } => {
-                Register::from_dwarf(register.0) == Some(Register::Sp)
-            }
-            other => matches!(other, Operation::FrameOffset { .. }),
-        };
-        let all = Vec::from_iter(self.operations());
-        all.first().is_some_and(is_in_stack)
-            && all.last() == Some(&Operation::StackValue)
-            && !all.iter().any(|it| matches!(it, Operation::Deref { .. } | Operation::Piece { .. }))
+    /// It is computed, and is in no register or memory as it stands.
+    pub(crate) fn is_computed(&self) -> bool {
+        (self.operations())
+            .any(|it| matches!(it, Operation::StackValue | Operation::ImplicitValue { .. }))
     }
 
     /// It lies above the return address, where the caller has put it.
@@ -225,10 +217,10 @@ impl Die {
             .map(|start| start.view)
     }
 
-    /// The address from which the variable has been where it is at this position.
-    pub(crate) fn placed_since(&self, position: Position) -> Option<u64> {
+    /// The position from which the variable has been where it is at this position.
+    pub(crate) fn placed_since(&self, position: Position) -> Option<Position> {
         let mut entries = self.list(self.own(dw::DW_AT_location)?).into_iter();
-        entries.find(|(range, _)| range.contains(&position)).map(|(range, _)| range.start.address)
+        entries.find(|(range, _)| range.contains(&position)).map(|(range, _)| range.start)
     }
 
     /// The entries of a location list. One that holds everywhere else comes last.

@@ -359,6 +359,11 @@ impl Unit {
 }
 
 impl Variable {
+    /// Go describes a variable that escapes to the heap as a pointer to it, named `&x`.
+    pub(crate) fn escaped_name(&self) -> Option<&'static str> {
+        self.name.strip_prefix('&')
+    }
+
     fn new(die: Die) -> Option<Self> {
         let is_result = die.flag(dw::DW_AT_variable_parameter)
             || die.number(dw::DW_AT_variable_parameter) == Some(1);

@@ -11,7 +11,7 @@ pub(super) use variants::mere_wrappers;
 
 use super::{CodeSpot, Inlines, Route, Target, ifunc, vdso};
 use crate::debuginfo::binary::Binary;
-use crate::debuginfo::dwarf::{Dwarf, Language, Position, Scope, View, is_same_file};
+use crate::debuginfo::dwarf::{Dwarf, Language, Position, Scope, Variable, View, is_same_file};
 use crate::debuginfo::names::{demangle, goes_by, is_name_of, short_name};
 use crate::debuginfo::symbols::{Symbol, SymbolKind};
 use crate::debuginfo::types::Kind;
@@ -368,6 +368,14 @@ impl Copy {
         if matches!(function.source_unit().language, Language::C | Language::Cpp)
             && function.variables().iter().any(is_unfilled)
         {
+            return None;
+        }
+        // By then, optimised code may have given a parameter a new value that it has yet to compute.
+        let is_computed = |variable: &Variable, address| {
+            variable.die.describe(Some(Position { address, view: View::Last })).is_computed()
+        };
+        let mut parameters = function.variables().into_iter().filter(|it| it.is_parameter);
+        if parameters.any(|it| is_computed(&it, address) && !is_computed(&it, self.address)) {
             return None;
         }
         // It must run once for each call.
