@@ -105,7 +105,8 @@ pub(crate) fn result_is_read(
                 instruction.flow_control(),
                 FlowControl::Next | FlowControl::ConditionalBranch
             );
-            if instruction.code() == Code::Nop_rm32 {
+            // A compiler pushes any register just to align the stack.
+            if instruction.code() == Code::Nop_rm32 || instruction.mnemonic() == Mnemonic::Push {
                 None
             } else {
                 reads.or((!goes_on).then_some(false))

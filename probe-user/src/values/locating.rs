@@ -6,7 +6,7 @@
 
 use probe_common::arch::Register;
 
-use super::assignments::is_outdated;
+use super::assignments::Assignments;
 use super::convention::is_go_function;
 use super::fitting::{fitted, may_be_rust_address};
 use super::frame::SiteFrame;
@@ -15,6 +15,7 @@ use super::{Lowerer, Visible};
 use crate::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::Kind;
+use crate::machine::Flow;
 use crate::places::CodeSpot;
 use crate::site_info::SiteKind;
 
@@ -96,15 +97,24 @@ impl<'a> Lowerer<'a> {
     /// Takes away what the optimiser has left out of date.
     fn if_current(&self, location: Location, claim: &Claim<'a, '_>) -> Location {
         let Claim { code, scope, variable, ref description, .. } = *claim;
-        if (code.is_function_start && !code.is_inlined()) || location.absence().is_some() {
-            return location;
-        }
+        let is_start = code.is_function_start && !code.is_inlined();
         let is_statement = matches!(self.spot.kind, SiteKind::Line | SiteKind::Entry);
-        let is_gccs_parameter = variable.is_parameter && scope.unit().is_from_gcc;
-        let may_lag = is_go_function(code) || (is_gccs_parameter && description.is_computed());
-        if is_statement && may_lag && is_outdated(code, scope, variable) {
+        let is_tracked =
+            description.is_from_list() && (variable.is_parameter || is_go_function(code));
+        let is_from_another_time = || {
+            Assignments::of(code, scope, variable).is_some_and(|source| match self.spot.kind {
+                SiteKind::Line => source.is_outdated(description),
+                _ => source.is_premature(description),
+            })
+        };
+        let is_in_doubt = self.spot.kind == SiteKind::Line || description.is_computed();
+        if is_statement && is_tracked && is_in_doubt && is_from_another_time() {
             return Location::OPTIMIZED_OUT;
         }
+        if is_start || location.absence().is_some() {
+            return location;
+        }
+        let is_gccs_parameter = variable.is_parameter && scope.unit().is_from_gcc;
         let slots = || self.stack_slots.get_or_init(|| StackSlots::new(code, scope));
         let is_in_memory = matches!(location, Location::Memory(..));
         if is_gccs_parameter && !code.is_inlined() && !is_in_memory {
@@ -170,13 +180,26 @@ impl<'a, 'v> Claim<'a, 'v> {
             && die.declared_line().zip(self.code.line).is_some_and(|(own, line)| own >= line)
     }
 
-    /// gcc gives a 128-bit number one pair of registers for the whole function, and reuses them.
+    /// Where gcc doesn't track a variable, it names the registers that the variable starts in. It
+    /// reuses those of a 128-bit number, and a call changes those of arguments.
     fn is_untracked(&self) -> bool {
-        self.scope.unit().is_from_gcc
-            && matches!(self.visible.ty.kind(), Kind::Int { size: 9.., .. })
-            && !self.description.is_from_list()
-            && !self.description.registers().is_empty()
-            && !self.code.is_function_start
+        let Self { code, scope, description, .. } = self;
+        if !scope.unit().is_from_gcc || description.is_from_list() || code.is_function_start {
+            return false;
+        }
+        let is_wide = matches!(self.visible.ty.kind(), Kind::Int { size: 9.., .. });
+        let is_past_call = || {
+            let mut code_before = code.binary.instructions(code.address()).into_iter();
+            code_before.any(|one| {
+                matches!(one.flow, Flow::Call(_))
+                    && one.address < code.address()
+                    && scope.instance().contains(one.address)
+            })
+        };
+        (is_wide && !description.registers().is_empty())
+            || (self.variable.is_parameter
+                && description.registers_read().any(|it| Register::ARGUMENTS.contains(&it))
+                && is_past_call())
     }
 
     /// Whether LLVM says that a parameter lies above the return address, among the arguments.

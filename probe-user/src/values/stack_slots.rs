@@ -7,7 +7,7 @@ use probe_common::arch::Register;
 use probe_common::plan::{BinaryOp, Expr, Space};
 
 use super::frame::call_frame_at;
-use crate::debuginfo::dwarf::{Position, Row, Scope, Variable, View};
+use crate::debuginfo::dwarf::{Language, Position, Row, Scope, Variable, View};
 use crate::debuginfo::frames::CallFrame;
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::Type;
@@ -19,6 +19,9 @@ const FARTHEST_MOVE: u64 = 1024;
 
 /// Compilers copy less than this with plain moves, even at `-Os`.
 const SMALLEST_BLOCK: u64 = 12;
+
+/// Its offset from the CFA, just below the return address.
+const SAVED_FRAME_POINTER: i64 = -16;
 
 /// A place in the frame: an offset from the CFA or, where that can't be told, from a register.
 type StackSlot = (Option<Register>, i64);
@@ -104,6 +107,11 @@ impl<'a> StackSlots<'a> {
             };
             return Location::Pieces(pieces.into_iter().map(check).collect());
         }
+        if let Location::Memory(space, Expr::Load { address, .. }) = &location {
+            let pointer = self.slot_at(&Location::Memory(*space, (**address).clone()));
+            let is_unsettled = pointer.is_some_and(|it| self.is_unsettled(it, &(0..8), is_entry));
+            return if is_unsettled { Location::OPTIMIZED_OUT } else { location };
+        }
         let Some(slot) = self.slot_at(&location) else { return location };
         if ty.size() >= Some(SMALLEST_BLOCK) && self.awaits_block_store() {
             return Location::OPTIMIZED_OUT;
@@ -129,6 +137,10 @@ impl<'a> StackSlots<'a> {
     }
 
     fn is_unsettled(&self, slot: StackSlot, bytes: &Range<u64>, is_entry: bool) -> bool {
+        // Go names the saved frame pointer's place for a variable to which it gave none.
+        if slot == (None, SAVED_FRAME_POINTER) && self.scope.unit().language == Language::Go {
+            return true;
+        }
         let here = self.code.address();
         let touching = |range: Range<u64>| {
             let within = self.accesses.iter().filter(move |it| range.contains(&it.address));

@@ -489,10 +489,15 @@ fn if_sign_is_sure(operand: Expr, width: u8) -> Expr {
     is_doubtful.select(Expr::Absent(Status::OptimizedOut), operand)
 }
 
-/// LLVM also shifts an unsigned number that it holds with its top bit repeated above it.
+/// LLVM also shifts a narrow unsigned number with other bits above it: its top bit repeated, or
+/// whatever lies beside it in the stack.
 fn unless_extended(operand: Expr, width: u8) -> Expr {
     if width == 64 {
         return operand;
+    }
+    if matches!(operand, Expr::Load { .. }) {
+        let above = operand.clone().with_const(BinaryOp::Shr { signed: false }, width.into());
+        return above.select(Expr::Absent(Status::OptimizedOut), operand);
     }
     let upper_end = if width == 32 { 64 } else { 32 };
     let upper = operand.clone().unary(UnaryOp::Complement).extend(upper_end, false);

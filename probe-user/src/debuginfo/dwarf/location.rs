@@ -53,6 +53,14 @@ impl Description {
         })
     }
 
+    /// It is just what a register held when the function was entered.
+    pub(crate) fn is_entry_value(&self) -> bool {
+        matches!(
+            Vec::from_iter(self.operations())[..],
+            [Operation::EntryValue { .. }, Operation::StackValue]
+        )
+    }
+
     /// It is computed, and is in no register or memory as it stands.
     pub(crate) fn is_computed(&self) -> bool {
         (self.operations())
