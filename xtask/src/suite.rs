@@ -17,6 +17,7 @@ pub const PACKAGES: &[&str] = &[
     "build-essential",
     "clang",
     "lld",
+    "mold",
     "musl-tools",
     "openssl",
     "dwz",

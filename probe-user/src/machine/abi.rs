@@ -4,7 +4,7 @@ use probe_common::arch::Register;
 
 use super::classify::{Class, Classified, alignment, classify};
 pub(crate) use super::classify::{scalars, typed_scalars};
-pub(crate) use super::go_abi::{GoPassing, go_parameters, go_results, go_spill_slots};
+pub(crate) use super::go_abi::{GoFrame, GoPassing, go_frame, go_parameters, go_results};
 use super::ms_abi;
 use crate::debuginfo::types::{Kind, Prototype, Type};
 

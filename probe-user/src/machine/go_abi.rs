@@ -24,24 +24,39 @@ pub(crate) fn go_results(types: &[Type]) -> Vec<GoPassing> {
     assign(types.iter())
 }
 
-/// For each parameter that comes in registers, the offset from the CFA of the slot that the caller
-/// keeps for it. These follow the parameters and then the results that go on the stack.
-pub(crate) fn go_spill_slots(prototype: &Prototype, results: &[Type]) -> Option<Vec<Option<u64>>> {
+/// The offsets from the CFA of what a caller keeps in its frame for a call.
+pub(crate) struct GoFrame {
+    /// A parameter that comes in registers has a slot too, to which the callee may spill it.
+    pub(crate) parameters: Vec<u64>,
+    /// None for a result that goes back in registers.
+    pub(crate) results: Vec<Option<u64>>,
+}
+
+/// First come the parameters that are passed on the stack, then such results, then the spill slots.
+/// Without `has_registers` it is ABI0, which passes all on the stack.
+pub(crate) fn go_frame(
+    prototype: &Prototype,
+    results: &[Type],
+    has_registers: bool,
+) -> Option<GoFrame> {
     let parameters: Vec<Type> = prototype.parameters.iter().map(|(_, ty)| ty.clone()).collect();
-    let (mut end, mut slots) = (0u64, vec![None; parameters.len()]);
-    for (types, is_spill) in [(&parameters[..], false), (results, false), (&parameters[..], true)] {
+    let mut end = 0u64;
+    let mut place = |types: &[Type], on_stack: bool| {
         end = end.checked_next_multiple_of(8)?;
-        for (at, (ty, passing)) in types.iter().zip(assign(types.iter())).enumerate() {
-            if (passing != GoPassing::Stack) == is_spill {
-                let start = end.checked_next_multiple_of(alignment(ty)?)?;
-                end = start.checked_add(ty.size()?)?;
-                if is_spill {
-                    slots[at] = Some(start);
-                }
+        let slot = |(ty, passing): (&Type, GoPassing)| {
+            if (passing == GoPassing::Stack || !has_registers) != on_stack {
+                return Some(None);
             }
-        }
-    }
-    Some(slots)
+            let start = end.checked_next_multiple_of(alignment(ty)?)?;
+            end = start.checked_add(ty.size()?)?;
+            Some(Some(start))
+        };
+        types.iter().zip(assign(types.iter())).map(slot).collect::<Option<Vec<_>>>()
+    };
+    let (passed, results) = (place(&parameters, true)?, place(results, true)?);
+    let slots =
+        passed.into_iter().zip(place(&parameters, false)?).map(|(own, spill)| own.or(spill));
+    Some(GoFrame { parameters: slots.collect::<Option<_>>()?, results })
 }
 
 fn assign<'a>(types: impl ExactSizeIterator<Item = &'a Type>) -> Vec<GoPassing> {

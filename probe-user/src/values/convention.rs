@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 
 use crate::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
 use crate::debuginfo::types::{Prototype, Type};
-use crate::machine::abi::{self, Convention, GoPassing, Part, Passing};
+use crate::machine::abi::{self, Convention, GoFrame, GoPassing, Part, Passing};
 use crate::places::CodeSpot;
 
 /// The convention of a C or C++ function, unless the compiler may have made up its own.
@@ -110,6 +110,11 @@ pub(super) fn go_results(function: Scope) -> Vec<Variable> {
     results
 }
 
+pub(super) fn go_frame(code: &CodeSpot, function: Scope) -> Option<GoFrame> {
+    let results: Vec<Type> = go_results(function).iter().map(|own| own.die.type_of()).collect();
+    abi::go_frame(&function.prototype(), &results, !code.binary.is_go_abi0_at(code.address()))
+}
+
 /// What Go's DWARF says to the place that the register convention gives a parameter.
 #[derive(PartialEq)]
 pub(super) enum Evidence {
@@ -123,15 +128,14 @@ pub(super) enum Evidence {
 pub(super) fn go_evidence(code: &CodeSpot, position: usize) -> Evidence {
     let Some(function) = code.scope.map(Scope::function) else { return Evidence::Silent };
     let prototype = function.prototype();
-    let results: Vec<Type> = go_results(function).iter().map(|own| own.die.type_of()).collect();
     let passings = abi::go_parameters(&prototype);
-    let spills = abi::go_spill_slots(&prototype, &results).unwrap_or_default();
+    let slots = go_frame(code, function).map(|frame| frame.parameters).unwrap_or_default();
     let mut evidence = Evidence::Silent;
     for (at, description) in described_at(function, &prototype, Some(code.address())) {
-        let GoPassing::Fields(fields) = &passings[at] else { continue };
+        let fields = if let GoPassing::Fields(fields) = &passings[at] { &fields[..] } else { &[] };
         let expected = fields.iter().filter_map(|(_, _, register)| *register);
         let registers = description.registers();
-        let agrees = match (description.slot(function), spills.get(at)) {
+        let agrees = match (description.slot(function), slots.get(at)) {
             _ if !registers.is_empty() => {
                 if !registers.iter().all(|own| expected.clone().any(|other| other == *own)) {
                     false
@@ -141,7 +145,9 @@ pub(super) fn go_evidence(code: &CodeSpot, position: usize) -> Evidence {
                     continue;
                 }
             }
-            (Some((None, offset @ 0..)), Some(spill)) => Some(offset.cast_unsigned()) == *spill,
+            (Some((None, offset @ 0..)), Some(slot)) if offset.cast_unsigned() != *slot => false,
+            // A parameter on the stack says nothing of the registers before it.
+            (Some((None, 0..)), Some(_)) if !fields.is_empty() => true,
             _ => continue,
         };
         match agrees {

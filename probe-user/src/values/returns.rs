@@ -1,5 +1,6 @@
 //! What a call gives back, how long it took, and who made it.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use probe_common::Status;
@@ -7,8 +8,9 @@ use probe_common::arch::Register;
 use probe_common::plan::{BinaryOp, Context, Expr, Space, Width};
 use probe_common::record::Style;
 
-use super::convention::{self, is_go_function};
+use super::convention::{self, Evidence, is_go_function};
 use super::parameters::{go_location, passed_location};
+use super::stack_slots::StackSlots;
 use super::{Form, Lowerer, Operand};
 use crate::debuginfo::dwarf::{Language, Scope, Variable};
 use crate::debuginfo::location::Location;
@@ -202,24 +204,35 @@ fn keeps_result(code: &CodeSpot) -> bool {
     (readers.peek().is_none() && !is_clone) || readers.any(|reads| reads)
 }
 
+/// Where the convention puts results on the stack. That depends on parameters that DWARF may leave
+/// out, so the others must be in their places, and the code must fill the first result's slot.
+fn go_result_slots(code: &CodeSpot, function: Scope) -> Option<Vec<Option<u64>>> {
+    let slots = convention::go_frame(code, function)?.results;
+    let first = *slots.iter().flatten().next()?;
+    let fits = convention::go_evidence(code, usize::MAX) != Evidence::Contradicts;
+    (fits && StackSlots::new(code, function).fills(first.cast_signed())).then_some(slots)
+}
+
 /// A Go function's result; several make a struct.
 fn go_results(code: &CodeSpot, function: Scope) -> (Type, Location) {
     let results = convention::go_results(function);
     let types: Vec<Type> = results.iter().map(|result| result.die.type_of()).collect();
     let has_registers = !code.binary.is_go_abi0_at(code.address());
-    // A place on the stack depends on parameters that DWARF may leave out, so only DWARF can give it.
-    let on_stack = |result: &Variable| match result.die.describe(None).slot(function)? {
-        (None, offset @ 0..) => {
-            let address = Expr::Register(Register::Sp).plus(offset.cast_unsigned() + 8);
-            Some(Location::Memory(Space::User, address))
-        }
+    let described = |result: &Variable| match result.die.describe(None).slot(function)? {
+        (None, offset @ 0..) => Some(offset.cast_unsigned()),
         _ => None,
     };
-    let locate = |(passing, result)| {
+    let slots = LazyCell::new(|| go_result_slots(code, function).unwrap_or_default());
+    let locate = |(at, (passing, result))| {
         let in_registers = go_location(passing).filter(|_| has_registers);
-        in_registers.or_else(|| on_stack(result)).unwrap_or(Location::Absent(Status::Unsupported))
+        let on_stack = || {
+            let offset = described(result).or_else(|| *slots.get(at)?)?;
+            Some(Location::Memory(Space::User, Expr::Register(Register::Sp).plus(offset + 8)))
+        };
+        in_registers.or_else(on_stack).unwrap_or(Location::Absent(Status::Unsupported))
     };
-    let locations: Vec<_> = abi::go_results(&types).iter().zip(&results).map(locate).collect();
+    let passings = abi::go_results(&types);
+    let locations: Vec<_> = passings.iter().zip(&results).enumerate().map(locate).collect();
     if let ([ty], [location]) = (&types[..], &locations[..]) {
         return (ty.clone(), location.clone());
     }

@@ -90,6 +90,11 @@ impl<'a> StackSlots<'a> {
         base == variable.0 && reaches && start < bytes.end.into()
     }
 
+    /// Whether the function stores at this offset from the CFA, or takes the address.
+    pub(super) fn fills(&self, offset: i64) -> bool {
+        self.accesses.iter().any(|access| self.touches(access, (None, offset), &(0..1)))
+    }
+
     /// Takes from a variable in the frame the members that don't hold their value at the site.
     /// DWARF names one slot for all the time, but the optimiser moves and drops the stores to it.
     pub(super) fn without_unsettled(

@@ -1,0 +1,134 @@
+//! Holds a trace against what its program is known to have.
+
+use std::fmt;
+
+use probe_tests::{Trace, Value as Json};
+
+use super::program::{Function, Language, Program, Shape, TURNS, Usage, Variable};
+use super::types::Value;
+
+#[derive(Default)]
+pub struct Score {
+    right: usize,
+    absent: usize,
+    pub wrong: Vec<String>,
+}
+
+/// The probes of a program, as the lines of a list for `-f`.
+pub fn probes(language: &dyn Language, program: &Program, source: &str) -> String {
+    let mut lines = source.lines().zip(1..);
+    let mut list = String::new();
+    for function in &program.functions {
+        let (entry, mark) = (language.entry(function), function.mark());
+        let (_, line) = lines.find(|(text, _)| *text == mark).expect("each function's mark");
+        list += &format!("'{entry}'\n{}:{line} '$vars'\n", language.file_name());
+        if function.shape != Shape::Inlined {
+            list += &format!("'{entry}%return'\n");
+        }
+    }
+    list
+}
+
+impl Score {
+    pub fn add(&mut self, language: &dyn Language, program: &Program, trace: &Trace, run: &str) {
+        let sites = trace.start()["sites"].as_array().expect("a list of sites");
+        let events = trace.events();
+        for function in &program.functions {
+            for kind in ["entry", "line", "return"] {
+                if kind == "return" && function.shape == Shape::Inlined {
+                    continue;
+                }
+                let is_here = |site: &Json| {
+                    let names = |field: &str| {
+                        site[field].as_str().is_some_and(|it| it.contains(&function.name))
+                    };
+                    site["kind"] == kind && (names("function") || names("symbol"))
+                };
+                let ids = Vec::from_iter(sites.iter().filter(|it| is_here(it)).map(|it| &it["id"]));
+                let own = Vec::from_iter(events.iter().filter(|it| ids.contains(&&it["site"])));
+                let place = format!("{run}: {kind} of {}", function.name);
+                if !ids.is_empty() && own.len() != TURNS.len() {
+                    self.wrong.push(format!("{place}: {} events for two calls", own.len()));
+                    continue;
+                }
+                for turn in TURNS {
+                    let shown = own.get(turn).map_or(&Json::Null, |event| &event["values"]);
+                    self.add_event(language, function, (kind, turn), shown, &place);
+                }
+            }
+        }
+    }
+
+    fn add_event(
+        &mut self,
+        language: &dyn Language,
+        function: &Function,
+        (kind, turn): (&str, usize),
+        shown: &Json,
+        place: &str,
+    ) {
+        let named = |it: &&Variable| it.usage != Usage::Unnamed;
+        let locals = function.locals.iter().filter(|_| kind == "line");
+        for variable in function.parameters.iter().filter(named).chain(locals) {
+            let known = match kind {
+                "line" => variable.value_at_mark(turn),
+                _ => variable.values[turn].clone(),
+            };
+            self.compare(&known, &shown[&variable.name], &format!("{place}: {}", variable.name));
+        }
+        for (at, result) in function.results.iter().enumerate().filter(|_| kind == "return") {
+            let shown = match function.results.len() {
+                1 => &shown["retval"],
+                _ => &shown["retval"][language.result_name(at)],
+            };
+            self.compare(&result.values[turn], shown, &format!("{place}: result {at}"));
+        }
+    }
+
+    fn compare(&mut self, known: &Value, shown: &Json, path: &str) {
+        let is_right = match known {
+            Value::Elements(all) | Value::Members(all) if !is_scalar(shown) => {
+                for (at, part) in all.iter().enumerate() {
+                    let shown = match known {
+                        Value::Elements(_) => &shown[at],
+                        _ => &shown[format!("m{at}")],
+                    };
+                    self.compare(part, shown, &format!("{path}.{at}"));
+                }
+                return;
+            }
+            // A float in a register can't be read, so floats count only where they are wrong.
+            Value::Float(number) if shown.is_null() || shown == number => return,
+            _ if shown.is_null() => return self.absent += 1,
+            Value::Integer(number) => {
+                shown.as_number().and_then(|it| it.as_i128()) == Some(*number)
+            }
+            Value::Bool(truth) => shown == truth,
+            Value::Text(text) => shown == text,
+            _ => false,
+        };
+        match is_right {
+            true => self.right += 1,
+            false => self.wrong.push(format!("{path} is {shown}, not {known:?}")),
+        }
+    }
+
+    fn total(&self) -> usize {
+        self.right + self.absent + self.wrong.len()
+    }
+
+    pub fn percent_right(&self) -> f64 {
+        100.0 * self.right as f64 / self.total() as f64
+    }
+}
+
+fn is_scalar(shown: &Json) -> bool {
+    !(shown.is_null() || shown.is_array() || shown.is_object())
+}
+
+impl fmt::Display for Score {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (percent, total, wrong) = (self.percent_right(), self.total(), self.wrong.len());
+        write!(f, "{percent:.1}% right of {total} values, {wrong} wrong")
+    }
+}
