@@ -36,7 +36,7 @@ pub(crate) use line::{Statement, statements_of_file, statements_of_function};
 pub(crate) use placement::{Placement, hazard_at};
 pub(crate) use process::Process;
 pub(crate) use returns::ReturnProbes;
-pub(crate) use source::read_source;
+pub(crate) use source::{SourceLines, read_source};
 pub(crate) use statics::{Statics, full_name};
 pub(crate) use target::{Target, TargetOptions, Targets};
 

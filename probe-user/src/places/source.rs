@@ -1,11 +1,14 @@
 //! Finding and reading source files.
 
+use rustc_hash::FxHashMap;
+use std::cell::RefCell;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
 
 use super::source_version::mismatch;
-use super::{Statement, Targets};
+use super::{CodeSpot, Copy, Route, Statement, Targets, statements_of_function};
 use crate::debuginfo::debuginfod::{Verdict, Wanted};
 use crate::error::{Error, Result};
 use crate::notice;
@@ -77,6 +80,34 @@ pub(super) fn source_at_hand(
             || mismatch(&bytes, &lines, &Vec::from_iter(statements)).is_some();
         (!is_stale).then_some(lines)
     })
+}
+
+pub(crate) type SourceLines = Rc<[String]>;
+
+impl CodeSpot {
+    /// The lines of the file that declares its function, if that is at hand.
+    pub(crate) fn source(&self, targets: &Targets) -> Option<SourceLines> {
+        thread_local! {
+            /// The sites of a glob share a few files.
+            static READ: RefCell<FxHashMap<(usize, &'static str), Option<SourceLines>>> = RefCell::default();
+        }
+        let function = self.scope?.instance();
+        let (path, _) = function.declared_at()?;
+        let read = || {
+            let statements = statements_of_function(&[Copy {
+                binary: self.binary,
+                name: String::new(),
+                address: self.address(),
+                scope: Some(function),
+                symbol: None,
+                is_named_exactly: false,
+                route: Route::Direct,
+            }]);
+            source_at_hand(path, &statements.ok()?, targets).map(Rc::from)
+        };
+        let key = (std::ptr::from_ref(self.binary).addr(), path);
+        READ.with_borrow_mut(|known| known.entry(key).or_insert_with(read).clone())
+    }
 }
 
 fn local_paths(path: &str, targets: &Targets) -> Vec<PathBuf> {

@@ -6,9 +6,10 @@
 
 use std::ops::Range;
 
-use super::source_text::lines_of;
 use crate::debuginfo::dwarf::{Description, Language, Row, Scope, Variable};
-use crate::places::CodeSpot;
+use crate::debuginfo::types::Kind;
+use crate::notice;
+use crate::places::{CodeSpot, SourceLines, Targets};
 
 /// The source of a variable's function, from the line after the variable's declaration on.
 pub(super) struct Assignments<'a> {
@@ -16,12 +17,31 @@ pub(super) struct Assignments<'a> {
     scope: Scope,
     variable: &'a Variable,
     file: &'static str,
+    source: SourceLines,
     lines: Range<u32>,
 }
 
 impl<'a> Assignments<'a> {
-    pub(super) fn of(code: &'a CodeSpot, scope: Scope, variable: &'a Variable) -> Option<Self> {
-        let mut own = Self { code, scope, variable, file: code.file?, lines: 0..0 };
+    pub(super) fn of(
+        code: &'a CodeSpot,
+        scope: Scope,
+        variable: &'a Variable,
+        targets: &Targets,
+    ) -> Option<Self> {
+        let (file, _) = scope.instance().declared_at()?;
+        let Some(source) = code.source(targets) else {
+            // Other compilers lag seldom, and Go after most assignments to a parameter.
+            if scope.unit().language == Language::Go
+                && variable.is_parameter
+                && !code.is_function_start
+            {
+                notice::warn_once(format!(
+                    "without the source of {file}, a parameter that was assigned again may show its old value; name its folder with -s"
+                ));
+            }
+            return None;
+        };
+        let mut own = Self { code, scope, variable, file, source, lines: 0..0 };
         let last = own.rows().map(|row| row.line).max()?;
         own.lines = variable.die.declared_line()?.saturating_add(1)..last.saturating_add(1);
         Some(own)
@@ -56,64 +76,79 @@ impl<'a> Assignments<'a> {
     }
 
     /// The last line before `end` that does something to the variable.
-    fn last(&self, end: u32, does: fn(&str, &str) -> bool) -> Option<u32> {
-        let (source, name) = (lines_of(self.file), self.variable.name);
-        let end = end.min(self.lines.end).min(source.len() as u32 + 1);
+    fn last(&self, end: u32, does: fn(&Mention<'_>) -> bool) -> Option<u32> {
+        let name = self.variable.name;
+        let is_pointer = matches!(self.variable.die.type_of().kind(), Kind::Pointer(_));
+        let end = end.min(self.lines.end).min(self.source.len() as u32 + 1);
         (self.lines.start..end).rfind(|number| {
-            let text = &source[*number as usize - 1];
-            text.contains(name) && does(text, name)
+            mentions(&self.source[*number as usize - 1], name, is_pointer).any(|it| does(&it))
         })
     }
 }
 
-fn takes_address(line: &str, name: &str) -> bool {
-    let is_word = |c: char| c.is_alphanumeric() || c == '_';
-    line.match_indices(&format!("&{name}")).any(|(at, found)| {
-        let rest = &line[at + found.len()..];
-        !line[..at].ends_with('&') && !rest.starts_with(is_word) && !rest.starts_with(['-', '['])
+/// The code on either side of a variable's name, and of the members that follow it.
+struct Mention<'a> {
+    before: &'a str,
+    after: &'a str,
+}
+
+fn is_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+/// A member of a pointer, which Go and Rust also write with a dot, is no part of the variable.
+fn mentions<'a>(
+    line: &'a str,
+    name: &'a str,
+    is_pointer: bool,
+) -> impl Iterator<Item = Mention<'a>> {
+    let code = line.split("//").next().unwrap_or_default();
+    code.match_indices(name).filter_map(move |(at, _)| {
+        let (before, after) = (&code[..at], &code[at + name.len()..]);
+        let is_own =
+            !before.ends_with(is_word) && !before.ends_with('.') && !before.ends_with("->");
+        let is_through = after.starts_with("->") || (is_pointer && after.starts_with(['.', '[']));
+        (is_own && !after.starts_with(is_word) && !is_through).then(|| Mention {
+            before: before.trim_end(),
+            after: after.trim_start_matches(|c| c == '.' || is_word(c)).trim_start(),
+        })
     })
 }
 
-/// Whether a line has a statement such as `x = …`, `x += …`, `x.y++` or `x, err = …`.
-fn assigns(line: &str, name: &str) -> bool {
-    let code = line.split("//").next().unwrap_or_default();
-    code.split([';', '{', '(', ')']).any(|statement| {
-        let statement = statement.trim_end_matches(['}', ' ', '\t']);
-        let targets = match statement.split_once('=') {
-            Some((before, after)) if !after.starts_with('=') => {
-                let is_comparison = before.ends_with(['!', '<', '>'])
-                    && !before.ends_with("<<")
-                    && !before.ends_with(">>");
-                Some(before).filter(|_| !is_comparison && !before.ends_with(':'))
-            }
-            _ => statement.strip_suffix("++").or(statement.strip_suffix("--")),
-        };
-        let variable = |target: &'_ str| {
-            let words = target.split(|c: char| !c.is_alphanumeric() && c != '_');
-            let mut words = words.filter(|word| !["", "if", "for", "switch"].contains(word));
-            let is_through_pointer =
-                target.contains('[') || target.contains("->") || target.trim().starts_with('*');
-            words.next() == Some(name) && !is_through_pointer
-        };
-        targets.is_some_and(|targets| targets.split(',').any(variable))
-    })
+fn takes_address(mention: &Mention<'_>) -> bool {
+    mention.before.ends_with('&') && !mention.before.ends_with("&&")
+}
+
+/// It knows `x = …`, `x += …`, `++x`, `x--` and Go's `x, err = …`.
+fn assigns(&Mention { before, after }: &Mention<'_>) -> bool {
+    let is_step = ["++", "--"].iter().any(|step| before.ends_with(step) || after.starts_with(step));
+    let operator = match after.starts_with(',') {
+        true => after.trim_start_matches(|c| is_word(c) || ", .".contains(c)),
+        false => (after.strip_prefix("<<").or(after.strip_prefix(">>")))
+            .unwrap_or(after.trim_start_matches(['+', '-', '*', '/', '%', '&', '|', '^'])),
+    };
+    is_step || (operator.starts_with('=') && !operator.starts_with("==") && !before.ends_with('*'))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::assigns;
+    use super::*;
+
+    fn changes(line: &str, is_pointer: bool) -> bool {
+        mentions(line, "n", is_pointer).any(|it| assigns(&it))
+    }
 
     #[test]
     fn assignments_are_told_from_other_uses() {
-        for line in
-            ["n = 1", "\tn >>= 2", "if ok { n++ }", "m, n = f()", "if n = f(); ok {", "if (m) n++;"]
-        {
-            assert!(assigns(line, "n"), "{line}");
+        let changing =
+            "n = 1 | n >>= 2 | ++n; | else n = 1; | a = n = 0; | x = *n++; | n, m = f() | n.a = 1";
+        for line in changing.split(" | ") {
+            assert!(changes(line, false), "{line}");
         }
-        for line in
-            ["n := 1", "if n == 1 {", "if n <= 1 {", "a[n] = 1", "*n = 1", "n->a = 1", "// n = 1"]
-        {
-            assert!(!assigns(line, "n"), "{line}");
+        let reading = "n := 1 | n == 1 | n <= 1 | a[n] = 1 | *n = 1 | n->a = 1 | a.n = 1 | len = n | // n = 1";
+        for line in reading.split(" | ") {
+            assert!(!changes(line, false), "{line}");
         }
+        assert!(!changes("n.count++", true));
     }
 }

@@ -102,10 +102,12 @@ impl<'a> Lowerer<'a> {
         let is_tracked =
             description.is_from_list() && (variable.is_parameter || is_go_function(code));
         let is_from_another_time = || {
-            Assignments::of(code, scope, variable).is_some_and(|source| match self.spot.kind {
-                SiteKind::Line => source.is_outdated(description),
-                // gcc tells the steps at one address apart.
-                _ => !scope.unit().is_from_gcc && source.is_premature(description),
+            Assignments::of(code, scope, variable, self.around.targets).is_some_and(|source| {
+                match self.spot.kind {
+                    SiteKind::Line => source.is_outdated(description),
+                    // gcc tells the steps at one address apart.
+                    _ => !scope.unit().is_from_gcc && source.is_premature(description),
+                }
             })
         };
         let is_in_doubt = self.spot.kind == SiteKind::Line || description.is_computed();

@@ -19,7 +19,6 @@ mod namespaces;
 mod operand;
 mod parameters;
 mod returns;
-mod source_text;
 mod stack_slots;
 mod statics;
 mod strings;

@@ -1,17 +1,20 @@
 //! Checks what DWARF says of a variable against what the function's code does with its stack frame.
 
+use std::cell::RefCell;
 use std::ops::Range;
+use std::rc::Rc;
 
 use probe_common::Status;
 use probe_common::arch::Register;
 use probe_common::plan::{BinaryOp, Expr, Space};
 
 use super::frame::call_frame_at;
+use crate::debuginfo::binary::Binary;
 use crate::debuginfo::dwarf::{Language, Position, Row, Scope, Variable, View};
 use crate::debuginfo::frames::CallFrame;
 use crate::debuginfo::location::Location;
 use crate::debuginfo::types::Type;
-use crate::machine::{self, Flow, StackAccess, StackEffect, abi};
+use crate::machine::{self, Flow, Instruction, StackAccess, StackEffect, abi};
 use crate::places::CodeSpot;
 
 /// How far from a site a store is looked for that the optimiser has moved across it.
@@ -26,11 +29,50 @@ const SAVED_FRAME_POINTER: i64 = -16;
 /// A place in the frame: an offset from the CFA or, where that can't be told, from a register.
 type StackSlot = (Option<Register>, i64);
 
+/// What a contiguous part of a function does with its frame.
+struct FrameUse {
+    /// The binary's place in memory, and the code's address in it.
+    identity: (usize, u64),
+    code: Vec<Instruction>,
+    accesses: Vec<(StackAccess, StackSlot)>,
+}
+
+impl FrameUse {
+    fn of(binary: &Binary, piece: &Range<u64>) -> Rc<Self> {
+        thread_local! {
+            /// Sites come in the order of their functions, so the latest is enough to keep.
+            static LATEST: RefCell<Option<Rc<FrameUse>>> = RefCell::default();
+        }
+        let identity = (std::ptr::from_ref(binary).addr(), piece.start);
+        let read = || {
+            let bytes = binary.code(piece).unwrap_or_default();
+            let with_slot =
+                |it: StackAccess| (it, normalized(binary, it.base, it.offset, it.address));
+            let accesses = machine::stack_accesses(bytes, piece.start).into_iter().map(with_slot);
+            let code = machine::decode(bytes, piece.start);
+            Rc::new(Self { identity, code, accesses: accesses.collect() })
+        };
+        LATEST.with_borrow_mut(|latest| {
+            latest.take_if(|known| known.identity != identity);
+            latest.get_or_insert_with(read).clone()
+        })
+    }
+}
+
+fn normalized(binary: &Binary, base: Register, offset: i64, address: u64) -> StackSlot {
+    match binary.frames().call_frame(address) {
+        Some(CallFrame::Offset(register, distance)) if base == register => {
+            (None, offset.wrapping_sub(distance))
+        }
+        _ => (Some(base), offset),
+    }
+}
+
 /// A function's use of its frame, as seen from one site.
 pub(super) struct StackSlots<'a> {
     code: &'a CodeSpot,
     scope: Scope,
-    accesses: Vec<StackAccess>,
+    frame: Rc<FrameUse>,
     /// The code around the site that no jump enters or leaves for good.
     straight: Range<u64>,
 }
@@ -39,9 +81,9 @@ impl<'a> StackSlots<'a> {
     pub(super) fn new(code: &'a CodeSpot, scope: Scope) -> Self {
         let here = code.address();
         let piece = scope.function().ranges().find(|it| it.contains(&here)).unwrap_or_default();
-        let bytes = code.binary.code(&piece).unwrap_or_default();
+        let frame = FrameUse::of(code.binary, &piece);
         let mut straight = here.saturating_sub(FARTHEST_MOVE)..here.saturating_add(FARTHEST_MOVE);
-        for one in machine::decode(bytes, piece.start) {
+        for one in &frame.code {
             let runs_on = matches!(one.flow, Flow::Next | Flow::Call(_) | Flow::Branch { .. });
             if let Some(target) = one.jump_target().filter(|target| *target <= here) {
                 straight.start = straight.start.max(target);
@@ -52,16 +94,32 @@ impl<'a> StackSlots<'a> {
                 _ => {}
             }
         }
-        Self { code, scope, accesses: machine::stack_accesses(bytes, piece.start), straight }
+        Self { code, scope, frame, straight }
     }
 
-    fn normalized(&self, (base, offset): StackSlot, address: u64) -> StackSlot {
-        match self.code.binary.frames().call_frame(address) {
-            Some(CallFrame::Offset(register, distance)) if base == Some(register) => {
-                (None, offset.wrapping_sub(distance))
-            }
-            _ => (base, offset),
-        }
+    /// The instructions in a range that store to these bytes of a variable, or take its address.
+    fn touching(
+        &self,
+        range: Range<u64>,
+        variable: StackSlot,
+        bytes: &Range<u64>,
+    ) -> impl DoubleEndedIterator<Item = &StackAccess> {
+        let touches = move |(access, (base, offset)): &&(StackAccess, StackSlot)| {
+            let start = i128::from(*offset) - i128::from(variable.1);
+            let reaches = match access.effect {
+                StackEffect::Store(size) => start + i128::from(size) > bytes.start.into(),
+                StackEffect::TakeAddress => start >= 0,
+                StackEffect::BlockStore => false,
+            };
+            *base == variable.0 && reaches && start < bytes.end.into()
+        };
+        self.accesses_in(range).iter().filter(touches).map(|(access, _)| access)
+    }
+
+    fn accesses_in(&self, range: Range<u64>) -> &[(StackAccess, StackSlot)] {
+        let all = &self.frame.accesses;
+        let position = |address| all.partition_point(|(it, _)| it.address < address);
+        all.get(position(range.start)..position(range.end)).unwrap_or_default()
     }
 
     fn slot_at(&self, location: &Location) -> Option<StackSlot> {
@@ -71,28 +129,12 @@ impl<'a> StackSlots<'a> {
             base => (base, 0),
         };
         let Expr::Register(base) = base else { return None };
-        Some(self.normalized((Some(*base), offset.cast_signed()), self.code.address()))
-    }
-
-    fn slot_of(&self, access: &StackAccess) -> StackSlot {
-        self.normalized((Some(access.base), access.offset), access.address)
-    }
-
-    /// Whether an instruction stores to these bytes of a variable, or takes the variable's address.
-    fn touches(&self, access: &StackAccess, variable: StackSlot, bytes: &Range<u64>) -> bool {
-        let (base, offset) = self.slot_of(access);
-        let start = i128::from(offset) - i128::from(variable.1);
-        let reaches = match access.effect {
-            StackEffect::Store(size) => start + i128::from(size) > bytes.start.into(),
-            StackEffect::TakeAddress => start >= 0,
-            StackEffect::BlockStore => false,
-        };
-        base == variable.0 && reaches && start < bytes.end.into()
+        Some(normalized(self.code.binary, *base, offset.cast_signed(), self.code.address()))
     }
 
     /// Whether the function stores at this offset from the CFA, or takes the address.
     pub(super) fn fills(&self, offset: i64) -> bool {
-        self.accesses.iter().any(|access| self.touches(access, (None, offset), &(0..1)))
+        self.touching(0..u64::MAX, (None, offset), &(0..1)).next().is_some()
     }
 
     /// Takes from a variable in the frame the members that don't hold their value at the site.
@@ -128,15 +170,15 @@ impl<'a> StackSlots<'a> {
         holes.sort_by_key(|hole| hole.start);
         for hole in holes {
             let (start, next) = (hole.start.max(end), hole.end.max(end));
-            pieces.push(((start - end) * 8, location.part(end, Some(start - end))));
-            pieces.push(((next - start) * 8, Location::OPTIMIZED_OUT));
+            pieces.push(((start - end).saturating_mul(8), location.part(end, Some(start - end))));
+            pieces.push(((next - start).saturating_mul(8), Location::OPTIMIZED_OUT));
             end = next;
         }
         if pieces.is_empty() {
             return location;
         }
         let rest = ty.size().unwrap_or(end).saturating_sub(end);
-        pieces.push((rest * 8, location.part(end, Some(rest))));
+        pieces.push((rest.saturating_mul(8), location.part(end, Some(rest))));
         pieces.retain(|(bits, _)| *bits > 0);
         Location::Pieces(pieces)
     }
@@ -147,10 +189,7 @@ impl<'a> StackSlots<'a> {
             return true;
         }
         let here = self.code.address();
-        let touching = |range: Range<u64>| {
-            let within = self.accesses.iter().filter(move |it| range.contains(&it.address));
-            within.filter(|it| self.touches(it, slot, bytes))
-        };
+        let touching = |range| self.touching(range, slot, bytes);
         let stores = |range| touching(range).filter(|it| it.effect != StackEffect::TakeAddress);
         if stores(self.straight.start..here)
             .next_back()
@@ -174,9 +213,8 @@ impl<'a> StackSlots<'a> {
     }
 
     fn awaits_block_store(&self) -> bool {
-        let later = self.code.address()..self.straight.end;
-        let mut pending = self.accesses.iter().filter(|it| later.contains(&it.address));
-        pending.any(|it| it.effect == StackEffect::BlockStore && !self.begins_after_site(it))
+        let mut later = self.accesses_in(self.code.address()..self.straight.end).iter();
+        later.any(|(it, _)| it.effect == StackEffect::BlockStore && !self.begins_after_site(it))
     }
 
     /// Whether an instruction belongs to the site's own statement, or to one that follows it.
@@ -211,15 +249,13 @@ impl<'a> StackSlots<'a> {
             return location;
         };
         let is_address_taken = |slot: &StackSlot| {
-            self.accesses
-                .iter()
-                .any(|it| it.effect == StackEffect::TakeAddress && self.slot_of(it) == *slot)
+            let mut all = self.frame.accesses.iter();
+            all.any(|(it, own)| it.effect == StackEffect::TakeAddress && own == slot)
         };
-        let earlier = self.accesses.iter().take_while(|it| it.address < self.code.address());
-        let copies = earlier.filter(|it| {
+        let copies = self.accesses_in(0..self.code.address()).iter().filter(|(it, _)| {
             it.effect == StackEffect::Store(size.min(8)) && it.stores_argument(register)
         });
-        let mut homes = copies.map(|copy| self.slot_of(copy)).filter(is_address_taken);
+        let mut homes = copies.map(|(_, slot)| *slot).filter(is_address_taken);
         let Some((base, offset)) = homes.find(|slot| !self.is_of_a_variable(*slot)) else {
             return location;
         };

@@ -52,6 +52,7 @@ impl Score {
                     continue;
                 }
                 for turn in TURNS {
+                    self.wrong.extend(own.get(turn).and_then(|it| without_reason(it, &place)));
                     let shown = own.get(turn).map_or(&Json::Null, |event| &event["values"]);
                     self.add_event(language, function, (kind, turn), shown, &place);
                 }
@@ -120,6 +121,13 @@ impl Score {
     pub fn percent_right(&self) -> f64 {
         100.0 * self.right as f64 / self.total() as f64
     }
+}
+
+/// An absent value must come with its status.
+fn without_reason(event: &Json, place: &str) -> Option<String> {
+    let mut values = event["values"].as_object()?.iter();
+    let (name, _) = values.find(|(name, it)| it.is_null() && event["status"][name].is_null())?;
+    Some(format!("{place}: {name} is absent without a reason"))
 }
 
 fn is_scalar(shown: &Json) -> bool {

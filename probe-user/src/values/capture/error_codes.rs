@@ -8,7 +8,6 @@ use probe_common::record::Style;
 
 use crate::lang::constants::{constant, errno_name};
 use crate::values::Lowerer;
-use crate::values::source_text::lines_of;
 
 const LAST_NAMED_ERRNO: i64 = 133;
 
@@ -18,10 +17,10 @@ impl Lowerer<'_> {
         let Some(code) = self.code().filter(|code| code.binary.is_user()) else {
             return Style::Errno;
         };
-        let Some((file, line)) = code.scope.and_then(|scope| scope.instance().declared_at()) else {
+        let Some((_, line)) = code.scope.and_then(|scope| scope.instance().declared_at()) else {
             return Style::Decimal;
         };
-        style_of(function_at(&lines_of(file), line))
+        style_of(function_at(&code.source(self.around.targets).unwrap_or_default(), line))
     }
 }
 
