@@ -193,7 +193,21 @@ fn resolve_code(
     }
     let lines = found.iter_mut().filter(|spot| spot.kind == SiteKind::Line);
     lines.filter_map(|spot| spot.code.as_mut()).for_each(function::warn_of_folded_line);
+    warn_of_optimized_go(&found);
     Ok(found)
+}
+
+/// Go's optimiser marks spills and jumps as statements, and names values after the wrong variable.
+/// Nothing else in the binary tells which marks and names are true.
+fn warn_of_optimized_go(spots: &[Spot]) {
+    let lines = spots.iter().filter(|spot| spot.kind == SiteKind::Line);
+    if lines.filter_map(|spot| spot.code.as_ref()?.scope).any(|it| it.unit().is_optimized_go) {
+        crate::notice::warn_once(
+            "Go's debug info for the lines of optimized code is inexact, so a line's count and its \
+             variables can be wrong. Probe the entry or the return, or build with -gcflags='all=-N -l'"
+                .to_owned(),
+        );
+    }
 }
 
 impl Spot {

@@ -1,11 +1,12 @@
 //! Finding and reading source files.
 
-use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
 
 use super::source_version::mismatch;
 use super::{CodeSpot, Copy, Route, Statement, Targets, statements_of_function};

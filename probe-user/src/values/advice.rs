@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 
 use probe_common::Status;
 
-use super::{Lowerer, Operand, convention};
+use super::{Lowerer, Operand, Visible, convention};
+use crate::compile::PlanBuilder;
 use crate::debuginfo::binary::Role;
-use crate::debuginfo::dwarf::{Language, Scope, Variable};
+use crate::debuginfo::dwarf::{Language, Row, Scope, Variable};
 use crate::debuginfo::types::Kind;
 use crate::error::{Error, near_names, with_article};
 use crate::lang::ast::{Expr, ExprKind};
 use crate::lang::constants;
+use crate::places::{CodeSpot, Spot};
+use crate::site_info::SiteKind;
 
 /// The most lines that a hint lists.
 const MOST_LINES: usize = 8;
@@ -51,7 +54,7 @@ impl Lowerer<'_> {
             return error.hint("add a type such as `:u64` or `:bytes`, or cast its address");
         }
         match (culprit.and_then(|visible| visible.variable.as_ref()), self.code()) {
-            (Some(variable), Some(code)) => error.hint(code.scope.map(|scope| where_to_find(scope, variable)).unwrap_or_default()),
+            (Some(variable), Some(code)) => error.hint(code.scope.map(|scope| self.where_to_find(scope, variable)).unwrap_or_default()),
             (_, Some(code)) if code.symbol.is_some_and(|symbol| symbol.is_clone()) && code.scope.is_none() => {
                 code.binary.explain_missing_dwarf(error.hint("the compiler changed this function's parameters; a register such as %di can still be read"))
             }
@@ -139,7 +142,7 @@ impl Lowerer<'_> {
         if let Some((scope, variable)) = scope.zip(elsewhere) {
             error = error.hint(format!(
                 "it is a local of this function; {}",
-                where_to_find(scope, &variable)
+                self.where_to_find(scope, &variable)
             ));
         } else if !visible.is_empty() {
             error = error
@@ -151,39 +154,50 @@ impl Lowerer<'_> {
     }
 }
 
-/// The lines of the scope's function at which the variable has a location.
-fn where_to_find(scope: Scope, variable: &Variable) -> String {
-    let Some((file, first)) = scope.instance().declared_at() else {
-        return "`bprobe vars POINT` shows what can be read".into();
-    };
-    let first = variable.die.declared_line().unwrap_or(first);
-    let has_it = |row: &&crate::debuginfo::dwarf::Row| {
-        let position = scope.unit().position_of(row);
-        let in_scope = || {
-            scope
-                .instance()
-                .block_of(position, row.line)
-                .outwards()
-                .flat_map(Scope::variables)
-                .any(|other| other.die.id() == variable.die.id())
+impl Lowerer<'_> {
+    /// The lines of the scope's function at which the variable has a location.
+    fn where_to_find(&self, scope: Scope, variable: &Variable) -> String {
+        let Some((file, first)) = scope.instance().declared_at() else {
+            return "`bprobe vars POINT` shows what can be read".into();
         };
-        variable.die.describe(Some(position)).is_readable() && in_scope()
-    };
-    let statements = scope.rows().filter(|row| {
-        row.is_statement && row.line > first && scope.unit().file_of(row) == Some(file)
-    });
-    // A probe goes on the first statement of its line, so a later one that has the variable is no help.
-    let mut starts = BTreeMap::new();
-    for row in statements.filter(|row| scope.instance().touches(row.address)) {
-        let start = starts.entry(row.line).or_insert(row);
-        if row.address < start.address {
-            *start = row;
+        let first = variable.die.declared_line().unwrap_or(first);
+        let has_it = |row: &&Row| {
+            let position = scope.unit().position_of(row);
+            let code = self.code().map(|code| CodeSpot {
+                position,
+                scope: Some(scope.instance().block_of(position, row.line)),
+                file: Some(file),
+                line: Some(row.line),
+                is_function_start: !code.is_inlined()
+                    && scope.function().entry() == Some(row.address),
+                ..code.clone()
+            });
+            let spot = Spot { kind: SiteKind::Line, code, ..self.spot.clone() };
+            let mut scratch = PlanBuilder::default();
+            let mut there = Lowerer::new(self.around, &spot, &mut scratch);
+            let visible = there.visible();
+            let is_it = |it: &&Visible| {
+                it.variable.as_ref().is_some_and(|own| own.die.id() == variable.die.id())
+            };
+            visible.iter().find(is_it).is_some_and(|it| there.locate(it).absence().is_none())
+        };
+        let statements = scope.rows().filter(|row| {
+            row.is_statement && row.line > first && scope.unit().file_of(row) == Some(file)
+        });
+        // A probe goes on the first statement of its line, so a later one that has the variable is no help.
+        let mut starts = BTreeMap::new();
+        for row in statements.filter(|row| scope.instance().touches(row.address)) {
+            let start = starts.entry(row.line).or_insert(row);
+            if row.address < start.address {
+                *start = row;
+            }
         }
-    }
-    let lines: Vec<u32> = starts.into_values().filter(has_it).map(|row| row.line).collect();
-    let listed: Vec<String> = lines.iter().take(MOST_LINES).map(u32::to_string).collect();
-    match lines.len() {
+        let lines: Vec<u32> =
+            starts.into_values().filter(has_it).map(|row| row.line).take(MOST_LINES + 1).collect();
+        let listed: Vec<String> = lines.iter().take(MOST_LINES).map(u32::to_string).collect();
+        match lines.len() {
         0 => "the compiler kept it at no line of this function; try what it is computed from, or build with -Og".into(),
         count => format!("it can be read at {}:{}{}", file.rsplit('/').next().unwrap_or(file), listed.join(", "), if count > MOST_LINES { " and more" } else { "" }),
+    }
     }
 }

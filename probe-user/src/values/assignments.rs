@@ -8,7 +8,6 @@ use std::ops::Range;
 
 use crate::debuginfo::dwarf::{Description, Language, Row, Scope, Variable};
 use crate::debuginfo::types::Kind;
-use crate::notice;
 use crate::places::{CodeSpot, SourceLines, Targets};
 
 /// The source of a variable's function, from the line after the variable's declaration on.
@@ -29,18 +28,7 @@ impl<'a> Assignments<'a> {
         targets: &Targets,
     ) -> Option<Self> {
         let (file, _) = scope.instance().declared_at()?;
-        let Some(source) = code.source(targets) else {
-            // Other compilers lag seldom, and Go after most assignments to a parameter.
-            if scope.unit().language == Language::Go
-                && variable.is_parameter
-                && !code.is_function_start
-            {
-                notice::warn_once(format!(
-                    "without the source of {file}, a parameter that was assigned again may show its old value; name its folder with -s"
-                ));
-            }
-            return None;
-        };
+        let source = code.source(targets)?;
         let mut own = Self { code, scope, variable, file, source, lines: 0..0 };
         let last = own.rows().map(|row| row.line).max()?;
         own.lines = variable.die.declared_line()?.saturating_add(1)..last.saturating_add(1);

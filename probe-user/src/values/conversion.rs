@@ -10,6 +10,14 @@ use crate::debuginfo::location::Location;
 use crate::debuginfo::types::{Kind, Type};
 use crate::error::{Error, Result};
 use crate::lang::ast::Conversion;
+use crate::machine::abi;
+
+fn holds_pointer(ty: &Type) -> bool {
+    abi::typed_scalars(ty)
+        .into_iter()
+        .flatten()
+        .any(|(_, ty)| matches!(ty.kind(), Kind::Pointer(_)))
+}
 
 impl Lowerer<'_> {
     /// Applies `:TYPE`.
@@ -69,6 +77,10 @@ impl Lowerer<'_> {
                     }
                     // It is shown as a string anyway.
                     _ if Counted::of(&operand).is_some() => Ok(operand),
+                    (_, Kind::Record(_)) if holds_pointer(&operand.ty) => Err(Error::request(
+                        format!("`{}` holds a pointer, so its own bytes are no text", operand.ty),
+                    )
+                    .hint("name the member that points to the text, with its length: `s.ptr[0..s.len]:string`")),
                     (_, Kind::Array { .. } | Kind::Record(_)) => Ok(Operand::new(
                         Type::char().array(operand.ty.size()),
                         operand.location,

@@ -38,7 +38,7 @@ pub(super) fn fitted(location: Location, ty: &Type, unit: &Unit) -> Location {
 }
 
 /// LLVM loses track of what it spills. It may give the address of the slot in place of the value, or
-/// give the slot of one member for another too.
+/// give the place of one member for another too.
 fn without_bad_spills(location: Location, ty: &Type) -> Location {
     let checked = |piece: &Location, bit: u64| match piece {
         Location::Word(value) if is_from_stack_pointer(value) && !has_pointer_at(ty, bit) => {
@@ -47,19 +47,27 @@ fn without_bad_spills(location: Location, ty: &Type) -> Location {
         other => other.clone(),
     };
     let Location::Pieces(pieces) = &location else { return checked(&location, 0) };
-    let address = |piece: &Location| match piece {
-        Location::Memory(_, address) => Some(address.clone()),
-        _ => None,
+    let starts = pieces
+        .iter()
+        .scan(0u64, |end, (bits, _)| Some(std::mem::replace(end, end.saturating_add(*bits))));
+    let placed = Vec::from_iter(starts.zip(pieces));
+    // Two numbers can be equal and share a register, but a pointer is never its own length.
+    let clashes = |(start, piece): (u64, &Location), (other_start, other): (u64, &Location)| match (
+        piece, other,
+    ) {
+        _ if start == other_start => false,
+        (Location::Memory(_, a), Location::Memory(_, b)) => a == b,
+        (Location::Word(Expr::Register(a)), Location::Word(Expr::Register(b))) => {
+            a == b && has_pointer_at(ty, start) != has_pointer_at(ty, other_start)
+        }
+        _ => false,
     };
-    let addresses = Vec::from_iter(pieces.iter().filter_map(|(_, piece)| address(piece)));
-    let mut end = 0u64;
-    let check = |(bits, piece): &(u64, Location)| {
-        let start = end;
-        end = end.saturating_add(*bits);
-        let sharers = addresses.iter().filter(|it| Some(*it) == address(piece).as_ref()).count();
-        (*bits, if sharers > 1 { Location::OPTIMIZED_OUT } else { checked(piece, start) })
+    let check = |(start, (bits, piece)): &(u64, &(u64, Location))| {
+        let is_shared =
+            placed.iter().any(|(at, (_, other))| clashes((*start, piece), (*at, other)));
+        (*bits, if is_shared { Location::OPTIMIZED_OUT } else { checked(piece, *start) })
     };
-    Location::Pieces(pieces.iter().map(check).collect())
+    Location::Pieces(placed.iter().map(check).collect())
 }
 
 /// Whether it is computed from the stack pointer itself, and not from what lies there.

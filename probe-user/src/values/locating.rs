@@ -99,8 +99,12 @@ impl<'a> Lowerer<'a> {
         let Claim { code, scope, variable, ref description, .. } = *claim;
         let is_start = code.is_function_start && !code.is_inlined();
         let is_statement = matches!(self.spot.kind, SiteKind::Line | SiteKind::Entry);
-        let is_tracked =
-            description.is_from_list() && (variable.is_parameter || is_go_function(code));
+        let is_tracked = description.is_from_list()
+            && if is_go_function(code) {
+                scope.unit().is_optimized_go
+            } else {
+                variable.is_parameter
+            };
         let is_from_another_time = || {
             Assignments::of(code, scope, variable, self.around.targets).is_some_and(|source| {
                 match self.spot.kind {

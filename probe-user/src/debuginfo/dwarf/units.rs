@@ -42,6 +42,8 @@ pub(crate) struct Unit {
     skeleton: Option<gimli::Unit<Reader>>,
     pub(crate) language: Language,
     pub(crate) is_from_gcc: bool,
+    /// Go compiled it without `-N`.
+    pub(crate) is_optimized_go: bool,
     pub(super) lines: OnceLock<LineTable>,
     pub(super) globals: OnceLock<UnitGlobals>,
     pub(super) containers: OnceLock<Vec<Container>>,
@@ -129,6 +131,8 @@ impl Units {
             sections,
             language: Language::of(root.attr_value(gimli::DW_AT_language)),
             is_from_gcc: producer.is_some_and(|producer| producer.starts_with("GNU")),
+            is_optimized_go: producer
+                .is_some_and(|it| it.starts_with("Go ") && !it.contains(" -N")),
             unit,
             skeleton,
             lines: OnceLock::new(),
