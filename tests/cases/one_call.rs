@@ -110,6 +110,32 @@ fn a_line_that_cannot_be_told_from_its_twin_says_so(t: &Test) {
         .refused(&["optimized out"]);
 }
 
+case!(equal_arms_whose_branch_is_gone_say_so, USER);
+fn equal_arms_whose_branch_is_gone_say_so(t: &Test) {
+    let [first, second] = ["// first arm", "// second arm"].map(|it| line_with(MERGED_SOURCE, it));
+    let trace = trace(t, &format!("{MERGED_LINES}"), &format!("merged_lines.c:{first}"));
+    trace.output.says(&[&format!("share its code with line {second}")]);
+    assert_eq!(trace.events().len(), 10, "{}", trace.output);
+}
+
+// Its debug info names a source file that doesn't exist.
+fixture!(
+    NO_SOURCE,
+    "merged_exits",
+    r#"{ echo '#line 1 "lost.c"'; cat merged_exits.c; } | gcc -g -O2 -x c - -o "$OUT""#
+);
+
+case!(a_jump_back_shows_a_merged_line_without_the_source, USER);
+fn a_jump_back_shows_a_merged_line_without_the_source(t: &Test) {
+    let output = |text| {
+        let line = line_with(include_str!("../fixtures/merged_exits.c"), text);
+        trace(t, &format!("{NO_SOURCE}"), &format!("lost.c:{line}")).output
+    };
+    output("// first arm").says(&["share its code with a line after"]);
+    let looped = output("// in a loop");
+    assert!(looped.lines_with("share").is_empty(), "{looped}");
+}
+
 fixture!(
     NAMESAKES,
     "namesakes",

@@ -261,18 +261,12 @@ impl Statement {
 
     /// The same sites, each told apart from the lines that were merged with it.
     fn probed_sites(statements: &[Self], target: &Target<'_>) -> Result<Vec<CodeSpot>> {
-        let mut merged = MergedLines::new(target.all);
-        let site = |mark: &Self| {
-            let mut spot = mark.spot();
-            merged.tell_apart(mark, &mut spot);
-            spot
-        };
         let marks = Self::first_marks(statements);
         if marks.is_empty() {
             let error = Error::request("this line has code only where its coroutine is resumed");
             return Err(error.hint("probe a line of the body"));
         }
-        Ok(marks.into_iter().map(site).collect())
+        Ok(MergedLines::new(target.all).sites(&marks))
     }
 
     /// Leaves out the marks in the variants of a C++ function that only lead to the one with the line.
@@ -319,7 +313,7 @@ impl Statement {
         sites
     }
 
-    fn spot(&self) -> CodeSpot {
+    pub(super) fn spot(&self) -> CodeSpot {
         let position = self.owner.unit().position_of(self.row);
         let spot =
             CodeSpot::new(self.binary, position, Some(self.owner.block_of(position, self.line())));

@@ -26,13 +26,32 @@ use crate::notice;
 /// Telling the lines apart takes a probe on each way in. With more than this it isn't tried.
 const MOST_EDGES: usize = 32;
 /// Tails of different lengths join one after the other. So many more joins are looked at.
-const EARLIER_JOINS: u32 = 2;
+const EARLIER_JOINS: u32 = 3;
 
 /// An edge that leads to the site.
 struct Arrival {
     edge: Edge,
     /// For each statement that it can come from, the line that then runs in place of the site's.
     twins: Vec<Option<Twin>>,
+}
+
+impl Arrival {
+    /// Whether it surely means another line.
+    fn is_foreign(&self) -> bool {
+        !self.is_own() && are_sure(&self.twins)
+    }
+
+    fn is_own(&self) -> bool {
+        self.twins.iter().all(Option::is_none)
+    }
+}
+
+/// The other lines that a site fires for.
+#[derive(Default)]
+struct Sharing {
+    others: Vec<String>,
+    /// No way to the site means its own line.
+    is_all_foreign: bool,
 }
 
 /// Finds merged lines, and reads each source file and function once.
@@ -55,13 +74,41 @@ impl<'a> MergedLines<'a> {
         Self { targets, outlines: BTreeMap::new(), functions: BTreeMap::new() }
     }
 
-    /// Makes the site of a merged line leave out the other line's hits, or warns that it can't.
-    pub(super) fn tell_apart(&mut self, statement: &Statement, spot: &mut CodeSpot) {
+    /// The sites of these statements. That of a merged line leaves out the other line's hits, or warns.
+    pub(super) fn sites(&mut self, statements: &[&Statement]) -> Vec<CodeSpot> {
+        let mut sites = Vec::from_iter(statements.iter().map(|it| {
+            let mut spot = it.spot();
+            let sharing = self.tell_apart(it, &mut spot);
+            (*it, spot, sharing)
+        }));
+        // gcc may copy merged code back to where each line was, with one line's number on all the copies.
+        let line = |it: &Statement| (it.owner.die().map(|die| die.id()), it.file, it.line());
+        let with_own_code = sites.iter().filter(|(.., sharing)| !sharing.is_all_foreign);
+        let with_own_code = BTreeSet::from_iter(with_own_code.map(|(it, ..)| line(it)));
+        sites.retain(|(it, _, sharing)| {
+            !(sharing.is_all_foreign && with_own_code.contains(&line(it)))
+        });
+        for (statement, spot, sharing) in &mut sites {
+            spot.shares_code = !sharing.others.is_empty();
+            if spot.shares_code {
+                notice::warn_once(format!(
+                    "{}:{} seems to share its code with {}, so it fires for each, and its locals are absent. Probe the condition that leads there, or build with -fno-crossjumping -fno-tree-tail-merge",
+                    statement.file.rsplit('/').next().unwrap_or_default(),
+                    statement.line(),
+                    sharing.others.join(" and ")
+                ));
+            }
+        }
+        sites.into_iter().map(|(_, spot, _)| spot).collect()
+    }
+
+    /// Gives the site a route that leaves out other lines, or else says which they are.
+    fn tell_apart(&mut self, statement: &Statement, spot: &mut CodeSpot) -> Sharing {
         let (owner, line) = (statement.owner, statement.line());
         // clang gives merged code no line at all.
         let unit = owner.source_unit();
         if !unit.is_from_gcc || !matches!(unit.language, Language::C | Language::Cpp) {
-            return;
+            return Sharing::default();
         }
         let key =
             (std::ptr::from_ref(spot.binary), owner.die().map(|die| die.id()), statement.file);
@@ -71,38 +118,40 @@ impl<'a> MergedLines<'a> {
             let statements = statement.siblings();
             source_at_hand(statement.file, &statements, self.targets).map(|it| Outline::of(&it))
         });
-        let others = match outline {
-            Some(outline) => {
-                let lines = function.lines_since(&join.path, (spot.address(), line));
-                let arrivals = function.arrivals(outline, join, &lines, EARLIER_JOINS);
-                if let Some(route) = route(spot.binary, &arrivals) {
-                    spot.route = route;
-                    return;
-                }
-                let case = outline.twin_case(line, &function.marked).filter(|_| !spot.is_inlined());
-                let lines = arrivals
-                    .iter()
-                    .flat_map(|it| &it.twins)
-                    .flatten()
-                    .map(|twin| twin.line)
-                    .chain(case);
-                BTreeSet::from_iter(lines).iter().map(|line| format!("line {line}")).collect()
-            }
-            None if unit.language == Language::C => {
-                let later = function.later_origin(statement, &join);
-                Vec::from_iter(later.map(|line| format!("a line after {line}")))
-            }
-            None => Vec::new(),
+        let lines = function.lines_since(&join.path, (spot.address(), line));
+        let Some(outline) = outline else {
+            let later = function.later_origin(statement, &join, &lines);
+            let later = later.filter(|_| unit.language == Language::C);
+            let others = Vec::from_iter(later.map(|line| format!("a line after {line}")));
+            return Sharing { others, is_all_foreign: false };
         };
-        if !others.is_empty() {
-            spot.shares_code = true;
-            notice::warn_once(format!(
-                "{}:{line} seems to share its code with {}, so it fires for each, and its locals are absent. Probe the condition that leads there, or build with -fno-crossjumping -fno-tree-tail-merge",
-                statement.file.rsplit('/').next().unwrap_or_default(),
-                others.join(" and ")
-            ));
+        if !outline.has_lookalike(line, &function.marked) {
+            return Sharing::default();
+        }
+        let mut arrivals = function.arrivals(outline, &join, &lines, EARLIER_JOINS);
+        if join.path == [spot.address()] {
+            function.add_bypasses(outline, &mut arrivals, &join, line);
+        }
+        if let Some(route) = route(spot.binary, &arrivals) {
+            spot.route = route;
+            return Sharing::default();
+        }
+        let mut twins = Vec::from_iter(arrivals.into_iter().flat_map(|it| it.twins));
+        if twins.is_empty() {
+            // The only way here starts at the function's entry.
+            twins.extend(outline.follow(lines[0], &lines, &function.marked));
+        }
+        let arm = outline.twin_arm(line, &function.marked).filter(|_| !spot.is_inlined());
+        let others = BTreeSet::from_iter(twins.iter().flatten().map(|twin| twin.line).chain(arm));
+        Sharing {
+            others: others.iter().map(|line| format!("line {line}")).collect(),
+            is_all_foreign: are_sure(&twins),
         }
     }
+}
+
+fn are_sure(twins: &[Option<Twin>]) -> bool {
+    twins.iter().all(|twin| twin.is_some_and(|twin| twin.is_sure))
 }
 
 impl Function {
@@ -130,31 +179,48 @@ impl Function {
 
     /// The edges into a join that leads on through `lines`. An edge that comes
     /// from merged code itself is replaced by the edges into that, `depth` times over.
-    fn arrivals(&self, outline: &Outline, join: Join, lines: &[u32], depth: u32) -> Vec<Arrival> {
-        let twin = |from: u32| {
-            // Each line since the join must be another's too, or the ways have really joined.
-            let twins = lines.iter().map(|to| outline.twin(from, *to, &self.marked));
-            twins.collect::<Option<Vec<Twin>>>()?.pop()
-        };
-        let earlier = |edge: &Edge| {
-            let join = self.ways.join_before(edge.from.address);
-            let before = join.path.iter().filter_map(|at| self.marks.get(at)).flatten();
-            let lines = Vec::from_iter(before.chain(lines).copied());
-            Some(self.arrivals(outline, join, &lines, depth.checked_sub(1)?))
-                .filter(|earlier| earlier.iter().flat_map(|it| &it.twins).any(Option::is_some))
-        };
+    fn arrivals(&self, outline: &Outline, join: &Join, lines: &[u32], depth: u32) -> Vec<Arrival> {
         let arrivals = |edge: &Edge| {
-            let own =
-                Arrival { edge: *edge, twins: self.origins(edge).into_iter().map(twin).collect() };
-            let is_foreign = own.twins.iter().all(Option::is_some);
-            (!is_foreign).then(|| earlier(edge)).flatten().unwrap_or_else(|| vec![own])
+            // A call that never returns only seems to run on, through padding, into a like call.
+            let is_call = edge.from.is_nop || matches!(edge.from.flow, Flow::Call(_));
+            let twin = |from| {
+                let twins = outline.follow(from, lines, &self.marked).into_iter();
+                twins.map(move |twin| twin.filter(|twin| twin.is_sure || !is_call))
+            };
+            let direct = Arrival {
+                edge: *edge,
+                twins: self.origins(edge).into_iter().flat_map(twin).collect(),
+            };
+            let earlier = depth.checked_sub(1).map_or_else(Vec::new, |depth| {
+                let join = self.ways.join_before(edge.from.address);
+                let before = join.path.iter().filter_map(|at| self.marks.get(at)).flatten();
+                self.arrivals(outline, &join, &Vec::from_iter(before.chain(lines).copied()), depth)
+            });
+            let agrees = |it: &Arrival| {
+                (it.is_own() && direct.is_own()) || (it.is_foreign() && direct.is_foreign())
+            };
+            if earlier.iter().all(agrees) { vec![direct] } else { earlier }
         };
         join.edges.iter().flat_map(arrivals).collect()
     }
 
+    /// A jump without code is marked at its target, which other ways lead to as well.
+    fn add_bypasses(&self, outline: &Outline, arrivals: &mut [Arrival], join: &Join, line: u32) {
+        let marks = join.path.iter().filter_map(|at| self.marks.get(at)).flatten().copied();
+        let after = Vec::from_iter(marks.skip_while(|mark| *mark != line).skip(1));
+        for arrival in
+            arrivals.iter_mut().filter(|it| !it.is_foreign() && join.edges.contains(&it.edge))
+        {
+            let bypass = |from| outline.bypass(from, line, &after, &self.marked);
+            let twins = Vec::from_iter(self.origins(&arrival.edge).into_iter().map(bypass));
+            if twins.iter().any(Option::is_some) {
+                arrival.twins = twins;
+            }
+        }
+    }
+
     /// Without the source: a later line that jumps back here, although no loop or label is in between.
-    fn later_origin(&self, statement: &Statement, join: &Join) -> Option<u32> {
-        let lines = self.lines_since(&join.path, (statement.address(), statement.line()));
+    fn later_origin(&self, statement: &Statement, join: &Join, lines: &[u32]) -> Option<u32> {
         let first = *lines.first().filter(|_| lines.is_sorted())?;
         let previous = *self.marked.range(..first).next_back()?;
         let labels = statement.owner.label_lines();
@@ -182,11 +248,11 @@ impl Function {
 /// The route that leaves out the other lines' edges, if each edge surely belongs to one side.
 fn route(binary: &Binary, arrivals: &[Arrival]) -> Option<Route> {
     let (mut skipped, mut seen) = (Vec::new(), Vec::new());
-    for Arrival { edge, twins } in arrivals {
-        if twins.iter().all(Option::is_none) {
-            seen.push(*edge);
-        } else if twins.iter().all(|twin| twin.is_some_and(|twin| twin.is_equal)) {
-            skipped.push(*edge);
+    for arrival in arrivals {
+        if arrival.is_own() {
+            seen.push(arrival.edge);
+        } else if arrival.is_foreign() {
+            skipped.push(arrival.edge);
         } else {
             return None;
         }

@@ -20,11 +20,11 @@ struct Line {
 }
 
 /// A line that runs in the source where the code of another does in the binary.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Twin {
     pub(super) line: u32,
-    /// The two read the same. Otherwise they may be unrelated.
-    pub(super) is_equal: bool,
+    /// The two read the same, or the source has no other way. Otherwise they may be unrelated.
+    pub(super) is_sure: bool,
 }
 
 impl Outline {
@@ -69,47 +69,116 @@ impl Outline {
         Self(lines)
     }
 
-    /// The line that the source runs where the code goes from line `from` straight to line `to`,
-    /// if that is not `to`. `marked` are the lines of the function that start a statement.
-    pub(super) fn twin(&self, from: u32, to: u32, marked: &BTreeSet<u32>) -> Option<Twin> {
+    /// Whether another line of the function could be a twin of this one. Any line can bypass a jump.
+    pub(super) fn has_lookalike(&self, line: u32, marked: &BTreeSet<u32>) -> bool {
+        let Some(own) = self.index(line) else { return false };
+        if self.0[own].is_jump() {
+            return true;
+        }
+        let start = marked.first().and_then(|first| self.index(*first)).unwrap_or(0);
+        // The function's last lines may have no marks. The next one starts without an indent.
+        let last = marked.last().copied().unwrap_or(line);
+        let is_inside = |at: &usize| *self.0[*at].numbers.start() <= last || self.0[*at].indent > 0;
+        (start..self.0.len())
+            .take_while(is_inside)
+            .any(|at| at != own && self.0[at].is_like(&self.0[own]))
+    }
+
+    /// Follows the source while the code goes from line `from` through `lines`.
+    /// Gives the lines that may really run at the last of them, where `None` is that line itself.
+    pub(super) fn follow(
+        &self,
+        from: u32,
+        lines: &[u32],
+        marked: &BTreeSet<u32>,
+    ) -> BTreeSet<Option<Twin>> {
+        let (mut before, mut real) = (from, BTreeSet::from([None::<Twin>]));
+        for line in lines {
+            let origins = real.iter().map(|twin| twin.map_or(before, |twin| twin.line));
+            real = origins.filter_map(|from| self.step(from, *line, marked)).flatten().collect();
+            // Where the source explains nothing, the line table is taken at its word.
+            if real.is_empty() {
+                real.insert(None);
+            }
+            before = *line;
+        }
+        real
+    }
+
+    /// For a jump that left no code, so that its mark is at the start of the lines `after` it:
+    /// the line that control really goes to from line `from`, if it doesn't pass the jump.
+    pub(super) fn bypass(
+        &self,
+        from: u32,
+        jump: u32,
+        after: &[u32],
+        marked: &BTreeSet<u32>,
+    ) -> Option<Twin> {
+        let (origin, own) = (self.index(from)?, self.index(jump)?);
+        if !self.0[own].is_jump() || self.step(from, jump, marked)?.contains(&None) {
+            return None;
+        }
+        let leads_to = |line: &u32| {
+            let next = self.reached(self.successors(origin), |at, _| !self.0[at].is_marked(marked));
+            self.index(*line).is_some_and(|at| next.contains(&at))
+        };
+        let line =
+            after.iter().copied().find(leads_to).or(self.0[origin].is_jump().then_some(from))?;
+        Some(Twin { line, is_sure: true })
+    }
+
+    /// The lines that the source may run where the code goes from line `from` straight to line `to`.
+    /// `marked` are the lines of the function that start a statement.
+    fn step(&self, from: u32, to: u32, marked: &BTreeSet<u32>) -> Option<Vec<Option<Twin>>> {
         let (origin, own) = (self.index(from)?, self.index(to)?);
+        let is_unmarked = |at: usize| !self.0[at].is_marked(marked);
+        let next = self.reached(self.successors(origin), |at, _| is_unmarked(at));
+        if origin == own || next.contains(&own) {
+            return Some(vec![None]);
+        }
         let (first, last) = (*marked.first()?, *marked.last()?);
         let start = self.0.partition_point(|line| *line.numbers.end() < first);
         let end = self.0.partition_point(|line| *line.numbers.start() <= last);
         // A recursive tail call, or a loop around an inlined copy, leads to the function's start.
-        let is_seed = |at: &usize| self.0[*at].is_open || *at <= start + 1;
-        let seeds = Vec::from_iter((start..end).filter(is_seed));
-        let is_unmarked = |at: usize| !self.0[at].is_marked(marked);
-        let next = self.reached(self.successors(origin), is_unmarked);
-        if origin == own || next.contains(&own) || self.reached(seeds, is_unmarked).contains(&own) {
-            return None;
+        let open = (start..end).filter(|at| self.0[*at].is_open || *at <= start + 1);
+        if self.reached(open.collect(), |at, _| is_unmarked(at)).contains(&own) {
+            return Some(vec![None]);
         }
-        let open = (start..end).filter(|at| self.0[*at].is_open);
-        let is_cut_off = !self.reached(open.chain([origin]).collect(), |_| true).contains(&own);
-        // A statement that has its own mark can still jump to the other's code.
-        let lost = next.into_iter().chain([origin]).filter(|at| is_cut_off || is_unmarked(*at));
+        // A statement with a mark elsewhere can still use the other's code on this path.
+        // But if the source runs on to that line, those between may only have lost their marks here.
+        let runs_on = |at: usize| self.reached(vec![at], |from, to| from < to).contains(&own);
+        let alike = next.into_iter().chain([origin]).filter(|at| self.0[*at].is_like(&self.0[own]));
+        let lost = alike.filter(|at| is_unmarked(*at) || !(runs_on(origin) || runs_on(*at)));
         let twin = |at: usize| Twin {
             line: *self.0[at].numbers.start(),
-            is_equal: self.0[at].text == self.0[own].text,
+            is_sure: self.0[at].text == self.0[own].text,
         };
-        let twins = lost.filter(|at| self.0[*at].is_like(&self.0[own])).map(twin);
-        twins.min_by_key(|twin| !twin.is_equal)
+        let twins = Vec::from_iter(lost.map(twin));
+        let has_sure = twins.iter().any(|twin| twin.is_sure);
+        Some(twins.into_iter().filter(|twin| twin.is_sure == has_sure).map(Some).collect())
     }
 
-    /// For a line under a `case`: the same line under an equal `case` of which no code is left.
-    pub(super) fn twin_case(&self, line: u32, marked: &BTreeSet<u32>) -> Option<u32> {
+    /// For a line in an arm of a `switch` or an `if`: the same line in an equal arm of which no code is left.
+    pub(super) fn twin_arm(&self, line: u32, marked: &BTreeSet<u32>) -> Option<u32> {
         let own = self.index(line)?;
         let block = self.block(own);
-        let label = block.start().checked_sub(1).filter(|at| self.0[*at].is_case())?;
+        let head = block.start().checked_sub(1)?;
+        let is_else = |at: usize| self.0.get(at).is_some_and(|line| line.text == "else");
+        let is_rival = |other: RangeInclusive<usize>| {
+            let Some(other_head) = other.start().checked_sub(1) else { return false };
+            (self.0[head].is_case() && self.0[other_head].is_case())
+                || (is_else(head) && other.end() + 1 == head)
+                || (is_else(other_head) && block.end() + 1 == other_head)
+        };
         let texts = |lines: RangeInclusive<usize>| self.0[lines].iter().map(|line| &line.text);
         let is_twin = |at: &usize| {
             self.0[*at].text == self.0[own].text
                 && texts(self.block(*at)).eq(texts(block.clone()))
-                && self.block(*at).start().checked_sub(1).is_some_and(|it| self.0[it].is_case())
+                && is_rival(self.block(*at))
                 && self.0[self.block(*at)].iter().all(|line| !line.is_marked(marked))
         };
         let has_code = texts(block.clone()).any(|text| text != "break;");
-        self.block(label).filter(|_| has_code).find(is_twin).map(|at| *self.0[at].numbers.start())
+        self.block(head).filter(|_| has_code).find(is_twin).map(|at| *self.0[at].numbers.start())
     }
 
     fn index(&self, number: u32) -> Option<usize> {
@@ -124,12 +193,16 @@ impl Outline {
         at - before..=at + self.0[at + 1..].iter().take_while(is_inside).count()
     }
 
-    /// The lines that control comes to from `pending`, going on only from those that it `passes`.
-    fn reached(&self, mut pending: Vec<usize>, passes: impl Fn(usize) -> bool) -> BTreeSet<usize> {
+    /// The lines that control comes to from `pending`, by the steps that it `takes`.
+    fn reached(
+        &self,
+        mut pending: Vec<usize>,
+        takes: impl Fn(usize, usize) -> bool,
+    ) -> BTreeSet<usize> {
         let mut seen = BTreeSet::new();
         while let Some(at) = pending.pop() {
-            if seen.insert(at) && passes(at) {
-                pending.extend(self.successors(at));
+            if seen.insert(at) {
+                pending.extend(self.successors(at).into_iter().filter(|next| takes(at, *next)));
             }
         }
         seen
@@ -143,7 +216,13 @@ impl Outline {
         let mut after = at + 1 + self.0[at + 1..].iter().take_while(|it| is_deeper(it)).count();
         match line.first_word.as_str() {
             "return" | "goto" => return next,
-            "break" | "continue" => return self.loops_around(at, 0).collect(),
+            "continue" => return self.loops_around(at, 0).collect(),
+            "break" => {
+                let exits = |head| self.successors(head).into_iter().filter(move |to| *to > at);
+                // The `break` of a `case` leaves the `switch` around it.
+                let left = self.loops_around(at, 0).find(|head| !self.0[*head].is_case());
+                return self.loops_around(at, 0).chain(left.into_iter().flat_map(exits)).collect();
+            }
             "else" if !line.text.starts_with("elseif(") && !next.is_empty() => return next,
             // It may end a `do`.
             "while" => next.extend(
@@ -156,7 +235,10 @@ impl Outline {
         }
         // An `else` is for its own condition. The end of an arm goes on past it.
         while let Some(other) = self.0.get(after).filter(|other| other.first_word == "else") {
-            next.extend((other.indent >= line.indent).then_some(after));
+            if other.indent >= line.indent {
+                next.push(after);
+                return next;
+            }
             after +=
                 1 + self.0[after + 1..].iter().take_while(|it| it.indent > other.indent).count();
         }
@@ -177,6 +259,10 @@ impl Outline {
 impl Line {
     fn is_marked(&self, marked: &BTreeSet<u32>) -> bool {
         marked.range(self.numbers.clone()).next().is_some()
+    }
+
+    fn is_jump(&self) -> bool {
+        ["goto", "break", "continue", "return"].contains(&self.first_word.as_str())
     }
 
     fn is_case(&self) -> bool {
