@@ -27,6 +27,25 @@ pub(crate) fn demangle(symbol: &str) -> Cow<'_, str> {
     written.map_or(symbol.into(), |()| name.0.into())
 }
 
+/// How many parameters a mangled C++ name declares.
+pub(crate) fn parameter_count(symbol: &str) -> Option<usize> {
+    let mut name = Bounded(String::new());
+    let parsed = cpp_demangle::Symbol::new(symbol).ok()?;
+    parsed.structured_demangle(&mut name, &DemangleOptions::new().no_return_type()).ok()?;
+    let (list, _) = name.0.rsplit_once(')')?;
+    let (mut depth, mut count) = (0, usize::from(!list.ends_with('(') && !list.ends_with("...")));
+    for c in list.chars().rev() {
+        match c {
+            '(' if depth == 0 => return Some(count),
+            ')' | '>' => depth += 1,
+            '(' | '<' => depth -= 1,
+            ',' if depth == 0 => count += 1,
+            _ => {}
+        }
+    }
+    None
+}
+
 struct Bounded(String);
 
 impl Write for Bounded {

@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 use crate::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
 use crate::debuginfo::types::{Prototype, Type};
 use crate::machine::abi::{self, Convention, GoFrame, GoPassing, Part, Passing};
+use crate::machine::{self, Flow};
 use crate::places::CodeSpot;
 
 /// The convention of a C or C++ function, unless the compiler may have made up its own.
@@ -130,6 +131,14 @@ pub(super) fn go_evidence(code: &CodeSpot, position: usize) -> Evidence {
     let prototype = function.prototype();
     let passings = abi::go_parameters(&prototype);
     let slots = go_frame(code, function).map(|frame| frame.parameters).unwrap_or_default();
+    let in_registers = |passing: &GoPassing| match passing {
+        GoPassing::Fields(fields) => fields.len(),
+        GoPassing::Stack => 0,
+    };
+    let is_whole = std::cell::LazyCell::new(|| {
+        spilled_registers(code)
+            .is_none_or(|count| count == passings.iter().map(in_registers).sum::<usize>())
+    });
     let mut evidence = Evidence::Silent;
     for (at, description) in described_at(function, &prototype, Some(code.address())) {
         let fields = if let GoPassing::Fields(fields) = &passings[at] { &fields[..] } else { &[] };
@@ -147,7 +156,7 @@ pub(super) fn go_evidence(code: &CodeSpot, position: usize) -> Evidence {
             }
             (Some((None, offset @ 0..)), Some(slot)) if offset.cast_unsigned() != *slot => false,
             // A parameter on the stack says nothing of the registers before it.
-            (Some((None, 0..)), Some(_)) if !fields.is_empty() => true,
+            (Some((None, 0..)), Some(_)) if !fields.is_empty() && *is_whole => true,
             _ => continue,
         };
         match agrees {
@@ -158,5 +167,15 @@ pub(super) fn go_evidence(code: &CodeSpot, position: usize) -> Evidence {
         }
     }
     let is_generic = function.name().is_some_and(|name| name.contains('['));
-    if is_generic { Evidence::Contradicts } else { evidence }
+    if is_generic || !*is_whole { Evidence::Contradicts } else { evidence }
+}
+
+/// Before a Go function grows its stack, it spills every register that holds a parameter.
+fn spilled_registers(code: &CodeSpot) -> Option<usize> {
+    let all = code.binary.instructions(code.address());
+    let start = all.iter().find(|one| one.flow != Flow::Next)?.jump_target()?;
+    let mut block = all.iter().filter(|one| one.address >= start && one.flow != Flow::Next);
+    let (call, restart) = (block.next()?, block.next()?);
+    (restart.jump_target() == Some(all.first()?.address)).then_some(())?;
+    Some(machine::stack_accesses(code.binary.code(&(start..call.address))?, start).len())
 }

@@ -6,9 +6,9 @@ use probe_common::Status;
 use probe_common::arch::Register;
 use probe_common::plan::Expr;
 
-use crate::debuginfo::dwarf::{Language, Unit};
+use crate::debuginfo::dwarf::{Language, Scope, Unit};
 use crate::debuginfo::location::Location;
-use crate::debuginfo::types::{Kind, Prototype, Type};
+use crate::debuginfo::types::{Kind, Type};
 use crate::machine::abi;
 
 /// The location if it adds up to the type, a mended one if only padding is missing, or none.
@@ -122,7 +122,10 @@ fn with_padding(pieces: &[(u64, Location)], ty: &Type) -> Option<Location> {
 /// Rust passes a large value by its address. Once the registers are used up that goes on the stack,
 /// and LLVM may then describe the address's slot as the value's own. An `extern "C"` function does
 /// have the value there, and DWARF doesn't say which kind a function is.
-pub(super) fn may_be_rust_address(prototype: &Prototype, position: usize) -> bool {
+pub(super) fn may_be_rust_address(function: Scope, position: usize) -> bool {
+    let prototype = function.prototype();
+    // A closure also takes what it has captured.
+    let hidden = usize::from(function.name().is_some_and(|name| name.contains("closure")));
     let size = |ty: &Type| ty.size().unwrap_or(0);
     let most_registers = |(_, ty): &(_, Type)| match (ty.kind(), size(ty)) {
         (Kind::Float { .. }, _) | (_, 0) => 0,
@@ -130,6 +133,6 @@ pub(super) fn may_be_rust_address(prototype: &Prototype, position: usize) -> boo
         _ => 1,
     };
     let before: usize = prototype.parameters.iter().take(position).map(most_registers).sum();
-    before + usize::from(size(&prototype.result) > 8) >= 6
+    hidden + before + usize::from(size(&prototype.result) > 8) >= 6
         && prototype.parameters.get(position).is_some_and(|(_, ty)| size(ty) > 8)
 }

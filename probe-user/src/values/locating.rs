@@ -221,8 +221,7 @@ impl<'a, 'v> Claim<'a, 'v> {
     fn may_be_rust_address(&self) -> bool {
         self.scope.source_unit().language == Language::Rust
             && self.is_among_stack_arguments()
-            && (self.visible.parameter)
-                .is_some_and(|at| may_be_rust_address(&self.scope.prototype(), at))
+            && (self.visible.parameter).is_some_and(|at| may_be_rust_address(self.scope, at))
     }
 
     /// Where a value is passed by its address and that is on the stack, clang describes the slot of

@@ -200,7 +200,9 @@ impl<'a> StackSlots<'a> {
         let mut later = stores(here..self.straight.end).peekable();
         if is_entry {
             // An earlier inlined copy may have had the same slot, so no earlier store proves anything.
-            return later.any(|store| self.is_in_call(store));
+            // What passes an argument may also be a call of `memcpy`, which is given the address.
+            return later.any(|store| self.is_in_call(store))
+                || touching(here..self.straight.end).any(|it| !self.begins_after_site(it));
         }
         // The caller has filled what lies above the return address.
         let was_filled = || matches!(slot, (None, 0..)) || touching(0..here).next_back().is_some();

@@ -7,6 +7,7 @@ use probe_common::arch::Register;
 use super::{Description, Language, Position, Scope, Variable, View};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::frames::CallFrame;
+use crate::debuginfo::names::parameter_count;
 use crate::machine::Prologue;
 use crate::machine::abi::{self, Convention, Part, Passing};
 
@@ -29,6 +30,7 @@ impl Scope {
         });
         let is_c = || matches!(self.source_unit().language, Language::C | Language::Cpp);
         match stated {
+            _ if self.omits_parameters() => None,
             None if is_c()
                 && (self.spills_to_callers_frame() || self.saves_as_microsoft(binary)) =>
             {
@@ -72,6 +74,17 @@ impl Scope {
             Some(scalars.iter().any(|bytes| !prologue.may_store(at(bytes.start)..at(bytes.end))))
         };
         parameter.is_parameter && check() == Some(true)
+    }
+
+    /// clang leaves out a parameter that has a destructor and no name. The mangled name has it.
+    fn omits_parameters(self) -> bool {
+        let unit = self.source_unit();
+        let is_clangs = unit.language == Language::Cpp && !unit.is_from_gcc;
+        let mangled = self.die().filter(|_| is_clangs).and_then(|die| die.linkage_name());
+        mangled.and_then(parameter_count).is_some_and(|declared| {
+            let parameters = self.prototype().parameters;
+            declared > parameters.iter().filter(|(name, _)| name.as_deref() != Some("this")).count()
+        })
     }
 
     /// What the function's first instructions do.
