@@ -8,6 +8,8 @@ pub mod eval;
 pub mod plan;
 pub mod record;
 pub mod script;
+pub mod site_info;
+pub mod stack;
 mod status;
 
 pub use status::Status;

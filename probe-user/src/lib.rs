@@ -2,28 +2,12 @@
 //!
 //! The command line is the product's interface; this library offers only its entry point.
 
-mod backend;
 mod cli;
-mod compile;
-mod debuginfo;
-mod error;
-mod escape;
-mod lang;
-mod machine;
-mod notice;
-mod output;
 mod output_file;
-mod places;
-mod progress;
-mod report;
-mod script;
 mod session;
-mod site_info;
 mod symbolize;
-mod sys;
 #[cfg(test)]
-mod testing;
-mod values;
+mod tests;
 
 /// Runs the command line that this process was started with.
 pub fn main() -> std::process::ExitCode {

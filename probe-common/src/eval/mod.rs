@@ -9,9 +9,9 @@ mod tables;
 mod tests;
 
 pub use machine::{COMM_SIZE, Machine, MemoryMachine, ThreadState, padded_comm};
+use tables::Generations;
 
 use crate::plan::{Counter, Plan, Reset, Site, Snapshot, TableId};
-use tables::Generations;
 
 /// A plan's tables and counters, and the means to run its handlers on them.
 pub struct Evaluator<'a> {

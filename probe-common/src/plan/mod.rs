@@ -1,6 +1,7 @@
 //! A plan: sites, the handlers that run there, and the tables and records that they fill.
 
-mod build;
+mod builder;
+mod constructors;
 mod expr;
 mod listing;
 mod rewrite;
@@ -9,7 +10,8 @@ mod stmt;
 mod table;
 mod walk;
 
-pub use build::HandlerBuilder;
+pub use builder::PlanBuilder;
+pub use constructors::HandlerBuilder;
 pub use expr::{BinaryOp, Context, Expr, Place, Space, UnaryOp, Width};
 pub use site::{Anchor, Code, KernelCode, Scoping, Site, Trigger, UserCode};
 pub use stmt::{Counter, Handler, Side, Span, Stmt, Tally, Update};

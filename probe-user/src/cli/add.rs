@@ -1,21 +1,23 @@
 //! `bprobe add` and `bprobe del`.
 
 use anstyle::Style;
-use clap::{Args, Parser};
+use clap::Args;
+use probe_backend::tracefs::added::{Event, LONGEST_EVENT_NAME, Store, Wanted};
+use probe_binary::debuginfo::symbols::source_name;
 use probe_common::plan::{Code, Trigger};
+use probe_common::site_info::{SiteInfo, SiteKind, ValueInfo};
+use probe_compiler::compile::{Manner, Request, compile};
+use probe_compiler::lang::glob::Glob;
+use probe_compiler::lang::probe_list::ProbeSpec;
+use probe_compiler::places::Inlines;
+use probe_compiler::places::{ReturnAddress, Source, Spot, hazard_at, user_code};
+use probe_host::error::{Error, Result};
+use probe_host::notice;
 use serde::Serialize;
 
 use super::launch::{ReturnOptions, require_running};
+use super::options::TargetArgs;
 use super::printing::{FormatOption, Page};
-use crate::backend::tracefs::added::{Event, LONGEST_EVENT_NAME, Store, Wanted};
-use crate::compile::{Manner, Request, compile};
-use crate::debuginfo::symbols::source_name;
-use crate::error::{Error, Result};
-use crate::lang::glob::Glob;
-use crate::lang::probe_list::ProbeSpec;
-use crate::notice;
-use crate::places::{ReturnAddress, Source, Spot, TargetOptions, hazard_at, user_code};
-use crate::site_info::{SiteInfo, SiteKind, ValueInfo};
 
 #[derive(Args)]
 pub(super) struct Add {
@@ -39,7 +41,7 @@ pub(super) struct Add {
     #[command(flatten)]
     format: FormatOption,
     #[command(flatten)]
-    target: TargetOptions,
+    target: TargetArgs,
 }
 
 #[derive(Args)]
@@ -52,13 +54,6 @@ pub(super) struct Del {
     force: bool,
     #[command(flatten)]
     format: FormatOption,
-}
-
-/// A request with every option of `attach` at its default.
-#[derive(Parser)]
-struct Plain {
-    #[command(flatten)]
-    request: Request,
 }
 
 #[derive(Serialize)]
@@ -93,8 +88,11 @@ impl Add {
             self.name = Some(parse_name(&name).map_err(refuse)?);
         }
         let store = Store::open()?;
-        let mut request = Plain::parse_from(["add", "--", &self.point]).request;
-        (request.exprs, request.no_inlines) = (self.exprs.clone(), self.no_inlines);
+        let request = Request {
+            probes: vec![ProbeSpec::new(&self.point, &self.exprs)],
+            inlines: if self.no_inlines { Inlines::Never } else { Inlines::Default },
+            ..Request::default()
+        };
         // An event at a return can't have the parameters or the latency.
         let is_bare_return = self.exprs.is_empty() && self.point.ends_with("%return");
         let targets = self.returns.targets(&self.target, &[])?;

@@ -3,23 +3,23 @@
 use std::ffi::OsString;
 
 use clap::{Args, ValueHint};
+use probe_compiler::compile::{Compiled, Manner, compile};
+use probe_compiler::places::Targets;
+use probe_host::error::{Error, Result};
 
 use super::launch::{EngineOptions, Launch, ScopeOptions};
-use crate::compile::{Compiled, Manner, Request, compile};
-use crate::error::{Error, Result};
-use crate::places::{TargetOptions, Targets};
-use crate::session;
+use super::options::{RequestArgs, SessionArgs, TargetArgs};
 
 #[derive(Args)]
 pub(super) struct Attach {
     #[command(flatten)]
-    pub(super) request: Request,
+    pub(super) request: RequestArgs,
     #[command(flatten)]
-    pub(super) target: TargetOptions,
+    pub(super) target: TargetArgs,
     #[command(flatten)]
     scope: ScopeOptions,
     #[command(flatten, next_help_heading = "Run and output")]
-    pub(super) session: session::Options,
+    pub(super) session: SessionArgs,
     #[command(flatten)]
     pub(super) engine: EngineOptions,
     /// After `--`: a command to start once all is attached, and to trace with its descendants
@@ -33,11 +33,7 @@ impl Attach {
             has_intervals: self.session.interval.is_some(),
             keep_going: self.session.keep_going,
         };
-        let mut request = self.request.clone();
-        if self.session.format().draws_stacks() {
-            request.stack.get_or_insert(None);
-            request.tables.count |= request.tables.sum.is_empty();
-        }
+        let request = self.request.request(self.session.format().draws_stacks())?;
         let compiled = compile(&request, targets, manner)?;
         let has_tables = !compiled.plan.aggregates.is_empty();
         if has_tables && self.session.max_events.is_some() {

@@ -2,13 +2,13 @@
 
 use anstyle::Style;
 use clap::{Args, Subcommand};
+use probe_binary::debuginfo::cache;
+use probe_compiler::places::{TargetOptions, Targets};
+use probe_host::error::{Doing, Error, Result};
+use probe_host::notice;
 use serde::Serialize;
 
 use super::printing::{BOLD, FormatOption, Page};
-use crate::debuginfo::cache;
-use crate::error::{Doing, Error, Result};
-use crate::notice;
-use crate::places::{TargetOptions, Targets};
 
 #[derive(Args)]
 pub(super) struct Cache {

@@ -4,19 +4,19 @@ use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use clap::Args;
+use probe_backend::bpf;
+use probe_backend::survey::{self, Finding, State};
+use probe_binary::debuginfo::advice::how_to_get_dwarf;
+use probe_binary::debuginfo::cache;
+use probe_binary::debuginfo::kernel::{self, Kernel};
+use probe_host::error::Result;
+use probe_host::sys::kallsyms;
+use probe_host::sys::rights::{self, setting};
 use rustix::fs::Access;
 use rustix::thread::CapabilitySet;
 use serde::Serialize;
 
 use super::printing::{BOLD, FormatOption, Page};
-use crate::backend::bpf;
-use crate::backend::survey::{self, Finding, State};
-use crate::debuginfo::advice::how_to_get_dwarf;
-use crate::debuginfo::cache;
-use crate::debuginfo::kernel::{self, Kernel};
-use crate::error::Result;
-use crate::sys::kallsyms;
-use crate::sys::rights::{self, setting};
 
 #[derive(Args)]
 pub(super) struct Doctor {
@@ -129,7 +129,7 @@ fn debug_info() -> Result<Vec<Finding>> {
     let dwarf = match found.file.filter(|_| found.dwarf.is_some()) {
         Some(file) => Finding::new("dwarf", Some(true), file.path.display()),
         None => {
-            let may_come = crate::debuginfo::debuginfod::has_servers();
+            let may_come = probe_binary::debuginfo::debuginfod::has_servers();
             let lack = if may_come {
                 "none is here, and debuginfod is asked only on need"
             } else {

@@ -2,17 +2,17 @@
 
 use anstyle::Style;
 use clap::{Args, ValueEnum};
+use probe_backend::{bpf, tracefs};
+use probe_binary::arch;
+use probe_binary::debuginfo::symbols::source_name;
 use probe_common::plan::Plan;
+use probe_common::site_info::{Moved, SiteInfo};
+use probe_compiler::places::CodeSpot;
+use probe_host::error::Result;
+use probe_output::Format;
 
 use super::attach::Attach;
 use super::printing::{BOLD, DIM, Page};
-use crate::backend::{bpf, tracefs};
-use crate::debuginfo::symbols::source_name;
-use crate::error::Result;
-use crate::machine;
-use crate::output::Format;
-use crate::places::CodeSpot;
-use crate::site_info::{Moved, SiteInfo};
 
 /// How many instructions `--disasm` shows on each side of a site.
 const CONTEXT: usize = 6;
@@ -125,7 +125,7 @@ fn describe(page: &mut Page, site: &SiteInfo) {
         page.line(Style::new(), format_args!("  moved to {}: {reason}", to.join(", ")));
     }
     site.error.iter().for_each(|error| page.line(Style::new(), format_args!("  refused: {error}")));
-    let row = |value: &crate::site_info::ValueInfo| {
+    let row = |value: &probe_common::site_info::ValueInfo| {
         let expr =
             if value.expr == value.name { String::new() } else { format!("= {}", value.expr) };
         let place =
@@ -140,7 +140,7 @@ fn disassembly(code: &CodeSpot) -> Vec<(Style, Vec<String>)> {
     let range =
         binary.extent(code.address()).into_iter().find(|range| range.contains(&code.address()));
     let listed = range
-        .and_then(|range| Some(machine::disassemble(binary.code(&range)?, range.start)))
+        .and_then(|range| Some(arch::disassemble(binary.code(&range)?, range.start)))
         .unwrap_or_default();
     let Some(own) = listed.iter().position(|(address, _)| *address == code.address()) else {
         return vec![(

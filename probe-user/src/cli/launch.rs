@@ -1,26 +1,41 @@
 //! The way from options to a running trace, which `attach` and `run` share.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Args};
+use probe_backend::{Choice, Scope, Setup};
+use probe_binary::debuginfo::binary::{Binary, Role};
+use probe_binary::debuginfo::elf::Elf;
+use probe_binary::types::Tag;
+use probe_compiler::compile::Compiled;
+use probe_compiler::places::{ReturnProbes, Targets, remapping};
+use probe_compiler::values::{find_type, member_path};
+use probe_host::error::{Error, Result};
+use probe_host::progress::Progress;
+use probe_host::sys::{cgroups, inputs, interrupt, limits, users};
 
-use crate::backend::{self, Choice, Scope, Setup};
-use crate::compile::Compiled;
-use crate::debuginfo::binary::{Binary, Role};
-use crate::debuginfo::types::Tag;
-use crate::error::{Error, Result};
-use crate::places::{ReturnProbes, TargetOptions, Targets, remapping};
-use crate::progress::Progress;
+use super::options::{Choices, SessionArgs, TargetArgs, one_of};
 use crate::session::{self, HeldCommand, Run, ScriptManner};
 use crate::symbolize::Names;
-use crate::sys::{cgroups, inputs, interrupt, limits, users};
-use crate::values::{find_type, member_path};
+
+const BACKENDS: Choices<Choice> =
+    &[("auto", "", Choice::Auto), ("bpf", "", Choice::Bpf), ("tracefs", "", Choice::Tracefs)];
+
+const RETURN_PROBES: Choices<ReturnProbes> = &[
+    ("safe", "With plain probes, which never change a return address", ReturnProbes::Safe),
+    (
+        "kernel",
+        "With uretprobes, which are cheaper, and can crash a program that switches or unwinds its stack",
+        ReturnProbes::Kernel,
+    ),
+];
 
 #[derive(Args)]
 pub(super) struct EngineOptions {
     /// `auto` takes BPF where the kernel allows it, and says so when it falls back
-    #[arg(long, value_name = "BACKEND", default_value = "auto")]
+    #[arg(long, value_name = "BACKEND", default_value = "auto", value_parser = one_of(BACKENDS))]
     backend: Choice,
     #[command(flatten)]
     pub(super) returns: ReturnOptions,
@@ -35,13 +50,13 @@ pub(super) struct EngineOptions {
 #[derive(Args)]
 pub(super) struct ReturnOptions {
     /// How to catch the returns of a program's functions
-    #[arg(long, value_name = "METHOD", default_value = "safe")]
+    #[arg(long, value_name = "METHOD", default_value = "safe", value_parser = one_of(RETURN_PROBES))]
     return_probes: ReturnProbes,
 }
 
 impl ReturnOptions {
-    pub(super) fn targets(&self, options: &TargetOptions, command: &[OsString]) -> Result<Targets> {
-        let mut targets = Targets::new(options.clone(), command)?;
+    pub(super) fn targets(&self, target: &TargetArgs, command: &[OsString]) -> Result<Targets> {
+        let mut targets = Targets::new(target.options(), command)?;
         targets.return_probes = self.return_probes;
         Ok(targets)
     }
@@ -49,9 +64,9 @@ impl ReturnOptions {
 
 /// All of a trace but the way to its plan.
 pub(super) struct Launch<'a> {
-    pub(super) target: &'a TargetOptions,
+    pub(super) target: &'a TargetArgs,
     pub(super) scope: &'a ScopeOptions,
-    pub(super) session: &'a session::Options,
+    pub(super) session: &'a SessionArgs,
     pub(super) engine: &'a EngineOptions,
     pub(super) command: &'a [OsString],
     pub(super) script: Option<ScriptManner>,
@@ -108,7 +123,7 @@ impl Launch<'_> {
         if targets.options.vmlinux.is_some() {
             require_running(targets.kernel()?.vmlinux)?;
         }
-        backend::warm_up(self.engine.backend);
+        probe_backend::warm_up(self.engine.backend);
         let progress = Progress::waiting("finding the sites and their values");
         let Compiled { plan, sites, spots, max_keys } =
             compile(&targets, command.as_ref().map(HeldCommand::pid))?;
@@ -129,7 +144,7 @@ impl Launch<'_> {
             comm: self.scope.comm.clone(),
             cgroup: self.scope.cgroup.as_deref().map(cgroup_folder).transpose()?,
         };
-        let backend = backend::choose(self.engine.backend)?;
+        let backend = probe_backend::choose(self.engine.backend)?;
         let mut symbolizer = Names::new(&targets, &spots, &plan, &scope);
         let kernel_member = |record: &str, path: &str| kernel_member(&targets, record, path);
         let setup = Setup {
@@ -139,23 +154,15 @@ impl Launch<'_> {
             verbosity: self.engine.verbose,
             kernel_member: &kernel_member,
             kernel_variable: &|name| targets.kernel().ok()?.vmlinux.btf()?.variable_id(name),
-            files_beside: &|probed| {
-                let linked = targets.process.files_of_program(probed);
-                targets
-                    .process
-                    .files()
-                    .iter()
-                    .chain(&linked)
-                    .map(|it| it.reachable.clone())
-                    .collect()
-            },
+            argument_words: &|name| targets.kernel().ok()?.vmlinux.btf()?.argument_words(name),
+            code_beside: &|probed| code_beside(&targets, probed),
         };
         drop(progress);
         let attach = || backend.attach(&setup);
         session::run(Run {
             plan: &plan,
             sites,
-            options: self.session,
+            options: &self.session.options(),
             command,
             watched_pid: targets.process.id(),
             max_keys,
@@ -206,6 +213,13 @@ fn cgroup_folder(path: &Path) -> Result<PathBuf> {
         Error::request(format!("{} is no cgroup of version 2", path.display()))
             .hint("/proc/PID/cgroup shows a process's, after `0::`")
     })
+}
+
+fn code_beside(targets: &Targets, probed: &Path) -> Vec<&'static [u8]> {
+    let linked = targets.process.files_of_program(probed);
+    let others = targets.process.files().iter().chain(&linked).map(|file| &*file.reachable);
+    let paths = BTreeSet::from_iter(others.chain([probed]));
+    paths.into_iter().filter_map(|path| Some(Elf::open(path).ok()?.section_data(".text"))).collect()
 }
 
 fn kernel_member(targets: &Targets, record: &str, path: &str) -> Option<u32> {

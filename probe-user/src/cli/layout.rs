@@ -2,15 +2,16 @@
 
 use anstyle::Style;
 use clap::Args;
+use probe_binary::types::{Kind, Member, Type};
+use probe_compiler::lang::ast::BaseType;
+use probe_compiler::lang::parser::parse_type_name;
+use probe_compiler::places::Targets;
+use probe_compiler::values::{find_type, unknown_type};
+use probe_host::error::{Error, Result};
 use serde::Serialize;
 
+use super::options::TargetArgs;
 use super::printing::{BOLD, DIM, FormatOption, Page};
-use crate::debuginfo::types::{Kind, Member, Type};
-use crate::error::{Error, Result};
-use crate::lang::ast::BaseType;
-use crate::lang::parser::parse_type_name;
-use crate::places::{TargetOptions, Targets};
-use crate::values::{find_type, unknown_type};
 
 #[derive(Args)]
 pub(super) struct Layout {
@@ -20,7 +21,7 @@ pub(super) struct Layout {
     #[command(flatten)]
     format: FormatOption,
     #[command(flatten)]
-    target: TargetOptions,
+    target: TargetArgs,
 }
 
 #[derive(Serialize)]
@@ -38,7 +39,7 @@ struct Placed<'a> {
 
 impl Layout {
     pub(super) fn run(self) -> Result<()> {
-        let (targets, text) = (Targets::new(self.target, &[])?, self.words.join(" "));
+        let (targets, text) = (Targets::new(self.target.options(), &[])?, self.words.join(" "));
         let target = targets.select(None, None)?;
         // The names of templates are no C, but debug info has them.
         let (tag, name) = match parse_type_name(&text).map(|parsed| parsed.base) {

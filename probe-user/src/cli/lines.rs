@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use clap::Args;
+use probe_compiler::lang::point::{CodePlace, Point, Within};
+use probe_compiler::places::{
+    Inlines, Statement, Target, Targets, find_copies, read_source, statements_of_file,
+    statements_of_function,
+};
+use probe_host::error::{Error, Result};
+use probe_host::notice;
 use serde::Serialize;
 
+use super::options::TargetArgs;
 use super::printing::{BOLD, DIM, FormatOption, Page};
-use crate::error::{Error, Result};
-use crate::lang::point::{CodePlace, Point, Within};
-use crate::notice;
-use crate::places::{
-    Inlines, Statement, Target, TargetOptions, Targets, find_copies, read_source,
-    statements_of_file, statements_of_function,
-};
 
 #[derive(Args)]
 pub(super) struct Lines {
@@ -23,7 +24,7 @@ pub(super) struct Lines {
     #[command(flatten)]
     format: FormatOption,
     #[command(flatten)]
-    target: TargetOptions,
+    target: TargetArgs,
 }
 
 #[derive(Serialize)]
@@ -44,7 +45,7 @@ struct Passage {
 
 impl Lines {
     pub(super) fn run(self) -> Result<()> {
-        let targets = Targets::new(self.target, &[])?;
+        let targets = Targets::new(self.target.options(), &[])?;
         let passages = passages(&self.what, &targets.select(None, None)?)
             .map_err(|error| error.at(0..self.what.len()).within(&self.what))?;
         let mut page = Page::default();

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use anstyle::Style;
 use clap::Args;
+use probe_compiler::lang::glob::Glob;
+use probe_compiler::places::{Statics, Target, Targets, full_name, functions_matching};
+use probe_host::error::{Error, Result};
+use probe_host::notice;
 use serde::Serialize;
 
+use super::options::TargetArgs;
 use super::printing::{FormatOption, Page};
-use crate::error::{Error, Result};
-use crate::lang::glob::Glob;
-use crate::notice;
-use crate::places::{Statics, Target, TargetOptions, Targets, full_name, functions_matching};
 
 #[derive(Args)]
 pub(super) struct List {
@@ -26,7 +27,7 @@ pub(super) struct List {
     #[command(flatten)]
     format: FormatOption,
     #[command(flatten)]
-    target: TargetOptions,
+    target: TargetArgs,
 }
 
 #[derive(Serialize)]
@@ -41,7 +42,7 @@ impl List {
         if self.added {
             return super::add::list(&self.pattern, &self.format);
         }
-        let targets = Targets::new(self.target, &[])?;
+        let targets = Targets::new(self.target.options(), &[])?;
         let (target, glob) = (targets.select(None, None)?, Glob::new(&self.pattern));
         let mut points = Vec::new();
         let has_provider = self.pattern.replace("::", "").contains(':');

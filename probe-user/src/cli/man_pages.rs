@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Command, CommandFactory, ValueHint};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
-
-use crate::error::{Doing, Result};
+use probe_host::error::{Doing, Result};
 
 const EXIT_STATUS: &str = "0 on success; 1 if the system refused or failed; 2 if the request is \
     wrong. A trace that its COMMAND ends has the status of that command.";

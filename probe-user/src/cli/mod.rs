@@ -11,6 +11,7 @@ mod layout;
 mod lines;
 mod list;
 mod man_pages;
+mod options;
 mod printing;
 mod report;
 mod run;
@@ -19,12 +20,11 @@ mod vars;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-
-use crate::backend::tracefs::sweeper;
-use crate::error::Result;
-use crate::notice;
-use crate::progress::Progress;
-use crate::sys::{last_words, limits, name_service};
+use probe_backend::tracefs::sweeper;
+use probe_host::error::Result;
+use probe_host::notice;
+use probe_host::progress::Progress;
+use probe_host::sys::{last_words, limits, name_service};
 
 /// Trace any function, line or marker of a live kernel or program by its source names
 #[derive(Parser)]
@@ -127,6 +127,19 @@ fn run(command: Command) -> Result<u8> {
         }
     }
     Ok(0)
+}
+
+/// The request that a command line of `attach` makes.
+#[cfg(test)]
+pub(crate) fn request_of<'a>(
+    words: impl Iterator<Item = &'a str>,
+) -> probe_compiler::compile::Request {
+    #[derive(Parser)]
+    struct Arguments {
+        #[command(flatten)]
+        request: options::RequestArgs,
+    }
+    Arguments::parse_from(words).request.request(false).unwrap()
 }
 
 #[cfg(test)]

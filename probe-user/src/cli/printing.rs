@@ -5,10 +5,9 @@ use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use anstyle::Style;
+use probe_host::error::{Doing, Result};
+use probe_host::escape::{printable, push_json};
 use serde::Serialize;
-
-use crate::error::{Doing, Result};
-use crate::escape::{printable, push_json};
 
 pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const DIM: Style = Style::new().dimmed();
@@ -79,12 +78,12 @@ impl Page {
 
 /// Writes to a file or stdout, with styles only on a terminal. A reader that has left is no error.
 pub(super) fn write(file: Option<&Path>, bytes: &[u8]) -> Result<()> {
-    file.map(crate::sys::inputs::refuse_as_output).transpose()?;
+    file.map(probe_host::sys::inputs::refuse_as_output).transpose()?;
     match file {
         Some(path) => crate::output_file::create(path)
             .and_then(|mut file| file.write_all(&anstream::adapter::strip_bytes(bytes).into_vec()))
             .doing(|| format!("write {}", path.display())),
-        None => match crate::progress::aside(|| anstream::stdout().lock().write_all(bytes)) {
+        None => match probe_host::progress::aside(|| anstream::stdout().lock().write_all(bytes)) {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
             outcome => outcome.doing(|| "write the output"),
         },

@@ -6,13 +6,17 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use clap::builder::RangedU64ValueParser;
+use probe_host::error::{Doing, Error, Result};
+use probe_host::notice;
+use probe_host::progress::{self, Progress};
+use probe_host::sys::inputs;
+use probe_output::report::{Destination, Order, Request, report};
+use probe_output::{Format, Screen};
 
-use crate::error::{Doing, Error, Result};
-use crate::notice;
-use crate::output::{Format, Screen};
-use crate::progress::{self, Progress};
-use crate::report::{Destination, Order, Request, report};
-use crate::sys::inputs;
+use super::options::{Choices, FORMATS, one_of};
+
+const ORDERS: Choices<Order> =
+    &[("asc", "Smallest first", Order::Asc), ("desc", "Largest first", Order::Desc)];
 
 #[derive(clap::Args)]
 pub(super) struct Report {
@@ -22,13 +26,13 @@ pub(super) struct Report {
     #[arg(long, value_name = "FIELD", value_delimiter = ',', value_parser = parse_field)]
     sort: Vec<String>,
     /// The order of the fields' values; absent ones always come last [default: asc]
-    #[arg(long)]
+    #[arg(long, value_parser = one_of(ORDERS))]
     order: Option<Order>,
     /// Keep only the N largest groups, rows or stacks; with --sort and --order, the first N
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     top: Option<usize>,
     /// The output's format [default: by the suffix of -o, else text]
-    #[arg(long)]
+    #[arg(long, value_parser = one_of(FORMATS))]
     format: Option<Format>,
     /// Write to FILE in place of stdout; the suffixes .jsonl, .folded and .svg select a format
     #[arg(short, long, value_name = "FILE")]

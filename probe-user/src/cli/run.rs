@@ -6,21 +6,22 @@ use std::path::Path;
 
 use anstyle::Style;
 use clap::{Args, CommandFactory, ValueEnum, ValueHint};
+use probe_backend::bpf;
+use probe_compiler::compile::Compiled;
+use probe_compiler::places::Targets;
+use probe_compiler::script::ast::{MissingProbes, Script, SourceFile};
+use probe_compiler::script::library::{TOOLS, Tool};
+use probe_compiler::script::lower;
+use probe_compiler::script::syntax::{self, Parameters};
+use probe_host::error::{Error, Result};
+use probe_host::sys::{inputs, limits};
+use probe_output::Format;
 
 use super::explain;
 use super::launch::{EngineOptions, Launch, ScopeOptions};
+use super::options::{SessionArgs, TargetArgs};
 use super::printing::{self, Page};
-use crate::backend::bpf;
-use crate::compile::Compiled;
-use crate::error::{Error, Result};
-use crate::output::Format;
-use crate::places::{TargetOptions, Targets};
-use crate::script::ast::{MissingProbes, Script, SourceFile};
-use crate::script::library::{TOOLS, Tool};
-use crate::script::lower;
-use crate::script::syntax::{self, Parameters};
-use crate::session::{self, ScriptManner};
-use crate::sys::{inputs, limits};
+use crate::session::ScriptManner;
 
 const USAGE: &str = "\
 bprobe run [OPTIONS] (-e PROGRAM | FILE | NAME) [ARG]... [-- [--PARAM=VALUE]... [COMMAND [ARG]...]]
@@ -53,11 +54,11 @@ pub(super) struct Run {
     #[command(flatten)]
     bpftrace: BpftraceFlags,
     #[command(flatten)]
-    target: TargetOptions,
+    target: TargetArgs,
     #[command(flatten)]
     scope: ScopeOptions,
     #[command(flatten, next_help_heading = "Run and output")]
-    session: session::Options,
+    session: SessionArgs,
     #[command(flatten)]
     engine: EngineOptions,
     /// Cut strings at N bytes, whatever the script's config says

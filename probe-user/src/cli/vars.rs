@@ -2,14 +2,15 @@
 
 use anstyle::Style;
 use clap::Args;
+use probe_common::plan::PlanBuilder;
+use probe_compiler::places::{self, Inlines, Targets};
+use probe_compiler::values::{Limits, Lowerer, Surroundings};
+use probe_host::error::{Error, Result};
+use probe_host::notice;
 use serde::Serialize;
 
+use super::options::TargetArgs;
 use super::printing::{BOLD, DIM, FormatOption, Page};
-use crate::compile::PlanBuilder;
-use crate::error::{Error, Result};
-use crate::notice;
-use crate::places::{self, Inlines, TargetOptions, Targets};
-use crate::values::{Limits, Lowerer, Surroundings};
 
 #[derive(Args)]
 pub(super) struct Vars {
@@ -18,7 +19,7 @@ pub(super) struct Vars {
     #[command(flatten)]
     format: FormatOption,
     #[command(flatten)]
-    target: TargetOptions,
+    target: TargetArgs,
 }
 
 #[derive(Serialize)]
@@ -38,7 +39,7 @@ struct Variable {
 
 impl Vars {
     pub(super) fn run(self) -> Result<()> {
-        let targets = Targets::new(self.target, &[])?;
+        let targets = Targets::new(self.target.options(), &[])?;
         let spots = places::resolve(&self.point, &targets.select(None, None)?, Inlines::Default)?;
         let around = Surroundings { targets: &targets, limits: Limits::default(), shadowed: &[] };
         let (mut variables, mut plan) = (Vec::<Variable>::new(), PlanBuilder::default());

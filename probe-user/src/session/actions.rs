@@ -6,18 +6,18 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 
 use jiff::tz::TimeZone;
+use probe_backend::Backend;
 use probe_common::plan::{Plan, Reset, Snapshot};
 use probe_common::record::{Action, Layout};
 use probe_common::script::{Content, Map};
+use probe_common::stack::Symbolizer;
+use probe_host::error::{Error, Result};
+use probe_host::escape::harmless;
+use probe_host::notice;
+use probe_output::script::{self, Datum, MapContent, Reader, Renderer, StackCache, View};
+use probe_output::{Format, Printer, Round, losses};
 
 use super::{Options, ScriptManner};
-use crate::backend::Backend;
-use crate::error::{Error, Result};
-use crate::escape::harmless;
-use crate::notice;
-use crate::output::script::{self, Datum, MapContent, Reader, Renderer, StackCache, View};
-use crate::output::{Format, Printer, Round, losses};
-use crate::symbolize::Symbolizer;
 
 /// How much of a file `cat` prints.
 const CAT_LIMIT: usize = 10 << 10;
@@ -105,7 +105,7 @@ impl<'a> Actions<'a> {
                 let given = |index| u64::try_from(number(index)?).ok().filter(|it| *it > 0);
                 let top = given(0).map(|top| top as usize).or(self.options.top);
                 let (map, mut snapshot) = self.snapshot(*index, *reset, stage)?;
-                if self.options.format() == Format::Text {
+                if self.options.format == Format::Text {
                     script::zero_if_unset(map, self.plan.table(map.table), &mut snapshot);
                 }
                 let content = self.content(map, &snapshot, stage)?;
@@ -119,7 +119,7 @@ impl<'a> Actions<'a> {
             }
             Action::Exit => return Ok(false),
         };
-        match self.options.format() {
+        match self.options.format {
             Format::Text => stage.out.extend_from_slice(text.as_bytes()),
             Format::Json => script::push_print(stage.out, &text),
             // A picture has no place for text.
@@ -143,7 +143,7 @@ impl<'a> Actions<'a> {
                 contents.extend((!(is_last && was_reset && content.is_empty())).then_some(content));
             }
         }
-        if self.options.format() == Format::Text && !contents.iter().all(MapContent::is_empty) {
+        if self.options.format == Format::Text && !contents.iter().all(MapContent::is_empty) {
             stage.out.extend_from_slice(if is_last { b"\n\n" } else { b"\n" });
         }
         self.show(&contents, View { top: self.options.top, divisor: None }, round, stage);
@@ -157,7 +157,7 @@ impl<'a> Actions<'a> {
     }
 
     fn show(&self, contents: &[MapContent<'_>], view: View, round: Round, stage: &mut Stage<'_>) {
-        if self.options.format() == Format::Text {
+        if self.options.format == Format::Text {
             contents.iter().for_each(|it| stage.out.extend_from_slice(it.text(view).as_bytes()));
         } else {
             let tables: Vec<_> = contents.iter().map(|content| content.table(view)).collect();
@@ -219,7 +219,7 @@ impl<'a> Actions<'a> {
 }
 
 fn interval_ending_now() -> Round {
-    Round::Interval { time: crate::sys::clock::now() }
+    Round::Interval { time: probe_host::sys::clock::now() }
 }
 
 /// One byte more than `cat` prints. A pipe or a terminal must not hold up the trace.

@@ -3,11 +3,10 @@
 //! Three parties count, each by itself: the kernel, the handlers and user space. The back end holds
 //! the first two against each other, and this module the last two. What differs is `unexplained`.
 
+use probe_backend::Backend;
 use probe_common::plan::Counter;
-
-use crate::backend::Backend;
-use crate::error::Result;
-use crate::output::{Reason, Summary, Table, losses};
+use probe_host::error::Result;
+use probe_output::{Reason, Summary, Table, losses};
 
 /// What user space counted; the back end counts the rest.
 #[derive(Debug, Default)]

@@ -9,13 +9,13 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
 use std::thread::{self, JoinHandle};
 
+use probe_host::error::{Doing, Error, Result};
+use probe_host::sys::child::hold_before_exec;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::descendants::Descendants;
-use crate::error::{Doing, Error, Result};
-use crate::sys::child::hold_before_exec;
 
 /// How long COMMAND gets to end after its SIGTERM, so that its last words come before the prompt.
 const FAREWELL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };

@@ -7,9 +7,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::fd::OwnedFd;
 
+use probe_host::sys::status;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
-
-use crate::sys::status;
 
 /// Each has a pidfd, so that a later process with the same pid is never signalled.
 #[derive(Default)]

@@ -6,12 +6,11 @@ use std::task::Poll;
 use std::time::Duration;
 use std::{fs, io, thread};
 
+use probe_host::error::{Doing, Error, Result};
+use probe_host::sys;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::net::unix::pipe::Receiver;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-
-use crate::error::{Doing, Error, Result};
-use crate::sys;
 
 /// How often a process is looked at where the kernel has no pidfd.
 const PROCESS_POLL: Duration = Duration::from_millis(20);

@@ -5,7 +5,6 @@ mod books;
 mod command;
 mod descendants;
 mod endings;
-mod options;
 mod pipeline;
 mod refusals;
 mod sink;
@@ -16,21 +15,35 @@ mod trace;
 use actions::Actions;
 pub(crate) use command::{HeldCommand, not_found};
 use endings::{ProcessEnd, Signals};
-pub(crate) use options::Options;
 use pipeline::{Limits, Pipeline};
+use probe_backend::Backend;
 use probe_common::plan::Plan;
+use probe_common::site_info::SiteInfo;
+use probe_common::stack::Symbolizer;
+use probe_host::error::counted;
+use probe_host::error::{Doing, Error, Result};
+use probe_host::notice;
+use probe_host::progress::Progress;
+use probe_host::sys::{clock, interrupt, status};
+use probe_output::Start;
 use sink::Sink;
 use trace::{Output, Trace};
 
-use crate::backend::Backend;
-use crate::error::{Doing, Error, Result};
-use crate::notice;
-use crate::output::Start;
-use crate::output::losses::counted;
-use crate::progress::Progress;
-use crate::site_info::SiteInfo;
-use crate::symbolize::Symbolizer;
-use crate::sys::{clock, interrupt, status};
+/// How long a trace runs, and where its output goes.
+#[derive(Default)]
+pub(crate) struct Options {
+    pub(crate) max_events: Option<u64>,
+    pub(crate) duration: Option<std::time::Duration>,
+    /// The tables are printed and reset so often.
+    pub(crate) interval: Option<std::time::Duration>,
+    /// Only so many rows of each table are shown.
+    pub(crate) top: Option<usize>,
+    pub(crate) format: probe_output::Format,
+    /// `None` for stdout.
+    pub(crate) file: Option<std::path::PathBuf>,
+    /// A point that has no live site is left out.
+    pub(crate) keep_going: bool,
+}
 
 pub(crate) struct Run<'a, A> {
     pub(crate) plan: &'a Plan,
@@ -88,7 +101,7 @@ where
         script,
     } = run;
     // Opening a FIFO waits for its reader, so until then Ctrl-C keeps its usual effect.
-    let sink = Sink::open(options.file())?;
+    let sink = Sink::open(options.file.as_deref())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.doing(|| "set up the event loop")?;
     let (signals, command_end, process_end) = {
@@ -124,7 +137,7 @@ where
         realtime_offset: clock::realtime_offset(),
         sites: &sites,
     };
-    let printer = options.format().printer(sink.screen(), start.realtime_offset);
+    let printer = options.format.printer(sink.screen(), start.realtime_offset);
     let limits =
         Limits { max_events: options.max_events, max_keys: max_keys as usize, top: options.top };
     let mut pipeline = Pipeline::new(plan, &sites, symbolizer, printer, limits);

@@ -2,19 +2,19 @@
 
 use std::mem;
 
+use probe_backend::{Backend, Batch};
 use probe_common::aggregate::{Aggregate, Home};
 use probe_common::plan::{Counter, Plan, Reset, Site, Snapshot, TableId, Trigger};
 use probe_common::record::{Action, Purpose, Slot};
+use probe_common::site_info::SiteInfo;
+use probe_common::stack::Symbolizer;
+use probe_host::error::Result;
+use probe_output::{
+    Decoder, Event, InternedStacks, Printer, Reason, Round, Rows, Summary, Table, sample_input,
+};
 
 use super::actions::{Actions, Stage};
 use super::books::Books;
-use crate::backend::{Backend, Batch};
-use crate::error::Result;
-use crate::output::{
-    Decoder, Event, InternedStacks, Printer, Reason, Round, Rows, Summary, Table, sample_input,
-};
-use crate::site_info::SiteInfo;
-use crate::symbolize::Symbolizer;
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::backend::Refusal;
-use crate::error::{Error, Result};
-use crate::site_info::SiteInfo;
+use probe_backend::Refusal;
+use probe_common::site_info::SiteInfo;
+use probe_host::error::{Error, Result};
 
 /// How many reasons get a line, and how many sites a line names.
 const MOST_REASONS: usize = 5;

@@ -9,13 +9,13 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{mem, thread};
 
+use probe_host::error::{Doing, Result};
+use probe_host::sys::inputs;
+use probe_output::Screen;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Halt;
-use crate::error::{Doing, Result};
-use crate::output::Screen;
 use crate::output_file;
-use crate::sys::inputs;
 
 /// How much may wait to be written: enough to ride out a slow disk, and little for a reader to
 /// get through after Ctrl-C.

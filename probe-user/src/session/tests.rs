@@ -5,16 +5,16 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use probe_backend::{Batch, Refusal};
 use probe_common::aggregate::{Home, Kind};
 use probe_common::plan::{Counter, Side, Snapshot, TableId};
 use probe_common::record::{Action, Field, Layout, Purpose, Shape, Slot, StackForm};
+use probe_testing::records::{FakeSymbolizer, aggregate, field, long, record, sites, slot, words};
+use probe_testing::seeded;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::backend::{Batch, Refusal};
-use crate::output::fixtures::{FakeSymbolizer, aggregate, field, long, record, sites, slot, words};
-use crate::testing::seeded;
 
 #[derive(Default)]
 struct Playback {
@@ -100,7 +100,11 @@ fn run_to(
     run(Run {
         plan,
         sites: sites(),
-        options: &Options { output: Some(file.into()), ..options },
+        options: &Options {
+            format: probe_output::Format::of_file(file).unwrap_or_default(),
+            file: Some(file.into()),
+            ..options
+        },
         command: (!words.is_empty()).then(|| HeldCommand::spawn(&words, false).unwrap()),
         watched_pid: None,
         max_keys: MAX_KEYS,

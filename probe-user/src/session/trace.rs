@@ -3,6 +3,13 @@
 use std::future::pending;
 use std::time::Duration;
 
+use probe_backend::Backend;
+use probe_host::error::counted;
+use probe_host::notice;
+use probe_host::progress::Progress;
+use probe_host::sys::clock::now;
+use probe_output::losses::{self};
+use probe_output::{Reason, Round, Start};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep};
 
 use super::actions::Actions;
@@ -10,12 +17,6 @@ use super::endings::{ProcessEnd, Signals};
 use super::pipeline::{Flow, Pipeline};
 use super::sink::Sink;
 use super::{Halt, HeldCommand, Options};
-use crate::backend::Backend;
-use crate::notice;
-use crate::output::losses::{self, counted};
-use crate::output::{Reason, Round, Start};
-use crate::progress::Progress;
-use crate::sys::clock::now;
 
 /// Polling costs the traced program far less than a wake-up for each record would.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -159,11 +160,11 @@ impl Trace<'_> {
             notice::note(losses::UNCOUNTED_MISSES);
         }
         outcome.transpose()?;
-        let draws_stacks = self.options.format().draws_stacks();
+        let draws_stacks = self.options.format.draws_stacks();
         let is_script = pipeline.actions.is_some();
         if summary.hits == 0 && !is_script && (pipeline.is_stream() || draws_stacks) {
             notice::note("no probe was hit, or none within the scope and the filter");
-        } else if let Some(file) = self.options.file() {
+        } else if let Some(file) = self.options.file.as_deref() {
             let amount = match pipeline.is_stream() {
                 _ if is_script => "the script's output".to_owned(),
                 _ if draws_stacks => format!("the stacks of {}", counted(summary.hits, "hit")),

@@ -2,11 +2,13 @@
 
 use std::rc::Rc;
 
-use super::{Frame, Offset, vdso};
-use crate::debuginfo::binary::Binary;
-use crate::debuginfo::dwarf::Scope;
-use crate::debuginfo::names::demangle;
-use crate::places::CodeSpot;
+use probe_binary::debuginfo::binary::Binary;
+use probe_binary::debuginfo::dwarf::Scope;
+use probe_binary::debuginfo::names::demangle;
+use probe_common::stack::{Frame, Offset};
+use probe_compiler::places::CodeSpot;
+
+use super::vdso;
 
 /// The frame of the spot's own function, then of each that it was inlined in.
 pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {

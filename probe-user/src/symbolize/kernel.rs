@@ -2,16 +2,16 @@
 
 use std::cell::OnceCell;
 
+use probe_backend::anchors;
+use probe_binary::debuginfo::binary::Binary;
+use probe_binary::debuginfo::kernel::Kernel;
 use probe_common::plan::{Anchor, Plan};
+use probe_host::error::Error;
+use probe_host::notice;
+use probe_host::sys::kallsyms::{self, KernelSymbol};
+use probe_host::sys::rights;
 
 use super::modules::{Found, ModuleHistory};
-use crate::backend::anchors;
-use crate::debuginfo::binary::Binary;
-use crate::debuginfo::kernel::Kernel;
-use crate::error::Error;
-use crate::notice;
-use crate::sys::kallsyms::{self, KernelSymbol};
-use crate::sys::rights;
 
 pub(super) enum KernelPlace {
     /// With the address as it was linked.

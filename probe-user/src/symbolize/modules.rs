@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::fs;
 use std::ops::Range;
 
-use crate::sys::clock::now;
-use crate::sys::kallsyms::{self, KernelSymbol};
+use probe_host::sys::clock::now;
+use probe_host::sys::kallsyms::{self, KernelSymbol};
 
 const CHECK_PERIOD_NS: u64 = 100_000_000;
 const LONGEST_LAST_FUNCTION: u64 = 4096;

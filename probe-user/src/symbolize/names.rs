@@ -2,22 +2,23 @@
 
 use std::rc::Rc;
 
+use probe_backend::Scope;
+use probe_binary::debuginfo::binary::Binary;
+use probe_binary::debuginfo::frames::Rules;
+use probe_binary::debuginfo::symbols::source_name;
 use probe_common::Status;
 use probe_common::arch::{PAGE_SIZE, is_kernel_address};
 use probe_common::plan::{Plan, Side};
 use probe_common::record::{Shape, Slot, StackForm};
 use probe_common::script::Map;
+use probe_common::stack::{Frame, Moment, RawStack, Stack, Symbolizer};
+use probe_compiler::places::{Source, Spot, Targets};
 use rustc_hash::FxHashMap;
 
+use super::frames;
 use super::kernel::{KernelMap, KernelPlace};
 use super::processes::Processes;
 use super::unwind::{End, Walk, lacks_frame_pointer};
-use super::{Frame, Moment, RawStack, Stack, Symbolizer, frames};
-use crate::backend::Scope;
-use crate::debuginfo::binary::Binary;
-use crate::debuginfo::frames::Rules;
-use crate::debuginfo::symbols::source_name;
-use crate::places::{Source, Spot, Targets};
 
 /// The functions below which a thread's stack has only the runtime's start.
 const OUTERMOST: [&str; 4] = ["main", "start_thread", "runtime.goexit", "runtime.goexit.abi0"];

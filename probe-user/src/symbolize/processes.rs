@@ -6,16 +6,17 @@ use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
+use probe_backend::Scope;
+use probe_binary::debuginfo::binary::Binary;
+use probe_common::stack::Moment;
+use probe_compiler::places::{FoundFile, Targets};
+use probe_host::notice;
+use probe_host::sys::maps::{self, Mapping};
+use probe_host::sys::perf_record::RecordKind;
+use probe_host::sys::perf_ring::{Rings, Watch};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Moment, vdso};
-use crate::backend::Scope;
-use crate::debuginfo::binary::Binary;
-use crate::notice;
-use crate::places::{FoundFile, Targets};
-use crate::sys::maps::{self, Mapping};
-use crate::sys::perf_record::RecordKind;
-use crate::sys::perf_ring::{Rings, Watch};
+use super::vdso;
 
 const RING_SIZE: usize = 512 << 10;
 /// How long after a process's end its events may still wait to be read.

@@ -1,9 +1,8 @@
 //! Walking a copy of a user stack with the binaries' call frame information.
 
+use probe_binary::debuginfo::frames::{CallFrame, Rules, Saved};
 use probe_common::arch::Register;
 use probe_common::record::UserState;
-
-use crate::debuginfo::frames::{CallFrame, Rules, Saved};
 
 /// A runaway recursion says no more with more frames.
 const MAX_FRAMES: usize = 1024;

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::debuginfo::binary::{Binary, Role};
-use crate::debuginfo::elf::Elf;
-use crate::debuginfo::search::Search;
-use crate::machine::Flow;
-use crate::sys::maps::{self, Mapping};
+use probe_binary::arch::Flow;
+use probe_binary::debuginfo::binary::{Binary, Role};
+use probe_binary::debuginfo::elf::Elf;
+use probe_binary::debuginfo::search::Search;
+use probe_host::sys::maps::{self, Mapping};
 
 const NAME: &str = "[vdso]";
 

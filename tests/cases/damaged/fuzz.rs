@@ -4,11 +4,11 @@
 
 use std::fs;
 
+use probe_testing::{damage_in_place, damaged, seeded};
 use probe_tests::*;
 use proptest::prelude::*;
 use proptest::test_runner::Config;
 
-use super::testing::{damage_in_place, damaged, seeded};
 use super::{look, sections};
 use crate::markers::BEACON;
 use crate::samples::{DEPOT, PARCEL, PARCEL_CLANG};

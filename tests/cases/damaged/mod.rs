@@ -3,9 +3,6 @@
 mod dwarf;
 mod files;
 mod fuzz;
-#[allow(dead_code, reason = "the unit tests use the rest")]
-#[path = "../../../probe-user/src/testing.rs"]
-mod testing;
 
 use std::fs;
 use std::ops::Range;

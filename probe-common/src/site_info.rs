@@ -1,0 +1,94 @@
+//! A site as the user sees it, in `explain` and in a trace's `start` record.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::Status;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct SiteInfo {
+    /// Its index among the run's sites, and the `owner` of its sites in the plan.
+    pub id: u32,
+    /// The point as typed; for a glob, the name that it matched.
+    pub probe: String,
+    pub kind: SiteKind,
+    pub module: Option<String>,
+    pub build_id: Option<String>,
+    pub function: Option<String>,
+    pub inlined_in: Option<String>,
+    pub symbol: Option<String>,
+    pub offset: Option<u64>,
+    #[serde(serialize_with = "hex_address")]
+    pub address: Option<u64>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub values: Vec<ValueInfo>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moved: Option<Moved>,
+    /// Why it can't be probed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Which of the request's points it belongs to, and that point's text.
+    #[serde(skip)]
+    pub point: (usize, String),
+}
+
+/// A site whose own instruction can't take a probe, and that is probed at an equivalent place.
+#[derive(Clone, Debug, Serialize)]
+pub struct Moved {
+    /// The addresses of its probes.
+    pub to: Vec<String>,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SiteKind {
+    #[default]
+    Entry,
+    Return,
+    Line,
+    Address,
+    Tracepoint,
+    Marker,
+    Timer,
+}
+
+impl SiteKind {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+impl SiteInfo {
+    pub fn is_whole_function(&self) -> bool {
+        matches!(self.kind, SiteKind::Entry | SiteKind::Return)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ValueInfo {
+    pub name: String,
+    /// With macros resolved.
+    pub expr: String,
+    pub ctype: String,
+    pub shape: &'static str,
+    #[serde(rename = "where")]
+    pub location: String,
+    #[serde(serialize_with = "status_or_ok")]
+    pub status: Option<Status>,
+}
+
+pub fn hex_address<S: Serializer>(address: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {
+    address.map(|address| format!("{address:#x}")).serialize(serializer)
+}
+
+pub fn parse_hex_address<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<u64>, D::Error> {
+    let text = Option::<String>::deserialize(deserializer)?;
+    Ok(text.and_then(|text| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()))
+}
+
+fn status_or_ok<S: Serializer>(status: &Option<Status>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(status.map_or("ok", Status::name))
+}

@@ -1,0 +1,67 @@
+//! Call stacks as they are shown, and what it takes to name their addresses.
+
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Status;
+use crate::record::StackForm;
+use crate::site_info::{hex_address, parse_hex_address};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Frame {
+    #[serde(serialize_with = "hex_address", deserialize_with = "parse_hex_address")]
+    pub address: Option<u64>,
+    pub function: Option<String>,
+    pub module: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub inlined: bool,
+    #[serde(skip)]
+    pub offset: Option<Box<Offset>>,
+}
+
+/// How far an address is from the start of its symbol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Offset {
+    /// What tells that symbol from the function's own, such as `.part.0`.
+    pub suffix: &'static str,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Stack {
+    /// Innermost first.
+    pub frames: Vec<Rc<Frame>>,
+    /// Set when it was cut short, or lacks frames on the way.
+    pub status: Option<Status>,
+}
+
+/// Whose address something is, and when: a process's mappings change.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moment {
+    pub pid: Option<u32>,
+    /// A table's key has none.
+    pub time: Option<u64>,
+}
+
+/// A stack as a handler wrote it.
+pub struct RawStack<'a> {
+    pub site: u32,
+    pub moment: Moment,
+    pub form: StackForm,
+    pub bytes: &'a [u8],
+    /// The bytes fill all the room that they had, or the kernel's limit on frames was reached.
+    pub is_full: bool,
+}
+
+pub trait Symbolizer {
+    /// Catches up with what processes have mapped. Called after each drain, before its records are read.
+    fn sync(&mut self);
+    /// `name` or `name+0x10`.
+    fn symbol(&mut self, moment: Moment, address: u64) -> Option<String>;
+    /// The function that made the call which returns to `address`.
+    fn caller(&mut self, moment: Moment, address: u64) -> Option<String>;
+    fn stack(&mut self, raw: &RawStack<'_>) -> Stack;
+}

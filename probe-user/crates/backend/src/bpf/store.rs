@@ -1,0 +1,272 @@
+//! What user space shares with the programs: the control words, the books and the tables.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use aya::maps::Map;
+use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Tally};
+use probe_ebpf::maps::{Books, Control, MapId, Storage};
+use probe_ebpf::{AnchorWords, Ledger, Object};
+use probe_host::error::{Doing, Error, Result};
+use probe_host::notice;
+use probe_host::sys::bpf_map::RawMap;
+
+use super::loader::Loader;
+use crate::modules::Placement;
+
+/// A handler can wait for a page, and a page can fail to come.
+const LONGEST_HANDLER: Duration = Duration::from_secs(5);
+const PAUSE: Duration = Duration::from_micros(100);
+
+pub(super) struct Store<'a> {
+    plan: &'a Plan,
+    maps: HashMap<MapId, RawMap>,
+    storage: Vec<Storage>,
+    ledger: Ledger,
+    /// Our copy of the control data. It is sent whole, so programs can keep there only what they
+    /// can do without.
+    control: Vec<u8>,
+    anchor_words: AnchorWords,
+    /// What each tally stood at when its table was last taken. Only programs write the books.
+    taken: HashMap<u32, u64>,
+    /// The hits of each generation, as they stood when handlers last left it.
+    settled_hits: [u64; 2],
+}
+
+impl<'a> Store<'a> {
+    pub(super) fn new(plan: &'a Plan, object: &Object, loader: &mut Loader) -> Result<Self> {
+        let is_shared = |id: &MapId| matches!(id, MapId::Books | MapId::Cgroup | MapId::Table(..));
+        let mut maps = HashMap::new();
+        for id in object.maps.iter().map(|map| map.id).filter(is_shared).chain([MapId::Control]) {
+            if let Some(
+                Map::Array(data)
+                | Map::PerCpuArray(data)
+                | Map::HashMap(data)
+                | Map::PerCpuHashMap(data)
+                | Map::LruHashMap(data)
+                | Map::CgroupArray(data),
+            ) = loader.take_map(id)
+            {
+                maps.insert(id, RawMap::new(data).doing(|| format!("open the BPF map {id}"))?);
+            }
+        }
+        let (storage, control) = (object.tables.clone(), object.control.clone());
+        Ok(Self {
+            plan,
+            anchor_words: object.anchor_words,
+            maps,
+            storage,
+            ledger: Ledger::of(plan),
+            control,
+            taken: HashMap::new(),
+            settled_hits: [0; 2],
+        })
+    }
+
+    fn map(&self, id: MapId) -> Result<&RawMap> {
+        self.maps.get(&id).ok_or_else(|| Error::system(format!("the BPF map {id} is missing")))
+    }
+
+    pub(super) fn set_cgroup(&self, path: &Path) -> Result<()> {
+        let Some(map) = self.maps.get(&MapId::Cgroup) else { return Ok(()) };
+        File::open(path)
+            .and_then(|directory| map.set_first(&directory.as_raw_fd().to_ne_bytes()))
+            .doing(|| format!("narrow the scope to {}", path.display()))
+            .map_err(|error| error.hint("give a directory of the cgroup v2 file system"))
+    }
+
+    fn word(&self, offset: u32) -> u8 {
+        self.control[offset as usize]
+    }
+
+    /// Sets words of the control data to 0 or 1.
+    pub(super) fn set(&mut self, offsets: impl IntoIterator<Item = u32>, value: u8) -> Result<()> {
+        offsets.into_iter().for_each(|offset| self.control[offset as usize] = value);
+        self.send_control()
+    }
+
+    /// Tells the programs where the modules' sections are now.
+    pub(super) fn place_anchors(&mut self, placements: &BTreeMap<usize, Placement>) -> Result<()> {
+        for (index, Placement { address, descriptor, .. }) in placements {
+            let words = self.anchor_words;
+            for (offset, word) in
+                [(words.address(*index), address), (words.descriptor(*index), descriptor)]
+            {
+                self.control[offset as usize..][..8].copy_from_slice(&word.to_ne_bytes());
+            }
+        }
+        self.send_control()
+    }
+
+    fn send_control(&self) -> Result<()> {
+        self.map(MapId::Control)?.set_first(&self.control).doing(|| "steer the BPF programs")
+    }
+
+    /// The sum over all CPUs of one word of the books.
+    fn total(&self, index: u32) -> Result<u64> {
+        let books = self.map(MapId::Books)?;
+        let value = books.first().doing(|| "read the BPF programs' counts")?;
+        let shares = books.shares(&value).filter_map(|share| words(share).nth(index as usize));
+        Ok(shares.fold(0, u64::wrapping_add))
+    }
+
+    pub(super) fn counter(&self, counter: Counter) -> Result<u64> {
+        let by_generation =
+            [0, 1].map(|it| self.ledger.hits(it)).into_iter().filter(|_| counter == Counter::Hits);
+        self.sum(by_generation.chain([Books::counter(counter)]))
+    }
+
+    fn sum(&self, indexes: impl IntoIterator<Item = u32>) -> Result<u64> {
+        indexes.into_iter().try_fold(0, |sum: u64, index| Ok(sum.wrapping_add(self.total(index)?)))
+    }
+
+    /// See [`crate::Backend::settled_hits`].
+    pub(super) fn settled_hits(&mut self) -> Result<u64> {
+        if let Some(first) = self.plan.tables.iter().position(|table| table.rotates) {
+            let old = 1 - self.generation(TableId::new(first));
+            self.settled_hits[usize::from(old)] = self.total(self.ledger.hits(old))?;
+        }
+        let others = self.total(Books::counter(Counter::Hits))?;
+        Ok(self.settled_hits.into_iter().fold(others, u64::wrapping_add))
+    }
+
+    /// The runs of programs that have ended in one of the ways that the books know.
+    pub(super) fn accounted_runs(&self) -> Result<u64> {
+        let endings = [
+            self.ledger.idle(),
+            self.ledger.out_of_scope(),
+            self.ledger.left(0),
+            self.ledger.left(1),
+        ];
+        Ok(self.sum(endings)?.wrapping_sub(self.total(self.ledger.further_sites())?))
+    }
+
+    #[cfg(test)]
+    pub(super) fn erase_books(&self) {
+        self.map(MapId::Books).unwrap().set_first(&[]).unwrap();
+    }
+
+    /// Returns once no handler goes by older control words. New handlers join the other count,
+    /// so even under a flood all those of one phase get to leave.
+    pub(super) fn wait_for_handlers(&mut self) -> Result<()> {
+        let phase = self.word(Control::PHASE);
+        self.wait_until_empty(1 - phase)?;
+        self.set([Control::PHASE], 1 - phase)?;
+        self.wait_until_empty(phase)
+    }
+
+    fn wait_until_empty(&self, phase: u8) -> Result<()> {
+        let began = Instant::now();
+        // Those that left are read first, so that none of them can stand in for one that still runs.
+        while self.total(self.ledger.left(phase))? != self.total(self.ledger.entered(phase))? {
+            if began.elapsed() > LONGEST_HANDLER {
+                notice::warn(
+                    "a probe is still waiting for the traced program's memory; its hit may be left out",
+                );
+                break;
+            }
+            thread::sleep(PAUSE);
+        }
+        Ok(())
+    }
+
+    /// The byte of the control data that tells a rotating table's generation, and the bit in it.
+    fn generation_flag(&self, table: TableId) -> (u32, u8) {
+        let bit = Control::generation_bit(self.plan, table);
+        (Control::GENERATION + bit / 8, 1 << (bit % 8))
+    }
+
+    /// The one that handlers fill.
+    fn generation(&self, table: TableId) -> u8 {
+        let (offset, bit) = self.generation_flag(table);
+        (self.plan.table(table).rotates && self.word(offset) & bit != 0).into()
+    }
+
+    pub(super) fn rotate(&mut self, tables: &[TableId]) -> Result<()> {
+        let rotating = tables.iter().filter(|table| self.plan.table(**table).rotates);
+        let flags: BTreeSet<_> = rotating.map(|table| self.generation_flag(*table)).collect();
+        if flags.is_empty() {
+            return Ok(());
+        }
+        flags.into_iter().for_each(|(offset, bit)| self.control[offset as usize] ^= bit);
+        self.send_control()?;
+        self.wait_for_handlers()
+    }
+
+    /// With `reset`, a table that rotates gives its old generation; else the current one.
+    pub(super) fn snapshot(&mut self, id: TableId, reset: Option<Reset>) -> Result<Snapshot> {
+        let is_old = self.plan.table(id).rotates && reset.is_some();
+        let generation = self.generation(id) ^ u8::from(is_old);
+        let rows = self.rows(id, generation, reset)?;
+        let mut since_taken = |tally| -> Result<u64> {
+            let index = Books::tally(id, tally, generation);
+            let total = self.total(index)?;
+            let taken = self.taken.entry(index).or_default();
+            let new = total.wrapping_sub(*taken);
+            *taken = if reset.is_some() { total } else { *taken };
+            Ok(new)
+        };
+        Ok(Snapshot {
+            rows,
+            dropped: since_taken(Tally::Dropped)?,
+            unreadable: since_taken(Tally::Unreadable)?,
+        })
+    }
+
+    fn rows(
+        &self,
+        id: TableId,
+        generation: u8,
+        reset: Option<Reset>,
+    ) -> Result<Vec<(Vec<u8>, Vec<u64>)>> {
+        let (table, map) = (self.plan.table(id), self.map(MapId::Table(id, generation))?);
+        let digests = self.storage[id.index()].digests;
+        let (mut rows, mut kept) = (Vec::new(), Vec::new());
+        let mut share_cells = Vec::new();
+        let mut add_row = |key: &[u8], value: &[u8]| {
+            let mut cells = vec![0; table.cells as usize];
+            let mut key = key;
+            for (cpu, share) in map.shares(value).enumerate() {
+                share_cells.clear();
+                share_cells.extend(words(share));
+                table.merge(&mut cells, &share_cells);
+                // Only the CPU that added the row has written the whole key.
+                let whole = &share[share.len().saturating_sub(table.key_size as usize)..];
+                if digests && (cpu == 0 || whole.iter().any(|byte| *byte != 0)) {
+                    key = whole;
+                }
+            }
+            rows.push((key.to_vec(), cells));
+        };
+        let read = match table.key_size {
+            0 => map.first().and_then(|value| {
+                add_row(&[], &value);
+                if reset.is_some() { map.set_first(&[]) } else { Ok(()) }
+            }),
+            _ => map.rows(reset.is_some(), |key, value| {
+                add_row(key, value);
+                if reset == Some(Reset::Zeros) {
+                    kept.push((key.to_vec(), value.to_vec()));
+                }
+            }),
+        };
+        read.doing(|| format!("read the table {}", table.name))?;
+        let current = self.map(MapId::Table(id, self.generation(id)))?;
+        for (key, mut value) in kept {
+            // What follows the cells is the whole of a key that has a digest.
+            for share in value.chunks_mut(current.share_size()) {
+                share.iter_mut().take(table.value_size() as usize).for_each(|byte| *byte = 0);
+            }
+            current.add_if_room(&key, &mut value).doing(|| format!("zero {}", table.name))?;
+        }
+        Ok(rows)
+    }
+}
+
+fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word))
+}

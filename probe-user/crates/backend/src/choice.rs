@@ -1,0 +1,73 @@
+//! Picking the back end that this kernel and our rights allow.
+
+use probe_host::error::{Error, Result};
+use probe_host::notice;
+
+use super::bpf::{self, Availability};
+use super::semaphores::{Raising, Semaphores};
+use super::{Backend, Setup, confinement, tracefs};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice {
+    Auto,
+    Bpf,
+    Tracefs,
+}
+
+#[derive(Clone, Copy)]
+pub enum Chosen {
+    Bpf,
+    Tracefs,
+}
+
+/// Starts the slow part of the preparations, so that it runs beside the reading of debug info.
+pub fn warm_up(choice: Choice) {
+    if choice != Choice::Tracefs {
+        bpf::warm_up();
+    }
+}
+
+pub fn choose(choice: Choice) -> Result<Chosen> {
+    if choice == Choice::Tracefs {
+        return tracefs::availability().map(|()| Chosen::Tracefs);
+    }
+    match (bpf::availability(), choice) {
+        (Availability::Yes, _) => Ok(Chosen::Bpf),
+        (Availability::No(reason), Choice::Bpf) => {
+            Err(Error::system(format!("BPF can't be used: {reason}"))
+                .hint("leave out --backend, and bprobe uses tracefs"))
+        }
+        (Availability::No(reason) | Availability::Denied(reason), Choice::Auto)
+            if tracefs::availability().is_ok() =>
+        {
+            notice::note(format_args!("using tracefs, since BPF can't be used: {reason}"));
+            Ok(Chosen::Tracefs)
+        }
+        (Availability::No(reason), _) => tracefs::availability()
+            .map(|()| Chosen::Tracefs)
+            .map_err(|error| error.hint(format!("BPF can't be used either: {reason}"))),
+        (Availability::Denied(reason), _) => Err(Error::system("permission to trace is denied")
+            .hint(reason)
+            .hint("`bprobe explain` needs no root, and `bprobe doctor` checks the rest")),
+    }
+}
+
+impl Chosen {
+    pub fn attach<'a>(self, setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
+        confinement::note_if_impossible(setup.plan, &setup.scope);
+        let Some((semaphores, rest)) = Semaphores::raise(setup.plan, &setup.scope)? else {
+            return self.attach_probes(setup);
+        };
+        // The back end borrows its plan, and lives until the process ends.
+        let plan = Box::leak(Box::new(rest));
+        let backend = self.attach_probes(&Setup { plan, scope: setup.scope.clone(), ..*setup })?;
+        Ok(Box::new(Raising { semaphores, backend }))
+    }
+
+    fn attach_probes<'a>(self, setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
+        match self {
+            Self::Bpf => bpf::attach(setup),
+            Self::Tracefs => tracefs::attach(setup),
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Keeps the breakpoints of uprobes out of the processes that COMMAND or `-p` leaves out.
+//!
+//! The kernel puts a uprobe's breakpoint in a process if a perf event of that probe targets one of
+//! its threads, or if any has no target. So each event is opened on the tasks of the scope, and new
+//! tasks inherit it. Only an event that tracefs defines can be inherited: the `uprobe` PMU would
+//! read the file's path again, from the memory of the task that forks.
+
+mod follower;
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::io;
+
+use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
+use probe_common::plan::{Plan, Scoping};
+use probe_host::notice;
+use probe_host::sys::perf_event::PerfEvent;
+use probe_host::sys::perf_ring::Watch;
+use probe_host::sys::watcher::Watcher;
+use probe_host::sys::{is_withheld, maps};
+
+use self::follower::Follower;
+use super::Scope;
+
+/// How often the threads of a process are listed. One that starts later has inherited the event,
+/// unless each listing missed its parent.
+const MOST_LISTINGS: usize = 16;
+
+const BYSTANDERS: &str =
+    "every process that maps a probed file gets the breakpoints, and is slowed at each";
+
+/// The process where a scope begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Root {
+    /// It is held before its exec. Its descendants are in the scope.
+    Command(u32),
+    Process(u32),
+}
+
+impl Root {
+    pub(super) fn of(scope: &Scope) -> Option<Self> {
+        scope.pid.map(Self::Process).or(scope.command.map(Self::Command))
+    }
+
+    /// The root, if the plan has uprobes and it narrows them all.
+    pub(super) fn of_uprobes(plan: &Plan, scope: &Scope) -> Option<Self> {
+        let root = Self::of(scope)?;
+        let mut sites = plan.sites.iter().filter(|site| site.trigger.in_user_space()).peekable();
+        sites.peek()?;
+        let narrows = |scoping| match root {
+            Self::Command(_) => scoping == Scoping::Scoped,
+            Self::Process(_) => scoping != Scoping::Everyone,
+        };
+        sites.all(|site| narrows(site.scoping)).then_some(root)
+    }
+
+    pub(super) fn pid(self) -> u32 {
+        let (Self::Command(pid) | Self::Process(pid)) = self;
+        pid
+    }
+}
+
+/// Which new tasks get a copy of an event from the kernel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Heirs {
+    None,
+    /// Since Linux 5.13.
+    Threads,
+    All,
+}
+
+impl Heirs {
+    fn apply(self, mut attr: perf_event_attr) -> perf_event_attr {
+        attr.set_inherit((self != Self::None).into());
+        attr.set_inherit_thread((self == Self::Threads).into());
+        attr
+    }
+}
+
+/// It holds events open, so it must be dropped before their definitions are removed.
+pub(super) struct Confinement {
+    root: Root,
+    heirs: Heirs,
+    watcher: Watcher<Follower>,
+    /// The root's threads before any event was opened.
+    first_threads: Vec<u32>,
+}
+
+impl Confinement {
+    /// With `takes_samples`, each thread needs the events from its first instruction on. Otherwise
+    /// they only place the breakpoints, for which one thread of a process is enough.
+    pub(super) fn start(root: Root, takes_samples: bool) -> io::Result<Self> {
+        let heirs = match root {
+            Root::Command(_) => Heirs::All,
+            _ if !is_withheld("inherit_thread") && opens(Heirs::Threads.apply(dummy())) => {
+                Heirs::Threads
+            }
+            _ if takes_samples => Heirs::All,
+            Root::Process(_) => Heirs::None,
+        };
+        let watch = Watch { tasks: true, family: Some(root.pid()), ..Watch::default() };
+        let watcher = Watcher::start(watch, Follower::new(root, heirs))?;
+        Ok(Self { root, heirs, watcher, first_threads: maps::threads(root.pid()) })
+    }
+
+    /// Opens an event of tracefs on each thread of the root, once for each of `cpus`, and gives
+    /// the CPU with each. It is disabled, until COMMAND's exec at most.
+    pub(super) fn open(
+        &self,
+        attr: perf_event_attr,
+        cpus: &[Option<u32>],
+    ) -> io::Result<Vec<(Option<u32>, PerfEvent)>> {
+        // The kernel checks an instruction only as it places the breakpoint, and says nothing of
+        // a failure in a later `mmap`. bprobe has the files mapped, so it takes the first ones.
+        let _check = PerfEvent::open(counter(attr.config), Some(0), None)?;
+        let attr = self.not_before_exec(self.heirs.apply(attr));
+        self.watcher.with(|follower| follower.add_event(attr.config));
+
+        let (mut events, mut seen) = (Vec::new(), HashSet::new());
+        for _ in 0..MOST_LISTINGS {
+            // A listing stops short if the thread that it has got to ends.
+            let mut threads = [(); 2].map(|()| maps::threads(self.root.pid())).concat();
+            threads.retain(|thread| seen.insert(*thread));
+            if threads.is_empty() {
+                break;
+            }
+            for thread in threads {
+                let opened = self.watcher.with(|it| it.guard(thread)).and_then(|()| {
+                    cpus.iter().try_for_each(|cpu| {
+                        PerfEvent::open(attr, Some(thread), *cpu).map(|it| events.push((*cpu, it)))
+                    })
+                });
+                opened.or_else(ignore_if_ended)?;
+            }
+        }
+        if events.is_empty() {
+            return Err(root_has_ended());
+        }
+        Ok(events)
+    }
+
+    /// One more event, to attach a BPF program to. It is not inherited: the copy of an event
+    /// detaches that event's program as its task exits (`perf_event_alloc`).
+    pub(super) fn open_for_program(&self, id: u64) -> io::Result<PerfEvent> {
+        let attr = self.not_before_exec(counter(id));
+        let threads = maps::threads(self.root.pid()).into_iter();
+        let mut opened = threads.map(|thread| PerfEvent::open(attr, Some(thread), None));
+        opened
+            .find(|it| !it.as_ref().is_err_and(has_ended))
+            .unwrap_or_else(|| Err(root_has_ended()))
+    }
+
+    /// With this the kernel places no breakpoint in the held child, which is a copy of bprobe.
+    fn not_before_exec(&self, mut attr: perf_event_attr) -> perf_event_attr {
+        attr.set_enable_on_exec(matches!(self.root, Root::Command(_)).into());
+        attr
+    }
+
+    /// Call it once all events are open. If threads have started or ended meanwhile, one may have
+    /// been in no listing and inherited nothing. Only the kernel's count then shows its hits.
+    pub(super) fn may_have_been_outrun(&self) -> bool {
+        let Root::Process(pid) = self.root else { return false };
+        let is_unchanged = maps::has_only_threads(pid, &self.first_threads);
+        self.watcher.with(|follower| {
+            let has_changed = !is_unchanged || follower.has_new_threads;
+            if has_changed {
+                follower.require_one_of(&self.first_threads);
+            }
+            has_changed
+        })
+    }
+
+    /// Whether some task of the scope may have run without its breakpoints.
+    pub(super) fn may_have_missed(&self) -> bool {
+        self.watcher.follow_cpus();
+        self.watcher.with(|follower| follower.has_gaps)
+    }
+}
+
+/// The kernel's only filter for breakpoints goes by task (`uprobe_perf_filter`), and nothing makes
+/// a task wait for us as it changes its user, name or cgroup.
+pub(super) fn note_if_impossible(plan: &Plan, scope: &Scope) {
+    let is_narrowed = scope.uid.is_some() || scope.comm.is_some() || scope.cgroup.is_some();
+    let has_uprobes = plan.sites.iter().any(|site| site.trigger.in_user_space());
+    if is_narrowed && has_uprobes && Root::of(scope).is_none() {
+        notice::note(format_args!(
+            "{BYSTANDERS}; only -p or a COMMAND keeps them out of the others"
+        ));
+    }
+}
+
+pub(super) fn warn_of_bystanders(cause: impl Display) {
+    notice::warn(format_args!("{BYSTANDERS}: {cause}"));
+}
+
+/// A disabled event for a definition in tracefs. It places breakpoints and runs BPF all the same.
+pub(super) fn counter(id: u64) -> perf_event_attr {
+    let mut attr =
+        perf_event_attr { type_: perf::PERF_TYPE_TRACEPOINT, config: id, ..Default::default() };
+    attr.set_disabled(1);
+    attr
+}
+
+fn dummy() -> perf_event_attr {
+    perf_event_attr { type_: perf::PERF_TYPE_SOFTWARE, ..counter(perf::PERF_COUNT_SW_DUMMY.into()) }
+}
+
+fn opens(attr: perf_event_attr) -> bool {
+    PerfEvent::open(attr, Some(0), None).is_ok()
+}
+
+fn root_has_ended() -> io::Error {
+    io::Error::other("the process has ended")
+}
+
+fn ignore_if_ended(cause: io::Error) -> io::Result<()> {
+    if has_ended(&cause) { Ok(()) } else { Err(cause) }
+}
+
+fn has_ended(cause: &io::Error) -> bool {
+    cause.raw_os_error() == Some(libc::ESRCH)
+}

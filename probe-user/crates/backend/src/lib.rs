@@ -1,0 +1,143 @@
+//! The ways to run a plan, behind one interface.
+
+pub mod anchors;
+pub mod bpf;
+mod choice;
+mod confinement;
+mod intervals;
+mod modules;
+mod probed_file;
+mod refusal;
+mod semaphore_flags;
+mod semaphores;
+pub mod survey;
+pub mod tracefs;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+pub use choice::{Choice, choose, warm_up};
+use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Trigger};
+use probe_host::error::Result;
+use probe_host::sys::mapping::UnreadMapping;
+
+/// All that a back end is given.
+pub struct Setup<'a> {
+    pub plan: &'a Plan,
+    pub scope: Scope,
+    /// In bytes; `None` leaves it to the back end.
+    pub buffer_size: Option<u64>,
+    /// How often `-v` was given. From 1 on, a verifier's log is shown; from 2 on, programs log their steps.
+    pub verbosity: u8,
+    /// The offset of a member of one of the running kernel's structs, such as `("cred", "uid")` or
+    /// `("task_struct", "thread.fsbase")`. The first call reads debug info, so it is made only on need.
+    pub kernel_member: &'a dyn Fn(&str, &str) -> Option<u32>,
+    /// The id of a variable in the running kernel's BTF; as costly at first.
+    pub kernel_variable: &'a dyn Fn(&str) -> Option<u32>,
+    /// How many registers the arguments of a kernel function take, by its BTF.
+    pub argument_words: &'a dyn Fn(&str) -> Option<u8>,
+    pub code_beside: CodeBeside<'a>,
+}
+
+/// Gives the machine code of a probed file, and of those that are known to share a process with it.
+pub type CodeBeside<'a> = &'a dyn Fn(&Path) -> Vec<&'static [u8]>;
+
+/// Whose hits count. A hit must pass every part that is set.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// All threads of one process.
+    pub pid: Option<u32>,
+    /// A child of ours that is held just before its exec: it from that exec on, and its descendants.
+    pub command: Option<u32>,
+    pub uid: Option<u32>,
+    pub comm: Option<String>,
+    /// A cgroup v2 directory, with those below it.
+    pub cgroup: Option<PathBuf>,
+}
+
+/// A site that the kernel would not take.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub owner: u32,
+    /// The cause, in the user's terms.
+    pub reason: String,
+}
+
+/// A plan whose probes are in place. Dropping it removes all that it made.
+pub trait Backend {
+    /// `bpf` or `tracefs`.
+    fn name(&self) -> &'static str;
+    fn refusals(&self) -> &[Refusal];
+    /// Runs the `Begin` sites, then lets the others fire. Until now, none has.
+    fn start(&mut self) -> Result<()>;
+    /// Moves the records that are ready to `batch`, each thread's in order, until it is full.
+    /// Never waits. After `stop`, a call that adds nothing means that none are left.
+    fn drain(&mut self, batch: &mut Batch) -> Result<()>;
+    /// Once this returns, no handler runs any more but those of the `End` sites.
+    fn stop(&mut self) -> Result<()>;
+    /// Runs the `End` sites, after `stop` and a full drain. Their records are drained like any others.
+    fn finish(&mut self) -> Result<()>;
+    /// Makes these rotating tables switch generations, and waits until no handler uses the old ones.
+    fn rotate(&mut self, tables: &[TableId]) -> Result<()>;
+    /// The hits that the tables were given up to the last `rotate`, which must be just past.
+    fn settled_hits(&mut self) -> Result<u64> {
+        Ok(self.counter(Counter::Hits)?.unwrap_or(0))
+    }
+    /// Reads and resets a table; one that rotates, its old generation.
+    fn take(&mut self, table: TableId, reset: Reset) -> Result<Snapshot>;
+    /// Reads a table; one that rotates, the generation that handlers fill.
+    fn read(&mut self, table: TableId) -> Result<Snapshot>;
+    /// `Missed` includes the kernel's own count, and is `None` where there may be misses that nobody counts.
+    /// `Unexplained` is whole only after `stop`.
+    fn counter(&mut self, counter: Counter) -> Result<Option<u64>>;
+}
+
+/// The kernel skips a uretprobe that is nested too deep, and counts nothing.
+fn misses_returns_unseen(plan: &Plan) -> bool {
+    let mut triggers = plan.sites.iter().map(|site| &site.trigger);
+    triggers.any(|trigger| trigger.in_user_space() && matches!(trigger, Trigger::Return(_)))
+}
+
+/// The kernel checks a uprobe's instruction only where some process has the file mapped: otherwise it
+/// takes any, and later fails in silence. A marker needs no check, and each mapping raises its semaphore.
+fn map_probed_files(plan: &Plan) -> Vec<UnreadMapping> {
+    let codes = plan.sites.iter().filter_map(|site| site.trigger.user_code());
+    let paths: BTreeSet<_> =
+        codes.filter(|(_, semaphore)| semaphore.is_none()).map(|(code, _)| &code.path).collect();
+    paths.into_iter().filter_map(|path| UnreadMapping::new(path).ok()).collect()
+}
+
+/// Records on their way from a back end to the output.
+#[derive(Debug, Default)]
+pub struct Batch {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Batch {
+    /// Small enough to stay in the cache, and to get back to signals and timers soon.
+    const FULL: usize = 256 << 10;
+
+    pub fn push(&mut self, record: &[u8]) {
+        self.bytes.extend_from_slice(record);
+        self.ends.push(self.bytes.len());
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() >= Self::FULL
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.ends.clear();
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &[u8]> {
+        let starts = std::iter::once(&0).chain(&self.ends);
+        starts.zip(&self.ends).map(|(start, end)| &self.bytes[*start..*end])
+    }
+}

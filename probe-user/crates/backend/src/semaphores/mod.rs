@@ -1,0 +1,175 @@
+//! Raises the semaphores that the kernel would get wrong: see [`layout`].
+//!
+//! A process that starts later gets them as its loader maps the file. They are lowered at the end,
+//! by the sweeper if the run is killed.
+
+mod raising;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use probe_common::plan::{Plan, Trigger};
+use probe_host::error::{Doing, Error, Result};
+use probe_host::notice;
+use probe_host::sys::perf_record::{Record, RecordKind};
+use probe_host::sys::perf_ring::Watch;
+use probe_host::sys::tracefs::Tracefs;
+use probe_host::sys::watcher::{Listener, Watcher};
+
+pub(super) use self::raising::Raising;
+use crate::Scope;
+use crate::confinement::Root;
+use crate::semaphore_flags::layout::Layouts;
+use crate::semaphore_flags::{Flag, Flags};
+use crate::tracefs::group::{Group, open_lock_file};
+
+/// The bits of a semaphore's high byte, but for the sign: the kernel takes it for a `short`.
+const BITS: u32 = 7;
+/// A run owns a bit of a file's semaphores by the lock on one byte from here on. Groups lock lower ones.
+const FIRST_LOCK: u32 = 1 << 30;
+
+pub(super) struct Semaphores {
+    flags: Arc<Flags>,
+    watcher: Option<Watcher<Raiser>>,
+    /// It holds the locks and the sweeper.
+    _group: Group,
+}
+
+impl Semaphores {
+    /// Also gives the plan without them, for the back end. `None` if the kernel can raise them all.
+    pub(super) fn raise(plan: &Plan, scope: &Scope) -> Result<Option<(Self, Plan)>> {
+        let mut layouts = Layouts::default();
+        let flags = plan.sites.iter().map(|site| layouts.aliased_semaphore(&site.trigger));
+        let flags: Vec<Option<Flag>> = flags.collect();
+        let aliased: HashSet<Flag> = flags.iter().flatten().cloned().collect();
+        if aliased.is_empty() {
+            return Ok(None);
+        }
+        let mut rest = plan.clone();
+        for (site, flag) in rest.sites.iter_mut().zip(&flags) {
+            if let (Trigger::Marker { semaphore, .. }, Some(_)) = (&mut site.trigger, flag) {
+                *semaphore = None;
+            }
+        }
+
+        let mut group = Tracefs::open().and_then(Group::claim).map_err(|error| {
+            error.hint("bprobe has to raise this marker's semaphore itself, which takes root")
+        })?;
+        let flags = aliased.into_iter().map(|flag| with_free_bit(flag, &group));
+        let flags = flags.collect::<Result<Vec<_>>>()?;
+        group.lower_if_killed(&flags)?;
+        let write_lock = open_lock_file(&group.tracefs).doing(|| "open a lock for semaphores")?;
+        let flags = Arc::new(Flags::new(flags, write_lock));
+
+        let root = Root::of(scope);
+        let family = root.map(Root::pid);
+        let raiser = Raiser { flags: flags.clone(), root, served: HashSet::new(), was_late: false };
+        let watch = Watch { data_mappings: true, family, ..Watch::default() };
+        let watcher = Watcher::start(watch, raiser).doing(|| "watch for new mappings")?;
+        let semaphores = Self { flags, watcher: Some(watcher), _group: group };
+        match root {
+            Some(Root::Command(_)) => {}
+            Some(Root::Process(pid)) => {
+                semaphores
+                    .flags
+                    .set(pid, true)
+                    .doing(|| format!("raise a marker's semaphore in process {pid}"))?;
+            }
+            None => semaphores.flags.set_everywhere(true),
+        }
+        Ok(Some((semaphores, rest)))
+    }
+
+    /// Whether some process may have passed a marker before its semaphore was raised.
+    pub(super) fn may_have_missed(&self) -> bool {
+        self.watcher.as_ref().is_some_and(|watcher| {
+            watcher.follow_cpus();
+            watcher.with(|raiser| raiser.was_late)
+        })
+    }
+}
+
+impl Drop for Semaphores {
+    fn drop(&mut self) {
+        self.watcher = None;
+        self.flags.set_everywhere(false);
+    }
+}
+
+/// Other runs may raise the same semaphore, and end at other times.
+fn with_free_bit(flag: Flag, group: &Group) -> Result<Flag> {
+    let locks = FIRST_LOCK + (flag.inode as u32 & 0xff_ffff) * BITS;
+    let bit = (0..BITS).find(|bit| group.try_lock(locks + bit)).ok_or_else(|| {
+        Error::system(format!("{BITS} other runs raise the semaphores of this marker's file"))
+            .hint("end one of them")
+    })?;
+    Ok(Flag { mask: 1 << bit, ..flag })
+}
+
+struct Raiser {
+    flags: Arc<Flags>,
+    root: Option<Root>,
+    /// The living processes in which a semaphore was raised.
+    served: HashSet<u32>,
+    was_late: bool,
+}
+
+impl Raiser {
+    fn serve(&mut self, pid: u32) {
+        match self.flags.set(pid, true) {
+            Ok(outcome) if outcome.was_relocated => self.note_delay(),
+            Ok(outcome) if outcome.maps_file => {
+                self.served.extend(outcome.has_changed.then_some(pid))
+            }
+            // The process has ended, or is done with the file.
+            _ if self.served.contains(&pid) => {}
+            _ => self.note_delay(),
+        }
+    }
+
+    fn note_delay(&mut self) {
+        if !std::mem::replace(&mut self.was_late, true) {
+            notice::warn(
+                "hits may be missed: a process started before bprobe had raised a marker's \
+                 semaphore, which the kernel can't do in a file with this layout",
+            );
+        }
+    }
+}
+
+impl Listener for Raiser {
+    fn hear(&mut self, record: &Record<'_>) {
+        let pid = record.task.pid;
+        let is_other = matches!(self.root, Some(Root::Process(only)) if only != pid);
+        let is_wanted = !is_other && pid != std::process::id();
+        match record.kind {
+            RecordKind::Mapping(it)
+                if is_wanted
+                    && self
+                        .flags
+                        .all
+                        .iter()
+                        .any(|flag| flag.is_in(it.inode, it.file_offset, it.len)) =>
+            {
+                self.serve(pid)
+            }
+            RecordKind::Exit if record.task.tid == pid => drop(self.served.remove(&pid)),
+            RecordKind::Lost(_) => self.note_delay(),
+            _ => {}
+        }
+    }
+
+    fn note_unwatched_cpu(&mut self) {
+        if !std::mem::replace(&mut self.was_late, true) {
+            notice::warn(
+                "hits may be missed: a CPU came online, and a process may have started there \
+                 without a marker's semaphore",
+            );
+        }
+        // The gap is told, whether or not this ends it.
+        match self.root {
+            Some(root) => drop(self.flags.set(root.pid(), true)),
+            None => self.flags.set_everywhere(true),
+        }
+    }
+}

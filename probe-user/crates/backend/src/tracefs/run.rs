@@ -1,0 +1,245 @@
+//! An attached plan's life: starting, draining, stopping and keeping the books.
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::ControlFlow;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use probe_common::plan::{Counter, Reset, Side, Snapshot, TableId, Trigger};
+use probe_host::error::{Doing, Result};
+use probe_host::notice;
+use probe_host::sys::clock::now;
+use probe_host::sys::limits::max_stack;
+use probe_host::sys::perf_event::PerfEvent;
+use probe_host::sys::perf_ring::Rings;
+
+use super::group::{Group, Profile};
+use super::per_cpu::Counts;
+use super::reader::Reader;
+use crate::confinement::Confinement;
+use crate::intervals::Intervals;
+use crate::{Backend, Batch, Refusal};
+
+/// How long a hit that perf has counted may take to write its record, as its event is disabled.
+const LONGEST_WRITE: Duration = Duration::from_secs(1);
+const PAUSE: Duration = Duration::from_millis(1);
+
+/// The fields drop in their order: tracefs lets go of an event only once perf has.
+pub(super) struct Run<'a> {
+    pub(super) refusals: Vec<Refusal>,
+    pub(super) reader: Reader<'a>,
+    pub(super) rings: Rings,
+    /// Records that handlers sent while no batch was at hand.
+    pub(super) waiting: VecDeque<Vec<u8>>,
+    /// The kernel's books as they were at the start, for as long as the probes fire.
+    pub(super) opening_books: Option<HashMap<String, Profile>>,
+    /// For each stream, whether the kernel's count of its misses may be one of failed reads.
+    pub(super) doubtful_misses: Vec<bool>,
+    /// There may be misses that nobody has counted.
+    pub(super) has_uncounted_misses: bool,
+    /// Some thread of the `-p` process may lack the events.
+    pub(super) may_lack_threads: bool,
+    pub(super) group: Group,
+}
+
+impl Run<'_> {
+    fn events(&self) -> impl Iterator<Item = &PerfEvent> {
+        self.reader.streams.iter().flat_map(|stream| stream.events.all())
+    }
+
+    fn confinement(&self) -> Option<&Confinement> {
+        self.reader.streams.iter().find_map(|it| it.events.recipe.confinement.as_deref())
+    }
+
+    /// Evaluates all that the kernel has sent so far.
+    fn catch_up(&mut self) {
+        let time = now();
+        let emit = &mut |record: &[u8]| self.waiting.push_back(record.to_vec());
+        self.rings.drain(|record| {
+            self.reader.take(&record, emit);
+            ControlFlow::Continue(())
+        });
+        self.reader.tick_until(time, emit);
+    }
+
+    fn run_once(&mut self, trigger: &Trigger) {
+        self.reader.run_once(trigger, now(), &mut |record| self.waiting.push_back(record.to_vec()));
+    }
+
+    /// What the kernel has entered for each stream since the start.
+    fn kernel_books(&mut self) -> Vec<Profile> {
+        let Some(opening) = &self.opening_books else { return Vec::new() };
+        let current = self.group.profiles();
+        let since_start = |name: &String| {
+            let (then, now) = (opening.get(name)?, current.get(name)?);
+            let hits = now.hits.saturating_sub(then.hits);
+            Some(Profile { hits, misses: now.misses.saturating_sub(then.misses) })
+        };
+        let mut books = Vec::new();
+        for (stream, is_doubtful) in self.reader.streams.iter().zip(&self.doubtful_misses) {
+            let mut profile = stream.name.as_ref().and_then(since_start).unwrap_or_default();
+            if *is_doubtful {
+                self.has_uncounted_misses |= std::mem::take(&mut profile.misses) > 0;
+            }
+            books.push(profile);
+        }
+        books
+    }
+
+    /// The hits that perf counted, less the records that came and the losses that it reported.
+    fn unreported(&self) -> Result<i64> {
+        let Reader { streams, progress, .. } = &self.reader;
+        let mut gap = 0i64.saturating_sub_unsigned(progress.lost);
+        for (stream, received) in streams.iter().zip(&progress.received) {
+            let sent = stream.events.counts().doing(|| "read an event's count")?.sent;
+            gap += received.map_or(0, |received| sent.wrapping_sub(received).cast_signed());
+        }
+        // The reported losses may be those of an event that doesn't count hits.
+        Ok(if progress.received.contains(&None) { gap.max(0) } else { gap })
+    }
+
+    /// Holds perf's counts against what came. Only a full ring excuses a gap.
+    fn check_counts(&mut self) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            self.catch_up();
+            match self.unreported()? {
+                lost @ 1.. if self.rings.may_have_unreported_losses() => {
+                    self.reader.lose(lost.cast_unsigned());
+                }
+                1.. if began.elapsed() < LONGEST_WRITE => {
+                    thread::sleep(PAUSE);
+                    continue;
+                }
+                gap => self.reader.evaluator.count(Counter::Unexplained, gap.cast_unsigned()),
+            }
+            return Ok(());
+        }
+    }
+
+    /// Enters the misses that no record told of.
+    fn close_books(&mut self, books: &[Profile]) -> Result<()> {
+        let mut missed = 0;
+        let reader = &mut self.reader;
+        for (stream, profile) in reader.streams.iter().zip(books) {
+            let Counts { seen, throttled, .. } =
+                stream.events.counts().doing(|| "read an event's count")?;
+            // In a cgroup a timer's clock drifts from its running time, throttled or not.
+            missed += if reader.progress.was_throttled { throttled } else { 0 };
+            missed += profile.misses;
+            // A hit that never reached perf was too large for it, or on a CPU that had only just
+            // come online. Of a uprobe, the kernel counts entries.
+            let probe = &reader.probes[stream.probes[0]];
+            let counts_entries = probe.is_return() && probe.side() == Some(Side::User);
+            let unseen = if counts_entries { 0 } else { profile.hits.saturating_sub(seen) };
+            if stream.events.recipe.confinement.is_none() {
+                missed += unseen;
+            } else if unseen > 0 && self.may_lack_threads {
+                // The count is no number of misses: it includes the hits on breakpoints that a
+                // fork copied, or that others put outside the scope.
+                self.has_uncounted_misses = true;
+                notice::warn_once(
+                    "hits may be missed: threads started while bprobe attached, and the kernel \
+                     counted more hits than came; a trace of every process has no such gap"
+                        .into(),
+                );
+            }
+        }
+        reader.evaluator.count(Counter::Missed, missed);
+        Ok(())
+    }
+}
+
+impl Backend for Run<'_> {
+    fn name(&self) -> &'static str {
+        "tracefs"
+    }
+
+    fn refusals(&self) -> &[Refusal] {
+        &self.refusals
+    }
+
+    fn start(&mut self) -> Result<()> {
+        self.reader.progress.max_stack = max_stack();
+        self.run_once(&Trigger::Begin);
+        self.events().try_for_each(PerfEvent::enable).doing(|| "enable the events")?;
+        self.opening_books = Some(self.group.profiles());
+        self.may_lack_threads = self.confinement().is_some_and(Confinement::may_have_been_outrun);
+        self.reader.progress.intervals =
+            Intervals::start(self.reader.probes.iter().map(|probe| probe.trigger), now());
+        Ok(())
+    }
+
+    fn drain(&mut self, batch: &mut Batch) -> Result<()> {
+        if self.opening_books.is_some() && self.rings.is_cpu_check_due() {
+            self.follow_cpus()?;
+        }
+        self.reader.tasks.reread_if_in_doubt();
+        if self.reader.modules.is_due() {
+            self.reader.modules.check_builds()?;
+            self.reader.follow_modules();
+        }
+        while !batch.is_full()
+            && let Some(record) = self.waiting.pop_front()
+        {
+            batch.push(&record);
+        }
+        if batch.is_full() {
+            return Ok(());
+        }
+        let time = now();
+        self.rings.drain(|record| {
+            self.reader.take(&record, &mut |sent| batch.push(sent));
+            if batch.is_full() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        if !batch.is_full() {
+            self.reader.tick_until(time, &mut |sent| batch.push(sent));
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        if self.opening_books.is_some() {
+            self.follow_cpus()?;
+        }
+        // Read while the events still run, so that every hit in the books had its chance to be sent.
+        let books = self.kernel_books();
+        self.opening_books = None;
+        self.events().try_for_each(PerfEvent::disable).doing(|| "disable the events")?;
+        self.catch_up();
+        self.reader.progress.intervals = Intervals::default();
+        self.check_counts()?;
+        self.close_books(&books)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.run_once(&Trigger::End);
+        Ok(())
+    }
+
+    fn rotate(&mut self, tables: &[TableId]) -> Result<()> {
+        self.catch_up();
+        self.reader.evaluator.rotate(tables);
+        Ok(())
+    }
+
+    fn take(&mut self, table: TableId, reset: Reset) -> Result<Snapshot> {
+        Ok(self.reader.evaluator.take(table, reset))
+    }
+
+    fn read(&mut self, table: TableId) -> Result<Snapshot> {
+        Ok(self.reader.evaluator.read(table))
+    }
+
+    fn counter(&mut self, counter: Counter) -> Result<Option<u64>> {
+        let counted = self.reader.evaluator.counter(counter);
+        if counter != Counter::Missed {
+            return Ok(Some(counted));
+        }
+        let missed = counted + self.kernel_books().iter().map(|books| books.misses).sum::<u64>();
+        let confinement = self.confinement();
+        let maybe_more =
+            self.has_uncounted_misses || confinement.is_some_and(|it| it.may_have_missed());
+        Ok((missed > 0 || !maybe_more).then_some(missed))
+    }
+}

@@ -1,0 +1,226 @@
+//! Putting probes in place: their events in tracefs, and a perf event for each of those on each CPU.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::rc::Rc;
+
+use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
+use probe_common::plan::{Scoping, Side, Trigger};
+use probe_host::error::{Error, Result};
+use probe_host::sys::in_first_pid_namespace;
+use probe_host::sys::interrupt;
+use probe_host::sys::perf_record;
+use probe_host::sys::perf_ring::Rings;
+
+use super::definition::{AnchorNames, Target, argument_text};
+use super::features::Features;
+use super::fetch::Argument;
+use super::group::Group;
+use super::per_cpu::{PerCpuEvents, Recipe};
+use super::probe::Probe;
+use super::reader::{IN_HARD_INTERRUPT, IN_SOFT_INTERRUPT};
+use super::sample::SampleFormat;
+use crate::confinement::Confinement;
+use crate::refusal;
+
+/// The kernel compares each probe that joins an event with all that are in it.
+const MOST_PROBES_IN_EVENT: usize = 512;
+
+/// One event that the kernel sends us the hits of.
+pub(super) struct Stream {
+    /// Of a kprobe or uprobe event, to find its counts in tracefs.
+    pub(super) name: Option<String>,
+    /// Positions among the probes. With several, a record's first argument says which it is from.
+    pub(super) probes: Vec<usize>,
+    /// The offset of the probed address in a record; at a return, of the address returned to.
+    /// The arguments follow it.
+    pub(super) ip_at: usize,
+    pub(super) format: SampleFormat,
+    pub(super) events: PerCpuEvents,
+}
+
+pub(super) struct Installer<'a, 'p> {
+    pub(super) group: &'a mut Group,
+    pub(super) rings: &'a Rings,
+    /// Of the rings.
+    pub(super) lane: usize,
+    pub(super) features: Features,
+    pub(super) anchors: &'a AnchorNames,
+    pub(super) cgroup: Option<&'a Rc<File>>,
+    pub(super) confinement: Option<&'a Rc<Confinement>>,
+    pub(super) probes: &'a [Probe<'p>],
+    pub(super) streams: Vec<Stream>,
+    /// The reasons, by position among the probes.
+    pub(super) refused: BTreeMap<usize, String>,
+}
+
+impl Installer<'_, '_> {
+    /// The events start disabled.
+    pub(super) fn install_all(&mut self) -> Result<()> {
+        // Removing an event makes the kernel wait for all CPUs, so alike probes share one.
+        let mut alike: Vec<Vec<usize>> = Vec::new();
+        let mut positions = HashMap::new();
+        for (index, probe) in self.probes.iter().enumerate() {
+            interrupt::check()?;
+            match probe.trigger {
+                Trigger::Tracepoint { group, name } => self.tracepoint(index, group, name)?,
+                Trigger::Timer { period_ns } => {
+                    let clock = perf::PERF_COUNT_SW_CPU_CLOCK.into();
+                    let mut attr = perf_record::attributes(perf::PERF_TYPE_SOFTWARE, clock);
+                    attr.sample_period = *period_ns;
+                    attr.read_format = perf::PERF_FORMAT_TOTAL_TIME_RUNNING.into();
+                    self.open_or_refuse(attr, index)?;
+                }
+                _ if probe.side().is_none() => {}
+                _ => {
+                    let position = *positions.entry(self.kinship(probe)).or_insert(alike.len());
+                    alike.resize(alike.len().max(position + 1), Vec::new());
+                    alike[position].push(index);
+                }
+            }
+        }
+        let most = if self.features.shared_events { MOST_PROBES_IN_EVENT } else { 1 };
+        alike.iter().flat_map(|all| all.chunks(most)).try_for_each(|some| {
+            interrupt::check()?;
+            self.probe_event(some)
+        })
+    }
+
+    /// What the probes of one event must have in common.
+    fn kinship(&self, probe: &Probe<'_>) -> impl Eq + std::hash::Hash + use<> {
+        let type_of = |argument: &Argument| match argument {
+            Argument::Register(_) | Argument::Word(_) => Some((8, 1)),
+            Argument::Echo { .. } => Some((1, 1)),
+            Argument::Numbers { width, count, .. } => Some((*width, *count)),
+            // A string that is a symbol's name is a type of its own.
+            Argument::SymbolCheck(_) => Some((0, 0)),
+            _ => None,
+        };
+        let types: Vec<_> = probe.arguments.iter().map(type_of).collect();
+        let filters = (is_narrowed(probe), leaves_us_out(probe));
+        (probe.side(), probe.is_return(), types, SampleFormat::of(probe), filters)
+    }
+
+    fn tracepoint(&mut self, index: usize, group: &str, name: &str) -> Result<()> {
+        match self.group.tracefs.event_id(group, name) {
+            Ok(id) => self.open_or_refuse(trace_attributes(id), index),
+            Err(error) => {
+                self.refused.insert(index, error.message().to_owned());
+                Ok(())
+            }
+        }
+    }
+
+    fn probe_event(&mut self, members: &[usize]) -> Result<()> {
+        let Some(first) = members.first().map(|index| &self.probes[*index]) else { return Ok(()) };
+        let (Some(side), Some(target)) = (first.side(), Target::of(first.trigger)) else {
+            return Ok(());
+        };
+        let name = self.group.new_event_name(&target.label());
+        let mut defined = Vec::new();
+        for (number, index) in members.iter().enumerate() {
+            match self.define(&name, &self.probes[*index], (members.len() > 1).then_some(number)) {
+                Ok(()) => defined.push(*index),
+                Err(reason) => drop(self.refused.insert(*index, reason)),
+            }
+        }
+        if defined.is_empty() {
+            return Ok(());
+        }
+        let format = self.group.tracefs.format(&self.group.name(), &name)?;
+        let ip = format.fields.get(usize::from(first.is_return()));
+        let ip_at =
+            ip.ok_or_else(|| Error::system(format!("the event {name} has no address")))?.offset;
+        match self.open(trace_attributes(format.id), members) {
+            Ok(stream) => {
+                self.streams.push(Stream { name: Some(name), ip_at: ip_at as usize, ..stream })
+            }
+            Err(cause) => {
+                self.group.remove(side, &name);
+                let may_be_one_site = side == Side::Kernel || refusal::may_be_one_site(&cause);
+                let reason = match cause.raw_os_error() {
+                    // These don't mean the place here: the definition has passed those checks.
+                    Some(libc::EINVAL | libc::ENOENT | libc::ERANGE) => {
+                        format!("the kernel would not enable it: {cause}")
+                    }
+                    _ => refusal::reason(self.probes[defined[0]].trigger, cause)?,
+                };
+                if defined.len() == 1 || !may_be_one_site {
+                    self.refused.extend(defined.iter().map(|index| (*index, reason.clone())));
+                } else {
+                    // One probe that can't be armed fails them all, so look for it.
+                    let (some, others) = defined.split_at(defined.len() / 2);
+                    self.probe_event(some)?;
+                    self.probe_event(others)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn define(&self, name: &str, probe: &Probe<'_>, number: Option<usize>) -> Result<(), String> {
+        let texts = probe.arguments.iter().map(|argument| argument_text(argument, self.anchors));
+        let texts = number.map(|number| format!("\\{number}:u32")).into_iter().chain(texts);
+        let arguments = (0..).map(|position| format!("a{position}")).zip(texts);
+        let max_active = self.features.max_active.then(|| max_active(self.probes.len()));
+        self.group.define(probe.trigger, max_active, name, arguments)
+    }
+
+    fn open_or_refuse(&mut self, attr: perf_event_attr, index: usize) -> Result<()> {
+        match self.open(attr, &[index]) {
+            Ok(stream) => self.streams.push(stream),
+            Err(cause) => drop(
+                self.refused.insert(index, refusal::reason(self.probes[index].trigger, cause)?),
+            ),
+        }
+        Ok(())
+    }
+
+    fn open(&self, mut attr: perf_event_attr, members: &[usize]) -> io::Result<Stream> {
+        let probe = &self.probes[members[0]];
+        let mut format = SampleFormat::of(probe);
+        format.cgroup = format.cgroup && self.features.cgroup_ids;
+        format.request(&mut attr);
+        let cgroup = self.cgroup.filter(|_| is_narrowed(probe)).cloned();
+        let filter = (leaves_us_out(probe) && in_first_pid_namespace())
+            .then(|| {
+                let (own, interrupts) = (std::process::id(), IN_HARD_INTERRUPT | IN_SOFT_INTERRUPT);
+                CString::new(format!("common_pid != {own} || common_flags & {interrupts}"))
+            })
+            .transpose()?;
+        let period_ns =
+            matches!(probe.trigger, Trigger::Timer { .. }).then_some(attr.sample_period);
+        let is_profiled = probe.side().is_some();
+        let confinement = self.confinement.filter(|_| probe.trigger.in_user_space()).cloned();
+        let recipe = Recipe { attr, cgroup, filter, confinement, period_ns, is_profiled };
+        let mut events = PerCpuEvents::new(recipe)?;
+        for (cpu, ring) in self.rings.outputs(self.lane) {
+            events.open_on(cpu, ring, false)?;
+        }
+        Ok(Stream { name: None, probes: members.to_vec(), ip_at: 0, format, events })
+    }
+}
+
+/// How many calls a kernel function's return probe can follow at once. Each takes memory.
+pub(super) fn max_active(probes: usize) -> usize {
+    (65536 / probes.max(1)).clamp(64, 2048)
+}
+
+fn trace_attributes(id: u64) -> perf_event_attr {
+    let mut attr = perf_record::attributes(perf::PERF_TYPE_TRACEPOINT, id);
+    attr.sample_period = 1;
+    attr
+}
+
+fn is_narrowed(probe: &Probe<'_>) -> bool {
+    probe.sites.iter().any(|site| site.scoping != Scoping::Everyone)
+}
+
+/// Whether the kernel should drop our own hits before they take room.
+fn leaves_us_out(probe: &Probe<'_>) -> bool {
+    !probe.sites.is_empty()
+        && probe.sites.iter().all(|site| site.scoping.leaves_out_own())
+        && !matches!(probe.trigger, Trigger::Timer { .. })
+}

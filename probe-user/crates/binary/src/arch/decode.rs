@@ -1,0 +1,151 @@
+//! Decodes and prints instructions.
+
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, Mnemonic};
+
+use super::{Condition, Flow, Instruction};
+
+/// Ends with the first instruction that can't be decoded: any start after it would be a guess,
+/// and a probe at a wrong guess corrupts the program.
+pub(super) fn instructions(
+    bytes: &[u8],
+    address: u64,
+) -> impl Iterator<Item = iced_x86::Instruction> {
+    let mut is_lost = false;
+    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
+        .into_iter()
+        .take_while(move |instruction| !std::mem::replace(&mut is_lost, instruction.is_invalid()))
+}
+
+/// Bytes that are no instruction give one `Stop`, and end the list.
+pub fn decode(bytes: &[u8], address: u64) -> Vec<Instruction> {
+    instructions(bytes, address).map(|instruction| summarize(&instruction)).collect()
+}
+
+pub(super) fn summarize(instruction: &iced_x86::Instruction) -> Instruction {
+    Instruction {
+        address: instruction.ip(),
+        len: instruction.len() as u8,
+        flow: flow(instruction),
+        is_nop: instruction.mnemonic() == Mnemonic::Nop,
+    }
+}
+
+fn flow(instruction: &iced_x86::Instruction) -> Flow {
+    let target = instruction.near_branch_target();
+    match instruction.flow_control() {
+        _ if matches!(instruction.code(), Code::Int3 | Code::Hlt) => Flow::Stop,
+        FlowControl::Call if instruction.is_call_near() => Flow::Call(Some(target)),
+        FlowControl::IndirectCall => Flow::Call(None),
+        FlowControl::Return if instruction.mnemonic() == Mnemonic::Ret => Flow::Return,
+        // Such as `iretq` and `sysretq`, which don't go back to a caller.
+        FlowControl::Return | FlowControl::Exception => Flow::Stop,
+        FlowControl::UnconditionalBranch => Flow::Jump(target),
+        FlowControl::ConditionalBranch => {
+            Flow::Branch { target, condition: Condition::of(instruction) }
+        }
+        FlowControl::IndirectBranch if instruction.is_ip_rel_memory_operand() => {
+            Flow::JumpThroughSlot(instruction.ip_rel_memory_address())
+        }
+        FlowControl::IndirectBranch => Flow::IndirectJump,
+        _ => Flow::Next,
+    }
+}
+
+/// A way in which code gets what may be an address.
+pub enum Taken {
+    Relative(u64),
+    Immediate(u64),
+    /// From the word at this address.
+    FromSlot(u64),
+}
+
+/// What the code loads as values, as an IFUNC's resolver does with its choices.
+pub fn addresses_taken(bytes: &[u8], address: u64) -> Vec<Taken> {
+    let taken = |instruction: iced_x86::Instruction| {
+        let relative =
+            instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address());
+        match instruction.code() {
+            Code::Lea_r64_m => relative.map(Taken::Relative),
+            Code::Mov_r32_imm32 | Code::Mov_r64_imm64 | Code::Mov_rm64_imm32 => {
+                instruction.try_immediate(1).ok().map(Taken::Immediate)
+            }
+            // A move, conditional or not.
+            _ if instruction.op0_register().is_gpr64() && instruction.memory_size().size() == 8 => {
+                relative.map(Taken::FromSlot)
+            }
+            _ => None,
+        }
+    };
+    instructions(bytes, address).filter_map(taken).collect()
+}
+
+/// Each instruction's address and text, in AT&T syntax.
+pub fn disassemble(bytes: &[u8], address: u64) -> Vec<(u64, String)> {
+    let mut formatter = GasFormatter::new();
+    let options = formatter.options_mut();
+    options.set_uppercase_hex(false);
+    options.set_branch_leading_zeros(false);
+    options.set_rip_relative_addresses(true);
+    options.set_first_operand_char_index(7);
+    let print = |instruction: iced_x86::Instruction| {
+        let mut text = String::new();
+        formatter.format(&instruction, &mut text);
+        (instruction.ip(), text)
+    };
+    instructions(bytes, address).map(print).collect()
+}
+
+/// Whether the code starts with `push %rbp` or `endbr64`, by which the kernel knows a function's start.
+pub fn looks_like_entry(bytes: &[u8]) -> bool {
+    matches!(bytes, [0x55, ..] | [0xf3, 0x0f, 0x1e, 0xfa, ..])
+}
+
+#[cfg(test)]
+mod tests {
+    use expect_test::expect;
+    use probe_testing::seeded;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn each_kind_of_flow() {
+        let code = "f30f1efa 488b4708 e8f3ffffff ffd0 0f05 7402 ebfe ff2510000000 3effe0 f3c3 48cf \
+                    0f0b cc f4 06 90 90";
+        let bytes = hex::decode(code.replace(' ', "")).unwrap();
+        let lines = disassemble(&bytes, 0x1000).into_iter().zip(decode(&bytes, 0x1000));
+        let lines = lines.map(|((at, text), one)| format!("{at:x} {text}: {:x?}\n", one.flow));
+        expect![[r#"
+            1000 endbr64: Next
+            1004 mov    8(%rdi),%rax: Next
+            1008 call   0x1000: Call(Some(1000))
+            100d call   *%rax: Call(None)
+            100f syscall: Next
+            1011 je     0x1015: Branch { target: 1015, condition: Condition { flags: e, counter: None } }
+            1013 jmp    0x1013: Jump(1013)
+            1015 jmpq   *0x10(%rip): JumpThroughSlot(102b)
+            101b notrack jmp *%rax: IndirectJump
+            101e rep ret: Return
+            1020 iretq: Stop
+            1022 ud2: Stop
+            1024 int3: Stop
+            1025 hlt: Stop
+            1026 (bad): Stop
+        "#]].assert_eq(&lines.collect::<String>());
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn any_bytes_give_adjoining_instructions(bytes: Vec<u8>, from_the_top in 0..200u64) {
+            let mut address = !from_the_top;
+            let code = decode(&bytes, address);
+            prop_assert_eq!(code.len(), disassemble(&bytes, address).len());
+            for instruction in code {
+                prop_assert_eq!(instruction.address, address);
+                address = address.wrapping_add(instruction.len.into());
+            }
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The instructions that a uprobe must not be put on.
+//!
+//! The kernel emulates relative branches, `nop` and `push`. It runs any other probed instruction
+//! out of line: it single-steps a copy, with signals held back, and then corrects the instruction
+//! pointer. The rules here follow `arch/x86/kernel/uprobes.c` of Linux 5.10 to 7.2. They hold what
+//! any of those kernels refuses, and what any of them takes and then gets wrong.
+
+use std::fmt;
+
+use iced_x86::Register::{RBP, RSP, SS};
+use iced_x86::{EncodingKind, FlowControl, Instruction, Mnemonic};
+
+use super::Flow;
+use super::decode::{instructions, summarize};
+
+/// Some kernels turn a uprobe on it into a call, which writes below the stack pointer.
+const FIVE_BYTE_NOP: [u8; 5] = [0x0f, 0x1f, 0x44, 0, 0];
+/// `mov $SYS_rt_sigreturn, %rax; syscall`.
+const SIGNAL_TRAMPOLINE: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+const SEGMENT_PREFIXES: [u8; 4] = [0x26, 0x2e, 0x36, 0x3e];
+const OTHER_PREFIXES: [u8; 7] = [0x64, 0x65, 0x66, 0x67, 0xf0, 0xf2, 0xf3];
+const OPERAND_SIZE_PREFIX: u8 = 0x66;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hazard {
+    /// `is_prefix_bad` refuses it. For a program that starts later, the kernel refuses in silence.
+    Prefix,
+    /// The table `good_insns_64` refuses it, or it is no instruction.
+    Opcode,
+    /// The kernel means to refuse these, but never looks at its table of two-byte opcodes. While it
+    /// steps one, signals stay blocked, and the child of a `clone` starts in the copy.
+    SystemCall,
+    /// A hypervisor or the kernel may emulate it, and the single step then ends too late.
+    SystemInstruction,
+    /// The kernel reads the opcode after a VEX, EVEX or XOP prefix as a plain one, and so takes some
+    /// of these for a jump, a `nop` or a `ret`.
+    Vector,
+    /// `xchg %r8, %rax` has the opcode of `nop`, and is emulated as one.
+    Exchange,
+    /// Each turn of a `rep` ends the single step, so the probe fires again.
+    Repeat,
+    /// `pushf` would save the trap flag of the single step, and a later `popf` would raise SIGTRAP.
+    TrapFlag,
+    /// A trap aborts a transaction or a restartable sequence, or takes the code out of its range.
+    CriticalSection,
+    /// Unwinders know the signal trampoline by its bytes.
+    SignalTrampoline,
+    /// See [`FIVE_BYTE_NOP`]. It is a hazard only where the function has data in the red zone.
+    LongNop,
+}
+
+impl fmt::Display for Hazard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Prefix => "uprobes can't take an instruction with a lock or segment prefix",
+            Self::Opcode => "uprobes can't take a trap or a privileged instruction",
+            Self::SystemCall => "a uprobe on a system call would block the program's signals",
+            Self::SystemInstruction => "uprobes can't safely step over a system instruction",
+            Self::Vector => "uprobes can't step over an AVX instruction",
+            Self::Exchange => "a uprobe would skip this `xchg`",
+            Self::Repeat => "a uprobe on a `rep` instruction would fire on each turn",
+            Self::TrapFlag => "a uprobe on `pushf` or `popf` would change the program's flags",
+            Self::CriticalSection => "a uprobe would break this transaction or rseq section",
+            Self::SignalTrampoline => "a uprobe would hide the signal trampoline from unwinders",
+            Self::LongNop => "a uprobe on this 5-byte `nop` could overwrite the function's locals",
+        })
+    }
+}
+
+/// What speaks against a uprobe on the first instruction of these bytes.
+pub fn hazard(bytes: &[u8]) -> Option<Hazard> {
+    use Mnemonic::{
+        Cpuid, Int, Lss, Mov, Popf, Popfq, Pushf, Pushfq, Syscall, Sysenter, Xabort, Xbegin, Xchg,
+        Xend,
+    };
+    let Some(one) = instructions(bytes, 0).next().filter(|one| !one.is_invalid()) else {
+        return Some(Hazard::Opcode);
+    };
+    let is_prefix = |byte: &&u8| {
+        SEGMENT_PREFIXES.contains(byte) || OTHER_PREFIXES.contains(byte) || **byte & 0xf0 == 0x40
+    };
+    let (prefixes, opcode) = bytes.split_at(bytes.iter().take_while(is_prefix).count());
+    let has_bad_prefix = one.has_lock_prefix()
+        || prefixes.iter().any(|prefix| SEGMENT_PREFIXES.contains(prefix))
+        || (prefixes.contains(&OPERAND_SIZE_PREFIX) && one.flow_control() != FlowControl::Next);
+    Some(match (one.mnemonic(), opcode) {
+        _ if bytes.starts_with(&SIGNAL_TRAMPOLINE) => Hazard::SignalTrampoline,
+        _ if bytes.starts_with(&FIVE_BYTE_NOP) => Hazard::LongNop,
+        _ if one.encoding() != EncodingKind::Legacy => Hazard::Vector,
+        (Syscall | Sysenter | Int, _) => Hazard::SystemCall,
+        _ if has_bad_prefix => Hazard::Prefix,
+        _ if is_repeated(&one) => Hazard::Repeat,
+        (Pushf | Pushfq | Popf | Popfq, _) => Hazard::TrapFlag,
+        (Xbegin | Xend | Xabort, _) => Hazard::CriticalSection,
+        (Xchg, [0x90, ..]) => Hazard::Exchange,
+        (Mov | Lss, _) if one.mnemonic() == Lss || one.op0_register() == SS => Hazard::Opcode,
+        (_, [0x6c..=0x6f | 0xca..=0xcf | 0xe4..=0xe7 | 0xec..=0xef | 0xf1, ..]) => Hazard::Opcode,
+        _ if one.is_privileged() => Hazard::Opcode,
+        (Cpuid, _) | (_, [0x0f, 0x00 | 0x01 | 0x07 | 0x35 | 0x37, ..]) => Hazard::SystemInstruction,
+        _ if one.is_call_far_indirect() || one.is_jmp_far_indirect() => Hazard::SystemInstruction,
+        _ => return None,
+    })
+}
+
+pub(super) fn is_repeated(one: &Instruction) -> bool {
+    one.is_string_instruction() && (one.has_rep_prefix() || one.has_repne_prefix())
+}
+
+/// Whether a function may keep data below its stack pointer, as one without calls is allowed to.
+pub fn may_use_red_zone(code: &[u8]) -> bool {
+    let is_below = |base| {
+        instructions(code, 0)
+            .any(|it| it.memory_base() == base && it.memory_displacement64().cast_signed() < 0)
+    };
+    let is_leaf = || !instructions(code, 0).any(|it| matches!(summarize(&it).flow, Flow::Call(_)));
+    is_below(RSP) || (is_below(RBP) && is_leaf())
+}
+
+#[cfg(test)]
+mod tests {
+    use expect_test::expect;
+    use probe_testing::seeded;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::arch::disassemble;
+
+    #[test]
+    fn each_kind_of_hazard() {
+        let samples = "55 f30f1efa f3c3 f390 0f0b 0faef0 64488b042528000000 f0ff07 3effe0 \
+                       66e800000000 0f05 cd80 cc f4 8ed0 0fa2 0f01d0 c5f877 c4e278f2c1 4990 f3aa \
+                       9c c7f800000000 0f1f440000 48c7c00f0000000f05";
+        let line = |sample| {
+            let bytes = hex::decode(sample).unwrap();
+            format!("{}: {:?}\n", disassemble(&bytes, 0)[0].1, hazard(&bytes))
+        };
+        expect![[r#"
+            push   %rbp: None
+            endbr64: None
+            rep ret: None
+            pause: None
+            ud2: None
+            mfence: None
+            mov    %fs:0x28,%rax: None
+            lock incl (%rdi): Some(Prefix)
+            notrack jmp *%rax: Some(Prefix)
+            call   6: Some(Prefix)
+            syscall: Some(SystemCall)
+            int    $0x80: Some(SystemCall)
+            int3: Some(Opcode)
+            hlt: Some(Opcode)
+            mov    %eax,%ss: Some(Opcode)
+            cpuid: Some(SystemInstruction)
+            xgetbv: Some(SystemInstruction)
+            vzeroupper: Some(Vector)
+            andn   %ecx,%eax,%eax: Some(Vector)
+            xchg   %rax,%r8: Some(Exchange)
+            rep stos %al,(%rdi): Some(Repeat)
+            pushf: Some(TrapFlag)
+            xbegin 6: Some(CriticalSection)
+            nopl   (%rax,%rax): Some(LongNop)
+            mov    $0xf,%rax: Some(SignalTrampoline)
+        "#]]
+        .assert_eq(&samples.split_whitespace().map(line).collect::<String>());
+    }
+
+    #[test]
+    fn the_red_zone_is_below_the_stack_pointer_or_a_leafs_frame() {
+        let uses = |code: &str| may_use_red_zone(&hex::decode(code.replace(' ', "")).unwrap());
+        let (below_sp, above_sp, below_bp, call) = ("897c24fc", "897c2404", "897dfc", "ffd0");
+        assert!(uses(below_sp) && uses(below_bp));
+        assert!(!uses(above_sp) && !uses(&format!("{below_bp} {call}")));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn what_is_safe_stays_in_user_mode_and_runs_once(bytes: [u8; 15]) {
+            let one = instructions(&bytes, 0).next().unwrap();
+            let enters_kernel = one.flow_control() == FlowControl::Interrupt
+                || (one.flow_control() == FlowControl::Call && !one.is_call_near());
+            prop_assert!(hazard(&bytes).is_some() || !(enters_kernel || is_repeated(&one)));
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! x86-64 machine code and calling conventions. Nothing else knows how instructions are encoded.
+
+pub mod abi;
+mod classify;
+mod condition;
+mod decode;
+mod go_abi;
+mod hazards;
+mod ms_abi;
+mod operand;
+mod prologue;
+mod reach;
+mod shift;
+mod stack_access;
+mod thunks;
+mod uses;
+mod walk;
+mod ways;
+
+use probe_common::plan::Expr;
+
+pub use self::condition::Condition;
+pub use self::decode::{Taken, addresses_taken, decode, disassemble, looks_like_entry};
+pub use self::hazards::{Hazard, hazard, may_use_red_zone};
+pub use self::operand::{MarkerArgument, Operand, Sum, marker_arguments};
+pub use self::prologue::Prologue;
+pub use self::reach::{first_reached, repeats_without};
+pub use self::shift::Shift;
+pub use self::stack_access::{StackAccess, StackEffect, stack_accesses};
+pub(crate) use self::thunks::Thunk;
+pub use self::thunks::{LONGEST_THUNK, thunk};
+pub use self::uses::{preserved_registers, result_is_read, switch_jumps, table_jumps};
+pub use self::walk::{addresses_named, reached_from, references};
+pub use self::ways::{Edge, Join, Ways};
+
+/// The most bytes that an instruction has.
+pub const LONGEST_INSTRUCTION: u64 = 15;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Instruction {
+    pub address: u64,
+    pub len: u8,
+    pub flow: Flow,
+    /// One that nothing leads to is padding, and not the start of a block.
+    pub is_nop: bool,
+}
+
+impl Instruction {
+    /// The address of the next one.
+    pub fn end(&self) -> u64 {
+        self.address.wrapping_add(self.len.into())
+    }
+
+    /// For a jump or a branch: 1 if it is about to be taken, else 0.
+    pub fn is_taken(&self) -> Expr {
+        match self.flow {
+            Flow::Branch { condition, .. } => condition.holds(),
+            _ => Expr::Const(1),
+        }
+    }
+
+    /// Where a direct jump or branch leads.
+    pub fn jump_target(&self) -> Option<u64> {
+        match self.flow {
+            Flow::Jump(target) | Flow::Branch { target, .. } => Some(target),
+            _ => None,
+        }
+    }
+}
+
+/// Where control goes after an instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    /// With its target, if it is direct.
+    Call(Option<u64>),
+    Return,
+    Jump(u64),
+    Branch {
+        target: u64,
+        condition: Condition,
+    },
+    /// `jmp *slot(%rip)`, with the slot's address.
+    JumpThroughSlot(u64),
+    IndirectJump,
+    /// `ud2`, `int3`, `hlt`, or bytes that are no instruction.
+    Stop,
+}

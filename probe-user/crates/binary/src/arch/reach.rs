@@ -1,0 +1,154 @@
+//! Which of several addresses control flow comes to first.
+
+use super::{Flow, Instruction};
+
+/// The marks that control can reach from `entry` without passing another mark, in their order.
+/// Where the code tells nothing about them, that is all of them. `code` is sorted by address.
+///
+/// A block that nothing leads to is taken as the target of any indirect jump or, if there is none,
+/// as reachable from the entry, as a landing pad is.
+pub fn first_reached(code: &[Instruction], entry: u64, marks: &[u64]) -> Vec<u64> {
+    let graph = Graph(code);
+    let Some(entry) = graph.index(entry) else { return marks.to_vec() };
+    let mut is_mark = vec![false; code.len()];
+    for index in marks.iter().filter_map(|mark| graph.index(*mark)) {
+        is_mark[index] = true;
+    }
+    let is_indirect = |index: &usize| code[*index].flow == Flow::IndirectJump;
+    let mut seen = vec![false; code.len()];
+    graph.walk(entry, &mut seen, |index| is_mark[index]);
+    let mut jumps = (0..code.len()).filter(is_indirect).peekable();
+    if jumps.peek().is_none() || jumps.any(|jump| seen[jump] && !is_mark[jump]) {
+        for orphan in graph.orphans(entry, &is_mark) {
+            graph.walk(orphan, &mut seen, |index| is_mark[index]);
+        }
+    }
+    let is_reached = |mark: &u64| graph.index(*mark).is_some_and(|index| seen[index]);
+    let reached: Vec<u64> = marks.iter().copied().filter(is_reached).collect();
+    if reached.is_empty() { marks.to_vec() } else { reached }
+}
+
+/// Whether control can come back to `address` without passing any of the marks.
+pub fn repeats_without(code: &[Instruction], address: u64, marks: &[u64]) -> bool {
+    let graph = Graph(code);
+    let Some(start) = graph.index(address).filter(|_| !marks.contains(&address)) else {
+        return false;
+    };
+    let mut seen = vec![false; code.len()];
+    for next in graph.successors(start) {
+        graph.walk(next, &mut seen, |index| marks.contains(&code[index].address));
+    }
+    seen[start]
+}
+
+pub(super) struct Graph<'a>(pub(super) &'a [Instruction]);
+
+impl Graph<'_> {
+    pub(super) fn index(&self, address: u64) -> Option<usize> {
+        self.0.binary_search_by_key(&address, |instruction| instruction.address).ok()
+    }
+
+    pub(super) fn successors(&self, index: usize) -> impl Iterator<Item = usize> {
+        let own = self.0[index];
+        let (falls_through, target) = match own.flow {
+            Flow::Next | Flow::Call(_) => (true, None),
+            Flow::Branch { target, .. } => (true, Some(target)),
+            Flow::Jump(target) => (false, Some(target)),
+            Flow::Return | Flow::JumpThroughSlot(_) | Flow::IndirectJump | Flow::Stop => {
+                (false, None)
+            }
+        };
+        let adjoins = |next: &Instruction| next.address == own.end();
+        let next =
+            (falls_through && self.0.get(index + 1).is_some_and(adjoins)).then_some(index + 1);
+        next.into_iter().chain(target.and_then(|target| self.index(target)))
+    }
+
+    pub(super) fn walk(&self, from: usize, seen: &mut [bool], stops_at: impl Fn(usize) -> bool) {
+        let mut pending = vec![from];
+        while let Some(index) = pending.pop() {
+            if !std::mem::replace(&mut seen[index], true) && !stops_at(index) {
+                pending.extend(self.successors(index));
+            }
+        }
+    }
+
+    /// The starts of the blocks that no direct path from the entry, or from one another, leads to.
+    fn orphans(&self, entry: usize, is_mark: &[bool]) -> Vec<usize> {
+        let len = self.0.len();
+        let may_start = |index: &usize| !self.0[*index].is_nop || is_mark[*index];
+        // Padding falls into the next block, but never runs, so it leads nowhere.
+        let mut is_led_to = vec![false; len];
+        for index in 0..len {
+            if may_start(&index) || is_led_to[index] {
+                self.successors(index).for_each(|next| is_led_to[next] = true);
+            }
+        }
+        let mut seen = vec![false; len];
+        self.walk(entry, &mut seen, |_| false);
+        // The second round finds the loops that only their own ends lead to.
+        let candidates = (0..len).filter(|index| !is_led_to[*index]).chain(0..len);
+        let mut orphans = Vec::new();
+        for index in candidates.filter(may_start) {
+            if !seen[index] {
+                orphans.push(index);
+                self.walk(index, &mut seen, |_| false);
+            }
+        }
+        orphans
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arch::decode;
+
+    /// In the code, `50` is an ordinary instruction and `90` a nop.
+    fn first(code: &str, marks: &[u64]) -> Vec<u64> {
+        first_reached(&decode(&hex::decode(code.replace(' ', "")).unwrap(), 0), 0, marks)
+    }
+
+    #[test]
+    fn each_arm_has_its_own_first_mark() {
+        assert_eq!(first("7403 50 50 c3 50 c3", &[2, 3, 5]), [2, 5]);
+    }
+
+    #[test]
+    fn a_loop_repeats_unless_a_mark_is_in_it() {
+        let code = decode(&[0x50, 0x50, 0x50, 0x75, 0xfc, 0xc3], 0);
+        assert!(repeats_without(&code, 1, &[0]));
+        assert!(!repeats_without(&code, 1, &[2]));
+        assert!(!repeats_without(&code, 0, &[]));
+    }
+
+    #[test]
+    fn padding_is_no_way_in() {
+        assert_eq!(first("50 eb02 90 90 50 c3", &[0, 5]), [0]);
+    }
+
+    #[test]
+    fn an_indirect_jump_leads_to_the_blocks_that_nothing_else_does() {
+        assert_eq!(first("50 ffe0 50 c3 90 50 c3", &[3, 6]), [3, 6]);
+        assert_eq!(first("50 ffe0 50 c3 90 50 c3", &[0, 3, 6]), [0]);
+        assert_eq!(first("ffe0 50 50 ebfc", &[2, 3]), [2]);
+    }
+
+    #[test]
+    fn a_landing_pad_counts_as_reachable() {
+        assert_eq!(first("50 c3 50 50 c3", &[0, 2, 3]), [0, 2]);
+    }
+
+    #[test]
+    fn control_jumps_between_pieces_but_does_not_fall() {
+        let code = [decode(&[0x74, 0x0e, 0x50], 0), decode(&[0x50, 0x50, 0xc3], 0x10)].concat();
+        assert_eq!(first_reached(&code, 0, &[0x10, 0x11]), [0x10]);
+        assert_eq!(first_reached(&code, 2, &[0, 0x11]), [0]);
+    }
+
+    #[test]
+    fn marks_outside_the_code_are_better_than_none() {
+        assert_eq!(first("c3", &[7]), [7]);
+        assert_eq!(first("", &[7]), [7]);
+    }
+}

@@ -1,0 +1,58 @@
+//! Retpolines and return thunks: the code that stands in for `jmp *%reg` and `ret` in a program
+//! that is hardened against Spectre.
+//!
+//! Both begin with a call that jumps over a speculation trap. What follows either overwrites the
+//! return address of that call, or drops it, and then returns. They are known by that shape, since
+//! each compiler has its own names for them, and can also inline them.
+
+use iced_x86::{Code, Instruction, Register};
+
+use super::Flow;
+use super::decode::instructions;
+
+/// The most bytes that a thunk has, padding included.
+pub const LONGEST_THUNK: u64 = 48;
+
+pub struct Thunk {
+    /// [`Flow::Return`] or [`Flow::IndirectJump`].
+    pub flow: Flow,
+    /// The address after its last instruction.
+    pub end: u64,
+}
+
+/// The thunk that starts with the first of these bytes, if one does.
+pub fn thunk(bytes: &[u8], address: u64) -> Option<Thunk> {
+    let call = instructions(bytes, address).find(|one| one.code() != Code::Endbr64)?;
+    let target = call.is_call_near().then(|| call.near_branch_target())?;
+    let mut tail = instructions(bytes.get(target.checked_sub(address)? as usize..)?, target);
+    let (change, ret) = (tail.next()?, tail.next().filter(|last| last.code() == Code::Retnq)?);
+    let is_at = |one: &Instruction, offset| {
+        (one.memory_base(), one.memory_index(), one.memory_displacement64())
+            == (Register::RSP, Register::None, offset)
+    };
+    let sets_stack_pointer = change.op0_register() == Register::RSP;
+    let flow = match change.code() {
+        Code::Mov_rm64_r64 if is_at(&change, 0) => Flow::IndirectJump,
+        Code::Lea_r64_m if sets_stack_pointer && is_at(&change, 8) => Flow::Return,
+        Code::Add_rm64_imm8 if sets_stack_pointer && change.immediate(1) == 8 => Flow::Return,
+        _ => return None,
+    };
+    Some(Thunk { flow, end: ret.next_ip() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn thunks_are_known_by_what_they_do_to_the_return_address() {
+        // call 1f; 2: pause; lfence; jmp 2b; 1: CHANGE; ret
+        let flow = |change| {
+            let code = hex::decode(format!("e807000000f3900faee8ebf9{change}c3")).unwrap();
+            thunk(&code, 0x1000).map(|thunk| thunk.flow)
+        };
+        assert_eq!(flow("4c891c24"), Some(Flow::IndirectJump));
+        assert_eq!(flow("488d642408"), Some(Flow::Return));
+        assert_eq!(flow("488b0424"), None);
+    }
+}

@@ -1,0 +1,323 @@
+//! A program, a library, the kernel or a module, with all that is known about it.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use probe_host::error::Error;
+use probe_host::notice;
+use probe_host::sys::kallsyms;
+
+use super::btf::Btf;
+use super::dwarf::{Dwarf, Language, Scope, disjoint};
+use super::elf::{DynamicSymbols, Elf};
+use super::frames::Frames;
+use super::references::References;
+use super::search::{Found, Search};
+use super::symbols::{Symbol, Symbols};
+use crate::arch::{self, Flow, Instruction};
+
+#[derive(Clone)]
+pub enum Role {
+    /// `path` is what to give the kernel to probe it.
+    User {
+        path: PathBuf,
+    },
+    Kernel {
+        is_running: bool,
+    },
+    Module {
+        kernel: &'static Binary,
+        is_loaded: bool,
+    },
+}
+
+/// Each source of facts is opened when it is first asked for. Addresses are those of the link.
+pub struct Binary {
+    pub role: Role,
+    /// A path, `vmlinux`, or a module's name.
+    pub name: String,
+    /// The file that runs, if there is one to read.
+    pub image: Option<&'static Elf>,
+    search: Search,
+    found: OnceCell<Found>,
+    symbols: OnceCell<Symbols>,
+    btf: OnceCell<Option<&'static Btf>>,
+    frames: OnceCell<Frames>,
+    references: OnceCell<References>,
+    dynamic_symbols: OnceCell<DynamicSymbols>,
+    restartable_sequences: OnceCell<Vec<Range<u64>>>,
+}
+
+impl Binary {
+    pub fn new(
+        role: Role,
+        name: String,
+        image: Option<&'static Elf>,
+        mut search: Search,
+    ) -> &'static Self {
+        search.build_id = search.build_id.or_else(|| image?.build_id());
+        let (found, symbols, btf, frames, references, dynamic_symbols, restartable_sequences) =
+            Default::default();
+        Box::leak(Box::new(Self {
+            role,
+            name,
+            image,
+            search,
+            found,
+            symbols,
+            btf,
+            frames,
+            references,
+            dynamic_symbols,
+            restartable_sequences,
+        }))
+    }
+
+    pub fn is_user(&self) -> bool {
+        matches!(self.role, Role::User { .. })
+    }
+
+    pub fn is_go(&self) -> bool {
+        self.image.is_some_and(|image| image.is_go())
+    }
+
+    /// Whether the code here is Go's, and not the C that cgo links with it.
+    pub fn is_go_at(&self, address: u64) -> bool {
+        self.is_go()
+            && match self.function_at(address) {
+                Some(function) => function.source_unit().language == Language::Go,
+                None => self.function_symbol(address).is_none_or(|own| own.stem().contains('.')),
+            }
+    }
+
+    /// Whether the Go code here passes all values on the stack (ABI0). Assembly does, and so did all
+    /// code before Go 1.17, whose linker began to mark such functions.
+    pub fn is_go_abi0_at(&self, address: u64) -> bool {
+        let has = |name| !self.symbols().named(name).is_empty();
+        self.function_symbol(address).is_some_and(|symbol| symbol.name.ends_with(".abi0"))
+            || (has("runtime.systemstack") && !has("runtime.systemstack.abi0"))
+    }
+
+    pub fn build_id(&self) -> Option<&'static [u8]> {
+        self.search.build_id
+    }
+
+    fn found(&self) -> &Found {
+        self.found.get_or_init(|| self.search.run(self.image))
+    }
+
+    /// What there is without a download.
+    pub fn found_locally(&self) -> Found {
+        Search { may_download: false, ..self.search.clone() }.run(self.image)
+    }
+
+    pub fn dwarf(&self) -> Option<&'static Dwarf> {
+        self.found().dwarf
+    }
+
+    pub fn debug_file(&self) -> Option<&'static Elf> {
+        self.found().file
+    }
+
+    /// The file that tells where the sections are.
+    pub fn layout(&self) -> Option<&'static Elf> {
+        self.image.or_else(|| self.debug_file())
+    }
+
+    pub fn symbols(&self) -> &Symbols {
+        self.symbols.get_or_init(|| {
+            let files: Vec<_> = self.image.into_iter().chain(self.debug_file()).collect();
+            if !files.is_empty() {
+                return Symbols::of_files(&files);
+            }
+            let module = matches!(self.role, Role::Module { .. }).then_some(self.name.as_str());
+            Symbols::of_kallsyms(
+                kallsyms::all().iter().filter(|symbol| symbol.module.as_deref() == module),
+            )
+        })
+    }
+
+    pub fn btf(&self) -> Option<&'static Btf> {
+        *self.btf.get_or_init(|| {
+            let (base, is_live) = match self.role {
+                _ if probe_host::sys::is_withheld("btf") => return None,
+                Role::User { .. } => return None,
+                Role::Kernel { is_running } => (None, is_running),
+                Role::Module { kernel, is_loaded } => (Some(kernel.btf()?), is_loaded),
+            };
+            let live = is_live
+                .then(|| std::fs::read(format!("/sys/kernel/btf/{}", self.name)).ok())
+                .flatten();
+            // With `.BTF.base`, the file's ids are not those of this kernel.
+            let in_file = || {
+                self.layout()
+                    .filter(|file| !file.has_section(".BTF.base"))
+                    .map(|file| file.section_data(".BTF"))
+            };
+            let bytes = live.map(|bytes| &*bytes.leak()).or_else(in_file)?;
+            let parsed = (!bytes.is_empty()).then(|| Btf::parse(bytes, base))?;
+            parsed
+                .inspect_err(|error| notice::warn_about(&error.clone().in_origin(&self.name)))
+                .ok()
+        })
+    }
+
+    pub fn frames(&self) -> &Frames {
+        self.frames.get_or_init(|| Frames::read(self.image, self.debug_file()))
+    }
+
+    /// The first use decodes all of the code.
+    pub fn references(&self) -> &References {
+        self.references.get_or_init(|| References::of(self))
+    }
+
+    pub fn dynamic_symbols(&self) -> &DynamicSymbols {
+        self.dynamic_symbols
+            .get_or_init(|| self.image.map(Elf::dynamic_symbols).unwrap_or_default())
+    }
+
+    pub fn restartable_sequences(&self) -> &[Range<u64>] {
+        (self.restartable_sequences)
+            .get_or_init(|| self.image.map(Elf::restartable_sequences).unwrap_or_default())
+    }
+
+    /// The address as `nm` prints it. The kernel hides its addresses from most users.
+    pub fn shown_address(&self, address: u64) -> Option<u64> {
+        match self.layout() {
+            Some(file) if file.is_relocatable() => Some(address & u64::from(u32::MAX)),
+            Some(_) => Some(address),
+            None => (address != 0).then_some(address),
+        }
+    }
+
+    pub fn is_code(&self, address: u64) -> bool {
+        self.layout()
+            .is_none_or(|file| file.section_at(address).is_some_and(|section| section.is_code))
+    }
+
+    pub fn function_at(&self, address: u64) -> Option<Scope> {
+        self.dwarf()?.functions_at(address).next()
+    }
+
+    /// Whether DWARF says that a compiler made the code here, and no assembler.
+    pub fn is_compiled(&self, address: u64) -> bool {
+        let language = self.function_at(address).map(|function| function.source_unit().language);
+        language.is_some_and(|language| !matches!(language, Language::Other))
+    }
+
+    pub fn function_symbol(&self, address: u64) -> Option<Symbol> {
+        self.symbols().containing(address).filter(|symbol| symbol.is_function())
+    }
+
+    /// The addresses of the out-of-line function around `address`, its cold part included.
+    pub fn extent(&self, address: u64) -> Vec<Range<u64>> {
+        let of_symbol = |symbol: Symbol| symbol.address..symbol.address.saturating_add(symbol.size);
+        disjoint(
+            match (
+                self.function_at(address),
+                self.function_symbol(address).filter(|symbol| symbol.size > 0),
+            ) {
+                (Some(function), _) => function.ranges().collect(),
+                (None, Some(symbol)) => {
+                    let is_its_cold_part = |other: &Symbol| {
+                        other
+                            .name
+                            .strip_prefix(symbol.name)
+                            .is_some_and(|rest| rest.starts_with(".cold"))
+                    };
+                    [symbol]
+                        .into_iter()
+                        .chain(
+                            self.symbols()
+                                .with_stem(symbol.stem())
+                                .into_iter()
+                                .filter(is_its_cold_part),
+                        )
+                        .map(of_symbol)
+                        .collect()
+                }
+                (None, None) => self.frames().extent(address).into_iter().collect(),
+            },
+        )
+    }
+
+    /// The contiguous part of a function that holds `address`. Unlike [`Self::extent`], this reads
+    /// no DWARF.
+    pub fn piece_at(&self, address: u64) -> Option<Range<u64>> {
+        let symbol = self.function_symbol(address).filter(|symbol| symbol.size > 0);
+        let of_symbol = symbol.map(|it| it.address..it.address.saturating_add(it.size));
+        of_symbol.or_else(|| self.frames().extent(address))
+    }
+
+    /// Up to `most` bytes from an address on; fewer at the end of its section.
+    pub fn code_from(&self, address: u64, most: u64) -> &'static [u8] {
+        let section = self.layout().and_then(|file| file.section_at(address));
+        let end = section.map_or(address, |it| it.range.end.min(address.saturating_add(most)));
+        self.code(&(address..end)).unwrap_or_default()
+    }
+
+    /// What starts at this address, which must be known to start an instruction.
+    pub fn instruction_at(&self, address: u64) -> Option<Instruction> {
+        arch::decode(self.code_from(address, arch::LONGEST_INSTRUCTION), address).first().copied()
+    }
+
+    /// The code or the GOT entry that a call or a jump names.
+    pub fn target_of(&self, branch: &Instruction) -> Option<u64> {
+        let bytes = self.code_from(branch.address, branch.len.into());
+        let (_, target) = arch::references(bytes, branch.address, false).next()?;
+        target.filter(|_| branch.flow != Flow::Next)
+    }
+
+    pub fn thunk_at(&self, address: u64) -> Option<arch::Thunk> {
+        arch::thunk(self.code_from(address, arch::LONGEST_THUNK), address)
+    }
+
+    pub fn is_stub(&self, address: u64) -> bool {
+        let section = self.image.and_then(|image| image.section_at(address));
+        section.is_some_and(|section| section.is_code && section.name.contains("plt"))
+    }
+
+    pub fn code(&self, range: &Range<u64>) -> Option<&'static [u8]> {
+        self.image.and_then(|image| image.bytes(range)).or_else(|| self.debug_file()?.bytes(range))
+    }
+
+    /// The instructions of the function around `address`; none if its code can't be read.
+    pub fn instructions(&self, address: u64) -> Vec<Instruction> {
+        self.extent(address)
+            .iter()
+            .flat_map(|range| arch::decode(self.code(range).unwrap_or_default(), range.start))
+            .collect()
+    }
+
+    /// The word that a stub of the PLT jumps through.
+    pub fn slot_of_stub(&self, stub: u64) -> Option<u64> {
+        const LONGEST_STUB: u64 = 16;
+        let code =
+            self.is_stub(stub).then(|| arch::decode(self.code_from(stub, LONGEST_STUB), stub))?;
+        match code.iter().find(|instruction| instruction.flow != Flow::Next)?.flow {
+            Flow::JumpThroughSlot(slot) => Some(slot),
+            _ => None,
+        }
+    }
+
+    /// Adds to an error what is missing of the debug info, and how to get it.
+    pub fn explain_missing_dwarf(&self, mut error: Error) -> Error {
+        if let Some(dwarf) = self.dwarf() {
+            let missing = dwarf.missing_files();
+            return missing.iter().take(3).fold(error, |error, file| {
+                error.hint(format!(
+                    "{file} is missing or from another build; name its folder with --debug-dir"
+                ))
+            });
+        }
+        for problem in &self.found().problems {
+            error = error.hint(problem);
+        }
+        error.hint(format!(
+            "{} has no DWARF debug info: {}",
+            self.name,
+            super::advice::how_to_get_dwarf(self)
+        ))
+    }
+}

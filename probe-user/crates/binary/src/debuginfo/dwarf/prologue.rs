@@ -1,0 +1,148 @@
+//! How a function takes its parameters, and from where on its frame holds them.
+
+use gimli::AttributeValue;
+use gimli::constants as dw;
+use probe_common::arch::Register;
+
+use super::{Description, Language, Position, Scope, Variable, View};
+use crate::arch::Prologue;
+use crate::arch::abi::{self, Convention, Part, Passing};
+use crate::debuginfo::binary::Binary;
+use crate::debuginfo::frames::CallFrame;
+use crate::debuginfo::names::parameter_count;
+
+/// `DW_CC_LLVM_Win64`, with which clang marks `ms_abi`.
+const WIN64: gimli::DwCc = gimli::DwCc(0xc1);
+
+/// How much of a function's start is searched for uses of its parameters.
+const PROLOGUE_BYTES: u64 = 512;
+
+impl Scope {
+    /// Whether the function is known not to be called in the System V way.
+    pub fn has_own_convention(self, binary: &Binary) -> bool {
+        self.declared_convention(binary) != Some(Convention::SystemV)
+    }
+
+    /// None for one that bprobe doesn't know.
+    pub fn declared_convention(self, binary: &Binary) -> Option<Convention> {
+        let stated = self.die().and_then(|die| {
+            die.holder(dw::DW_AT_calling_convention)?.own(dw::DW_AT_calling_convention)
+        });
+        let is_c = || matches!(self.source_unit().language, Language::C | Language::Cpp);
+        match stated {
+            _ if self.omits_parameters() => None,
+            None if is_c()
+                && (self.spills_to_callers_frame() || self.saves_as_microsoft(binary)) =>
+            {
+                Some(Convention::Microsoft)
+            }
+            None | Some(AttributeValue::CallingConvention(dw::DW_CC_normal)) => {
+                Some(Convention::SystemV)
+            }
+            Some(AttributeValue::CallingConvention(WIN64)) => Some(Convention::Microsoft),
+            Some(_) => None,
+        }
+    }
+
+    /// The offset from the CFA of a variable that lies whole in the stack at this address.
+    pub fn frame_offset(
+        self,
+        binary: &Binary,
+        description: &Description,
+        address: u64,
+    ) -> Option<i64> {
+        let (base, offset) = description.slot(self)?;
+        let Some(base) = base else { return Some(offset) };
+        match binary.frames().call_frame(address)? {
+            CallFrame::Offset(register, distance) if register == base => {
+                offset.checked_sub(distance)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether DWARF puts a parameter in a slot that the code from the entry up to `address` has
+    /// not filled. An optimiser moves those stores past the end of the prologue.
+    pub fn is_unfilled(self, binary: &Binary, parameter: &Variable, address: u64) -> bool {
+        let check = || {
+            let description =
+                parameter.die.describe(Some(Position { address, view: View::Step(0) }));
+            let slot = self.frame_offset(binary, &description, address).filter(|slot| *slot < 0)?;
+            let prologue = Prologue::of(binary.code(&(self.function().entry()?..address))?);
+            let at = |offset| slot.saturating_add_unsigned(offset);
+            let scalars = abi::scalars(&parameter.die.type_of())?;
+            Some(scalars.iter().any(|bytes| !prologue.may_store(at(bytes.start)..at(bytes.end))))
+        };
+        parameter.is_parameter && check() == Some(true)
+    }
+
+    /// clang leaves out a parameter that has a destructor and no name. The mangled name has it.
+    fn omits_parameters(self) -> bool {
+        let unit = self.source_unit();
+        let is_clangs = unit.language == Language::Cpp && !unit.is_from_gcc;
+        let mangled = self.die().filter(|_| is_clangs).and_then(|die| die.linkage_name());
+        mangled.and_then(parameter_count).is_some_and(|declared| {
+            let parameters = self.prototype().parameters;
+            declared > parameters.iter().filter(|(name, _)| name.as_deref() != Some("this")).count()
+        })
+    }
+
+    /// What the function's first instructions do.
+    pub fn prologue(self, binary: &Binary) -> Prologue {
+        let bytes = self.function().entry().map(|entry| binary.code_from(entry, PROLOGUE_BYTES));
+        Prologue::of(bytes.unwrap_or_default())
+    }
+
+    /// Only under Microsoft's convention must a function keep %rsi and %rdi, but not %rcx.
+    fn saves_as_microsoft(self, binary: &Binary) -> bool {
+        let Some(entry) = self.entry().filter(|_| binary.is_user()) else { return false };
+        let (prologue, kept) = (self.prologue(binary), [Register::Si, Register::Di]);
+        // The code is asked first, since that spares reading the CFI for nearly every function.
+        kept.iter().any(|register| prologue.pushes(*register)) && {
+            let saved = binary.frames().saved_registers(entry);
+            kept.iter().any(|register| saved.contains(register)) && !saved.contains(&Register::Cx)
+        }
+    }
+
+    /// gcc doesn't mark `ms_abi`, but only there does the caller make room for what comes in registers.
+    fn spills_to_callers_frame(self) -> bool {
+        let is_above = |variable: &Variable| {
+            variable.is_parameter && variable.die.describe(None).is_in_callers_frame(self)
+        };
+        let above: Vec<&str> =
+            self.variables().into_iter().filter(is_above).map(|variable| variable.name).collect();
+        if above.is_empty() {
+            return false;
+        }
+        let prototype = self.prototype();
+        abi::parameters(&prototype).iter().zip(&prototype.parameters).any(|(passing, (name, _))| {
+            matches!(passing, Passing::Parts(parts) if parts.iter().any(|part| *part != Part::Padding))
+                && name.as_deref().is_some_and(|name| above.contains(&name))
+        })
+    }
+
+    /// Without optimisation, each variable stays in one slot of the frame.
+    pub fn is_unoptimized(self) -> bool {
+        self.function().variables().iter().all(|variable| variable.die.stays_in_memory())
+    }
+
+    /// Rust leaves a large parameter where the caller has it, even without optimisation.
+    fn has_rust_parameters_in_frame(self) -> bool {
+        let is_in_frame = |own: &Variable| own.is_parameter && own.die.stays_in_memory();
+        self.source_unit().language == Language::Rust
+            && self.function().variables().iter().any(is_in_frame)
+    }
+
+    /// For a function that keeps its parameters in its frame, the address by which it has put them there.
+    pub fn prologue_end(self) -> Option<u64> {
+        let entry = self
+            .function()
+            .entry()
+            .filter(|_| self.is_unoptimized() || self.has_rust_parameters_in_frame())?;
+        let later = || self.rows().filter(|row| row.address > entry);
+        let row = later()
+            .find(|row| row.ends_prologue)
+            .or_else(|| later().find(|row| row.is_statement))?;
+        Some(row.address)
+    }
+}

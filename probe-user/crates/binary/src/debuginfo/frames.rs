@@ -1,0 +1,228 @@
+//! Call frame information: where a function's frame is at each of its instructions.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, DebugFrame, EhFrame, LittleEndian,
+    RegisterRule, UnwindContext, UnwindSection,
+};
+use probe_common::arch::Register;
+
+use super::elf::Elf;
+
+type Reader = gimli::EndianSlice<'static, LittleEndian>;
+
+pub struct Frames {
+    eh_frame: Table<EhFrame<Reader>>,
+    debug_frame: Option<&'static Elf>,
+    parsed_debug_frame: OnceCell<Table<DebugFrame<Reader>>>,
+}
+
+struct Table<S> {
+    section: S,
+    bases: BaseAddresses,
+    /// The functions' ranges and their entries' offsets, by address.
+    entries: Vec<(Range<u64>, usize)>,
+}
+
+/// Where the stack pointer was before the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallFrame {
+    /// A register's value plus an offset.
+    Offset(Register, i64),
+    /// In memory, there: a function that realigns its stack saves it.
+    SavedAt(Register, i64),
+}
+
+/// Where a function has put one of its caller's registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Saved {
+    Unchanged,
+    /// For the return address: this is the outermost frame.
+    Lost,
+    /// In memory, so far from the call frame.
+    InFrame(i64),
+    /// In memory, so far from a register's value.
+    At(Register, i64),
+}
+
+/// How to get from one frame to its caller's.
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    pub call_frame: CallFrame,
+    pub return_address: Saved,
+    pub frame_pointer: Saved,
+    /// The "caller" was interrupted, so its address is not past a call.
+    pub is_signal: bool,
+}
+
+impl Frames {
+    pub fn read(image: Option<&'static Elf>, debug: Option<&'static Elf>) -> Self {
+        let image = image.filter(|image| !image.is_relocatable());
+        let address = |name| {
+            image
+                .and_then(|image| image.section_named(name))
+                .map_or(0, |section| section.range.start)
+        };
+        let bases = BaseAddresses::default()
+            .set_eh_frame(address(".eh_frame"))
+            .set_text(address(".text"))
+            .set_got(address(".got"));
+        let eh_frame = Table::new(
+            EhFrame::new(image.map_or(&[], |image| image.section_data(".eh_frame")), LittleEndian),
+            bases,
+        );
+        let debug_frame =
+            debug.into_iter().chain(image).find(|elf| elf.has_section(".debug_frame"));
+        Self { eh_frame, debug_frame, parsed_debug_frame: OnceCell::new() }
+    }
+
+    fn debug_frame(&self) -> &Table<DebugFrame<Reader>> {
+        self.parsed_debug_frame.get_or_init(|| {
+            let bytes = self.debug_frame.map_or(&[][..], |elf| elf.section_data(".debug_frame"));
+            Table::new(DebugFrame::new(bytes, LittleEndian), BaseAddresses::default())
+        })
+    }
+
+    /// The addresses of the function, or the part of one, that holds `address`.
+    pub fn extent(&self, address: u64) -> Option<Range<u64>> {
+        let (range, _) =
+            self.eh_frame.listed(address).or_else(|| self.debug_frame().listed(address))?;
+        // A signal trampoline's entry starts a byte early, inside the padding before it, so that
+        // unwinders find it by a return address less 1.
+        let is_early = self.rules(range.start).is_some_and(|rules| rules.is_signal);
+        Some(range.start + u64::from(is_early)..range.end).filter(|range| range.contains(&address))
+    }
+
+    /// Where the functions start that the unwinder knows.
+    pub fn starts(&self) -> impl Iterator<Item = u64> {
+        self.eh_frame.entries.iter().map(|(range, _)| range.start)
+    }
+
+    pub fn rules(&self, address: u64) -> Option<Rules> {
+        self.eh_frame.rules(address).or_else(|| self.debug_frame().rules(address))
+    }
+
+    /// Whether an exception may enter the function around `address`.
+    pub fn has_landing_pads(&self, address: u64) -> bool {
+        let Table { section, bases, .. } = &self.eh_frame;
+        self.eh_frame.listed(address).is_some_and(|(_, offset)| {
+            let entry = section.fde_from_offset(bases, (*offset).into(), EhFrame::cie_from_offset);
+            entry.is_ok_and(|entry| entry.lsda().is_some())
+        })
+    }
+
+    /// The general registers that the function around `address` saves for its caller.
+    pub(crate) fn saved_registers(&self, address: u64) -> Vec<Register> {
+        let Table { section, bases, .. } = &self.eh_frame;
+        let entry = self.eh_frame.listed(address).and_then(|(_, offset)| {
+            section.fde_from_offset(bases, (*offset).into(), EhFrame::cie_from_offset).ok()
+        });
+        let Some(entry) = entry else { return Vec::new() };
+        let mut steps = entry.instructions(section, bases);
+        let saved = |step| match step {
+            CallFrameInstruction::Offset { register, .. }
+            | CallFrameInstruction::Expression { register, .. } => Register::from_dwarf(register.0),
+            _ => None,
+        };
+        std::iter::from_fn(|| steps.next().ok()?).filter_map(saved).collect()
+    }
+
+    pub fn call_frame(&self, address: u64) -> Option<CallFrame> {
+        self.rules(address).map(|rules| rules.call_frame)
+    }
+}
+
+impl<S: UnwindSection<Reader>> Table<S> {
+    fn new(section: S, bases: BaseAddresses) -> Self {
+        let (mut entries, mut listed, mut last_cie) = (Vec::new(), section.entries(&bases), None);
+        while let Ok(Some(entry)) = listed.next() {
+            match entry {
+                CieOrFde::Cie(cie) => last_cie = Some(cie),
+                CieOrFde::Fde(partial) => {
+                    let known = last_cie.as_ref().filter(|cie| {
+                        cie.offset() == gimli::UnwindOffset::into(partial.cie_offset())
+                    });
+                    let parsed = partial.parse(|section, bases, offset| {
+                        known.cloned().map_or_else(|| section.cie_from_offset(bases, offset), Ok)
+                    });
+                    entries.extend(
+                        parsed.map(|fde| (fde.initial_address()..fde.end_address(), fde.offset())),
+                    );
+                }
+            }
+        }
+        entries.retain(|(range, _)| range.start > 0);
+        entries.sort_unstable_by_key(|(range, _)| range.start);
+        Self { section, bases, entries }
+    }
+
+    fn listed(&self, address: u64) -> Option<&(Range<u64>, usize)> {
+        let before =
+            &self.entries[..self.entries.partition_point(|(range, _)| range.start <= address)];
+        before.last().filter(|(range, _)| range.contains(&address))
+    }
+
+    fn rules(&self, address: u64) -> Option<Rules> {
+        use gimli::Operation::{Deref, RegisterOffset, UnsignedConstant};
+        let entry = self
+            .section
+            .fde_from_offset(&self.bases, self.listed(address)?.1.into(), S::cie_from_offset)
+            .ok()?;
+        let mut context = UnwindContext::new();
+        let row = entry
+            .unwind_info_for_address(&self.section, &self.bases, &mut context, address)
+            .ok()?;
+        let operations = |expression: gimli::UnwindExpression<usize>| {
+            expression
+                .get(&self.section)
+                .ok()?
+                .operations(entry.cie().encoding())
+                .collect::<Result<Vec<_>, _>>()
+                .ok()
+        };
+        let call_frame = match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                CallFrame::Offset(Register::from_dwarf(register.0)?, *offset)
+            }
+            CfaRule::Expression(expression) => match operations(*expression)?[..] {
+                [RegisterOffset { register, offset, .. }, Deref { .. }] => {
+                    CallFrame::SavedAt(Register::from_dwarf(register.0)?, offset)
+                }
+                // A PLT's stub has pushed a word from this offset in its 16 bytes on.
+                [
+                    RegisterOffset { offset, .. },
+                    RegisterOffset { .. },
+                    UnsignedConstant { value: 15 },
+                    _,
+                    UnsignedConstant { value: pushed },
+                    ..,
+                ] => CallFrame::Offset(
+                    Register::Sp,
+                    offset.wrapping_add(if address % 16 >= pushed { 8 } else { 0 }),
+                ),
+                _ => return None,
+            },
+        };
+        let saved = |register: gimli::Register, by_default| match row.register(register) {
+            None => Some(by_default),
+            Some(RegisterRule::SameValue) => Some(Saved::Unchanged),
+            Some(RegisterRule::Undefined) => Some(Saved::Lost),
+            Some(RegisterRule::Offset(offset)) => Some(Saved::InFrame(offset)),
+            Some(RegisterRule::Expression(expression)) => match operations(expression)?[..] {
+                [RegisterOffset { register, offset, .. }] => {
+                    Some(Saved::At(Register::from_dwarf(register.0)?, offset))
+                }
+                _ => None,
+            },
+            Some(_) => None,
+        };
+        Some(Rules {
+            call_frame,
+            return_address: saved(gimli::X86_64::RA, Saved::Lost).unwrap_or(Saved::Unchanged),
+            frame_pointer: saved(gimli::X86_64::RBP, Saved::Unchanged).unwrap_or(Saved::Lost),
+            is_signal: entry.is_signal_trampoline(),
+        })
+    }
+}

@@ -1,0 +1,113 @@
+//! Who refers to which code: a cross-reference of a whole binary, made by decoding all of it.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::binary::Binary;
+use super::elf::{Binding, Elf};
+use crate::arch::{self, Flow, Instruction};
+
+/// The tables in which a word that points to code is no function pointer of the program.
+const LOADERS_SECTIONS: [&str; 5] = [".dynsym", ".eh_frame", ".got", ".rel", ".gopclntab"];
+
+#[derive(Default)]
+pub struct References {
+    /// The address of code or of a GOT entry, with that of an instruction that names it. Jumps that
+    /// stay in their function are left out. Sorted.
+    in_code: Vec<(u64, u64)>,
+    /// The addresses of code that the data holds. Sorted.
+    in_data: Vec<u64>,
+    /// The entries of the GOT, each with what the loader puts there.
+    got: Vec<(u64, Binding)>,
+    /// The calls through a register, or through memory other than the GOT.
+    pub indirect_calls: Vec<u64>,
+}
+
+impl References {
+    pub(super) fn of(binary: &Binary) -> Self {
+        let Some(image) = binary.image else { return Self::default() };
+        let is_code = |address| image.section_at(address).is_some_and(|section| section.is_code);
+        let (got, is_fixed) =
+            (ranges(image, |name| name.starts_with(".got")), image.is_at_fixed_address());
+        let is_in_got = |address: &u64| got.iter().any(|range| range.contains(address));
+        let text: Vec<_> =
+            image.loaded_sections().filter(|it| it.is_code).map(|it| it.range.clone()).collect();
+        let pieces: Vec<_> = functions_and_gaps(binary, &text)
+            .filter_map(|range| Some((image.bytes(&range)?, range)))
+            .collect();
+        let found: Vec<(Option<u64>, u64)> = pieces
+            .par_iter()
+            .flat_map_iter(|(bytes, range)| {
+                arch::references(bytes, range.start, is_fixed).filter_map(|(one, target)| {
+                    let is_local = one.jump_target().is_some_and(|to| range.contains(&to));
+                    let target = target.filter(|target| {
+                        !is_local
+                            && (is_in_got(target) || text.iter().any(|it| it.contains(target)))
+                    });
+                    (target.is_some() || one.flow == Flow::Call(None))
+                        .then_some((target, one.address))
+                })
+            })
+            .collect();
+        let mut in_code: Vec<_> =
+            found.iter().filter_map(|(to, from)| Some(((*to)?, *from))).collect();
+        in_code.par_sort_unstable();
+        let indirect_calls = found.iter().filter(|(to, _)| to.is_none()).map(|it| it.1).collect();
+
+        let data = image.loaded_sections().filter(|section| {
+            !section.is_code && !LOADERS_SECTIONS.iter().any(|name| section.name.starts_with(name))
+        });
+        let words = data.flat_map(|section| {
+            let aligned = section.range.start.next_multiple_of(8)..section.range.end;
+            image.bytes(&aligned).unwrap_or_default().as_chunks().0
+        });
+        let (mut entries, pointers): (Vec<_>, Vec<_>) =
+            image.bindings().partition(|(at, _)| is_in_got(at));
+        let mut in_data: Vec<u64> = pointers.iter().filter_map(|(_, to)| to.address).collect();
+        // In these files a pointer has no relocation with an addend: the word itself holds the address.
+        if is_fixed || image.has_section(".relr.dyn") {
+            in_data.extend(words.map(|word| u64::from_le_bytes(*word)));
+            let all = got.iter().flat_map(|range| range.clone().step_by(8));
+            entries.extend(all.map_while(|at| Some((at, Binding::to(image.word(at)?)))));
+        }
+        in_data.retain(|address| is_code(*address));
+        in_data.sort_unstable();
+        Self { in_code, in_data, got: entries, indirect_calls }
+    }
+
+    /// The instructions that name one of these addresses.
+    pub fn to(&self, binary: &Binary, targets: Range<u64>) -> impl Iterator<Item = Instruction> {
+        let position = |address| self.in_code.partition_point(|(target, _)| *target < address);
+        let users = self.in_code.get(position(targets.start)..position(targets.end));
+        users.unwrap_or_default().iter().filter_map(|(_, user)| binary.instruction_at(*user))
+    }
+
+    /// Whether the data holds a pointer to this code, as a vtable or a `switch`'s table does.
+    pub fn is_in_data(&self, address: u64) -> bool {
+        self.in_data.binary_search(&address).is_ok()
+    }
+
+    /// The entries of the GOT that the loader fills with what `is_wanted`.
+    pub fn got_entries(&self, is_wanted: impl Fn(&Binding) -> bool) -> impl Iterator<Item = u64> {
+        self.got.iter().filter(move |(_, binding)| is_wanted(binding)).map(|(entry, _)| *entry)
+    }
+}
+
+fn ranges(image: &Elf, is_wanted: impl Fn(&str) -> bool) -> Vec<Range<u64>> {
+    let wanted = image.loaded_sections().filter(|section| is_wanted(section.name));
+    wanted.map(|section| section.range.clone()).collect()
+}
+
+/// The code, cut where each function starts. Decoding that goes astray in data recovers there.
+fn functions_and_gaps(binary: &Binary, text: &[Range<u64>]) -> impl Iterator<Item = Range<u64>> {
+    let symbols = binary.symbols().iter().filter(|symbol| symbol.is_function());
+    let mut cuts: Vec<u64> = symbols.map(|symbol| symbol.address).collect();
+    cuts.extend(binary.frames().starts());
+    cuts.extend(text.iter().flat_map(|section| [section.start, section.end]));
+    cuts.sort_unstable();
+    cuts.dedup();
+    let is_code = |range: &Range<u64>| text.iter().any(|section| section.contains(&range.start));
+    let pieces = cuts.array_windows().map(|[start, end]| *start..*end).filter(is_code);
+    pieces.collect::<Vec<_>>().into_iter()
+}

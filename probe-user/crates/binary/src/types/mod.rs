@@ -1,0 +1,326 @@
+//! One model of types for DWARF, BTF and the types that users spell.
+
+mod declare;
+mod members;
+
+use std::cell::LazyCell;
+use std::rc::Rc;
+
+use probe_common::record::Names;
+
+/// Real types nest a dozen deep. Past this, debug info is damaged, and may be circular.
+pub const MAX_TYPE_DEPTH: usize = 64;
+/// The most types that one is spelled with. A chain of prototypes can double them at each link.
+const MAX_TYPE_PARTS: usize = 2000;
+
+/// One that would be past those limits is opaque instead, so that code can recurse on any.
+#[derive(Clone)]
+pub struct Type(Rc<Node>);
+
+struct Node {
+    kind: Kind,
+    /// Both count what it is made of, but not a record's members.
+    depth: usize,
+    parts: usize,
+}
+
+pub enum Kind {
+    Void,
+    Int {
+        name: String,
+        size: u8,
+        signed: bool,
+        class: IntClass,
+    },
+    Float {
+        name: String,
+        size: u8,
+    },
+    /// The values are extended to 64 bits by `signed`.
+    Enum {
+        name: Option<String>,
+        size: u8,
+        signed: bool,
+        values: Names,
+    },
+    Pointer(Type),
+    Reference(Type),
+    Array {
+        element: Type,
+        len: Option<u64>,
+    },
+    Record(Record),
+    Function(Prototype),
+    Typedef {
+        name: String,
+        target: Type,
+    },
+    /// `const`, `volatile` and the like.
+    Qualified {
+        word: &'static str,
+        target: Type,
+    },
+    /// Something that bprobe can't look into.
+    Opaque {
+        name: String,
+        size: Option<u64>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IntClass {
+    Number,
+    /// Plain `char`, whose pointers and arrays are strings.
+    Char,
+    Bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tag {
+    Struct,
+    Union,
+    Enum,
+}
+
+/// A struct, class or union. Its body is read on first use, so a type may refer to itself.
+pub struct Record {
+    pub tag: Tag,
+    pub name: Option<String>,
+    body: LazyCell<Option<Body>, Box<dyn FnOnce() -> Option<Body>>>,
+}
+
+pub struct Body {
+    pub size: u64,
+    pub members: Vec<Member>,
+    /// Their places are known only at run time.
+    pub(crate) virtual_bases: Vec<Type>,
+    pub passed: Passed,
+}
+
+/// How a record gets to and from a function.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Passed {
+    AsItsMembers,
+    /// C++ passes its address, and that of any record that holds it.
+    ByReference,
+    /// It has a vector or an alignment of its own, which the members' types don't tell.
+    Specially,
+}
+
+#[derive(Clone)]
+pub struct Member {
+    /// None for an anonymous struct or union, or a base class.
+    pub name: Option<String>,
+    pub ty: Type,
+    pub bit_offset: u64,
+    /// The width of a bit-field, from 1 to 64.
+    pub bits: Option<u8>,
+}
+
+#[derive(Clone)]
+pub struct Prototype {
+    pub result: Type,
+    pub parameters: Vec<(Option<String>, Type)>,
+    pub variadic: bool,
+}
+
+impl Default for Prototype {
+    fn default() -> Self {
+        Self { result: Type::void(), parameters: Vec::new(), variadic: false }
+    }
+}
+
+impl Kind {
+    /// Other formats than those of `float`, `double` and the x87 are opaque.
+    pub(super) fn float(name: String, size: u64) -> Self {
+        match size {
+            4 | 8 if !name.contains("complex") => Self::Float { name, size: size as u8 },
+            16 if name == "long double" => Self::Float { name, size: 16 },
+            _ => Self::Opaque { name, size: Some(size) },
+        }
+    }
+}
+
+impl Tag {
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Struct => "struct",
+            Self::Union => "union",
+            Self::Enum => "enum",
+        }
+    }
+}
+
+impl Record {
+    /// `read_body` gives `None` for a type that is only declared.
+    pub fn new(
+        tag: Tag,
+        name: Option<String>,
+        read_body: impl FnOnce() -> Option<Body> + 'static,
+    ) -> Self {
+        Self { tag, name, body: LazyCell::new(Box::new(read_body)) }
+    }
+
+    pub fn body(&self) -> Option<&Body> {
+        self.body.as_ref()
+    }
+}
+
+impl Body {
+    /// A record as plain C has it.
+    pub fn plain(size: u64, members: Vec<Member>) -> Self {
+        Self { size, members, virtual_bases: Vec::new(), passed: Passed::AsItsMembers }
+    }
+
+    pub fn has_layout_of(&self, other: &Self) -> bool {
+        let place = |member: &Member| (member.name.clone(), member.bit_offset, member.bits);
+        self.size == other.size
+            && self.members.iter().map(place).eq(other.members.iter().map(place))
+    }
+}
+
+impl From<Kind> for Type {
+    fn from(kind: Kind) -> Self {
+        let (inner, parameters) = match &kind {
+            Kind::Pointer(inner)
+            | Kind::Reference(inner)
+            | Kind::Array { element: inner, .. }
+            | Kind::Typedef { target: inner, .. }
+            | Kind::Qualified { target: inner, .. } => (inner, &[][..]),
+            Kind::Function(prototype) => (&prototype.result, &prototype.parameters[..]),
+            _ => return Self(Rc::new(Node { kind, depth: 0, parts: 1 })),
+        };
+        let all = || parameters.iter().map(|(_, ty)| &ty.0).chain([&inner.0]);
+        let depth = all().map(|node| node.depth + 1).fold(0, usize::max);
+        let parts = match kind {
+            Kind::Typedef { .. } => 1,
+            _ => all().map(|node| node.parts).sum::<usize>() + 1,
+        };
+        if depth > MAX_TYPE_DEPTH || parts > MAX_TYPE_PARTS {
+            return Self::too_complex();
+        }
+        Self(Rc::new(Node { kind, depth, parts }))
+    }
+}
+
+impl Type {
+    pub fn void() -> Self {
+        Kind::Void.into()
+    }
+
+    /// C's integer type of that width.
+    pub fn integer(bits: u8, signed: bool) -> Self {
+        let name = match (bits, signed) {
+            (8, true) => "signed char",
+            (8, false) => "unsigned char",
+            (16, true) => "short",
+            (16, false) => "unsigned short",
+            (32, true) => "int",
+            (32, false) => "unsigned int",
+            (_, true) => "long",
+            (_, false) => "unsigned long",
+        };
+        Kind::Int { name: name.into(), size: bits / 8, signed, class: IntClass::Number }.into()
+    }
+
+    pub fn char() -> Self {
+        Kind::Int { name: "char".into(), size: 1, signed: true, class: IntClass::Char }.into()
+    }
+
+    pub fn bool() -> Self {
+        Kind::Int { name: "bool".into(), size: 1, signed: false, class: IntClass::Bool }.into()
+    }
+
+    /// `float` for 4 bytes, else `double`.
+    pub fn float(size: u8) -> Self {
+        Kind::Float { name: if size == 4 { "float" } else { "double" }.into(), size }.into()
+    }
+
+    /// A function of which nothing is known.
+    pub fn function() -> Self {
+        Kind::Function(Prototype::default()).into()
+    }
+
+    pub(super) fn too_complex() -> Self {
+        Self::opaque("<too complex a type>")
+    }
+
+    pub fn opaque(name: &str) -> Self {
+        Kind::Opaque { name: name.into(), size: None }.into()
+    }
+
+    pub fn pointer(&self) -> Self {
+        Kind::Pointer(self.clone()).into()
+    }
+
+    /// A reference as the pointer that it is. Any other type stays.
+    pub fn without_reference(&self) -> Self {
+        if let Kind::Reference(target) = self.kind() { target.pointer() } else { self.clone() }
+    }
+
+    pub fn array(&self, len: Option<u64>) -> Self {
+        Kind::Array { element: self.clone(), len }.into()
+    }
+
+    /// What it is behind its typedefs and qualifiers.
+    pub fn underlying(&self) -> &Self {
+        let mut ty = self;
+        while let Kind::Typedef { target, .. } | Kind::Qualified { target, .. } = &ty.0.kind {
+            ty = target;
+        }
+        ty
+    }
+
+    pub fn is_qualified(&self, wanted: &str) -> bool {
+        match &self.0.kind {
+            Kind::Qualified { word, .. } if *word == wanted => true,
+            Kind::Typedef { target, .. } | Kind::Qualified { target, .. } => {
+                target.is_qualified(wanted)
+            }
+            _ => false,
+        }
+    }
+
+    pub fn kind(&self) -> &Kind {
+        &self.underlying().0.kind
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        match self.kind() {
+            Kind::Record(record) => Some(record),
+            _ => None,
+        }
+    }
+
+    pub fn is_char(&self) -> bool {
+        matches!(self.kind(), Kind::Int { class: IntClass::Char, .. })
+    }
+
+    pub fn is_signed(&self) -> bool {
+        matches!(self.kind(), Kind::Int { signed: true, .. } | Kind::Enum { signed: true, .. })
+    }
+
+    pub fn size(&self) -> Option<u64> {
+        match self.kind() {
+            Kind::Int { size, .. } | Kind::Float { size, .. } | Kind::Enum { size, .. } => {
+                Some((*size).into())
+            }
+            Kind::Pointer(_) | Kind::Reference(_) => Some(8),
+            Kind::Array { element, len } => element.size()?.checked_mul((*len)?),
+            Kind::Record(record) => record.body().map(|body| body.size),
+            Kind::Opaque { size, .. } => *size,
+            Kind::Void | Kind::Function(_) | Kind::Typedef { .. } | Kind::Qualified { .. } => None,
+        }
+    }
+
+    /// An integer or an address, which every convention passes in one word.
+    pub fn is_word(&self) -> bool {
+        matches!(
+            self.kind(),
+            Kind::Int { size: ..=8, .. }
+                | Kind::Enum { .. }
+                | Kind::Pointer(_)
+                | Kind::Reference(_)
+        )
+    }
+}

@@ -1,0 +1,252 @@
+//! The front end of `attach` and `explain`: from a request to a plan.
+
+mod call_row;
+mod call_table;
+mod calls;
+mod coverage;
+mod installer;
+mod marks;
+mod naming;
+mod parts;
+mod request;
+mod returns;
+mod shared_stack;
+mod shifting;
+mod site;
+mod stacks;
+mod tables;
+mod tail_calls;
+
+pub use calls::install;
+use coverage::Coverage;
+use probe_common::plan::{Plan, PlanBuilder};
+use probe_common::site_info::{SiteInfo, SiteKind};
+use probe_host::error::{Error, Result};
+use probe_host::notice;
+pub use request::{Request, StackSides, TableRequest, Unwind};
+use site::SiteCompiler;
+pub(crate) use stacks::{StackWriter, interned_shape};
+use tables::Tables;
+
+use crate::lang::parser::parse_argument;
+use crate::lang::probe_list::ProbeSpec;
+use crate::places::{self, Inlines, Spot, Targets};
+use crate::values::{BARE_WORDS, Lowerer, Surroundings};
+
+/// How many values, keys and tables one probe may have together.
+const MAX_VALUES: usize = 1000;
+
+pub struct Compiled {
+    pub plan: Plan,
+    pub sites: Vec<SiteInfo>,
+    /// In the same order as the sites.
+    pub spots: Vec<Spot>,
+    /// The most rows of a table that lives in user space.
+    pub max_keys: u32,
+}
+
+/// What the run asks of the plan, beyond the request.
+#[derive(Clone, Copy, Default)]
+pub struct Manner {
+    pub has_intervals: bool,
+    /// A point that can't be resolved is left out with a warning.
+    pub keep_going: bool,
+}
+
+struct Compiler<'a> {
+    request: &'a Request,
+    targets: &'a Targets,
+    manner: Manner,
+    plan: PlanBuilder,
+    tables: Option<Tables>,
+    sites: Vec<SiteInfo>,
+    spots: Vec<Spot>,
+}
+
+pub fn compile(request: &Request, targets: &Targets, manner: Manner) -> Result<Compiled> {
+    let compile = || compile_specs(request, &request.probes, targets, manner);
+    // With these options, what only DWARF can give would be left out and not be an error.
+    if request.inlines == Inlines::Always || manner.keep_going {
+        return compile();
+    }
+    targets.btf_first(compile, |compiled| &compiled.spots)
+}
+
+fn compile_specs(
+    request: &Request,
+    specs: &[ProbeSpec],
+    targets: &Targets,
+    manner: Manner,
+) -> Result<Compiled> {
+    let most_shown = specs.iter().map(|spec| spec.exprs.len()).max().unwrap_or(0);
+    if most_shown + request.keys.len() + request.tables.len() > MAX_VALUES {
+        return Err(Error::request(format!("a probe has more than {MAX_VALUES} values"))
+            .hint("a struct or an array shows all its parts as one value"));
+    }
+    // A slip in the syntax is told at once, before any debug info is read.
+    let tables = Tables::new(request, manner, &[])?;
+    for spec in specs {
+        texts(request, tables.as_ref(), spec)
+            .try_for_each(|text| parse_argument(text, &|_| false).map(drop))
+            .map_err(|error| with_origin(error, spec))?;
+        if let Some(expr) = spec.exprs.first().filter(|_| tables.is_some()) {
+            return Err(Error::request(format!(
+                "a table takes the place of events, so `{expr}` would not be shown"
+            ))
+            .hint(format!("to group by it: --by '{expr}'")));
+        }
+    }
+    let mut failures = Vec::new();
+    let mut tolerate = |error, spec| match with_origin(error, spec) {
+        error if manner.keep_going => {
+            failures.push(error);
+            Ok(())
+        }
+        error => Err(error),
+    };
+    let (mut points, mut site_count) = (Vec::new(), 0);
+    for spec in specs {
+        match resolve(request, targets, spec) {
+            Ok(spots) => {
+                site_count += spots.len();
+                check_site_count(site_count, request.limits.max_sites)?;
+                points.push((spec, spots));
+            }
+            Err(error) => tolerate(error, spec)?,
+        }
+    }
+    let all: Vec<&Spot> = points.iter().flat_map(|(_, spots)| spots).collect();
+    let mut tables = Tables::new(request, manner, &all)?;
+    if let Some(tables) = &mut tables {
+        tables.settle_signs(Surroundings { targets, limits: request.limits, shadowed: &[] }, &all);
+    }
+    let mut compiler = Compiler {
+        request,
+        targets,
+        manner,
+        plan: PlanBuilder::default(),
+        tables,
+        sites: Vec::new(),
+        spots: Vec::new(),
+    };
+    for (index, (spec, spots)) in points.into_iter().enumerate() {
+        compiler.add_point(index, spec, spots).or_else(|error| tolerate(error, spec))?;
+    }
+    if compiler.sites.is_empty() && !failures.is_empty() {
+        return Err(failures.swap_remove(0));
+    }
+    failures.iter().for_each(notice::warn_about);
+    let Compiler { mut plan, tables, sites, spots, .. } = compiler;
+    let max_keys = request.max_keys.unwrap_or(tables::DEFAULT_MAX_KEYS);
+    if let Some(tables) = tables {
+        tables.finish(&mut plan);
+    }
+    Ok(Compiled { plan: plan.finish(), sites, spots, max_keys })
+}
+
+/// To be asked after each point, so that many wide globs can't fill the memory first.
+pub(crate) fn check_site_count(so_far: usize, max_sites: usize) -> Result<()> {
+    if so_far <= max_sites {
+        return Ok(());
+    }
+    let message = format!("that is at least {so_far} sites, and a run may have {max_sites}");
+    Err(Error::request(message).hint("narrow the points, or raise --max-sites"))
+}
+
+fn resolve(request: &Request, targets: &Targets, spec: &ProbeSpec) -> Result<Vec<Spot>> {
+    let target = targets.select(spec.binary.as_deref(), spec.module.as_deref())?;
+    let needs_return = request.times_calls && !spec.point.ends_with("%return");
+    let point = format!("{}{}", spec.point, if needs_return { "%return" } else { "" });
+    let mut spots = places::resolve(&point, &target, request.inlines)?;
+    if let Some(name) = &spec.name {
+        spots.iter_mut().for_each(|spot| spot.probe.clone_from(name));
+    }
+    Ok(spots)
+}
+
+/// Every expression that a probe's sites evaluate.
+fn texts<'a>(
+    request: &'a Request,
+    tables: Option<&'a Tables>,
+    spec: &'a ProbeSpec,
+) -> impl Iterator<Item = &'a String> {
+    spec.exprs.iter().chain(&request.filter).chain(tables.into_iter().flat_map(Tables::texts))
+}
+
+/// Says why events that should show a function's parameters will show none.
+fn note_unknown_parameters(point: &str, spots: &[Spot]) {
+    let entries = spots.iter().filter(|spot| spot.kind == SiteKind::Entry);
+    let mut binaries = entries.filter_map(|spot| Some(spot.code.as_ref()?.binary));
+    if let Some(bare) = binaries.find(|binary| binary.btf().is_none() && binary.dwarf().is_none()) {
+        notice::note(format_args!(
+            "{point}: {} has no debug info, so no parameters are shown; `$arg1`, `$arg2` and so on need none",
+            bare.name
+        ));
+    }
+}
+
+fn with_origin(error: Error, spec: &ProbeSpec) -> Error {
+    spec.origin.iter().fold(error, Error::in_line)
+}
+
+impl Compiler<'_> {
+    fn add_point(&mut self, index: usize, spec: &ProbeSpec, spots: Vec<Spot>) -> Result<()> {
+        let shadowed = self.shadowed_words(spec, &spots);
+        let around = Surroundings {
+            targets: self.targets,
+            limits: self.request.limits,
+            shadowed: &shadowed,
+        };
+        let (first_site, first_hidden) = (self.sites.len(), self.plan.plan_mut().sites.len());
+        let mut coverage = Coverage::default();
+        let added = spots.iter().try_for_each(|spot| {
+            let id = self.sites.len() as u32;
+            let lowerer = Lowerer::new(around, spot, &mut self.plan);
+            let site = SiteCompiler {
+                lowerer,
+                coverage: &mut coverage,
+                request: self.request,
+                manner: self.manner,
+                id,
+                values: Vec::new(),
+            };
+            self.sites.push(SiteInfo {
+                point: (index, spec.point.clone()),
+                ..site.compile(&spec.exprs, self.tables.as_mut())?
+            });
+            Ok(())
+        });
+        match added.and_then(|()| coverage.verdict(&spec.point)) {
+            Ok(notes) => {
+                notes.into_iter().for_each(notice::note);
+                if spec.exprs.is_empty() && self.tables.is_none() {
+                    note_unknown_parameters(&spec.point, &spots);
+                }
+                self.spots.extend(spots);
+                Ok(())
+            }
+            Err(error) => {
+                self.sites.truncate(first_site);
+                self.plan.plan_mut().sites.truncate(first_hidden);
+                Err(error)
+            }
+        }
+    }
+
+    /// The words of the context that the expressions use, and that some site has a variable for.
+    fn shadowed_words(&mut self, spec: &ProbeSpec, spots: &[Spot]) -> Vec<&'static str> {
+        let used: Vec<&str> = texts(self.request, self.tables.as_ref(), spec)
+            .flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '$'))
+            .collect();
+        let around =
+            Surroundings { targets: self.targets, limits: self.request.limits, shadowed: &[] };
+        let words = BARE_WORDS.into_iter().filter(|word| used.contains(word));
+        words
+            .filter(|word| {
+                spots
+                    .iter()
+                    .any(|spot| Lowerer::new(around, spot, &mut self.plan).has_variable(word))
+            })
+            .collect()
+    }
+}

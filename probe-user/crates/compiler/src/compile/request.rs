@@ -1,0 +1,64 @@
+//! What `attach` and `explain` are asked for.
+
+use probe_common::aggregate::Kind;
+use probe_common::plan::Side;
+use probe_common::site_info::SiteKind;
+
+use crate::lang::probe_list::ProbeSpec;
+use crate::places::{Inlines, Spot};
+use crate::values::Limits;
+
+#[derive(Clone, Default)]
+pub struct Request {
+    pub probes: Vec<ProbeSpec>,
+    pub filter: Option<String>,
+    /// Without sides, the stacks are of the side that each probe is on.
+    pub stack: Option<Option<StackSides>>,
+    pub unwind: Unwind,
+    pub inlines: Inlines,
+    /// With any table, there are no events.
+    pub tables: Vec<TableRequest>,
+    /// The expressions that the tables' rows go by.
+    pub keys: Vec<String>,
+    /// Each point stands for its function's return, and several get a row each.
+    pub times_calls: bool,
+    pub limits: Limits,
+    pub max_keys: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StackSides {
+    Kernel,
+    User,
+    Both,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Unwind {
+    /// Needs no frame pointers, but sends a copy of the stack to bprobe for each hit.
+    #[default]
+    Dwarf,
+    /// By frame pointers, within the kernel.
+    Fp,
+}
+
+/// One table that was asked for.
+#[derive(Clone)]
+pub struct TableRequest {
+    pub kind: Kind,
+    pub input: Option<String>,
+}
+
+impl Request {
+    /// The sides whose stacks a site records, the kernel's first.
+    pub(crate) fn stack_sides(&self, spot: &Spot) -> Vec<Side> {
+        match self.stack {
+            None => Vec::new(),
+            Some(Some(StackSides::Both)) => vec![Side::Kernel, Side::User],
+            Some(None) if spot.kind == SiteKind::Timer => vec![Side::Kernel, Side::User],
+            Some(Some(StackSides::User)) => vec![Side::User],
+            Some(None) if spot.is_in_user_space() => vec![Side::User],
+            Some(_) => vec![Side::Kernel],
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Telling apart the calls of fibers that take turns on one stack, and so can have the same frame.
+//!
+//! An entry that finds a row at its frame can't know whether that call is suspended, or was left by
+//! an exception or `longjmp`. So it sets the row aside, under a hash of the callee-saved registers
+//! that the call began with. A call returns with those same registers, and finds its row by them.
+//!
+//! Two calls can have equal registers too, so a row also has a hash of the caller's end of the
+//! stack. A call may change that through a pointer, so a difference proves nothing alone. But where
+//! the stack is as a displaced call left it, the return may be that call's, and gets no entry values.
+
+use probe_binary::arch;
+use probe_common::arch::Register;
+use probe_common::plan::{
+    BinaryOp, BufferId, Counter, Expr, HandlerBuilder, Span, Stmt, TableId, Width,
+};
+
+use super::call_row::word_at;
+use super::installer::Installer;
+use super::returns::frame_at_entry;
+use crate::places::CodeSpot;
+use crate::values::CallState;
+
+/// These rows have tables of their own, so that those of dead calls evict no live one.
+const MAX_SET_ASIDE: u32 = 8192;
+/// A hash keeps to the upper half of a word, which is free in a call's key. It is never 0.
+const HASH_BITS: u64 = u64::MAX << 32;
+/// How many words above the return address are hashed.
+const STACK_WORDS: u64 = 8;
+/// Where a row has its two hashes. The second covers the registers and the stack.
+const REGISTERS: u32 = 0;
+const CALLER: u32 = 8;
+
+pub(super) struct SharedStack<'a> {
+    code: &'a CodeSpot,
+    /// The hashes in the row that the entry saves.
+    hashes: Span,
+    /// The registers that a return has as the entry's probe saw them.
+    preserved: Vec<Register>,
+}
+
+impl<'a> SharedStack<'a> {
+    /// Makes room in the call's row. Go has no callee-saved registers, and no such fibers.
+    pub(super) fn new(
+        code: &'a CodeSpot,
+        state: &mut CallState,
+        builder: &mut HandlerBuilder,
+    ) -> Option<Self> {
+        let binary = code.binary;
+        if state.is_empty() || !binary.is_user() || binary.is_go_at(code.address()) {
+            return None;
+        }
+        let bytes = |range| binary.code(&range).unwrap_or_default();
+        let pieces = Vec::from_iter(binary.extent(code.address()).into_iter().map(bytes));
+        let start = code.function_start().map_or(code.address(), |start| start.address());
+        let preserved = arch::preserved_registers(&pieces, bytes(start..code.address()));
+        Some(Self { code, hashes: state.extend_row(builder, 16), preserved })
+    }
+
+    /// The steps of the entry that put the hashes in its row.
+    pub(super) fn keep_hashes(&self) -> Stmt {
+        let registers = self.hash(self.hashes.buffer, REGISTERS);
+        let caller = caller_hash(registers, frame_at_entry(self.code));
+        let steps = vec![
+            self.hashes.poke(REGISTERS, Width::W64, self.registers()),
+            self.hashes.poke(CALLER, Width::W64, caller),
+        ];
+        Stmt::or_else(steps, Vec::new())
+    }
+
+    /// The steps of the entry that keep an earlier row at its frame, if `is_live` holds for that.
+    pub(super) fn set_aside(
+        &self,
+        installer: &mut Installer<'_>,
+        state: &mut CallState,
+        is_live: impl FnOnce(BufferId) -> Expr,
+    ) -> Vec<Stmt> {
+        let builder = &mut state.entry_builder;
+        let (value, found) = (builder.buffer(builder.size(state.saved)).buffer, builder.local());
+        let (frame, caller) = (frame_at_entry(self.code), self.code.caller());
+        let (_, lookup) = installer.look_up(builder, caller, frame.clone(), (value, found));
+        let (key, mut keep) =
+            installer.inner_key(builder, caller, frame.clone(), self.hash(value, REGISTERS));
+        keep.push(Stmt::Store { table: table(installer), key: Some(key), value, stored: None });
+        keep.extend(self.note_displaced(installer, builder, frame, value));
+        vec![lookup, Stmt::when(Expr::Local(found).and_then(is_live(value)), keep)]
+    }
+
+    /// The steps of a return, after it has looked up the frame's row. If the call's own row was set
+    /// aside they take that one, and otherwise they run `take_latest`.
+    pub(super) fn take_back(
+        &self,
+        installer: &mut Installer<'_>,
+        state: &CallState,
+        builder: &mut HandlerBuilder,
+        frame: Expr,
+        take_latest: Stmt,
+    ) -> Vec<Stmt> {
+        let (table, hash, was_aside) = (table(installer), builder.local(), builder.local());
+        let is_own = self.hash(state.restored, REGISTERS).binary(BinaryOp::Eq, Expr::Local(hash));
+        let is_latest = Expr::Local(state.found).and_then(is_own);
+        let (key, mut search) =
+            installer.inner_key(builder, self.code.caller(), frame.clone(), Expr::Local(hash));
+        search.push(Stmt::Lookup { table, key: Some(key), value: None, found: was_aside });
+        let take = vec![
+            Stmt::Lookup { table, key: Some(key), value: Some(state.restored), found: state.found },
+            Stmt::Delete { table, key, found: None },
+            Stmt::Uncount(Counter::Unfinished),
+        ];
+        search.push(Stmt::when(Expr::Local(was_aside), take));
+        let steps =
+            vec![Stmt::Set(hash, self.registers()), Stmt::when(is_latest.is_zero(), search)];
+        vec![
+            Stmt::Set(was_aside, Expr::Const(0)),
+            Stmt::or_else(steps, Vec::new()),
+            self.check_registers(state),
+            Stmt::when(Expr::Local(was_aside).is_zero(), vec![take_latest]),
+            self.check_stack(installer, state, builder, frame),
+        ]
+    }
+
+    /// Disowns a row with other registers. Only a compiler that we know is sure to preserve them.
+    pub(super) fn check_registers(&self, state: &CallState) -> Stmt {
+        let saved = self.hash(state.restored, REGISTERS);
+        let differs =
+            saved.clone().and_then(saved.binary(BinaryOp::Eq, self.registers()).is_zero());
+        let check = Stmt::when(differs, vec![Stmt::Set(state.found, Expr::Const(0))]);
+        let is_sure = self.code.binary.is_compiled(self.code.address());
+        Stmt::or_else(Vec::from_iter(is_sure.then_some(check)), Vec::new())
+    }
+
+    /// Disowns a row where the stack fits a displaced call better. That row's call is then displaced too.
+    pub(super) fn check_stack(
+        &self,
+        installer: &mut Installer<'_>,
+        state: &CallState,
+        builder: &mut HandlerBuilder,
+        frame: Expr,
+    ) -> Stmt {
+        let (hash, has_rival) = (builder.local(), builder.local());
+        let (key, mut search) =
+            installer.inner_key(builder, self.code.caller(), frame.clone(), Expr::Local(hash));
+        let table = displaced(installer);
+        search.push(Stmt::Lookup { table, key: Some(key), value: None, found: has_rival });
+        let mut disown = vec![Stmt::Set(state.found, Expr::Const(0))];
+        disown.extend(self.note_displaced(installer, builder, frame.clone(), state.restored));
+        search.push(Stmt::when(Expr::Local(has_rival), disown));
+        let is_own = self.hash(state.restored, CALLER).binary(BinaryOp::Eq, Expr::Local(hash));
+        let steps = vec![
+            Stmt::Set(hash, caller_hash(self.registers(), frame)),
+            Stmt::when(is_own.is_zero(), search),
+        ];
+        Stmt::when(Expr::Local(state.found), vec![Stmt::or_else(steps, Vec::new())])
+    }
+
+    fn note_displaced(
+        &self,
+        installer: &mut Installer<'_>,
+        builder: &mut HandlerBuilder,
+        frame: Expr,
+        row: BufferId,
+    ) -> Vec<Stmt> {
+        let (key, mut steps) =
+            installer.inner_key(builder, self.code.caller(), frame, self.hash(row, CALLER));
+        let (table, value) = (displaced(installer), builder.buffer(8).buffer);
+        steps.extend([
+            Stmt::Clear(value),
+            Stmt::Store { table, key: Some(key), value, stored: None },
+        ]);
+        steps
+    }
+
+    fn hash(&self, row: BufferId, field: u32) -> Expr {
+        Span { buffer: row, ..self.hashes }.peek(field, Width::W64)
+    }
+
+    fn registers(&self) -> Expr {
+        hash_of(self.preserved.iter().copied().map(Expr::Register))
+    }
+}
+
+fn caller_hash(registers: Expr, frame: Expr) -> Expr {
+    let words = (1..=STACK_WORDS).map(|word| word_at(frame.clone().plus(8 * word)));
+    hash_of([registers].into_iter().chain(words))
+}
+
+fn hash_of(words: impl Iterator<Item = Expr>) -> Expr {
+    let mix = |hash: Expr, word| {
+        hash.binary(BinaryOp::Xor, word).with_const(BinaryOp::Mul, 0x9e37_79b9_7f4a_7c15)
+    };
+    let hash = words.fold(Expr::Const(0), mix);
+    hash.with_const(BinaryOp::And, HASH_BITS).with_const(BinaryOp::Or, 1 << 32)
+}
+
+fn table(installer: &mut Installer<'_>) -> TableId {
+    installer.evicting("set_aside", MAX_SET_ASIDE)
+}
+
+fn displaced(installer: &mut Installer<'_>) -> TableId {
+    installer.evicting("displaced", MAX_SET_ASIDE)
+}

@@ -1,0 +1,231 @@
+//! Call stacks in records and in keys.
+
+use probe_binary::arch;
+use probe_common::Status;
+use probe_common::plan::PlanBuilder;
+use probe_common::plan::{
+    BinaryOp, BufferId, Context, Expr, LocalId, Side, Span, Stmt, Table, Width,
+};
+use probe_common::record::{Field, Shape, Slot, StackForm, StackHeader};
+use probe_common::site_info::SiteKind;
+use probe_host::error::Result;
+
+use super::request::Unwind;
+use super::site::SiteCompiler;
+use crate::values::{Lowerer, guarded};
+
+/// The kernel follows no more frames than this.
+const ADDRESSES_SIZE: u32 = 127 * 8;
+/// How much of a user stack is copied for unwinding.
+const USER_STATE_SIZE: u32 = 32 << 10;
+const MAX_REMEMBERED_SITES: u32 = 4096;
+
+#[derive(Default)]
+pub(super) struct Stacks {
+    pub(super) fields: Vec<Field>,
+    pub(super) body: Vec<Stmt>,
+    /// Where the record ends, if the last stack leaves room unused.
+    pub(super) end: Option<Expr>,
+}
+
+fn field_name(side: Side) -> String {
+    if side == Side::Kernel { "kstack" } else { "ustack" }.to_owned()
+}
+
+impl SiteCompiler<'_> {
+    /// Appends the stacks to a record.
+    pub(super) fn stacks(&mut self, record: BufferId) -> Result<Stacks> {
+        let mut stacks = Stacks::default();
+        for side in self.request.stack_sides(self.lowerer.spot) {
+            let (form, size) = match (side, self.request.unwind) {
+                (Side::User, Unwind::Dwarf) => (StackForm::UserState, USER_STATE_SIZE),
+                _ => (StackForm::Addresses(side), ADDRESSES_SIZE),
+            };
+            let builder = &mut self.lowerer.builder;
+            let (status, span, length) = (
+                builder.extend(record, 1, 1),
+                builder.extend(record, StackHeader::SIZE + size, 8),
+                builder.local(),
+            );
+            let steps = StackWriter { lowerer: &mut self.lowerer, site: self.id }
+                .write_stack(form, span, length);
+            stacks.body.extend([
+                Stmt::Set(length, Expr::Const(0)),
+                guarded(&mut self.lowerer.builder, "--stack", steps, status),
+            ]);
+            stacks.fields.push(Field {
+                name: field_name(side),
+                slot: Slot {
+                    offset: span.offset,
+                    status: Some(status.offset),
+                    shape: Shape::Stack { form, size },
+                },
+            });
+            stacks.end = Some(Expr::Local(length).plus((span.offset + StackHeader::SIZE).into()));
+        }
+        Ok(stacks)
+    }
+
+    /// Appends the stacks' ids to a key.
+    pub(super) fn interned_stacks(
+        &mut self,
+        key: BufferId,
+        max_keys: u32,
+        if_full: &[Stmt],
+    ) -> Stacks {
+        let mut stacks = Stacks::default();
+        for side in self.request.stack_sides(self.lowerer.spot) {
+            // With intervals, the stacks of long-gone rows must make room.
+            let evicts = self.manner.has_intervals;
+            let shape =
+                interned_shape(self.lowerer.plan, side, max_keys << u32::from(evicts), evicts);
+            let id = StackWriter { lowerer: &mut self.lowerer, site: self.id }
+                .intern(&shape, if_full.to_vec());
+            let builder = &mut self.lowerer.builder;
+            let (status, slot) = (builder.extend(key, 1, 1), builder.extend(key, 8, 8));
+            stacks.body.push(guarded(
+                builder,
+                "--stack",
+                vec![slot.poke(0, Width::W64, id)],
+                status,
+            ));
+            let slot = Slot { offset: slot.offset, status: Some(status.offset), shape };
+            stacks.fields.push(Field { name: field_name(side), slot });
+        }
+        stacks
+    }
+}
+
+/// The shape of a stack that is kept once, in a table of its own, under its 64-bit hash.
+/// The kernel's own stack maps have short ids that collide.
+pub(crate) fn interned_shape(
+    plan: &mut PlanBuilder,
+    side: Side,
+    max_keys: u32,
+    evicts: bool,
+) -> Shape {
+    let table = Table { evicts, ..Table::plain(field_name(side), 8, 0, max_keys) };
+    Shape::InternedStack {
+        form: StackForm::Addresses(side),
+        size: ADDRESSES_SIZE,
+        table: plan.table(table),
+    }
+}
+
+pub struct StackWriter<'a, 'b> {
+    pub lowerer: &'a mut Lowerer<'b>,
+    pub site: u32,
+}
+
+impl StackWriter<'_, '_> {
+    /// The id of the present stack, in the table of an `interned_shape`.
+    pub(crate) fn intern(&mut self, shape: &Shape, if_full: Vec<Stmt>) -> Expr {
+        let Shape::InternedStack { form, size, table } = *shape else {
+            return Expr::Absent(Status::Unsupported);
+        };
+        let builder = &mut self.lowerer.builder;
+        let (stack, id) = (builder.buffer(StackHeader::SIZE + size), builder.buffer(8));
+        let [length, word, hash, is_kept] = std::array::from_fn(|_| builder.local());
+        let next = Expr::Peek(
+            stack.indexed(0, Expr::Local(word).with_const(BinaryOp::Shl, 3)),
+            Width::W64,
+        );
+        let mix = vec![
+            Stmt::Set(
+                hash,
+                Expr::Local(hash)
+                    .binary(BinaryOp::Xor, next)
+                    .with_const(BinaryOp::Mul, 0x9e37_79b9_7f4a_7c15),
+            ),
+            Stmt::Set(
+                hash,
+                Expr::Local(hash).binary(
+                    BinaryOp::Xor,
+                    Expr::Local(hash).with_const(BinaryOp::Shr { signed: false }, 29),
+                ),
+            ),
+        ];
+        let words = Expr::Local(length)
+            .plus(StackHeader::SIZE.into())
+            .with_const(BinaryOp::Shr { signed: false }, 3);
+        let keep =
+            Stmt::Store { table, key: Some(id.buffer), value: stack.buffer, stored: Some(is_kept) };
+        let mut steps = self.write_stack(form, stack, length);
+        steps.extend([
+            Stmt::Set(hash, Expr::Const(1)),
+            Stmt::Loop { counter: word, count: words, limit: stack.len / 8, body: mix },
+            id.poke(0, Width::W64, Expr::Local(hash)),
+            Stmt::Lookup { table, key: Some(id.buffer), value: None, found: is_kept },
+            Stmt::when(
+                Expr::Local(is_kept).is_zero(),
+                vec![keep, Stmt::when(Expr::Local(is_kept).is_zero(), if_full)],
+            ),
+        ]);
+        Expr::Local(hash).after(steps)
+    }
+
+    /// Until a function has set its frame pointer, that chain leaves out its caller. This puts the
+    /// return address after the site's own, or a 0 if the kernel has seen to it.
+    fn with_caller(&mut self, to: Span, length: LocalId) -> Vec<Stmt> {
+        let mut body = vec![Stmt::Stack { to: to.part(8, to.len - 8), side: Side::User, length }];
+        let caller = self.lowerer.return_address();
+        let caller = self.lowerer.builder.keep(caller, &mut body);
+        let is_missing = self.lacks_caller(to.peek(16, Width::W64), caller.clone(), &mut body);
+        body.extend([
+            to.poke(0, Width::W64, to.peek(8, Width::W64)),
+            to.poke(8, Width::W64, is_missing.select(caller, Expr::Const(0))),
+            Stmt::Set(length, Expr::Local(length).plus(8)),
+        ]);
+        body
+    }
+
+    /// Newer kernels add the caller, but only at an instruction that looks like a function's first.
+    /// In a recursion the chain's `second` address is the caller's either way, so a site remembers
+    /// that it has once been another.
+    fn lacks_caller(&mut self, second: Expr, caller: Expr, body: &mut Vec<Stmt>) -> Expr {
+        let spot = self.lowerer.spot;
+        let bytes = (spot.code.as_ref().filter(|_| spot.kind != SiteKind::Return))
+            .and_then(|code| code.binary.code(&(code.address()..code.address().saturating_add(4))));
+        if !bytes.is_some_and(arch::looks_like_entry) {
+            return Expr::Const(1);
+        }
+        let table =
+            Table { evicts: true, ..Table::plain("lacks_caller", 8, 1, MAX_REMEMBERED_SITES) };
+        let table = self.lowerer.plan.table(table);
+        let builder = &mut self.lowerer.builder;
+        let (site, value, lacks) = (builder.buffer(8), builder.buffer(8).buffer, builder.local());
+        let key = Some(site.buffer);
+        body.extend([
+            site.poke(0, Width::W64, builder.site_constant(self.site.into())),
+            Stmt::Lookup { table, key, value: None, found: lacks },
+            Stmt::when(
+                Expr::Local(lacks).is_zero().and_then(second.binary(BinaryOp::Ne, caller)),
+                vec![
+                    Stmt::Store { table, key, value, stored: None },
+                    Stmt::Set(lacks, Expr::Const(1)),
+                ],
+            ),
+        ]);
+        Expr::Local(lacks)
+    }
+
+    fn write_stack(&mut self, form: StackForm, span: Span, length: LocalId) -> Vec<Stmt> {
+        let to = span.part(StackHeader::SIZE, span.len - StackHeader::SIZE);
+        let pid = (form.side() == Side::User).then_some(Context::Pid);
+        let mut body = vec![span.poke_id(StackHeader::PID, Width::W32, pid)];
+        body.push(span.poke(
+            StackHeader::SITE,
+            Width::W32,
+            self.lowerer.builder.site_constant(self.site.into()),
+        ));
+        match form {
+            StackForm::Addresses(Side::User) if self.lowerer.has_no_frame_pointer() => {
+                body.extend(self.with_caller(to, length))
+            }
+            StackForm::Addresses(side) => body.push(Stmt::Stack { to, side, length }),
+            StackForm::UserState => body.push(Stmt::UserState { to, length }),
+        }
+        body.push(span.poke(StackHeader::LENGTH, Width::W64, Expr::Local(length)));
+        body
+    }
+}

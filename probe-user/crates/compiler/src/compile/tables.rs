@@ -1,0 +1,260 @@
+//! The tables of a request, and the statements with which a site fills them.
+
+use probe_binary::types::Type;
+use probe_common::aggregate::{Aggregate, Home, Kind, Measure};
+use probe_common::plan::PlanBuilder;
+use probe_common::plan::{Expr, Side, Stmt, Table, TableId, Tally, Width};
+use probe_common::record::{Header, Layout, Purpose, Style};
+use probe_common::site_info::ValueInfo;
+use probe_host::error::{Error, Result};
+
+use super::naming::{Naming, names};
+use super::request::{TableRequest, Unwind};
+use super::site::{SiteCompiler, absence};
+use super::{Manner, Request};
+use crate::lang::ast::ExprKind;
+use crate::lang::parser::parse_argument;
+use crate::places::Spot;
+use crate::values::{Form, Lowerer, Operand, Surroundings};
+
+pub(super) const DEFAULT_MAX_KEYS: u32 = 10_240;
+/// Unless the user asks for more keys, a table's values take no more memory than this.
+const DEFAULT_MAX_BYTES: u32 = 32 << 20;
+
+pub(super) struct Tables {
+    columns: Vec<Column>,
+    keys: Vec<String>,
+    key_names: Vec<String>,
+    max_keys: Option<u32>,
+    rotates: bool,
+    /// Some site's key can only be worked out in user space, so all the rows are kept there.
+    in_user_space: bool,
+}
+
+struct Column {
+    wanted: TableRequest,
+    name: String,
+    /// Unless some site has a 64-bit unsigned number.
+    signed: bool,
+    is_duration: bool,
+}
+
+impl Tables {
+    pub(super) fn new(request: &Request, manner: Manner, spots: &[&Spot]) -> Result<Option<Self>> {
+        let mut columns: Vec<Column> = Vec::new();
+        for wanted in request.tables.iter().cloned() {
+            let mut name = wanted.kind.name().to_owned();
+            if let Some(text) = &wanted.input {
+                let argument = parse_argument(text, &|_| false)?;
+                let Naming { given, short, .. } = Naming::of(text, &argument);
+                let is_taken = columns.iter().any(|other| other.name == format!("{name}({short})"));
+                name = format!(
+                    "{name}({})",
+                    given.unwrap_or(if is_taken { text.clone() } else { short })
+                );
+            }
+            columns.push(Column { wanted, name, signed: true, is_duration: false });
+        }
+        let mut keys = request.keys.clone();
+        let has_several = spots.iter().any(|spot| spot.probe != spots[0].probe);
+        if request.times_calls
+            && has_several
+            && !keys.iter().any(|key| key.trim_start_matches('$') == "probe")
+        {
+            keys.insert(0, "$probe".into());
+        }
+        let in_user_space = request.unwind == Unwind::Dwarf
+            && spots.iter().any(|spot| request.stack_sides(spot).contains(&Side::User));
+        let mut namings = Vec::new();
+        for text in &keys {
+            let argument = parse_argument(text, &|_| false)?;
+            if matches!(&argument.expr.kind, ExprKind::Context(group) if group == "params" || group == "vars")
+            {
+                return Err(Error::request(format!("--by needs each value by name, not `{text}`"))
+                    .hint("`bprobe vars POINT` lists them"));
+            }
+            namings.push(Naming::of(text, &argument));
+        }
+        let key_names = names(&namings.iter().collect::<Vec<_>>())?.into_iter().flatten().collect();
+        let tables = Self {
+            columns,
+            keys,
+            key_names,
+            max_keys: request.max_keys,
+            rotates: manner.has_intervals,
+            in_user_space,
+        };
+        Ok((!tables.columns.is_empty()).then_some(tables))
+    }
+
+    /// A table's layout depends on its sign, so all the sites have their say before any fills it.
+    pub(super) fn settle_signs(&mut self, around: Surroundings<'_>, spots: &[&Spot]) {
+        let mut scratch = PlanBuilder::default();
+        for column in &mut self.columns {
+            let Some(text) = &column.wanted.input else { continue };
+            let mut number_at = |spot: &Spot| {
+                let mut lowerer = Lowerer::new(around, spot, &mut scratch);
+                lowerer.gives_advice = false;
+                let argument = lowerer.parse(text).ok()?;
+                let mut operand = lowerer.lower(&argument.expr).ok()?;
+                if let Some(conversion) = argument.conversion {
+                    operand = lowerer.convert(operand, conversion).ok()?;
+                }
+                operand.number().ok().filter(|number| absence(&number.value).is_none())
+            };
+            let mut numbers = spots.iter().filter_map(|spot| number_at(spot));
+            column.signed = numbers.all(|number| number.signed || number.bits < 64);
+        }
+    }
+
+    pub(super) fn texts(&self) -> impl Iterator<Item = &String> {
+        self.keys
+            .iter()
+            .chain(self.columns.iter().filter_map(|column| column.wanted.input.as_ref()))
+    }
+
+    pub(super) fn fill(&mut self, site: &mut SiteCompiler<'_>) -> Result<Vec<Stmt>> {
+        if self.in_user_space {
+            return self.sample(site);
+        }
+        let ids: Vec<TableId> =
+            (0..self.columns.len()).map(|column| self.table(column, site.lowerer.plan)).collect();
+        let (mut body, mut key) = (Vec::new(), None);
+        if !self.keys.is_empty() || site.request.stack.is_some() {
+            let start = site.lowerer.builder.buffer(4);
+            let (mut fields, values) = site.fields(&self.keys, start.buffer, true)?;
+            let if_full: Vec<Stmt> = ids
+                .iter()
+                .map(|table| Stmt::Tally(*table, Tally::Dropped))
+                .chain([Stmt::Return])
+                .collect();
+            let stacks = site.interned_stacks(
+                start.buffer,
+                self.max_keys.unwrap_or(DEFAULT_MAX_KEYS),
+                &if_full,
+            );
+            fields.extend(stacks.fields);
+            let layout = site.lowerer.plan.layout(Layout { purpose: Purpose::Key, fields });
+            body = [
+                vec![
+                    Stmt::Clear(start.buffer),
+                    start.poke(0, Width::W32, Expr::Const(layout.0.into())),
+                ],
+                values,
+                stacks.body,
+            ]
+            .concat();
+            key = Some(start.buffer);
+        }
+        for (column, table) in self.columns.iter_mut().zip(ids) {
+            let value = column.input(site)?.unwrap_or(Expr::Const(0));
+            let mut steps = Vec::new();
+            let updates = column.measure().updates(value, &mut site.lowerer.builder, &mut steps);
+            steps.push(Stmt::Accumulate { table, key, updates });
+            let what = column.wanted.input.clone().unwrap_or_default();
+            body.push(Stmt::Try {
+                what,
+                body: steps,
+                status: None,
+                absent: vec![Stmt::Tally(table, Tally::Unreadable)],
+            });
+        }
+        Ok(body)
+    }
+
+    /// Sends the key and the inputs to user space.
+    fn sample(&mut self, site: &mut SiteCompiler<'_>) -> Result<Vec<Stmt>> {
+        let header = site.lowerer.builder.buffer(Header::SIZE);
+        let (fields, mut body) = site.fields(&self.keys, header.buffer, true)?;
+        let mut values = Vec::new();
+        for column in &mut self.columns {
+            let input = column.input(site)?.map(|value| {
+                Operand::computed(
+                    Type::integer(64, column.measure().signed),
+                    value,
+                    site.lowerer.pointer_space(),
+                )
+            });
+            let what = column.wanted.input.as_deref().unwrap_or_default();
+            let (slot, steps) = input
+                .map(|input| site.lowerer.capture(&input, header.buffer, what))
+                .transpose()?
+                .map(|captured| (captured.slot, captured.body))
+                .unzip();
+            values.push(slot);
+            body.extend(steps.unwrap_or_default());
+        }
+        site.emit(header, Purpose::Sample { values }, fields, body)
+    }
+
+    fn table(&self, column: usize, plan: &mut PlanBuilder) -> TableId {
+        let measure = self.columns[column].measure();
+        let max_keys = self
+            .max_keys
+            .unwrap_or(DEFAULT_MAX_KEYS.min(DEFAULT_MAX_BYTES / (measure.cells() * 8)));
+        let table = Table {
+            rotates: self.rotates,
+            ..measure.table(format!("{}_{column}", measure.kind.name()), 0, max_keys)
+        };
+        plan.table(table)
+    }
+
+    pub(super) fn finish(self, plan: &mut PlanBuilder) {
+        for (index, column) in self.columns.iter().enumerate() {
+            let home = if self.in_user_space {
+                Home::UserSpace
+            } else {
+                Home::Table(self.table(index, plan))
+            };
+            let aggregate = Aggregate {
+                name: column.name.clone(),
+                measure: column.measure(),
+                by: self.key_names.clone(),
+                is_duration: column.is_duration,
+                home,
+            };
+            plan.plan_mut().aggregates.push(aggregate);
+        }
+    }
+}
+
+impl Column {
+    fn measure(&self) -> Measure {
+        Measure { kind: self.wanted.kind, signed: self.signed }
+    }
+
+    /// The value that the table takes in at this site, if it takes one.
+    fn input(&mut self, site: &mut SiteCompiler<'_>) -> Result<Option<Expr>> {
+        let Some(text) = self.wanted.input.as_ref().filter(|_| self.wanted.kind != Kind::Count)
+        else {
+            return Ok(None);
+        };
+        let argument = site.lowerer.parse(text)?;
+        let ((number, is_duration), info) = site.evaluate(text, &argument, |_, operand| {
+            if operand.is_string() {
+                return Err(Error::request(
+                    "a string can be a key for --by, but no table can compute with it",
+                )
+                .hint("strlen() gives its length"));
+            }
+            let number = operand.number()?;
+            Ok((
+                absence(&number.value),
+                (number, matches!(operand.form, Form::Styled(Style::Duration))),
+            ))
+        })?;
+        if info.status.is_none() {
+            if number.signed && !self.signed {
+                return Err(Error::request(format!(
+                    "`{text}` is signed at some sites and a 64-bit unsigned number at others"
+                ))
+                .hint(format!("pick one: `{text}:s64` or `{text}:u64`")));
+            }
+            self.is_duration |= is_duration;
+        }
+        if site.values.iter().all(|known| known.expr != info.expr) {
+            site.values.push(ValueInfo { shape: "integer", ..info });
+        }
+        Ok(Some(number.value))
+    }
+}

@@ -1,0 +1,376 @@
+//! The sites of a return whose function can end in a tail call.
+//!
+//! Such a call may end at an instruction that other calls pass too: another function's `ret`, or
+//! the instruction after a call. So the call's row tells how far it has come, and a hit counts only
+//! if that fits. For `int f(int n) { return n ? g(n) : 0; }`:
+//!
+//! ```text
+//! entry of f ─▶ Own ─ jmp g ─▶ Jumping ─ entry of g ─▶ Arrived ─ ret of g ─▶ event
+//!                │                                                             │
+//!                ├─ ret of f ─▶ event ─▶ Ended ◀───────────────────────────────┘
+//!                │                         └─ after the call of f ─▶ no row
+//!                └─ jump to unknown code ─▶ Away ─ after the call of f ─▶ event, no row
+//! ```
+//!
+//! Where tail calls lead back to `f`, the later calls share the return of the first. Each gets a row
+//! of its own, and each exit has a copy of the handler for each such row.
+//!
+//! An exception or `longjmp` leaves a row behind. Each way in which another call could then reach
+//! an exit with the same frame passes a hidden site first, which drops that row.
+
+use probe_binary::arch::{Flow, Instruction, Shift};
+use probe_binary::debuginfo::binary::Binary;
+use probe_common::arch::Register;
+use probe_common::plan::{BinaryOp, Expr, HandlerBuilder, Stmt, Width};
+use probe_host::error::Result;
+
+use super::call_row::{CallRow, Counted, Stage, word_at};
+use super::installer::{At, Installer};
+use super::returns::{frame_at_entry, unless_taken};
+use super::shared_stack::SharedStack;
+use super::shifting::shifted;
+use crate::places::{CodeSpot, Exits, Lead, Placement, Return, ReturnAddress, Route, TailCall};
+use crate::values::{CallState, Caller};
+
+/// How many calls can share the return of an earlier one. Any more count as missed.
+const MOST_INNER_CALLS: u64 = 3;
+const STACK_POINTER: Expr = Expr::Register(Register::Sp);
+
+/// Ends the handler unless the condition has a value, and is true.
+fn require(condition: Expr) -> Stmt {
+    Stmt::or_else(vec![Stmt::when(condition.is_zero(), vec![Stmt::Return])], vec![Stmt::Return])
+}
+
+struct Sites<'a, 'b> {
+    installer: &'a mut Installer<'b>,
+    /// That of the probed function, which decides how calls are told apart.
+    caller: Caller,
+    exits: &'a Exits,
+    state: &'a CallState,
+    /// It has the buffers of the user's handler, and of `row`.
+    builder: HandlerBuilder,
+    row: CallRow,
+    fibers: Option<SharedStack<'a>>,
+    clock: &'a [Stmt],
+    body: &'a [Stmt],
+}
+
+/// One handler in the making, with the call's row looked up.
+struct Visit {
+    builder: HandlerBuilder,
+    steps: Vec<Stmt>,
+    found: Expr,
+    store: Stmt,
+    delete: Stmt,
+}
+
+pub(super) fn install(
+    installer: &mut Installer<'_>,
+    code: &CodeSpot,
+    exits: &Exits,
+    mut state: CallState,
+    mut builder: HandlerBuilder,
+    (clock, body): (&[Stmt], &[Stmt]),
+) -> Result<()> {
+    let has_entry = Placement::of(code.binary, code.address()).is_ok();
+    if !has_entry && exits.returns.is_empty() && exits.return_addresses.is_empty() {
+        installer.refusal =
+            Some("neither its entry nor any of its returns can take a probe".into());
+        return Ok(());
+    }
+    let fibers = SharedStack::new(code, &mut state, &mut builder);
+    let saved = CallRow(state.extend_row(&mut builder, CallRow::SIZE));
+    if has_entry {
+        add_entry(installer, code, exits, &mut state, saved, fibers.as_ref())?;
+    }
+    let (caller, row) = (code.caller(), saved.in_buffer(state.restored));
+    let mut sites =
+        Sites { installer, caller, exits, state: &state, builder, row, fibers, clock, body };
+    // Sites at one address run in this order, which is that of a call's life.
+    exits.arrivals.iter().try_for_each(|(binary, start)| sites.add_arrival(binary, *start))?;
+    exits.return_addresses.iter().try_for_each(|place| sites.add_return_address(place))?;
+    exits.return_addresses.iter().try_for_each(|place| sites.add_detours(place))?;
+    exits.tail_calls.iter().try_for_each(|jump| sites.add_tail_call(jump))?;
+    exits.returns.iter().try_for_each(|exit| sites.add_return(exit))
+}
+
+fn add_entry(
+    installer: &mut Installer<'_>,
+    code: &CodeSpot,
+    exits: &Exits,
+    state: &mut CallState,
+    row: CallRow,
+    fibers: Option<&SharedStack<'_>>,
+) -> Result<()> {
+    let (frame, mut steps) = (frame_at_entry(code), Vec::new());
+    let (stage, counted) = match (exits.is_opaque, exits.has_all_callers) {
+        (true, false) => (Stage::Away, Counted::Missed),
+        (true, true) => (Stage::Away, Counted::Unfinished),
+        (false, _) => (Stage::Own, Counted::Unfinished),
+    };
+    let keep_return_address = match code.route {
+        // The call has yet to push it.
+        Route::InCaller(Instruction { flow: Flow::Call(_), len, .. }) => {
+            let next = Expr::Register(Register::Ip).plus(len.into());
+            row.0.poke(CallRow::RETURN_ADDRESS, Width::W64, next)
+        }
+        _ => row.keep_return_address(frame.clone()),
+    };
+    steps.extend([
+        keep_return_address,
+        row.set(CallRow::STAGE, stage as u8),
+        row.set(CallRow::HAS_ENTRY, 1),
+    ]);
+    steps.extend(row.count_as(counted));
+    steps.extend(fibers.map(SharedStack::keep_hashes));
+    if exits.is_reentered() {
+        steps.extend(join_outer_call(installer, code, state, row));
+    }
+    if let Some(fibers) = fibers {
+        let is_live = |earlier| row.in_buffer(earlier).is_at(&[Stage::Ended]).is_zero();
+        steps.extend(fibers.set_aside(installer, state, is_live));
+    }
+    installer.save_at_entry(state, frame, steps)
+}
+
+/// Ends the entry's handler if an earlier call has jumped here, whose row must stay.
+fn join_outer_call(
+    installer: &mut Installer<'_>,
+    code: &CodeSpot,
+    state: &mut CallState,
+    row: CallRow,
+) -> Vec<Stmt> {
+    let (builder, table, frame) =
+        (&mut state.entry_builder, installer.calls(), frame_at_entry(code));
+    let (value, found) = (builder.buffer(builder.size(state.saved)).buffer, builder.local());
+    let (key, lookup) = installer.look_up(builder, code.caller(), frame.clone(), (value, found));
+    let outer = row.in_buffer(value);
+    let level = outer.byte(CallRow::INNER_CALLS).plus(1);
+    let (own_key, mut keep) = installer.inner_key(builder, code.caller(), frame, level.clone());
+    keep.extend([
+        Stmt::Store { table, key: Some(own_key), value: state.saved, stored: None },
+        outer.0.poke(CallRow::INNER_CALLS, Width::W8, level.clone()),
+    ]);
+    let has_room = level.with_const(BinaryOp::Le { signed: false }, MOST_INNER_CALLS);
+    let join = vec![
+        Stmt::If { condition: has_room, then: keep, otherwise: row.count_as(Counted::Missed) },
+        outer.set(CallRow::STAGE, Stage::Own as u8),
+        Stmt::Store { table, key: Some(key), value, stored: None },
+        Stmt::Return,
+    ];
+    vec![lookup, Stmt::when(Expr::Local(found).and_then(outer.is_at(&[Stage::Reentering])), join)]
+}
+
+impl Sites<'_, '_> {
+    fn visit(&mut self, frame: Expr, is_taken: &Expr) -> Visit {
+        let mut builder = self.builder.clone();
+        let (value, found) = (self.state.restored, self.state.found);
+        let (key, lookup) =
+            self.installer.look_up(&mut builder, self.caller, frame, (value, found));
+        let table = self.installer.calls();
+        Visit {
+            builder,
+            steps: [unless_taken(is_taken), self.clock.to_vec(), vec![lookup]].concat(),
+            found: Expr::Local(found),
+            store: Stmt::Store { table, key: Some(key), value, stored: None },
+            delete: Stmt::Delete { table, key, found: None },
+        }
+    }
+
+    fn is_live(&self, found: &Expr) -> Expr {
+        found.clone().and_then(self.row.is_at(&[Stage::Ended]).is_zero())
+    }
+
+    /// In the function's own code, a hit without a live row is of a call whose entry we didn't see,
+    /// unless other functions share that code.
+    fn adopt(&self, found: &Expr, more: Option<Stmt>) -> Stmt {
+        if self.exits.is_shared {
+            return require(self.is_live(found));
+        }
+        let is_unknown = self.is_live(found).is_zero();
+        Stmt::when(is_unknown, [Stmt::Clear(self.state.restored)].into_iter().chain(more).collect())
+    }
+
+    /// Passes only a call that has come to another function by tail calls that we saw.
+    fn require_tail_called(&self, found: &Expr) -> Stmt {
+        require(found.clone().and_then(self.row.is_at(&[
+            Stage::Jumping,
+            Stage::Arrived,
+            Stage::Reentering,
+        ])))
+    }
+
+    /// Takes the call off the books, and makes its entry values available if they are its own.
+    fn end(&mut self, builder: &mut HandlerBuilder, frame: Expr) -> Vec<Stmt> {
+        let has_entry = Stmt::Set(self.state.found, self.row.byte(CallRow::HAS_ENTRY));
+        let mut steps = self.row.count_as(Counted::Nowhere);
+        steps.push(has_entry);
+        if let Some(fibers) = &self.fibers {
+            steps.push(fibers.check_registers(self.state));
+            steps.push(fibers.check_stack(self.installer, self.state, builder, frame));
+        }
+        steps
+    }
+
+    fn add_tail_call(&mut self, jump: &TailCall) -> Result<()> {
+        let Visit { builder, mut steps, found, store, .. } =
+            self.visit(STACK_POINTER, &jump.is_taken);
+        steps.push(match jump.is_own {
+            true => self.adopt(&found, Some(self.row.keep_return_address(STACK_POINTER))),
+            false => self.require_tail_called(&found),
+        });
+        if jump.lead != Lead::Followed && !self.exits.has_all_callers {
+            steps.extend(self.row.count_as(Counted::Missed));
+        }
+        let stage = match jump.lead {
+            _ if jump.leads_back => Stage::Reentering,
+            Lead::Unknown => Stage::Away,
+            Lead::Followed | Lead::ThroughGot => Stage::Jumping,
+        };
+        steps.extend([self.row.set(CallRow::STAGE, stage as u8), store]);
+        self.installer.add_uprobe(At::instruction(jump.binary, jump.address), builder, steps)
+    }
+
+    /// A function that no jump of ours has led to was called anew, so a row for its frame is stale.
+    fn add_arrival(&mut self, binary: &Binary, start: u64) -> Result<()> {
+        let Visit { builder, mut steps, found, store, delete } =
+            self.visit(STACK_POINTER, &Expr::Const(1));
+        let arrive = vec![
+            Stmt::If {
+                condition: self.row.byte(CallRow::HAS_ENTRY),
+                then: self.row.count_as(Counted::Unfinished),
+                otherwise: self.row.count_as(Counted::Nowhere),
+            },
+            self.row.set(CallRow::STAGE, Stage::Arrived as u8),
+            store,
+        ];
+        steps.extend([
+            // A jump through a pointer can lead here too.
+            require(found.and_then(self.row.is_at(&[Stage::Away]).is_zero())),
+            Stmt::If {
+                condition: self.row.is_at(&[Stage::Jumping]),
+                then: arrive,
+                otherwise: vec![delete],
+            },
+        ]);
+        self.installer.add_uprobe(At::entry(binary, start), builder, steps)
+    }
+
+    fn add_return(&mut self, exit: &Return) -> Result<()> {
+        let at = At::instruction(exit.binary, exit.address);
+        let Visit { mut builder, mut steps, found, store, delete } =
+            self.visit(STACK_POINTER, &exit.is_taken);
+        if exit.is_own {
+            steps.push(self.adopt(&found, None));
+        } else {
+            steps.extend([
+                self.require_tail_called(&found),
+                require(self.row.returns_to(word_at(STACK_POINTER))),
+            ]);
+        }
+        self.add_inner_calls(at, STACK_POINTER, &builder, &steps, self.body)?;
+        steps.extend(self.end(&mut builder, STACK_POINTER));
+        match self.exits.return_addresses.iter().any(|place| self.fires_without_row(place)) {
+            true => steps.extend([self.row.set(CallRow::STAGE, Stage::Ended as u8), store]),
+            false => steps.push(delete),
+        }
+        steps.extend_from_slice(self.body);
+        self.installer.add_uprobe(at, builder, steps)
+    }
+
+    /// The child of a `fork` has no row, and neither has a call that is older than the run. Where such
+    /// a hit counts as a return, all that comes here otherwise must leave a row that has ended.
+    fn fires_without_row(&self, place: &ReturnAddress) -> bool {
+        place.is_certain || self.exits.forks
+    }
+
+    fn add_return_address(&mut self, place: &ReturnAddress) -> Result<()> {
+        let at = At::instruction(place.binary, place.address);
+        let (frame, here) = (callees_frame(), Expr::Register(Register::Ip));
+        let Visit { mut builder, steps, found, delete, .. } =
+            self.visit(frame.clone(), &Expr::Const(1));
+        let has_ended = found.clone().and_then(self.row.is_at(&[Stage::Ended]));
+        let mut checks = vec![Stmt::when(has_ended, vec![Stmt::Return])];
+        if !place.is_certain {
+            let is_ours =
+                self.row.is_at(&[Stage::Own]).is_zero().and_then(self.row.returns_to(here.clone()));
+            checks
+                .push(require(found.clone().select(is_ours, Expr::Const(self.exits.forks.into()))));
+        }
+        // A `ret` leaves the address where it was. What comes by a `switch` has overwritten it.
+        let is_by_return = word_at(frame.clone()).binary(BinaryOp::Eq, here);
+        checks.extend(place.has_unknown_ways_in.then(|| require(is_by_return)));
+        checks.push(Stmt::when(found.is_zero(), vec![Stmt::Clear(self.state.restored)]));
+        let body = shifted(self.body.to_vec(), &Shift::after_return(), &mut builder);
+        self.add_inner_calls(at, frame.clone(), &builder, &[&steps[..], &checks].concat(), &body)?;
+        let end = self.end(&mut builder, frame);
+        self.installer.add_uprobe(at, builder, [steps, vec![delete], checks, end, body].concat())
+    }
+
+    /// The sites for the calls that share a return, the latest first. `checks` look up the first
+    /// call's row, pass only if that call ends here, and change no table.
+    fn add_inner_calls(
+        &mut self,
+        at: At<'_>,
+        frame: Expr,
+        builder: &HandlerBuilder,
+        checks: &[Stmt],
+        body: &[Stmt],
+    ) -> Result<()> {
+        let levels = (1..=MOST_INNER_CALLS).rev().filter(|_| self.exits.is_reentered());
+        for level in levels {
+            let mut builder = builder.clone();
+            let (table, value, found) =
+                (self.installer.calls(), self.state.restored, self.state.found);
+            let is_there = self
+                .row
+                .byte(CallRow::INNER_CALLS)
+                .with_const(BinaryOp::Ge { signed: false }, level);
+            let (key, mut take) = self.installer.inner_key(
+                &mut builder,
+                self.caller,
+                frame.clone(),
+                Expr::Const(level),
+            );
+            take.extend([
+                Stmt::Lookup { table, key: Some(key), value: Some(value), found },
+                Stmt::Delete { table, key, found: None },
+            ]);
+            let own_row = [
+                require(is_there),
+                Stmt::or_else(take, vec![Stmt::Return]),
+                require(Expr::Local(found)),
+            ];
+            let end = self.end(&mut builder, frame.clone());
+            self.installer.add_uprobe(at, builder, [checks, &own_row, &end, body].concat())?;
+        }
+        Ok(())
+    }
+
+    /// While the caller itself runs, a row for the frame below it is stale.
+    fn add_detours(&mut self, place: &ReturnAddress) -> Result<()> {
+        place.detours.iter().try_for_each(|detour| {
+            let mut builder = HandlerBuilder::default();
+            let (key, mut steps) = self.installer.key(&mut builder, self.caller, callees_frame());
+            let table = self.installer.calls();
+            if self.fires_without_row(place) {
+                let value = builder.buffer(self.builder.size(self.state.restored)).buffer;
+                let end = self.row.in_buffer(value).set(CallRow::STAGE, Stage::Ended as u8);
+                steps.extend([
+                    Stmt::Clear(value),
+                    end,
+                    Stmt::Store { table, key: Some(key), value, stored: None },
+                ]);
+            } else {
+                steps.push(Stmt::Delete { table, key, found: None });
+            }
+            let body = vec![Stmt::or_else(steps, Vec::new())];
+            self.installer.add_uprobe(At::instruction(place.binary, detour.address), builder, body)
+        })
+    }
+}
+
+/// The stack pointer that a function has if it is called from here.
+fn callees_frame() -> Expr {
+    STACK_POINTER.with_const(BinaryOp::Sub, 8)
+}

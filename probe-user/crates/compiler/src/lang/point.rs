@@ -1,0 +1,63 @@
+//! Probe points.
+
+mod fragment;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+pub(super) use parse::has_source_suffix;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Point {
+    Code {
+        place: CodePlace,
+        modifier: Option<Modifier>,
+    },
+    /// `provider:name`: a tracepoint or a marker. Either part may be a glob.
+    Static {
+        kind: Option<StaticKind>,
+        provider: String,
+        name: String,
+    },
+    Profile {
+        hertz: u32,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CodePlace {
+    Function(FunctionName, Within),
+    FileLine { file: String, line: u32 },
+    FilePattern { file: String, pattern: String },
+    Address(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FunctionName {
+    pub name: String,
+    /// It has `*`, `?` or `[`, and no quotes.
+    pub(crate) is_glob: bool,
+    /// What follows `@` or `@@`: a symbol version or a file.
+    pub(crate) qualifier: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Within {
+    Entry,
+    Offset(u64),
+    /// Lines after the declaration's.
+    Line(u32),
+    Pattern(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Modifier {
+    Return,
+    Next,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StaticKind {
+    Tracepoint,
+    Marker,
+}

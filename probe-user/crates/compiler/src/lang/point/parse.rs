@@ -1,0 +1,221 @@
+//! Reads a probe point from the outside in: pattern, modifier, line or offset, then the name.
+
+use probe_host::error::Result;
+
+use super::fragment::Fragment;
+use super::{CodePlace, FunctionName, Modifier, Point, StaticKind, Within};
+use crate::lang::{check_length, excerpt};
+
+const SOURCE_SUFFIXES: [&str; 22] = [
+    "c", "h", "cc", "cpp", "cxx", "c++", "C", "hh", "hpp", "hxx", "h++", "tcc", "ipp", "inl",
+    "inc", "rs", "go", "s", "S", "asm", "zig", "f90",
+];
+
+impl Point {
+    pub fn parse(text: &str) -> Result<Self> {
+        check_length(text, "probe point")?;
+        let text = text.trim();
+        Fragment::mask(text)
+            .and_then(|mask| point(Fragment::new(text, &mask)))
+            .map_err(|error| error.within(text))
+    }
+}
+
+fn point(whole: Fragment<'_>) -> Result<Point> {
+    if let Some(rate) = whole.strip_prefix("profile:").filter(Fragment::starts_with_digit) {
+        let hertz = rate.text.parse().ok().filter(|hertz| *hertz > 0);
+        return hertz.map(|hertz| Point::Profile { hertz }).ok_or_else(|| {
+            rate.error("a timer's rate is a whole number of hertz above 0").hint("try `profile:99`")
+        });
+    }
+    let (head, pattern, is_next) = match whole.split_once(';') {
+        Some((head, pattern)) => {
+            let before_next = pattern.text.strip_suffix("%next");
+            let text = before_next.unwrap_or(pattern.text);
+            if text.trim().is_empty() {
+                return Err(pattern.error("expected the line's text after `;`"));
+            }
+            (head, Some(Within::Pattern(text.to_owned())), before_next.is_some())
+        }
+        None => (without_function_size(whole), None, false),
+    };
+    let (head, modifier) = modifier(head)?;
+    let modifier = modifier.or(is_next.then_some(Modifier::Next));
+    let (name, within) = match (position(head)?, pattern) {
+        (Some(_), Some(_)) => {
+            return Err(whole
+                .error("a pattern doesn't go with a line or an offset")
+                .hint("drop one"));
+        }
+        (Some(position), None) => position,
+        (None, pattern) => (head, pattern.unwrap_or(Within::Entry)),
+    };
+    if name.text.is_empty() {
+        return Err(whole.error("this probe point lacks a function or a file"));
+    }
+    if name.split_at_lone_colon().is_some() && !is_file(name) {
+        let point = static_point(name)?;
+        if modifier.is_some() || within != Within::Entry {
+            return Err(whole
+                .error("a tracepoint or marker has no lines, offsets or returns")
+                .hint("write `provider:name` alone; a C++ name takes `::`"));
+        }
+        return Ok(point);
+    }
+    if modifier == Some(Modifier::Return) && !matches!(within, Within::Entry | Within::Offset(0)) {
+        return Err(whole
+            .error("`%return` goes with a function, not with a line or an offset")
+            .hint("write `FUNC%return`; to see what a line did, use `%next`"));
+    }
+    let within = if modifier == Some(Modifier::Return) { Within::Entry } else { within };
+    Ok(Point::Code { place: place(name, within)?, modifier })
+}
+
+/// The kernel writes a place in an oops or a stack as `f+0x5/0x370`, with the function's size last.
+fn without_function_size(text: Fragment<'_>) -> Fragment<'_> {
+    let is_hex = |part: Fragment<'_>| part.mask.starts_with("0x") && number(part).is_ok();
+    let ends_in_offset =
+        |place: Fragment<'_>| place.rsplit_once('+').is_some_and(|(_, end)| is_hex(end));
+    match text.rsplit_once('/') {
+        Some((place, size)) if is_hex(size) && ends_in_offset(place) => place,
+        _ => text,
+    }
+}
+
+fn modifier(text: Fragment<'_>) -> Result<(Fragment<'_>, Option<Modifier>)> {
+    let Some((head, word)) = text.rsplit_once('%') else { return Ok((text, None)) };
+    let modifier = match word.mask {
+        "return" => Modifier::Return,
+        "next" => Modifier::Next,
+        // A marker's prefix, `operator%`, or an escape such as `%2e` in a Go symbol.
+        _ if head.text.is_empty() || head.ends_in_operator() => return Ok((text, None)),
+        other if !other.bytes().all(|byte| byte.is_ascii_alphabetic()) => return Ok((text, None)),
+        other => {
+            return Err(word
+                .error(format!("there is no `%{}`", excerpt(other)))
+                .hint("a point can end in `%return` or `%next`"));
+        }
+    };
+    Ok((head, Some(modifier)))
+}
+
+/// Splits off `:LINE` or `+OFFSET`.
+fn position(text: Fragment<'_>) -> Result<Option<(Fragment<'_>, Within)>> {
+    let numbered = |sign| text.rsplit_once(sign).filter(|(_, number)| number.starts_with_digit());
+    let is_word = |number: &Fragment<'_>| number.text.bytes().all(|b| b.is_ascii_alphanumeric());
+    if let Some((name, line)) = numbered(':').filter(|(name, _)| !name.mask.ends_with(':')) {
+        if line.text.bytes().all(|byte| byte.is_ascii_digit()) {
+            let number =
+                line.text.parse().map_err(|_| line.error("this line number is too large"))?;
+            return Ok(Some((name, Within::Line(number))));
+        }
+        // Tracepoints such as `9p:9p_client_req` start with a digit too.
+        if is_file(name) || line.mask.contains(['@', '-', '+']) {
+            return Err(line
+                .error("expected one line number")
+                .hint("write `FILE:LINE`, `FUNC:N` or `FUNC@FILE:N`"));
+        }
+    }
+    match numbered('+').filter(|(_, offset)| is_word(offset)) {
+        Some((name, offset)) => Ok(Some((name, Within::Offset(number(offset)?)))),
+        None => Ok(None),
+    }
+}
+
+fn number(text: Fragment<'_>) -> Result<u64> {
+    let parsed = match text.text.to_ascii_lowercase().strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16),
+        None => text.text.parse(),
+    };
+    parsed.map_err(|_| text.error("expected a number of 64 bits, in decimal or after `0x` in hex"))
+}
+
+pub(crate) fn has_source_suffix(path: &str) -> bool {
+    path.rsplit_once('.').is_some_and(|(_, end)| SOURCE_SUFFIXES.contains(&end))
+}
+
+/// Quotes keep a Go function such as `"net/http.Get"` from being a path.
+fn is_file(name: Fragment<'_>) -> bool {
+    let has_suffix = has_source_suffix(&name.unquoted());
+    let has_directory = name.split_once('/').is_some_and(|(first, _)| {
+        !first.ends_in_operator() && first.split_at_lone_colon().is_none()
+    });
+    (has_suffix || has_directory) && !name.mask.contains('@')
+}
+
+fn place(name: Fragment<'_>, within: Within) -> Result<CodePlace> {
+    match within {
+        Within::Line(0) if is_file(name) => Err(name.error("a file's lines count from 1")),
+        Within::Line(line) if is_file(name) => {
+            Ok(CodePlace::FileLine { file: name.unquoted(), line })
+        }
+        Within::Pattern(pattern) if is_file(name) => {
+            Ok(CodePlace::FilePattern { file: name.unquoted(), pattern })
+        }
+        _ if name.starts_with_digit() => address(name, &within).map(CodePlace::Address),
+        _ => Ok(CodePlace::Function(function_name(name)?, within)),
+    }
+}
+
+fn address(text: Fragment<'_>, within: &Within) -> Result<u64> {
+    if !text.text.to_ascii_lowercase().starts_with("0x") {
+        return Err(text
+            .error("a function's name can't start with a digit")
+            .hint("an address starts with `0x`, and a line is `FILE:LINE`"));
+    }
+    let offset = match within {
+        Within::Entry => 0,
+        Within::Offset(offset) => *offset,
+        Within::Line(_) | Within::Pattern(_) => {
+            return Err(text
+                .error("an address has no lines")
+                .hint("name the function or the file"));
+        }
+    };
+    number(text)?.checked_add(offset).ok_or_else(|| text.error("the sum doesn't fit in 64 bits"))
+}
+
+fn function_name(text: Fragment<'_>) -> Result<FunctionName> {
+    let (name, qualifier) = match text.split_once('@') {
+        Some((name, rest)) => (name, Some(rest.strip_prefix("@").unwrap_or(rest).unquoted())),
+        None => (text, None),
+    };
+    if name.unquoted().is_empty() || qualifier.as_deref() == Some("") {
+        return Err(text
+            .error("a name is missing here")
+            .hint("write `FUNC`, `FUNC@FILE`, `FUNC@VERSION` or `FILE:LINE`"));
+    }
+    if let Some((head, _)) =
+        name.rsplit_once('%').filter(|(_, end)| matches!(end.mask, "return" | "next"))
+    {
+        return Err(name
+            .after(head)
+            .error("`%return` or `%next` comes once, at the end of the point"));
+    }
+    Ok(FunctionName { name: name.unquoted(), is_glob: name.is_glob(), qualifier })
+}
+
+fn static_point(text: Fragment<'_>) -> Result<Point> {
+    let prefixes = [
+        ("tracepoint:", StaticKind::Tracepoint),
+        ("%", StaticKind::Marker),
+        ("sdt_", StaticKind::Marker),
+    ];
+    let (kind, rest) = prefixes
+        .into_iter()
+        .find_map(|(prefix, kind)| Some((Some(kind), text.strip_prefix(prefix)?)))
+        .unwrap_or((None, text));
+    // perf spells a marker with both prefixes too.
+    let rest =
+        if text.mask.starts_with('%') { rest.strip_prefix("sdt_").unwrap_or(rest) } else { rest };
+    match rest.split_at_lone_colon() {
+        Some((provider, name))
+            if !provider.text.is_empty() && !name.text.is_empty() && !name.mask.contains(':') =>
+        {
+            Ok(Point::Static { kind, provider: provider.unquoted(), name: name.unquoted() })
+        }
+        _ => Err(text
+            .error("expected `provider:name`, `FILE:LINE` or `FUNC:N`")
+            .hint("a program or library is named apart, with `-x`")),
+    }
+}

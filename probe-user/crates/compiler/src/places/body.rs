@@ -1,0 +1,78 @@
+//! Which bytes of a function are instructions. A probe on any other would change the program's data.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use probe_binary::arch::{self, Flow, Instruction};
+use probe_binary::debuginfo::binary::Binary;
+use probe_binary::debuginfo::frames::CallFrame;
+use probe_common::arch::Register;
+
+pub(super) struct Body {
+    pub(super) code: Vec<Instruction>,
+    /// The indirect jumps that stay in the function.
+    pub(super) switches: BTreeSet<u64>,
+}
+
+/// The return address is on top of the stack, as far as anything tells.
+pub(super) fn has_no_frame(binary: &Binary, address: u64) -> bool {
+    let frame = binary.frames().call_frame(address);
+    frame.is_none_or(|frame| frame == CallFrame::Offset(Register::Sp, 8))
+}
+
+impl Body {
+    /// What can run once control is at `start`. `None` if that can't be told.
+    pub(super) fn from(binary: &'static Binary, ranges: &[Range<u64>], start: u64) -> Option<Self> {
+        let around = |address: u64| ranges.iter().find(|range| range.contains(&address));
+        let reached = arch::reached_from(start, |from| binary.code(&(from..around(from)?.end)))?;
+        let pieces = ranges.iter().map(|range| Some((binary.code(range)?, range)));
+        let pieces: Vec<_> = pieces.collect::<Option<_>>()?;
+        let leads_inside = |table| {
+            let first = binary.image.and_then(|image| image.word(table));
+            first.is_some_and(|first| first != start && around(first).is_some())
+        };
+        let mut switches = BTreeSet::new();
+        for (bytes, range) in &pieces {
+            switches.extend(arch::switch_jumps(bytes, range.start));
+            let tables = arch::table_jumps(bytes, range.start);
+            switches.extend(tables.filter(|(_, table)| leads_inside(*table)).map(|(at, _)| at));
+        }
+        let has_switch = reached.values().any(|one| {
+            one.flow == Flow::IndirectJump
+                && (switches.contains(&one.address) || !has_no_frame(binary, one.address))
+        });
+        let has_other_ways_in =
+            has_switch || binary.is_go_at(start) || binary.frames().has_landing_pads(start);
+        let may_hold_data = || {
+            let is_fixed = binary.image.is_some_and(|image| image.is_at_fixed_address());
+            !binary.is_compiled(start)
+                && (pieces.iter())
+                    .flat_map(|(bytes, range)| arch::addresses_named(bytes, range.start, is_fixed))
+                    .any(|address| around(address).is_some() && !reached.contains_key(&address))
+        };
+        if !has_other_ways_in || may_hold_data() {
+            let code = without_thunks(binary, reached.into_values().collect());
+            return (!has_switch).then_some(Self { code, switches });
+        }
+        let mut code = Vec::new();
+        for (bytes, range) in pieces {
+            code.extend(arch::decode(bytes, range.start));
+            code.last().filter(|last| last.end() == range.end)?;
+        }
+        Some(Self { code: without_thunks(binary, code), switches })
+    }
+}
+
+/// Replaces each thunk that was inlined by the one instruction that it stands for.
+fn without_thunks(binary: &Binary, mut code: Vec<Instruction>) -> Vec<Instruction> {
+    let mut inside = 0..0;
+    code.retain_mut(|one| {
+        let is_local_call = matches!(one.flow, Flow::Call(Some(target))
+            if target.wrapping_sub(one.address) < arch::LONGEST_THUNK);
+        if let Some(thunk) = is_local_call.then(|| binary.thunk_at(one.address)).flatten() {
+            (one.flow, inside) = (thunk.flow, one.end()..thunk.end);
+        }
+        !inside.contains(&one.address)
+    });
+    code
+}

@@ -1,0 +1,85 @@
+//! All the ways by which control comes to one instruction of a program.
+
+use std::ops::Range;
+
+use probe_binary::arch::{self, Flow, Instruction};
+use probe_binary::debuginfo::binary::Binary;
+
+/// How many entries of what may be a `switch`'s table are looked at.
+const LONGEST_TABLE: u64 = 1 << 16;
+
+#[derive(Default)]
+pub(super) struct Entrances {
+    /// The instruction before it, if that can run on into it.
+    pub(super) before: Option<Instruction>,
+    /// The direct jumps and branches, those of other functions too.
+    pub(super) jumps: Vec<Instruction>,
+    /// There may be others: it is called, or a pointer or a `switch`'s table leads there.
+    pub(super) has_others: bool,
+}
+
+impl Entrances {
+    pub(super) fn of(binary: &Binary, address: u64) -> Self {
+        let Some(piece) = binary.piece_at(address) else {
+            return Self { has_others: true, ..Self::default() };
+        };
+        let code = trusted_code(binary, &piece);
+        let runs_on = |one: &&Instruction| {
+            one.end() == address
+                && matches!(one.flow, Flow::Next | Flow::Call(_) | Flow::Branch { .. })
+        };
+        // Two bytes of data can look like a jump, and a probe on them would change that data.
+        let is_jump = |one: &Instruction| one.jump_target().is_some() && is_confirmed(binary, one);
+        let references = binary.references();
+        let (mut jumps, others): (Vec<_>, Vec<_>) =
+            references.to(binary, address..address + 1).partition(is_jump);
+        jumps.extend(code.iter().filter(|one| one.jump_target() == Some(address)));
+        jumps.sort_by_key(|jump| jump.address);
+        jumps.dedup();
+        let has_switch = code.iter().any(|one| one.flow == Flow::IndirectJump);
+        let has_others = address == piece.start
+            || code.iter().all(|one| one.address != address)
+            || !others.is_empty()
+            || references.is_in_data(address)
+            || (has_switch && is_in_table_of_distances(binary, &piece, address));
+        Self { before: code.iter().find(runs_on).copied(), jumps, has_others }
+    }
+}
+
+/// Whether an instruction that the decoding of a whole binary has found is surely one.
+pub(super) fn is_confirmed(binary: &Binary, one: &Instruction) -> bool {
+    binary.piece_at(one.address).is_some_and(|piece| trusted_code(binary, &piece).contains(one))
+}
+
+/// The instructions of a piece of code. One that names its own bytes, or doesn't decode to its end,
+/// may keep data among them. Then only those count that direct control flow comes to.
+fn trusted_code(binary: &Binary, piece: &Range<u64>) -> Vec<Instruction> {
+    let bytes = binary.code(piece).unwrap_or_default();
+    let is_inside = |address: &u64| *address != piece.start && piece.contains(address);
+    let code = arch::decode(bytes, piece.start);
+    let is_whole = code.last().is_some_and(|last| last.end() == piece.end);
+    if is_whole && !addresses_named(binary, piece).iter().any(is_inside) {
+        return code;
+    }
+    let rest = |from: u64| bytes.get(from.checked_sub(piece.start)? as usize..);
+    arch::reached_from(piece.start, rest).unwrap_or_default().into_values().collect()
+}
+
+fn addresses_named(binary: &Binary, piece: &Range<u64>) -> Vec<u64> {
+    let is_fixed = binary.image.is_some_and(|image| image.is_at_fixed_address());
+    arch::addresses_named(binary.code(piece).unwrap_or_default(), piece.start, is_fixed)
+}
+
+/// Position-independent code keeps each case of a `switch` as its distance from the table's start.
+/// Any address that the code names is tried as such a table, for as long as it leads into code.
+fn is_in_table_of_distances(binary: &Binary, piece: &Range<u64>, address: u64) -> bool {
+    let case = |table: u64, index: u64| {
+        let entry = table.checked_add(4 * index)?;
+        let distance = binary.code(&(entry..entry.checked_add(4)?))?.try_into().ok()?;
+        Some(table.wrapping_add_signed(i32::from_le_bytes(distance).into()))
+            .filter(|target| binary.is_code(*target))
+    };
+    addresses_named(binary, piece).into_iter().any(|table| {
+        (0..LONGEST_TABLE).map_while(|index| case(table, index)).any(|target| target == address)
+    })
+}

@@ -1,0 +1,365 @@
+//! Source lines: where the compiler marked that their statements start.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use probe_binary::arch;
+use probe_binary::debuginfo::binary::Binary;
+use probe_binary::debuginfo::dwarf::{Language, Row, Scope, Unit};
+use probe_host::error::{Error, Result};
+
+use super::function::mere_wrappers;
+use super::merged::MergedLines;
+use super::parts::{self, Purpose};
+use super::{CodeSpot, Copy, Inlines, Target, read_source};
+use crate::lang::glob::Glob;
+
+/// A mark in the line table, with the function or inlined copy whose statement it is.
+#[derive(Clone)]
+pub struct Statement {
+    pub binary: &'static Binary,
+    row: &'static Row,
+    pub(super) owner: Scope,
+    pub file: &'static str,
+}
+
+/// A function as the source has it: its file and the line of its declaration.
+type SourceFunction = (&'static str, u32);
+
+pub(super) fn in_file(target: &Target<'_>, file: &str, line: u32) -> Result<Vec<CodeSpot>> {
+    let statements = statements_of_file(target, file, |other| other == line)?;
+    if statements.is_empty() {
+        return Err(no_code(line, marks_of_file(target, file).map(|(.., row)| row.line), |line| {
+            format!("{file}:{line}")
+        }));
+    }
+    Statement::probed_sites(&statements, target)
+}
+
+pub(super) fn in_function(
+    target: &Target<'_>,
+    copies: &[Copy],
+    lines: u32,
+) -> Result<Vec<CodeSpot>> {
+    let statements = statements_of_function(copies)?;
+    let distance =
+        |statement: &Statement| statement.line().checked_sub(source_function(statement.owner)?.1);
+    let wanted: Vec<_> =
+        statements.iter().filter(|statement| distance(statement) == Some(lines)).cloned().collect();
+    match (wanted.is_empty(), copies.first()) {
+        (true, _) if lines == 0 => {
+            let mut entries = copies.to_vec();
+            parts::count_once(&mut entries, Purpose::Entry, Inlines::Default);
+            Ok(entries.iter().map(Copy::entry).collect())
+        }
+        (true, Some(copy)) => {
+            let first = copy.scope.and_then(source_function).map_or(0, |(_, line)| line);
+            let spell = |lines: u32| {
+                format!("{}:{lines} (line {})", copy.name, first.saturating_add(lines))
+            };
+            Err(no_code(lines, statements.iter().filter_map(distance), spell))
+        }
+        _ => Statement::probed_sites(&wanted, target),
+    }
+}
+
+pub(super) fn matching_in_file(
+    target: &Target<'_>,
+    file: &str,
+    pattern: &str,
+) -> Result<Vec<CodeSpot>> {
+    matching(target, statements_of_file(target, file, |_| true)?, pattern)
+}
+
+pub(super) fn matching_in_function(
+    target: &Target<'_>,
+    copies: &[Copy],
+    pattern: &str,
+) -> Result<Vec<CodeSpot>> {
+    matching(target, statements_of_function(copies)?, pattern)
+}
+
+fn matching(
+    target: &Target<'_>,
+    mut statements: Vec<Statement>,
+    pattern: &str,
+) -> Result<Vec<CodeSpot>> {
+    let squeeze = |text: &str| text.split_whitespace().collect::<String>();
+    let glob = Glob::new(&squeeze(pattern));
+    let mut sources = BTreeMap::new();
+    for file in statements.iter().map(|statement| statement.file).collect::<BTreeSet<_>>() {
+        sources.insert(file, read_source(file, &statements, target.all)?);
+    }
+    statements.retain(|statement| {
+        let text =
+            sources.get(statement.file).and_then(|lines| lines.get(statement.line() as usize - 1));
+        text.is_some_and(|text| glob.matches(&squeeze(text)))
+    });
+    if statements.is_empty() {
+        let error = Error::request(format!("no line with code matches `{pattern}`"));
+        return Err(error.hint("the pattern covers the whole line: put `*` at its ends; `bprobe lines` shows the lines"));
+    }
+    Statement::probed_sites(&statements, target)
+}
+
+/// The next line with code after each of these places, in every copy of its function.
+pub(super) fn next<'a>(
+    target: &Target<'_>,
+    spots: impl Iterator<Item = &'a CodeSpot>,
+) -> Result<Vec<CodeSpot>> {
+    let mut after = BTreeSet::new();
+    for spot in spots {
+        let no_lines =
+            || spot.binary.explain_missing_dwarf(Error::request("%next needs a line table"));
+        let scope = spot.scope.ok_or_else(no_lines)?;
+        // An entry is at the opening brace, which may be below the declaration.
+        let opening = scope
+            .rows()
+            .find(|row| {
+                row.address == spot.address() && spot.is_function_start && !spot.is_inlined()
+            })
+            .map(|row| row.line);
+        after.extend(source_function(scope).zip(spot.line.max(opening)));
+    }
+    let mut statements = Vec::new();
+    for (function, line) in after {
+        let mut later = statements_of_file(target, function.0, |other| other > line)?;
+        later.retain(|statement| source_function(statement.owner) == Some(function));
+        let first = later.iter().map(Statement::line).min();
+        statements.extend(later.into_iter().filter(|statement| Some(statement.line()) == first));
+    }
+    if statements.is_empty() {
+        return Err(Error::request("no later line of this function has code")
+            .hint("%return fires when the function ends"));
+    }
+    Statement::probed_sites(&statements, target)
+}
+
+fn marks_of_file(
+    target: &Target<'_>,
+    file: &str,
+) -> impl Iterator<Item = (&'static Binary, &'static Unit, &'static Row)> {
+    let dwarfs = target.binaries().into_iter().filter_map(|binary| Some((binary, binary.dwarf()?)));
+    let units = dwarfs.flat_map(move |(binary, dwarf)| {
+        dwarf.units_with_file(file).into_iter().map(move |unit| (binary, unit))
+    });
+    units.flat_map(move |(binary, unit)| {
+        unit.statements_in(file).map(move |row| (binary, unit, row))
+    })
+}
+
+pub fn statements_of_file(
+    target: &Target<'_>,
+    file: &str,
+    is_wanted: impl Fn(u32) -> bool,
+) -> Result<Vec<Statement>> {
+    let mut marks = marks_of_file(target, file).peekable();
+    if marks.peek().is_none() {
+        let error =
+            Error::request(format!("no code in {} comes from a file `{file}`", target.describe()));
+        let names = target.main().dwarf().into_iter().flat_map(|dwarf| dwarf.file_names());
+        return Err(
+            target.explain_miss(error.suggest(file.rsplit('/').next().unwrap_or(file), names))
+        );
+    }
+    let statement = |(binary, unit, row): (&'static Binary, &'static Unit, &'static Row)| {
+        let function = binary
+            .dwarf()?
+            .functions_at(row.address)
+            .find(|function| std::ptr::eq(function.unit(), unit))?;
+        Statement::new(binary, function, row)
+    };
+    Ok(marks.filter(|(.., row)| is_wanted(row.line)).filter_map(statement).collect())
+}
+
+pub fn statements_of_function(copies: &[Copy]) -> Result<Vec<Statement>> {
+    let mut statements = Vec::new();
+    let mut done = BTreeSet::new();
+    for (copy, scope) in copies.iter().filter_map(|copy| Some((copy, copy.scope?))) {
+        let Some(source) = source_function(scope)
+            .filter(|source| done.insert((&copy.binary.name, scope.function().entry(), *source)))
+        else {
+            continue;
+        };
+        let rows = scope.rows().filter(|row| {
+            row.is_statement && row.line >= source.1 && scope.unit().file_of(row) == Some(source.0)
+        });
+        let all = rows.filter_map(|row| Statement::new(copy.binary, scope.function(), row));
+        statements.extend(all.filter(|statement| source_function(statement.owner) == Some(source)));
+    }
+    match copies.first() {
+        Some(copy) if done.is_empty() => Err(copy
+            .binary
+            .explain_missing_dwarf(Error::request(format!("`{}` has no line table", copy.name)))),
+        _ => Ok(statements),
+    }
+}
+
+fn source_function(scope: Scope) -> Option<SourceFunction> {
+    scope.instance().declared_at()
+}
+
+fn no_code(wanted: u32, lines: impl Iterator<Item = u32>, spell: impl Fn(u32) -> String) -> Error {
+    let lines: BTreeSet<u32> = lines.collect();
+    let near: Vec<String> = lines
+        .range(..wanted)
+        .next_back()
+        .into_iter()
+        .chain(lines.range(wanted..).find(|line| **line > wanted))
+        .map(|line| spell(*line))
+        .collect();
+    let error = Error::request(format!("no statement starts at {}", spell(wanted)));
+    if near.is_empty() {
+        error
+    } else {
+        error.hint(format!("the nearest lines with code: {}", near.join(" and ")))
+    }
+}
+
+impl Statement {
+    pub(super) fn source_checksum(&self) -> Option<[u8; 16]> {
+        self.owner.unit().checksum_of(self.row)
+    }
+
+    /// The name of its function, and the line of its own file that declares that.
+    pub(super) fn declaration(&self) -> Option<(&'static str, u32)> {
+        let (_, line) = source_function(self.owner).filter(|(file, _)| *file == self.file)?;
+        Some((self.owner.instance().die()?.name()?, line))
+    }
+
+    fn new(binary: &'static Binary, function: Scope, row: &'static Row) -> Option<Self> {
+        let file =
+            function.unit().file_of(row).filter(|_| row.line > 0 && binary.is_code(row.address))?;
+        Some(Self { binary, row, owner: owner(function, row, file), file })
+    }
+
+    pub fn line(&self) -> u32 {
+        self.row.line
+    }
+
+    /// The name of its function, and the line of that function's declaration.
+    pub fn function(&self) -> Option<(String, u32)> {
+        Some((self.owner.name()?.into(), source_function(self.owner)?.1))
+    }
+
+    pub(super) fn address(&self) -> u64 {
+        self.row.address
+    }
+
+    /// All the statements of its function or inlined copy, in the line table's order.
+    pub(super) fn siblings(&self) -> Vec<Self> {
+        let (function, unit) = (self.owner.function(), self.owner.unit());
+        let first = source_function(self.owner).map_or(0, |(_, line)| line);
+        let rows = function.rows().filter(|row| {
+            row.is_statement && row.line >= first && unit.file_of(row) == Some(self.file)
+        });
+        let all = rows.filter_map(|row| Self::new(self.binary, function, row));
+        all.filter(|other| other.owner == self.owner).collect()
+    }
+
+    pub fn sites(statements: &[Self]) -> Vec<CodeSpot> {
+        Self::first_marks(statements).into_iter().map(Self::spot).collect()
+    }
+
+    /// The same sites, each told apart from the lines that were merged with it.
+    fn probed_sites(statements: &[Self], target: &Target<'_>) -> Result<Vec<CodeSpot>> {
+        let marks = Self::first_marks(statements);
+        if marks.is_empty() {
+            let error = Error::request("this line has code only where its coroutine is resumed");
+            return Err(error.hint("probe a line of the body"));
+        }
+        Ok(MergedLines::new(target.all).sites(&marks))
+    }
+
+    /// Leaves out the marks in the variants of a C++ function that only lead to the one with the line.
+    fn outside_wrappers(statements: &[Self]) -> Vec<&Self> {
+        let mut lines: BTreeMap<_, Vec<&Self>> = BTreeMap::new();
+        for it in statements {
+            lines.entry((&it.binary.name, it.file, it.line())).or_default().push(it);
+        }
+        for marks in lines.values_mut() {
+            let owners = marks.iter().map(|mark| mark.owner);
+            let wrappers = mere_wrappers(marks[0].binary, owners, marks[0].line());
+            marks.retain(|mark| !wrappers.contains(&mark.owner));
+        }
+        lines.into_values().flatten().collect()
+    }
+
+    /// One mark for each time that a line runs: a mark that is only reached past another is none.
+    fn first_marks(statements: &[Self]) -> Vec<&Self> {
+        let mut groups: BTreeMap<_, Vec<&Self>> = BTreeMap::new();
+        for statement in Self::outside_wrappers(statements) {
+            let copy = statement.owner.die().map(|die| die.id());
+            groups
+                .entry((&statement.binary.name, statement.file, statement.line(), copy))
+                .or_default()
+                .push(statement);
+        }
+        let mut sites = Vec::new();
+        for mut marks in groups.into_values() {
+            marks.sort_by_key(|mark| (mark.row.address, mark.row.view));
+            marks.dedup_by_key(|mark| mark.row.address);
+            let mut first: Vec<u64> = marks.iter().map(|mark| mark.row.address).collect();
+            if let [one, _, ..] = marks[..] {
+                let code = one.binary.instructions(one.row.address);
+                match one.owner.function().entry().filter(|_| !code.is_empty()) {
+                    Some(entry) => {
+                        first = arch::first_reached(&code, entry, &first);
+                        add_later_turns(&code, &marks, &mut first);
+                    }
+                    None => first.truncate(1),
+                }
+            }
+            sites.extend(marks.into_iter().filter(|mark| first.contains(&mark.row.address)));
+        }
+        sites
+    }
+
+    pub(super) fn spot(&self) -> CodeSpot {
+        let position = self.owner.unit().position_of(self.row);
+        let spot =
+            CodeSpot::new(self.binary, position, Some(self.owner.block_of(position, self.line())));
+        CodeSpot { file: Some(self.file), line: Some(self.line()), ..spot }
+    }
+}
+
+/// A loop whose first turn was peeled off has the same statement again, for all its other turns.
+fn add_later_turns(code: &[arch::Instruction], marks: &[&Statement], kept: &mut Vec<u64>) {
+    let is_kept = |mark: &&&Statement| kept.contains(&mark.row.address) && mark.row.column != 0;
+    let columns: BTreeSet<u16> = marks.iter().filter(is_kept).map(|mark| mark.row.column).collect();
+    for mark in marks.iter().filter(|mark| columns.contains(&mark.row.column)) {
+        if arch::repeats_without(code, mark.row.address, kept) {
+            kept.push(mark.row.address);
+        }
+    }
+}
+
+/// The copy that a mark belongs to. Its address alone misleads: a statement that left no code of
+/// its own is marked at an instruction of its neighbour.
+fn owner(function: Scope, row: &Row, file: &str) -> Scope {
+    let may_nest = function.source_unit().language != Language::C;
+    let declared = |copy: &Scope| {
+        source_function(*copy)
+            .filter(|(own, line)| *own == file && *line <= row.line)
+            .map(|(_, line)| line)
+    };
+    let candidates = || function.instances().filter(|copy| !may_nest || copy.touches(row.address));
+    let Some(nearest) = candidates().filter_map(|copy| declared(&copy)).max() else {
+        return function.innermost_at(row.address).instance();
+    };
+    let fit = |copy: &Scope| {
+        let entered_at = copy.entry_view().filter(|_| copy.entry() == Some(row.address));
+        let distance = copy
+            .ranges()
+            .map(|range| range.start.abs_diff(row.address).min(range.end.abs_diff(row.address)))
+            .min();
+        let is_ahead = entered_at.is_some_and(|view| view > row.view);
+        (
+            !is_ahead,
+            entered_at,
+            copy.contains(row.address),
+            copy.touches(row.address),
+            std::cmp::Reverse(distance.unwrap_or(u64::MAX)),
+        )
+    };
+    candidates().filter(|copy| declared(copy) == Some(nearest)).max_by_key(fit).unwrap_or(function)
+}

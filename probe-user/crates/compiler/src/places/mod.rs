@@ -1,0 +1,257 @@
+//! From a probe point to its sites: the places in the binaries that it names.
+
+mod address;
+mod body;
+mod callers;
+mod code_spot;
+mod entrances;
+mod exits;
+mod file_view;
+mod function;
+mod ifunc;
+mod invocation;
+mod line;
+mod loader;
+mod merged;
+mod parts;
+mod placement;
+mod process;
+pub mod remapping;
+mod returns;
+mod source;
+mod source_version;
+mod statics;
+mod tail_calls;
+mod target;
+mod vdso;
+
+use std::rc::Rc;
+
+pub use callers::ReturnAddress;
+pub(crate) use code_spot::Route;
+pub use code_spot::{CodeSpot, user_code};
+pub use exits::Return;
+pub(crate) use exits::{Exits, Lead, TailCall};
+pub use file_view::FoundFile;
+pub use function::{Copy, find_copies, functions_matching};
+pub use line::{Statement, statements_of_file, statements_of_function};
+pub(crate) use placement::Placement;
+pub use placement::hazard_at;
+use probe_binary::debuginfo::elf::Marker;
+use probe_common::site_info::{Moved, SiteInfo, SiteKind};
+use probe_host::error::{Error, Result};
+use probe_host::sys::tracefs_format::EventField;
+pub use process::Process;
+pub use returns::ReturnProbes;
+pub(crate) use source::SourceLines;
+pub use source::read_source;
+pub use statics::{Statics, full_name};
+pub use target::{Target, TargetOptions, Targets};
+
+use self::parts::Purpose;
+use crate::lang::point::{CodePlace, Modifier, Point, Within};
+
+/// One site of a point.
+#[derive(Clone)]
+pub struct Spot {
+    /// The point as typed; for a glob, the name that it matched.
+    pub probe: String,
+    pub kind: SiteKind,
+    pub source: Source,
+    /// For a return, the function's entry.
+    pub code: Option<CodeSpot>,
+}
+
+/// What makes a site fire.
+#[derive(Clone)]
+pub enum Source {
+    Instruction,
+    /// Without a list of exits, the kernel's return probe catches it.
+    Return(Option<Exits>),
+    Marker(Rc<Marker>),
+    Tracepoint {
+        group: String,
+        name: String,
+        fields: Rc<[EventField]>,
+    },
+    Timer {
+        period_ns: u64,
+    },
+}
+
+/// Whether a function's inlined copies count.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Inlines {
+    /// For a name, but not for a glob.
+    #[default]
+    Default,
+    Always,
+    Never,
+}
+
+pub fn resolve(text: &str, target: &Target<'_>, inlines: Inlines) -> Result<Vec<Spot>> {
+    let whole = |error: Error| error.at(0..text.len()).within(text);
+    match Point::parse(text)? {
+        Point::Code { place, modifier } => resolve_code(text, &place, modifier, target, inlines)
+            .map_err(|error| whole(as_system_call(error, &place, target))),
+        Point::Profile { hertz } => {
+            let source = Source::Timer { period_ns: 1_000_000_000 / u64::from(hertz.max(1)) };
+            Ok(vec![Spot { probe: text.to_owned(), kind: SiteKind::Timer, source, code: None }])
+        }
+        Point::Static { kind, provider, name } => {
+            statics::resolve(text, kind, &provider, &name, target).map_err(whole)
+        }
+    }
+}
+
+/// A system call's function has a longer name than people expect, and takes no plain arguments.
+fn as_system_call(error: Error, place: &CodePlace, target: &Target<'_>) -> Error {
+    let CodePlace::Function(function, Within::Entry) = place else { return error };
+    let call = function.name.trim_start_matches("sys_");
+    if !target.is_default || target.main().symbols().named(&format!("__x64_sys_{call}")).is_empty()
+    {
+        return error;
+    }
+    error.hint(format!("for the system call with its arguments, probe `syscalls:sys_enter_{call}`; its function is `__x64_sys_{call}`"))
+}
+
+fn resolve_code(
+    text: &str,
+    place: &CodePlace,
+    modifier: Option<Modifier>,
+    target: &Target<'_>,
+    inlines: Inlines,
+) -> Result<Vec<Spot>> {
+    let spots = |kind, codes: Vec<CodeSpot>| {
+        codes
+            .into_iter()
+            .map(move |code| Spot {
+                probe: text.to_owned(),
+                kind,
+                source: Source::Instruction,
+                code: Some(code),
+            })
+            .collect()
+    };
+    let mut found: Vec<Spot> = match place {
+        CodePlace::Address(address) => {
+            spots(SiteKind::Address, vec![address::resolve(target.main(), *address)?])
+        }
+        CodePlace::FileLine { file, line } => {
+            spots(SiteKind::Line, line::in_file(target, file, *line)?)
+        }
+        CodePlace::FilePattern { file, pattern } => {
+            spots(SiteKind::Line, line::matching_in_file(target, file, pattern)?)
+        }
+        CodePlace::Function(name, within) => {
+            let has_lines = matches!(within, Within::Line(_) | Within::Pattern(_));
+            let purpose = match (within, modifier) {
+                (Within::Entry, None) => Purpose::Entry,
+                (Within::Entry, Some(Modifier::Return)) => Purpose::Return,
+                _ => Purpose::Position,
+            };
+            let mut copies = match purpose {
+                Purpose::Position => find_copies(target, name, inlines)?,
+                _ => function::find_entries(target, name, inlines)?,
+            };
+            if !has_lines && !copies.iter().any(|copy| copy.is_named_exactly) {
+                parts::count_once(&mut copies, purpose, inlines);
+            }
+            match within {
+                Within::Entry => {
+                    let entry = |copy: &Copy| Spot {
+                        probe: if name.is_glob { copy.name.clone() } else { text.to_owned() },
+                        kind: SiteKind::Entry,
+                        source: Source::Instruction,
+                        code: Some(copy.entry()),
+                    };
+                    copies.iter().map(entry).collect()
+                }
+                Within::Offset(offset) => {
+                    spots(SiteKind::Address, address::in_function(&copies, *offset)?)
+                }
+                Within::Line(lines) => {
+                    spots(SiteKind::Line, line::in_function(target, &copies, *lines)?)
+                }
+                Within::Pattern(pattern) => {
+                    spots(SiteKind::Line, line::matching_in_function(target, &copies, pattern)?)
+                }
+            }
+        }
+    };
+    match modifier {
+        Some(Modifier::Next) => {
+            found = spots(
+                SiteKind::Line,
+                line::next(target, found.iter().filter_map(|spot| spot.code.as_ref()))?,
+            )
+        }
+        Some(Modifier::Return) => return returns::of_entries(text, found, target),
+        None => {}
+    }
+    if inlines == Inlines::Never {
+        found.retain(|spot| spot.code.as_ref().is_none_or(|code| !code.is_inlined()));
+        if found.is_empty() {
+            return Err(Error::request("this place exists only in inlined copies")
+                .hint("leave out --no-inlines"));
+        }
+    }
+    let lines = found.iter_mut().filter(|spot| spot.kind == SiteKind::Line);
+    lines.filter_map(|spot| spot.code.as_mut()).for_each(function::warn_of_folded_line);
+    warn_of_optimized_go(&found);
+    Ok(found)
+}
+
+/// Go's optimiser marks spills and jumps as statements, and names values after the wrong variable.
+/// Nothing else in the binary tells which marks and names are true.
+fn warn_of_optimized_go(spots: &[Spot]) {
+    let lines = spots.iter().filter(|spot| spot.kind == SiteKind::Line);
+    if lines.filter_map(|spot| spot.code.as_ref()?.scope).any(|it| it.unit().is_optimized_go) {
+        probe_host::notice::warn_once(
+            "Go's debug info for the lines of optimized code is inexact, so a line's count and its \
+             variables can be wrong. Probe the entry or the return, or build with -gcflags='all=-N -l'"
+                .to_owned(),
+        );
+    }
+}
+
+impl Spot {
+    pub fn is_in_user_space(&self) -> bool {
+        self.code.as_ref().is_some_and(|code| code.binary.is_user())
+    }
+
+    /// Where the probes of a program's instruction stand, if not on it, and why.
+    fn moved(&self, code: &CodeSpot) -> Option<Moved> {
+        let is_by_kernel = matches!(self.source, Source::Return(None));
+        let hazard = hazard_at(code.binary, code.address()).filter(|_| !is_by_kernel)?;
+        let probes = Placement::of(code.binary, code.address()).ok()?.probes;
+        let to = probes.iter().map(|probe| format!("{:#x}", probe.address)).collect();
+        Some(Moved { to, reason: hazard.to_string() })
+    }
+
+    /// How it is shown, without its id and values.
+    pub fn info(&self) -> SiteInfo {
+        let info = SiteInfo { probe: self.probe.clone(), kind: self.kind, ..SiteInfo::default() };
+        let Some(code) = &self.code else {
+            return SiteInfo {
+                module: (self.kind == SiteKind::Tracepoint).then(|| "vmlinux".into()),
+                ..info
+            };
+        };
+        let outer =
+            code.scope.filter(|_| code.is_inlined()).and_then(|scope| scope.function().name());
+        SiteInfo {
+            module: Some(code.binary.name.clone()),
+            build_id: code.binary.build_id().map(hex::encode),
+            function: code.function_name(),
+            inlined_in: outer.map(String::from),
+            symbol: code.symbol.map(|symbol| symbol.name.to_owned()),
+            offset: code.symbol.map(|symbol| code.address().wrapping_sub(symbol.address)),
+            address: code.binary.shown_address(code.address()),
+            file: code.file.map(String::from),
+            line: code.line,
+            moved: self.moved(code),
+            ..info
+        }
+    }
+}

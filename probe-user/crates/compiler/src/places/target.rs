@@ -1,0 +1,225 @@
+//! Which binaries a point is looked for in.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use probe_binary::debuginfo::binary::{Binary, Role};
+use probe_binary::debuginfo::debuginfod;
+use probe_binary::debuginfo::elf::Elf;
+use probe_binary::debuginfo::kernel::Kernel;
+use probe_binary::debuginfo::search::Search;
+use probe_host::error::{Error, Result};
+use probe_host::notice;
+use probe_host::sys::inputs;
+
+use super::returns::ReturnProbes;
+use super::{CodeSpot, FoundFile, Process, Spot};
+
+#[derive(Clone, Debug, Default)]
+pub struct TargetOptions {
+    /// A program or library, by path or by name. Without it or `module`, the target is the kernel.
+    pub binary: Option<String>,
+    pub module: Option<String>,
+    pub vmlinux: Option<PathBuf>,
+    pub debug_dir: Vec<PathBuf>,
+    pub source_dir: Vec<PathBuf>,
+    /// Files are found as this process sees them.
+    pub pid: Option<u32>,
+}
+
+/// Opens each binary of a run once.
+pub struct Targets {
+    pub options: TargetOptions,
+    pub process: Process,
+    pub return_probes: ReturnProbes,
+    kernel: OnceCell<Result<Kernel>>,
+    /// The same kernel, but it downloads no debug info for what has BTF.
+    btf_kernel: OnceCell<Result<Kernel>>,
+    prefers_btf: Cell<bool>,
+    opened: RefCell<Vec<((u64, u64), &'static Binary)>>,
+    named: RefCell<Vec<((bool, String), &'static Binary)>>,
+}
+
+/// Where one point is looked for.
+pub struct Target<'a> {
+    pub all: &'a Targets,
+    main: &'static Binary,
+    /// It is the whole kernel, by default and not by choice.
+    pub(crate) is_default: bool,
+}
+
+impl Targets {
+    pub fn new(options: TargetOptions, command: &[OsString]) -> Result<Self> {
+        let process = Process::new(options.pid, command)?;
+        Ok(Self {
+            options,
+            process,
+            return_probes: ReturnProbes::default(),
+            kernel: OnceCell::new(),
+            btf_kernel: OnceCell::new(),
+            prefers_btf: Cell::new(false),
+            opened: RefCell::default(),
+            named: RefCell::default(),
+        })
+    }
+
+    pub fn kernel(&self) -> Result<&Kernel> {
+        let prefers_btf = self.prefers_btf.get();
+        let open =
+            || Kernel::open(self.options.vmlinux.as_deref(), &self.options.debug_dir, prefers_btf);
+        let kernel = if prefers_btf { &self.btf_kernel } else { &self.kernel };
+        kernel.get_or_init(open).as_ref().map_err(Error::clone)
+    }
+
+    /// Compiles without the kernel's debug file, a download of hundreds of megabytes, and again
+    /// with it if BTF turns out not to be enough.
+    pub fn btf_first<T>(
+        &self,
+        compile: impl Fn() -> Result<T>,
+        spots_of: impl Fn(&T) -> &[Spot],
+    ) -> Result<T> {
+        self.prefers_btf.set(debuginfod::has_servers());
+        let outcome = compile();
+        if self.btf_kernel.get().is_none() {
+            return outcome;
+        }
+        if let Ok(compiled) = &outcome {
+            let sites = spots_of(compiled).iter().filter_map(|spot| spot.code.as_ref());
+            let sites =
+                sites.filter(|code| !code.binary.is_user() && code.binary.dwarf().is_none());
+            let has_prototype = |code: &CodeSpot| {
+                code.symbol.zip(code.binary.btf()).is_some_and(|(symbol, btf)| {
+                    !symbol.is_clone() && btf.prototypes(symbol.stem()).len() == 1
+                })
+            };
+            // One is enough, since among the many functions of a glob some always lack BTF.
+            if sites.clone().any(has_prototype) {
+                notice::note(
+                    "BTF is enough here, so the kernel's debug info is not downloaded and inlined \
+                     copies get no probe; `bprobe vars FUNC` fetches it",
+                );
+                return outcome;
+            } else if sites.count() == 0 {
+                return outcome;
+            }
+        }
+        self.prefers_btf.set(false);
+        self.named.borrow_mut().retain(|(_, binary)| binary.is_user());
+        compile()
+    }
+
+    /// The target that a probe names for itself, or else the one that the options name.
+    pub fn select(&self, binary: Option<&str>, module: Option<&str>) -> Result<Target<'_>> {
+        let (binary, module) = match (binary, module) {
+            (None, None) => (self.options.binary.as_deref(), self.options.module.as_deref()),
+            own => own,
+        };
+        let Some(name) = binary.or(module) else { return self.whole_kernel() };
+        let key = (binary.is_some(), name.to_owned());
+        let known =
+            self.named.borrow().iter().find(|(other, _)| *other == key).map(|(_, binary)| *binary);
+        let main = match (known, binary) {
+            (Some(known), _) => return Ok(Target { all: self, main: known, is_default: false }),
+            (None, Some(_)) => self.open_file(&self.process.find(name)?, true)?,
+            (None, None) => self.kernel()?.module(name)?,
+        };
+        self.named.borrow_mut().push((key, main));
+        Ok(Target { all: self, main, is_default: false })
+    }
+
+    pub(crate) fn whole_kernel(&self) -> Result<Target<'_>> {
+        Ok(Target { all: self, main: self.kernel()?.vmlinux, is_default: true })
+    }
+
+    /// A site's own binary; for the kernel's, all of the kernel.
+    pub fn around(&self, binary: &'static Binary) -> Target<'_> {
+        let vmlinux = self.kernel().ok().filter(|_| !binary.is_user()).map(|kernel| kernel.vmlinux);
+        Target { all: self, main: vmlinux.unwrap_or(binary), is_default: vmlinux.is_some() }
+    }
+
+    /// A binary that was opened while its file was still there.
+    pub fn opened_before(&self, path: &Path, inode: u64) -> Option<&'static Binary> {
+        self.opened
+            .borrow()
+            .iter()
+            .find(|((_, own), binary)| *own == inode && Path::new(&binary.name) == path)
+            .map(|(_, binary)| *binary)
+    }
+
+    /// The files that a binary is known to share a process with, itself included.
+    pub(super) fn linked_with(&self, binary: &Binary) -> Vec<&'static Binary> {
+        let files = binary.image.map(|image| self.process.files_of_program(&image.path));
+        files.iter().flatten().filter_map(|file| self.open(file).ok()).collect()
+    }
+
+    /// Opens a binary that the user didn't name.
+    pub fn open(&self, file: &FoundFile) -> Result<&'static Binary> {
+        self.open_file(file, false)
+    }
+
+    fn open_file(&self, file: &FoundFile, may_download: bool) -> Result<&'static Binary> {
+        let identity = file.reachable.metadata().ok().as_ref().map(inputs::identity);
+        if let Some((_, binary)) =
+            self.opened.borrow().iter().find(|(other, _)| Some(*other) == identity)
+        {
+            return Ok(binary);
+        }
+        let image = Elf::open(&file.reachable)?;
+        if image.is_relocatable() {
+            return Err(Error::request(format!(
+                "{} is an object file or a kernel module",
+                file.path.display()
+            ))
+            .hint("name a module with -m"));
+        }
+        let search = Search {
+            path: file.path.clone(),
+            root: file.root.clone(),
+            folders: self.options.debug_dir.clone(),
+            may_download,
+            ..Search::default()
+        };
+        let binary = Binary::new(
+            Role::User { path: file.reachable.clone() },
+            file.path.display().to_string(),
+            Some(image),
+            search,
+        );
+        self.opened.borrow_mut().extend(identity.map(|identity| (identity, binary)));
+        Ok(binary)
+    }
+}
+
+impl Target<'_> {
+    pub fn main(&self) -> &'static Binary {
+        self.main
+    }
+
+    pub fn binaries(&self) -> Vec<&'static Binary> {
+        let kernel = self.is_default.then(|| self.all.kernel().ok()).flatten();
+        [self.main]
+            .into_iter()
+            .chain(kernel.into_iter().flat_map(Kernel::loaded_modules).copied())
+            .collect()
+    }
+
+    pub fn describe(&self) -> &str {
+        if self.is_default { "the kernel or its loaded modules" } else { &self.main.name }
+    }
+
+    /// Adds to an error about a name that wasn't found where else it may be.
+    pub fn explain_miss(&self, mut error: Error) -> Error {
+        if self.is_default {
+            error = match self.all.process.program() {
+                Some(program) => {
+                    error.hint(format!("if it is in the program, add `-x {}`", program.display()))
+                }
+                None => error.hint(
+                    "name a program or library with -x, or a module that isn't loaded with -m",
+                ),
+            };
+        }
+        self.main.explain_missing_dwarf(error)
+    }
+}

@@ -1,0 +1,114 @@
+//! `@map = count()` and the other functions that aggregate.
+
+use probe_common::aggregate::{FINE_BITS, Kind, linear_steps};
+use probe_common::plan::{Expr, Stmt};
+use probe_common::script::Figure;
+use probe_host::error::{Error, Result};
+
+use super::Handler;
+use super::map_types::{Held, measure_of};
+use super::types::Ty;
+use crate::script::ast;
+
+const MAX_LINEAR_BUCKETS: u64 = 1000;
+
+pub(super) fn figure_of(function: &str) -> Option<Figure> {
+    Some(match function {
+        "count" => Figure::Count,
+        "sum" => Figure::Sum,
+        "min" => Figure::Min,
+        "max" => Figure::Max,
+        "avg" => Figure::Avg,
+        "stats" => Figure::Stats,
+        "hist" | "lhist" => Figure::Buckets,
+        _ => return None,
+    })
+}
+
+impl Handler<'_> {
+    pub(super) fn measure(
+        &mut self,
+        name: &str,
+        key: Option<&ast::Expr>,
+        function: &str,
+        figure: Figure,
+        arguments: &[ast::Expr],
+    ) -> Result<Vec<Stmt>> {
+        let (kind, input) = self.kind_and_input(function, arguments)?;
+        let (own, value) =
+            input.map_or(Ok((Ty::Literal, Expr::Const(0))), |input| self.integer(input))?;
+        let known = match self.map_type(name)?.held.clone() {
+            Some(Held::Measured { function: other, kind: same, input, .. })
+                if other == function && same == kind =>
+            {
+                Some(input)
+            }
+            Some(Held::Measured { function: other, .. }) if other == function => {
+                return Err(Error::request(format!("`{name}` has other bounds elsewhere")));
+            }
+            Some(Held::Measured { function: other, .. }) => {
+                return Err(Error::request(format!(
+                    "`{name}` holds {other}() elsewhere, and {function}() here"
+                ))
+                .hint("give each its own map"));
+            }
+            Some(Held::Plain(ty)) => {
+                return Err(Error::request(format!(
+                    "`{name}` holds a plain `{ty}` elsewhere, and {function}() here"
+                )));
+            }
+            None => None,
+        };
+        let input = self.widen(known.as_ref(), &own).unwrap_or(Ty::I64);
+        let measure = measure_of(kind, &input);
+        self.map_type(name)?.held =
+            Some(Held::Measured { function: function.to_owned(), kind, figure, input });
+        let mut body = Vec::new();
+        let updates = measure.updates(value, &mut self.lowerer.builder, &mut body);
+        let (key, fill) = self.key(name, key)?;
+        Ok([
+            body,
+            fill,
+            vec![Stmt::Accumulate { table: self.map_table(name)?, key: Some(key), updates }],
+        ]
+        .concat())
+    }
+
+    fn kind_and_input<'e>(
+        &mut self,
+        function: &str,
+        arguments: &'e [ast::Expr],
+    ) -> Result<(Kind, Option<&'e ast::Expr>)> {
+        Ok(match (function, arguments) {
+            ("count", []) => (Kind::Count, None),
+            ("sum", [input]) => (Kind::Sum, Some(input)),
+            ("min" | "max" | "avg" | "stats", [input]) => (Kind::Stats, Some(input)),
+            ("hist", [input]) => (Kind::Hist, Some(input)),
+            ("hist", [input, bits]) => match u32::try_from(self.constant(bits)?) {
+                Ok(0) => (Kind::Hist, Some(input)),
+                Ok(bits @ ..=FINE_BITS) => (Kind::FineHist { bits }, Some(input)),
+                _ => {
+                    return Err(Error::request(format!(
+                        "hist(VALUE, K) splits each power of two in 2^K buckets; K is 0 to {FINE_BITS}"
+                    )));
+                }
+            },
+            ("lhist", [input, min, max, step]) => {
+                let (min, max, step) =
+                    (self.constant(min)?, self.constant(max)?, self.constant(step)?);
+                if min >= max
+                    || step <= 0
+                    || linear_steps(min, max, step.cast_unsigned()) > MAX_LINEAR_BUCKETS
+                {
+                    return Err(Error::request(format!(
+                        "lhist() needs a minimum below its maximum, and at most {MAX_LINEAR_BUCKETS} steps between them"
+                    )));
+                }
+                (Kind::LinearHist { min, max, step: step.cast_unsigned() }, Some(input))
+            }
+            ("count", _) => return Err(Error::request("count() takes no argument")),
+            ("lhist", _) => return Err(Error::request("write lhist(VALUE, MIN, MAX, STEP)")),
+            _ => return Err(Error::request(format!("{function}() takes one argument"))),
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! What the rounds find out about each `@map`, and the table that follows from it.
+
+use probe_common::aggregate::{Kind, Measure};
+use probe_common::plan::PlanBuilder;
+use probe_common::plan::{Table, TableId};
+use probe_common::record::Shape;
+use probe_common::script::{Content, Figure, Map};
+use probe_host::error::{Error, Result};
+
+use super::map_actions::make_rotate;
+use super::types::Ty;
+use super::{Handler, Program};
+
+#[derive(Clone, Default)]
+pub(super) struct MapType {
+    /// An empty tuple for a map without keys.
+    pub(super) key: Option<Ty>,
+    pub(super) held: Option<Held>,
+}
+
+#[derive(Clone)]
+pub(super) enum Held {
+    Plain(Ty),
+    /// With the function that fills it, and the type of that function's input.
+    Measured {
+        function: String,
+        kind: Kind,
+        figure: Figure,
+        input: Ty,
+    },
+}
+
+pub(super) fn measure_of(kind: Kind, input: &Ty) -> Measure {
+    Measure { kind, signed: !input.is_wide_unsigned() }
+}
+
+impl MapType {
+    pub(super) fn has_value_type(&self) -> bool {
+        self.held.is_some()
+    }
+
+    pub(super) fn key_size(&self) -> u32 {
+        self.key.as_ref().map_or(0, Ty::size).max(8)
+    }
+
+    fn table(&self, name: &str, program: &Program<'_>, plan: &mut PlanBuilder) -> TableId {
+        let declared = program.script.maps.iter().find(|map| map.name == name);
+        let has_keys = self.key.as_ref().is_some_and(|key| key.size() > 0);
+        let max_keys = if has_keys {
+            declared.and_then(|map| map.max_keys).unwrap_or(program.max_keys)
+        } else {
+            1
+        };
+        let plain = |cells| Table::plain(name, self.key_size(), cells, max_keys);
+        let table = match &self.held {
+            Some(Held::Measured { kind, input, .. }) => {
+                measure_of(*kind, input).table(name.into(), self.key_size(), max_keys)
+            }
+            Some(Held::Plain(ty)) => plain(ty.size().max(8) / 8),
+            None => plain(1),
+        };
+        plan.table(Table { evicts: has_keys && declared.is_some_and(|map| map.evicts), ..table })
+    }
+
+    pub(super) fn describe(
+        &self,
+        name: &str,
+        program: &Program<'_>,
+        plan: &mut PlanBuilder,
+    ) -> Map {
+        let table = self.table(name, program, plan);
+        if program.options.has_intervals && matches!(self.held, Some(Held::Measured { .. })) {
+            make_rotate(plan, table);
+        }
+        let mut current = |shape: &Shape| program.current_shape(plan, shape);
+        let key = self
+            .key
+            .iter()
+            .flat_map(Ty::parts)
+            .map(|(offset, part)| part.slot(offset, &mut current))
+            .collect();
+        let content = match &self.held {
+            Some(Held::Measured { kind, figure, input, .. }) => {
+                Content::Measured(measure_of(*kind, input), *figure)
+            }
+            Some(Held::Plain(ty)) => Content::Plain(ty.slot(0, &mut current)),
+            None => Content::Plain(Ty::Literal.slot(0, &mut current)),
+        };
+        Map { name: name.to_owned(), table, key, content }
+    }
+}
+
+impl Handler<'_> {
+    pub(super) fn map_type(&mut self, name: &str) -> Result<&mut MapType> {
+        let maps = &mut self.inference.maps;
+        if !maps.contains_key(name) {
+            return Err(
+                Error::request(format!("nothing assigns to `{name}`")).suggest(name, maps.keys())
+            );
+        }
+        Ok(maps.entry(name.to_owned()).or_default())
+    }
+
+    /// Its place among the plan's maps.
+    pub(super) fn map_index(&mut self, name: &str) -> Result<usize> {
+        self.map_type(name)?;
+        Ok(self.inference.maps.keys().take_while(|other| *other != name).count())
+    }
+
+    pub(super) fn map_table(&mut self, name: &str) -> Result<TableId> {
+        Ok(self.map_type(name)?.clone().table(name, self.program, self.lowerer.plan))
+    }
+
+    /// Widens a known type to take in another, and notes that for the next round.
+    pub(super) fn widen(&mut self, known: Option<&Ty>, own: &Ty) -> Option<Ty> {
+        let both = known.map_or(Some(own.clone()), |known| known.unify(own))?;
+        self.inference.has_changed |= known.is_none_or(|known| !known.is_like(&both));
+        Some(both)
+    }
+}

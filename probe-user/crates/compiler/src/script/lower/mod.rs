@@ -1,0 +1,272 @@
+//! From a script's syntax tree to the plan.
+//!
+//! A map's or a variable's type comes from all its uses, wherever they stand. So the script is
+//! lowered again until the types stop growing, and the last plan counts.
+
+mod actions;
+mod addresses;
+mod aggregations;
+mod assignments;
+mod builtins;
+mod definitions;
+mod effort;
+mod expressions;
+mod functions;
+mod map_actions;
+mod map_types;
+mod maps;
+mod network;
+mod operators;
+mod paths;
+mod points;
+mod stacks;
+mod statements;
+mod strings;
+mod types;
+mod usage;
+mod value;
+mod variables;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use definitions::Definitions;
+use effort::Effort;
+use map_types::MapType;
+use points::ScriptSite;
+use probe_common::plan::PlanBuilder;
+use probe_common::plan::{Counter, Node, Scoping, Stmt};
+use probe_common::site_info::{SiteInfo, SiteKind};
+use probe_host::error::{Error, Result};
+use probe_host::notice;
+use rustc_hash::FxHashMap;
+use statements::Loops;
+use variables::{Variable, VariableKey, VariableType};
+
+use super::ast::{Mark, Script};
+use super::limits::{MAX_STRING_LEN, weight};
+use crate::compile::{Compiled, install};
+use crate::places::Targets;
+use crate::values::{Limits, Lowerer, Surroundings};
+
+/// Types only ever widen, and real scripts settle in two or three rounds.
+const MAX_ROUNDS: usize = 16;
+const DEFAULT_MAX_STRING: u32 = 1023;
+const DEFAULT_MAX_KEYS: u32 = 4096;
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// `--max-string`, if it was given.
+    pub max_string: Option<u32>,
+    pub max_keys: Option<u32>,
+    pub max_sites: usize,
+    pub command_pid: Option<u32>,
+    /// The aggregations are printed and reset at intervals.
+    pub has_intervals: bool,
+    pub keep_going: bool,
+}
+
+/// What is the same in every round.
+struct Program<'a> {
+    script: &'a Script,
+    options: Options,
+    definitions: Definitions,
+    max_keys: u32,
+    /// On the clock of `nsecs`.
+    started: u64,
+}
+
+/// What the rounds have found out.
+#[derive(Default)]
+struct Inference {
+    maps: BTreeMap<String, MapType>,
+    variables: FxHashMap<VariableKey, VariableType>,
+    has_changed: bool,
+    /// Once nothing else tells what a map holds, as in `@n = @n + 1`, it is read as an integer.
+    guesses_integers: bool,
+    /// The first of this round. A later round may know enough to get past it.
+    error: Option<Error>,
+    notes: BTreeSet<String>,
+    effort: Effort,
+}
+
+impl Inference {
+    fn untyped_maps(&self) -> usize {
+        self.maps.values().filter(|map| !map.has_value_type()).count()
+    }
+}
+
+/// Lowers one probe at one of its sites.
+struct Handler<'a> {
+    lowerer: Lowerer<'a>,
+    program: &'a Program<'a>,
+    inference: &'a mut Inference,
+    site: &'a ScriptSite<'a>,
+    id: u32,
+    /// The variables in scope, innermost last.
+    variables: Vec<Variable>,
+    declared: u32,
+    loops: Loops,
+}
+
+pub fn compile(script: &Script, targets: &Targets, options: Options) -> Result<Compiled> {
+    let max_string = options.max_string.or(script
+        .config
+        .max_strlen
+        .map(|size| size.saturating_sub(1).clamp(1, MAX_STRING_LEN as u32)));
+    let limits =
+        Limits { max_string: max_string.unwrap_or(DEFAULT_MAX_STRING), ..Limits::default() };
+    let around = Surroundings { targets, limits, shadowed: &[] };
+    let sites = points::resolve(script, targets, options)?;
+    let program = Program {
+        script,
+        options,
+        definitions: Definitions::new(script, around)?,
+        max_keys: options.max_keys.or(script.config.max_map_keys).unwrap_or(DEFAULT_MAX_KEYS),
+        started: probe_host::sys::clock::now(),
+    };
+    let mut inference = Inference::default();
+    inference.maps.extend(script.maps.iter().map(|map| (map.name.clone(), MapType::default())));
+    for _ in 0..MAX_ROUNDS {
+        let (mut plan, untyped_maps) = (PlanBuilder::default(), inference.untyped_maps());
+        let infos = program.round(&sites, around, &mut inference, &mut plan)?;
+        if inference.error.is_some() && inference.untyped_maps() < untyped_maps {
+            // Statements that failed for want of a map's type have put the variables out of step.
+            inference.variables.clear();
+        }
+        if inference.has_changed {
+            continue;
+        }
+        if inference.error.is_some() && untyped_maps > 0 && !inference.guesses_integers {
+            inference.guesses_integers = true;
+            inference.variables.clear();
+            continue;
+        }
+        inference.error.map_or(Ok(()), Err)?;
+        inference.notes.iter().for_each(notice::note);
+        inference.effort.begin_probe(1);
+        for (name, ty) in &inference.maps {
+            let map = ty.describe(name, &program, &mut plan);
+            inference.effort.spend(map.slots().map(effort::of_slot).sum())?;
+            plan.plan_mut().maps.push(map);
+        }
+        let spots = sites.into_iter().map(|site| site.spot).collect();
+        return Ok(Compiled {
+            plan: plan.finish(),
+            sites: infos,
+            spots,
+            max_keys: program.max_keys,
+        });
+    }
+    Err(Error::request("the types in this script never settle")
+        .hint("a tuple must not hold the map or variable that it is assigned to"))
+}
+
+impl Program<'_> {
+    /// Lowers each probe at each of its sites.
+    fn round(
+        &self,
+        sites: &[ScriptSite<'_>],
+        around: Surroundings<'_>,
+        inference: &mut Inference,
+        plan: &mut PlanBuilder,
+    ) -> Result<Vec<SiteInfo>> {
+        (inference.has_changed, inference.error, inference.effort) = Default::default();
+        let mut infos = Vec::new();
+        for own_sites in sites.chunk_by(|left, right| std::ptr::eq(left.probe, right.probe)) {
+            inference.effort.begin_probe(own_sites.len());
+            for site in own_sites {
+                inference.effort.begin_site();
+                let mut lowerer = Lowerer::new(around, &site.spot, plan);
+                lowerer.gives_advice = inference.error.is_none();
+                let handler = Handler {
+                    lowerer,
+                    program: self,
+                    inference,
+                    site,
+                    id: infos.len() as u32,
+                    variables: Vec::new(),
+                    declared: 0,
+                    loops: Loops::NONE,
+                };
+                infos.push(handler.lower()?);
+            }
+        }
+        Ok(infos)
+    }
+}
+
+impl Handler<'_> {
+    fn lower(mut self) -> Result<SiteInfo> {
+        let (site, probe) = (self.site, self.site.probe);
+        self.spend(weight(site.mark.text().len()))?;
+        let mut body = Vec::new();
+        if let Some(predicate) = &probe.predicate {
+            let condition = self.condition(predicate);
+            let test = self
+                .recover(condition, &predicate.mark)?
+                .map(|condition| Stmt::when(condition.is_zero(), vec![Stmt::Return]));
+            let absent = vec![Stmt::Count(Counter::Undecided), Stmt::Return];
+            body.push(Stmt::Try {
+                what: predicate.mark.label(),
+                body: test.into_iter().collect(),
+                status: None,
+                absent,
+            });
+        }
+        body.push(Stmt::Count(Counter::Hits));
+        body.extend(self.block(&probe.body)?);
+
+        let mut prints = false;
+        body.iter().for_each(|stmt| {
+            stmt.walk(&mut |node| prints |= matches!(node, Node::Stmt(Stmt::Emit { .. })))
+        });
+        // A probe that prints must not see bprobe do the printing; one that only counts may count all.
+        let scoping = match (site.spot.kind, prints) {
+            (SiteKind::Timer, _) => Scoping::Everyone,
+            _ if site.spot.is_in_user_space() => Scoping::Scoped,
+            (_, true) => Scoping::BeyondCommand,
+            (_, false) => Scoping::BeyondCommandWithOwn,
+        };
+        let error = match &site.trigger {
+            Some(trigger) => {
+                self.lowerer.plan.add_site(
+                    trigger.clone(),
+                    self.id,
+                    scoping,
+                    self.lowerer.builder,
+                    body,
+                );
+                None
+            }
+            None => install(self.lowerer, self.id, scoping, body)
+                .map_err(|error| site.mark.blame(error))?,
+        };
+        Ok(SiteInfo {
+            id: self.id,
+            error,
+            point: (site.point, site.mark.text().to_owned()),
+            ..site.spot.info()
+        })
+    }
+
+    fn spend(&mut self, steps: usize) -> Result<()> {
+        self.inference.effort.spend(steps)
+    }
+
+    /// Notes an error and goes on, since the rest may tell the types that are missing here.
+    fn recover<T>(&mut self, outcome: Result<T>, mark: &Mark) -> Result<Option<T>> {
+        const STEPS_PER_ERROR: usize = 100;
+        let error = match outcome {
+            Ok(lowered) => return Ok(Some(lowered)),
+            Err(error) => mark.blame(error),
+        };
+        if self.inference.effort.check().is_err() {
+            return Err(error);
+        }
+        self.lowerer.gives_advice = false;
+        // Each error holds a copy of the file. After very many, the first is surely no passing one.
+        let spent = self.spend(STEPS_PER_ERROR + weight(mark.file.text.len()));
+        let first = self.inference.error.get_or_insert(error);
+        spent.map(|()| None).map_err(|_| first.clone())
+    }
+}

@@ -1,0 +1,139 @@
+//! `path()`: a file's name, put together from the kernel's directory entries.
+
+use probe_binary::types::Tag;
+use probe_common::Status;
+use probe_common::plan::{BinaryOp, Expr, LocalId, Space, Stmt, Width};
+use probe_host::error::{Error, Result};
+
+use super::Handler;
+use super::types::Ty;
+use super::value::Value;
+use crate::script::ast;
+use crate::values::member_path;
+
+/// The most folders and mounts that a path may lead through.
+const MAX_STEPS: u32 = 48;
+const MAX_NAME: u32 = 256;
+
+impl Handler<'_> {
+    /// The kernel's own helper for this serves only a few functions, so the walk is done here.
+    pub(super) fn path(
+        &mut self,
+        pointer: &ast::Expr,
+        length: Option<&ast::Expr>,
+    ) -> Result<Value> {
+        let length = length.map_or(Ok(i64::MAX), |length| self.constant(length))?;
+        if length < 1 {
+            return Err(Error::request("the length of a path must be 1 or more"));
+        }
+        let max = i64::from(self.lowerer.around.limits.max_string).min(length) as u32;
+        let value = self.value(pointer)?;
+        let operand = self.operand(value)?;
+        let mut object =
+            if operand.element_type().is_some() { operand.dereference()? } else { operand };
+        if let Some(member) = object.ty.member("f_path") {
+            object = object.field(&member);
+        }
+        let start = |name| {
+            object
+                .ty
+                .member(name)
+                .ok_or_else(|| Error::request("path() takes a `struct file *` or a `struct path`"))
+                .and_then(|member| Ok(object.field(&member).number()?.value))
+        };
+        let offset = |record: &str, path: &str| {
+            let ty = self
+                .lowerer
+                .kernel_type(Some(Tag::Struct), record)
+                .ok_or_else(|| Error::request("path() needs the kernel's BTF or DWARF"))?;
+            Ok::<_, Error>(member_path(&ty, path.split('.'))?.bit_offset / 8)
+        };
+        let (in_mount, root, parent_mount, mount_point) = (
+            offset("mount", "mnt")?,
+            offset("mount", "mnt.mnt_root")?,
+            offset("mount", "mnt_parent")?,
+            offset("mount", "mnt_mountpoint")?,
+        );
+        let (parent, name) = (offset("dentry", "d_parent")?, offset("dentry", "d_name.name")?);
+
+        let builder = &mut self.lowerer.builder;
+        let [entry, mount, step, depth, is_done, end, length, at] =
+            std::array::from_fn(|_| builder.local());
+        let (names, part, text) = (
+            builder.buffer(MAX_STEPS * 8),
+            builder.buffer(MAX_NAME),
+            builder.buffer(Ty::Text(max + 1).size()),
+        );
+        let field = |of: LocalId, offset| {
+            Expr::load(Space::Kernel, Width::W64, Expr::Local(of).plus(offset))
+        };
+        let is = |local, value| Expr::Local(local).binary(BinaryOp::Eq, value);
+        let done = vec![Stmt::Set(is_done, Expr::Const(1)), Stmt::Break];
+        let next_mount = vec![
+            Stmt::when(is(mount, field(mount, parent_mount)), done.clone()),
+            Stmt::Set(entry, field(mount, mount_point)),
+            Stmt::Set(mount, field(mount, parent_mount)),
+            Stmt::Continue,
+        ];
+        let climb = vec![
+            Stmt::when(is(entry, field(mount, root)), next_mount),
+            Stmt::Poke(
+                names.indexed(0, Expr::Local(depth).with_const(BinaryOp::Mul, 8)),
+                Width::W64,
+                field(entry, name),
+            ),
+            Stmt::Set(depth, Expr::Local(depth).plus(1)),
+            // A pipe or a socket is its own parent.
+            Stmt::when(is(entry, field(entry, parent)), done),
+            Stmt::Set(entry, field(entry, parent)),
+        ];
+        let append = |byte| {
+            vec![
+                Stmt::when(is(end, Expr::Const(max.into())), vec![Stmt::fail(Status::Truncated)]),
+                Stmt::Poke(text.indexed(0, Expr::Local(end)), Width::W8, byte),
+                Stmt::Set(end, Expr::Local(end).plus(1)),
+            ]
+        };
+        let outermost_first = Expr::Local(depth)
+            .binary(BinaryOp::Sub, Expr::Local(step))
+            .with_const(BinaryOp::Sub, 1)
+            .with_const(BinaryOp::Mul, 8);
+        let mut descend = append(Expr::Const(b'/'.into()));
+        descend.extend([
+            Stmt::ReadString {
+                to: part,
+                space: Space::Kernel,
+                address: Expr::Peek(names.indexed(0, outermost_first), Width::W64),
+                length: Some(length),
+            },
+            Stmt::Loop {
+                counter: at,
+                count: Expr::Local(length),
+                limit: MAX_NAME,
+                body: append(Expr::Peek(part.indexed(0, Expr::Local(at)), Width::W8)),
+            },
+        ]);
+        let fill = vec![
+            Stmt::Set(entry, start("dentry")?),
+            Stmt::Set(mount, start("mnt")?.with_const(BinaryOp::Sub, in_mount)),
+            Stmt::Set(depth, Expr::Const(0)),
+            Stmt::Set(is_done, Expr::Const(0)),
+            Stmt::Loop {
+                counter: step,
+                count: Expr::Const(MAX_STEPS.into()),
+                limit: MAX_STEPS,
+                body: climb,
+            },
+            Stmt::when(Expr::Local(is_done).is_zero(), vec![Stmt::fail(Status::Truncated)]),
+            Stmt::Fill(text, b"/".to_vec()),
+            Stmt::Set(end, Expr::Const(0)),
+            Stmt::Loop {
+                counter: step,
+                count: Expr::Local(depth),
+                limit: MAX_STEPS,
+                body: descend,
+            },
+        ];
+        Ok(Value::Stored(Ty::Text(max + 1), text, fill))
+    }
+}

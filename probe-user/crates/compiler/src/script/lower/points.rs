@@ -1,0 +1,140 @@
+//! The sites of a script's probes.
+
+use std::hash::Hash;
+
+use probe_common::plan::Trigger;
+use probe_common::site_info::SiteKind;
+use probe_host::error::{Error, Result};
+use probe_host::notice;
+use rustc_hash::FxHashSet;
+
+use super::Options;
+use crate::compile::check_site_count;
+use crate::places::{self, Inlines, Source, Spot, Targets};
+use crate::script::ast::{AttachPoint, Mark, MissingProbes, Probe, Script};
+
+pub(super) struct ScriptSite<'a> {
+    pub(super) probe: &'a Probe,
+    pub(super) attach_point: &'a AttachPoint,
+    pub(super) mark: &'a Mark,
+    /// Numbers the script's attach points.
+    pub(super) point: usize,
+    pub(super) spot: Spot,
+    /// For the kinds of site that only scripts have.
+    pub(super) trigger: Option<Trigger>,
+}
+
+pub(super) fn resolve<'a>(
+    script: &'a Script,
+    targets: &Targets,
+    options: Options,
+) -> Result<Vec<ScriptSite<'a>>> {
+    let missing_probes = match script.config.missing_probes {
+        MissingProbes::Error if options.keep_going => MissingProbes::Warn,
+        chosen => chosen,
+    };
+    let (mut sites, mut point, mut first_miss) = (Vec::new(), 0, None);
+    for probe in &script.probes {
+        let (own, mut empty_glob) = (sites.len(), None);
+        // Two points of one probe may name the same place.
+        let mut known = FxHashSet::default();
+        for (attach_point, mark) in &probe.points {
+            point += 1;
+            let found = match spots(attach_point, mark, targets) {
+                Ok(found) => found,
+                Err(error) => {
+                    let blamed = || mark.blame(error.clone().unmarked());
+                    first_miss.get_or_insert_with(blamed);
+                    match missing_probes {
+                        MissingProbes::Ignore => {}
+                        MissingProbes::Warn => notice::warn_about(&blamed()),
+                        MissingProbes::Error if mark.text().contains('*') => {
+                            empty_glob.get_or_insert_with(blamed);
+                        }
+                        MissingProbes::Error => return Err(blamed()),
+                    }
+                    continue;
+                }
+            };
+            let is_new = |(spot, _): &Found| place(spot).is_none_or(|it| !known.contains(&it));
+            let new: Vec<Found> = found.into_iter().filter(is_new).collect();
+            known.extend(new.iter().filter_map(|(spot, _)| place(spot)));
+            let site =
+                |(spot, trigger)| ScriptSite { probe, attach_point, mark, point, spot, trigger };
+            sites.extend(new.into_iter().map(site));
+            check_site_count(sites.len(), options.max_sites)?;
+        }
+        empty_glob.filter(|_| sites.len() == own).map_or(Ok(()), Err)?;
+    }
+    if sites.is_empty() {
+        return Err(
+            first_miss.unwrap_or_else(|| Error::request("no point of the script has a site"))
+        );
+    }
+    Ok(sites)
+}
+
+/// A spot, with its trigger if only scripts have that kind.
+type Found = (Spot, Option<Trigger>);
+
+/// What is equal for two spots at one instruction.
+fn place(spot: &Spot) -> Option<impl Hash + Eq + use<>> {
+    let code = spot.code.as_ref().filter(|code| code.address() != 0)?;
+    Some((std::ptr::from_ref(code.binary), code.position, spot.kind.name()))
+}
+
+fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Found>> {
+    let timer = |period_ns, trigger| {
+        let source = Source::Timer { period_ns };
+        Ok(vec![(Spot { probe: mark.label(), kind: SiteKind::Timer, source, code: None }, trigger)])
+    };
+    // The point in the syntax of `attach`, and the binary or module that a site's name holds.
+    let (target, text, within) = match point {
+        AttachPoint::Begin => return timer(0, Some(Trigger::Begin)),
+        AttachPoint::End => return timer(0, Some(Trigger::End)),
+        &AttachPoint::Interval { period_ns } => {
+            return timer(period_ns, Some(Trigger::Interval { period_ns }));
+        }
+        &AttachPoint::Profile { period_ns } => return timer(period_ns, None),
+        AttachPoint::RawTracepoint { name } => {
+            let (text, kernel) = (format!("tracepoint:*:{name}"), targets.whole_kernel()?);
+            let events = places::resolve(&text, &kernel, Inlines::Default)?;
+            return Ok(events.into_iter().filter_map(raw_tracepoint).collect());
+        }
+        AttachPoint::Tracepoint { group, name } => {
+            (targets.whole_kernel()?, format!("tracepoint:{group}:{name}"), None)
+        }
+        AttachPoint::Marker { binary, provider, name } => {
+            let (binary, text) = (binary.as_deref(), format!("%{provider}:{name}"));
+            (targets.select(binary, None)?, text, binary.or(Some("")))
+        }
+        AttachPoint::Code { provider, binary, module, point } => {
+            let module = module.as_deref().filter(|module| *module != "vmlinux");
+            let target = match module {
+                None if provider.is_in_kernel() => targets.whole_kernel()?,
+                _ => targets.select(binary.as_deref(), module)?,
+            };
+            let suffix = if provider.is_return() { "%return" } else { "" };
+            (target, format!("{point}{suffix}"), binary.as_deref().or(module))
+        }
+    };
+    let named = |spot: Spot| {
+        let own = spot.probe.trim_start_matches('%').trim_start_matches("tracepoint:");
+        let parts = [Some(point.kind()), within, Some(own.trim_end_matches("%return"))];
+        let probe = parts.into_iter().flatten().collect::<Vec<_>>().join(":");
+        (Spot { probe, ..spot }, None)
+    };
+    Ok(places::resolve(&text, &target, Inlines::Default)?.into_iter().map(named).collect())
+}
+
+fn raw_tracepoint(event: Spot) -> Option<Found> {
+    let Source::Tracepoint { group, name, .. } = event.source else { return None };
+    // The events of single system calls are made from the two raw ones.
+    if group == "syscalls" {
+        return None;
+    }
+    let probe = format!("rawtracepoint:{name}");
+    let trigger = Trigger::RawTracepoint { name: name.clone() };
+    let source = Source::Tracepoint { group, name, fields: [].into() };
+    Some((Spot { probe, source, ..event }, Some(trigger)))
+}

@@ -1,0 +1,350 @@
+//! The types of a script's values, and how they are laid out in maps and records.
+
+use std::fmt;
+
+use probe_binary::types::{Kind, Member, Type};
+use probe_common::Status;
+use probe_common::plan::{Side, Space};
+use probe_common::record::{Bits, Count, Field, Names, Shape, Slot, Style};
+use probe_common::script::Rendering;
+
+#[derive(Clone)]
+pub(super) enum Ty {
+    /// Takes 8 bytes wherever it is kept.
+    Int {
+        bits: u8,
+        signed: bool,
+    },
+    /// It prints by name, and is the integer in all else.
+    Enum {
+        bits: u8,
+        signed: bool,
+        names: Names,
+    },
+    /// A number that was written out and is not negative. It takes on the sign of what it meets.
+    Literal,
+    Bool,
+    /// With what it points to.
+    Pointer(Type, Space),
+    /// With its room, the NUL included. Where it is kept, zeros follow it.
+    Text(u32),
+    /// The text of `func`, which also goes where a symbol is expected.
+    Function(u32),
+    Tuple(Vec<Ty>),
+    /// A struct or an array, by value.
+    Object(Type, Space),
+    /// Something that can only be kept and shown, such as a stack or an address.
+    Shown(Shape),
+}
+
+impl Ty {
+    pub(super) const I64: Self = Self::Int { bits: 64, signed: true };
+    pub(super) const U64: Self = Self::Int { bits: 64, signed: false };
+
+    pub(super) fn rendered(rendering: Rendering) -> Self {
+        Self::Shown(Shape::Rendered(rendering))
+    }
+
+    /// Its top bit is never a sign.
+    pub(super) fn is_wide_unsigned(&self) -> bool {
+        matches!(self, Self::Int { bits: 64, signed: false } | Self::Pointer(..))
+    }
+
+    pub(super) fn is_signed(&self) -> bool {
+        matches!(self, Self::Int { signed: true, .. } | Self::Enum { signed: true, .. })
+    }
+
+    /// An enum as its integer.
+    pub(super) fn unnamed(&self) -> Self {
+        match *self {
+            Self::Enum { bits, signed, .. } => Self::Int { bits, signed },
+            _ => self.clone(),
+        }
+    }
+
+    pub(super) fn is_number(&self) -> bool {
+        matches!(
+            self,
+            Self::Int { .. } | Self::Enum { .. } | Self::Literal | Self::Bool | Self::Pointer(..)
+        )
+    }
+
+    /// It fits one of the plan's words.
+    pub(super) fn is_word(&self) -> bool {
+        self.is_number() || (matches!(self, Self::Shown(_)) && self.size() == 8)
+    }
+
+    /// A multiple of 8.
+    pub(super) fn size(&self) -> u32 {
+        let size = match self {
+            Self::Text(room) | Self::Function(room) => *room,
+            Self::Tuple(parts) => {
+                parts.iter().fold(0u32, |total, part| total.saturating_add(part.size()))
+            }
+            Self::Object(ty, _) => {
+                ty.size().and_then(|size| u32::try_from(size).ok()).unwrap_or(u32::MAX)
+            }
+            Self::Shown(Shape::Symbol) => 16,
+            Self::Shown(Shape::Rendered(Rendering::Inet)) => 24,
+            Self::Shown(Shape::Rendered(Rendering::Buffer { size })) => size + 8,
+            _ => 8,
+        };
+        size.saturating_add(7) & !7
+    }
+
+    /// A tuple's parts, and the parts of the tuples among them.
+    pub(super) fn part_count(&self) -> usize {
+        let Self::Tuple(parts) = self else { return 0 };
+        parts.len() + parts.iter().map(Self::part_count).sum::<usize>()
+    }
+
+    /// How many tuples stand within one another.
+    pub(super) fn depth(&self) -> usize {
+        let Self::Tuple(parts) = self else { return 0 };
+        1 + parts.iter().map(Self::depth).max().unwrap_or(0)
+    }
+
+    /// The type that can hold a value of either.
+    pub(super) fn unify(&self, other: &Self) -> Option<Self> {
+        use Rendering::Buffer;
+        Some(match (self, other) {
+            (Self::Literal, Self::Literal) | (Self::Bool, Self::Bool) => self.clone(),
+            (Self::Enum { .. }, Self::Enum { .. }) if self.is_like(other) => self.clone(),
+            (Self::Enum { .. }, _) | (_, Self::Enum { .. }) => {
+                self.unnamed().unify(&other.unnamed())?
+            }
+            (Self::Pointer(own, _), Self::Pointer(..)) => {
+                if matches!(own.kind(), Kind::Void) { other } else { self }.clone()
+            }
+            (pointer @ Self::Pointer(..), Self::Literal)
+            | (Self::Literal, pointer @ Self::Pointer(..)) => pointer.clone(),
+            (Self::Int { bits: a, signed }, Self::Int { bits: b, signed: same })
+                if signed == same =>
+            {
+                Self::Int { bits: *a.max(b), signed: *signed }
+            }
+            (a, b) if a.is_number() && b.is_number() => {
+                Self::Int { bits: 64, signed: a.is_signed() || b.is_signed() }
+            }
+            (Self::Function(a), Self::Function(b)) => Self::Function(*a.max(b)),
+            (Self::Text(a) | Self::Function(a), Self::Text(b) | Self::Function(b)) => {
+                Self::Text(*a.max(b))
+            }
+            (Self::Function(_), Self::Shown(Shape::Symbol))
+            | (Self::Shown(Shape::Symbol), Self::Function(_)) => Self::Shown(Shape::Symbol),
+            (Self::Tuple(a), Self::Tuple(b)) if a.len() == b.len() => {
+                Self::Tuple(a.iter().zip(b).map(|(a, b)| a.unify(b)).collect::<Option<_>>()?)
+            }
+            (
+                Self::Shown(Shape::Rendered(Buffer { size: a })),
+                Self::Shown(Shape::Rendered(Buffer { size: b })),
+            ) => Self::Shown(Shape::Rendered(Buffer { size: *a.max(b) })),
+            (Self::Object(..) | Self::Shown(_), _) if self.is_like(other) => self.clone(),
+            _ => return None,
+        })
+    }
+
+    /// The same in all that lowering depends on.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Tuple(a), Self::Tuple(b)) => {
+                a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.is_like(b))
+            }
+            // A table's id may differ from round to round.
+            (
+                Self::Shown(Shape::InternedStack { form: a, .. }),
+                Self::Shown(Shape::InternedStack { form: b, .. }),
+            ) => a == b,
+            (Self::Shown(a), Self::Shown(b)) => a == b,
+            (Self::Enum { names: a, .. }, Self::Enum { names: b, .. }) if a != b => false,
+            (Self::Text(a), Self::Text(b)) | (Self::Function(a), Self::Function(b)) => a == b,
+            _ => {
+                std::mem::discriminant(self) == std::mem::discriminant(other)
+                    && self.to_string() == other.to_string()
+            }
+        }
+    }
+
+    /// Each part of a tuple with its offset; anything else is its own only part.
+    pub(super) fn parts(&self) -> Vec<(u32, &Self)> {
+        let Self::Tuple(parts) = self else { return vec![(0, self)] };
+        parts
+            .iter()
+            .scan(0u32, |offset, part| {
+                Some((std::mem::replace(offset, offset.saturating_add(part.size())), part))
+            })
+            .collect()
+    }
+
+    /// How to read one that is kept at `offset`. `stack` gives this round's shape for a stack's.
+    pub(super) fn slot(&self, offset: u32, stack: &mut dyn FnMut(&Shape) -> Shape) -> Slot {
+        self.counted_slot(offset, stack, &mut 0)
+    }
+
+    fn counted_slot(
+        &self,
+        offset: u32,
+        stack: &mut dyn FnMut(&Shape) -> Shape,
+        parts: &mut u32,
+    ) -> Slot {
+        let shape = match self {
+            Self::Int { bits, signed } => {
+                Shape::Integer(Bits::whole(*bits, *signed), Style::Decimal)
+            }
+            Self::Enum { bits, signed, names } => {
+                Shape::Enum(Bits::whole(*bits, *signed), names.clone())
+            }
+            Self::Literal => Shape::Integer(Bits::whole(64, true), Style::Decimal),
+            Self::Bool => Shape::Bool(Bits::whole(8, false)),
+            Self::Pointer(..) => Shape::Pointer,
+            Self::Text(room) | Self::Function(room) => Shape::String { size: *room, max: *room },
+            Self::Tuple(_) => {
+                let field = |(index, (at, part)): (usize, (u32, &Self))| Field {
+                    name: index.to_string(),
+                    slot: part.counted_slot(offset + at, stack, parts),
+                };
+                Shape::Struct(self.parts().into_iter().enumerate().map(field).collect())
+            }
+            Self::Object(ty, _) => {
+                return object_slot(ty, u64::from(offset) * 8, None, 0, parts);
+            }
+            Self::Shown(shape @ Shape::InternedStack { .. }) => stack(shape),
+            Self::Shown(shape) => shape.clone(),
+        };
+        Slot { offset, status: None, shape }
+    }
+}
+
+/// A copy of an object shows only its own bytes: its pointers lead to memory that is long gone.
+fn object_slot(ty: &Type, bit: u64, field_bits: Option<u8>, depth: u8, parts: &mut u32) -> Slot {
+    const MAX_DEPTH: u8 = 8;
+    const MAX_ITEMS: u64 = 256;
+    /// Unions within unions multiply their parts, and take no more room for it.
+    const MAX_PARTS: u32 = 1 << 16;
+    *parts = parts.saturating_add(1);
+    let can_open = depth < MAX_DEPTH && *parts < MAX_PARTS;
+    let bits = |size: u8, signed| Bits {
+        shift: (bit % 8) as u8,
+        count: field_bits.unwrap_or(size * 8),
+        signed,
+    };
+    let shape = match ty.kind() {
+        Kind::Int { size: size @ 1..=8, signed, .. } | Kind::Enum { size, signed, .. } => {
+            Shape::Integer(bits(*size, *signed), Style::Decimal)
+        }
+        Kind::Float { size, .. } => Shape::Float { size: (*size).min(10) },
+        Kind::Pointer(_) => Shape::Pointer,
+        Kind::Array { element, len: Some(len) } if element.is_char() => {
+            Shape::String { size: *len as u32, max: *len as u32 }
+        }
+        Kind::Array { element, len: Some(len) } if can_open => {
+            let item = |index: u64| {
+                object_slot(
+                    element,
+                    bit + index * 8 * element.size().unwrap_or(0),
+                    None,
+                    depth + 4,
+                    parts,
+                )
+            };
+            Shape::List {
+                items: (0..*len.min(&MAX_ITEMS)).map(item).collect(),
+                count: Count::Fixed(*len),
+            }
+        }
+        Kind::Record(_) if can_open => {
+            let field = |member: Member| Field {
+                slot: object_slot(
+                    &member.ty,
+                    bit.wrapping_add(member.bit_offset),
+                    member.bits,
+                    depth + 1,
+                    parts,
+                ),
+                name: member.name.unwrap_or_default(),
+            };
+            Shape::Struct(ty.named_members().into_iter().map(field).collect())
+        }
+        _ => Shape::Absent(Status::Unsupported),
+    };
+    Slot { offset: (bit / 8) as u32, status: None, shape }
+}
+
+impl fmt::Display for Ty {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Int { bits, signed } => write!(f, "{}int{bits}", if *signed { "" } else { "u" }),
+            Self::Enum { .. } => write!(f, "{} enum", self.unnamed()),
+            Self::Literal => f.write_str("integer"),
+            Self::Bool => f.write_str("bool"),
+            Self::Pointer(target, _) => target.pointer().fmt(f),
+            Self::Text(_) | Self::Function(_) => f.write_str("string"),
+            Self::Tuple(parts) => {
+                write!(f, "({})", parts.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
+            }
+            Self::Object(ty, _) => ty.fmt(f),
+            Self::Shown(Shape::InternedStack { form, .. }) => {
+                f.write_str(if form.side() == Side::User { "ustack" } else { "kstack" })
+            }
+            Self::Shown(Shape::Rendered(Rendering::Inet)) => f.write_str("IP address"),
+            Self::Shown(Shape::Rendered(Rendering::Buffer { .. })) => f.write_str("buffer"),
+            Self::Shown(Shape::Rendered(Rendering::Time { .. })) => f.write_str("timestamp"),
+            Self::Shown(Shape::Symbol) => f.write_str("symbol"),
+            Self::Shown(_) => f.write_str("name that is looked up when it is printed"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use probe_binary::types::{Body, Record, Tag};
+    use probe_testing::seeded;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn any_type(choice: u8) -> Ty {
+        match choice % 6 {
+            0 => Ty::Literal,
+            1 => Ty::Bool,
+            2 | 3 => Ty::Int { bits: 8 << (choice >> 3 & 3), signed: choice % 6 == 2 },
+            4 => Ty::Text(choice.into()),
+            _ => Ty::Tuple(vec![any_type(choice / 6), Ty::Text(3)]),
+        }
+    }
+
+    #[test]
+    fn unions_within_unions_are_cut_short() {
+        let union_of = |ty: Type, _| {
+            let member = |index: u8| Member {
+                name: Some(format!("m{index}")),
+                ty: ty.clone(),
+                bit_offset: 0,
+                bits: None,
+            };
+            let members: Vec<Member> = (0..16).map(member).collect();
+            Kind::Record(Record::new(Tag::Union, None, move || {
+                Some(Body::plain(1, members.clone()))
+            }))
+            .into()
+        };
+        let mut parts = 0;
+        object_slot(&(0..8).fold(Type::char(), union_of), 0, None, 0, &mut parts);
+        assert!((60_000..70_000).contains(&parts), "{parts}");
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        /// The rounds of lowering end because of this.
+        #[test]
+        fn a_unified_type_takes_both_without_growing_again(a: u8, b: u8) {
+            let (a, b) = (any_type(a), any_type(b));
+            prop_assert_eq!(a.unify(&b).is_some(), b.unify(&a).is_some());
+            if let Some(both) = a.unify(&b).and_then(|both| both.unify(&a)?.unify(&b)) {
+                prop_assert!(both.unify(&a).unwrap().is_like(&both) && both.unify(&b).unwrap().is_like(&both));
+                prop_assert!(both.size() >= a.size().max(b.size()));
+            }
+        }
+    }
+}

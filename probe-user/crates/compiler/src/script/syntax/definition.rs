@@ -1,0 +1,132 @@
+//! A script's own structs, unions and enums.
+
+use probe_binary::types::Tag;
+use probe_host::error::{Error, Result};
+
+use super::cursor::Parser;
+use super::item::Items;
+use super::lexer::Token;
+use super::unsupported;
+use crate::lang::ast::{BaseType, Binary, Derived, TypeName, Unary};
+use crate::script::ast::{Definition, Expr, ExprKind, MemberDefinition};
+use crate::script::limits::{MAX_MEMBERS, too_many};
+use crate::values::plan_op;
+
+impl Parser<'_> {
+    /// Takes `struct NAME { … }` or the like, and gives the type that it defines.
+    pub(super) fn definition(&mut self, items: &mut Items) -> Result<BaseType> {
+        let start = self.here().start;
+        let tag = self.tag().ok_or_else(|| self.expected("`struct`, `union` or `enum`"))?;
+        self.skip(1);
+        let mut is_packed = self.attributes()?;
+        let name = (!self.sees("{")).then(|| self.word("a name")).transpose()?.map(str::to_owned);
+        let mark = self.since(start);
+        if let Some(name) = name.as_ref().filter(|_| self.sees(";")) {
+            return Ok(BaseType::Named(Some(tag), name.clone()));
+        }
+        let open = self.expect("{")?;
+        if tag == Tag::Enum {
+            let values = self.enumerators(items)?;
+            items.script.definitions.push(Definition::Enum { name: name.clone(), values });
+            let unnamed = BaseType::Integer { bits: 32, signed: true };
+            return Ok(name.map_or(unnamed, |name| BaseType::Named(Some(tag), name)));
+        }
+        let mut members = Vec::new();
+        while self.is_before("}") {
+            self.nested(|parser| parser.members(items, &mut members))?;
+            if members.len() > MAX_MEMBERS {
+                return Err(mark.blame(too_many("members", MAX_MEMBERS)));
+            }
+        }
+        self.close("}", open)?;
+        is_packed |= self.attributes()?;
+        let definitions = &mut items.script.definitions;
+        let name = name.unwrap_or_else(|| format!("(unnamed {})", definitions.len()));
+        definitions.push(Definition::Record { tag, name: name.clone(), members, is_packed, mark });
+        Ok(BaseType::Named(Some(tag), name))
+    }
+
+    /// Tells whether `__attribute__((packed))` was there.
+    fn attributes(&mut self) -> Result<bool> {
+        if !self.eat("__attribute__") {
+            return Ok(false);
+        }
+        self.expect("(")?;
+        self.expect("(")?;
+        if !self.eat("packed") && !self.eat("__packed__") {
+            let error = unsupported("an attribute other than `packed`").at(self.here());
+            return Err(error.hint("add members as padding"));
+        }
+        self.expect(")")?;
+        self.expect(")").map(|_| true)
+    }
+
+    fn enumerators(&mut self, items: &mut Items) -> Result<Vec<(String, i64)>> {
+        let mut next = 0;
+        self.list("}", |parser| {
+            let name = parser.word("an enumerator's name")?.to_owned();
+            let value = if parser.eat("=") { parser.constant(items)? } else { next };
+            next = value.wrapping_add(1);
+            items.enumerators.insert(name.clone(), value);
+            Ok((name, value))
+        })
+    }
+
+    /// Takes one declaration, as in `int a, *b;`.
+    fn members(&mut self, items: &mut Items, members: &mut Vec<MemberDefinition>) -> Result<()> {
+        let start = self.here().start;
+        let opens = [1, 2].iter().any(|ahead| *self.peek(*ahead) == Token::Sign("{"));
+        let defines = self.tag().is_some() && opens;
+        let base = if defines { self.definition(items)? } else { self.base_type()? };
+        loop {
+            let mut derived = self.pointers();
+            let is_unnamed = self.sees(":") || (defines && self.sees(";"));
+            let name = if is_unnamed {
+                ""
+            } else if self.sees("(") {
+                let error = unsupported("parentheses in a member's type").at(self.here());
+                return Err(error.hint("declare a pointer to a function as `void *`"));
+            } else {
+                self.word("a member's name")?
+            };
+            let arrays: Vec<Derived> = self.arrays(|parser| parser.size(items))?;
+            derived.extend(arrays);
+            let ty = TypeName::new(base.clone(), derived, self.since(start).range)?;
+            let bits = self.eat(":").then(|| self.size(items)).transpose()?;
+            members.push(MemberDefinition { name: name.to_owned(), ty, bits });
+            if !self.eat(",") {
+                return self.expect(";").map(drop);
+            }
+        }
+    }
+
+    fn size<T: TryFrom<i64>>(&mut self, items: &Items) -> Result<T> {
+        let start = self.here().start;
+        let value = self.constant(items)?;
+        let wrong = |_| Error::request(format!("a size can't be {value}"));
+        T::try_from(value).map_err(wrong).map_err(|error| self.since(start).blame(error))
+    }
+
+    fn constant(&mut self, items: &Items) -> Result<i64> {
+        let expr = self.expression()?;
+        fold(&expr, items).ok_or_else(|| {
+            let hint = "use numbers, arithmetic, and names from `#define` or an earlier `enum`";
+            expr.mark.blame(Error::request("this is not a constant").hint(hint))
+        })
+    }
+}
+
+fn fold(expr: &Expr, items: &Items) -> Option<i64> {
+    match &expr.kind {
+        ExprKind::Integer(value) => Some(value.cast_signed()),
+        ExprKind::Name(name) => items.enumerators.get(name).copied(),
+        ExprKind::Unary(Unary::Plus, of) => fold(of, items),
+        ExprKind::Unary(Unary::Negate, of) => fold(of, items).map(i64::wrapping_neg),
+        ExprKind::Unary(Unary::Complement, of) => fold(of, items).map(|value| !value),
+        ExprKind::Binary(op, left, right) if !matches!(op, Binary::And | Binary::Or) => {
+            let [left, right] = [fold(left, items)?, fold(right, items)?].map(i64::cast_unsigned);
+            plan_op(*op, true).apply(left, right).ok().map(u64::cast_signed)
+        }
+        _ => None,
+    }
+}

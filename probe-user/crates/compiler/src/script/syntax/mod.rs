@@ -1,0 +1,52 @@
+//! Reads a script: its text is cut into tokens, preprocessed and parsed, file by file, and then
+//! macros and parameters are put in.
+
+mod config;
+mod cursor;
+mod defines;
+mod definition;
+mod expand;
+mod expression;
+mod imports;
+mod item;
+mod lexer;
+mod parameters;
+mod point;
+mod preprocess;
+mod statement;
+#[cfg(test)]
+mod tests;
+mod type_name;
+
+use std::path::PathBuf;
+
+use probe_host::error::{Error, Result};
+
+pub use self::imports::read_text;
+use super::ast::{Script, SourceFile};
+
+/// What the command line gives a script.
+#[derive(Default)]
+pub struct Parameters {
+    pub positional: Vec<String>,
+    /// `--name` or `--name=value`, without the dashes.
+    pub named: Vec<(String, Option<String>)>,
+    /// Where imports are looked for.
+    pub folder: Option<PathBuf>,
+}
+
+pub fn parse(source: SourceFile, parameters: &Parameters) -> Result<Script> {
+    let origin = source.name.clone();
+    let items = imports::read_all(source, parameters)?;
+    if items.script.probes.is_empty() {
+        let error = Error::request("the script has no probe")
+            .hint(r#"write one as in `begin { printf("hello\n"); }`"#);
+        return Err(origin.iter().fold(error, Error::in_origin));
+    }
+    expand::expand(items, parameters)
+}
+
+/// For a part of bpftrace's language that is left out.
+fn unsupported(what: impl std::fmt::Display) -> Error {
+    Error::request(format!("bprobe doesn't support {what}"))
+}

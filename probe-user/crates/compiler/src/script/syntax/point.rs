@@ -1,0 +1,177 @@
+//! Attach points, such as `kprobe:vfs_*` and `interval:1s`.
+
+use probe_host::error::{Error, Result};
+
+use super::lexer::integer;
+use super::unsupported;
+use crate::lang::{MAX_TEXT_LEN, excerpt};
+use crate::script::ast::{AttachPoint, CodeProvider};
+
+const SECOND: u64 = 1_000_000_000;
+
+/// Each provider's name, its other names, and how its points are written.
+const PROVIDERS: [(&str, &[&str], &str); 13] = [
+    ("begin", &[], "`begin`"),
+    ("end", &[], "`end`"),
+    ("interval", &["i"], "`interval:1s`, `interval:ms:100` or `interval:hz:10`"),
+    ("profile", &["p"], "`profile:hz:99`, `profile:ms:10` or `profile:10ms`"),
+    ("kprobe", &["k"], "`kprobe:[MODULE:]FUNCTION` or `kprobe:\"FILE:LINE\"`"),
+    ("kretprobe", &["kr"], "`kretprobe:[MODULE:]FUNCTION`"),
+    ("uprobe", &["u"], "`uprobe:BINARY:FUNCTION` or `uprobe:BINARY:\"FILE:LINE\"`"),
+    ("uretprobe", &["ur"], "`uretprobe:BINARY:FUNCTION`"),
+    ("fentry", &["f", "kfunc"], "`fentry:[MODULE:]FUNCTION`"),
+    ("fexit", &["fr", "kretfunc"], "`fexit:[MODULE:]FUNCTION`"),
+    ("tracepoint", &["t"], "`tracepoint:GROUP:NAME`"),
+    ("rawtracepoint", &["rt"], "`rawtracepoint:NAME`"),
+    ("usdt", &["U"], "`usdt:BINARY:[PROVIDER:]NAME`"),
+];
+
+const LACKING: [(&str, &str); 8] = [
+    ("watchpoint", "w"),
+    ("asyncwatchpoint", "aw"),
+    ("hardware", "h"),
+    ("software", "s"),
+    ("iter", "it"),
+    ("self", "self"),
+    ("bench", "bench"),
+    ("test", "test"),
+];
+
+pub(super) fn parse(text: &str, positional: &[String]) -> Result<AttachPoint> {
+    let longest_argument = positional.iter().map(String::len).max().unwrap_or(0);
+    if text.len() + text.matches('$').count() * longest_argument > MAX_TEXT_LEN {
+        return Err(Error::request(format!("this point is longer than {MAX_TEXT_LEN} bytes")));
+    }
+    let parts = split(text, positional)?;
+    let parts: Vec<&str> = parts.iter().map(String::as_str).collect();
+    let (written, parts) = parts.split_first().unwrap_or((&"", &[]));
+    let known = PROVIDERS
+        .iter()
+        .find(|(name, others, _)| name.eq_ignore_ascii_case(written) || others.contains(written));
+    let Some((provider, _, usage)) = known else { return Err(unknown_provider(written)) };
+    let is_complete = parts.last() != Some(&"");
+    point(provider, parts).filter(|_| is_complete).ok_or_else(|| {
+        Error::request(format!("this is not a point of `{provider}`"))
+            .hint(format!("write {usage}"))
+    })
+}
+
+fn unknown_provider(written: &str) -> Error {
+    let names = PROVIDERS.map(|(name, ..)| name);
+    let error = match LACKING.iter().find(|(name, short)| [*name, *short].contains(&written)) {
+        Some((name, _)) => unsupported(format_args!("`{name}` probes")),
+        None => Error::request(format!("there is no kind of probe `{}`", excerpt(written)))
+            .suggest(written, names),
+    };
+    error.hint(format!("the kinds are {}", names.join(", ")))
+}
+
+/// Splits at the colons outside quotes, with the parameters put in.
+fn split(text: &str, positional: &[String]) -> Result<Vec<String>> {
+    if text.matches('"').count() % 2 == 1 {
+        return Err(Error::request("a quote in this point is never closed"));
+    }
+    let (mut parts, mut part) = (Vec::new(), String::new());
+    for (index, stretch) in text.split('"').enumerate() {
+        if index % 2 == 1 {
+            part.push_str(stretch);
+            continue;
+        }
+        for c in with_parameters(stretch, positional)?.chars() {
+            if c == ':' { parts.push(std::mem::take(&mut part)) } else { part.push(c) }
+        }
+    }
+    parts.push(part);
+    Ok(parts)
+}
+
+fn with_parameters(text: &str, positional: &[String]) -> Result<String> {
+    let mut pieces = text.split('$');
+    let mut whole = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let after = piece.trim_start_matches(|c: char| c.is_ascii_digit());
+        let digits = &piece[..piece.len() - after.len()];
+        let index = digits.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
+        match index.and_then(|index| positional.get(index)) {
+            _ if digits.is_empty() => whole.push('$'),
+            Some(value) => whole.push_str(value),
+            None => {
+                return Err(Error::request(format!("this point needs the argument `${digits}`"))
+                    .hint("give it after the script, as in `bprobe run SCRIPT ARG`"));
+            }
+        }
+        whole.push_str(after);
+    }
+    Ok(whole)
+}
+
+fn point(provider: &str, parts: &[&str]) -> Option<AttachPoint> {
+    let marker = |binary: &str, provider: &str, name: &str| AttachPoint::Marker {
+        binary: named(binary),
+        provider: named(provider).unwrap_or_else(|| "*".to_owned()),
+        name: name.to_owned(),
+    };
+    Some(match (provider, parts) {
+        ("begin", []) => AttachPoint::Begin,
+        ("end", []) => AttachPoint::End,
+        ("interval", _) => AttachPoint::Interval { period_ns: period(parts)? },
+        ("profile", _) => AttachPoint::Profile { period_ns: period(parts)? },
+        ("kprobe", _) => in_kernel(CodeProvider::Kprobe, parts)?,
+        ("kretprobe", _) => in_kernel(CodeProvider::Kretprobe, parts)?,
+        ("fentry", _) => in_kernel(CodeProvider::Fentry, parts)?,
+        ("fexit", _) => in_kernel(CodeProvider::Fexit, parts)?,
+        ("uprobe", _) => in_binary(CodeProvider::Uprobe, parts)?,
+        ("uretprobe", _) => in_binary(CodeProvider::Uretprobe, parts)?,
+        ("tracepoint", [group, name]) if !group.is_empty() => {
+            AttachPoint::Tracepoint { group: (*group).to_owned(), name: (*name).to_owned() }
+        }
+        ("tracepoint", [glob]) if glob.contains('*') => {
+            AttachPoint::Tracepoint { group: (*glob).to_owned(), name: "*".to_owned() }
+        }
+        ("rawtracepoint", [name] | [_, name]) => {
+            AttachPoint::RawTracepoint { name: (*name).to_owned() }
+        }
+        ("usdt", [name]) => marker("", "", name),
+        ("usdt", [binary, name]) => marker(binary, "", name),
+        ("usdt", [binary, provider, name]) => marker(binary, provider, name),
+        _ => return None,
+    })
+}
+
+/// None for a part that leaves the choice open.
+fn named(part: &str) -> Option<String> {
+    (!matches!(part, "" | "*")).then(|| part.to_owned())
+}
+
+fn in_kernel(provider: CodeProvider, parts: &[&str]) -> Option<AttachPoint> {
+    let (module, point) = match parts {
+        [] => return None,
+        [_] => (None, parts),
+        [_, line] if line.parse::<u32>().is_ok() => (None, parts),
+        [module, point @ ..] => (named(module), point),
+    };
+    Some(AttachPoint::Code { provider, binary: None, module, point: point.join(":") })
+}
+
+fn in_binary(provider: CodeProvider, parts: &[&str]) -> Option<AttachPoint> {
+    let (binary, point) = match parts {
+        [] => return None,
+        [_] => (None, parts),
+        [binary, "cpp", point @ ..] if !point.is_empty() => (named(binary), point),
+        [binary, point @ ..] => (named(binary), point),
+    };
+    Some(AttachPoint::Code { provider, binary, module: None, point: point.join(":") })
+}
+
+fn period(parts: &[&str]) -> Option<u64> {
+    let nanoseconds = match parts {
+        [duration] => integer(duration).ok(),
+        ["hz", rate] => SECOND.checked_div(integer(rate).ok()?),
+        ["s", count] => integer(count).ok()?.checked_mul(SECOND),
+        ["ms", count] => integer(count).ok()?.checked_mul(1_000_000),
+        ["us", count] => integer(count).ok()?.checked_mul(1_000),
+        _ => None,
+    };
+    // As in bpftrace: less than a microsecond means that the unit was forgotten.
+    nanoseconds.filter(|period| *period >= 1_000)
+}

@@ -1,0 +1,202 @@
+//! Saying why a site can't give a value, and where it can be had.
+
+use std::collections::BTreeMap;
+
+use probe_binary::debuginfo::binary::Role;
+use probe_binary::debuginfo::dwarf::{Language, Row, Scope, Variable};
+use probe_binary::types::Kind;
+use probe_common::Status;
+use probe_common::plan::PlanBuilder;
+use probe_common::site_info::SiteKind;
+use probe_host::constants;
+use probe_host::error::{Error, near_names, with_article};
+
+use super::{Lowerer, Operand, Visible, convention};
+use crate::lang::ast::{Expr, ExprKind};
+use crate::places::{CodeSpot, Spot};
+
+/// The most lines that a hint lists.
+const MOST_LINES: usize = 8;
+
+impl Lowerer<'_> {
+    pub(crate) fn why_absent(
+        &mut self,
+        text: &str,
+        expr: &Expr,
+        operand: &Operand,
+        status: Status,
+    ) -> Error {
+        let words: Vec<&str> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+        let visible = self.visible();
+        let culprit = visible.iter().filter(|visible| words.contains(&visible.name.as_str())).find(
+            |visible| self.read(visible).is_ok_and(|operand| operand.location.absence().is_some()),
+        );
+        let name = culprit.map_or(text, |visible| &visible.name);
+        if let Some(module) = self.code().map(|code| code.binary)
+            && matches!(module.role, Role::Module { is_loaded: false, .. })
+            && status == Status::Unsupported
+            && culprit.is_none_or(|visible| visible.is_static)
+        {
+            let message = format!("`{name}` has no address while {} is not loaded", module.name);
+            return Error::request(message).hint("load the module first");
+        }
+        let error = Error::request(match status {
+            Status::Unsupported => {
+                // Parts of the expression are lowered again, which must not expand its macros twice.
+                let expansions = std::mem::take(&mut self.expansions);
+                let message = self.why_unsupported(text, expr, operand);
+                self.expansions = expansions;
+                message
+            }
+            _ => format!("`{name}` is optimized out at every site of this point"),
+        });
+        if operand.location.absence().is_none() && status == Status::Unsupported {
+            return error.hint("add a type such as `:u64` or `:bytes`, or cast its address");
+        }
+        match (culprit.and_then(|visible| visible.variable.as_ref()), self.code()) {
+            (Some(variable), Some(code)) => error.hint(code.scope.map(|scope| self.where_to_find(scope, variable)).unwrap_or_default()),
+            (_, Some(code)) if code.symbol.is_some_and(|symbol| symbol.is_clone()) && code.scope.is_none() => {
+                code.binary.explain_missing_dwarf(error.hint("the compiler changed this function's parameters; a register such as %di can still be read"))
+            }
+            _ => error.hint("`bprobe vars POINT` shows what can be read there"),
+        }
+    }
+
+    /// Names the innermost part of an expression that can't be read, and the obstacle.
+    fn why_unsupported(&mut self, text: &str, expr: &Expr, operand: &Operand) -> String {
+        for part in expr.kind.operands() {
+            if let Ok(inner) = self.lower(part)
+                && inner.location.absence() == Some(Status::Unsupported)
+            {
+                return self.why_unsupported(text, part, &inner);
+            }
+        }
+        let name = text.get(expr.range.clone()).unwrap_or(text);
+        let is_in_virtual_base = self.is_in_virtual_base(expr);
+        let code = self.code();
+        let is_rust =
+            code.and_then(|code| code.scope).is_some_and(|it| it.unit().language == Language::Rust);
+        let is_result = matches!(&expr.kind, ExprKind::Context(word) | ExprKind::Name(word) if word == "retval");
+        let (ty, is_placed) = (with_article(&operand.ty), operand.location.absence().is_none());
+        let obstacle = match operand.ty.kind() {
+            _ if is_in_virtual_base => {
+                "is in a virtual base class, whose offset bprobe doesn't follow".to_owned()
+            }
+            Kind::Opaque { .. } if is_rust && (is_placed || is_result) => {
+                format!("is {ty}, and bprobe can't decode a Rust enum that has fields")
+            }
+            Kind::Record(_) if is_placed => format!("is {ty}, which the debug info only declares"),
+            _ if is_placed => format!("is {ty}, and the debug info doesn't say how to read that"),
+            Kind::Float { .. } => {
+                "is in a floating-point register, which probes can't reach".into()
+            }
+            _ if is_result && code.is_some_and(|code| convention::of(code).is_none()) => {
+                format!(
+                    "is {ty}, and no fixed calling convention says where this function returns it"
+                )
+            }
+            _ if is_result => format!("is {ty}, which is returned where probes can't reach"),
+            _ if matches!(expr.kind, ExprKind::Index { .. } | ExprKind::Slice { .. }) => {
+                "needs a constant index, since the array is not in memory".into()
+            }
+            _ => "has a location that probes can't reach or compute".into(),
+        };
+        format!("`{name}` {obstacle}")
+    }
+
+    fn is_in_virtual_base(&mut self, expr: &Expr) -> bool {
+        let (of, name) = match &expr.kind {
+            ExprKind::Member { of, name, .. } => (self.lower(of), name),
+            ExprKind::Name(name) if !self.has_variable(name) => (self.name("this"), name),
+            _ => return false,
+        };
+        of.is_ok_and(|of| {
+            let members = of.element_type().unwrap_or(&of.ty).virtual_members();
+            members.iter().any(|member| member.name.as_deref() == Some(name.as_str()))
+        })
+    }
+
+    pub(super) fn unknown_name(&mut self, name: &str) -> Error {
+        let mut error = Error::request(format!("there is no `{name}` in scope here"));
+        if !self.gives_advice {
+            return error;
+        }
+        let visible = self.visible();
+        let locals = || visible.iter().map(|visible| visible.name.as_str());
+        let code = self.code();
+        if near_names(name, locals()).is_empty() {
+            let globals = code.and_then(|code| code.binary.dwarf()).into_iter().flat_map(|dwarf| {
+                dwarf.global_names(probe_binary::debuginfo::dwarf::Global::Variable)
+            });
+            error = error.suggest(name, globals.chain(super::BARE_WORDS).chain(constants::names()));
+        } else {
+            error = error.suggest(name, locals());
+        }
+        let scope = code.and_then(|code| code.scope);
+        let elsewhere = scope
+            .into_iter()
+            .flat_map(|scope| scope.instance().blocks())
+            .flat_map(Scope::variables)
+            .find(|variable| variable.name == name);
+        if let Some((scope, variable)) = scope.zip(elsewhere) {
+            error = error.hint(format!(
+                "it is a local of this function; {}",
+                self.where_to_find(scope, &variable)
+            ));
+        } else if !visible.is_empty() {
+            error = error
+                .hint(format!("in scope: {}", locals().take(20).collect::<Vec<_>>().join(", ")));
+        } else if code.is_some_and(|code| code.scope.is_none() && code.is_function_start) {
+            error = error.hint("`$arg1`, `$arg2` and so on need no debug info");
+        }
+        code.into_iter().fold(error, |error, code| code.binary.explain_missing_dwarf(error))
+    }
+}
+
+impl Lowerer<'_> {
+    /// The lines of the scope's function at which the variable has a location.
+    fn where_to_find(&self, scope: Scope, variable: &Variable) -> String {
+        let Some((file, first)) = scope.instance().declared_at() else {
+            return "`bprobe vars POINT` shows what can be read".into();
+        };
+        let first = variable.die.declared_line().unwrap_or(first);
+        let has_it = |row: &&Row| {
+            let position = scope.unit().position_of(row);
+            let code = self.code().map(|code| CodeSpot {
+                position,
+                scope: Some(scope.instance().block_of(position, row.line)),
+                file: Some(file),
+                line: Some(row.line),
+                is_function_start: !code.is_inlined()
+                    && scope.function().entry() == Some(row.address),
+                ..code.clone()
+            });
+            let spot = Spot { kind: SiteKind::Line, code, ..self.spot.clone() };
+            let mut scratch = PlanBuilder::default();
+            let mut there = Lowerer::new(self.around, &spot, &mut scratch);
+            let visible = there.visible();
+            let is_it = |it: &&Visible| {
+                it.variable.as_ref().is_some_and(|own| own.die.id() == variable.die.id())
+            };
+            visible.iter().find(is_it).is_some_and(|it| there.locate(it).absence().is_none())
+        };
+        let statements = scope.rows().filter(|row| {
+            row.is_statement && row.line > first && scope.unit().file_of(row) == Some(file)
+        });
+        // A probe goes on the first statement of its line, so a later one that has the variable is no help.
+        let mut starts = BTreeMap::new();
+        for row in statements.filter(|row| scope.instance().touches(row.address)) {
+            let start = starts.entry(row.line).or_insert(row);
+            if row.address < start.address {
+                *start = row;
+            }
+        }
+        let lines: Vec<u32> =
+            starts.into_values().filter(has_it).map(|row| row.line).take(MOST_LINES + 1).collect();
+        let listed: Vec<String> = lines.iter().take(MOST_LINES).map(u32::to_string).collect();
+        match lines.len() {
+        0 => "the compiler kept it at no line of this function; try what it is computed from, or build with -Og".into(),
+        count => format!("it can be read at {}:{}{}", file.rsplit('/').next().unwrap_or(file), listed.join(", "), if count > MOST_LINES { " and more" } else { "" }),
+    }
+    }
+}

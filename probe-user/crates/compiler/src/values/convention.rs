@@ -1,0 +1,181 @@
+//! Which calling convention a function keeps to, by its debug info and by its code.
+
+use probe_binary::arch::abi::{self, Convention, GoFrame, GoPassing, Part, Passing};
+use probe_binary::arch::{self, Flow};
+use probe_binary::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
+use probe_binary::types::{Prototype, Type};
+use probe_common::arch::Register;
+use rustc_hash::FxHashSet;
+
+use crate::places::CodeSpot;
+
+/// The convention of a C or C++ function, unless the compiler may have made up its own.
+pub(super) fn of(code: &CodeSpot) -> Option<Convention> {
+    if code.symbol.is_some_and(|symbol| symbol.is_clone()) {
+        return None;
+    }
+    let Some(function) = code.scope.map(Scope::function) else { return Some(Convention::SystemV) };
+    let unit = function.source_unit();
+    // gcc renames a function whose parameters it changes; clang does it to a static in silence.
+    let is_fixed = unit.is_from_gcc
+        || function.die().is_some_and(|die| die.is_external())
+        || function.is_unoptimized();
+    if !is_fixed || !matches!(unit.language, Language::C | Language::Cpp) {
+        return None;
+    }
+    let declared = function.declared_convention(code.binary)?;
+    // gcc doesn't mark `ms_abi`, so it is told by the registers that the function takes.
+    let candidates = [declared, Convention::Microsoft];
+    let count = if unit.is_from_gcc && code.binary.is_user() { 2 } else { 1 };
+    candidates.into_iter().take(count).find(|convention| fits(*convention, code, function))
+}
+
+/// Whether nothing in the DWARF or the code speaks against the convention.
+fn fits(convention: Convention, code: &CodeSpot, function: Scope) -> bool {
+    let prototype = function.prototype();
+    let passings = convention.parameters(&prototype);
+    let agrees = |(at, description): (usize, Description)| {
+        let register = description.register().filter(|own| Register::ARGUMENTS.contains(own));
+        register.is_none_or(|own| passings[at] == Passing::Unknown || passings[at].uses(own))
+    };
+    // Microsoft's convention passes the address for a result in %rcx, even with no parameters.
+    let takes_hidden_address = || {
+        convention == Convention::SystemV
+            && matches!(Convention::Microsoft.result(&prototype.result), Passing::Indirect(_))
+            && !prototype.variadic
+            && !passings.iter().any(|one| *one == Passing::Unknown || one.uses(Register::Cx))
+            && function.prologue(code.binary).takes(Register::Cx)
+    };
+    described_at(function, &prototype, function.entry()).all(agrees) && !takes_hidden_address()
+}
+
+/// Each parameter's position, and what DWARF says of it at an address.
+fn described_at(
+    function: Scope,
+    prototype: &Prototype,
+    address: Option<u64>,
+) -> impl Iterator<Item = (usize, Description)> {
+    let position = address.map(|address| Position { address, view: View::Step(0) });
+    function.variables().into_iter().filter(|own| own.is_parameter).filter_map(move |variable| {
+        let mut names = prototype.parameters.iter().map(|(name, _)| name.as_deref());
+        Some((names.position(|name| name == Some(variable.name))?, variable.die.describe(position)))
+    })
+}
+
+/// Whether callers really pass the value. clang lets them skip one that the function never reads.
+pub(super) fn is_supplied(
+    code: &CodeSpot,
+    function: Scope,
+    parameter: &Variable,
+    passing: &Passing,
+) -> bool {
+    if function.source_unit().is_from_gcc {
+        // Without its symbol, a function can't be told from a clone.
+        return code.symbol.is_some();
+    }
+    let prologue = function.prologue(code.binary);
+    match passing {
+        Passing::Parts(parts) => parts.iter().all(|part| match part {
+            Part::Register(register) => prologue.takes(*register),
+            Part::Sse | Part::Padding => true,
+        }),
+        Passing::Stack { offset } => {
+            let slot = offset.cast_signed().wrapping_sub(8);
+            let is_described_there = |address| {
+                let description =
+                    parameter.die.describe(Some(Position { address, view: View::Last }));
+                function.frame_offset(code.binary, &description, address) == Some(slot)
+            };
+            prologue.loads(slot)
+                || function
+                    .rows()
+                    .find(|row| row.ends_prologue)
+                    .is_some_and(|row| is_described_there(row.address))
+        }
+        Passing::Indirect(pointer) => is_supplied(code, function, parameter, pointer),
+        Passing::Unknown => false,
+    }
+}
+
+pub(super) fn is_go_function(code: &CodeSpot) -> bool {
+    code.scope.map_or_else(
+        || code.binary.is_go_at(code.address()),
+        |scope| scope.source_unit().language == Language::Go,
+    )
+}
+
+pub(super) fn go_results(function: Scope) -> Vec<Variable> {
+    // Go lists those of a function with `defer` twice.
+    let (mut results, mut names) = (function.variables(), FxHashSet::default());
+    results.retain(|variable| variable.is_result && names.insert(variable.name));
+    results
+}
+
+pub(super) fn go_frame(code: &CodeSpot, function: Scope) -> Option<GoFrame> {
+    let results: Vec<Type> = go_results(function).iter().map(|own| own.die.type_of()).collect();
+    abi::go_frame(&function.prototype(), &results, !code.binary.is_go_abi0_at(code.address()))
+}
+
+/// What Go's DWARF says to the place that the register convention gives a parameter.
+#[derive(PartialEq)]
+pub(super) enum Evidence {
+    Confirms,
+    Silent,
+    Contradicts,
+}
+
+/// Go's DWARF leaves out parameters without a name, and a generic function's dictionary. They take
+/// registers all the same, so the prototype is checked against the places that DWARF does give.
+pub(super) fn go_evidence(code: &CodeSpot, position: usize) -> Evidence {
+    let Some(function) = code.scope.map(Scope::function) else { return Evidence::Silent };
+    let prototype = function.prototype();
+    let passings = abi::go_parameters(&prototype);
+    let slots = go_frame(code, function).map(|frame| frame.parameters).unwrap_or_default();
+    let in_registers = |passing: &GoPassing| match passing {
+        GoPassing::Fields(fields) => fields.len(),
+        GoPassing::Stack => 0,
+    };
+    let is_whole = std::cell::LazyCell::new(|| {
+        spilled_registers(code)
+            .is_none_or(|count| count == passings.iter().map(in_registers).sum::<usize>())
+    });
+    let mut evidence = Evidence::Silent;
+    for (at, description) in described_at(function, &prototype, Some(code.address())) {
+        let fields = if let GoPassing::Fields(fields) = &passings[at] { &fields[..] } else { &[] };
+        let expected = fields.iter().filter_map(|(_, _, register)| *register);
+        let registers = description.registers();
+        let agrees = match (description.slot(function), slots.get(at)) {
+            _ if !registers.is_empty() => {
+                if !registers.iter().all(|own| expected.clone().any(|other| other == *own)) {
+                    false
+                } else if registers.len() == expected.count() {
+                    true
+                } else {
+                    continue;
+                }
+            }
+            (Some((None, offset @ 0..)), Some(slot)) if offset.cast_unsigned() != *slot => false,
+            // A parameter on the stack says nothing of the registers before it.
+            (Some((None, 0..)), Some(_)) if !fields.is_empty() && *is_whole => true,
+            _ => continue,
+        };
+        match agrees {
+            // All that comes before a parameter in the right place is in the right place too.
+            true if at >= position && evidence == Evidence::Silent => return Evidence::Confirms,
+            true => {}
+            false => evidence = Evidence::Contradicts,
+        }
+    }
+    let is_generic = function.name().is_some_and(|name| name.contains('['));
+    if is_generic || !*is_whole { Evidence::Contradicts } else { evidence }
+}
+
+/// Before a Go function grows its stack, it spills every register that holds a parameter.
+fn spilled_registers(code: &CodeSpot) -> Option<usize> {
+    let all = code.binary.instructions(code.address());
+    let start = all.iter().find(|one| one.flow != Flow::Next)?.jump_target()?;
+    let mut block = all.iter().filter(|one| one.address >= start && one.flow != Flow::Next);
+    let (call, restart) = (block.next()?, block.next()?);
+    (restart.jump_target() == Some(all.first()?.address)).then_some(())?;
+    Some(arch::stack_accesses(code.binary.code(&(start..call.address))?, start).len())
+}

@@ -1,0 +1,250 @@
+//! Run-time addresses at a site: of its frame, of globals, and of each thread's and CPU's variables.
+
+use probe_binary::debuginfo::binary::{Binary, Role};
+use probe_binary::debuginfo::dwarf::{Frame, Position, Scope};
+use probe_binary::debuginfo::elf::ThreadStorage;
+use probe_binary::debuginfo::frames::CallFrame;
+use probe_binary::debuginfo::symbols::SymbolKind;
+use probe_binary::types::Type;
+use probe_common::Status;
+use probe_common::arch::{Register, is_kernel_address};
+use probe_common::plan::{Anchor, BinaryOp, Context, Expr, Space, Width};
+use probe_common::site_info::SiteKind;
+
+use super::{Lowerer, Operand};
+use crate::places::CodeSpot;
+
+const PER_CPU_SECTION: &str = ".data..percpu";
+
+/// A site's view of one binary's variables.
+pub(super) struct SiteFrame<'a, 'b> {
+    pub(super) lowerer: &'a mut Lowerer<'b>,
+    pub(super) binary: &'static Binary,
+    pub(super) position: Option<(Scope, Position)>,
+}
+
+impl Frame for SiteFrame<'_, '_> {
+    fn space(&self) -> Space {
+        if self.binary.is_user() { Space::User } else { Space::Either }
+    }
+
+    fn position(&self) -> Option<(Scope, Position)> {
+        self.position
+    }
+
+    fn address(&mut self, address: u64) -> Expr {
+        self.lowerer.variable_address(self.binary, address)
+    }
+
+    fn thread_local(&mut self, offset: Expr) -> Expr {
+        let offset = offset.as_const().map_or(offset, |value| offset_in_block(self.binary, value));
+        self.lowerer.thread_local_address(self.binary, offset)
+    }
+
+    fn call_frame(&mut self) -> Expr {
+        self.lowerer.call_frame()
+    }
+
+    fn register_at_entry(&mut self, register: Register) -> Expr {
+        if self.lowerer.code().is_some_and(|code| code.is_first_instruction()) {
+            return Expr::Register(register);
+        }
+        let read = |entry: &mut Lowerer<'_>| {
+            Ok(Operand::computed(
+                Type::integer(64, false),
+                Expr::Register(register),
+                entry.pointer_space(),
+            ))
+        };
+        self.lowerer
+            .at_entry(register.name(), read)
+            .map_or(Expr::Absent(Status::OptimizedOut), |saved| saved.location.bits(0, 64))
+    }
+}
+
+/// In split DWARF, gcc gives a thread-local variable's address in the template in place of its offset.
+/// In a large block the number could be either, and then the symbols must tell.
+fn offset_in_block(binary: &Binary, value: u64) -> Expr {
+    let template = binary.image.and_then(|image| image.thread_template());
+    let Some(template) = template.filter(|template| template.contains(&value)) else {
+        return Expr::Const(value);
+    };
+    let as_address = value - template.start;
+    let starts_variable = |offset| {
+        binary.symbols().starting_at(offset).any(|symbol| symbol.kind == SymbolKind::ThreadLocal)
+    };
+    let has_addresses = binary.debug_file().is_some_and(|file| file.has_section(".debug_addr"));
+    match (
+        value < template.end - template.start,
+        starts_variable(value),
+        starts_variable(as_address),
+    ) {
+        (false, ..) => Expr::Const(as_address),
+        _ if !has_addresses => Expr::Const(value),
+        (_, true, false) => Expr::Const(value),
+        (_, false, true) => Expr::Const(as_address),
+        _ => Expr::Absent(Status::Unsupported),
+    }
+}
+
+/// The CFA at an instruction, by the call frame information.
+pub(crate) fn call_frame_at(code: &CodeSpot) -> Expr {
+    let rule = if code.is_first_instruction() {
+        Some(CallFrame::Offset(Register::Sp, 8))
+    } else {
+        code.binary.frames().call_frame(code.address())
+    };
+    let space = if code.binary.is_user() { Space::User } else { Space::Either };
+    let sum = |register, offset: i64| Expr::Register(register).plus(offset.cast_unsigned());
+    match rule {
+        Some(CallFrame::Offset(register, offset)) => sum(register, offset),
+        Some(CallFrame::SavedAt(register, offset)) => {
+            Expr::load(space, Width::W64, sum(register, offset))
+        }
+        None => Expr::Absent(Status::Unsupported),
+    }
+}
+
+impl Lowerer<'_> {
+    /// The CFA: the stack pointer's value before the call of the out-of-line function.
+    pub fn call_frame(&self) -> Expr {
+        match self.code() {
+            Some(_) if self.is_at_return_instruction() => Expr::Register(Register::Sp).plus(8),
+            Some(code) => call_frame_at(code),
+            None => Expr::Absent(Status::Unsupported),
+        }
+    }
+
+    /// A program's return is compiled for the state just before its `ret`, wherever it is probed.
+    fn is_at_return_instruction(&self) -> bool {
+        self.spot.kind == SiteKind::Return && self.spot.is_in_user_space()
+    }
+
+    /// The site is in a program, at an instruction where the frame pointer is the caller's.
+    pub(crate) fn has_no_frame_pointer(&self) -> bool {
+        let is_by_stack_pointer = |code: &&CodeSpot| {
+            code.is_first_instruction()
+                || self.is_at_return_instruction()
+                || (!code.binary.is_go_at(code.address())
+                    && matches!(
+                        code.binary.frames().call_frame(code.address()),
+                        Some(CallFrame::Offset(Register::Sp, _))
+                    ))
+        };
+        self.code().filter(|code| code.binary.is_user()).filter(is_by_stack_pointer).is_some()
+    }
+
+    pub(super) fn variable_address(&mut self, binary: &'static Binary, address: u64) -> Expr {
+        let section = binary.layout().and_then(|file| file.section_at(address));
+        if !binary.is_user() && section.is_some_and(|section| section.name == PER_CPU_SECTION) {
+            return self.per_cpu_address(binary, address);
+        }
+        match binary
+            .image
+            .filter(|_| binary.is_user())
+            .and_then(|image| image.variable_slot(address))
+        {
+            Some((slot, start)) => {
+                Expr::load(Space::User, Width::W64, self.loaded_address(binary, slot))
+                    .plus(address - start)
+            }
+            None => self.loaded_address(binary, address),
+        }
+    }
+
+    /// The run-time address of the site's function or instruction.
+    pub(crate) fn own_address(&mut self) -> Expr {
+        self.code().map_or(Expr::Absent(Status::Unsupported), |code| {
+            self.loaded_address(code.binary, code.address())
+        })
+    }
+
+    /// Where the loader has put what was linked at `address`.
+    pub(super) fn loaded_address(&mut self, binary: &'static Binary, address: u64) -> Expr {
+        let from = |lowerer: &mut Self, anchor, start: u64| {
+            Expr::Anchor(lowerer.plan.anchor(anchor)).plus(address.wrapping_sub(start))
+        };
+        match (&binary.role, binary.layout()) {
+            // Linkers leave what they dropped at 0.
+            (Role::User { .. }, _) if address == 0 => Expr::Absent(Status::OptimizedOut),
+            (Role::User { .. }, _) => self.load_bias().plus(address),
+            (_, None) => Expr::Const(address),
+            (Role::Kernel { .. }, Some(_)) if !is_kernel_address(address) => Expr::Const(address),
+            (Role::Kernel { .. }, Some(file)) => match file.section_named(".text") {
+                Some(text) => from(self, Anchor::Symbol("_text".into()), text.range.start),
+                None => Expr::Absent(Status::Unsupported),
+            },
+            (Role::Module { is_loaded, .. }, Some(file)) => match file
+                .section_at(address)
+                .filter(|section| *is_loaded && section.name != PER_CPU_SECTION)
+            {
+                Some(section) => from(
+                    self,
+                    Anchor::Section { module: binary.name.clone(), name: section.name.into() },
+                    section.range.start,
+                ),
+                None => Expr::Absent(Status::Unsupported),
+            },
+        }
+    }
+
+    /// How far this process has moved the site's binary: the probe itself is a landmark.
+    fn load_bias(&mut self) -> Expr {
+        match self.code() {
+            Some(_) if self.spot.kind == SiteKind::Return => {
+                let read = |entry: &mut Lowerer<'_>| {
+                    Ok(Operand::computed(Type::integer(64, false), entry.load_bias(), Space::User))
+                };
+                self.at_entry("load bias", read)
+                    .map_or(Expr::Absent(Status::Unsupported), |saved| saved.location.bits(0, 64))
+            }
+            Some(code) => Expr::Register(Register::Ip)
+                .binary(BinaryOp::Sub, self.builder.site_constant(code.address())),
+            None => Expr::Absent(Status::Unsupported),
+        }
+    }
+
+    pub(super) fn per_cpu_address(&mut self, binary: &'static Binary, address: u64) -> Expr {
+        let offsets = self.vmlinux().and_then(|kernel| {
+            Some((kernel, kernel.symbols().named("__per_cpu_offset").first()?.address))
+        });
+        let Some((kernel, offsets)) = offsets else { return Expr::Absent(Status::Unsupported) };
+        let own = self
+            .loaded_address(kernel, offsets)
+            .binary(BinaryOp::Add, Expr::Context(Context::Cpu).with_const(BinaryOp::Mul, 8));
+        self.loaded_address(binary, address)
+            .binary(BinaryOp::Add, Expr::load(Space::Kernel, Width::W64, own))
+    }
+
+    pub(super) fn thread_local_address(&mut self, binary: &'static Binary, offset: Expr) -> Expr {
+        let thread = Expr::Context(Context::ThreadPointer);
+        let load = |address| Expr::load(Space::User, Width::W64, address);
+        let block = match binary.image.and_then(|image| image.thread_storage()) {
+            Some(ThreadStorage::Below(size)) => thread.with_const(BinaryOp::Sub, size),
+            Some(ThreadStorage::Slot { slot, offset }) => thread
+                .binary(BinaryOp::Add, load(self.loaded_address(binary, slot)))
+                .with_const(BinaryOp::Sub, offset),
+            Some(ThreadStorage::Descriptor { slot, offset }) => {
+                let argument = load(self.loaded_address(binary, slot).plus(8));
+                self.builder.with(argument, |_, distance| {
+                    let is_distance = distance.clone().with_const(BinaryOp::Lt { signed: true }, 0);
+                    let block =
+                        thread.binary(BinaryOp::Add, distance).with_const(BinaryOp::Sub, offset);
+                    is_distance.select(block, Expr::Absent(Status::Unsupported))
+                })
+            }
+            // glibc keeps the vector's address after the thread pointer, and 16 bytes for each block.
+            Some(ThreadStorage::Vector { slot })
+                if binary.image.is_some_and(|image| image.uses_glibc()) =>
+            {
+                let index = load(self.loaded_address(binary, slot));
+                load(
+                    load(thread.plus(8)).binary(BinaryOp::Add, index.with_const(BinaryOp::Mul, 16)),
+                )
+                .unary(probe_common::plan::UnaryOp::NonNull)
+            }
+            _ => Expr::Absent(Status::Unsupported),
+        };
+        block.binary(BinaryOp::Add, offset)
+    }
+}

@@ -1,0 +1,129 @@
+//! C expressions in the scope of a site, lowered to the plan.
+
+mod advice;
+mod arithmetic;
+mod assignments;
+mod call_state;
+mod capture;
+mod context;
+mod convention;
+mod conversion;
+mod copying;
+mod counted;
+mod expression;
+mod fitting;
+mod frame;
+mod locating;
+mod members;
+mod namespaces;
+mod operand;
+mod parameters;
+mod returns;
+mod stack_slots;
+mod statics;
+mod strings;
+mod type_names;
+mod variables;
+
+pub(crate) use arithmetic::plan_op;
+pub use call_state::Caller;
+pub(crate) use call_state::{CallState, call_key};
+pub(crate) use capture::Captured;
+pub(crate) use context::BARE_WORDS;
+pub(crate) use copying::{copy_into, guarded, possible_absences};
+pub(crate) use frame::call_frame_at;
+pub use members::member_path;
+pub(crate) use operand::{Form, Number, Operand};
+use probe_binary::debuginfo::binary::Binary;
+use probe_common::plan::PlanBuilder;
+use probe_common::plan::{HandlerBuilder, Space};
+use probe_host::error::TextRange;
+pub use strings::literal;
+pub(crate) use strings::{string_into, string_room};
+pub(crate) use type_names::derived_from;
+pub use type_names::{find_type, unknown_type};
+pub(crate) use variables::Visible;
+
+use crate::places::{CodeSpot, Spot, Targets};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Strings and `:bytes` are cut at so many bytes.
+    pub max_string: u32,
+    /// Arrays and slices are cut at so many elements.
+    pub max_array: u32,
+    pub max_sites: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_string: 256, max_array: 64, max_sites: 100_000 }
+    }
+}
+
+/// What is the same for all the sites of a point.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    pub targets: &'a Targets,
+    pub limits: Limits,
+    /// Words such as `pid` that some site has a variable for, and that so mean the context at none.
+    pub shadowed: &'a [&'static str],
+}
+
+/// Lowers the expressions of one site into its handler.
+pub struct Lowerer<'a> {
+    pub around: Surroundings<'a>,
+    pub spot: &'a Spot,
+    pub plan: &'a mut PlanBuilder,
+    pub builder: HandlerBuilder,
+    /// What the function's entry must save for this site, if anything.
+    pub call: Option<CallState>,
+    /// The members that were macros, with the paths that they stand for.
+    pub(crate) expansions: Vec<(TextRange, String)>,
+    /// Whether errors are worth the search for suggestions: most sites of a glob show none.
+    pub(crate) gives_advice: bool,
+    visible: Option<std::rc::Rc<[Visible]>>,
+    stack_slots: std::cell::OnceCell<stack_slots::StackSlots<'a>>,
+}
+
+impl<'a> Lowerer<'a> {
+    pub fn new(around: Surroundings<'a>, spot: &'a Spot, plan: &'a mut PlanBuilder) -> Self {
+        Self {
+            around,
+            spot,
+            plan,
+            builder: HandlerBuilder::default(),
+            call: None,
+            expansions: Vec::new(),
+            gives_advice: true,
+            visible: None,
+            stack_slots: Default::default(),
+        }
+    }
+
+    fn code(&self) -> Option<&'a CodeSpot> {
+        self.spot.code.as_ref()
+    }
+
+    /// Where the site's pointers point.
+    pub(crate) fn pointer_space(&self) -> Space {
+        if self.code().is_some_and(|code| code.binary.is_user()) {
+            Space::User
+        } else {
+            Space::Either
+        }
+    }
+
+    /// The binaries whose globals and types the site can name, nearest first.
+    fn binaries(&self) -> Vec<&'static Binary> {
+        let own = self.code().map(|code| code.binary);
+        let kernel = own.is_none_or(|own| !own.is_user()).then(|| self.vmlinux()).flatten();
+        own.into_iter()
+            .chain(kernel.filter(|kernel| own.is_none_or(|own| !std::ptr::eq(own, *kernel))))
+            .collect()
+    }
+
+    fn vmlinux(&self) -> Option<&'static Binary> {
+        self.around.targets.kernel().ok().map(|kernel| kernel.vmlinux)
+    }
+}

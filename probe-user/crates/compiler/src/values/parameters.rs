@@ -1,0 +1,173 @@
+//! Where the calling convention has a function's parameters at its start.
+
+use probe_binary::arch::abi::{self, Convention, GoPassing, Part, Passing};
+use probe_binary::debuginfo::dwarf::{Description, Language};
+use probe_binary::debuginfo::location::Location;
+use probe_binary::types::{Prototype, Type};
+use probe_common::Status;
+use probe_common::arch::Register;
+use probe_common::plan::{Expr, Space};
+use probe_common::site_info::SiteKind;
+use probe_host::error::{Error, Result};
+
+use super::convention::{self, Evidence, is_go_function};
+use super::{Lowerer, Operand, Visible};
+use crate::places::CodeSpot;
+
+impl Lowerer<'_> {
+    /// The prototype of the site's function, from DWARF or BTF.
+    pub(super) fn prototype(&self) -> Option<Prototype> {
+        let code = self.code()?;
+        if let Some(scope) = code.scope {
+            // An assembler describes a function, but not its parameters.
+            return (scope.source_unit().language != Language::Other).then(|| scope.prototype());
+        }
+        // BTF goes by name alone, and so can't say which of several statics is which.
+        let name = code.symbol?.stem();
+        let is_ambiguous = code
+            .binary
+            .symbols()
+            .with_stem(name)
+            .iter()
+            .filter(|symbol| symbol.is_function() && !symbol.is_clone())
+            .count()
+            > 1;
+        let mut prototypes = code.binary.btf()?.prototypes(name);
+        prototypes.pop().filter(|_| prototypes.is_empty() && !is_ambiguous)
+    }
+
+    /// Whether a parameter's place by the convention is surer than its description at the entry.
+    pub(super) fn convention_wins(
+        &self,
+        code: &CodeSpot,
+        visible: &Visible,
+        description: &Description,
+    ) -> bool {
+        let Some((scope, at)) = code.scope.zip(visible.parameter) else { return false };
+        if is_go_function(code) {
+            return convention::go_evidence(code, at) == Evidence::Confirms;
+        }
+        let is_supplied = |passing| {
+            visible
+                .variable
+                .as_ref()
+                .is_some_and(|own| convention::is_supplied(code, scope.function(), own, &passing))
+        };
+        (!description.is_readable() || description.needs_frame())
+            && self.passing(code, at).is_some_and(is_supplied)
+    }
+
+    /// Go's callers keep a slot for a parameter that they pass in registers, and leave it unfilled.
+    pub(super) fn has_spill_slot(&self, code: &CodeSpot, visible: &Visible) -> bool {
+        code.is_function_start
+            && visible
+                .parameter
+                .is_some_and(|at| matches!(self.go_passing(code, at), Some(GoPassing::Fields(_))))
+    }
+
+    fn go_passing(&self, code: &CodeSpot, position: usize) -> Option<GoPassing> {
+        (is_go_function(code) && !code.binary.is_go_abi0_at(code.address())).then_some(())?;
+        abi::go_parameters(&self.prototype()?).into_iter().nth(position)
+    }
+
+    fn passing(&self, code: &CodeSpot, position: usize) -> Option<Passing> {
+        code.is_first_instruction().then_some(())?;
+        convention::of(code)?.parameters(&self.prototype()?).into_iter().nth(position)
+    }
+
+    /// Where the caller put a parameter, if the function is known to keep to the convention.
+    pub(super) fn passed_at(&self, code: &CodeSpot, position: usize) -> Option<Location> {
+        if is_go_function(code) {
+            (convention::go_evidence(code, position) != Evidence::Contradicts).then_some(())?;
+            return go_location(&self.go_passing(code, position)?);
+        }
+        passed_location(&self.passing(code, position)?, self.pointer_space())
+    }
+
+    /// `$argN`: the function's own parameter where that is known, else by the convention.
+    pub(super) fn argument(&mut self, number: usize) -> Result<Operand> {
+        let code =
+            self.code().filter(|code| code.is_function_start || self.spot.kind == SiteKind::Entry);
+        let (Some(code), Some(position)) = (code, number.checked_sub(1)) else {
+            return Err(Error::request("arguments are numbered from 1, and only at a function's entry or return, or at a marker").hint("name the variable, or a register such as %di"));
+        };
+        if let Some(visible) =
+            self.visible().iter().find(|visible| visible.parameter == Some(position))
+        {
+            return self.read(visible);
+        }
+        if self.spot.kind == SiteKind::Return {
+            return self.at_entry(&format!("$arg{number}"), |entry| entry.argument(number));
+        }
+        // Code in assembler has no prototype, and is taken to keep to the convention.
+        let is_assembly =
+            self.prototype().is_none() && code.symbol.is_none_or(|symbol| !symbol.is_clone());
+        let convention = convention::of(code).or(is_assembly.then_some(Convention::SystemV));
+        let is_undeclared = self.prototype().is_none_or(|own| own.parameters.is_empty());
+        let word = Type::integer(64, true);
+        let mut prototype = self.prototype().unwrap_or_default();
+        prototype.parameters.resize(prototype.parameters.len().max(number), (None, word));
+        let location = match () {
+            () if code.is_inlined() => None,
+            () if is_go_function(code) && code.binary.is_go_abi0_at(code.address()) => {
+                let offset = 8 * number as u64;
+                passed_location(&Passing::Stack { offset }, Space::User).filter(|_| is_undeclared)
+            }
+            () if is_go_function(code) => {
+                abi::go_parameters(&prototype).get(position).and_then(go_location)
+            }
+            () if !code.is_first_instruction() => None,
+            () => convention.and_then(|convention| {
+                passed_location(
+                    convention.parameters(&prototype).get(position)?,
+                    self.pointer_space(),
+                )
+            }),
+        };
+        Ok(Operand::new(
+            prototype.parameters.swap_remove(position).1,
+            location.unwrap_or(Location::OPTIMIZED_OUT),
+            self.pointer_space(),
+        ))
+    }
+}
+
+pub(super) fn passed_location(passing: &Passing, space: Space) -> Option<Location> {
+    let of_part = |part: &Part| match part {
+        Part::Register(register) => Location::Word(Expr::Register(*register)),
+        Part::Sse => Location::Absent(Status::Unsupported),
+        Part::Padding => Location::Word(Expr::Const(0)),
+    };
+    Some(match passing {
+        Passing::Parts(parts) if parts.len() == 1 => of_part(&parts[0]),
+        Passing::Parts(parts) => {
+            Location::Pieces(parts.iter().map(|part| (64, of_part(part))).collect())
+        }
+        Passing::Stack { offset } => {
+            Location::Memory(space, Expr::Register(Register::Sp).plus(*offset))
+        }
+        Passing::Indirect(pointer) => {
+            Location::memory(space, passed_location(pointer, space)?.bits(0, 64))
+        }
+        Passing::Unknown => return None,
+    })
+}
+
+pub(super) fn go_location(passing: &GoPassing) -> Option<Location> {
+    let GoPassing::Fields(fields) = passing else { return None };
+    let (mut pieces, mut end) = (Vec::new(), 0);
+    for (offset, size, register) in fields {
+        pieces.extend(
+            (*offset > end)
+                .then(|| ((offset - end).saturating_mul(8), Location::Word(Expr::Const(0)))),
+        );
+        pieces.push((
+            u64::from(*size) * 8,
+            register.map_or(Location::Absent(Status::Unsupported), |register| {
+                Location::Word(Expr::Register(register))
+            }),
+        ));
+        end = offset.saturating_add((*size).into());
+    }
+    Some(if pieces.len() == 1 { pieces.remove(0).1 } else { Location::Pieces(pieces) })
+}

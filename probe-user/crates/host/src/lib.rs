@@ -1,0 +1,10 @@
+//! What all of bprobe's crates need of the machine that it runs on: errors and notices on the terminal,
+//! the C library's constants, and system calls.
+
+pub mod constants;
+pub mod error;
+pub mod escape;
+pub mod notice;
+pub mod printf_format;
+pub mod progress;
+pub mod sys;

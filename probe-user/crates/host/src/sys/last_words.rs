@@ -1,0 +1,65 @@
+//! The failures that no code can go on from end with a message and status 1, in place of a crash.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+
+const OUT_OF_MEMORY: &str = "error: out of memory\n  = help: raise the limit that `ulimit -v` or \
+    `ulimit -d` sets, or ask for less: fewer sites, or a smaller --buffer-size or --max-keys\n";
+const FILE_SHRANK: &str = "error: a binary or debug file was overwritten while bprobe read it\n  \
+    = help: run the command again; `install` and `mv` replace a file safely, and `cp` doesn't\n";
+
+#[global_allocator]
+static ALLOCATOR: EndsWhenFull = EndsWhenFull;
+
+struct EndsWhenFull;
+
+// SAFETY: each call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for EndsWhenFull {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        granted(unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        granted(unsafe { System.alloc_zeroed(layout) })
+    }
+
+    unsafe fn realloc(&self, memory: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        granted(unsafe { System.realloc(memory, layout, size) })
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+fn granted(memory: *mut u8) -> *mut u8 {
+    if memory.is_null() { end(OUT_OF_MEMORY) } else { memory }
+}
+
+/// Unlike an ignored signal, a handler is not passed on to COMMAND.
+pub fn catch_fatal_signals() {
+    extern "C" fn on_missing_page(_: libc::c_int) {
+        end(FILE_SHRANK)
+    }
+    /// The write then fails with an error of its own.
+    extern "C" fn on_file_too_large(_: libc::c_int) {}
+
+    let handlers: [(_, extern "C" fn(_)); 2] =
+        [(libc::SIGBUS, on_missing_page), (libc::SIGXFSZ, on_file_too_large)];
+    for (signal, handler) in handlers {
+        // SAFETY: both handlers make only async-signal-safe calls.
+        unsafe { libc::signal(signal, handler as libc::sighandler_t) };
+    }
+}
+
+/// The kernel and the sweeper remove the probes, as after `kill -9`.
+#[cold]
+fn end(message: &str) -> ! {
+    let _ = rustix::io::write(rustix::stdio::stderr(), message.as_bytes());
+    // SAFETY: `_exit` is async-signal-safe, and allocates nothing.
+    unsafe { libc::_exit(1) }
+}

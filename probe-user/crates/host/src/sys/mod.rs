@@ -1,0 +1,43 @@
+//! The system calls that no safe crate offers, and the running kernel's files. All `unsafe` is here.
+
+pub mod bpf;
+pub mod bpf_link;
+pub mod bpf_map;
+pub mod cgroups;
+pub mod child;
+pub mod clock;
+pub mod cpus;
+pub mod inputs;
+pub mod interrupt;
+pub mod kallsyms;
+pub mod last_words;
+pub mod limits;
+pub mod mapping;
+pub mod maps;
+pub mod name_service;
+pub mod own_files;
+pub mod perf_event;
+pub mod perf_record;
+pub mod perf_ring;
+pub mod regular_file;
+pub mod rights;
+pub mod seclusion;
+pub mod signal;
+pub mod status;
+pub mod tracefs;
+pub mod tracefs_format;
+pub mod users;
+pub mod watcher;
+
+/// Whether `BPROBE_WITHOUT` asks to act as if the kernel lacked this feature.
+pub fn is_withheld(feature: &str) -> bool {
+    std::env::var("BPROBE_WITHOUT")
+        .is_ok_and(|list| list.split(',').any(|name| name.trim() == feature))
+}
+
+/// Whether our pids are the ones that the kernel itself goes by.
+pub fn in_first_pid_namespace() -> bool {
+    use std::os::unix::fs::MetadataExt;
+    const FIXED_INODE: u64 = 0xefff_fffc;
+    std::fs::metadata("/proc/self/ns/pid").map_or(true, |link| link.ino() == FIXED_INODE)
+}

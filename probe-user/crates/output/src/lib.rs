@@ -1,0 +1,93 @@
+//! From records to what the user reads: decoding, the model of events and tables, and the formats.
+//!
+//! Nothing here knows a back end or writes to a file: a printer appends to a buffer.
+
+mod decode;
+#[cfg(test)]
+pub(crate) mod hostile_text;
+mod json;
+pub mod losses;
+mod model;
+mod picture;
+pub mod report;
+mod rows;
+pub mod script;
+#[cfg(test)]
+mod tests;
+mod text;
+mod value;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+pub use decode::{Decoder, InternedStacks, sample_input};
+pub(crate) use json::SCHEMA;
+pub use model::{Event, Key, Leaves, Reason, Round, Start, Summary, Table};
+pub(crate) use model::{Figures, Row, Stacks};
+pub use rows::Rows;
+pub use text::Screen;
+pub(crate) use value::Gloss;
+pub use value::{Named, Value};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+    Folded,
+    Flamegraph,
+}
+
+impl Format {
+    /// The format that a file's suffix stands for.
+    pub fn of_file(path: &Path) -> Option<Self> {
+        match path.extension()?.to_ascii_lowercase().to_str()? {
+            "jsonl" | "json" | "ndjson" => Some(Self::Json),
+            "folded" => Some(Self::Folded),
+            "svg" => Some(Self::Flamegraph),
+            _ => None,
+        }
+    }
+
+    /// Whether it shows stacks and their weights, and nothing else.
+    pub fn draws_stacks(self) -> bool {
+        matches!(self, Self::Folded | Self::Flamegraph)
+    }
+
+    /// `realtime_offset` is what turns an event's time into nanoseconds since the epoch.
+    pub fn printer(self, screen: Screen, realtime_offset: i64) -> Box<dyn Printer> {
+        match self {
+            Self::Text => {
+                let clock = text::Clock::new(jiff::tz::TimeZone::system(), realtime_offset);
+                Box::new(text::Text::new(screen, clock))
+            }
+            Self::Json => Box::new(json::JsonLines),
+            Self::Folded => Box::new(picture::Picture::default()),
+            Self::Flamegraph => Box::new(picture::Picture::flame_graph()),
+        }
+    }
+}
+
+/// One output format.
+pub trait Printer {
+    fn start(&mut self, _out: &mut Vec<u8>, _start: &Start<'_>) {}
+    fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>);
+    /// Changes the order of rows that come largest first, if the format has a better one.
+    fn order_rows(&self, _table: &mut Table) {}
+    fn tables(&mut self, out: &mut Vec<u8>, tables: &[Table], round: Round);
+    /// What a script has printed, according to a recording.
+    fn printed(&mut self, _out: &mut Vec<u8>, _text: &str) {}
+    /// A recording's events, counted by key and in the order to show.
+    fn tree(&mut self, out: &mut Vec<u8>, table: Table, _leaves: &HashMap<Key, Leaves>) {
+        self.tables(out, &[table], Round::WholeRun);
+    }
+    fn summary(&mut self, _out: &mut Vec<u8>, _summary: &Summary) {}
+    /// Prints what had to wait for the end, and warns of what the format couldn't show.
+    fn finish(&mut self, _out: &mut Vec<u8>) -> Option<String> {
+        None
+    }
+}
+
+fn push_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}

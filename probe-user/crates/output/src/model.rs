@@ -1,0 +1,218 @@
+//! What printers print: a trace's start, its events and tables, and its summary.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use probe_common::aggregate::Bucket;
+use probe_common::site_info::SiteInfo;
+use probe_common::stack::Stack;
+use serde::Serialize;
+
+use super::value::{Named, Value};
+
+#[derive(Serialize)]
+pub struct Start<'a> {
+    pub backend: &'a str,
+    pub kernel: &'a str,
+    pub realtime_offset: i64,
+    pub sites: &'a [SiteInfo],
+}
+
+#[derive(Debug, Default)]
+pub struct Event<'a> {
+    pub time: u64,
+    pub cpu: u32,
+    pub pid: Option<u32>,
+    pub tid: Option<u32>,
+    pub uid: Option<u32>,
+    pub comm: Option<Cow<'a, str>>,
+    pub probe: &'a str,
+    pub site: u32,
+    pub values: Vec<Named<'a>>,
+    pub stacks: Stacks,
+}
+
+/// The stacks that were asked for. One that is absent has no frames, and a status.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Stacks {
+    pub kernel: Option<Stack>,
+    pub user: Option<Stack>,
+}
+
+impl Stacks {
+    pub(crate) const KERNEL: &str = "kstack";
+    pub const USER: &str = "ustack";
+
+    /// Innermost first.
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, &Stack)> {
+        let kernel = self.kernel.iter().map(|stack| (Self::KERNEL, stack));
+        kernel.chain(self.user.iter().map(|stack| (Self::USER, stack)))
+    }
+}
+
+/// An aggregate's content over one interval, or a whole run.
+#[derive(Debug)]
+pub struct Table {
+    pub name: String,
+    pub kind: &'static str,
+    pub by: Vec<String>,
+    pub is_duration: bool,
+    /// Largest first.
+    pub rows: Vec<Row>,
+    pub dropped: u64,
+    pub unreadable: u64,
+    pub lost: u64,
+    pub omitted: u64,
+    /// The hits that it was given, by a count that owes nothing to the figures above. A script's
+    /// map has none, since its rows can be overwritten and deleted.
+    pub counted_hits: Option<u64>,
+}
+
+impl Table {
+    pub fn hits(&self) -> u64 {
+        self.counted_hits.unwrap_or_else(|| self.accounted_hits())
+    }
+
+    pub fn accounted_hits(&self) -> u64 {
+        self.rows.iter().map(|row| row.count).fold(self.hits_in_no_row(), u64::saturating_add)
+    }
+
+    pub(crate) fn hits_in_no_row(&self) -> u64 {
+        let uncounted = [self.dropped, self.unreadable, self.lost, self.omitted];
+        uncounted.into_iter().fold(0, u64::saturating_add)
+    }
+
+    /// Keeps the `top` rows of the highest rank, largest first; among equals, the earlier ones.
+    pub(crate) fn keep_top(&mut self, top: usize) {
+        let is_duration = self.is_duration;
+        self.rows.sort_by_cached_key(|row| Reverse((row.rank(is_duration), row.weight())));
+        self.keep_first(top);
+        self.rows.sort_by_key(|row| Reverse(row.weight()));
+    }
+
+    pub(crate) fn keep_first(&mut self, top: usize) {
+        let beyond = self.rows.split_off(top.min(self.rows.len()));
+        self.omitted = beyond.iter().map(|row| row.count).fold(self.omitted, u64::saturating_add);
+    }
+
+    pub(crate) fn has_stacks(&self) -> bool {
+        self.rows.iter().any(|row| row.key.stacks.named().next().is_some())
+    }
+}
+
+#[derive(Debug)]
+pub struct Row {
+    pub key: Key,
+    pub count: u64,
+    pub(crate) figures: Figures,
+}
+
+impl Row {
+    /// The average of `stats`, the median of `quantiles`, or the start of a histogram's median bucket.
+    pub(crate) fn typical_value(&self) -> Option<i128> {
+        match &self.figures {
+            Figures::Stats { avg, .. } => Some(avg.round() as i128),
+            Figures::Quantiles([median, ..]) => Some(*median),
+            Figures::Buckets(buckets) => {
+                let mut so_far = 0u64;
+                let median = buckets.iter().find(|bucket| {
+                    so_far = so_far.saturating_add(bucket.count);
+                    so_far >= self.count.div_ceil(2)
+                })?;
+                median.min.or(median.max)
+            }
+            Figures::None | Figures::Sum(_) | Figures::Value(_) => None,
+        }
+    }
+
+    /// What `--top` picks it by, and text orders and draws it by. Among durations, the reader
+    /// looks for the slowest.
+    pub(crate) fn rank(&self, is_duration: bool) -> i128 {
+        self.typical_value().filter(|_| is_duration).unwrap_or_else(|| self.weight())
+    }
+
+    /// Its size, in a recording's order and in pictures.
+    pub(crate) fn weight(&self) -> i128 {
+        match self.figures {
+            Figures::Sum(number) | Figures::Value(Value::Integer(number, _)) => number,
+            _ => self.count.into(),
+        }
+    }
+}
+
+/// The other values of the events that share a key.
+#[derive(Debug, Default)]
+pub struct Leaves {
+    /// Each set of values, and how many events have it.
+    pub listed: Vec<(Vec<Named<'static>>, u64)>,
+    /// The events with none of those sets.
+    pub(crate) unlisted: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key {
+    pub values: Vec<Value<'static>>,
+    pub stacks: Stacks,
+}
+
+/// What a row holds beside its count.
+#[derive(Debug)]
+pub enum Figures {
+    None,
+    Sum(i128),
+    Stats {
+        sum: i128,
+        min: i128,
+        max: i128,
+        avg: f64,
+    },
+    /// From the lowest with a hit to the highest, with the empty ones between them.
+    Buckets(Vec<Bucket>),
+    /// In the order of [`QUANTILES`].
+    Quantiles([i128; QUANTILES.len()]),
+    /// What a script has assigned.
+    Value(Value<'static>),
+}
+
+/// Each quantile's name, and its rank in thousandths.
+pub(crate) const QUANTILES: [(&str, u32); 4] =
+    [("p50", 500), ("p90", 900), ("p99", 990), ("p999", 999)];
+
+/// Which stretch of a run tables cover. Times are the ends of intervals, on the events' clock.
+#[derive(Clone, Copy, Debug)]
+pub enum Round {
+    WholeRun,
+    Interval { time: u64 },
+    LastInterval { time: u64 },
+}
+
+/// Why a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Command,
+    Process,
+    Duration,
+    Count,
+    Signal,
+    Exit,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    pub reason: Reason,
+    pub command_status: Option<u8>,
+    pub hits: u64,
+    pub events: u64,
+    pub lost: u64,
+    pub discarded: u64,
+    pub undecided: u64,
+    pub missed: Option<u64>,
+    /// Calls that began in the run and did not end in it.
+    pub unfinished: u64,
+    /// The kernel's count of hits, less all that is accounted for. Anything but 0 is a bug.
+    pub unexplained: i64,
+    /// Only a script has statements to skip.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<u64>,
+}

@@ -1,0 +1,161 @@
+//! The records of a recording, as far as a report needs them. Other fields are skipped.
+
+use std::rc::Rc;
+
+use probe_common::stack::Frame;
+use serde::Deserialize;
+use serde_json::{Map, Number, Value as Json};
+
+use super::raw_strings::RawStrings;
+use super::statuses::Statuses;
+
+pub(super) enum Record {
+    Start(Start),
+    Event(Box<Event>),
+    Aggregate(Aggregate),
+    Print(Print),
+    Summary(Summary),
+}
+
+impl Record {
+    /// `None` for a type that we don't know.
+    pub(super) fn parse(kind: &str, text: &[u8]) -> serde_json::Result<Option<Self>> {
+        Ok(Some(match kind {
+            "start" => Self::Start(serde_json::from_slice(text)?),
+            "event" => Self::Event(serde_json::from_slice(text)?),
+            "aggregate" => Self::Aggregate(serde_json::from_slice(text)?),
+            "print" => Self::Print(serde_json::from_slice(text)?),
+            "summary" => Self::Summary(serde_json::from_slice(text)?),
+            _ => return Ok(None),
+        }))
+    }
+}
+
+/// All that a newer `start` is sure to share with ours.
+#[derive(Deserialize)]
+pub(super) struct Schema {
+    pub(super) schema: u64,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Start {
+    #[serde(rename = "schema")]
+    _schema: u64,
+    #[serde(default)]
+    pub(super) realtime_offset: i64,
+    #[serde(default)]
+    pub(super) sites: Vec<Site>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Site {
+    pub(super) probe: String,
+    #[serde(default)]
+    pub(super) values: Vec<SiteValue>,
+    pub(super) error: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct SiteValue {
+    pub(super) name: String,
+    pub(super) shape: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Event {
+    pub(super) probe: String,
+    pub(super) comm: Option<String>,
+    pub(super) pid: Option<u32>,
+    pub(super) tid: Option<u32>,
+    pub(super) uid: Option<u32>,
+    pub(super) cpu: Option<u32>,
+    #[serde(default)]
+    pub(super) values: Map<String, Json>,
+    #[serde(default)]
+    pub(super) status: Statuses,
+    #[serde(default)]
+    pub(super) bytes: RawStrings,
+    pub(super) stack_status: Option<Statuses>,
+    pub(super) kstack: Option<Vec<Rc<Frame>>>,
+    pub(super) ustack: Option<Vec<Rc<Frame>>>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Aggregate {
+    pub(super) name: String,
+    pub(super) kind: String,
+    #[serde(default)]
+    pub(super) by: Vec<String>,
+    pub(super) unit: Option<String>,
+    pub(super) time: Option<u64>,
+    pub(super) hits: Option<u64>,
+    #[serde(default)]
+    pub(super) dropped: u64,
+    #[serde(default)]
+    pub(super) unreadable: u64,
+    #[serde(default)]
+    pub(super) lost: u64,
+    #[serde(default)]
+    pub(super) omitted: u64,
+    pub(super) rows: Vec<Row>,
+}
+
+/// A `Number` holds 64 bits of either sign, so sums of two can't overflow an `i128`.
+#[derive(Deserialize)]
+pub(super) struct Row {
+    #[serde(default)]
+    pub(super) key: Vec<Json>,
+    #[serde(default)]
+    pub(super) key_status: Statuses,
+    #[serde(default)]
+    pub(super) key_bytes: RawStrings,
+    pub(super) count: u64,
+    #[serde(default)]
+    pub(super) value: Json,
+    /// Of the value.
+    #[serde(default)]
+    pub(super) status: Statuses,
+    #[serde(default)]
+    pub(super) bytes: RawStrings,
+    pub(super) stack_status: Option<Statuses>,
+    pub(super) sum: Option<Number>,
+    pub(super) min: Option<Number>,
+    pub(super) max: Option<Number>,
+    pub(super) avg: Option<f64>,
+    pub(super) buckets: Option<Vec<Bucket>>,
+    pub(super) p50: Option<Number>,
+    pub(super) p90: Option<Number>,
+    pub(super) p99: Option<Number>,
+    pub(super) p999: Option<Number>,
+    pub(super) kstack: Option<Vec<Rc<Frame>>>,
+    pub(super) ustack: Option<Vec<Rc<Frame>>>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Bucket {
+    pub(super) min: Option<Number>,
+    pub(super) max: Option<Number>,
+    pub(super) count: u64,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Print {
+    pub(super) text: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Summary {
+    pub(super) events: u64,
+    pub(super) lost: u64,
+    pub(super) undecided: u64,
+    /// `None` only where the recording says `null`.
+    #[serde(default = "none_missed")]
+    pub(super) missed: Option<u64>,
+    pub(super) unfinished: u64,
+    pub(super) unexplained: i64,
+}
+
+fn none_missed() -> Option<u64> {
+    Some(0)
+}

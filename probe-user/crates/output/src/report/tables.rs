@@ -1,0 +1,106 @@
+//! A recording's tables, restored for the printers.
+
+use probe_common::aggregate::Bucket;
+use serde_json::Number;
+
+use super::records;
+use super::values::{self, Shapes};
+use crate::{Figures, Key, Row, Table};
+
+const KINDS: [&str; 7] = ["count", "sum", "stats", "hist", "lhist", "quantiles", "value"];
+/// Text draws a longer run of empty buckets as one line, so no more are needed.
+const MOST_EMPTY_BUCKETS: usize = 8;
+/// bprobe itself writes fewer than half as many buckets in a row, and no more parts in a key.
+const MAX_BUCKETS: usize = 10_000;
+const MAX_KEY_PARTS: usize = 4096;
+
+/// `None` if its kind is unknown, or a row lacks what that kind has, or is beyond the limits.
+pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<Table> {
+    let records::Aggregate { name, by, dropped, unreadable, lost, omitted, .. } = recorded;
+    let counted_hits = recorded.hits;
+    let kind = KINDS.into_iter().find(|kind| *kind == recorded.kind)?;
+    let buckets = recorded.rows.iter().flat_map(|row| row.buckets.iter().flatten());
+    let widths = buckets.filter_map(|it| Some(integer(&it.max)? - integer(&it.min)? + 1));
+    let step = widths.max().filter(|step| *step > 0);
+    let shapes: Vec<&str> = by.iter().map(|name| shapes.of(name)).collect();
+    let restore_row = |row: records::Row| {
+        let buckets = row.buckets.as_ref().map_or(0, Vec::len);
+        if row.key.len() < by.len() || by.len() > MAX_KEY_PARTS || buckets > MAX_BUCKETS {
+            return None;
+        }
+        let figures = figures(kind, &row, step)?;
+        let value = |((name, shape), json): ((&String, &&str), _)| {
+            row.key_bytes.restore(name, values::value(json, shape, row.key_status.of(name)))
+        };
+        let values = by.iter().zip(&shapes).zip(&row.key).map(value).collect();
+        let is_value = |name: &str| by.iter().any(|it| it == name);
+        let stacks = values::stacks(
+            row.kstack,
+            row.ustack,
+            &row.key_status,
+            row.stack_status.as_ref(),
+            is_value,
+        );
+        Some(Row { key: Key { values, stacks }, count: row.count, figures })
+    };
+    let rows = recorded.rows.into_iter().map(restore_row).collect::<Option<_>>()?;
+    let is_duration = recorded.unit.is_some_and(|unit| unit == "ns");
+    Some(Table {
+        name,
+        kind,
+        by,
+        is_duration,
+        rows,
+        dropped,
+        unreadable,
+        lost,
+        omitted,
+        counted_hits,
+    })
+}
+
+fn integer(number: &Option<Number>) -> Option<i128> {
+    number.as_ref()?.as_i128()
+}
+
+fn figures(kind: &str, row: &records::Row, step: Option<i128>) -> Option<Figures> {
+    Some(match kind {
+        "sum" => Figures::Sum(integer(&row.sum)?),
+        "value" => Figures::Value(
+            row.bytes.restore("value", values::value(&row.value, "", row.status.of("value"))),
+        ),
+        // A script's `zero` leaves rows without extremes.
+        "stats" if row.count == 0 => Figures::None,
+        "stats" => Figures::Stats {
+            sum: integer(&row.sum)?,
+            min: integer(&row.min)?,
+            max: integer(&row.max)?,
+            avg: row.avg?,
+        },
+        "hist" => Figures::Buckets(with_gaps(row.buckets.as_ref()?, |min| Some(min.max(1)))),
+        "lhist" => Figures::Buckets(with_gaps(row.buckets.as_ref()?, |_| step)),
+        "quantiles" => Figures::Quantiles([
+            integer(&row.p50)?,
+            integer(&row.p90)?,
+            integer(&row.p99)?,
+            integer(&row.p999)?,
+        ]),
+        _ => Figures::None,
+    })
+}
+
+/// Puts back the empty buckets between the recorded ones. `width_at` may know how wide they are.
+fn with_gaps(recorded: &[records::Bucket], width_at: impl Fn(i128) -> Option<i128>) -> Vec<Bucket> {
+    let mut buckets: Vec<Bucket> = Vec::new();
+    for next in recorded {
+        let next = Bucket { min: integer(&next.min), max: integer(&next.max), count: next.count };
+        for _ in 0..MOST_EMPTY_BUCKETS {
+            let gap = buckets.last().and_then(|last| last.max).map(|max| max + 1).zip(next.min);
+            let Some((min, end)) = gap.filter(|(min, end)| min < end) else { break };
+            let end = width_at(min).map_or(end, |width| end.min(min + width));
+            buckets.push(Bucket { min: Some(min), max: Some(end - 1), count: 0 });
+        }
+        buckets.push(next);
+    }
+    buckets
+}

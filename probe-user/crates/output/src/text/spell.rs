@@ -1,0 +1,161 @@
+//! How values and stacks read in text. Nothing that passes through here can steer a terminal.
+
+use std::fmt::Arguments;
+use std::io::Write;
+
+use probe_common::stack::Frame;
+use probe_host::escape::printable;
+
+use super::screen::{DIM, Screen};
+use super::units;
+use crate::model::Stacks;
+use crate::push_number;
+use crate::value::{Gloss, Value, escape_invalid};
+
+pub(super) fn push_value(out: &mut Vec<u8>, value: &Value<'_>) {
+    match value {
+        Value::Integer(number, gloss) => push_integer(out, *number, gloss),
+        Value::Bool(flag) => out.extend_from_slice(if *flag { b"true" } else { b"false" }),
+        Value::Single(bits) => push_formatted(out, format_args!("{:?}", f32::from_bits(*bits))),
+        Value::Double(bits) => push_formatted(out, format_args!("{:?}", f64::from_bits(*bits))),
+        Value::Hex(number) => push_formatted(out, format_args!("{number:#x}")),
+        Value::Word(word) => push_bare(out, word),
+        Value::Text(text) => push_quoted(out, text),
+        Value::RawText(bytes) => {
+            push_formatted(out, format_args!("\"{}\"", escape_invalid(bytes, within_quotes)));
+        }
+        Value::List(items) => push_joined(out, *b"[]", items, push_value),
+        Value::Struct(members) => push_joined(out, *b"{}", members, |out, (name, value)| {
+            push_bare(out, name);
+            out.push(b'=');
+            push_value(out, value);
+        }),
+        Value::Truncated(start) => {
+            push_value(out, start);
+            out.extend_from_slice(b"...");
+        }
+        Value::Absent(status) => push_formatted(out, format_args!("<{status}>")),
+        Value::Unknown => out.push(b'?'),
+    }
+}
+
+/// A value in a table's key, where a string that is one plain word needs no quotes.
+pub fn key(value: &Value<'_>) -> String {
+    let mut out = Vec::new();
+    match value {
+        Value::Text(text) if is_plain_word(text) => push_bare(&mut out, text),
+        _ => push_value(&mut out, value),
+    }
+    String::from_utf8_lossy(&out).into_owned()
+}
+
+fn is_plain_word(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-+./:@".contains(c))
+}
+
+pub(super) fn push_bare(out: &mut Vec<u8>, text: &str) {
+    if is_plain_ascii(text) {
+        out.extend_from_slice(text.as_bytes());
+    } else {
+        out.extend_from_slice(printable(text).as_bytes());
+    }
+}
+
+fn push_quoted(out: &mut Vec<u8>, text: &str) {
+    out.push(b'"');
+    if is_plain_ascii(text) {
+        out.extend_from_slice(text.as_bytes());
+    } else {
+        out.extend_from_slice(within_quotes(text).as_bytes());
+    }
+    out.push(b'"');
+}
+
+fn within_quotes(text: &str) -> String {
+    printable(&text.replace('\\', r"\\").replace('"', "\\\"")).into_owned()
+}
+
+/// The usual case, in which no character needs a closer look.
+fn is_plain_ascii(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\')
+}
+
+fn push_integer(out: &mut Vec<u8>, number: i128, gloss: &Gloss<'_>) {
+    if *gloss == Gloss::Duration {
+        return units::push_duration(out, number);
+    }
+    match i64::try_from(number) {
+        Ok(narrow) => push_number(out, narrow),
+        Err(_) => push_number(out, number),
+    }
+    match (gloss, u8::try_from(number)) {
+        (Gloss::Name(name), _) => {
+            out.extend_from_slice(b" (");
+            push_bare(out, name);
+            out.push(b')');
+        }
+        (Gloss::Char, Ok(byte @ (b' '..=b'~' | b'\t' | b'\n' | b'\r'))) => {
+            push_formatted(out, format_args!(" ({:?})", char::from(byte)));
+        }
+        _ => {}
+    }
+}
+
+fn push_joined<T>(
+    out: &mut Vec<u8>,
+    [open, close]: [u8; 2],
+    parts: &[T],
+    push: impl Fn(&mut Vec<u8>, &T),
+) {
+    out.push(open);
+    for (index, part) in parts.iter().enumerate() {
+        if index > 0 {
+            out.extend_from_slice(b", ");
+        }
+        push(out, part);
+    }
+    out.push(close);
+}
+
+fn push_formatted(out: &mut Vec<u8>, text: Arguments<'_>) {
+    // Writing to memory can't fail.
+    let _ = out.write_fmt(text);
+}
+
+/// One indented line a frame, innermost first, with a rule between the kernel's and the user's.
+pub(super) fn stack_lines(stacks: &Stacks, screen: &Screen) -> Vec<String> {
+    const INDENT: &str = "        ";
+    let mut lines = Vec::new();
+    if stacks.kernel.is_none() && stacks.user.is_none() {
+        return lines;
+    }
+    for (index, (name, stack)) in stacks.named().enumerate() {
+        if index > 0 {
+            lines.push(screen.paint(DIM, &format!("{INDENT}--")));
+        }
+        lines.extend(
+            stack.frames.iter().map(|frame| format!("{INDENT}{}", frame_text(frame, screen))),
+        );
+        lines.extend(stack.status.map(|status| format!("{INDENT}<{name}: {status}>")));
+    }
+    lines
+}
+
+fn frame_text(frame: &Frame, screen: &Screen) -> String {
+    let mut text = match (&frame.function, frame.address) {
+        (Some(function), _) => printable(function).into_owned(),
+        (None, Some(address)) => format!("{address:#x}"),
+        (None, None) => "?".to_owned(),
+    };
+    let mut place = match (&frame.file, frame.line, &frame.module) {
+        (Some(file), Some(line), _) => format!(" at {file}:{line}"),
+        (Some(file), None, _) => format!(" at {file}"),
+        (None, _, Some(module)) => format!(" in {module}"),
+        (None, _, None) => String::new(),
+    };
+    if frame.inlined {
+        place.push_str(" (inlined)");
+    }
+    text.push_str(&screen.paint(DIM, &printable(&place)));
+    text
+}

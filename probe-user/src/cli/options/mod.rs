@@ -1,0 +1,35 @@
+//! The options that several commands share, and their way into the plain data of the other crates.
+
+mod request;
+mod session;
+mod tables;
+mod target;
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use probe_output::Format;
+pub(super) use request::RequestArgs;
+pub(super) use session::SessionArgs;
+pub(super) use target::TargetArgs;
+
+/// The words that an option takes, each with its help and its meaning.
+pub(super) type Choices<T> = &'static [(&'static str, &'static str, T)];
+
+pub(super) const FORMATS: Choices<Format> = &[
+    ("text", "Lines and tables for people", Format::Text),
+    ("json", "One JSON object a line", Format::Json),
+    ("folded", "One line a stack, as flame graph tools read them", Format::Folded),
+    ("flamegraph", "An interactive SVG flame graph", Format::Flamegraph),
+];
+
+pub(super) fn one_of<T: Copy + Send + Sync>(
+    choices: Choices<T>,
+) -> impl TypedValueParser<Value = T> {
+    let words = choices.iter().map(|(word, help, _)| match *help {
+        "" => PossibleValue::new(word),
+        help => PossibleValue::new(word).help(help),
+    });
+    PossibleValuesParser::new(words).try_map(|word| {
+        let choice = choices.iter().find(|(own, ..)| *own == word);
+        choice.map(|(.., value)| *value).ok_or("it is none of the choices")
+    })
+}

@@ -1,0 +1,36 @@
+//! The options that say which binaries the points are in.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueHint};
+use probe_compiler::places::TargetOptions;
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Target (by default the running kernel and its modules)")]
+pub(in crate::cli) struct TargetArgs {
+    /// A program or library: a path, or a name such as `libc` or `python3`
+    #[arg(short = 'x', long = "exec", value_name = "PATH|NAME", value_hint = ValueHint::FilePath, conflicts_with = "module")]
+    binary: Option<String>,
+    /// One kernel module
+    #[arg(short, long, value_name = "NAME|PATH")]
+    module: Option<String>,
+    /// The kernel's debug file
+    #[arg(short = 'k', long, value_name = "FILE")]
+    vmlinux: Option<PathBuf>,
+    /// One more folder to look for debug files in
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Vec<PathBuf>,
+    /// One more folder to look for source files in
+    #[arg(short, long, value_name = "DIR")]
+    source_dir: Vec<PathBuf>,
+    /// Only this process, with all its threads; -x then names a file as it sees it
+    #[arg(short, long, value_name = "PID")]
+    pub(in crate::cli) pid: Option<u32>,
+}
+
+impl TargetArgs {
+    pub(in crate::cli) fn options(&self) -> TargetOptions {
+        let Self { binary, module, vmlinux, debug_dir, source_dir, pid } = self.clone();
+        TargetOptions { binary, module, vmlinux, debug_dir, source_dir, pid }
+    }
+}
