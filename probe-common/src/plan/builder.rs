@@ -8,6 +8,7 @@ use super::{
     Anchor, AnchorId, BufferId, Handler, HandlerBuilder, HandlerId, LayoutId, Node, Plan, Scoping,
     Site, Stmt, Table, TableId, Trigger,
 };
+use crate::arch::Arch;
 use crate::record::Layout;
 
 /// Numbers things in the order in which they first come.
@@ -43,6 +44,10 @@ pub struct PlanBuilder {
 }
 
 impl PlanBuilder {
+    pub fn arch(&self) -> Arch {
+        self.plan.arch
+    }
+
     pub fn anchor(&mut self, anchor: Anchor) -> AnchorId {
         AnchorId::new(self.anchors.of(anchor))
     }

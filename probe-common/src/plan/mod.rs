@@ -19,6 +19,7 @@ pub use table::{Fold, Reset, Snapshot, Table};
 pub use walk::Node;
 
 use crate::aggregate::Aggregate;
+use crate::arch::Arch;
 use crate::record::Layout;
 
 macro_rules! ids {
@@ -61,6 +62,8 @@ ids!(
 /// Everything that one run does. The ids in it are valid for it.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
+    /// The architecture of the probed code, whose registers the handlers read.
+    pub arch: Arch,
     /// Sites with one trigger share one attachment, and run in this order.
     pub sites: Vec<Site>,
     /// No two are equal.

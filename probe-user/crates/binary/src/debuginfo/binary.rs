@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use probe_common::arch::Arch;
 use probe_host::error::Error;
 use probe_host::notice;
 use probe_host::sys::kallsyms;
@@ -72,6 +73,11 @@ impl Binary {
             dynamic_symbols,
             restartable_sequences,
         }))
+    }
+
+    /// A kernel of which there is no file to read is the running one.
+    pub fn arch(&self) -> Arch {
+        self.image.map_or(Arch::HOST, |image| image.arch)
     }
 
     pub fn is_user(&self) -> bool {

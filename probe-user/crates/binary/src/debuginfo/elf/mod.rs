@@ -20,6 +20,7 @@ pub use markers::Marker;
 use object::elf::{ET_REL, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHF_TLS};
 use object::read::elf::{ElfFile64, ElfSection64, FileHeader, ProgramHeader, SectionHeader};
 use object::{Architecture, LittleEndian as LE, Object, ObjectSection, SectionIndex};
+use probe_common::arch::Arch;
 use probe_host::error::{Error, Result};
 use probe_host::notice;
 use probe_host::sys::mapping::map_for_good;
@@ -36,6 +37,7 @@ type Section<'a> = ElfSection64<'static, 'a, LE>;
 pub struct Elf {
     pub path: PathBuf,
     pub file: File,
+    pub arch: Arch,
     /// Its size and time of change: tools such as dwz rewrite a file and keep its build-id. Unlike
     /// the time of modification, no user can set this one to make a file pass for another.
     pub(crate) stamp: [u64; 3],
@@ -104,7 +106,15 @@ impl Elf {
         }
         let path = path.to_owned();
         let loaded = loaded_sections(&file);
-        Ok(Box::leak(Box::new(Self { path, file, stamp, identity, loaded, unpacker })))
+        Ok(Box::leak(Box::new(Self {
+            path,
+            file,
+            arch: Arch::X86_64,
+            stamp,
+            identity,
+            loaded,
+            unpacker,
+        })))
     }
 
     pub fn build_id(&self) -> Option<&'static [u8]> {

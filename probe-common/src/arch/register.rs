@@ -1,10 +1,9 @@
-//! The registers of x86-64, under the names and numbers that each interface gives them.
+//! Registers, under the names and numbers that DWARF, the kernel and perf give them.
 
 use std::fmt;
 
-pub const PAGE_SIZE: u64 = 4096;
-
-/// A general register. The order is DWARF's numbering.
+/// A general register. Only code in an `arch` folder names a variant; all other code asks
+/// [`Arch`] for a register by its role. The order is DWARF's numbering.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[rustfmt::skip]
 pub enum Register {
@@ -68,8 +67,4 @@ impl fmt::Display for Register {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "%{}", self.name())
     }
-}
-
-pub fn is_kernel_address(address: u64) -> bool {
-    address.cast_signed() < 0
 }
