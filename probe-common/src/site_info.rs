@@ -40,8 +40,7 @@ pub struct Moved {
     pub reason: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum SiteKind {
     #[default]
     Entry,
@@ -51,11 +50,29 @@ pub enum SiteKind {
     Tracepoint,
     Marker,
     Timer,
+    Interval,
+    Begin,
+    End,
 }
 
 impl SiteKind {
-    pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
+    /// Its name in the output. The JSON schema has one name for all that no traced task causes.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Entry => "entry",
+            Self::Return => "return",
+            Self::Line => "line",
+            Self::Address => "address",
+            Self::Tracepoint => "tracepoint",
+            Self::Marker => "marker",
+            Self::Timer | Self::Interval | Self::Begin | Self::End => "timer",
+        }
+    }
+}
+
+impl Serialize for SiteKind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
     }
 }
 

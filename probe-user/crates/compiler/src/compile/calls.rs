@@ -35,9 +35,7 @@ pub fn install(
         body.splice(..0, parts::skip_merged_lines(&mut installer, code, &mut builder)?);
     }
     match (&spot.source, &spot.code, state) {
-        (Source::Timer { period_ns }, ..) => {
-            installer.add(Trigger::Timer { period_ns: *period_ns }, builder, body)
-        }
+        (Source::Trigger(trigger), ..) => installer.add(trigger.clone(), builder, body),
         (Source::Tracepoint { group, name, .. }, ..) => {
             let trigger = Trigger::Tracepoint { group: group.clone(), name: name.clone() };
             installer.add(trigger, builder, body)

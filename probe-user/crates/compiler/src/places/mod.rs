@@ -38,6 +38,7 @@ pub use line::{Statement, statements_of_file, statements_of_function};
 pub(crate) use placement::Placement;
 pub use placement::hazard_at;
 use probe_binary::debuginfo::elf::Marker;
+use probe_common::plan::Trigger;
 use probe_common::site_info::{Moved, SiteInfo, SiteKind};
 use probe_host::error::{Error, Result};
 use probe_host::sys::tracefs_format::EventField;
@@ -74,9 +75,8 @@ pub enum Source {
         name: String,
         fields: Rc<[EventField]>,
     },
-    Timer {
-        period_ns: u64,
-    },
+    /// One that needs nothing from a binary: a timer, an interval, `begin`, `end` or a raw tracepoint.
+    Trigger(Trigger),
 }
 
 /// Whether a function's inlined copies count.
@@ -95,8 +95,8 @@ pub fn resolve(text: &str, target: &Target<'_>, inlines: Inlines) -> Result<Vec<
         Point::Code { place, modifier } => resolve_code(text, &place, modifier, target, inlines)
             .map_err(|error| whole(as_system_call(error, &place, target))),
         Point::Profile { hertz } => {
-            let source = Source::Timer { period_ns: 1_000_000_000 / u64::from(hertz.max(1)) };
-            Ok(vec![Spot { probe: text.to_owned(), kind: SiteKind::Timer, source, code: None }])
+            let timer = Trigger::Timer { period_ns: 1_000_000_000 / u64::from(hertz.max(1)) };
+            Ok(vec![Spot::of_trigger(text.to_owned(), SiteKind::Timer, timer)])
         }
         Point::Static { kind, provider, name } => {
             statics::resolve(text, kind, &provider, &name, target).map_err(whole)
@@ -216,6 +216,10 @@ fn warn_of_optimized_go(spots: &[Spot]) {
 }
 
 impl Spot {
+    pub(crate) fn of_trigger(probe: String, kind: SiteKind, trigger: Trigger) -> Self {
+        Self { probe, kind, source: Source::Trigger(trigger), code: None }
+    }
+
     pub fn is_in_user_space(&self) -> bool {
         self.code.as_ref().is_some_and(|code| code.binary.is_user())
     }

@@ -4,13 +4,13 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use probe_binary::types::{Body, Kind, Member, Record, Tag, Type};
-use probe_common::plan::PlanBuilder;
+use probe_common::plan::{PlanBuilder, Trigger};
 use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result};
 use rustc_hash::FxHashMap;
 
 use crate::lang::ast::{BaseType, Derived, TypeName};
-use crate::places::{Source, Spot};
+use crate::places::Spot;
 use crate::script::ast::{Definition, MemberDefinition, Script};
 use crate::script::limits::{MAX_DEFINITION_DEPTH, too_many};
 use crate::values::{Lowerer, Surroundings, derived_from};
@@ -26,16 +26,10 @@ pub(super) struct Definitions {
 
 impl Definitions {
     pub(super) fn new(script: &Script, around: Surroundings<'_>) -> Result<Self> {
-        let (nowhere, mut plan) = (
-            Spot {
-                probe: String::new(),
-                kind: SiteKind::Timer,
-                source: Source::Instruction,
-                code: None,
-            },
-            PlanBuilder::default(),
-        );
-        let lowerer = Lowerer::new(around, &nowhere, &mut plan);
+        // Definitions see the types that a `begin` probe sees.
+        let begin = Spot::of_trigger(String::new(), SiteKind::Begin, Trigger::Begin);
+        let mut plan = PlanBuilder::default();
+        let lowerer = Lowerer::new(around, &begin, &mut plan);
         let mut known = Self::default();
         // Every record is known by name before any has a body, so that they can point to each other.
         let mut declared = Vec::new();

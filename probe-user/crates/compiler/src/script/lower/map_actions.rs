@@ -1,8 +1,9 @@
 //! `print`, `clear` and `zero` of a whole map, which user space carries out a moment later.
 
 use probe_common::plan::PlanBuilder;
-use probe_common::plan::{Reset, Stmt, Table, TableId, Trigger};
+use probe_common::plan::{Reset, Stmt, Table, TableId};
 use probe_common::script::Action;
+use probe_common::site_info::SiteKind;
 use probe_host::error::Result;
 
 use super::Handler;
@@ -100,7 +101,7 @@ impl Handler<'_> {
         reset: Option<Reset>,
     ) -> Result<Vec<Stmt>> {
         let action = Action::Map { index: self.map_index(map)?, prints: limits.is_some(), reset };
-        if reset.is_some() && self.site.trigger != Some(Trigger::End) {
+        if reset.is_some() && self.site.spot.kind != SiteKind::End {
             let table = self.map_table(map)?;
             make_rotate(self.lowerer.plan, table);
         }

@@ -222,25 +222,15 @@ impl Handler<'_> {
         });
         // A probe that prints must not see bprobe do the printing; one that only counts may count all.
         let scoping = match (site.spot.kind, prints) {
-            (SiteKind::Timer, _) => Scoping::Everyone,
+            (SiteKind::Timer | SiteKind::Interval | SiteKind::Begin | SiteKind::End, _) => {
+                Scoping::Everyone
+            }
             _ if site.spot.is_in_user_space() => Scoping::Scoped,
             (_, true) => Scoping::BeyondCommand,
             (_, false) => Scoping::BeyondCommandWithOwn,
         };
-        let error = match &site.trigger {
-            Some(trigger) => {
-                self.lowerer.plan.add_site(
-                    trigger.clone(),
-                    self.id,
-                    scoping,
-                    self.lowerer.builder,
-                    body,
-                );
-                None
-            }
-            None => install(self.lowerer, self.id, scoping, body)
-                .map_err(|error| site.mark.blame(error))?,
-        };
+        let error = install(self.lowerer, self.id, scoping, body)
+            .map_err(|error| site.mark.blame(error))?;
         Ok(SiteInfo {
             id: self.id,
             error,

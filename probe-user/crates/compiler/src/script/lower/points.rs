@@ -20,8 +20,6 @@ pub(super) struct ScriptSite<'a> {
     /// Numbers the script's attach points.
     pub(super) point: usize,
     pub(super) spot: Spot,
-    /// For the kinds of site that only scripts have.
-    pub(super) trigger: Option<Trigger>,
 }
 
 pub(super) fn resolve<'a>(
@@ -56,11 +54,10 @@ pub(super) fn resolve<'a>(
                     continue;
                 }
             };
-            let is_new = |(spot, _): &Found| place(spot).is_none_or(|it| !known.contains(&it));
-            let new: Vec<Found> = found.into_iter().filter(is_new).collect();
-            known.extend(new.iter().filter_map(|(spot, _)| place(spot)));
-            let site =
-                |(spot, trigger)| ScriptSite { probe, attach_point, mark, point, spot, trigger };
+            let is_new = |spot: &Spot| place(spot).is_none_or(|it| !known.contains(&it));
+            let new: Vec<Spot> = found.into_iter().filter(is_new).collect();
+            known.extend(new.iter().filter_map(place));
+            let site = |spot| ScriptSite { probe, attach_point, mark, point, spot };
             sites.extend(new.into_iter().map(site));
             check_site_count(sites.len(), options.max_sites)?;
         }
@@ -74,28 +71,24 @@ pub(super) fn resolve<'a>(
     Ok(sites)
 }
 
-/// A spot, with its trigger if only scripts have that kind.
-type Found = (Spot, Option<Trigger>);
-
 /// What is equal for two spots at one instruction.
 fn place(spot: &Spot) -> Option<impl Hash + Eq + use<>> {
     let code = spot.code.as_ref().filter(|code| code.address() != 0)?;
     Some((std::ptr::from_ref(code.binary), code.position, spot.kind.name()))
 }
 
-fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Found>> {
-    let timer = |period_ns, trigger| {
-        let source = Source::Timer { period_ns };
-        Ok(vec![(Spot { probe: mark.label(), kind: SiteKind::Timer, source, code: None }, trigger)])
-    };
+fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Spot>> {
+    let single = |kind, trigger| Ok(vec![Spot::of_trigger(mark.label(), kind, trigger)]);
     // The point in the syntax of `attach`, and the binary or module that a site's name holds.
     let (target, text, within) = match point {
-        AttachPoint::Begin => return timer(0, Some(Trigger::Begin)),
-        AttachPoint::End => return timer(0, Some(Trigger::End)),
+        AttachPoint::Begin => return single(SiteKind::Begin, Trigger::Begin),
+        AttachPoint::End => return single(SiteKind::End, Trigger::End),
         &AttachPoint::Interval { period_ns } => {
-            return timer(period_ns, Some(Trigger::Interval { period_ns }));
+            return single(SiteKind::Interval, Trigger::Interval { period_ns });
         }
-        &AttachPoint::Profile { period_ns } => return timer(period_ns, None),
+        &AttachPoint::Profile { period_ns } => {
+            return single(SiteKind::Timer, Trigger::Timer { period_ns });
+        }
         AttachPoint::RawTracepoint { name } => {
             let (text, kernel) = (format!("tracepoint:*:{name}"), targets.whole_kernel()?);
             let events = places::resolve(&text, &kernel, Inlines::Default)?;
@@ -122,19 +115,17 @@ fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Foun
         let own = spot.probe.trim_start_matches('%').trim_start_matches("tracepoint:");
         let parts = [Some(point.kind()), within, Some(own.trim_end_matches("%return"))];
         let probe = parts.into_iter().flatten().collect::<Vec<_>>().join(":");
-        (Spot { probe, ..spot }, None)
+        Spot { probe, ..spot }
     };
     Ok(places::resolve(&text, &target, Inlines::Default)?.into_iter().map(named).collect())
 }
 
-fn raw_tracepoint(event: Spot) -> Option<Found> {
+fn raw_tracepoint(event: Spot) -> Option<Spot> {
     let Source::Tracepoint { group, name, .. } = event.source else { return None };
     // The events of single system calls are made from the two raw ones.
     if group == "syscalls" {
         return None;
     }
     let probe = format!("rawtracepoint:{name}");
-    let trigger = Trigger::RawTracepoint { name: name.clone() };
-    let source = Source::Tracepoint { group, name, fields: [].into() };
-    Some((Spot { probe, source, ..event }, Some(trigger)))
+    Some(Spot::of_trigger(probe, event.kind, Trigger::RawTracepoint { name }))
 }
