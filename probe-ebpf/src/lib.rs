@@ -40,6 +40,4 @@ pub enum Error {
     TooLarge(u64),
     #[error("this kernel's BPF can't loop over a map (Linux 5.13 and later can)")]
     NoForEach,
-    #[error("can't lay out the BPF object: {0}")]
-    Elf(#[from] ::object::write::Error),
 }

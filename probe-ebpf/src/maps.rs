@@ -37,7 +37,7 @@ pub enum MapId {
 }
 
 impl fmt::Display for MapId {
-    /// The name in the object. aya goes by those of the control data and the logs.
+    /// The name that the kernel lists. aya-log finds its ring buffer by name.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Control => f.write_str(".data"),

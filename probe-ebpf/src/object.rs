@@ -115,7 +115,7 @@ impl Kind {
 }
 
 impl Program {
-    /// The name of its section, which tells aya its type.
+    /// Its type and name, in the form of libbpf's section names.
     pub(crate) fn section(&self) -> String {
         let kind = match self.kind {
             Kind::Kprobe => "kprobe",

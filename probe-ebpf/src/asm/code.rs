@@ -77,6 +77,7 @@ impl Code {
     }
 
     /// The instructions, with the maps yet to be filled in.
+    #[cfg(test)]
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes
     }

@@ -104,7 +104,7 @@ fn parse_user(text: &str) -> Result<u32, String> {
     text.parse()
         .ok()
         .or_else(|| users::uid_of(text))
-        .ok_or_else(|| "there is no such user in /etc/passwd; give the number".to_owned())
+        .ok_or_else(|| "there is no such user; give the number".to_owned())
 }
 
 impl Launch<'_> {

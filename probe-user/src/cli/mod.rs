@@ -24,7 +24,7 @@ use probe_backend::tracefs::sweeper;
 use probe_host::error::Result;
 use probe_host::notice;
 use probe_host::progress::Progress;
-use probe_host::sys::{last_words, limits, name_service};
+use probe_host::sys::{fatal_errors, limits, name_service};
 
 /// Trace any function, line or marker of a live kernel or program by its source names
 #[derive(Parser)]
@@ -87,7 +87,7 @@ pub(crate) fn main() -> ExitCode {
     {
         return u8::from(sweeper::sweep_after_parent(group).is_none()).into();
     }
-    last_words::catch_fatal_signals();
+    fatal_errors::catch_fatal_signals();
     name_service::avoid_plug_ins();
     match run(Cli::parse().command) {
         Ok(status) => status.into(),

@@ -60,6 +60,7 @@ fn load(trial: Trial, attach_type: AttachType, sleepable: bool) -> io::Result<Ow
         name: "bprobe_trial",
         program_type,
         attach_type,
+        attach_btf_id: 0,
         sleepable,
         instructions,
         function_starts: code.function_starts(),

@@ -18,7 +18,7 @@ mod uprobes;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use aya::maps::{MapData, RingBuf};
+use aya::maps::{Map, MapData, RingBuf};
 use aya_log::EbpfLogger;
 pub(crate) use features::{Availability, availability, event_source};
 pub use features::{features, has_btf};
@@ -57,7 +57,6 @@ fn compile(plan: &Plan, target: &Target) -> Result<Object> {
         probe_ebpf::Error::NoForEach => Error::system(error).hint("--backend tracefs can"),
         probe_ebpf::Error::LoopsTooDeep => Error::request(error)
             .hint("three always fit; count through several ranges in one loop, with `/` and `%`"),
-        probe_ebpf::Error::Elf(_) => Error::system(error),
         _ => {
             Error::request(error).hint("ask for less at once, or lower --max-array or --max-string")
         }
@@ -91,12 +90,14 @@ impl<'a> Bpf<'a> {
         let mut loader = Loader::new(&object, setup.verbosity)?;
         let mut store = Store::new(plan, &object, &mut loader)?;
         setup.scope.cgroup.iter().try_for_each(|path| store.set_cgroup(path))?;
-        let records = loader.take_map(MapId::Records).map(RingBuf::try_from).transpose();
+        let records =
+            loader.take_map(MapId::Records).map(Map::RingBuf).map(RingBuf::try_from).transpose();
         let records = records.map_err(|error| {
             Error::system(format!("can't map the ring buffer: {}", loader::WithCauses(&error)))
                 .hint("give a smaller --buffer-size, or raise the limit that `ulimit -v` sets")
         })?;
-        let logs = EbpfLogger::init_with_logger(&mut loader.ebpf, StepLog).ok();
+        let logs =
+            loader.logs.as_mut().and_then(|it| EbpfLogger::init_with_logger(it, StepLog).ok());
 
         let _checked = super::map_probed_files(plan);
         let mut attacher = Attacher::new(&mut loader, features, reach);

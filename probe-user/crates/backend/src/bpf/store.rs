@@ -7,7 +7,6 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use aya::maps::Map;
 use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Tally};
 use probe_ebpf::maps::{Books, Control, MapId, Storage};
 use probe_ebpf::{AnchorWords, Ledger, Object};
@@ -42,20 +41,12 @@ impl<'a> Store<'a> {
         let is_shared = |id: &MapId| matches!(id, MapId::Books | MapId::Cgroup | MapId::Table(..));
         let mut maps = HashMap::new();
         for id in object.maps.iter().map(|map| map.id).filter(is_shared).chain([MapId::Control]) {
-            if let Some(
-                Map::Array(data)
-                | Map::PerCpuArray(data)
-                | Map::HashMap(data)
-                | Map::PerCpuHashMap(data)
-                | Map::LruHashMap(data)
-                | Map::CgroupArray(data),
-            ) = loader.take_map(id)
-            {
+            if let Some(data) = loader.take_map(id) {
                 maps.insert(id, RawMap::new(data).doing(|| format!("open the BPF map {id}"))?);
             }
         }
         let (storage, control) = (object.tables.clone(), object.control.clone());
-        Ok(Self {
+        let store = Self {
             plan,
             anchor_words: object.anchor_words,
             maps,
@@ -64,7 +55,9 @@ impl<'a> Store<'a> {
             control,
             taken: HashMap::new(),
             settled_hits: [0; 2],
-        })
+        };
+        store.send_control()?;
+        Ok(store)
     }
 
     fn map(&self, id: MapId) -> Result<&RawMap> {

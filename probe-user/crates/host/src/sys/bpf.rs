@@ -1,5 +1,5 @@
-//! The `bpf` system call, and loading the programs that aya can't: those for multi-links, those
-//! with callbacks, and trials of the kernel's features.
+//! The `bpf` system call, and loading programs. aya can't load those for multi-links or with
+//! callbacks, so all of them are loaded here.
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
@@ -88,12 +88,16 @@ pub enum ProgramType {
     Tracepoint = 5,
     PerfEvent = 7,
     RawTracepoint = 17,
+    /// fentry and fexit.
+    Tracing = 26,
 }
 
 /// The values are the kernel's.
 #[derive(Clone, Copy, Debug)]
 pub enum AttachType {
     None = 0,
+    Fentry = 24,
+    Fexit = 25,
     PerfEvent = 41,
     KprobeMulti = 42,
     UprobeMulti = 48,
@@ -103,6 +107,8 @@ pub struct Load<'a> {
     pub name: &'a str,
     pub program_type: ProgramType,
     pub attach_type: AttachType,
+    /// For fentry and fexit, the function's id in the kernel's BTF. Otherwise it is 0.
+    pub attach_btf_id: u32,
     pub sleepable: bool,
     pub instructions: &'a [u8],
     /// They matter only if there are several.
@@ -136,6 +142,9 @@ struct LoadAttr {
     functions: u64,
     function_count: u32,
     line_size: u32,
+    lines: u64,
+    line_count: u32,
+    attach_btf_id: u32,
 }
 
 impl Load<'_> {
@@ -174,24 +183,21 @@ impl Load<'_> {
             function_size: size_of::<[u32; 2]>() as u32,
             functions: address(&functions),
             function_count: functions.len() as u32,
+            attach_btf_id: self.attach_btf_id,
             ..LoadAttr::default()
         };
         attr.name[..15].iter_mut().zip(self.name.bytes()).for_each(|(to, byte)| *to = byte);
         // SAFETY: each address is that of a slice that outlives the call, with its own length.
-        despite_signals(|| unsafe { create(PROG_LOAD, &mut attr) }, |cause| Some(cause))
+        despite_signals(|| unsafe { create(PROG_LOAD, &mut attr) })
     }
 }
 
 /// The verifier gives up with EAGAIN when any signal comes, even that of Ctrl-Z.
-pub fn despite_signals<T, E>(
-    mut load: impl FnMut() -> Result<T, E>,
-    cause: impl Fn(&E) -> Option<&io::Error>,
-) -> Result<T, E> {
+fn despite_signals<T>(mut load: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     const TRIES: u32 = 16;
     for _ in 1..TRIES {
         match load() {
-            Err(error) if cause(&error).and_then(io::Error::raw_os_error) == Some(libc::EAGAIN) => {
-            }
+            Err(cause) if cause.raw_os_error() == Some(libc::EAGAIN) => {}
             outcome => return outcome,
         }
     }
@@ -243,7 +249,7 @@ mod tests {
     fn only_an_interrupted_load_is_tried_again() {
         let outcome = |errors: &[i32]| {
             let mut errors = errors.iter().copied().map(io::Error::from_raw_os_error);
-            let outcome = despite_signals(|| errors.next().map_or(Ok(()), Err), |it| Some(it));
+            let outcome = despite_signals(|| errors.next().map_or(Ok(()), Err));
             outcome.err().and_then(|cause| cause.raw_os_error())
         };
         assert_eq!(outcome(&[libc::EAGAIN; 3]), None);

@@ -10,7 +10,7 @@ use memmap2::{Mmap, MmapOptions};
 pub fn map_for_good(file: &File) -> io::Result<&'static [u8]> {
     // SAFETY: the mapping is read-only and never unmapped. Compilers and package managers replace
     // a binary by renaming; only a writer that rewrites it in place could change these bytes.
-    // What is read is checked like any input, and `last_words` answers a file that has shrunk.
+    // What is read is checked like any input, and `fatal_errors` answers a file that has shrunk.
     let mapping = unsafe { Mmap::map(file)? };
     Ok(Box::leak(Box::new(mapping)))
 }

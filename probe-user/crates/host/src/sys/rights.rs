@@ -22,10 +22,6 @@ pub fn keeps_perf_events_for_admins() -> bool {
     setting("/proc/sys/kernel/perf_event_paranoid").and_then(|it| it.parse().ok()) > Some(2)
 }
 
-pub(crate) fn is_under_seccomp() -> bool {
-    setting("/proc/self/status").is_some_and(|status| status.contains("\nSeccomp:\t2"))
-}
-
 /// The kernel lists the modes, with its own in brackets. Without securityfs there is no list.
 pub fn lockdown_mode() -> Option<String> {
     let modes = setting("/sys/kernel/security/lockdown")?;

@@ -1,4 +1,5 @@
-//! The failures that no code can go on from end with a message and status 1, in place of a crash.
+//! Turns two fatal errors into a message and exit status 1 instead of a crash: running out of
+//! memory, and the SIGBUS that comes when a mapped file shrinks.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -9,25 +10,25 @@ const FILE_SHRANK: &str = "error: a binary or debug file was overwritten while b
     = help: run the command again; `install` and `mv` replace a file safely, and `cp` doesn't\n";
 
 #[global_allocator]
-static ALLOCATOR: EndsWhenFull = EndsWhenFull;
+static ALLOCATOR: ExitOnFailure = ExitOnFailure;
 
-struct EndsWhenFull;
+struct ExitOnFailure;
 
 // SAFETY: each call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for EndsWhenFull {
+unsafe impl GlobalAlloc for ExitOnFailure {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        granted(unsafe { System.alloc(layout) })
+        or_exit(unsafe { System.alloc(layout) })
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        granted(unsafe { System.alloc_zeroed(layout) })
+        or_exit(unsafe { System.alloc_zeroed(layout) })
     }
 
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        granted(unsafe { System.realloc(memory, layout, size) })
+        or_exit(unsafe { System.realloc(memory, layout, size) })
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
@@ -36,14 +37,14 @@ unsafe impl GlobalAlloc for EndsWhenFull {
     }
 }
 
-fn granted(memory: *mut u8) -> *mut u8 {
-    if memory.is_null() { end(OUT_OF_MEMORY) } else { memory }
+fn or_exit(memory: *mut u8) -> *mut u8 {
+    if memory.is_null() { exit_with(OUT_OF_MEMORY) } else { memory }
 }
 
 /// Unlike an ignored signal, a handler is not passed on to COMMAND.
 pub fn catch_fatal_signals() {
     extern "C" fn on_missing_page(_: libc::c_int) {
-        end(FILE_SHRANK)
+        exit_with(FILE_SHRANK)
     }
     /// The write then fails with an error of its own.
     extern "C" fn on_file_too_large(_: libc::c_int) {}
@@ -58,7 +59,7 @@ pub fn catch_fatal_signals() {
 
 /// The kernel and the sweeper remove the probes, as after `kill -9`.
 #[cold]
-fn end(message: &str) -> ! {
+fn exit_with(message: &str) -> ! {
     let _ = rustix::io::write(rustix::stdio::stderr(), message.as_bytes());
     // SAFETY: `_exit` is async-signal-safe, and allocates nothing.
     unsafe { libc::_exit(1) }
