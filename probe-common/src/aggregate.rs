@@ -3,24 +3,73 @@
 //! Cell 0 always counts the row's hits, except in a histogram, whose buckets add up to that.
 
 use crate::plan::{BinaryOp, Expr, Fold, HandlerBuilder, Stmt, Table, TableId, UnaryOp, Update};
-use crate::script::Figure;
+use crate::record::Slot;
 
-/// A table as the user sees it.
+/// A table as the user sees it: that of an option such as `--hist`, or a script's `@map`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Aggregate {
-    /// Such as `hist(size)`.
+    /// Such as `hist(size)` or `@bytes`.
     pub name: String,
-    pub measure: Measure,
-    /// The names of the key's values, stacks left out.
+    /// The names of the key's parts. The stacks of `--stack` follow them, and have no name here.
     pub by: Vec<String>,
+    /// The key's parts, if all sites lay them out alike. A key without parts is then 8 zero bytes.
+    /// With `None`, each key starts with the id of its own layout.
+    pub key: Option<Vec<Slot>>,
+    pub content: Content,
     /// The values are nanoseconds.
     pub is_duration: bool,
     pub home: Home,
 }
 
+impl Aggregate {
+    pub fn measure(&self) -> Option<Measure> {
+        match self.content {
+            Content::Plain(_) => None,
+            Content::Measured(measure, _) => Some(measure),
+        }
+    }
+
+    pub fn table(&self) -> Option<TableId> {
+        match self.home {
+            Home::Table(table) => Some(table),
+            Home::UserSpace => None,
+        }
+    }
+
+    /// The slots of its key and its value that are in none of the plan's layouts.
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.key.iter().flatten().chain(match &self.content {
+            Content::Plain(slot) => Some(slot),
+            Content::Measured(..) => None,
+        })
+    }
+}
+
+/// What each row of an aggregate holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Content {
+    /// The value that was last assigned, in the row's bytes.
+    Plain(Slot),
+    Measured(Measure, Figure),
+}
+
+/// The figure that a script asked for. `min`, `max` and `avg` all keep the same cells.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Figure {
+    #[default]
+    Count,
+    Sum,
+    Min,
+    Max,
+    Avg,
+    Stats,
+    Buckets,
+}
+
+/// Where an aggregate's rows are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Home {
-    /// Handlers fill this table: in the kernel, where the back end runs them there.
+    /// Handlers fill this table. With BPF it is in the kernel.
     Table(TableId),
     /// Handlers emit samples, since only user space can work out the key.
     UserSpace,
@@ -80,6 +129,16 @@ impl Kind {
             Self::Quantiles => "quantiles",
         }
     }
+
+    /// The figure that shows all of it.
+    pub fn figure(self) -> Figure {
+        match self {
+            Self::Count => Figure::Count,
+            Self::Sum => Figure::Sum,
+            Self::Stats => Figure::Stats,
+            _ => Figure::Buckets,
+        }
+    }
 }
 
 /// How many buckets lie between `min` and `max`.
@@ -104,18 +163,10 @@ impl Measure {
     pub fn table(self, name: String, key_size: u32, max_keys: u32) -> Table {
         let max_cells =
             if self.kind == Kind::Stats { vec![MIN as u32, MAX as u32] } else { Vec::new() };
-        Table {
-            name,
-            key_size,
-            cells: self.cells(),
-            max_cells,
-            max_keys,
-            evicts: false,
-            rotates: false,
-        }
+        Table { max_cells, ..Table::plain(name, key_size, self.cells(), max_keys) }
     }
 
-    /// The updates that take in one value, after the statements that this adds to `body`.
+    /// The updates that add one value to a row. They must run after what this appends to `body`.
     pub fn updates(
         self,
         value: Expr,
@@ -175,7 +226,7 @@ impl Measure {
         }
     }
 
-    /// One figure of a row, from within a handler, if that is a single number.
+    /// The expression with which a handler reads a figure of a row, if that is a single number.
     pub fn figure(self, figure: Figure, cell: impl Fn(u32) -> Expr) -> Option<Expr> {
         let ordered = |value: Expr| value.with_const(BinaryOp::Xor, self.order_mask());
         let value = match figure {

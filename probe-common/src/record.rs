@@ -1,15 +1,14 @@
 //! The bytes that handlers send to user space or use as keys, and how to read them.
 //!
-//! Every record and every aggregate's key starts with its [`LayoutId`], in 4 bytes. Numbers are
-//! little-endian, and offsets count from the record's start.
+//! Every record starts with the id of its [`Layout`], in 4 bytes. So does an aggregate's key, unless
+//! the aggregate gives its slots. Numbers are little-endian, and offsets count from the record's start.
 
 use std::sync::Arc;
 
 use crate::Status;
 use crate::arch::Register;
 use crate::plan::{Side, TableId};
-pub use crate::script::Action;
-use crate::script::Rendering;
+use crate::script::{Action, Rendering};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
@@ -19,7 +18,7 @@ pub struct Layout {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Purpose {
-    /// An event: a [`Header`], then the values. Stacks are the fields `kstack` and `ustack`.
+    /// An event: a [`Header`], then the values. The first stack of each side is the event's own.
     Event,
     /// The key of a row in an aggregate's table.
     Key,
@@ -47,7 +46,7 @@ pub struct Slot {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Shape {
-    /// Known beforehand to be absent. It takes no room.
+    /// A value that is known at compile time to be absent. It takes no room.
     Absent(Status),
     Integer(Bits, Style),
     Bool(Bits),
@@ -68,8 +67,7 @@ pub enum Shape {
         size: u32,
         max: u32,
     },
-    /// A `String` that also ends after so many bytes as another value of the record says, where
-    /// that one is there and not negative.
+    /// A `String` that is at most `length` bytes long. An absent or negative length sets no bound.
     BoundedString {
         size: u32,
         max: u32,
@@ -91,6 +89,7 @@ pub enum Shape {
         items: Vec<Slot>,
         count: Count,
     },
+    /// A tuple, be it a script's or Rust's, is a struct whose members are `0`, `1` and so on.
     Struct(Vec<Field>),
     Rendered(Rendering),
     /// A [`StackHeader`], then `size` bytes at most.
@@ -104,6 +103,24 @@ pub enum Shape {
         size: u32,
         table: TableId,
     },
+}
+
+impl Shape {
+    /// Whose stack it is, if it is a stack.
+    pub fn stack_side(&self) -> Option<Side> {
+        match self {
+            Self::Stack { form, .. } | Self::InternedStack { form, .. } => Some(form.side()),
+            _ => None,
+        }
+    }
+
+    /// Its members, if it is a tuple.
+    pub fn tuple(&self) -> Option<&[Field]> {
+        match self {
+            Self::Struct(members) if members.first()?.name == "0" => Some(members),
+            _ => None,
+        }
+    }
 }
 
 /// An integer of `count` bits (1 to 64) that starts `shift` bits (0 to 7) into the slot's first byte.

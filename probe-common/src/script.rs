@@ -1,51 +1,19 @@
-//! What user space must know of a script: its maps, and the actions that its handlers ask for.
+//! What a script asks of user space: actions, renderings, and bpftrace's way to show values.
 
-use crate::aggregate::Measure;
-use crate::plan::{Reset, TableId};
-use crate::record::Slot;
+use crate::plan::Reset;
 
-/// A script's `@map`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Map {
-    /// With its `@`.
-    pub name: String,
-    pub table: TableId,
-    /// The parts of a key, which has no layout id. A map without keys has one row, under 8 zero bytes.
-    pub key: Vec<Slot>,
-    pub content: Content,
-}
-
-impl Map {
-    /// Those of its key, and of its value if that is plain.
-    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
-        self.key.iter().chain(match &self.content {
-            Content::Plain(slot) => Some(slot),
-            Content::Measured(..) => None,
-        })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Content {
-    /// One value, in the row's bytes.
-    Plain(Slot),
-    Measured(Measure, Figure),
-}
-
-/// What a map shows of its measure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Figure {
-    Count,
-    Sum,
-    Min,
-    Max,
-    Avg,
-    Stats,
-    Buckets,
+/// Whose rules the output follows where bprobe's and bpftrace's differ.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Convention {
+    #[default]
+    Bprobe,
+    /// A symbol has no offset, every float is a double, and enumerators sort by number. A tuple
+    /// has no member names. Rows sort by the figure that they show, and stay when they are zeroed.
+    Bpftrace,
 }
 
 /// Something for user space to do, with a record's fields as its arguments. Such a record starts
-/// with its layout's id and has no other header. A tuple is a struct whose members are `0`, `1`, ….
+/// with its layout's id and has no other header.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Action {
     /// Formats the fields as `printf` does.
@@ -58,8 +26,8 @@ pub enum Action {
     Join { separator: String },
     /// Prints the file whose path is the formatted fields.
     Cat { format: String },
-    /// Prints a map of the plan, resets it, or does both in one step so that nothing falls between.
-    /// The fields of a printing are how many rows to show and what to divide by, if given.
+    /// Prints the plan's aggregate at `index`, resets it, or does both in one step so that no hit
+    /// falls between. The optional fields are how many rows to print, and what to divide them by.
     Map { index: usize, prints: bool, reset: Option<Reset> },
     /// Ends the run, with the first field as its status.
     Exit,
@@ -80,7 +48,8 @@ pub enum Rendering {
     Verbatim {
         text: String,
     },
-    /// This and the rest are numbers of 8 bytes. CLOCK_MONOTONIC, in `strftime`'s format with `%f` for microseconds.
+    /// A time of CLOCK_MONOTONIC, shown in `strftime`'s format with `%f` for microseconds.
+    /// This variant and those below it are numbers of 8 bytes.
     Time {
         format: String,
     },

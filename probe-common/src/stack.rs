@@ -25,7 +25,7 @@ pub struct Frame {
 /// How far an address is from the start of its symbol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Offset {
-    /// What tells that symbol from the function's own, such as `.part.0`.
+    /// What the compiler appended to the function's name for this symbol, such as `.part.0`.
     pub suffix: &'static str,
     pub bytes: u64,
 }
@@ -34,15 +34,15 @@ pub struct Offset {
 pub struct Stack {
     /// Innermost first.
     pub frames: Vec<Rc<Frame>>,
-    /// Set when it was cut short, or lacks frames on the way.
+    /// Set if the stack was cut short, or lacks some frames in between.
     pub status: Option<Status>,
 }
 
-/// Whose address something is, and when: a process's mappings change.
+/// The process that an address belongs to, and the time, since a process's mappings change.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Moment {
     pub pid: Option<u32>,
-    /// A table's key has none.
+    /// `None` for an address in a table's key.
     pub time: Option<u64>,
 }
 

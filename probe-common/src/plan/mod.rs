@@ -21,6 +21,7 @@ pub use walk::Node;
 use crate::aggregate::Aggregate;
 use crate::arch::Arch;
 use crate::record::Layout;
+use crate::script::Convention;
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident),*) => {$(
@@ -49,8 +50,6 @@ ids!(
     TableId,
     /// An index into [`Plan::layouts`].
     LayoutId,
-    /// An index into [`Plan::aggregates`].
-    AggregateId,
     /// An index into [`Plan::anchors`].
     AnchorId,
     /// A handler's 64-bit variable.
@@ -71,9 +70,9 @@ pub struct Plan {
     pub tables: Vec<Table>,
     /// How to read the records that handlers emit, and the keys of aggregates.
     pub layouts: Vec<Layout>,
+    /// A script's are in the order of their names.
     pub aggregates: Vec<Aggregate>,
-    /// By name.
-    pub maps: Vec<crate::script::Map>,
+    pub convention: Convention,
     /// Its one cell is 0 until a script calls `exit`, and then 1 more than the status.
     pub exit_table: Option<TableId>,
     pub anchors: Vec<Anchor>,

@@ -1,10 +1,10 @@
 //! The books of a run: where each hit went, and the warnings about those that no output shows.
 //!
-//! Three parties count, each by itself: the kernel, the handlers and user space. The back end holds
-//! the first two against each other, and this module the last two. What differs is `unexplained`.
+//! The kernel, the handlers and user space each keep a count of their own. The back end compares the
+//! first two, and this module the last two. Any difference is reported as `unexplained`.
 
 use probe_backend::Backend;
-use probe_common::plan::Counter;
+use probe_common::plan::{Counter, Plan};
 use probe_host::error::Result;
 use probe_output::{Reason, Summary, Table, losses};
 
@@ -33,25 +33,38 @@ pub(super) struct Books {
 #[derive(Debug, Default)]
 struct TableTotals {
     name: String,
-    accounted: u64,
+    /// The hits in its rows and its losses. `None` for a script's map, which has no count of hits.
+    accounted: Option<u64>,
+    was_reset: bool,
     dropped: u64,
     unreadable: u64,
 }
 
 impl Books {
+    pub(super) fn new(plan: &Plan) -> Self {
+        let names = plan.aggregates.iter().map(|aggregate| aggregate.name.clone());
+        let tables = names.map(|name| TableTotals { name, ..TableTotals::default() }).collect();
+        Self { tables, ..Self::default() }
+    }
+
     /// All records that never got to the output or a table, so far.
     pub(super) fn lost(&self, backend: &mut dyn Backend) -> Result<u64> {
         Ok(backend.counter(Counter::Lost)?.unwrap_or(0) + self.abandoned + self.damaged)
     }
 
-    pub(super) fn enter(&mut self, tables: &[Table]) {
-        self.tables.resize_with(tables.len(), TableTotals::default);
-        for (totals, table) in self.tables.iter_mut().zip(tables) {
-            totals.name.clone_from(&table.name);
-            totals.accounted += table.accounted_hits();
-            totals.dropped += table.dropped;
-            totals.unreadable += table.unreadable;
+    /// Adds what the aggregate at `index` held when it was reset.
+    pub(super) fn enter(&mut self, index: usize, table: &Table) {
+        let totals = &mut self.tables[index];
+        if table.counted_hits.is_some() {
+            *totals.accounted.get_or_insert(0) += table.accounted_hits();
         }
+        totals.dropped += table.dropped;
+        totals.unreadable += table.unreadable;
+        totals.was_reset = true;
+    }
+
+    pub(super) fn was_reset(&self, index: usize) -> bool {
+        self.tables[index].was_reset
     }
 
     /// Closes the books, once all is drained and the last tables are entered.
@@ -94,7 +107,7 @@ impl Books {
     /// The widest gap between a count of the handlers' and what has arrived for it.
     fn unexplained(&self, hits: u64, lost: u64, sent: Option<u64>, is_stream: bool) -> i64 {
         let stream = is_stream.then_some((hits, self.events + self.discarded + lost));
-        let tables = self.tables.iter().map(|table| (hits, table.accounted));
+        let tables = self.tables.iter().filter_map(|table| Some((hits, table.accounted?)));
         let records = sent.map(|sent| (sent, self.records));
         let pairs = tables.chain(stream).chain(records);
         let gaps = pairs.map(|(counted, arrived)| counted.wrapping_sub(arrived).cast_signed());
@@ -116,8 +129,9 @@ impl Books {
             (self.damaged, "lost in damaged records; this is a bug in bprobe"),
         ];
         warnings.extend(own.into_iter().filter_map(|(count, fate)| losses::warning(count, fate)));
+        let of_table = if summary.skipped.is_some() { losses::of_map } else { losses::of_table };
         for TableTotals { name, dropped, unreadable, .. } in &self.tables {
-            warnings.extend(losses::of_table(name, *dropped, *unreadable));
+            warnings.extend(of_table(name, *dropped, *unreadable));
         }
         warnings.extend(losses::of_unexplained(summary.unexplained));
         warnings

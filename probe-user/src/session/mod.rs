@@ -8,14 +8,15 @@ mod endings;
 mod pipeline;
 mod refusals;
 mod sink;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod trace;
 
-use actions::Actions;
 pub(crate) use command::{HeldCommand, not_found};
 use endings::{ProcessEnd, Signals};
-use pipeline::{Limits, Pipeline};
+use jiff::tz::TimeZone;
+use pipeline::Pipeline;
 use probe_backend::Backend;
 use probe_common::plan::Plan;
 use probe_common::site_info::SiteInfo;
@@ -25,7 +26,7 @@ use probe_host::error::{Doing, Error, Result};
 use probe_host::notice;
 use probe_host::progress::Progress;
 use probe_host::sys::{clock, interrupt, status};
-use probe_output::Start;
+use probe_output::{Decoder, Renderer, Start};
 use sink::Sink;
 use trace::{Output, Trace};
 
@@ -121,10 +122,10 @@ where
     let backend = attach()?;
     drop(progress);
     let warnings = refusals::review(&mut sites, backend.refusals(), options.keep_going)?;
-    if !script.is_some_and(|manner| manner.hides_refusals) {
+    if !script.is_some_and(|script| script.hides_refusals) {
         warnings.into_iter().for_each(notice::warn);
     }
-    if script.is_some_and(|manner| manner.only_checks) {
+    if script.is_some_and(|script| script.only_checks) {
         let live = counted(sites.iter().filter(|site| site.error.is_none()).count() as u64, "site");
         notice::plain(format_args!("the script attaches to {live} through {}", backend.name()));
         return Ok(0);
@@ -137,11 +138,11 @@ where
         realtime_offset: clock::realtime_offset(),
         sites: &sites,
     };
-    let printer = options.format.printer(sink.screen(), start.realtime_offset);
-    let limits =
-        Limits { max_events: options.max_events, max_keys: max_keys as usize, top: options.top };
-    let mut pipeline = Pipeline::new(plan, &sites, symbolizer, printer, limits);
-    pipeline.actions = script.map(|it| Actions::new(plan, options, it, start.realtime_offset));
+    let printer =
+        options.format.under(plan.convention).printer(sink.screen(), start.realtime_offset);
+    let renderer = Renderer::new(TimeZone::system(), start.realtime_offset);
+    let decoder = Decoder::new(plan, &sites, symbolizer, renderer);
+    let pipeline = Pipeline::new(plan, options, script, decoder, printer, max_keys as usize);
     let greeting = match command.is_none() && pipeline.has_nothing_to_await() {
         true => format!("attached only to `begin` and `end`, through {}", start.backend),
         false => greeting(&start, options, command.is_some(), watched_pid),

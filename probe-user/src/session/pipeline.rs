@@ -1,51 +1,43 @@
 //! The way from a back end's records and tables to a printer. Nothing here waits.
 
+use std::collections::HashSet;
 use std::mem;
 
 use probe_backend::{Backend, Batch};
-use probe_common::aggregate::{Aggregate, Home};
-use probe_common::plan::{Counter, Plan, Reset, Site, Snapshot, TableId, Trigger};
-use probe_common::record::{Action, Purpose, Slot};
-use probe_common::site_info::SiteInfo;
-use probe_common::stack::Symbolizer;
+use probe_common::aggregate::Home;
+use probe_common::plan::{Counter, Plan, Site, Trigger};
+use probe_common::record::Purpose;
+use probe_common::script::Action;
 use probe_host::error::Result;
-use probe_output::{
-    Decoder, Event, InternedStacks, Printer, Reason, Round, Rows, Summary, Table, sample_input,
-};
+use probe_output::{Decoder, Event, Printer, Reason, Summary, TableBuilder};
 
-use super::actions::{Actions, Stage};
 use super::books::Books;
+use super::{Options, ScriptManner};
 
-#[derive(Clone, Copy)]
-pub(super) struct Limits {
-    pub(super) max_events: Option<u64>,
-    pub(super) max_keys: usize,
-    pub(super) top: Option<usize>,
-}
-
+/// `tables.rs` has its methods for aggregates, and `actions.rs` those for a script's actions.
 pub(super) struct Pipeline<'a> {
     pub(super) printer: Box<dyn Printer>,
     pub(super) books: Books,
     /// Set once a handler asks to end the run.
     pub(super) exit_status: Option<u8>,
-    /// The status that the plan's table shows, even if the record that tells it was lost.
+    /// The exit status in the plan's table, which is there even if the record of `exit` was lost.
     pub(super) marked_exit: Option<u8>,
     /// From now on, events are counted and not printed.
     pub(super) abandons_events: bool,
-    /// For a script.
-    pub(super) actions: Option<Actions<'a>>,
-    /// The `end` probes have run, whose actions count whatever ended the run.
+    /// The `end` probes have run. Their actions are performed whatever ended the run.
     pub(super) is_finishing: bool,
-    plan: &'a Plan,
-    sites: &'a [SiteInfo],
-    symbolizer: &'a mut dyn Symbolizer,
-    limits: Limits,
+    pub(super) plan: &'a Plan,
+    pub(super) options: &'a Options,
+    pub(super) script: Option<ScriptManner>,
+    pub(super) decoder: Decoder<'a>,
+    /// One for each aggregate. It holds the samples that have come since that was last printed.
+    pub(super) builders: Vec<TableBuilder<'a>>,
+    /// The hits and the lost records that the tables of earlier intervals have shown.
+    pub(super) earlier_rounds: (u64, u64),
+    /// The files that `cat` has warned are too long.
+    pub(super) long_files: HashSet<String>,
+    max_keys: usize,
     batch: Batch,
-    /// For each aggregate, the rows that samples have filled since it was last printed.
-    sampled: Vec<Rows>,
-    /// The losses that earlier intervals have shown, and their hits.
-    lost_before: u64,
-    hits_before: u64,
 }
 
 /// How much a drain brought.
@@ -59,110 +51,100 @@ pub(super) enum Flow {
 impl<'a> Pipeline<'a> {
     pub(super) fn new(
         plan: &'a Plan,
-        sites: &'a [SiteInfo],
-        symbolizer: &'a mut dyn Symbolizer,
+        options: &'a Options,
+        script: Option<ScriptManner>,
+        decoder: Decoder<'a>,
         printer: Box<dyn Printer>,
-        limits: Limits,
+        max_keys: usize,
     ) -> Self {
         Self {
             printer,
-            books: Books::default(),
+            books: Books::new(plan),
             exit_status: None,
             marked_exit: None,
             abandons_events: false,
-            actions: None,
             is_finishing: false,
             plan,
-            sites,
-            symbolizer,
-            limits,
+            options,
+            script,
+            decoder,
+            builders: plan.aggregates.iter().map(TableBuilder::new).collect(),
+            earlier_rounds: (0, 0),
+            long_files: HashSet::new(),
+            max_keys,
             batch: Batch::default(),
-            sampled: plan.aggregates.iter().map(|_| Rows::default()).collect(),
-            lost_before: 0,
-            hits_before: 0,
         }
     }
 
     /// Why the records themselves end the run, if they do.
     pub(super) fn ending(&self) -> Option<Reason> {
         let shown = self.books.events + self.books.printings;
-        let is_complete = self.limits.max_events.is_some_and(|most| shown >= most);
+        let is_complete = self.options.max_events.is_some_and(|most| shown >= most);
         self.exit_status
             .or(self.marked_exit)
             .map(|_| Reason::Exit)
             .or(is_complete.then_some(Reason::Count))
     }
 
-    /// A turn without a drain, for when the output has no room.
+    /// Keeps up with the mappings of processes while the output has no room for more records.
     pub(super) fn stand_by(&mut self) {
-        self.symbolizer.sync();
+        self.decoder.sync();
     }
 
-    /// Takes one batch of records through.
+    /// Takes one batch of records from the back end, and prints, counts or performs each.
     pub(super) fn drain(&mut self, backend: &mut dyn Backend, out: &mut Vec<u8>) -> Result<Flow> {
         if let Some(table) = self.plan.exit_table {
             let mark = backend.read(table)?.rows.pop().and_then(|(_, mut cells)| cells.pop());
             self.marked_exit = mark.and_then(|mark| u8::try_from(mark.checked_sub(1)?).ok());
         }
-        self.batch.clear();
-        backend.drain(&mut self.batch)?;
-        self.symbolizer.sync();
-        self.actions.iter_mut().for_each(Actions::begin_batch);
-        let Self { plan, sites, books, limits, .. } = self;
-        let interned = &InternedStacks::default();
-        let mut decoder = Decoder { plan, sites, interned, symbolizer: self.symbolizer };
+        let mut batch = mem::take(&mut self.batch);
+        batch.clear();
+        backend.drain(&mut batch)?;
+        self.decoder.sync();
+        let max_events = self.options.max_events;
         let mut event = Event::default();
-        for record in self.batch.records() {
+        for record in batch.records() {
+            let Self { books, decoder, .. } = self;
             books.records += 1;
             let Some(layout) = decoder.layout(record) else {
                 books.damaged += 1;
                 continue;
             };
+            let mut decode =
+                || decoder.event(layout, record, &mut event, &mut |id| backend.read(id));
             match &layout.purpose {
-                Purpose::Event if limits.max_events == Some(books.events) => books.discarded += 1,
+                Purpose::Event if max_events == Some(books.events) => books.discarded += 1,
                 Purpose::Event if self.abandons_events => books.abandoned += 1,
-                Purpose::Event if decoder.event(layout, record, &mut event).is_some() => {
+                Purpose::Event if decode()? => {
                     self.printer.event(out, &event);
                     books.events += 1;
                 }
-                Purpose::Sample { values }
-                    if decoder.event(layout, record, &mut event).is_some() =>
-                {
+                Purpose::Sample { values } if decode()? => {
                     books.samples += 1;
-                    let aggregates = plan.aggregates.iter().zip(&mut self.sampled).zip(values);
-                    for ((aggregate, rows), input) in aggregates {
-                        take_sample(
-                            aggregate,
-                            rows,
-                            input.as_ref(),
-                            record,
-                            &event,
-                            limits.max_keys,
-                        );
+                    let all = self.plan.aggregates.iter().zip(&mut self.builders).zip(values);
+                    for ((aggregate, builder), input) in all {
+                        if aggregate.home == Home::UserSpace {
+                            builder.add_sample(&event, input.as_ref(), record, self.max_keys);
+                        }
                     }
                 }
                 Purpose::Action(_)
                     if !self.is_finishing
-                        && (self.exit_status.is_some()
-                            || limits.max_events == Some(books.printings)) =>
+                        && (self.exit_status.is_some() || max_events == Some(books.printings)) =>
                 {
                     books.discarded += 1;
                 }
-                Purpose::Action(Action::Exit) => {
-                    let status =
-                        layout.fields.first().and_then(|it| sample_input(&it.slot, record));
-                    self.exit_status.get_or_insert(status.unwrap_or(0) as u8);
+                Purpose::Action(action) if self.abandons_events && *action != Action::Exit => {
+                    books.abandoned += 1;
                 }
-                Purpose::Action(_) if self.abandons_events => books.abandoned += 1,
                 Purpose::Action(action) => {
-                    let Some(actions) = &mut self.actions else { continue };
-                    let (symbolizer, printer) = (&mut *decoder.symbolizer, &mut *self.printer);
-                    let stage = &mut Stage { backend, symbolizer, printer, out };
-                    books.printings += u64::from(actions.perform(action, layout, record, stage)?);
+                    let has_printed = self.perform(action, layout, record, backend, out)?;
+                    self.books.printings += u64::from(has_printed);
                 }
                 Purpose::Event | Purpose::Sample { .. } | Purpose::Key => books.damaged += 1,
             }
         }
+        self.batch = batch;
         Ok(match (self.batch.is_empty(), self.batch.is_full()) {
             (true, _) => Flow::Dry,
             (_, false) => Flow::Some,
@@ -170,86 +152,10 @@ impl<'a> Pipeline<'a> {
         })
     }
 
-    /// Prints every aggregate and resets it.
-    pub(super) fn print_tables(
-        &mut self,
-        backend: &mut dyn Backend,
-        out: &mut Vec<u8>,
-        round: Round,
-    ) -> Result<()> {
-        if let Some(actions) = &mut self.actions {
-            let (symbolizer, printer) = (&mut *self.symbolizer, &mut *self.printer);
-            return actions.print_maps(round, &mut Stage { backend, symbolizer, printer, out });
-        }
-        let plan = self.plan;
-        if plan.aggregates.is_empty() {
-            return Ok(());
-        }
-        backend.rotate(&Vec::from_iter((0..plan.tables.len()).map(TableId::new)))?;
-        let mut snapshots = Vec::new();
-        for aggregate in &plan.aggregates {
-            snapshots.push(match aggregate.home {
-                Home::Table(table) => Some((table, backend.take(table, Reset::Empty)?)),
-                Home::UserSpace => None,
-            });
-        }
-        // Read after the rows, so that it holds every stack that they refer to.
-        let mut interned = InternedStacks::default();
-        for table in InternedStacks::tables(plan) {
-            interned.add(table, backend.read(table)?);
-        }
-        let lost_so_far = self.books.lost(backend)?;
-        let lost = lost_so_far.saturating_sub(mem::replace(&mut self.lost_before, lost_so_far));
-        // Samples that are still in the buffer belong to the next interval.
-        let hits_so_far = match snapshots.iter().any(Option::is_some) {
-            true => backend.settled_hits()?,
-            false => self.books.samples + lost_so_far,
-        };
-        let hits = hits_so_far.saturating_sub(mem::replace(&mut self.hits_before, hits_so_far));
-        self.symbolizer.sync();
-
-        let mut tables = Vec::new();
-        for (index, (aggregate, snapshot)) in plan.aggregates.iter().zip(snapshots).enumerate() {
-            let rows = match snapshot {
-                Some((table, snapshot)) => self.decode_rows(aggregate, table, &snapshot, &interned),
-                None => mem::take(&mut self.sampled[index]),
-            };
-            let mut table = rows.into_table(aggregate, lost, self.limits.top);
-            self.printer.order_rows(&mut table);
-            tables.push(Table { counted_hits: Some(hits), ..table });
-        }
-        self.books.enter(&tables);
-        self.printer.tables(out, &tables, round);
-        Ok(())
-    }
-
-    fn decode_rows(
-        &mut self,
-        aggregate: &Aggregate,
-        table: TableId,
-        snapshot: &Snapshot,
-        interned: &InternedStacks,
-    ) -> Rows {
-        let (plan, measure) = (self.plan, aggregate.measure);
-        let mut decoder =
-            Decoder { plan, sites: self.sites, interned, symbolizer: self.symbolizer };
-        let mut rows = Rows::default();
-        (rows.dropped, rows.unreadable) = (snapshot.dropped, snapshot.unreadable);
-        for (key, share) in &snapshot.rows {
-            let key = decoder.key(key);
-            match key.and_then(|(values, stacks)| rows.cells(measure, &values, &stacks, usize::MAX))
-            {
-                Some(cells) => plan.table(table).merge(cells, share),
-                None => rows.unreadable += measure.count(share),
-            }
-        }
-        rows
-    }
-
     /// Whether nothing can happen between `begin` and `end`.
     pub(super) fn has_nothing_to_await(&self) -> bool {
         let runs_once = |site: &Site| matches!(site.trigger, Trigger::Begin | Trigger::End);
-        self.actions.is_some() && self.plan.sites.iter().all(runs_once)
+        self.script.is_some() && self.plan.sites.iter().all(runs_once)
     }
 
     pub(super) fn is_stream(&self) -> bool {
@@ -265,31 +171,10 @@ impl<'a> Pipeline<'a> {
     ) -> Result<Summary> {
         let is_stream = self.is_stream();
         let mut summary = self.books.close(backend, is_stream, reason, command_status)?;
-        if self.actions.is_some() {
+        if self.script.is_some() {
             summary.skipped = backend.counter(Counter::Skipped)?.or(Some(0));
         }
         self.printer.summary(out, &summary);
         Ok(summary)
-    }
-}
-
-fn take_sample(
-    aggregate: &Aggregate,
-    rows: &mut Rows,
-    input: Option<&Slot>,
-    record: &[u8],
-    key: &Event<'_>,
-    max_keys: usize,
-) {
-    if aggregate.home != Home::UserSpace {
-        return;
-    }
-    let Some(value) = input.map_or(Some(0), |slot| sample_input(slot, record)) else {
-        rows.unreadable += 1;
-        return;
-    };
-    match rows.cells(aggregate.measure, &key.values, &key.stacks, max_keys) {
-        Some(cells) => aggregate.measure.record(cells, value),
-        None => rows.dropped += 1,
     }
 }

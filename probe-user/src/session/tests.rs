@@ -8,7 +8,8 @@ use std::time::Duration;
 use probe_backend::{Batch, Refusal};
 use probe_common::aggregate::{Home, Kind};
 use probe_common::plan::{Counter, Side, Snapshot, TableId};
-use probe_common::record::{Action, Field, Layout, Purpose, Shape, Slot, StackForm};
+use probe_common::record::{Field, Layout, Purpose, Shape, Slot, StackForm};
+use probe_common::script::Action;
 use probe_testing::records::{FakeSymbolizer, aggregate, field, long, record, sites, slot, words};
 use probe_testing::seeded;
 use proptest::prelude::*;
@@ -216,7 +217,7 @@ fn keys_that_read_alike_share_a_row() {
     let fields = vec![field("caller", slot(8, Shape::Caller)), field("kstack", slot(24, stack))];
     let mut plan = plan_with(Purpose::Key, fields);
     plan.aggregates.push(aggregate("count", Kind::Count, &["caller"], Home::Table(TableId(0))));
-    plan.tables.push(plan.aggregates[0].measure.table("count".into(), 32, 9));
+    plan.tables.push(plan.aggregates[0].measure().unwrap().table("count".into(), 32, 9));
     let row = |address, stack, count| (words(&[0, address, 41, stack]), vec![count]);
     let rows = vec![row(0x310, 77, 2), row(0x320, 77, 3), row(0x400, 78, 1), row(0x500, 77, 0)];
     let backend = Playback {
@@ -258,7 +259,7 @@ fn a_back_end_that_miscounts_is_found_out() {
 
     let mut plan = plan_with(Purpose::Key, Vec::new());
     plan.aggregates.push(aggregate("count", Kind::Count, &[], Home::Table(TableId(0))));
-    plan.tables.push(plan.aggregates[0].measure.table("count".into(), 0, 1));
+    plan.tables.push(plan.aggregates[0].measure().unwrap().table("count".into(), 0, 1));
     let table = Snapshot { rows: vec![(Vec::new(), vec![6])], ..Snapshot::default() };
     let (_, tables, summary) =
         recorded(&plan, at_once(), &[], Playback { hits: 7, table, ..Playback::default() });

@@ -8,11 +8,9 @@ use probe_host::error::counted;
 use probe_host::notice;
 use probe_host::progress::Progress;
 use probe_host::sys::clock::now;
-use probe_output::losses::{self};
-use probe_output::{Reason, Round, Start};
+use probe_output::{Reason, Round, Start, losses};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep};
 
-use super::actions::Actions;
 use super::endings::{ProcessEnd, Signals};
 use super::pipeline::{Flow, Pipeline};
 use super::sink::Sink;
@@ -21,8 +19,8 @@ use super::{Halt, HeldCommand, Options};
 /// Polling costs the traced program far less than a wake-up for each record would.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(16);
-/// After a signal, how long a reader may hold up the events that remain; and how long it may then
-/// take nothing at all.
+/// After a signal, a slow reader gets this long for the remaining events. If it then reads nothing
+/// for as long again, the run ends without its summary.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// The records of `begin` come first, but other probes may keep the buffer from ever running dry.
 const OPENING_BATCHES: usize = 16;
@@ -60,7 +58,7 @@ impl Trace<'_> {
 
     /// Writes what `begin` has printed before COMMAND can print, and tells if the run is over.
     async fn open_script(&mut self) -> Result<Option<Reason>, Halt> {
-        if self.pipeline.actions.is_none() {
+        if self.pipeline.script.is_none() {
             return Ok(None);
         }
         for _ in 0..OPENING_BATCHES {
@@ -113,8 +111,8 @@ impl Trace<'_> {
                 () = next_tick(&mut ticks) => { is_due = true; None }
                 () = self.output.signals.pause(pause) => None,
             };
-            // Ctrl-C at a terminal ends COMMAND too, but is the cause of both. And ticks that are
-            // always due must not hide it.
+            // Look for a pending signal. Ctrl-C at a terminal also ends COMMAND, and is then the real
+            // reason. And with a very short interval, the tick would win the `select!` every time.
             if ending.is_some() || is_due {
                 self.output.signals.pause(Duration::ZERO).await;
             }
@@ -154,14 +152,13 @@ impl Trace<'_> {
         output.flush().await?;
 
         pipeline.books.warnings(&summary).into_iter().chain(unprintable).for_each(notice::warn);
-        pipeline.actions.iter().flat_map(Actions::warnings).for_each(notice::warn);
         losses::of_unfinished(summary.unfinished).into_iter().for_each(notice::note);
         if summary.missed.is_none() {
             notice::note(losses::UNCOUNTED_MISSES);
         }
         outcome.transpose()?;
         let draws_stacks = self.options.format.draws_stacks();
-        let is_script = pipeline.actions.is_some();
+        let is_script = pipeline.script.is_some();
         if summary.hits == 0 && !is_script && (pipeline.is_stream() || draws_stacks) {
             notice::note("no probe was hit, or none within the scope and the filter");
         } else if let Some(file) = self.options.file.as_deref() {

@@ -7,10 +7,10 @@ use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::frames::Rules;
 use probe_binary::debuginfo::symbols::source_name;
 use probe_common::Status;
+use probe_common::aggregate::Aggregate;
 use probe_common::arch::{PAGE_SIZE, is_kernel_address};
 use probe_common::plan::{Plan, Side};
 use probe_common::record::{Shape, Slot, StackForm};
-use probe_common::script::Map;
 use probe_common::stack::{Frame, Moment, RawStack, Stack, Symbolizer};
 use probe_compiler::places::{Source, Spot, Targets};
 use rustc_hash::FxHashMap;
@@ -42,13 +42,15 @@ impl<'a> Names<'a> {
     pub(crate) fn new(targets: &'a Targets, spots: &'a [Spot], plan: &Plan, scope: &Scope) -> Self {
         let has_user_sites = spots.iter().any(Spot::is_in_user_space);
         let fields = plan.layouts.iter().flat_map(|layout| &layout.fields);
-        let slots: Vec<&Slot> =
-            fields.map(|field| &field.slot).chain(plan.maps.iter().flat_map(Map::slots)).collect();
+        let slots: Vec<&Slot> = fields
+            .map(|field| &field.slot)
+            .chain(plan.aggregates.iter().flat_map(Aggregate::slots))
+            .collect();
         let has_addresses = slots.iter().any(|slot| has_shape(slot, &is_address));
         let is_needed =
             slots.iter().any(|slot| has_shape(slot, &|it| is_user_address(it, has_user_sites)));
         let processes = if is_needed {
-            Processes::watch(scope, !plan.aggregates.is_empty() || !plan.maps.is_empty())
+            Processes::watch(scope, !plan.aggregates.is_empty())
         } else {
             Processes::default()
         };

@@ -10,7 +10,7 @@ use probe_common::plan::{AnchorId, Context, Plan, Side, Snapshot, Space, TableId
 use probe_common::record::{Header, Purpose};
 use probe_compiler::compile::{Manner, compile};
 use probe_compiler::places::{TargetOptions, Targets};
-use probe_output::script::{Reader, Renderer, StackCache};
+use probe_output::{Decoder, Renderer};
 use probe_testing::random_plans::{dirtied, noise, random_plan};
 use probe_testing::records::FakeSymbolizer;
 use probe_testing::seeded;
@@ -73,20 +73,16 @@ fn outcome(plan: &Plan, hits: std::ops::Range<u64>) -> (Vec<Vec<u8>>, Vec<Snapsh
 /// All that the output reads of a record.
 fn decoded(plan: &Plan, tables: &[Snapshot], record: &[u8]) -> String {
     let layout = &plan.layouts[u32::from_le_bytes(*record.first_chunk().unwrap()) as usize];
-    let mut reader = Reader {
-        plan,
-        symbolizer: &mut FakeSymbolizer,
-        renderer: &mut Renderer::new(TimeZone::UTC, 0),
-        cache: &mut StackCache::default(),
-        read_table: &mut |table| Ok(tables[table.index()].clone()),
-    };
+    let symbolizer = &mut FakeSymbolizer;
+    let mut decoder = Decoder::new(plan, &[], symbolizer, Renderer::new(TimeZone::UTC, 0));
     let (header, inputs) = match &layout.purpose {
         Purpose::Sample { values } => (Header::SIZE, &values[..]),
         Purpose::Event => (Header::SIZE, &[][..]),
         _ => (0, &[][..]),
     };
     let slots = layout.fields.iter().map(|field| &field.slot).chain(inputs.iter().flatten());
-    format!("{:?} {:?}", &record[..header as usize], reader.all(slots, record).unwrap())
+    let values = decoder.values(slots, record, &mut |table| Ok(tables[table.index()].clone()));
+    format!("{:?} {:?}", &record[..header as usize], values.unwrap())
 }
 
 /// Returns how many records and rows it compared.

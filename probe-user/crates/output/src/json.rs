@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 
 use super::model::{Event, Figures, QUANTILES, Round, Row, Stacks, Start, Summary, Table};
-use super::value::{Named, Value};
+use super::value::{Named, Value, short_name};
 use super::{Printer, push_number};
 
 /// Goes up when a reader of the older form would misread the newer.
@@ -82,13 +82,10 @@ impl Printer for JsonLines {
         for table in tables {
             let record = Record::Aggregate {
                 name: &table.name,
-                kind: table.kind,
+                kind: Table::kind_name(table.kind),
                 by: &table.by,
                 unit: table.is_duration.then_some("ns"),
-                time: match round {
-                    Round::WholeRun => None,
-                    Round::Interval { time } | Round::LastInterval { time } => Some(time),
-                },
+                time: round.time(),
                 hits: table.hits(),
                 dropped: table.dropped,
                 unreadable: table.unreadable,
@@ -101,7 +98,7 @@ impl Printer for JsonLines {
     }
 
     fn printed(&mut self, out: &mut Vec<u8>, text: &str) {
-        push_print(out, text);
+        push_line(out, &Record::Print { text });
     }
 
     fn summary(&mut self, out: &mut Vec<u8>, summary: &Summary) {
@@ -109,21 +106,15 @@ impl Printer for JsonLines {
     }
 }
 
-/// What a script has printed.
-pub fn push_print(out: &mut Vec<u8>, text: &str) {
-    push_line(out, &Record::Print { text });
-}
-
 /// Bytes that are equal for two keys just when their values read alike, whatever their types.
 pub(super) fn identity(values: &[Named<'_>]) -> Vec<u8> {
-    let mut bytes = Vec::new();
+    let mut identity = Vec::new();
     for (_, value) in values {
-        let mut statuses = Vec::new();
-        value.collect_statuses("", &mut statuses);
-        push_after(&mut bytes, "", &(value, statuses));
-        value.collect_raw_text(&mut bytes);
+        let mut remarks = Remarks::default();
+        remarks.add("", value);
+        push_after(&mut identity, "", &(value, remarks.statuses, remarks.bytes));
     }
-    bytes
+    identity
 }
 
 #[inline]
@@ -137,7 +128,7 @@ fn push_line(out: &mut Vec<u8>, record: &Record<'_>) {
     out.push(b'\n');
 }
 
-/// What JSON's values and stacks can't say themselves, by name or path.
+/// What a JSON value can't express, listed beside it by paths such as `item.label` and `argv[2]`.
 #[derive(Default)]
 struct Remarks {
     statuses: Vec<(String, String)>,
@@ -152,24 +143,45 @@ impl Remarks {
         values: impl Iterator<Item = (&'a str, &'a Value<'a>)> + Clone,
         stacks: &Stacks,
     ) -> Self {
-        let (mut remarks, mut statuses) = (Self::default(), Vec::new());
-        for (name, value) in values.clone() {
-            value.collect_statuses(name, &mut statuses);
-            value.collect_raw_hex(name, &mut remarks.bytes);
+        let mut remarks = Self::default();
+        for (name, value) in values.clone().filter(|(_, value)| needs_remark(value)) {
+            remarks.add(name, value);
         }
-        let spelled = |(path, status): (String, Status)| (path, status.to_string());
-        remarks.statuses.extend(statuses.into_iter().map(spelled));
         for (name, stack) in stacks.named() {
             let list = match values.clone().any(|(own, _)| own == name) {
                 true => remarks.stack_statuses.get_or_insert_default(),
                 false => &mut remarks.statuses,
             };
-            list.extend(stack.status.map(|status| spelled((name.to_owned(), status))));
+            list.extend(stack.status.map(|status| (name.to_owned(), status.to_string())));
         }
         remarks
     }
 
-    /// The fields that apply, given the names of those for statuses and for bytes.
+    fn add(&mut self, path: &str, value: &Value<'_>) {
+        let mut add_status = |it: Status| self.statuses.push((path.to_owned(), it.to_string()));
+        match value {
+            Value::Absent(status) => add_status(*status),
+            Value::Stack(stack) if stack.status.is_some() => add_status(Status::Truncated),
+            Value::Truncated(start) => {
+                add_status(Status::Truncated);
+                self.add(path, start);
+            }
+            Value::RawText(bytes) => self.bytes.push((path.to_owned(), hex::encode(bytes))),
+            Value::List(items) | Value::Tuple(items) => {
+                for (index, item) in items.iter().enumerate().filter(|(_, it)| needs_remark(it)) {
+                    self.add(&format!("{path}[{index}]"), item);
+                }
+            }
+            Value::Struct(members) => {
+                for (name, member) in members.iter().filter(|(_, it)| needs_remark(it)) {
+                    self.add(&format!("{path}.{name}"), member);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The JSON fields to add. `names` are those of the statuses and of the bytes.
     fn fields(
         &self,
         names: [&'static str; 2],
@@ -178,6 +190,17 @@ impl Remarks {
             names.into_iter().zip([&self.statuses, &self.bytes]).filter(|(_, it)| !it.is_empty());
         let of_stacks = self.stack_statuses.iter().map(|it| ("stack_status", it));
         filled.chain(of_stacks).map(|(name, entries)| (name, Object(entries)))
+    }
+}
+
+/// Checked first, so that no path is put together for an ordinary value.
+fn needs_remark(value: &Value<'_>) -> bool {
+    match value {
+        Value::Absent(_) | Value::Truncated(_) | Value::RawText(_) => true,
+        Value::Stack(stack) => stack.status.is_some(),
+        Value::List(items) | Value::Tuple(items) => items.iter().any(needs_remark),
+        Value::Struct(members) => members.iter().any(|(_, member)| needs_remark(member)),
+        _ => false,
     }
 }
 
@@ -216,9 +239,16 @@ impl Serialize for Value<'_> {
                 other => serializer.collect_str(&other),
             },
             Self::Hex(number) => serializer.collect_str(&format_args!("{number:#x}")),
-            Self::Word(text) | Self::Text(text) => serializer.serialize_str(text),
+            Self::Enumerator(_, text)
+            | Self::Word(text)
+            | Self::Text(text)
+            | Self::Verbatim(text) => serializer.serialize_str(text),
+            Self::Bytes(bytes) => serializer.serialize_str(&hex::encode(bytes)),
+            Self::Stack(stack) => {
+                serializer.collect_seq(stack.frames.iter().map(|it| short_name(it)))
+            }
             Self::RawText(bytes) => serializer.serialize_str(&String::from_utf8_lossy(bytes)),
-            Self::List(items) => items.serialize(serializer),
+            Self::List(items) | Self::Tuple(items) => items.serialize(serializer),
             Self::Struct(members) => Object(members).serialize(serializer),
             Self::Truncated(start) => start.serialize(serializer),
             Self::Absent(_) | Self::Unknown => serializer.serialize_none(),

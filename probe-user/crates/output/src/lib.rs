@@ -1,7 +1,15 @@
 //! From records to what the user reads: decoding, the model of events and tables, and the formats.
 //!
+//! ```text
+//! bytes ─▶ Decoder ─▶ Value ─▶ Event ─────────────────┐
+//!                       ├────▶ TableBuilder ─▶ Table ─┼─▶ Printer: text, bpftrace, JSON, pictures
+//!                       └────▶ printf ─▶ text ────────┤
+//! a recording ─▶ report ─▶ Table, text ───────────────┘
+//! ```
+//!
 //! Nothing here knows a back end or writes to a file: a printer appends to a buffer.
 
+pub mod bpftrace;
 mod decode;
 #[cfg(test)]
 pub(crate) mod hostile_text;
@@ -11,7 +19,6 @@ mod model;
 mod picture;
 pub mod report;
 mod rows;
-pub mod script;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -20,11 +27,12 @@ mod value;
 use std::collections::HashMap;
 use std::path::Path;
 
-pub use decode::{Decoder, InternedStacks, sample_input};
+pub use decode::{Decoder, ReadTable, Renderer};
 pub(crate) use json::SCHEMA;
 pub use model::{Event, Key, Leaves, Reason, Round, Start, Summary, Table};
 pub(crate) use model::{Figures, Row, Stacks};
-pub use rows::Rows;
+use probe_common::script::Convention;
+pub use rows::TableBuilder;
 pub use text::Screen;
 pub(crate) use value::Gloss;
 pub use value::{Named, Value};
@@ -33,6 +41,8 @@ pub use value::{Named, Value};
 pub enum Format {
     #[default]
     Text,
+    /// The text of a script.
+    Bpftrace,
     Json,
     Folded,
     Flamegraph,
@@ -49,6 +59,11 @@ impl Format {
         }
     }
 
+    /// The variant of this format that a plan's convention calls for.
+    pub fn under(self, convention: Convention) -> Self {
+        if (self, convention) == (Self::Text, Convention::Bpftrace) { Self::Bpftrace } else { self }
+    }
+
     /// Whether it shows stacks and their weights, and nothing else.
     pub fn draws_stacks(self) -> bool {
         matches!(self, Self::Folded | Self::Flamegraph)
@@ -61,6 +76,7 @@ impl Format {
                 let clock = text::Clock::new(jiff::tz::TimeZone::system(), realtime_offset);
                 Box::new(text::Text::new(screen, clock))
             }
+            Self::Bpftrace => Box::new(bpftrace::BpftraceText),
             Self::Json => Box::new(json::JsonLines),
             Self::Folded => Box::new(picture::Picture::default()),
             Self::Flamegraph => Box::new(picture::Picture::flame_graph()),
@@ -75,7 +91,11 @@ pub trait Printer {
     /// Changes the order of rows that come largest first, if the format has a better one.
     fn order_rows(&self, _table: &mut Table) {}
     fn tables(&mut self, out: &mut Vec<u8>, tables: &[Table], round: Round);
-    /// What a script has printed, according to a recording.
+    /// Whether `print` shows a map without a key as 0 before anything is assigned to it.
+    fn shows_unset_maps(&self) -> bool {
+        false
+    }
+    /// Text that a script has printed.
     fn printed(&mut self, _out: &mut Vec<u8>, _text: &str) {}
     /// A recording's events, counted by key and in the order to show.
     fn tree(&mut self, out: &mut Vec<u8>, table: Table, _leaves: &HashMap<Key, Leaves>) {

@@ -1,6 +1,5 @@
 //! The warnings about hits that no output shows. Each says what helps.
 
-/// `1 site`, `2 sites`.
 use probe_host::error::counted;
 
 /// Nothing for a count of 0.

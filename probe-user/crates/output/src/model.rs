@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use probe_common::aggregate::Bucket;
+use probe_common::aggregate::{Bucket, Figure, Kind};
+use probe_common::plan::Side;
 use probe_common::site_info::SiteInfo;
 use probe_common::stack::Stack;
 use serde::Serialize;
@@ -32,7 +33,8 @@ pub struct Event<'a> {
     pub stacks: Stacks,
 }
 
-/// The stacks that were asked for. One that is absent has no frames, and a status.
+/// The stacks of an event or a row: the first of each side among its fields. Formats show them
+/// apart from the values, and flame graphs draw them. An absent stack has a status and no frames.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Stacks {
     pub kernel: Option<Stack>,
@@ -40,10 +42,15 @@ pub struct Stacks {
 }
 
 impl Stacks {
+    /// What the output calls them.
     pub(crate) const KERNEL: &str = "kstack";
-    pub const USER: &str = "ustack";
+    pub(crate) const USER: &str = "ustack";
 
-    /// Innermost first.
+    pub(crate) fn of(&self, side: Side) -> Option<&Stack> {
+        if side == Side::Kernel { &self.kernel } else { &self.user }.as_ref()
+    }
+
+    /// The kernel's comes first, since its frames are the inner ones.
     pub fn named(&self) -> impl Iterator<Item = (&'static str, &Stack)> {
         let kernel = self.kernel.iter().map(|stack| (Self::KERNEL, stack));
         kernel.chain(self.user.iter().map(|stack| (Self::USER, stack)))
@@ -51,11 +58,19 @@ impl Stacks {
 }
 
 /// An aggregate's content over one interval, or a whole run.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Table {
     pub name: String,
-    pub kind: &'static str,
+    /// `None` where the rows hold assigned values.
+    pub kind: Option<Kind>,
+    /// The one figure that bpftrace's text shows of a row.
+    pub figure: Figure,
+    /// What bpftrace's text divides that figure by. Other formats stay exact.
+    pub divisor: Option<u64>,
+    /// The names of the values in a key.
     pub by: Vec<String>,
+    /// Where a row's stacks stood among the parts of the key, as the user wrote it.
+    pub stack_positions: Vec<(usize, Side)>,
     pub is_duration: bool,
     /// Largest first.
     pub rows: Vec<Row>,
@@ -63,12 +78,26 @@ pub struct Table {
     pub unreadable: u64,
     pub lost: u64,
     pub omitted: u64,
-    /// The hits that it was given, by a count that owes nothing to the figures above. A script's
+    /// The handlers' own count of its hits, which is independent of the figures above. A script's
     /// map has none, since its rows can be overwritten and deleted.
     pub counted_hits: Option<u64>,
 }
 
 impl Table {
+    pub(crate) fn kind_name(kind: Option<Kind>) -> &'static str {
+        kind.map_or("value", Kind::name)
+    }
+
+    /// A key's values with its stacks back in their places.
+    pub(crate) fn key_parts(&self, key: &Key) -> Vec<Value<'static>> {
+        let mut parts = key.values.clone();
+        for (position, side) in &self.stack_positions {
+            let stack = key.stacks.of(*side).cloned().unwrap_or_default();
+            parts.insert(parts.len().min(*position), Value::Stack(stack));
+        }
+        parts
+    }
+
     pub fn hits(&self) -> u64 {
         self.counted_hits.unwrap_or_else(|| self.accounted_hits())
     }
@@ -123,6 +152,22 @@ impl Row {
             }
             Figures::None | Figures::Sum(_) | Figures::Value(_) => None,
         }
+    }
+
+    /// One figure as a number. A histogram gives its count, and `stats` its average.
+    pub(crate) fn number(&self, figure: Figure) -> Option<i128> {
+        let count = i128::from(self.count);
+        Some(match (&self.figures, figure) {
+            (Figures::Value(value), _) => value.number()?,
+            _ if count == 0 => 0,
+            (Figures::Stats { min, .. }, Figure::Min) => *min,
+            (Figures::Stats { max, .. }, Figure::Max) => *max,
+            (Figures::Sum(sum) | Figures::Stats { sum, .. }, Figure::Sum) => *sum,
+            (Figures::Sum(sum) | Figures::Stats { sum, .. }, Figure::Avg | Figure::Stats) => {
+                sum / count
+            }
+            _ => count,
+        })
     }
 
     /// What `--top` picks it by, and text orders and draws it by. Among durations, the reader
@@ -182,8 +227,27 @@ pub(crate) const QUANTILES: [(&str, u32); 4] =
 #[derive(Clone, Copy, Debug)]
 pub enum Round {
     WholeRun,
-    Interval { time: u64 },
-    LastInterval { time: u64 },
+    Interval {
+        time: u64,
+    },
+    LastInterval {
+        time: u64,
+    },
+    /// A script has called `print`.
+    Requested {
+        time: u64,
+    },
+}
+
+impl Round {
+    pub(crate) fn time(self) -> Option<u64> {
+        match self {
+            Self::WholeRun => None,
+            Self::Interval { time } | Self::LastInterval { time } | Self::Requested { time } => {
+                Some(time)
+            }
+        }
+    }
 }
 
 /// Why a run ended.

@@ -1,86 +1,183 @@
-//! An aggregate's rows in user space: merged by what their keys read as, then ranked.
+//! An aggregate's rows in user space: decoded, merged by what their keys read as, then ranked.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::mem;
 
-use probe_common::aggregate::{Aggregate, Kind, Measure};
+use probe_common::aggregate::{Aggregate, Content, Figure, Kind, Measure};
+use probe_common::plan::{Plan, Side, Snapshot};
+use probe_common::record::{Purpose, Slot};
+use probe_common::script::Convention;
+use probe_host::error::Result;
 
+use super::decode::{Decoder, ReadTable, sample_input};
 use super::json;
-use super::model::{Figures, Key, QUANTILES, Row, Stacks, Table};
+use super::model::{Event, Figures, Key, QUANTILES, Row, Stacks, Table};
 use super::value::Named;
 
-#[derive(Default)]
-pub struct Rows {
-    /// Two keys are one when a recording couldn't tell them apart, whatever their bytes and types.
-    by_identity: HashMap<(Vec<u8>, Stacks), (Key, Vec<u64>)>,
-    pub dropped: u64,
-    pub unreadable: u64,
+/// Gathers the rows of one [`Table`].
+pub struct TableBuilder<'a> {
+    aggregate: &'a Aggregate,
+    /// Two keys share a row if a recording couldn't tell them apart, whatever their bytes and types.
+    measured: HashMap<(Vec<u8>, Stacks), (Key, Vec<u64>)>,
+    /// Assigned values can't be added up, so here each key keeps its own row.
+    assigned: Vec<Row>,
+    dropped: u64,
+    unreadable: u64,
 }
 
-impl Rows {
+impl<'a> TableBuilder<'a> {
+    pub fn new(aggregate: &'a Aggregate) -> Self {
+        let (measured, assigned, dropped, unreadable) = Default::default();
+        Self { aggregate, measured, assigned, dropped, unreadable }
+    }
+
+    /// Adds a hit that came as a record. `key` is that record, decoded.
+    pub fn add_sample(
+        &mut self,
+        key: &Event<'_>,
+        input: Option<&Slot>,
+        record: &[u8],
+        max_keys: usize,
+    ) {
+        let value = input.map_or(Some(0), |slot| sample_input(slot, record));
+        let Some((measure, value)) = self.aggregate.measure().zip(value) else {
+            self.unreadable += 1;
+            return;
+        };
+        match self.cells(measure, &key.values, &key.stacks, max_keys) {
+            Some(cells) => measure.record(cells, value),
+            None => self.dropped += 1,
+        }
+    }
+
+    /// Adds the content of the aggregate's table in the back end.
+    pub fn add_snapshot(
+        &mut self,
+        snapshot: &Snapshot,
+        decoder: &mut Decoder<'_>,
+        read_table: ReadTable<'_>,
+    ) -> Result<()> {
+        let aggregate = self.aggregate;
+        let Some(table) = aggregate.table().map(|id| decoder.plan.table(id)) else { return Ok(()) };
+        self.dropped += snapshot.dropped;
+        self.unreadable += snapshot.unreadable;
+        for (key, share) in &snapshot.rows {
+            let key = decoder.fetching_stacks(read_table, |it| it.key(aggregate, key))?;
+            match (&aggregate.content, key) {
+                (Content::Measured(measure, _), Some((values, stacks))) => {
+                    if let Some(cells) = self.cells(*measure, &values, &stacks, usize::MAX) {
+                        table.merge(cells, share);
+                    }
+                }
+                (Content::Plain(slot), Some((values, stacks))) => {
+                    let value = decoder.fetching_stacks(read_table, |it| {
+                        it.value(slot, bytemuck::cast_slice(share), None).detached()
+                    })?;
+                    let key = owned_key(&values, stacks);
+                    self.assigned.push(Row { key, count: 1, figures: Figures::Value(value) });
+                }
+                (_, None) => self.unreadable += aggregate.measure().map_or(1, |it| it.count(share)),
+            }
+        }
+        Ok(())
+    }
+
     /// The cells of a key's row, which starts as zeros. `None` for a new key past `max_keys`.
-    pub fn cells(
+    pub(crate) fn cells(
         &mut self,
         measure: Measure,
         values: &[Named<'_>],
         stacks: &Stacks,
         max_keys: usize,
     ) -> Option<&mut [u64]> {
-        let is_full = self.by_identity.len() >= max_keys;
-        let (_, cells) = match self.by_identity.entry((json::identity(values), stacks.clone())) {
+        let is_full = self.measured.len() >= max_keys;
+        let (_, cells) = match self.measured.entry((json::identity(values), stacks.clone())) {
             Entry::Occupied(row) => row.into_mut(),
             Entry::Vacant(_) if is_full => return None,
             Entry::Vacant(row) => {
-                let values = values.iter().map(|(_, value)| value.detached()).collect();
-                let key = Key { values, stacks: stacks.clone() };
-                row.insert((key, vec![0; measure.cells() as usize]))
+                row.insert((owned_key(values, stacks.clone()), vec![0; measure.cells() as usize]))
             }
         };
         Some(cells)
     }
 
-    /// The `top` rows of the highest rank, or all.
-    pub fn into_table(self, aggregate: &Aggregate, lost: u64, top: Option<usize>) -> Table {
-        let measure = aggregate.measure;
-        let mut ranked: Vec<_> = self
-            .by_identity
-            .into_values()
-            .map(|(key, cells)| {
+    /// Takes the rows out, and keeps the `top` of the highest rank, or all.
+    pub fn take(&mut self, plan: &Plan, top: Option<usize>) -> Table {
+        let Self { aggregate, measured, assigned: mut rows, dropped, unreadable } =
+            mem::replace(self, Self::new(self.aggregate));
+        let (mut kind, mut figure) = (None, Figure::default());
+        if let Content::Measured(measure, shown) = aggregate.content {
+            (kind, figure) = (Some(measure.kind), shown);
+            rows.extend(measured.into_values().map(|(key, cells)| {
                 let count = measure.count(&cells);
-                let size =
-                    if measure.kind == Kind::Sum { measure.sum(&cells) } else { count.into() };
-                (Reverse(size), key, count, cells)
-            })
-            .filter(|(_, _, count, _)| *count > 0)
-            .collect();
-        ranked.sort_unstable();
-        let rows = ranked.into_iter().map(|(_, key, count, cells)| Row {
-            key,
-            count,
-            figures: figures(measure, count, &cells),
-        });
+                Row { key, count, figures: figures(measure, count, &cells) }
+            }));
+        }
+        let stack_positions = stack_positions(plan, aggregate);
+        let mut by = aggregate.by.clone();
+        stack_positions.iter().rev().for_each(|(position, _)| _ = by.remove(*position));
         let mut table = Table {
             name: aggregate.name.clone(),
-            kind: measure.kind.name(),
-            by: aggregate.by.clone(),
+            kind,
+            figure,
+            by,
+            stack_positions,
             is_duration: aggregate.is_duration,
-            rows: rows.collect(),
-            dropped: self.dropped,
-            unreadable: self.unreadable,
-            lost,
-            counted_hits: None,
-            omitted: 0,
+            dropped,
+            unreadable,
+            ..Table::default()
         };
-        top.into_iter().for_each(|top| table.keep_top(top));
+        match plan.convention {
+            Convention::Bprobe => {
+                rows.retain(|row| row.count > 0);
+                rows.sort_unstable_by(|a, b| {
+                    (Reverse(a.weight()), &a.key).cmp(&(Reverse(b.weight()), &b.key))
+                });
+                table.rows = rows;
+                top.into_iter().for_each(|top| table.keep_top(top));
+            }
+            Convention::Bpftrace => {
+                rows.sort_by_cached_key(|row| (row.number(figure), table.key_parts(&row.key)));
+                rows.reverse();
+                table.rows = rows;
+                top.into_iter().for_each(|top| table.keep_first(top));
+            }
+        }
         table
     }
 }
 
-pub(super) fn figures(measure: Measure, count: u64, cells: &[u64]) -> Figures {
+fn owned_key(values: &[Named<'_>], stacks: Stacks) -> Key {
+    Key { values: values.iter().map(|(_, value)| value.detached()).collect(), stacks }
+}
+
+/// The named parts of the key that the decoder takes out as a row's [`Stacks`].
+fn stack_positions(plan: &Plan, aggregate: &Aggregate) -> Vec<(usize, Side)> {
+    let is_key = |purpose: &Purpose| matches!(purpose, Purpose::Key | Purpose::Sample { .. });
+    let slots: Vec<&Slot> = match &aggregate.key {
+        Some(slots) => slots.iter().collect(),
+        None => {
+            let layout = plan.layouts.iter().find(|layout| is_key(&layout.purpose));
+            layout.iter().flat_map(|it| &it.fields).map(|field| &field.slot).collect()
+        }
+    };
+    let first = |side| {
+        let mut named = slots.iter().take(aggregate.by.len());
+        Some((named.position(|slot| slot.shape.stack_side() == Some(side))?, side))
+    };
+    let mut positions = Vec::from_iter([Side::Kernel, Side::User].into_iter().filter_map(first));
+    positions.sort_by_key(|(position, _)| *position);
+    positions
+}
+
+fn figures(measure: Measure, count: u64, cells: &[u64]) -> Figures {
     match measure.kind {
         Kind::Count => Figures::None,
         Kind::Sum => Figures::Sum(measure.sum(cells)),
+        // A row that a script has zeroed has no extremes and no mean.
+        Kind::Stats if count == 0 => Figures::None,
         Kind::Stats => {
             let sum = measure.sum(cells);
             let avg = sum as f64 / count as f64;

@@ -3,23 +3,34 @@
 use std::borrow::Cow;
 
 use probe_common::Status;
+use probe_common::stack::{Frame, Stack};
 
+/// The derived order breaks ties between a table's rows, so the order of the variants shows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Value<'a> {
     Integer(i128, Gloss<'a>),
+    /// An enumerator that sorts by its number, and that `%d` can print.
+    Enumerator(i128, Cow<'a, str>),
     Bool(bool),
     /// The bits of an `f32`, which has a shorter spelling than the `f64` that equals it.
     Single(u32),
     /// The bits of an `f64`.
     Double(u64),
     Hex(u64),
-    /// A string that text shows bare: an enumerator, a symbol, an IP address.
+    /// A name that text shows without quotes: an enumerator, a symbol, an IP address.
     Word(Cow<'a, str>),
+    /// Raw memory, which most formats show in hex.
+    Bytes(Cow<'a, [u8]>),
     /// A string of the traced program's.
     Text(Cow<'a, str>),
-    /// One that isn't UTF-8. It keeps its bytes, so that different strings stay different keys.
+    /// A string that isn't UTF-8. It keeps its bytes, so that different strings stay different keys.
     RawText(Vec<u8>),
+    /// A string that the script itself has worded, so `printf` passes its escapes on.
+    Verbatim(Cow<'a, str>),
+    /// A stack within another value, or one more than an event or a row has room for.
+    Stack(Stack),
     List(Vec<Value<'a>>),
+    Tuple(Vec<Value<'a>>),
     Struct(Vec<Named<'a>>),
     /// The start of something longer.
     Truncated(Box<Value<'a>>),
@@ -46,43 +57,13 @@ impl<'a> Value<'a> {
             .map_or_else(|_| Self::RawText(bytes.to_vec()), |text| Self::Text(text.into()))
     }
 
-    /// Adds the bytes of its strings that aren't UTF-8, each with a NUL after it.
-    pub(super) fn collect_raw_text(&self, found: &mut Vec<u8>) {
+    /// The integer that it stands for, if it is one.
+    pub fn number(&self) -> Option<i128> {
         match self {
-            Self::RawText(bytes) => found.extend(bytes.iter().chain(&[0])),
-            Self::Truncated(start) => start.collect_raw_text(found),
-            Self::List(items) => items.iter().for_each(|item| item.collect_raw_text(found)),
-            Self::Struct(members) => members.iter().for_each(|(_, it)| it.collect_raw_text(found)),
-            _ => {}
-        }
-    }
-
-    fn has_raw_text(&self) -> bool {
-        match self {
-            Self::RawText(_) => true,
-            Self::Truncated(start) => start.has_raw_text(),
-            Self::List(items) => items.iter().any(Self::has_raw_text),
-            Self::Struct(members) => members.iter().any(|(_, value)| value.has_raw_text()),
-            _ => false,
-        }
-    }
-
-    /// Adds its strings that aren't UTF-8 in hex, by the same paths as statuses.
-    pub(super) fn collect_raw_hex(&self, path: &str, found: &mut Vec<(String, String)>) {
-        match self {
-            Self::RawText(bytes) => found.push((path.to_owned(), hex::encode(bytes))),
-            Self::Truncated(start) => start.collect_raw_hex(path, found),
-            Self::List(items) => {
-                for (index, item) in items.iter().enumerate().filter(|(_, it)| it.has_raw_text()) {
-                    item.collect_raw_hex(&format!("{path}[{index}]"), found);
-                }
-            }
-            Self::Struct(members) => {
-                for (name, value) in members.iter().filter(|(_, it)| it.has_raw_text()) {
-                    value.collect_raw_hex(&format!("{path}.{name}"), found);
-                }
-            }
-            _ => {}
+            Self::Integer(number, _) | Self::Enumerator(number, _) => Some(*number),
+            Self::Bool(flag) => Some((*flag).into()),
+            Self::Hex(number) => Some((*number).into()),
+            _ => None,
         }
     }
 
@@ -107,6 +88,7 @@ impl<'a> Value<'a> {
                     Gloss::Name(name) => Gloss::Name(own(name)),
                 },
             ),
+            Self::Enumerator(number, name) => Value::Enumerator(*number, own(name)),
             Self::Bool(flag) => Value::Bool(*flag),
             Self::Single(bits) => Value::Single(*bits),
             Self::Double(bits) => Value::Double(*bits),
@@ -114,7 +96,11 @@ impl<'a> Value<'a> {
             Self::Word(word) => Value::Word(own(word)),
             Self::Text(text) => Value::Text(own(text)),
             Self::RawText(bytes) => Value::RawText(bytes.clone()),
+            Self::Bytes(bytes) => Value::Bytes(bytes.to_vec().into()),
+            Self::Verbatim(text) => Value::Verbatim(own(text)),
+            Self::Stack(stack) => Value::Stack(stack.clone()),
             Self::List(items) => Value::List(items.iter().map(Value::detached).collect()),
+            Self::Tuple(items) => Value::Tuple(items.iter().map(Value::detached).collect()),
             Self::Struct(members) => Value::Struct(
                 members.iter().map(|(name, value)| (own(name), value.detached())).collect(),
             ),
@@ -123,38 +109,16 @@ impl<'a> Value<'a> {
             Self::Unknown => Value::Unknown,
         }
     }
+}
 
-    /// Whether it or a part of it has a status.
-    fn has_status(&self) -> bool {
-        match self {
-            Self::Absent(_) | Self::Truncated(_) => true,
-            Self::List(items) => items.iter().any(Self::has_status),
-            Self::Struct(members) => members.iter().any(|(_, value)| value.has_status()),
-            _ => false,
-        }
-    }
-
-    /// Adds its own status and those of its parts, by paths such as `item.label` and `argv[2]`.
-    pub(crate) fn collect_statuses(&self, path: &str, found: &mut Vec<(String, Status)>) {
-        match self {
-            Self::Absent(status) => found.push((path.to_owned(), *status)),
-            Self::Truncated(start) => {
-                found.push((path.to_owned(), Status::Truncated));
-                start.collect_statuses(path, found);
-            }
-            Self::List(items) => {
-                for (index, item) in items.iter().enumerate().filter(|(_, item)| item.has_status())
-                {
-                    item.collect_statuses(&format!("{path}[{index}]"), found);
-                }
-            }
-            Self::Struct(members) => {
-                for (name, value) in members.iter().filter(|(_, value)| value.has_status()) {
-                    value.collect_statuses(&format!("{path}.{name}"), found);
-                }
-            }
-            _ => {}
-        }
+/// A frame in one word, as in `main+24`. The offset is decimal, as bpftrace prints it.
+pub(crate) fn short_name(frame: &Frame) -> String {
+    match (&frame.function, &frame.offset, frame.address) {
+        (Some(function), _, _) if frame.inlined => format!("{function} (inlined)"),
+        (Some(function), Some(at), _) => format!("{function}{}+{}", at.suffix, at.bytes),
+        (Some(function), None, _) => function.clone(),
+        (None, _, Some(address)) => format!("{address:#x}"),
+        (None, _, None) => "?".to_owned(),
     }
 }
 

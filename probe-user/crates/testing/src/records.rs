@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use probe_common::Status;
-use probe_common::aggregate::{Aggregate, Home, Kind, Measure};
+use probe_common::aggregate::{Aggregate, Content, Home, Kind, Measure};
 use probe_common::record::{Bits, Field, Header, Shape, Slot, Style};
 use probe_common::site_info::SiteInfo;
 use probe_common::stack::{Frame, Moment, RawStack, Stack, Symbolizer};
@@ -59,7 +59,8 @@ pub fn long() -> Shape {
 
 pub fn aggregate(name: &str, kind: Kind, by: &[&str], home: Home) -> Aggregate {
     let (measure, by) = (Measure { kind, signed: true }, by.iter().map(|name| (*name).into()));
-    Aggregate { name: name.into(), measure, by: by.collect(), is_duration: false, home }
+    let content = Content::Measured(measure, kind.figure());
+    Aggregate { name: name.into(), by: by.collect(), key: None, content, is_duration: false, home }
 }
 
 /// A record of the first layout and the first site, from `app` with pid 41 and tid 42.

@@ -1,7 +1,7 @@
 //! The tables of a request, and the statements with which a site fills them.
 
 use probe_binary::types::Type;
-use probe_common::aggregate::{Aggregate, Home, Kind, Measure};
+use probe_common::aggregate::{Aggregate, Content, Home, Kind, Measure};
 use probe_common::plan::PlanBuilder;
 use probe_common::plan::{Expr, Side, Stmt, Table, TableId, Tally, Width};
 use probe_common::record::{Header, Layout, Purpose, Style};
@@ -208,8 +208,9 @@ impl Tables {
             };
             let aggregate = Aggregate {
                 name: column.name.clone(),
-                measure: column.measure(),
                 by: self.key_names.clone(),
+                key: None,
+                content: Content::Measured(column.measure(), column.wanted.kind.figure()),
                 is_duration: column.is_duration,
                 home,
             };

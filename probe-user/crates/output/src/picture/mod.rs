@@ -5,6 +5,7 @@ mod flame;
 use std::collections::{BTreeMap, BTreeSet};
 
 use probe_common::Status;
+use probe_common::aggregate::Kind;
 use probe_common::stack::{Frame, Stack};
 use probe_host::error::counted;
 use probe_host::escape::printable;
@@ -77,14 +78,14 @@ impl Picture {
     fn choose<'t>(&mut self, tables: &'t [Table]) -> Option<&'t Table> {
         if self.source.is_none() {
             let is_weight =
-                |it: &&Table| it.kind == "sum" && (it.rows.is_empty() || it.has_stacks());
+                |it: &&Table| it.kind == Some(Kind::Sum) && (it.rows.is_empty() || it.has_stacks());
             let with_stacks = tables.iter().find(|table| table.has_stacks());
             let Some(table) = with_stacks.map(|it| tables.iter().find(is_weight).unwrap_or(it))
             else {
                 return tables.first().filter(|table| table.rows.is_empty());
             };
             self.source = Some(table.name.clone());
-            self.is_sum = table.kind == "sum";
+            self.is_sum = table.kind == Some(Kind::Sum);
             self.is_duration = self.is_sum && table.is_duration;
         }
         tables.iter().find(|table| Some(&table.name) == self.source.as_ref())

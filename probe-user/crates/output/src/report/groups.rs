@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use probe_common::aggregate::Kind;
+
 use super::records::Event;
 use super::values::{self, Shapes};
 use crate::{Figures, Gloss, Key, Leaves, Named, Row, Stacks, Table, Value};
@@ -76,15 +78,11 @@ impl Groups {
         rows.sort_unstable_by(|left, right| left.key.cmp(&right.key));
         Table {
             name: "count".to_owned(),
-            kind: "count",
+            kind: Some(Kind::Count),
             by: self.fields.iter().map(|name| name.trim_start_matches('$').to_owned()).collect(),
-            is_duration: false,
             rows,
-            dropped: 0,
-            unreadable: 0,
             lost,
-            omitted: 0,
-            counted_hits: None,
+            ..Table::default()
         }
     }
 }

@@ -98,7 +98,7 @@ impl<'a> Report<'a> {
     fn new(name: &'a str, request: &'a Request, destination: &'a mut dyn Destination) -> Self {
         let detail = match request.format {
             Format::Text => Detail::Leaves,
-            Format::Json => Detail::None,
+            Format::Bpftrace | Format::Json => Detail::None,
             Format::Folded | Format::Flamegraph => Detail::Stacks,
         };
         let mut fields = request.sort.clone();

@@ -97,12 +97,12 @@ pub(super) struct Aggregate {
     pub(super) lost: u64,
     #[serde(default)]
     pub(super) omitted: u64,
-    pub(super) rows: Vec<Row>,
+    pub(super) rows: Vec<RecordedRow>,
 }
 
 /// A `Number` holds 64 bits of either sign, so sums of two can't overflow an `i128`.
 #[derive(Deserialize)]
-pub(super) struct Row {
+pub(super) struct RecordedRow {
     #[serde(default)]
     pub(super) key: Vec<Json>,
     #[serde(default)]

@@ -1,13 +1,15 @@
 //! A recording's tables, restored for the printers.
 
-use probe_common::aggregate::Bucket;
+use probe_common::aggregate::{Bucket, Kind};
 use serde_json::Number;
 
 use super::records;
 use super::values::{self, Shapes};
 use crate::{Figures, Key, Row, Table};
 
-const KINDS: [&str; 7] = ["count", "sum", "stats", "hist", "lhist", "quantiles", "value"];
+/// A recording doesn't keep the parameters of `lhist`. Its buckets carry their own bounds.
+const LINEAR: Kind = Kind::LinearHist { min: i64::MIN, max: i64::MAX, step: 1 };
+const KINDS: [Kind; 6] = [Kind::Count, Kind::Sum, Kind::Stats, Kind::Hist, LINEAR, Kind::Quantiles];
 /// Text draws a longer run of empty buckets as one line, so no more are needed.
 const MOST_EMPTY_BUCKETS: usize = 8;
 /// bprobe itself writes fewer than half as many buckets in a row, and no more parts in a key.
@@ -18,12 +20,13 @@ const MAX_KEY_PARTS: usize = 4096;
 pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<Table> {
     let records::Aggregate { name, by, dropped, unreadable, lost, omitted, .. } = recorded;
     let counted_hits = recorded.hits;
-    let kind = KINDS.into_iter().find(|kind| *kind == recorded.kind)?;
+    let mut kinds = KINDS.into_iter().map(Some).chain([None]);
+    let kind = kinds.find(|kind| Table::kind_name(*kind) == recorded.kind)?;
     let buckets = recorded.rows.iter().flat_map(|row| row.buckets.iter().flatten());
     let widths = buckets.filter_map(|it| Some(integer(&it.max)? - integer(&it.min)? + 1));
     let step = widths.max().filter(|step| *step > 0);
     let shapes: Vec<&str> = by.iter().map(|name| shapes.of(name)).collect();
-    let restore_row = |row: records::Row| {
+    let restore_row = |row: records::RecordedRow| {
         let buckets = row.buckets.as_ref().map_or(0, Vec::len);
         if row.key.len() < by.len() || by.len() > MAX_KEY_PARTS || buckets > MAX_BUCKETS {
             return None;
@@ -56,6 +59,8 @@ pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<T
         lost,
         omitted,
         counted_hits,
+        figure: kind.map(Kind::figure).unwrap_or_default(),
+        ..Table::default()
     })
 }
 
@@ -63,29 +68,33 @@ fn integer(number: &Option<Number>) -> Option<i128> {
     number.as_ref()?.as_i128()
 }
 
-fn figures(kind: &str, row: &records::Row, step: Option<i128>) -> Option<Figures> {
+fn figures(kind: Option<Kind>, row: &records::RecordedRow, step: Option<i128>) -> Option<Figures> {
     Some(match kind {
-        "sum" => Figures::Sum(integer(&row.sum)?),
-        "value" => Figures::Value(
+        Some(Kind::Sum) => Figures::Sum(integer(&row.sum)?),
+        None => Figures::Value(
             row.bytes.restore("value", values::value(&row.value, "", row.status.of("value"))),
         ),
         // A script's `zero` leaves rows without extremes.
-        "stats" if row.count == 0 => Figures::None,
-        "stats" => Figures::Stats {
+        Some(Kind::Stats) if row.count == 0 => Figures::None,
+        Some(Kind::Stats) => Figures::Stats {
             sum: integer(&row.sum)?,
             min: integer(&row.min)?,
             max: integer(&row.max)?,
             avg: row.avg?,
         },
-        "hist" => Figures::Buckets(with_gaps(row.buckets.as_ref()?, |min| Some(min.max(1)))),
-        "lhist" => Figures::Buckets(with_gaps(row.buckets.as_ref()?, |_| step)),
-        "quantiles" => Figures::Quantiles([
+        Some(Kind::Hist | Kind::FineHist { .. }) => {
+            Figures::Buckets(with_gaps(row.buckets.as_ref()?, |min| Some(min.max(1))))
+        }
+        Some(Kind::LinearHist { .. }) => {
+            Figures::Buckets(with_gaps(row.buckets.as_ref()?, |_| step))
+        }
+        Some(Kind::Quantiles) => Figures::Quantiles([
             integer(&row.p50)?,
             integer(&row.p90)?,
             integer(&row.p99)?,
             integer(&row.p999)?,
         ]),
-        _ => Figures::None,
+        Some(Kind::Count) => Figures::None,
     })
 }
 

@@ -306,7 +306,7 @@ fn check_formats(recording: &[u8], sort: &str) -> Result<(), TestCaseError> {
         let has_weight =
             |line: &str| line.rsplit_once(' ').is_some_and(|(_, it)| it.parse::<u128>().is_ok());
         let is_valid = match format {
-            Format::Text => true,
+            Format::Text | Format::Bpftrace => true,
             Format::Json => text.lines().all(is_json),
             Format::Folded => text.lines().all(has_weight),
             Format::Flamegraph => roxmltree::Document::parse(&text).is_ok_and(|svg| {

@@ -118,6 +118,7 @@ enum Rank<'a> {
     /// The nearest float as an integer of the same order, then what that rounded away.
     Number(i64, i128),
     Text(&'a [u8]),
+    Stack(&'a Stack),
     Parts(Vec<Rank<'a>>),
     Absent,
 }
@@ -130,14 +131,18 @@ fn rank<'a>(value: &'a Value<'_>) -> Rank<'a> {
     let integer = |exact: i128| number(exact as f64, exact);
     let float = |float: f64| number(float, float as i128);
     match value {
-        Value::Integer(exact, _) => integer(*exact),
+        Value::Integer(exact, _) | Value::Enumerator(exact, _) => integer(*exact),
         Value::Hex(exact) => integer((*exact).into()),
         Value::Bool(flag) => integer((*flag).into()),
         Value::Single(bits) => float(f32::from_bits(*bits).into()),
         Value::Double(bits) => float(f64::from_bits(*bits)),
-        Value::Word(text) | Value::Text(text) => Rank::Text(text.as_bytes()),
+        Value::Word(text) | Value::Text(text) | Value::Verbatim(text) => {
+            Rank::Text(text.as_bytes())
+        }
         Value::RawText(bytes) => Rank::Text(bytes),
-        Value::List(items) => Rank::Parts(items.iter().map(rank).collect()),
+        Value::Bytes(bytes) => Rank::Text(bytes),
+        Value::Stack(stack) => Rank::Stack(stack),
+        Value::List(items) | Value::Tuple(items) => Rank::Parts(items.iter().map(rank).collect()),
         Value::Struct(members) => Rank::Parts(members.iter().map(|(_, it)| rank(it)).collect()),
         Value::Truncated(start) => rank(start),
         Value::Absent(_) | Value::Unknown => Rank::Absent,

@@ -4,15 +4,15 @@ use expect_test::expect;
 use probe_common::Status;
 use probe_common::plan::{Plan, Side};
 use probe_common::record::{Bits, Count, Field, Layout, Purpose, Shape, Slot, StackForm, Style};
-use probe_testing::records::{FakeSymbolizer, field, long, record, sites, slot, words};
+use probe_testing::records::{field, long, record, slot, words};
 use probe_testing::seeded;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{printed, text_printer};
+use super::{decoding, printed, text_printer};
 use crate::hostile_text::{is_inert, nasty_text};
 use crate::json::JsonLines;
-use crate::{Decoder, Event, InternedStacks, Printer, Screen};
+use crate::{Event, Printer, Screen};
 
 const BODY: u32 = 48;
 
@@ -20,13 +20,14 @@ const BODY: u32 = 48;
 fn both(fields: Vec<Field>, body: &[u8]) -> (String, String) {
     let layouts = vec![Layout { purpose: Purpose::Event, fields }];
     let plan = Plan { layouts, labels: vec!["label".into()], ..Plan::default() };
-    let (sites, interned, bytes) = (sites(), InternedStacks::default(), record(body));
-    let symbolizer = &mut FakeSymbolizer;
-    let mut decoder = Decoder { plan: &plan, sites: &sites, interned: &interned, symbolizer };
-    let mut event = Event::default();
-    decoder.event(&plan.layouts[0], &bytes, &mut event).unwrap();
-    let print = |printer: &mut dyn Printer, out: &mut Vec<u8>| printer.event(out, &event);
-    (printed(text_printer(Screen::default()), print), printed(JsonLines, print))
+    let bytes = record(body);
+    let (both, _) = decoding(&plan, |decoder, read_table| {
+        let mut event = Event::default();
+        assert!(decoder.event(&plan.layouts[0], &bytes, &mut event, read_table).unwrap());
+        let print = |printer: &mut dyn Printer, out: &mut Vec<u8>| printer.event(out, &event);
+        (printed(text_printer(Screen::default()), print), printed(JsonLines, print))
+    });
+    both
 }
 
 /// One value's text, its JSON, and the event's statuses.
@@ -119,10 +120,11 @@ fn an_absent_value_with_a_stacks_name_is_no_stack() {
 
 #[test]
 fn stacks_follow_their_event() {
-    let stack = Shape::Stack { form: StackForm::Addresses(Side::Kernel), size: 24 };
+    let stack = |side| Shape::Stack { form: StackForm::Addresses(side), size: 24 };
+    // Their types say which is which, whatever their names.
     let fields = vec![
-        field("kstack", slot(BODY, stack.clone())),
-        field("ustack", Slot { offset: BODY, status: Some(BODY + 40), shape: stack }),
+        field("ustack", slot(BODY, stack(Side::Kernel))),
+        field("other", Slot { offset: BODY, status: Some(BODY + 40), shape: stack(Side::User) }),
     ];
     let (text, json) =
         both(fields, &words(&[0, 24, 0x200, 0x100, 0x7000, Status::Null.code().into()]));
@@ -198,10 +200,13 @@ proptest! {
 
     #[test]
     fn any_bytes_give_a_value_or_a_reason(value in any_slot(), stack in any_slot(), body in prop::collection::vec(any::<u8>(), 0..64)) {
-        let (text, json) = both(vec![field("v", value), field("ustack", stack)], &body);
+        let (text, json) = both(vec![field("ustack", stack), field("v", value)], &body);
         prop_assert!(!text.contains(|c: char| c.is_control() && c != '\n'));
         prop_assert!(text.lines().skip(1).all(|line| line.starts_with(' ')));
         let json: Value = serde_json::from_str(&json).unwrap();
-        prop_assert!(!json["values"]["v"].is_null() || json["status"]["v"].is_string());
+        match json["values"].get("v") {
+            Some(value) => prop_assert!(!value.is_null() || json["status"]["v"].is_string()),
+            None => prop_assert!(json.get("ustack").is_some()),
+        }
     }
 }

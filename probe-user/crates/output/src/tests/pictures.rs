@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use expect_test::expect;
 use probe_common::Status;
+use probe_common::aggregate::Kind;
 use probe_common::stack::{Frame, Stack};
 use probe_testing::seeded;
 use proptest::prelude::*;
@@ -28,21 +29,9 @@ fn row(comm: &str, user: &[&str], kernel: &[&str], count: u64) -> Row {
     Row { key, count, figures: Figures::None }
 }
 
-fn table(kind: &'static str, rows: Vec<Row>) -> Table {
-    let (name, by) = (kind.to_owned(), vec!["comm".to_owned()]);
-    let [dropped, unreadable, lost, omitted] = [0; 4];
-    Table {
-        name,
-        kind,
-        by,
-        is_duration: false,
-        rows,
-        dropped,
-        unreadable,
-        lost,
-        omitted,
-        counted_hits: None,
-    }
+fn table(kind: Kind, rows: Vec<Row>) -> Table {
+    let (name, by) = (kind.name().to_owned(), vec!["comm".to_owned()]);
+    Table { name, kind: Some(kind), by, rows, ..Table::default() }
 }
 
 fn drawn(format: Format, rounds: &[&[Table]]) -> (String, Option<String>) {
@@ -76,21 +65,21 @@ fn folded_lines_merge_over_intervals() {
         row("idle", &[], &[], 4),
         cut,
     ];
-    let round = [table("count", rows)];
+    let round = [table(Kind::Count, rows)];
     expect![[r#"
         "a:b\n";[unknown];f<[u8: 4]> 2
         curl;[libc.so.6];main;send;sys;tcp 10
         idle;[unknown] 8
         sh;[truncated];deep 2
     "#]]
-    .assert_eq(&drawn(Format::Folded, &[&[table("count", vec![])], &round, &round]).0);
+    .assert_eq(&drawn(Format::Folded, &[&[table(Kind::Count, vec![])], &round, &round]).0);
 }
 
 #[test]
 fn a_sum_is_the_weight_and_a_negative_one_is_reported() {
     let summed = |name, sum| Row { figures: Figures::Sum(sum), ..row("c", &[name], &[], 1) };
-    let sums = table("sum", vec![summed("up", 700), summed("down", -5), summed("flat", 0)]);
-    let counts = table("count", vec![row("c", &["up"], &[], 1)]);
+    let sums = table(Kind::Sum, vec![summed("up", 700), summed("down", -5), summed("flat", 0)]);
+    let counts = table(Kind::Count, vec![row("c", &["up"], &[], 1)]);
     let (folded, warning) = drawn(Format::Folded, &[&[counts, sums]]);
     assert_eq!(folded, "c;up 700\n");
     assert!(warning.unwrap().starts_with("1 stack left out"));
@@ -100,7 +89,7 @@ fn a_sum_is_the_weight_and_a_negative_one_is_reported() {
 fn frames_span_what_they_call() {
     let rows = [(&["a"][..], 1), (&["b", "a"], 2), (&["b", "z"], 4)];
     let rows = rows.map(|(user, count)| row("c", user, &[], count));
-    let (svg, _) = drawn(Format::Flamegraph, &[&[table("count", rows.into())]]);
+    let (svg, _) = drawn(Format::Flamegraph, &[&[table(Kind::Count, rows.into())]]);
     let want = [
         (0, 0, 7, "all"),
         (1, 0, 7, "c"),
@@ -117,7 +106,7 @@ fn frames_span_what_they_call() {
 
 #[test]
 fn a_graph_without_hits_says_so() {
-    let (svg, _) = drawn(Format::Flamegraph, &[&[table("count", vec![])]]);
+    let (svg, _) = drawn(Format::Flamegraph, &[&[table(Kind::Count, vec![])]]);
     assert!(frames(&svg).is_empty() && svg.contains("no probe was hit"), "{svg}");
 }
 
@@ -129,7 +118,7 @@ proptest! {
         hits in prop::collection::vec((nasty_text(), 1..100u64), 1..8),
     ) {
         let rows = hits.iter().map(|(text, count)| row(text, &[text], &[text], *count));
-        let tables = [table("count", rows.collect())];
+        let tables = [table(Kind::Count, rows.collect())];
         let mut total = 0;
         for line in drawn(Format::Folded, &[&tables]).0.lines() {
             let (path, weight) = line.rsplit_once(' ').unwrap();

@@ -3,13 +3,14 @@
 use expect_test::expect;
 use probe_common::Status;
 use probe_common::aggregate::{Home, Kind};
+use probe_common::plan::Plan;
 use probe_testing::records::aggregate;
 
 use super::{printed, text_printer};
 use crate::json::JsonLines;
 use crate::model::Stacks;
 use crate::value::Value;
-use crate::{Printer, Round, Rows, Screen, Table};
+use crate::{Printer, Round, Screen, Table, TableBuilder};
 
 /// The key `?` is an absent one.
 const HITS: &[(&str, i64)] =
@@ -18,14 +19,15 @@ const HITS: &[(&str, i64)] =
 fn table(kind: Kind, hits: &[(&str, i64)], top: Option<usize>) -> Table {
     let name = if kind == Kind::Count { "count".into() } else { format!("{}(size)", kind.name()) };
     let aggregate = aggregate(&name, kind, &["comm"], Home::UserSpace);
-    let mut rows = Rows::default();
+    let measure = aggregate.measure().unwrap();
+    let mut rows = TableBuilder::new(&aggregate);
     for (comm, size) in hits {
         let key =
             if *comm == "?" { Value::Absent(Status::Fault) } else { Value::Text((*comm).into()) };
-        let cells = rows.cells(aggregate.measure, &[("comm".into(), key)], &Stacks::default(), 9);
-        aggregate.measure.record(cells.unwrap(), size.cast_unsigned());
+        let cells = rows.cells(measure, &[("comm".into(), key)], &Stacks::default(), 9);
+        measure.record(cells.unwrap(), size.cast_unsigned());
     }
-    rows.into_table(&aggregate, 0, top)
+    rows.take(&Plan::default(), top)
 }
 
 fn drawn(screen: Screen, tables: &[Table], rounds: &[Round]) -> String {

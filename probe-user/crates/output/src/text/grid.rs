@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use probe_common::aggregate::Kind;
 use probe_host::escape::printable;
 
 use super::screen::{NAME, Screen, cut, pad, width_of};
@@ -36,7 +37,7 @@ impl Column {
 pub(super) fn can_share(left: &Table, right: &Table) -> bool {
     let has_buckets =
         |table: &Table| table.rows.iter().any(|row| matches!(row.figures, Figures::Buckets(_)));
-    if has_buckets(left) || has_buckets(right) || left.kind == "value" || right.kind == "value" {
+    if has_buckets(left) || has_buckets(right) || left.kind.is_none() || right.kind.is_none() {
         return false;
     }
     let others = by_key(right);
@@ -53,7 +54,7 @@ pub(super) fn lines(group: &[Table], screen: &Screen) -> Vec<String> {
     let mut columns = key_columns(first);
     let key_count = columns.len();
     // An assigned value has no hits to count.
-    if first.kind != "value" {
+    if first.kind.is_some() {
         let counts = first.rows.iter().map(|row| row.count.to_string()).collect();
         columns.push(Column::new("count", counts, true));
     }
@@ -108,7 +109,8 @@ fn key_columns(table: &Table) -> Vec<Column> {
 
 /// `(size)` for `sum(size)`.
 fn input_of(table: &Table) -> Option<&str> {
-    (table.kind != "count").then(|| table.name.strip_prefix(table.kind).unwrap_or(&table.name))
+    let input = table.name.strip_prefix(Table::kind_name(table.kind)).unwrap_or(&table.name);
+    (table.kind != Some(Kind::Count)).then_some(input)
 }
 
 /// With `names_input`, a heading also says what was measured: `max(size)`.

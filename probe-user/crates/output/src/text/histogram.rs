@@ -75,7 +75,8 @@ fn bound_speller<'a>(
     }
 }
 
-fn label(bucket: &Bucket, spell: fn(i128) -> String) -> String {
+/// Such as `[4K, 8K)`, with each bound as `spell` gives it.
+pub fn label(bucket: &Bucket, spell: impl Fn(i128) -> String) -> String {
     match (bucket.min, bucket.max) {
         (Some(min), Some(max)) if min == max => format!("[{}]", spell(min)),
         (Some(min), Some(max)) => format!("[{}, {})", spell(min), spell(max + 1)),

@@ -13,11 +13,12 @@ use std::collections::HashMap;
 
 use anstyle::Style;
 pub(super) use clock::Clock;
+pub(super) use histogram::label as bucket_label;
 use probe_host::escape::{harmless, printable};
 pub use screen::Screen;
 use screen::{DIM, HEADING, NAME};
 pub(super) use spell::key;
-pub(super) use units::duration;
+pub(super) use units::{binary_up_to, duration};
 
 use super::Printer;
 use super::model::{Event, Figures, Key, Leaves, Round, Table};
@@ -109,7 +110,7 @@ impl Printer for Text {
     fn tables(&mut self, out: &mut Vec<u8>, tables: &[Table], round: Round) {
         self.screen.measure();
         let mut lines = vec![String::new()];
-        if let Round::Interval { time } | Round::LastInterval { time } = round {
+        if let Some(time) = round.time() {
             // On a terminal the last whole interval stays, and the rest of the run follows it.
             let is_rest = matches!(round, Round::LastInterval { .. }) && self.drawn_lines > 0;
             let remark = if is_rest { ", the rest of the run" } else { "" };

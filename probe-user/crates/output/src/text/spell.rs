@@ -10,7 +10,7 @@ use super::screen::{DIM, Screen};
 use super::units;
 use crate::model::Stacks;
 use crate::push_number;
-use crate::value::{Gloss, Value, escape_invalid};
+use crate::value::{Gloss, Value, escape_invalid, short_name};
 
 pub(super) fn push_value(out: &mut Vec<u8>, value: &Value<'_>) {
     match value {
@@ -19,12 +19,17 @@ pub(super) fn push_value(out: &mut Vec<u8>, value: &Value<'_>) {
         Value::Single(bits) => push_formatted(out, format_args!("{:?}", f32::from_bits(*bits))),
         Value::Double(bits) => push_formatted(out, format_args!("{:?}", f64::from_bits(*bits))),
         Value::Hex(number) => push_formatted(out, format_args!("{number:#x}")),
-        Value::Word(word) => push_bare(out, word),
-        Value::Text(text) => push_quoted(out, text),
+        Value::Word(word) | Value::Enumerator(_, word) => push_bare(out, word),
+        Value::Bytes(bytes) => out.extend_from_slice(hex::encode(bytes).as_bytes()),
+        Value::Text(text) | Value::Verbatim(text) => push_quoted(out, text),
         Value::RawText(bytes) => {
             push_formatted(out, format_args!("\"{}\"", escape_invalid(bytes, within_quotes)));
         }
-        Value::List(items) => push_joined(out, *b"[]", items, push_value),
+        Value::Stack(stack) => {
+            push_joined(out, *b"[]", &stack.frames, |out, it| push_bare(out, &short_name(it)));
+            out.extend_from_slice(if stack.status.is_some() { b"..." } else { b"" });
+        }
+        Value::List(items) | Value::Tuple(items) => push_joined(out, *b"[]", items, push_value),
         Value::Struct(members) => push_joined(out, *b"{}", members, |out, (name, value)| {
             push_bare(out, name);
             out.push(b'=');
@@ -43,7 +48,9 @@ pub(super) fn push_value(out: &mut Vec<u8>, value: &Value<'_>) {
 pub fn key(value: &Value<'_>) -> String {
     let mut out = Vec::new();
     match value {
-        Value::Text(text) if is_plain_word(text) => push_bare(&mut out, text),
+        Value::Text(text) | Value::Verbatim(text) if is_plain_word(text) => {
+            push_bare(&mut out, text)
+        }
         _ => push_value(&mut out, value),
     }
     String::from_utf8_lossy(&out).into_owned()

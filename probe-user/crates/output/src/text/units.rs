@@ -35,7 +35,12 @@ pub fn duration(nanoseconds: i128) -> String {
 
 /// Always exact: `4K` for 4096, but `4000` as it is.
 pub(super) fn binary(number: i128) -> String {
-    let power = if number == 0 { 0 } else { (number.trailing_zeros() / 10).min(6) };
+    binary_up_to(number, u32::MAX)
+}
+
+/// Like [`binary`], with a suffix that stands for at most 2 to the power of `bits`.
+pub fn binary_up_to(number: i128, bits: u32) -> String {
+    let power = if number == 0 { 0 } else { (number.trailing_zeros().min(bits) / 10).min(6) };
     format!("{}{}", number >> (10 * power), ["", "K", "M", "G", "T", "P", "E"][power as usize])
 }
 

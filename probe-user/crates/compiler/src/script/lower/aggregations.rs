@@ -1,8 +1,7 @@
 //! `@map = count()` and the other functions that aggregate.
 
-use probe_common::aggregate::{FINE_BITS, Kind, linear_steps};
+use probe_common::aggregate::{FINE_BITS, Figure, Kind, linear_steps};
 use probe_common::plan::{Expr, Stmt};
-use probe_common::script::Figure;
 use probe_host::error::{Error, Result};
 
 use super::Handler;

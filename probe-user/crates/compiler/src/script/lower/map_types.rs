@@ -1,10 +1,9 @@
 //! What the rounds find out about each `@map`, and the table that follows from it.
 
-use probe_common::aggregate::{Kind, Measure};
+use probe_common::aggregate::{Aggregate, Content, Figure, Home, Kind, Measure};
 use probe_common::plan::PlanBuilder;
 use probe_common::plan::{Table, TableId};
-use probe_common::record::Shape;
-use probe_common::script::{Content, Figure, Map};
+use probe_common::record::{Shape, Slot};
 use probe_host::error::{Error, Result};
 
 use super::map_actions::make_rotate;
@@ -67,18 +66,24 @@ impl MapType {
         name: &str,
         program: &Program<'_>,
         plan: &mut PlanBuilder,
-    ) -> Map {
+    ) -> Aggregate {
         let table = self.table(name, program, plan);
         if program.options.has_intervals && matches!(self.held, Some(Held::Measured { .. })) {
             make_rotate(plan, table);
         }
         let mut current = |shape: &Shape| program.current_shape(plan, shape);
-        let key = self
+        let mut key: Vec<Slot> = self
             .key
             .iter()
             .flat_map(Ty::parts)
             .map(|(offset, part)| part.slot(offset, &mut current))
             .collect();
+        // A key that is one tuple reads like the tuple's parts.
+        if let [only] = &key[..]
+            && let Some(parts) = only.shape.tuple()
+        {
+            key = parts.iter().map(|part| part.slot.clone()).collect();
+        }
         let content = match &self.held {
             Some(Held::Measured { kind, figure, input, .. }) => {
                 Content::Measured(measure_of(*kind, input), *figure)
@@ -86,7 +91,15 @@ impl MapType {
             Some(Held::Plain(ty)) => Content::Plain(ty.slot(0, &mut current)),
             None => Content::Plain(Ty::Literal.slot(0, &mut current)),
         };
-        Map { name: name.to_owned(), table, key, content }
+        let (name, by) = (name.to_owned(), (0..key.len()).map(|it| it.to_string()).collect());
+        Aggregate {
+            name,
+            by,
+            key: Some(key),
+            content,
+            is_duration: false,
+            home: Home::Table(table),
+        }
     }
 }
 
@@ -101,7 +114,7 @@ impl Handler<'_> {
         Ok(maps.entry(name.to_owned()).or_default())
     }
 
-    /// Its place among the plan's maps.
+    /// Its place among the plan's aggregates.
     pub(super) fn map_index(&mut self, name: &str) -> Result<usize> {
         self.map_type(name)?;
         Ok(self.inference.maps.keys().take_while(|other| *other != name).count())

@@ -1,9 +1,9 @@
 //! Reading, writing and looping over `@maps`.
 
+use probe_common::aggregate::Figure;
 use probe_common::plan::{
     BinaryOp, BufferId, Expr, Fold, Span, Stmt, TableId, UnaryOp, Update, Width,
 };
-use probe_common::script::Figure;
 use probe_host::error::{Error, Result, with_article};
 
 use super::Handler;

@@ -35,6 +35,7 @@ use map_types::MapType;
 use points::ScriptSite;
 use probe_common::plan::PlanBuilder;
 use probe_common::plan::{Counter, Node, Scoping, Stmt};
+use probe_common::script::Convention;
 use probe_common::site_info::{SiteInfo, SiteKind};
 use probe_host::error::{Error, Result};
 use probe_host::notice;
@@ -147,8 +148,9 @@ pub fn compile(script: &Script, targets: &Targets, options: Options) -> Result<C
         for (name, ty) in &inference.maps {
             let map = ty.describe(name, &program, &mut plan);
             inference.effort.spend(map.slots().map(effort::of_slot).sum())?;
-            plan.plan_mut().maps.push(map);
+            plan.plan_mut().aggregates.push(map);
         }
+        plan.plan_mut().convention = Convention::Bpftrace;
         let spots = sites.into_iter().map(|site| site.spot).collect();
         return Ok(Compiled {
             plan: plan.finish(),

@@ -2,8 +2,9 @@
 
 use probe_common::aggregate::{Bucket, Kind};
 
+use crate::text::{binary_up_to, bucket_label};
+
 const BAR_WIDTH: usize = 52;
-const SUFFIXES: [&str; 7] = ["", "K", "M", "G", "T", "P", "E"];
 
 /// The counts are shown divided; the bars keep their proportions.
 pub(super) fn lines(buckets: &[Bucket], kind: Kind, divisor: u64) -> String {
@@ -17,23 +18,16 @@ pub(super) fn lines(buckets: &[Bucket], kind: Kind, divisor: u64) -> String {
 }
 
 fn label(bucket: &Bucket, kind: Kind) -> String {
-    let bound = |number: i128| {
-        // Equal steps get a suffix only if all of them can have it.
-        let step_zeros = match kind {
+    bucket_label(bucket, |bound| {
+        // A bound gets a suffix only if its neighbours can have it too.
+        let bits = match kind {
+            _ if bucket.min == bucket.max => 0,
             Kind::LinearHist { step, .. } => step.trailing_zeros(),
-            Kind::FineHist { bits } => number.checked_ilog2().unwrap_or(0).saturating_sub(bits),
+            Kind::FineHist { bits } => bound.checked_ilog2().unwrap_or(0).saturating_sub(bits),
             _ => u32::MAX,
         };
-        let zeros = number.trailing_zeros().min(step_zeros);
-        let power = if number == 0 { 0 } else { (zeros as usize / 10).min(SUFFIXES.len() - 1) };
-        format!("{}{}", number >> (10 * power), SUFFIXES[power])
-    };
-    match (bucket.min, bucket.max) {
-        (Some(min), Some(max)) if min == max => format!("[{min}]"),
-        (Some(min), Some(max)) => format!("[{}, {})", bound(min), bound(max + 1)),
-        (Some(min), None) => format!("[{}, ...)", bound(min)),
-        (None, max) => format!("(..., {})", bound(max.unwrap_or_default() + 1)),
-    }
+        binary_up_to(bound, bits)
+    })
 }
 
 #[cfg(test)]

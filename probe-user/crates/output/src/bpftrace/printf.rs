@@ -1,42 +1,45 @@
-//! Filling in a format.
+//! `printf` and its relatives, which turn an action's arguments into text.
 
 use probe_common::Status;
 use probe_host::error::Result;
 use probe_host::escape::harmless;
 use probe_host::printf_format::{Conversion, Piece, parse};
 
-use super::datum::{CUT, Datum, separated};
+use super::spell::{CUT, Spelled, separated};
+use crate::value::Value;
 
 /// As in C, a conversion without a length modifier takes an `int`.
 const INT_BITS: u32 = 32;
 
 /// The script's own text stays as it is; traced text can't steer a terminal.
-pub fn printf(format: &str, arguments: &[Datum]) -> Result<String> {
+pub fn printf(format: &str, arguments: &[Value<'_>]) -> Result<String> {
     fill(format, arguments, convert)
 }
 
 /// Like [`printf`], but strings stay as they are, since they name a file.
-pub fn path(format: &str, arguments: &[Datum]) -> Result<String> {
+pub fn path(format: &str, arguments: &[Value<'_>]) -> Result<String> {
     fill(format, arguments, |conversion, argument| match argument {
-        Datum::Text(text) => padded(conversion, shortened(conversion, text).to_owned()),
+        Value::Text(text) | Value::Word(text) => {
+            padded(conversion, shortened(conversion, text).to_owned())
+        }
         _ => convert(conversion, argument),
     })
 }
 
 /// The strings of a list up to its null.
-pub fn joined(list: &Datum, separator: &str) -> String {
+pub fn joined(list: &Value<'_>, separator: &str) -> String {
     let (items, is_cut) = match list {
-        Datum::Cut(start) => (&**start, true),
+        Value::Truncated(start) => (&**start, true),
         whole => (whole, false),
     };
-    let Datum::List(items) = items else { return list.to_string() };
+    let Value::List(items) = items else { return Spelled(list).to_string() };
     let mut words = Vec::new();
     for item in items {
         match item {
-            Datum::Absent(Status::Null) => return separated(words, separator),
+            Value::Absent(Status::Null) => return separated(words, separator),
             // Whatever follows a bad pointer need not belong to the list.
-            Datum::Absent(_) => {
-                return separated(words.iter().chain([&item.to_string()]), separator);
+            Value::Absent(_) => {
+                return separated(words.iter().chain([&Spelled(item).to_string()]), separator);
             }
             _ => words.push(string(&Conversion::default(), item)),
         }
@@ -47,15 +50,15 @@ pub fn joined(list: &Datum, separator: &str) -> String {
 
 fn fill(
     format: &str,
-    arguments: &[Datum],
-    convert: impl Fn(&Conversion, &Datum) -> String,
+    arguments: &[Value<'_>],
+    convert: impl Fn(&Conversion, &Value<'_>) -> String,
 ) -> Result<String> {
     let (mut text, mut arguments) = (String::new(), arguments.iter());
     for piece in parse(format)? {
         match piece {
             Piece::Text(own) => text.push_str(own),
             Piece::Conversion(conversion) => {
-                let argument = arguments.next().unwrap_or(&Datum::Absent(Status::Undefined));
+                let argument = arguments.next().unwrap_or(&Value::Absent(Status::Undefined));
                 text.push_str(&convert(&conversion, argument));
             }
         }
@@ -63,7 +66,7 @@ fn fill(
     Ok(text)
 }
 
-fn convert(conversion: &Conversion, argument: &Datum) -> String {
+fn convert(conversion: &Conversion, argument: &Value<'_>) -> String {
     let text = match (conversion.letter, argument.number()) {
         ('s' | 'r', _) => string(conversion, argument),
         ('c', Some(number)) => match number as u8 {
@@ -71,30 +74,32 @@ fn convert(conversion: &Conversion, argument: &Datum) -> String {
             byte => format!("\\x{byte:02x}"),
         },
         (_, Some(number)) => integer(conversion, number as u64),
-        (_, None) => argument.to_string(),
+        (_, None) => Spelled(argument).to_string(),
     };
     padded(conversion, text)
 }
 
-fn string(conversion: &Conversion, argument: &Datum) -> String {
+fn string(conversion: &Conversion, argument: &Value<'_>) -> String {
     match (argument, conversion.variant) {
-        (Datum::Text(text), _) => harmless(shortened(conversion, text)).into_owned(),
-        (Datum::RawText(bytes), _) => {
+        (Value::Text(text) | Value::Word(text), _) => {
+            harmless(shortened(conversion, text)).into_owned()
+        }
+        (Value::RawText(bytes), _) => {
             harmless(shortened(conversion, &String::from_utf8_lossy(bytes))).into_owned()
         }
-        (Datum::Own(text), _) => shortened(conversion, text).to_owned(),
-        (Datum::Buffer(bytes), Some('x')) => {
+        (Value::Verbatim(text), _) => shortened(conversion, text).to_owned(),
+        (Value::Bytes(bytes), Some('x')) => {
             bytes.iter().map(|byte| format!("\\x{byte:02x}")).collect()
         }
-        (Datum::Buffer(bytes), Some(_)) => {
+        (Value::Bytes(bytes), Some(_)) => {
             separated(bytes.iter().map(|byte| format!("{byte:02x}")), " ")
         }
-        (Datum::Cut(start), _) => {
+        (Value::Truncated(start), _) => {
             let marked = string(conversion, start) + CUT;
             shortened(conversion, &marked).to_owned()
         }
-        (Datum::Absent(_), _) => argument.to_string(),
-        _ => shortened(conversion, &argument.to_string()).to_owned(),
+        (Value::Absent(_), _) => Spelled(argument).to_string(),
+        _ => shortened(conversion, &Spelled(argument).to_string()).to_owned(),
     }
 }
 

@@ -1,64 +1,78 @@
 //! Formats, values and maps, from bytes to text.
 
 use expect_test::expect;
-use jiff::tz::TimeZone;
 use probe_common::Status;
-use probe_common::aggregate::{Kind, Measure};
-use probe_common::plan::{Plan, Side, Snapshot, TableId};
+use probe_common::aggregate::{Aggregate, Content, Home, Kind, Measure};
+use probe_common::plan::{self, Plan, Side, Snapshot, TableId};
 use probe_common::record::{Shape, Slot, StackForm};
-use probe_common::script::{Content, Figure, Map, Rendering};
+use probe_common::script::{Convention, Rendering};
 use probe_common::stack::{Frame, Stack};
-use probe_testing::records::{FakeSymbolizer, field, long, slot, words};
+use probe_testing::records::{aggregate, field, long, slot, words};
 use probe_testing::seeded;
 use proptest::prelude::*;
 
 use super::*;
 use crate::hostile_text::{is_inert, nasty_text};
+use crate::tests::decoding;
+use crate::{Decoder, Gloss, ReadTable, TableBuilder};
 
 const STACKS: TableId = TableId(1);
 
-/// Also tells how often the table of stacks was read. It has one, under the key 7.
-fn reading<T>(plan: &Plan, read: impl FnOnce(&mut Reader<'_>) -> T) -> (T, usize) {
-    let mut reads = 0;
-    let outcome = read(&mut Reader {
-        plan,
-        symbolizer: &mut FakeSymbolizer,
-        renderer: &mut Renderer::new(TimeZone::UTC, 3_600_000_000_000),
-        cache: &mut StackCache::default(),
-        read_table: &mut |_| {
-            reads += 1;
-            let rows = vec![(words(&[7]), vec![0, 16, 0x200, 0x100])];
-            Ok(Snapshot { rows, ..Snapshot::default() })
-        },
-    });
-    (outcome, reads)
+/// The arguments of `print` after the map.
+#[derive(Clone, Copy, Default)]
+struct View {
+    top: Option<usize>,
+    divisor: Option<u64>,
+}
+
+fn script() -> Plan {
+    Plan { convention: Convention::Bpftrace, ..Plan::default() }
+}
+
+fn spelled(decoder: &mut Decoder<'_>, read: ReadTable<'_>, slot: &Slot, bytes: &[u8]) -> String {
+    Spelled(&decoder.values([slot].into_iter(), bytes, read).unwrap()[0]).to_string()
 }
 
 fn shown(shape: Shape, bytes: &[u8]) -> String {
-    reading(&Plan::default(), |reader| reader.datum(&slot(0, shape), bytes).unwrap().to_string()).0
+    decoding(&script(), |decoder, read| spelled(decoder, read, &slot(0, shape), bytes)).0
+}
+
+fn int(number: i128) -> Value<'static> {
+    Value::Integer(number, Gloss::None)
 }
 
 fn numbers(format: &str, numbers: &[i128]) -> String {
-    printf(format, &numbers.iter().copied().map(Datum::Integer).collect::<Vec<_>>()).unwrap()
+    printf(format, &numbers.iter().copied().map(int).collect::<Vec<_>>()).unwrap()
 }
 
-fn text(text: &str) -> Datum {
-    Datum::Text(text.into())
+fn text(text: &str) -> Value<'static> {
+    Value::Text(text.to_owned().into())
+}
+
+fn map_text(key: Slot, content: Content, rows: Vec<(Vec<u8>, Vec<u64>)>, view: View) -> String {
+    let map = aggregate("@m", Kind::Count, &["0"], Home::Table(TableId(0)));
+    let map = Aggregate { key: Some(vec![key]), content, ..map };
+    let table = map.measure().map(|measure| measure.table("@m".into(), 16, 9));
+    let plan =
+        Plan { tables: vec![table.unwrap_or(plan::Table::plain("@m", 16, 1, 9))], ..script() };
+    let (snapshot, mut builder) =
+        (Snapshot { rows, ..Snapshot::default() }, TableBuilder::new(&map));
+    decoding(&plan, |decoder, read| builder.add_snapshot(&snapshot, decoder, read).unwrap());
+    let (table, mut out) =
+        (Table { divisor: view.divisor, ..builder.take(&plan, view.top) }, Vec::new());
+    BpftraceText.tables(&mut out, &[table], Round::Requested { time: 0 });
+    String::from_utf8(out).unwrap()
 }
 
 /// A map whose rows have these keys and have taken in these values.
 fn measured(kind: Kind, figure: Figure, key: Slot, rows: &[(u64, &[i64])], view: View) -> String {
     let measure = Measure { kind, signed: true };
-    let content = Content::Measured(measure, figure);
-    let map = Map { name: "@m".into(), table: TableId(0), key: vec![key], content };
-    let plan = Plan { tables: vec![measure.table("@m".into(), 16, 9)], ..Plan::default() };
     let row = |(key, values): &(u64, &[i64])| {
         let mut cells = vec![0; measure.cells() as usize];
         values.iter().for_each(|value| measure.record(&mut cells, value.cast_unsigned()));
         (words(&[*key, 0]), cells)
     };
-    let snapshot = Snapshot { rows: rows.iter().map(row).collect(), ..Snapshot::default() };
-    reading(&plan, |reader| MapContent::read(&map, &snapshot, reader).unwrap().text(view)).0
+    map_text(key, Content::Measured(measure, figure), rows.iter().map(row).collect(), view)
 }
 
 #[test]
@@ -80,31 +94,31 @@ fn integers_follow_c() {
 
 #[test]
 fn an_absent_value_shows_in_any_conversion() {
-    let absent = vec![Datum::Absent(Status::Fault); 4];
+    let absent = vec![Value::Absent(Status::Fault); 4];
     assert_eq!(printf("%08d|%.2s|%c|%rx", &absent).unwrap(), " <fault>|<fault>|<fault>|<fault>");
 }
 
 #[test]
 fn only_the_format_may_steer_a_terminal() {
-    let printed = printf("\x1b[1m%s%c", &[text("a\x1b[2J\r\tb\n"), Datum::Integer(27)]).unwrap();
+    let printed = printf("\x1b[1m%s%c", &[text("a\x1b[2J\r\tb\n"), int(27)]).unwrap();
     assert_eq!(printed, "\x1b[1ma\\u{1b}[2J\\r\tb\n\\u{1b}");
-    assert_eq!(Datum::Tuple(vec![text("a\nb")]).to_string(), "(a\\nb)");
+    assert_eq!(Spelled(&Value::Tuple(vec![text("a\nb")])).to_string(), "(a\\nb)");
 }
 
 #[test]
 fn strings_and_buffers_take_widths_and_variants() {
-    let strings = [text("naïve"), text("ab"), text("long").cut_if(true)];
+    let strings = [text("naïve"), text("ab"), text("long").truncated_if(true)];
     assert_eq!(printf("%-5.3s|%4s|%s", &strings).unwrap(), "naï  |  ab|long..");
-    let buffers = vec![Datum::Buffer(b"ab\n".to_vec()); 3];
+    let buffers = vec![Value::Bytes(b"ab\n".into()); 3];
     assert_eq!(printf("%r|%rx|%rh", &buffers).unwrap(), r"ab\x0a|\x61\x62\x0a|61 62 0a");
 }
 
 #[test]
 fn a_join_ends_at_the_null() {
-    let list = |last| Datum::List(vec![text("ls"), text("-l"), last, text("x")]);
-    assert_eq!(joined(&list(Datum::Absent(Status::Null)), " "), "ls -l");
-    assert_eq!(joined(&list(Datum::Absent(Status::Fault)), ","), "ls,-l,<fault>");
-    assert_eq!(joined(&list(text("a")).cut_if(true), " "), "ls -l a x ..");
+    let list = |last| Value::List(vec![text("ls"), text("-l"), last, text("x")]);
+    assert_eq!(joined(&list(Value::Absent(Status::Null)), " "), "ls -l");
+    assert_eq!(joined(&list(Value::Absent(Status::Fault)), ","), "ls,-l,<fault>");
+    assert_eq!(joined(&list(text("a")).truncated_if(true), " "), "ls -l a x ..");
 }
 
 #[test]
@@ -138,11 +152,10 @@ fn tuples_and_structs_differ() {
 fn the_stacks_are_read_once_for_all_misses() {
     let form = StackForm::Addresses(Side::Kernel);
     let stack = slot(0, Shape::InternedStack { form, size: 64, table: STACKS });
-    let (texts, reads) = reading(&Plan::default(), |reader| {
-        let mut read = |id| reader.datum(&stack, &words(&[id])).unwrap().to_string();
-        let texts = [read(7), read(8)];
-        reader.cache.age();
-        reader.datum(&stack, &words(&[7])).unwrap();
+    let (texts, reads) = decoding(&script(), |decoder, read| {
+        let texts = [7, 8].map(|id| spelled(decoder, read, &stack, &words(&[id])));
+        decoder.sync();
+        spelled(decoder, read, &stack, &words(&[7]));
         texts
     });
     assert_eq!(texts, ["\n        f2 (inlined)\n        f1\n", "\n        <truncated>\n"]);
@@ -167,6 +180,19 @@ fn keys_that_read_alike_share_a_row() {
     let rows: [(u64, &[i64]); 3] = [(0x100, &[5]), (0x108, &[9]), (0x300, &[7])];
     let text = measured(Kind::Stats, Figure::Max, slot(0, Shape::Symbol), &rows, View::default());
     assert_eq!(text, "@m[f3]: 7\n@m[f1]: 9\n");
+}
+
+#[test]
+fn enumerators_sort_by_number_and_quantiles_have_a_text() {
+    let names = [(1, "ZERO".into()), (2, "ALL".into())].into();
+    let key = slot(0, Shape::Enum(probe_common::record::Bits::whole(8, false), names));
+    let text =
+        measured(Kind::Quantiles, Figure::Buckets, key, &[(2, &[5]), (1, &[9])], View::default());
+    expect![[r"
+        @m[ZERO]: { .p50 = 9, .p90 = 9, .p99 = 9, .p999 = 9 }
+        @m[ALL]: { .p50 = 5, .p90 = 5, .p99 = 5, .p999 = 5 }
+    "]]
+    .assert_eq(&text);
 }
 
 #[test]
@@ -204,7 +230,7 @@ proptest! {
         string in nasty_text(),
         number: i64,
     ) {
-        let printed = printf(&format, &[text(&string), Datum::Integer(number.into())]).unwrap();
+        let printed = printf(&format, &[text(&string), int(number.into())]).unwrap();
         prop_assert!(is_inert(&printed), "{printed:?}");
     }
 
@@ -212,14 +238,14 @@ proptest! {
     fn no_part_of_a_value_gets_an_escape_through(nasty in nasty_text()) {
         let frame = Frame { function: Some(nasty.clone()), ..Frame::default() };
         let parts = vec![
-            text(&nasty).cut_if(true),
-            Datum::Enumerator(1, nasty.clone()),
-            Datum::Buffer(nasty.clone().into()),
-            Datum::Struct(vec![(nasty.clone(), text(&nasty))]),
-            Datum::Stack(Stack { frames: vec![frame.into()], status: None }),
+            text(&nasty).truncated_if(true),
+            Value::Enumerator(1, nasty.clone().into()),
+            Value::Bytes(nasty.as_bytes().into()),
+            Value::Struct(vec![(nasty.clone().into(), text(&nasty))]),
+            Value::Stack(Stack { frames: vec![frame.into()], status: None }),
         ];
-        let list = Datum::List(parts.clone());
-        for printed in [printf("%s%s%r%s%s", &parts).unwrap(), joined(&list, " "), list.to_string()] {
+        let list = Value::List(parts.clone());
+        for printed in [printf("%s%s%r%s%s", &parts).unwrap(), joined(&list, " "), Spelled(&list).to_string()] {
             prop_assert!(is_inert(&printed), "{printed:?}");
         }
     }
@@ -227,14 +253,9 @@ proptest! {
     #[test]
     fn a_key_stays_on_its_row(nasty in nasty_text()) {
         let size = nasty.len() as u32;
-        let key = vec![slot(0, Shape::String { size, max: size })];
-        let content = Content::Plain(slot(0, long()));
-        let map = Map { name: "@m".into(), table: TableId(0), key, content };
-        let table = Measure { kind: Kind::Count, signed: true }.table("@m".into(), size, 1);
-        let plan = Plan { tables: vec![table], ..Plan::default() };
-        let snapshot = Snapshot { rows: vec![(nasty.into(), vec![1])], ..Snapshot::default() };
-        let (content, _) = reading(&plan, |reader| MapContent::read(&map, &snapshot, reader));
-        let text = content.unwrap().text(View::default());
+        let key = slot(0, Shape::String { size, max: size });
+        let rows = vec![(nasty.into(), vec![1])];
+        let text = map_text(key, Content::Plain(slot(0, long())), rows, View::default());
         prop_assert!(is_inert(&text) && text.lines().count() == 1, "{text:?}");
     }
 }

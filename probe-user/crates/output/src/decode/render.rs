@@ -11,7 +11,8 @@ use probe_common::Status;
 use probe_common::script::Rendering;
 use probe_host::sys::{cgroups, signal, users};
 
-use super::datum::{Datum, separated};
+use super::numbers::u64_at;
+use crate::value::Value;
 
 pub struct Renderer {
     zone: TimeZone,
@@ -26,58 +27,59 @@ impl Renderer {
         Self { zone, realtime_offset, users: HashMap::new(), cgroups: HashMap::new() }
     }
 
-    pub(super) fn render(&mut self, rendering: &Rendering, own: &[u8]) -> Datum {
-        self.read(rendering, own).unwrap_or(Datum::Absent(Status::Fault))
-    }
-
     /// `None` where bytes are missing.
-    fn read(&mut self, rendering: &Rendering, own: &[u8]) -> Option<Datum> {
-        let number = own.first_chunk().copied().map(u64::from_le_bytes);
+    pub(super) fn render<'r>(
+        &mut self,
+        rendering: &'r Rendering,
+        own: &'r [u8],
+    ) -> Option<Value<'r>> {
+        let number = u64_at(own, 0);
         let rest = own.get(8..).unwrap_or_default();
-        let text = match rendering {
+        let word = |name: String| Value::Word(name.into());
+        let text_or_number =
+            |text: Option<String>| Some(Value::Text(text.unwrap_or(number?.to_string()).into()));
+        Some(match rendering {
             Rendering::Inet => match number? {
-                4 => Some(IpAddr::from(*rest.first_chunk::<4>()?).to_string()),
-                16 => Some(IpAddr::from(*rest.first_chunk::<16>()?).to_string()),
-                _ => None,
+                4 => word(IpAddr::from(*rest.first_chunk::<4>()?).to_string()),
+                16 => word(IpAddr::from(*rest.first_chunk::<16>()?).to_string()),
+                _ => Value::Absent(Status::Undefined),
             },
             Rendering::MacAddress => {
-                Some(separated(own.get(..6)?.iter().map(|byte| format!("{byte:02X}")), ":"))
+                word(own.first_chunk::<6>()?.map(|byte| format!("{byte:02X}")).join(":"))
             }
             Rendering::Buffer { size } => {
                 let (length, size) = (number?, u64::from(*size));
                 let kept = rest.get(..length.min(size) as usize)?;
-                return Some(Datum::Buffer(kept.to_vec()).cut_if(length > size));
+                Value::Bytes(kept.into()).truncated_if(length > size)
             }
-            Rendering::Verbatim { text } => return Some(Datum::Own(text.clone())),
-            Rendering::Time { format } => {
-                let time = self.time(format, number?);
-                return Some(time.map_or(Datum::Absent(Status::Undefined), Datum::Own));
-            }
-            Rendering::ErrorText => Some(error_text(number? as i32)),
-            Rendering::SyscallName => {
-                let (number, known) = (number?, syscalls::Sysno::new(number? as usize));
-                Some(known.map_or_else(|| number.cast_signed().to_string(), |it| it.name().into()))
-            }
-            Rendering::SignalName => {
-                Some(signal::description(number? as i32).unwrap_or(number?.to_string()))
-            }
+            Rendering::Verbatim { text } => Value::Verbatim(text.into()),
+            Rendering::Time { format } => match self.time(format, number?) {
+                Some(time) => Value::Verbatim(time.into()),
+                None => Value::Absent(Status::Undefined),
+            },
+            Rendering::ErrorText => Value::Text(error_text(number? as i32).into()),
+            Rendering::SyscallName => match syscalls::Sysno::new(number? as usize) {
+                Some(known) => Value::Word(known.name().into()),
+                None => word(number?.cast_signed().to_string()),
+            },
+            Rendering::SignalName => text_or_number(signal::description(number? as i32))?,
             Rendering::UserName => {
                 let name = self.users.entry(number?).or_insert_with_key(|uid| user_name(*uid));
-                Some(name.clone().unwrap_or(number?.to_string()))
+                text_or_number(name.clone())?
             }
             Rendering::CgroupPath => {
                 let path = self.cgroups.entry(number?).or_insert_with_key(|id| cgroup_path(*id));
-                Some(path.clone().unwrap_or(number?.to_string()))
+                text_or_number(path.clone())?
             }
-        };
-        Some(text.map_or(Datum::Absent(Status::Undefined), Datum::Text))
+        })
     }
 
     fn time(&self, format: &str, monotonic: u64) -> Option<String> {
         let since_epoch = i128::from(self.realtime_offset) + i128::from(monotonic);
         let time =
             Timestamp::from_nanosecond(since_epoch).ok()?.to_zoned_datetime(self.zone.clone());
-        let format = separated(format.split("%%").map(|part| part.replace("%f", "%6f")), "%%");
+        let format =
+            Vec::from_iter(format.split("%%").map(|part| part.replace("%f", "%6f"))).join("%%");
         let config = Config::new().custom(PosixCustom::new()).lenient(true);
         BrokenDownTime::from(&time).to_string_with_config(&config, &format).ok()
     }

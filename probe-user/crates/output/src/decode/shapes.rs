@@ -1,0 +1,154 @@
+//! Decoding one value by its shape.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use probe_common::Status;
+use probe_common::record::{Bits, Names, Shape, Slot, Style, until_nul};
+use probe_common::script::Convention;
+use probe_common::stack::Moment;
+use probe_host::constants::errno_name;
+
+use super::Decoder;
+use super::numbers::{count_of, extended_float, id_at, integer, status_of, u32_at, u64_at};
+use crate::value::{Gloss, Value};
+
+impl<'a> Decoder<'a> {
+    pub(crate) fn value<'r>(
+        &mut self,
+        slot: &'r Slot,
+        bytes: &'r [u8],
+        time: Option<u64>,
+    ) -> Value<'r>
+    where
+        'a: 'r,
+    {
+        // Any status, `truncated` too, means that the handler gave up on the value, so its room may
+        // hold an earlier hit's bytes. A value that was merely cut shows that by its length.
+        match status_of(slot, bytes) {
+            None => self.content(slot, bytes, time).unwrap_or(Value::Absent(Status::Fault)),
+            Some(Status::Truncated) if slot.shape.stack_side().is_some() => {
+                Value::Stack(self.stack(slot, bytes, time))
+            }
+            Some(status) => Value::Absent(status),
+        }
+    }
+
+    /// `None` where bytes are missing.
+    fn content<'r>(
+        &mut self,
+        slot: &'r Slot,
+        bytes: &'r [u8],
+        time: Option<u64>,
+    ) -> Option<Value<'r>>
+    where
+        'a: 'r,
+    {
+        let own = bytes.get(slot.offset as usize..).unwrap_or_default();
+        let like_bpftrace = self.plan.convention == Convention::Bpftrace;
+        Some(match &slot.shape {
+            Shape::Absent(status) => Value::Absent(*status),
+            Shape::Integer(bits, style) => styled(integer(own, *bits)?, *bits, style),
+            Shape::Bool(bits) => Value::Bool(integer(own, *bits)? != 0),
+            Shape::Enum(bits, names) => {
+                let number = integer(own, *bits)?;
+                match name_of(number, names) {
+                    Some(name) if like_bpftrace => Value::Enumerator(number, name),
+                    Some(name) => Value::Word(name),
+                    None => Value::Integer(number, Gloss::None),
+                }
+            }
+            Shape::Float { size: 4 } if like_bpftrace => {
+                Value::Double(f64::from(f32::from_bits(u32_at(own, 0)?)).to_bits())
+            }
+            Shape::Float { size: 4 } => Value::Single(u32_at(own, 0)?),
+            Shape::Float { size: 8 } => Value::Double(u64_at(own, 0)?),
+            Shape::Float { size: 10 } => Value::Double(extended_float(own)?.to_bits()),
+            Shape::Float { .. } => Value::Absent(Status::Unsupported),
+            Shape::Pointer => Value::Hex(u64_at(own, 0)?),
+            Shape::Symbol | Shape::Caller => {
+                let address = u64_at(own, 0)?;
+                let moment = Moment { pid: id_at(own, 8), time };
+                let name = match slot.shape {
+                    _ if address == 0 => None,
+                    Shape::Caller => self.symbolizer.caller(moment, address),
+                    _ => self.symbolizer.symbol(moment, address),
+                };
+                match name {
+                    // `ksym` and `usym` drop the offset, so that a function has one row in a map.
+                    Some(mut name) if like_bpftrace => {
+                        name.truncate(name.rfind("+0x").unwrap_or(name.len()));
+                        Value::Text(name.into())
+                    }
+                    Some(name) => Value::Word(name.into()),
+                    None => Value::Hex(address),
+                }
+            }
+            Shape::String { size, max } => string(own.get(..*size as usize)?, *max),
+            Shape::BoundedString { size, max, length } => {
+                let length = match self.value(length, bytes, time) {
+                    Value::Integer(length, _) => u32::try_from(length).unwrap_or(*size),
+                    _ => *size,
+                };
+                string(own.get(..length.min(*size) as usize)?, *max)
+            }
+            Shape::Label => Value::Word(self.plan.labels.get(u32_at(own, 0)? as usize)?.into()),
+            Shape::IpAddress { size } => {
+                let address = match size {
+                    4 => IpAddr::from(*own.first_chunk::<4>()?),
+                    _ => IpAddr::from(*own.first_chunk::<16>()?),
+                };
+                Value::Word(address.to_string().into())
+            }
+            Shape::Bytes { max, count } => {
+                let count = count_of(*count, bytes)?;
+                let kept = own.get(..count.min(*max as usize))?;
+                Value::Bytes(kept.into()).truncated_if(kept.len() < count)
+            }
+            Shape::List { items, count } => {
+                let count = count_of(*count, bytes)?;
+                let kept = items.iter().take(count).map(|item| self.value(item, bytes, time));
+                Value::List(kept.collect()).truncated_if(items.len() < count)
+            }
+            Shape::Struct(members) => {
+                let values = members.iter().map(|member| self.value(&member.slot, bytes, time));
+                if like_bpftrace && slot.shape.tuple().is_some() {
+                    Value::Tuple(values.collect())
+                } else {
+                    Value::Struct(members.iter().map(|it| (&it.name).into()).zip(values).collect())
+                }
+            }
+            Shape::Rendered(rendering) => self.renderer.render(rendering, own)?,
+            Shape::Stack { .. } | Shape::InternedStack { .. } => {
+                Value::Stack(self.stack(slot, bytes, time))
+            }
+        })
+    }
+}
+
+#[inline]
+pub(super) fn styled(number: i128, bits: Bits, style: &Style) -> Value<'_> {
+    let gloss = match style {
+        Style::Hex => {
+            return Value::Hex(number as u64 & u64::MAX >> (64 - bits.count.clamp(1, 64)));
+        }
+        Style::Char => Gloss::Char,
+        Style::Duration => Gloss::Duration,
+        Style::Errno if (-4095..0).contains(&number) => {
+            errno_name(-number as i64).map_or(Gloss::None, |name| Gloss::Name(name.into()))
+        }
+        Style::Named(names) => name_of(number, names).map_or(Gloss::None, Gloss::Name),
+        Style::Decimal | Style::Errno => Gloss::None,
+    };
+    Value::Integer(number, gloss)
+}
+
+fn string(room: &[u8], max: u32) -> Value<'_> {
+    let text = until_nul(room);
+    let kept = text.get(..max as usize).unwrap_or(text);
+    Value::string(kept).truncated_if(kept.len() < text.len())
+}
+
+fn name_of(number: i128, names: &Names) -> Option<Cow<'_, str>> {
+    names.iter().find(|(value, _)| *value == number as u64).map(|(_, name)| name.into())
+}

@@ -1,0 +1,124 @@
+//! Taking the plan's aggregates from the back end, and printing them as tables.
+
+use std::mem;
+
+use probe_backend::Backend;
+use probe_common::aggregate::{Aggregate, Content, Figure};
+use probe_common::plan::{Reset, Snapshot};
+use probe_host::error::{Error, Result};
+use probe_output::{Round, Table};
+
+use super::pipeline::Pipeline;
+
+impl Pipeline<'_> {
+    /// Prints the aggregates and resets them. A script's plain maps are its memory, so they stay
+    /// until the last round.
+    pub(super) fn print_tables(
+        &mut self,
+        backend: &mut dyn Backend,
+        out: &mut Vec<u8>,
+        round: Round,
+    ) -> Result<()> {
+        let is_last = !matches!(round, Round::Interval { .. });
+        let all = self.plan.aggregates.iter().enumerate();
+        let due = Vec::from_iter(all.filter(|(_, it)| is_last || it.measure().is_some()));
+        if due.is_empty() {
+            return Ok(());
+        }
+        let in_backend = Vec::from_iter(due.iter().filter_map(|(_, it)| it.table()));
+        backend.rotate(&in_backend)?;
+        let mut snapshots = Vec::new();
+        for (index, aggregate) in due {
+            let snapshot = aggregate.table().map(|table| backend.take(table, Reset::Empty));
+            snapshots.push((index, snapshot.transpose()?.unwrap_or_default()));
+        }
+        let (counted_hits, lost) = self.count_round(backend, !in_backend.is_empty())?;
+        self.decoder.sync();
+
+        let is_hidden = is_last && self.script.is_some_and(|script| script.hides_maps);
+        let mut tables = Vec::new();
+        for (index, mut snapshot) in snapshots {
+            if is_hidden {
+                snapshot.rows.clear();
+            }
+            let table = self.table(index, &snapshot, self.options.top, backend)?;
+            let table = Table { counted_hits, lost, ..table };
+            // A script that has emptied a map before the end doesn't want it printed again.
+            let was_cleared = self.script.is_some() && self.books.was_reset(index);
+            self.books.enter(index, &table);
+            if !(is_hidden || (is_last && was_cleared && table.rows.is_empty())) {
+                tables.push(table);
+            }
+        }
+        self.printer.tables(out, &tables, round);
+        Ok(())
+    }
+
+    /// The hits and the lost records since the last round. A script's maps have neither, since
+    /// a hit may update any number of them.
+    fn count_round(
+        &mut self,
+        backend: &mut dyn Backend,
+        is_in_backend: bool,
+    ) -> Result<(Option<u64>, u64)> {
+        if self.script.is_some() {
+            return Ok((None, 0));
+        }
+        let lost = self.books.lost(backend)?;
+        // Samples that are still in the buffer belong to the next interval.
+        let hits = if is_in_backend { backend.settled_hits()? } else { self.books.samples + lost };
+        let (hits_before, lost_before) = mem::replace(&mut self.earlier_rounds, (hits, lost));
+        Ok((Some(hits.saturating_sub(hits_before)), lost.saturating_sub(lost_before)))
+    }
+
+    /// Reads a map for a script's `print`, resets it for `clear` or `zero`, or both. The rows are
+    /// decoded only if it `prints`.
+    pub(super) fn requested_table(
+        &mut self,
+        index: usize,
+        prints: bool,
+        reset: Option<Reset>,
+        top: Option<usize>,
+        backend: &mut dyn Backend,
+    ) -> Result<Table> {
+        let map = self.plan.aggregates.get(index);
+        let Some((map, id)) = map.zip(map.and_then(Aggregate::table)) else {
+            return Err(Error::system("an action names no map; this is a bug in bprobe"));
+        };
+        let mut snapshot = match reset {
+            Some(reset) => backend.rotate(&[id]).and_then(|()| backend.take(id, reset))?,
+            None => backend.read(id)?,
+        };
+        if prints {
+            // A map without a key is one variable, which starts as zero. A histogram starts empty.
+            let is_histogram = matches!(map.content, Content::Measured(_, Figure::Buckets));
+            let is_unset = map.by.is_empty() && !is_histogram && snapshot.rows.is_empty();
+            if is_unset && self.printer.shows_unset_maps() {
+                snapshot.rows.push((Vec::new(), vec![0; self.plan.table(id).cells as usize]));
+            }
+            self.decoder.sync();
+        } else {
+            snapshot.rows.clear();
+        }
+        let table = self.table(index, &snapshot, top, backend)?;
+        if reset.is_some() {
+            self.books.enter(index, &table);
+        }
+        Ok(table)
+    }
+
+    /// The table of a snapshot, and of the samples that have come since the aggregate's last table.
+    fn table(
+        &mut self,
+        index: usize,
+        snapshot: &Snapshot,
+        top: Option<usize>,
+        backend: &mut dyn Backend,
+    ) -> Result<Table> {
+        let builder = &mut self.builders[index];
+        builder.add_snapshot(snapshot, &mut self.decoder, &mut |table| backend.read(table))?;
+        let mut table = builder.take(self.plan, top);
+        self.printer.order_rows(&mut table);
+        Ok(table)
+    }
+}
