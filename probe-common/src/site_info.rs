@@ -27,7 +27,7 @@ pub struct SiteInfo {
     /// Why it can't be probed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// Which of the request's points it belongs to, and that point's text.
+    /// The index and the text of the point that it belongs to.
     #[serde(skip)]
     pub point: (usize, String),
 }

@@ -34,7 +34,7 @@ impl<'a> Generations<'a> {
 
 pub(super) struct Rows<'a> {
     table: &'a Table,
-    rows: HashMap<Vec<u8>, Row>,
+    rows: HashMap<Vec<u8>, StoredRow>,
     /// For a table that evicts: the keys, by their last use.
     by_use: BTreeMap<u64, Vec<u8>>,
     clock: u64,
@@ -42,7 +42,7 @@ pub(super) struct Rows<'a> {
     unreadable: u64,
 }
 
-struct Row {
+struct StoredRow {
     cells: Vec<u64>,
     last_use: u64,
 }
@@ -96,7 +96,7 @@ impl<'a> Rows<'a> {
 
     fn insert(&mut self, key: &[u8]) {
         self.clock += 1;
-        let row = Row { cells: vec![0; self.table.cells as usize], last_use: self.clock };
+        let row = StoredRow { cells: vec![0; self.table.cells as usize], last_use: self.clock };
         self.rows.insert(key.to_vec(), row);
         if self.table.evicts {
             self.by_use.insert(self.clock, key.to_vec());

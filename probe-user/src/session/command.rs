@@ -1,4 +1,4 @@
-//! COMMAND: forked early so that it has a pid to trace, and let go once all is attached.
+//! COMMAND: forked early so that it has a pid to trace, and released to exec once the probes are attached.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, PipeReader, Read, Write};
@@ -17,11 +17,11 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::descendants::Descendants;
 
-/// How long COMMAND gets to end after its SIGTERM, so that its last words come before the prompt.
+/// How long COMMAND gets to end after its SIGTERM, so that its last output comes before the prompt.
 const FAREWELL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
 
-/// Dropping it ends the process: unrun if it is still held, else with SIGTERM, which its
-/// descendants get too.
+/// Dropping it ends the process. One that is still held never execs. A running one gets SIGTERM,
+/// and so do its descendants.
 pub(crate) struct HeldCommand {
     program: OsString,
     pid: Pid,
@@ -51,8 +51,8 @@ impl HeldCommand {
         let (mut gate, childs_end) = UnixStream::pair()?;
         let (ended, running) = io::pipe()?;
         hold_before_exec(&mut command, childs_end, gate.as_raw_fd());
-        // `spawn` returns only at the exec, so it needs a thread of its own. That has no name,
-        // which the child would bear until then.
+        // `spawn` returns only at the exec, so it needs a thread of its own. The thread is unnamed,
+        // since the child would have that name as its comm until the exec.
         let parent = thread::Builder::new().spawn(move || {
             let _running = running;
             let child = command.spawn()?;
@@ -98,7 +98,7 @@ impl HeldCommand {
 
     /// COMMAND gets the first chance to end its descendants in its own way.
     fn terminate(&self) {
-        // A stopped process acts on the first only after the second.
+        // A stopped process handles SIGTERM only after a SIGCONT.
         let signals = [Signal::TERM, Signal::CONT];
         let mut descendants = Descendants::default();
         descendants.add_those_of(self.pid());

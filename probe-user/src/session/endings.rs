@@ -49,7 +49,7 @@ impl Signals {
     }
 }
 
-/// The end of a process. The default never comes.
+/// Waits for a process to end. The default value waits forever.
 #[derive(Default)]
 pub(super) struct ProcessEnd(Option<Receiver>);
 
@@ -95,13 +95,13 @@ impl ProcessEnd {
     }
 }
 
-/// When a process started, which tells it from a later one with its pid. `None` once it has ended.
+/// A process's start time, which differs if its pid is reused. `None` once it has ended.
 fn birth_of_living(pid: u32) -> Option<u64> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
     let (state, threads, started) = (*fields.first()?, *fields.get(17)?, fields.get(19)?);
-    // The first thread is a zombie too while the others run on.
+    // The main thread also shows as a zombie if it has exited while other threads still run.
     let has_ended = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
     started.parse().ok().filter(|_| !has_ended)
 }

@@ -30,7 +30,7 @@ pub(super) struct Sink {
     name: String,
     file: Arc<File>,
     is_regular: bool,
-    /// What `begin` or a failure before it has to do to the file.
+    /// Whether `begin` must empty the file, or a failure before `begin` must remove it.
     claim: Claim,
     to_write: mpsc::Sender<Vec<u8>>,
     written: mpsc::Receiver<io::Result<Vec<u8>>>,
@@ -73,7 +73,7 @@ impl Sink {
                 let before = is_own_file.then(|| (&*target).stream_position().ok()).flatten();
                 let outcome = write_all(&target, &buffer, piece, &unwritten);
                 if let (Err(_), Some(start)) = (&outcome, before) {
-                    // The failure that led here is the one to tell.
+                    // The write's own error matters more than a failure to tidy up.
                     let _ = drop_partial_line(&target, start, &buffer);
                 }
                 let outcome = outcome.map(|()| buffer);
@@ -98,7 +98,7 @@ impl Sink {
         })
     }
 
-    /// Makes the file this trace's own.
+    /// Empties a file that existed before, and keeps a new one from being removed.
     pub(super) fn begin(&mut self) -> Result<()> {
         match mem::replace(&mut self.claim, Claim::Settled) {
             Claim::Existing => {
@@ -189,7 +189,7 @@ fn readiness(file: impl AsFd) -> PollFlags {
     outcome.map_or(PollFlags::empty(), |_| polled[0].revents())
 }
 
-/// Leaves a file that was cut short in `lines`, which began at `start`, with whole lines only.
+/// Truncates the file to its last whole line, after a write of `lines` at `start` has failed.
 fn drop_partial_line(mut file: &File, start: u64, lines: &[u8]) -> io::Result<()> {
     let written = lines.iter().take(file.stream_position()?.saturating_sub(start) as usize);
     let whole = written.copied().rposition(|byte| byte == b'\n').map_or(0, |end| end + 1);

@@ -176,7 +176,7 @@ impl Row {
         self.typical_value().filter(|_| is_duration).unwrap_or_else(|| self.weight())
     }
 
-    /// Its size, in a recording's order and in pictures.
+    /// Its sum or its count, which orders a recording's rows and sets its width in a flame graph.
     pub(crate) fn weight(&self) -> i128 {
         match self.figures {
             Figures::Sum(number) | Figures::Value(Value::Integer(number, _)) => number,

@@ -19,7 +19,7 @@ use super::features::Features;
 use super::fetch::{Argument, LONGEST_STRING};
 use super::group::Group;
 use super::probe::{Probe, Probes};
-use super::reader::{HIT_LANE, Progress, Reader, TASK_LANE};
+use super::reader::{HIT_LANE, Progress, RingReader, TASK_LANE};
 use super::run::Run;
 use super::stream::{Installer, Stream};
 use super::tasks::Tasks;
@@ -96,7 +96,7 @@ pub fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
     let is_timer =
         |stream: &Stream| matches!(probes[stream.probes[0]].trigger, Trigger::Timer { .. });
     progress.received = streams.iter().map(|stream| (!is_timer(stream)).then_some(0)).collect();
-    let reader = Reader {
+    let reader = RingReader {
         evaluator: Evaluator::new(plan),
         tasks,
         probes,

@@ -34,7 +34,7 @@ const ROOMIEST_STACK: usize = 128;
 
 pub(super) type Emit<'e> = &'e mut dyn FnMut(&[u8]);
 
-pub(super) struct Reader<'a> {
+pub(super) struct RingReader<'a> {
     pub(super) evaluator: Evaluator<'a>,
     pub(super) tasks: Tasks,
     pub(super) probes: Vec<Probe<'a>>,
@@ -68,7 +68,7 @@ pub(super) struct Progress {
     stacks: [Vec<u64>; 2],
 }
 
-impl Reader<'_> {
+impl RingReader<'_> {
     pub(super) fn take(&mut self, record: &Record<'_>, emit: Emit<'_>) {
         self.tick_until(record.time, emit);
         self.tasks.advance_to(record.time);

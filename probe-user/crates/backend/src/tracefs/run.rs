@@ -15,7 +15,7 @@ use probe_host::sys::perf_ring::Rings;
 
 use super::group::{Group, Profile};
 use super::per_cpu::Counts;
-use super::reader::Reader;
+use super::reader::RingReader;
 use crate::confinement::Confinement;
 use crate::intervals::Intervals;
 use crate::{Backend, Batch, Refusal};
@@ -27,7 +27,7 @@ const PAUSE: Duration = Duration::from_millis(1);
 /// The fields drop in their order: tracefs lets go of an event only once perf has.
 pub(super) struct Run<'a> {
     pub(super) refusals: Vec<Refusal>,
-    pub(super) reader: Reader<'a>,
+    pub(super) reader: RingReader<'a>,
     pub(super) rings: Rings,
     /// Records that handlers sent while no batch was at hand.
     pub(super) waiting: VecDeque<Vec<u8>>,
@@ -88,7 +88,7 @@ impl Run<'_> {
 
     /// The hits that perf counted, less the records that came and the losses that it reported.
     fn unreported(&self) -> Result<i64> {
-        let Reader { streams, progress, .. } = &self.reader;
+        let RingReader { streams, progress, .. } = &self.reader;
         let mut gap = 0i64.saturating_sub_unsigned(progress.lost);
         for (stream, received) in streams.iter().zip(&progress.received) {
             let sent = stream.events.counts().doing(|| "read an event's count")?.sent;

@@ -9,14 +9,13 @@ use gimli::{
 };
 use probe_common::arch::Register;
 
+use super::dwarf::SectionBytes;
 use super::elf::Elf;
 
-type Reader = gimli::EndianSlice<'static, LittleEndian>;
-
 pub struct Frames {
-    eh_frame: Table<EhFrame<Reader>>,
+    eh_frame: Table<EhFrame<SectionBytes>>,
     debug_frame: Option<&'static Elf>,
-    parsed_debug_frame: OnceCell<Table<DebugFrame<Reader>>>,
+    parsed_debug_frame: OnceCell<Table<DebugFrame<SectionBytes>>>,
 }
 
 struct Table<S> {
@@ -78,7 +77,7 @@ impl Frames {
         Self { eh_frame, debug_frame, parsed_debug_frame: OnceCell::new() }
     }
 
-    fn debug_frame(&self) -> &Table<DebugFrame<Reader>> {
+    fn debug_frame(&self) -> &Table<DebugFrame<SectionBytes>> {
         self.parsed_debug_frame.get_or_init(|| {
             let bytes = self.debug_frame.map_or(&[][..], |elf| elf.section_data(".debug_frame"));
             Table::new(DebugFrame::new(bytes, LittleEndian), BaseAddresses::default())
@@ -134,7 +133,7 @@ impl Frames {
     }
 }
 
-impl<S: UnwindSection<Reader>> Table<S> {
+impl<S: UnwindSection<SectionBytes>> Table<S> {
     fn new(section: S, bases: BaseAddresses) -> Self {
         let (mut entries, mut listed, mut last_cie) = (Vec::new(), section.entries(&bases), None);
         while let Ok(Some(entry)) = listed.next() {

@@ -8,7 +8,7 @@ use super::symbols::{Symbol, SymbolKind};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
-pub(super) struct Row {
+pub(super) struct SymbolRow {
     pub(super) address: u64,
     size: u64,
     /// In the text: where the name starts, where it ends, and where the version after it ends.
@@ -26,7 +26,7 @@ struct Stem {
 
 #[derive(Default)]
 pub(super) struct SymbolTable {
-    pub(super) rows: &'static [Row],
+    pub(super) rows: &'static [SymbolRow],
     /// By hash.
     stems: &'static [Stem],
     text: &'static str,
@@ -36,7 +36,7 @@ impl SymbolTable {
     /// Keeps their order.
     pub(super) fn encode(symbols: &[Symbol]) -> Vec<u8> {
         let mut text = String::new();
-        let row = |symbol: &Symbol| Row {
+        let row = |symbol: &Symbol| SymbolRow {
             address: symbol.address,
             size: symbol.size,
             bounds: ["", symbol.name, symbol.version.unwrap_or_default()].map(|part| {
@@ -46,7 +46,7 @@ impl SymbolTable {
             kind: symbol.kind as u8,
             is_global: symbol.is_global.into(),
         };
-        let rows: Vec<Row> = symbols.iter().map(row).collect();
+        let rows: Vec<SymbolRow> = symbols.iter().map(row).collect();
         let stem = |(row, symbol): (u32, &Symbol)| Stem { hash: hash(symbol.stem()), row };
         let mut stems: Vec<Stem> = (0..).zip(symbols).map(stem).collect();
         stems.sort_unstable_by_key(|stem| u64::from(stem.hash) << 32 | u64::from(stem.row));
@@ -61,7 +61,7 @@ impl SymbolTable {
         Some(Self { rows, stems, text: str::from_utf8(rest).ok()? })
     }
 
-    pub(super) fn symbol(&self, row: &Row) -> Symbol {
+    pub(super) fn symbol(&self, row: &SymbolRow) -> Symbol {
         let [start, name_end, end] = { row.bounds }.map(|bound| bound as usize);
         Symbol {
             name: self.text.get(start..name_end).unwrap_or_default(),

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::elf::Elf;
 use super::stored::Stored;
-use super::symbol_table::{Row, SymbolTable};
+use super::symbol_table::{SymbolRow, SymbolTable};
 
 /// From so many on, symbols are read faster from the cache than from their file.
 const MANY: usize = 20_000;
@@ -146,11 +146,11 @@ impl Symbols {
         Self(SymbolTable::decode(bytes).unwrap_or_default())
     }
 
-    fn of_rows(&self, rows: &'static [Row]) -> impl DoubleEndedIterator<Item = Symbol> {
+    fn of_rows(&self, rows: &'static [SymbolRow]) -> impl DoubleEndedIterator<Item = Symbol> {
         rows.iter().map(|row| self.0.symbol(row))
     }
 
-    fn rows_up_to(&self, address: u64) -> &'static [Row] {
+    fn rows_up_to(&self, address: u64) -> &'static [SymbolRow] {
         &self.0.rows[..self.0.rows.partition_point(|row| { row.address } <= address)]
     }
 

@@ -1,4 +1,4 @@
-//! The flame graph: an SVG that is whole without its script, and fills the width of its window.
+//! The flame graph: an SVG that can be read without its script, and fills the width of its window.
 
 use super::{Layer, Origin, Picture, inert};
 

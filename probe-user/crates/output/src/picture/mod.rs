@@ -74,7 +74,7 @@ impl Picture {
         *total = total.saturating_add(weight);
     }
 
-    /// The first sum, else the first table with stacks; and then the same in every interval.
+    /// Picks the first sum, or else the first table with stacks. Later intervals use the same table.
     fn choose<'t>(&mut self, tables: &'t [Table]) -> Option<&'t Table> {
         if self.source.is_none() {
             let is_weight =

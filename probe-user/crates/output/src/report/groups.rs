@@ -18,7 +18,7 @@ const MOST_LEAVES: usize = 10;
 pub(super) enum Detail {
     None,
     Leaves,
-    /// They are part of the key.
+    /// The stacks are part of the key.
     Stacks,
 }
 
@@ -87,7 +87,8 @@ impl Groups {
     }
 }
 
-/// A value's name has lost the `$` that it was typed with, but `$pid` is never a variable `pid`.
+/// A recording names the value `$retval` as `retval`. But `$pid` and the like keep their `$`, so
+/// that they never match a variable called `pid`.
 pub(super) fn value_name(field: &str) -> &str {
     field.strip_prefix('$').filter(|bare| !CONTEXT.contains(bare)).unwrap_or(field)
 }

@@ -14,7 +14,7 @@ use crate::SCHEMA;
 pub(super) const LONGEST_LINE: u64 = 512 << 20;
 /// What the kernel sends for an event is at most 60 KiB, and a value grows as it is read back.
 const LONGEST_EVENT: usize = 16 << 20;
-/// So much of a line shows whether it can be a record.
+/// This much of a line is read first, to see whether it can be a record at all.
 const FIRST_PART: u64 = 8 << 10;
 
 const HOW_TO_RECORD: &str =

@@ -23,7 +23,7 @@ use values::Shapes;
 
 use crate::{Format, Printer, Round, Row, Screen, Start, Table, Value, losses};
 
-/// Each is a level of the tree.
+/// Each field of `--sort` is a level of the tree, which is drawn recursively.
 const MAX_SORT_FIELDS: usize = 64;
 /// More tables of one interval are printed in several parts.
 const MOST_TABLES_TOGETHER: usize = 1024;
@@ -46,7 +46,7 @@ pub struct Request {
 /// Where a report goes.
 pub trait Destination {
     fn screen(&self) -> Screen;
-    /// Tells whether anyone still reads.
+    /// Returns `false` once the reader has closed the pipe.
     fn write(&mut self, bytes: &[u8]) -> Result<bool>;
 }
 

@@ -31,7 +31,7 @@ impl Record {
     }
 }
 
-/// All that a newer `start` is sure to share with ours.
+/// The only field that a `start` record of a newer schema is sure to have.
 #[derive(Deserialize)]
 pub(super) struct Schema {
     pub(super) schema: u64,

@@ -24,7 +24,8 @@ impl Statuses {
     }
 }
 
-/// The entries whose paths start alike. No path is put together, since names can be long.
+/// The entries whose paths share their first `walked` bytes. Paths are never built, since names
+/// can be long.
 #[derive(Clone, Copy)]
 pub(super) struct Subtree<'a> {
     entries: &'a [(String, Status)],

@@ -115,7 +115,7 @@ pub(super) fn compare_leaves(left: &[Named<'_>], right: &[Named<'_>], order: Ord
 /// What a value counts as in an order, whichever way it is spelled.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Rank<'a> {
-    /// The nearest float as an integer of the same order, then what that rounded away.
+    /// The nearest float, as bits that sort like it, and then the exact integer to break ties.
     Number(i64, i128),
     Text(&'a [u8]),
     Stack(&'a Stack),

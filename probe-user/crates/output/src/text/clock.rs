@@ -33,7 +33,7 @@ impl Clock {
     pub(super) fn push_precise(&mut self, out: &mut Vec<u8>, time: u64) {
         out.extend_from_slice(self.time_of_day(time).as_bytes());
         let micros = self.since_epoch(time).rem_euclid(NS_PER_SECOND) as u32 / 1000;
-        // A leading 1 keeps the zeros, and the point takes its place.
+        // Adding a million pads the microseconds with zeros. The decimal point replaces its 1.
         let point = out.len();
         crate::push_number(out, 1_000_000 + micros);
         out[point] = b'.';

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag};
 
-use super::{DieId, Language, Reader, Unit, text};
+use super::{DieId, Language, SectionBytes, Unit, text};
 use crate::debuginfo::names::demangle;
 
 /// A concrete entry leads to an abstract one and on to a declaration; longer chains are damage.
@@ -13,11 +13,11 @@ const MAX_ORIGINS: usize = 8;
 #[derive(Clone)]
 pub struct Die {
     pub unit: &'static Unit,
-    pub(super) entry: DebuggingInformationEntry<Reader>,
+    pub(super) entry: DebuggingInformationEntry<SectionBytes>,
 }
 
 impl Die {
-    pub(super) fn new(unit: &'static Unit, entry: DebuggingInformationEntry<Reader>) -> Self {
+    pub(super) fn new(unit: &'static Unit, entry: DebuggingInformationEntry<SectionBytes>) -> Self {
         Self { unit, entry }
     }
 
@@ -29,7 +29,7 @@ impl Die {
         self.entry.tag()
     }
 
-    pub(super) fn own(&self, name: DwAt) -> Option<AttributeValue<Reader>> {
+    pub(super) fn own(&self, name: DwAt) -> Option<AttributeValue<SectionBytes>> {
         self.entry.attr_value(name)
     }
 

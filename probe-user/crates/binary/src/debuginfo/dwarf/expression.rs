@@ -8,7 +8,7 @@ use probe_common::arch::Register;
 use probe_common::plan::{BinaryOp, Expr, Space, UnaryOp};
 
 use super::location::{Description, Position};
-use super::{Die, Reader, Scope, Unit};
+use super::{Die, Scope, SectionBytes, Unit};
 use crate::debuginfo::location::Location;
 use crate::types::{Kind, Type};
 
@@ -98,7 +98,7 @@ impl Translator<'_> {
     fn run(
         &mut self,
         unit: &'static Unit,
-        expression: Expression<Reader>,
+        expression: Expression<SectionBytes>,
         start: usize,
         state: State,
     ) -> Location {
@@ -115,7 +115,7 @@ impl Translator<'_> {
     fn run_nested(
         &mut self,
         unit: &'static Unit,
-        expression: Expression<Reader>,
+        expression: Expression<SectionBytes>,
         mut at: usize,
         mut state: State,
     ) -> Translated<Location> {
@@ -162,7 +162,7 @@ impl Translator<'_> {
     fn step(
         &mut self,
         unit: &'static Unit,
-        operation: Operation<Reader>,
+        operation: Operation<SectionBytes>,
         state: &mut State,
     ) -> Translated<()> {
         let generic = |value| Item { value, ty: Number::Generic };
@@ -289,7 +289,7 @@ impl Translator<'_> {
         }
     }
 
-    fn entry_value(&mut self, unit: &'static Unit, expression: Expression<Reader>) -> Item {
+    fn entry_value(&mut self, unit: &'static Unit, expression: Expression<SectionBytes>) -> Item {
         let mut operations = expression.operations(unit.raw().encoding());
         let (first, is_alone) = (operations.next(), operations.next() == Ok(None));
         let was_at_entry = std::mem::replace(&mut self.at_entry, true);
@@ -360,7 +360,7 @@ impl Item {
     }
 }
 
-fn referenced(unit: &Unit, reference: AttributeValue<Reader>) -> Translated<Die> {
+fn referenced(unit: &Unit, reference: AttributeValue<SectionBytes>) -> Translated<Die> {
     unit.target(reference).and_then(|id| unit.dwarf.die(id)).ok_or(MALFORMED)
 }
 
@@ -383,7 +383,7 @@ fn number(unit: &'static Unit, base_type: UnitOffset) -> Option<Number> {
 }
 
 fn arithmetic(
-    operation: &Operation<Reader>,
+    operation: &Operation<SectionBytes>,
     state: &mut State,
     is_from_gcc: bool,
     width: u8,

@@ -6,7 +6,7 @@ use gimli::{DebugInfoOffset, DebugTypeSignature, Section, UnitHeader, UnitType};
 use rustc_hash::FxHashMap;
 
 use super::units::Sections;
-use super::{DieId, Files, Reader};
+use super::{DieId, Files, SectionBytes};
 
 /// From this size on, the starts are kept in the cache: a walk to them touches most of the file.
 const LARGE_INFO: usize = 8 << 20;
@@ -17,7 +17,7 @@ pub(super) struct Headers {
     main: &'static Sections,
     own: &'static [Start],
     supplement: &'static [Start],
-    types: Vec<UnitHeader<Reader>>,
+    types: Vec<UnitHeader<SectionBytes>>,
     signatures: OnceLock<FxHashMap<DebugTypeSignature, DieId>>,
 }
 
@@ -49,7 +49,7 @@ impl Headers {
     }
 
     /// A unit's header, and the sections that it is in.
-    pub(super) fn get(&self, unit: u32) -> Option<(&'static Sections, UnitHeader<Reader>)> {
+    pub(super) fn get(&self, unit: u32) -> Option<(&'static Sections, UnitHeader<SectionBytes>)> {
         let at = |sections: &'static Sections, start: &Start| {
             let offset = DebugInfoOffset(usize::from_le_bytes(*start));
             Some((sections, sections.debug_info.header_from_offset(offset).ok()?))

@@ -7,7 +7,7 @@ use gimli::{AttributeValue, Expression, Operation, RawLocListEntry, Reader as _}
 use probe_common::arch::Register;
 use probe_common::plan::Expr;
 
-use super::{Die, Reader, Scope, Unit};
+use super::{Die, Scope, SectionBytes, Unit};
 use crate::arch::abi;
 use crate::debuginfo::location::Location;
 use crate::types::Kind;
@@ -30,7 +30,7 @@ pub struct Position {
 #[derive(Clone)]
 pub enum Description {
     Known(Location),
-    Expression { unit: &'static Unit, expression: Expression<Reader>, is_from_list: bool },
+    Expression { unit: &'static Unit, expression: Expression<SectionBytes>, is_from_list: bool },
 }
 
 impl Description {
@@ -84,7 +84,7 @@ impl Description {
 
     /// It is one object for all calls.
     pub fn is_static(&self) -> bool {
-        let is_fixed = |operation: &Operation<Reader>| {
+        let is_fixed = |operation: &Operation<SectionBytes>| {
             matches!(
                 operation,
                 Operation::Address { .. } | Operation::AddressIndex { .. } | Operation::TLS
@@ -137,7 +137,7 @@ impl Description {
         }
     }
 
-    fn operations(&self) -> impl Iterator<Item = Operation<Reader>> {
+    fn operations(&self) -> impl Iterator<Item = Operation<SectionBytes>> {
         let operations = match self {
             Self::Known(_) => None,
             Self::Expression { unit, expression, .. } => {
@@ -232,7 +232,10 @@ impl Die {
     }
 
     /// The entries of a location list. One that holds everywhere else comes last.
-    fn list(&self, list: AttributeValue<Reader>) -> Vec<(Range<Position>, Expression<Reader>)> {
+    fn list(
+        &self,
+        list: AttributeValue<SectionBytes>,
+    ) -> Vec<(Range<Position>, Expression<SectionBytes>)> {
         let unit = self.unit.raw();
         let Some(mut entries) = unit
             .attr_locations_offset(list)
@@ -289,7 +292,7 @@ impl Die {
     }
 
     /// gcc lists a pair of views for each entry of the location list.
-    fn views(&self) -> Option<Reader> {
+    fn views(&self) -> Option<SectionBytes> {
         let offset = self.entry.attr(dw::DW_AT_GNU_locviews)?.offset_value()?;
         let mut views = self.unit.location_lists();
         // In split DWARF 5, the offset counts from the end of the section's header.

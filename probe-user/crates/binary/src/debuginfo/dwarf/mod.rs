@@ -44,7 +44,8 @@ use super::names::MAX_NAME;
 use super::stored::Stored;
 use crate::types::Type;
 
-type Reader = gimli::EndianSlice<'static, gimli::LittleEndian>;
+/// The one reader type that gimli is used with.
+pub(super) type SectionBytes = gimli::EndianSlice<'static, gimli::LittleEndian>;
 
 /// Names an entry across runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Pod, Zeroable)]
@@ -197,7 +198,7 @@ impl Files {
 }
 
 /// A name or a path, cut at the limit.
-fn cut(name: Reader) -> &'static [u8] {
+fn cut(name: SectionBytes) -> &'static [u8] {
     match name.slice().split_at_checked(MAX_NAME) {
         Some((start, _)) => {
             start.utf8_chunks().next().map_or(&[], |chunk| chunk.valid().as_bytes())
@@ -206,6 +207,6 @@ fn cut(name: Reader) -> &'static [u8] {
     }
 }
 
-fn text(reader: Reader) -> Option<&'static str> {
+fn text(reader: SectionBytes) -> Option<&'static str> {
     str::from_utf8(cut(reader)).ok()
 }

@@ -4,11 +4,14 @@ use std::ops::Range;
 
 use gimli::DebuggingInformationEntry;
 
-use super::{Reader, Unit};
+use super::{SectionBytes, Unit};
 
 impl Unit {
     /// In the order given.
-    pub(super) fn ranges(&self, entry: &DebuggingInformationEntry<Reader>) -> Vec<Range<u64>> {
+    pub(super) fn ranges(
+        &self,
+        entry: &DebuggingInformationEntry<SectionBytes>,
+    ) -> Vec<Range<u64>> {
         let mut found = Vec::new();
         if let Ok(mut ranges) = self.raw().die_ranges(entry) {
             while let Ok(Some(range)) = ranges.next()

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::index::{CodeSpan, Index};
 use super::scan_globals::scan_globals;
-use super::{Die, DieId, Dwarf, Language, Reader, Unit, cut, lines, text};
+use super::{Die, DieId, Dwarf, Language, SectionBytes, Unit, cut, lines, text};
 use crate::debuginfo::names::short_name;
 use crate::types::Tag;
 
@@ -157,10 +157,10 @@ impl Findings {
 /// Walks a unit's entries, and can leap over an entry's children.
 pub(super) struct Walk<'a> {
     unit: &'a Unit,
-    raw: EntriesRaw<'a, Reader>,
+    raw: EntriesRaw<'a, SectionBytes>,
     /// The depth at which `raw` started.
     base: isize,
-    pub(super) entry: DebuggingInformationEntry<Reader>,
+    pub(super) entry: DebuggingInformationEntry<SectionBytes>,
 }
 
 impl<'a> Walk<'a> {
@@ -207,7 +207,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn leap(&mut self, sibling: Option<AttributeValue<Reader>>) -> gimli::Result<()> {
+    fn leap(&mut self, sibling: Option<AttributeValue<SectionBytes>>) -> gimli::Result<()> {
         if let Some(AttributeValue::UnitRef(offset)) = sibling
             && offset > self.entry.offset
         {
@@ -225,7 +225,7 @@ impl<'a> Walk<'a> {
 /// The name of an entry or its origins, without keeping the scanned unit in memory.
 fn entry_name(
     unit: &Unit,
-    entry: &DebuggingInformationEntry<Reader>,
+    entry: &DebuggingInformationEntry<SectionBytes>,
     hops: u8,
 ) -> Option<&'static [u8]> {
     if let Some(name) = entry.attr_value(dw::DW_AT_name) {

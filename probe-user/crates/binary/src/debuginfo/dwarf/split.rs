@@ -8,12 +8,12 @@ use gimli::{DwarfPackage, SectionId};
 use rustc_hash::FxHashMap;
 
 use super::units::{Sections, load_sections, reader};
-use super::{Files, Reader, text};
+use super::{Files, SectionBytes, text};
 use crate::debuginfo::elf::Elf;
 
 #[derive(Default)]
 pub(super) struct SplitFiles {
-    package: OnceLock<Option<DwarfPackage<Reader>>>,
+    package: OnceLock<Option<DwarfPackage<SectionBytes>>>,
     /// By real path. Each index parses a unit anew, and a process may have only so many mappings.
     loose: Mutex<FxHashMap<PathBuf, &'static Sections>>,
     missing: Mutex<BTreeSet<String>>,
@@ -28,8 +28,8 @@ impl SplitFiles {
         &self,
         files: &Files,
         main: &Sections,
-        skeleton: &gimli::Unit<Reader>,
-    ) -> Option<(&'static Sections, gimli::Unit<Reader>)> {
+        skeleton: &gimli::Unit<SectionBytes>,
+    ) -> Option<(&'static Sections, gimli::Unit<SectionBytes>)> {
         let name = Path::new(text(main.attr_string(skeleton, skeleton.dwo_name().ok()??).ok()?)?);
         let recorded = Path::new(skeleton.comp_dir.and_then(text).unwrap_or_default()).join(name);
         let packaged =
@@ -63,7 +63,7 @@ impl SplitFiles {
         Some(self.loose.lock().ok()?.entry(path).or_insert(Box::leak(Box::new(sections))))
     }
 
-    fn package(&self, files: &Files) -> Option<&DwarfPackage<Reader>> {
+    fn package(&self, files: &Files) -> Option<&DwarfPackage<SectionBytes>> {
         let open = || {
             let beside = files.binary.with_added_extension("dwp");
             let folders = files.more_folders.iter();

@@ -12,7 +12,7 @@ use super::headers::Headers;
 use super::lines::LineTable;
 use super::scan::{Container, UnitGlobals};
 use super::split::SplitFiles;
-use super::{Die, DieId, Dwarf, Files, Reader, text};
+use super::{Die, DieId, Dwarf, Files, SectionBytes, text};
 use crate::debuginfo::allowance::Allowance;
 use crate::debuginfo::elf::Elf;
 
@@ -21,7 +21,7 @@ use crate::debuginfo::elf::Elf;
 const MAX_ITEMS_PER_BYTE: u64 = 8;
 const SPARE_ITEMS: u64 = 1_000_000;
 
-pub(super) type Sections = gimli::Dwarf<Reader>;
+pub(super) type Sections = gimli::Dwarf<SectionBytes>;
 
 pub(super) struct Units {
     main: &'static Sections,
@@ -37,9 +37,9 @@ pub struct Unit {
     pub(super) dwarf: &'static Dwarf,
     pub(super) id: u32,
     sections: &'static Sections,
-    unit: gimli::Unit<Reader>,
+    unit: gimli::Unit<SectionBytes>,
     /// For split DWARF: the stub in the binary, which has the line table.
-    skeleton: Option<gimli::Unit<Reader>>,
+    skeleton: Option<gimli::Unit<SectionBytes>>,
     pub language: Language,
     pub is_from_gcc: bool,
     /// Go compiled it without `-N`.
@@ -143,7 +143,7 @@ impl Units {
 }
 
 impl Unit {
-    pub(super) fn raw(&self) -> UnitRef<'_, Reader> {
+    pub(super) fn raw(&self) -> UnitRef<'_, SectionBytes> {
         self.unit.unit_ref(self.sections)
     }
 
@@ -152,14 +152,14 @@ impl Unit {
     }
 
     /// The unit that has the line program.
-    pub(super) fn line_owner(&self) -> UnitRef<'_, Reader> {
+    pub(super) fn line_owner(&self) -> UnitRef<'_, SectionBytes> {
         self.skeleton
             .as_ref()
             .map_or(self.raw(), |skeleton| skeleton.unit_ref(self.dwarf.units().main))
     }
 
     /// The section that holds this unit's location lists and their views. gimli reads only the lists.
-    pub(super) fn location_lists(&self) -> Reader {
+    pub(super) fn location_lists(&self) -> SectionBytes {
         let mut sections = Vec::new();
         self.sections.locations.borrow(|section| sections.push(*section));
         sections.get(usize::from(self.unit.header.version() >= 5)).copied().unwrap_or(reader(&[]))
@@ -178,7 +178,7 @@ impl Unit {
     }
 
     /// The entry that an attribute refers to.
-    pub(super) fn target(&self, reference: AttributeValue<Reader>) -> Option<DieId> {
+    pub(super) fn target(&self, reference: AttributeValue<SectionBytes>) -> Option<DieId> {
         let headers = &self.dwarf.units().headers;
         match reference {
             AttributeValue::UnitRef(offset) => Some(self.id_of(offset)),
@@ -196,7 +196,7 @@ impl Unit {
 }
 
 impl Language {
-    fn of(attribute: Option<AttributeValue<Reader>>) -> Self {
+    fn of(attribute: Option<AttributeValue<SectionBytes>>) -> Self {
         use gimli::constants as dw;
         let Some(AttributeValue::Language(language)) = attribute else { return Self::Other };
         match language {
@@ -215,8 +215,8 @@ impl Language {
     }
 }
 
-pub(super) fn reader(bytes: &'static [u8]) -> Reader {
-    Reader::new(bytes, gimli::LittleEndian)
+pub(super) fn reader(bytes: &'static [u8]) -> SectionBytes {
+    SectionBytes::new(bytes, gimli::LittleEndian)
 }
 
 pub(super) fn load_sections(

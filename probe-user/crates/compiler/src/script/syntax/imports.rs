@@ -16,7 +16,7 @@ use crate::script::ast::{Mark, SourceFile};
 use crate::script::library::HELPERS;
 use crate::script::limits::{MAX_IMPORT_DEPTH, MAX_TEXT_LEN};
 
-struct Reader<'p> {
+struct ScriptLoader<'p> {
     parameters: &'p Parameters,
     items: Items,
     /// The full paths of files, and the names of helpers. Each is read once.
@@ -29,12 +29,12 @@ pub(super) fn read_all(source: SourceFile, parameters: &Parameters) -> Result<It
     let own_path = source.name.as_ref().filter(|_| parameters.folder.is_some());
     let seen = own_path.and_then(|path| Path::new(path).canonicalize().ok()).into_iter().collect();
     let mut reader =
-        Reader { parameters, items: Items::default(), seen, text_len: 0, expanded_tokens: 0 };
+        ScriptLoader { parameters, items: Items::default(), seen, text_len: 0, expanded_tokens: 0 };
     reader.read(source, parameters.folder.as_deref(), 0)?;
     Ok(reader.items)
 }
 
-impl Reader<'_> {
+impl ScriptLoader<'_> {
     fn read(&mut self, source: SourceFile, folder: Option<&Path>, depth: usize) -> Result<()> {
         self.text_len += source.text.len();
         if self.text_len > MAX_TEXT_LEN {
