@@ -1,7 +1,9 @@
 //! Compiles the probes of `attach` and the scripts of `run` to a plan.
 
 pub mod compile;
+mod installer;
 pub mod lang;
 pub mod places;
 pub mod script;
+mod spans;
 pub mod values;

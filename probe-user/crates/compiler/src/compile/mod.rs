@@ -1,23 +1,12 @@
 //! The front end of `attach` and `explain`: from a request to a plan.
 
-mod call_row;
-mod call_table;
-mod calls;
 mod coverage;
-mod installer;
-mod marks;
 mod naming;
-mod parts;
 mod request;
-mod returns;
-mod shared_stack;
-mod shifting;
 mod site;
 mod stacks;
 mod tables;
-mod tail_calls;
 
-pub use calls::install;
 use coverage::Coverage;
 use probe_common::plan::{Plan, PlanBuilder};
 use probe_common::site_info::{SiteInfo, SiteKind};

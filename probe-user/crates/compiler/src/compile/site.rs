@@ -14,8 +14,9 @@ use probe_host::error::{Error, Result};
 use super::coverage::Coverage;
 use super::naming::{Naming, names};
 use super::tables::Tables;
-use super::{Manner, Request, calls};
+use super::{Manner, Request};
 use crate::lang::ast::{Argument, ExprKind};
+use crate::spans;
 use crate::values::{Captured, Lowerer, Operand};
 
 pub(super) struct SiteCompiler<'a> {
@@ -47,7 +48,7 @@ impl SiteCompiler<'_> {
             None => self.event(exprs)?,
         });
         let spot = self.lowerer.spot;
-        let error = calls::install(self.lowerer, self.id, Scoping::Scoped, body)?;
+        let error = spans::install(self.lowerer, self.id, Scoping::Scoped, body)?;
         Ok(SiteInfo { id: self.id, values: self.values, error, ..spot.info() })
     }
 

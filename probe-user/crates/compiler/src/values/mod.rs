@@ -3,7 +3,6 @@
 mod advice;
 mod arithmetic;
 mod assignments;
-mod call_state;
 mod capture;
 mod context;
 mod convention;
@@ -19,6 +18,7 @@ mod namespaces;
 mod operand;
 mod parameters;
 mod returns;
+mod span;
 mod stack_slots;
 mod statics;
 mod strings;
@@ -26,8 +26,6 @@ mod type_names;
 mod variables;
 
 pub(crate) use arithmetic::plan_op;
-pub use call_state::Caller;
-pub(crate) use call_state::{CallState, call_key};
 pub(crate) use capture::Captured;
 pub(crate) use context::BARE_WORDS;
 pub(crate) use copying::{copy_into, guarded, possible_absences};
@@ -38,6 +36,7 @@ use probe_binary::debuginfo::binary::Binary;
 use probe_common::plan::PlanBuilder;
 use probe_common::plan::{HandlerBuilder, Space};
 use probe_host::error::TextRange;
+pub(crate) use span::{Span, SpanKey};
 pub use strings::literal;
 pub(crate) use strings::{string_into, string_room};
 pub(crate) use type_names::derived_from;
@@ -76,8 +75,8 @@ pub struct Lowerer<'a> {
     pub spot: &'a Spot,
     pub plan: &'a mut PlanBuilder,
     pub builder: HandlerBuilder,
-    /// What the function's entry must save for this site, if anything.
-    pub call: Option<CallState>,
+    /// The span that this site is in or closes, if it needs anything from where that opened.
+    pub(crate) span: Option<Span>,
     /// The members that were macros, with the paths that they stand for.
     pub(crate) expansions: Vec<(TextRange, String)>,
     /// Whether errors are worth the search for suggestions: most sites of a glob show none.
@@ -93,7 +92,7 @@ impl<'a> Lowerer<'a> {
             spot,
             plan,
             builder: HandlerBuilder::default(),
-            call: None,
+            span: None,
             expansions: Vec::new(),
             gives_advice: true,
             visible: None,

@@ -92,7 +92,7 @@ impl<'a> Lowerer<'a> {
         })?;
         // A filter and a table must see the same value.
         let fresh = self.builder.local();
-        let now = Expr::Local(*self.call_state()?.now.get_or_insert(fresh));
+        let now = Expr::Local(*self.span()?.now.get_or_insert(fresh));
         Ok(nanoseconds(now.binary(BinaryOp::Sub, start.location.bits(0, 64)), start.space)
             .in_form(Form::Styled(Style::Duration)))
     }

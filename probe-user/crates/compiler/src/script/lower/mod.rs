@@ -45,8 +45,9 @@ use variables::{Variable, VariableKey, VariableType};
 
 use super::ast::{Mark, Script};
 use super::limits::{MAX_STRING_LEN, weight};
-use crate::compile::{Compiled, install};
+use crate::compile::Compiled;
 use crate::places::Targets;
+use crate::spans::install;
 use crate::values::{Limits, Lowerer, Surroundings};
 
 /// Types only ever widen, and real scripts settle in two or three rounds.

@@ -11,14 +11,14 @@
 use probe_binary::arch;
 use probe_common::arch::Register;
 use probe_common::plan::{
-    BinaryOp, BufferId, Counter, Expr, HandlerBuilder, Span, Stmt, TableId, Width,
+    BinaryOp, BufferId, Counter, Expr, HandlerBuilder, Space, Span as BufferRange, Stmt, TableId,
+    Width,
 };
 
-use super::call_row::word_at;
-use super::installer::Installer;
-use super::returns::frame_at_entry;
+use crate::installer::Installer;
+use crate::installer::call_at_entry;
 use crate::places::CodeSpot;
-use crate::values::CallState;
+use crate::values::{Span, SpanKey};
 
 /// These rows have tables of their own, so that those of dead calls evict no live one.
 const MAX_SET_ASIDE: u32 = 8192;
@@ -30,36 +30,37 @@ const STACK_WORDS: u64 = 8;
 const REGISTERS: u32 = 0;
 const CALLER: u32 = 8;
 
-pub(super) struct SharedStack<'a> {
+pub(super) struct Fibers<'a> {
     code: &'a CodeSpot,
+    key: SpanKey,
     /// The hashes in the row that the entry saves.
-    hashes: Span,
+    hashes: BufferRange,
     /// The registers that a return has as the entry's probe saw them.
     preserved: Vec<Register>,
 }
 
-impl<'a> SharedStack<'a> {
+impl<'a> Fibers<'a> {
     /// Makes room in the call's row. Go has no callee-saved registers, and no such fibers.
     pub(super) fn new(
         code: &'a CodeSpot,
-        state: &mut CallState,
+        span: &mut Span,
         builder: &mut HandlerBuilder,
     ) -> Option<Self> {
         let binary = code.binary;
-        if state.is_empty() || !binary.is_user() || binary.is_go_at(code.address()) {
+        if span.carried.is_empty() || !binary.is_user() || binary.is_go_at(code.address()) {
             return None;
         }
         let bytes = |range| binary.code(&range).unwrap_or_default();
         let pieces = Vec::from_iter(binary.extent(code.address()).into_iter().map(bytes));
         let start = code.function_start().map_or(code.address(), |start| start.address());
         let preserved = arch::preserved_registers(&pieces, bytes(start..code.address()));
-        Some(Self { code, hashes: state.extend_row(builder, 16), preserved })
+        Some(Self { code, key: span.key, hashes: span.carried.extend(builder, 16), preserved })
     }
 
     /// The steps of the entry that put the hashes in its row.
     pub(super) fn keep_hashes(&self) -> Stmt {
         let registers = self.hash(self.hashes.buffer, REGISTERS);
-        let caller = caller_hash(registers, frame_at_entry(self.code));
+        let caller = caller_hash(registers, call_at_entry(self.code));
         let steps = vec![
             self.hashes.poke(REGISTERS, Width::W64, self.registers()),
             self.hashes.poke(CALLER, Width::W64, caller),
@@ -71,15 +72,16 @@ impl<'a> SharedStack<'a> {
     pub(super) fn set_aside(
         &self,
         installer: &mut Installer<'_>,
-        state: &mut CallState,
+        span: &mut Span,
         is_live: impl FnOnce(BufferId) -> Expr,
     ) -> Vec<Stmt> {
-        let builder = &mut state.entry_builder;
-        let (value, found) = (builder.buffer(builder.size(state.saved)).buffer, builder.local());
-        let (frame, caller) = (frame_at_entry(self.code), self.code.caller());
-        let (_, lookup) = installer.look_up(builder, caller, frame.clone(), (value, found));
+        let builder = &mut span.carried.builder;
+        let (value, found) =
+            (builder.buffer(builder.size(span.carried.saved)).buffer, builder.local());
+        let frame = call_at_entry(self.code);
+        let (_, lookup) = installer.look_up(builder, self.key, frame.clone(), (value, found));
         let (key, mut keep) =
-            installer.inner_key(builder, caller, frame.clone(), self.hash(value, REGISTERS));
+            installer.other_row_key(builder, self.key, frame.clone(), self.hash(value, REGISTERS));
         keep.push(Stmt::Store { table: table(installer), key: Some(key), value, stored: None });
         keep.extend(self.note_displaced(installer, builder, frame, value));
         vec![lookup, Stmt::when(Expr::Local(found).and_then(is_live(value)), keep)]
@@ -90,19 +92,25 @@ impl<'a> SharedStack<'a> {
     pub(super) fn take_back(
         &self,
         installer: &mut Installer<'_>,
-        state: &CallState,
+        span: &Span,
         builder: &mut HandlerBuilder,
         frame: Expr,
         take_latest: Stmt,
     ) -> Vec<Stmt> {
         let (table, hash, was_aside) = (table(installer), builder.local(), builder.local());
-        let is_own = self.hash(state.restored, REGISTERS).binary(BinaryOp::Eq, Expr::Local(hash));
-        let is_latest = Expr::Local(state.found).and_then(is_own);
+        let is_own =
+            self.hash(span.carried.restored, REGISTERS).binary(BinaryOp::Eq, Expr::Local(hash));
+        let is_latest = Expr::Local(span.carried.found).and_then(is_own);
         let (key, mut search) =
-            installer.inner_key(builder, self.code.caller(), frame.clone(), Expr::Local(hash));
+            installer.other_row_key(builder, self.key, frame.clone(), Expr::Local(hash));
         search.push(Stmt::Lookup { table, key: Some(key), value: None, found: was_aside });
         let take = vec![
-            Stmt::Lookup { table, key: Some(key), value: Some(state.restored), found: state.found },
+            Stmt::Lookup {
+                table,
+                key: Some(key),
+                value: Some(span.carried.restored),
+                found: span.carried.found,
+            },
             Stmt::Delete { table, key, found: None },
             Stmt::Uncount(Counter::Unfinished),
         ];
@@ -112,18 +120,18 @@ impl<'a> SharedStack<'a> {
         vec![
             Stmt::Set(was_aside, Expr::Const(0)),
             Stmt::or_else(steps, Vec::new()),
-            self.check_registers(state),
+            self.check_registers(span),
             Stmt::when(Expr::Local(was_aside).is_zero(), vec![take_latest]),
-            self.check_stack(installer, state, builder, frame),
+            self.check_stack(installer, span, builder, frame),
         ]
     }
 
     /// Disowns a row with other registers. Only a compiler that we know is sure to preserve them.
-    pub(super) fn check_registers(&self, state: &CallState) -> Stmt {
-        let saved = self.hash(state.restored, REGISTERS);
+    pub(super) fn check_registers(&self, span: &Span) -> Stmt {
+        let saved = self.hash(span.carried.restored, REGISTERS);
         let differs =
             saved.clone().and_then(saved.binary(BinaryOp::Eq, self.registers()).is_zero());
-        let check = Stmt::when(differs, vec![Stmt::Set(state.found, Expr::Const(0))]);
+        let check = Stmt::when(differs, vec![Stmt::Set(span.carried.found, Expr::Const(0))]);
         let is_sure = self.code.binary.is_compiled(self.code.address());
         Stmt::or_else(Vec::from_iter(is_sure.then_some(check)), Vec::new())
     }
@@ -132,24 +140,30 @@ impl<'a> SharedStack<'a> {
     pub(super) fn check_stack(
         &self,
         installer: &mut Installer<'_>,
-        state: &CallState,
+        span: &Span,
         builder: &mut HandlerBuilder,
         frame: Expr,
     ) -> Stmt {
         let (hash, has_rival) = (builder.local(), builder.local());
         let (key, mut search) =
-            installer.inner_key(builder, self.code.caller(), frame.clone(), Expr::Local(hash));
+            installer.other_row_key(builder, self.key, frame.clone(), Expr::Local(hash));
         let table = displaced(installer);
         search.push(Stmt::Lookup { table, key: Some(key), value: None, found: has_rival });
-        let mut disown = vec![Stmt::Set(state.found, Expr::Const(0))];
-        disown.extend(self.note_displaced(installer, builder, frame.clone(), state.restored));
+        let mut disown = vec![Stmt::Set(span.carried.found, Expr::Const(0))];
+        disown.extend(self.note_displaced(
+            installer,
+            builder,
+            frame.clone(),
+            span.carried.restored,
+        ));
         search.push(Stmt::when(Expr::Local(has_rival), disown));
-        let is_own = self.hash(state.restored, CALLER).binary(BinaryOp::Eq, Expr::Local(hash));
+        let is_own =
+            self.hash(span.carried.restored, CALLER).binary(BinaryOp::Eq, Expr::Local(hash));
         let steps = vec![
             Stmt::Set(hash, caller_hash(self.registers(), frame)),
             Stmt::when(is_own.is_zero(), search),
         ];
-        Stmt::when(Expr::Local(state.found), vec![Stmt::or_else(steps, Vec::new())])
+        Stmt::when(Expr::Local(span.carried.found), vec![Stmt::or_else(steps, Vec::new())])
     }
 
     fn note_displaced(
@@ -160,7 +174,7 @@ impl<'a> SharedStack<'a> {
         row: BufferId,
     ) -> Vec<Stmt> {
         let (key, mut steps) =
-            installer.inner_key(builder, self.code.caller(), frame, self.hash(row, CALLER));
+            installer.other_row_key(builder, self.key, frame, self.hash(row, CALLER));
         let (table, value) = (displaced(installer), builder.buffer(8).buffer);
         steps.extend([
             Stmt::Clear(value),
@@ -170,7 +184,7 @@ impl<'a> SharedStack<'a> {
     }
 
     fn hash(&self, row: BufferId, field: u32) -> Expr {
-        Span { buffer: row, ..self.hashes }.peek(field, Width::W64)
+        BufferRange { buffer: row, ..self.hashes }.peek(field, Width::W64)
     }
 
     fn registers(&self) -> Expr {
@@ -179,7 +193,8 @@ impl<'a> SharedStack<'a> {
 }
 
 fn caller_hash(registers: Expr, frame: Expr) -> Expr {
-    let words = (1..=STACK_WORDS).map(|word| word_at(frame.clone().plus(8 * word)));
+    let words = (1..=STACK_WORDS)
+        .map(|word| Expr::load(Space::User, Width::W64, frame.clone().plus(8 * word)));
     hash_of([registers].into_iter().chain(words))
 }
 
@@ -192,9 +207,9 @@ fn hash_of(words: impl Iterator<Item = Expr>) -> Expr {
 }
 
 fn table(installer: &mut Installer<'_>) -> TableId {
-    installer.evicting("set_aside", MAX_SET_ASIDE)
+    installer.lru_table("set_aside", MAX_SET_ASIDE)
 }
 
 fn displaced(installer: &mut Installer<'_>) -> TableId {
-    installer.evicting("displaced", MAX_SET_ASIDE)
+    installer.lru_table("displaced", MAX_SET_ASIDE)
 }

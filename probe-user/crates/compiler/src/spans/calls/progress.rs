@@ -1,6 +1,9 @@
 //! The part of a call's row that follows it through tail calls.
 
-use probe_common::plan::{BinaryOp, BufferId, Counter, Expr, Space, Span, Stmt, Width};
+use probe_common::arch::Arch;
+use probe_common::plan::{
+    BinaryOp, BufferId, Counter, Expr, Space, Span as BufferRange, Stmt, Width,
+};
 
 /// How far a call has come.
 #[derive(Clone, Copy)]
@@ -29,7 +32,7 @@ pub(super) enum Counted {
 
 /// What a call's row has beside the values from its entry.
 #[derive(Clone, Copy)]
-pub(super) struct CallRow(pub(super) Span);
+pub(super) struct CallRow(pub(super) BufferRange);
 
 impl CallRow {
     pub(super) const SIZE: u32 = 16;
@@ -41,7 +44,7 @@ impl CallRow {
     pub(super) const INNER_CALLS: u32 = 11;
 
     pub(super) fn in_buffer(self, buffer: BufferId) -> Self {
-        Self(Span { buffer, ..self.0 })
+        Self(BufferRange { buffer, ..self.0 })
     }
 
     pub(super) fn byte(self, field: u32) -> Expr {
@@ -65,8 +68,15 @@ impl CallRow {
         self.0.peek(Self::RETURN_ADDRESS, Width::W64).binary(BinaryOp::Eq, address)
     }
 
-    pub(super) fn keep_return_address(self, frame: Expr) -> Stmt {
-        Stmt::or_else(vec![self.0.poke(Self::RETURN_ADDRESS, Width::W64, word_at(frame))], vec![])
+    pub(super) fn keep_return_address(self, arch: Arch, call: Expr) -> Stmt {
+        Stmt::or_else(
+            vec![self.0.poke(
+                Self::RETURN_ADDRESS,
+                Width::W64,
+                arch.return_address(Space::User, call),
+            )],
+            vec![],
+        )
     }
 
     /// Moves the call to another counter.
@@ -83,8 +93,4 @@ impl CallRow {
             .chain([self.set(Self::COUNTED, counted as u8)])
             .collect()
     }
-}
-
-pub(super) fn word_at(address: Expr) -> Expr {
-    Expr::load(Space::User, Width::W64, address)
 }

@@ -5,13 +5,13 @@
 
 use probe_binary::arch::Instruction;
 use probe_binary::debuginfo::binary::Binary;
-use probe_common::arch::Register;
+use probe_common::arch::Arch;
 use probe_common::plan::{BufferId, Expr, HandlerBuilder, Stmt, TableId};
 use probe_host::error::Result;
 
-use super::installer::{At, Installer};
-use super::returns::frame_after;
-use crate::values::{Caller, call_key};
+use super::call_identity::call_after;
+use super::{At, Installer};
+use crate::values::SpanKey;
 
 /// Most marks last for a few instructions. One for a return lasts as long as its call.
 const MAX_MARKS: u32 = 16_384;
@@ -24,9 +24,10 @@ pub(super) struct Way {
     pub(super) frame: Expr,
 }
 
-impl From<&Instruction> for Way {
-    fn from(branch: &Instruction) -> Self {
-        let frame = frame_after(branch, Expr::Register(Register::Sp));
+impl Way {
+    /// A call of the site's function, or a jump to it.
+    pub(super) fn by(arch: Arch, branch: &Instruction) -> Self {
+        let frame = call_after(arch, branch);
         Self { address: branch.address, is_taken: branch.is_taken(), frame }
     }
 }
@@ -43,22 +44,16 @@ impl<'a> Mark<'a> {
         Self { binary, address, id: installer.plan.unique_number() }
     }
 
-    pub(super) fn set_at(&self, installer: &mut Installer<'_>, way: impl Into<Way>) -> Result<()> {
-        self.watch(installer, way.into(), |builder, table, key| {
+    pub(super) fn set_at(&self, installer: &mut Installer<'_>, way: Way) -> Result<()> {
+        self.watch(installer, way, |builder, table, key| {
             let value = builder.buffer(8).buffer;
             vec![Stmt::Clear(value), Stmt::Store { table, key: Some(key), value, stored: None }]
         })
     }
 
     /// For the other branches, where an exception or `longjmp` may have left a mark behind.
-    pub(super) fn clear_at(
-        &self,
-        installer: &mut Installer<'_>,
-        way: impl Into<Way>,
-    ) -> Result<()> {
-        self.watch(installer, way.into(), |_, table, key| {
-            vec![Stmt::Delete { table, key, found: None }]
-        })
+    pub(super) fn clear_at(&self, installer: &mut Installer<'_>, way: Way) -> Result<()> {
+        self.watch(installer, way, |_, table, key| vec![Stmt::Delete { table, key, found: None }])
     }
 
     /// The steps that end a handler if its frame is marked.
@@ -91,10 +86,15 @@ impl<'a> Mark<'a> {
 
     fn key(&self, builder: &mut HandlerBuilder, frame: Expr) -> (BufferId, Vec<Stmt>) {
         let purpose = builder.site_constant(self.id);
-        call_key(builder, Caller::at(self.binary, self.address), frame, purpose)
+        SpanKey::of_calls(self.binary, self.address).fill(
+            builder,
+            self.binary.arch(),
+            frame,
+            purpose,
+        )
     }
 }
 
 fn table(installer: &mut Installer<'_>) -> TableId {
-    installer.evicting("marks", MAX_MARKS)
+    installer.lru_table("marks", MAX_MARKS)
 }

@@ -20,21 +20,21 @@
 
 use probe_binary::arch::{Flow, Instruction, Shift};
 use probe_binary::debuginfo::binary::Binary;
-use probe_common::arch::Register;
-use probe_common::plan::{BinaryOp, Expr, HandlerBuilder, Stmt, Width};
+use probe_common::arch::Arch;
+use probe_common::plan::{BinaryOp, Expr, HandlerBuilder, Space, Stmt, Width};
 use probe_host::error::Result;
 
-use super::call_row::{CallRow, Counted, Stage, word_at};
-use super::installer::{At, Installer};
-use super::returns::{frame_at_entry, unless_taken};
-use super::shared_stack::SharedStack;
-use super::shifting::shifted;
+use super::fibers::Fibers;
+use super::progress::{CallRow, Counted, Stage};
+use super::unless_taken;
+use crate::installer::{At, Installer};
+use crate::installer::{call_at_entry, shifted};
 use crate::places::{CodeSpot, Exits, Lead, Placement, Return, ReturnAddress, Route, TailCall};
-use crate::values::{CallState, Caller};
+use crate::spans::rows::read_clock;
+use crate::values::Span;
 
 /// How many calls can share the return of an earlier one. Any more count as missed.
 const MOST_INNER_CALLS: u64 = 3;
-const STACK_POINTER: Expr = Expr::Register(Register::Sp);
 
 /// Ends the handler unless the condition has a value, and is true.
 fn require(condition: Expr) -> Stmt {
@@ -43,15 +43,13 @@ fn require(condition: Expr) -> Stmt {
 
 struct Sites<'a, 'b> {
     installer: &'a mut Installer<'b>,
-    /// That of the probed function, which decides how calls are told apart.
-    caller: Caller,
+    arch: Arch,
     exits: &'a Exits,
-    state: &'a CallState,
+    span: &'a Span,
     /// It has the buffers of the user's handler, and of `row`.
     builder: HandlerBuilder,
     row: CallRow,
-    fibers: Option<SharedStack<'a>>,
-    clock: &'a [Stmt],
+    fibers: Option<Fibers<'a>>,
     body: &'a [Stmt],
 }
 
@@ -68,24 +66,21 @@ pub(super) fn install(
     installer: &mut Installer<'_>,
     code: &CodeSpot,
     exits: &Exits,
-    mut state: CallState,
+    mut span: Span,
     mut builder: HandlerBuilder,
-    (clock, body): (&[Stmt], &[Stmt]),
+    body: &[Stmt],
 ) -> Result<()> {
     let has_entry = Placement::of(code.binary, code.address()).is_ok();
     if !has_entry && exits.returns.is_empty() && exits.return_addresses.is_empty() {
-        installer.refusal =
-            Some("neither its entry nor any of its returns can take a probe".into());
-        return Ok(());
+        return installer.refuse("neither its entry nor any of its returns can take a probe");
     }
-    let fibers = SharedStack::new(code, &mut state, &mut builder);
-    let saved = CallRow(state.extend_row(&mut builder, CallRow::SIZE));
+    let fibers = Fibers::new(code, &mut span, &mut builder);
+    let saved = CallRow(span.carried.extend(&mut builder, CallRow::SIZE));
     if has_entry {
-        add_entry(installer, code, exits, &mut state, saved, fibers.as_ref())?;
+        add_entry(installer, code, exits, &mut span, saved, fibers.as_ref())?;
     }
-    let (caller, row) = (code.caller(), saved.in_buffer(state.restored));
-    let mut sites =
-        Sites { installer, caller, exits, state: &state, builder, row, fibers, clock, body };
+    let (arch, row) = (installer.arch(), saved.in_buffer(span.carried.restored));
+    let mut sites = Sites { installer, arch, exits, span: &span, builder, row, fibers, body };
     // Sites at one address run in this order, which is that of a call's life.
     exits.arrivals.iter().try_for_each(|(binary, start)| sites.add_arrival(binary, *start))?;
     exits.return_addresses.iter().try_for_each(|place| sites.add_return_address(place))?;
@@ -98,11 +93,11 @@ fn add_entry(
     installer: &mut Installer<'_>,
     code: &CodeSpot,
     exits: &Exits,
-    state: &mut CallState,
+    span: &mut Span,
     row: CallRow,
-    fibers: Option<&SharedStack<'_>>,
+    fibers: Option<&Fibers<'_>>,
 ) -> Result<()> {
-    let (frame, mut steps) = (frame_at_entry(code), Vec::new());
+    let (frame, mut steps) = (call_at_entry(code), Vec::new());
     let (stage, counted) = match (exits.is_opaque, exits.has_all_callers) {
         (true, false) => (Stage::Away, Counted::Missed),
         (true, true) => (Stage::Away, Counted::Unfinished),
@@ -111,10 +106,10 @@ fn add_entry(
     let keep_return_address = match code.route {
         // The call has yet to push it.
         Route::InCaller(Instruction { flow: Flow::Call(_), len, .. }) => {
-            let next = Expr::Register(Register::Ip).plus(len.into());
+            let next = Expr::Register(installer.arch().program_counter()).plus(len.into());
             row.0.poke(CallRow::RETURN_ADDRESS, Width::W64, next)
         }
-        _ => row.keep_return_address(frame.clone()),
+        _ => row.keep_return_address(installer.arch(), frame.clone()),
     };
     steps.extend([
         keep_return_address,
@@ -122,33 +117,34 @@ fn add_entry(
         row.set(CallRow::HAS_ENTRY, 1),
     ]);
     steps.extend(row.count_as(counted));
-    steps.extend(fibers.map(SharedStack::keep_hashes));
+    steps.extend(fibers.map(Fibers::keep_hashes));
     if exits.is_reentered() {
-        steps.extend(join_outer_call(installer, code, state, row));
+        steps.extend(join_outer_call(installer, code, span, row));
     }
     if let Some(fibers) = fibers {
         let is_live = |earlier| row.in_buffer(earlier).is_at(&[Stage::Ended]).is_zero();
-        steps.extend(fibers.set_aside(installer, state, is_live));
+        steps.extend(fibers.set_aside(installer, span, is_live));
     }
-    installer.save_at_entry(state, frame, steps)
+    installer.add_opening(span, frame, steps)
 }
 
 /// Ends the entry's handler if an earlier call has jumped here, whose row must stay.
 fn join_outer_call(
     installer: &mut Installer<'_>,
     code: &CodeSpot,
-    state: &mut CallState,
+    span: &mut Span,
     row: CallRow,
 ) -> Vec<Stmt> {
+    let span_key = span.key;
     let (builder, table, frame) =
-        (&mut state.entry_builder, installer.calls(), frame_at_entry(code));
-    let (value, found) = (builder.buffer(builder.size(state.saved)).buffer, builder.local());
-    let (key, lookup) = installer.look_up(builder, code.caller(), frame.clone(), (value, found));
+        (&mut span.carried.builder, installer.open_spans(), call_at_entry(code));
+    let (value, found) = (builder.buffer(builder.size(span.carried.saved)).buffer, builder.local());
+    let (key, lookup) = installer.look_up(builder, span_key, frame.clone(), (value, found));
     let outer = row.in_buffer(value);
     let level = outer.byte(CallRow::INNER_CALLS).plus(1);
-    let (own_key, mut keep) = installer.inner_key(builder, code.caller(), frame, level.clone());
+    let (own_key, mut keep) = installer.other_row_key(builder, span_key, frame, level.clone());
     keep.extend([
-        Stmt::Store { table, key: Some(own_key), value: state.saved, stored: None },
+        Stmt::Store { table, key: Some(own_key), value: span.carried.saved, stored: None },
         outer.0.poke(CallRow::INNER_CALLS, Width::W8, level.clone()),
     ]);
     let has_room = level.with_const(BinaryOp::Le { signed: false }, MOST_INNER_CALLS);
@@ -164,13 +160,13 @@ fn join_outer_call(
 impl Sites<'_, '_> {
     fn visit(&mut self, frame: Expr, is_taken: &Expr) -> Visit {
         let mut builder = self.builder.clone();
-        let (value, found) = (self.state.restored, self.state.found);
+        let (value, found) = (self.span.carried.restored, self.span.carried.found);
         let (key, lookup) =
-            self.installer.look_up(&mut builder, self.caller, frame, (value, found));
-        let table = self.installer.calls();
+            self.installer.look_up(&mut builder, self.span.key, frame, (value, found));
+        let table = self.installer.open_spans();
         Visit {
             builder,
-            steps: [unless_taken(is_taken), self.clock.to_vec(), vec![lookup]].concat(),
+            steps: [unless_taken(is_taken), read_clock(self.span), vec![lookup]].concat(),
             found: Expr::Local(found),
             store: Stmt::Store { table, key: Some(key), value, stored: None },
             delete: Stmt::Delete { table, key, found: None },
@@ -188,7 +184,10 @@ impl Sites<'_, '_> {
             return require(self.is_live(found));
         }
         let is_unknown = self.is_live(found).is_zero();
-        Stmt::when(is_unknown, [Stmt::Clear(self.state.restored)].into_iter().chain(more).collect())
+        Stmt::when(
+            is_unknown,
+            [Stmt::Clear(self.span.carried.restored)].into_iter().chain(more).collect(),
+        )
     }
 
     /// Passes only a call that has come to another function by tail calls that we saw.
@@ -202,21 +201,24 @@ impl Sites<'_, '_> {
 
     /// Takes the call off the books, and makes its entry values available if they are its own.
     fn end(&mut self, builder: &mut HandlerBuilder, frame: Expr) -> Vec<Stmt> {
-        let has_entry = Stmt::Set(self.state.found, self.row.byte(CallRow::HAS_ENTRY));
+        let has_entry = Stmt::Set(self.span.carried.found, self.row.byte(CallRow::HAS_ENTRY));
         let mut steps = self.row.count_as(Counted::Nowhere);
         steps.push(has_entry);
         if let Some(fibers) = &self.fibers {
-            steps.push(fibers.check_registers(self.state));
-            steps.push(fibers.check_stack(self.installer, self.state, builder, frame));
+            steps.push(fibers.check_registers(self.span));
+            steps.push(fibers.check_stack(self.installer, self.span, builder, frame));
         }
         steps
     }
 
     fn add_tail_call(&mut self, jump: &TailCall) -> Result<()> {
         let Visit { builder, mut steps, found, store, .. } =
-            self.visit(STACK_POINTER, &jump.is_taken);
+            self.visit(self.arch.call_without_frame(), &jump.is_taken);
         steps.push(match jump.is_own {
-            true => self.adopt(&found, Some(self.row.keep_return_address(STACK_POINTER))),
+            true => self.adopt(
+                &found,
+                Some(self.row.keep_return_address(self.arch, self.arch.call_without_frame())),
+            ),
             false => self.require_tail_called(&found),
         });
         if jump.lead != Lead::Followed && !self.exits.has_all_callers {
@@ -234,7 +236,7 @@ impl Sites<'_, '_> {
     /// A function that no jump of ours has led to was called anew, so a row for its frame is stale.
     fn add_arrival(&mut self, binary: &Binary, start: u64) -> Result<()> {
         let Visit { builder, mut steps, found, store, delete } =
-            self.visit(STACK_POINTER, &Expr::Const(1));
+            self.visit(self.arch.call_without_frame(), &Expr::Const(1));
         let arrive = vec![
             Stmt::If {
                 condition: self.row.byte(CallRow::HAS_ENTRY),
@@ -259,17 +261,19 @@ impl Sites<'_, '_> {
     fn add_return(&mut self, exit: &Return) -> Result<()> {
         let at = At::instruction(exit.binary, exit.address);
         let Visit { mut builder, mut steps, found, store, delete } =
-            self.visit(STACK_POINTER, &exit.is_taken);
+            self.visit(self.arch.call_without_frame(), &exit.is_taken);
         if exit.is_own {
             steps.push(self.adopt(&found, None));
         } else {
             steps.extend([
                 self.require_tail_called(&found),
-                require(self.row.returns_to(word_at(STACK_POINTER))),
+                require(self.row.returns_to(
+                    self.arch.return_address(Space::User, self.arch.call_without_frame()),
+                )),
             ]);
         }
-        self.add_inner_calls(at, STACK_POINTER, &builder, &steps, self.body)?;
-        steps.extend(self.end(&mut builder, STACK_POINTER));
+        self.add_inner_calls(at, self.arch.call_without_frame(), &builder, &steps, self.body)?;
+        steps.extend(self.end(&mut builder, self.arch.call_without_frame()));
         match self.exits.return_addresses.iter().any(|place| self.fires_without_row(place)) {
             true => steps.extend([self.row.set(CallRow::STAGE, Stage::Ended as u8), store]),
             false => steps.push(delete),
@@ -286,7 +290,8 @@ impl Sites<'_, '_> {
 
     fn add_return_address(&mut self, place: &ReturnAddress) -> Result<()> {
         let at = At::instruction(place.binary, place.address);
-        let (frame, here) = (callees_frame(), Expr::Register(Register::Ip));
+        let (frame, here) =
+            (self.arch.call_from_here(), Expr::Register(self.arch.program_counter()));
         let Visit { mut builder, steps, found, delete, .. } =
             self.visit(frame.clone(), &Expr::Const(1));
         let has_ended = found.clone().and_then(self.row.is_at(&[Stage::Ended]));
@@ -298,9 +303,10 @@ impl Sites<'_, '_> {
                 .push(require(found.clone().select(is_ours, Expr::Const(self.exits.forks.into()))));
         }
         // A `ret` leaves the address where it was. What comes by a `switch` has overwritten it.
-        let is_by_return = word_at(frame.clone()).binary(BinaryOp::Eq, here);
+        let is_by_return =
+            self.arch.return_address(Space::User, frame.clone()).binary(BinaryOp::Eq, here);
         checks.extend(place.has_unknown_ways_in.then(|| require(is_by_return)));
-        checks.push(Stmt::when(found.is_zero(), vec![Stmt::Clear(self.state.restored)]));
+        checks.push(Stmt::when(found.is_zero(), vec![Stmt::Clear(self.span.carried.restored)]));
         let body = shifted(self.body.to_vec(), &Shift::after_return(), &mut builder);
         self.add_inner_calls(at, frame.clone(), &builder, &[&steps[..], &checks].concat(), &body)?;
         let end = self.end(&mut builder, frame);
@@ -321,14 +327,14 @@ impl Sites<'_, '_> {
         for level in levels {
             let mut builder = builder.clone();
             let (table, value, found) =
-                (self.installer.calls(), self.state.restored, self.state.found);
+                (self.installer.open_spans(), self.span.carried.restored, self.span.carried.found);
             let is_there = self
                 .row
                 .byte(CallRow::INNER_CALLS)
                 .with_const(BinaryOp::Ge { signed: false }, level);
-            let (key, mut take) = self.installer.inner_key(
+            let (key, mut take) = self.installer.other_row_key(
                 &mut builder,
-                self.caller,
+                self.span.key,
                 frame.clone(),
                 Expr::Const(level),
             );
@@ -351,10 +357,11 @@ impl Sites<'_, '_> {
     fn add_detours(&mut self, place: &ReturnAddress) -> Result<()> {
         place.detours.iter().try_for_each(|detour| {
             let mut builder = HandlerBuilder::default();
-            let (key, mut steps) = self.installer.key(&mut builder, self.caller, callees_frame());
-            let table = self.installer.calls();
+            let (key, mut steps) =
+                self.installer.row_key(&mut builder, self.span.key, self.arch.call_from_here());
+            let table = self.installer.open_spans();
             if self.fires_without_row(place) {
-                let value = builder.buffer(self.builder.size(self.state.restored)).buffer;
+                let value = builder.buffer(self.builder.size(self.span.carried.restored)).buffer;
                 let end = self.row.in_buffer(value).set(CallRow::STAGE, Stage::Ended as u8);
                 steps.extend([
                     Stmt::Clear(value),
@@ -368,9 +375,4 @@ impl Sites<'_, '_> {
             self.installer.add_uprobe(At::instruction(place.binary, detour.address), builder, body)
         })
     }
-}
-
-/// The stack pointer that a function has if it is called from here.
-fn callees_frame() -> Expr {
-    STACK_POINTER.with_const(BinaryOp::Sub, 8)
 }

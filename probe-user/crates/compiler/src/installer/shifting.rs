@@ -11,7 +11,7 @@ struct Rewriter<'a> {
 }
 
 /// The same handler, in terms of the state at the probe. What can't be known there is absent.
-pub(super) fn shifted(
+pub(crate) fn shifted(
     mut body: Vec<Stmt>,
     shift: &Shift,
     builder: &mut HandlerBuilder,

@@ -1,0 +1,63 @@
+//! Puts a site's handler in the plan, together with the hidden site that opens its span.
+//!
+//! The opening site stores a row under the span's key, and adds 1 to `unfinished`. The closing
+//! site takes both back. A site that is only inside a span, such as a line that needs a value
+//! from its function's entry, reads the row and leaves it.
+
+mod calls;
+mod rows;
+#[cfg(test)]
+mod tests;
+
+use probe_common::plan::{Expr, HandlerBuilder, Scoping, Stmt};
+use probe_host::error::Result;
+
+use crate::installer::Installer;
+use crate::places::Source;
+use crate::values::{Lowerer, Span};
+
+/// Gives the reason why the site can't be probed, if that is known beforehand.
+pub(crate) fn install(
+    mut lowerer: Lowerer<'_>,
+    owner: u32,
+    scoping: Scoping,
+    mut body: Vec<Stmt>,
+) -> Result<Option<String>> {
+    let spot = lowerer.spot;
+    let is_return = matches!(spot.source, Source::Return(_));
+    // A return always has its entry, since the calls that don't end are counted too.
+    is_return.then(|| lowerer.span().map(drop)).transpose()?;
+    let span = lowerer.span.take().filter(|span| is_return || !span.carried.is_empty());
+    let (arch, cfa) = (lowerer.plan.arch(), lowerer.call_frame());
+    let Lowerer { plan, mut builder, .. } = lowerer;
+    let mut installer = Installer::new(plan, owner, scoping);
+    body.splice(..0, installer.skip_foreign_hits(spot, &mut builder)?);
+    match span {
+        Some(span) if is_return => calls::install(&mut installer, span, builder, body)?,
+        Some(span) => {
+            body.insert(0, installer.find_row(&span, &mut builder, arch.call_with_cfa(cfa)).1);
+            installer.add_opening(&span, arch.call_without_frame(), Vec::new())?;
+            installer.add_at(spot, builder, body)?;
+        }
+        None => installer.add_at(spot, builder, body)?,
+    }
+    Ok(installer.finish())
+}
+
+/// Adds both ends of a span that one site closes. `calls` is the call's identity at each end.
+fn add_both_ends(
+    installer: &mut Installer<'_>,
+    span: &Span,
+    calls: [Expr; 2],
+    mut builder: HandlerBuilder,
+    body: Vec<Stmt>,
+) -> Result<()> {
+    let [at_open, at_close] = calls;
+    installer.open_span(span, at_open, Vec::new())?;
+    let (find, take) = installer.close_span(span, &mut builder, at_close);
+    installer.add_at(
+        &span.close,
+        builder,
+        [rows::read_clock(span), vec![find, take], body].concat(),
+    )
+}
