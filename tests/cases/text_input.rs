@@ -84,8 +84,8 @@ fn deep_scripts_are_refused(t: &Test) {
 case!(wide_scripts_are_refused, ANYWHERE);
 fn wide_scripts_are_refused(t: &Test) {
     for (text, cause) in [
-        (begin(&numbered("@m# = 1;", 5000)), "1024 maps"),
-        (numbered("let @m# = hash(1);", 5000), "1024 maps"),
+        (begin(&numbered("@m# = 1;", 5000)), "1000 maps"),
+        (numbered("let @m# = hash(1);", 5000), "1000 maps"),
         (begin(&numbered("$v# = 1;", 5000)), "1024 variables"),
         (format!("macro m({}) {{}}", numbered("p#,", 5000)), "64 parameters"),
         (format!("struct s {{ {} }}", numbered("int m#;", 5000)), "4096 members"),

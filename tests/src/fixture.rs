@@ -78,7 +78,10 @@ impl Fixture {
         let mut hasher = DefaultHasher::new();
         (SOURCES, self.recipe).hash(&mut hasher);
         for name in sources {
-            fs::read(Path::new(SOURCES).join(name)).expect("a source file").hash(&mut hasher);
+            let source = Path::new(SOURCES).join(name);
+            fs::read(&source).expect("a source file").hash(&mut hasher);
+            // bprobe distrusts a source that is newer than its program, even an unchanged one.
+            source.metadata().and_then(|it| it.modified()).ok().hash(&mut hasher);
         }
         hasher.finish()
     }

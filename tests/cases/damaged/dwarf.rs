@@ -119,7 +119,7 @@ fn locations_that_never_end(t: &Test) {
         "0x91, 0, 0x06",
     ] {
         with_entries(t, &format!("function 0x91, 0; own: variable int, {place}; close"));
-        check(t, "explain -x ./program main+2 it", 2, &["`it` is"]);
+        check(t, "explain -x ./program main+2 it", 2, &["error: `it` "]);
     }
 }
 

@@ -26,7 +26,9 @@ pub(crate) fn install(
     let spot = lowerer.spot;
     let is_return = matches!(spot.source, Source::Return(_));
     // A return always has its entry, since the calls that don't end are counted too.
-    is_return.then(|| lowerer.span().map(drop)).transpose()?;
+    if is_return {
+        lowerer.span()?;
+    }
     let span = lowerer.span.take().filter(|span| is_return || !span.carried.is_empty());
     let (arch, cfa) = (lowerer.plan.arch(), lowerer.call_frame());
     let Lowerer { plan, mut builder, .. } = lowerer;

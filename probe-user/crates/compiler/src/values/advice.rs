@@ -107,7 +107,9 @@ impl Lowerer<'_> {
     fn is_in_virtual_base(&mut self, expr: &Expr) -> bool {
         let (of, name) = match &expr.kind {
             ExprKind::Member { of, name, .. } => (self.lower(of), name),
-            ExprKind::Name(name) if !self.has_variable(name) => (self.name("this"), name),
+            ExprKind::Name(name) if self.visible().iter().all(|local| local.name != *name) => {
+                (self.name("this"), name)
+            }
             _ => return false,
         };
         of.is_ok_and(|of| {

@@ -15,8 +15,7 @@ use probe_common::plan::{
     Width,
 };
 
-use crate::installer::Installer;
-use crate::installer::call_at_entry;
+use crate::installer::{Installer, call_at_entry};
 use crate::places::CodeSpot;
 use crate::values::{Span, SpanKey};
 
