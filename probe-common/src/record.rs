@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::Status;
-use crate::arch::Register;
+use crate::arch::{Arch, Register};
 use crate::plan::{Side, TableId};
 use crate::script::{Action, Rendering};
 
@@ -212,12 +212,18 @@ impl StackHeader {
     pub const SIZE: u32 = 16;
 }
 
-/// The start of what [`crate::plan::Stmt::UserState`] writes: these registers, 8 bytes each.
+/// The start of what [`crate::plan::Stmt::UserState`] writes: a word for each of [`Self::registers`].
 pub struct UserState;
 
 impl UserState {
-    pub const REGISTERS: [Register; 3] = [Register::Ip, Register::Sp, Register::Bp];
-    pub const SIZE: u32 = 8 * Self::REGISTERS.len() as u32;
+    pub const WORDS: usize = 3;
+    pub const SIZE: u32 = 8 * Self::WORDS as u32;
+    /// The offset of the stack pointer.
+    pub const STACK_POINTER: u32 = 8;
+
+    pub fn registers(arch: Arch) -> [Register; Self::WORDS] {
+        [arch.program_counter(), arch.stack_pointer(), arch.frame_pointer()]
+    }
 }
 
 /// The bytes before the first NUL, or all of them.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::Hash;
 
-use probe_common::arch::{PAGE_SIZE, Register};
+use probe_common::arch::{Arch, PAGE_SIZE};
 use probe_common::plan::{
     Context, Expr, Handler, HandlerId, Node, Plan, Scoping, Site, Space, Stmt, TableId, Trigger,
 };
@@ -37,7 +37,7 @@ struct Compiler<'a> {
 
 pub fn compile(plan: &Plan, target: &Target) -> Result<Object, Error> {
     let mut plan = plan.clone();
-    plan.handlers.iter_mut().for_each(fewer_reads::rewrite);
+    plan.handlers.iter_mut().for_each(|handler| fewer_reads::rewrite(handler, plan.arch));
     let plan = &plan;
     let refused: BTreeMap<u32, String> = plan
         .sites
@@ -297,7 +297,8 @@ impl<'a> Compiler<'a> {
         let sleepable = kind.in_user_space()
             && target.vma_members.is_some()
             && parts().any(|part| reads_user_memory(part.handler));
-        let suits_multi_link = parts().all(|part| suits_multi_link(part.handler, kind));
+        let suits_multi_link =
+            parts().all(|part| suits_multi_link(self.shared.plan.arch, part.handler, kind));
         let routine = Routine { kind, sleepable, row };
         let (code, scratch_size) = lower::program(self.shared, routine, &bodies)?;
         self.scratch_size = self.scratch_size.max(scratch_size);
@@ -381,13 +382,10 @@ pub fn reads_user_memory(handler: &Handler) -> bool {
 
 /// A kprobe multi-link goes by ftrace, which saves only some registers, and whose return
 /// trampoline has a stack pointer of its own.
-fn suits_multi_link(handler: &Handler, kind: Kind) -> bool {
+fn suits_multi_link(arch: Arch, handler: &Handler, kind: Kind) -> bool {
     let returns = kind == Kind::Kretprobe;
     !handler.any(|node| match node {
-        Node::Expr(Expr::Register(register)) if returns => *register != Register::Ax,
-        Node::Expr(Expr::Register(register)) => {
-            *register != Register::Sp && !Register::ARGUMENTS.contains(register)
-        }
+        Node::Expr(Expr::Register(register)) => !arch.ftrace_saves(*register, returns),
         Node::Expr(Expr::Context(Context::Call)) => returns,
         _ => matches!(node, Node::Stmt(Stmt::Stack { .. })),
     })

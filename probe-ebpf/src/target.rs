@@ -129,7 +129,7 @@ pub struct Target {
     pub buffer_size: u32,
     /// Programs log their steps, in aya-log's format.
     pub logs: bool,
-    /// The offset of `thread.fsbase` in `struct task_struct`.
+    /// The offset of the user-mode thread pointer in `struct task_struct`.
     pub task_thread_pointer: Option<u32>,
     /// The offset of `stack` in `struct task_struct`.
     pub task_stack: Option<u32>,

@@ -46,6 +46,12 @@ impl Arch {
         Expr::load(space, Width::W64, call)
     }
 
+    /// The offsets from the CFA at which a function with a frame pointer keeps its caller's frame
+    /// pointer and its return address. Its own frame pointer points at the first.
+    pub const fn frame_record(self) -> (i64, i64) {
+        (-16, -8)
+    }
+
     /// The address of the running goroutine's `runtime.g`. Go's register ABI keeps it in r14.
     /// With ABI0 that register is free, and it is in the word below the thread pointer.
     pub fn goroutine(self, is_abi0: bool) -> Expr {

@@ -4,8 +4,13 @@
 //! knows about x86-64.
 
 mod calls;
+mod kernel;
 mod register;
+mod tls;
 
+use std::fmt;
+
+pub use kernel::{RegistersTest, UserRegisters};
 pub use register::Register;
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -54,6 +59,42 @@ impl Arch {
     /// The register in which the C calling convention returns an integer.
     pub const fn result_register(self) -> Register {
         Register::Ax
+    }
+
+    /// The general register with this DWARF number.
+    pub fn dwarf_register(self, number: u16) -> Option<Register> {
+        Register::all().nth(number.into()).filter(|register| *register != Register::Flags)
+    }
+
+    pub const fn dwarf_number(self, register: Register) -> u16 {
+        register as u16
+    }
+
+    /// Whether C's plain `char` is signed.
+    pub const fn has_signed_char(self) -> bool {
+        true
+    }
+
+    /// How many bytes of a floating-point type hold its value. `long double` is the x87's 80-bit
+    /// format, padded to 16 bytes.
+    pub fn float_value_size(self, type_size: u8) -> u8 {
+        type_size.min(10)
+    }
+
+    /// Whether machine code seems to move this constant into a register. It is a quick search that
+    /// decodes nothing, so it may say yes wrongly.
+    pub fn may_load_constant(self, code: &[u8], constant: u32) -> bool {
+        let is_move = |opcode| (0xb8..=0xbf).contains(&opcode);
+        memchr::memmem::find_iter(code, &constant.to_le_bytes())
+            .any(|at| at > 0 && is_move(code[at - 1]))
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::X86_64 => f.write_str("x86-64"),
+        }
     }
 }
 

@@ -3,14 +3,15 @@
 use std::fmt;
 
 /// A general register. Only code in an `arch` folder names a variant; all other code asks
-/// [`Arch`] for a register by its role. The order is DWARF's numbering.
+/// [`super::Arch`] for a register by its role. The order is DWARF's numbering.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[rustfmt::skip]
 pub enum Register {
     Ax, Dx, Cx, Bx, Si, Di, Bp, Sp, R8, R9, R10, R11, R12, R13, R14, R15, Ip, Flags,
 }
 
-/// Register, the kernel's name, slot in `struct pt_regs`, bit in perf's register mask.
+/// Each register with the kernel's name for it, its word in `struct pt_regs`, and its bit in
+/// perf's register mask.
 const TABLE: [(Register, &str, u16, u8); 18] = [
     (Register::Ax, "ax", 10, 0),
     (Register::Dx, "dx", 12, 3),
@@ -33,15 +34,11 @@ const TABLE: [(Register, &str, u16, u8); 18] = [
 ];
 
 impl Register {
-    /// Where the C calling convention passes integer arguments.
-    pub const ARGUMENTS: [Self; 6] = [Self::Di, Self::Si, Self::Dx, Self::Cx, Self::R8, Self::R9];
+    pub const ARGUMENTS: &[Self] = super::Arch::HOST.argument_registers();
+    pub const COUNT: usize = TABLE.len();
 
     pub fn all() -> impl Iterator<Item = Self> {
         TABLE.into_iter().map(|row| row.0)
-    }
-
-    pub fn from_dwarf(number: u16) -> Option<Self> {
-        Self::all().nth(number.into()).filter(|register| *register != Self::Flags)
     }
 
     /// Takes the kernel's name (`di`) or the assembler's (`rdi`).

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::Status;
-use crate::arch::{Register, is_kernel_address};
+use crate::arch::{Arch, Register, is_kernel_address};
 use crate::plan::{AnchorId, Context, Side, Space};
 use crate::record::UserState;
 
@@ -19,8 +19,8 @@ pub fn padded_comm(name: &[u8]) -> [u8; COMM_SIZE] {
 /// What unwinding a user stack takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ThreadState<'a> {
-    /// The values of [`UserState::REGISTERS`].
-    pub registers: [u64; UserState::REGISTERS.len()],
+    /// The values of [`UserState::registers`].
+    pub registers: [u64; UserState::WORDS],
     /// From the stack pointer up.
     pub stack: &'a [u8],
 }
@@ -53,6 +53,7 @@ pub trait Machine {
 /// A machine made of plain data. Memory that it lacks is a `fault`; all else, `unsupported`.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryMachine {
+    pub arch: Arch,
     pub registers: BTreeMap<Register, u64>,
     pub context: BTreeMap<Context, u64>,
     pub anchors: Vec<u64>,
@@ -107,11 +108,11 @@ impl Machine for MemoryMachine {
     }
 
     fn user_state(&self) -> Result<ThreadState<'_>, Status> {
-        let mut registers = [0; UserState::REGISTERS.len()];
-        for (value, register) in registers.iter_mut().zip(UserState::REGISTERS) {
+        let mut registers = [0; UserState::WORDS];
+        for (value, register) in registers.iter_mut().zip(UserState::registers(self.arch)) {
             *value = self.register(register)?;
         }
-        let stack = self.bytes_from(Space::User, self.register(Register::Sp)?);
+        let stack = self.bytes_from(Space::User, self.register(self.arch.stack_pointer())?);
         Ok(ThreadState { registers, stack: stack.unwrap_or_default() })
     }
 }

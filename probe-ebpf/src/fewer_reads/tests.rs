@@ -101,7 +101,7 @@ fn run(handler: &Handler, argument: u64) -> ((Vec<u8>, u64), Vec<Range<u64>>) {
 fn reads_before_and_after(filter: Expr, values: &[Expr]) -> (usize, usize) {
     let mut handler = handler(filter, values);
     let (expected, before) = run(&handler, START);
-    rewrite(&mut handler);
+    rewrite(&mut handler, probe_common::arch::Arch::HOST);
     let (outcome, after) = run(&handler, START);
     assert_eq!(outcome, expected);
     (before.len(), after.len())
@@ -145,7 +145,7 @@ fn the_bytes_between_members_are_not_read() {
 fn a_neighbour_is_not_read_before_its_condition_holds() {
     let [status, data] = [0, 8].map(|offset| member(argument(), offset, Width::W64));
     let mut handler = handler(Expr::Const(1), &[status.is_zero().select(data, Expr::Const(0))]);
-    rewrite(&mut handler);
+    rewrite(&mut handler, probe_common::arch::Arch::HOST);
     assert!(run(&handler, START).1.into_iter().flatten().eq(START..START + 8));
 }
 
@@ -181,7 +181,7 @@ proptest! {
     ) {
         let mut handler = handler(filter, &values);
         let expected = run(&handler, argument).0;
-        rewrite(&mut handler);
+        rewrite(&mut handler, probe_common::arch::Arch::HOST);
         prop_assert_eq!(run(&handler, argument).0, expected);
     }
 
@@ -196,7 +196,7 @@ proptest! {
         let mut handler = handler(Expr::Const(1), &Vec::from_iter(members.iter().map(value)));
         let touched = |handler: &Handler| BTreeSet::from_iter(run(handler, START).1.into_iter().flatten());
         let asked = touched(&handler);
-        rewrite(&mut handler);
+        rewrite(&mut handler, probe_common::arch::Arch::HOST);
         prop_assert_eq!(touched(&handler), asked);
     }
 }

@@ -13,7 +13,7 @@ use std::mem;
 use std::ops::Range;
 
 use probe_common::Status;
-use probe_common::arch::{PAGE_SIZE, Register};
+use probe_common::arch::{Arch, PAGE_SIZE};
 use probe_common::plan::{BinaryOp, BufferId, Expr, Handler, Node, Space, Span, Stmt, Width};
 
 use super::new_local;
@@ -36,12 +36,12 @@ struct Window {
 }
 
 /// Changes the statements from `first` on.
-pub(super) fn read_through(handler: &mut Handler, first: usize) {
+pub(super) fn read_through(handler: &mut Handler, first: usize, arch: Arch) {
     let mut loads = Vec::new();
     collect_block(&mut handler.body[first..], &mut loads);
     let (mut windows, mut start) = (HashMap::<Base, Vec<Window>>::new(), Vec::new());
     for (base, offsets) in loads {
-        let is_stack = base.1 == Expr::Register(Register::Sp);
+        let is_stack = base.1 == Expr::Register(arch.stack_pointer());
         for offsets in shared_ranges(offsets, is_stack) {
             let len = TAG_SIZE + (offsets.end - offsets.start) as u32;
             let buffer = Span { buffer: BufferId::new(handler.buffers.len()), offset: 0, len };

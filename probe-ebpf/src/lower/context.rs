@@ -1,4 +1,4 @@
-//! What a hit brings along: its registers and the current task.
+//! Code that reads the registers and the current task at a hit.
 
 use probe_common::Status;
 use probe_common::arch::Register;
@@ -24,19 +24,21 @@ impl Lowering<'_> {
     }
 
     pub(super) fn register(&mut self, to: Reg, register: Register) {
-        let argument = Register::ARGUMENTS.iter().position(|known| *known == register);
+        let arch = self.shared.plan.arch;
+        let argument = arch.argument_registers().iter().position(|known| *known == register);
         match (self.routine.kind, argument) {
             (Kind::Kprobe | Kind::Kretprobe | Kind::Uprobe | Kind::Uretprobe | Kind::Timer, _) => {
                 self.asm.load(W64, to, Near(CONTEXT, register.pt_regs_offset().cast_signed()));
-                if self.routine.kind == Kind::Kprobe && register == Register::Ip {
-                    // The kernel shows the address after its one-byte breakpoint.
-                    self.asm.alu(Alu::Sub, to, 1);
+                if self.routine.kind == Kind::Kprobe && register == arch.program_counter() {
+                    self.asm.alu(Alu::Sub, to, arch.kprobe_skid());
                 }
             }
             (Kind::Fentry(words), Some(word)) if word < words.into() => {
                 self.context_word(word as u8)
             }
-            (Kind::Fexit(words), _) if register == Register::Ax => self.context_word(words),
+            (Kind::Fexit(words), _) if register == arch.result_register() => {
+                self.context_word(words)
+            }
             _ => self.fail(Status::Unsupported),
         }
     }
@@ -96,14 +98,15 @@ impl Lowering<'_> {
         }
     }
 
-    /// The stack pointer at the call's entry. An fentry and an fexit share one trampoline, and
-    /// so the address of their context.
+    /// The call's identity: the stack pointer at its entry. fentry and fexit have no stack pointer,
+    /// but they share one trampoline, so the address of their context serves instead.
     fn call_id(&mut self, to: Reg) {
+        let arch = self.shared.plan.arch;
         match self.routine.kind {
-            Kind::Kprobe | Kind::Uprobe => self.register(to, Register::Sp),
+            Kind::Kprobe | Kind::Uprobe => self.register(to, arch.stack_pointer()),
             Kind::Kretprobe | Kind::Uretprobe => {
-                self.register(to, Register::Sp);
-                self.asm.alu(Alu::Sub, to, 8);
+                self.register(to, arch.stack_pointer());
+                self.asm.alu(Alu::Sub, to, arch.pushed_by_call() as i32);
             }
             Kind::Fentry(_) | Kind::Fexit(_) => {
                 // Only a helper can turn a pointer into a number.

@@ -1,6 +1,6 @@
 //! What surrounds a handler: the gate, the count of running handlers, and its scratch slot.
 
-use probe_common::arch::{PAGE_SIZE, Register};
+use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::Width::{W32, W64};
 use probe_common::plan::{Context, Counter, Expr, Handler, Node, Plan, Scoping, Stmt};
 
@@ -177,7 +177,7 @@ impl<'a> Lowering<'a> {
             self.asm.mov(R1, CONTEXT);
             self.asm.call(Helper::GetFuncIp);
         } else {
-            self.register(R0, Register::Ip);
+            self.register(R0, self.shared.plan.arch.program_counter());
         }
         self.asm.alu(Alu::And, R0, PAGE_SIZE as i32 - 1);
         self.asm.alu(Alu::Shl, R0, 2);

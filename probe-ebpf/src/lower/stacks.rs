@@ -1,7 +1,7 @@
 //! Call stacks: a chain of addresses, or the registers and stack memory to unwind later.
 
 use probe_common::Status;
-use probe_common::arch::{PAGE_SIZE, Register};
+use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::Width::W64;
 use probe_common::plan::{LocalId, Side, Span};
 use probe_common::record::UserState;
@@ -16,15 +16,6 @@ use crate::frame::{CONTEXT, Fixed, Memory, ScratchHeader};
 const USER_STACK: i32 = 1 << 8;
 /// See [`Lowering::count_own_frames`].
 const MOST_OWN_FRAMES: u32 = 3;
-/// Where a task's user registers are, from the base of its 16 KB kernel stack.
-const USER_REGISTERS: i32 = (16 << 10) - 21 * 8;
-/// The offset in `struct pt_regs` of the code segment, whose low bits are 3 in user mode.
-const CODE_SEGMENT: u16 = 17 * 8;
-/// The offset of the last register, the stack segment, and its value in user mode.
-const STACK_SEGMENT: i16 = 20 * 8;
-const USER_STACK_SEGMENT: i32 = 0x2b;
-/// A kernel that is built for FRED leaves so much room above the registers.
-const FRED_PADDING: i32 = 16;
 
 impl Lowering<'_> {
     pub(super) fn stack(&mut self, to: Span, side: Side, length: LocalId) {
@@ -45,7 +36,7 @@ impl Lowering<'_> {
         self.asm.jump(end);
         self.asm.bind(found);
         if self.routine.kind == Kind::Kprobe && side == Side::Kernel && size > 0 {
-            self.register(R1, Register::Ip);
+            self.register(R1, self.shared.plan.arch.program_counter());
             self.store(W64, frames, R1);
         }
         self.fill_if_cut(side, size, end);
@@ -87,8 +78,7 @@ impl Lowering<'_> {
         };
         let state = self.span(to);
         self.user_registers(state);
-        let position = UserState::REGISTERS.iter().position(|known| *known == Register::Sp);
-        let stack_pointer = state.plus(8 * position.unwrap_or_default() as u32);
+        let stack_pointer = state.plus(UserState::STACK_POINTER);
         self.load(W64, R0, stack_pointer);
         self.fail_if(Cond::Eq, R0, 0, Status::Null);
         self.copy_user_stack(stack_pointer, state.plus(UserState::SIZE), room);
@@ -98,7 +88,8 @@ impl Lowering<'_> {
     }
 
     fn user_registers(&mut self, state: Memory) {
-        let slots = (0..).map(|slot| state.plus(8 * slot)).zip(UserState::REGISTERS);
+        let arch = self.shared.plan.arch;
+        let slots = (0..).map(|slot| state.plus(8 * slot)).zip(UserState::registers(arch));
         if self.routine.kind.in_user_space() {
             for (slot, register) in slots {
                 self.register(R0, register);
@@ -121,9 +112,10 @@ impl Lowering<'_> {
                 this.asm.alu(Alu::Add, R3, i32::from(offset));
                 this.kernel_word();
             };
-            read(this, CODE_SEGMENT);
-            this.asm.alu(Alu::And, R0, 3);
-            this.fail_if(Cond::Ne, R0, 3, Status::Null);
+            let test = arch.user_registers().from_user_mode;
+            read(this, test.offset);
+            this.asm.alu(Alu::And, R0, test.mask);
+            this.fail_if(Cond::Ne, R0, test.value, Status::Null);
             for (slot, register) in slots {
                 read(this, register.pt_regs_offset());
                 this.store(W64, slot, R0);
@@ -133,19 +125,19 @@ impl Lowering<'_> {
 
     /// Puts in `r0` the address of the user registers, at the top of the task's kernel stack.
     fn registers_on_task_stack(&mut self) {
-        let found = self.asm.label();
+        let (found, layout) = (self.asm.label(), self.shared.plan.arch.user_registers());
         self.task_word(self.shared.target.task_stack);
-        self.asm.alu(Alu::Add, R0, USER_REGISTERS);
+        self.asm.alu(Alu::Add, R0, layout.stack_offset);
         self.scoped(|this| {
             let registers = this.keep(R0);
-            this.address(R3, Near(R0, STACK_SEGMENT));
+            this.address(R3, Near(R0, layout.is_unpadded.offset.cast_signed()));
             this.kernel_word();
             this.asm.mov(R1, R0);
-            this.asm.alu(Alu::And, R1, 0xffff);
+            this.asm.alu(Alu::And, R1, layout.is_unpadded.mask);
             this.recall(R0, registers);
         });
-        self.asm.branch(Cond::Eq, R1, USER_STACK_SEGMENT, found);
-        self.asm.alu(Alu::Sub, R0, FRED_PADDING);
+        self.asm.branch(Cond::Eq, R1, layout.is_unpadded.value, found);
+        self.asm.alu(Alu::Sub, R0, layout.padding);
         self.asm.bind(found);
     }
 

@@ -3,7 +3,6 @@
 use anstyle::Style;
 use clap::{Args, ValueEnum};
 use probe_backend::{bpf, tracefs};
-use probe_binary::arch;
 use probe_binary::debuginfo::symbols::source_name;
 use probe_common::plan::Plan;
 use probe_common::site_info::{Moved, SiteInfo};
@@ -139,9 +138,7 @@ fn disassembly(code: &CodeSpot) -> Vec<(Style, Vec<String>)> {
     let binary = code.binary;
     let range =
         binary.extent(code.address()).into_iter().find(|range| range.contains(&code.address()));
-    let listed = range
-        .and_then(|range| Some(arch::disassemble(binary.code(&range)?, range.start)))
-        .unwrap_or_default();
+    let listed = range.map(|range| binary.machine_code(&range).disassemble()).unwrap_or_default();
     let Some(own) = listed.iter().position(|(address, _)| *address == code.address()) else {
         return vec![(
             DIM,

@@ -1,27 +1,35 @@
-//! Walking a copy of a user stack with the binaries' call frame information.
+//! Walking a copy of a user stack with the binaries' call frame information (CFI).
 
 use probe_binary::debuginfo::frames::{CallFrame, Rules, Saved};
-use probe_common::arch::Register;
+use probe_common::arch::{Arch, Register};
 use probe_common::record::UserState;
 
-/// A runaway recursion says no more with more frames.
+/// This bounds the work for a runaway recursion, where more frames would add nothing.
 const MAX_FRAMES: usize = 1024;
 
-/// What a function with a frame pointer does, and all that can be tried where nothing is known.
-const FRAME_POINTER: Rules = Rules {
-    call_frame: CallFrame::Offset(Register::Bp, 16),
-    return_address: Saved::InFrame(-8),
-    frame_pointer: Saved::InFrame(-16),
-    is_signal: false,
+/// Stacks come from processes of this machine.
+const ARCH: Arch = Arch::HOST;
+
+/// The rules of a function that keeps a frame pointer. They are also tried where there is no CFI.
+const FRAME_POINTER: Rules = {
+    let (frame_pointer, return_address) = ARCH.frame_record();
+    Rules {
+        call_frame: CallFrame::Offset(ARCH.frame_pointer(), -frame_pointer),
+        return_address: Saved::InFrame(return_address),
+        frame_pointer: Saved::InFrame(frame_pointer),
+        is_signal: false,
+    }
 };
 
-/// Whether a function has a caller here, to which `%rbp` does not lead.
+/// Whether a walk by frame pointers would miss this function's caller.
 pub(super) fn lacks_frame_pointer(rules: &Rules, is_go: bool) -> bool {
     let has_one = match rules.call_frame {
-        // Go's CFI goes by the stack pointer, but each function with a frame keeps `%rbp` too.
-        CallFrame::Offset(Register::Sp, size) if is_go => size > 8,
+        // Go's CFI goes by the stack pointer, but each function with a frame keeps a frame pointer.
+        CallFrame::Offset(base, size) if is_go && base == ARCH.stack_pointer() => {
+            size > ARCH.pushed_by_call().cast_signed()
+        }
         CallFrame::Offset(register, _) | CallFrame::SavedAt(register, _) => {
-            register == Register::Bp
+            register == ARCH.frame_pointer()
         }
     };
     !has_one && rules.return_address != Saved::Lost
@@ -31,9 +39,9 @@ pub(super) struct Walk<'a> {
     stack: &'a [u8],
     /// The address of its first byte.
     start: u64,
-    ip: u64,
+    pc: u64,
     sp: u64,
-    bp: Option<u64>,
+    fp: Option<u64>,
 }
 
 /// How a walk ended.
@@ -46,21 +54,8 @@ pub(super) enum End {
 impl<'a> Walk<'a> {
     pub(super) fn new(state: &'a [u8]) -> Option<Self> {
         let (registers, stack) = state.split_at_checked(UserState::SIZE as usize)?;
-        let value = |register| {
-            Some(u64::from_le_bytes(
-                *registers
-                    .as_chunks()
-                    .0
-                    .get(UserState::REGISTERS.iter().position(|own| *own == register)?)?,
-            ))
-        };
-        Some(Self {
-            stack,
-            start: value(Register::Sp)?,
-            ip: value(Register::Ip)?,
-            sp: value(Register::Sp)?,
-            bp: value(Register::Bp),
-        })
+        let [pc, sp, fp] = registers.as_chunks().0.first_chunk()?.map(u64::from_le_bytes);
+        Some(Self { stack, start: sp, pc, sp, fp: Some(fp) })
     }
 
     /// Reports each frame's address, and whether it is a return address. `visit` answers with the
@@ -68,13 +63,13 @@ impl<'a> Walk<'a> {
     pub(super) fn run(mut self, mut visit: impl FnMut(u64, bool) -> Option<Rules>) -> End {
         let mut is_return = false;
         for _ in 0..MAX_FRAMES {
-            let known = visit(self.ip, is_return);
+            let known = visit(self.pc, is_return);
             let rules = known.unwrap_or(FRAME_POINTER);
-            if rules.return_address == Saved::Lost || (known.is_none() && self.bp == Some(0)) {
+            if rules.return_address == Saved::Lost || (known.is_none() && self.fp == Some(0)) {
                 return End::Complete;
             }
             match self.step(&rules) {
-                Some(()) if self.ip == 0 => return End::Complete,
+                Some(()) if self.pc == 0 => return End::Complete,
                 Some(()) => is_return = !rules.is_signal,
                 None => break,
             }
@@ -95,15 +90,15 @@ impl<'a> Walk<'a> {
             Saved::InFrame(offset) => self.word(frame.wrapping_add_signed(offset)),
             Saved::At(register, offset) => self.word(self.sum(register, offset)?),
         };
-        (self.ip, self.bp) =
-            (restore(rules.return_address, None)?, restore(rules.frame_pointer, self.bp));
+        (self.pc, self.fp) =
+            (restore(rules.return_address, None)?, restore(rules.frame_pointer, self.fp));
         (std::mem::replace(&mut self.sp, frame) < frame || rules.is_signal).then_some(())
     }
 
     fn sum(&self, register: Register, offset: i64) -> Option<u64> {
         let base = match register {
-            Register::Sp => Some(self.sp),
-            Register::Bp => self.bp,
+            _ if register == ARCH.stack_pointer() => Some(self.sp),
+            _ if register == ARCH.frame_pointer() => self.fp,
             _ => None,
         };
         Some(base?.wrapping_add_signed(offset))
@@ -137,13 +132,13 @@ mod tests {
         let rules = |address| {
             let return_address = if address == 3 { Saved::Lost } else { Saved::InFrame(-8) };
             (address != 2).then_some(Rules {
-                call_frame: CallFrame::Offset(Register::Sp, 16),
+                call_frame: CallFrame::Offset(ARCH.stack_pointer(), 16),
                 return_address,
                 frame_pointer: Saved::Unchanged,
                 is_signal: false,
             })
         };
-        // ip, sp, bp; then a frame of 16 bytes, and one with a frame pointer.
+        // pc, sp, fp; then a frame of 16 bytes, and one with a frame pointer.
         let state = [1, 0x1000, 0x1018, 99, 2, 99, 0, 3];
         assert_eq!(walk(&state, rules), (vec![1, 2, 3], End::Complete));
         assert_eq!(walk(&state[..7], rules), (vec![1, 2], End::CutShort));

@@ -51,7 +51,7 @@ pub(super) fn running(
         anchors: anchors::resolve(&plan.anchors)?,
         buffer_size: buffer_size(plan, setup.buffer_size),
         logs: setup.verbosity >= 2,
-        task_thread_pointer: task_member(reads_thread_pointer, "thread.fsbase"),
+        task_thread_pointer: task_member(reads_thread_pointer, plan.arch.thread_pointer_member()),
         task_stack: task_member(needs_task_stack, "stack"),
         task_members: features.btf.then(|| task_members(setup)).flatten(),
         vma_members: features.code.sleepable.then(|| vma_members(setup, features)).flatten(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::rc::Rc;
 
-use probe_common::arch::Register;
+use probe_common::arch::Arch;
 use probe_common::eval::Evaluator;
 use probe_common::plan::{Code, Context, KernelCode, Side, Trigger};
 use probe_host::error::{Doing, Error, Result};
@@ -178,8 +178,8 @@ fn follow_credentials(
     let trigger =
         Trigger::Entry(Code::Kernel(KernelCode { module: None, symbol, offset: 0, unique: None }));
     let member = |name| {
-        let at =
-            Base::Register(Register::ARGUMENTS[0]).at((setup.kernel_member)("cred", name)?.into());
+        let at = Base::Register(Arch::HOST.argument_registers()[0])
+            .at((setup.kernel_member)("cred", name)?.into());
         Some(Argument::Numbers { at, width: 4, count: 1 })
     };
     let stream = match ["uid", "gid"].into_iter().map(member).collect() {

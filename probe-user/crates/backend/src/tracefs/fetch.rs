@@ -14,7 +14,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use probe_common::arch::{PAGE_SIZE, Register};
+use probe_common::arch::{Arch, PAGE_SIZE, Register};
 use probe_common::eval::COMM_SIZE;
 use probe_common::plan::Side;
 
@@ -181,7 +181,8 @@ impl Fetcher<'_> {
         objects.sort_by_key(|(base, _)| base.depth());
 
         // The record's header has the instruction pointer.
-        let registers = self.registers.iter().filter(|register| **register != Register::Ip);
+        let registers =
+            self.registers.iter().filter(|register| **register != Arch::HOST.program_counter());
         let mut arguments: Vec<_> = registers.copied().map(Argument::Register).collect();
         for (base, object) in objects {
             let ranges = joined(object.ranges, 0);
@@ -263,8 +264,10 @@ impl Fetcher<'_> {
         match &address.base {
             Base::Zero => Ok(()),
             // In a kprobe it is one byte too far, or in a trampoline.
-            Base::Register(Register::Ip) if self.side == Side::Kernel => {
-                Err("a kprobe can't read relative to %ip")
+            Base::Register(register)
+                if *register == Arch::HOST.program_counter() && self.side == Side::Kernel =>
+            {
+                Err("a kprobe can't read relative to the program counter")
             }
             _ if address.offset.unsigned_abs() >= 0x7fff_0000 => {
                 Err("its offset takes more than 32 bits")

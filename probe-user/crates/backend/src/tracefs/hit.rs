@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use probe_common::Status;
-use probe_common::arch::{Register, is_kernel_address};
+use probe_common::arch::{Arch, Register, is_kernel_address};
 use probe_common::eval::{COMM_SIZE, Machine, ThreadState};
 use probe_common::plan::{AnchorId, Context, Side, Space};
 use probe_common::record::until_nul;
@@ -67,8 +67,11 @@ impl Machine for Hit<'_> {
             Context::Cgroup => self.sample.cgroup,
             Context::Thread => Some(self.thread()),
             // The return has taken its address off the stack.
-            Context::Call if self.is_return => Some(self.register(Register::Sp)?.wrapping_sub(8)),
-            Context::Call => Some(self.register(Register::Sp)?),
+            Context::Call if self.is_return => Some(
+                self.register(Arch::HOST.stack_pointer())?
+                    .wrapping_sub(Arch::HOST.pushed_by_call()),
+            ),
+            Context::Call => Some(self.register(Arch::HOST.stack_pointer())?),
             Context::Random => Some(RandomState::new().hash_one(self.time) >> 32),
             Context::Task | Context::ThreadPointer => None,
         };

@@ -4,7 +4,7 @@ mod pagers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use probe_common::arch::Register;
+use probe_common::arch::Arch;
 use probe_common::plan::{Code, Context, Plan, Scoping, Side, Site, Space, Trigger};
 
 use self::pagers::Pagers;
@@ -161,7 +161,7 @@ impl<'a> Probe<'a> {
             }
             match used {
                 Use::Register(register) => drop(registers.insert(*register)),
-                Use::Context(Context::Call) => drop(registers.insert(Register::Sp)),
+                Use::Context(Context::Call) => drop(registers.insert(Arch::HOST.stack_pointer())),
                 Use::Context(_) => {}
                 Use::Memory(read) if pagers.could_block(self.trigger, read) => {
                     gaps.push(Gap { purpose, cause: pagers::CAUSE, is_total: true });

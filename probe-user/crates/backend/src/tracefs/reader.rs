@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use probe_common::arch::Register;
+use probe_common::arch::Arch;
 use probe_common::eval::Evaluator;
 use probe_common::plan::{Counter, Side, Trigger};
 use probe_host::notice;
@@ -161,9 +161,9 @@ impl RingReader<'_> {
             cut.iter_mut().for_each(|stack| stack.resize(stack.len() + ROOMIEST_STACK, 0));
         }
         if let Some(side) = probe.side() {
-            // A kprobe's own %ip is one byte too far, or in a trampoline.
+            // A kprobe's own program counter is past the breakpoint, or in a trampoline.
             let ip = word_at(stream.ip_at)?.u64()?;
-            memory.registers[Register::Ip as usize] = Some(ip);
+            memory.registers[Arch::HOST.program_counter() as usize] = Some(ip);
             stacks[side as usize].iter_mut().take(1).for_each(|innermost| *innermost = ip);
             let layout = Layout { side, arguments: &probe.arguments, start };
             memory.load(sample.raw, &layout, &self.anchors);

@@ -1,7 +1,7 @@
 //! What perf is asked to put in a hit's record, and reading it back.
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
-use probe_common::arch::Register;
+use probe_common::arch::{Arch, Register};
 use probe_common::eval::ThreadState;
 use probe_common::plan::{Context, Side, Trigger};
 use probe_common::record::UserState;
@@ -67,7 +67,7 @@ impl SampleFormat {
         attr.set_exclude_callchain_kernel((!self.kernel_stack).into());
         attr.set_exclude_callchain_user((!self.user_stack).into());
         if let Some(size) = self.user_state {
-            attr.sample_regs_user = mask(UserState::REGISTERS);
+            attr.sample_regs_user = mask(UserState::registers(Arch::HOST));
             attr.sample_stack_user = size;
         }
         if self.registers {
@@ -134,14 +134,15 @@ fn register_in(values: &[u8], mask: u64, register: Register) -> Option<u64> {
 
 /// The inner `None` is a kernel thread.
 fn user_state<'a>(at: &mut Cursor<'a>) -> Option<Option<ThreadState<'a>>> {
-    let mask = mask(UserState::REGISTERS);
+    let mask = mask(UserState::registers(Arch::HOST));
     let values = registers(at, mask)?;
     let room = usize::try_from(at.u64()?).ok()?;
     let mut stack = at.bytes(room)?;
     if room > 0 {
         stack = stack.get(..usize::try_from(at.u64()?).ok()?)?;
     }
-    let registers = UserState::REGISTERS.map(|r| register_in(values, mask, r).unwrap_or(0));
+    let registers =
+        UserState::registers(Arch::HOST).map(|r| register_in(values, mask, r).unwrap_or(0));
     Some((!values.is_empty()).then_some(ThreadState { registers, stack }))
 }
 

@@ -17,13 +17,12 @@ use super::fetch::Argument;
 const FAULT_TEXT: &[u8] = b"(fault)\0";
 /// The kernel cuts a string at about this length.
 const LONGEST_TEXT: usize = 4095;
-const REGISTERS: usize = Register::Flags as usize + 1;
 
 /// It is loaded anew for each record, and keeps its allocations.
 #[derive(Debug, Default)]
 pub(super) struct Snapshot {
     record: Vec<u8>,
-    pub(super) registers: [Option<u64>; REGISTERS],
+    pub(super) registers: [Option<u64>; Register::COUNT],
     pub(super) comm: Option<[u8; COMM_SIZE]>,
     /// Where each string argument's text is in the record; empty if it failed.
     texts: Vec<Range<usize>>,

@@ -1,11 +1,11 @@
 //! Where the calling conventions of C and C++ put parameters and results.
 
-use probe_common::arch::Register;
+use probe_common::arch::{Arch, Register};
 
 use super::classify::{Class, Classified, alignment, classify};
 pub use super::classify::{scalars, typed_scalars};
 pub use super::go_abi::{GoFrame, GoPassing, go_frame, go_parameters, go_results};
-use super::ms_abi;
+use super::{Prologue, ms_abi};
 use crate::types::{Kind, Prototype, Type};
 
 const SSE_REGISTERS: usize = 8;
@@ -14,14 +14,15 @@ const SSE_REGISTERS: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     Register(Register),
-    Sse,
+    /// A vector register, which probes cannot read.
+    Vector,
     Padding,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Passing {
     Parts(Vec<Part>),
-    /// From the stack pointer at entry, so the first is 8.
+    /// At this offset from the CFA.
     Stack {
         offset: u64,
     },
@@ -48,6 +49,39 @@ pub enum Convention {
 }
 
 impl Convention {
+    /// The convention of an ordinary C function.
+    pub fn standard(arch: Arch) -> Self {
+        match arch {
+            Arch::X86_64 => Self::SystemV,
+        }
+    }
+
+    /// A second convention that a function can ask for, and that gcc doesn't record in DWARF.
+    pub fn unmarked(arch: Arch) -> Option<Self> {
+        (arch == Arch::X86_64).then_some(Self::Microsoft)
+    }
+
+    /// The one that `DW_AT_calling_convention` names.
+    pub(crate) fn from_dwarf(arch: Arch, code: gimli::DwCc) -> Option<Self> {
+        const LLVM_WIN64: gimli::DwCc = gimli::DwCc(0xc1);
+        match code {
+            gimli::DW_CC_normal => Some(Self::standard(arch)),
+            LLVM_WIN64 => Some(Self::Microsoft),
+            _ => None,
+        }
+    }
+
+    /// Whether the function reads a register that this convention leaves unset. Microsoft's passes
+    /// the address for a large result in %rcx, even to a function without parameters.
+    pub fn is_refuted_by(self, prototype: &Prototype, prologue: impl FnOnce() -> Prologue) -> bool {
+        let may_use_cx = |one: &Passing| *one == Passing::Unknown || one.uses(Register::Cx);
+        self == Self::SystemV
+            && matches!(ms_abi::result(&prototype.result), Passing::Indirect(_))
+            && !prototype.variadic
+            && !parameters(prototype).iter().any(may_use_cx)
+            && prologue().takes(Register::Cx)
+    }
+
     pub fn parameters(self, prototype: &Prototype) -> Vec<Passing> {
         match self {
             Self::SystemV => parameters(prototype),
@@ -72,12 +106,13 @@ impl Convention {
 }
 
 /// By System V, one for each parameter. After a type that can't be classified, nothing is known.
-pub fn parameters(prototype: &Prototype) -> Vec<Passing> {
-    let mut free = Free { integers: &Register::ARGUMENTS, sse: SSE_REGISTERS, stack_used: 0 };
+fn parameters(prototype: &Prototype) -> Vec<Passing> {
+    let integers = Arch::X86_64.argument_registers();
+    let mut free = Free { integers, sse: SSE_REGISTERS, stack_used: 0 };
     let mut passings = Vec::new();
     if let Some(result) = classify(&prototype.result) {
         if matches!(result, Classified::Memory | Classified::Reference) {
-            free.integers = &Register::ARGUMENTS[1..];
+            free.integers = &integers[1..];
         }
         passings.extend(prototype.parameters.iter().map_while(|(_, ty)| free.pass(ty)));
     }
@@ -86,7 +121,7 @@ pub fn parameters(prototype: &Prototype) -> Vec<Passing> {
 }
 
 /// Where the result is at a return. `void` has no parts; an x87 register is `Unknown`.
-pub fn result(ty: &Type) -> Passing {
+fn result(ty: &Type) -> Passing {
     let mut free = Free { integers: &[Register::Ax, Register::Dx], sse: 2, stack_used: 0 };
     match classify(ty) {
         Some(Classified::Registers(classes)) => {
@@ -128,7 +163,7 @@ impl Free {
                 Class::Integer => Part::Register(*integers.next()?),
                 Class::Sse => {
                     sse = sse.checked_sub(1)?;
-                    Part::Sse
+                    Part::Vector
                 }
                 _ => Part::Padding,
             });
@@ -140,7 +175,7 @@ impl Free {
     fn stack(&mut self, ty: &Type) -> Option<Passing> {
         let start = self.stack_used.checked_next_multiple_of(alignment(ty)?.max(8))?;
         self.stack_used = start.checked_add(ty.size()?)?;
-        Some(Passing::Stack { offset: start.checked_add(8)? })
+        Some(Passing::Stack { offset: start })
     }
 }
 
@@ -181,12 +216,12 @@ pub(super) mod tests {
     fn show(passing: &Passing) -> String {
         let part = |part: &Part| match part {
             Part::Register(register) => register.name(),
-            Part::Sse => "sse",
+            Part::Vector => "sse",
             Part::Padding => "_",
         };
         match passing {
             Passing::Parts(parts) => parts.iter().map(part).collect::<Vec<_>>().join(":"),
-            Passing::Stack { offset } => format!("sp+{offset}"),
+            Passing::Stack { offset } => format!("sp+{}", offset + 8),
             Passing::Indirect(pointer) => format!("*{}", show(pointer)),
             Passing::Unknown => "?".into(),
         }

@@ -78,10 +78,12 @@ impl Condition {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arch::{Flow, decode};
+    use crate::arch::{Flow, MachineCode};
 
     fn is_taken(branch: &[u8], flags: u64, cx: u64) -> bool {
-        let Flow::Branch { condition, .. } = decode(branch, 0)[0].flow else { panic!("no branch") };
+        let Flow::Branch { condition, .. } = MachineCode::at(branch, 0).decode()[0].flow else {
+            panic!("no branch")
+        };
         match condition.holds_with(&Expr::Const(flags), Expr::Const(cx)) {
             Expr::Const(taken @ (0 | 1)) => taken == 1,
             other => panic!("{other:?}"),

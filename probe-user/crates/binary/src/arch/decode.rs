@@ -1,24 +1,30 @@
 //! Decodes and prints instructions.
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, Mnemonic};
+use probe_common::arch::Arch;
 
-use super::{Condition, Flow, Instruction};
+use super::{Condition, Flow, Instruction, MachineCode};
 
-/// Ends with the first instruction that can't be decoded: any start after it would be a guess,
-/// and a probe at a wrong guess corrupts the program.
-pub(super) fn instructions(
-    bytes: &[u8],
-    address: u64,
-) -> impl Iterator<Item = iced_x86::Instruction> {
-    let mut is_lost = false;
-    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
-        .into_iter()
-        .take_while(move |instruction| !std::mem::replace(&mut is_lost, instruction.is_invalid()))
-}
+impl<'a> MachineCode<'a> {
+    pub(super) fn decoder(self) -> Decoder<'a> {
+        match self.arch {
+            Arch::X86_64 => Decoder::with_ip(64, self.bytes, self.address, DecoderOptions::NONE),
+        }
+    }
 
-/// Bytes that are no instruction give one `Stop`, and end the list.
-pub fn decode(bytes: &[u8], address: u64) -> Vec<Instruction> {
-    instructions(bytes, address).map(|instruction| summarize(&instruction)).collect()
+    /// Ends with the first instruction that can't be decoded. Any start after it would be a guess,
+    /// and a probe in the middle of an instruction corrupts the program.
+    pub(super) fn instructions(self) -> impl Iterator<Item = iced_x86::Instruction> {
+        let mut is_lost = false;
+        self.decoder()
+            .into_iter()
+            .take_while(move |one| !std::mem::replace(&mut is_lost, one.is_invalid()))
+    }
+
+    /// Bytes that are no instruction give one `Stop`, and end the list.
+    pub fn decode(self) -> Vec<Instruction> {
+        self.instructions().map(|instruction| summarize(&instruction)).collect()
+    }
 }
 
 pub(super) fn summarize(instruction: &iced_x86::Instruction) -> Instruction {
@@ -59,45 +65,49 @@ pub enum Taken {
     FromSlot(u64),
 }
 
-/// What the code loads as values, as an IFUNC's resolver does with its choices.
-pub fn addresses_taken(bytes: &[u8], address: u64) -> Vec<Taken> {
-    let taken = |instruction: iced_x86::Instruction| {
-        let relative =
-            instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address());
-        match instruction.code() {
-            Code::Lea_r64_m => relative.map(Taken::Relative),
-            Code::Mov_r32_imm32 | Code::Mov_r64_imm64 | Code::Mov_rm64_imm32 => {
-                instruction.try_immediate(1).ok().map(Taken::Immediate)
+impl MachineCode<'_> {
+    /// What the code loads as values, as an IFUNC's resolver does with its choices.
+    pub fn addresses_taken(self) -> Vec<Taken> {
+        let taken = |instruction: iced_x86::Instruction| {
+            let relative =
+                instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address());
+            match instruction.code() {
+                Code::Lea_r64_m => relative.map(Taken::Relative),
+                Code::Mov_r32_imm32 | Code::Mov_r64_imm64 | Code::Mov_rm64_imm32 => {
+                    instruction.try_immediate(1).ok().map(Taken::Immediate)
+                }
+                // A move, conditional or not.
+                _ if instruction.op0_register().is_gpr64()
+                    && instruction.memory_size().size() == 8 =>
+                {
+                    relative.map(Taken::FromSlot)
+                }
+                _ => None,
             }
-            // A move, conditional or not.
-            _ if instruction.op0_register().is_gpr64() && instruction.memory_size().size() == 8 => {
-                relative.map(Taken::FromSlot)
-            }
-            _ => None,
-        }
-    };
-    instructions(bytes, address).filter_map(taken).collect()
-}
+        };
+        self.instructions().filter_map(taken).collect()
+    }
 
-/// Each instruction's address and text, in AT&T syntax.
-pub fn disassemble(bytes: &[u8], address: u64) -> Vec<(u64, String)> {
-    let mut formatter = GasFormatter::new();
-    let options = formatter.options_mut();
-    options.set_uppercase_hex(false);
-    options.set_branch_leading_zeros(false);
-    options.set_rip_relative_addresses(true);
-    options.set_first_operand_char_index(7);
-    let print = |instruction: iced_x86::Instruction| {
-        let mut text = String::new();
-        formatter.format(&instruction, &mut text);
-        (instruction.ip(), text)
-    };
-    instructions(bytes, address).map(print).collect()
-}
+    /// Each instruction's address and text, in AT&T syntax.
+    pub fn disassemble(self) -> Vec<(u64, String)> {
+        let mut formatter = GasFormatter::new();
+        let options = formatter.options_mut();
+        options.set_uppercase_hex(false);
+        options.set_branch_leading_zeros(false);
+        options.set_rip_relative_addresses(true);
+        options.set_first_operand_char_index(7);
+        let print = |instruction: iced_x86::Instruction| {
+            let mut text = String::new();
+            formatter.format(&instruction, &mut text);
+            (instruction.ip(), text)
+        };
+        self.instructions().map(print).collect()
+    }
 
-/// Whether the code starts with `push %rbp` or `endbr64`, by which the kernel knows a function's start.
-pub fn looks_like_entry(bytes: &[u8]) -> bool {
-    matches!(bytes, [0x55, ..] | [0xf3, 0x0f, 0x1e, 0xfa, ..])
+    /// Whether the code starts with `push %rbp` or `endbr64`, by which the kernel knows a function's start.
+    pub fn looks_like_entry(self) -> bool {
+        matches!(self.bytes, [0x55, ..] | [0xf3, 0x0f, 0x1e, 0xfa, ..])
+    }
 }
 
 #[cfg(test)]
@@ -113,7 +123,10 @@ mod tests {
         let code = "f30f1efa 488b4708 e8f3ffffff ffd0 0f05 7402 ebfe ff2510000000 3effe0 f3c3 48cf \
                     0f0b cc f4 06 90 90";
         let bytes = hex::decode(code.replace(' ', "")).unwrap();
-        let lines = disassemble(&bytes, 0x1000).into_iter().zip(decode(&bytes, 0x1000));
+        let lines = MachineCode::at(&bytes, 0x1000)
+            .disassemble()
+            .into_iter()
+            .zip(MachineCode::at(&bytes, 0x1000).decode());
         let lines = lines.map(|((at, text), one)| format!("{at:x} {text}: {:x?}\n", one.flow));
         expect![[r#"
             1000 endbr64: Next
@@ -140,8 +153,8 @@ mod tests {
         #[test]
         fn any_bytes_give_adjoining_instructions(bytes: Vec<u8>, from_the_top in 0..200u64) {
             let mut address = !from_the_top;
-            let code = decode(&bytes, address);
-            prop_assert_eq!(code.len(), disassemble(&bytes, address).len());
+            let code = MachineCode::at(&bytes, address).decode();
+            prop_assert_eq!(code.len(), MachineCode::at(&bytes, address).disassemble().len());
             for instruction in code {
                 prop_assert_eq!(instruction.address, address);
                 address = address.wrapping_add(instruction.len.into());

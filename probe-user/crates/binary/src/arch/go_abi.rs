@@ -1,5 +1,6 @@
 //! Where Go's register convention puts parameters and results.
 
+use probe_common::arch::Arch;
 use probe_common::arch::Register::{self, Ax, Bx, Cx, Di, R8, R9, R10, R11, Si};
 
 use super::classify::{Budget, alignment};
@@ -16,12 +17,12 @@ pub enum GoPassing {
     Stack,
 }
 
-pub fn go_parameters(prototype: &Prototype) -> Vec<GoPassing> {
-    assign(prototype.parameters.iter().map(|(_, ty)| ty))
+pub fn go_parameters(arch: Arch, prototype: &Prototype) -> Vec<GoPassing> {
+    assign(arch, prototype.parameters.iter().map(|(_, ty)| ty))
 }
 
-pub fn go_results(types: &[Type]) -> Vec<GoPassing> {
-    assign(types.iter())
+pub fn go_results(arch: Arch, types: &[Type]) -> Vec<GoPassing> {
+    assign(arch, types.iter())
 }
 
 /// The offsets from the CFA of what a caller keeps in its frame for a call.
@@ -34,7 +35,12 @@ pub struct GoFrame {
 
 /// First come the parameters that are passed on the stack, then such results, then the spill slots.
 /// Without `has_registers` it is ABI0, which passes all on the stack.
-pub fn go_frame(prototype: &Prototype, results: &[Type], has_registers: bool) -> Option<GoFrame> {
+pub fn go_frame(
+    arch: Arch,
+    prototype: &Prototype,
+    results: &[Type],
+    has_registers: bool,
+) -> Option<GoFrame> {
     let parameters: Vec<Type> = prototype.parameters.iter().map(|(_, ty)| ty.clone()).collect();
     let mut end = 0u64;
     let mut place = |types: &[Type], on_stack: bool| {
@@ -47,7 +53,7 @@ pub fn go_frame(prototype: &Prototype, results: &[Type], has_registers: bool) ->
             end = start.checked_add(ty.size()?)?;
             Some(Some(start))
         };
-        types.iter().zip(assign(types.iter())).map(slot).collect::<Option<Vec<_>>>()
+        types.iter().zip(assign(arch, types.iter())).map(slot).collect::<Option<Vec<_>>>()
     };
     let (passed, results) = (place(&parameters, true)?, place(results, true)?);
     let slots =
@@ -55,9 +61,11 @@ pub fn go_frame(prototype: &Prototype, results: &[Type], has_registers: bool) ->
     Some(GoFrame { parameters: slots.collect::<Option<_>>()?, results })
 }
 
-fn assign<'a>(types: impl ExactSizeIterator<Item = &'a Type>) -> Vec<GoPassing> {
+fn assign<'a>(arch: Arch, types: impl ExactSizeIterator<Item = &'a Type>) -> Vec<GoPassing> {
     let count = types.len();
-    let (mut integers, mut sse) = (INTEGER_REGISTERS.as_slice(), SSE_REGISTERS);
+    let (mut integers, mut sse) = match arch {
+        Arch::X86_64 => (INTEGER_REGISTERS.as_slice(), SSE_REGISTERS),
+    };
     let pass = |ty| {
         let mut attempt =
             Attempt { integers, sse, fields: Vec::new(), fits: true, budget: Budget::default() };
@@ -134,7 +142,10 @@ mod tests {
             &[(0, &Type::bool()), (4, &float("float32", 4)), (8, &long().array(Some(1)))],
         );
         assert_eq!(
-            go_parameters(&prototype(&Type::void(), &[&mixed, &long().array(Some(2)), &long()])),
+            go_parameters(
+                Arch::X86_64,
+                &prototype(&Type::void(), &[&mixed, &long().array(Some(2)), &long()])
+            ),
             [
                 Fields(vec![(0, 1, Some(Ax)), (4, 4, None), (8, 8, Some(Bx))]),
                 Stack,
@@ -146,12 +157,12 @@ mod tests {
     #[test]
     fn what_does_not_fit_leaves_the_registers_to_the_next() {
         let string = record(16, &[(0, &Type::char().pointer()), (8, &long())]);
-        let results = go_results(&[vec![string; 5], vec![long()]].concat());
+        let results = go_results(Arch::X86_64, &[vec![string; 5], vec![long()]].concat());
         assert_eq!(results[4..], [Stack, Fields(vec![(0, 8, Some(R11))])]);
     }
 
     #[test]
     fn no_register_is_named_after_an_unknown_type() {
-        assert_eq!(go_results(&[Type::opaque("x"), long()]), [Stack, Stack]);
+        assert_eq!(go_results(Arch::X86_64, &[Type::opaque("x"), long()]), [Stack, Stack]);
     }
 }

@@ -10,8 +10,8 @@ use std::fmt;
 use iced_x86::Register::{RBP, RSP, SS};
 use iced_x86::{EncodingKind, FlowControl, Instruction, Mnemonic};
 
-use super::Flow;
-use super::decode::{instructions, summarize};
+use super::decode::summarize;
+use super::{Flow, MachineCode};
 
 /// Some kernels turn a uprobe on it into a call, which writes below the stack pointer.
 const FIVE_BYTE_NOP: [u8; 5] = [0x0f, 0x1f, 0x44, 0, 0];
@@ -67,53 +67,67 @@ impl fmt::Display for Hazard {
     }
 }
 
-/// What speaks against a uprobe on the first instruction of these bytes.
-pub fn hazard(bytes: &[u8]) -> Option<Hazard> {
-    use Mnemonic::{
-        Cpuid, Int, Lss, Mov, Popf, Popfq, Pushf, Pushfq, Syscall, Sysenter, Xabort, Xbegin, Xchg,
-        Xend,
-    };
-    let Some(one) = instructions(bytes, 0).next().filter(|one| !one.is_invalid()) else {
-        return Some(Hazard::Opcode);
-    };
-    let is_prefix = |byte: &&u8| {
-        SEGMENT_PREFIXES.contains(byte) || OTHER_PREFIXES.contains(byte) || **byte & 0xf0 == 0x40
-    };
-    let (prefixes, opcode) = bytes.split_at(bytes.iter().take_while(is_prefix).count());
-    let has_bad_prefix = one.has_lock_prefix()
-        || prefixes.iter().any(|prefix| SEGMENT_PREFIXES.contains(prefix))
-        || (prefixes.contains(&OPERAND_SIZE_PREFIX) && one.flow_control() != FlowControl::Next);
-    Some(match (one.mnemonic(), opcode) {
-        _ if bytes.starts_with(&SIGNAL_TRAMPOLINE) => Hazard::SignalTrampoline,
-        _ if bytes.starts_with(&FIVE_BYTE_NOP) => Hazard::LongNop,
-        _ if one.encoding() != EncodingKind::Legacy => Hazard::Vector,
-        (Syscall | Sysenter | Int, _) => Hazard::SystemCall,
-        _ if has_bad_prefix => Hazard::Prefix,
-        _ if is_repeated(&one) => Hazard::Repeat,
-        (Pushf | Pushfq | Popf | Popfq, _) => Hazard::TrapFlag,
-        (Xbegin | Xend | Xabort, _) => Hazard::CriticalSection,
-        (Xchg, [0x90, ..]) => Hazard::Exchange,
-        (Mov | Lss, _) if one.mnemonic() == Lss || one.op0_register() == SS => Hazard::Opcode,
-        (_, [0x6c..=0x6f | 0xca..=0xcf | 0xe4..=0xe7 | 0xec..=0xef | 0xf1, ..]) => Hazard::Opcode,
-        _ if one.is_privileged() => Hazard::Opcode,
-        (Cpuid, _) | (_, [0x0f, 0x00 | 0x01 | 0x07 | 0x35 | 0x37, ..]) => Hazard::SystemInstruction,
-        _ if one.is_call_far_indirect() || one.is_jmp_far_indirect() => Hazard::SystemInstruction,
-        _ => return None,
-    })
+impl MachineCode<'_> {
+    /// Why the first instruction must not take a uprobe, if it must not.
+    pub fn hazard(self) -> Option<Hazard> {
+        use Mnemonic::{
+            Cpuid, Int, Lss, Mov, Popf, Popfq, Pushf, Pushfq, Syscall, Sysenter, Xabort, Xbegin,
+            Xchg, Xend,
+        };
+        let Some(one) = self.instructions().next().filter(|one| !one.is_invalid()) else {
+            return Some(Hazard::Opcode);
+        };
+        let bytes = self.bytes;
+        let is_prefix = |byte: &&u8| {
+            SEGMENT_PREFIXES.contains(byte)
+                || OTHER_PREFIXES.contains(byte)
+                || **byte & 0xf0 == 0x40
+        };
+        let (prefixes, opcode) = bytes.split_at(bytes.iter().take_while(is_prefix).count());
+        let has_bad_prefix = one.has_lock_prefix()
+            || prefixes.iter().any(|prefix| SEGMENT_PREFIXES.contains(prefix))
+            || (prefixes.contains(&OPERAND_SIZE_PREFIX) && one.flow_control() != FlowControl::Next);
+        Some(match (one.mnemonic(), opcode) {
+            _ if bytes.starts_with(&SIGNAL_TRAMPOLINE) => Hazard::SignalTrampoline,
+            _ if bytes.starts_with(&FIVE_BYTE_NOP) => Hazard::LongNop,
+            _ if one.encoding() != EncodingKind::Legacy => Hazard::Vector,
+            (Syscall | Sysenter | Int, _) => Hazard::SystemCall,
+            _ if has_bad_prefix => Hazard::Prefix,
+            _ if is_repeated(&one) => Hazard::Repeat,
+            (Pushf | Pushfq | Popf | Popfq, _) => Hazard::TrapFlag,
+            (Xbegin | Xend | Xabort, _) => Hazard::CriticalSection,
+            (Xchg, [0x90, ..]) => Hazard::Exchange,
+            (Mov | Lss, _) if one.mnemonic() == Lss || one.op0_register() == SS => Hazard::Opcode,
+            (_, [0x6c..=0x6f | 0xca..=0xcf | 0xe4..=0xe7 | 0xec..=0xef | 0xf1, ..]) => {
+                Hazard::Opcode
+            }
+            _ if one.is_privileged() => Hazard::Opcode,
+            (Cpuid, _) | (_, [0x0f, 0x00 | 0x01 | 0x07 | 0x35 | 0x37, ..]) => {
+                Hazard::SystemInstruction
+            }
+            _ if one.is_call_far_indirect() || one.is_jmp_far_indirect() => {
+                Hazard::SystemInstruction
+            }
+            _ => return None,
+        })
+    }
 }
 
 pub(super) fn is_repeated(one: &Instruction) -> bool {
     one.is_string_instruction() && (one.has_rep_prefix() || one.has_repne_prefix())
 }
 
-/// Whether a function may keep data below its stack pointer, as one without calls is allowed to.
-pub fn may_use_red_zone(code: &[u8]) -> bool {
-    let is_below = |base| {
-        instructions(code, 0)
-            .any(|it| it.memory_base() == base && it.memory_displacement64().cast_signed() < 0)
-    };
-    let is_leaf = || !instructions(code, 0).any(|it| matches!(summarize(&it).flow, Flow::Call(_)));
-    is_below(RSP) || (is_below(RBP) && is_leaf())
+impl MachineCode<'_> {
+    /// Whether a function may keep data below its stack pointer, as one without calls is allowed to.
+    pub fn may_use_red_zone(self) -> bool {
+        let is_below = |base| {
+            self.instructions()
+                .any(|it| it.memory_base() == base && it.memory_displacement64().cast_signed() < 0)
+        };
+        let is_leaf =
+            || !self.instructions().any(|it| matches!(summarize(&it).flow, Flow::Call(_)));
+        is_below(RSP) || (is_below(RBP) && is_leaf())
+    }
 }
 
 #[cfg(test)]
@@ -123,7 +137,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::arch::disassemble;
 
     #[test]
     fn each_kind_of_hazard() {
@@ -132,7 +145,11 @@ mod tests {
                        9c c7f800000000 0f1f440000 48c7c00f0000000f05";
         let line = |sample| {
             let bytes = hex::decode(sample).unwrap();
-            format!("{}: {:?}\n", disassemble(&bytes, 0)[0].1, hazard(&bytes))
+            format!(
+                "{}: {:?}\n",
+                MachineCode::at(&bytes, 0).disassemble()[0].1,
+                MachineCode::at(&bytes, 0).hazard()
+            )
         };
         expect![[r#"
             push   %rbp: None
@@ -166,7 +183,9 @@ mod tests {
 
     #[test]
     fn the_red_zone_is_below_the_stack_pointer_or_a_leafs_frame() {
-        let uses = |code: &str| may_use_red_zone(&hex::decode(code.replace(' ', "")).unwrap());
+        let uses = |code: &str| {
+            MachineCode::at(&hex::decode(code.replace(' ', "")).unwrap(), 0).may_use_red_zone()
+        };
         let (below_sp, above_sp, below_bp, call) = ("897c24fc", "897c2404", "897dfc", "ffd0");
         assert!(uses(below_sp) && uses(below_bp));
         assert!(!uses(above_sp) && !uses(&format!("{below_bp} {call}")));
@@ -177,10 +196,10 @@ mod tests {
 
         #[test]
         fn what_is_safe_stays_in_user_mode_and_runs_once(bytes: [u8; 15]) {
-            let one = instructions(&bytes, 0).next().unwrap();
+            let one = MachineCode::at(&bytes, 0).instructions().next().unwrap();
             let enters_kernel = one.flow_control() == FlowControl::Interrupt
                 || (one.flow_control() == FlowControl::Call && !one.is_call_near());
-            prop_assert!(hazard(&bytes).is_some() || !(enters_kernel || is_repeated(&one)));
+            prop_assert!(MachineCode::at(&bytes, 0).hazard().is_some() || !(enters_kernel || is_repeated(&one)));
         }
     }
 }

@@ -1,4 +1,5 @@
-//! x86-64 machine code and calling conventions. Nothing else knows how instructions are encoded.
+//! Machine code, calling conventions and linking, for each [`Arch`]. No other code knows how
+//! instructions are encoded. Registers and the stack's layout are in [`probe_common::arch`].
 
 pub mod abi;
 mod classify;
@@ -6,6 +7,8 @@ mod condition;
 mod decode;
 mod go_abi;
 mod hazards;
+mod hwcaps;
+pub mod linking;
 mod ms_abi;
 mod operand;
 mod prologue;
@@ -17,24 +20,47 @@ mod uses;
 mod walk;
 mod ways;
 
+use probe_common::arch::Arch;
 use probe_common::plan::Expr;
 
 pub use self::condition::Condition;
-pub use self::decode::{Taken, addresses_taken, decode, disassemble, looks_like_entry};
-pub use self::hazards::{Hazard, hazard, may_use_red_zone};
+pub use self::decode::Taken;
+pub use self::hazards::Hazard;
+pub use self::hwcaps::Cpu;
 pub use self::operand::{MarkerArgument, Operand, Sum, marker_arguments};
 pub use self::prologue::Prologue;
 pub use self::reach::{first_reached, repeats_without};
 pub use self::shift::Shift;
-pub use self::stack_access::{StackAccess, StackEffect, stack_accesses};
+pub use self::stack_access::{StackAccess, StackEffect};
+pub use self::thunks::LONGEST_THUNK;
 pub(crate) use self::thunks::Thunk;
-pub use self::thunks::{LONGEST_THUNK, thunk};
-pub use self::uses::{preserved_registers, result_is_read, switch_jumps, table_jumps};
-pub use self::walk::{addresses_named, reached_from, references};
+pub use self::uses::{preserved_registers, switch_case};
+pub use self::walk::reached_from;
 pub use self::ways::{Edge, Join, Ways};
 
 /// The most bytes that an instruction has.
 pub const LONGEST_INSTRUCTION: u64 = 15;
+
+/// The bytes of an executable file at some address. Its methods decode and analyse them.
+#[derive(Clone, Copy)]
+pub struct MachineCode<'a> {
+    pub arch: Arch,
+    pub bytes: &'a [u8],
+    pub address: u64,
+}
+
+impl<'a> MachineCode<'a> {
+    /// The part from an address on. It is empty if the address is outside this code.
+    pub fn starting_at(self, address: u64) -> Self {
+        let skipped = address.wrapping_sub(self.address) as usize;
+        Self { bytes: self.bytes.get(skipped..).unwrap_or_default(), address, ..self }
+    }
+
+    #[cfg(test)]
+    fn at(bytes: &'a [u8], address: u64) -> Self {
+        Self { arch: Arch::X86_64, bytes, address }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instruction {

@@ -37,7 +37,7 @@ pub(super) fn parameters(prototype: &Prototype) -> Vec<Passing> {
         Some(match REGISTERS.get(slot) {
             Some(register) => in_register(&class, *register),
             // The caller also leaves a word for each register.
-            None => at(&class, Passing::Stack { offset: 8 + 8 * slot as u64 }),
+            None => at(&class, Passing::Stack { offset: 8 * slot as u64 }),
         })
     });
     passings.chain(std::iter::repeat(Passing::Unknown)).take(prototype.parameters.len()).collect()
@@ -48,7 +48,7 @@ pub(super) fn result(ty: &Type) -> Passing {
 }
 
 fn in_register(class: &Class, register: Register) -> Passing {
-    let part = if *class == Class::Float { Part::Sse } else { Part::Register(register) };
+    let part = if *class == Class::Float { Part::Vector } else { Part::Register(register) };
     at(class, Passing::Parts(vec![part]))
 }
 

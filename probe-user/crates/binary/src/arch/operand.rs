@@ -1,6 +1,6 @@
 //! A marker's arguments: operands in the assembler's AT&T syntax, each after its size.
 
-use probe_common::arch::Register;
+use probe_common::arch::{Arch, Register};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MarkerArgument<'a> {
@@ -33,7 +33,10 @@ pub struct Sum<'a> {
 /// `sys/sdt.h` gives a marker at most 12.
 const MAX_ARGUMENTS: usize = 255;
 
-pub fn marker_arguments(text: &str) -> Vec<MarkerArgument<'_>> {
+pub fn marker_arguments(arch: Arch, text: &str) -> Vec<MarkerArgument<'_>> {
+    let parse = match arch {
+        Arch::X86_64 => parse,
+    };
     let argument = |word| {
         let (size, is_float, operand) = sized(word).unwrap_or((8, false, word));
         let sizes: &[u8] = if is_float { &[4, 8] } else { &[1, 2, 4, 8] };
@@ -91,7 +94,10 @@ fn parse(text: &str) -> Option<Operand<'_>> {
         parts.next().unwrap_or_default(),
         parts.next().unwrap_or("1").parse().ok()?,
     );
-    let sum = sum(distance)?;
+    let mut sum = sum(distance)?;
+    if let Some(name) = sum.symbol.as_mut().filter(|_| is_thread_local) {
+        *name = name.strip_suffix("@tpoff").or(name.strip_suffix("@TPOFF"))?;
+    }
     let mut registers = Vec::new();
     // With a symbol, %rip only says how the linker reaches it.
     for (name, scale) in [(base, 1), (index, scale)]
@@ -186,15 +192,16 @@ mod tests {
             u8 None
             u8 Some(Register(Bx, 0))
         "#]]
-            .assert_eq(&marker_arguments(text).into_iter().map(line).collect::<String>());
+            .assert_eq(&marker_arguments(Arch::X86_64, text).into_iter().map(line).collect::<String>());
     }
 
     #[test]
     fn spaces_within_an_operand_shift_no_later_argument() {
-        let operands =
-            |text| Vec::from_iter(marker_arguments(text).into_iter().map(|it| it.operand));
+        let operands = |text| {
+            Vec::from_iter(marker_arguments(Arch::X86_64, text).into_iter().map(|it| it.operand))
+        };
         assert_eq!(operands("4@8(%rax, %rdx, 4)  8@%rsi "), operands("4@8(%rax,%rdx,4) 8@%rsi"));
-        let intel = marker_arguments("-4@DWORD PTR [rbp-4] -8@5 2f@%ax");
+        let intel = marker_arguments(Arch::X86_64, "-4@DWORD PTR [rbp-4] -8@5 2f@%ax");
         assert_eq!((intel.len(), &intel[1].operand, &intel[2].operand), (3, &None, &None));
     }
 
@@ -203,13 +210,13 @@ mod tests {
 
         #[test]
         fn any_word_is_one_argument(word in "[-+$%@(),0-9a-fxrip:é]{1,16}") {
-            prop_assert_eq!(marker_arguments(&word).len(), 1);
+            prop_assert_eq!(marker_arguments(Arch::X86_64, &word).len(), 1);
         }
 
         #[test]
         fn damage_gives_no_odd_size(damage in any_damage(4)) {
             let text = damaged_text("-4@%edi 8f@$t+8 4@-4+row(%rax, %rcx,8) 4@%fs:d@tpoff", &damage);
-            prop_assert!(marker_arguments(&text).iter().all(|it| [1, 2, 4, 8].contains(&it.size)));
+            prop_assert!(marker_arguments(Arch::X86_64, &text).iter().all(|it| [1, 2, 4, 8].contains(&it.size)));
         }
     }
 }

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
-use probe_common::arch::Register;
+use probe_common::arch::{Arch, Register};
 
-use super::decode::instructions;
+use super::MachineCode;
 use super::shift::{general, writes};
 
 type Hardware = iced_x86::Register;
@@ -26,11 +26,11 @@ pub struct Prologue {
 }
 
 impl Prologue {
-    /// `bytes` start at the function's entry.
-    pub fn of(bytes: &[u8]) -> Self {
+    /// `code` starts at the function's entry.
+    pub fn of(code: MachineCode<'_>) -> Self {
         let mut prologue = Self { pointers: vec![(Hardware::RSP, -8)], ..Self::default() };
         let mut factory = InstructionInfoFactory::new();
-        for instruction in instructions(bytes, 0) {
+        for instruction in code.instructions() {
             match instruction.flow_control() {
                 FlowControl::Next | FlowControl::ConditionalBranch => {
                     prologue.step(&instruction, &mut factory);
@@ -46,7 +46,7 @@ impl Prologue {
 
     /// Whether it uses the value that the caller left in an argument register.
     pub fn takes(&self, register: Register) -> bool {
-        Register::ARGUMENTS.contains(&register)
+        Arch::X86_64.argument_registers().contains(&register)
             && self.inputs.iter().any(|input| general(*input) == Some(register))
     }
 
@@ -56,8 +56,14 @@ impl Prologue {
         self.written.iter().any(is_it) && !self.inputs.iter().chain(&self.pushed).any(is_it)
     }
 
-    pub(crate) fn pushes(&self, register: Register) -> bool {
-        self.pushed.iter().any(|own| general(*own) == Some(register))
+    /// Only under Microsoft's convention must a function preserve %rsi and %rdi, but not %rcx.
+    /// `saved` gives the registers that the CFI lists, which few functions need to have read.
+    pub(crate) fn saves_as_microsoft(&self, saved: impl FnOnce() -> Vec<Register>) -> bool {
+        let is_kept = |register: &Register| matches!(register, Register::Si | Register::Di);
+        self.pushed.iter().filter_map(|own| general(*own)).any(|it| is_kept(&it)) && {
+            let saved = saved();
+            saved.iter().any(is_kept) && !saved.contains(&Register::Cx)
+        }
     }
 
     pub fn loads(&self, offset: i64) -> bool {

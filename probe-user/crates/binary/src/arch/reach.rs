@@ -102,7 +102,11 @@ impl Graph<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arch::decode;
+    use crate::arch::MachineCode;
+
+    fn decode(bytes: &[u8], address: u64) -> Vec<Instruction> {
+        MachineCode::at(bytes, address).decode()
+    }
 
     /// In the code, `50` is an ordinary instruction and `90` a nop.
     fn first(code: &str, marks: &[u64]) -> Vec<u64> {

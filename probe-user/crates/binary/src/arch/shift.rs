@@ -10,7 +10,7 @@ use probe_common::Status;
 use probe_common::arch::Register;
 use probe_common::plan::{BinaryOp, Expr, Space, Width};
 
-use super::decode::instructions;
+use super::MachineCode;
 use super::hazards::is_repeated;
 
 const UNKNOWN: Expr = Expr::Absent(Status::Unsupported);
@@ -39,8 +39,8 @@ impl Shift {
     }
 
     /// For a probe on this instruction, and a handler for the next one.
-    pub fn predicting(bytes: &[u8], address: u64) -> Option<Self> {
-        let one = plain_instruction(bytes, address)?;
+    pub fn predicting(code: MachineCode<'_>) -> Option<Self> {
+        let one = plain_instruction(code)?;
         let mut shift = Self::forgetting(&one, 1);
         let target = (one.op0_kind() == OpKind::Register).then(|| one.op0_register());
         if let Some((target, value)) = target.filter(|it| it.size() >= 4).zip(result_of(&one)) {
@@ -53,8 +53,8 @@ impl Shift {
     }
 
     /// For a probe on the next instruction, and a handler for this one.
-    pub fn undoing(bytes: &[u8], address: u64) -> Option<Self> {
-        let one = plain_instruction(bytes, address)?;
+    pub fn undoing(code: MachineCode<'_>) -> Option<Self> {
+        let one = plain_instruction(code)?;
         let mut shift = Self::forgetting(&one, u64::MAX);
         shift.stores = stores_of(&one, &|register| shift.register(register));
         Some(shift)
@@ -82,7 +82,16 @@ impl Shift {
         changed.map_or(Expr::Register(register), |(_, value)| value.clone())
     }
 
-    pub fn loses(&self, register: Register) -> bool {
+    /// The identity of the call at the handler's place, where the function has no frame.
+    pub fn call(&self) -> Expr {
+        self.register(Register::Sp)
+    }
+
+    pub fn loses_flags(&self) -> bool {
+        self.loses(Register::Flags)
+    }
+
+    fn loses(&self, register: Register) -> bool {
         self.register(register) == UNKNOWN
     }
 
@@ -98,10 +107,10 @@ fn moved(register: Register, distance: u64) -> (Register, Expr) {
 }
 
 /// The first instruction, if it surely goes on to the next one, and soon.
-fn plain_instruction(bytes: &[u8], address: u64) -> Option<Instruction> {
+fn plain_instruction(code: MachineCode<'_>) -> Option<Instruction> {
     let is_plain =
         |one: &Instruction| one.flow_control() == FlowControl::Next && !one.is_privileged();
-    instructions(bytes, address).next().filter(is_plain)
+    code.instructions().next().filter(is_plain)
 }
 
 pub(super) fn general(operand: Operand) -> Option<Register> {
@@ -182,11 +191,13 @@ mod tests {
 
     use super::*;
 
-    fn show(make: fn(&[u8], u64) -> Option<Shift>, samples: &str) -> String {
+    fn show(make: fn(MachineCode<'_>) -> Option<Shift>, samples: &str) -> String {
         let line = |sample| {
             let bytes = hex::decode(sample).unwrap();
-            let text = &crate::arch::disassemble(&bytes, 0x1000)[0].1;
-            let Some(shift) = make(&bytes, 0x1000) else { return format!("{text}: none\n") };
+            let text = &MachineCode::at(&bytes, 0x1000).disassemble()[0].1;
+            let Some(shift) = make(MachineCode::at(&bytes, 0x1000)) else {
+                return format!("{text}: none\n");
+            };
             let registers = shift.registers.iter().map(|(name, value)| format!("{name}={value}"));
             let stores = shift.stores.iter().map(|(at, size)| format!("{size} at {at}"));
             format!("{text}: {}\n", registers.chain(stores).collect::<Vec<_>>().join("; "))

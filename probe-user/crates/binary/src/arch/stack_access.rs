@@ -3,7 +3,7 @@
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 use probe_common::arch::Register;
 
-use super::decode::instructions;
+use super::MachineCode;
 use super::shift::{general, writes};
 
 #[derive(Clone, Copy)]
@@ -37,48 +37,51 @@ impl StackAccess {
     }
 }
 
-/// `bytes` are a contiguous part of a function, which starts at `address`.
-pub fn stack_accesses(bytes: &[u8], address: u64) -> Vec<StackAccess> {
-    // For each register, the registers at the start that its value was computed from.
-    let mut origins: [RegisterSet; 16] = std::array::from_fn(|number| 1 << number);
-    let (mut factory, mut accesses) = (InstructionInfoFactory::new(), Vec::new());
-    for one in instructions(bytes, address) {
-        let info = factory.info(&one);
-        let is_read = |at: &u32| info.op_access(*at) != OpAccess::Write;
-        let operands = (0..one.op_count()).filter(is_read).map(|at| one.op_register(at));
-        let summed = (one.mnemonic() == Mnemonic::Lea).then(|| one.memory_base());
-        let sources = (operands.chain(summed).filter_map(general))
-            .fold(0, |all, register| all | origins[register as usize]);
-        let stores = info.used_memory().iter().filter(|memory| writes(memory.access()));
-        let stores =
-            stores.filter(|memory| memory.index() == iced_x86::Register::None).map(|memory| {
-                match one.has_rep_prefix() {
-                    true => (iced_x86::Register::RSP, 0, StackEffect::BlockStore),
-                    false => {
-                        let size = memory.memory_size().size() as u64;
-                        (memory.base(), memory.displacement(), StackEffect::Store(size))
+impl MachineCode<'_> {
+    /// The code must be a contiguous part of a function.
+    pub fn stack_accesses(self) -> Vec<StackAccess> {
+        // For each register, the registers at the start that its value was computed from.
+        let mut origins: [RegisterSet; 16] = std::array::from_fn(|number| 1 << number);
+        let (mut factory, mut accesses) = (InstructionInfoFactory::new(), Vec::new());
+        for one in self.instructions() {
+            let info = factory.info(&one);
+            let is_read = |at: &u32| info.op_access(*at) != OpAccess::Write;
+            let operands = (0..one.op_count()).filter(is_read).map(|at| one.op_register(at));
+            let summed = (one.mnemonic() == Mnemonic::Lea).then(|| one.memory_base());
+            let sources = (operands.chain(summed).filter_map(general))
+                .fold(0, |all, register| all | origins[register as usize]);
+            let stores = info.used_memory().iter().filter(|memory| writes(memory.access()));
+            let stores =
+                stores.filter(|memory| memory.index() == iced_x86::Register::None).map(|memory| {
+                    match one.has_rep_prefix() {
+                        true => (iced_x86::Register::RSP, 0, StackEffect::BlockStore),
+                        false => {
+                            let size = memory.memory_size().size() as u64;
+                            (memory.base(), memory.displacement(), StackEffect::Store(size))
+                        }
                     }
+                });
+            let taken =
+                address_taken(&one).map(|(base, offset)| (base, offset, StackEffect::TakeAddress));
+            for (base, offset, effect) in stores.chain(taken) {
+                if let Some(base @ (Register::Sp | Register::Bp)) = general(base) {
+                    let offset = offset.cast_signed();
+                    accesses.push(StackAccess { address: one.ip(), base, offset, effect, sources });
                 }
-            });
-        let taken =
-            address_taken(&one).map(|(base, offset)| (base, offset, StackEffect::TakeAddress));
-        for (base, offset, effect) in stores.chain(taken) {
-            if let Some(base @ (Register::Sp | Register::Bp)) = general(base) {
-                let offset = offset.cast_signed();
-                accesses.push(StackAccess { address: one.ip(), base, offset, effect, sources });
+            }
+            let written = info.used_registers().iter().filter(|used| writes(used.access()));
+            for register in written.filter_map(|used| general(used.register())) {
+                origins[register as usize] = sources;
+            }
+            if matches!(one.flow_control(), FlowControl::Call | FlowControl::IndirectCall) {
+                for register in self.arch.argument_registers().iter().copied().chain([Register::Ax])
+                {
+                    origins[register as usize] = 0;
+                }
             }
         }
-        let written = info.used_registers().iter().filter(|used| writes(used.access()));
-        for register in written.filter_map(|used| general(used.register())) {
-            origins[register as usize] = sources;
-        }
-        if matches!(one.flow_control(), FlowControl::Call | FlowControl::IndirectCall) {
-            for register in Register::ARGUMENTS.into_iter().chain([Register::Ax]) {
-                origins[register as usize] = 0;
-            }
-        }
+        accesses
     }
-    accesses
 }
 
 fn address_taken(one: &Instruction) -> Option<(iced_x86::Register, u64)> {

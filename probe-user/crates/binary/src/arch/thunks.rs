@@ -7,8 +7,7 @@
 
 use iced_x86::{Code, Instruction, Register};
 
-use super::Flow;
-use super::decode::instructions;
+use super::{Flow, MachineCode};
 
 /// The most bytes that a thunk has, padding included.
 pub const LONGEST_THUNK: u64 = 48;
@@ -20,24 +19,26 @@ pub struct Thunk {
     pub end: u64,
 }
 
-/// The thunk that starts with the first of these bytes, if one does.
-pub fn thunk(bytes: &[u8], address: u64) -> Option<Thunk> {
-    let call = instructions(bytes, address).find(|one| one.code() != Code::Endbr64)?;
-    let target = call.is_call_near().then(|| call.near_branch_target())?;
-    let mut tail = instructions(bytes.get(target.checked_sub(address)? as usize..)?, target);
-    let (change, ret) = (tail.next()?, tail.next().filter(|last| last.code() == Code::Retnq)?);
-    let is_at = |one: &Instruction, offset| {
-        (one.memory_base(), one.memory_index(), one.memory_displacement64())
-            == (Register::RSP, Register::None, offset)
-    };
-    let sets_stack_pointer = change.op0_register() == Register::RSP;
-    let flow = match change.code() {
-        Code::Mov_rm64_r64 if is_at(&change, 0) => Flow::IndirectJump,
-        Code::Lea_r64_m if sets_stack_pointer && is_at(&change, 8) => Flow::Return,
-        Code::Add_rm64_imm8 if sets_stack_pointer && change.immediate(1) == 8 => Flow::Return,
-        _ => return None,
-    };
-    Some(Thunk { flow, end: ret.next_ip() })
+impl MachineCode<'_> {
+    /// The thunk that starts with the first instruction, if one does.
+    pub fn thunk(self) -> Option<Thunk> {
+        let call = self.instructions().find(|one| one.code() != Code::Endbr64)?;
+        let target = call.is_call_near().then(|| call.near_branch_target())?;
+        let mut tail = self.starting_at(target).instructions();
+        let (change, ret) = (tail.next()?, tail.next().filter(|last| last.code() == Code::Retnq)?);
+        let is_at = |one: &Instruction, offset| {
+            (one.memory_base(), one.memory_index(), one.memory_displacement64())
+                == (Register::RSP, Register::None, offset)
+        };
+        let sets_stack_pointer = change.op0_register() == Register::RSP;
+        let flow = match change.code() {
+            Code::Mov_rm64_r64 if is_at(&change, 0) => Flow::IndirectJump,
+            Code::Lea_r64_m if sets_stack_pointer && is_at(&change, 8) => Flow::Return,
+            Code::Add_rm64_imm8 if sets_stack_pointer && change.immediate(1) == 8 => Flow::Return,
+            _ => return None,
+        };
+        Some(Thunk { flow, end: ret.next_ip() })
+    }
 }
 
 #[cfg(test)]
@@ -49,7 +50,7 @@ mod tests {
         // call 1f; 2: pause; lfence; jmp 2b; 1: CHANGE; ret
         let flow = |change| {
             let code = hex::decode(format!("e807000000f3900faee8ebf9{change}c3")).unwrap();
-            thunk(&code, 0x1000).map(|thunk| thunk.flow)
+            MachineCode::at(&code, 0x1000).thunk().map(|thunk| thunk.flow)
         };
         assert_eq!(flow("4c891c24"), Some(Flow::IndirectJump));
         assert_eq!(flow("488d642408"), Some(Flow::Return));

@@ -16,7 +16,7 @@ use super::frames::Frames;
 use super::references::References;
 use super::search::{Found, Search};
 use super::symbols::{Symbol, Symbols};
-use crate::arch::{self, Flow, Instruction};
+use crate::arch::{self, Flow, Instruction, MachineCode};
 
 #[derive(Clone)]
 pub enum Role {
@@ -170,7 +170,7 @@ impl Binary {
     }
 
     pub fn frames(&self) -> &Frames {
-        self.frames.get_or_init(|| Frames::read(self.image, self.debug_file()))
+        self.frames.get_or_init(|| Frames::read(self.arch(), self.image, self.debug_file()))
     }
 
     /// The first use decodes all of the code.
@@ -257,26 +257,26 @@ impl Binary {
     }
 
     /// Up to `most` bytes from an address on; fewer at the end of its section.
-    pub fn code_from(&self, address: u64, most: u64) -> &'static [u8] {
+    pub fn code_from(&self, address: u64, most: u64) -> MachineCode<'static> {
         let section = self.layout().and_then(|file| file.section_at(address));
         let end = section.map_or(address, |it| it.range.end.min(address.saturating_add(most)));
-        self.code(&(address..end)).unwrap_or_default()
+        self.machine_code(&(address..end))
     }
 
     /// What starts at this address, which must be known to start an instruction.
     pub fn instruction_at(&self, address: u64) -> Option<Instruction> {
-        arch::decode(self.code_from(address, arch::LONGEST_INSTRUCTION), address).first().copied()
+        self.code_from(address, arch::LONGEST_INSTRUCTION).decode().first().copied()
     }
 
     /// The code or the GOT entry that a call or a jump names.
     pub fn target_of(&self, branch: &Instruction) -> Option<u64> {
-        let bytes = self.code_from(branch.address, branch.len.into());
-        let (_, target) = arch::references(bytes, branch.address, false).next()?;
+        let code = self.code_from(branch.address, branch.len.into());
+        let (_, target) = code.references(false).next()?;
         target.filter(|_| branch.flow != Flow::Next)
     }
 
     pub fn thunk_at(&self, address: u64) -> Option<arch::Thunk> {
-        arch::thunk(self.code_from(address, arch::LONGEST_THUNK), address)
+        self.code_from(address, arch::LONGEST_THUNK).thunk()
     }
 
     pub fn is_stub(&self, address: u64) -> bool {
@@ -288,19 +288,21 @@ impl Binary {
         self.image.and_then(|image| image.bytes(range)).or_else(|| self.debug_file()?.bytes(range))
     }
 
-    /// The instructions of the function around `address`; none if its code can't be read.
-    pub fn instructions(&self, address: u64) -> Vec<Instruction> {
-        self.extent(address)
-            .iter()
-            .flat_map(|range| arch::decode(self.code(range).unwrap_or_default(), range.start))
-            .collect()
+    /// The code at these addresses. It is empty if no file has it.
+    pub fn machine_code(&self, range: &Range<u64>) -> MachineCode<'static> {
+        let bytes = self.code(range).unwrap_or_default();
+        MachineCode { arch: self.arch(), bytes, address: range.start }
     }
 
-    /// The word that a stub of the PLT jumps through.
+    /// The instructions of the function around `address`; none if its code can't be read.
+    pub fn instructions(&self, address: u64) -> Vec<Instruction> {
+        self.extent(address).iter().flat_map(|range| self.machine_code(range).decode()).collect()
+    }
+
+    /// The GOT entry that a PLT stub jumps through.
     pub fn slot_of_stub(&self, stub: u64) -> Option<u64> {
         const LONGEST_STUB: u64 = 16;
-        let code =
-            self.is_stub(stub).then(|| arch::decode(self.code_from(stub, LONGEST_STUB), stub))?;
+        let code = self.is_stub(stub).then(|| self.code_from(stub, LONGEST_STUB).decode())?;
         match code.iter().find(|instruction| instruction.flow != Flow::Next)?.flow {
             Flow::JumpThroughSlot(slot) => Some(slot),
             _ => None,

@@ -1,4 +1,5 @@
-//! Call frame information: where a function's frame is at each of its instructions.
+//! Call frame information (CFI): how to find a function's frame, and its caller's, at each of its
+//! instructions.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -7,12 +8,14 @@ use gimli::{
     BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, DebugFrame, EhFrame, LittleEndian,
     RegisterRule, UnwindContext, UnwindSection,
 };
-use probe_common::arch::Register;
+use probe_common::arch::{Arch, Register};
 
 use super::dwarf::SectionBytes;
 use super::elf::Elf;
+use crate::arch::linking::cfa_in_plt;
 
 pub struct Frames {
+    arch: Arch,
     eh_frame: Table<EhFrame<SectionBytes>>,
     debug_frame: Option<&'static Elf>,
     parsed_debug_frame: OnceCell<Table<DebugFrame<SectionBytes>>>,
@@ -25,7 +28,7 @@ struct Table<S> {
     entries: Vec<(Range<u64>, usize)>,
 }
 
-/// Where the stack pointer was before the call.
+/// How to compute the CFA (canonical frame address): the stack pointer before the call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallFrame {
     /// A register's value plus an offset.
@@ -34,15 +37,22 @@ pub enum CallFrame {
     SavedAt(Register, i64),
 }
 
+impl CallFrame {
+    /// The rule where a function has not yet set up its frame, or has taken it down.
+    pub fn without_frame(arch: Arch) -> Self {
+        Self::Offset(arch.stack_pointer(), arch.pushed_by_call().cast_signed())
+    }
+}
+
 /// Where a function has put one of its caller's registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Saved {
     Unchanged,
     /// For the return address: this is the outermost frame.
     Lost,
-    /// In memory, so far from the call frame.
+    /// In memory, at this offset from the CFA.
     InFrame(i64),
-    /// In memory, so far from a register's value.
+    /// In memory, at this offset from a register's value.
     At(Register, i64),
 }
 
@@ -57,7 +67,7 @@ pub struct Rules {
 }
 
 impl Frames {
-    pub fn read(image: Option<&'static Elf>, debug: Option<&'static Elf>) -> Self {
+    pub fn read(arch: Arch, image: Option<&'static Elf>, debug: Option<&'static Elf>) -> Self {
         let image = image.filter(|image| !image.is_relocatable());
         let address = |name| {
             image
@@ -74,7 +84,7 @@ impl Frames {
         );
         let debug_frame =
             debug.into_iter().chain(image).find(|elf| elf.has_section(".debug_frame"));
-        Self { eh_frame, debug_frame, parsed_debug_frame: OnceCell::new() }
+        Self { arch, eh_frame, debug_frame, parsed_debug_frame: OnceCell::new() }
     }
 
     fn debug_frame(&self) -> &Table<DebugFrame<SectionBytes>> {
@@ -100,7 +110,9 @@ impl Frames {
     }
 
     pub fn rules(&self, address: u64) -> Option<Rules> {
-        self.eh_frame.rules(address).or_else(|| self.debug_frame().rules(address))
+        self.eh_frame
+            .rules(self.arch, address)
+            .or_else(|| self.debug_frame().rules(self.arch, address))
     }
 
     /// Whether an exception may enter the function around `address`.
@@ -122,7 +134,9 @@ impl Frames {
         let mut steps = entry.instructions(section, bases);
         let saved = |step| match step {
             CallFrameInstruction::Offset { register, .. }
-            | CallFrameInstruction::Expression { register, .. } => Register::from_dwarf(register.0),
+            | CallFrameInstruction::Expression { register, .. } => {
+                self.arch.dwarf_register(register.0)
+            }
             _ => None,
         };
         std::iter::from_fn(|| steps.next().ok()?).filter_map(saved).collect()
@@ -163,8 +177,8 @@ impl<S: UnwindSection<SectionBytes>> Table<S> {
         before.last().filter(|(range, _)| range.contains(&address))
     }
 
-    fn rules(&self, address: u64) -> Option<Rules> {
-        use gimli::Operation::{Deref, RegisterOffset, UnsignedConstant};
+    fn rules(&self, arch: Arch, address: u64) -> Option<Rules> {
+        use gimli::Operation::{Deref, RegisterOffset};
         let entry = self
             .section
             .fde_from_offset(&self.bases, self.listed(address)?.1.into(), S::cie_from_offset)
@@ -183,25 +197,13 @@ impl<S: UnwindSection<SectionBytes>> Table<S> {
         };
         let call_frame = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
-                CallFrame::Offset(Register::from_dwarf(register.0)?, *offset)
+                CallFrame::Offset(arch.dwarf_register(register.0)?, *offset)
             }
             CfaRule::Expression(expression) => match operations(*expression)?[..] {
                 [RegisterOffset { register, offset, .. }, Deref { .. }] => {
-                    CallFrame::SavedAt(Register::from_dwarf(register.0)?, offset)
+                    CallFrame::SavedAt(arch.dwarf_register(register.0)?, offset)
                 }
-                // A PLT's stub has pushed a word from this offset in its 16 bytes on.
-                [
-                    RegisterOffset { offset, .. },
-                    RegisterOffset { .. },
-                    UnsignedConstant { value: 15 },
-                    _,
-                    UnsignedConstant { value: pushed },
-                    ..,
-                ] => CallFrame::Offset(
-                    Register::Sp,
-                    offset.wrapping_add(if address % 16 >= pushed { 8 } else { 0 }),
-                ),
-                _ => return None,
+                ref other => CallFrame::Offset(arch.stack_pointer(), cfa_in_plt(other, address)?),
             },
         };
         let saved = |register: gimli::Register, by_default| match row.register(register) {
@@ -211,16 +213,18 @@ impl<S: UnwindSection<SectionBytes>> Table<S> {
             Some(RegisterRule::Offset(offset)) => Some(Saved::InFrame(offset)),
             Some(RegisterRule::Expression(expression)) => match operations(expression)?[..] {
                 [RegisterOffset { register, offset, .. }] => {
-                    Some(Saved::At(Register::from_dwarf(register.0)?, offset))
+                    Some(Saved::At(arch.dwarf_register(register.0)?, offset))
                 }
                 _ => None,
             },
             Some(_) => None,
         };
+        let frame_pointer = gimli::Register(arch.dwarf_number(arch.frame_pointer()));
         Some(Rules {
             call_frame,
-            return_address: saved(gimli::X86_64::RA, Saved::Lost).unwrap_or(Saved::Unchanged),
-            frame_pointer: saved(gimli::X86_64::RBP, Saved::Unchanged).unwrap_or(Saved::Lost),
+            return_address: saved(entry.cie().return_address_register(), Saved::Lost)
+                .unwrap_or(Saved::Unchanged),
+            frame_pointer: saved(frame_pointer, Saved::Unchanged).unwrap_or(Saved::Lost),
             is_signal: entry.is_signal_trampoline(),
         })
     }

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::binary::Binary;
 use super::elf::{Binding, Elf};
-use crate::arch::{self, Flow, Instruction};
+use crate::arch::{Flow, Instruction};
 
 /// The tables in which a word that points to code is no function pointer of the program.
 const LOADERS_SECTIONS: [&str; 5] = [".dynsym", ".eh_frame", ".got", ".rel", ".gopclntab"];
@@ -34,12 +34,12 @@ impl References {
         let text: Vec<_> =
             image.loaded_sections().filter(|it| it.is_code).map(|it| it.range.clone()).collect();
         let pieces: Vec<_> = functions_and_gaps(binary, &text)
-            .filter_map(|range| Some((image.bytes(&range)?, range)))
+            .filter_map(|range| image.bytes(&range).map(|_| (binary.machine_code(&range), range)))
             .collect();
         let found: Vec<(Option<u64>, u64)> = pieces
             .par_iter()
-            .flat_map_iter(|(bytes, range)| {
-                arch::references(bytes, range.start, is_fixed).filter_map(|(one, target)| {
+            .flat_map_iter(|(code, range)| {
+                code.references(is_fixed).filter_map(|(one, target)| {
                     let is_local = one.jump_target().is_some_and(|to| range.contains(&to));
                     let target = target.filter(|target| {
                         !is_local

@@ -6,6 +6,8 @@ mod members;
 use std::cell::LazyCell;
 use std::rc::Rc;
 
+use probe_common::arch::Arch;
+
 use probe_common::record::Names;
 
 /// Real types nest a dozen deep. Past this, debug info is damaged, and may be circular.
@@ -131,7 +133,7 @@ impl Default for Prototype {
 }
 
 impl Kind {
-    /// Other formats than those of `float`, `double` and the x87 are opaque.
+    /// All formats but those of `float`, `double` and `long double` are opaque.
     pub(super) fn float(name: String, size: u64) -> Self {
         match size {
             4 | 8 if !name.contains("complex") => Self::Float { name, size: size as u8 },
@@ -223,8 +225,18 @@ impl Type {
         Kind::Int { name: name.into(), size: bits / 8, signed, class: IntClass::Number }.into()
     }
 
+    /// A character of the text that bprobe itself makes, such as a string literal.
     pub fn char() -> Self {
-        Kind::Int { name: "char".into(), size: 1, signed: true, class: IntClass::Char }.into()
+        Self::char_with_sign(true)
+    }
+
+    /// C's plain `char`, as a compiler for this architecture has it.
+    pub fn c_char(arch: Arch) -> Self {
+        Self::char_with_sign(arch.has_signed_char())
+    }
+
+    fn char_with_sign(signed: bool) -> Self {
+        Kind::Int { name: "char".into(), size: 1, signed, class: IntClass::Char }.into()
     }
 
     pub fn bool() -> Self {

@@ -1,6 +1,6 @@
 //! Call stacks in records and in keys.
 
-use probe_binary::arch;
+use probe_binary::arch::{self, MachineCode};
 use probe_common::Status;
 use probe_common::plan::PlanBuilder;
 use probe_common::plan::{
@@ -184,9 +184,10 @@ impl StackWriter<'_, '_> {
     /// that it has once been another.
     fn lacks_caller(&mut self, second: Expr, caller: Expr, body: &mut Vec<Stmt>) -> Expr {
         let spot = self.lowerer.spot;
-        let bytes = (spot.code.as_ref().filter(|_| spot.kind != SiteKind::Return))
-            .and_then(|code| code.binary.code(&(code.address()..code.address().saturating_add(4))));
-        if !bytes.is_some_and(arch::looks_like_entry) {
+        let code = spot.code.as_ref().filter(|_| spot.kind != SiteKind::Return);
+        let first =
+            code.map(|code| code.binary.code_from(code.address(), arch::LONGEST_INSTRUCTION));
+        if !first.is_some_and(MachineCode::looks_like_entry) {
             return Expr::Const(1);
         }
         let table =

@@ -2,7 +2,6 @@
 
 use probe_binary::arch::Shift;
 use probe_common::Status;
-use probe_common::arch::Register;
 use probe_common::plan::{BinaryOp, Context, Expr, HandlerBuilder, Stmt};
 
 struct Rewriter<'a> {
@@ -52,7 +51,7 @@ impl Rewriter<'_> {
     fn expr(&mut self, expr: &mut Expr) {
         match expr {
             Expr::Register(register) => *expr = self.shift.register(*register),
-            Expr::Context(Context::Call) => *expr = self.shift.register(Register::Sp),
+            Expr::Context(Context::Call) => *expr = self.shift.call(),
             Expr::Block(body, value) => {
                 self.block(body);
                 self.expr(value);

@@ -6,7 +6,6 @@ use std::ops::Range;
 use probe_binary::arch::{self, Flow, Instruction};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::frames::CallFrame;
-use probe_common::arch::Register;
 
 pub(super) struct Body {
     pub(super) code: Vec<Instruction>,
@@ -14,27 +13,31 @@ pub(super) struct Body {
     pub(super) switches: BTreeSet<u64>,
 }
 
-/// The return address is on top of the stack, as far as anything tells.
+/// Whether the function has no frame at this address. That is assumed where there is no CFI.
 pub(super) fn has_no_frame(binary: &Binary, address: u64) -> bool {
     let frame = binary.frames().call_frame(address);
-    frame.is_none_or(|frame| frame == CallFrame::Offset(Register::Sp, 8))
+    frame.is_none_or(|frame| frame == CallFrame::without_frame(binary.arch()))
 }
 
 impl Body {
     /// What can run once control is at `start`. `None` if that can't be told.
     pub(super) fn from(binary: &'static Binary, ranges: &[Range<u64>], start: u64) -> Option<Self> {
         let around = |address: u64| ranges.iter().find(|range| range.contains(&address));
-        let reached = arch::reached_from(start, |from| binary.code(&(from..around(from)?.end)))?;
-        let pieces = ranges.iter().map(|range| Some((binary.code(range)?, range)));
+        let reached = arch::reached_from(start, |from| {
+            Some(binary.machine_code(&(from..around(from)?.end)))
+        })?;
+        let pieces = ranges
+            .iter()
+            .map(|range| binary.code(range).map(|_| (binary.machine_code(range), range)));
         let pieces: Vec<_> = pieces.collect::<Option<_>>()?;
         let leads_inside = |table| {
             let first = binary.image.and_then(|image| image.word(table));
             first.is_some_and(|first| first != start && around(first).is_some())
         };
         let mut switches = BTreeSet::new();
-        for (bytes, range) in &pieces {
-            switches.extend(arch::switch_jumps(bytes, range.start));
-            let tables = arch::table_jumps(bytes, range.start);
+        for (piece, _) in &pieces {
+            switches.extend(piece.switch_jumps());
+            let tables = piece.table_jumps();
             switches.extend(tables.filter(|(_, table)| leads_inside(*table)).map(|(at, _)| at));
         }
         let has_switch = reached.values().any(|one| {
@@ -47,7 +50,7 @@ impl Body {
             let is_fixed = binary.image.is_some_and(|image| image.is_at_fixed_address());
             !binary.is_compiled(start)
                 && (pieces.iter())
-                    .flat_map(|(bytes, range)| arch::addresses_named(bytes, range.start, is_fixed))
+                    .flat_map(|(piece, _)| piece.addresses_named(is_fixed))
                     .any(|address| around(address).is_some() && !reached.contains_key(&address))
         };
         if !has_other_ways_in || may_hold_data() {
@@ -55,8 +58,8 @@ impl Body {
             return (!has_switch).then_some(Self { code, switches });
         }
         let mut code = Vec::new();
-        for (bytes, range) in pieces {
-            code.extend(arch::decode(bytes, range.start));
+        for (piece, range) in pieces {
+            code.extend(piece.decode());
             code.last().filter(|last| last.end() == range.end)?;
         }
         Some(Self { code: without_thunks(binary, code), switches })

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+use probe_binary::arch::linking::STUB_PREFIX;
 use probe_binary::arch::{Flow, Instruction};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::elf::Binding;
@@ -16,8 +17,6 @@ use super::placement::Placement;
 
 /// The search ends at so many calls, or at so many functions that lead to ours by tail calls.
 const MOST_CALLS: usize = 4096;
-/// The `endbr64` that may come before the jump of a PLT's stub.
-pub(super) const STUB_PREFIX: u64 = 4;
 
 /// A call instruction that can lead to the function.
 #[derive(Clone, Copy)]

@@ -54,29 +54,27 @@ pub(super) fn is_confirmed(binary: &Binary, one: &Instruction) -> bool {
 /// The instructions of a piece of code. One that names its own bytes, or doesn't decode to its end,
 /// may keep data among them. Then only those count that direct control flow comes to.
 fn trusted_code(binary: &Binary, piece: &Range<u64>) -> Vec<Instruction> {
-    let bytes = binary.code(piece).unwrap_or_default();
+    let whole = binary.machine_code(piece);
     let is_inside = |address: &u64| *address != piece.start && piece.contains(address);
-    let code = arch::decode(bytes, piece.start);
+    let code = whole.decode();
     let is_whole = code.last().is_some_and(|last| last.end() == piece.end);
     if is_whole && !addresses_named(binary, piece).iter().any(is_inside) {
         return code;
     }
-    let rest = |from: u64| bytes.get(from.checked_sub(piece.start)? as usize..);
+    let rest = |from| Some(whole.starting_at(from));
     arch::reached_from(piece.start, rest).unwrap_or_default().into_values().collect()
 }
 
 fn addresses_named(binary: &Binary, piece: &Range<u64>) -> Vec<u64> {
     let is_fixed = binary.image.is_some_and(|image| image.is_at_fixed_address());
-    arch::addresses_named(binary.code(piece).unwrap_or_default(), piece.start, is_fixed)
+    binary.machine_code(piece).addresses_named(is_fixed)
 }
 
 /// Position-independent code keeps each case of a `switch` as its distance from the table's start.
 /// Any address that the code names is tried as such a table, for as long as it leads into code.
 fn is_in_table_of_distances(binary: &Binary, piece: &Range<u64>, address: u64) -> bool {
     let case = |table: u64, index: u64| {
-        let entry = table.checked_add(4 * index)?;
-        let distance = binary.code(&(entry..entry.checked_add(4)?))?.try_into().ok()?;
-        Some(table.wrapping_add_signed(i32::from_le_bytes(distance).into()))
+        arch::switch_case(table, index, |entry| binary.code(entry))
             .filter(|target| binary.is_code(*target))
     };
     addresses_named(binary, piece).into_iter().any(|table| {

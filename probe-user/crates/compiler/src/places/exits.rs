@@ -7,12 +7,13 @@
 //! - after a tail call, at the return addresses of its callers, if all of those are known;
 //! - otherwise also at the return instructions of the functions that it jumps to.
 
+use probe_binary::arch::linking::STUB_PREFIX;
 use probe_binary::arch::{Flow, Instruction};
 use probe_binary::debuginfo::binary::Binary;
 use probe_common::plan::Expr;
 
 use super::Targets;
-use super::callers::{CallSite, Callers, ReturnAddress, STUB_PREFIX, indirect_calls};
+use super::callers::{CallSite, Callers, ReturnAddress, indirect_calls};
 use super::tail_calls::{Follow, walk};
 
 /// Up to so many callers, their return addresses are probed even where there is another way.

@@ -1,6 +1,6 @@
 //! An IFUNC's symbol is code that picks the function for this CPU, and not the function itself.
 
-use probe_binary::arch::{self, Taken};
+use probe_binary::arch::Taken;
 use probe_binary::debuginfo::binary::Binary;
 
 use super::Copy;
@@ -13,9 +13,7 @@ pub(super) fn implementations(copy: Copy) -> Vec<Copy> {
     let binary = copy.binary;
     let ranges = binary.extent(copy.address).into_iter();
     let mut addresses: Vec<u64> = ranges
-        .flat_map(|range| {
-            arch::addresses_taken(binary.code(&range).unwrap_or_default(), range.start)
-        })
+        .flat_map(|range| binary.machine_code(&range).addresses_taken())
         .filter_map(|taken| function_taken(binary, taken))
         .collect();
     addresses.sort_unstable();

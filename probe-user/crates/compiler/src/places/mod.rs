@@ -108,11 +108,11 @@ pub fn resolve(text: &str, target: &Target<'_>, inlines: Inlines) -> Result<Vec<
 fn as_system_call(error: Error, place: &CodePlace, target: &Target<'_>) -> Error {
     let CodePlace::Function(function, Within::Entry) = place else { return error };
     let call = function.name.trim_start_matches("sys_");
-    if !target.is_default || target.main().symbols().named(&format!("__x64_sys_{call}")).is_empty()
-    {
+    let symbol = target.main().arch().syscall_function(call);
+    if !target.is_default || target.main().symbols().named(&symbol).is_empty() {
         return error;
     }
-    error.hint(format!("for the system call with its arguments, probe `syscalls:sys_enter_{call}`; its function is `__x64_sys_{call}`"))
+    error.hint(format!("for the system call with its arguments, probe `syscalls:sys_enter_{call}`; its function is `{symbol}`"))
 }
 
 fn resolve_code(

@@ -3,9 +3,8 @@
 //! Most instructions take their own probe. One that is a [`Hazard`] gets an equivalent instead:
 //! probes on all the instructions that lead to it, or one on the next instruction that is safe.
 
-use probe_binary::arch::{self, Flow, Hazard, Instruction, LONGEST_INSTRUCTION, Shift};
+use probe_binary::arch::{Flow, Hazard, Instruction, LONGEST_INSTRUCTION, Shift};
 use probe_binary::debuginfo::binary::Binary;
-use probe_common::arch::Register;
 use probe_common::plan::Expr;
 
 use super::entrances::Entrances;
@@ -51,7 +50,7 @@ impl Placement {
 
     /// Whether a handler that tests a branch's condition would lack the flags.
     fn loses_flags(&self) -> bool {
-        self.probes.iter().flat_map(|probe| &probe.shifts).any(|it| it.loses(Register::Flags))
+        self.probes.iter().flat_map(|probe| &probe.shifts).any(Shift::loses_flags)
     }
 
     /// Whether a handler can be put on this jump, and tell if it is about to be taken.
@@ -74,9 +73,9 @@ pub fn hazard_at(binary: &Binary, address: u64) -> Option<Hazard> {
         let pieces = binary.extent(address);
         // Before a function's first instruction, nothing is in its red zone.
         binary.piece_at(address).is_none_or(|piece| piece.start != address || pieces.len() > 1)
-            && pieces.iter().filter_map(|range| binary.code(range)).any(arch::may_use_red_zone)
+            && pieces.iter().any(|range| binary.machine_code(range).may_use_red_zone())
     };
-    let hazard = arch::hazard(binary.code_from(address, LONGEST_INSTRUCTION));
+    let hazard = binary.code_from(address, LONGEST_INSTRUCTION).hazard();
     hazard.filter(|hazard| *hazard != Hazard::LongNop || has_red_zone())
 }
 
@@ -99,8 +98,8 @@ fn earlier(binary: &Binary, address: u64) -> Option<Placement> {
         let running_on = before.map(|before| match before.flow {
             Flow::Branch { .. } => along(&before, before.is_taken().is_zero()),
             _ => {
-                let bytes = binary.code_from(before.address, LONGEST_INSTRUCTION);
-                Some((before.address, Shift::predicting(bytes, before.address)?))
+                let code = binary.code_from(before.address, LONGEST_INSTRUCTION);
+                Some((before.address, Shift::predicting(code)?))
             }
         });
         for step in jumps.iter().map(|jump| along(jump, jump.is_taken())).chain(running_on) {
@@ -123,7 +122,7 @@ fn earlier(binary: &Binary, address: u64) -> Option<Placement> {
 fn later(binary: &Binary, mut address: u64) -> Option<Placement> {
     let (mut shifts, mut bypasses) = (Vec::new(), Vec::new());
     while hazard_at(binary, address).is_some() {
-        shifts.push(Shift::undoing(binary.code_from(address, LONGEST_INSTRUCTION), address)?);
+        shifts.push(Shift::undoing(binary.code_from(address, LONGEST_INSTRUCTION))?);
         address = binary.instruction_at(address)?.end();
         let Entrances { jumps, has_others, .. } = Entrances::of(binary, address);
         let is_plain = |jump: &Instruction| hazard_at(binary, jump.address).is_none();

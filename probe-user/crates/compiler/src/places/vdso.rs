@@ -3,7 +3,7 @@
 //! The vDSO is no file, so it can't take a uprobe. The last instruction that such a call runs in a
 //! file is the caller's jump or call through its GOT, and the probe goes there.
 
-use probe_binary::arch::{self, Flow, Taken};
+use probe_binary::arch::{Flow, Taken};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::elf::Binding;
 use probe_host::notice;
@@ -54,7 +54,7 @@ fn looks_up_vdso(binary: &Binary, resolver: u64) -> bool {
         binary.code(&(at..at.saturating_add(VDSO_PREFIX.len() as u64))) == Some(VDSO_PREFIX)
     };
     binary.extent(resolver).iter().any(|range| {
-        let taken = arch::addresses_taken(binary.code(range).unwrap_or_default(), range.start);
+        let taken = binary.machine_code(range).addresses_taken();
         taken.into_iter().any(|it| matches!(it, Taken::Relative(at) if is_vdso_name(at)))
     })
 }

@@ -1,10 +1,9 @@
 //! Which calling convention a function keeps to, by its debug info and by its code.
 
+use probe_binary::arch::Flow;
 use probe_binary::arch::abi::{self, Convention, GoFrame, GoPassing, Part, Passing};
-use probe_binary::arch::{self, Flow};
 use probe_binary::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
 use probe_binary::types::{Prototype, Type};
-use probe_common::arch::Register;
 use rustc_hash::FxHashSet;
 
 use crate::places::CodeSpot;
@@ -14,7 +13,10 @@ pub(super) fn of(code: &CodeSpot) -> Option<Convention> {
     if code.symbol.is_some_and(|symbol| symbol.is_clone()) {
         return None;
     }
-    let Some(function) = code.scope.map(Scope::function) else { return Some(Convention::SystemV) };
+    let arch = code.binary.arch();
+    let Some(function) = code.scope.map(Scope::function) else {
+        return Some(Convention::standard(arch));
+    };
     let unit = function.source_unit();
     // gcc renames a function whose parameters it changes; clang does it to a static in silence.
     let is_fixed = unit.is_from_gcc
@@ -25,28 +27,22 @@ pub(super) fn of(code: &CodeSpot) -> Option<Convention> {
     }
     let declared = function.declared_convention(code.binary)?;
     // gcc doesn't mark `ms_abi`, so it is told by the registers that the function takes.
-    let candidates = [declared, Convention::Microsoft];
-    let count = if unit.is_from_gcc && code.binary.is_user() { 2 } else { 1 };
-    candidates.into_iter().take(count).find(|convention| fits(*convention, code, function))
+    let unmarked = Convention::unmarked(arch).filter(|_| unit.is_from_gcc && code.binary.is_user());
+    [declared].into_iter().chain(unmarked).find(|convention| fits(*convention, code, function))
 }
 
 /// Whether nothing in the DWARF or the code speaks against the convention.
 fn fits(convention: Convention, code: &CodeSpot, function: Scope) -> bool {
     let prototype = function.prototype();
     let passings = convention.parameters(&prototype);
+    let arguments = code.binary.arch().argument_registers();
     let agrees = |(at, description): (usize, Description)| {
-        let register = description.register().filter(|own| Register::ARGUMENTS.contains(own));
+        let register = description.register().filter(|own| arguments.contains(own));
         register.is_none_or(|own| passings[at] == Passing::Unknown || passings[at].uses(own))
     };
-    // Microsoft's convention passes the address for a result in %rcx, even with no parameters.
-    let takes_hidden_address = || {
-        convention == Convention::SystemV
-            && matches!(Convention::Microsoft.result(&prototype.result), Passing::Indirect(_))
-            && !prototype.variadic
-            && !passings.iter().any(|one| *one == Passing::Unknown || one.uses(Register::Cx))
-            && function.prologue(code.binary).takes(Register::Cx)
-    };
-    described_at(function, &prototype, function.entry()).all(agrees) && !takes_hidden_address()
+
+    described_at(function, &prototype, function.entry()).all(agrees)
+        && !convention.is_refuted_by(&prototype, || function.prologue(code.binary))
 }
 
 /// Each parameter's position, and what DWARF says of it at an address.
@@ -77,10 +73,10 @@ pub(super) fn is_supplied(
     match passing {
         Passing::Parts(parts) => parts.iter().all(|part| match part {
             Part::Register(register) => prologue.takes(*register),
-            Part::Sse | Part::Padding => true,
+            Part::Vector | Part::Padding => true,
         }),
         Passing::Stack { offset } => {
-            let slot = offset.cast_signed().wrapping_sub(8);
+            let slot = offset.cast_signed();
             let is_described_there = |address| {
                 let description =
                     parameter.die.describe(Some(Position { address, view: View::Last }));
@@ -113,7 +109,12 @@ pub(super) fn go_results(function: Scope) -> Vec<Variable> {
 
 pub(super) fn go_frame(code: &CodeSpot, function: Scope) -> Option<GoFrame> {
     let results: Vec<Type> = go_results(function).iter().map(|own| own.die.type_of()).collect();
-    abi::go_frame(&function.prototype(), &results, !code.binary.is_go_abi0_at(code.address()))
+    abi::go_frame(
+        code.binary.arch(),
+        &function.prototype(),
+        &results,
+        !code.binary.is_go_abi0_at(code.address()),
+    )
 }
 
 /// What Go's DWARF says to the place that the register convention gives a parameter.
@@ -129,7 +130,7 @@ pub(super) enum Evidence {
 pub(super) fn go_evidence(code: &CodeSpot, position: usize) -> Evidence {
     let Some(function) = code.scope.map(Scope::function) else { return Evidence::Silent };
     let prototype = function.prototype();
-    let passings = abi::go_parameters(&prototype);
+    let passings = abi::go_parameters(code.binary.arch(), &prototype);
     let slots = go_frame(code, function).map(|frame| frame.parameters).unwrap_or_default();
     let in_registers = |passing: &GoPassing| match passing {
         GoPassing::Fields(fields) => fields.len(),
@@ -177,5 +178,5 @@ fn spilled_registers(code: &CodeSpot) -> Option<usize> {
     let mut block = all.iter().filter(|one| one.address >= start && one.flow != Flow::Next);
     let (call, restart) = (block.next()?, block.next()?);
     (restart.jump_target() == Some(all.first()?.address)).then_some(())?;
-    Some(arch::stack_accesses(code.binary.code(&(start..call.address))?, start).len())
+    Some(code.binary.machine_code(&(start..call.address)).stack_accesses().len())
 }

@@ -7,13 +7,13 @@ use probe_binary::debuginfo::dwarf::{Language, Scope, Unit};
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Kind, Type};
 use probe_common::Status;
-use probe_common::arch::Register;
+use probe_common::arch::Arch;
 use probe_common::plan::Expr;
 
 /// The location if it adds up to the type, a mended one if only padding is missing, or none.
 pub(super) fn fitted(location: Location, ty: &Type, unit: &Unit) -> Location {
     let is_llvm = !unit.is_from_gcc && unit.language != Language::Go;
-    let location = if is_llvm { without_bad_spills(location, ty) } else { location };
+    let location = if is_llvm { without_bad_spills(unit.arch(), location, ty) } else { location };
     let Some(bits) = ty.size().map(|size| size.saturating_mul(8)) else { return location };
     match location {
         Location::Pieces(pieces) => {
@@ -38,9 +38,9 @@ pub(super) fn fitted(location: Location, ty: &Type, unit: &Unit) -> Location {
 
 /// LLVM loses track of what it spills. It may give the address of the slot in place of the value, or
 /// give the place of one member for another too.
-fn without_bad_spills(location: Location, ty: &Type) -> Location {
+fn without_bad_spills(arch: Arch, location: Location, ty: &Type) -> Location {
     let checked = |piece: &Location, bit: u64| match piece {
-        Location::Word(value) if is_from_stack_pointer(value) && !has_pointer_at(ty, bit) => {
+        Location::Word(value) if is_from_stack_pointer(arch, value) && !has_pointer_at(ty, bit) => {
             Location::OPTIMIZED_OUT
         }
         other => other.clone(),
@@ -70,14 +70,13 @@ fn without_bad_spills(location: Location, ty: &Type) -> Location {
 }
 
 /// Whether it is computed from the stack pointer itself, and not from what lies there.
-fn is_from_stack_pointer(value: &Expr) -> bool {
+fn is_from_stack_pointer(arch: Arch, value: &Expr) -> bool {
+    let is = |part| is_from_stack_pointer(arch, part);
     match value {
-        Expr::Register(register) => *register == Register::Sp,
-        Expr::Unary(_, inner) => is_from_stack_pointer(inner),
-        Expr::Binary(_, a, b) => is_from_stack_pointer(a) || is_from_stack_pointer(b),
-        Expr::Select { then, otherwise, .. } => {
-            is_from_stack_pointer(then) || is_from_stack_pointer(otherwise)
-        }
+        Expr::Register(register) => *register == arch.stack_pointer(),
+        Expr::Unary(_, inner) => is(inner),
+        Expr::Binary(_, a, b) => is(a) || is(b),
+        Expr::Select { then, otherwise, .. } => is(then) || is(otherwise),
         _ => false,
     }
 }
@@ -132,6 +131,7 @@ pub(super) fn may_be_rust_address(function: Scope, position: usize) -> bool {
         _ => 1,
     };
     let before: usize = prototype.parameters.iter().take(position).map(most_registers).sum();
-    hidden + before + usize::from(size(&prototype.result) > 8) >= 6
+    hidden + before + usize::from(size(&prototype.result) > 8)
+        >= function.unit().arch().argument_registers().len()
         && prototype.parameters.get(position).is_some_and(|(_, ty)| size(ty) > 8)
 }

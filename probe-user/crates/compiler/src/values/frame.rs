@@ -7,7 +7,7 @@ use probe_binary::debuginfo::frames::CallFrame;
 use probe_binary::debuginfo::symbols::SymbolKind;
 use probe_binary::types::Type;
 use probe_common::Status;
-use probe_common::arch::{Register, is_kernel_address};
+use probe_common::arch::{Arch, Register, is_kernel_address};
 use probe_common::plan::{Anchor, BinaryOp, Context, Expr, Space, Width};
 use probe_common::site_info::SiteKind;
 
@@ -24,6 +24,10 @@ pub(super) struct SiteFrame<'a, 'b> {
 }
 
 impl Frame for SiteFrame<'_, '_> {
+    fn arch(&self) -> Arch {
+        self.binary.arch()
+    }
+
     fn space(&self) -> Space {
         if self.binary.is_user() { Space::User } else { Space::Either }
     }
@@ -90,7 +94,7 @@ fn offset_in_block(binary: &Binary, value: u64) -> Expr {
 /// The CFA at an instruction, by the call frame information.
 pub(crate) fn call_frame_at(code: &CodeSpot) -> Expr {
     let rule = if code.is_first_instruction() {
-        Some(CallFrame::Offset(Register::Sp, 8))
+        Some(CallFrame::without_frame(code.binary.arch()))
     } else {
         code.binary.frames().call_frame(code.address())
     };
@@ -106,10 +110,15 @@ pub(crate) fn call_frame_at(code: &CodeSpot) -> Expr {
 }
 
 impl Lowerer<'_> {
+    /// The architecture of the site's code.
+    pub(crate) fn arch(&self) -> Arch {
+        self.code().map_or(self.plan.arch(), |code| code.binary.arch())
+    }
+
     /// The CFA: the stack pointer's value before the call of the out-of-line function.
     pub fn call_frame(&self) -> Expr {
         match self.code() {
-            Some(_) if self.is_at_return_instruction() => Expr::Register(Register::Sp).plus(8),
+            Some(_) if self.is_at_return_instruction() => self.arch().above_cfa_without_frame(0),
             Some(code) => call_frame_at(code),
             None => Expr::Absent(Status::Unsupported),
         }
@@ -128,7 +137,7 @@ impl Lowerer<'_> {
                 || (!code.binary.is_go_at(code.address())
                     && matches!(
                         code.binary.frames().call_frame(code.address()),
-                        Some(CallFrame::Offset(Register::Sp, _))
+                        Some(CallFrame::Offset(base, _)) if base == self.arch().stack_pointer()
                     ))
         };
         self.code().filter(|code| code.binary.is_user()).filter(is_by_stack_pointer).is_some()
@@ -198,7 +207,7 @@ impl Lowerer<'_> {
                 self.at_entry("load bias", read)
                     .map_or(Expr::Absent(Status::Unsupported), |saved| saved.location.bits(0, 64))
             }
-            Some(code) => Expr::Register(Register::Ip)
+            Some(code) => Expr::Register(self.arch().program_counter())
                 .binary(BinaryOp::Sub, self.builder.site_constant(code.address())),
             None => Expr::Absent(Status::Unsupported),
         }
@@ -220,26 +229,27 @@ impl Lowerer<'_> {
         let thread = Expr::Context(Context::ThreadPointer);
         let load = |address| Expr::load(Space::User, Width::W64, address);
         let block = match binary.image.and_then(|image| image.thread_storage()) {
-            Some(ThreadStorage::Below(size)) => thread.with_const(BinaryOp::Sub, size),
+            Some(ThreadStorage::Fixed(offset)) => thread.plus(offset),
             Some(ThreadStorage::Slot { slot, offset }) => thread
                 .binary(BinaryOp::Add, load(self.loaded_address(binary, slot)))
                 .with_const(BinaryOp::Sub, offset),
             Some(ThreadStorage::Descriptor { slot, offset }) => {
                 let argument = load(self.loaded_address(binary, slot).plus(8));
                 self.builder.with(argument, |_, distance| {
-                    let is_distance = distance.clone().with_const(BinaryOp::Lt { signed: true }, 0);
+                    let is_distance = binary.arch().is_tls_offset(distance.clone());
                     let block =
                         thread.binary(BinaryOp::Add, distance).with_const(BinaryOp::Sub, offset);
                     is_distance.select(block, Expr::Absent(Status::Unsupported))
                 })
             }
-            // glibc keeps the vector's address after the thread pointer, and 16 bytes for each block.
+            // Each entry of glibc's DTV has 16 bytes, and starts with the block's address.
             Some(ThreadStorage::Vector { slot })
                 if binary.image.is_some_and(|image| image.uses_glibc()) =>
             {
                 let index = load(self.loaded_address(binary, slot));
                 load(
-                    load(thread.plus(8)).binary(BinaryOp::Add, index.with_const(BinaryOp::Mul, 16)),
+                    load(binary.arch().dtv_pointer_address())
+                        .binary(BinaryOp::Add, index.with_const(BinaryOp::Mul, 16)),
                 )
                 .unary(probe_common::plan::UnaryOp::NonNull)
             }

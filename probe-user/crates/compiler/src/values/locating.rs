@@ -8,7 +8,6 @@ use probe_binary::arch::Flow;
 use probe_binary::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::Kind;
-use probe_common::arch::Register;
 use probe_common::site_info::SiteKind;
 
 use super::assignments::Assignments;
@@ -170,7 +169,7 @@ impl<'a, 'v> Claim<'a, 'v> {
     /// At a function's start: whether it names a register in which the caller has passed nothing.
     fn reads_unset_register(&self) -> bool {
         self.description.registers_read().any(|register| {
-            !Register::ARGUMENTS.contains(&register)
+            !self.code.binary.arch().argument_registers().contains(&register)
                 || self.scope.prologue(self.code.binary).discards(register)
         })
     }
@@ -205,7 +204,9 @@ impl<'a, 'v> Claim<'a, 'v> {
         };
         (is_wide && !description.registers().is_empty())
             || (self.variable.is_parameter
-                && description.registers_read().any(|it| Register::ARGUMENTS.contains(&it))
+                && description
+                    .registers_read()
+                    .any(|it| code.binary.arch().argument_registers().contains(&it))
                 && is_past_call())
     }
 

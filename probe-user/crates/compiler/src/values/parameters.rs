@@ -5,7 +5,7 @@ use probe_binary::debuginfo::dwarf::{Description, Language};
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Prototype, Type};
 use probe_common::Status;
-use probe_common::arch::Register;
+use probe_common::arch::Arch;
 use probe_common::plan::{Expr, Space};
 use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result};
@@ -67,7 +67,7 @@ impl Lowerer<'_> {
 
     fn go_passing(&self, code: &CodeSpot, position: usize) -> Option<GoPassing> {
         (is_go_function(code) && !code.binary.is_go_abi0_at(code.address())).then_some(())?;
-        abi::go_parameters(&self.prototype()?).into_iter().nth(position)
+        abi::go_parameters(self.arch(), &self.prototype()?).into_iter().nth(position)
     }
 
     fn passing(&self, code: &CodeSpot, position: usize) -> Option<Passing> {
@@ -81,7 +81,7 @@ impl Lowerer<'_> {
             (convention::go_evidence(code, position) != Evidence::Contradicts).then_some(())?;
             return go_location(&self.go_passing(code, position)?);
         }
-        passed_location(&self.passing(code, position)?, self.pointer_space())
+        passed_location(self.arch(), &self.passing(code, position)?, self.pointer_space())
     }
 
     /// `$argN`: the function's own parameter where that is known, else by the convention.
@@ -89,7 +89,7 @@ impl Lowerer<'_> {
         let code =
             self.code().filter(|code| code.is_function_start || self.spot.kind == SiteKind::Entry);
         let (Some(code), Some(position)) = (code, number.checked_sub(1)) else {
-            return Err(Error::request("arguments are numbered from 1, and only at a function's entry or return, or at a marker").hint("name the variable, or a register such as %di"));
+            return Err(Error::request("arguments are numbered from 1, and only at a function's entry or return, or at a marker").hint(format!("name the variable, or a register such as {}", self.arch().argument_registers()[0])));
         };
         if let Some(visible) =
             self.visible().iter().find(|visible| visible.parameter == Some(position))
@@ -102,7 +102,8 @@ impl Lowerer<'_> {
         // Code in assembler has no prototype, and is taken to keep to the convention.
         let is_assembly =
             self.prototype().is_none() && code.symbol.is_none_or(|symbol| !symbol.is_clone());
-        let convention = convention::of(code).or(is_assembly.then_some(Convention::SystemV));
+        let convention =
+            convention::of(code).or(is_assembly.then_some(Convention::standard(self.arch())));
         let is_undeclared = self.prototype().is_none_or(|own| own.parameters.is_empty());
         let word = Type::integer(64, true);
         let mut prototype = self.prototype().unwrap_or_default();
@@ -110,15 +111,17 @@ impl Lowerer<'_> {
         let location = match () {
             () if code.is_inlined() => None,
             () if is_go_function(code) && code.binary.is_go_abi0_at(code.address()) => {
-                let offset = 8 * number as u64;
-                passed_location(&Passing::Stack { offset }, Space::User).filter(|_| is_undeclared)
+                let offset = 8 * position as u64;
+                passed_location(self.arch(), &Passing::Stack { offset }, Space::User)
+                    .filter(|_| is_undeclared)
             }
             () if is_go_function(code) => {
-                abi::go_parameters(&prototype).get(position).and_then(go_location)
+                abi::go_parameters(self.arch(), &prototype).get(position).and_then(go_location)
             }
             () if !code.is_first_instruction() => None,
             () => convention.and_then(|convention| {
                 passed_location(
+                    self.arch(),
                     convention.parameters(&prototype).get(position)?,
                     self.pointer_space(),
                 )
@@ -132,10 +135,10 @@ impl Lowerer<'_> {
     }
 }
 
-pub(super) fn passed_location(passing: &Passing, space: Space) -> Option<Location> {
+pub(super) fn passed_location(arch: Arch, passing: &Passing, space: Space) -> Option<Location> {
     let of_part = |part: &Part| match part {
         Part::Register(register) => Location::Word(Expr::Register(*register)),
-        Part::Sse => Location::Absent(Status::Unsupported),
+        Part::Vector => Location::Absent(Status::Unsupported),
         Part::Padding => Location::Word(Expr::Const(0)),
     };
     Some(match passing {
@@ -143,11 +146,9 @@ pub(super) fn passed_location(passing: &Passing, space: Space) -> Option<Locatio
         Passing::Parts(parts) => {
             Location::Pieces(parts.iter().map(|part| (64, of_part(part))).collect())
         }
-        Passing::Stack { offset } => {
-            Location::Memory(space, Expr::Register(Register::Sp).plus(*offset))
-        }
+        Passing::Stack { offset } => Location::Memory(space, arch.above_cfa_without_frame(*offset)),
         Passing::Indirect(pointer) => {
-            Location::memory(space, passed_location(pointer, space)?.bits(0, 64))
+            Location::memory(space, passed_location(arch, pointer, space)?.bits(0, 64))
         }
         Passing::Unknown => return None,
     })

@@ -3,14 +3,12 @@
 use std::cell::LazyCell;
 use std::ops::Range;
 
-use probe_binary::arch;
 use probe_binary::arch::abi::{self, Convention};
 use probe_binary::debuginfo::dwarf::{Language, Scope, Variable};
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Body, Kind, Member, Record, Tag, Type};
 use probe_common::Status;
-use probe_common::arch::Register;
-use probe_common::plan::{BinaryOp, Context, Expr, Space, Width};
+use probe_common::plan::{BinaryOp, Context, Expr, Space};
 use probe_common::record::Style;
 use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result};
@@ -48,7 +46,7 @@ impl<'a> Lowerer<'a> {
         if !self.has_result() {
             return Err(Error::request("this function returns nothing"));
         }
-        let in_register = Location::Word(Expr::Register(Register::Ax));
+        let in_register = Location::Word(Expr::Register(self.arch().result_register()));
         let (ty, location) = match (code.scope, self.prototype()) {
             (Some(function), _) if is_go_function(code) => go_results(code, function),
             (_, None) if is_go_function(code) && code.binary.is_go_abi0_at(code.address()) => {
@@ -68,8 +66,10 @@ impl<'a> Lowerer<'a> {
                     && scope.is_some_and(|scope| scope.source_unit().is_from_gcc)
                     && code.symbol.is_some_and(|symbol| symbol.is_clone());
                 let location = convention::of(code)
-                    .or((is_scalar || is_gccs_clone).then_some(Convention::SystemV))
-                    .and_then(|own| passed_location(&own.result(&prototype.result), space));
+                    .or((is_scalar || is_gccs_clone).then_some(Convention::standard(self.arch())))
+                    .and_then(|own| {
+                        passed_location(self.arch(), &own.result(&prototype.result), space)
+                    });
                 (prototype.result, location.unwrap_or(Location::Absent(Status::Unsupported)))
             }
         };
@@ -115,7 +115,7 @@ impl<'a> Lowerer<'a> {
                     .hint("take $caller at the function's entry"));
             }
             // By now the kernel's return probe has been in the return address's place.
-            SiteKind::Return => Expr::Register(Register::Ip),
+            SiteKind::Return => Expr::Register(self.arch().program_counter()),
             _ => self.return_address(),
         };
         Ok(Operand::computed(Type::void().pointer(), address, space).in_form(Form::Caller))
@@ -128,7 +128,8 @@ impl<'a> Lowerer<'a> {
     }
 
     pub fn return_address(&self) -> Expr {
-        Expr::load(self.pointer_space(), Width::W64, self.call_frame().with_const(BinaryOp::Sub, 8))
+        let arch = self.arch();
+        arch.return_address(self.pointer_space(), arch.call_with_cfa(self.call_frame()))
     }
 
     /// Whether the call was made by a function of that name, which must be in the site's binary.
@@ -187,20 +188,17 @@ fn keeps_result(code: &CodeSpot) -> bool {
         .layout()
         .filter(|file| !file.is_relocatable())
         .and_then(|file| file.section_at(code.address()));
-    let Some((bytes, start)) =
-        text.and_then(|text| Some((code.binary.code(&text.range)?, text.range.start)))
+    let Some(text) =
+        text.map(|text| code.binary.machine_code(&text.range)).filter(|it| !it.bytes.is_empty())
     else {
         return !is_clone;
     };
     if is_go_function(code) || !(is_clone || is_at_its_mercy) {
         return true;
     }
-    let mut readers = arch::result_is_read(
-        bytes,
-        start,
-        code.function_start().map_or(code.address(), |start| start.address()),
-    )
-    .peekable();
+    let mut readers = text
+        .result_is_read(code.function_start().map_or(code.address(), |start| start.address()))
+        .peekable();
     (readers.peek().is_none() && !is_clone) || readers.any(|reads| reads)
 }
 
@@ -227,11 +225,11 @@ fn go_results(code: &CodeSpot, function: Scope) -> (Type, Location) {
         let in_registers = go_location(passing).filter(|_| has_registers);
         let on_stack = || {
             let offset = described(result).or_else(|| *slots.get(at)?)?;
-            Some(Location::Memory(Space::User, Expr::Register(Register::Sp).plus(offset + 8)))
+            Some(Location::Memory(Space::User, code.binary.arch().above_cfa_without_frame(offset)))
         };
         in_registers.or_else(on_stack).unwrap_or(Location::Absent(Status::Unsupported))
     };
-    let passings = abi::go_results(&types);
+    let passings = abi::go_results(code.binary.arch(), &types);
     let locations: Vec<_> = passings.iter().zip(&results).enumerate().map(locate).collect();
     if let ([ty], [location]) = (&types[..], &locations[..]) {
         return (ty.clone(), location.clone());

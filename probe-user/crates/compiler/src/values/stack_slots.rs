@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use probe_binary::arch::{self, Flow, Instruction, StackAccess, StackEffect, abi};
+use probe_binary::arch::{Flow, Instruction, StackAccess, StackEffect, abi};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{Language, Position, Row, Scope, Variable, View};
 use probe_binary::debuginfo::frames::CallFrame;
@@ -22,9 +22,6 @@ const FARTHEST_MOVE: u64 = 1024;
 
 /// Compilers copy less than this with plain moves, even at `-Os`.
 const SMALLEST_BLOCK: u64 = 12;
-
-/// Its offset from the CFA, just below the return address.
-const SAVED_FRAME_POINTER: i64 = -16;
 
 /// A place in the frame: an offset from the CFA or, where that can't be told, from a register.
 type StackSlot = (Option<Register>, i64);
@@ -45,12 +42,12 @@ impl FrameUse {
         }
         let identity = (std::ptr::from_ref(binary).addr(), piece.start);
         let read = || {
-            let bytes = binary.code(piece).unwrap_or_default();
+            let code = binary.machine_code(piece);
             let with_slot =
                 |it: StackAccess| (it, normalized(binary, it.base, it.offset, it.address));
-            let accesses = arch::stack_accesses(bytes, piece.start).into_iter().map(with_slot);
-            let code = arch::decode(bytes, piece.start);
-            Rc::new(Self { identity, code, accesses: accesses.collect() })
+            let accesses = code.stack_accesses().into_iter().map(with_slot);
+
+            Rc::new(Self { identity, code: code.decode(), accesses: accesses.collect() })
         };
         LATEST.with_borrow_mut(|latest| {
             latest.take_if(|known| known.identity != identity);
@@ -184,8 +181,9 @@ impl<'a> StackSlots<'a> {
     }
 
     fn is_unsettled(&self, slot: StackSlot, bytes: &Range<u64>, is_entry: bool) -> bool {
+        let (saved_frame_pointer, _) = self.code.binary.arch().frame_record();
         // Go names the saved frame pointer's place for a variable to which it gave none.
-        if slot == (None, SAVED_FRAME_POINTER) && self.scope.unit().language == Language::Go {
+        if slot == (None, saved_frame_pointer) && self.scope.unit().language == Language::Go {
             return true;
         }
         let here = self.code.address();

@@ -22,7 +22,7 @@ impl Lowerer<'_> {
                 fields.iter().map(|field| (field.name.clone(), self.field_type(field))).collect()
             }
             Source::Marker(marker) => (1..)
-                .zip(arch::marker_arguments(marker.arguments))
+                .zip(arch::marker_arguments(self.arch(), marker.arguments))
                 .map(|(number, argument)| (format!("arg{number}"), argument_type(&argument)))
                 .collect(),
             _ => Vec::new(),
@@ -35,8 +35,9 @@ impl Lowerer<'_> {
                 fields.get(position).map(|field| self.field(field))
             }
             Source::Marker(marker) => {
-                let argument =
-                    arch::marker_arguments(marker.arguments).into_iter().nth(position)?;
+                let argument = arch::marker_arguments(self.arch(), marker.arguments)
+                    .into_iter()
+                    .nth(position)?;
                 let location =
                     argument.operand.as_ref().and_then(|operand| self.marker_location(operand));
                 Some(Operand::new(
@@ -80,11 +81,7 @@ impl Lowerer<'_> {
             return Some(base.plus(sum.number));
         };
         let binary = self.code()?.binary;
-        let name = if is_thread_local {
-            name.strip_suffix("@tpoff").or(name.strip_suffix("@TPOFF"))?
-        } else {
-            name
-        };
+
         let mut symbols = binary.symbols().named(name);
         symbols.dedup_by_key(|symbol| symbol.address);
         let address = match symbols[..] {

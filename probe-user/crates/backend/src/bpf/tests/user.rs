@@ -215,7 +215,7 @@ fn the_user_state_starts_at_the_stack_pointer() {
         let mut bpf = started(&plan, own_process(), features);
         double(1);
         let sent = word_records(&mut bpf);
-        let start = UserState::REGISTERS.len();
+        let start = UserState::WORDS;
         assert_eq!(
             [sent[1][0], sent[1][1], sent[1][start]],
             [double as *const () as u64, sent[0][1], sent[0][2]]

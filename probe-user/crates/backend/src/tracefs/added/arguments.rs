@@ -1,6 +1,6 @@
 //! A value as typed fetch arguments: one for a number, string or array, one for each member of a struct.
 
-use probe_common::arch::Register;
+use probe_common::arch::{Arch, Register};
 use probe_common::plan::{Anchor, AnchorId, Side, Space};
 use probe_common::record::{Bits, Count, Shape, Slot, Style};
 use probe_host::sys::kallsyms::{self, KernelSymbol};
@@ -203,11 +203,15 @@ impl Speller<'_> {
         checked(Typed { path: path.to_owned(), source, ty, size: width / 8, longest_text: 0 })
     }
 
-    /// In a kprobe %ip is one byte too far, and at a return it is the caller's.
+    /// A kprobe's program counter is past the breakpoint, and at a return it is the caller's.
     fn register(&self, register: Register) -> Result<Register, Cause> {
-        let is_elsewhere =
-            register == Register::Ip && (self.side == Side::Kernel || self.is_return);
-        if is_elsewhere { Err("%ip is not the site's own address here") } else { Ok(register) }
+        let is_elsewhere = register == Arch::HOST.program_counter()
+            && (self.side == Side::Kernel || self.is_return);
+        if is_elsewhere {
+            Err("the program counter is not the site's own address here")
+        } else {
+            Ok(register)
+        }
     }
 
     fn memory(&self, at: &Address) -> Result<String, Cause> {

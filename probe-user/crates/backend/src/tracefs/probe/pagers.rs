@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use probe_common::arch::Register;
+use probe_common::arch::Arch;
 use probe_common::plan::Trigger;
 
 use crate::CodeBeside;
@@ -15,8 +15,6 @@ use crate::tracefs::needs::Read;
 
 /// The ioctl with which every user of userfaultfd has to begin.
 const UFFDIO_API: u32 = 0xc018_aa3f;
-/// The opcodes of `mov $IMMEDIATE, %REGISTER`.
-const MOVES: std::ops::RangeInclusive<u8> = 0xb8..=0xbf;
 
 pub(super) const CAUSE: &str =
     "the program uses userfaultfd, and a fetch could wait for a page forever (BPF can read it)";
@@ -36,8 +34,8 @@ impl<'a> Pagers<'a> {
     pub(super) fn could_block(&mut self, trigger: &Trigger, read: &Read) -> bool {
         let Some((code, _)) = trigger.user_code() else { return false };
         // The running frame and the program's own globals are no pager's to supply.
-        let is_own = |base: &Base| matches!(base, Base::Register(Register::Sp | Register::Ip));
-        !read.address.candidates.iter().all(|address| is_own(&address.base))
+        let own = [Arch::HOST.stack_pointer(), Arch::HOST.program_counter()].map(Base::Register);
+        !read.address.candidates.iter().all(|address| own.contains(&address.base))
             && *self.known.entry(code.path.clone()).or_insert_with(|| {
                 (self.code_beside)(&code.path).into_iter().any(opens_userfaultfd)
             })
@@ -45,6 +43,5 @@ impl<'a> Pagers<'a> {
 }
 
 fn opens_userfaultfd(code: &[u8]) -> bool {
-    let request = UFFDIO_API.to_le_bytes();
-    memchr::memmem::find_iter(code, &request).any(|at| at > 0 && MOVES.contains(&code[at - 1]))
+    Arch::HOST.may_load_constant(code, UFFDIO_API)
 }

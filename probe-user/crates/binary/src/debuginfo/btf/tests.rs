@@ -236,10 +236,10 @@ proptest! {
         if let Ok(btf) = Btf::parse(bytes.leak(), None) {
             let _ = (btf.enumerator("HUGE"), btf.variable("counter"), btf.type_names().count());
             for prototype in btf.prototypes("send") {
-                prop_assert_eq!(abi::parameters(&prototype).len(), prototype.parameters.len());
+                prop_assert_eq!(abi::Convention::SystemV.parameters(&prototype).len(), prototype.parameters.len());
             }
             for ty in (0..20).map(|id| btf.ty(id)) {
-                let _ = (ty.size(), ty.member("state"), abi::result(&ty));
+                let _ = (ty.size(), ty.member("state"), abi::Convention::SystemV.result(&ty));
                 prop_assert!(!ty.to_string().is_empty());
                 prop_assert!(ty.named_members().iter().all(|member| member.bits <= Some(64)));
             }

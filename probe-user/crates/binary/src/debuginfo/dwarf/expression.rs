@@ -4,7 +4,7 @@
 use gimli::constants as dw;
 use gimli::{AttributeValue, DieReference, Expression, Operation, Reader as _, UnitOffset};
 use probe_common::Status;
-use probe_common::arch::Register;
+use probe_common::arch::{Arch, Register};
 use probe_common::plan::{BinaryOp, Expr, Space, UnaryOp};
 
 use super::location::{Description, Position};
@@ -21,13 +21,14 @@ const MAX_NESTING: u32 = 24;
 
 /// What a site knows about the running program.
 pub trait Frame {
+    fn arch(&self) -> Arch;
     fn space(&self) -> Space;
     /// The function and the place in it; none for a global.
     fn position(&self) -> Option<(Scope, Position)>;
     /// The run-time address of what was linked at `address`.
     fn address(&mut self, address: u64) -> Expr;
     fn thread_local(&mut self, offset: Expr) -> Expr;
-    /// The stack pointer's value before the call.
+    /// The CFA.
     fn call_frame(&mut self) -> Expr;
     fn register_at_entry(&mut self, register: Register) -> Expr;
 }
@@ -269,8 +270,11 @@ impl Translator<'_> {
     }
 
     fn register(&mut self, register: gimli::Register) -> Expr {
-        match (Register::from_dwarf(register.0), self.frame.position()) {
-            (Some(Register::Ip), Some((_, position))) => self.frame.address(position.address),
+        let arch = self.frame.arch();
+        match (arch.dwarf_register(register.0), self.frame.position()) {
+            (Some(register), Some((_, position))) if register == arch.program_counter() => {
+                self.frame.address(position.address)
+            }
             (Some(register), _) if self.at_entry => self.frame.register_at_entry(register),
             (Some(register), _) => Expr::Register(register),
             (None, _) => Expr::Absent(Status::Unsupported),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gimli::constants as dw;
 use gimli::{AttributeValue, Expression, Operation, RawLocListEntry, Reader as _};
-use probe_common::arch::Register;
+use probe_common::arch::{Arch, Register};
 use probe_common::plan::Expr;
 
 use super::{Die, Scope, SectionBytes, Unit};
@@ -47,7 +47,9 @@ impl Description {
         self.operations().any(|operation| match operation {
             Operation::FrameOffset { .. } | Operation::CallFrameCFA => true,
             Operation::RegisterOffset { register, .. } => {
-                matches!(Register::from_dwarf(register.0), Some(Register::Sp | Register::Bp))
+                let arch = self.arch();
+                arch.dwarf_register(register.0)
+                    .is_some_and(|it| it == arch.stack_pointer() || it == arch.frame_pointer())
             }
             _ => false,
         })
@@ -96,7 +98,7 @@ impl Description {
     /// It is just this register.
     pub fn register(&self) -> Option<Register> {
         match self.operations().collect::<Vec<_>>()[..] {
-            [Operation::Register { register }] => Register::from_dwarf(register.0),
+            [Operation::Register { register }] => self.arch().dwarf_register(register.0),
             _ => None,
         }
     }
@@ -104,7 +106,7 @@ impl Description {
     /// The general registers that hold it or its pieces.
     pub fn registers(&self) -> Vec<Register> {
         let named = |operation| match operation {
-            Operation::Register { register } => Register::from_dwarf(register.0),
+            Operation::Register { register } => self.arch().dwarf_register(register.0),
             _ => None,
         };
         self.operations().filter_map(named).collect()
@@ -114,7 +116,7 @@ impl Description {
     pub fn registers_read(&self) -> impl Iterator<Item = Register> {
         self.operations().filter_map(|operation| match operation {
             Operation::Register { register } | Operation::RegisterOffset { register, .. } => {
-                Register::from_dwarf(register.0)
+                self.arch().dwarf_register(register.0)
             }
             _ => None,
         })
@@ -125,7 +127,7 @@ impl Description {
         match self.operations().collect::<Vec<_>>()[..] {
             [Operation::CallFrameCFA] => Some((None, 0)),
             [Operation::RegisterOffset { register, offset, .. }] => {
-                Some((Some(Register::from_dwarf(register.0)?), offset))
+                Some((Some(self.arch().dwarf_register(register.0)?), offset))
             }
             [Operation::FrameOffset { offset }] => {
                 let base =
@@ -134,6 +136,13 @@ impl Description {
                 Some((if is_call_frame { None } else { Some(base.register()?) }, offset))
             }
             _ => None,
+        }
+    }
+
+    fn arch(&self) -> Arch {
+        match self {
+            Self::Expression { unit, .. } => unit.arch(),
+            Self::Known(_) => Arch::default(),
         }
     }
 

@@ -2,7 +2,6 @@
 
 use gimli::AttributeValue;
 use gimli::constants as dw;
-use probe_common::arch::Register;
 
 use super::{Description, Language, Position, Scope, Variable, View};
 use crate::arch::Prologue;
@@ -11,16 +10,13 @@ use crate::debuginfo::binary::Binary;
 use crate::debuginfo::frames::CallFrame;
 use crate::debuginfo::names::parameter_count;
 
-/// `DW_CC_LLVM_Win64`, with which clang marks `ms_abi`.
-const WIN64: gimli::DwCc = gimli::DwCc(0xc1);
-
 /// How much of a function's start is searched for uses of its parameters.
 const PROLOGUE_BYTES: u64 = 512;
 
 impl Scope {
-    /// Whether the function is known not to be called in the System V way.
+    /// Whether the function is known not to use the standard calling convention.
     pub fn has_own_convention(self, binary: &Binary) -> bool {
-        self.declared_convention(binary) != Some(Convention::SystemV)
+        self.declared_convention(binary) != Some(Convention::standard(binary.arch()))
     }
 
     /// None for one that bprobe doesn't know.
@@ -34,12 +30,12 @@ impl Scope {
             None if is_c()
                 && (self.spills_to_callers_frame() || self.saves_as_microsoft(binary)) =>
             {
-                Some(Convention::Microsoft)
+                Convention::unmarked(binary.arch())
             }
-            None | Some(AttributeValue::CallingConvention(dw::DW_CC_normal)) => {
-                Some(Convention::SystemV)
+            None => Some(Convention::standard(binary.arch())),
+            Some(AttributeValue::CallingConvention(code)) => {
+                Convention::from_dwarf(binary.arch(), code)
             }
-            Some(AttributeValue::CallingConvention(WIN64)) => Some(Convention::Microsoft),
             Some(_) => None,
         }
     }
@@ -68,7 +64,9 @@ impl Scope {
             let description =
                 parameter.die.describe(Some(Position { address, view: View::Step(0) }));
             let slot = self.frame_offset(binary, &description, address).filter(|slot| *slot < 0)?;
-            let prologue = Prologue::of(binary.code(&(self.function().entry()?..address))?);
+            let range = self.function().entry()?..address;
+            let prologue =
+                binary.code(&range).map(|_| Prologue::of(binary.machine_code(&range)))?;
             let at = |offset| slot.saturating_add_unsigned(offset);
             let scalars = abi::scalars(&parameter.die.type_of())?;
             Some(scalars.iter().any(|bytes| !prologue.may_store(at(bytes.start)..at(bytes.end))))
@@ -89,19 +87,13 @@ impl Scope {
 
     /// What the function's first instructions do.
     pub fn prologue(self, binary: &Binary) -> Prologue {
-        let bytes = self.function().entry().map(|entry| binary.code_from(entry, PROLOGUE_BYTES));
-        Prologue::of(bytes.unwrap_or_default())
+        let code = self.function().entry().map(|entry| binary.code_from(entry, PROLOGUE_BYTES));
+        code.map(Prologue::of).unwrap_or_default()
     }
 
-    /// Only under Microsoft's convention must a function keep %rsi and %rdi, but not %rcx.
     fn saves_as_microsoft(self, binary: &Binary) -> bool {
         let Some(entry) = self.entry().filter(|_| binary.is_user()) else { return false };
-        let (prologue, kept) = (self.prologue(binary), [Register::Si, Register::Di]);
-        // The code is asked first, since that spares reading the CFI for nearly every function.
-        kept.iter().any(|register| prologue.pushes(*register)) && {
-            let saved = binary.frames().saved_registers(entry);
-            kept.iter().any(|register| saved.contains(register)) && !saved.contains(&Register::Cx)
-        }
+        self.prologue(binary).saves_as_microsoft(|| binary.frames().saved_registers(entry))
     }
 
     /// gcc doesn't mark `ms_abi`, but only there does the caller make room for what comes in registers.
@@ -115,7 +107,8 @@ impl Scope {
             return false;
         }
         let prototype = self.prototype();
-        abi::parameters(&prototype).iter().zip(&prototype.parameters).any(|(passing, (name, _))| {
+        let passings = Convention::standard(self.unit().arch()).parameters(&prototype);
+        passings.iter().zip(&prototype.parameters).any(|(passing, (name, _))| {
             matches!(passing, Passing::Parts(parts) if parts.iter().any(|part| *part != Part::Padding))
                 && name.as_deref().is_some_and(|name| above.contains(&name))
         })

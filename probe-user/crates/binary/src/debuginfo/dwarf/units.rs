@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::{Once, OnceLock};
 
 use gimli::{AttributeValue, Section, SectionId, UnitOffset, UnitRef};
+use probe_common::arch::Arch;
 use probe_host::notice;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -143,6 +144,10 @@ impl Units {
 }
 
 impl Unit {
+    pub fn arch(&self) -> Arch {
+        self.dwarf.files.main.arch
+    }
+
     pub(super) fn raw(&self) -> UnitRef<'_, SectionBytes> {
         self.unit.unit_ref(self.sections)
     }

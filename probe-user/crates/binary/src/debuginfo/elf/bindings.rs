@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use object::elf::{R_X86_64_IRELATIVE, Rela64, SHF_ALLOC, STB_LOCAL, Sym64};
+use object::elf::{Rela64, SHF_ALLOC, STB_LOCAL, Sym64};
 use object::read::elf::{Rela, SectionHeader, Sym};
 use object::{LittleEndian as LE, SymbolIndex};
 use rustc_hash::FxHashMap;
 
 use super::Elf;
+use crate::arch::linking::Relocation;
 
 /// The size of the kernel's `struct rseq_cs`, and where it has its start and its length.
 const RSEQ_DESCRIPTOR: usize = 32;
@@ -76,7 +77,8 @@ impl Elf {
 
     fn binding(&self, relocation: &Rela64<LE>) -> Binding {
         let addend = relocation.r_addend(LE).cast_unsigned();
-        let is_resolver = relocation.r_type(LE, false) == R_X86_64_IRELATIVE;
+        let flags = object::RelocationFlags::Elf { r_type: relocation.r_type(LE, false) };
+        let is_resolver = Relocation::of(self.arch, flags) == Some(Relocation::Resolver);
         let index = SymbolIndex(relocation.r_sym(LE, false) as usize);
         match self.file.elf_dynamic_symbol_table().symbol(index) {
             Ok(symbol) => Binding {

@@ -6,14 +6,13 @@ use std::path::Path;
 
 use object::elf::{
     DF_1_NODEFLIB, DF_1_PIE, DT_FLAGS_1, DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, Dyn64,
-    ET_EXEC, R_X86_64_GLOB_DAT, STT_OBJECT, Sym64,
+    ET_EXEC, STT_OBJECT, Sym64,
 };
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, Sym};
-use object::{
-    LittleEndian as LE, Object, Relocation, RelocationFlags, RelocationTarget, SectionIndex,
-};
+use object::{LittleEndian as LE, Object, Relocation, RelocationTarget, SectionIndex};
 
 use super::Elf;
+use crate::arch::linking;
 
 #[derive(Default)]
 pub struct Needs {
@@ -117,7 +116,7 @@ impl Elf {
         self.needs()
             .libraries
             .iter()
-            .any(|name| ["libc.so.6", "ld-linux-x86-64.so.2"].contains(name))
+            .any(|name| *name == "libc.so.6" || name.starts_with("ld-linux"))
     }
 
     /// A program may take a library's variable over, and then the library's own copy is dead.
@@ -125,7 +124,8 @@ impl Elf {
     pub fn variable_slot(&self, address: u64) -> Option<(u64, u64)> {
         let mut relocations = self.file.dynamic_relocations().filter(|_| !self.is_program())?;
         relocations.find_map(|(slot, relocation)| {
-            let is_slot = relocation.flags() == RelocationFlags::Elf { r_type: R_X86_64_GLOB_DAT };
+            let is_slot = linking::Relocation::of(self.arch, relocation.flags())
+                == Some(linking::Relocation::GlobalData);
             let symbol = is_slot.then(|| self.symbol_of(&relocation))??;
             let start = self.own_base(&relocation).filter(|_| symbol.st_type() == STT_OBJECT)?;
             (address.checked_sub(start)? < symbol.st_size(LE)).then_some((slot, start))

@@ -19,13 +19,15 @@ use compressed::Unpacker;
 pub use markers::Marker;
 use object::elf::{ET_REL, PT_LOAD, SHF_ALLOC, SHF_EXECINSTR, SHF_TLS};
 use object::read::elf::{ElfFile64, ElfSection64, FileHeader, ProgramHeader, SectionHeader};
-use object::{Architecture, LittleEndian as LE, Object, ObjectSection, SectionIndex};
+use object::{LittleEndian as LE, Object, ObjectSection, SectionIndex};
 use probe_common::arch::Arch;
 use probe_host::error::{Error, Result};
 use probe_host::notice;
 use probe_host::sys::mapping::map_for_good;
 use probe_host::sys::{inputs, regular_file};
 pub use tls::ThreadStorage;
+
+use crate::arch::linking::arch_of;
 
 /// A program has dozens, and a module with one for each function some thousands.
 const MAX_SECTIONS: usize = 1 << 18;
@@ -101,20 +103,12 @@ impl Elf {
         if file.elf_section_table().len() > MAX_SECTIONS {
             return Err(not_elf(path, &format_args!("it has more than {MAX_SECTIONS} sections")));
         }
-        if file.architecture() != Architecture::X86_64 {
-            return Err(not_elf(path, &format_args!("it is for {:?}", file.architecture())));
-        }
+        let machine = file.architecture();
+        let arch = arch_of(machine)
+            .ok_or_else(|| not_elf(path, &format_args!("it is for {machine:?}")))?;
         let path = path.to_owned();
         let loaded = loaded_sections(&file);
-        Ok(Box::leak(Box::new(Self {
-            path,
-            file,
-            arch: Arch::X86_64,
-            stamp,
-            identity,
-            loaded,
-            unpacker,
-        })))
+        Ok(Box::leak(Box::new(Self { path, file, arch, stamp, identity, loaded, unpacker })))
     }
 
     pub fn build_id(&self) -> Option<&'static [u8]> {
@@ -230,8 +224,12 @@ impl Elf {
 }
 
 fn not_elf(path: &Path, cause: &dyn std::fmt::Display) -> Error {
-    Error::request(format!("{} is not a 64-bit ELF file for x86-64 ({cause})", path.display()))
-        .hint("name a compiled program, a library or a kernel module")
+    Error::request(format!(
+        "{} is not a 64-bit ELF file for {} ({cause})",
+        path.display(),
+        Arch::HOST
+    ))
+    .hint("name a compiled program, a library or a kernel module")
 }
 
 fn is_relocatable(file: &File) -> bool {

@@ -2,22 +2,24 @@
 
 use std::ops::Range;
 
-use object::elf::{PT_TLS, R_X86_64_DTPMOD64, R_X86_64_TLSDESC, R_X86_64_TPOFF64};
+use object::elf::PT_TLS;
 use object::read::elf::ProgramHeader;
-use object::{LittleEndian as LE, Object, RelocationFlags};
+use object::{LittleEndian as LE, Object};
 
 use super::Elf;
+use crate::arch::linking::Relocation;
 
 #[derive(Clone, Copy, Debug)]
 pub enum ThreadStorage {
-    /// A program's block starts so many bytes below the thread pointer.
-    Below(u64),
-    /// The loader has written to `slot` how far from the thread pointer the block's `offset` is.
+    /// A program's block starts at this offset from the thread pointer (the local-exec model).
+    Fixed(u64),
+    /// The GOT entry at `slot` holds the distance from the thread pointer to the variable at
+    /// `offset` in the block (the initial-exec model).
     Slot { slot: u64, offset: u64 },
-    /// The loader has written to `slot` the block's index in the thread's vector of blocks.
+    /// The GOT entry at `slot` holds the block's index in the DTV (the dynamic models).
     Vector { slot: u64 },
-    /// The word after a TLS descriptor's function is, for a library that the program was linked
-    /// with, how far below the thread pointer the block's `offset` is. Otherwise it is a pointer.
+    /// A TLS descriptor is at `slot`. If the library was loaded at the program's start, its second
+    /// word is a distance like that of [`Self::Slot`]. Otherwise that word is a pointer.
     Descriptor { slot: u64, offset: u64 },
 }
 
@@ -35,23 +37,22 @@ impl Elf {
     pub fn thread_storage(&self) -> Option<ThreadStorage> {
         let block = self.thread_segment()?;
         if self.is_program() {
-            let (start, align) = (block.p_vaddr(LE), block.p_align(LE).max(1));
-            let end = start.checked_add(block.p_memsz(LE))?.checked_next_multiple_of(align)?;
-            return Some(ThreadStorage::Below(end - start));
+            let offset = self.arch.program_tls_offset(self.thread_template()?, block.p_align(LE));
+            return offset.map(ThreadStorage::Fixed);
         }
         let mut indirect = None;
         for (slot, relocation) in self.file.dynamic_relocations()? {
-            match (relocation.flags(), self.own_base(&relocation)) {
-                (RelocationFlags::Elf { r_type: R_X86_64_TPOFF64 }, Some(offset)) => {
+            match (Relocation::of(self.arch, relocation.flags()), self.own_base(&relocation)) {
+                (Some(Relocation::TlsOffset), Some(offset)) => {
                     return Some(ThreadStorage::Slot {
                         slot,
                         offset: offset.wrapping_add_signed(relocation.addend()),
                     });
                 }
-                (RelocationFlags::Elf { r_type: R_X86_64_DTPMOD64 }, Some(_)) => {
+                (Some(Relocation::TlsModule), Some(_)) => {
                     indirect = Some(ThreadStorage::Vector { slot })
                 }
-                (RelocationFlags::Elf { r_type: R_X86_64_TLSDESC }, Some(offset)) => {
+                (Some(Relocation::TlsDescriptor), Some(offset)) => {
                     let offset = offset.wrapping_add_signed(relocation.addend());
                     indirect.get_or_insert(ThreadStorage::Descriptor { slot, offset });
                 }

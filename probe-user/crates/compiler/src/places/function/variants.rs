@@ -8,7 +8,7 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use probe_binary::arch::{self, Flow, Instruction};
+use probe_binary::arch::{Flow, Instruction};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{Language, Scope};
 use probe_binary::debuginfo::symbols::Symbol;
@@ -138,7 +138,7 @@ impl Family {
     fn certain_callees(&self, start: u64) -> Vec<Symbol> {
         let range = self.binary.piece_at(start).unwrap_or_default();
         let mut callees = Vec::new();
-        for one in arch::decode(self.binary.code(&range).unwrap_or_default(), range.start) {
+        for one in self.binary.machine_code(&range).decode() {
             match one.flow {
                 Flow::Next => {}
                 Flow::Call(_) => callees.extend(self.callees(&one)),
@@ -177,9 +177,7 @@ impl Family {
             }
             false
         };
-        let decode = |range: Range<u64>| {
-            arch::decode(self.binary.code(&range).unwrap_or_default(), range.start)
-        };
+        let decode = |range: Range<u64>| self.binary.machine_code(&range).decode();
         let mut code = scope.ranges().flat_map(decode);
         code.any(|one| self.callees(&one).into_iter().any(|callee| leads_to(&one, callee)))
     }

@@ -3,21 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use probe_binary::arch::Cpu;
 use probe_binary::debuginfo::elf::Elf;
 
-use super::cpu::Cpu;
-use super::{MAX_CONFIG_SIZE, Object, Place, Rules, ld_cache, names_in, replace_token};
+use super::{LOADERS, MAX_CONFIG_SIZE, Object, Place, Rules, ld_cache, names_in, replace_token};
 use crate::places::file_view::FileView;
-
-/// For a loader that can't be read.
-const USUAL_FOLDERS: [&str; 6] = [
-    "/lib/x86_64-linux-gnu",
-    "/usr/lib/x86_64-linux-gnu",
-    "/lib64",
-    "/usr/lib64",
-    "/lib",
-    "/usr/lib",
-];
 
 pub(super) struct Glibc {
     preload: String,
@@ -48,7 +38,7 @@ impl Glibc {
         let is_folder = |it: &&str| it.starts_with('/') && it.ends_with('/') && it.contains("/lib");
         let mut system_folders = Vec::from_iter(strings.iter().copied().filter(is_folder));
         if system_folders.is_empty() {
-            system_folders = USUAL_FOLDERS.into();
+            system_folders = LOADERS.glibc_folders.into();
         }
 
         // `glibc-hwcaps` came with glibc 2.33, and the legacy subfolders went with 2.37.

@@ -10,8 +10,6 @@ const ENTRY_SIZE: usize = 24;
 const OLD_MAGIC: &[u8] = b"ld.so-1.7.0";
 const OLD_HEADER_SIZE: usize = 16;
 const OLD_ENTRY_SIZE: usize = 12;
-/// An entry's flags for a library of glibc on x86-64.
-const X86_64_LIBC6: usize = 0x0303;
 
 /// The names and paths of the libraries that this CPU can use. Of several with one name, the one
 /// in the earliest of `subfolders` comes first.
@@ -19,7 +17,7 @@ pub(super) fn entries(file: &[u8], subfolders: &[PathBuf]) -> Vec<(String, PathB
     let table = table(file).unwrap_or_default();
     let text = |at| CStr::from_bytes_until_nul(table.get(at..)?).ok()?.to_str().ok();
     let entry = |entry: &[u8]| {
-        number(entry, 0).filter(|flags| *flags == X86_64_LIBC6)?;
+        number(entry, 0).filter(|flags| *flags == super::LOADERS.cache_flags)?;
         let (name, path) = (text(number(entry, 4)?)?, PathBuf::from(text(number(entry, 8)?)?));
         let is_for_any_cpu = entry[16..] == [0; 8];
         // Of the subfolders that the path ends in, the longest is the one that it is for.

@@ -1,6 +1,5 @@
 //! Where a program's own dynamic loader will find its libraries. The loader is read, never run.
 
-mod cpu;
 mod glibc;
 mod ld_cache;
 mod musl;
@@ -9,7 +8,9 @@ use std::collections::VecDeque;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use probe_binary::arch::linking::Loaders;
 use probe_binary::debuginfo::elf::Elf;
+use probe_common::arch::Arch;
 use rustc_hash::FxHashSet;
 
 use self::glibc::Glibc;
@@ -18,9 +19,8 @@ pub(super) use self::musl::is_loader as is_musl;
 use super::FoundFile;
 use super::invocation::Context;
 
-/// The x86-64 ABI's name for the loader, which stands in where no program names one.
-const USUAL_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
-const ALPINE_LOADER: &str = "/lib/ld-musl-x86_64.so.1";
+/// Libraries are searched for on behalf of a process of this machine.
+const LOADERS: Loaders = Loaders::of(Arch::HOST);
 /// No list of folders or libraries is longer.
 const MAX_CONFIG_SIZE: u64 = 64 << 20;
 
@@ -65,7 +65,7 @@ impl<'a> Loader<'a> {
         let view = &context.view;
         let object = program.and_then(|file| Object::open(file, &file.path));
         let named = context.loader.as_deref().or_else(|| object.as_ref()?.elf.interpreter());
-        let usual = [USUAL_LOADER, ALPINE_LOADER].map(Path::new);
+        let usual = [LOADERS.glibc, LOADERS.musl].map(Path::new);
         let path = named.or_else(|| usual.into_iter().find(|path| view.find(path).is_some()));
         let path = path.unwrap_or(usual[0]);
         let file = view.find(path);

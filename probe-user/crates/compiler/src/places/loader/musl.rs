@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use probe_binary::debuginfo::elf::Elf;
 
-use super::{MAX_CONFIG_SIZE, Object, Place, Rules, names_in, replace_token};
+use super::{LOADERS, MAX_CONFIG_SIZE, Object, Place, Rules, names_in, replace_token};
 use crate::places::file_view::FileView;
 
 const DEFAULT_PATH: &str = "/lib:/usr/local/lib:/usr/lib";
@@ -33,7 +33,7 @@ impl Musl {
         variable: impl Fn(&'static str) -> &'a str,
     ) -> Self {
         let prefix = loader.ancestors().nth(2).filter(|_| loader.is_absolute());
-        let config = prefix.unwrap_or(Path::new("/")).join("etc/ld-musl-x86_64.path");
+        let config = prefix.unwrap_or(Path::new("/")).join(LOADERS.musl_config);
         let listed = view.read(&config, MAX_CONFIG_SIZE);
         Self {
             preload: variable("LD_PRELOAD").into(),

@@ -49,7 +49,7 @@ impl<'a> Fibers<'a> {
         if span.carried.is_empty() || !binary.is_user() || binary.is_go_at(code.address()) {
             return None;
         }
-        let bytes = |range| binary.code(&range).unwrap_or_default();
+        let bytes = |range| binary.machine_code(&range);
         let pieces = Vec::from_iter(binary.extent(code.address()).into_iter().map(bytes));
         let start = code.function_start().map_or(code.address(), |start| start.address());
         let preserved = arch::preserved_registers(&pieces, bytes(start..code.address()));

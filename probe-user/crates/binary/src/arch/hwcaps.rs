@@ -9,14 +9,14 @@ const LEVELS: [(&str, &str); 3] = [
     ("x86-64-v4", "avx512f avx512bw avx512cd avx512dq avx512vl"),
 ];
 
-pub(super) struct Cpu {
+pub struct Cpu {
     is_intel: bool,
     flags: Vec<String>,
 }
 
 impl Cpu {
     /// Without the features that `glibc.cpu.hwcaps=-AVX2,…` in `GLIBC_TUNABLES` turns off.
-    pub(super) fn this_one(tunables: &str) -> Self {
+    pub fn this_one(tunables: &str) -> Self {
         use std::io::BufRead;
         let file = std::fs::File::open("/proc/cpuinfo").map(std::io::BufReader::new);
         let lines = file.into_iter().flat_map(BufRead::lines).map_while(Result::ok);
@@ -38,7 +38,7 @@ impl Cpu {
     }
 
     /// The subfolders of `glibc-hwcaps`, best first.
-    pub(super) fn levels(&self) -> Vec<PathBuf> {
+    pub fn levels(&self) -> Vec<PathBuf> {
         let count = LEVELS.iter().take_while(|(_, flags)| self.has(flags)).count();
         LEVELS[..count]
             .iter()
@@ -48,7 +48,7 @@ impl Cpu {
     }
 
     /// `$PLATFORM`. glibc has names of its own only for Intel's CPUs.
-    pub(super) fn platform(&self) -> &'static str {
+    pub fn platform(&self) -> &'static str {
         match self.is_intel {
             true if self.has("avx512cd avx512er avx512pf") => "xeon_phi",
             true if self.has("avx2 fma bmi1 bmi2 abm movbe popcnt") => "haswell",
@@ -57,7 +57,7 @@ impl Cpu {
     }
 
     /// Each selection of the legacy names, from `tls/haswell/avx512_1/x86_64` down to `x86_64`.
-    pub(super) fn legacy_subfolders(&self) -> Vec<PathBuf> {
+    pub fn legacy_subfolders(&self) -> Vec<PathBuf> {
         let has_avx512 = self.is_intel && self.has("avx512cd avx512bw avx512dq avx512vl");
         let names = [Some("tls"), Some(self.platform()), has_avx512.then_some("avx512_1")];
         let names = Vec::from_iter(names.into_iter().flatten().chain(["x86_64"]));

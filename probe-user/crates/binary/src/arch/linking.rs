@@ -1,0 +1,92 @@
+//! What ELF files and their dynamic loaders do differently on each architecture.
+
+use gimli::Operation::{self, RegisterOffset, UnsignedConstant};
+use object::{Architecture, RelocationFlags, elf};
+use probe_common::arch::Arch;
+
+/// The size of the `endbr64` that may come before the jump in a PLT stub.
+pub const STUB_PREFIX: u64 = 4;
+
+/// `None` for a machine that bprobe is not ported to.
+pub(crate) fn arch_of(machine: Architecture) -> Option<Arch> {
+    (machine == Architecture::X86_64).then_some(Arch::X86_64)
+}
+
+/// What a dynamic relocation makes the loader write.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Relocation {
+    /// A symbol's address, in a GOT entry.
+    GlobalData,
+    /// The address that an IFUNC resolver returns.
+    Resolver,
+    /// A thread-local variable's offset from the thread pointer.
+    TlsOffset,
+    /// A file's index in the DTV.
+    TlsModule,
+    TlsDescriptor,
+}
+
+impl Relocation {
+    pub(crate) fn of(arch: Arch, flags: RelocationFlags) -> Option<Self> {
+        let RelocationFlags::Elf { r_type } = flags else { return None };
+        Some(match (arch, r_type) {
+            (Arch::X86_64, elf::R_X86_64_GLOB_DAT) => Self::GlobalData,
+            (Arch::X86_64, elf::R_X86_64_IRELATIVE) => Self::Resolver,
+            (Arch::X86_64, elf::R_X86_64_TPOFF64) => Self::TlsOffset,
+            (Arch::X86_64, elf::R_X86_64_DTPMOD64) => Self::TlsModule,
+            (Arch::X86_64, elf::R_X86_64_TLSDESC) => Self::TlsDescriptor,
+            _ => return None,
+        })
+    }
+}
+
+/// The CFA's offset from the stack pointer at `address`, if this is the CFI expression that linkers
+/// write for the PLT. Each stub has 16 bytes, and pushes a word part of the way through them.
+pub(crate) fn cfa_in_plt<R: gimli::Reader>(
+    expression: &[Operation<R>],
+    address: u64,
+) -> Option<i64> {
+    match *expression {
+        [
+            RegisterOffset { offset, .. },
+            RegisterOffset { .. },
+            UnsignedConstant { value: 15 },
+            _,
+            UnsignedConstant { value: pushed },
+            ..,
+        ] => Some(offset.wrapping_add(if address % 16 >= pushed { 8 } else { 0 })),
+        _ => None,
+    }
+}
+
+/// Where the dynamic loaders and their files usually are.
+pub struct Loaders {
+    pub glibc: &'static str,
+    pub glibc_folders: &'static [&'static str],
+    /// The flags of a library's entry in `ld.so.cache`.
+    pub cache_flags: usize,
+    pub musl: &'static str,
+    /// The file that lists musl's folders, below its prefix.
+    pub musl_config: &'static str,
+}
+
+impl Loaders {
+    pub const fn of(arch: Arch) -> Self {
+        match arch {
+            Arch::X86_64 => Self {
+                glibc: "/lib64/ld-linux-x86-64.so.2",
+                glibc_folders: &[
+                    "/lib/x86_64-linux-gnu",
+                    "/usr/lib/x86_64-linux-gnu",
+                    "/lib64",
+                    "/usr/lib64",
+                    "/lib",
+                    "/usr/lib",
+                ],
+                cache_flags: 0x0303,
+                musl: "/lib/ld-musl-x86_64.so.1",
+                musl_config: "etc/ld-musl-x86_64.path",
+            },
+        }
+    }
+}
