@@ -13,6 +13,7 @@ use probe_compiler::compile::Compiled;
 use probe_compiler::places::{ReturnProbes, Targets, remapping};
 use probe_compiler::values::{find_type, member_path};
 use probe_host::error::{Error, Result};
+use probe_host::notice;
 use probe_host::progress::Progress;
 use probe_host::sys::{cgroups, inputs, interrupt, limits, users};
 
@@ -56,7 +57,7 @@ pub(super) struct ReturnOptions {
 
 impl ReturnOptions {
     pub(super) fn targets(&self, target: &TargetArgs, command: &[OsString]) -> Result<Targets> {
-        let mut targets = Targets::new(target.options(), command)?;
+        let mut targets = target.open(command)?;
         targets.return_probes = self.return_probes;
         Ok(targets)
     }
@@ -170,7 +171,9 @@ impl Launch<'_> {
             symbolizer: &mut symbolizer,
             script: self.script,
         })
-        .inspect(|status| remapping::explain_sigtrap(*status, &spots))
+        .inspect(|status| {
+            remapping::explain_sigtrap(*status, &spots).iter().for_each(notice::warn_about)
+        })
     }
 
     /// The file of `-o` is emptied before COMMAND starts, so a slip in either would destroy it.

@@ -5,7 +5,6 @@ use clap::Args;
 use probe_binary::types::{Kind, Member, Type};
 use probe_compiler::lang::ast::BaseType;
 use probe_compiler::lang::parser::parse_type_name;
-use probe_compiler::places::Targets;
 use probe_compiler::values::{find_type, unknown_type};
 use probe_host::error::{Error, Result};
 use serde::Serialize;
@@ -39,7 +38,7 @@ struct Placed<'a> {
 
 impl Layout {
     pub(super) fn run(self) -> Result<()> {
-        let (targets, text) = (Targets::new(self.target.options(), &[])?, self.words.join(" "));
+        let (targets, text) = (self.target.open(&[])?, self.words.join(" "));
         let target = targets.select(None, None)?;
         // The names of templates are no C, but debug info has them.
         let (tag, name) = match parse_type_name(&text).map(|parsed| parsed.base) {

@@ -45,7 +45,7 @@ struct Passage {
 
 impl Lines {
     pub(super) fn run(self) -> Result<()> {
-        let targets = Targets::new(self.target.options(), &[])?;
+        let targets = self.target.open(&[])?;
         let passages = passages(&self.what, &targets.select(None, None)?)
             .map_err(|error| error.at(0..self.what.len()).within(&self.what))?;
         let mut page = Page::default();

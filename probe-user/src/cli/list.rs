@@ -42,7 +42,7 @@ impl List {
         if self.added {
             return super::add::list(&self.pattern, &self.format);
         }
-        let targets = Targets::new(self.target.options(), &[])?;
+        let targets = self.target.open(&[])?;
         let (target, glob) = (targets.select(None, None)?, Glob::new(&self.pattern));
         let mut points = Vec::new();
         let has_provider = self.pattern.replace("::", "").contains(':');

@@ -3,7 +3,7 @@
 use anstyle::Style;
 use clap::Args;
 use probe_common::plan::PlanBuilder;
-use probe_compiler::places::{self, Inlines, Targets};
+use probe_compiler::places::{self, Inlines};
 use probe_compiler::values::{Limits, Lowerer, Surroundings};
 use probe_host::error::{Error, Result};
 use probe_host::notice;
@@ -39,7 +39,7 @@ struct Variable {
 
 impl Vars {
     pub(super) fn run(self) -> Result<()> {
-        let targets = Targets::new(self.target.options(), &[])?;
+        let targets = self.target.open(&[])?;
         let spots = places::resolve(&self.point, &targets.select(None, None)?, Inlines::Default)?;
         let around = Surroundings { targets: &targets, limits: Limits::default(), shadowed: &[] };
         let (mut variables, mut plan) = (Vec::<Variable>::new(), PlanBuilder::default());

@@ -66,6 +66,14 @@ fn only_the_command_line_has_clap() {
 }
 
 #[test]
+fn the_compiler_prints_nothing() {
+    for (path, source) in sources("crates/compiler") {
+        let prints = ["notice;", "notice::note", "notice::warn", "TO_STDERR", "println!"];
+        assert!(!prints.iter().any(|it| source.contains(it)), "{}", path.display());
+    }
+}
+
+#[test]
 fn only_sys_has_unsafe_code() {
     assert_eq!(strays("unsafe_code", "crates/host/src/sys"), [] as [PathBuf; 0]);
 }

@@ -12,6 +12,41 @@ use crate::error::Error;
 use crate::escape::printable;
 use crate::progress;
 
+/// A note or a warning as data, from code that doesn't decide where or whether it is shown.
+#[derive(Debug)]
+pub enum Notice {
+    Note(String),
+    Warning(String),
+    /// An error that only left something out.
+    Skipped(Error),
+}
+
+/// Takes each notice as it comes up, so that one of a slow step is seen before the step ends.
+#[derive(Clone, Copy)]
+pub struct Listener(pub fn(Notice));
+
+impl Listener {
+    pub fn note(self, message: impl Into<String>) {
+        self.0(Notice::Note(message.into()));
+    }
+
+    pub fn warn(self, message: impl Into<String>) {
+        self.0(Notice::Warning(message.into()));
+    }
+
+    pub fn skipped(self, error: Error) {
+        self.0(Notice::Skipped(error));
+    }
+}
+
+/// It drops repeats, since a request may be compiled twice.
+pub const TO_STDERR: Listener = Listener(|notice| match notice {
+    Notice::Note(message) if is_new(&message) => note(message),
+    Notice::Note(_) => {}
+    Notice::Warning(message) => warn_once(message),
+    Notice::Skipped(error) => warn_about(&error),
+});
+
 pub fn note(message: impl Display) {
     labelled(AnsiColor::Cyan, "note", message);
 }
@@ -21,10 +56,14 @@ pub fn warn(message: impl Display) {
 }
 
 pub fn warn_once(message: String) {
-    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if SAID.lock().is_ok_and(|mut said| said.insert(message.clone())) {
+    if is_new(&message) {
         warn(message);
     }
+}
+
+fn is_new(message: &str) -> bool {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    SAID.lock().is_ok_and(|mut said| said.insert(message.to_owned()))
 }
 
 pub fn warn_about(error: &Error) {

@@ -1,9 +1,12 @@
 //! The options that say which binaries the points are in.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
-use probe_compiler::places::TargetOptions;
+use probe_compiler::places::{TargetOptions, Targets};
+use probe_host::error::Result;
+use probe_host::notice;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Target (by default the running kernel and its modules)")]
@@ -29,8 +32,9 @@ pub(in crate::cli) struct TargetArgs {
 }
 
 impl TargetArgs {
-    pub(in crate::cli) fn options(&self) -> TargetOptions {
+    pub(in crate::cli) fn open(&self, command: &[OsString]) -> Result<Targets> {
         let Self { binary, module, vmlinux, debug_dir, source_dir, pid } = self.clone();
-        TargetOptions { binary, module, vmlinux, debug_dir, source_dir, pid }
+        let options = TargetOptions { binary, module, vmlinux, debug_dir, source_dir, pid };
+        Targets::new(options, command, notice::TO_STDERR)
     }
 }

@@ -11,7 +11,6 @@ use coverage::Coverage;
 use probe_common::plan::{Plan, PlanBuilder};
 use probe_common::site_info::{SiteInfo, SiteKind};
 use probe_host::error::{Error, Result};
-use probe_host::notice;
 pub use request::{Request, StackSides, TableRequest, Unwind};
 use site::SiteCompiler;
 pub(crate) use stacks::{StackWriter, interned_shape};
@@ -124,7 +123,7 @@ fn compile_specs(
     if compiler.sites.is_empty() && !failures.is_empty() {
         return Err(failures.swap_remove(0));
     }
-    failures.iter().for_each(notice::warn_about);
+    failures.into_iter().for_each(|error| targets.listener.skipped(error));
     let Compiler { mut plan, tables, sites, spots, .. } = compiler;
     let max_keys = request.max_keys.unwrap_or(tables::DEFAULT_MAX_KEYS);
     if let Some(tables) = tables {
@@ -163,11 +162,11 @@ fn texts<'a>(
 }
 
 /// Says why events that should show a function's parameters will show none.
-fn note_unknown_parameters(point: &str, spots: &[Spot]) {
+fn note_unknown_parameters(point: &str, spots: &[Spot], targets: &Targets) {
     let entries = spots.iter().filter(|spot| spot.kind == SiteKind::Entry);
     let mut binaries = entries.filter_map(|spot| Some(spot.code.as_ref()?.binary));
     if let Some(bare) = binaries.find(|binary| binary.btf().is_none() && binary.dwarf().is_none()) {
-        notice::note(format_args!(
+        targets.listener.note(format!(
             "{point}: {} has no debug info, so no parameters are shown; `$arg1`, `$arg2` and so on need none",
             bare.name
         ));
@@ -207,9 +206,9 @@ impl Compiler<'_> {
         });
         match added.and_then(|()| coverage.verdict(&spec.point)) {
             Ok(notes) => {
-                notes.into_iter().for_each(notice::note);
+                notes.into_iter().for_each(|note| self.targets.listener.note(note));
                 if spec.exprs.is_empty() && self.tables.is_none() {
-                    note_unknown_parameters(&spec.point, &spots);
+                    note_unknown_parameters(&spec.point, &spots, self.targets);
                 }
                 self.spots.extend(spots);
                 Ok(())

@@ -3,13 +3,13 @@
 //! The head is small, and gets inlined in callers, which then call the part directly. A call must
 //! fire once, whether it comes by a probed head or bypasses it.
 
+use probe_host::notice::Listener;
 use std::collections::BTreeSet;
 
 use probe_binary::arch::{Flow, Instruction};
 use probe_binary::debuginfo::dwarf::Scope;
 use probe_binary::debuginfo::names::short_name;
 use probe_binary::debuginfo::symbols::source_name;
-use probe_host::notice;
 use rustc_hash::FxHashMap;
 
 use super::code_spot::Route;
@@ -25,7 +25,12 @@ pub(super) enum Purpose {
 }
 
 /// Replaces each part with the sites for the calls that no probed head sees.
-pub(super) fn count_once(copies: &mut Vec<Copy>, purpose: Purpose, inlines: Inlines) {
+pub(super) fn count_once(
+    copies: &mut Vec<Copy>,
+    purpose: Purpose,
+    inlines: Inlines,
+    listener: Listener,
+) {
     let source = |copy: &Copy| {
         // The debug info of a shared part describes just one of its functions.
         let scope = copy.scope.filter(|_| !is_shared(copy));
@@ -61,12 +66,12 @@ pub(super) fn count_once(copies: &mut Vec<Copy>, purpose: Purpose, inlines: Inli
         copies.extend(sites);
     }
     if let Some(parts) = listed(&unseen) {
-        notice::note(format_args!(
+        listener.note(format!(
             "calls that reach {parts} from an inlined head are not seen; probe the part by its name, or the inlined copies, which needs debug info"
         ));
     }
     if let Some(parts) = listed(&partly_seen) {
-        notice::note(format_args!(
+        listener.note(format!(
             "calls through an inlined head are seen only if they go on to {parts}; to probe inlined copies takes debug info, and `--inlines` for a glob"
         ));
     }

@@ -7,7 +7,6 @@ use std::path::Path;
 
 use probe_binary::debuginfo::elf::Elf;
 use probe_host::error::{Error, Result};
-use probe_host::notice;
 use probe_host::sys::maps::{self, Mapping};
 
 use super::invocation::Invocation;
@@ -54,20 +53,18 @@ pub fn refuse_copied_code(process: &Process, spots: &[Spot]) -> Result<()> {
 }
 
 /// Names the likely cause if COMMAND has died of a breakpoint.
-pub fn explain_sigtrap(status: u8, spots: &[Spot]) {
-    if status == KILLED_BY_SIGTRAP && spots.iter().any(Spot::is_in_user_space) {
-        notice::warn_about(
-            &Error::system(
-                "COMMAND died of SIGTRAP. Unless it does so untraced, it has copied probed code \
+pub fn explain_sigtrap(status: u8, spots: &[Spot]) -> Option<Error> {
+    (status == KILLED_BY_SIGTRAP && spots.iter().any(Spot::is_in_user_space)).then(|| {
+        Error::system(
+            "COMMAND died of SIGTRAP. Unless it does so untraced, it has copied probed code \
                  together with a breakpoint, which the kernel knows only in the file",
-            )
-            .hint(
-                "programs copy their code to put it on huge pages; turn that off, as with \
+        )
+        .hint(
+            "programs copy their code to put it on huge pages; turn that off, as with \
                  ClickHouse's `remap_executable` or HHVM's `Eval.MaxHotTextHugePages`. For V8's \
                  builtins, pass --no-short-builtin-calls",
-            ),
-        );
-    }
+        )
+    })
 }
 
 /// The option or library that will make a program copy the code of `image`.

@@ -2,7 +2,6 @@
 
 use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result};
-use probe_host::notice;
 
 use super::exits::Exits;
 use super::{Route, Source, Spot, Target};
@@ -41,7 +40,7 @@ pub(super) fn of_entries(text: &str, entries: Vec<Spot>, target: &Target<'_>) ->
             true => ", except for calls that go on into the function's `.part`",
             false => "",
         };
-        notice::note(format_args!("{text}: {count} inlined {copies} left out{exception}"));
+        target.all.listener.note(format!("{text}: {count} inlined {copies} left out{exception}"));
     }
     let as_return = |mut spot: Spot| {
         let code = spot.code.as_mut().filter(|code| code.is_function_start);
@@ -68,7 +67,7 @@ pub(super) fn of_entries(text: &str, entries: Vec<Spot>, target: &Target<'_>) ->
             1 => "the function".to_owned(),
             all => format!("{with_gaps} of {all} functions"),
         };
-        notice::note(format_args!(
+        target.all.listener.note(format!(
             "{text}: {which} can end in a jump to unknown code, and not all its callers are known. \
              Calls that return to the others count as missed; probe the function that it jumps to, \
              or take the risk of `--return-probes kernel`"

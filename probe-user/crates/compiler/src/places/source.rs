@@ -8,7 +8,6 @@ use std::rc::Rc;
 
 use probe_binary::debuginfo::debuginfod::{Verdict, Wanted};
 use probe_host::error::{Error, Result};
-use probe_host::notice;
 use probe_host::sys::regular_file;
 use rustc_hash::FxHashMap;
 
@@ -51,7 +50,7 @@ pub fn read_source(path: &str, statements: &[Statement], targets: &Targets) -> R
         }
         // A copy from elsewhere is newer without a change, and a checksum has the last word.
         if found == Path::new(path) && may_have_changed(&metadata, statements[0]) {
-            notice::warn_once(format!(
+            targets.listener.warn(format!(
                 "{path} is newer than {}, so its lines may have moved; build again",
                 binary.name
             ));

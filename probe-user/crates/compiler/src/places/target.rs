@@ -1,5 +1,6 @@
 //! Which binaries a point is looked for in.
 
+use probe_host::notice::Listener;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,6 @@ use probe_binary::debuginfo::elf::Elf;
 use probe_binary::debuginfo::kernel::Kernel;
 use probe_binary::debuginfo::search::Search;
 use probe_host::error::{Error, Result};
-use probe_host::notice;
 use probe_host::sys::inputs;
 
 use super::returns::ReturnProbes;
@@ -33,6 +33,8 @@ pub struct Targets {
     pub options: TargetOptions,
     pub process: Process,
     pub return_probes: ReturnProbes,
+    /// The compiler prints nothing. Its notes and warnings go here.
+    pub(crate) listener: Listener,
     kernel: OnceCell<Result<Kernel>>,
     /// The same kernel, but it downloads no debug info for what has BTF.
     btf_kernel: OnceCell<Result<Kernel>>,
@@ -50,11 +52,12 @@ pub struct Target<'a> {
 }
 
 impl Targets {
-    pub fn new(options: TargetOptions, command: &[OsString]) -> Result<Self> {
+    pub fn new(options: TargetOptions, command: &[OsString], listener: Listener) -> Result<Self> {
         let process = Process::new(options.pid, command)?;
         Ok(Self {
             options,
             process,
+            listener,
             return_probes: ReturnProbes::default(),
             kernel: OnceCell::new(),
             btf_kernel: OnceCell::new(),
@@ -95,7 +98,7 @@ impl Targets {
             };
             // One is enough, since among the many functions of a glob some always lack BTF.
             if sites.clone().any(has_prototype) {
-                notice::note(
+                self.listener.note(
                     "BTF is enough here, so the kernel's debug info is not downloaded and inlined \
                      copies get no probe; `bprobe vars FUNC` fetches it",
                 );
@@ -121,7 +124,7 @@ impl Targets {
             self.named.borrow().iter().find(|(other, _)| *other == key).map(|(_, binary)| *binary);
         let main = match (known, binary) {
             (Some(known), _) => return Ok(Target { all: self, main: known, is_default: false }),
-            (None, Some(_)) => self.open_file(&self.process.find(name)?, true)?,
+            (None, Some(_)) => self.open_file(&self.process.find(name, self.listener)?, true)?,
             (None, None) => self.kernel()?.module(name)?,
         };
         self.named.borrow_mut().push((key, main));

@@ -3,6 +3,7 @@
 //! Their symbols share an address, as aliases do, but each has a definition of its own in DWARF.
 //! DWARF's call sites still say which of them a caller meant.
 
+use probe_host::notice::Listener;
 use std::collections::BTreeSet;
 
 use probe_binary::arch::{Flow, Instruction};
@@ -10,7 +11,6 @@ use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{Language, Scope};
 use probe_binary::debuginfo::names::{demangle, short_name};
 use probe_binary::debuginfo::symbols::Symbol;
-use probe_host::notice;
 
 use super::Copy;
 use crate::places::{CodeSpot, Placement, Route};
@@ -27,7 +27,11 @@ struct Twin {
 
 /// Makes each folded copy see only its own function's calls, or warns that it can't.
 /// `is_wanted` says whether the point names another function too, given its name and a copy's.
-pub(super) fn tell_apart(copies: Vec<Copy>, is_wanted: impl Fn(&str, &str) -> bool) -> Vec<Copy> {
+pub(super) fn tell_apart(
+    copies: Vec<Copy>,
+    listener: Listener,
+    is_wanted: impl Fn(&str, &str) -> bool,
+) -> Vec<Copy> {
     let (mut merged, mut undescribed) = (Vec::new(), Vec::new());
     let mut separate = |copy: Copy| {
         let is_whole = matches!(copy.route, Route::Direct)
@@ -66,13 +70,13 @@ pub(super) fn tell_apart(copies: Vec<Copy>, is_wanted: impl Fn(&str, &str) -> bo
         let values =
             if *is_alike { "" } else { ", and its parameters have no names: use $arg1 …" };
         let more = more_folded(merged.len() - 1);
-        notice::warn(format_args!(
+        listener.warn(format!(
             "the linker folded `{name}` with {}, and not every call shows which it means. The probe fires for all such calls{values}{more}. Link without --icf to keep them apart",
             listed(others)
         ));
     }
     if let Some((name, others)) = undescribed.first() {
-        notice::warn(format_args!(
+        listener.warn(format!(
             "`{name}` has the same address as {}, so the probe fires for the calls of each{}. If the linker folded them, build with -g or link without --icf",
             listed(others),
             more_folded(undescribed.len() - 1)
@@ -134,7 +138,7 @@ fn linker_can_fold(binary: &Binary) -> bool {
 
 /// A line in folded code fires for all its functions, so it is warned of. Its variables lose their
 /// names where those functions' parameters differ.
-pub(in crate::places) fn warn_of_folded_line(code: &mut CodeSpot) {
+pub(in crate::places) fn warn_of_folded_line(code: &mut CodeSpot, listener: Listener) {
     let start = code.scope.and_then(|scope| scope.function().entry());
     let twins = start.map(|start| twins_at(code.binary, start)).unwrap_or_default();
     let [first, second, others @ ..] = &twins[..] else { return };
@@ -144,7 +148,7 @@ pub(in crate::places) fn warn_of_folded_line(code: &mut CodeSpot) {
     let more =
         if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
     let values = if keeps_names { "" } else { ", and has no variables" };
-    notice::warn_once(format!(
+    listener.warn(format!(
         "the linker folded `{}` with `{}`{more}, so a line of one fires for each{values}. Probe the entry, or link without --icf",
         first.name, second.name
     ));

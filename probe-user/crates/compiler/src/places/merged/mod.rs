@@ -18,7 +18,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use probe_binary::arch::{Edge, Flow, Join, Ways};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{DieId, Language};
-use probe_host::notice;
 
 use self::outline::{Outline, Twin};
 use super::source::source_at_hand;
@@ -92,7 +91,7 @@ impl<'a> MergedLines<'a> {
         for (statement, spot, sharing) in &mut sites {
             spot.shares_code = !sharing.others.is_empty();
             if spot.shares_code {
-                notice::warn_once(format!(
+                self.targets.listener.warn(format!(
                     "{}:{} seems to share its code with {}, so it fires for each, and its locals are absent. Probe the condition that leads there, or build with -fno-crossjumping -fno-tree-tail-merge",
                     statement.file.rsplit('/').next().unwrap_or_default(),
                     statement.line(),

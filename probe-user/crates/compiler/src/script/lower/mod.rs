@@ -38,7 +38,6 @@ use probe_common::plan::{Counter, Node, Scoping, Stmt};
 use probe_common::script::Convention;
 use probe_common::site_info::{SiteInfo, SiteKind};
 use probe_host::error::{Error, Result};
-use probe_host::notice;
 use rustc_hash::FxHashMap;
 use statements::Loops;
 use variables::{Variable, VariableKey, VariableType};
@@ -144,7 +143,7 @@ pub fn compile(script: &Script, targets: &Targets, options: Options) -> Result<C
             continue;
         }
         inference.error.map_or(Ok(()), Err)?;
-        inference.notes.iter().for_each(notice::note);
+        inference.notes.iter().for_each(|note| targets.listener.note(note));
         inference.effort.begin_probe(1);
         for (name, ty) in &inference.maps {
             let map = ty.describe(name, &program, &mut plan);

@@ -5,7 +5,6 @@ use std::hash::Hash;
 use probe_common::plan::Trigger;
 use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result};
-use probe_host::notice;
 use rustc_hash::FxHashSet;
 
 use super::Options;
@@ -45,7 +44,7 @@ pub(super) fn resolve<'a>(
                     first_miss.get_or_insert_with(blamed);
                     match missing_probes {
                         MissingProbes::Ignore => {}
-                        MissingProbes::Warn => notice::warn_about(&blamed()),
+                        MissingProbes::Warn => targets.listener.skipped(blamed()),
                         MissingProbes::Error if mark.text().contains('*') => {
                             empty_glob.get_or_insert_with(blamed);
                         }
