@@ -44,7 +44,7 @@ impl Fixed {
     pub(crate) const SIZE: u32 = 72;
 }
 
-/// The words that a scratch slot starts with, after the count of those who claim it.
+/// The header of a scratch slot. It follows the first word, which counts the claims on the slot.
 pub(crate) struct ScratchHeader;
 
 impl ScratchHeader {
@@ -118,7 +118,7 @@ impl Frame {
             .filter_map(|(i, l)| Some((i, l.life.as_ref()?)))
             .collect();
         lives.sort_by_key(|(_, life)| life.start());
-        // Each stack slot, with the end of its last tenant's life.
+        // Each stack slot, with the position at which the last value in it is no longer needed.
         let mut slots: Vec<(Memory, u32)> = Vec::new();
         for (local, life) in lives {
             let suits = !spare_stack && !usage.locals[local].changes_in_loop;

@@ -34,8 +34,9 @@ impl Ledger {
         self.first + 2
     }
 
-    /// Handlers that have begun. Each counts itself before it reads the control words, so once as
-    /// many have left in both phases, none goes by what the words were before.
+    /// Handlers that have begun. A handler counts itself before it reads the control words. So
+    /// after user space has changed those, it waits until `left` has caught up in both phases, and
+    /// then knows that no handler still uses the old values.
     pub fn entered(self, phase: u8) -> u32 {
         self.first + 3 + u32::from(phase)
     }

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 
 use probe_common::plan::{BufferId, Expr, Handler, LocalId, Node, Place, Stmt, Width};
 
-/// A loop that comes to more nodes than this, all turns together, would tire the verifier.
+/// A loop with more nodes than this, over all its iterations, would use up too much of the
+/// verifier's instruction limit.
 const LONG_LOOP: u64 = 20_000;
 
 /// Whether this is a loop that should be a callback, which the verifier walks only once.

@@ -147,7 +147,8 @@ pub(super) fn prepare_stack(function: Vec<Insn>) -> Vec<Insn> {
     prepared
 }
 
-/// Leads long forward jumps over bridges: short runs of jumps that other code steps around.
+/// Splits forward jumps that are too long for 16 bits into hops. Each hop lands on a bridge: a
+/// short run of jumps that the surrounding code skips.
 pub(super) fn bridge_long_jumps(
     function: Vec<Insn>,
     mut new_label: impl FnMut() -> Label,

@@ -1,4 +1,5 @@
-//! What a filter has read stays in locals, so a hit shows the very values that let it pass.
+//! Keeps the values that a filter has read in locals. That saves a second read, and a hit shows
+//! exactly the values that passed the filter.
 
 use std::collections::HashMap;
 use std::mem;

@@ -7,7 +7,7 @@ use crate::asm::{Alu, Assembler, Helper, Insn, Near};
 use crate::{PerCpuPlace, PreemptCount};
 
 impl PreemptCount {
-    /// Leaves this CPU's in `r0`. It may overwrite the word of the stack at `scratch`.
+    /// Leaves this CPU's count in `r0`. It may overwrite the word of the stack at `scratch`.
     pub(crate) fn load(self, asm: &mut Assembler, scratch: Near) {
         match self.place {
             PerCpuPlace::Btf { id, offset } => {

@@ -1,4 +1,5 @@
-//! Loops: in line where the verifier can walk every turn, and else as callbacks.
+//! Loops. A loop is inline if the verifier can afford to walk every iteration. Otherwise its body
+//! becomes a callback of `bpf_loop`.
 
 use probe_common::plan::Width::W64;
 use probe_common::plan::{BufferId, Expr, LocalId, Stmt, TableId};
@@ -20,7 +21,8 @@ const FRAME_ALIGN: u32 = 32;
 /// A loop's body as a function.
 struct Callback {
     name: Label,
-    /// Where it may want its caller to go on. It tells by a position here, counted from 1.
+    /// The labels in its caller that the body may jump to. The callback picks one by storing its
+    /// position in this list, counted from 1.
     escapes: Vec<Label>,
 }
 
@@ -166,7 +168,7 @@ impl Lowering<'_> {
         self.asm.mov(R4, 0);
         self.asm.call(helper);
         self.asm.load(W64, R0, ScratchHeader::ESCAPE);
-        // An outer callback must not take this for its own.
+        // Clear the choice, so that an outer loop does not act on it too.
         self.asm.store(W64, ScratchHeader::ESCAPE, 0);
         for (number, target) in (1..).zip(&callback.escapes) {
             self.asm.branch(Cond::Eq, R0, number, *target);

@@ -87,7 +87,7 @@ pub(crate) struct Part<'a> {
     pub(crate) logs_as: Option<Constant>,
 }
 
-/// Where an absence goes on.
+/// Where control jumps when a value is absent.
 struct Catch {
     label: Label,
     /// Whether each status needs a path of its own, to set a local or to be logged.

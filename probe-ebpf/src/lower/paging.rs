@@ -16,8 +16,8 @@ use crate::asm::{Alu, Assembler, Cond, Helper, Insn, Label, Near};
 
 /// The BPF stack that the function and its two callbacks take, as the kernel rounds it.
 pub(super) const PAGING_STACK: u32 = 3 * 32;
-/// `bpf_find_vma` only tries the mmap lock, and fails even while a writer merely waits for a CPU. A
-/// value that depends on it is worth some milliseconds of tries, but a mere check is not.
+/// `bpf_find_vma` only tries the mmap lock, and fails even while a writer merely waits for a CPU.
+/// So it is retried for some milliseconds if a value depends on it, but not for a mere check.
 const TRIES_TO_FAULT: i32 = 1 << 14;
 const TRIES_TO_CHECK: i32 = 4;
 
@@ -28,7 +28,8 @@ const VM_IO: i32 = 1 << 14;
 const VM_DONTEXPAND: i32 = 1 << 18;
 const VM_MIXEDMAP: i32 = 1 << 28;
 const FUSE_SUPER_MAGIC: i32 = 0x6573_5546;
-/// It speaks FUSE, but its server is outside this kernel, where no probe can stop it.
+/// virtiofs uses the FUSE protocol, but its server is outside this kernel, where no probe can stop
+/// it.
 const VIRTIOFS: [u8; 8] = *b"virtiofs";
 const EBUSY: i32 = 16;
 

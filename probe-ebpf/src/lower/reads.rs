@@ -83,7 +83,7 @@ impl Lowering<'_> {
         let copy = |this: &mut Self, helper| {
             match length {
                 Length::Fixed(size) => this.output([R1, R2], to, size),
-                // The verifier takes a write of unknown length for a read.
+                // The verifier treats a write of unknown length as a read too.
                 Length::UpTo(size) => this.input(R1, to, size),
             }
             this.asm.call(helper);

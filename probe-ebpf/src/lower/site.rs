@@ -1,4 +1,5 @@
-//! What surrounds a handler: the gate, the count of running handlers, and its scratch slot.
+//! The prologue and epilogue of a handler: the test of whether the run is live, the count of
+//! running handlers, and the claim of a scratch slot.
 
 use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::Width::{W32, W64};
@@ -124,8 +125,9 @@ impl<'a> Lowering<'a> {
             || part.handler.any(is_id)
     }
 
-    /// From Linux 6.13 on, a program gets one stack for each CPU unless it holds a tail call. A
-    /// uprobe's can be preempted, and would share that with the next thread. The call never runs.
+    /// Emits a tail call that never runs. From Linux 6.13 on, a program without one gets a private
+    /// stack for each CPU. A uprobe's program can be preempted, and would share that stack with the
+    /// next thread.
     fn keep_own_stack(&mut self) {
         let after = self.asm.label();
         self.asm.note("keep a stack of its own");

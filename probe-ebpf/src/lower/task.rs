@@ -1,4 +1,5 @@
-//! Loads from the current task. Where returns are guarded, the helpers for these take 60 ns each.
+//! Reads the uid and the name directly from `current`. With return thunks against Spectre, the
+//! helpers that do this take 60 ns each.
 
 use probe_common::plan::Width::{W32, W64};
 

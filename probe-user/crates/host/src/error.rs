@@ -24,7 +24,7 @@ struct Details {
     range: Option<TextRange>,
     text: Option<String>,
     origin: Option<String>,
-    /// The text is only a word of its origin, so a position in the one is none in the other.
+    /// The text is one word of a longer line, so its positions must not be shown as that line's.
     is_fragment: bool,
     hints: Vec<String>,
 }
@@ -153,7 +153,7 @@ impl<T, E: Display + 'static> Doing<T> for Result<T, E> {
 pub(crate) const MORE_THREADS: &str =
     "raise the limit on tasks (`ulimit -u`, or the cgroup's pids.max) or on memory (`ulimit -v`)";
 
-/// The next step, where the cause is that something has run out.
+/// Advice for an error that comes from an exhausted resource, such as file descriptors.
 pub(crate) fn advice_on_limits(cause: &io::Error) -> Option<&'static str> {
     Some(match cause.raw_os_error()? {
         libc::EMFILE => "raise the limit on open files with `ulimit -n`, or probe fewer sites",
@@ -178,7 +178,7 @@ pub fn with_article(ty: &impl Display) -> String {
     format!("{} `{name}`", if has_vowel { "an" } else { "a" })
 }
 
-/// The few names that are a slip of the fingers away from `wanted`, nearest first.
+/// The few names that `wanted` could be a typo of, nearest first.
 pub fn near_names<S: AsRef<str>>(wanted: &str, names: impl IntoIterator<Item = S>) -> Vec<String> {
     let allowed = (wanted.len() / 3).clamp(1, 4);
     let mut near: Vec<(usize, String)> = names

@@ -1,4 +1,4 @@
-//! Keeps text from steering a terminal, wherever it came from.
+//! Escapes control characters, so that untrusted text can't control a terminal.
 
 use std::borrow::Cow;
 use std::io;
@@ -15,7 +15,7 @@ pub fn steers(c: char) -> bool {
     c.is_control() || ends_line || sets_direction
 }
 
-/// The text as one line, with escapes such as `\n` and `\u{1b}` in place of what steers.
+/// The text as one line, with escapes such as `\n` and `\u{1b}` in place of control characters.
 pub fn printable(text: &str) -> Cow<'_, str> {
     escaped(text, steers)
 }
@@ -25,7 +25,8 @@ pub fn harmless(text: &str) -> Cow<'_, str> {
     escaped(text, |c| steers(c) && !matches!(c, '\n' | '\t'))
 }
 
-/// For a snippet, whose renderer sees to ASCII: the rest is replaced, and each offset still holds.
+/// For a source snippet. Its renderer escapes ASCII controls itself, so only the others are
+/// replaced, and byte offsets stay valid.
 pub(crate) fn blotted(text: &str) -> String {
     let stand_in = |c: char| if c.len_utf8() == 2 { '¿' } else { '\u{fffd}' };
     text.chars().map(|c| if steers(c) && !c.is_ascii() { stand_in(c) } else { c }).collect()

@@ -1,4 +1,4 @@
-//! Keeping what is made from a file in proportion to the file.
+//! A budget that keeps the memory and work spent on a file in proportion to the file's size.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -14,7 +14,7 @@ impl Allowance {
         self.0.load(Relaxed)
     }
 
-    /// Takes nothing unless there is enough.
+    /// Takes the whole amount, or nothing if less is left.
     pub(super) fn take(&self, amount: u64) -> bool {
         self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(amount)).is_ok()
     }

@@ -33,7 +33,8 @@ pub enum Role {
     },
 }
 
-/// Each source of facts is opened when it is first asked for. Addresses are those of the link.
+/// Each source of facts is opened when it is first asked for. Addresses are link-time addresses,
+/// before ASLR.
 pub struct Binary {
     pub role: Role,
     /// A path, `vmlinux`, or a module's name.
@@ -113,7 +114,7 @@ impl Binary {
         self.found.get_or_init(|| self.search.run(self.image))
     }
 
-    /// What there is without a download.
+    /// The debug info that can be found without a download.
     pub fn found_locally(&self) -> Found {
         Search { may_download: false, ..self.search.clone() }.run(self.image)
     }

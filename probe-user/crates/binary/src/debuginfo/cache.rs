@@ -8,7 +8,7 @@ use probe_host::error::{Error, Result};
 use probe_host::notice;
 use probe_host::sys::own_files;
 
-/// Root's, where its home folder is really another user's, as under `sudo -E`.
+/// The cache that root uses if its home folder really belongs to another user, as under `sudo -E`.
 const SYSTEM_CACHE: &str = "/var/cache/bprobe";
 pub const ELSEWHERE: &str = "set BPROBE_CACHE to a folder of your own";
 

@@ -164,8 +164,9 @@ impl StackWriter<'_, '_> {
         Expr::Local(hash).after(steps)
     }
 
-    /// Until a function has set its frame pointer, that chain leaves out its caller. This puts the
-    /// return address after the site's own, or a 0 if the kernel has seen to it.
+    /// Until a function has set its frame pointer, the kernel's walk by frame pointers skips its
+    /// caller. This inserts the return address after the site's own address, or a 0 if the kernel
+    /// has already added it.
     fn with_caller(&mut self, to: Span, length: LocalId) -> Vec<Stmt> {
         let mut body = vec![Stmt::Stack { to: to.part(8, to.len - 8), side: Side::User, length }];
         let caller = self.lowerer.return_address();
@@ -180,8 +181,9 @@ impl StackWriter<'_, '_> {
     }
 
     /// Newer kernels add the caller, but only at an instruction that looks like a function's first.
-    /// In a recursion the chain's `second` address is the caller's either way, so a site remembers
-    /// that it has once been another.
+    /// Whether this kernel did shows in the chain's `second` address, except in a recursion, where
+    /// that equals the caller either way. So a table remembers the sites at which the two have once
+    /// differed.
     fn lacks_caller(&mut self, second: Expr, caller: Expr, body: &mut Vec<Stmt>) -> Expr {
         let spot = self.lowerer.spot;
         let code = spot.code.as_ref().filter(|_| spot.kind != SiteKind::Return);

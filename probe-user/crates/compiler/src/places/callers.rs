@@ -15,7 +15,8 @@ use rustc_hash::FxHashSet;
 use super::entrances::{Entrances, is_confirmed};
 use super::placement::Placement;
 
-/// The search ends at so many calls, or at so many functions that lead to ours by tail calls.
+/// The search gives up after this many calls, or this many functions that lead to ours by tail
+/// calls.
 const MOST_CALLS: usize = 4096;
 
 /// A call instruction that can lead to the function.
@@ -105,8 +106,8 @@ impl Callers {
         Self { calls: calls.into_values().take(MOST_CALLS).collect(), ..callers }
     }
 
-    /// The instructions that name the callee or a GOT entry for it, in any of the files. With each
-    /// comes whether it surely means the function itself.
+    /// The instructions that name the callee or a GOT entry for it, in any of the files. The flag
+    /// with each says that it certainly leads to the function itself.
     fn users_of(
         &mut self,
         callee: &Callee,
@@ -171,7 +172,7 @@ impl CallSite {
         self.binary.piece_at(self.call.address).is_none_or(|piece| piece.contains(&self.call.end()))
     }
 
-    /// `None` if the probes that it takes can't be placed.
+    /// `None` if the probes that it needs can't be placed.
     pub(super) fn return_address(&self) -> Option<ReturnAddress> {
         let Self { binary, call, is_direct } = *self;
         let address = call.end();

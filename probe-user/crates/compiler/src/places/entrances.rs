@@ -5,12 +5,12 @@ use std::ops::Range;
 use probe_binary::arch::{self, Flow, Instruction};
 use probe_binary::debuginfo::binary::Binary;
 
-/// How many entries of what may be a `switch`'s table are looked at.
+/// The most entries that are read from a possible jump table.
 const LONGEST_TABLE: u64 = 1 << 16;
 
 #[derive(Default)]
 pub(super) struct Entrances {
-    /// The instruction before it, if that can run on into it.
+    /// The previous instruction, if that can fall through to it.
     pub(super) before: Option<Instruction>,
     /// The direct jumps and branches, those of other functions too.
     pub(super) jumps: Vec<Instruction>,
@@ -46,13 +46,15 @@ impl Entrances {
     }
 }
 
-/// Whether an instruction that the decoding of a whole binary has found is surely one.
+/// Whether something that a linear sweep of the binary decoded is certainly an instruction, and not
+/// data.
 pub(super) fn is_confirmed(binary: &Binary, one: &Instruction) -> bool {
     binary.piece_at(one.address).is_some_and(|piece| trusted_code(binary, &piece).contains(one))
 }
 
-/// The instructions of a piece of code. One that names its own bytes, or doesn't decode to its end,
-/// may keep data among them. Then only those count that direct control flow comes to.
+/// The instructions of a piece of code. If the piece refers to its own bytes, or doesn't decode to
+/// its end, it may contain data. Then only the instructions that direct control flow reaches are
+/// trusted.
 fn trusted_code(binary: &Binary, piece: &Range<u64>) -> Vec<Instruction> {
     let whole = binary.machine_code(piece);
     let is_inside = |address: &u64| *address != piece.start && piece.contains(address);

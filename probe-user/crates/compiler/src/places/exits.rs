@@ -16,7 +16,7 @@ use super::Targets;
 use super::callers::{CallSite, Callers, ReturnAddress, indirect_calls};
 use super::tail_calls::{Follow, walk};
 
-/// Up to so many callers, their return addresses are probed even where there is another way.
+/// With at most this many callers, their return addresses are probed even if there is another way.
 const FEW_CALLS: usize = 64;
 /// A function that is called through a pointer and leaves through one can return after any indirect
 /// call. Probing those slows them all, so it is done only in a binary with no more than these.
@@ -48,7 +48,7 @@ pub struct TailCall {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lead {
     Followed,
-    /// They are, unless the loader binds the name to a file that we don't know of.
+    /// They are probed, unless the loader binds the name to a file that we don't know of.
     ThroughGot,
     Unknown,
 }
@@ -119,7 +119,7 @@ impl Exits {
         };
         let (files, mut calls, mut are_all) = (targets.linked_with(binary), Vec::new(), true);
         for callers in starts.into_iter().map(|start| Callers::of(binary, start, &files)) {
-            // Any other function than a stub can also return without the jump.
+            // A function that is not a PLT stub can also return without taking the jump.
             let through_jump =
                 |call: CallSite| CallSite { is_direct: call.is_direct && is_stub, ..call };
             calls.extend(callers.calls.into_iter().map(through_jump));

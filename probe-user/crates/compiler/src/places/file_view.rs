@@ -1,4 +1,4 @@
-//! The file system as a process sees it, which in a container is not as we do.
+//! The file system as a process sees it. In a container, that differs from our own view.
 
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
@@ -9,9 +9,9 @@ use rustix::io::Errno;
 
 #[derive(Clone, Debug)]
 pub struct FoundFile {
-    /// What the process calls it.
+    /// Its path as the process sees it.
     pub path: PathBuf,
-    /// How we get to the same file, even if it was deleted or is in a container.
+    /// A path by which we can open the same file, even if it was deleted or is in a container.
     pub reachable: PathBuf,
     /// How we get to the process's other files, if they are not ours.
     pub root: Option<PathBuf>,

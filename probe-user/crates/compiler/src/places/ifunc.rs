@@ -1,4 +1,5 @@
-//! An IFUNC's symbol is code that picks the function for this CPU, and not the function itself.
+//! GNU indirect functions. An IFUNC's symbol is a resolver, which picks an implementation for this
+//! CPU at load time.
 
 use probe_binary::arch::Taken;
 use probe_binary::debuginfo::binary::Binary;

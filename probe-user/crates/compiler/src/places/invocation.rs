@@ -12,7 +12,7 @@ use probe_host::sys::maps;
 use super::file_view::{FileView, FoundFile};
 use super::loader::Loader;
 
-/// Ends a circle of scripts that name one another.
+/// This limit ends a cycle of scripts that name one another as interpreters.
 const MAX_DEPTH: u8 = 12;
 /// The kernel reads this much of a script's first line.
 const SHEBANG_SIZE: u64 = 256;

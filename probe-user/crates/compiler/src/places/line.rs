@@ -13,7 +13,8 @@ use super::parts::{self, Purpose};
 use super::{CodeSpot, Copy, Inlines, Target, read_source};
 use crate::lang::glob::Glob;
 
-/// A mark in the line table, with the function or inlined copy whose statement it is.
+/// A mark, which is a row of the line table with `is_stmt` set. It comes with the function or
+/// inlined copy whose statement it is.
 #[derive(Clone)]
 pub struct Statement {
     pub binary: &'static Binary,
@@ -284,7 +285,8 @@ impl Statement {
         lines.into_values().flatten().collect()
     }
 
-    /// One mark for each time that a line runs: a mark that is only reached past another is none.
+    /// Keeps one mark for each time that a line runs, by dropping those that can only be reached
+    /// through another.
     fn first_marks(statements: &[Self]) -> Vec<&Self> {
         let mut groups: BTreeMap<_, Vec<&Self>> = BTreeMap::new();
         for statement in Self::outside_wrappers(statements) {

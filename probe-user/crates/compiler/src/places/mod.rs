@@ -53,7 +53,7 @@ pub use target::{Target, TargetOptions, Targets};
 use self::parts::Purpose;
 use crate::lang::point::{CodePlace, Modifier, Point, Within};
 
-/// One site of a point.
+/// One site of a point, before it has a handler.
 #[derive(Clone)]
 pub struct Spot {
     /// The point as typed; for a glob, the name that it matched.
@@ -68,7 +68,7 @@ pub struct Spot {
 #[derive(Clone)]
 pub enum Source {
     Instruction,
-    /// Without a list of exits, the kernel's return probe catches it.
+    /// A return, seen by probes on these exits. With `None`, the kernel's return probe catches it.
     Return(Option<Exits>),
     Marker(Rc<Marker>),
     Tracepoint {
@@ -83,7 +83,7 @@ pub enum Source {
 /// Whether a function's inlined copies count.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Inlines {
-    /// For a name, but not for a glob.
+    /// They count if the point is a name, but not if it is a glob.
     #[default]
     Default,
     Always,
@@ -105,7 +105,8 @@ pub fn resolve(text: &str, target: &Target<'_>, inlines: Inlines) -> Result<Vec<
     }
 }
 
-/// A system call's function has a longer name than people expect, and takes no plain arguments.
+/// Adds a hint if the missing function is a system call. The kernel's function for one has a
+/// prefix, and takes its arguments in a `struct pt_regs`.
 fn as_system_call(error: Error, place: &CodePlace, target: &Target<'_>) -> Error {
     let CodePlace::Function(function, Within::Entry) = place else { return error };
     let call = function.name.trim_start_matches("sys_");

@@ -79,7 +79,7 @@ pub fn hazard_at(binary: &Binary, address: u64) -> Option<Hazard> {
     hazard.filter(|hazard| *hazard != Hazard::LongNop || has_red_zone())
 }
 
-/// Probes on all that leads to the instruction, going further back where that is a hazard too.
+/// Probes on every predecessor of the instruction, going further back where that is a hazard too.
 fn earlier(binary: &Binary, address: u64) -> Option<Placement> {
     let (mut probes, mut pending) = (Vec::new(), vec![Uprobe { address, shifts: Vec::new() }]);
     for _ in 0..FARTHEST_MOVE {

@@ -136,7 +136,7 @@ impl Process {
         if view.root.is_none() || is_through_proc {
             return Ok(ours);
         }
-        // Our file serves only to point out the same one in the container.
+        // Our own file is used only to identify the same one in the container.
         let build_id = |file: &FoundFile| Elf::open(&file.reachable).ok()?.build_id();
         let (own_identity, own_build) = (identity(&ours.reachable), build_id(&ours));
         let is_same = |file: &FoundFile| {

@@ -48,7 +48,7 @@ pub fn read_source(path: &str, statements: &[Statement], targets: &Targets) -> R
             ));
             continue;
         }
-        // A copy from elsewhere is newer without a change, and a checksum has the last word.
+        // The file's age is no evidence if it was copied from elsewhere, or if there is a checksum.
         if found == Path::new(path) && may_have_changed(&metadata, statements[0]) {
             targets.listener.warn(format!(
                 "{path} is newer than {}, so its lines may have moved; build again",
@@ -133,7 +133,7 @@ fn read_lines(file: File, metadata: &Metadata) -> io::Result<(Vec<String>, Vec<u
         return Err(too_long());
     }
     let mut bytes = Vec::new();
-    // Some files of /proc pass for empty regular ones, and never end.
+    // Some files of /proc look like empty regular files, and never end.
     file.take(metadata.len()).read_to_end(&mut bytes)?;
     let text = String::from_utf8_lossy(&bytes);
     let lines = text.trim_start_matches('\u{feff}').lines();

@@ -31,7 +31,7 @@ pub(super) fn of(code: &CodeSpot) -> Option<Convention> {
     [declared].into_iter().chain(unmarked).find(|convention| fits(*convention, code, function))
 }
 
-/// Whether nothing in the DWARF or the code speaks against the convention.
+/// Whether both the DWARF and the code are consistent with the convention.
 fn fits(convention: Convention, code: &CodeSpot, function: Scope) -> bool {
     let prototype = function.prototype();
     let passings = convention.parameters(&prototype);
@@ -117,7 +117,7 @@ pub(super) fn go_frame(code: &CodeSpot, function: Scope) -> Option<GoFrame> {
     )
 }
 
-/// What Go's DWARF says to the place that the register convention gives a parameter.
+/// Whether Go's DWARF agrees with the place that the register ABI gives a parameter.
 #[derive(PartialEq)]
 pub(super) enum Evidence {
     Confirms,

@@ -10,7 +10,8 @@ use probe_common::Status;
 use probe_common::arch::Arch;
 use probe_common::plan::Expr;
 
-/// The location if it adds up to the type, a mended one if only padding is missing, or none.
+/// Returns the location if its pieces add up to the type, or a repaired one if only padding is
+/// missing. Otherwise the value is `optimized_out`.
 pub(super) fn fitted(location: Location, ty: &Type, unit: &Unit) -> Location {
     let is_llvm = !unit.is_from_gcc && unit.language != Language::Go;
     let location = if is_llvm { without_bad_spills(unit.arch(), location, ty) } else { location };

@@ -129,7 +129,8 @@ impl Lowerer<'_> {
         self.spot.kind == SiteKind::Return && self.spot.is_in_user_space()
     }
 
-    /// The site is in a program, at an instruction where the frame pointer is the caller's.
+    /// Whether the site is in a program, at an instruction where the frame pointer is still the
+    /// caller's.
     pub(crate) fn has_no_frame_pointer(&self) -> bool {
         let is_by_stack_pointer = |code: &&CodeSpot| {
             code.is_first_instruction()
@@ -197,7 +198,8 @@ impl Lowerer<'_> {
         }
     }
 
-    /// How far this process has moved the site's binary: the probe itself is a landmark.
+    /// The load bias (ASLR offset) of the site's binary: the program counter, less the site's
+    /// link-time address.
     fn load_bias(&mut self) -> Expr {
         match self.code() {
             Some(_) if self.spot.kind == SiteKind::Return => {

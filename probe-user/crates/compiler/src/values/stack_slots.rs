@@ -202,7 +202,7 @@ impl<'a> StackSlots<'a> {
             return later.any(|store| self.is_in_call(store))
                 || touching(here..self.straight.end).any(|it| !self.begins_after_site(it));
         }
-        // The caller has filled what lies above the return address.
+        // The caller has filled the slots at and above the CFA.
         let was_filled = || matches!(slot, (None, 0..)) || touching(0..here).next_back().is_some();
         (later.peek().is_some() && !was_filled()) || later.any(|it| !self.begins_after_site(it))
     }

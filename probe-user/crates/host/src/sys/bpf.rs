@@ -83,7 +83,7 @@ pub fn run_once(program: BorrowedFd<'_>) -> io::Result<()> {
 /// The values are the kernel's.
 #[derive(Clone, Copy, Debug)]
 pub enum ProgramType {
-    /// Uprobes too.
+    /// Uprobes have this type too.
     Kprobe = 2,
     Tracepoint = 5,
     PerfEvent = 7,
@@ -111,7 +111,7 @@ pub struct Load<'a> {
     pub attach_btf_id: u32,
     pub sleepable: bool,
     pub instructions: &'a [u8],
-    /// They matter only if there are several.
+    /// The kernel is told of them only if the program has more than one function.
     pub function_starts: &'a [Function],
 }
 

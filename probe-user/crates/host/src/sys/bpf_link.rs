@@ -11,7 +11,9 @@ const RAW_TRACEPOINT_OPEN: u32 = 17;
 const LINK_CREATE: u32 = 28;
 const AT_RETURN: u64 = 1;
 
-// The words of `struct bpf_link_info` that count missed hits. Both came with the later one.
+// The words of `struct bpf_link_info` that count missed hits. A kernel whose struct reaches
+// `KPROBE_MISSED` (Linux 6.7) fills in both. An older one has room for `MULTI_MISSED`, but leaves
+// it 0.
 const MULTI_MISSED: usize = 4;
 const KPROBE_MISSED: usize = 6;
 
@@ -93,7 +95,8 @@ impl Link {
         unsafe { Self::create(program, None, AttachType::KprobeMulti, words) }
     }
 
-    /// Whether the kernel knows kprobe multi-links: only then does it look at their names.
+    /// Whether the kernel has kprobe multi-links. The trial passes a bad address for the list of
+    /// names. A kernel that has them reads the list and fails with EFAULT; others fail before that.
     pub fn has_kprobes(program: BorrowedFd<'_>) -> bool {
         let unmapped = 1;
         // SAFETY: the kernel only reads there, and checks the address.
@@ -124,7 +127,7 @@ impl Link {
         unsafe { Self::create(program, None, AttachType::UprobeMulti, words) }
     }
 
-    /// The hits that the kernel missed on this link to one kprobe, if it tells.
+    /// The hits that the kernel missed on this link to one kprobe, if it reports them.
     pub fn kprobe_missed(&self) -> Option<u64> {
         info(self.0.as_fd()).ok()?.get(KPROBE_MISSED).copied()
     }

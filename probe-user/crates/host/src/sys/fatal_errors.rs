@@ -41,12 +41,13 @@ fn or_exit(memory: *mut u8) -> *mut u8 {
     if memory.is_null() { exit_with(OUT_OF_MEMORY) } else { memory }
 }
 
-/// Unlike an ignored signal, a handler is not passed on to COMMAND.
+/// Installs handlers for SIGBUS and SIGXFSZ. Ignoring SIGXFSZ would not do, since COMMAND would
+/// inherit that.
 pub fn catch_fatal_signals() {
     extern "C" fn on_missing_page(_: libc::c_int) {
         exit_with(FILE_SHRANK)
     }
-    /// The write then fails with an error of its own.
+    /// Does nothing, so that the write fails with EFBIG.
     extern "C" fn on_file_too_large(_: libc::c_int) {}
 
     let handlers: [(_, extern "C" fn(_)); 2] =

@@ -4,14 +4,15 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::error::{Error, MORE_THREADS, Result};
 
-/// With fewer, a file that can't be opened could pass for one that isn't there.
+/// With fewer file descriptors, a file that can't be opened could be mistaken for a missing one.
 const FEWEST_FILES: u64 = 64;
 /// The kernel's own ceiling, unless `fs.nr_open` was changed.
 const MOST_FILES: u64 = 1 << 20;
-/// More would take memory from the traced system, and index little faster.
+/// More threads would take memory from the traced system, and index little faster.
 const MOST_THREADS: usize = 16;
 
-/// Makes room for files, and starts the threads that index. A child would inherit the new limits.
+/// Raises the resource limits, and starts the threads that index debug info. Fork COMMAND before
+/// this, or it inherits the new limits.
 pub fn make_room() -> Result<()> {
     lift(Resource::Nofile, Some(MOST_FILES));
     // Before Linux 5.11, BPF maps count as locked memory. perf's buffers always do.
@@ -27,7 +28,8 @@ pub fn make_room() -> Result<()> {
         .map_err(|cause| Error::system(format!("can't start a thread: {cause}")).hint(MORE_THREADS))
 }
 
-/// Goes as far as our rights allow. Where that is too little, a later call says so.
+/// Raises a limit as far as our privileges allow. If that is not enough, the call that reaches the
+/// limit reports it.
 fn lift(resource: Resource, wanted: Option<u64>) {
     let maximum = getrlimit(resource).maximum;
     let enough = maximum.zip(wanted).map(|(maximum, wanted)| maximum.max(wanted));

@@ -1,8 +1,8 @@
 //! Looking up hosts and users from a statically linked binary.
 #![allow(unsafe_code)]
 
-/// A static binary would load this machine's name-service plug-ins, and with them a second C
-/// library of another version. So it keeps to the sources that are built in.
+/// A static binary would load this machine's NSS (name service switch) plug-ins, and with them a
+/// second C library of another version. So it keeps to the sources that are built in.
 #[cfg(target_env = "gnu")]
 pub fn avoid_plug_ins() {
     use libc::{c_char, c_int};

@@ -1,4 +1,4 @@
-//! Files that bprobe keeps between runs, and believes only if nobody else could have written them.
+//! Files that bprobe keeps between runs, and trusts only if nobody else could have written them.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
@@ -8,7 +8,7 @@ use std::path::{self, Path, PathBuf};
 use super::inputs::identity;
 
 const WRITABLE_BY_OTHERS: u32 = 0o022;
-/// In such a folder, as in /tmp, only an entry's owner can replace it.
+/// In a folder with the sticky bit, such as /tmp, only an entry's owner can replace it.
 const STICKY: u32 = 0o1000;
 
 /// For root: a folder or link on the way to `path` through which another user could swap its files.

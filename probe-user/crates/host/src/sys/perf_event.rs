@@ -1,4 +1,4 @@
-//! Opening and steering a perf event.
+//! Opening and controlling a perf event.
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
@@ -49,7 +49,7 @@ impl PerfEvent {
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
 
-    /// The number that its samples bear.
+    /// The id by which its samples name it.
     pub fn id(&self) -> io::Result<u64> {
         let mut id = 0;
         // SAFETY: the kernel writes one `u64` there.
@@ -82,7 +82,7 @@ impl PerfEvent {
         Ok(words.map(u64::from_ne_bytes))
     }
 
-    /// Keeps to the hits that pass a filter in the syntax of tracefs.
+    /// Records only the hits that pass a filter in the syntax of tracefs.
     pub fn set_filter(&self, filter: &CStr) -> io::Result<()> {
         // SAFETY: the kernel only reads the string, up to its NUL.
         checked(unsafe { ioctls::SET_FILTER(self.0.as_raw_fd(), filter.as_ptr().cast_mut()) })

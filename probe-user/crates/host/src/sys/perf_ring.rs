@@ -71,7 +71,7 @@ pub struct Rings {
 /// A CPU that has come online.
 pub struct Arrival<'a> {
     pub cpu: u32,
-    /// The longest that it can have run unnoticed.
+    /// An upper bound on how long it ran before we noticed it.
     pub unseen_ns: u64,
     /// For each lane, the event that others on this CPU can be redirected to.
     pub outputs: Vec<&'a PerfEvent>,
@@ -91,7 +91,8 @@ impl Rings {
         Ok(rings)
     }
 
-    /// Gives each CPU one more ring, which fills up by itself. Lanes are numbered from 0.
+    /// Adds a lane: one more ring on each CPU, which fills independently of the others. Lanes are
+    /// numbered from 0.
     pub fn add_lane(&mut self, watch: Watch, size: usize) -> io::Result<()> {
         let lane = self.lanes.len();
         self.lanes.push((watch, size));

@@ -1,11 +1,12 @@
-//! Opening a path that a binary names, and that so may lead anywhere.
+//! Safely opening an untrusted path, such as one that is written in a binary.
 
 use std::fs::{File, Metadata, OpenOptions};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-/// Leaves all else unopened: a pipe would wait for its writer, and a device may act on being opened.
+/// Opens only a regular file: a pipe would wait for its writer, and a device may act on being
+/// opened.
 pub fn open(path: &Path) -> io::Result<(File, Metadata)> {
     let regular = |metadata: Metadata| match metadata.is_file() {
         true => Ok(metadata),

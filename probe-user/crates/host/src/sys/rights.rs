@@ -54,7 +54,7 @@ pub fn why_denied() -> String {
     }
 }
 
-/// What makes the kernel show its addresses.
+/// Advice on how to make the kernel show its addresses, which `kptr_restrict` hides.
 pub fn how_to_see_addresses() -> &'static str {
     match has(CapabilitySet::SYSLOG) {
         true => "run `sysctl kernel.kptr_restrict=1`",

@@ -20,7 +20,7 @@ impl Btf {
             0 => Type::void(),
             _ if depth > MAX_TYPE_DEPTH => return Type::too_complex(),
             _ => {
-                // A circular type meets this stand-in.
+                // A type that contains itself finds this placeholder, which ends the recursion.
                 let damaged = Type::opaque("<damaged type>");
                 self.types.borrow_mut().insert(id, damaged.clone());
                 self.entry(id).and_then(|entry| self.convert(entry, depth + 1)).unwrap_or(damaged)

@@ -27,7 +27,8 @@ pub struct Btf {
     strings: &'static [u8],
     /// Where each of its own types starts in `words`.
     starts: Vec<u32>,
-    /// Some enum has a sign or 64 bits, which came together in Linux 6.0.
+    /// Some enum is marked as signed or has 64 bits. Linux 6.0 added both, so this BTF records the
+    /// signs of enums.
     has_enum_signs: bool,
     /// All its types were found. A module's ids go on from their number.
     is_whole: bool,
@@ -83,7 +84,8 @@ impl Btf {
         let (mut at, mut has_enum_signs) = (0, base.is_some_and(|base| base.has_enum_signs));
         while let Some(rest) = words.get(at..).filter(|rest| !rest.is_empty()) {
             if Entry::is_of_later_kind(rest) {
-                // Without its size, the types after it can't be found. They read as damaged.
+                // The size of this entry is unknown, so the types after it can't be found. They
+                // read as damaged.
                 let Some(len) = raw::length_by_layout(bytes, rest) else { break };
                 starts.push(at as u32);
                 at += len;

@@ -1,4 +1,5 @@
-//! One entry, with the attributes that it inherits.
+//! A DIE (debugging information entry), with the attributes that it inherits through
+//! `DW_AT_abstract_origin` and `DW_AT_specification`.
 
 use std::borrow::Cow;
 

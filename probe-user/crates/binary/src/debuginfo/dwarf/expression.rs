@@ -82,7 +82,7 @@ struct State {
 
 type Translated<T> = Result<T, Status>;
 
-/// A description that makes no sense tells as little as none.
+/// A malformed description is treated like a missing one.
 const MALFORMED: Status = Status::OptimizedOut;
 
 impl Translator<'_> {
@@ -205,7 +205,7 @@ impl Translator<'_> {
                 Item::typed(state.pop()?.value, number(unit, base_type))
             }
             Operation::EntryValue { expression } => self.entry_value(unit, Expression(expression)),
-            // Only the caller's side of the call knows it.
+            // Only the debug info of the call site has this value.
             Operation::ParameterRef { .. } => generic(Expr::Absent(Status::OptimizedOut)),
             Operation::VariableValue { offset } => {
                 let variable = referenced(unit, AttributeValue::DebugInfoRef(offset))?;

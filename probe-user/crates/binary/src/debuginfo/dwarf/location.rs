@@ -12,7 +12,8 @@ use crate::arch::abi;
 use crate::debuginfo::location::Location;
 use crate::types::Kind;
 
-/// One address can stand for several steps of the source, in which variables differ.
+/// A location view. One address can stand for several steps of the source, between which variables
+/// change. gcc numbers those steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum View {
     Step(u32),
@@ -69,7 +70,7 @@ impl Description {
             .any(|it| matches!(it, Operation::StackValue | Operation::ImplicitValue { .. }))
     }
 
-    /// It lies above the return address, where the caller has put it.
+    /// It lies at or above the CFA, where the caller has put it.
     pub fn is_in_callers_frame(&self, scope: Scope) -> bool {
         let base = scope
             .function()
@@ -84,7 +85,7 @@ impl Description {
             )
     }
 
-    /// It is one object for all calls.
+    /// It has static or thread-local storage.
     pub fn is_static(&self) -> bool {
         let is_fixed = |operation: &Operation<SectionBytes>| {
             matches!(

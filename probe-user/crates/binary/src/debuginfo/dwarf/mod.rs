@@ -47,7 +47,7 @@ use crate::types::Type;
 /// The one reader type that gimli is used with.
 pub(super) type SectionBytes = gimli::EndianSlice<'static, gimli::LittleEndian>;
 
-/// Names an entry across runs.
+/// Identifies a DIE by its unit and offset, which stay the same between runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(C, packed)]
 pub struct DieId {
@@ -79,7 +79,8 @@ struct Parsed {
 }
 
 thread_local! {
-    /// Dropping it would recurse along every chain of types.
+    /// It is never dropped, since that would recurse along every chain of types and could overflow
+    /// the stack.
     static PARSED: RefCell<ManuallyDrop<Parsed>> = RefCell::default();
 }
 

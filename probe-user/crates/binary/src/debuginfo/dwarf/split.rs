@@ -1,4 +1,4 @@
-//! Split DWARF: finding the unit that a stub in the binary stands for.
+//! Split DWARF: finding the `.dwo` unit that a skeleton unit in the binary stands for.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

@@ -48,7 +48,8 @@ impl Die {
             PARSED.with_borrow_mut(|parsed| parsed.types.insert(key, ty.clone()));
             ty
         };
-        // Go's types may hold themselves with no struct between. They then meet this stand-in.
+        // Go's types may hold themselves with no struct between. They then find this placeholder,
+        // which ends the recursion.
         remember(Type::opaque(self.name().unwrap_or("<recursive>")));
         remember(self.convert(depth))
     }

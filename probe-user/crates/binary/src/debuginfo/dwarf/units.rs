@@ -39,7 +39,7 @@ pub struct Unit {
     pub(super) id: u32,
     sections: &'static Sections,
     unit: gimli::Unit<SectionBytes>,
-    /// For split DWARF: the stub in the binary, which has the line table.
+    /// For split DWARF: the skeleton unit in the binary, which has the line table.
     skeleton: Option<gimli::Unit<SectionBytes>>,
     pub language: Language,
     pub is_from_gcc: bool,

@@ -1,4 +1,5 @@
-//! The symbols that a file exports, and the words that the loader fills with their addresses.
+//! The symbols that a file exports, and the GOT entries and other words that the loader fills with
+//! their addresses.
 
 use std::ops::Range;
 

@@ -119,8 +119,9 @@ impl Elf {
             .any(|name| *name == "libc.so.6" || name.starts_with("ld-linux"))
     }
 
-    /// A program may take a library's variable over, and then the library's own copy is dead.
-    /// For such a variable around `address`: where the loader writes its true address, and its start.
+    /// A copy relocation can move a library's variable into the program, and then the library's own
+    /// copy is unused. For such a variable around `address`, this gives the GOT entry with its real
+    /// address, and the variable's start.
     pub fn variable_slot(&self, address: u64) -> Option<(u64, u64)> {
         let mut relocations = self.file.dynamic_relocations().filter(|_| !self.is_program())?;
         relocations.find_map(|(slot, relocation)| {

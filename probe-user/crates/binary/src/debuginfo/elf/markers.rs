@@ -1,4 +1,4 @@
-//! User markers (SDT), which a program describes in its notes.
+//! Markers (USDT probes), which a program describes in its `.note.stapsdt` section.
 
 use object::read::elf::SectionHeader;
 use object::{LittleEndian as LE, Object};

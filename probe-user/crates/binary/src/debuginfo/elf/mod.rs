@@ -80,7 +80,7 @@ impl Elf {
         Self::parse(bytes, path, stamp, inputs::identity(&metadata), unpacker)
     }
 
-    /// An image that is no file.
+    /// An image that exists only in memory, such as the vDSO.
     pub fn in_memory(name: &Path, bytes: Vec<u8>) -> Result<&'static Self> {
         Self::parse(bytes.leak(), name, [0; 3], (0, 0), Unpacker::new(0))
     }
@@ -198,7 +198,7 @@ impl Elf {
         Some(u64::from_le_bytes(self.bytes(&(address..address.checked_add(8)?))?.try_into().ok()?))
     }
 
-    /// Where in the file what has this address lies.
+    /// The file offset of the byte at this address.
     pub fn file_offset(&self, address: u64) -> Option<u64> {
         self.segments().find_map(|segment| {
             let within = address
@@ -208,7 +208,7 @@ impl Elf {
         })
     }
 
-    /// The address of what lies at this offset in the file.
+    /// The address of the byte at this file offset.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         self.segments().find_map(|segment| {
             let within = offset

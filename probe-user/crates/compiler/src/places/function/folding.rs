@@ -127,7 +127,7 @@ fn is_alias_name(one: &str, other: &str) -> bool {
     one == other || extends(one, other) || extends(other, one)
 }
 
-/// GNU ld can't fold functions. gold, lld and mold can, and each signs its output.
+/// GNU ld can't fold functions. gold, lld and mold can, and each leaves its name in its output.
 fn linker_can_fold(binary: &Binary) -> bool {
     binary.image.into_iter().chain(binary.debug_file()).any(|file| {
         let comment = String::from_utf8_lossy(file.section_data(".comment"));
@@ -136,8 +136,8 @@ fn linker_can_fold(binary: &Binary) -> bool {
     })
 }
 
-/// A line in folded code fires for all its functions, so it is warned of. Its variables lose their
-/// names where those functions' parameters differ.
+/// A line in folded code fires for all its functions, so it gets a warning. Its variables lose
+/// their names where those functions' parameters differ.
 pub(in crate::places) fn warn_of_folded_line(code: &mut CodeSpot, listener: Listener) {
     let start = code.scope.and_then(|scope| scope.function().entry());
     let twins = start.map(|start| twins_at(code.binary, start)).unwrap_or_default();

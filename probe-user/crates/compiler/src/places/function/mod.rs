@@ -350,8 +350,8 @@ impl Copy {
         if self.binary.is_go_at(self.address) {
             return self.past_stack_check();
         }
-        // Unoptimised code puts its parameters in its frame. DWARF is surer of that than we can be
-        // of how anything but a word is passed.
+        // Unoptimised code puts its parameters in its frame. For parameters that are not plain
+        // words, those slots are more reliable than our model of the calling convention.
         let function = self.scope.filter(|_| self.binary.is_user())?;
         let needs_frame = match function.source_unit().language {
             Language::C | Language::Cpp => {
@@ -398,7 +398,8 @@ impl Copy {
         let starts_over = |from: u64| {
             let block = code.iter().skip_while(|instruction| instruction.address < from);
             let mut flows = block.map(|one| one.flow).filter(|flow| *flow != Flow::Next);
-            // One call only: a panic's block never returns, but seems to run on into this one.
+            // The block must have just one call. A block that panics never returns, but seems to
+            // fall through to this one.
             matches!(flows.next(), Some(Flow::Call(_)))
                 && flows.next() == Some(Flow::Jump(self.address))
         };

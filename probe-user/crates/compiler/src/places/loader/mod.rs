@@ -21,7 +21,7 @@ use super::invocation::Context;
 
 /// Libraries are searched for on behalf of a process of this machine.
 const LOADERS: Loaders = Loaders::of(Arch::HOST);
-/// No list of folders or libraries is longer.
+/// The most bytes that are read of a loader's cache or configuration.
 const MAX_CONFIG_SIZE: u64 = 64 << 20;
 
 /// One C library's way to search.
