@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use probe_binary::arch;
 use probe_binary::debuginfo::binary::Binary;
-use probe_binary::debuginfo::dwarf::{Language, Row, Scope, Unit};
+use probe_binary::debuginfo::dwarf::{Language, LineRow, Scope, Unit};
 use probe_host::error::{Error, Result};
 
 use super::function::mere_wrappers;
@@ -18,7 +18,7 @@ use crate::lang::glob::Glob;
 #[derive(Clone)]
 pub struct Statement {
     pub binary: &'static Binary,
-    row: &'static Row,
+    row: &'static LineRow,
     pub(super) owner: Scope,
     pub file: &'static str,
 }
@@ -138,7 +138,7 @@ pub(super) fn next<'a>(
 fn marks_of_file(
     target: &Target<'_>,
     file: &str,
-) -> impl Iterator<Item = (&'static Binary, &'static Unit, &'static Row)> {
+) -> impl Iterator<Item = (&'static Binary, &'static Unit, &'static LineRow)> {
     let dwarfs = target.binaries().into_iter().filter_map(|binary| Some((binary, binary.dwarf()?)));
     let units = dwarfs.flat_map(move |(binary, dwarf)| {
         dwarf.units_with_file(file).into_iter().map(move |unit| (binary, unit))
@@ -162,7 +162,7 @@ pub fn statements_of_file(
             target.explain_miss(error.suggest(file.rsplit('/').next().unwrap_or(file), names))
         );
     }
-    let statement = |(binary, unit, row): (&'static Binary, &'static Unit, &'static Row)| {
+    let statement = |(binary, unit, row): (&'static Binary, &'static Unit, &'static LineRow)| {
         let function = binary
             .dwarf()?
             .functions_at(row.address)
@@ -227,7 +227,7 @@ impl Statement {
         Some((self.owner.instance().die()?.name()?, line))
     }
 
-    fn new(binary: &'static Binary, function: Scope, row: &'static Row) -> Option<Self> {
+    fn new(binary: &'static Binary, function: Scope, row: &'static LineRow) -> Option<Self> {
         let file =
             function.unit().file_of(row).filter(|_| row.line > 0 && binary.is_code(row.address))?;
         Some(Self { binary, row, owner: owner(function, row, file), file })
@@ -337,7 +337,7 @@ fn add_later_turns(code: &[arch::Instruction], marks: &[&Statement], kept: &mut 
 
 /// The copy that a mark belongs to. Its address alone misleads: a statement that left no code of
 /// its own is marked at an instruction of its neighbour.
-fn owner(function: Scope, row: &Row, file: &str) -> Scope {
+fn owner(function: Scope, row: &LineRow, file: &str) -> Scope {
     let may_nest = function.source_unit().language != Language::C;
     let declared = |copy: &Scope| {
         source_function(*copy)

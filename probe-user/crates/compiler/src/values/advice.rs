@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use probe_binary::debuginfo::binary::Role;
-use probe_binary::debuginfo::dwarf::{Language, Row, Scope, Variable};
+use probe_binary::debuginfo::dwarf::{Language, LineRow, Scope, Variable};
 use probe_binary::types::Kind;
 use probe_common::Status;
 use probe_common::plan::PlanBuilder;
@@ -162,7 +162,7 @@ impl Lowerer<'_> {
             return "`bprobe vars POINT` shows what can be read".into();
         };
         let first = variable.die.declared_line().unwrap_or(first);
-        let has_it = |row: &&Row| {
+        let has_it = |row: &&LineRow| {
             let position = scope.unit().position_of(row);
             let code = self.code().map(|code| CodeSpot {
                 position,

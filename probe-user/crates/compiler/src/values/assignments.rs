@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use probe_binary::debuginfo::dwarf::{Description, Language, Row, Scope, Variable};
+use probe_binary::debuginfo::dwarf::{Description, Language, LineRow, Scope, Variable};
 use probe_binary::types::Kind;
 
 use crate::places::{CodeSpot, SourceLines, Targets};
@@ -57,7 +57,7 @@ impl<'a> Assignments<'a> {
     }
 
     /// The rows of the line table that are in this copy of the function, and in its file.
-    fn rows(&self) -> impl Iterator<Item = &'static Row> {
+    fn rows(&self) -> impl Iterator<Item = &'static LineRow> {
         self.scope.rows().filter(|row| {
             self.scope.instance().touches(row.address)
                 && self.scope.unit().file_of(row) == Some(self.file)

@@ -154,8 +154,8 @@ impl Lowerer<'_> {
             .filter(|_| binary.is_user())
             .and_then(|image| image.variable_slot(address))
         {
-            Some((slot, start)) => {
-                Expr::load(Space::User, Width::W64, self.loaded_address(binary, slot))
+            Some((got_entry, start)) => {
+                Expr::load(Space::User, Width::W64, self.loaded_address(binary, got_entry))
                     .plus(address - start)
             }
             None => self.loaded_address(binary, address),
@@ -232,11 +232,11 @@ impl Lowerer<'_> {
         let load = |address| Expr::load(Space::User, Width::W64, address);
         let block = match binary.image.and_then(|image| image.thread_storage()) {
             Some(ThreadStorage::Fixed(offset)) => thread.plus(offset),
-            Some(ThreadStorage::Slot { slot, offset }) => thread
-                .binary(BinaryOp::Add, load(self.loaded_address(binary, slot)))
+            Some(ThreadStorage::GotEntry { got_entry, offset }) => thread
+                .binary(BinaryOp::Add, load(self.loaded_address(binary, got_entry)))
                 .with_const(BinaryOp::Sub, offset),
-            Some(ThreadStorage::Descriptor { slot, offset }) => {
-                let argument = load(self.loaded_address(binary, slot).plus(8));
+            Some(ThreadStorage::Descriptor { got_entry, offset }) => {
+                let argument = load(self.loaded_address(binary, got_entry).plus(8));
                 self.builder.with(argument, |_, distance| {
                     let is_distance = binary.arch().is_tls_offset(distance.clone());
                     let block =
@@ -245,10 +245,10 @@ impl Lowerer<'_> {
                 })
             }
             // Each entry of glibc's DTV has 16 bytes, and starts with the block's address.
-            Some(ThreadStorage::Vector { slot })
+            Some(ThreadStorage::Vector { got_entry })
                 if binary.image.is_some_and(|image| image.uses_glibc()) =>
             {
-                let index = load(self.loaded_address(binary, slot));
+                let index = load(self.loaded_address(binary, got_entry));
                 load(
                     load(binary.arch().dtv_pointer_address())
                         .binary(BinaryOp::Add, index.with_const(BinaryOp::Mul, 16)),

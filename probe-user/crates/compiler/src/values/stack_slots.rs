@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use probe_binary::arch::{Flow, Instruction, StackAccess, StackEffect, abi};
 use probe_binary::debuginfo::binary::Binary;
-use probe_binary::debuginfo::dwarf::{Language, Position, Row, Scope, Variable, View};
+use probe_binary::debuginfo::dwarf::{Language, LineRow, Position, Scope, Variable, View};
 use probe_binary::debuginfo::frames::CallFrame;
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::Type;
@@ -221,10 +221,10 @@ impl<'a> StackSlots<'a> {
     fn begins_after_site(&self, access: &StackAccess) -> bool {
         let unit = self.scope.unit();
         let Some(own) = unit.row_at(access.address) else { return false };
-        let starts_it = |row: &&Row| {
+        let starts_it = |row: &&LineRow| {
             row.is_statement && row.line == own.line && unit.file_of(row) == unit.file_of(own)
         };
-        let is_after_site = |row: &Row| {
+        let is_after_site = |row: &LineRow| {
             let position = unit.position_of(row);
             position >= self.code.position
                 || (self.code.position.view == View::Last && row.address == self.code.address())

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use super::{Position, Unit, View, cut, text};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Row {
+pub struct LineRow {
     pub address: u64,
     /// How many rows come before it at the same address. Locations are given by address and view.
     pub view: u32,
@@ -21,7 +21,7 @@ pub struct Row {
 #[derive(Default)]
 pub(super) struct LineTable {
     /// By address.
-    rows: Vec<Row>,
+    rows: Vec<LineRow>,
     files: Vec<Option<String>>,
 }
 
@@ -30,12 +30,12 @@ impl Unit {
         self.line_table().files.get(usize::try_from(index).ok()?)?.as_deref()
     }
 
-    pub fn file_of(&'static self, row: &Row) -> Option<&'static str> {
+    pub fn file_of(&'static self, row: &LineRow) -> Option<&'static str> {
         self.file(row.file.into())
     }
 
     /// The MD5 of a row's source file, which DWARF 5 can hold.
-    pub fn checksum_of(&self, row: &Row) -> Option<[u8; 16]> {
+    pub fn checksum_of(&self, row: &LineRow) -> Option<[u8; 16]> {
         let header = self.line_owner().unit.line_program.as_ref()?.header();
         let checksum = header.file(row.file.into()).filter(|_| header.file_has_md5())?.md5();
         // gas writes zeros for a file that it has no checksum of.
@@ -43,7 +43,7 @@ impl Unit {
     }
 
     /// Where a row's statement starts. Only gcc tells the views of an address apart.
-    pub fn position_of(&self, row: &Row) -> Position {
+    pub fn position_of(&self, row: &LineRow) -> Position {
         let view = if self.is_from_gcc { View::Step(row.view) } else { View::Last };
         Position { address: row.address, view }
     }
@@ -52,14 +52,14 @@ impl Unit {
     pub fn rows_in(
         &'static self,
         range: &std::ops::Range<u64>,
-    ) -> impl Iterator<Item = &'static Row> + use<> {
+    ) -> impl Iterator<Item = &'static LineRow> + use<> {
         let (rows, end) = (&self.line_table().rows, range.end);
         let from = rows.partition_point(|row| row.address < range.start);
         rows[from..].iter().take_while(move |row| row.address < end).filter(|row| !row.is_end)
     }
 
     /// The row that an instruction belongs to.
-    pub fn row_at(&'static self, address: u64) -> Option<&'static Row> {
+    pub fn row_at(&'static self, address: u64) -> Option<&'static LineRow> {
         let rows = &self.line_table().rows;
         rows[..rows.partition_point(|row| row.address <= address)]
             .last()
@@ -67,7 +67,10 @@ impl Unit {
     }
 
     /// The starts of statements in the files that end with `path`.
-    pub fn statements_in(&'static self, path: &str) -> impl Iterator<Item = &'static Row> + use<> {
+    pub fn statements_in(
+        &'static self,
+        path: &str,
+    ) -> impl Iterator<Item = &'static LineRow> + use<> {
         let table = self.line_table();
         let is_wanted: Vec<bool> = table
             .files
@@ -124,7 +127,7 @@ fn read(unit: &Unit) -> Option<LineTable> {
             .into_os_string()
             .into_string()
             .ok()
-            .filter(|path| units.may_read(path.len() / size_of::<Row>()))
+            .filter(|path| units.may_read(path.len() / size_of::<LineRow>()))
     };
     let files = (0..=header.file_names().len() as u64).map(path).collect();
     // Units of types borrow another's table for its files.
@@ -133,13 +136,13 @@ fn read(unit: &Unit) -> Option<LineTable> {
         return Some(LineTable { rows: Vec::new(), files });
     }
 
-    let (mut sequences, mut sequence) = (Vec::<Vec<Row>>::new(), Vec::<Row>::new());
+    let (mut sequences, mut sequence) = (Vec::<Vec<LineRow>>::new(), Vec::<LineRow>::new());
     let mut rows = program.rows();
     while let Ok(Some((_, row))) = rows.next_row()
         && units.may_read(1)
     {
         let same_address = sequence.last().filter(|last| last.address == row.address());
-        sequence.push(Row {
+        sequence.push(LineRow {
             address: row.address(),
             view: same_address.map_or(0, |last| last.view.saturating_add(1)),
             file: row.file_index() as u32,

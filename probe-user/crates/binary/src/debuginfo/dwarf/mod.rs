@@ -28,7 +28,7 @@ use bytemuck::{Pod, Zeroable};
 pub use die::Die;
 pub use expression::Frame;
 use index::Index;
-pub use lines::{Row, is_same_file};
+pub use lines::{LineRow, is_same_file};
 pub use location::{Description, Position, View};
 pub(super) use ranges::disjoint;
 use rayon::prelude::*;

@@ -8,7 +8,7 @@ use gimli::UnitOffset;
 use gimli::constants as dw;
 use probe_host::notice;
 
-use super::{Die, Language, Position, Row, Unit, disjoint};
+use super::{Die, Language, LineRow, Position, Unit, disjoint};
 use crate::types::Prototype;
 
 /// Rust opens a scope for each `let`, so a long function has some hundreds.
@@ -266,7 +266,7 @@ impl Scope {
     }
 
     /// The rows of the line table for the whole out-of-line function.
-    pub fn rows(self) -> impl Iterator<Item = &'static Row> {
+    pub fn rows(self) -> impl Iterator<Item = &'static LineRow> {
         let ranges = disjoint(self.function().ranges().collect()).into_iter();
         ranges.flat_map(move |range| self.unit().rows_in(&range))
     }

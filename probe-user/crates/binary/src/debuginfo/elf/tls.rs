@@ -13,14 +13,14 @@ use crate::arch::linking::Relocation;
 pub enum ThreadStorage {
     /// A program's block starts at this offset from the thread pointer (the local-exec model).
     Fixed(u64),
-    /// The GOT entry at `slot` holds the distance from the thread pointer to the variable at
+    /// The word at `got_entry` holds the distance from the thread pointer to the variable at
     /// `offset` in the block (the initial-exec model).
-    Slot { slot: u64, offset: u64 },
-    /// The GOT entry at `slot` holds the block's index in the DTV (the dynamic models).
-    Vector { slot: u64 },
-    /// A TLS descriptor is at `slot`. If the library was loaded at the program's start, its second
+    GotEntry { got_entry: u64, offset: u64 },
+    /// The word at `got_entry` holds the block's index in the DTV (the dynamic models).
+    Vector { got_entry: u64 },
+    /// A TLS descriptor is at `got_entry`. If the library was loaded at the program's start, its second
     /// word is a distance like that of [`Self::Slot`]. Otherwise that word is a pointer.
-    Descriptor { slot: u64, offset: u64 },
+    Descriptor { got_entry: u64, offset: u64 },
 }
 
 impl Elf {
@@ -41,20 +41,20 @@ impl Elf {
             return offset.map(ThreadStorage::Fixed);
         }
         let mut indirect = None;
-        for (slot, relocation) in self.file.dynamic_relocations()? {
+        for (got_entry, relocation) in self.file.dynamic_relocations()? {
             match (Relocation::of(self.arch, relocation.flags()), self.own_base(&relocation)) {
                 (Some(Relocation::TlsOffset), Some(offset)) => {
-                    return Some(ThreadStorage::Slot {
-                        slot,
+                    return Some(ThreadStorage::GotEntry {
+                        got_entry,
                         offset: offset.wrapping_add_signed(relocation.addend()),
                     });
                 }
                 (Some(Relocation::TlsModule), Some(_)) => {
-                    indirect = Some(ThreadStorage::Vector { slot })
+                    indirect = Some(ThreadStorage::Vector { got_entry })
                 }
                 (Some(Relocation::TlsDescriptor), Some(offset)) => {
                     let offset = offset.wrapping_add_signed(relocation.addend());
-                    indirect.get_or_insert(ThreadStorage::Descriptor { slot, offset });
+                    indirect.get_or_insert(ThreadStorage::Descriptor { got_entry, offset });
                 }
                 _ => {}
             }
