@@ -50,6 +50,17 @@ fn mark_as_compressed(t: &Test, name: &str) {
     fs::write(t.file("program"), bytes).unwrap();
 }
 
+case!(a_program_for_another_architecture, ANYWHERE);
+fn a_program_for_another_architecture(t: &Test) {
+    const E_MACHINE: usize = 18;
+    const EM_RISCV: u8 = 243;
+    build(t, "c", MAIN, "");
+    let mut bytes = fs::read(t.file("program")).unwrap();
+    bytes[E_MACHINE] = EM_RISCV;
+    fs::write(t.file("program"), bytes).unwrap();
+    check(t, "explain -x ./program main", 2, &["for x86-64", "it is for Riscv64"]);
+}
+
 case!(too_many_sections, ANYWHERE);
 fn too_many_sections(t: &Test) {
     const HEADER: usize = 64;

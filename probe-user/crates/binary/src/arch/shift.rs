@@ -7,7 +7,7 @@ use iced_x86::{
     Register as Operand, UsedMemory,
 };
 use probe_common::Status;
-use probe_common::arch::Register;
+use probe_common::arch::{Arch, Register};
 use probe_common::plan::{BinaryOp, Expr, Space, Width};
 
 use super::MachineCode;
@@ -34,8 +34,9 @@ impl Shift {
     }
 
     /// For a probe where a call has returned to, and a handler for its return instruction.
-    pub fn after_return() -> Self {
-        Self { registers: vec![moved(Register::Sp, 8u64.wrapping_neg())], ..Self::default() }
+    pub fn after_return(arch: Arch) -> Self {
+        let popped = moved(arch.stack_pointer(), arch.pushed_by_call().wrapping_neg());
+        Self { registers: vec![popped], ..Self::default() }
     }
 
     /// For a probe on this instruction, and a handler for the next one.

@@ -92,7 +92,7 @@ fn by_uretprobe(
     // A uretprobe fires once the function has returned, and the handler is written for just before.
     let call = installer.arch().call_from_here();
     let closing = close(installer, &span, &mut builder, fibers.as_ref(), call);
-    let body = shifted(body, &Shift::after_return(), &mut builder);
+    let body = shifted(body, &Shift::after_return(installer.arch()), &mut builder);
     installer.add_at(&span.close, builder, [closing, body].concat())
 }
 

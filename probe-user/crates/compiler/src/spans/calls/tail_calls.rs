@@ -307,7 +307,7 @@ impl Sites<'_, '_> {
             self.arch.return_address(Space::User, frame.clone()).binary(BinaryOp::Eq, here);
         checks.extend(place.has_unknown_ways_in.then(|| require(is_by_return)));
         checks.push(Stmt::when(found.is_zero(), vec![Stmt::Clear(self.span.carried.restored)]));
-        let body = shifted(self.body.to_vec(), &Shift::after_return(), &mut builder);
+        let body = shifted(self.body.to_vec(), &Shift::after_return(self.arch), &mut builder);
         self.add_inner_calls(at, frame.clone(), &builder, &[&steps[..], &checks].concat(), &body)?;
         let end = self.end(&mut builder, frame);
         self.installer.add_uprobe(at, builder, [steps, vec![delete], checks, end, body].concat())
