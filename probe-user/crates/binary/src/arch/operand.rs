@@ -187,7 +187,7 @@ mod tests {
             u4 Some(Memory { sum: Sum { symbol: None, number: 8 }, registers: [(Ax, 1), (Dx, 4)], is_thread_local: false })
             u8 Some(Memory { sum: Sum { symbol: Some("total"), number: 0 }, registers: [], is_thread_local: false })
             u4 Some(Memory { sum: Sum { symbol: Some("row"), number: 4 }, registers: [(Cx, 8)], is_thread_local: false })
-            u4 Some(Memory { sum: Sum { symbol: Some("depth@tpoff"), number: 0 }, registers: [], is_thread_local: true })
+            u4 Some(Memory { sum: Sum { symbol: Some("depth"), number: 0 }, registers: [], is_thread_local: true })
             u8 None
             u8 None
             u8 Some(Register(Bx, 0))
