@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anstyle::Style;
 use clap::Args;
 use probe_compiler::lang::glob::Glob;
-use probe_compiler::places::{Statics, Target, Targets, full_name, functions_matching};
+use probe_compiler::places::{Statics, Target, full_name, functions_matching};
 use probe_host::error::{Error, Result};
 use probe_host::notice;
 use serde::Serialize;
