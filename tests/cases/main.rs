@@ -57,6 +57,7 @@ mod tools;
 mod user_stacks;
 mod values;
 mod variables;
+mod vocabulary;
 
 fn main() -> std::process::ExitCode {
     probe_tests::main()

@@ -149,7 +149,8 @@ fn padding_and_old_characters_do_not_split_keys(t: &Test) {
 
 case!(expressions_that_multiply_are_bounded, ANYWHERE);
 fn expressions_that_multiply_are_bounded(t: &Test) {
-    let nested = (0..12).fold("x".to_owned(), |index, _| format!(r#""0123456789abcdef"[{index}]"#));
+    let nested =
+        (0..12).fold("x".to_owned(), |from, _| format!("strlen(str(((char *)x)[{from}..9]))"));
     t.bprobe(&format!("explain -x {CALLS} plain '{nested}'")).refused(&["too many steps"]);
     t.bprobe(&format!("explain -x {MANY_ABS} main level:u32")).refused(&["can't reach"]);
 }

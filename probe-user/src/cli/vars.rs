@@ -41,7 +41,7 @@ impl Vars {
     pub(super) fn run(self) -> Result<()> {
         let targets = self.target.open(&[])?;
         let spots = places::resolve(&self.point, &targets.select(None, None)?, Inlines::Default)?;
-        let around = Surroundings { targets: &targets, limits: Limits::default(), shadowed: &[] };
+        let around = Surroundings::of_attach(&targets, Limits::default());
         let (mut variables, mut plan) = (Vec::<Variable>::new(), PlanBuilder::default());
         for spot in &spots {
             let mut lowerer = Lowerer::new(around, spot, &mut plan);

@@ -2,8 +2,8 @@
 
 use probe_backend::bpf;
 use probe_common::plan::Plan;
+use probe_compiler::lang::ast::SourceFile;
 use probe_compiler::places::{TargetOptions, Targets};
-use probe_compiler::script::ast::SourceFile;
 use probe_compiler::script::lower::{self, Options};
 use probe_compiler::script::syntax::{self, Parameters};
 use probe_host::error::{Error, Result};

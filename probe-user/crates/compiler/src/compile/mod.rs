@@ -17,6 +17,7 @@ pub(crate) use stacks::{StackWriter, interned_shape};
 use tables::Tables;
 
 use crate::lang::parser::parse_argument;
+use crate::lang::point::{Modifier, Point};
 use crate::lang::probe_list::ProbeSpec;
 use crate::places::{self, Inlines, Spot, Targets};
 use crate::values::{BARE_WORDS, Lowerer, Surroundings};
@@ -106,7 +107,7 @@ fn compile_specs(
     let all: Vec<&Spot> = points.iter().flat_map(|(_, spots)| spots).collect();
     let mut tables = Tables::new(request, manner, &all)?;
     if let Some(tables) = &mut tables {
-        tables.settle_signs(Surroundings { targets, limits: request.limits, shadowed: &[] }, &all);
+        tables.settle_signs(Surroundings::of_attach(targets, request.limits), &all);
     }
     let mut compiler = Compiler {
         request,
@@ -143,9 +144,14 @@ pub(crate) fn check_site_count(so_far: usize, max_sites: usize) -> Result<()> {
 
 fn resolve(request: &Request, targets: &Targets, spec: &ProbeSpec) -> Result<Vec<Spot>> {
     let target = targets.select(spec.binary.as_deref(), spec.module.as_deref())?;
-    let needs_return = request.times_calls && !spec.point.ends_with("%return");
-    let point = format!("{}{}", spec.point, if needs_return { "%return" } else { "" });
-    let mut spots = places::resolve(&point, &target, request.inlines)?;
+    let (mut point, mut label) = (Point::parse(&spec.point)?, spec.point.clone());
+    if request.times_calls && !matches!(point, Point::Code { modifier: Some(Modifier::Return), .. })
+    {
+        point = point.at_return().map_err(|error| error.at(0..label.len()).within(&label))?;
+        // The sites are shown under the name that the user could have typed for them.
+        label = format!("{label}%return");
+    }
+    let mut spots = places::resolve_point(point, &label, &target, request.inlines)?;
     if let Some(name) = &spec.name {
         spots.iter_mut().for_each(|spot| spot.probe.clone_from(name));
     }
@@ -181,9 +187,8 @@ impl Compiler<'_> {
     fn add_point(&mut self, index: usize, spec: &ProbeSpec, spots: Vec<Spot>) -> Result<()> {
         let shadowed = self.shadowed_words(spec, &spots);
         let around = Surroundings {
-            targets: self.targets,
-            limits: self.request.limits,
             shadowed: &shadowed,
+            ..Surroundings::of_attach(self.targets, self.request.limits)
         };
         let (first_site, first_hidden) = (self.sites.len(), self.plan.plan_mut().sites.len());
         let mut coverage = Coverage::default();
@@ -226,8 +231,7 @@ impl Compiler<'_> {
         let used: Vec<&str> = texts(self.request, self.tables.as_ref(), spec)
             .flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '$'))
             .collect();
-        let around =
-            Surroundings { targets: self.targets, limits: self.request.limits, shadowed: &[] };
+        let around = Surroundings::of_attach(self.targets, self.request.limits);
         let words = BARE_WORDS.into_iter().filter(|word| used.contains(word));
         words
             .filter(|word| {

@@ -13,7 +13,7 @@ pub(super) struct Naming {
 
 impl Naming {
     pub(super) fn of(text: &str, argument: &Argument) -> Self {
-        let typed = text.get(argument.expr.range.clone()).unwrap_or(text);
+        let typed = text.get(argument.expr.mark.range.clone()).unwrap_or(text);
         let short = match &argument.expr.kind {
             ExprKind::Name(name) => name.split_once('@').map_or(name.as_str(), |(name, _)| name),
             ExprKind::Member { name, .. } => name,

@@ -17,7 +17,7 @@ use super::tables::Tables;
 use super::{Manner, Request};
 use crate::lang::ast::{Argument, ExprKind};
 use crate::spans;
-use crate::values::{Captured, Lowerer, Operand};
+use crate::values::{Captured, Lowerer, Operand, Value};
 
 pub(super) struct SiteCompiler<'a> {
     pub(super) lowerer: Lowerer<'a>,
@@ -57,12 +57,12 @@ impl SiteCompiler<'_> {
         let argument = self.lowerer.parse(text)?;
         if argument.name.is_some() {
             return Err(Error::request("a filter takes no name")
-                .at(0..argument.expr.range.start)
+                .at(0..argument.expr.mark.range.start)
                 .within(text)
                 .hint("`==` compares"));
         }
-        let (condition, _) = self.evaluate(text, &argument, |_, operand| {
-            let condition = operand.truth()?;
+        let (condition, _) = self.evaluate(text, &argument, |lowerer, operand| {
+            let condition = lowerer.truth(Value::Object(operand.clone()))?;
             Ok((absence(&condition), condition))
         })?;
         let body = vec![Stmt::when(condition.is_zero(), vec![Stmt::Return])];
@@ -84,13 +84,8 @@ impl SiteCompiler<'_> {
     ) -> Result<(T, ValueInfo)> {
         let lowerer = &mut self.lowerer;
         lowerer.gives_advice = self.coverage.needs_reason(text);
-        let converted = lowerer.lower(&argument.expr).and_then(|operand| {
-            argument
-                .conversion
-                .into_iter()
-                .try_fold(operand, |operand, conversion| lowerer.convert(operand, conversion))
-        });
-        let marked = |error: Error| error.at(argument.expr.range.clone()).within(text);
+        let converted = lowerer.lower_argument(argument);
+        let marked = |error: Error| error.at(argument.expr.mark.range.clone()).within(text);
         let (operand, status, used) = match converted.and_then(|operand| {
             use_it(lowerer, &operand).map(|(status, used)| (operand, status, used))
         }) {
@@ -116,11 +111,12 @@ impl SiteCompiler<'_> {
                 (Operand { ty: Type::opaque("?"), ..operand }, status, used)
             }
         };
-        let mut expr = text.get(argument.expr.range.clone()).unwrap_or(text).to_owned();
+        let mut expr = text.get(argument.expr.mark.range.clone()).unwrap_or(text).to_owned();
         lowerer.expansions.sort_by_key(|(range, _)| std::cmp::Reverse(range.start));
         for (range, path) in lowerer.expansions.drain(..) {
             expr.replace_range(
-                range.start - argument.expr.range.start..range.end - argument.expr.range.start,
+                range.start - argument.expr.mark.range.start
+                    ..range.end - argument.expr.mark.range.start,
                 &path,
             );
         }
@@ -138,8 +134,8 @@ impl SiteCompiler<'_> {
         for text in exprs {
             let argument = self.lowerer.parse(text)?;
             match (&argument.expr.kind, argument.name.is_none() && argument.conversion.is_none()) {
-                (ExprKind::Context(group), true) if group == "params" || group == "vars" => {
-                    self.variables(group == "vars", record, is_key, &mut shown)?
+                (ExprKind::Variable(group), true) if group == "$params" || group == "$vars" => {
+                    self.variables(group == "$vars", record, is_key, &mut shown)?
                 }
                 _ => {
                     let (captured, info) = self.evaluate(text, &argument, |lowerer, operand| {

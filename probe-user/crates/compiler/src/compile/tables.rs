@@ -68,7 +68,7 @@ impl Tables {
         let mut namings = Vec::new();
         for text in &keys {
             let argument = parse_argument(text, &|_| false)?;
-            if matches!(&argument.expr.kind, ExprKind::Context(group) if group == "params" || group == "vars")
+            if matches!(&argument.expr.kind, ExprKind::Variable(group) if group == "$params" || group == "$vars")
             {
                 return Err(Error::request(format!("--by needs each value by name, not `{text}`"))
                     .hint("`bprobe vars POINT` lists them"));
@@ -96,10 +96,7 @@ impl Tables {
                 let mut lowerer = Lowerer::new(around, spot, &mut scratch);
                 lowerer.gives_advice = false;
                 let argument = lowerer.parse(text).ok()?;
-                let mut operand = lowerer.lower(&argument.expr).ok()?;
-                if let Some(conversion) = argument.conversion {
-                    operand = lowerer.convert(operand, conversion).ok()?;
-                }
+                let operand = lowerer.lower_argument(&argument).ok()?;
                 operand.number().ok().filter(|number| absence(&number.value).is_none())
             };
             let mut numbers = spots.iter().filter_map(|spot| number_at(spot));

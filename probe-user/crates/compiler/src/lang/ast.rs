@@ -1,8 +1,48 @@
-//! The syntax tree of a C expression.
+//! The syntax tree of an expression, in both dialects.
+
+use std::rc::Rc;
 
 use probe_binary::types::Tag;
 use probe_common::arch::Register;
-use probe_host::error::TextRange;
+use probe_host::error::{Error, TextRange};
+
+#[derive(Debug)]
+pub struct SourceFile {
+    /// None for a text from the command line.
+    pub name: Option<String>,
+    pub text: String,
+}
+
+/// Where something was written.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    pub file: Rc<SourceFile>,
+    pub range: TextRange,
+}
+
+/// Two trees are equal if they say the same, wherever they were written.
+impl PartialEq for Mark {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Mark {
+    /// Makes an error point here, unless it points somewhere already.
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        let error = error.at(self.range.clone()).within(&self.file.text);
+        self.file.name.iter().fold(error, Error::in_origin)
+    }
+
+    pub fn text(&self) -> &str {
+        self.file.text.get(self.range.clone()).unwrap_or_default()
+    }
+
+    /// The start of its text, for listings and refusals.
+    pub fn label(&self) -> String {
+        self.text().chars().take(60).take_while(|c| !matches!(c, '\r' | '\n')).collect()
+    }
+}
 
 /// An EXPR of the command line: `NAME=EXPR:TYPE`.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,8 +65,8 @@ pub enum Conversion {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Expr {
     pub kind: ExprKind,
-    /// Takes in the parentheses around it.
-    pub range: TextRange,
+    /// Includes the parentheses around it.
+    pub mark: Mark,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,17 +78,19 @@ pub enum ExprKind {
         signed: bool,
     },
     Float(f64),
+    Bool(bool),
     String(Vec<u8>),
-    /// It may hold `::`, and end in `@FILE`.
+    /// A variable of the traced source, a constant or a builtin. It may hold `::`, and end in `@FILE`.
     Name(String),
-    /// `$name`, without the `$`.
-    Context(String),
+    /// With its `$`. In `attach` it is a value of the context, and in a script a scratch variable.
+    /// A macro's own variables have a suffix after `#`, which keeps them apart.
+    Variable(String),
     Register(Register),
     /// Both `.` and `->`. The name may be digits, as in a Rust tuple.
     Member {
         of: Box<Expr>,
         name: String,
-        name_range: TextRange,
+        name_mark: Mark,
     },
     Index {
         of: Box<Expr>,
@@ -61,13 +103,15 @@ pub enum ExprKind {
     },
     Unary(Unary, Box<Expr>),
     Binary(Binary, Box<Expr>, Box<Expr>),
+    /// Also an `if` that has a value.
     Conditional {
         condition: Box<Expr>,
         then: Box<Expr>,
         otherwise: Box<Expr>,
     },
-    Cast(TypeName, Box<Expr>),
-    SizeOfType(TypeName),
+    Cast(Box<TypeName>, Box<Expr>),
+    SizeOfType(Box<TypeName>),
+    OffsetOf(Box<TypeName>, Vec<String>),
     SizeOf(Box<Expr>),
     /// `@entry(EXPR)` or `@entry(EXPR:TYPE)`.
     AtEntry(Box<Expr>, Option<Conversion>),
@@ -82,17 +126,36 @@ pub enum ExprKind {
     },
     ContainerOf {
         pointer: Box<Expr>,
-        container: TypeName,
+        container: Box<TypeName>,
         path: Vec<String>,
     },
     Call {
         name: String,
         arguments: Vec<Expr>,
     },
+    /// With its `@`. `@m[a, b]` has one key, a `Tuple`. Only scripts have this and the kinds below.
+    Map {
+        name: String,
+        key: Option<Box<Expr>>,
+    },
+    Tuple(Vec<Expr>),
+    /// `++` or `--` on a `Variable` or a `Map`.
+    Step {
+        target: Box<Expr>,
+        by: i64,
+        gives_old: bool,
+    },
+    /// Statements with a scope of their own, and perhaps a value.
+    Block(Vec<Stmt>, Option<Box<Expr>>),
 }
 
 impl ExprKind {
-    /// The expressions that are evaluated with it, at the same place.
+    /// An integer of 64 bits, which is signed if it can be.
+    pub(crate) fn long(value: u64) -> Self {
+        Self::Integer { value, bits: 64, signed: i64::try_from(value).is_ok() }
+    }
+
+    /// The subexpressions that `attach` evaluates with it, at the same site.
     pub fn operands(&self) -> Vec<&Expr> {
         match self {
             Self::Member { of, .. }
@@ -109,6 +172,54 @@ impl ExprKind {
             _ => Vec::new(),
         }
     }
+}
+
+/// A statement of a script. It belongs to this tree because a block is an expression.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stmt {
+    pub kind: StmtKind,
+    pub mark: Mark,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum StmtKind {
+    /// Also `_ = EXPR`, and a macro's call, whose value is then a `Block`.
+    Expr(Expr),
+    /// The target is a `Variable` or a `Map`. With `op`, as in `+=`.
+    Assign {
+        target: Expr,
+        op: Option<Binary>,
+        value: Expr,
+    },
+    Let {
+        name: String,
+        ty: Option<TypeName>,
+        value: Option<Expr>,
+    },
+    If {
+        condition: Expr,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+    },
+    While {
+        condition: Expr,
+        body: Vec<Stmt>,
+    },
+    /// Also `unroll (N)`, with a variable that no one can name.
+    ForRange {
+        variable: String,
+        from: Expr,
+        to: Expr,
+        body: Vec<Stmt>,
+    },
+    ForMap {
+        variable: String,
+        map: String,
+        body: Vec<Stmt>,
+    },
+    Break,
+    Continue,
+    Return,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,75 +1,130 @@
-//! Cuts an expression into tokens.
+//! Cuts an expression or a script into tokens.
 
 use probe_host::error::{Error, Result, TextRange};
 
 use super::ast::ExprKind;
+use super::limits::{MAX_NAME_LEN, weight};
 use super::point::has_source_suffix;
-use super::{excerpt, literal};
+use super::{Dialect, literal};
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Token<'a> {
+pub(crate) enum Token<'a> {
     /// A name or keyword; after `.` or `->` it may be digits.
     Word(&'a str),
-    /// `$name`, without the `$`.
-    Context(&'a str),
+    /// With its `$`. Also `$1` and `$#`.
+    Variable(&'a str),
+    /// With its `@`. Also the `@entry` of `attach`.
+    Map(&'a str),
     Literal(ExprKind),
+    /// A whole attach point of a script, which follows rules of its own.
+    Point(&'a str),
     Sign(&'static str),
     End,
 }
 
+impl Token<'_> {
+    /// What a copy counts for against the limit on expansion, beyond the one that any token does.
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::Word(text) | Self::Variable(text) | Self::Map(text) => weight(text.len()),
+            Self::Literal(ExprKind::String(bytes)) => weight(bytes.len()),
+            _ => 0,
+        }
+    }
+}
+
+pub(crate) type Placed<'a> = (Token<'a>, TextRange);
+
 /// Longer signs come before their prefixes.
-const SIGNS: [&str; 36] = [
-    "->", "..", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "++", "--", "(", ")", "[", "]",
-    ".", ",", "?", ":", "=", "+", "-", "*", "/", "%", "&", "|", "^", "~", "!", "<", ">", "@", "{",
-    "}",
+const SIGNS: [&str; 46] = [
+    "<<=", ">>=", "->", "..", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "++", "--", "+=",
+    "-=", "*=", "/=", "%=", "&=", "|=", "^=", "(", ")", "[", "]", "{", "}", ".", ",", ";", "?",
+    ":", "=", "+", "-", "*", "/", "%", "&", "|", "^", "~", "!", "<", ">",
 ];
 
-/// The tokens of `text`, without `End`.
-pub(super) fn tokenize(text: &str) -> Result<Vec<(Token<'_>, TextRange)>> {
-    let mut tokens: Vec<(Token<'_>, TextRange)> = Vec::new();
-    let mut rest = text.trim_start();
-    while !rest.is_empty() {
-        let start = text.len() - rest.len();
-        let (token, len) = read_token(rest, tokens.last().map(|(token, _)| token));
-        let range = start..start + len;
-        tokens.push((token.map_err(|error| error.at(range.clone()))?, range));
-        rest = rest[len..].trim_start();
-    }
-    Ok(tokens)
+pub(crate) struct Lexer<'a> {
+    text: &'a str,
+    dialect: Dialect,
+    pub(crate) at: usize,
 }
 
-/// The token at the start of `rest`, and its length, which a faulty one has too.
-fn read_token<'a>(rest: &'a str, previous: Option<&Token<'_>>) -> (Result<Token<'a>>, usize) {
-    let is_member = matches!(previous, Some(Token::Sign("." | "->")));
-    let follows_operand =
-        matches!(previous, Some(Token::Word(_) | Token::Context(_) | Token::Sign(")" | "]")));
-    let number = || {
-        let len = number_len(rest);
-        (literal::number(&rest[..len]).map(Token::Literal), len)
-    };
-    match rest.as_bytes() {
-        [b'0'..=b'9', ..] if !is_member => number(),
-        [b'.', b'0'..=b'9', ..] if !follows_operand => number(),
-        [b'"' | b'\'', ..] => match quoted_len(rest) {
-            Some(len) => (literal::quoted(&rest[..len]).map(Token::Literal), len),
-            None => (Err(Error::request("this quote is never closed")), 1),
-        },
-        [b'$', ..] => match name_len(&rest[1..]) {
-            0 => (Err(Error::request("`$` needs a name after it, as in `$pid`")), 1),
-            len => (Ok(Token::Context(&rest[1..=len])), len + 1),
-        },
-        _ if rest.starts_with(is_word) => {
-            let len = name_len(rest);
-            let len = len + if is_member { 0 } else { file_qualifier_len(&rest[len..]) };
-            (Ok(Token::Word(&rest[..len])), len)
+/// The tokens of an expression of `attach`, which has no comments and no preprocessor.
+pub(super) fn tokenize(text: &str) -> Result<Vec<Placed<'_>>> {
+    let (mut lexer, mut tokens) = (Lexer::new(text, Dialect::Attach), Vec::new());
+    loop {
+        lexer.at = text.len() - lexer.rest().trim_start().len();
+        if lexer.rest().is_empty() {
+            return Ok(tokens);
         }
-        _ => sign(rest),
+        tokens.push(lexer.token(tokens.last())?);
     }
 }
 
-fn sign(rest: &str) -> (Result<Token<'static>>, usize) {
+impl<'a> Lexer<'a> {
+    pub(crate) fn new(text: &'a str, dialect: Dialect) -> Self {
+        Self { text, dialect, at: 0 }
+    }
+
+    pub(crate) fn rest(&self) -> &'a str {
+        self.text.get(self.at..).unwrap_or_default()
+    }
+
+    /// Takes the token that starts right here.
+    pub(crate) fn token(&mut self, previous: Option<&Placed<'_>>) -> Result<Placed<'a>> {
+        let (token, len) = self.read_token(previous.map(|(token, _)| token));
+        let range = self.at..self.at + len;
+        self.at += len;
+        match token.map_err(|error| error.at(range.clone()))? {
+            Token::Word(_) | Token::Variable(_) | Token::Map(_) if len > MAX_NAME_LEN => {
+                let message = format!("this name is longer than {MAX_NAME_LEN} bytes");
+                Err(Error::request(message).at(range))
+            }
+            token => Ok((token, range)),
+        }
+    }
+
+    /// The next token and its length, which a faulty one has too.
+    fn read_token(&self, previous: Option<&Token<'_>>) -> (Result<Token<'a>>, usize) {
+        let (rest, dialect) = (self.rest(), self.dialect);
+        let is_member = matches!(previous, Some(Token::Sign("." | "->")));
+        let follows_operand = matches!(
+            previous,
+            Some(
+                Token::Word(_) | Token::Variable(_) | Token::Map(_) | Token::Sign(")" | "]" | "}")
+            )
+        );
+        let number = || {
+            let len = number_len(rest);
+            (literal::number(&rest[..len], dialect).map(Token::Literal), len)
+        };
+        let with_sigil = || &rest[..=leading_word(&rest[1..]).len()];
+        match rest.as_bytes() {
+            [b'0'..=b'9', ..] if !is_member => number(),
+            [b'.', b'0'..=b'9', ..] if !follows_operand => number(),
+            [b'"' | b'\'', ..] => match (quoted_len(rest, dialect), dialect) {
+                (Some(len), _) => (literal::quoted(&rest[..len], dialect).map(Token::Literal), len),
+                (None, Dialect::Attach) => (Err(Error::request("this quote is never closed")), 1),
+                (None, _) => (Err(Error::request("this quote is not closed on its line")), 1),
+            },
+            [b'$', b'#', ..] => (Ok(Token::Variable("$#")), 2),
+            [b'$', ..] => match with_sigil() {
+                "$" => (Err(Error::request("`$` needs a name after it")), 1),
+                name => (Ok(Token::Variable(name)), name.len()),
+            },
+            [b'@', ..] => (Ok(Token::Map(with_sigil())), with_sigil().len()),
+            _ if rest.starts_with(is_word) => {
+                let len = name_len(rest);
+                let len = len + if is_member { 0 } else { file_qualifier_len(&rest[len..]) };
+                (Ok(Token::Word(&rest[..len])), len)
+            }
+            _ => sign(rest, dialect),
+        }
+    }
+}
+
+fn sign(rest: &str, dialect: Dialect) -> (Result<Token<'static>>, usize) {
     match SIGNS.into_iter().find(|sign| rest.starts_with(sign)) {
-        Some(sign @ ("++" | "--")) => {
+        Some(sign @ ("++" | "--")) if dialect == Dialect::Attach => {
             let error =
                 Error::request(format!("`{sign}` would change a value, and bprobe only reads"));
             (Err(error.hint("for two signs in a row, put a space between them")), 2)
@@ -77,14 +132,21 @@ fn sign(rest: &str) -> (Result<Token<'static>>, usize) {
         Some(sign) => (Ok(Token::Sign(sign)), sign.len()),
         None => {
             let stray = &rest[..rest.ceil_char_boundary(1)];
-            let error = Error::request(format!("`{}` has no meaning here", excerpt(stray)));
+            let error = Error::request(format!("`{stray}` has no meaning here"));
             let error = match stray {
                 "“" | "”" | "‘" | "’" => error.hint("use plain quotes: \" or '"),
+                "#" if dialect == Dialect::Script => {
+                    error.hint("a comment starts with `//`; a `#define` can't use `#` or `##`")
+                }
                 _ => error,
             };
             (Err(error), stray.len())
         }
     }
+}
+
+pub(crate) fn leading_word(text: &str) -> &str {
+    &text[..text.len() - text.trim_start_matches(is_word).len()]
 }
 
 pub(crate) fn is_word(c: char) -> bool {
@@ -123,9 +185,11 @@ fn number_len(text: &str) -> usize {
     (1..bytes.len()).find(|at| !goes_on(*at)).unwrap_or(bytes.len())
 }
 
-/// The length of the string or character literal that `text` starts with, if it is closed.
-pub(super) fn quoted_len(text: &str) -> Option<usize> {
-    let mut bytes = text.bytes().enumerate();
+/// The length of the string or character literal that `text` starts with, if it is closed. In a
+/// script it must be closed on its own line.
+pub(crate) fn quoted_len(text: &str, dialect: Dialect) -> Option<usize> {
+    let is_within_line = |(_, byte): &(usize, u8)| *byte != b'\n' || dialect == Dialect::Attach;
+    let mut bytes = text.bytes().enumerate().take_while(is_within_line);
     let (_, quote) = bytes.next()?;
     loop {
         match bytes.next()? {

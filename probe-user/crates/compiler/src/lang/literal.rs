@@ -6,7 +6,7 @@ use std::str::Bytes;
 use probe_host::error::{Error, Result};
 
 use super::ast::ExprKind;
-use super::excerpt;
+use super::{Dialect, excerpt};
 
 const SECOND: u64 = 1_000_000_000;
 const UNITS: [(&str, u64); 8] = [
@@ -20,7 +20,16 @@ const UNITS: [(&str, u64); 8] = [
     ("d", 86_400 * SECOND),
 ];
 
-pub fn number(text: &str) -> Result<ExprKind> {
+/// Reads `42`, `0x2a`, `052`, `1_000`, `4.2` or `10ms`. `1e6` is a float in C and an integer in a script.
+pub(crate) fn number(text: &str, dialect: Dialect) -> Result<ExprKind> {
+    let text = &text.replace('_', "");
+    let scientific = text.split_once(['e', 'E']).and_then(|(digits, exponent)| {
+        Some((digits.parse::<u64>().ok()?, exponent.parse::<u32>().ok()?))
+    });
+    if let (Some((digits, exponent)), Dialect::Script) = (scientific, dialect) {
+        let value = 10u64.checked_pow(exponent).and_then(|scale| scale.checked_mul(digits));
+        return value.map(ExprKind::long).ok_or_else(|| too_large(text));
+    }
     let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     if let Some((_, nanoseconds)) = UNITS.iter().find(|(name, _)| *name == unit) {
         return duration(text, &text[..text.len() - unit.len()], *nanoseconds);
@@ -31,6 +40,14 @@ pub fn number(text: &str) -> Result<ExprKind> {
         Some(("0b", digits)) => integer(text, digits, 2),
         _ if lower.contains(['.', 'e']) => float(&lower).ok_or_else(|| no_number(text)),
         _ => integer(text, &lower, if lower.starts_with('0') { 8 } else { 10 }),
+    }
+}
+
+/// The value of a text that a script would take for an integer literal.
+pub(crate) fn script_integer(text: &str) -> Option<u64> {
+    match number(text, Dialect::Script) {
+        Ok(ExprKind::Integer { value, .. }) => Some(value),
+        _ => None,
     }
 }
 
@@ -89,10 +106,11 @@ fn duration(text: &str, amount: &str, unit: u64) -> Result<ExprKind> {
 }
 
 /// Reads a string or a character; `text` has both its quotes.
-pub(crate) fn quoted(text: &str) -> Result<ExprKind> {
+pub(crate) fn quoted(text: &str, dialect: Dialect) -> Result<ExprKind> {
     let bytes = unescape(&text[1..text.len() - 1])?;
     match bytes[..] {
         _ if text.starts_with('"') => Ok(ExprKind::String(bytes)),
+        [byte] if dialect == Dialect::Script => Ok(ExprKind::long(byte.into())),
         [byte] => {
             let value = i64::from(byte.cast_signed()).cast_unsigned();
             Ok(ExprKind::Integer { value, bits: 32, signed: true })

@@ -1,11 +1,12 @@
-//! What users type: probe points and C expressions. Parsing needs no debug info and no kernel.
+//! What users type: probe points, and the expression language that `attach` and scripts share.
+//! Parsing needs no debug info and no kernel.
 
 pub(crate) mod aliases;
 pub mod ast;
 pub mod glob;
 pub(crate) mod lexer;
-pub mod literal;
-pub(crate) mod operators;
+pub(crate) mod limits;
+pub(crate) mod literal;
 pub mod parser;
 mod perf_syntax;
 pub mod point;
@@ -13,12 +14,25 @@ pub mod probe_list;
 #[cfg(test)]
 pub(crate) mod testing;
 pub(crate) mod text_file;
-pub(crate) mod type_words;
 
 use probe_host::error::{Error, Result};
 
-/// Of one point or one expression.
-pub(crate) const MAX_TEXT_LEN: usize = 16 << 10;
+use self::limits::MAX_TEXT_LEN;
+
+/// Which front end an expression was written for. That sets its sigils and its integer rules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// `$` marks a value of the context and `%` a register. Values convert as they do in C.
+    Attach,
+    /// `$` marks a variable and `@` a map, and blocks hold statements. As in bpftrace, arithmetic
+    /// is done in 64 bits.
+    Script,
+}
+
+/// The error for a part of bpftrace's language that is left out.
+pub(crate) fn unsupported(what: impl std::fmt::Display) -> Error {
+    Error::request(format!("bprobe doesn't support {what}"))
+}
 
 /// Refuses a text that is blank, or far longer than anyone writes.
 fn check_length(text: &str, what: &str) -> Result<()> {

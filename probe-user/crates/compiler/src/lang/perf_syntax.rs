@@ -1,5 +1,6 @@
 //! A probe as `perf probe` takes it, in one argument: `[NAME=]POINT [EXPR]...`.
 
+use super::Dialect;
 use super::lexer::{is_word, quoted_len};
 use super::parser::parse_argument;
 use super::point::{CodePlace, Point, has_source_suffix};
@@ -65,7 +66,7 @@ fn first_word(text: &str) -> (&str, &str) {
     let (mut at, mut depth) = (0, 0usize);
     while let Some(byte) = text.as_bytes().get(at) {
         match byte {
-            b'"' => at += quoted_len(&text[at..]).unwrap_or(1) - 1,
+            b'"' => at += quoted_len(&text[at..], Dialect::Attach).unwrap_or(1) - 1,
             b'(' | b'[' | b'{' | b'<' => depth += 1,
             b'>' if text[..at].ends_with('-') => {}
             b')' | b']' | b'}' | b'>' => depth = depth.saturating_sub(1),

@@ -91,8 +91,18 @@ pub enum Inlines {
 }
 
 pub fn resolve(text: &str, target: &Target<'_>, inlines: Inlines) -> Result<Vec<Spot>> {
+    resolve_point(Point::parse(text)?, text, target, inlines)
+}
+
+/// `text` is only for show: it names the sites, and errors quote it.
+pub(crate) fn resolve_point(
+    point: Point,
+    text: &str,
+    target: &Target<'_>,
+    inlines: Inlines,
+) -> Result<Vec<Spot>> {
     let whole = |error: Error| error.at(0..text.len()).within(text);
-    match Point::parse(text)? {
+    match point {
         Point::Code { place, modifier } => resolve_code(text, &place, modifier, target, inlines)
             .map_err(|error| whole(as_system_call(error, &place, target))),
         Point::Profile { hertz } => {

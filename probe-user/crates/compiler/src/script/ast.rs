@@ -1,41 +1,8 @@
 //! A script's syntax tree, once imports, `#define`s, macros and parameters have been put in.
 
-use std::rc::Rc;
-
 use probe_binary::types::Tag;
-use probe_host::error::{Error, TextRange};
 
-use crate::lang::ast::{Binary, TypeName, Unary};
-
-pub struct SourceFile {
-    /// None for `-e`.
-    pub name: Option<String>,
-    pub text: String,
-}
-
-/// Where something was written.
-#[derive(Clone)]
-pub struct Mark {
-    pub file: Rc<SourceFile>,
-    pub range: TextRange,
-}
-
-impl Mark {
-    /// Makes an error point here, unless it points somewhere already.
-    pub(crate) fn blame(&self, error: Error) -> Error {
-        let error = error.at(self.range.clone()).within(&self.file.text);
-        self.file.name.iter().fold(error, Error::in_origin)
-    }
-
-    pub fn text(&self) -> &str {
-        self.file.text.get(self.range.clone()).unwrap_or_default()
-    }
-
-    /// The start of its text, for listings and refusals.
-    pub fn label(&self) -> String {
-        self.text().chars().take(60).take_while(|c| !matches!(c, '\r' | '\n')).collect()
-    }
-}
+use crate::lang::ast::{Expr, Mark, Stmt, TypeName};
 
 #[derive(Default)]
 pub struct Script {
@@ -95,7 +62,7 @@ pub enum AttachPoint {
     Profile {
         period_ns: u64,
     },
-    /// `point` is in the syntax of `attach`, without `%return`.
+    /// `point` is what the user wrote after the binary or the module, such as `parse:8`.
     Code {
         provider: CodeProvider,
         binary: Option<String>,
@@ -158,110 +125,4 @@ impl CodeProvider {
     pub(crate) fn is_in_kernel(self) -> bool {
         !matches!(self, Self::Uprobe | Self::Uretprobe)
     }
-}
-
-#[derive(Clone)]
-pub struct Stmt {
-    pub kind: StmtKind,
-    pub mark: Mark,
-}
-
-#[derive(Clone)]
-pub enum StmtKind {
-    /// Also `_ = EXPR`, and a macro's call, whose value is then a `Block`.
-    Expr(Expr),
-    /// The target is a `Variable` or a `Map`. With `op`, as in `+=`.
-    Assign {
-        target: Expr,
-        op: Option<Binary>,
-        value: Expr,
-    },
-    Let {
-        name: String,
-        ty: Option<TypeName>,
-        value: Option<Expr>,
-    },
-    If {
-        condition: Expr,
-        then: Vec<Stmt>,
-        otherwise: Vec<Stmt>,
-    },
-    While {
-        condition: Expr,
-        body: Vec<Stmt>,
-    },
-    /// Also `unroll (N)`, with a variable that no one can name.
-    ForRange {
-        variable: String,
-        from: Expr,
-        to: Expr,
-        body: Vec<Stmt>,
-    },
-    ForMap {
-        variable: String,
-        map: String,
-        body: Vec<Stmt>,
-    },
-    Break,
-    Continue,
-    Return,
-}
-
-#[derive(Clone)]
-pub struct Expr {
-    pub kind: ExprKind,
-    pub mark: Mark,
-}
-
-#[derive(Clone)]
-pub enum ExprKind {
-    /// Also `1e6`, `10ms`, and a parameter that is a number. A negative one has a `Unary` around it.
-    Integer(u64),
-    Bool(bool),
-    /// Also `str($1)`.
-    String(Vec<u8>),
-    /// A builtin, a variable of the traced source, an enumerator or a constant.
-    Name(String),
-    /// With its `$`. A macro's own variables have a suffix after `#`, which keeps them apart.
-    Variable(String),
-    /// With its `@`. `@m[a, b]` has one key, a `Tuple`.
-    Map {
-        name: String,
-        key: Option<Box<Expr>>,
-    },
-    Tuple(Vec<Expr>),
-    /// Both `.` and `->`; for a tuple, the name is digits.
-    Member {
-        of: Box<Expr>,
-        name: String,
-    },
-    Index {
-        of: Box<Expr>,
-        index: Box<Expr>,
-    },
-    Unary(Unary, Box<Expr>),
-    Binary(Binary, Box<Expr>, Box<Expr>),
-    /// `++` or `--` on a `Variable` or a `Map`.
-    Step {
-        target: Box<Expr>,
-        by: i64,
-        gives_old: bool,
-    },
-    /// Also an `if` that has a value.
-    Conditional {
-        condition: Box<Expr>,
-        then: Box<Expr>,
-        otherwise: Box<Expr>,
-    },
-    /// `int8` to `uint64` are `BaseType::Integer`.
-    Cast(TypeName, Box<Expr>),
-    SizeOfType(TypeName),
-    SizeOf(Box<Expr>),
-    OffsetOf(TypeName, Vec<String>),
-    Call {
-        name: String,
-        arguments: Vec<Expr>,
-    },
-    /// Statements with a scope of their own, and perhaps a value.
-    Block(Vec<Stmt>, Option<Box<Expr>>),
 }

@@ -42,7 +42,7 @@ impl Tool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::script::ast::SourceFile;
+    use crate::lang::ast::SourceFile;
     use crate::script::syntax::{Parameters, parse};
 
     #[test]

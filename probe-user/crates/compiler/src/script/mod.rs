@@ -2,6 +2,5 @@
 
 pub mod ast;
 pub mod library;
-mod limits;
 pub mod lower;
 pub mod syntax;

@@ -20,7 +20,7 @@ fn plan() -> Plan {
     };
     let (open, close) = (spot(SiteKind::Begin, Trigger::Begin), spot(SiteKind::End, Trigger::End));
     let targets = Targets::new(TargetOptions::default(), &[], Listener(drop)).unwrap();
-    let around = Surroundings { targets: &targets, limits: Limits::default(), shadowed: &[] };
+    let around = Surroundings::of_attach(&targets, Limits::default());
     let mut plan = PlanBuilder::default();
     let mut lowerer = Lowerer::new(around, &close, &mut plan);
     lowerer.span = Some(Span::new(open, close.clone(), SpanKey::Thread, &mut lowerer.builder));

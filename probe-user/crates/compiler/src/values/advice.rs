@@ -71,12 +71,12 @@ impl Lowerer<'_> {
                 return self.why_unsupported(text, part, &inner);
             }
         }
-        let name = text.get(expr.range.clone()).unwrap_or(text);
+        let name = text.get(expr.mark.range.clone()).unwrap_or(text);
         let is_in_virtual_base = self.is_in_virtual_base(expr);
         let code = self.code();
         let is_rust =
             code.and_then(|code| code.scope).is_some_and(|it| it.unit().language == Language::Rust);
-        let is_result = matches!(&expr.kind, ExprKind::Context(word) | ExprKind::Name(word) if word == "retval");
+        let is_result = matches!(&expr.kind, ExprKind::Variable(word) | ExprKind::Name(word) if word.trim_start_matches('$') == "retval");
         let (ty, is_placed) = (with_article(&operand.ty), operand.location.absence().is_none());
         let obstacle = match operand.ty.kind() {
             _ if is_in_virtual_base => {

@@ -123,6 +123,10 @@ impl Capture<'_, '_> {
                     copy_into(&operand.location, span),
                 )
             }
+            (Form::Shown(shape), _) => {
+                let span = self.room(operand.stride()?)?;
+                placed(span, shape.clone(), copy_into(&operand.location, span))
+            }
             (Form::Bytes(count), _) => {
                 let span =
                     self.room(count.as_const().unwrap_or(u64::MAX).min(limits.max_string.into()))?;
@@ -243,11 +247,7 @@ impl Capture<'_, '_> {
         };
         let mut items = Vec::new();
         for index in 0..shown {
-            let element = array.element(super::operand::Number {
-                value: Expr::Const(index),
-                bits: 64,
-                signed: false,
-            })?;
+            let element = array.element(Expr::Const(index))?;
             let item = self.part(
                 &element,
                 copy.map(|start| u64::from(start) * 8 + index * size * 8),

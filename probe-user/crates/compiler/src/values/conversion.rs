@@ -76,6 +76,7 @@ impl Lowerer<'_> {
                         ))
                     }
                     // It is shown as a string anyway.
+                    (Form::Shown(_), _) => Ok(operand),
                     _ if Counted::of(&operand).is_some() => Ok(operand),
                     (_, Kind::Record(_)) if holds_pointer(&operand.ty) => Err(Error::request(
                         format!("`{}` holds a pointer, so its own bytes are no text", operand.ty),

@@ -1,35 +1,46 @@
-//! C expressions in the scope of a site, lowered to the plan.
+//! Expressions in the scope of a site, lowered to the plan. Start reading at `expression.rs`.
 
 mod advice;
-mod arithmetic;
 mod assignments;
+mod attach;
+mod builtins;
 mod capture;
+mod casts;
 mod context;
 mod convention;
 mod conversion;
 mod copying;
 mod counted;
+mod elements;
 mod expression;
 mod fitting;
+mod floats;
 mod frame;
+mod integer_rules;
 mod locating;
 mod members;
 mod namespaces;
 mod operand;
+mod operators;
 mod parameters;
 mod returns;
 mod span;
 mod stack_slots;
 mod statics;
+mod storing;
 mod strings;
 mod type_names;
+mod value;
+mod value_type;
 mod variables;
 
-pub(crate) use arithmetic::plan_op;
+pub(crate) use builtins::{builtin_names, wrong_arguments};
 pub(crate) use capture::Captured;
-pub(crate) use context::BARE_WORDS;
-pub(crate) use copying::{copy_into, guarded, possible_absences};
+pub(crate) use context::{BARE_WORDS, CONTEXT_WORDS};
+pub(crate) use copying::{guarded, possible_absences};
+pub(crate) use expression::{EntryValue, FrontEnd};
 pub(crate) use frame::call_frame_at;
+pub(crate) use integer_rules::plan_op;
 pub use members::member_path;
 pub(crate) use operand::{Form, Number, Operand};
 use probe_binary::debuginfo::binary::Binary;
@@ -37,12 +48,14 @@ use probe_common::plan::PlanBuilder;
 use probe_common::plan::{HandlerBuilder, Space};
 use probe_host::error::TextRange;
 pub(crate) use span::{Span, SpanKey};
-pub use strings::literal;
-pub(crate) use strings::{string_into, string_room};
+pub(crate) use storing::site_text_room;
 pub(crate) use type_names::derived_from;
 pub use type_names::{find_type, unknown_type};
+pub(crate) use value::Value;
+pub(crate) use value_type::Ty;
 pub(crate) use variables::Visible;
 
+use crate::lang::Dialect;
 use crate::places::{CodeSpot, Spot, Targets};
 
 #[derive(Clone, Copy, Debug)]
@@ -65,8 +78,15 @@ impl Default for Limits {
 pub struct Surroundings<'a> {
     pub targets: &'a Targets,
     pub limits: Limits,
-    /// Words such as `pid` that some site has a variable for, and that so mean the context at none.
+    pub dialect: Dialect,
+    /// Words such as `pid` that name a variable at some site. They then mean the context at no site.
     pub shadowed: &'a [&'static str],
+}
+
+impl<'a> Surroundings<'a> {
+    pub fn of_attach(targets: &'a Targets, limits: Limits) -> Self {
+        Self { targets, limits, dialect: Dialect::Attach, shadowed: &[] }
+    }
 }
 
 /// Lowers the expressions of one site into its handler.
@@ -81,6 +101,8 @@ pub struct Lowerer<'a> {
     pub(crate) expansions: Vec<(TextRange, String)>,
     /// Whether errors are worth the search for suggestions: most sites of a glob show none.
     pub(crate) gives_advice: bool,
+    /// What `@entry()` has saved so far.
+    entry_values: Vec<(EntryValue, Operand)>,
     visible: Option<std::rc::Rc<[Visible]>>,
     stack_slots: std::cell::OnceCell<stack_slots::StackSlots<'a>>,
 }
@@ -95,6 +117,7 @@ impl<'a> Lowerer<'a> {
             span: None,
             expansions: Vec::new(),
             gives_advice: true,
+            entry_values: Vec::new(),
             visible: None,
             stack_slots: Default::default(),
         }

@@ -4,7 +4,7 @@ use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{IntClass, Kind, Member, Type};
 use probe_common::Status;
 use probe_common::plan::{BinaryOp, Expr, Space, Stmt, UnaryOp};
-use probe_common::record::Style;
+use probe_common::record::{Shape, Style};
 use probe_host::error::{Error, Result, with_article};
 
 use super::copying::possible_absences;
@@ -32,7 +32,11 @@ pub enum Form {
     Bytes(Expr),
     /// A constant string that is recorded by its number.
     Label(String),
+    /// An array of characters that stands for its text and not for its address, as `str()` gives.
+    Text,
     IpAddress,
+    /// Bytes that only the output can make sense of, such as those of `strerror()`.
+    Shown(Shape),
     /// A return address, which stands for the calling function's name.
     Caller,
 }
@@ -54,11 +58,6 @@ impl Number {
             bits,
             signed,
         }
-    }
-
-    /// C computes with nothing narrower than `int`.
-    pub(crate) fn promote(self) -> Self {
-        if self.bits < 32 { self.convert(32, true) } else { self }
     }
 }
 
@@ -101,7 +100,7 @@ impl Operand {
     /// Its value as an integer or an address; an array gives its first element's address.
     pub fn number(&self) -> Result<Number> {
         let (size, signed) = match (self.ty.kind(), &self.form) {
-            (_, Form::Caller | Form::IpAddress | Form::Label(_)) => {
+            (_, Form::Caller | Form::IpAddress | Form::Label(_) | Form::Shown(_)) => {
                 return Err(Error::request("this is a text, not a number"));
             }
             (Kind::Int { size: size @ ..=8, signed, .. } | Kind::Enum { size, signed, .. }, _) => {
@@ -190,7 +189,7 @@ impl Operand {
         Self::new(ty, location, space)
     }
 
-    pub(crate) fn element(&self, index: Number) -> Result<Self> {
+    pub(crate) fn element(&self, index: Expr) -> Result<Self> {
         let first = self.dereference()?;
         let size = first.stride()?;
         let start = if matches!(self.ty.kind(), Kind::Array { .. }) {
@@ -203,7 +202,7 @@ impl Operand {
         } else {
             None
         };
-        let location = match (start, index.value) {
+        let location = match (start, index) {
             (Location::Memory(..), Expr::Const(index)) => {
                 start.part(index.wrapping_mul(size), Some(size))
             }
@@ -270,7 +269,14 @@ impl Operand {
     }
 
     pub(crate) fn is_string(&self) -> bool {
-        self.element_type().is_some_and(Type::is_char) && !matches!(self.form, Form::Slice(_))
+        self.element_type().is_some_and(Type::is_char)
+            && !matches!(self.form, Form::Slice(_) | Form::IpAddress)
+    }
+
+    /// Whether it is an array that the handler holds itself, and that so has no address.
+    pub(super) fn is_copied_array(&self) -> bool {
+        matches!(self.ty.kind(), Kind::Array { .. })
+            && matches!(self.location, Location::Constant(_) | Location::Buffer(..))
     }
 }
 

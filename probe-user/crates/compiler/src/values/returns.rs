@@ -41,7 +41,7 @@ impl<'a> Lowerer<'a> {
         }
     }
 
-    pub(super) fn result(&mut self) -> Result<Operand> {
+    pub(crate) fn result(&mut self) -> Result<Operand> {
         let (code, space) = (self.returning("$retval")?, self.pointer_space());
         if !self.has_result() {
             return Err(Error::request("this function returns nothing"));

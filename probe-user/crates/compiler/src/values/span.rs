@@ -110,6 +110,18 @@ impl Lowerer<'_> {
         if let Some((_, known)) = span.carried.values.iter().find(|(other, _)| other == name) {
             return Ok(known.clone());
         }
+        let value = self.carry_from_entry(name, lower)?;
+        self.span()?.carried.values.push((name.to_owned(), value.clone()));
+        Ok(value)
+    }
+
+    /// Carries one more value from where the span opened. `what` labels it in listings and refusals.
+    pub(crate) fn carry_from_entry(
+        &mut self,
+        what: &str,
+        lower: impl FnOnce(&mut Lowerer<'_>) -> Result<Operand>,
+    ) -> Result<Operand> {
+        let span = self.span()?;
         let (open, builder) = (span.open.clone(), std::mem::take(&mut span.carried.builder));
         let mut opening = Lowerer { builder, ..Lowerer::new(self.around, &open, self.plan) };
         let operand = lower(&mut opening);
@@ -117,8 +129,7 @@ impl Lowerer<'_> {
         self.expansions.extend(expansions);
         let carried = &mut self.span()?.carried;
         carried.builder = builder;
-        let value = carried.add(name, operand?)?;
-        carried.values.push((name.to_owned(), value.clone()));
+        let value = carried.add(what, operand?)?;
         let (restored, size) = (carried.restored, carried.size());
         self.builder.extend(restored, size - self.builder.size(restored), 1);
         Ok(value)

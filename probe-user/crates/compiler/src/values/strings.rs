@@ -1,7 +1,5 @@
 //! Reading and comparing strings.
 
-use std::net::IpAddr;
-
 use probe_binary::debuginfo::location::{Location, words};
 use probe_binary::types::{Kind, Type};
 use probe_common::Status;
@@ -21,7 +19,7 @@ fn characters(text: &Operand) -> Result<(Location, Option<u64>)> {
     }
 }
 
-pub fn literal(text: &Operand) -> Option<Vec<u8>> {
+pub(super) fn literal(text: &Operand) -> Option<Vec<u8>> {
     let Ok((Location::Constant(bytes), _)) = characters(text) else { return None };
     bytes.split(|byte| *byte == 0).next().map(<[u8]>::to_vec)
 }
@@ -36,12 +34,12 @@ fn require_string(text: &Operand) -> Result<()> {
 }
 
 /// The room to hold a string, or so much of it that it shows whether it is longer than `max`.
-pub(crate) fn string_room(text: &Operand, max: u32) -> Result<u32> {
+pub(super) fn string_room(text: &Operand, max: u32) -> Result<u32> {
     Ok(characters(text)?.1.map_or(max + 1, |len| len.min(u64::from(max) + 1) as u32) + 1)
 }
 
 /// Copies a string with a NUL after it, cut to fit.
-pub(crate) fn string_into(text: &Operand, to: Span, length: Option<LocalId>) -> Result<Vec<Stmt>> {
+pub(super) fn string_into(text: &Operand, to: Span, length: Option<LocalId>) -> Result<Vec<Stmt>> {
     let (location, len) = characters(text)?;
     let to = to.part(0, len.map_or(to.len, |len| len.saturating_add(1).min(to.len.into()) as u32));
     let content = to.part(0, to.len - 1);
@@ -72,7 +70,7 @@ pub(crate) fn string_into(text: &Operand, to: Span, length: Option<LocalId>) -> 
 }
 
 /// Whether the bytes at a place are these.
-fn bytes_are(bytes: &[u8], read: impl Fn(u32, Width) -> Expr) -> Expr {
+pub(super) fn bytes_are(bytes: &[u8], read: impl Fn(u32, Width) -> Expr) -> Expr {
     let constant = Location::Constant(bytes.into());
     let difference = words(bytes.len() as u32).fold(Expr::Const(0), |so_far, (at, width)| {
         let wanted = constant.bits(u64::from(at) * 8, width.bits());
@@ -97,7 +95,7 @@ impl Lowerer<'_> {
     }
 
     /// The string's present content, as an array.
-    pub(crate) fn string_copy(&mut self, text: &Operand) -> Result<Operand> {
+    pub(super) fn string_copy(&mut self, text: &Operand) -> Result<Operand> {
         if literal(text).is_some() {
             return Ok(text.clone());
         }
@@ -109,49 +107,12 @@ impl Lowerer<'_> {
         Ok(Operand::new(Type::char().array(Some(room.len.into())), location, text.space))
     }
 
-    pub(super) fn choose_string(
-        &mut self,
-        condition: Expr,
-        then: &Operand,
-        otherwise: &Operand,
-    ) -> Result<Operand> {
-        let max = self.around.limits.max_string;
-        let room = self.builder.buffer(string_room(then, max)?.max(string_room(otherwise, max)?));
-        let choice = Stmt::If {
-            condition,
-            then: string_into(then, room, None)?,
-            otherwise: string_into(otherwise, room, None)?,
-        };
-        Ok(Operand::new(
-            Type::char().array(Some(room.len.into())),
-            Location::Buffer(room, vec![Stmt::Clear(room.buffer), choice]),
-            then.space,
-        ))
-    }
-
-    pub(crate) fn texts_equal(&mut self, a: &Operand, b: &Operand) -> Result<Expr> {
+    pub(super) fn texts_equal(&mut self, a: &Operand, b: &Operand) -> Result<Expr> {
         match (&a.form, &b.form, literal(b).map(|text| String::from_utf8_lossy(&text).into_owned()))
         {
-            (Form::IpAddress, _, Some(text)) => {
-                let address: IpAddr = text
-                    .parse()
-                    .map_err(|_| Error::request(format!("`{text}` is no IP address")))?;
-                let bytes = match address {
-                    IpAddr::V4(address) => address.octets().to_vec(),
-                    IpAddr::V6(address) => address.octets().to_vec(),
-                };
-                let equal = || {
-                    bytes_are(&bytes, |at, width| {
-                        a.location.bits(u64::from(at) * 8, width.bits()).extend(width.bits(), false)
-                    })
-                };
-                Ok(if a.ty.size() == Some(bytes.len() as u64) { equal() } else { Expr::Const(0) })
-            }
             (Form::Caller, _, Some(name)) => self.is_called_by(a, &name),
-            (_, Form::IpAddress | Form::Caller, _) if literal(a).is_some() => {
-                self.texts_equal(b, a)
-            }
-            (Form::IpAddress | Form::Caller, ..) | (_, Form::IpAddress | Form::Caller, _) => {
+            (_, Form::Caller, _) if literal(a).is_some() => self.texts_equal(b, a),
+            (Form::Caller, ..) | (_, Form::Caller, _) => {
                 Err(Error::request("this can only be compared with a string in quotes"))
             }
             _ if literal(a).is_some() => self.strings_agree(b, a, true),
@@ -174,7 +135,7 @@ impl Lowerer<'_> {
             }
             // A copy was cut when it was made, so it can differ from a longer text but never match it.
             let kept = self.around.limits.max_string as usize + 1;
-            let is_copy = matches!(characters(text)?, (Location::Buffer(..), Some(len)) if len == kept as u64 + 1);
+            let is_copy = matches!(characters(text)?, (Location::Buffer(..), Some(len)) if (kept..=kept + 1).contains(&(len as usize)));
             let needs_cut_part = is_copy && wanted.len() > kept;
             if needs_cut_part {
                 wanted.truncate(kept);
@@ -213,7 +174,7 @@ impl Lowerer<'_> {
             .after(body))
     }
 
-    pub(crate) fn string_length(&mut self, text: &Operand) -> Result<Expr> {
+    pub(super) fn string_length(&mut self, text: &Operand) -> Result<Expr> {
         if let Some(counted) = Counted::text_of(text) {
             return Ok(counted.length);
         }
@@ -232,10 +193,12 @@ impl Lowerer<'_> {
         )?))
     }
 
-    pub(crate) fn string_contains(&mut self, text: &Operand, part: &Operand) -> Result<Expr> {
+    pub(super) fn string_contains(&mut self, text: &Operand, part: &Operand) -> Result<Expr> {
         require_string(text)?;
-        let wanted = literal(part)
-            .ok_or_else(|| Error::request("contains() looks for a string in quotes"))?;
+        let wanted = literal(part).ok_or_else(|| {
+            Error::request("contains() or strcontains() looks only for a string in quotes")
+                .hint("`==`, startswith() and strncmp() compare any two strings")
+        })?;
         let max = self.around.limits.max_string;
         let size = string_room(text, max)?;
         let room = self.builder.buffer(size + wanted.len() as u32);

@@ -9,6 +9,7 @@ use probe_host::error::{Error, Result};
 use super::Lowerer;
 use super::namespaces::{Enclosing, refuse_tie};
 use crate::lang::ast::{BaseType, Derived, TypeName};
+use crate::lang::parser::sized_integer;
 
 /// Without a tag, C++ and Rust name their structs and enums as C names a typedef.
 fn kinds(tag: Option<Tag>) -> Vec<Global> {
@@ -88,15 +89,11 @@ fn well_known(name: &str) -> Option<Type> {
         "size" | "uintptr" => (64, false),
         "ssize" | "intptr" | "ptrdiff" | "off" => (64, true),
         "pid" => (32, true),
-        plain => {
-            let (prefix, bits) = plain.split_at(plain.find(|c: char| c.is_ascii_digit())?);
-            let signed = match prefix {
-                "u" | "uint" => false,
-                "s" | "i" | "int" => true,
-                _ => return None,
-            };
-            (bits.parse().ok().filter(|bits| [8, 16, 32, 64].contains(bits))?, signed)
-        }
+        "i8" => (8, true),
+        "i16" => (16, true),
+        "i32" => (32, true),
+        "i64" => (64, true),
+        plain => sized_integer(plain)?,
     };
     name.ends_with(|c: char| c == 't' || c.is_ascii_digit())
         .then(|| Kind::Typedef { name: name.into(), target: Type::integer(bits, signed) }.into())

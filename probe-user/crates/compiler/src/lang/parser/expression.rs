@@ -1,126 +1,136 @@
-//! C's operators, by precedence climbing.
+//! Expressions, by precedence climbing.
 
 use probe_common::arch::Register;
 use probe_host::error::{Error, Result};
 
-use super::cursor::{MAX_DEPTH, Parser};
+use super::Parser;
+use super::statement::check_target;
 use crate::lang::ast::{BaseType, Binary, Derived, Expr, ExprKind, TypeName, Unary};
-use crate::lang::excerpt;
 use crate::lang::lexer::Token;
-use crate::lang::{literal, operators, type_words};
+use crate::lang::{excerpt, literal, unsupported};
 
-/// A tree and its height, which a chain such as `a+b+c` raises without any recursion here.
-pub(super) struct Node {
-    pub(super) expr: Expr,
-    height: usize,
-}
+/// In `attach` these are ordinary names.
+const KEYWORDS: [&str; 10] =
+    ["else", "for", "while", "unroll", "let", "macro", "import", "break", "continue", "return"];
 
-/// Gathers the children of a node in the making.
-struct Parent {
-    start: usize,
-    height: usize,
-}
-
-impl Parent {
-    fn starting_with(first: Node) -> (Self, Box<Expr>) {
-        (Self { start: first.expr.range.start, height: first.height + 1 }, Box::new(first.expr))
-    }
-
-    fn adopt(&mut self, child: Node) -> Box<Expr> {
-        self.height = self.height.max(child.height + 1);
-        Box::new(child.expr)
-    }
-}
-
-fn binary_operator(token: &Token<'_>) -> Option<(Binary, u8)> {
-    let Token::Sign(sign) = token else { return None };
-    operators::binary_operator(sign)
+/// The operator and how tightly it binds.
+pub(crate) fn binary_operator(sign: &str) -> Option<(Binary, u8)> {
+    Some(match sign {
+        "*" => (Binary::Mul, 10),
+        "/" => (Binary::Div, 10),
+        "%" => (Binary::Rem, 10),
+        "+" => (Binary::Add, 9),
+        "-" => (Binary::Sub, 9),
+        "<<" => (Binary::Shl, 8),
+        ">>" => (Binary::Shr, 8),
+        "<" => (Binary::Lt, 7),
+        "<=" => (Binary::Le, 7),
+        ">" => (Binary::Gt, 7),
+        ">=" => (Binary::Ge, 7),
+        "==" => (Binary::Eq, 6),
+        "!=" => (Binary::Ne, 6),
+        "&" => (Binary::BitAnd, 5),
+        "^" => (Binary::BitXor, 4),
+        "|" => (Binary::BitOr, 3),
+        "&&" => (Binary::And, 2),
+        "||" => (Binary::Or, 1),
+        _ => return None,
+    })
 }
 
 fn unary_operator(token: &Token<'_>) -> Option<Unary> {
     let Token::Sign(sign) = token else { return None };
-    operators::unary_operator(sign)
-}
-
-/// The name in a type that reads as a value too: `a`, or `a[4]`.
-fn ambiguous_name(ty: &TypeName) -> Option<&str> {
-    match &ty.base {
-        BaseType::Named(None, name) if !ty.derived.contains(&Derived::Pointer) => Some(name),
-        _ => None,
-    }
+    Some(match *sign {
+        "+" => Unary::Plus,
+        "-" => Unary::Negate,
+        "!" => Unary::Not,
+        "~" => Unary::Complement,
+        "*" => Unary::Dereference,
+        "&" => Unary::AddressOf,
+        _ => return None,
+    })
 }
 
 impl Parser<'_> {
-    pub(super) fn expression(&mut self) -> Result<Node> {
+    pub(crate) fn expression(&mut self) -> Result<Expr> {
         self.nested(|parser| {
             let first = parser.binary(0)?;
             if parser.eat("?") { parser.conditional(first) } else { Ok(first) }
         })
     }
 
-    fn parent(&self) -> Parent {
-        Parent { start: self.here().start, height: 1 }
-    }
-
-    fn finish(&self, parent: Parent, kind: ExprKind) -> Result<Node> {
-        if parent.height > MAX_DEPTH {
-            return Err(self.too_deep());
-        }
-        Ok(Node { expr: Expr { kind, range: self.since(parent.start) }, height: parent.height })
-    }
-
-    fn conditional(&mut self, condition: Node) -> Result<Node> {
-        let (mut parent, condition) = Parent::starting_with(condition);
-        let then = parent.adopt(self.expression()?);
+    fn conditional(&mut self, condition: Expr) -> Result<Expr> {
+        self.link()?;
+        let (start, condition) = (condition.mark.range.start, Box::new(condition));
+        let then = Box::new(self.expression()?);
         self.expect(":")?;
-        let otherwise = parent.adopt(self.expression()?);
-        self.finish(parent, ExprKind::Conditional { condition, then, otherwise })
+        let otherwise = Box::new(self.expression()?);
+        Ok(self.node(start, ExprKind::Conditional { condition, then, otherwise }))
+    }
+
+    fn next_operator(&self) -> Option<(Binary, u8)> {
+        match (self.peek(0), self.peek(1)) {
+            // This `/` closes a probe's predicate.
+            (Token::Sign("/"), Token::Sign("{") | Token::End) if self.is_script() => None,
+            (Token::Sign(sign), _) => binary_operator(sign),
+            _ => None,
+        }
     }
 
     /// Takes the operators that bind tighter than `floor`.
-    fn binary(&mut self, floor: u8) -> Result<Node> {
-        let mut node = self.unary()?;
-        while let Some((op, level)) = binary_operator(self.peek(0)).filter(|op| op.1 > floor) {
+    fn binary(&mut self, floor: u8) -> Result<Expr> {
+        let start = self.here().start;
+        let mut left = self.unary()?;
+        while let Some((op, level)) = self.next_operator().filter(|op| op.1 > floor) {
             self.skip(1);
-            let (mut parent, left) = Parent::starting_with(node);
-            let right = parent.adopt(self.nested(|parser| parser.binary(level))?);
-            node = self.finish(parent, ExprKind::Binary(op, left, right))?;
+            self.link()?;
+            let right = self.nested(|parser| parser.binary(level))?;
+            left = self.node(start, ExprKind::Binary(op, Box::new(left), Box::new(right)));
         }
-        Ok(node)
+        Ok(left)
     }
 
-    fn unary(&mut self) -> Result<Node> {
-        match self.fetch_offset() {
-            Some((offset, is_user)) => self.fetch(offset, is_user),
-            None => self.c_unary(),
+    fn unary(&mut self) -> Result<Expr> {
+        while self.is_script() && self.eat("comptime") {}
+        match self.prefixed()? {
+            Some(expr) => Ok(expr),
+            None => self.primary().and_then(|primary| self.postfix(primary)),
         }
     }
 
-    fn fetch(&mut self, offset: u64, is_user: bool) -> Result<Node> {
-        let mut parent = self.parent();
-        self.skip(2);
-        let base = parent.adopt(self.parenthesized()?);
-        self.finish(parent, ExprKind::Fetch { base, offset, is_user, bits: Some(64) })
+    fn operand(&mut self) -> Result<Box<Expr>> {
+        self.nested(Self::unary).map(Box::new)
     }
 
-    fn c_unary(&mut self) -> Result<Node> {
-        let mut parent = self.parent();
-        let kind = if let Some(op) = unary_operator(self.peek(0)) {
+    /// Takes a prefix operator or a cast with its operand, if one comes next.
+    fn prefixed(&mut self) -> Result<Option<Expr>> {
+        let start = self.here().start;
+        let kind = if let Some((offset, is_user)) = self.fetch_offset() {
+            self.fetch(offset, is_user)
+        } else if let Some(op) = unary_operator(self.peek(0)) {
             self.skip(1);
-            ExprKind::Unary(op, parent.adopt(self.nested(Self::unary)?))
-        } else if *self.peek(0) == Token::Word("sizeof") {
-            self.skip(1);
-            match self.type_in_parentheses(|parser, name| (parser.is_type)(name))? {
-                Some(ty) => ExprKind::SizeOfType(ty),
-                None => ExprKind::SizeOf(parent.adopt(self.nested(Self::unary)?)),
-            }
+            self.operand().map(|operand| ExprKind::Unary(op, operand))
+        } else if let Some(by) = self.step() {
+            self.operand().and_then(|target| step(target, by, false))
+        } else if self.eat("sizeof") {
+            self.size_of()
         } else if let Some(ty) = self.type_in_parentheses(Self::is_cast)? {
-            ExprKind::Cast(ty, parent.adopt(self.nested(Self::unary)?))
+            self.operand().map(|operand| ExprKind::Cast(ty, operand))
         } else {
-            let primary = self.primary()?;
-            return self.postfix(primary);
+            return Ok(None);
         };
-        self.finish(parent, kind)
+        kind.map(|kind| Some(self.node(start, kind)))
+    }
+
+    fn step(&mut self) -> Option<i64> {
+        [("++", 1), ("--", -1)].into_iter().find(|(sign, _)| self.eat(sign)).map(|(_, by)| by)
+    }
+
+    fn size_of(&mut self) -> Result<ExprKind> {
+        match self.type_in_parentheses(|parser, name| (parser.is_type)(name))? {
+            Some(ty) => Ok(ExprKind::SizeOfType(ty)),
+            None => self.operand().map(ExprKind::SizeOf),
+        }
     }
 
     /// The offset of a `+8(`, `-8(` or `+u8(` that comes next, and whether it has the `u`.
@@ -135,7 +145,7 @@ impl Parser<'_> {
                 let digits = word
                     .strip_prefix('u')
                     .filter(|it| it.starts_with(|c: char| c.is_ascii_digit()))?;
-                (literal::number(digits).ok()?, true)
+                (literal::number(digits, self.dialect).ok()?, true)
             }
             _ => return None,
         };
@@ -143,14 +153,25 @@ impl Parser<'_> {
         Some((if *sign == "-" { value.wrapping_neg() } else { value }, is_user))
     }
 
+    fn fetch(&mut self, offset: u64, is_user: bool) -> Result<ExprKind> {
+        self.skip(3);
+        let (open, base) = (self.behind(), Box::new(self.expression()?));
+        self.close(")", open)?;
+        Ok(ExprKind::Fetch { base, offset, is_user, bits: Some(64) })
+    }
+
     /// Takes `(TYPE)` if that comes next. `settle` decides where it could also be a value.
-    fn type_in_parentheses(&mut self, settle: fn(&Self, &str) -> bool) -> Result<Option<TypeName>> {
+    fn type_in_parentheses(
+        &mut self,
+        settle: fn(&Self, &str) -> bool,
+    ) -> Result<Option<Box<TypeName>>> {
         let (position, open) = (self.position, self.here());
-        if !self.eat("(") {
+        if !self.sees("(") || !matches!(self.peek(1), Token::Word(_)) {
             return Ok(None);
         }
-        let is_certain = type_words::start_type(self.words());
-        match self.type_name().and_then(|ty| self.close(")", open).map(|()| ty)) {
+        self.skip(1);
+        let is_certain = self.sees_type();
+        match self.type_name().and_then(|ty| self.close(")", open).map(|()| Box::new(ty))) {
             parsed if is_certain => parsed.map(Some),
             Ok(ty) if ambiguous_name(&ty).is_none_or(|name| settle(self, name)) => Ok(Some(ty)),
             _ => {
@@ -167,82 +188,158 @@ impl Parser<'_> {
             (Token::Sign("%"), Token::Word(word)) => {
                 Register::from_name(word).is_some() && (self.is_type)(name)
             }
-            (Token::Sign(sign), _) => matches!(*sign, "(" | "!" | "~" | "@"),
+            (Token::Sign(sign), _) => matches!(*sign, "(" | "!" | "~"),
             (next, _) => *next != Token::End,
         }
     }
 
-    fn postfix(&mut self, mut node: Node) -> Result<Node> {
+    fn postfix(&mut self, mut expr: Expr) -> Result<Expr> {
+        let start = expr.mark.range.start;
         loop {
-            let open = self.here();
-            node = if self.eat(".") || self.eat("->") {
-                let (parent, of) = Parent::starting_with(node);
-                let (name, name_range) = self.word("a member's name")?;
-                self.finish(parent, ExprKind::Member { of, name: name.to_owned(), name_range })?
+            let kind = if self.eat(".") || self.eat("->") {
+                self.member(Box::new(expr))
             } else if self.eat("[") {
-                let (mut parent, of) = Parent::starting_with(node);
-                let index = parent.adopt(self.expression()?);
-                let kind = if self.eat("..") {
-                    ExprKind::Slice { of, from: index, to: parent.adopt(self.expression()?) }
-                } else {
-                    ExprKind::Index { of, index }
-                };
-                self.close("]", open)?;
-                self.finish(parent, kind)?
+                self.subscript(Box::new(expr))
+            } else if let Some(by) = self.step() {
+                step(Box::new(expr), by, true)
             } else {
-                return Ok(node);
-            };
+                return Ok(expr);
+            }?;
+            self.link()?;
+            expr = self.node(start, kind);
         }
     }
 
-    fn primary(&mut self) -> Result<Node> {
-        let mut parent = self.parent();
-        let kind = match (self.peek(0), self.peek(1)) {
-            (Token::Sign("("), _) => {
-                let mut inner = self.parenthesized()?;
-                inner.expr.range = self.since(parent.start);
-                return Ok(inner);
-            }
-            (Token::Sign("@"), Token::Word("entry")) => return self.at_entry(),
-            (Token::Word("container_of"), Token::Sign("(")) => self.container_of(&mut parent)?,
-            (Token::Word(_), Token::Sign("(")) => self.call(&mut parent)?,
-            _ => self.leaf()?,
+    fn member(&mut self, of: Box<Expr>) -> Result<ExprKind> {
+        let (start, name) = (self.here().start, self.word("a member's name")?.to_owned());
+        Ok(ExprKind::Member { of, name, name_mark: self.since(start) })
+    }
+
+    fn subscript(&mut self, of: Box<Expr>) -> Result<ExprKind> {
+        let (open, index) = (self.behind(), Box::new(self.expression()?));
+        let kind = match self.eat("..") {
+            true => ExprKind::Slice { of, from: index, to: Box::new(self.expression()?) },
+            false => ExprKind::Index { of, index },
         };
-        self.finish(parent, kind)
+        self.close("]", open).map(|()| kind)
     }
 
-    /// A function of its own keeps the frames of the recursion small.
-    fn at_entry(&mut self) -> Result<Node> {
-        let mut parent = self.parent();
+    fn primary(&mut self) -> Result<Expr> {
+        let (start, is_script) = (self.here().start, self.is_script());
+        let kind = match (self.peek(0), self.peek(1)) {
+            (Token::Sign("{"), _) if is_script => return self.block(),
+            (Token::Word("if"), _) if is_script => return self.if_else(),
+            (&Token::Map(name), _) if is_script => self.map(name),
+            (Token::Map("@entry"), _) => self.at_entry(),
+            (Token::Sign("%"), _) if !is_script => self.register(),
+            (Token::Sign("("), _) => self.parenthesized(),
+            (Token::Word("offsetof"), Token::Sign("(")) => self.offset_of(),
+            (Token::Word("container_of"), Token::Sign("(")) => self.container_of(),
+            (&Token::Word(name), Token::Sign("(")) if !self.is_keyword(name) => self.call(name),
+            _ => self.leaf(),
+        };
+        kind.map(|kind| self.node(start, kind))
+    }
+
+    fn is_keyword(&self, word: &str) -> bool {
+        self.is_script() && KEYWORDS.contains(&word)
+    }
+
+    /// Takes a list whose bracket has just been taken. Several values make a tuple.
+    fn one_or_tuple(&mut self, closing: &str) -> Result<ExprKind> {
+        if self.sees(closing) {
+            return Err(self.expected("a value"));
+        }
+        let mut items = self.list(closing, Self::expression)?;
+        Ok(if items.len() == 1 { items.remove(0).kind } else { ExprKind::Tuple(items) })
+    }
+
+    fn parenthesized(&mut self) -> Result<ExprKind> {
+        self.skip(1);
+        if !self.is_script() {
+            let (open, inner) = (self.behind(), self.expression()?);
+            return self.close(")", open).map(|()| inner.kind);
+        }
+        if let (Token::Word(_), Token::Sign("=")) = (self.peek(0), self.peek(1)) {
+            let error = unsupported("records, as in `(name = value)`").at(self.here());
+            return Err(error.hint("use a tuple, `(a, b)`; to compare, write `==`"));
+        }
+        self.one_or_tuple(")")
+    }
+
+    fn map(&mut self, name: &str) -> Result<ExprKind> {
+        self.skip(1);
+        let mut key = None;
+        if self.eat("[") {
+            let start = self.behind().start;
+            let kind = self.one_or_tuple("]")?;
+            key = Some(Box::new(self.node(start, kind)));
+        }
+        Ok(ExprKind::Map { name: name.to_owned(), key })
+    }
+
+    fn call(&mut self, name: &str) -> Result<ExprKind> {
+        if matches!(name, "typeof" | "typeinfo") {
+            return Err(unsupported(format_args!("`{name}`"))
+                .at(self.here())
+                .hint("name the type"));
+        }
         self.skip(2);
-        let open = self.expect("(")?;
-        let mut inner = parent.adopt(self.expression()?);
-        let conversion = super::conversion_of(&mut inner, self, &Token::Sign(")"))?;
-        self.close(")", open)?;
-        self.finish(parent, ExprKind::AtEntry(inner, conversion))
+        let arguments = self.list(")", Self::expression)?;
+        Ok(ExprKind::Call { name: name.to_owned(), arguments })
     }
 
-    fn parenthesized(&mut self) -> Result<Node> {
-        let open = self.expect("(")?;
-        let inner = self.expression()?;
-        self.close(")", open)?;
-        Ok(inner)
+    fn at_entry(&mut self) -> Result<ExprKind> {
+        self.skip(1);
+        let (open, mut inner) = (self.expect("(")?, Box::new(self.expression()?));
+        let conversion = super::conversion_of(&mut inner, self, &Token::Sign(")"))?;
+        self.close(")", open).map(|()| ExprKind::AtEntry(inner, conversion))
+    }
+
+    fn offset_of(&mut self) -> Result<ExprKind> {
+        self.skip(2);
+        let open = self.behind();
+        let usage = |error: Error| error.hint("write `offsetof(struct NAME, MEMBER)`");
+        let (ty, path) = self.type_and_member().map_err(usage)?;
+        self.close(")", open).map(|()| ExprKind::OffsetOf(ty, path))
+    }
+
+    fn container_of(&mut self) -> Result<ExprKind> {
+        self.skip(2);
+        let (open, pointer) = (self.behind(), Box::new(self.expression()?));
+        let usage = |error: Error| error.hint("write `container_of(POINTER, struct NAME, MEMBER)`");
+        let (container, path) =
+            self.expect(",").and_then(|_| self.type_and_member()).map_err(usage)?;
+        self.close(")", open).map(|()| ExprKind::ContainerOf { pointer, container, path })
+    }
+
+    /// Takes `struct NAME, MEMBER.MEMBER`.
+    fn type_and_member(&mut self) -> Result<(Box<TypeName>, Vec<String>)> {
+        let (ty, mut path) = (Box::new(self.type_name()?), Vec::new());
+        self.expect(",")?;
+        while path.is_empty() || self.eat(".") {
+            path.push(self.word("a member's name")?.to_owned());
+        }
+        Ok((ty, path))
     }
 
     fn leaf(&mut self) -> Result<ExprKind> {
         let kind = match self.peek(0) {
+            Token::Literal(ExprKind::String(_)) => return Ok(self.adjacent_strings()),
             Token::Literal(literal) => literal.clone(),
-            Token::Word(name) => ExprKind::Name((*name).to_owned()),
-            Token::Context(name) => ExprKind::Context((*name).to_owned()),
-            Token::Sign("%") => return self.register().map(ExprKind::Register),
-            Token::Sign("@") => {
+            // In C these are an `int`, or even the program's own names.
+            Token::Word(word @ ("true" | "false")) if self.is_script() => {
+                ExprKind::Bool(*word == "true")
+            }
+            Token::Word(name) if !self.is_keyword(name) => ExprKind::Name((*name).to_owned()),
+            Token::Variable(name) => ExprKind::Variable((*name).to_owned()),
+            Token::Map(_) => {
                 let hint = "`@` goes only in `@entry(EXPR)` and `NAME@FILE`";
                 return Err(self.expected("a value").hint(hint));
             }
             Token::Sign(".." | "]") => {
-                return Err(self
-                    .expected("a value")
-                    .hint("write `a[i]`, or `a[i..j]` for a slice"));
+                let hint = "write `a[i]`, or `a[i..j]` for a slice";
+                return Err(self.expected("a value").hint(hint));
             }
             _ => return Err(self.expected("a value")),
         };
@@ -250,44 +347,36 @@ impl Parser<'_> {
         Ok(kind)
     }
 
-    fn register(&mut self) -> Result<Register> {
+    fn adjacent_strings(&mut self) -> ExprKind {
+        let mut joined = Vec::new();
+        while let Token::Literal(ExprKind::String(bytes)) = self.peek(0) {
+            joined.extend(bytes);
+            self.skip(1);
+        }
+        ExprKind::String(joined)
+    }
+
+    fn register(&mut self) -> Result<ExprKind> {
         let start = self.expect("%")?.start;
-        let (name, _) = self.word("a register's name")?;
-        Register::from_name(name).ok_or_else(|| {
+        let name = self.word("a register's name")?;
+        Register::from_name(name).map(ExprKind::Register).ok_or_else(|| {
             let known: Vec<String> = Register::all().map(|known| known.to_string()).collect();
             Error::request(format!("there is no register `%{}`", excerpt(name)))
-                .at(self.since(start))
+                .at(self.since(start).range)
                 .suggest(&format!("%{name}"), &known)
                 .hint(format!("the registers are {}", known.join(" ")))
         })
     }
+}
 
-    fn call(&mut self, parent: &mut Parent) -> Result<ExprKind> {
-        let name = self.word("a helper's name")?.0.to_owned();
-        let open = self.expect("(")?;
-        let mut arguments = Vec::new();
-        let mut more = !self.sees(")");
-        while more {
-            arguments.push(*parent.adopt(self.expression()?));
-            more = self.eat(",");
-        }
-        self.close(")", open)?;
-        Ok(ExprKind::Call { name, arguments })
-    }
+fn step(target: Box<Expr>, by: i64, gives_old: bool) -> Result<ExprKind> {
+    check_target(&target).map(|()| ExprKind::Step { target, by, gives_old })
+}
 
-    fn container_of(&mut self, parent: &mut Parent) -> Result<ExprKind> {
-        let usage = |error: Error| error.hint("write `container_of(POINTER, struct NAME, MEMBER)`");
-        self.skip(1);
-        let open = self.expect("(")?;
-        let pointer = parent.adopt(self.expression()?);
-        self.expect(",").map_err(usage)?;
-        let container = self.type_name().map_err(usage)?;
-        self.expect(",").map_err(usage)?;
-        let mut path = Vec::new();
-        while path.is_empty() || self.eat(".") {
-            path.push(self.word("a member's name").map_err(usage)?.0.to_owned());
-        }
-        self.close(")", open)?;
-        Ok(ExprKind::ContainerOf { pointer, container, path })
+/// The name in a type that reads as a value too: `a`, or `a[4]`.
+fn ambiguous_name(ty: &TypeName) -> Option<&str> {
+    match &ty.base {
+        BaseType::Named(None, name) if !ty.derived.contains(&Derived::Pointer) => Some(name),
+        _ => None,
     }
 }

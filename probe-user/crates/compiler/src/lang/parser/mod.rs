@@ -1,17 +1,24 @@
-//! Parses values: C expressions, with a name before them and a conversion after.
+//! The parser of both dialects. `script/syntax` adds what stands around a script's actions; this file
+//! adds what stands around a value of `attach`: a name before it, and a conversion after it.
 
 mod cursor;
 mod expression;
+mod statement;
 #[cfg(test)]
 mod tests;
 mod type_name;
 
+use std::rc::Rc;
+
 use probe_host::error::{Error, Result};
 
-use self::cursor::Parser;
-use super::ast::{Argument, Conversion, Expr, ExprKind, TypeName};
-use super::lexer::{Token, quoted_len};
-use super::{check_length, excerpt};
+pub(crate) use self::cursor::Parser;
+pub(crate) use self::expression::binary_operator;
+pub(crate) use self::statement::{discarding, is_parameter};
+pub(crate) use self::type_name::sized_integer;
+use super::ast::{Argument, Conversion, Expr, ExprKind, SourceFile, TypeName};
+use super::lexer::{Token, quoted_len, tokenize};
+use super::{Dialect, check_length, excerpt};
 
 const CONVERSIONS: [(&str, Conversion); 16] = [
     ("u8", Conversion::Integer { bits: 8, signed: false }),
@@ -43,7 +50,7 @@ pub fn parse_argument(text: &str, is_type: &dyn Fn(&str) -> bool) -> Result<Argu
         if name.is_some() {
             parser.skip(2);
         }
-        let mut expr = parser.expression()?.expr;
+        let mut expr = parser.expression()?;
         let conversion = conversion_of(&mut expr, parser, &Token::End)?;
         Ok(Argument { name, expr, conversion })
     })
@@ -59,7 +66,9 @@ pub fn split_list(text: &str) -> Vec<&str> {
     let (mut start, mut at, mut depth) = (0, 0, 0usize);
     while let Some(byte) = text.as_bytes().get(at) {
         match byte {
-            b'"' | b'\'' => at += quoted_len(&text[at..]).unwrap_or(text.len() - at) - 1,
+            b'"' | b'\'' => {
+                at += quoted_len(&text[at..], Dialect::Attach).unwrap_or(text.len() - at) - 1
+            }
             b'(' | b'[' => depth += 1,
             b')' | b']' => depth = depth.saturating_sub(1),
             b',' if depth == 0 => {
@@ -81,7 +90,9 @@ fn parse_whole<T>(
     parse: impl FnOnce(&mut Parser<'_>) -> Result<T>,
 ) -> Result<T> {
     check_length(text, what)?;
-    let parsed = Parser::new(text, is_type).and_then(|mut parser| {
+    let file = Rc::new(SourceFile { name: None, text: text.to_owned() });
+    let parsed = tokenize(&file.text).and_then(|tokens| {
+        let mut parser = Parser::new(&file, tokens, Dialect::Attach, is_type);
         let parsed = parse(&mut parser)?;
         match parser.peek(0) {
             Token::End => Ok(parsed),
@@ -118,7 +129,8 @@ fn conversion_of(
 fn conversion(parser: &mut Parser<'_>, end: &Token<'_>) -> Result<Conversion> {
     const KNOWN: &str =
         "the types are u8 to u64, s8 to s64, x8 to x64, string, ustring, symbol and bytes";
-    let (word, range) = parser.word("a type after `:`").map_err(|error| error.hint(KNOWN))?;
+    let word = parser.word("a type after `:`").map_err(|error| error.hint(KNOWN))?;
+    let range = parser.behind();
     let Some((_, conversion)) = CONVERSIONS.into_iter().find(|(name, _)| *name == word) else {
         return Err(Error::request(format!("there is no type `:{}`", excerpt(word)))
             .at(range)

@@ -23,7 +23,7 @@ fn show(expr: &Expr) -> String {
         ExprKind::Float(value) => format!("{value:?}"),
         ExprKind::String(bytes) => format!("\"{}\"", bytes.escape_ascii()),
         ExprKind::Name(name) => name.clone(),
-        ExprKind::Context(name) => format!("${name}"),
+        ExprKind::Variable(name) => name.clone(),
         ExprKind::Register(register) => register.to_string(),
         ExprKind::Member { of, name, .. } => format!("(. {} {name})", show(of)),
         ExprKind::Index { of, index } => format!("([] {} {})", show(of), show(index)),
@@ -46,6 +46,8 @@ fn show(expr: &Expr) -> String {
         ExprKind::Call { name, arguments } => {
             format!("({name} {})", arguments.iter().map(show).collect::<Vec<_>>().join(" "))
         }
+        ExprKind::OffsetOf(ty, path) => format!("(offsetof {} {path:?})", show_type(ty)),
+        other => unreachable!("only scripts have {other:?}"),
     }
 }
 
@@ -157,8 +159,8 @@ fn refusals() {
         a?b  =>  ! expected `:`, but the text ends
         a,b  =>  ! expected the end of the expression, but found `,` | give each value as an argument of its own
         a[..2]  =>  ! expected a value, but found `..` | write `a[i]`, or `a[i..j]` for a slice
-        @x  =>  ! expected a value, but found `@` | `@` goes only in `@entry(EXPR)` and `NAME@FILE`
-        $  =>  ! `$` needs a name after it, as in `$pid`
+        @x  =>  ! expected a value, but found `@x` | `@` goes only in `@entry(EXPR)` and `NAME@FILE`
+        $  =>  ! `$` needs a name after it
         i++  =>  ! `++` would change a value, and bprobe only reads | for two signs in a row, put a space between them
         'ab'  =>  ! single quotes hold a character of one byte | a string goes in double quotes
         "a  =>  ! this quote is never closed
@@ -191,8 +193,8 @@ fn an_error_points_at_the_text() {
 #[test]
 fn a_range_takes_in_parentheses() {
     let expr = parse_argument("n= (a).b :u8", &|_| false).unwrap().expr;
-    let ExprKind::Member { of, name_range, .. } = expr.kind else { panic!("{expr:?}") };
-    assert_eq!((expr.range, of.range, name_range), (3..8, 3..6, 7..8));
+    let ExprKind::Member { of, name_mark, .. } = expr.kind else { panic!("{expr:?}") };
+    assert_eq!((expr.mark.range, of.mark.range, name_mark.range), (3..8, 3..6, 7..8));
 }
 
 #[test]
@@ -274,7 +276,7 @@ proptest! {
     fn any_text_gives_a_tree_or_an_error(text in FRAGMENTS) {
         match parse_argument(&text, &|name| name == "T") {
             Ok(argument) => {
-                prop_assert!(text.get(argument.expr.range).is_some());
+                prop_assert!(text.get(argument.expr.mark.range).is_some());
                 prop_assert!(parse_argument(&text, &|_| false).is_ok());
             }
             Err(error) => prop_assert!(error.to_plain_text().starts_with("error: ")),

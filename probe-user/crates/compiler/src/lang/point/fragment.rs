@@ -112,6 +112,10 @@ impl<'a> Fragment<'a> {
     }
 
     pub(super) fn error(self, message: impl Display) -> Error {
-        Error::request(message).at(self.start..self.start + self.text.len())
+        self.blame(Error::request(message))
+    }
+
+    pub(super) fn blame(self, error: Error) -> Error {
+        error.at(self.start..self.start + self.text.len())
     }
 }

@@ -1,6 +1,6 @@
 //! Reads a probe point from the outside in: pattern, modifier, line or offset, then the name.
 
-use probe_host::error::Result;
+use probe_host::error::{Error, Result};
 
 use super::fragment::Fragment;
 use super::{CodePlace, FunctionName, Modifier, Point, StaticKind, Within};
@@ -19,6 +19,33 @@ impl Point {
             .and_then(|mask| point(Fragment::new(text, &mask)))
             .map_err(|error| error.within(text))
     }
+
+    /// The return of the function that this point names.
+    pub(crate) fn at_return(self) -> Result<Self> {
+        let place = match self {
+            Self::Code { place, modifier: None | Some(Modifier::Return) } => Some(place),
+            Self::Static { .. } => return Err(static_has_no_code()),
+            _ => None,
+        };
+        let place = match place {
+            Some(CodePlace::Function(name, Within::Entry | Within::Offset(0))) => {
+                CodePlace::Function(name, Within::Entry)
+            }
+            Some(address @ CodePlace::Address(_)) => address,
+            _ => {
+                return Err(Error::request(
+                    "`%return` goes with a function, not with a line or an offset",
+                )
+                .hint("write `FUNC%return`; to see what a line did, use `%next`"));
+            }
+        };
+        Ok(Self::Code { place, modifier: Some(Modifier::Return) })
+    }
+}
+
+fn static_has_no_code() -> Error {
+    Error::request("a tracepoint or marker has no lines, offsets or returns")
+        .hint("write `provider:name` alone; a C++ name takes `::`")
 }
 
 fn point(whole: Fragment<'_>) -> Result<Point> {
@@ -56,19 +83,17 @@ fn point(whole: Fragment<'_>) -> Result<Point> {
     if name.split_at_lone_colon().is_some() && !is_file(name) {
         let point = static_point(name)?;
         if modifier.is_some() || within != Within::Entry {
-            return Err(whole
-                .error("a tracepoint or marker has no lines, offsets or returns")
-                .hint("write `provider:name` alone; a C++ name takes `::`"));
+            return Err(whole.blame(static_has_no_code()));
         }
         return Ok(point);
     }
-    if modifier == Some(Modifier::Return) && !matches!(within, Within::Entry | Within::Offset(0)) {
-        return Err(whole
-            .error("`%return` goes with a function, not with a line or an offset")
-            .hint("write `FUNC%return`; to see what a line did, use `%next`"));
+    let place = place(name, within)?;
+    match modifier {
+        Some(Modifier::Return) => {
+            Point::Code { place, modifier: None }.at_return().map_err(|error| whole.blame(error))
+        }
+        _ => Ok(Point::Code { place, modifier }),
     }
-    let within = if modifier == Some(Modifier::Return) { Within::Entry } else { within };
-    Ok(Point::Code { place: place(name, within)?, modifier })
 }
 
 /// The kernel writes a place in an oops or a stack as `f+0x5/0x370`, with the function's size last.

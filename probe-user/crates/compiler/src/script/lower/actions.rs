@@ -12,11 +12,9 @@ use probe_host::error::{Error, Result, with_article};
 use probe_host::escape::harmless;
 use probe_host::printf_format::conversions;
 
-use super::types::Ty;
-use super::value::Value;
 use super::{Handler, effort};
-use crate::script::ast::{self, ExprKind};
-use crate::values::{Captured, Form, Operand, guarded};
+use crate::lang::ast::{self, ExprKind};
+use crate::values::{Captured, Form, FrontEnd, Operand, Ty, Value, guarded};
 
 /// How many arguments `join` shows.
 const JOINED: u64 = 16;
@@ -86,16 +84,10 @@ impl Handler<'_> {
         Ok(body)
     }
 
-    /// A text that is printed as it stands. One that the traced binary supplies is made harmless.
-    pub(super) fn format(&mut self, expr: &ast::Expr) -> Result<String> {
-        let text = self.literal(expr)?;
-        Ok(if is_written_out(expr) { text } else { harmless(&text).into_owned() })
-    }
-
     /// A value to print. A string in quotes keeps its escapes, which any other loses.
     fn printed(&mut self, expr: &ast::Expr) -> Result<Value> {
         if matches!(&expr.kind, ExprKind::String(_)) {
-            let text = self.literal(expr)?;
+            let text = self.call_argument(expr)?.literal(&mut self.lowerer)?;
             if harmless(&text) != text {
                 return Ok(Value::Word(Ty::rendered(Rendering::Verbatim { text }), Expr::Const(0)));
             }
@@ -119,10 +111,15 @@ impl Handler<'_> {
         }
         let mut argument = |(letter, expr): (char, &ast::Expr)| {
             let value = if letter == 's' { self.printed(expr)? } else { self.value(expr)? };
-            let ty = self.type_of(&value)?;
+            if let ('s', Value::Object(Operand { form: Form::Slice(_) | Form::Caller, .. })) =
+                (letter, &value)
+            {
+                return Ok((value, expr.mark.label()));
+            }
+            let ty = self.lowerer.type_of(&value)?;
             let value = match (letter, &ty) {
                 ('s', Ty::Pointer(target, _)) if target.is_char() => {
-                    Value::Object(self.operand(value)?)
+                    Value::Object(self.lowerer.operand(value)?)
                 }
                 ('s', Ty::Int { .. } | Ty::Literal | Ty::Pointer(..)) => {
                     return Err(Error::request(format!(
@@ -139,9 +136,13 @@ impl Handler<'_> {
                     ))
                     .hint("wrap it in buf()"));
                 }
-                _ => self.number(value).map(|(ty, number)| Value::Word(ty, number)).map_err(
-                    |error| error.hint(format!("%{letter} prints a number; %s prints the rest")),
-                )?,
+                _ => {
+                    self.lowerer.number(value).map(|(ty, number)| Value::Word(ty, number)).map_err(
+                        |error| {
+                            error.hint(format!("%{letter} prints a number; %s prints the rest"))
+                        },
+                    )?
+                }
             };
             Ok((value, expr.mark.label()))
         };
@@ -163,7 +164,7 @@ impl Handler<'_> {
     /// The strings of an `argv`.
     fn strings_up_to_null(&mut self, list: &ast::Expr) -> Result<Value> {
         let (ty, address) = self.integer(list)?;
-        let (space, mut steps) = (self.address_space(&ty), Vec::new());
+        let (space, mut steps) = (self.lowerer.address_space(&ty), Vec::new());
         let builder = &mut self.lowerer.builder;
         let (start, count) = (builder.local(), builder.local());
         steps.extend([
@@ -202,7 +203,8 @@ impl Handler<'_> {
         let start = self.lowerer.builder.buffer(4);
         let (mut fields, mut body) = (Vec::new(), Vec::new());
         for (index, (value, what)) in values.into_iter().enumerate() {
-            let Captured { slot, body: steps } = self.argument(value, start.buffer, &what)?;
+            let Captured { slot, body: steps } =
+                self.record_argument(value, start.buffer, &what)?;
             self.spend(effort::of_slot(&slot) + effort::of_statements(&steps))?;
             fields.push(Field { name: index.to_string(), slot });
             body.extend(steps);
@@ -216,17 +218,17 @@ impl Handler<'_> {
     }
 
     /// An absent argument doesn't stop the action: it is shown with its reason.
-    fn argument(&mut self, value: Value, record: BufferId, what: &str) -> Result<Captured> {
+    fn record_argument(&mut self, value: Value, record: BufferId, what: &str) -> Result<Captured> {
         if let Value::Object(operand) = &value {
             return self.lowerer.capture(operand, record, what);
         }
-        let value = self.with_text_read(value)?;
-        let ty = self.type_of(&value)?;
+        let value = self.lowerer.with_text_read(value)?;
+        let ty = self.lowerer.type_of(&value)?;
         let (status, span) = (
             self.lowerer.builder.extend(record, 1, 1),
             self.lowerer.builder.extend(record, ty.size(), 8),
         );
-        let mut steps = self.store(value, &ty, span)?;
+        let mut steps = self.lowerer.store(value, &ty, span)?;
         if matches!(ty, Ty::Tuple(_)) {
             steps.insert(0, Stmt::Fill(span, Vec::new()));
         }
@@ -236,16 +238,5 @@ impl Handler<'_> {
             slot: Slot { status: Some(status.offset), ..slot },
             body: vec![guarded(&mut self.lowerer.builder, what, steps, status)],
         })
-    }
-}
-
-/// Whether it can only be a string of the script's own.
-fn is_written_out(expr: &ast::Expr) -> bool {
-    match &expr.kind {
-        ExprKind::String(_) => true,
-        ExprKind::Conditional { then, otherwise, .. } => {
-            is_written_out(then) && is_written_out(otherwise)
-        }
-        _ => false,
     }
 }

@@ -6,8 +6,8 @@ use probe_host::error::{Error, Result};
 
 use super::Handler;
 use super::map_types::{Held, measure_of};
-use super::types::Ty;
-use crate::script::ast;
+use crate::lang::ast;
+use crate::values::{FrontEnd, Ty};
 
 const MAX_LINEAR_BUCKETS: u64 = 1000;
 

@@ -6,10 +6,8 @@ use probe_host::error::{Error, Result};
 use super::Handler;
 use super::aggregations::figure_of;
 use super::statements::skippable;
-use super::types::Ty;
-use super::value::Value;
-use crate::lang::ast::Binary;
-use crate::script::ast::{self, ExprKind, Mark};
+use crate::lang::ast::{self, Binary, ExprKind, Mark};
+use crate::values::{FrontEnd, Ty, Value};
 
 /// What is read and then written.
 #[derive(Clone, Copy)]
@@ -86,13 +84,13 @@ impl Handler<'_> {
         let steps = self.change(place, op, amount, mark)?;
         let mut value = self.read_target(place)?;
         if gives_old {
-            let (ty, (back, amount)) = (self.type_of(&value)?, step_by(-by));
-            value = self.binary(back, value, amount)?;
+            let (ty, (back, amount)) = (self.lowerer.type_of(&value)?, step_by(-by));
+            value = self.lowerer.binary(back, value, amount)?;
             if let Ty::Int { bits, signed } = ty {
-                value = Value::Word(ty, self.number(value)?.1.extend(bits, signed));
+                value = Value::Word(ty, self.lowerer.number(value)?.1.extend(bits, signed));
             }
         }
-        self.after(value, [fill, steps].concat())
+        self.lowerer.after(value, [fill, steps].concat())
     }
 
     /// With the statements that work out its key.
@@ -127,7 +125,7 @@ impl Handler<'_> {
             return Ok(vec![add]);
         }
         let old = self.read_target(target)?;
-        let new = self.binary(op, old, value)?;
+        let new = self.lowerer.binary(op, old, value)?;
         match target {
             Target::Variable(name) => self.assign_variable(name, new, &mark.label()),
             Target::Row { map, key } => {

@@ -10,9 +10,9 @@ use probe_host::error::{Error, Result};
 use rustc_hash::FxHashMap;
 
 use crate::lang::ast::{BaseType, Derived, TypeName};
+use crate::lang::limits::{MAX_DEFINITION_DEPTH, too_many};
 use crate::places::Spot;
 use crate::script::ast::{Definition, MemberDefinition, Script};
-use crate::script::limits::{MAX_DEFINITION_DEPTH, too_many};
 use crate::values::{Lowerer, Surroundings, derived_from};
 
 #[derive(Default)]

@@ -7,8 +7,7 @@ use probe_common::plan::Stmt;
 use probe_common::record::{Shape, Slot};
 use probe_host::error::{Error, Result};
 
-use super::value::Value;
-use crate::script::limits::{MAX_STEPS, MAX_STEPS_AT_ALL_SITES};
+use crate::lang::limits::{MAX_STEPS, MAX_STEPS_AT_ALL_SITES};
 
 #[derive(Default)]
 pub(super) struct Effort {
@@ -59,17 +58,6 @@ impl Effort {
 
 pub(super) fn of_statements(body: &[Stmt]) -> usize {
     body.iter().map(Stmt::node_count).sum()
-}
-
-pub(super) fn of_value(value: &Value) -> usize {
-    match value {
-        Value::Word(_, word) => word.node_count(),
-        Value::Object(operand) => operand.location.node_count(),
-        Value::Stored(ty, _, fill) => ty.part_count() + of_statements(fill),
-        Value::Tuple(parts) => parts.iter().map(of_value).sum(),
-        Value::Function(_) => 0,
-        Value::Nothing(body) => of_statements(body),
-    }
 }
 
 pub(super) fn of_slot(slot: &Slot) -> usize {

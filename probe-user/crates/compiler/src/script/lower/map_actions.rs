@@ -7,9 +7,8 @@ use probe_common::site_info::SiteKind;
 use probe_host::error::Result;
 
 use super::Handler;
-use super::types::Ty;
-use super::value::Value;
-use crate::script::ast::{self, ExprKind, StmtKind};
+use crate::lang::ast::{self, ExprKind, StmtKind};
+use crate::values::{FrontEnd, Ty, Value};
 
 /// How far a `print` looks ahead, so that a long block costs no more than its length.
 const FARTHEST: usize = 256;

@@ -7,8 +7,8 @@ use probe_common::record::{Shape, Slot};
 use probe_host::error::{Error, Result};
 
 use super::map_actions::make_rotate;
-use super::types::Ty;
 use super::{Handler, Program};
+use crate::values::Ty;
 
 #[derive(Clone, Default)]
 pub(super) struct MapType {

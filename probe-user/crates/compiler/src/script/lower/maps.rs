@@ -8,10 +8,8 @@ use probe_host::error::{Error, Result, with_article};
 
 use super::Handler;
 use super::map_types::{Held, measure_of};
-use super::types::Ty;
-use super::value::Value;
-use crate::lang::ast::Binary;
-use crate::script::ast;
+use crate::lang::ast::{self, Binary};
+use crate::values::{FrontEnd, Ty, Value};
 
 /// A loop over a map's rows that still lacks its body.
 pub(super) struct EachRow(TableId, BufferId, BufferId);
@@ -29,8 +27,8 @@ impl Handler<'_> {
         key: Option<&ast::Expr>,
     ) -> Result<(BufferId, Vec<Stmt>)> {
         let value = key.map_or(Ok(Value::Tuple(Vec::new())), |key| self.value(key))?;
-        let value = self.with_text_read(value)?;
-        let (own, known) = (self.type_of(&value)?, self.map_type(name)?.key.clone());
+        let value = self.lowerer.with_text_read(value)?;
+        let (own, known) = (self.lowerer.type_of(&value)?, self.map_type(name)?.key.clone());
         let ty = self.widen(known.as_ref(), &own).ok_or_else(|| {
             let spell = |ty: &Ty| {
                 if ty.size() == 0 {
@@ -46,7 +44,7 @@ impl Handler<'_> {
             ))
         })?;
         self.map_type(name)?.key = Some(ty.clone());
-        let (span, fill) = self.fresh_copy(value, &ty)?;
+        let (span, fill) = self.lowerer.fresh_copy(value, &ty)?;
         Ok((span.buffer, fill))
     }
 
@@ -61,7 +59,7 @@ impl Handler<'_> {
         match held.ok_or_else(|| Error::request(format!("`{name}` has no type yet")))? {
             Held::Plain(ty) => {
                 let row = self.lowerer.builder.buffer(ty.size().max(8));
-                Ok((row.buffer, Value::load(ty, row, fill(row))))
+                Ok((row.buffer, Value::in_buffer(ty, row, fill(row))))
             }
             Held::Measured { function, kind, figure, input } => {
                 let measure = measure_of(kind, &input);
@@ -139,9 +137,9 @@ impl Handler<'_> {
     /// A buffer with the value as the map holds it, once the statements have run.
     pub(super) fn row_for(&mut self, name: &str, value: Value) -> Result<(Span, Vec<Stmt>)> {
         // A row outlives the hit, and the bytes of a Go or Rust string may not.
-        let value = self.with_text_read(value)?;
-        let ty = self.hold_plain(name, &self.type_of(&value)?)?;
-        self.fresh_copy(value, &ty)
+        let value = self.lowerer.with_text_read(value)?;
+        let ty = self.hold_plain(name, &self.lowerer.type_of(&value)?)?;
+        self.lowerer.fresh_copy(value, &ty)
     }
 
     pub(super) fn store_row(&mut self, name: &str, key: BufferId, row: Span) -> Result<Stmt> {
@@ -203,7 +201,7 @@ impl Handler<'_> {
             (self.each_row(name)?, self.row_value(name, |_| Vec::new())?);
         Ok(Some((
             EachRow(table, key.buffer, row),
-            Value::Tuple(vec![Value::load(key_type, key, Vec::new()), value]),
+            Value::Tuple(vec![Value::in_buffer(key_type, key, Vec::new()), value]),
         )))
     }
 

@@ -4,10 +4,8 @@
 //! lowered again until the types stop growing, and the last plan counts.
 
 mod actions;
-mod addresses;
 mod aggregations;
 mod assignments;
-mod builtins;
 mod definitions;
 mod effort;
 mod expressions;
@@ -15,16 +13,11 @@ mod functions;
 mod map_actions;
 mod map_types;
 mod maps;
-mod network;
-mod operators;
-mod paths;
+mod names;
 mod points;
 mod stacks;
 mod statements;
-mod strings;
-mod types;
 mod usage;
-mod value;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -42,12 +35,14 @@ use rustc_hash::FxHashMap;
 use statements::Loops;
 use variables::{Variable, VariableKey, VariableType};
 
-use super::ast::{Mark, Script};
-use super::limits::{MAX_STRING_LEN, weight};
+use super::ast::Script;
 use crate::compile::Compiled;
+use crate::lang::Dialect;
+use crate::lang::ast::Mark;
+use crate::lang::limits::{MAX_STRING_LEN, weight};
 use crate::places::Targets;
 use crate::spans::install;
-use crate::values::{Limits, Lowerer, Surroundings};
+use crate::values::{FrontEnd, Limits, Lowerer, Surroundings};
 
 /// Types only ever widen, and real scripts settle in two or three rounds.
 const MAX_ROUNDS: usize = 16;
@@ -116,7 +111,7 @@ pub fn compile(script: &Script, targets: &Targets, options: Options) -> Result<C
         .map(|size| size.saturating_sub(1).clamp(1, MAX_STRING_LEN as u32)));
     let limits =
         Limits { max_string: max_string.unwrap_or(DEFAULT_MAX_STRING), ..Limits::default() };
-    let around = Surroundings { targets, limits, shadowed: &[] };
+    let around = Surroundings { targets, limits, dialect: Dialect::Script, shadowed: &[] };
     let sites = points::resolve(script, targets, options)?;
     let program = Program {
         script,

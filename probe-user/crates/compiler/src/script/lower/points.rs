@@ -9,8 +9,10 @@ use rustc_hash::FxHashSet;
 
 use super::Options;
 use crate::compile::check_site_count;
+use crate::lang::ast::Mark;
+use crate::lang::point::{Point, StaticKind};
 use crate::places::{self, Inlines, Source, Spot, Targets};
-use crate::script::ast::{AttachPoint, Mark, MissingProbes, Probe, Script};
+use crate::script::ast::{AttachPoint, MissingProbes, Probe, Script};
 
 pub(super) struct ScriptSite<'a> {
     pub(super) probe: &'a Probe,
@@ -78,8 +80,13 @@ fn place(spot: &Spot) -> Option<impl Hash + Eq + use<>> {
 
 fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Spot>> {
     let single = |kind, trigger| Ok(vec![Spot::of_trigger(mark.label(), kind, trigger)]);
-    // The point in the syntax of `attach`, and the binary or module that a site's name holds.
-    let (target, text, within) = match point {
+    let of_static = |kind, provider: &str, name: &str| {
+        let point =
+            Point::Static { kind: Some(kind), provider: provider.into(), name: name.into() };
+        (point, format!("{provider}:{name}"))
+    };
+    // `within` is the binary or the module, which is part of each site's name.
+    let (target, (place, label), within) = match point {
         AttachPoint::Begin => return single(SiteKind::Begin, Trigger::Begin),
         AttachPoint::End => return single(SiteKind::End, Trigger::End),
         &AttachPoint::Interval { period_ns } => {
@@ -89,16 +96,18 @@ fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Spot
             return single(SiteKind::Timer, Trigger::Timer { period_ns });
         }
         AttachPoint::RawTracepoint { name } => {
-            let (text, kernel) = (format!("tracepoint:*:{name}"), targets.whole_kernel()?);
-            let events = places::resolve(&text, &kernel, Inlines::Default)?;
+            let (point, label) = of_static(StaticKind::Tracepoint, "*", name);
+            let events =
+                places::resolve_point(point, &label, &targets.whole_kernel()?, Inlines::Default)?;
             return Ok(events.into_iter().filter_map(raw_tracepoint).collect());
         }
         AttachPoint::Tracepoint { group, name } => {
-            (targets.whole_kernel()?, format!("tracepoint:{group}:{name}"), None)
+            (targets.whole_kernel()?, of_static(StaticKind::Tracepoint, group, name), None)
         }
         AttachPoint::Marker { binary, provider, name } => {
-            let (binary, text) = (binary.as_deref(), format!("%{provider}:{name}"));
-            (targets.select(binary, None)?, text, binary.or(Some("")))
+            let (binary, marker) =
+                (binary.as_deref(), of_static(StaticKind::Marker, provider, name));
+            (targets.select(binary, None)?, marker, binary.or(Some("")))
         }
         AttachPoint::Code { provider, binary, module, point } => {
             let module = module.as_deref().filter(|module| *module != "vmlinux");
@@ -106,17 +115,20 @@ fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Spot
                 None if provider.is_in_kernel() => targets.whole_kernel()?,
                 _ => targets.select(binary.as_deref(), module)?,
             };
-            let suffix = if provider.is_return() { "%return" } else { "" };
-            (target, format!("{point}{suffix}"), binary.as_deref().or(module))
+            let place = Point::parse(point)?;
+            let place = if provider.is_return() { place.at_return()? } else { place };
+            (target, (place, point.clone()), binary.as_deref().or(module))
         }
     };
     let named = |spot: Spot| {
-        let own = spot.probe.trim_start_matches('%').trim_start_matches("tracepoint:");
-        let parts = [Some(point.kind()), within, Some(own.trim_end_matches("%return"))];
+        let parts = [Some(point.kind()), within, Some(spot.probe.as_str())];
         let probe = parts.into_iter().flatten().collect::<Vec<_>>().join(":");
         Spot { probe, ..spot }
     };
-    Ok(places::resolve(&text, &target, Inlines::Default)?.into_iter().map(named).collect())
+    Ok(places::resolve_point(place, &label, &target, Inlines::Default)?
+        .into_iter()
+        .map(named)
+        .collect())
 }
 
 fn raw_tracepoint(event: Spot) -> Option<Spot> {

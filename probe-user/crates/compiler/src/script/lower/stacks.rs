@@ -5,10 +5,9 @@ use probe_common::plan::PlanBuilder;
 use probe_common::plan::{Side, Stmt};
 use probe_common::record::Shape;
 
-use super::types::Ty;
-use super::value::Value;
 use super::{Handler, Program};
 use crate::compile::{StackWriter, interned_shape};
+use crate::values::{Ty, Value};
 
 impl Program<'_> {
     fn stack_shape(&self, plan: &mut PlanBuilder, side: Side) -> Shape {

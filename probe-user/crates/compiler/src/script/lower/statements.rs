@@ -8,12 +8,10 @@ use probe_host::error::{Error, Result};
 
 use super::assignments::step_by;
 use super::map_actions::Fusion;
-use super::types::Ty;
-use super::value::Value;
 use super::{Handler, effort};
-use crate::lang::ast::TypeName;
-use crate::script::ast::{self, ExprKind, Mark, StmtKind};
-use crate::script::limits::{MAX_LOOP_DEPTH, MAX_NESTED_TURNS, MAX_TURNS};
+use crate::lang::ast::{self, ExprKind, Mark, StmtKind, TypeName};
+use crate::lang::limits::{MAX_LOOP_DEPTH, MAX_NESTED_TURNS, MAX_TURNS};
+use crate::values::{FrontEnd, Ty, Value};
 
 /// A loop whose count comes at run time gets as many turns as an old kernel's verifier can follow.
 const LOOP_BUDGET: usize = 100_000;
@@ -151,7 +149,7 @@ impl Handler<'_> {
     ) -> Result<Vec<Stmt>> {
         let value = value.map(|value| self.value(value)).transpose()?;
         let declared = ty.map(|name| self.declared_type(name)).transpose()?;
-        let from_value = value.as_ref().map(|value| self.type_of(value)).transpose()?;
+        let from_value = value.as_ref().map(|value| self.lowerer.type_of(value)).transpose()?;
         let mut steps = match declared {
             Some(ty) => self.declare_as(name, ty)?,
             None => self.declare(name, from_value)?,

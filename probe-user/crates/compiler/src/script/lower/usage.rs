@@ -3,9 +3,10 @@
 use probe_host::error::Error;
 
 use super::aggregations::figure_of;
+use crate::values::{builtin_names, wrong_arguments};
 
-/// Each function, with how it is called.
-const USAGES: [&str; 41] = [
+/// Each function that only scripts have, with how it is called.
+const USAGES: [&str; 14] = [
     "assert(CONDITION, MESSAGE)",
     "printf(FORMAT, ...)",
     "errorf(FORMAT, ...)",
@@ -20,33 +21,6 @@ const USAGES: [&str; 41] = [
     "time([FORMAT])",
     "cat(PATH, ...)",
     "join(ARGV[, SEPARATOR])",
-    "str(ADDRESS[, LENGTH])",
-    "buf(ADDRESS[, LENGTH])",
-    "strlen(STRING)",
-    "strncmp(A, B, LENGTH)",
-    "strcontains(STRING, PART)",
-    "strerror(NUMBER)",
-    "strftime(FORMAT, NSECS)",
-    "syscall_name(NUMBER)",
-    "signal_name(NUMBER)",
-    "cgroup_path(ID)",
-    "cgroupid(PATH)",
-    "ntop([FAMILY, ]ADDRESS)",
-    "pton(TEXT)",
-    "macaddr(ADDRESS)",
-    "bswap(INTEGER)",
-    "ksym(ADDRESS)",
-    "usym(ADDRESS)",
-    "kaddr(NAME)",
-    "uaddr(NAME)",
-    "kptr(ADDRESS)",
-    "uptr(ADDRESS)",
-    "reg(NAME)",
-    "path(POINTER[, LENGTH])",
-    "entry(VALUE)",
-    "nsecs()",
-    "pid([curr_ns|init])",
-    "tid([curr_ns|init])",
 ];
 
 pub(super) fn bad_call(name: &str) -> Error {
@@ -62,11 +36,14 @@ pub(super) fn bad_call(name: &str) -> Error {
                 .hint(format!("write `@name = {name}(...)`"))
         }
         _ => match USAGES.into_iter().find(|usage| function(usage) == name) {
-            Some(usage) => Error::request(format!("{name}() doesn't take these arguments"))
-                .hint(format!("write {usage}")),
+            Some(usage) => wrong_arguments(name, usage),
             None => Error::request(format!("there is no function or macro `{name}`")).suggest(
                 name,
-                USAGES.map(function).into_iter().chain(["count", "sum", "hist", "lhist", "stats"]),
+                USAGES
+                    .map(function)
+                    .into_iter()
+                    .chain(builtin_names())
+                    .chain(["count", "sum", "hist", "lhist", "stats"]),
             ),
         },
     }

@@ -7,10 +7,8 @@ use probe_common::plan::{BinaryOp, Counter, Expr, LocalId, Span, Stmt};
 use probe_host::error::{Error, Result, with_article};
 
 use super::Handler;
-use super::types::Ty;
-use super::value::Value;
-use crate::script::limits::{MAX_VARIABLES, too_many};
-use crate::values::possible_absences;
+use crate::lang::limits::{MAX_VARIABLES, too_many};
+use crate::values::{Ty, Value, possible_absences};
 
 /// The site, and how many variables it has declared before.
 pub(super) type VariableKey = (u32, u32);
@@ -80,7 +78,7 @@ impl Handler<'_> {
     fn fitted(&self, name: &str, value: Value) -> Result<Value> {
         let declared = self.find(name).and_then(|at| self.variables[at].declared.clone());
         let Some(ty @ Ty::Int { bits, signed }) = declared else { return Ok(value) };
-        let (_, number) = self.number(value)?;
+        let (_, number) = self.lowerer.number(value)?;
         let (known, wrapped) = (number.as_const(), number.extend(bits, signed));
         match known.filter(|known| wrapped.as_const() != Some(*known)) {
             Some(known) => {
@@ -97,7 +95,7 @@ impl Handler<'_> {
 
     /// A variable that stands for what the loop has put in a local or a buffer.
     pub(super) fn bind(&mut self, name: &str, value: Value, what: &str) -> Result<Vec<Stmt>> {
-        let ty = self.type_of(&value)?;
+        let ty = self.lowerer.type_of(&value)?;
         Ok([self.declare(name, Some(ty))?, self.assign_variable(name, value, what)?].concat())
     }
 
@@ -152,7 +150,7 @@ impl Handler<'_> {
         what: &str,
     ) -> Result<Vec<Stmt>> {
         let value = self.fitted(name, value)?;
-        let own = self.type_of(&value)?;
+        let own = self.lowerer.type_of(&value)?;
         let is_new = self.find(name).is_none();
         let start = if is_new { self.declare(name, Some(own.clone()))? } else { Vec::new() };
         let at = self.find(name).unwrap_or_default();
@@ -179,11 +177,11 @@ impl Handler<'_> {
         };
         let mut body = match (home, value) {
             (Home::Local(local), Value::Word(_, value)) => vec![Stmt::Set(local, value)],
-            (Home::Local(local), value) => vec![Stmt::Set(local, self.number(value)?.1)],
-            (Home::Buffer(span), value) if is_new => self.store(value, &ty, span)?,
+            (Home::Local(local), value) => vec![Stmt::Set(local, self.lowerer.number(value)?.1)],
+            (Home::Buffer(span), value) if is_new => self.lowerer.store(value, &ty, span)?,
             // The new value may be made from the old.
             (Home::Buffer(to), value) => {
-                let (from, fill) = self.fresh_copy(value, &ty)?;
+                let (from, fill) = self.lowerer.fresh_copy(value, &ty)?;
                 [fill, vec![Stmt::Copy { to, from: from.part(0, to.len) }]].concat()
             }
         };

@@ -2,10 +2,11 @@
 
 use probe_host::error::{Error, Result};
 
-use super::cursor::Parser;
-use super::lexer::Token;
 use super::unsupported;
+use crate::lang::ast::ExprKind;
 use crate::lang::excerpt;
+use crate::lang::lexer::Token;
+use crate::lang::parser::Parser;
 use crate::script::ast::{Config, MissingProbes};
 
 const OBEYED: [&str; 5] =
@@ -84,8 +85,10 @@ impl Parser<'_> {
     fn setting_value(&mut self) -> Result<String> {
         let value = match self.peek(0) {
             Token::Word(word) => word.to_lowercase(),
-            Token::String(bytes) => String::from_utf8_lossy(bytes).to_lowercase(),
-            Token::Integer(value) => value.to_string(),
+            Token::Literal(ExprKind::String(bytes)) => {
+                String::from_utf8_lossy(bytes).to_lowercase()
+            }
+            Token::Literal(ExprKind::Integer { value, .. }) => value.to_string(),
             _ => return Err(self.expected("the setting's value")),
         };
         self.skip(1);

@@ -5,8 +5,9 @@ use std::rc::Rc;
 use probe_host::error::{Error, Result};
 use rustc_hash::FxHashMap;
 
-use super::lexer::{Placed, Token};
-use crate::script::limits::{MAX_DEPTH, MAX_EXPANSION, too_deep};
+use crate::lang::ast::ExprKind;
+use crate::lang::lexer::{Placed, Token};
+use crate::lang::limits::{MAX_DEPTH, MAX_EXPANSION, too_deep};
 
 pub(super) struct Define<'a> {
     pub(super) parameters: Option<Vec<&'a str>>,
@@ -24,7 +25,10 @@ pub(super) struct Defines<'a> {
 impl<'a> Defines<'a> {
     pub(super) fn new(made: usize) -> Self {
         let mut all = Self { by_name: FxHashMap::default(), active: Vec::new(), depth: 0, made };
-        all.insert("BPFTRACE_HAVE_BTF", Define { parameters: None, body: vec![Token::Integer(1)] });
+        all.insert(
+            "BPFTRACE_HAVE_BTF",
+            Define { parameters: None, body: vec![Token::Literal(ExprKind::long(1))] },
+        );
         all
     }
 

@@ -3,13 +3,13 @@
 use probe_binary::types::Tag;
 use probe_host::error::{Error, Result};
 
-use super::cursor::Parser;
 use super::item::Items;
-use super::lexer::Token;
 use super::unsupported;
-use crate::lang::ast::{BaseType, Binary, Derived, TypeName, Unary};
-use crate::script::ast::{Definition, Expr, ExprKind, MemberDefinition};
-use crate::script::limits::{MAX_MEMBERS, too_many};
+use crate::lang::ast::{BaseType, Binary, Derived, Expr, ExprKind, TypeName, Unary};
+use crate::lang::lexer::Token;
+use crate::lang::limits::{MAX_MEMBERS, too_many};
+use crate::lang::parser::Parser;
+use crate::script::ast::{Definition, MemberDefinition};
 use crate::values::plan_op;
 
 impl Parser<'_> {
@@ -118,7 +118,7 @@ impl Parser<'_> {
 
 fn fold(expr: &Expr, items: &Items) -> Option<i64> {
     match &expr.kind {
-        ExprKind::Integer(value) => Some(value.cast_signed()),
+        ExprKind::Integer { value, .. } => Some(value.cast_signed()),
         ExprKind::Name(name) => items.enumerators.get(name).copied(),
         ExprKind::Unary(Unary::Plus, of) => fold(of, items),
         ExprKind::Unary(Unary::Negate, of) => fold(of, items).map(i64::wrapping_neg),

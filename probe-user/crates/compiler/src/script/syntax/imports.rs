@@ -8,13 +8,13 @@ use probe_host::error::{Doing, Error, Result};
 use probe_host::sys::inputs;
 use rustc_hash::FxHashSet;
 
-use super::cursor::Parser;
 use super::item::Items;
-use super::{Parameters, unsupported};
-use crate::lang::{excerpt, text_file};
-use crate::script::ast::{Mark, SourceFile};
+use super::{Parameters, preprocess, unsupported};
+use crate::lang::ast::{Mark, SourceFile};
+use crate::lang::limits::{MAX_IMPORT_DEPTH, MAX_SCRIPT_LEN};
+use crate::lang::parser::Parser;
+use crate::lang::{Dialect, excerpt, text_file};
 use crate::script::library::HELPERS;
-use crate::script::limits::{MAX_IMPORT_DEPTH, MAX_TEXT_LEN};
 
 struct ScriptLoader<'p> {
     parameters: &'p Parameters,
@@ -37,13 +37,15 @@ pub(super) fn read_all(source: SourceFile, parameters: &Parameters) -> Result<It
 impl ScriptLoader<'_> {
     fn read(&mut self, source: SourceFile, folder: Option<&Path>, depth: usize) -> Result<()> {
         self.text_len += source.text.len();
-        if self.text_len > MAX_TEXT_LEN {
+        if self.text_len > MAX_SCRIPT_LEN {
             return Err(source.name.iter().fold(too_long(), Error::in_origin));
         }
         let file = Rc::new(source);
         let start = Mark { file: Rc::clone(&file), range: 0..0 };
-        let mut parser =
-            Parser::new(&file, &mut self.expanded_tokens).map_err(|error| start.blame(error))?;
+        let tokens = preprocess::tokenize(&file.text, &mut self.expanded_tokens)
+            .map_err(|error| start.blame(error))?;
+        // A script is parsed before its sites are known, so `(name) - 1` is never a cast.
+        let mut parser = Parser::new(&file, tokens, Dialect::Script, &|_| false);
         while let Some((name, mark)) =
             parser.items(&mut self.items, self.parameters).map_err(|error| start.blame(error))?
         {
@@ -94,11 +96,11 @@ impl ScriptLoader<'_> {
 
 /// The text of a script or an import.
 pub fn read_text(name: &str, file: impl Read) -> Result<String> {
-    text_file::read(name, file, MAX_TEXT_LEN)
+    text_file::read(name, file, MAX_SCRIPT_LEN)
 }
 
 fn too_long() -> Error {
-    let megabytes = MAX_TEXT_LEN >> 20;
+    let megabytes = MAX_SCRIPT_LEN >> 20;
     Error::request(format!("the script is longer than {megabytes} MB, with its imports"))
         .hint("check that this is the right file")
 }

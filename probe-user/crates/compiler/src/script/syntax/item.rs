@@ -3,13 +3,14 @@
 use probe_host::error::{Error, Result};
 use rustc_hash::FxHashMap;
 
-use super::cursor::Parser;
-use super::expression::is_parameter;
-use super::lexer::Token;
 use super::{Parameters, point, unsupported};
+use crate::lang::ast::{Expr, ExprKind, Mark};
 use crate::lang::excerpt;
-use crate::script::ast::{AttachPoint, Expr, MapDeclaration, Mark, Probe, Script};
-use crate::script::limits::{MAX_MACRO_PARAMETERS, MAX_MAPS, MAX_NAMESAKES, too_many};
+use crate::lang::lexer::Token;
+use crate::lang::limits::{MAX_MACRO_PARAMETERS, MAX_MAPS, MAX_NAMESAKES, too_many};
+use crate::lang::parser::Parser;
+use crate::lang::parser::is_parameter;
+use crate::script::ast::{AttachPoint, MapDeclaration, Probe, Script};
 
 const MAP_KINDS: [&str; 6] =
     ["hash", "lruhash", "percpuhash", "percpulruhash", "array", "percpuarray"];
@@ -65,7 +66,7 @@ impl Parser<'_> {
 
     fn import(&mut self) -> Result<(String, Mark)> {
         let start = self.expect("import")?.start;
-        let Token::String(name) = self.peek(0) else {
+        let Token::Literal(ExprKind::String(name)) = self.peek(0) else {
             return Err(self.expected("a name in double quotes"));
         };
         let name = String::from_utf8_lossy(name).into_owned();
@@ -133,7 +134,9 @@ impl Parser<'_> {
 
     pub(super) fn count(&mut self) -> Result<u32> {
         let count = match *self.peek(0) {
-            Token::Integer(value) => u32::try_from(value).ok().filter(|count| *count > 0),
+            Token::Literal(ExprKind::Integer { value, .. }) => {
+                u32::try_from(value).ok().filter(|count| *count > 0)
+            }
             _ => None,
         };
         let count = count.ok_or_else(|| self.expected("a positive number of 32 bits"))?;

@@ -2,28 +2,26 @@
 //! macros and parameters are put in.
 
 mod config;
-mod cursor;
 mod defines;
 mod definition;
 mod expand;
-mod expression;
 mod imports;
 mod item;
-mod lexer;
 mod parameters;
 mod point;
 mod preprocess;
-mod statement;
+mod scanning;
 #[cfg(test)]
 mod tests;
-mod type_name;
 
 use std::path::PathBuf;
 
 use probe_host::error::{Error, Result};
 
 pub use self::imports::read_text;
-use super::ast::{Script, SourceFile};
+use super::ast::Script;
+use crate::lang::ast::SourceFile;
+use crate::lang::unsupported;
 
 /// What the command line gives a script.
 #[derive(Default)]
@@ -44,9 +42,4 @@ pub fn parse(source: SourceFile, parameters: &Parameters) -> Result<Script> {
         return Err(origin.iter().fold(error, Error::in_origin));
     }
     expand::expand(items, parameters)
-}
-
-/// For a part of bpftrace's language that is left out.
-fn unsupported(what: impl std::fmt::Display) -> Error {
-    Error::request(format!("bprobe doesn't support {what}"))
 }

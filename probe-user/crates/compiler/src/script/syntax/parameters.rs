@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use probe_host::error::{Error, Result};
 
 use super::Parameters;
-use super::lexer::integer;
-use crate::lang::ast::Unary;
+use crate::lang::ast::{Expr, ExprKind, Mark, Unary};
 use crate::lang::excerpt;
-use crate::script::ast::{Expr, ExprKind, Mark};
+use crate::lang::literal::script_integer;
 
 pub(super) struct Arguments<'p> {
     given: &'p Parameters,
@@ -34,11 +33,11 @@ impl<'p> Arguments<'p> {
     /// `$#`, or `$1` or the like: a number if it reads as one, and 0 if it wasn't given.
     pub(super) fn positional(&self, variable: &str, mark: &Mark) -> Result<ExprKind> {
         if variable == "$#" {
-            return Ok(ExprKind::Integer(self.given.positional.len() as u64));
+            return Ok(ExprKind::long(self.given.positional.len() as u64));
         }
         Ok(match self.text(variable)? {
             Some(text) => number(text, mark).unwrap_or_else(|| ExprKind::String(text.into())),
-            None => ExprKind::Integer(0),
+            None => ExprKind::long(0),
         })
     }
 
@@ -59,7 +58,7 @@ impl<'p> Arguments<'p> {
         };
         let form = match default {
             ExprKind::Bool(_) => "",
-            ExprKind::Integer(_) | ExprKind::Unary(Unary::Negate, _) => "=NUMBER",
+            ExprKind::Integer { .. } | ExprKind::Unary(Unary::Negate, _) => "=NUMBER",
             ExprKind::String(_) => "=TEXT",
             _ => return Err(usage()),
         };
@@ -101,8 +100,8 @@ impl<'p> Arguments<'p> {
 fn number(text: &str, mark: &Mark) -> Option<ExprKind> {
     let digits = text.strip_prefix('-').unwrap_or(text);
     let value =
-        integer(digits).ok().filter(|_| digits.starts_with(|c: char| c.is_ascii_digit()))?;
-    let kind = ExprKind::Integer(value);
+        script_integer(digits).filter(|_| digits.starts_with(|c: char| c.is_ascii_digit()))?;
+    let kind = ExprKind::long(value);
     if digits.len() == text.len() {
         return Some(kind);
     }

@@ -2,9 +2,10 @@
 
 use probe_host::error::{Error, Result};
 
-use super::lexer::integer;
 use super::unsupported;
-use crate::lang::{MAX_TEXT_LEN, excerpt};
+use crate::lang::excerpt;
+use crate::lang::limits::MAX_TEXT_LEN;
+use crate::lang::literal::script_integer;
 use crate::script::ast::{AttachPoint, CodeProvider};
 
 const SECOND: u64 = 1_000_000_000;
@@ -165,11 +166,11 @@ fn in_binary(provider: CodeProvider, parts: &[&str]) -> Option<AttachPoint> {
 
 fn period(parts: &[&str]) -> Option<u64> {
     let nanoseconds = match parts {
-        [duration] => integer(duration).ok(),
-        ["hz", rate] => SECOND.checked_div(integer(rate).ok()?),
-        ["s", count] => integer(count).ok()?.checked_mul(SECOND),
-        ["ms", count] => integer(count).ok()?.checked_mul(1_000_000),
-        ["us", count] => integer(count).ok()?.checked_mul(1_000),
+        [duration] => script_integer(duration),
+        ["hz", rate] => SECOND.checked_div(script_integer(rate)?),
+        ["s", count] => script_integer(count)?.checked_mul(SECOND),
+        ["ms", count] => script_integer(count)?.checked_mul(1_000_000),
+        ["us", count] => script_integer(count)?.checked_mul(1_000),
         _ => None,
     };
     // As in bpftrace: less than a microsecond means that the unit was forgotten.

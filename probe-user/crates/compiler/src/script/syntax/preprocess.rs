@@ -3,9 +3,9 @@
 use probe_host::error::{Error, Result, TextRange};
 
 use super::defines::{Define, Defines};
-use super::lexer::{Lexer, Placed, Token};
 use super::unsupported;
-use crate::lang::excerpt;
+use crate::lang::lexer::{Lexer, Placed, Token};
+use crate::lang::{Dialect, excerpt};
 
 /// An `#ifdef` or `#ifndef` that is still open.
 struct Branch {
@@ -24,7 +24,7 @@ struct Preprocessor<'a> {
 
 pub(super) fn tokenize<'a>(text: &'a str, expanded: &mut usize) -> Result<Vec<Placed<'a>>> {
     let mut state = Preprocessor {
-        lexer: Lexer::new(text),
+        lexer: Lexer::new(text, Dialect::Script),
         defines: Defines::new(*expanded),
         branches: Vec::new(),
     };

@@ -8,13 +8,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::scope::{Call, Scope};
 use super::Parameters;
-use super::expression::is_parameter;
 use super::item::{Items, Macro};
 use super::parameters::Arguments;
-use super::statement::discarding;
-use crate::lang::ast::Binary;
-use crate::script::ast::{Expr, ExprKind, MapDeclaration, Mark, Script, Stmt, StmtKind};
-use crate::script::limits::{MAX_DEPTH, MAX_EXPANSION, MAX_MAPS, too_deep, too_many};
+use crate::lang::ast::{Binary, Expr, ExprKind, Mark, Stmt, StmtKind};
+use crate::lang::limits::{MAX_DEPTH, MAX_EXPANSION, MAX_MAPS, too_deep, too_many};
+use crate::lang::parser::discarding;
+use crate::lang::parser::is_parameter;
+use crate::script::ast::{MapDeclaration, Script};
 
 struct Expander<'a> {
     macros: &'a FxHashMap<String, Vec<Macro>>,
@@ -191,9 +191,24 @@ impl Expander<'_> {
                 key: self.optional(key.as_deref(), scope)?.map(Box::new),
             },
             ExprKind::Tuple(items) => ExprKind::Tuple(self.each(items, scope)?),
-            ExprKind::Member { of, name } => {
-                ExprKind::Member { of: self.boxed(of, scope)?, name: name.clone() }
+            ExprKind::Member { of, name, name_mark } => ExprKind::Member {
+                of: self.boxed(of, scope)?,
+                name: name.clone(),
+                name_mark: name_mark.clone(),
+            },
+            ExprKind::Slice { of, from, to } => ExprKind::Slice {
+                of: self.boxed(of, scope)?,
+                from: self.boxed(from, scope)?,
+                to: self.boxed(to, scope)?,
+            },
+            &ExprKind::Fetch { ref base, offset, is_user, bits } => {
+                ExprKind::Fetch { base: self.boxed(base, scope)?, offset, is_user, bits }
             }
+            ExprKind::ContainerOf { pointer, container, path } => ExprKind::ContainerOf {
+                pointer: self.boxed(pointer, scope)?,
+                container: container.clone(),
+                path: path.clone(),
+            },
             ExprKind::Index { of, index } => {
                 ExprKind::Index { of: self.boxed(of, scope)?, index: self.boxed(index, scope)? }
             }
@@ -282,7 +297,7 @@ impl<'a> Expander<'a> {
             _ => return Ok(None),
         };
         let constant = |expr: &Expr| match expr.kind {
-            ExprKind::Integer(value) => Ok(usize::try_from(value).unwrap_or(usize::MAX)),
+            ExprKind::Integer { value, .. } => Ok(usize::try_from(value).unwrap_or(usize::MAX)),
             _ => Err(expr.mark.blame(Error::request("with a parameter, this must be a number"))),
         };
         let skip = skip.map_or(Ok(0), constant)?;

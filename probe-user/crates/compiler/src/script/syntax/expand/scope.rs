@@ -2,8 +2,8 @@
 
 use probe_host::error::{Error, Result};
 
-use crate::script::ast::{Expr, ExprKind};
-use crate::script::syntax::expression::is_parameter;
+use crate::lang::ast::{Expr, ExprKind};
+use crate::lang::parser::is_parameter;
 use crate::script::syntax::item::Macro;
 
 /// None in a probe's own text.

@@ -1,8 +1,7 @@
 //! What the texts in a node count for against the limit on expansion.
 
-use crate::lang::ast::{BaseType, TypeName};
-use crate::script::ast::{ExprKind, StmtKind};
-use crate::script::limits::weight;
+use crate::lang::ast::{BaseType, ExprKind, StmtKind, TypeName};
+use crate::lang::limits::weight;
 
 pub(super) fn of_expression(kind: &ExprKind) -> usize {
     weight(match kind {
@@ -13,7 +12,7 @@ pub(super) fn of_expression(kind: &ExprKind) -> usize {
         | ExprKind::Member { name, .. }
         | ExprKind::Call { name, .. } => name.len(),
         ExprKind::Cast(ty, _) | ExprKind::SizeOfType(ty) => bytes_of(ty),
-        ExprKind::OffsetOf(ty, path) => {
+        ExprKind::OffsetOf(ty, path) | ExprKind::ContainerOf { container: ty, path, .. } => {
             bytes_of(ty) + size_of_val(&path[..]) + path.iter().map(String::len).sum::<usize>()
         }
         _ => 0,

@@ -7,8 +7,9 @@ use expect_test::expect;
 use probe_host::error::Result;
 
 use super::{Parameters, parse};
+use crate::lang::ast::SourceFile;
 use crate::lang::testing::table;
-use crate::script::ast::{MissingProbes, Script, SourceFile};
+use crate::script::ast::{MissingProbes, Script};
 
 fn tree(text: &str, parameters: &Parameters) -> Result<Script> {
     parse(SourceFile { name: None, text: text.to_owned() }, parameters)

@@ -1,8 +1,8 @@
 //! Writes a tree as a script again, with every operation in parentheses.
 
-use crate::lang::ast::{BaseType, Derived, TypeName};
-use crate::script::ast::{AttachPoint, Definition, Expr, ExprKind, Script, Stmt, StmtKind};
-use crate::script::syntax::expression::binary_operator;
+use crate::lang::ast::{BaseType, Derived, Expr, ExprKind, Stmt, StmtKind, TypeName};
+use crate::lang::parser::binary_operator;
+use crate::script::ast::{AttachPoint, Definition, Script};
 
 pub(super) const OPERATORS: [&str; 18] = [
     "*", "/", "%", "+", "-", "<<", ">>", "<", "<=", ">", ">=", "==", "!=", "&", "^", "|", "&&",
@@ -106,7 +106,8 @@ fn statement(stmt: &Stmt) -> String {
 
 fn expr(value: &Expr) -> String {
     match &value.kind {
-        ExprKind::Integer(value) => value.to_string(),
+        ExprKind::Float(value) => format!("{value:?}"),
+        ExprKind::Integer { value, .. } => value.to_string(),
         ExprKind::Bool(value) => value.to_string(),
         ExprKind::String(bytes) => format!("\"{}\"", bytes.escape_ascii()),
         ExprKind::Name(name) | ExprKind::Variable(name) | ExprKind::Map { name, key: None } => {
@@ -114,7 +115,7 @@ fn expr(value: &Expr) -> String {
         }
         ExprKind::Map { name, key: Some(key) } => format!("{name}[{}]", expr(key)),
         ExprKind::Tuple(items) => format!("({})", joined(items, ", ", expr)),
-        ExprKind::Member { of, name } => format!("{}.{name}", expr(of)),
+        ExprKind::Member { of, name, .. } => format!("{}.{name}", expr(of)),
         ExprKind::Index { of, index } => format!("{}[{}]", expr(of), expr(index)),
         ExprKind::Unary(op, of) => {
             format!("({}{})", ["+", "-", "!", "~", "*", "&"][*op as usize], expr(of))
@@ -132,6 +133,12 @@ fn expr(value: &Expr) -> String {
         ExprKind::SizeOf(of) => format!("(sizeof {})", expr(of)),
         ExprKind::OffsetOf(of, path) => format!("offsetof({}, {})", ty(of), path.join(".")),
         ExprKind::Call { name, arguments } => format!("{name}({})", joined(arguments, ", ", expr)),
+        ExprKind::Slice { of, from, to } => format!("{}[{}..{}]", expr(of), expr(from), expr(to)),
+        ExprKind::Fetch { base, offset, .. } => format!("+{offset}({})", expr(base)),
+        ExprKind::ContainerOf { pointer, container, path } => {
+            format!("container_of({}, {}, {})", expr(pointer), ty(container), path.join("."))
+        }
+        ExprKind::Register(_) | ExprKind::AtEntry(..) => unreachable!("only `attach` has these"),
         ExprKind::Block(inner, None) => body(inner),
         ExprKind::Block(inner, Some(value)) => {
             format!("{}{} }}", body(inner).trim_end_matches('}'), expr(value))

@@ -1,4 +1,4 @@
-//! The types of a script's values, and how they are laid out in maps and records.
+//! The types of computed values, and how they are laid out in maps and records.
 
 use std::fmt;
 
@@ -9,13 +9,13 @@ use probe_common::record::{Bits, Count, Field, Names, Shape, Slot, Style};
 use probe_common::script::Rendering;
 
 #[derive(Clone)]
-pub(super) enum Ty {
+pub(crate) enum Ty {
     /// Takes 8 bytes wherever it is kept.
     Int {
         bits: u8,
         signed: bool,
     },
-    /// It prints by name, and is the integer in all else.
+    /// An enum prints by name, and otherwise acts as its integer.
     Enum {
         bits: u8,
         signed: bool,
@@ -24,9 +24,9 @@ pub(super) enum Ty {
     /// A number that was written out and is not negative. It takes on the sign of what it meets.
     Literal,
     Bool,
-    /// With what it points to.
+    /// A pointer, with the type and the address space of its target.
     Pointer(Type, Space),
-    /// With its room, the NUL included. Where it is kept, zeros follow it.
+    /// A string, with its size including the NUL. Where it is kept, zeros follow it.
     Text(u32),
     /// The text of `func`, which also goes where a symbol is expected.
     Function(u32),
@@ -38,44 +38,44 @@ pub(super) enum Ty {
 }
 
 impl Ty {
-    pub(super) const I64: Self = Self::Int { bits: 64, signed: true };
-    pub(super) const U64: Self = Self::Int { bits: 64, signed: false };
+    pub(crate) const I64: Self = Self::Int { bits: 64, signed: true };
+    pub(crate) const U64: Self = Self::Int { bits: 64, signed: false };
 
-    pub(super) fn rendered(rendering: Rendering) -> Self {
+    pub(crate) fn rendered(rendering: Rendering) -> Self {
         Self::Shown(Shape::Rendered(rendering))
     }
 
-    /// Its top bit is never a sign.
-    pub(super) fn is_wide_unsigned(&self) -> bool {
+    /// Whether it has 64 bits, of which the top one is not a sign.
+    pub(crate) fn is_wide_unsigned(&self) -> bool {
         matches!(self, Self::Int { bits: 64, signed: false } | Self::Pointer(..))
     }
 
-    pub(super) fn is_signed(&self) -> bool {
+    pub(crate) fn is_signed(&self) -> bool {
         matches!(self, Self::Int { signed: true, .. } | Self::Enum { signed: true, .. })
     }
 
     /// An enum as its integer.
-    pub(super) fn unnamed(&self) -> Self {
+    pub(crate) fn unnamed(&self) -> Self {
         match *self {
             Self::Enum { bits, signed, .. } => Self::Int { bits, signed },
             _ => self.clone(),
         }
     }
 
-    pub(super) fn is_number(&self) -> bool {
+    pub(crate) fn is_number(&self) -> bool {
         matches!(
             self,
             Self::Int { .. } | Self::Enum { .. } | Self::Literal | Self::Bool | Self::Pointer(..)
         )
     }
 
-    /// It fits one of the plan's words.
-    pub(super) fn is_word(&self) -> bool {
+    /// Whether it fits one of the plan's words.
+    pub(crate) fn is_word(&self) -> bool {
         self.is_number() || (matches!(self, Self::Shown(_)) && self.size() == 8)
     }
 
-    /// A multiple of 8.
-    pub(super) fn size(&self) -> u32 {
+    /// The bytes that it takes where it is kept, which is a multiple of 8.
+    pub(crate) fn size(&self) -> u32 {
         let size = match self {
             Self::Text(room) | Self::Function(room) => *room,
             Self::Tuple(parts) => {
@@ -93,19 +93,19 @@ impl Ty {
     }
 
     /// A tuple's parts, and the parts of the tuples among them.
-    pub(super) fn part_count(&self) -> usize {
+    pub(crate) fn part_count(&self) -> usize {
         let Self::Tuple(parts) = self else { return 0 };
         parts.len() + parts.iter().map(Self::part_count).sum::<usize>()
     }
 
     /// How many tuples stand within one another.
-    pub(super) fn depth(&self) -> usize {
+    pub(crate) fn depth(&self) -> usize {
         let Self::Tuple(parts) = self else { return 0 };
         1 + parts.iter().map(Self::depth).max().unwrap_or(0)
     }
 
     /// The type that can hold a value of either.
-    pub(super) fn unify(&self, other: &Self) -> Option<Self> {
+    pub(crate) fn unify(&self, other: &Self) -> Option<Self> {
         use Rendering::Buffer;
         Some(match (self, other) {
             (Self::Literal, Self::Literal) | (Self::Bool, Self::Bool) => self.clone(),
@@ -144,8 +144,8 @@ impl Ty {
         })
     }
 
-    /// The same in all that lowering depends on.
-    pub(super) fn is_like(&self, other: &Self) -> bool {
+    /// Whether the two are the same in all that lowering depends on.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Tuple(a), Self::Tuple(b)) => {
                 a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.is_like(b))
@@ -166,7 +166,7 @@ impl Ty {
     }
 
     /// Each part of a tuple with its offset; anything else is its own only part.
-    pub(super) fn parts(&self) -> Vec<(u32, &Self)> {
+    pub(crate) fn parts(&self) -> Vec<(u32, &Self)> {
         let Self::Tuple(parts) = self else { return vec![(0, self)] };
         parts
             .iter()
@@ -177,7 +177,7 @@ impl Ty {
     }
 
     /// How to read one that is kept at `offset`. `stack` gives this round's shape for a stack's.
-    pub(super) fn slot(&self, offset: u32, stack: &mut dyn FnMut(&Shape) -> Shape) -> Slot {
+    pub(crate) fn slot(&self, offset: u32, stack: &mut dyn FnMut(&Shape) -> Shape) -> Slot {
         self.counted_slot(offset, stack, &mut 0)
     }
 
@@ -290,7 +290,7 @@ impl fmt::Display for Ty {
             Self::Shown(Shape::Rendered(Rendering::Buffer { .. })) => f.write_str("buffer"),
             Self::Shown(Shape::Rendered(Rendering::Time { .. })) => f.write_str("timestamp"),
             Self::Shown(Shape::Symbol) => f.write_str("symbol"),
-            Self::Shown(_) => f.write_str("name that is looked up when it is printed"),
+            Self::Shown(_) => f.write_str("looked-up name"),
         }
     }
 }

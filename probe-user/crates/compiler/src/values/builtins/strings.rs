@@ -1,4 +1,4 @@
-//! Strings and buffers: `str()`, `buf()` and `strncmp()`.
+//! The builtins for strings and buffers.
 
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Kind, Type};
@@ -7,20 +7,14 @@ use probe_common::plan::{BinaryOp, Expr, Space, Span, Stmt, UnaryOp, Width};
 use probe_common::script::Rendering;
 use probe_host::error::{Error, Result};
 
-use super::Handler;
-use super::types::Ty;
-use super::value::Value;
-use crate::script::ast;
-use crate::values::{Operand, copy_into, literal, string_into};
+use super::CallArgument;
+use crate::values::copying::copy_into;
+use crate::values::strings::{literal, string_into};
+use crate::values::{Form, Lowerer, Operand, Ty, Value};
 
-impl Handler<'_> {
+impl Lowerer<'_> {
     /// The bytes of an array or a struct, or those that an address leads to; and their size, if it is known.
-    pub(super) fn bytes_at(&mut self, expr: &ast::Expr) -> Result<(Location, Option<u64>, Space)> {
-        let value = self.value(expr)?;
-        self.bytes_of(value)
-    }
-
-    fn bytes_of(&mut self, value: Value) -> Result<(Location, Option<u64>, Space)> {
+    pub(super) fn bytes_of(&self, value: Value) -> Result<(Location, Option<u64>, Space)> {
         if self.type_of(&value).is_ok_and(|ty| ty.is_number()) {
             let (ty, address) = self.number(value)?;
             let space = self.address_space(&ty);
@@ -29,60 +23,75 @@ impl Handler<'_> {
         self.operand(value).map(|operand| (operand.location, operand.ty.size(), operand.space))
     }
 
-    /// Reads a Go or Rust string, also within a tuple. Until its text is needed it stays a struct,
-    /// so that a script can name its members.
-    pub(super) fn with_text_read(&mut self, value: Value) -> Result<Value> {
-        match value {
-            Value::Object(operand) => Ok(Value::Object(self.lowerer.terminated(operand))),
-            Value::Tuple(parts) => {
-                let parts = parts.into_iter().map(|part| self.with_text_read(part));
-                parts.collect::<Result<_>>().map(Value::Tuple)
-            }
-            Value::Stored(Ty::Object(ty, space), span, fill) => {
-                let header = Operand::new(ty.clone(), Location::Buffer(span, Vec::new()), space);
-                if !header.is_counted_string() {
-                    return Ok(Value::Stored(Ty::Object(ty, space), span, fill));
-                }
-                let text = self.lowerer.terminated(header);
-                self.after(Value::Object(text), fill)
-            }
-            other => Ok(other),
-        }
-    }
-
     /// `strlen()`. A Go or Rust string knows its length, however long it is.
-    pub(super) fn length_of_string(&mut self, expr: &ast::Expr) -> Result<Value> {
-        let value = self.value(expr)?;
-        let text = match self.operand(value.clone()) {
+    pub(super) fn length_of_string(&mut self, text: &CallArgument<'_>) -> Result<Value> {
+        let text = match text.operand(self) {
             Ok(operand) if operand.is_counted_string() => operand,
-            _ => self.text(value).map_err(|error| expr.mark.blame(error))?,
+            _ => text.string(self)?,
         };
-        Ok(Value::Word(Ty::U64, self.lowerer.string_length(&text)?))
+        Ok(Value::Word(Ty::U64, self.string_length(&text)?))
     }
 
-    /// A negative one is undefined.
-    fn length(&mut self, expr: &ast::Expr) -> Result<Expr> {
-        let (ty, length) = self.integer(expr)?;
+    pub(super) fn starts_with(
+        &mut self,
+        text: &CallArgument<'_>,
+        start: &CallArgument<'_>,
+    ) -> Result<Value> {
+        let (text, start) = (text.string(self)?, start.string(self)?);
+        self.strings_agree(&text, &start, false).map(Value::boolean)
+    }
+
+    pub(super) fn contains(
+        &mut self,
+        text: &CallArgument<'_>,
+        part: &CallArgument<'_>,
+    ) -> Result<Value> {
+        let (text, part) = (text.string(self)?, part.string(self)?);
+        self.string_contains(&text, &part).map(Value::boolean)
+    }
+
+    /// How many bytes `str()` or `buf()` is asked for: the `given` number, or else those of a
+    /// slice. A negative number is undefined.
+    fn length(
+        &mut self,
+        of: &CallArgument<'_>,
+        given: Option<&CallArgument<'_>>,
+    ) -> Result<Option<Expr>> {
+        let (ty, length) = match (given, &of.value) {
+            (Some(given), _) => given.integer(self)?,
+            (None, Value::Object(slice @ Operand { form: Form::Slice(count), .. })) => {
+                (Ty::U64, count.clone().with_const(BinaryOp::Mul, slice.dereference()?.stride()?))
+            }
+            _ => return Ok(None),
+        };
         if !ty.is_signed() || length.as_const().is_some_and(|known| known.cast_signed() >= 0) {
-            return Ok(length);
+            return Ok(Some(length));
         }
-        Ok(self.lowerer.builder.with(length, |_, length| {
+        Ok(Some(self.builder.with(length, |_, length| {
             let is_negative = length.clone().with_const(BinaryOp::Lt { signed: true }, 0);
             is_negative.select(Expr::Absent(Status::Undefined), length)
-        }))
+        })))
+    }
+
+    /// The most bytes that `str()` or `buf()` counts. `attach` counts one more than it shows, so that
+    /// it can mark a longer value as truncated; a script cuts silently, as bpftrace does.
+    fn most_bytes(&self) -> u64 {
+        u64::from(self.around.limits.max_string) + u64::from(self.follows_c())
     }
 
     pub(super) fn string_at(
         &mut self,
-        address: &ast::Expr,
-        length: Option<&ast::Expr>,
+        address: &CallArgument<'_>,
+        length: Option<&CallArgument<'_>>,
     ) -> Result<Value> {
-        let max = u64::from(self.lowerer.around.limits.max_string);
-        let value = self.value(address).and_then(|value| self.with_text_read(value))?;
+        let max = self.most_bytes();
+        let value = self.with_text_read(address.value.clone())?;
         let ((location, size, space), length) =
-            (self.bytes_of(value)?, length.map(|length| self.length(length)).transpose()?);
+            (self.bytes_of(value)?, self.length(address, length)?);
         let room = size.unwrap_or(max).min(max);
-        let text = |len| Operand::new(Type::char().array(Some(len)), location.clone(), space);
+        let text = |len| {
+            Operand::new(Type::char().array(Some(len)), location.clone(), space).in_form(Form::Text)
+        };
         Ok(match length {
             None => Value::Object(text(room)),
             Some(Expr::Const(0)) => Value::Object(Operand::text(b"", space)),
@@ -90,8 +99,8 @@ impl Handler<'_> {
             Some(length) => {
                 // Cut in a copy first, so that only zeros follow it.
                 let ty = Ty::Text(room as u32 + 1);
-                let (draft, mut fill) = (self.lowerer.builder.buffer(ty.size()), Vec::new());
-                let length = self.lowerer.builder.keep(length, &mut fill);
+                let (draft, mut fill) = (self.builder.buffer(ty.size()), Vec::new());
+                let length = self.builder.keep(length, &mut fill);
                 match location {
                     Location::Memory(space, address) => {
                         fill.extend([
@@ -126,7 +135,7 @@ impl Handler<'_> {
 
     /// Equal strings must be equal bytes, so that they make the same key.
     fn zeros_after_end(&mut self, text: Span) -> [Stmt; 2] {
-        let (at, has_ended) = (self.lowerer.builder.local(), self.lowerer.builder.local());
+        let (at, has_ended) = (self.builder.local(), self.builder.local());
         let place = text.indexed(0, Expr::Local(at));
         let step = Stmt::If {
             condition: Expr::Local(has_ended),
@@ -146,27 +155,26 @@ impl Handler<'_> {
 
     pub(super) fn buffer_at(
         &mut self,
-        address: &ast::Expr,
-        length: Option<&ast::Expr>,
+        address: &CallArgument<'_>,
+        length: Option<&CallArgument<'_>>,
     ) -> Result<Value> {
-        let (location, size, _) = self.bytes_at(address)?;
-        let length =
-            length.map(|length| self.length(length)).transpose()?.or(size.map(Expr::Const));
+        let (location, size, _) = self.bytes_of(address.value.clone())?;
+        let length = self.length(address, length)?.or(size.map(Expr::Const));
         let length = length.ok_or_else(|| Error::request("buf() needs a length for an address"))?;
-        let room = length
-            .as_const()
-            .unwrap_or(u64::MAX)
-            .min(size.unwrap_or(u64::MAX))
-            .min(self.lowerer.around.limits.max_string.into()) as u32;
+        let wanted = length.as_const().unwrap_or(u64::MAX).min(size.unwrap_or(u64::MAX));
+        let (room, most) = (
+            wanted.min(self.around.limits.max_string.into()) as u32,
+            wanted.min(self.most_bytes()),
+        );
         let is_whole = length.as_const().is_some();
         let ty = Ty::rendered(Rendering::Buffer { size: room });
-        let span = self.lowerer.builder.buffer(ty.size());
+        let span = self.builder.buffer(ty.size());
         let mut fill = vec![Stmt::Clear(span.buffer)];
-        let length = self.lowerer.builder.keep(length, &mut fill);
+        let length = self.builder.keep(length, &mut fill);
         let length = length
             .clone()
-            .with_const(BinaryOp::Lt { signed: false }, room.into())
-            .select(length, Expr::Const(room.into()));
+            .with_const(BinaryOp::Lt { signed: false }, most)
+            .select(length, Expr::Const(most));
         fill.push(span.poke(0, Width::W64, length.clone()));
         fill.extend(match location {
             Location::Memory(space, address) if room > 0 => {
@@ -174,7 +182,7 @@ impl Handler<'_> {
             }
             other => {
                 // Equal buffers must be equal bytes, so that they make the same key.
-                let counter = self.lowerer.builder.local();
+                let counter = self.builder.local();
                 let is_beyond = length.binary(BinaryOp::Le { signed: false }, Expr::Local(counter));
                 let zero =
                     Stmt::Poke(span.indexed(8, Expr::Local(counter)), Width::W8, Expr::Const(0));
@@ -194,17 +202,17 @@ impl Handler<'_> {
     /// Zero if the strings start alike, and one if not.
     pub(super) fn compare_starts(
         &mut self,
-        a: &ast::Expr,
-        b: &ast::Expr,
-        length: &ast::Expr,
+        a: &CallArgument<'_>,
+        b: &CallArgument<'_>,
+        length: &CallArgument<'_>,
     ) -> Result<Value> {
-        let length = u64::try_from(self.constant(length)?)
+        let length = u64::try_from(length.constant(self)?)
             .map_err(|_| Error::request("the length must not be negative"))?;
-        let (a, b) = (self.string(a)?, self.string(b)?);
+        let (a, b) = (a.string(self)?, b.string(self)?);
         let (a, b) = (first_characters(&a, length)?, first_characters(&b, length)?);
         Ok(Value::Word(
             Ty::U64,
-            if length == 0 { Expr::Const(0) } else { self.lowerer.texts_equal(&a, &b)?.is_zero() },
+            if length == 0 { Expr::Const(0) } else { self.texts_equal(&a, &b)?.is_zero() },
         ))
     }
 }

@@ -1,16 +1,31 @@
-//! Blocks and the statements in them.
+//! A script's blocks and the statements in them.
 
 use probe_host::error::{Error, Result};
 
-use super::cursor::Parser;
-use super::expression::{binary_operator, check_target, is_parameter};
-use super::lexer::Token;
-use super::unsupported;
-use crate::lang::ast::Binary;
-use crate::script::ast::{Expr, ExprKind, Stmt, StmtKind};
+use super::{Parser, binary_operator};
+use crate::lang::ast::{Binary, Expr, ExprKind, Stmt, StmtKind};
+use crate::lang::lexer::Token;
+use crate::lang::unsupported;
+
+/// Refuses what can't be assigned to.
+pub(super) fn check_target(target: &Expr) -> Result<()> {
+    let hint = match &target.kind {
+        ExprKind::Variable(name) if is_parameter(name) => "copy the parameter to a variable".into(),
+        ExprKind::Variable(_) | ExprKind::Map { .. } => return Ok(()),
+        ExprKind::Name(name) => format!("for a variable of the script, write `${name}`"),
+        _ => "the traced program's memory is never written".into(),
+    };
+    let error = Error::request("only a `$variable` or a `@map` can be changed");
+    Err(target.mark.blame(error.hint(hint)))
+}
+
+/// Whether a variable's name is that of `$1` or `$#`.
+pub(crate) fn is_parameter(name: &str) -> bool {
+    matches!(name.as_bytes(), [b'$', b'0'..=b'9', ..] | b"$#")
+}
 
 /// An expression whose value isn't used. A choice becomes an `if`, whose arms need no values.
-pub(super) fn discarding(Expr { kind, mark }: Expr) -> Stmt {
+pub(crate) fn discarding(Expr { kind, mark }: Expr) -> Stmt {
     let kind = match kind {
         ExprKind::Conditional { condition, then, otherwise } => StmtKind::If {
             condition: *condition,
@@ -43,7 +58,7 @@ fn has_value(expr: &Expr) -> bool {
 
 impl Parser<'_> {
     /// `{ … }`. A last expression without a `;` is its value.
-    pub(super) fn block(&mut self) -> Result<Expr> {
+    pub(crate) fn block(&mut self) -> Result<Expr> {
         let open = self.expect("{")?;
         let (mut body, mut value) = (Vec::new(), None);
         while self.is_before("}") {
@@ -64,7 +79,7 @@ impl Parser<'_> {
     }
 
     /// A block whose value isn't used.
-    pub(super) fn body(&mut self) -> Result<Vec<Stmt>> {
+    pub(crate) fn body(&mut self) -> Result<Vec<Stmt>> {
         self.block().map(statements_of)
     }
 
@@ -85,7 +100,7 @@ impl Parser<'_> {
         Ok(self.node(start, ExprKind::Conditional { condition, then, otherwise }))
     }
 
-    /// Leaves the `;` after it.
+    /// Takes a statement, but not the `;` after it.
     fn statement(&mut self) -> Result<StmtKind> {
         match self.peek(0) {
             Token::Sign("{") => self.block().map(StmtKind::Expr),
@@ -167,7 +182,7 @@ impl Parser<'_> {
     fn unroll(&mut self) -> Result<StmtKind> {
         let variable = format!("$#unroll{}", self.position);
         let start = self.expect("unroll")?.start;
-        let from = self.node(start, ExprKind::Integer(0));
+        let from = self.node(start, ExprKind::long(0));
         Ok(StmtKind::ForRange { variable, from, to: self.expression()?, body: self.body()? })
     }
 

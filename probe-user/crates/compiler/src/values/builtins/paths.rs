@@ -5,30 +5,26 @@ use probe_common::Status;
 use probe_common::plan::{BinaryOp, Expr, LocalId, Space, Stmt, Width};
 use probe_host::error::{Error, Result};
 
-use super::Handler;
-use super::types::Ty;
-use super::value::Value;
-use crate::script::ast;
-use crate::values::member_path;
+use super::CallArgument;
+use crate::values::{Lowerer, Ty, Value, member_path};
 
 /// The most folders and mounts that a path may lead through.
 const MAX_STEPS: u32 = 48;
 const MAX_NAME: u32 = 256;
 
-impl Handler<'_> {
+impl Lowerer<'_> {
     /// The kernel's own helper for this serves only a few functions, so the walk is done here.
     pub(super) fn path(
         &mut self,
-        pointer: &ast::Expr,
-        length: Option<&ast::Expr>,
+        pointer: &CallArgument<'_>,
+        length: Option<&CallArgument<'_>>,
     ) -> Result<Value> {
-        let length = length.map_or(Ok(i64::MAX), |length| self.constant(length))?;
+        let length = length.map_or(Ok(i64::MAX), |length| length.constant(self))?;
         if length < 1 {
             return Err(Error::request("the length of a path must be 1 or more"));
         }
-        let max = i64::from(self.lowerer.around.limits.max_string).min(length) as u32;
-        let value = self.value(pointer)?;
-        let operand = self.operand(value)?;
+        let max = i64::from(self.around.limits.max_string).min(length) as u32;
+        let operand = pointer.operand(self)?;
         let mut object =
             if operand.element_type().is_some() { operand.dereference()? } else { operand };
         if let Some(member) = object.ty.member("f_path") {
@@ -43,7 +39,6 @@ impl Handler<'_> {
         };
         let offset = |record: &str, path: &str| {
             let ty = self
-                .lowerer
                 .kernel_type(Some(Tag::Struct), record)
                 .ok_or_else(|| Error::request("path() needs the kernel's BTF or DWARF"))?;
             Ok::<_, Error>(member_path(&ty, path.split('.'))?.bit_offset / 8)
@@ -56,7 +51,7 @@ impl Handler<'_> {
         );
         let (parent, name) = (offset("dentry", "d_parent")?, offset("dentry", "d_name.name")?);
 
-        let builder = &mut self.lowerer.builder;
+        let builder = &mut self.builder;
         let [entry, mount, step, depth, is_done, end, length, at] =
             std::array::from_fn(|_| builder.local());
         let (names, part, text) = (

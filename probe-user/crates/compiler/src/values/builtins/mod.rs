@@ -1,0 +1,173 @@
+//! The functions that give a value, in `attach` and in scripts alike.
+
+mod addresses;
+mod network;
+mod paths;
+mod strings;
+
+use std::ops::RangeInclusive;
+
+use probe_common::plan::{Expr, Space, Width};
+use probe_common::script::Rendering;
+use probe_host::error::{Error, Result};
+use probe_host::escape::harmless;
+
+use super::strings::literal;
+use super::{Lowerer, Operand, Ty, Value};
+use crate::lang::ast::{self, ExprKind};
+
+/// It gets a number of arguments that its builtin allows.
+type Lower = fn(&mut Lowerer<'_>, &[CallArgument<'_>]) -> Result<Value>;
+
+pub(super) struct Builtin {
+    name: &'static str,
+    /// How its arguments are written, for errors.
+    parameters: &'static str,
+    /// `None` if its arguments are not all values, so that the parser or the walk handles it.
+    function: Option<(RangeInclusive<usize>, Lower)>,
+}
+
+const fn function(
+    name: &'static str,
+    parameters: &'static str,
+    arity: RangeInclusive<usize>,
+    lower: Lower,
+) -> Builtin {
+    Builtin { name, parameters, function: Some((arity, lower)) }
+}
+
+const fn special_form(name: &'static str, parameters: &'static str) -> Builtin {
+    Builtin { name, parameters, function: None }
+}
+
+#[rustfmt::skip]
+static BUILTINS: [Builtin; 35] = [
+    function("str", "ADDRESS[, LENGTH]", 1..=2, |l, a| l.string_at(&a[0], a.get(1))),
+    function("buf", "ADDRESS[, LENGTH]", 1..=2, |l, a| l.buffer_at(&a[0], a.get(1))),
+    function("strlen", "STRING", 1..=1, |l, a| l.length_of_string(&a[0])),
+    function("strncmp", "A, B, LENGTH", 3..=3, |l, a| l.compare_starts(&a[0], &a[1], &a[2])),
+    function("startswith", "STRING, START", 2..=2, |l, a| l.starts_with(&a[0], &a[1])),
+    function("contains", "STRING, PART", 2..=2, |l, a| l.contains(&a[0], &a[1])),
+    function("strcontains", "STRING, PART", 2..=2, |l, a| l.contains(&a[0], &a[1])),
+    function("path", "POINTER[, LENGTH]", 1..=2, |l, a| l.path(&a[0], a.get(1))),
+
+    function("ntohs", "INTEGER", 1..=1, |l, a| l.swap_bytes(&a[0], Some(Width::W16))),
+    function("htons", "INTEGER", 1..=1, |l, a| l.swap_bytes(&a[0], Some(Width::W16))),
+    function("ntohl", "INTEGER", 1..=1, |l, a| l.swap_bytes(&a[0], Some(Width::W32))),
+    function("htonl", "INTEGER", 1..=1, |l, a| l.swap_bytes(&a[0], Some(Width::W32))),
+    function("bswap", "INTEGER", 1..=1, |l, a| l.swap_bytes(&a[0], None)),
+    function("ntop", "[FAMILY, ]ADDRESS", 1..=2, |l, a| match a {
+        [family, address] => l.ip_address(Some(family), address),
+        _ => l.ip_address(None, &a[0]),
+    }),
+    function("pton", "TEXT", 1..=1, |l, a| l.parsed_ip_address(&a[0])),
+    function("macaddr", "ADDRESS", 1..=1, |l, a| l.mac_address(&a[0])),
+
+    function("strerror", "NUMBER", 1..=1, |l, a| a[0].rendered(l, Rendering::ErrorText)),
+    function("syscall_name", "NUMBER", 1..=1, |l, a| a[0].rendered(l, Rendering::SyscallName)),
+    function("signal_name", "NUMBER", 1..=1, |l, a| a[0].rendered(l, Rendering::SignalName)),
+    function("strftime", "FORMAT, NSECS", 2..=2, |l, a| {
+        a[0].format(l).and_then(|format| a[1].rendered(l, Rendering::Time { format }))
+    }),
+    function("cgroup_path", "ID", 1..=2, |l, a| l.cgroup_path(&a[0], a.get(1))),
+    function("cgroupid", "PATH", 1..=1, |l, a| l.cgroup_id(&a[0])),
+
+    function("ksym", "ADDRESS", 1..=1, |l, a| l.symbol_at(&a[0], false)),
+    function("usym", "ADDRESS", 1..=1, |l, a| l.symbol_at(&a[0], true)),
+    function("kaddr", "NAME", 1..=1, |l, a| {
+        a[0].literal(l).map(|name| Value::Word(Ty::U64, l.kernel_address(&name)))
+    }),
+    function("uaddr", "NAME", 1..=1, |l, a| l.user_address(&a[0])),
+    function("kptr", "ADDRESS", 1..=1, |l, a| l.pointer_into(Space::Either, &a[0])),
+    function("uptr", "ADDRESS", 1..=1, |l, a| l.pointer_into(Space::User, &a[0])),
+    function("reg", "NAME", 1..=1, |l, a| l.register_named(&a[0])),
+
+    special_form("container_of", "POINTER, struct NAME, MEMBER"),
+    special_form("offsetof", "struct NAME, MEMBER"),
+    special_form("entry", "VALUE"),
+    special_form("nsecs", "[monotonic|boot|tai]"),
+    special_form("pid", "[curr_ns|init]"),
+    special_form("tid", "[curr_ns|init]"),
+];
+
+pub(crate) fn builtin_names() -> impl Iterator<Item = &'static str> {
+    BUILTINS.iter().map(|builtin| builtin.name)
+}
+
+pub(super) fn find(name: &str) -> Option<&'static Builtin> {
+    BUILTINS.iter().find(|builtin| builtin.name == name)
+}
+
+/// The error for a call whose arguments don't fit the function's parameters.
+pub(crate) fn wrong_arguments(name: &str, usage: &str) -> Error {
+    Error::request(format!("{name}() doesn't take these arguments")).hint(format!("write {usage}"))
+}
+
+impl Builtin {
+    /// How to lower a call with so many arguments.
+    pub(super) fn taking(&self, count: usize) -> Result<Lower> {
+        match &self.function {
+            Some((arity, lower)) if arity.contains(&count) => Ok(*lower),
+            _ => Err(wrong_arguments(self.name, &format!("{}({})", self.name, self.parameters))),
+        }
+    }
+}
+
+/// A lowered argument of a call, with the expression that its errors point at.
+pub(crate) struct CallArgument<'e> {
+    pub(super) value: Value,
+    pub(super) expr: &'e ast::Expr,
+}
+
+impl CallArgument<'_> {
+    fn blame(&self, error: Error) -> Error {
+        self.expr.mark.blame(error)
+    }
+
+    fn integer(&self, lowerer: &Lowerer<'_>) -> Result<(Ty, Expr)> {
+        lowerer.number(self.value.clone()).map_err(|error| self.blame(error))
+    }
+
+    fn operand(&self, lowerer: &Lowerer<'_>) -> Result<Operand> {
+        lowerer.operand(self.value.clone()).map_err(|error| self.blame(error))
+    }
+
+    fn string(&self, lowerer: &mut Lowerer<'_>) -> Result<Operand> {
+        lowerer.text(self.value.clone()).map_err(|error| self.blame(error))
+    }
+
+    /// The number, which the output will turn into text.
+    fn rendered(&self, lowerer: &Lowerer<'_>, rendering: Rendering) -> Result<Value> {
+        Ok(Value::Word(Ty::rendered(rendering), self.integer(lowerer)?.1))
+    }
+
+    pub(crate) fn constant(&self, lowerer: &Lowerer<'_>) -> Result<i64> {
+        let known = self.integer(lowerer).ok().and_then(|(_, value)| value.as_const());
+        let unknown =
+            || Error::request("this must be a number that is known before the run starts");
+        known.map(u64::cast_signed).ok_or_else(|| self.blame(unknown()))
+    }
+
+    pub(crate) fn literal(&self, lowerer: &mut Lowerer<'_>) -> Result<String> {
+        let known = literal(&self.string(lowerer)?)
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        known.ok_or_else(|| self.blame(Error::request("this must be a string in quotes")))
+    }
+
+    /// A text that is printed as it stands. One that the traced binary supplies is made harmless.
+    pub(crate) fn format(&self, lowerer: &mut Lowerer<'_>) -> Result<String> {
+        let text = self.literal(lowerer)?;
+        Ok(if is_written_out(self.expr) { text } else { harmless(&text).into_owned() })
+    }
+}
+
+/// Whether it can only be a string that the user wrote.
+fn is_written_out(expr: &ast::Expr) -> bool {
+    match &expr.kind {
+        ExprKind::String(_) => true,
+        ExprKind::Conditional { then, otherwise, .. } => {
+            is_written_out(then) && is_written_out(otherwise)
+        }
+        _ => false,
+    }
+}
