@@ -107,6 +107,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// Returns the first stack of each side, and appends all the other fields to `values`.
+    #[inline(always)]
     fn fields<'r>(
         &mut self,
         fields: impl Iterator<Item = (&'r String, &'r Slot)>,
@@ -144,6 +145,7 @@ fn named(layout: &Layout) -> impl Iterator<Item = (&String, &Slot)> {
     layout.fields.iter().map(|field| (&field.name, &field.slot))
 }
 
+#[inline]
 fn read_header<'r>(bytes: &'r [u8], sites: &'r [SiteInfo], event: &mut Event<'r>) -> Option<()> {
     let comm = until_nul(bytes.get(Header::COMM as usize..Header::SIZE as usize)?);
     event.comm = (!comm.is_empty()).then(|| String::from_utf8_lossy(comm));

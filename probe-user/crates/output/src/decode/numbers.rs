@@ -65,6 +65,7 @@ pub(super) fn count_of(count: Count, bytes: &[u8]) -> Option<usize> {
     Some(usize::try_from(count).unwrap_or(usize::MAX))
 }
 
+#[inline]
 pub(super) fn id_at(bytes: &[u8], offset: u32) -> Option<u32> {
     u32_at(bytes, offset).filter(|id| *id != UNKNOWN)
 }

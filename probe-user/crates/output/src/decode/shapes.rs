@@ -14,6 +14,7 @@ use super::numbers::{count_of, extended_float, id_at, integer, status_of, u32_at
 use crate::value::{Gloss, Value};
 
 impl<'a> Decoder<'a> {
+    #[inline]
     pub(crate) fn value<'r>(
         &mut self,
         slot: &'r Slot,
