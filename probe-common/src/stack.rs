@@ -5,6 +5,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use crate::Status;
+use crate::plan::Snapshot;
 use crate::record::StackForm;
 use crate::site_info::{hex_address, parse_hex_address};
 
@@ -59,6 +60,13 @@ pub struct RawStack<'a> {
 pub trait Symbolizer {
     /// Catches up with what processes have mapped. Called after each drain, before its records are read.
     fn sync(&mut self);
+    /// Whether so many processes have started that it is time for [`Self::forget_ended`].
+    fn is_sweep_due(&self) -> bool {
+        false
+    }
+    /// Frees the mappings of ended processes. It is given the time up to which all records have been
+    /// decoded, and all the run's tables, whose addresses will need names later.
+    fn forget_ended(&mut self, _decoded_until: u64, _tables: &[Snapshot]) {}
     /// `name` or `name+0x10`.
     fn symbol(&mut self, moment: Moment, address: u64) -> Option<String>;
     /// The function that made the call which returns to `address`.

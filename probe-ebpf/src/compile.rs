@@ -9,7 +9,7 @@ use probe_common::plan::{
 };
 
 use crate::lower::{self, Constant, Part, Pool, Routine, Row, Shared};
-use crate::maps::{Control, Map, MapId, MapKind, Storage};
+use crate::maps::{Control, Map, MapId, MapKind, ScopeData, Storage};
 use crate::uprobe_events::{self, Numbering};
 use crate::{
     AnchorWords, Attachment, Code, Error, Kind, Ledger, Object, Program, Target, fewer_reads,
@@ -35,7 +35,8 @@ struct Compiler<'a> {
     scratch_size: u32,
 }
 
-pub fn compile(plan: &Plan, target: &Target) -> Result<Object, Error> {
+/// `tables` says how each of the plan's tables is kept, which is the same for all objects of a run.
+pub fn compile(plan: &Plan, target: &Target, tables: &[Storage]) -> Result<Object, Error> {
     let mut plan = plan.clone();
     plan.handlers.iter_mut().for_each(|handler| fewer_reads::rewrite(handler, plan.arch));
     let plan = &plan;
@@ -55,9 +56,8 @@ pub fn compile(plan: &Plan, target: &Target) -> Result<Object, Error> {
         .map(|sites| sites[0].owner)
         .collect();
 
-    let tables = Storage::choose(plan, target);
     let mut maps: Vec<Map> =
-        (0..).zip(&tables).flat_map(|(id, storage)| storage.maps(plan, TableId(id))).collect();
+        (0..).zip(tables).flat_map(|(id, storage)| storage.maps(plan, TableId(id))).collect();
     let buffers = plan.handlers.iter().flat_map(|handler| handler.buffers.iter().copied());
     let zeros = maps.iter().map(|map| map.value_size).chain(buffers).max().unwrap_or(0).max(8);
     if zeros > crate::frame::SCRATCH_LIMIT {
@@ -65,13 +65,7 @@ pub fn compile(plan: &Plan, target: &Target) -> Result<Object, Error> {
     }
     let anchor_words = AnchorWords { start: (Control::ZEROS + zeros).next_multiple_of(8) };
     let mut compiler = Compiler {
-        shared: Shared {
-            plan,
-            target,
-            tables: &tables,
-            pool: Pool::new(plan, target.cpus),
-            anchor_words,
-        },
+        shared: Shared { plan, target, tables, pool: Pool::new(plan, target.cpus), anchor_words },
         spread_owners,
         control: vec![0; anchor_words.address(plan.anchors.len()) as usize],
         programs: Vec::new(),
@@ -92,14 +86,7 @@ pub fn compile(plan: &Plan, target: &Target) -> Result<Object, Error> {
     }
     maps.extend(compiler.supporting_maps());
     let Compiler { programs, control, .. } = compiler;
-    Ok(Object {
-        programs,
-        maps,
-        control,
-        anchor_words,
-        tables,
-        refused: refused.into_iter().collect(),
-    })
+    Ok(Object { programs, maps, control, anchor_words, refused: refused.into_iter().collect() })
 }
 
 /// The items with equal keys together, all in the order of first appearance.
@@ -319,7 +306,8 @@ impl<'a> Compiler<'a> {
 
     /// Adds the programs that keep [`MapId::Family`]. They have no owner.
     fn follow_command(&mut self) -> Result<(), Error> {
-        let Some(command) = self.shared.target.scope.command else { return Ok(()) };
+        let scope = self.shared.target.scope;
+        let Some(command) = scope.command.filter(|_| !scope.has_family) else { return Ok(()) };
         for (event, code) in lower::family_programs(self.shared, command)? {
             self.add_ownerless(event, format!("sched_process_{event}"), code);
         }
@@ -344,11 +332,12 @@ impl<'a> Compiler<'a> {
         });
     }
 
-    /// The books, and those other maps that some program uses.
+    /// The control data, the books, and those other maps that some program uses.
     fn supporting_maps(&self) -> impl Iterator<Item = Map> + use<> {
         let Shared { plan, target, pool, .. } = self.shared;
         let uses = self.programs.iter().flat_map(|program| program.code.map_uses());
-        let used: BTreeSet<MapId> = uses.map(|(_, map)| *map).chain([MapId::Books]).collect();
+        let used: BTreeSet<MapId> =
+            uses.map(|(_, map)| *map).chain([MapId::Control, MapId::Books]).collect();
         let map = |id, kind, key_size, value_size, entries| Map {
             id,
             kind,
@@ -359,6 +348,8 @@ impl<'a> Compiler<'a> {
         // Whole cache lines, so that two CPUs' slots don't slow each other down.
         let scratch_size = self.scratch_size.next_multiple_of(64) + 64;
         let maps = [
+            map(MapId::Control, MapKind::Array, 4, self.control.len() as u32, 1),
+            map(MapId::Scope, MapKind::Array, 4, ScopeData::size(target.scope.checks.pids), 1),
             map(MapId::Books, MapKind::PerCpuArray, 4, 8 * Ledger::of(plan).end(), 1),
             map(MapId::Records, MapKind::RingBuffer, 0, 0, target.buffer_size),
             map(MapId::Logs, MapKind::RingBuffer, 0, 0, LOG_BUFFER_SIZE),

@@ -22,7 +22,8 @@ pub use ledger::Ledger;
 pub use lower::AnchorWords;
 pub use object::{Attachment, Kind, LICENSE, Object, Program};
 pub use target::{
-    Features, PerCpuPlace, PidNamespace, PreemptCount, Scope, Target, TaskMembers, VmaMembers,
+    Features, PerCpuPlace, PidNamespace, PreemptCount, Scope, ScopeChecks, Target, TaskMembers,
+    VmaMembers,
 };
 
 /// Why a plan can't become BPF.

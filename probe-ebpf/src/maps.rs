@@ -1,7 +1,9 @@
 //! The maps of a run, and the layout of those that programs share with user space.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
+use probe_common::eval::padded_comm;
 use probe_common::plan::{Counter, Node, Plan, Stmt, Table, TableId, Tally};
 
 use crate::Target;
@@ -19,8 +21,10 @@ pub(crate) const DIGEST_SIZE: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum MapId {
-    /// What only user space writes: see [`Control`].
+    /// The words by which user space steers an object's programs: see [`Control`].
     Control,
+    /// Whose hits count: see [`ScopeData`]. As with `Control`, programs address its one value directly.
+    Scope,
     /// What each CPU counts: see [`Books`].
     Books,
     Records,
@@ -36,11 +40,19 @@ pub enum MapId {
     Table(TableId, u8),
 }
 
+impl MapId {
+    /// Whether all the objects of a run use one such map. The size of the others depends on the object.
+    pub fn is_shared(self) -> bool {
+        !matches!(self, Self::Control | Self::Scratch)
+    }
+}
+
 impl fmt::Display for MapId {
     /// The name that the kernel lists. aya-log finds its ring buffer by name.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Control => f.write_str(".data"),
+            Self::Control => f.write_str("control"),
+            Self::Scope => f.write_str("scope"),
             Self::Books => f.write_str("books"),
             Self::Records => f.write_str("records"),
             Self::Logs => f.write_str("AYA_LOGS"),
@@ -83,13 +95,51 @@ impl Control {
     pub const PHASE: u32 = 8;
     /// Which generation of each rotating table handlers fill: see [`Self::generation_bit`].
     pub const GENERATION: u32 = 16;
-    /// One task of [`MapId::Family`], or 0. Programs keep it, and user space only ever clears it.
-    pub(crate) const KNOWN_MEMBER: u32 = 24;
-    pub(crate) const ZEROS: u32 = 32;
+    /// The words before this offset are the same for all the objects of a run.
+    pub const ZEROS: u32 = 24;
 
     pub fn generation_bit(plan: &Plan, table: TableId) -> u32 {
         let earlier = plan.tables.iter().take(table.index()).filter(|table| table.rotates);
         (earlier.count() % Table::SWITCHES) as u32
+    }
+}
+
+/// What [`MapId::Scope`] holds. User space can replace it while probes fire.
+pub struct ScopeData<'a> {
+    pub pids: Option<&'a BTreeSet<u32>>,
+    pub uid: u32,
+    pub comm: &'a str,
+    /// The id of the cgroup that [`MapId::Cgroup`] holds.
+    pub cgroup: u64,
+}
+
+impl ScopeData<'_> {
+    /// The kernel's `PID_MAX_LIMIT`.
+    pub const PID_LIMIT: u32 = 4 << 20;
+
+    /// A cache of one task of [`MapId::Family`], or 0. Programs fill it, and user space only clears it.
+    pub(crate) const KNOWN_MEMBER: i16 = 0;
+    pub(crate) const UID: i16 = 8;
+    pub(crate) const CGROUP: i16 = 16;
+    pub(crate) const COMM: i16 = 24;
+    /// A bitmap with a bit for each pid. It needs no call of a helper, however many pids are set.
+    pub(crate) const PIDS: i16 = 40;
+
+    pub(crate) fn size(has_pids: bool) -> u32 {
+        Self::PIDS as u32 + if has_pids { Self::PID_LIMIT / 8 } else { 0 }
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = vec![0; Self::size(self.pids.is_some()) as usize];
+        let mut put =
+            |at: i16, value: &[u8]| bytes[at as usize..][..value.len()].copy_from_slice(value);
+        put(Self::UID, &u64::from(self.uid).to_le_bytes());
+        put(Self::CGROUP, &self.cgroup.to_le_bytes());
+        put(Self::COMM, &padded_comm(self.comm.as_bytes()));
+        for pid in self.pids.iter().flat_map(|pids| pids.range(..Self::PID_LIMIT)) {
+            bytes[Self::PIDS as usize + *pid as usize / 8] |= 1 << (pid % 8);
+        }
+        bytes
     }
 }
 
@@ -125,7 +175,7 @@ pub struct Storage {
 
 impl Storage {
     /// One for each of the plan's tables.
-    pub(crate) fn choose(plan: &Plan, target: &Target) -> Vec<Self> {
+    pub fn choose(plan: &Plan, target: &Target) -> Vec<Self> {
         let mut needs_whole_rows = vec![false; plan.tables.len()];
         for handler in &plan.handlers {
             handler.walk(&mut |node| {
@@ -157,6 +207,11 @@ impl Storage {
             Self { kind, digests, spare_rows }
         });
         storages.collect()
+    }
+
+    /// Whether each CPU has a share of its own, so that no program sees a whole row.
+    pub fn is_per_cpu(self) -> bool {
+        matches!(self.kind, MapKind::PerCpuArray | MapKind::PerCpuHash)
     }
 
     /// The maps of a table: one for each generation.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use probe_common::plan::{Code as Location, Trigger};
 
-use crate::maps::{Map, Storage};
+use crate::maps::Map;
 use crate::{AnchorWords, Code, Target};
 
 /// The kernel's tracing helpers need a licence that goes with the GPL.
@@ -13,14 +13,13 @@ pub const LICENSE: &std::ffi::CStr = c"Dual MIT/GPL";
 #[derive(Debug)]
 pub struct Object {
     pub programs: Vec<Program>,
-    /// All but the control data, which is no map until it is loaded.
+    /// The maps that its programs use. Most are [shared](crate::maps::MapId::is_shared) with the
+    /// run's other objects.
     pub maps: Vec<Map>,
     /// What [`crate::maps::MapId::Control`] holds at first.
     pub control: Vec<u8>,
     /// User space fills in those of the anchors in modules.
     pub anchor_words: AnchorWords,
-    /// One for each of the plan's tables.
-    pub tables: Vec<Storage>,
     /// The owners that this kernel has no way to probe, each with the reason.
     pub refused: Vec<(u32, String)>,
 }

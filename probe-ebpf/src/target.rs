@@ -44,20 +44,29 @@ impl Features {
     };
 }
 
-/// Whose hits count. Pids are those of [`Target::pid_namespace`].
-#[derive(Clone, Debug, Default)]
+/// How programs decide whose hits count. Pids are those of [`Target::pid_namespace`].
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Scope {
     /// The tracer itself.
     pub own_pid: u32,
-    pub pid: Option<u32>,
     /// A process from its next exec on, and its descendants.
     pub command: Option<u32>,
-    /// Uprobes are events of tracefs, which the kernel keeps to `pid` or `command` by itself.
+    /// An earlier object of the run has the programs that track those descendants.
+    pub has_family: bool,
+    /// Uprobes are events of tracefs, which the kernel keeps to the pids or `command` by itself.
     pub confines_uprobes: bool,
-    pub uid: Option<u32>,
-    pub comm: Option<String>,
-    /// The id of the cgroup that [`crate::maps::MapId::Cgroup`] holds.
-    pub cgroup: Option<u64>,
+    pub checks: ScopeChecks,
+}
+
+/// What programs compare with [`crate::maps::ScopeData`]. They have no code for the other checks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ScopeChecks {
+    pub pids: bool,
+    /// The tracer is among the pids, so that check alone doesn't leave out its hits.
+    pub has_own_pid: bool,
+    pub uid: bool,
+    pub comm: bool,
+    pub cgroup: bool,
 }
 
 impl Scope {

@@ -54,6 +54,15 @@ fn through_libc_a_signal_a_thread_and_a_fork(t: &Test) {
     check("fork", &[SOUTH, SOUTH]);
 }
 
+case!(a_table_keeps_the_names_of_a_process_that_ended_long_ago, USER);
+fn a_table_keeps_the_names_of_a_process_that_ended_long_ago(t: &Test) {
+    // These are enough for three sweeps of the table of processes.
+    let trace = t.attach_to(&LADDER_FP, "crowd 7000", "summit --stack --unwind fp --count").trace();
+    let mut routes = Vec::from_iter(trace.rows("count").iter().map(|row| route(&row["ustack"])));
+    routes.sort();
+    assert_eq!(routes, [NORTH, SOUTH]);
+}
+
 case!(libraries_that_took_turns_at_one_address, USER);
 fn libraries_that_took_turns_at_one_address(t: &Test) {
     let plugins = format!("plugins {EAST} {WEST}");

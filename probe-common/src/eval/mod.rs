@@ -11,7 +11,7 @@ mod tests;
 pub use machine::{COMM_SIZE, Machine, MemoryMachine, ThreadState, padded_comm};
 use tables::Generations;
 
-use crate::plan::{Counter, Plan, Reset, Site, Snapshot, TableId};
+use crate::plan::{Counter, Handler, Plan, Reset, Site, Snapshot, TableId};
 
 /// A plan's tables and counters, and the means to run its handlers on them.
 pub struct Evaluator<'a> {
@@ -38,13 +38,23 @@ impl<'a> Evaluator<'a> {
 
     /// Runs one site's handler for one hit. `emit` is given each record that it sends.
     pub fn run(&mut self, site: &Site, machine: &dyn Machine, emit: &mut dyn FnMut(&[u8])) {
-        let handler = self.plan.handler(site.handler);
+        self.run_handler(self.plan.handler(site.handler), &site.constants, machine, emit);
+    }
+
+    /// The handler may be from another plan, as long as that has the same tables.
+    pub fn run_handler(
+        &mut self,
+        handler: &Handler,
+        constants: &[u64],
+        machine: &dyn Machine,
+        emit: &mut dyn FnMut(&[u8]),
+    ) {
         self.locals.resize(self.locals.len().max(handler.locals as usize), 0);
         self.buffers.resize(self.buffers.len().max(handler.buffers.len()), Vec::new());
         for (buffer, size) in self.buffers.iter_mut().zip(&handler.buffers) {
             buffer.resize(*size as usize, 0);
         }
-        let mut hit = run::Hit { state: self, constants: &site.constants, machine, emit };
+        let mut hit = run::Hit { state: self, constants, machine, emit };
         if matches!(hit.block(&handler.body), Err(run::Leave::Absent(_))) && handler.counts_hits() {
             self.count(Counter::Unexplained, 1);
         }

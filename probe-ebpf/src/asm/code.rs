@@ -91,7 +91,7 @@ impl Code {
     pub fn linked(&self, descriptor: impl Fn(MapId) -> i32) -> Vec<u8> {
         let mut bytes = self.bytes.clone();
         for (at, map) in &self.map_uses {
-            let is_value = *map == MapId::Control;
+            let is_value = matches!(map, MapId::Control | MapId::Scope);
             if is_value {
                 bytes.copy_within(at + 4..at + SLOT, at + SLOT + 4);
             }

@@ -1,14 +1,15 @@
-//! Whose hits count, and the programs that follow COMMAND's descendants.
+//! The code that decides whose hits count, and the programs that track COMMAND's descendants.
+//!
+//! Which checks a program makes is fixed. The values that it compares with are in [`MapId::Scope`].
 
-use probe_common::eval::padded_comm;
-use probe_common::plan::Width::{W32, W64};
+use probe_common::plan::Width::{W8, W32, W64};
 use probe_common::plan::{Counter, Scoping};
 
 use super::{Lowering, Part, Routine, Row, Shared};
 use crate::asm::Reg::{R0, R1, R2, R3, R4};
 use crate::asm::{Alu, Code, Cond, Helper, Insn, Label, Near};
 use crate::frame::{CONTEXT, Fixed, Memory};
-use crate::maps::{Control, MapId};
+use crate::maps::{Control, MapId, ScopeData};
 use crate::{Error, Kind};
 
 /// How far from the root a scope's cgroup can lie, for a sleepable program.
@@ -51,13 +52,14 @@ pub(crate) fn family_programs(
 
 impl Lowering<'_> {
     pub(super) fn scope_needs_ids(&self, scoping: Scoping) -> bool {
-        self.shared.target.scope.pid.is_some() || self.excludes_own(scoping)
+        self.shared.target.scope.checks.pids || self.excludes_own(scoping)
     }
 
-    /// A pid or a COMMAND leaves the tracer out already, but not out of the log.
+    /// Whether to check for the tracer's own hits. Other pids or a COMMAND leave those out already,
+    /// but would log each as outside the scope.
     fn excludes_own(&self, scoping: Scoping) -> bool {
         let scope = &self.shared.target.scope;
-        let has_other_pid = scope.pid.is_some_and(|pid| pid != scope.own_pid);
+        let has_other_pid = scope.checks.pids && !scope.checks.has_own_pid;
         let is_left_out = has_other_pid || (scope.command.is_some() && scoping == Scoping::Scoped);
         scoping.leaves_out_own() && (self.shared.target.logs || !is_left_out)
     }
@@ -75,16 +77,20 @@ impl Lowering<'_> {
             self.asm.note("leave out bprobe's own hits");
             self.leave_if_own(skip);
         }
-        if let Some(pid) = scope.pid {
-            self.branch_on_pid(Cond::Ne, pid, outside);
+        if scope.checks.pids {
+            self.leave_unless_pid_is_listed(outside);
         }
-        if let Some(uid) = scope.uid {
+        if scope.checks.uid {
             self.asm.call(Helper::GetCurrentUidGid);
             self.asm.push(Insn::Low32(R0));
-            self.branch_on(Cond::Ne, uid.into(), outside);
+            self.branch_on_scope(Cond::Ne, ScopeData::UID, outside);
         }
-        if let Some(comm) = &scope.comm {
-            self.leave_unless_comm(comm, outside);
+        if scope.checks.comm {
+            self.comm(Fixed::WORD.into());
+            for offset in [0, 8] {
+                self.load(W64, R0, Memory::from(Fixed::WORD).plus(offset as u32));
+                self.branch_on_scope(Cond::Ne, ScopeData::COMM + offset, outside);
+            }
         }
         if scope.needs_family(self.routine.kind.in_user_space(), scoping) {
             let inside = self.asm.label();
@@ -95,8 +101,8 @@ impl Lowering<'_> {
             self.leave_unless_family(outside);
             self.asm.bind(inside);
         }
-        if let Some(cgroup) = scope.cgroup {
-            self.leave_unless_in_cgroup(cgroup, outside);
+        if scope.checks.cgroup {
+            self.leave_unless_in_cgroup(outside);
         }
         if outside != skip {
             let inside = self.asm.label();
@@ -133,65 +139,76 @@ impl Lowering<'_> {
         self.asm.bind(foreign);
     }
 
-    /// Compares `r0` with a constant.
-    fn branch_on(&mut self, cond: Cond, value: u64, to: Label) {
-        let value = self.asm.operand(value, R1);
-        self.asm.branch(cond, R0, value, to);
+    /// Leaves the scope's address in `r1`, and its word at `offset` in `r2`.
+    fn load_from_scope(&mut self, offset: i16) {
+        self.asm.push(Insn::Map(R1, MapId::Scope));
+        self.asm.load(W64, R2, Near(R1, offset));
+    }
+
+    /// Compares `r0` with a word of the scope.
+    fn branch_on_scope(&mut self, cond: Cond, offset: i16, to: Label) {
+        self.load_from_scope(offset);
+        self.asm.branch(cond, R0, R2, to);
+    }
+
+    fn load_pid(&mut self) {
+        self.load(W32, R0, Memory::from(Fixed::IDS).plus(4));
     }
 
     fn branch_on_pid(&mut self, cond: Cond, pid: u32, to: Label) {
-        self.load(W32, R0, Memory::from(Fixed::IDS).plus(4));
-        self.branch_on(cond, pid.into(), to);
+        self.load_pid();
+        self.asm.branch(cond, R0, pid.cast_signed(), to);
     }
 
-    fn leave_unless_comm(&mut self, comm: &str, outside: Label) {
-        let name = padded_comm(comm.as_bytes());
-        self.comm(Fixed::WORD.into());
-        for (word, bytes) in (0..).zip(name.as_chunks().0) {
-            self.load(W64, R0, Memory::from(Fixed::WORD).plus(8 * word));
-            self.branch_on(Cond::Ne, u64::from_le_bytes(*bytes), outside);
-        }
+    fn leave_unless_pid_is_listed(&mut self, outside: Label) {
+        self.load_pid();
+        self.asm.mov(R2, R0);
+        self.asm.alu(Alu::Shr, R2, 3);
+        // The mask changes no pid. It shows the verifier that the byte is within the bitmap.
+        self.asm.alu(Alu::And, R2, (ScopeData::PID_LIMIT / 8 - 1).cast_signed());
+        self.asm.push(Insn::Map(R1, MapId::Scope));
+        self.asm.alu(Alu::Add, R1, R2);
+        self.asm.load(W8, R1, Near(R1, ScopeData::PIDS));
+        self.asm.alu(Alu::And, R0, 7);
+        self.asm.alu(Alu::Shr, R1, R0);
+        self.asm.alu(Alu::And, R1, 1);
+        self.asm.branch(Cond::Eq, R1, 0, outside);
     }
 
-    fn leave_unless_in_cgroup(&mut self, id: u64, outside: Label) {
+    fn leave_unless_in_cgroup(&mut self, outside: Label) {
         if !self.routine.sleepable {
             self.asm.push(Insn::Map(R1, MapId::Cgroup));
             self.asm.mov(R2, 0);
             self.asm.call(Helper::CurrentTaskUnderCgroup);
             return self.asm.branch(Cond::Ne, R0, 1, outside);
         }
-        // A sleepable program may use no cgroup map, but its kernel can name the ancestors.
+        // A sleepable program may not use a cgroup map, so it compares the id of each ancestor.
         let inside = self.asm.label();
         self.repeat(CGROUP_DEPTH, |this, level| {
             this.recall(R1, level);
             this.asm.call(Helper::GetCurrentAncestorCgroupId);
-            this.branch_on(Cond::Eq, id, inside);
+            this.branch_on_scope(Cond::Eq, ScopeData::CGROUP, inside);
             this.asm.branch(Cond::Eq, R0, 0, outside);
         });
         self.asm.jump(outside);
         self.asm.bind(inside);
     }
 
-    /// The first member to come is spared the lookup from then on. Most commands have only one.
+    /// The first member that hits a probe is cached, which spares it the lookup. Most commands have
+    /// only one task.
     fn leave_unless_family(&mut self, outside: Label) {
         let inside = self.asm.label();
         self.asm.call(Helper::GetCurrentTask);
-        self.known_member();
+        self.load_from_scope(ScopeData::KNOWN_MEMBER);
         self.asm.branch(Cond::Eq, R0, R2, inside);
         self.asm.store(W64, Fixed::WORD, R0);
         self.look_up_word(MapId::Family, 8);
         self.asm.branch(Cond::Eq, R0, 0, outside);
-        self.known_member();
+        self.load_from_scope(ScopeData::KNOWN_MEMBER);
         self.asm.branch(Cond::Ne, R2, 0, inside);
         self.asm.load(W64, R2, Fixed::WORD);
-        self.asm.store(W64, Near(R1, 0), R2);
+        self.asm.store(W64, Near(R1, ScopeData::KNOWN_MEMBER), R2);
         self.asm.bind(inside);
-    }
-
-    /// Leaves [`Control::KNOWN_MEMBER`] in `r2`, and its address in `r1`.
-    fn known_member(&mut self) {
-        self.asm.push(Insn::Control(R1, Control::KNOWN_MEMBER));
-        self.asm.load(W64, R2, Near(R1, 0));
     }
 
     /// Passes a helper the family, and as the key the task that is an argument of the tracepoint.
@@ -215,9 +232,9 @@ impl Lowering<'_> {
     fn leave_family(&mut self, argument: i16) {
         let another = self.asm.label();
         self.asm.load(W64, R0, Near(CONTEXT, 8 * argument));
-        self.known_member();
+        self.load_from_scope(ScopeData::KNOWN_MEMBER);
         self.asm.branch(Cond::Ne, R0, R2, another);
-        self.asm.store(W64, Near(R1, 0), 0);
+        self.asm.store(W64, Near(R1, ScopeData::KNOWN_MEMBER), 0);
         self.asm.bind(another);
         self.family_and_task(argument);
         self.asm.call(Helper::MapDeleteElem);

@@ -19,7 +19,7 @@ use probe_host::sys::{cgroups, inputs, interrupt, limits, users};
 
 use super::options::{Choices, SessionArgs, TargetArgs, one_of};
 use crate::session::{self, HeldCommand, Run, ScriptManner};
-use crate::symbolize::Names;
+use crate::symbolize::LiveSymbolizer;
 
 const BACKENDS: Choices<Choice> =
     &[("auto", "", Choice::Auto), ("bpf", "", Choice::Bpf), ("tracefs", "", Choice::Tracefs)];
@@ -136,7 +136,7 @@ impl Launch<'_> {
         self.look_for_command(&targets)?;
 
         let scope = Scope {
-            pid: targets.process.id().filter(|_| !self.scope.all),
+            pids: targets.process.id().filter(|_| !self.scope.all).map(|pid| [pid].into()),
             command: command
                 .as_ref()
                 .map(HeldCommand::pid)
@@ -146,7 +146,7 @@ impl Launch<'_> {
             cgroup: self.scope.cgroup.as_deref().map(cgroup_folder).transpose()?,
         };
         let backend = probe_backend::choose(self.engine.backend)?;
-        let mut symbolizer = Names::new(&targets, &spots, &plan, &scope);
+        let mut symbolizer = LiveSymbolizer::new(&targets, &spots, &plan, &scope);
         let kernel_member = |record: &str, path: &str| kernel_member(&targets, record, path);
         let setup = Setup {
             plan: &plan,
@@ -159,7 +159,7 @@ impl Launch<'_> {
             code_beside: &|probed| code_beside(&targets, probed),
         };
         drop(progress);
-        let attach = || backend.attach(&setup);
+        let open_backend = || backend.open(setup);
         session::run(Run {
             plan: &plan,
             sites,
@@ -167,7 +167,7 @@ impl Launch<'_> {
             command,
             watched_pid: targets.process.id(),
             max_keys,
-            attach,
+            open_backend,
             symbolizer: &mut symbolizer,
             script: self.script,
         })

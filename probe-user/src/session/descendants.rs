@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::fd::OwnedFd;
 
-use probe_host::sys::status;
+use probe_host::sys::{status, tasks};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 /// Each has a pidfd, so that a later process with the same pid is never signalled.
@@ -23,8 +23,7 @@ impl Descendants {
         }
         let parent_of = |pid| status::number_of(pid, "PPid:");
         let mut children: BTreeMap<Option<u32>, Vec<u32>> = BTreeMap::new();
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        for pid in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+        for pid in tasks::processes() {
             children.entry(parent_of(pid)).or_default().push(pid);
         }
         let mut parents = vec![root];

@@ -56,7 +56,7 @@ pub(crate) struct Run<'a, A> {
     pub(crate) watched_pid: Option<u32>,
     /// The most rows of an aggregate that lives in user space.
     pub(crate) max_keys: u32,
-    pub(crate) attach: A,
+    pub(crate) open_backend: A,
     pub(crate) symbolizer: &'a mut dyn Symbolizer,
     pub(crate) script: Option<ScriptManner>,
 }
@@ -97,7 +97,7 @@ where
         command,
         watched_pid,
         max_keys,
-        attach,
+        open_backend,
         symbolizer,
         script,
     } = run;
@@ -119,9 +119,10 @@ where
 
     let progress =
         Progress::waiting(&format!("attaching to {}", counted(sites.len() as u64, "site")));
-    let backend = attach()?;
+    let mut backend = open_backend()?;
+    let refused = backend.add_sites(plan)?;
     drop(progress);
-    let warnings = refusals::review(&mut sites, backend.refusals(), options.keep_going)?;
+    let warnings = refusals::review(&mut sites, &refused, options.keep_going)?;
     if !script.is_some_and(|script| script.hides_refusals) {
         warnings.into_iter().for_each(notice::warn);
     }

@@ -5,10 +5,11 @@ use std::mem;
 
 use probe_backend::{Backend, Batch};
 use probe_common::aggregate::Home;
-use probe_common::plan::{Counter, Plan, Site, Trigger};
+use probe_common::plan::{Counter, Plan, Site, TableId, Trigger};
 use probe_common::record::Purpose;
 use probe_common::script::Action;
 use probe_host::error::Result;
+use probe_host::sys::clock::now;
 use probe_output::{Decoder, Event, Printer, Reason, Summary, TableBuilder};
 
 use super::books::Books;
@@ -38,6 +39,8 @@ pub(super) struct Pipeline<'a> {
     pub(super) long_files: HashSet<String>,
     max_keys: usize,
     batch: Batch,
+    /// All records from before this time have been drained.
+    drained_until: u64,
 }
 
 /// How much a drain brought.
@@ -73,6 +76,7 @@ impl<'a> Pipeline<'a> {
             long_files: HashSet::new(),
             max_keys,
             batch: Batch::default(),
+            drained_until: 0,
         }
     }
 
@@ -91,6 +95,17 @@ impl<'a> Pipeline<'a> {
         self.decoder.sync();
     }
 
+    /// Lets the symbolizer free the processes that no record or table can refer to any more.
+    pub(super) fn forget_ended_processes(&mut self, backend: &mut dyn Backend) -> Result<()> {
+        if self.decoder.symbolizer.is_sweep_due() {
+            let tables = (0..self.plan.tables.len()).map(|table| backend.read(TableId::new(table)));
+            self.decoder
+                .symbolizer
+                .forget_ended(self.drained_until, &tables.collect::<Result<Vec<_>>>()?);
+        }
+        Ok(())
+    }
+
     /// Takes one batch of records from the back end, and prints, counts or performs each.
     pub(super) fn drain(&mut self, backend: &mut dyn Backend, out: &mut Vec<u8>) -> Result<Flow> {
         if let Some(table) = self.plan.exit_table {
@@ -99,7 +114,11 @@ impl<'a> Pipeline<'a> {
         }
         let mut batch = mem::take(&mut self.batch);
         batch.clear();
+        let began = now();
         backend.drain(&mut batch)?;
+        if !batch.is_full() {
+            self.drained_until = began;
+        }
         self.decoder.sync();
         let max_events = self.options.max_events;
         let mut event = Event::default();

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use probe_backend::{Batch, Refusal};
+use probe_backend::{Batch, Refusal, Scope};
 use probe_common::aggregate::{Home, Kind};
 use probe_common::plan::{Counter, Side, Snapshot, TableId};
 use probe_common::record::{Field, Layout, Purpose, Shape, Slot, StackForm};
@@ -35,8 +35,12 @@ impl Backend for Playback {
         "playback"
     }
 
-    fn refusals(&self) -> &[Refusal] {
-        &[]
+    fn add_sites(&mut self, _: &Plan) -> Result<Vec<Refusal>> {
+        Ok(Vec::new())
+    }
+
+    fn set_scope(&mut self, _: Scope) -> Result<()> {
+        Ok(())
     }
 
     fn start(&mut self) -> Result<()> {
@@ -109,7 +113,7 @@ fn run_to(
         command: (!words.is_empty()).then(|| HeldCommand::spawn(&words, false).unwrap()),
         watched_pid: None,
         max_keys: MAX_KEYS,
-        attach: || Ok(Box::new(backend?) as Box<dyn Backend>),
+        open_backend: || Ok(Box::new(backend?) as Box<dyn Backend>),
         symbolizer: &mut FakeSymbolizer,
         script: None,
     })

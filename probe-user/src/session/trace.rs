@@ -98,6 +98,7 @@ impl Trace<'_> {
                 sink.collect(LONGEST_PAUSE)?;
                 pause = Duration::ZERO;
             }
+            self.pipeline.forget_ended_processes(&mut *self.backend)?;
             sink.submit()?;
             sink.check_reader()?;
             if let Some(reason) = self.pipeline.ending() {

@@ -1,11 +1,11 @@
 //! Naming the addresses in records: function pointers, callers and stacks.
 
+mod address_spaces;
 mod frames;
 mod kernel;
 mod modules;
-mod names;
-mod processes;
+mod symbolizer;
 mod unwind;
 mod vdso;
 
-pub(crate) use names::Names;
+pub(crate) use symbolizer::LiveSymbolizer;

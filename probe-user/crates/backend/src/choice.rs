@@ -4,8 +4,7 @@ use probe_host::error::{Error, Result};
 use probe_host::notice;
 
 use super::bpf::{self, Availability};
-use super::semaphores::{Raising, Semaphores};
-use super::{Backend, Setup, confinement, tracefs};
+use super::{Backend, Setup, tracefs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Choice {
@@ -53,21 +52,11 @@ pub fn choose(choice: Choice) -> Result<Chosen> {
 }
 
 impl Chosen {
-    pub fn attach<'a>(self, setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
-        confinement::note_if_impossible(setup.plan, &setup.scope);
-        let Some((semaphores, rest)) = Semaphores::raise(setup.plan, &setup.scope)? else {
-            return self.attach_probes(setup);
-        };
-        // The back end borrows its plan, and lives until the process ends.
-        let plan = Box::leak(Box::new(rest));
-        let backend = self.attach_probes(&Setup { plan, scope: setup.scope.clone(), ..*setup })?;
-        Ok(Box::new(Raising { semaphores, backend }))
-    }
-
-    fn attach_probes<'a>(self, setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
-        match self {
-            Self::Bpf => bpf::attach(setup),
-            Self::Tracefs => tracefs::attach(setup),
-        }
+    /// The run has no sites yet: see [`Backend::add_sites`].
+    pub fn open<'a>(self, setup: Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
+        Ok(match self {
+            Self::Bpf => Box::new(bpf::Bpf::open(setup, bpf::features())?),
+            Self::Tracefs => Box::new(tracefs::Run::open(setup)?),
+        })
     }
 }

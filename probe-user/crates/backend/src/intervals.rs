@@ -24,8 +24,12 @@ pub(super) struct Tick {
 }
 
 impl Intervals {
-    /// A tick's `probe` is a position among the triggers.
-    pub(super) fn start<'a>(triggers: impl Iterator<Item = &'a Trigger>, now: u64) -> Self {
+    /// Starts those of the triggers that are intervals. Each comes with the `probe` of its ticks.
+    pub(super) fn add<'a>(
+        &mut self,
+        triggers: impl Iterator<Item = (usize, &'a Trigger)>,
+        now: u64,
+    ) {
         let interval = |(probe, trigger): (usize, &Trigger)| match *trigger {
             Trigger::Interval { period_ns } => Some(Interval {
                 probe,
@@ -34,7 +38,7 @@ impl Intervals {
             }),
             _ => None,
         };
-        Self(triggers.enumerate().filter_map(interval).collect())
+        self.0.extend(triggers.filter_map(interval));
     }
 
     pub(super) fn next_due(&self) -> Option<u64> {

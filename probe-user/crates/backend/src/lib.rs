@@ -1,4 +1,7 @@
 //! The ways to run a plan, behind one interface.
+//!
+//! A back end is opened with a run's tables and scope, and then given sites: once before the start,
+//! and any number of times after it.
 
 pub mod anchors;
 pub mod bpf;
@@ -18,11 +21,15 @@ use std::path::{Path, PathBuf};
 
 pub use choice::{Choice, choose, warm_up};
 use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Trigger};
-use probe_host::error::Result;
+use probe_ebpf::ScopeChecks;
+use probe_host::error::{Error, Result};
 use probe_host::sys::mapping::UnreadMapping;
 
 /// All that a back end is given.
+#[derive(Clone)]
 pub struct Setup<'a> {
+    /// It gives the run its tables and anchors, and sizes its buffers. Its sites are not attached
+    /// until it is passed to [`Backend::add_sites`].
     pub plan: &'a Plan,
     pub scope: Scope,
     /// In bytes; `None` leaves it to the back end.
@@ -45,14 +52,46 @@ pub type CodeBeside<'a> = &'a dyn Fn(&Path) -> Vec<&'static [u8]>;
 /// Whose hits count. A hit must pass every part that is set.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
-    /// All threads of one process.
-    pub pid: Option<u32>,
+    /// All threads of these processes. An empty set admits nobody.
+    pub pids: Option<BTreeSet<u32>>,
     /// A child of ours that is held just before its exec: it from that exec on, and its descendants.
     pub command: Option<u32>,
     pub uid: Option<u32>,
     pub comm: Option<String>,
     /// A cgroup v2 directory, with those below it.
     pub cgroup: Option<PathBuf>,
+}
+
+impl Scope {
+    fn checks(&self) -> ScopeChecks {
+        ScopeChecks {
+            pids: self.pids.is_some(),
+            has_own_pid: self.pids.as_ref().is_some_and(|pids| pids.contains(&std::process::id())),
+            uid: self.uid.is_some(),
+            comm: self.comm.is_some(),
+            cgroup: self.cgroup.is_some(),
+        }
+    }
+}
+
+impl Setup<'_> {
+    fn check_addition(&self, plan: &Plan) -> Result<()> {
+        if plan.tables == self.plan.tables && plan.anchors == self.plan.anchors {
+            return Ok(());
+        }
+        Err(needs_new_run("the new sites have other tables or kernel globals than the run"))
+    }
+
+    fn check_new_scope(&self, scope: &Scope) -> Result<()> {
+        if (scope.checks(), scope.command) == (self.scope.checks(), self.scope.command) {
+            return Ok(());
+        }
+        Err(needs_new_run("a run can change the values of its scope, but not what it narrows by"))
+    }
+}
+
+fn needs_new_run(cause: impl std::fmt::Display) -> Error {
+    Error::system(cause).hint("start the trace again")
 }
 
 /// A site that the kernel would not take.
@@ -63,11 +102,17 @@ pub struct Refusal {
     pub reason: String,
 }
 
-/// A plan whose probes are in place. Dropping it removes all that it made.
+/// A run in the kernel: its tables, counters, buffers and probes. Dropping it removes all that it made.
 pub trait Backend {
     /// `bpf` or `tracefs`.
     fn name(&self) -> &'static str;
-    fn refusals(&self) -> &[Refusal];
+    /// Attaches a plan's sites, and gives those that the kernel would not take. The plan must have the
+    /// tables and anchors of [`Setup::plan`]. The sites start together, their `Begin` sites first:
+    /// at `start`, or before this returns if the run has started. After an error, none of them fires.
+    fn add_sites(&mut self, plan: &Plan) -> Result<Vec<Refusal>>;
+    /// Changes the pids, uid, name or cgroup for all hits that come after this returns. The same parts
+    /// must be set as before, and COMMAND stays.
+    fn set_scope(&mut self, scope: Scope) -> Result<()>;
     /// Runs the `Begin` sites, then lets the others fire. Until now, none has.
     fn start(&mut self) -> Result<()>;
     /// Moves the records that are ready to `batch`, each thread's in order, until it is full.
@@ -79,13 +124,14 @@ pub trait Backend {
     fn finish(&mut self) -> Result<()>;
     /// Makes these rotating tables switch generations, and waits until no handler uses the old ones.
     fn rotate(&mut self, tables: &[TableId]) -> Result<()>;
-    /// The hits that the tables were given up to the last `rotate`, which must be just past.
+    /// The number of hits that went into the tables before the last `rotate`. Call it right after that.
     fn settled_hits(&mut self) -> Result<u64> {
         Ok(self.counter(Counter::Hits)?.unwrap_or(0))
     }
-    /// Reads and resets a table; one that rotates, its old generation.
+    /// Reads and resets a table. Of one that rotates, it takes the old generation.
     fn take(&mut self, table: TableId, reset: Reset) -> Result<Snapshot>;
-    /// Reads a table; one that rotates, the generation that handlers fill.
+    /// Reads a table without resetting it, also while probes fire. Of one that rotates, it reads the
+    /// generation that handlers fill, which has all hits since the last `rotate`.
     fn read(&mut self, table: TableId) -> Result<Snapshot>;
     /// `Missed` includes the kernel's own count, and is `None` where there may be misses that nobody counts.
     /// `Unexplained` is whole only after `stop`.

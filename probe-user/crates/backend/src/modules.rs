@@ -27,23 +27,28 @@ pub(super) struct Placement {
 pub(super) struct ModuleWatch<'a> {
     anchors: &'a [Anchor],
     /// The note with each module's build-id, once it has been seen loaded.
-    builds: BTreeMap<&'a str, Option<Vec<u8>>>,
+    builds: BTreeMap<String, Option<Vec<u8>>>,
     /// By position among the anchors.
     pub(super) placements: BTreeMap<usize, Placement>,
     pub(super) checked_at: u64,
 }
 
 impl<'a> ModuleWatch<'a> {
-    pub(super) fn new(plan: &'a Plan) -> Self {
+    pub(super) fn new(anchors: &'a [Anchor]) -> Self {
+        Self { anchors, builds: BTreeMap::new(), placements: BTreeMap::new(), checked_at: 0 }
+    }
+
+    /// Watches the modules of these sites too.
+    pub(super) fn add(&mut self, plan: &Plan) {
         let probed =
             plan.sites.iter().filter_map(|site| site.trigger.kernel_code()?.module.as_deref());
         let read = plan.anchors.iter().filter_map(|anchor| match anchor {
             Anchor::Section { module, .. } => Some(module.as_str()),
             Anchor::Symbol(_) => None,
         });
-        let mut builds: BTreeMap<_, _> = probed.chain(read).map(|name| (name, None)).collect();
-        builds.iter_mut().for_each(|(name, build)| *build = build_note(name));
-        Self { anchors: &plan.anchors, builds, placements: BTreeMap::new(), checked_at: 0 }
+        for name in probed.chain(read) {
+            self.builds.entry(name.to_owned()).or_insert_with(|| build_note(name));
+        }
     }
 
     pub(super) fn is_due(&self) -> bool {

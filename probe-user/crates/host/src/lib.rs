@@ -6,5 +6,6 @@ pub mod error;
 pub mod escape;
 pub mod notice;
 pub mod printf_format;
+pub mod processes;
 pub mod progress;
 pub mod sys;

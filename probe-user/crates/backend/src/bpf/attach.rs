@@ -30,18 +30,25 @@ const SEMAPHORE_SHIFT: u32 = 32;
 pub(super) struct Attacher<'a> {
     pub(super) loader: &'a mut Loader,
     pub(super) features: Features,
-    pub(super) links: Links,
-    /// The reason for each owner that has fallen.
+    pub(super) links: &'a mut Links,
+    pub(super) reach: Reach,
+    /// The reason for each owner that the kernel refused.
     pub(super) refused: BTreeMap<u32, String>,
     tracefs: LazyCell<Result<Tracefs>>,
 }
 
 impl<'a> Attacher<'a> {
-    pub(super) fn new(loader: &'a mut Loader, features: Features, reach: Reach) -> Self {
+    pub(super) fn new(
+        loader: &'a mut Loader,
+        links: &'a mut Links,
+        features: Features,
+        reach: Reach,
+    ) -> Self {
         Self {
             loader,
             features,
-            links: Links::new(reach),
+            links,
+            reach,
             refused: BTreeMap::new(),
             tracefs: LazyCell::new(Tracefs::open),
         }
@@ -49,8 +56,8 @@ impl<'a> Attacher<'a> {
 
     pub(super) fn attach(&mut self, program: &Program) -> Result<()> {
         interrupt::check()?;
-        let wanted = program.attachments.iter().filter(|it| !self.has_fallen(it)).collect();
-        if program.kind.in_user_space() && self.links.reach.is_scope() {
+        let wanted = program.attachments.iter().filter(|it| !self.is_refused(it)).collect();
+        if program.kind.in_user_space() && self.reach == Reach::Scope {
             return self.attach_in_scope(program, wanted);
         }
         let rest = self.attach_together(program, wanted)?;
@@ -79,7 +86,7 @@ impl<'a> Attacher<'a> {
         Ok(())
     }
 
-    fn has_fallen(&self, attachment: &Attachment) -> bool {
+    fn is_refused(&self, attachment: &Attachment) -> bool {
         let owners = &attachment.owners;
         !owners.is_empty() && owners.iter().all(|owner| self.refused.contains_key(owner))
     }
@@ -129,7 +136,7 @@ impl<'a> Attacher<'a> {
                     config,
                     path.as_bytes(),
                     code.offset,
-                    self.links.reach.pid_filter(),
+                    self.reach.pid_filter(),
                 )?;
                 Hook::Other {
                     link: self.connect(program, &event, attachment)?,

@@ -115,7 +115,8 @@ fn try_features() -> Features {
     let kprobe_multi = code.kprobes
         && program(AttachType::KprobeMulti)
             .is_some_and(|program| Link::has_kprobes(program.as_fd()));
-    // A kernel that knows these links objects that `/` is no file; a mended one, first to the pid.
+    // A link to `/` always fails. EBADF means that the kernel has uprobe multi-links, and found `/` to
+    // be no regular file. EINVAL for a negative pid means that it has the fix for threads (Linux 6.10).
     let for_uprobes = program(AttachType::UprobeMulti);
     let objection = |pid| {
         let probes = [Uprobe { offset: 0, semaphore: 0, cookie: 0 }];

@@ -10,7 +10,8 @@ use probe_host::sys::perf_event::PerfEvent;
 
 use super::events::KprobeEvents;
 use super::timers::Profiles;
-use super::uprobes::Reach;
+use super::uprobes::ScopedEvents;
+use crate::confinement::TaskEvent;
 
 /// Closing a link mostly waits for a grace period of the kernel, and many can share one.
 const CLOSING_THREADS: usize = 64;
@@ -24,10 +25,12 @@ pub(super) enum Hook {
         _event: PerfEvent,
     },
     ManyKprobes(Link),
-    /// Many uprobes, with their event on each thread where the scope begins.
+    /// Many uprobes in one event of tracefs, which is open on each thread where the scope begins.
     ScopedUprobes {
         _link: Option<Link>,
-        _events: Vec<PerfEvent>,
+        id: u64,
+        on_tasks: Vec<TaskEvent>,
+        _with_program: PerfEvent,
     },
     /// A probe with no count of misses of its own.
     Other {
@@ -36,29 +39,19 @@ pub(super) enum Hook {
     },
 }
 
+#[derive(Default)]
 pub(super) struct Links {
-    hooks: Vec<Hook>,
+    pub(super) hooks: Vec<Hook>,
     /// The programs that the kernel skips while another one runs.
     skippable: Vec<OwnedFd>,
     closing: Vec<JoinHandle<()>>,
     pub(super) events: KprobeEvents,
     pub(super) profiles: Profiles,
-    pub(super) reach: Reach,
+    /// It is made for the first uprobes that can be confined to the scope.
+    pub(super) scoped: Option<ScopedEvents>,
 }
 
 impl Links {
-    pub(super) fn new(reach: Reach) -> Self {
-        let events = KprobeEvents::default();
-        Self {
-            hooks: Vec::new(),
-            skippable: Vec::new(),
-            closing: Vec::new(),
-            profiles: Profiles::default(),
-            events,
-            reach,
-        }
-    }
-
     pub(super) fn add(&mut self, hook: Hook) {
         self.hooks.push(hook);
     }
@@ -77,8 +70,10 @@ impl Links {
             // Before Linux 6.7 the field is there, but stays 0 for most kinds of program.
             recursion_misses(program.as_fd()).filter(|count| *count > 0 || self.tells_of_misses())
         });
-        let by_events =
-            Missed { counted: self.events.missed(), maybe_more: self.reach.may_have_missed() };
+        let by_events = Missed {
+            counted: self.events.missed(),
+            maybe_more: self.scoped.as_ref().is_some_and(|it| it.confinement.may_have_missed()),
+        };
         // A `profile:` tick that interrupts another BPF program is dropped, and nothing counts that.
         let by_profiles = [
             self.profiles.missed(),

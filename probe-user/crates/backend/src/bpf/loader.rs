@@ -1,17 +1,19 @@
-//! Loads an object into the kernel: its maps at once, and each program when it is needed.
+//! Creates maps in the kernel, and loads programs that are linked to them.
 
 use std::collections::HashMap;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::{fmt, io, thread};
 
-use aya::maps::MapData;
+use aya::maps::{MapData, RingBuf};
 use aya::{Btf, Ebpf};
+use aya_log::EbpfLogger;
 use aya_obj::btf::BtfKind;
-use probe_ebpf::maps::{Map, MapId, MapKind};
-use probe_ebpf::{Kind, Object, Program};
+use probe_ebpf::maps::{Map, MapId};
+use probe_ebpf::{Kind, Program};
 use probe_host::error::{Doing, Error, Result};
 use probe_host::notice;
 use probe_host::sys::bpf::{AttachType, Load, ProgramType, Rejection};
+use probe_host::sys::bpf_map::RawMap;
 use probe_host::sys::rights;
 
 use super::features::features;
@@ -23,63 +25,55 @@ pub fn warm_up() {
 }
 
 pub(super) struct Loader {
-    /// Holds the ring buffer for aya-log, if the programs log their steps. Only that map goes
-    /// through aya's ELF loader, which parses all of the kernel's BTF whether it is needed or not.
-    pub(super) logs: Option<Ebpf>,
     pub(super) runs: Option<RunCounts>,
-    maps: HashMap<MapId, MapData>,
-    descriptors: HashMap<MapId, RawFd>,
+    /// The maps that the next program is linked to.
+    descriptors: HashMap<MapId, OwnedFd>,
     /// For fentry and fexit.
     kernel_btf: Option<Btf>,
     verbosity: u8,
 }
 
 impl Loader {
-    pub(super) fn new(object: &Object, verbosity: u8) -> Result<Self> {
-        let mut loader = Self {
-            logs: None,
-            runs: RunCounts::start(),
-            maps: HashMap::new(),
-            descriptors: HashMap::new(),
-            kernel_btf: None,
-            verbosity,
-        };
-        let control = Map {
-            id: MapId::Control,
-            kind: MapKind::Array,
-            key_size: 4,
-            value_size: object.control.len() as u32,
-            entries: 1,
-        };
-        for map in object.maps.iter().chain([&control]) {
-            loader.create(map).map_err(|error| {
-                Error::system(format!("can't make the BPF maps: {}", WithCauses(&*error)))
-                    .hint("a smaller --max-keys or --buffer-size takes less memory")
-                    .hint("before Linux 5.11 they count against `ulimit -l`")
-            })?;
-        }
-        Ok(loader)
+    pub(super) fn new(verbosity: u8) -> Self {
+        Self { runs: RunCounts::start(), descriptors: HashMap::new(), kernel_btf: None, verbosity }
     }
 
-    fn create(&mut self, map: &Map) -> Result<(), Box<dyn std::error::Error>> {
-        let (&Map { id, kind, key_size, value_size, entries }, name) = (map, map.id.to_string());
-        let data = if id == MapId::Logs {
-            match self.logs.insert(Ebpf::load(&map.to_elf()?)?).map(&name) {
-                Some(aya::maps::Map::RingBuf(data)) => data,
-                _ => return Err("aya has left out the ring buffer for logs".into()),
-            }
-        } else {
-            let definition =
-                aya_obj::Map::new_from_params(kind as u32, key_size, value_size, entries, 0);
-            self.maps.entry(id).or_insert(MapData::create(definition, &name, None)?)
-        };
-        self.descriptors.insert(id, data.fd().as_fd().as_raw_fd());
+    pub(super) fn has_map(&self, id: MapId) -> bool {
+        self.descriptors.contains_key(&id)
+    }
+
+    pub(super) fn create_map(&mut self, map: &Map) -> Result<RawMap> {
+        RawMap::new(self.create(map)?).doing(|| format!("open the BPF map {}", map.id))
+    }
+
+    pub(super) fn create_ring_buffer(&mut self, map: &Map) -> Result<RingBuf<MapData>> {
+        RingBuf::try_from(aya::maps::Map::RingBuf(self.create(map)?)).map_err(|error| {
+            self.descriptors.remove(&map.id);
+            Error::system(format!("can't map the ring buffer: {}", WithCauses(&error)))
+                .hint("give a smaller --buffer-size, or raise the limit that `ulimit -v` sets")
+        })
+    }
+
+    /// Only this map goes through aya's ELF loader, which parses all of the kernel's BTF.
+    pub(super) fn create_log(&mut self, map: &Map) -> Result<EbpfLogger<StepLog>> {
+        let elf = map.to_elf().map_err(|it| no_map(&it))?;
+        let mut object = Ebpf::load(&elf).map_err(|it| no_map(&it))?;
+        let log = EbpfLogger::init_with_logger(&mut object, StepLog).map_err(|it| no_map(&it))?;
+        self.link_to(map.id, &log).map(|()| log)
+    }
+
+    fn create(&mut self, map: &Map) -> Result<MapData> {
+        let Map { id, kind, key_size, value_size, entries } = *map;
+        let definition =
+            aya_obj::Map::new_from_params(kind as u32, key_size, value_size, entries, 0);
+        let data = MapData::create(definition, &id.to_string(), None).map_err(|it| no_map(&it))?;
+        self.link_to(id, data.fd()).map(|()| data)
+    }
+
+    fn link_to(&mut self, id: MapId, map: &impl AsFd) -> Result<()> {
+        let descriptor = map.as_fd().try_clone_to_owned().doing(|| "keep a BPF map")?;
+        self.descriptors.insert(id, descriptor);
         Ok(())
-    }
-
-    /// Hands over a map. It must stay open for as long as programs are loaded.
-    pub(super) fn take_map(&mut self, id: MapId) -> Option<MapData> {
-        self.maps.remove(&id)
     }
 
     /// Loads a program for attachments of its own.
@@ -119,7 +113,7 @@ impl Loader {
             Kind::RawTracepoint | Kind::Direct => ProgramType::RawTracepoint,
             Kind::Timer => ProgramType::PerfEvent,
         };
-        let descriptor = |map| self.descriptors.get(&map).copied().unwrap_or(-1);
+        let descriptor = |map| self.descriptors.get(&map).map_or(-1, AsRawFd::as_raw_fd);
         let load = Load {
             name: &program.name,
             program_type,
@@ -135,6 +129,12 @@ impl Loader {
         }
         Ok(loaded)
     }
+}
+
+fn no_map(cause: &dyn std::error::Error) -> Error {
+    Error::system(format!("can't make the BPF maps: {}", WithCauses(cause)))
+        .hint("a smaller --max-keys or --buffer-size takes less memory")
+        .hint("before Linux 5.11 they count against `ulimit -l`")
 }
 
 /// One line, with the verifier's verdict.
@@ -161,11 +161,26 @@ fn rejected(Rejection { cause, log }: &Rejection, verbosity: u8) -> Error {
 }
 
 /// Shows an error with all that led to it.
-pub(super) struct WithCauses<'a>(pub(super) &'a dyn std::error::Error);
+struct WithCauses<'a>(&'a dyn std::error::Error);
 
 impl fmt::Display for WithCauses<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.0)?;
         self.0.source().map_or(Ok(()), |cause| write!(f, ": {}", WithCauses(cause)))
     }
+}
+
+/// Shows the steps that programs log.
+pub(super) struct StepLog;
+
+impl log::Log for StepLog {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        notice::plain(format_args!("bpf: {}", record.args()));
+    }
+
+    fn flush(&self) {}
 }

@@ -1,4 +1,8 @@
 //! The BPF back end: handlers run in the kernel, as programs that are generated for this run.
+//!
+//! Each call of `add_sites` compiles one object. Its programs are linked to the run's tables, books,
+//! ring buffer and scope. Only the control data and scratch memory are its own, so its sites can stay
+//! idle until all of them are attached, while older ones fire.
 
 mod attach;
 mod events;
@@ -15,45 +19,38 @@ mod tests;
 mod timers;
 mod uprobes;
 
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::os::fd::AsFd;
 
-use aya::maps::{Map, MapData, RingBuf};
+use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 pub(crate) use features::{Availability, availability, event_source};
 pub use features::{features, has_btf};
 pub use loader::warm_up;
 use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Trigger};
-use probe_ebpf::maps::{Control, MapId};
+use probe_ebpf::maps::{Control, MapId, Storage};
 use probe_ebpf::{Kind, Object, Target};
 use probe_host::error::{Doing, Error, Result};
-use probe_host::notice;
 use probe_host::sys::bpf::run_once;
 
 use self::attach::Attacher;
 use self::features::Features;
 use self::links::{Links, Missed};
-use self::loader::Loader;
-use self::store::Store;
-use self::timers::Ticker;
+use self::loader::{Loader, StepLog};
+use self::store::{ControlMap, Store};
+use self::timers::{DirectPrograms, Ticker};
 use self::uprobes::Reach;
 use super::modules::ModuleWatch;
-use super::{Backend, Batch, Refusal, Setup};
+use super::semaphores::Semaphores;
+use super::{Backend, Batch, Refusal, Scope, Setup, confinement, needs_new_run};
 
 /// The maps and programs of a plan as text, for a recent kernel.
 pub fn listing(plan: &Plan) -> Result<String> {
-    Ok(compile(plan, &target::imagined(plan))?.to_string())
+    let target = target::imagined(plan);
+    Ok(compile(plan, &target, &Storage::choose(plan, &target))?.to_string())
 }
 
-pub fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
-    if let Availability::No(reason) | Availability::Denied(reason) = availability() {
-        return Err(Error::system(reason));
-    }
-    Ok(Box::new(Bpf::new(setup, features())?))
-}
-
-fn compile(plan: &Plan, target: &Target) -> Result<Object> {
-    probe_ebpf::compile(plan, target).map_err(|error| match error {
+fn compile(plan: &Plan, target: &Target, tables: &[Storage]) -> Result<Object> {
+    probe_ebpf::compile(plan, target, tables).map_err(|error| match error {
         probe_ebpf::Error::NoForEach => Error::system(error).hint("--backend tracefs can"),
         probe_ebpf::Error::LoopsTooDeep => Error::request(error)
             .hint("three always fit; count through several ranges in one loop, with `/` and `%`"),
@@ -63,44 +60,145 @@ fn compile(plan: &Plan, target: &Target) -> Result<Object> {
     })
 }
 
-struct Bpf<'a> {
+/// The fields drop in their order, so the probes go before what they use.
+pub(crate) struct Bpf<'a> {
+    semaphores: Semaphores,
     links: Links,
     store: Store<'a>,
     records: Option<RingBuf<MapData>>,
     logs: Option<EbpfLogger<StepLog>>,
-    /// The programs of the `Begin`, `End` and `Interval` sites.
-    direct: Arc<[(Trigger, OwnedFd)]>,
+    /// One list for each call of `add_sites`.
+    direct: Vec<DirectPrograms>,
     ticker: Ticker,
     modules: ModuleWatch<'a>,
-    refusals: Vec<Refusal>,
+    has_started: bool,
+    /// Some uprobes have a pid filter, which is fixed once they are attached.
+    has_pid_filter: bool,
+    /// Programs are attached that track COMMAND's descendants.
+    has_family: bool,
     /// The kernel's count as the run began, and as it ended.
     missed_before: Missed,
     missed_at_stop: Option<Missed>,
     /// The kernel skips a uretprobe that is nested too deep, and counts nothing.
     misses_returns_unseen: bool,
     loader: Loader,
+    features: Features,
+    setup: Setup<'a>,
 }
 
 impl<'a> Bpf<'a> {
-    fn new(setup: &Setup<'a>, features: Features) -> Result<Self> {
+    pub(crate) fn open(setup: Setup<'a>, features: Features) -> Result<Self> {
         let plan = setup.plan;
-        let reach = Reach::choose(setup);
-        let target = target::running(setup, features, reach.is_scope())?;
-        let object = compile(plan, &target)?;
-        let mut loader = Loader::new(&object, setup.verbosity)?;
-        let mut store = Store::new(plan, &object, &mut loader)?;
-        setup.scope.cgroup.iter().try_for_each(|path| store.set_cgroup(path))?;
-        let records =
-            loader.take_map(MapId::Records).map(Map::RingBuf).map(RingBuf::try_from).transpose();
-        let records = records.map_err(|error| {
-            Error::system(format!("can't map the ring buffer: {}", loader::WithCauses(&error)))
-                .hint("give a smaller --buffer-size, or raise the limit that `ulimit -v` sets")
-        })?;
-        let logs =
-            loader.logs.as_mut().and_then(|it| EbpfLogger::init_with_logger(it, StepLog).ok());
+        Ok(Self {
+            semaphores: Semaphores::default(),
+            links: Links::default(),
+            store: Store::new(plan, Storage::choose(plan, &target::machine(features)?)),
+            records: None,
+            logs: None,
+            direct: Vec::new(),
+            ticker: Ticker::default(),
+            modules: ModuleWatch::new(&plan.anchors),
+            has_started: false,
+            has_pid_filter: false,
+            has_family: false,
+            missed_before: Missed::default(),
+            missed_at_stop: None,
+            misses_returns_unseen: false,
+            loader: Loader::new(setup.verbosity),
+            features,
+            setup,
+        })
+    }
+
+    /// Compiles sites for the tables that the run has.
+    fn compile(&self, setup: &Setup<'_>, reach: Reach) -> Result<Object> {
+        let target = target::running(setup, self.features, reach == Reach::Scope, self.has_family)?;
+        let mut storages =
+            Storage::choose(setup.plan, &target).into_iter().zip(&self.store.storage);
+        if storages.any(|(wanted, kept)| kept.is_per_cpu() && !wanted.is_per_cpu()) {
+            return Err(needs_new_run("the new sites read a table that the run keeps per CPU"));
+        }
+        let object = compile(setup.plan, &target, &self.store.storage)?;
+        if self.has_started && !self.has_family && uses_family(&object) {
+            return Err(needs_new_run(
+                "the new sites need COMMAND's descendants, which the run has not tracked",
+            ));
+        }
+        Ok(object)
+    }
+
+    /// Creates the object's own maps, and those of the shared ones that no earlier object used.
+    fn create_maps(&mut self, object: &Object) -> Result<ControlMap> {
+        let Self { loader, store, .. } = self;
+        for map in &object.maps {
+            match map.id {
+                id if id.is_shared() && loader.has_map(id) => {}
+                MapId::Records => self.records = Some(loader.create_ring_buffer(map)?),
+                MapId::Logs => self.logs = Some(loader.create_log(map)?),
+                id => drop(store.maps.insert(id, loader.create_map(map)?)),
+            }
+        }
+        store.set_scope(&self.setup.scope)?;
+        let map = store.maps.remove(&MapId::Control);
+        let map = map.ok_or_else(|| Error::system("the BPF programs have no control data"))?;
+        Ok(ControlMap { map, bytes: object.control.clone(), anchor_words: object.anchor_words })
+    }
+
+    /// Starts the sites of each call of `add_sites` from number `first` on.
+    fn start_sites(&mut self, first: usize) -> Result<()> {
+        self.modules.locate();
+        self.store.place_anchors(&self.modules.placements)?;
+        let direct = &self.direct[first..];
+        run_sites(direct, &Trigger::Begin)?;
+        if !std::mem::replace(&mut self.has_started, true) {
+            self.missed_before = self.links.missed();
+        }
+        self.store.set(Control::RUNNING, 1)?;
+        let mut start_timers = || {
+            self.links.profiles.start()?;
+            direct.iter().try_for_each(|programs| self.ticker.start(programs))
+        };
+        start_timers().doing(|| "start a timer")
+    }
+
+    /// Call it before each change of the control data, which would otherwise bring back the address
+    /// of a module that has been unloaded.
+    fn follow_modules(&mut self) -> Result<()> {
+        if self.modules.locate() {
+            self.store.place_anchors(&self.modules.placements)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn uses_family(object: &Object) -> bool {
+    object.maps.iter().any(|map| map.id == MapId::Family)
+}
+
+fn run_sites(direct: &[DirectPrograms], wanted: &Trigger) -> Result<()> {
+    let all = direct.iter().flat_map(|programs| programs.iter());
+    all.filter(|(trigger, _)| trigger == wanted)
+        .try_for_each(|(_, program)| run_once(program.as_fd()))
+        .doing(|| "run a `begin` or `end` probe")
+}
+
+impl Backend for Bpf<'_> {
+    fn name(&self) -> &'static str {
+        "bpf"
+    }
+
+    fn add_sites(&mut self, plan: &Plan) -> Result<Vec<Refusal>> {
+        self.setup.check_addition(plan)?;
+        confinement::note_if_impossible(plan, &self.setup.scope);
+        let plan = &*self.semaphores.raise(plan, &self.setup.scope, self.has_started)?;
+        let setup = Setup { plan, ..self.setup.clone() };
+        let reach = Reach::choose(&setup, &mut self.links, self.has_started);
+        let object = self.compile(&setup, reach)?;
+        let mut control = self.create_maps(&object)?;
 
         let _checked = super::map_probed_files(plan);
-        let mut attacher = Attacher::new(&mut loader, features, reach);
+        let mut attacher = Attacher::new(&mut self.loader, &mut self.links, self.features, reach);
         attacher.refused.extend(object.refused.iter().cloned());
         let mut direct = Vec::new();
         for program in &object.programs {
@@ -111,67 +209,39 @@ impl<'a> Bpf<'a> {
                 _ => attacher.attach(program)?,
             }
         }
-        let Attacher { links, refused, .. } = attacher;
+        let Attacher { refused, .. } = attacher;
         let attachments = object.programs.iter().flat_map(|program| &program.attachments);
-        let switches = attachments.flat_map(|attachment| &attachment.switches);
-        store
-            .set(switches.filter(|(owner, _)| refused.contains_key(owner)).map(|(_, at)| *at), 1)?;
-
-        Ok(Self {
-            links,
-            store,
-            records,
-            logs,
-            direct: direct.into(),
-            ticker: Ticker::default(),
-            modules: ModuleWatch::new(plan),
-            refusals: refused
-                .into_iter()
-                .map(|(owner, reason)| Refusal { owner, reason })
-                .collect(),
-            missed_before: Missed::default(),
-            missed_at_stop: None,
-            misses_returns_unseen: super::misses_returns_unseen(plan),
-            loader,
-        })
-    }
-
-    /// It must come before each change of the control data, which would bring back old addresses.
-    fn follow_modules(&mut self) -> Result<()> {
-        if self.modules.locate() {
-            self.store.place_anchors(&self.modules.placements)
-        } else {
-            Ok(())
+        for (owner, switch) in attachments.flat_map(|attachment| &attachment.switches) {
+            control.bytes[*switch as usize] = refused.contains_key(owner).into();
         }
+
+        self.store.add_control(control);
+        self.direct.push(direct.into());
+        self.modules.add(plan);
+        self.has_family |= uses_family(&object);
+        self.has_pid_filter |= reach.pid_filter().is_some();
+        self.misses_returns_unseen |= super::misses_returns_unseen(plan);
+        if self.has_started && self.missed_at_stop.is_none() {
+            self.start_sites(self.direct.len() - 1)?;
+        }
+        Ok(refused.into_iter().map(|(owner, reason)| Refusal { owner, reason }).collect())
     }
 
-    fn run_sites(&self, wanted: &Trigger) -> Result<()> {
-        let mut programs = self.direct.iter().filter(|(trigger, _)| trigger == wanted);
-        programs
-            .try_for_each(|(_, program)| run_once(program.as_fd()))
-            .doing(|| "run a `begin` or `end` probe")
-    }
-}
-
-impl Backend for Bpf<'_> {
-    fn name(&self) -> &'static str {
-        "bpf"
-    }
-
-    fn refusals(&self) -> &[Refusal] {
-        &self.refusals
+    fn set_scope(&mut self, scope: Scope) -> Result<()> {
+        self.setup.check_new_scope(&scope)?;
+        if self.has_pid_filter && scope.pids != self.setup.scope.pids {
+            return Err(needs_new_run("without tracefs, uprobes can't move to other processes"));
+        }
+        target::pid_namespace(&scope)?;
+        self.semaphores.set_scope(&scope)?;
+        self.links.set_scope(&scope).doing(|| "move the uprobes to the new scope")?;
+        self.store.set_scope(&scope)?;
+        self.setup.scope = scope;
+        Ok(())
     }
 
     fn start(&mut self) -> Result<()> {
-        self.follow_modules()?;
-        self.run_sites(&Trigger::Begin)?;
-        self.missed_before = self.links.missed();
-        self.store.set([Control::RUNNING], 1)?;
-        self.links
-            .profiles
-            .start()
-            .and_then(|()| self.ticker.start(&self.direct))
-            .doing(|| "start a timer")
+        self.start_sites(0)
     }
 
     fn drain(&mut self, batch: &mut Batch) -> Result<()> {
@@ -195,14 +265,14 @@ impl Backend for Bpf<'_> {
         self.ticker.stop();
         self.links.profiles.follow_cpus().doing(|| "sample a CPU that came online")?;
         self.follow_modules()?;
-        self.store.set([Control::RUNNING], 0)?;
+        self.store.set(Control::RUNNING, 0)?;
         self.missed_at_stop.get_or_insert_with(|| self.links.missed());
         self.links.close();
         self.store.wait_for_handlers()
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.run_sites(&Trigger::End)
+        run_sites(&self.direct, &Trigger::End)
     }
 
     fn rotate(&mut self, tables: &[TableId]) -> Result<()> {
@@ -235,22 +305,8 @@ impl Backend for Bpf<'_> {
         let kernel = self.missed_at_stop.unwrap_or_else(|| self.links.missed());
         let known = (own + self.ticker.missed())
             .saturating_add(kernel.counted.saturating_sub(self.missed_before.counted));
-        let maybe_more = kernel.maybe_more || self.misses_returns_unseen;
+        let maybe_more =
+            kernel.maybe_more || self.misses_returns_unseen || self.semaphores.may_have_missed();
         Ok((known > 0 || !maybe_more).then_some(known))
     }
-}
-
-/// Shows the steps that programs log.
-struct StepLog;
-
-impl log::Log for StepLog {
-    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
-        true
-    }
-
-    fn log(&self, record: &log::Record<'_>) {
-        notice::plain(format_args!("bpf: {}", record.args()));
-    }
-
-    fn flush(&self) {}
 }

@@ -24,7 +24,7 @@ impl Attacher<'_> {
         wanted: Attachments<'p>,
     ) -> Result<Attachments<'p>> {
         let features = self.features;
-        let takes_uprobes = if self.links.reach.pid_filter().is_some() {
+        let takes_uprobes = if self.reach.pid_filter().is_some() {
             features.uprobe_multi_by_process
         } else {
             features.uprobe_multi
@@ -50,7 +50,7 @@ impl Attacher<'_> {
             let probe = Uprobe { offset: code.offset, semaphore, cookie: attachment.cookie };
             by_file.entry(code.identity).or_insert((code, Vec::new())).1.push((probe, attachment));
         }
-        let (at_return, pid) = (program.kind == Kind::Uretprobe, self.links.reach.pid_filter());
+        let (at_return, pid) = (program.kind == Kind::Uretprobe, self.reach.pid_filter());
         for (code, probes) in by_file.into_values() {
             let link = |probes: &[(Uprobe, &Attachment)]| {
                 let file = ProbedFile::open(code)?;

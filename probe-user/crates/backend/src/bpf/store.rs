@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Tally};
-use probe_ebpf::maps::{Books, Control, MapId, Storage};
-use probe_ebpf::{AnchorWords, Ledger, Object};
+use probe_ebpf::maps::{Books, Control, MapId, ScopeData, Storage};
+use probe_ebpf::{AnchorWords, Ledger};
 use probe_host::error::{Doing, Error, Result};
 use probe_host::notice;
 use probe_host::sys::bpf_map::RawMap;
 
-use super::loader::Loader;
+use crate::Scope;
 use crate::modules::Placement;
 
 /// A handler can wait for a page, and a page can fail to come.
@@ -23,80 +23,107 @@ const PAUSE: Duration = Duration::from_micros(100);
 
 pub(super) struct Store<'a> {
     plan: &'a Plan,
-    maps: HashMap<MapId, RawMap>,
-    storage: Vec<Storage>,
+    /// The maps that all the run's objects share.
+    pub(super) maps: HashMap<MapId, RawMap>,
+    /// How each table is kept.
+    pub(super) storage: Vec<Storage>,
     ledger: Ledger,
-    /// Our copy of the control data. It is sent whole, so programs can keep there only what they
-    /// can do without.
-    control: Vec<u8>,
-    anchor_words: AnchorWords,
+    /// One for each call of `add_sites`.
+    controls: Vec<ControlMap>,
+    /// The control words that are the same in all of them.
+    words: [u8; Control::ZEROS as usize],
     /// What each tally stood at when its table was last taken. Only programs write the books.
     taken: HashMap<u32, u64>,
     /// The hits of each generation, as they stood when handlers last left it.
     settled_hits: [u64; 2],
 }
 
+/// The control data of one object.
+pub(super) struct ControlMap {
+    pub(super) map: RawMap,
+    /// Our copy. It is sent whole, which undoes what programs have written there.
+    pub(super) bytes: Vec<u8>,
+    pub(super) anchor_words: AnchorWords,
+}
+
 impl<'a> Store<'a> {
-    pub(super) fn new(plan: &'a Plan, object: &Object, loader: &mut Loader) -> Result<Self> {
-        let is_shared = |id: &MapId| matches!(id, MapId::Books | MapId::Cgroup | MapId::Table(..));
-        let mut maps = HashMap::new();
-        for id in object.maps.iter().map(|map| map.id).filter(is_shared).chain([MapId::Control]) {
-            if let Some(data) = loader.take_map(id) {
-                maps.insert(id, RawMap::new(data).doing(|| format!("open the BPF map {id}"))?);
-            }
-        }
-        let (storage, control) = (object.tables.clone(), object.control.clone());
-        let store = Self {
+    pub(super) fn new(plan: &'a Plan, storage: Vec<Storage>) -> Self {
+        Self {
             plan,
-            anchor_words: object.anchor_words,
-            maps,
+            maps: HashMap::new(),
             storage,
             ledger: Ledger::of(plan),
-            control,
+            controls: Vec::new(),
+            words: Default::default(),
             taken: HashMap::new(),
             settled_hits: [0; 2],
-        };
-        store.send_control()?;
-        Ok(store)
+        }
+    }
+
+    /// The object's programs stay idle until [`Control::RUNNING`] is next set.
+    pub(super) fn add_control(&mut self, mut control: ControlMap) {
+        control.bytes[..self.words.len()].copy_from_slice(&self.words);
+        control.bytes[Control::RUNNING as usize] = 0;
+        self.controls.push(control);
     }
 
     fn map(&self, id: MapId) -> Result<&RawMap> {
         self.maps.get(&id).ok_or_else(|| Error::system(format!("the BPF map {id} is missing")))
     }
 
-    pub(super) fn set_cgroup(&self, path: &Path) -> Result<()> {
-        let Some(map) = self.maps.get(&MapId::Cgroup) else { return Ok(()) };
-        File::open(path)
-            .and_then(|directory| map.set_first(&directory.as_raw_fd().to_ne_bytes()))
-            .doing(|| format!("narrow the scope to {}", path.display()))
-            .map_err(|error| error.hint("give a directory of the cgroup v2 file system"))
+    /// Each of the scope's maps exists only once some program uses it.
+    pub(super) fn set_scope(&self, scope: &Scope) -> Result<()> {
+        let mut cgroup = 0;
+        if let Some(path) = &scope.cgroup {
+            let set = |directory: File| {
+                if let Some(map) = self.maps.get(&MapId::Cgroup) {
+                    map.set_first(&directory.as_raw_fd().to_ne_bytes())?;
+                }
+                Ok(directory.metadata()?.ino())
+            };
+            cgroup = File::open(path)
+                .and_then(set)
+                .doing(|| format!("narrow the scope to {}", path.display()))
+                .map_err(|error| error.hint("give a directory of the cgroup v2 file system"))?;
+        }
+        let Some(map) = self.maps.get(&MapId::Scope) else { return Ok(()) };
+        let (uid, comm) = (scope.uid.unwrap_or(0), scope.comm.as_deref().unwrap_or(""));
+        let data = ScopeData { pids: scope.pids.as_ref(), uid, comm, cgroup };
+        map.set_first(&data.to_bytes()).doing(|| "set the scope")
     }
 
     fn word(&self, offset: u32) -> u8 {
-        self.control[offset as usize]
+        self.words[offset as usize]
     }
 
-    /// Sets words of the control data to 0 or 1.
-    pub(super) fn set(&mut self, offsets: impl IntoIterator<Item = u32>, value: u8) -> Result<()> {
-        offsets.into_iter().for_each(|offset| self.control[offset as usize] = value);
+    /// Sets the low byte of a control word, for all programs.
+    pub(super) fn set(&mut self, offset: u32, value: u8) -> Result<()> {
+        self.stage(offset, value);
         self.send_control()
+    }
+
+    fn stage(&mut self, offset: u32, value: u8) {
+        self.words[offset as usize] = value;
+        self.controls.iter_mut().for_each(|control| control.bytes[offset as usize] = value);
     }
 
     /// Tells the programs where the modules' sections are now.
     pub(super) fn place_anchors(&mut self, placements: &BTreeMap<usize, Placement>) -> Result<()> {
-        for (index, Placement { address, descriptor, .. }) in placements {
-            let words = self.anchor_words;
-            for (offset, word) in
-                [(words.address(*index), address), (words.descriptor(*index), descriptor)]
-            {
-                self.control[offset as usize..][..8].copy_from_slice(&word.to_ne_bytes());
+        for ControlMap { bytes, anchor_words: words, .. } in &mut self.controls {
+            for (index, Placement { address, descriptor, .. }) in placements {
+                for (offset, word) in
+                    [(words.address(*index), address), (words.descriptor(*index), descriptor)]
+                {
+                    bytes[offset as usize..][..8].copy_from_slice(&word.to_ne_bytes());
+                }
             }
         }
         self.send_control()
     }
 
     fn send_control(&self) -> Result<()> {
-        self.map(MapId::Control)?.set_first(&self.control).doing(|| "steer the BPF programs")
+        let send = |control: &ControlMap| control.map.set_first(&control.bytes);
+        self.controls.iter().try_for_each(send).doing(|| "steer the BPF programs")
     }
 
     /// The sum over all CPUs of one word of the books.
@@ -148,7 +175,7 @@ impl<'a> Store<'a> {
     pub(super) fn wait_for_handlers(&mut self) -> Result<()> {
         let phase = self.word(Control::PHASE);
         self.wait_until_empty(1 - phase)?;
-        self.set([Control::PHASE], 1 - phase)?;
+        self.set(Control::PHASE, 1 - phase)?;
         self.wait_until_empty(phase)
     }
 
@@ -185,7 +212,7 @@ impl<'a> Store<'a> {
         if flags.is_empty() {
             return Ok(());
         }
-        flags.into_iter().for_each(|(offset, bit)| self.control[offset as usize] ^= bit);
+        flags.into_iter().for_each(|(offset, bit)| self.stage(offset, self.word(offset) ^ bit));
         self.send_control()?;
         self.wait_for_handlers()
     }

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
 use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::{Context, Expr, KernelCode, Node, Plan, Scoping, Site, Stmt, Trigger};
@@ -25,9 +24,9 @@ pub(super) fn running(
     setup: &Setup<'_>,
     features: Features,
     confines_uprobes: bool,
+    has_family: bool,
 ) -> Result<Target> {
     let plan = setup.plan;
-    let cpus = aya::util::nr_cpus().map_err(|(_, cause)| cause).doing(|| "count the CPUs")?;
     let task_member =
         |needed: bool, name| needed.then(|| (setup.kernel_member)("task_struct", name))?;
     let reads_thread_pointer = plan.handlers.iter().any(|handler| {
@@ -36,18 +35,14 @@ pub(super) fn running(
     let needs_task_stack = !features.code.task_registers && copies_user_state_in_kernel(plan);
     let by_fentry = !features.code.kprobes && features.btf;
     Ok(Target {
-        features: features.code,
-        cpus: cpus as u32,
         scope: Scope {
             own_pid: std::process::id(),
-            pid: setup.scope.pid,
             command: setup.scope.command,
+            has_family,
             confines_uprobes,
-            uid: setup.scope.uid,
-            comm: setup.scope.comm.clone(),
-            cgroup: setup.scope.cgroup.as_deref().map(cgroup_id).transpose()?,
+            checks: setup.scope.checks(),
         },
-        pid_namespace: pid_namespace(setup.scope.pid)?,
+        pid_namespace: pid_namespace(&setup.scope)?,
         anchors: anchors::resolve(&plan.anchors)?,
         buffer_size: buffer_size(plan, setup.buffer_size),
         logs: setup.verbosity >= 2,
@@ -58,7 +53,14 @@ pub(super) fn running(
         max_stack: max_stack(),
         preempt_count: preempt_count(setup),
         argument_words: if by_fentry { argument_words(setup) } else { HashMap::new() },
+        ..machine(features)?
     })
+}
+
+/// Only what is the same for every plan, which is enough to choose how tables are kept.
+pub(super) fn machine(features: Features) -> Result<Target> {
+    let cpus = aya::util::nr_cpus().map_err(|(_, cause)| cause).doing(|| "count the CPUs")?;
+    Ok(Target { features: features.code, cpus: cpus as u32, ..Target::default() })
 }
 
 /// A recent kernel, with 0 for each address and offset that only a running one has.
@@ -131,7 +133,7 @@ fn preempt_count(setup: &Setup<'_>) -> Option<PreemptCount> {
             !matches!(site.trigger, Trigger::Begin | Trigger::End | Trigger::Interval { .. });
         is_probe && !site.trigger.in_user_space() && site.scoping.leaves_out_own() && !is_narrowed
     };
-    if setup.scope.pid.is_some() || !setup.plan.sites.iter().any(tells_apart) {
+    if setup.scope.pids.is_some() || !setup.plan.sites.iter().any(tells_apart) {
         return None;
     }
     let is_usable = |count: &PreemptCount| loads(Trial::PreemptCount(*count));
@@ -177,19 +179,16 @@ fn copies_user_state_in_kernel(plan: &Plan) -> bool {
     })
 }
 
-fn cgroup_id(path: &Path) -> Result<u64> {
-    Ok(fs::metadata(path).doing(|| format!("open the cgroup {}", path.display()))?.ino())
-}
-
 /// Ours, unless it is the initial one. From any other, BPF can tell only the pids of its own tasks.
-fn pid_namespace(traced: Option<u32>) -> Result<Option<PidNamespace>> {
+pub(super) fn pid_namespace(scope: &crate::Scope) -> Result<Option<PidNamespace>> {
     let of = |process: &str| {
         let file = fs::metadata(format!("/proc/{process}/ns/pid")).ok()?;
         Some(PidNamespace { device: file.dev(), inode: file.ino() })
     };
     let own = of("self").filter(|_| !in_first_pid_namespace());
-    match (own, traced.and_then(|pid| of(&pid.to_string()))) {
-        (Some(own), Some(other)) if own != other => Err(Error::system(
+    let mut traced = scope.pids.iter().flatten().filter_map(|pid| of(&pid.to_string()));
+    match own {
+        Some(own) if traced.any(|other| other != own) => Err(Error::system(
             "that process is in a pid namespace within bprobe's, where BPF can't tell its pid",
         )
         .hint("run bprobe on the host or in the process's own namespace, or narrow by --cgroup")),

@@ -104,18 +104,22 @@ impl Profile {
     }
 }
 
-/// The thread that runs the `interval:` probes. It goes on while the output keeps the rest waiting.
+/// The programs that user space runs itself: those of `Begin`, `End` and `Interval` sites.
+pub(super) type DirectPrograms = Arc<[(Trigger, OwnedFd)]>;
+
+/// The threads that run the `interval:` probes. They go on while the output keeps the rest waiting.
 #[derive(Default)]
 pub(super) struct Ticker {
-    /// Dropping the sender ends the thread.
-    thread: Option<(Sender<()>, JoinHandle<()>)>,
+    /// Dropping the sender ends its thread.
+    threads: Vec<(Sender<()>, JoinHandle<()>)>,
     missed: Arc<AtomicU64>,
 }
 
 impl Ticker {
     /// Runs those of the programs whose trigger is an interval.
-    pub(super) fn start(&mut self, programs: &Arc<[(Trigger, OwnedFd)]>) -> io::Result<()> {
-        let mut intervals = Intervals::start(programs.iter().map(|(trigger, _)| trigger), now());
+    pub(super) fn start(&mut self, programs: &DirectPrograms) -> io::Result<()> {
+        let mut intervals = Intervals::default();
+        intervals.add(programs.iter().map(|(trigger, _)| trigger).enumerate(), now());
         if intervals.next_due().is_none() {
             return Ok(());
         }
@@ -132,12 +136,12 @@ impl Ticker {
                 }
             }
         })?;
-        self.thread = Some((sender, thread));
+        self.threads.push((sender, thread));
         Ok(())
     }
 
     pub(super) fn stop(&mut self) {
-        if let Some((sender, thread)) = self.thread.take() {
+        for (sender, thread) in self.threads.drain(..) {
             drop(sender);
             drop(thread.join());
         }

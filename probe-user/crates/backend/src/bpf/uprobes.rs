@@ -11,38 +11,42 @@ use probe_host::sys::tracefs::Tracefs;
 use probe_host::sys::{is_withheld, maps};
 
 use super::attach::Attacher;
-use super::links::Hook;
+use super::links::{Hook, Links};
 use super::multi::Attachments;
 use crate::confinement::{self, Confinement, Root};
 use crate::tracefs::group::Group;
-use crate::{Setup, refusal};
+use crate::{Scope, Setup, refusal};
 
 /// Which processes get the breakpoints.
-#[derive(Default)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reach {
-    #[default]
     Everyone,
     /// The process of `-p`, by the kernel's pid filter, which goes by the main thread alone.
     MainThread(u32),
-    Scope(ScopedEvents),
+    /// The tasks of the scope, by [`ScopedEvents`].
+    Scope,
 }
 
 /// The fields drop in their order, after the hooks: tracefs lets go of an event only once perf has.
 pub(super) struct ScopedEvents {
-    confinement: Confinement,
+    pub(super) confinement: Confinement,
     group: Group,
 }
 
 impl Reach {
     /// The narrowest that this kernel and our rights allow. It warns if that is not the scope.
-    pub(super) fn choose(setup: &Setup<'_>) -> Self {
-        let Some(root) = Root::of_uprobes(setup.plan, &setup.scope) else { return Self::Everyone };
-        let cause = match ScopedEvents::new(root) {
-            Ok(events) => return Self::Scope(events),
-            Err(error) => format!("only tracefs can follow a scope ({})", error.message()),
-        };
-        match root {
-            Root::Process(pid) if maps::proc_folder(pid).ends_with(pid.to_string()) => {
+    pub(super) fn choose(setup: &Setup<'_>, links: &mut Links, has_started: bool) -> Self {
+        let Some(roots) = Root::of_uprobes(setup.plan, &setup.scope) else { return Self::Everyone };
+        let cause =
+            match links.scoped.take().map_or_else(|| ScopedEvents::new(&roots, has_started), Ok) {
+                Ok(events) => {
+                    links.scoped = Some(events);
+                    return Self::Scope;
+                }
+                Err(error) => format!("only tracefs can follow a scope ({})", error.message()),
+            };
+        match roots[..] {
+            [Root::Process(pid)] if maps::proc_folder(pid).ends_with(pid.to_string()) => {
                 notice::warn(format_args!(
                     "hits may be missed if the main thread leaves or another one execs: {cause}"
                 ));
@@ -55,26 +59,40 @@ impl Reach {
         }
     }
 
-    pub(super) fn pid_filter(&self) -> Option<u32> {
-        if let Self::MainThread(pid) = self { Some(*pid) } else { None }
+    pub(super) fn pid_filter(self) -> Option<u32> {
+        if let Self::MainThread(pid) = self { Some(pid) } else { None }
     }
+}
 
-    pub(super) fn is_scope(&self) -> bool {
-        matches!(self, Self::Scope(_))
-    }
-
-    pub(super) fn may_have_missed(&self) -> bool {
-        matches!(self, Self::Scope(events) if events.confinement.may_have_missed())
+impl Links {
+    /// Moves the breakpoints of confined uprobes into the processes that join the scope, and out of
+    /// those that leave. One process keeps them: that whose event runs the program.
+    pub(super) fn set_scope(&mut self, scope: &Scope) -> std::io::Result<()> {
+        let (Some(ScopedEvents { confinement, .. }), Some(roots)) =
+            (&mut self.scoped, Root::of(scope))
+        else {
+            return Ok(());
+        };
+        confinement.set_roots(&roots)?;
+        for hook in &mut self.hooks {
+            if let Hook::ScopedUprobes { id, on_tasks, .. } = hook {
+                confinement.close_departed(on_tasks)?;
+                let new = confinement.open_missing(on_tasks, confinement::counter(*id), &[None])?;
+                on_tasks.extend(new);
+            }
+        }
+        Ok(())
     }
 }
 
 impl ScopedEvents {
-    fn new(root: Root) -> Result<Self> {
+    fn new(roots: &[Root], has_started: bool) -> Result<Self> {
         if is_withheld("uprobe_events") {
             return Err(Error::system("it has no uprobe events"));
         }
         let group = Group::claim(Tracefs::open()?)?;
-        let confinement = Confinement::start(root, false).doing(|| "watch for new tasks")?;
+        let confinement =
+            Confinement::start(roots, false, has_started).doing(|| "watch for new tasks")?;
         Ok(Self { confinement, group })
     }
 }
@@ -98,7 +116,7 @@ impl Attacher<'_> {
         program: BorrowedFd<'_>,
         probes: &[&Attachment],
     ) -> Result<()> {
-        let Reach::Scope(ScopedEvents { confinement, group }) = &mut self.links.reach else {
+        let Some(ScopedEvents { confinement, group }) = &mut self.links.scoped else {
             return Ok(());
         };
         let name = group.new_event_name("bpf");
@@ -113,8 +131,8 @@ impl Attacher<'_> {
         let id =
             defined.first().map(|_| group.tracefs.event_id(&group.name(), &name)).transpose()?;
         let opened = id.map(|id| {
-            let placing = confinement.open(confinement::counter(id), &[None])?;
-            Ok((confinement.open_for_program(id)?, placing))
+            let on_tasks = confinement.open(confinement::counter(id), &[None])?;
+            Ok((id, confinement.open_for_program(id)?, on_tasks))
         });
         if matches!(opened, Some(Err(_))) {
             group.remove(Side::User, &name);
@@ -123,11 +141,15 @@ impl Attacher<'_> {
 
         match (opened, &defined[..]) {
             (None, _) => Ok(()),
-            (Some(Ok((event, placing))), _) => {
+            (Some(Ok((id, event, on_tasks))), _) => {
                 let link =
                     self.connect(program, &event, defined[0]).doing(|| "attach to a uprobe")?;
-                let events = placing.into_iter().map(|(_, event)| event).chain([event]).collect();
-                self.links.add(Hook::ScopedUprobes { _link: link, _events: events });
+                self.links.add(Hook::ScopedUprobes {
+                    _link: link,
+                    id,
+                    on_tasks,
+                    _with_program: event,
+                });
                 Ok(())
             }
             (Some(Err(cause)), [culprit]) => self.note_failure(culprit, cause),

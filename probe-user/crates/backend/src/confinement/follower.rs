@@ -32,8 +32,12 @@ pub(super) struct Follower {
     inherited_guard: Option<perf_event_attr>,
     /// The ids of the events in tracefs.
     event_ids: Vec<u64>,
-    /// The processes that have the events. An id stays until a stranger gets it.
-    members: HashSet<u32>,
+    /// The processes that have the events, each with the threads that we saw start and not end.
+    /// All but the root are removed with their last thread, since a stranger may get the pid.
+    members: HashMap<u32, HashSet<u32>>,
+    has_lost_records: bool,
+    /// The root is COMMAND, and is still held.
+    pub(super) awaits_exec: bool,
     /// The members that have started no thread since their exec.
     single_threaded: HashSet<u32>,
     /// By thread.
@@ -62,7 +66,9 @@ impl Follower {
             heirs,
             inherited_guard: is_inherited.then_some(guard),
             event_ids: Vec::new(),
-            members: HashSet::from([root.pid()]),
+            members: HashMap::from([(root.pid(), HashSet::new())]),
+            has_lost_records: false,
+            awaits_exec: matches!(root, Root::Command(_)),
             single_threaded: HashSet::new(),
             guards: HashMap::new(),
             inherited: Vec::new(),
@@ -72,7 +78,20 @@ impl Follower {
     }
 
     pub(super) fn add_event(&mut self, id: u64) {
-        self.event_ids.push(id);
+        if !self.event_ids.contains(&id) {
+            self.event_ids.push(id);
+        }
+    }
+
+    /// The processes on which a new event must be opened.
+    pub(super) fn processes(&mut self) -> Vec<u32> {
+        if let Root::Process(pid) = self.root {
+            return vec![pid];
+        }
+        if self.has_lost_records {
+            self.note_gap(TOO_FAST);
+        }
+        self.members.keys().copied().collect()
     }
 
     pub(super) fn guard(&mut self, thread: u32) -> io::Result<()> {
@@ -109,11 +128,11 @@ impl Follower {
 
     fn forked(&mut self, parent: TaskId, child: TaskId, time: u64) {
         let is_thread = parent.pid == child.pid;
-        if !self.members.contains(&parent.pid) || !(is_thread || self.heirs == Heirs::All) {
+        if !self.members.contains_key(&parent.pid) || !(is_thread || self.heirs == Heirs::All) {
             self.members.remove(&child.pid);
             return;
         }
-        self.members.insert(child.pid);
+        self.members.entry(child.pid).or_default().insert(child.tid);
         self.has_new_threads |= is_thread;
         self.single_threaded.remove(&child.pid);
         if self.inherited_guard.is_some() {
@@ -126,7 +145,7 @@ impl Follower {
                 .or_else(ignore_if_ended)
                 .and_then(|()| self.check_covered_without(child.tid)),
             _ if was_guarded => self.guard(child.tid).or_else(ignore_if_ended),
-            // The two may have swapped. If one has ended already, the other has paid for it.
+            // The two may have swapped their events. If one has ended, the other has lost them.
             _ => self.pin(parent.tid).and(self.pin(child.tid)),
         };
         if mended.is_err() {
@@ -143,6 +162,11 @@ impl Follower {
             self.inherited.push(guard.event);
         }
         if !self.single_threaded.remove(&task.pid) || !runs_on(task.pid) {
+            let threads = self.members.entry(task.pid).or_default();
+            threads.remove(&task.tid);
+            if threads.is_empty() && task.pid != self.root.pid() {
+                self.members.remove(&task.pid);
+            }
             return;
         }
         if self.root == Root::Process(task.pid) || matches!(self.root, Root::Command(_)) {
@@ -150,7 +174,7 @@ impl Follower {
             self.note_gap(format!(
                 "the kernel took its probes from process {pid}, which ran a set-id program"
             ));
-            // The gap is told, whether or not this ends it.
+            // The gap has been reported, so a failure to close it is ignored.
             let _ = self.guard(pid);
             let open =
                 |id: &u64| PerfEvent::open(self.heirs.apply(counter(*id)), Some(pid), None).ok();
@@ -172,13 +196,16 @@ impl Listener for Follower {
         let task = record.task;
         match record.kind {
             RecordKind::Fork { parent } => self.forked(parent, task, record.time),
-            RecordKind::Comm { exec: true, .. } if self.members.contains(&task.pid) => {
+            RecordKind::Comm { exec: true, .. } if self.members.contains_key(&task.pid) => {
+                self.awaits_exec = false;
+                self.members.insert(task.pid, HashSet::from([task.pid]));
                 self.single_threaded.insert(task.pid);
             }
-            RecordKind::Exit if self.members.contains(&task.pid) => self.exited(task),
+            RecordKind::Exit if self.members.contains_key(&task.pid) => self.exited(task),
             RecordKind::Lost(_) if self.inherited_guard.is_none() => {
                 self.note_gap(TOO_FAST);
             }
+            RecordKind::Lost(_) => self.has_lost_records = true,
             _ => {}
         }
     }

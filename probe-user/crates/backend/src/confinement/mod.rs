@@ -17,7 +17,7 @@ use probe_host::notice;
 use probe_host::sys::perf_event::PerfEvent;
 use probe_host::sys::perf_ring::Watch;
 use probe_host::sys::watcher::Watcher;
-use probe_host::sys::{is_withheld, maps};
+use probe_host::sys::{is_withheld, tasks};
 
 use self::follower::Follower;
 use super::Scope;
@@ -29,8 +29,8 @@ const MOST_LISTINGS: usize = 16;
 const BYSTANDERS: &str =
     "every process that maps a probed file gets the breakpoints, and is slowed at each";
 
-/// The process where a scope begins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A process where the scope begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Root {
     /// It is held before its exec. Its descendants are in the scope.
     Command(u32),
@@ -38,20 +38,22 @@ pub(super) enum Root {
 }
 
 impl Root {
-    pub(super) fn of(scope: &Scope) -> Option<Self> {
-        scope.pid.map(Self::Process).or(scope.command.map(Self::Command))
+    /// `None` if neither pids nor a COMMAND narrow the scope.
+    pub(super) fn of(scope: &Scope) -> Option<Vec<Self>> {
+        let listed = scope.pids.as_ref().map(|pids| pids.iter().copied().map(Self::Process));
+        listed.map(Vec::from_iter).or(scope.command.map(|pid| vec![Self::Command(pid)]))
     }
 
-    /// The root, if the plan has uprobes and it narrows them all.
-    pub(super) fn of_uprobes(plan: &Plan, scope: &Scope) -> Option<Self> {
-        let root = Self::of(scope)?;
+    /// The roots, if the plan has uprobes and the roots narrow them all.
+    pub(super) fn of_uprobes(plan: &Plan, scope: &Scope) -> Option<Vec<Self>> {
+        let roots = Self::of(scope)?;
         let mut sites = plan.sites.iter().filter(|site| site.trigger.in_user_space()).peekable();
-        sites.peek()?;
-        let narrows = |scoping| match root {
+        let (first, _) = roots.first().zip(sites.peek())?;
+        let narrows = |scoping| match first {
             Self::Command(_) => scoping == Scoping::Scoped,
             Self::Process(_) => scoping != Scoping::Everyone,
         };
-        sites.all(|site| narrows(site.scoping)).then_some(root)
+        sites.all(|site| narrows(site.scoping)).then_some(roots)
     }
 
     pub(super) fn pid(self) -> u32 {
@@ -77,19 +79,126 @@ impl Heirs {
     }
 }
 
+/// A perf event on one thread of the scope.
+pub(super) struct TaskEvent {
+    root: Root,
+    pub(super) cpu: Option<u32>,
+    pub(super) event: PerfEvent,
+}
+
 /// It holds events open, so it must be dropped before their definitions are removed.
 pub(super) struct Confinement {
+    takes_samples: bool,
+    trees: Vec<Tree>,
+    /// A tree that has left the scope may have run without its breakpoints.
+    had_gaps: bool,
+}
+
+/// A root, with the tasks that inherit its events.
+struct Tree {
     root: Root,
     heirs: Heirs,
     watcher: Watcher<Follower>,
-    /// The root's threads before any event was opened.
-    first_threads: Vec<u32>,
+    /// While events are being opened: the root's threads before the first of them.
+    first_threads: Option<Vec<u32>>,
 }
 
 impl Confinement {
     /// With `takes_samples`, each thread needs the events from its first instruction on. Otherwise
     /// they only place the breakpoints, for which one thread of a process is enough.
-    pub(super) fn start(root: Root, takes_samples: bool) -> io::Result<Self> {
+    pub(super) fn start(
+        roots: &[Root],
+        takes_samples: bool,
+        has_started: bool,
+    ) -> io::Result<Self> {
+        if has_started && matches!(roots, [Root::Command(_)]) {
+            return Err(io::Error::other("COMMAND began without uprobes"));
+        }
+        let mut confinement = Self { takes_samples, trees: Vec::new(), had_gaps: false };
+        confinement.set_roots(roots).map(|()| confinement)
+    }
+
+    /// Afterwards, the owner of each event calls [`Self::close_departed`] and [`Self::open_missing`].
+    pub(super) fn set_roots(&mut self, roots: &[Root]) -> io::Result<()> {
+        self.had_gaps = self.may_have_missed();
+        self.trees.retain(|tree| roots.contains(&tree.root));
+        for root in roots {
+            if !self.has_root(*root) {
+                self.trees.push(Tree::start(*root, self.takes_samples)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn has_root(&self, root: Root) -> bool {
+        self.trees.iter().any(|tree| tree.root == root)
+    }
+
+    /// Opens a new event of tracefs on each thread of the scope, once for each of `cpus`. It is
+    /// disabled, until COMMAND's exec at most.
+    pub(super) fn open(
+        &mut self,
+        attr: perf_event_attr,
+        cpus: &[Option<u32>],
+    ) -> io::Result<Vec<TaskEvent>> {
+        // The kernel checks an instruction only as it places the breakpoint, and says nothing of
+        // a failure in a later `mmap`. bprobe has the files mapped, so it takes the first ones.
+        let _check = PerfEvent::open(counter(attr.config), Some(0), None)?;
+        let events = self.open_missing(&[], attr, cpus)?;
+        if events.is_empty() { Err(root_has_ended()) } else { Ok(events) }
+    }
+
+    /// Like [`Self::open`], but only under the roots that have none of the `present` events.
+    pub(super) fn open_missing(
+        &mut self,
+        present: &[TaskEvent],
+        attr: perf_event_attr,
+        cpus: &[Option<u32>],
+    ) -> io::Result<Vec<TaskEvent>> {
+        let served: HashSet<Root> = present.iter().map(|event| event.root).collect();
+        let mut events = Vec::new();
+        for tree in self.trees.iter_mut().filter(|tree| !served.contains(&tree.root)) {
+            tree.open(attr, cpus, &mut events)?;
+        }
+        Ok(events)
+    }
+
+    /// Closes the events under roots that have left the scope, and gives the hits that they counted.
+    pub(super) fn close_departed(&self, events: &mut Vec<TaskEvent>) -> io::Result<u64> {
+        let departed = events.extract_if(.., |event| !self.has_root(event.root));
+        departed.map(|it| it.event.disable().and_then(|()| it.event.count())).sum()
+    }
+
+    /// One more event, to attach a BPF program to. It is not inherited: the copy of an event
+    /// detaches that event's program as its task exits (`perf_event_alloc`).
+    pub(super) fn open_for_program(&self, id: u64) -> io::Result<PerfEvent> {
+        let mut opened = self.trees.iter().flat_map(|tree| {
+            let attr = tree.not_before_exec(counter(id));
+            tree.threads().into_iter().map(move |thread| PerfEvent::open(attr, Some(thread), None))
+        });
+        opened
+            .find(|it| !it.as_ref().is_err_and(has_ended))
+            .unwrap_or_else(|| Err(root_has_ended()))
+    }
+
+    /// Call it once all new events are open. If threads have started or ended meanwhile, one may have
+    /// been in no listing and inherited nothing. Only the kernel's count then shows its hits.
+    pub(super) fn may_have_been_outrun(&mut self) -> bool {
+        self.trees.iter_mut().map(Tree::may_have_been_outrun).filter(|outrun| *outrun).count() > 0
+    }
+
+    /// Whether some task of the scope may have run without its breakpoints.
+    pub(super) fn may_have_missed(&self) -> bool {
+        self.had_gaps
+            || self.trees.iter().any(|tree| {
+                tree.watcher.follow_cpus();
+                tree.watcher.with(|follower| follower.has_gaps)
+            })
+    }
+}
+
+impl Tree {
+    fn start(root: Root, takes_samples: bool) -> io::Result<Self> {
         let heirs = match root {
             Root::Command(_) => Heirs::All,
             _ if !is_withheld("inherit_thread") && opens(Heirs::Threads.apply(dummy())) => {
@@ -100,89 +209,77 @@ impl Confinement {
         };
         let watch = Watch { tasks: true, family: Some(root.pid()), ..Watch::default() };
         let watcher = Watcher::start(watch, Follower::new(root, heirs))?;
-        Ok(Self { root, heirs, watcher, first_threads: maps::threads(root.pid()) })
+        Ok(Self { root, heirs, watcher, first_threads: None })
     }
 
-    /// Opens an event of tracefs on each thread of the root, once for each of `cpus`, and gives
-    /// the CPU with each. It is disabled, until COMMAND's exec at most.
-    pub(super) fn open(
-        &self,
+    fn threads(&self) -> Vec<u32> {
+        self.watcher.with(Follower::processes).into_iter().flat_map(tasks::threads).collect()
+    }
+
+    fn open(
+        &mut self,
         attr: perf_event_attr,
         cpus: &[Option<u32>],
-    ) -> io::Result<Vec<(Option<u32>, PerfEvent)>> {
-        // The kernel checks an instruction only as it places the breakpoint, and says nothing of
-        // a failure in a later `mmap`. bprobe has the files mapped, so it takes the first ones.
-        let _check = PerfEvent::open(counter(attr.config), Some(0), None)?;
-        let attr = self.not_before_exec(self.heirs.apply(attr));
+        events: &mut Vec<TaskEvent>,
+    ) -> io::Result<()> {
+        if self.first_threads.is_none() {
+            self.watcher.with(|follower| follower.has_new_threads = false);
+            self.first_threads = Some(self.threads());
+        }
         self.watcher.with(|follower| follower.add_event(attr.config));
-
-        let (mut events, mut seen) = (Vec::new(), HashSet::new());
+        let mut seen = HashSet::new();
         for _ in 0..MOST_LISTINGS {
             // A listing stops short if the thread that it has got to ends.
-            let mut threads = [(); 2].map(|()| maps::threads(self.root.pid())).concat();
+            let mut threads = [(); 2].map(|()| self.threads()).concat();
             threads.retain(|thread| seen.insert(*thread));
             if threads.is_empty() {
                 break;
             }
+            let attr = self.not_before_exec(self.heirs.apply(attr));
             for thread in threads {
                 let opened = self.watcher.with(|it| it.guard(thread)).and_then(|()| {
-                    cpus.iter().try_for_each(|cpu| {
-                        PerfEvent::open(attr, Some(thread), *cpu).map(|it| events.push((*cpu, it)))
+                    cpus.iter().try_for_each(|&cpu| {
+                        let event = PerfEvent::open(attr, Some(thread), cpu)?;
+                        events.push(TaskEvent { root: self.root, cpu, event });
+                        Ok(())
                     })
                 });
                 opened.or_else(ignore_if_ended)?;
             }
         }
-        if events.is_empty() {
-            return Err(root_has_ended());
-        }
-        Ok(events)
-    }
-
-    /// One more event, to attach a BPF program to. It is not inherited: the copy of an event
-    /// detaches that event's program as its task exits (`perf_event_alloc`).
-    pub(super) fn open_for_program(&self, id: u64) -> io::Result<PerfEvent> {
-        let attr = self.not_before_exec(counter(id));
-        let threads = maps::threads(self.root.pid()).into_iter();
-        let mut opened = threads.map(|thread| PerfEvent::open(attr, Some(thread), None));
-        opened
-            .find(|it| !it.as_ref().is_err_and(has_ended))
-            .unwrap_or_else(|| Err(root_has_ended()))
+        Ok(())
     }
 
     /// With this the kernel places no breakpoint in the held child, which is a copy of bprobe.
     fn not_before_exec(&self, mut attr: perf_event_attr) -> perf_event_attr {
-        attr.set_enable_on_exec(matches!(self.root, Root::Command(_)).into());
+        attr.set_enable_on_exec(self.watcher.with(|follower| follower.awaits_exec).into());
         attr
     }
 
-    /// Call it once all events are open. If threads have started or ended meanwhile, one may have
-    /// been in no listing and inherited nothing. Only the kernel's count then shows its hits.
-    pub(super) fn may_have_been_outrun(&self) -> bool {
-        let Root::Process(pid) = self.root else { return false };
-        let is_unchanged = maps::has_only_threads(pid, &self.first_threads);
+    fn may_have_been_outrun(&mut self) -> bool {
+        let (Root::Process(pid), Some(first)) = (self.root, self.first_threads.take()) else {
+            return false;
+        };
+        let is_unchanged = tasks::has_only_threads(pid, &first);
         self.watcher.with(|follower| {
             let has_changed = !is_unchanged || follower.has_new_threads;
             if has_changed {
-                follower.require_one_of(&self.first_threads);
+                follower.require_one_of(&first);
             }
             has_changed
         })
-    }
-
-    /// Whether some task of the scope may have run without its breakpoints.
-    pub(super) fn may_have_missed(&self) -> bool {
-        self.watcher.follow_cpus();
-        self.watcher.with(|follower| follower.has_gaps)
     }
 }
 
 /// The kernel's only filter for breakpoints goes by task (`uprobe_perf_filter`), and nothing makes
 /// a task wait for us as it changes its user, name or cgroup.
 pub(super) fn note_if_impossible(plan: &Plan, scope: &Scope) {
-    let is_narrowed = scope.uid.is_some() || scope.comm.is_some() || scope.cgroup.is_some();
+    let is_narrowed = scope.pids.is_some()
+        || scope.uid.is_some()
+        || scope.comm.is_some()
+        || scope.cgroup.is_some();
     let has_uprobes = plan.sites.iter().any(|site| site.trigger.in_user_space());
-    if is_narrowed && has_uprobes && Root::of(scope).is_none() {
+    if is_narrowed && has_uprobes && Root::of(scope).is_none_or(|roots| roots.is_empty()) {
         notice::note(format_args!(
             "{BYSTANDERS}; only -p or a COMMAND keeps them out of the others"
         ));

@@ -5,12 +5,13 @@
 
 pub(crate) mod layout;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, PoisonError};
 
 use probe_host::sys::maps::{self, Mapping};
+use probe_host::sys::tasks;
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::retry_on_intr;
 use serde::{Deserialize, Serialize};
@@ -107,10 +108,8 @@ impl Flags {
     /// Passes over the processes that end meanwhile, or are not ours to look at.
     pub(crate) fn set_everywhere(&self, is_raised: bool) {
         for _ in 0..MOST_ROUNDS {
-            let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-            let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
             let changes = |pid: &u32| self.set(*pid, is_raised).is_ok_and(|it| it.has_changed);
-            if self.all.is_empty() || pids.filter(changes).count() == 0 {
+            if self.all.is_empty() || tasks::processes().into_iter().filter(changes).count() == 0 {
                 return;
             }
         }
@@ -147,7 +146,7 @@ mod tests {
     #[test]
     fn runs_that_share_a_byte_keep_each_others_bits() {
         let byte = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&byte, [0]).unwrap();
+        std::fs::write(&byte, [0]).unwrap();
         std::thread::scope(|scope| {
             for mask in [1, 2, 4] {
                 let (memory, lock) = (byte.reopen().unwrap(), byte.reopen().unwrap());

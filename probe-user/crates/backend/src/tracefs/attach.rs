@@ -1,13 +1,16 @@
-//! From a plan to probes that are in place and ready to start.
+//! Opens a run on tracefs, puts its probes in place, and moves them when the scope changes.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::fs::File;
+use std::io;
 use std::rc::Rc;
 
 use probe_common::arch::Arch;
 use probe_common::eval::Evaluator;
-use probe_common::plan::{Code, Context, KernelCode, Side, Trigger};
+use probe_common::plan::{Code, Context, KernelCode, Node, Plan, Side, Stmt, Trigger};
 use probe_host::error::{Doing, Error, Result};
 use probe_host::notice;
+use probe_host::sys::clock::now;
 use probe_host::sys::perf_event::PerfEvent;
 use probe_host::sys::perf_ring::{Rings, Watch};
 use probe_host::sys::tracefs::Tracefs;
@@ -23,114 +26,202 @@ use super::reader::{HIT_LANE, Progress, RingReader, TASK_LANE};
 use super::run::Run;
 use super::stream::{Installer, Stream};
 use super::tasks::Tasks;
-use crate::confinement::{Confinement, Root, warn_of_bystanders};
+use crate::confinement::{self, Confinement, Root, warn_of_bystanders};
 use crate::modules::ModuleWatch;
-use crate::{Backend, Refusal, Setup, anchors, map_probed_files, misses_returns_unseen};
+use crate::semaphores::Semaphores;
+use crate::{Refusal, Scope, Setup, anchors, map_probed_files, misses_returns_unseen};
 
 const TASK_RING_SIZE: usize = 512 << 10;
 
-pub fn attach<'a>(setup: &Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
-    let (plan, scope) = (setup.plan, &setup.scope);
-    let tracefs = Tracefs::open()?;
-    let features = Features { cgroup_ids: cgroup::samples_have_ids(), ..Features::of(&tracefs)? };
-    let addresses = anchors::resolve(&plan.anchors)?;
-    let anchors = AnchorNames::Resolved(addresses.clone());
-    let cgroup = scope.cgroup.as_deref().map(cgroup::open).transpose()?.map(Rc::new);
-    let Probes { probes, mut refused, warnings } =
-        Probes::new(plan, features, &anchors, cgroup.is_some(), setup.code_beside);
-    warnings.iter().for_each(notice::warn);
-    let largest = |a: &Argument| a.size() + u32::from(a.is_unbounded()) * LONGEST_STRING;
-    features.avoid_kernel_panic(probes.iter().map(|p| p.arguments.iter().map(largest).sum()))?;
+/// The streams that are in place, and the reason for each refused probe by its position.
+type Installed = (Vec<Stream>, BTreeMap<usize, String>);
 
-    let mut group = Group::claim(tracefs)?;
-    let confinement = confine(setup).map(Rc::new);
-    let rings = open_rings(setup, &probes)?;
-    let mut install = |probes: &[Probe<'_>], lane, cgroup| {
-        let mut installer = Installer {
-            group: &mut group,
-            rings: &rings,
-            lane,
-            features,
-            anchors: &anchors,
+impl<'a> Run<'a> {
+    pub(crate) fn open(setup: Setup<'a>) -> Result<Self> {
+        let (plan, scope) = (setup.plan, &setup.scope);
+        let tracefs = Tracefs::open()?;
+        let features =
+            Features { cgroup_ids: cgroup::samples_have_ids(), ..Features::of(&tracefs)? };
+        let addresses = anchors::resolve(&plan.anchors)?;
+        let cgroup = scope.cgroup.as_deref().map(cgroup::open).transpose()?.map(Rc::new);
+        let group = Group::claim(tracefs)?;
+        let rings = open_rings(&setup)?;
+        let mut tasks = Tasks::new(scope.clone());
+        tasks.list_strangers();
+        let reader = RingReader {
+            evaluator: Evaluator::new(plan),
+            tasks,
+            probes: Vec::new(),
+            streams: Vec::new(),
+            stream_of: Default::default(),
+            credentials: None,
+            anchors: addresses.clone(),
+            anchors_at_start: addresses,
+            modules: ModuleWatch::new(&plan.anchors),
+            progress: Progress::default(),
+        };
+        Ok(Self {
+            semaphores: Semaphores::default(),
+            reader,
+            confinement: None,
             cgroup,
-            confinement: confinement.as_ref(),
+            rings,
+            waiting: VecDeque::new(),
+            opening_books: None,
+            doubtful_misses: Vec::new(),
+            has_uncounted_misses: false,
+            may_lack_threads: false,
+            group,
+            features,
+            setup,
+        })
+    }
+
+    /// See [`crate::Backend::add_sites`].
+    pub(super) fn attach(&mut self, plan: &Plan) -> Result<Vec<Refusal>> {
+        self.setup.check_addition(plan)?;
+        confinement::note_if_impossible(plan, &self.setup.scope);
+        let plan = self.semaphores.raise(plan, &self.setup.scope, self.is_running())?;
+        // Probes borrow their plan, and are never removed before the run ends.
+        let plan: &'a Plan = Box::leak(Box::new(plan.into_owned()));
+        let (features, anchors) = (self.features, self.anchor_names());
+        let Probes { mut probes, mut refused, warnings } =
+            Probes::new(plan, features, &anchors, self.cgroup.is_some(), self.setup.code_beside);
+        warnings.iter().for_each(notice::warn);
+        let largest = |a: &Argument| a.size() + u32::from(a.is_unbounded()) * LONGEST_STRING;
+        features
+            .avoid_kernel_panic(probes.iter().map(|p| p.arguments.iter().map(largest).sum()))?;
+
+        let is_confined = self.confine(plan);
+        let _checked = map_probed_files(plan);
+        let (streams, refused_probes) = self.install(&probes, HIT_LANE, is_confined)?;
+        for (probe, reason) in refused_probes {
+            for site in &probes[probe].sites {
+                refused.entry(site.owner).or_insert_with(|| reason.clone());
+            }
+        }
+        for probe in &mut probes {
+            probe.sites.retain(|site| !refused.contains_key(&site.owner));
+        }
+        self.learn_of_tasks(&probes)?;
+
+        let reader = &mut self.reader;
+        let (first_probe, first_stream) = (reader.probes.len(), reader.streams.len());
+        reader.probes.extend(probes);
+        for mut stream in streams {
+            stream.probes.iter_mut().for_each(|position| *position += first_probe);
+            reader.progress.received.push(stream.events.recipe.period_ns.is_none().then_some(0));
+            reader.streams.push(stream);
+        }
+        reader.index_events(first_stream).doing(|| "read an event's id")?;
+        reader.modules.add(plan);
+        reader.follow_modules();
+        self.doubtful_misses = doubtful_misses(&reader.probes, &reader.streams, features);
+        self.has_uncounted_misses |= misses_returns_unseen(plan);
+        if self.is_running() {
+            self.start_sites(first_probe, first_stream)?;
+        }
+        Ok(refused.into_iter().map(|(owner, reason)| Refusal { owner, reason }).collect())
+    }
+
+    /// See [`crate::Backend::set_scope`].
+    pub(super) fn move_to(&mut self, scope: Scope) -> Result<()> {
+        self.setup.check_new_scope(&scope)?;
+        let new_cgroup =
+            scope.cgroup.as_deref().filter(|_| scope.cgroup != self.setup.scope.cgroup);
+        let new_cgroup = new_cgroup.map(cgroup::open).transpose()?.map(Rc::new);
+        // The hits that are waiting in the rings still belong to the old scope.
+        self.catch_up();
+        self.semaphores.set_scope(&scope)?;
+        self.move_events(&scope, new_cgroup).doing(|| "move the events to the new scope")?;
+        self.check_for_new_threads();
+        self.reader.tasks.scope = scope.clone();
+        self.setup.scope = scope;
+        Ok(())
+    }
+
+    /// Reopens the events that the kernel itself narrows, to tasks or to a cgroup.
+    fn move_events(&mut self, scope: &Scope, new_cgroup: Option<Rc<File>>) -> io::Result<()> {
+        let is_running = self.is_running();
+        if let Some((confinement, roots)) = self.confinement.as_mut().zip(Root::of(scope)) {
+            confinement.set_roots(&roots)?;
+        }
+        for Stream { events, .. } in &mut self.reader.streams {
+            match (&mut self.confinement, &mut events.recipe.cgroup, &new_cgroup) {
+                (Some(confinement), ..) if events.recipe.is_confined => {
+                    events.follow_roots(confinement)?
+                }
+                (_, Some(old), Some(new)) => *old = new.clone(),
+                _ => continue,
+            }
+            for (cpu, ring) in self.rings.outputs(HIT_LANE) {
+                events.open_on(cpu, ring, is_running)?;
+            }
+        }
+        self.cgroup = new_cgroup.or(self.cgroup.take());
+        // A thread that returns to the scope has new events, whose records are no duplicates.
+        self.reader.progress.duplicates = Default::default();
+        self.reader.index_events(0)
+    }
+
+    fn anchor_names(&self) -> AnchorNames {
+        AnchorNames::Resolved(self.reader.anchors_at_start.clone())
+    }
+
+    fn install(
+        &mut self,
+        probes: &[Probe<'_>],
+        lane: usize,
+        is_confined: bool,
+    ) -> Result<Installed> {
+        let mut installer = Installer {
+            anchors: &self.anchor_names(),
+            group: &mut self.group,
+            rings: &self.rings,
+            lane,
+            features: self.features,
+            cgroup: self.cgroup.as_ref().filter(|_| lane == HIT_LANE),
+            confinement: self.confinement.as_mut().filter(|_| is_confined),
             probes,
             streams: Vec::new(),
             refused: BTreeMap::new(),
         };
         installer.install_all().map(|()| (installer.streams, installer.refused))
-    };
+    }
 
-    let _checked = map_probed_files(plan);
-    let (streams, refused_probes) = install(&probes, HIT_LANE, cgroup.as_ref())?;
-    for (probe, reason) in refused_probes {
-        for site in &probes[probe].sites {
-            refused.entry(site.owner).or_insert_with(|| reason.clone());
+    /// Tells whether the plan's uprobes can be kept to the tasks of the scope, and prepares for that.
+    fn confine(&mut self, plan: &Plan) -> bool {
+        let Some(roots) = Root::of_uprobes(plan, &self.setup.scope) else { return false };
+        if self.cgroup.is_some() {
+            warn_of_bystanders("on tracefs, an event keeps either to a cgroup or to a process");
+        } else if self.confinement.is_none() {
+            let warn =
+                |cause: &_| warn_of_bystanders(format_args!("can't watch for new tasks: {cause}"));
+            self.confinement =
+                Confinement::start(&roots, true, self.is_running()).inspect_err(warn).ok();
         }
-    }
-    let wants_owners = scope.uid.is_some()
-        || probes
-            .iter()
-            .any(|p| p.needs.uses_context(Context::Uid) || p.needs.uses_context(Context::Gid));
-    let credentials = if wants_owners {
-        follow_credentials(setup, |probe| Ok(install(&[probe], TASK_LANE, None)?.0.pop()))?
-    } else {
-        None
-    };
-    let mut tasks = Tasks::new(scope.clone());
-    tasks.list_strangers();
-    if wants_owners || scope.comm.is_some() || probes.iter().any(|probe| probe.needs.comm) {
-        tasks.read_proc(credentials.is_some());
+        self.confinement.is_some()
     }
 
-    let mut stream_of = rustc_hash::FxHashMap::default();
-    for (position, stream) in streams.iter().enumerate() {
-        for event in stream.events.all() {
-            stream_of.insert(event.id().doing(|| "read an event's id")?, position);
+    /// Starts to follow the tasks' names and owners, if the scope or these probes need them.
+    fn learn_of_tasks(&mut self, probes: &[Probe<'_>]) -> Result<()> {
+        let reads_owner = |p: &Probe<'_>| {
+            p.needs.uses_context(Context::Uid) || p.needs.uses_context(Context::Gid)
+        };
+        let wants_owners = self.setup.scope.uid.is_some() || probes.iter().any(reads_owner);
+        if wants_owners && self.reader.credentials.is_none() {
+            let setup = self.setup.clone();
+            let install = |probe: Probe<'_>| Ok(self.install(&[probe], TASK_LANE, false)?.0.pop());
+            self.reader.credentials = follow_credentials(&setup, install)?;
         }
+        if wants_owners || self.setup.scope.comm.is_some() || probes.iter().any(|it| it.needs.comm)
+        {
+            self.reader.tasks.read_proc(self.reader.credentials.is_some());
+            self.catch_up();
+            self.reader.tasks.advance_to(now());
+        }
+        Ok(())
     }
-    let doubtful_misses = doubtful_misses(&probes, &streams, features);
-    let mut modules = ModuleWatch::new(plan);
-    modules.locate();
-    let mut progress = Progress::default();
-    let is_timer =
-        |stream: &Stream| matches!(probes[stream.probes[0]].trigger, Trigger::Timer { .. });
-    progress.received = streams.iter().map(|stream| (!is_timer(stream)).then_some(0)).collect();
-    let reader = RingReader {
-        evaluator: Evaluator::new(plan),
-        tasks,
-        probes,
-        streams,
-        stream_of,
-        credentials,
-        anchors: addresses.clone(),
-        anchors_at_start: addresses,
-        modules,
-        refused: refused.keys().copied().collect(),
-        progress,
-    };
-    let refusals = refused.into_iter().map(|(owner, reason)| Refusal { owner, reason }).collect();
-    Ok(Box::new(Run {
-        refusals,
-        reader,
-        rings,
-        waiting: VecDeque::new(),
-        opening_books: None,
-        doubtful_misses,
-        has_uncounted_misses: misses_returns_unseen(plan),
-        may_lack_threads: false,
-        group,
-    }))
-}
-
-fn confine(setup: &Setup<'_>) -> Option<Confinement> {
-    let root = Root::of_uprobes(setup.plan, &setup.scope)?;
-    if setup.scope.cgroup.is_some() {
-        warn_of_bystanders("on tracefs, an event keeps either to a cgroup or to a process");
-        return None;
-    }
-    let warn = |cause: &_| warn_of_bystanders(format_args!("can't watch for new tasks: {cause}"));
-    Confinement::start(root, true).inspect_err(warn).ok()
 }
 
 /// An older kernel counts a failed read as a miss, of every kprobe at that address.
@@ -149,18 +240,24 @@ fn doubtful_misses(probes: &[Probe<'_>], streams: &[Stream], features: Features)
     streams.iter().map(is_doubtful).collect()
 }
 
-fn open_rings(setup: &Setup<'_>, probes: &[Probe<'_>]) -> Result<Rings> {
+fn open_rings(setup: &Setup<'_>) -> Result<Rings> {
     let cpus = probe_host::sys::cpus::online().map_or(1, |cpus| cpus.len().max(1));
     let share = match setup.buffer_size {
         Some(total) => total as usize / cpus,
         None => ((64 << 20) / cpus).clamp(1 << 20, 16 << 20),
     };
-    let largest_stack = probes.iter().map(|probe| probe.needs.user_state as usize).max();
-    let size = share.max(2 * largest_stack.unwrap_or(0));
+    let mut size = share;
+    for handler in &setup.plan.handlers {
+        handler.walk(&mut |node| {
+            if let Node::Stmt(Stmt::UserState { to, .. }) = node {
+                size = size.max(2 * to.len as usize);
+            }
+        });
+    }
     let open = || {
         let mut rings = Rings::open(Watch::default(), size)?;
         rings.add_lane(Watch { tasks: true, ..Watch::default() }, TASK_RING_SIZE)?;
-        std::io::Result::Ok(rings)
+        io::Result::Ok(rings)
     };
     open().doing(|| "make a perf buffer for each CPU").map_err(|error| {
         error.hint(

@@ -17,9 +17,8 @@ impl Run<'_> {
             if let Some(stream) = &mut reader.credentials {
                 stream.events.open_on(cpu, arrival.outputs[TASK_LANE], true)?;
             }
-            for (position, stream) in reader.streams.iter_mut().enumerate() {
-                let id = stream.events.open_on(cpu, arrival.outputs[HIT_LANE], true)?;
-                reader.stream_of.insert(id, position);
+            for stream in &mut reader.streams {
+                stream.events.open_on(cpu, arrival.outputs[HIT_LANE], true)?;
                 match stream.events.recipe.period_ns {
                     Some(period_ns) => missed_ticks += arrival.unseen_ns / period_ns.max(1),
                     None if stream.events.recipe.is_profiled => {}
@@ -32,8 +31,8 @@ impl Run<'_> {
                 }
             }
             reader.evaluator.count(Counter::Missed, missed_ticks);
-            reader.tasks.doubt();
-            Ok(())
+            reader.tasks.note_lost_records();
+            reader.index_events(0)
         });
         outcome.doing(|| "trace a CPU that came online")
     }

@@ -32,7 +32,6 @@ mod tests;
 use std::collections::HashSet;
 use std::io::ErrorKind;
 
-pub use attach::attach;
 use definition::{AnchorNames, Target, argument_text};
 use events_file::{events_file, open_to_append};
 pub(crate) use features::Features;
@@ -41,6 +40,7 @@ use probe_common::plan::{Plan, Side};
 use probe_host::error::{Error, Result};
 use probe_host::notice;
 use probe_host::sys::tracefs::{Tracefs, why_shut_out};
+pub(crate) use run::Run;
 
 /// Whether this process can define events, or why not. It changes nothing.
 pub(crate) fn availability() -> Result<()> {

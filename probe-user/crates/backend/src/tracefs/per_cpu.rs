@@ -12,15 +12,15 @@ use probe_host::sys::cpus;
 use probe_host::sys::perf_event::PerfEvent;
 use probe_host::sys::perf_record;
 
-use crate::confinement::Confinement;
+use crate::confinement::{Confinement, TaskEvent};
 
 /// How the events are opened.
 pub(super) struct Recipe {
     pub(super) attr: perf_event_attr,
     pub(super) cgroup: Option<Rc<File>>,
     pub(super) filter: Option<CString>,
-    /// For a uprobe whose events are on the tasks of the scope, and not on whole CPUs.
-    pub(super) confinement: Option<Rc<Confinement>>,
+    /// It is a uprobe whose events are on the tasks of the scope, and not on whole CPUs.
+    pub(super) is_confined: bool,
     /// For a timer.
     pub(super) period_ns: Option<u64>,
     /// Tracefs counts the hits on all CPUs: it is a kprobe or uprobe event.
@@ -48,29 +48,39 @@ pub(super) struct PerCpuEvents {
     pub(super) recipe: Recipe,
     by_cpu: BTreeMap<u32, CpuEvents>,
     /// With a confinement, these take the place of `by_cpu`. They outlast hotplug.
-    on_tasks: Vec<(Option<u32>, PerfEvent)>,
-    /// The counts of events that ended when their CPU went offline.
+    on_tasks: Vec<TaskEvent>,
+    /// The counts of events that ended when their CPU went offline, or their task left the scope.
     retired: Counts,
 }
 
 impl PerCpuEvents {
-    /// Events on tasks are opened at once, for offline CPUs too: a later one would not reach
-    /// the descendants that exist by then.
-    pub(super) fn new(recipe: Recipe) -> io::Result<Self> {
-        let open = |confinement: &Confinement| {
-            confinement.open(recipe.attr, &Vec::from_iter(cpus::present()?.into_iter().map(Some)))
+    pub(super) fn new(recipe: Recipe, confinement: Option<&mut Confinement>) -> io::Result<Self> {
+        let on_tasks = match confinement {
+            Some(confinement) => confinement.open(recipe.attr, &present_cpus()?)?,
+            None => Vec::new(),
         };
-        let on_tasks = recipe.confinement.as_deref().map(open).transpose()?.unwrap_or_default();
         Ok(Self { recipe, by_cpu: BTreeMap::new(), on_tasks, retired: Counts::default() })
     }
 
-    /// Opens a CPU's events, in place of any that it had, and gives an id that its samples bear.
-    pub(super) fn open_on(&mut self, cpu: u32, ring: &PerfEvent, enable: bool) -> io::Result<u64> {
-        if let Some((_, first)) = self.on_tasks.first() {
-            let mut here = self.on_tasks.iter().filter(|(its_cpu, _)| *its_cpu == Some(cpu));
-            return here
-                .try_for_each(|(_, event)| event.redirect_to(ring))
-                .and_then(|()| first.id());
+    /// Brings the events on tasks in line with the confinement's roots. New ones are not connected
+    /// to a ring until [`Self::open_on`].
+    pub(super) fn follow_roots(&mut self, confinement: &mut Confinement) -> io::Result<()> {
+        self.retired.sent += confinement.close_departed(&mut self.on_tasks)?;
+        let new = confinement.open_missing(&self.on_tasks, self.recipe.attr, &present_cpus()?)?;
+        self.on_tasks.extend(new);
+        Ok(())
+    }
+
+    /// Opens a CPU's events, in place of any that it had.
+    pub(super) fn open_on(&mut self, cpu: u32, ring: &PerfEvent, enable: bool) -> io::Result<()> {
+        if self.recipe.is_confined {
+            for TaskEvent { event, .. } in self.on_tasks.iter().filter(|it| it.cpu == Some(cpu)) {
+                event.redirect_to(ring)?;
+                if enable {
+                    event.enable()?;
+                }
+            }
+            return Ok(());
         }
         let Recipe { attr, cgroup, filter, is_profiled, .. } = &self.recipe;
         let sampler = match cgroup {
@@ -83,26 +93,27 @@ impl PerCpuEvents {
         let witness = (*is_profiled && (cgroup.is_some() || filter.is_some()))
             .then(|| PerfEvent::open(counting, None, Some(cpu)))
             .transpose()?;
-        let (id, new) = (sampler.id()?, CpuEvents { sampler, witness });
+        let new = CpuEvents { sampler, witness };
         if let Some(old) = self.by_cpu.remove(&cpu) {
             old.all().try_for_each(PerfEvent::disable)?;
             self.retired = self.add_counts(self.retired, &old)?;
         }
         new.all().filter(|_| enable).try_for_each(PerfEvent::enable)?;
         self.by_cpu.insert(cpu, new);
-        Ok(id)
+        Ok(())
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &PerfEvent> {
         self.by_cpu
             .values()
             .flat_map(CpuEvents::all)
-            .chain(self.on_tasks.iter().map(|(_, event)| event))
+            .chain(self.on_tasks.iter().map(|it| &it.event))
     }
 
     pub(super) fn counts(&self) -> io::Result<Counts> {
-        if self.recipe.confinement.is_some() {
-            let sent = self.all().map(PerfEvent::count).sum::<io::Result<u64>>()?;
+        if self.recipe.is_confined {
+            let sent =
+                self.retired.sent + self.all().map(PerfEvent::count).sum::<io::Result<u64>>()?;
             return Ok(Counts { sent, seen: sent, throttled: 0 });
         }
         self.by_cpu.values().try_fold(self.retired, |sum, events| self.add_counts(sum, events))
@@ -117,6 +128,12 @@ impl PerCpuEvents {
         }
         Ok(sum)
     }
+}
+
+/// Events on tasks are opened for offline CPUs too: a later one would not reach the descendants
+/// that exist by then.
+fn present_cpus() -> io::Result<Vec<Option<u32>>> {
+    Ok(cpus::present()?.into_iter().map(Some).collect())
 }
 
 impl CpuEvents {

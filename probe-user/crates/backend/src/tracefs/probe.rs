@@ -5,7 +5,7 @@ mod pagers;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use probe_common::arch::Arch;
-use probe_common::plan::{Code, Context, Plan, Scoping, Side, Site, Space, Trigger};
+use probe_common::plan::{Code, Context, Handler, Plan, Scoping, Side, Site, Space, Trigger};
 
 use self::pagers::Pagers;
 use super::definition::{AnchorNames, Target};
@@ -19,6 +19,8 @@ use crate::CodeBeside;
 pub(super) struct Probe<'a> {
     pub(super) trigger: &'a Trigger,
     pub(super) sites: Vec<&'a Site>,
+    /// Those of the plan that the sites are from.
+    pub(super) handlers: &'a [Handler],
     pub(super) needs: Needs<'a>,
     pub(super) arguments: Vec<Argument>,
 }
@@ -89,7 +91,7 @@ fn gather(plan: &Plan, apart: bool) -> Vec<Probe<'_>> {
     for site in &plan.sites {
         let key = (&site.trigger, apart && site.scoping == Scoping::Everyone);
         let position = *positions.entry(key).or_insert_with(|| {
-            probes.push(Probe::bare(&site.trigger));
+            probes.push(Probe { handlers: &plan.handlers, ..Probe::bare(&site.trigger) });
             probes.len() - 1
         });
         probes[position].sites.push(site);
@@ -132,7 +134,13 @@ impl Gap<'_> {
 
 impl<'a> Probe<'a> {
     pub(super) fn bare(trigger: &'a Trigger) -> Self {
-        Self { trigger, sites: Vec::new(), needs: Needs::default(), arguments: Vec::new() }
+        Self {
+            trigger,
+            sites: Vec::new(),
+            handlers: &[],
+            needs: Needs::default(),
+            arguments: Vec::new(),
+        }
     }
 
     /// Where its code is, if it is a kprobe or a uprobe.

@@ -1,6 +1,6 @@
 //! Takes the kernel's records one by one, and runs the handlers of their sites.
 
-use std::collections::BTreeSet;
+use std::io;
 
 use probe_common::arch::Arch;
 use probe_common::eval::Evaluator;
@@ -47,7 +47,6 @@ pub(super) struct RingReader<'a> {
     pub(super) anchors: Vec<u64>,
     pub(super) anchors_at_start: Vec<u64>,
     pub(super) modules: ModuleWatch<'a>,
-    pub(super) refused: BTreeSet<u32>,
     pub(super) progress: Progress,
 }
 
@@ -63,12 +62,22 @@ pub(super) struct Progress {
     pub(super) was_throttled: bool,
     /// `kernel.perf_event_max_stack`.
     pub(super) max_stack: Option<u32>,
-    duplicates: Duplicates,
+    pub(super) duplicates: Duplicates,
     memory: Snapshot,
     stacks: [Vec<u64>; 2],
 }
 
 impl RingReader<'_> {
+    /// Notes which stream each perf event belongs to, from the stream at `first` on.
+    pub(super) fn index_events(&mut self, first: usize) -> io::Result<()> {
+        for (position, stream) in self.streams.iter().enumerate().skip(first) {
+            for event in stream.events.all() {
+                self.stream_of.insert(event.id()?, position);
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn take(&mut self, record: &Record<'_>, emit: Emit<'_>) {
         self.tick_until(record.time, emit);
         self.tasks.advance_to(record.time);
@@ -84,7 +93,7 @@ impl RingReader<'_> {
                     self.lose(1);
                 }
             }
-            RecordKind::Lost(_) if record.lane == TASK_LANE => self.tasks.doubt(),
+            RecordKind::Lost(_) if record.lane == TASK_LANE => self.tasks.note_lost_records(),
             RecordKind::Lost(count) => self.lose(count),
             RecordKind::Throttled => self.progress.was_throttled = true,
             RecordKind::Fork { .. } | RecordKind::Comm { exec: true, .. } => {
@@ -133,7 +142,7 @@ impl RingReader<'_> {
         let Progress { received, duplicates, memory, stacks, max_stack, .. } = &mut self.progress;
         received[position] =
             received[position].filter(|_| sample.weight == 1).map(|count| count + 1);
-        if stream.events.recipe.confinement.is_some()
+        if stream.events.recipe.is_confined
             && duplicates.is_one(record.cpu, position, record.task.tid, event)
         {
             return Some(());
@@ -189,9 +198,12 @@ impl RingReader<'_> {
             flags & IN_SOFT_INTERRUPT != 0
                 || flags & (IN_HARD_INTERRUPT | IN_NMI) == IN_HARD_INTERRUPT
         });
-        for site in probe.sites.iter().filter(|site| !self.refused.contains(&site.owner)) {
+        for site in &probe.sites {
             match self.tasks.admits(&task, site.scoping, in_interrupt) {
-                Some(true) => self.evaluator.run(site, &hit, emit),
+                Some(true) => {
+                    let handler = &probe.handlers[site.handler.index()];
+                    self.evaluator.run_handler(handler, &site.constants, &hit, emit);
+                }
                 Some(false) => {}
                 None => self.evaluator.count(Counter::Missed, 1),
             }
@@ -207,8 +219,9 @@ impl RingReader<'_> {
         }
     }
 
-    pub(super) fn run_once(&mut self, trigger: &Trigger, time: u64, emit: Emit<'_>) {
-        for probe in 0..self.probes.len() {
+    /// Runs the probes that have this trigger, from the one at `first` on.
+    pub(super) fn run_once(&mut self, first: usize, trigger: &Trigger, time: u64, emit: Emit<'_>) {
+        for probe in first..self.probes.len() {
             if self.probes[probe].trigger == trigger {
                 self.run_here(probe, time, emit);
             }
@@ -229,10 +242,14 @@ impl RingReader<'_> {
             stacks: &Default::default(),
             anchors: &self.anchors,
         };
-        for site in
-            self.probes[probe].sites.iter().filter(|site| !self.refused.contains(&site.owner))
-        {
-            self.evaluator.run(site, &hit, emit);
+        let Probe { sites, handlers, .. } = &self.probes[probe];
+        for site in sites {
+            self.evaluator.run_handler(
+                &handlers[site.handler.index()],
+                &site.constants,
+                &hit,
+                emit,
+            );
         }
     }
 }

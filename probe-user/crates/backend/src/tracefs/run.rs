@@ -1,11 +1,13 @@
-//! An attached plan's life: starting, draining, stopping and keeping the books.
+//! A run on tracefs: starting, draining, stopping and keeping the books.
 
 use std::collections::{HashMap, VecDeque};
+use std::fs::File;
 use std::ops::ControlFlow;
+use std::rc::Rc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use probe_common::plan::{Counter, Reset, Side, Snapshot, TableId, Trigger};
+use probe_common::plan::{Counter, Plan, Reset, Side, Snapshot, TableId, Trigger};
 use probe_host::error::{Doing, Result};
 use probe_host::notice;
 use probe_host::sys::clock::now;
@@ -13,25 +15,30 @@ use probe_host::sys::limits::max_stack;
 use probe_host::sys::perf_event::PerfEvent;
 use probe_host::sys::perf_ring::Rings;
 
+use super::features::Features;
 use super::group::{Group, Profile};
 use super::per_cpu::Counts;
 use super::reader::RingReader;
 use crate::confinement::Confinement;
 use crate::intervals::Intervals;
-use crate::{Backend, Batch, Refusal};
+use crate::semaphores::Semaphores;
+use crate::{Backend, Batch, Refusal, Scope, Setup};
 
 /// How long a hit that perf has counted may take to write its record, as its event is disabled.
 const LONGEST_WRITE: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(1);
 
 /// The fields drop in their order: tracefs lets go of an event only once perf has.
-pub(super) struct Run<'a> {
-    pub(super) refusals: Vec<Refusal>,
+pub(crate) struct Run<'a> {
+    pub(super) semaphores: Semaphores,
     pub(super) reader: RingReader<'a>,
+    /// It is made for the first uprobes that can be confined to the scope.
+    pub(super) confinement: Option<Confinement>,
+    pub(super) cgroup: Option<Rc<File>>,
     pub(super) rings: Rings,
     /// Records that handlers sent while no batch was at hand.
     pub(super) waiting: VecDeque<Vec<u8>>,
-    /// The kernel's books as they were at the start, for as long as the probes fire.
+    /// The kernel's counts for each event as it started. `None` unless the probes fire.
     pub(super) opening_books: Option<HashMap<String, Profile>>,
     /// For each stream, whether the kernel's count of its misses may be one of failed reads.
     pub(super) doubtful_misses: Vec<bool>,
@@ -40,19 +47,40 @@ pub(super) struct Run<'a> {
     /// Some thread of the `-p` process may lack the events.
     pub(super) may_lack_threads: bool,
     pub(super) group: Group,
+    pub(super) features: Features,
+    pub(super) setup: Setup<'a>,
 }
 
 impl Run<'_> {
-    fn events(&self) -> impl Iterator<Item = &PerfEvent> {
-        self.reader.streams.iter().flat_map(|stream| stream.events.all())
+    /// The perf events of the streams from `first` on.
+    fn events(&self, first: usize) -> impl Iterator<Item = &PerfEvent> {
+        self.reader.streams[first..].iter().flat_map(|stream| stream.events.all())
     }
 
-    fn confinement(&self) -> Option<&Confinement> {
-        self.reader.streams.iter().find_map(|it| it.events.recipe.confinement.as_deref())
+    pub(super) fn is_running(&self) -> bool {
+        self.opening_books.is_some()
+    }
+
+    /// Starts the probes and streams from these positions on.
+    pub(super) fn start_sites(&mut self, first_probe: usize, first_stream: usize) -> Result<()> {
+        self.run_once(first_probe, &Trigger::Begin);
+        self.events(first_stream).try_for_each(PerfEvent::enable).doing(|| "enable the events")?;
+        let mut opening = self.group.profiles();
+        opening.extend(self.opening_books.take().unwrap_or_default());
+        self.opening_books = Some(opening);
+        self.check_for_new_threads();
+        let triggers = self.reader.probes.iter().map(|probe| probe.trigger).enumerate();
+        self.reader.progress.intervals.add(triggers.skip(first_probe), now());
+        Ok(())
+    }
+
+    pub(super) fn check_for_new_threads(&mut self) {
+        self.may_lack_threads |=
+            self.confinement.as_mut().is_some_and(Confinement::may_have_been_outrun);
     }
 
     /// Evaluates all that the kernel has sent so far.
-    fn catch_up(&mut self) {
+    pub(super) fn catch_up(&mut self) {
         let time = now();
         let emit = &mut |record: &[u8]| self.waiting.push_back(record.to_vec());
         self.rings.drain(|record| {
@@ -62,8 +90,9 @@ impl Run<'_> {
         self.reader.tick_until(time, emit);
     }
 
-    fn run_once(&mut self, trigger: &Trigger) {
-        self.reader.run_once(trigger, now(), &mut |record| self.waiting.push_back(record.to_vec()));
+    fn run_once(&mut self, first: usize, trigger: &Trigger) {
+        self.reader
+            .run_once(first, trigger, now(), &mut |record| self.waiting.push_back(record.to_vec()));
     }
 
     /// What the kernel has entered for each stream since the start.
@@ -132,7 +161,7 @@ impl Run<'_> {
             let probe = &reader.probes[stream.probes[0]];
             let counts_entries = probe.is_return() && probe.side() == Some(Side::User);
             let unseen = if counts_entries { 0 } else { profile.hits.saturating_sub(seen) };
-            if stream.events.recipe.confinement.is_none() {
+            if !stream.events.recipe.is_confined {
                 missed += unseen;
             } else if unseen > 0 && self.may_lack_threads {
                 // The count is no number of misses: it includes the hits on breakpoints that a
@@ -155,26 +184,24 @@ impl Backend for Run<'_> {
         "tracefs"
     }
 
-    fn refusals(&self) -> &[Refusal] {
-        &self.refusals
+    fn add_sites(&mut self, plan: &Plan) -> Result<Vec<Refusal>> {
+        self.attach(plan)
+    }
+
+    fn set_scope(&mut self, scope: Scope) -> Result<()> {
+        self.move_to(scope)
     }
 
     fn start(&mut self) -> Result<()> {
         self.reader.progress.max_stack = max_stack();
-        self.run_once(&Trigger::Begin);
-        self.events().try_for_each(PerfEvent::enable).doing(|| "enable the events")?;
-        self.opening_books = Some(self.group.profiles());
-        self.may_lack_threads = self.confinement().is_some_and(Confinement::may_have_been_outrun);
-        self.reader.progress.intervals =
-            Intervals::start(self.reader.probes.iter().map(|probe| probe.trigger), now());
-        Ok(())
+        self.start_sites(0, 0)
     }
 
     fn drain(&mut self, batch: &mut Batch) -> Result<()> {
-        if self.opening_books.is_some() && self.rings.is_cpu_check_due() {
+        if self.is_running() && self.rings.is_cpu_check_due() {
             self.follow_cpus()?;
         }
-        self.reader.tasks.reread_if_in_doubt();
+        self.reader.tasks.reread_if_outdated();
         if self.reader.modules.is_due() {
             self.reader.modules.check_builds()?;
             self.reader.follow_modules();
@@ -199,13 +226,13 @@ impl Backend for Run<'_> {
     }
 
     fn stop(&mut self) -> Result<()> {
-        if self.opening_books.is_some() {
+        if self.is_running() {
             self.follow_cpus()?;
         }
         // Read while the events still run, so that every hit in the books had its chance to be sent.
         let books = self.kernel_books();
         self.opening_books = None;
-        self.events().try_for_each(PerfEvent::disable).doing(|| "disable the events")?;
+        self.events(0).try_for_each(PerfEvent::disable).doing(|| "disable the events")?;
         self.catch_up();
         self.reader.progress.intervals = Intervals::default();
         self.check_counts()?;
@@ -213,7 +240,7 @@ impl Backend for Run<'_> {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.run_once(&Trigger::End);
+        self.run_once(0, &Trigger::End);
         Ok(())
     }
 
@@ -237,9 +264,9 @@ impl Backend for Run<'_> {
             return Ok(Some(counted));
         }
         let missed = counted + self.kernel_books().iter().map(|books| books.misses).sum::<u64>();
-        let confinement = self.confinement();
-        let maybe_more =
-            self.has_uncounted_misses || confinement.is_some_and(|it| it.may_have_missed());
+        let maybe_more = self.has_uncounted_misses
+            || self.confinement.as_ref().is_some_and(Confinement::may_have_missed)
+            || self.semaphores.may_have_missed();
         Ok((missed > 0 || !maybe_more).then_some(missed))
     }
 }

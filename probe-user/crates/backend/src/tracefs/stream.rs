@@ -49,7 +49,7 @@ pub(super) struct Installer<'a, 'p> {
     pub(super) features: Features,
     pub(super) anchors: &'a AnchorNames,
     pub(super) cgroup: Option<&'a Rc<File>>,
-    pub(super) confinement: Option<&'a Rc<Confinement>>,
+    pub(super) confinement: Option<&'a mut Confinement>,
     pub(super) probes: &'a [Probe<'p>],
     pub(super) streams: Vec<Stream>,
     /// The reasons, by position among the probes.
@@ -178,7 +178,7 @@ impl Installer<'_, '_> {
         Ok(())
     }
 
-    fn open(&self, mut attr: perf_event_attr, members: &[usize]) -> io::Result<Stream> {
+    fn open(&mut self, mut attr: perf_event_attr, members: &[usize]) -> io::Result<Stream> {
         let probe = &self.probes[members[0]];
         let mut format = SampleFormat::of(probe);
         format.cgroup = format.cgroup && self.features.cgroup_ids;
@@ -193,9 +193,10 @@ impl Installer<'_, '_> {
         let period_ns =
             matches!(probe.trigger, Trigger::Timer { .. }).then_some(attr.sample_period);
         let is_profiled = probe.side().is_some();
-        let confinement = self.confinement.filter(|_| probe.trigger.in_user_space()).cloned();
-        let recipe = Recipe { attr, cgroup, filter, confinement, period_ns, is_profiled };
-        let mut events = PerCpuEvents::new(recipe)?;
+        let confinement = self.confinement.as_deref_mut().filter(|_| probe.trigger.in_user_space());
+        let is_confined = confinement.is_some();
+        let recipe = Recipe { attr, cgroup, filter, is_confined, period_ns, is_profiled };
+        let mut events = PerCpuEvents::new(recipe, confinement)?;
         for (cpu, ring) in self.rings.outputs(self.lane) {
             events.open_on(cpu, ring, false)?;
         }

@@ -1,25 +1,23 @@
-//! What is known of each thread, and whether its hits are in scope. A record has only its ids, so
-//! the rest is read from `/proc` once and then follows the kernel's word of forks and changes.
+//! The name, owner and descent of each thread, and whether its hits are in scope. A hit's record has
+//! only the ids, so the rest is read from `/proc` once and then follows perf's records of changes.
 //!
-//! That word can be lost, to a full ring or on a CPU that has only just come online. `/proc` then
+//! Those records can be lost, to a full ring or on a CPU that has only just come online. `/proc` then
 //! fills the gaps, and a hit that still can't be placed in or out of the scope counts as missed.
 
-use std::collections::VecDeque;
 use std::fs;
 use std::path::Path;
 
 use probe_common::eval::{COMM_SIZE, padded_comm};
 use probe_common::plan::Scoping;
+use probe_host::processes::{ProcessTable, TaskState};
 use probe_host::sys::clock::now;
 use probe_host::sys::in_first_pid_namespace;
 use probe_host::sys::perf_record::{Record, RecordKind, TaskId};
-use probe_host::sys::status;
-use rustc_hash::{FxHashMap, FxHashSet};
+use probe_host::sys::{status, tasks};
+use rustc_hash::FxHashSet;
 
 use crate::Scope;
 
-/// A thread can still hit probes for a moment after its exit is reported.
-const AFTERLIFE_NS: u64 = 10_000_000_000;
 /// Reused pids could make a chain of parents go round.
 const LONGEST_LINEAGE: usize = 1024;
 
@@ -31,7 +29,14 @@ pub(super) struct Task {
     /// The real uid and gid.
     pub(super) owner: Option<(u32, u32)>,
     descent: Descent,
-    exit_time: Option<u64>,
+}
+
+impl TaskState for Task {
+    const IS_PER_THREAD: bool = true;
+
+    fn after_exec(&self) -> Self {
+        *self
+    }
 }
 
 /// Whether a task is COMMAND or descends from it.
@@ -45,19 +50,18 @@ enum Descent {
 }
 
 pub(super) struct Tasks {
-    scope: Scope,
+    pub(super) scope: Scope,
     own_pid: u32,
     sees_all: bool,
-    by_tid: FxHashMap<u32, Task>,
-    exits: VecDeque<(u64, u32)>,
+    threads: ProcessTable<Task>,
     /// With a COMMAND, the processes that were there before it ran.
     strangers: Option<FxHashSet<u32>>,
-    /// Set if names are wanted: whether owners are too.
+    /// `None` if `/proc` need not be read at all. Otherwise, whether owners are read besides names.
     reads_owners: Option<bool>,
-    has_lost_news: bool,
+    has_lost_records: bool,
     must_reread: bool,
     /// A reading of `/proc`, with its time. It says nothing about the hits before that.
-    reading: Option<(u64, FxHashMap<u32, Task>)>,
+    reading: Option<(u64, Vec<Task>)>,
 }
 
 impl Tasks {
@@ -66,11 +70,10 @@ impl Tasks {
             scope,
             own_pid: std::process::id(),
             sees_all: in_first_pid_namespace(),
-            by_tid: FxHashMap::default(),
-            exits: VecDeque::new(),
+            threads: ProcessTable::default(),
             strangers: None,
             reads_owners: None,
-            has_lost_news: false,
+            has_lost_records: false,
             must_reread: false,
             reading: None,
         }
@@ -78,34 +81,39 @@ impl Tasks {
 
     /// Reads the threads that live now. Their owners are worth knowing only if changes are followed.
     pub(super) fn read_proc(&mut self, with_owners: bool) {
-        self.reads_owners = Some(with_owners);
-        self.by_tid = living_threads(with_owners);
+        if self.reads_owners.replace(with_owners) != Some(with_owners) {
+            self.reading = Some((now(), living_threads(with_owners)));
+        }
     }
 
     /// Call it once forks are reported, and before COMMAND runs.
     pub(super) fn list_strangers(&mut self) {
-        let pids = || numbered_entries(Path::new("/proc")).map(|(pid, _)| pid).collect();
+        let pids = || tasks::processes().into_iter().collect();
         self.strangers = self.scope.command.is_some().then(pids);
     }
 
     /// After lost records, a name or an owner may be out of date, and COMMAND may have started.
-    pub(super) fn doubt(&mut self) {
-        self.by_tid.values_mut().for_each(|task| (task.comm, task.owner) = (None, None));
-        (self.has_lost_news, self.must_reread) = (true, true);
+    pub(super) fn note_lost_records(&mut self) {
+        self.threads.states_mut().for_each(|task| (task.comm, task.owner) = (None, None));
+        (self.has_lost_records, self.must_reread) = (true, true);
     }
 
-    pub(super) fn reread_if_in_doubt(&mut self) {
+    pub(super) fn reread_if_outdated(&mut self) {
         if self.reading.is_none() && std::mem::take(&mut self.must_reread) {
             self.reading = self.reads_owners.map(|owners| (now(), living_threads(owners)));
         }
     }
 
-    /// Takes in the reading of `/proc` once the records have caught up with it.
+    /// Says that all records before `time` have been read. Threads that had ended by then can be
+    /// forgotten, and a reading of `/proc` from before then applies.
     pub(super) fn advance_to(&mut self, time: u64) {
+        if self.threads.is_sweep_due() {
+            self.threads.sweep(time, |_| false);
+        }
         let Some((_, threads)) = self.reading.take_if(|(read_at, _)| *read_at <= time) else {
             return;
         };
-        for read in threads.into_values() {
+        for read in threads {
             if let Some(task) = read.id.map(|id| self.entry(id)) {
                 (task.comm, task.owner) = (task.comm.or(read.comm), task.owner.or(read.owner));
             }
@@ -120,20 +128,20 @@ impl Tasks {
     }
 
     fn entry(&mut self, id: TaskId) -> &mut Task {
-        let descent = match self.by_tid.get(&id.tid) {
-            _ if self.has_lost_news && self.scope.command == Some(id.pid) => Descent::Member,
+        let descent = match self.threads.get(id.tid) {
+            _ if self.has_lost_records && self.scope.command == Some(id.pid) => Descent::Member,
             Some(task) => task.descent,
             None => self.descent_of(id.pid),
         };
-        let task = self.by_tid.entry(id.tid).or_default();
-        task.descent = descent;
+        let task = &mut self.threads.entry(id.tid).state;
+        (task.id, task.descent) = (Some(id), descent);
         task
     }
 
     /// Goes up from a process to the first that is known.
     fn descent_of(&self, pid: u32) -> Descent {
         let Some(strangers) = &self.strangers else { return Descent::Stranger };
-        let known = |pid| match self.by_tid.get(&pid) {
+        let known = |pid| match self.threads.get(pid) {
             Some(task) => Some(task.descent),
             None => strangers.contains(&pid).then_some(Descent::Stranger),
         };
@@ -154,28 +162,24 @@ impl Tasks {
         }
         match record.kind {
             RecordKind::Fork { parent } => {
-                let is_command = self.scope.command == Some(parent.pid);
                 self.meet(parent);
-                let mut parent = self.by_tid.get(&parent.tid).copied().unwrap_or_default();
+                self.threads.follow(record);
+                let child = &mut self.threads.entry(id.tid).state;
+                child.id = Some(id);
                 // COMMAND forks only after its exec, whose record may be lost.
-                if is_command {
-                    parent.descent = Descent::Member;
+                if self.scope.command == Some(parent.pid) {
+                    child.descent = Descent::Member;
                 }
-                self.by_tid.insert(id.tid, Task { id: Some(id), exit_time: None, ..parent });
             }
             RecordKind::Comm { name, exec } => {
-                let is_command = self.scope.command == Some(id.pid);
+                let starts_command = exec && self.scope.command == Some(id.pid);
                 let task = self.entry(id);
                 task.comm = Some(padded_comm(name));
-                if exec {
-                    if is_command {
-                        task.descent = Descent::Member;
-                    }
-                    // A thread that execs takes over the id of its process's first, which has exited.
-                    task.exit_time = None;
+                if starts_command {
+                    task.descent = Descent::Member;
                 }
+                self.threads.follow(record);
             }
-            RecordKind::Exit => self.note_exit(id, record.time),
             _ => {}
         }
     }
@@ -186,20 +190,9 @@ impl Tasks {
         }
     }
 
-    fn note_exit(&mut self, id: TaskId, time: u64) {
-        self.entry(id).exit_time = Some(time);
-        self.exits.push_back((time, id.tid));
-        let is_over = |exit: &mut (u64, u32)| time.saturating_sub(exit.0) > AFTERLIFE_NS;
-        while let Some((exit_time, tid)) = self.exits.pop_front_if(is_over) {
-            if self.by_tid.get(&tid).is_some_and(|task| task.exit_time == Some(exit_time)) {
-                self.by_tid.remove(&tid);
-            }
-        }
-    }
-
     /// The task of a hit. `kernel_tid` is its id in the first pid namespace, where the record has that.
     pub(super) fn get(&self, id: TaskId, kernel_tid: Option<u32>, cpu: u32) -> Task {
-        let known = |tid| self.by_tid.get(&tid).copied().unwrap_or_default();
+        let known = |tid| self.threads.get(tid).copied().unwrap_or_default();
         if is_visible(id) {
             Task { id: Some(id), ..known(id.tid) }
         } else if id.tid == 0 && (self.sees_all || kernel_tid == Some(0)) {
@@ -216,14 +209,15 @@ impl Tasks {
         if scoping == Scoping::Everyone {
             return Some(true);
         }
-        let Scope { pid: process, uid, comm, command, .. } = &self.scope;
+        let Scope { pids, uid, comm, command, .. } = &self.scope;
         let pid = task.id.map(|id| id.pid);
         let is_own = pid == Some(self.own_pid) && !in_interrupt;
-        let or_open =
-            |known: Option<bool>| known.or((!self.has_lost_news || pid.is_none()).then_some(false));
+        let or_open = |known: Option<bool>| {
+            known.or((!self.has_lost_records || pid.is_none()).then_some(false))
+        };
         let conditions = [
             Some(!is_own || scoping == Scoping::BeyondCommandWithOwn),
-            Some(process.is_none_or(|process| pid == Some(process))),
+            Some(pids.as_ref().is_none_or(|pids| pid.is_some_and(|pid| pids.contains(&pid)))),
             uid.map_or(Some(true), |uid| or_open(task.owner.map(|owner| owner.0 == uid))),
             comm.as_ref().map_or(Some(true), |comm| {
                 or_open(task.comm.map(|own| own == padded_comm(comm.as_bytes())))
@@ -242,28 +236,19 @@ impl Tasks {
     }
 }
 
-fn living_threads(with_owners: bool) -> FxHashMap<u32, Task> {
-    let mut threads = FxHashMap::default();
-    for (pid, process) in numbered_entries(Path::new("/proc")) {
-        for (tid, thread) in numbered_entries(&process.join("task")) {
-            let comm = fs::read(thread.join("comm")).ok().map(|line| own_name(&line));
-            let owner = with_owners.then(|| read_owner(&thread)).flatten();
-            threads.insert(
-                tid,
-                Task { id: Some(TaskId { pid, tid }), comm, owner, ..Task::default() },
-            );
-        }
-    }
-    threads
+fn living_threads(with_owners: bool) -> Vec<Task> {
+    let read = |pid, tid| {
+        let thread = Path::new("/proc").join(format!("{pid}/task/{tid}"));
+        let comm = fs::read(thread.join("comm")).ok().map(|line| own_name(&line));
+        let owner = with_owners.then(|| read_owner(&thread)).flatten();
+        Task { id: Some(TaskId { pid, tid }), comm, owner, ..Task::default() }
+    };
+    let of_process = |pid| tasks::threads(pid).into_iter().map(move |tid| read(pid, tid));
+    tasks::processes().into_iter().flat_map(of_process).collect()
 }
 
 pub(super) fn is_visible(id: TaskId) -> bool {
     !matches!(id.tid, 0 | u32::MAX) && id.pid != u32::MAX
-}
-
-fn numbered_entries(directory: &Path) -> impl Iterator<Item = (u32, std::path::PathBuf)> + use<> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path())))
 }
 
 /// `/proc` adds a newline to a name, and to a kernel worker's also what it works on.
@@ -282,7 +267,6 @@ fn read_parent(pid: u32) -> Option<u32> {
     status::number_of(pid, "PPid:")
 }
 
-/// The first number on a line of a task's `status` file.
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -332,7 +316,7 @@ mod tests {
     }
 
     #[test]
-    fn after_lost_news_a_name_is_open_until_proc_is_read_again() {
+    fn after_lost_records_a_name_is_open_until_proc_is_read_again() {
         let own = own_name(&fs::read("/proc/self/comm").unwrap());
         let comm = String::from_utf8_lossy(probe_common::record::until_nul(&own)).into_owned();
         let mut tasks = Tasks::new(Scope { comm: Some(comm), ..Scope::default() });
@@ -341,8 +325,9 @@ mod tests {
             tasks.admits(&task, Scoping::BeyondCommandWithOwn, false)
         };
         tasks.read_proc(false);
-        tasks.doubt();
-        tasks.reread_if_in_doubt();
+        tasks.advance_to(now());
+        tasks.note_lost_records();
+        tasks.reread_if_outdated();
         tasks.advance_to(0);
         assert_eq!(verdict(&tasks), None);
         tasks.advance_to(now());

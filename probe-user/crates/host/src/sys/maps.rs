@@ -3,9 +3,9 @@
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::status;
+use super::tasks::threads;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
@@ -33,19 +33,6 @@ const DELETED: &[u8] = b" (deleted)";
 
 pub fn without_deleted_mark(path: &[u8]) -> PathBuf {
     OsStr::from_bytes(path.strip_suffix(DELETED).unwrap_or(path)).into()
-}
-
-/// The ids of a process's threads, oldest first. The main thread is listed even after it has left.
-pub fn threads(pid: u32) -> Vec<u32> {
-    let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-}
-
-/// Whether a process has just these threads. A listing alone can't tell, since it stops short where
-/// a thread ends. So the kernel's count is read first, and then each thread must still be there.
-pub fn has_only_threads(pid: u32, threads: &[u32]) -> bool {
-    status::number_of(pid, "Threads:").is_some_and(|count| count as usize == threads.len())
-        && threads.iter().all(|thread| Path::new(&format!("/proc/{pid}/task/{thread}")).exists())
 }
 
 /// The folder in `/proc` that shows a process's memory, program and root. Once the main thread

@@ -23,6 +23,7 @@ pub mod regular_file;
 pub mod rights;
 pub mod signal;
 pub mod status;
+pub mod tasks;
 pub mod tracefs;
 pub mod tracefs_format;
 pub mod users;

@@ -15,10 +15,10 @@ use std::thread::{self, JoinHandle};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
-use super::maps;
 use super::perf_event::PerfEvent;
 use super::perf_record::Record;
 use super::perf_ring::{Rings, Watch};
+use super::tasks;
 
 const RING_SIZE: usize = 64 << 10;
 const STACK_SIZE: usize = 256 << 10;
@@ -133,7 +133,7 @@ fn watch_family(watch: Watch) -> io::Result<Option<(Rings, Vec<PerfEvent>)>> {
     let silent = Watch { wakes: true, family: Some(std::process::id()), ..Watch::default() };
     let rings = Rings::open(silent, RING_SIZE)?;
     for _ in 0..MOST_LISTINGS {
-        let (threads, mut events) = (maps::threads(pid), Vec::new());
+        let (threads, mut events) = (tasks::threads(pid), Vec::new());
         if threads.len() * rings.outputs(0).count() > MOST_EVENTS {
             break;
         }
@@ -149,7 +149,7 @@ fn watch_family(watch: Watch) -> io::Result<Option<(Rings, Vec<PerfEvent>)>> {
                 events.push(event);
             }
         }
-        if maps::has_only_threads(pid, &threads) {
+        if tasks::has_only_threads(pid, &threads) {
             return Ok(Some((rings, events)));
         }
     }

@@ -24,7 +24,7 @@ use super::value::{Named, Value};
 pub struct Decoder<'a> {
     pub(crate) plan: &'a Plan,
     sites: &'a [SiteInfo],
-    symbolizer: &'a mut dyn Symbolizer,
+    pub symbolizer: &'a mut dyn Symbolizer,
     renderer: Renderer,
     interned: InternedStacks,
 }

@@ -24,7 +24,6 @@ fn read_zeros() {
 /// Runs `hit`, and gives the records of this thread, which have its tid second.
 fn own_records(plan: &Plan, features: Features, hit: impl FnOnce()) -> Vec<Vec<u64>> {
     let mut bpf = started(plan, own_process(), features);
-    assert_eq!(reasons(&bpf), HashMap::new());
     hit();
     let tid = rustix::thread::gettid().as_raw_pid() as u64;
     word_records(&mut bpf).into_iter().filter(|record| record[1] == tid).collect()
@@ -70,10 +69,9 @@ fn a_refused_function_does_not_sink_the_others() {
         for name in names {
             add_sender(&mut plan, Trigger::Entry(function(name)), &[Expr::Register(Register::Dx)]);
         }
-        let mut bpf = started(&plan, own_process(), features);
+        let (mut bpf, reasons) = started_despite_refusals(setup(&plan, own_process()), features);
         read_zeros();
         assert!(word_records(&mut bpf).contains(&vec![2, LENGTH]));
-        let reasons = reasons(&bpf);
         assert!(
             reasons[&1].contains("__init") && reasons[&5].contains("no function"),
             "{reasons:?}"
@@ -205,7 +203,7 @@ fn a_probe_waits_for_its_module() {
     add_sender(&mut plan, Trigger::Return(Code::Kernel(code)), &[]);
     let mut bpf = started(&plan, Scope::default(), features());
     run("modprobe", &["dummy", "numdummies=1"]);
-    assert_eq!(word_records(&mut bpf), [[0], [1]], "{:?}", reasons(&bpf));
+    assert_eq!(word_records(&mut bpf), [[0], [1]]);
     drop(bpf);
     run("rmmod", &["dummy"]);
     assert_eq!(Tracefs::open().unwrap().read("kprobe_events").unwrap(), "");
@@ -219,19 +217,25 @@ fn a_cgroup_includes_those_below_it() {
     let path = |name| root.path().join(name);
     let names = ["outer", "outer/inner", "other"];
     names.into_iter().for_each(|name| std::fs::create_dir(path(name)).unwrap());
+    // perf follows the cgroups of version 2 only once a controller is enabled.
+    std::fs::write(path("cgroup.subtree_control"), "+pids").unwrap();
     std::fs::write(path("outer/inner/cgroup.procs"), "0").unwrap();
     // A program that reads user memory is sleepable, and checks in a way of its own.
     let top = Expr::load(Space::User, Width::W8, Expr::Register(Register::Sp));
     for value in [top, Expr::Const(0)] {
         let mut plan = Plan::default();
         add_sender(&mut plan, Trigger::Entry(user::code_of(user::negate)), &[value]);
-        let hits = names.map(|name| {
-            let scope = Scope { cgroup: Some(path(name)), ..own_process() };
-            let mut bpf = started(&plan, scope, features());
-            user::negate(1);
-            records(&mut bpf).len()
-        });
-        assert_eq!(hits, [1, 1, 0]);
+        let scope = |name| Scope { cgroup: Some(path(name)), ..own_process() };
+        for backend in [Chosen::Bpf, Chosen::Tracefs] {
+            let mut run = live::start(backend, &plan, scope(names[2]));
+            let hits_so_far = [2, 0, 1, 2].map(|index| {
+                run.set_scope(scope(names[index])).unwrap();
+                user::negate(1);
+                run.rotate(&[]).unwrap();
+                run.counter(Counter::Hits).unwrap()
+            });
+            assert_eq!(hits_so_far, [0, 1, 2, 2].map(Some), "{}", run.name());
+        }
     }
     std::fs::write(path("cgroup.procs"), "0").unwrap();
     names.into_iter().rev().for_each(|name| std::fs::remove_dir(path(name)).unwrap());

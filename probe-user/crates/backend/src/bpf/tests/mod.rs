@@ -3,6 +3,7 @@
 
 mod differential;
 mod kernel;
+mod live;
 mod user;
 
 use std::collections::HashMap;
@@ -16,10 +17,11 @@ use probe_testing::random_plans::send;
 
 use super::features::{Features, KERNEL_BTF};
 use super::{Bpf, features};
+use crate::choice::Chosen;
 use crate::{Backend, Batch, Scope, Setup};
 
 fn own_process() -> Scope {
-    Scope { pid: Some(std::process::id()), ..Scope::default() }
+    Scope { pids: Some([std::process::id()].into()), ..Scope::default() }
 }
 
 /// The kernel's features, and none of them but kprobes and fentry.
@@ -65,13 +67,25 @@ fn setup(plan: &Plan, scope: Scope) -> Setup<'_> {
 }
 
 fn started(plan: &Plan, scope: Scope, features: Features) -> Bpf<'_> {
-    let mut bpf = Bpf::new(&setup(plan, scope), features).unwrap();
-    bpf.start().unwrap();
+    let (bpf, refused) = started_despite_refusals(setup(plan, scope), features);
+    assert_eq!(refused, HashMap::new());
     bpf
 }
 
+/// Also gives the reason for each refused owner.
+fn started_despite_refusals(
+    setup: Setup<'_>,
+    features: Features,
+) -> (Bpf<'_>, HashMap<u32, String>) {
+    let plan = setup.plan;
+    let mut bpf = Bpf::open(setup, features).unwrap();
+    let refused = bpf.add_sites(plan).unwrap();
+    bpf.start().unwrap();
+    (bpf, refused.into_iter().map(|refusal| (refusal.owner, refusal.reason)).collect())
+}
+
 /// Stops the run, and gives all its records.
-fn records(bpf: &mut Bpf<'_>) -> Vec<Vec<u8>> {
+fn records(bpf: &mut dyn Backend) -> Vec<Vec<u8>> {
     bpf.stop().unwrap();
     bpf.finish().unwrap();
     let mut records = Vec::new();
@@ -89,12 +103,8 @@ fn words(record: &[u8]) -> Vec<u64> {
     record.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect()
 }
 
-fn word_records(bpf: &mut Bpf<'_>) -> Vec<Vec<u64>> {
+fn word_records(bpf: &mut dyn Backend) -> Vec<Vec<u64>> {
     records(bpf).iter().map(|record| words(record)).collect()
-}
-
-fn reasons(bpf: &Bpf<'_>) -> HashMap<u32, String> {
-    bpf.refusals().iter().map(|refusal| (refusal.owner, refusal.reason.clone())).collect()
 }
 
 /// Adds a site of a new owner, which counts the test's own hits.

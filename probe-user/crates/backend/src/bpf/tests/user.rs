@@ -4,13 +4,14 @@ use std::hint::black_box;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU16, Ordering};
-use std::{fs, thread};
+use std::thread;
 
 use probe_common::aggregate::{Kind, Measure};
 use probe_common::arch::Register;
 use probe_common::plan::Reset;
 use probe_common::plan::{BinaryOp, Code, Context, Space, Span, TableId, UserCode};
 use probe_common::record::UserState;
+use probe_host::sys::maps::{self, Mapping};
 
 use super::*;
 
@@ -31,23 +32,17 @@ pub(super) fn code_of(function: extern "C" fn(u64) -> u64) -> Code {
     Code::User(in_file(function as usize as u64))
 }
 
-fn in_file(address: u64) -> UserCode {
-    let hex = |text| u64::from_str_radix(text, 16).unwrap();
-    let maps = fs::read_to_string("/proc/self/maps").unwrap();
-    let offset = maps.lines().find_map(|line| {
-        let fields: Vec<&str> = line.split([' ', '-']).filter(|field| !field.is_empty()).collect();
-        let file_offset = line.split_whitespace().nth(2)?;
-        (hex(fields[0])..hex(fields[1]))
-            .contains(&address)
-            .then(|| address - hex(fields[0]) + hex(file_offset))
-    });
-    at_offset(offset.unwrap())
-}
-
-fn at_offset(offset: u64) -> UserCode {
-    let path = std::env::current_exe().unwrap();
+/// The place in a file of what this process has mapped at an address.
+pub(super) fn in_file(address: u64) -> UserCode {
+    let mut mappings = maps::all(std::process::id()).into_iter().map(|(mapping, _)| mapping);
+    let Mapping { range, offset, path, .. } =
+        mappings.find(|it| it.range.contains(&address)).unwrap();
     let metadata = path.metadata().unwrap();
-    UserCode { path, identity: (metadata.dev(), metadata.ino()), offset }
+    UserCode {
+        path,
+        identity: (metadata.dev(), metadata.ino()),
+        offset: address - range.start + offset,
+    }
 }
 
 fn for_each_feature_set(test: impl Fn(Features)) {
@@ -97,15 +92,15 @@ fn entries_and_returns_agree_on_the_call() {
 fn the_sites_of_an_owner_fall_together() {
     for_each_feature_set(|features| {
         let mut plan = Plan::default();
-        let nowhere = at_offset(1 << 40);
+        let nowhere = UserCode { offset: 1 << 40, ..in_file(double as *const () as u64) };
         for code in [code_of(double), Code::User(nowhere), code_of(negate)] {
             add_sender(&mut plan, Trigger::Entry(code), &[]);
         }
         plan.sites[1].owner = 0;
-        let mut bpf = started(&plan, own_process(), features);
+        let (mut bpf, reasons) = started_despite_refusals(setup(&plan, own_process()), features);
         negate(double(1));
         assert_eq!(word_records(&mut bpf), [[2]]);
-        assert_eq!(reasons(&bpf).into_keys().collect::<Vec<_>>(), [0]);
+        assert_eq!(reasons.into_keys().collect::<Vec<_>>(), [0]);
     });
 }
 
@@ -308,17 +303,20 @@ fn hundreds_of_values_that_may_be_absent_pass_the_verifier() {
 #[test]
 #[ignore = "needs root, to load BPF programs"]
 fn a_semaphore_is_raised_only_while_its_marker_is_traced() {
+    /// On a page that no other segment maps, the kernel raises it and bprobe doesn't.
+    #[repr(align(4096))]
+    struct OwnPage(AtomicU16);
     // Not 0, so that it has a place in the file.
-    static SEMAPHORE: AtomicU16 = AtomicU16::new(7);
+    static SEMAPHORE: OwnPage = OwnPage(AtomicU16::new(7));
     for_each_feature_set(|features| {
         let mut plan = Plan::default();
         let code = in_file(double as *const () as u64);
-        let semaphore = Some(in_file(SEMAPHORE.as_ptr().expose_provenance() as u64).offset);
+        let semaphore = Some(in_file(SEMAPHORE.0.as_ptr().expose_provenance() as u64).offset);
         add_sender(&mut plan, Trigger::Marker { code, semaphore }, &[]);
         let bpf = started(&plan, own_process(), features);
-        assert_eq!(SEMAPHORE.load(Ordering::SeqCst), 8);
+        assert_eq!(SEMAPHORE.0.load(Ordering::SeqCst), 8);
         drop(bpf);
-        assert_eq!(SEMAPHORE.load(Ordering::SeqCst), 7);
+        assert_eq!(SEMAPHORE.0.load(Ordering::SeqCst), 7);
     });
 }
 
@@ -335,8 +333,7 @@ fn programs_that_log_give_the_same_records() {
             });
         }
         let setup = Setup { verbosity: 2, ..setup(&plan, own_process()) };
-        let mut bpf = Bpf::new(&setup, features).unwrap();
-        bpf.start().unwrap();
+        let (mut bpf, _) = started_despite_refusals(setup, features);
         negate(double(4));
         // aya-log panics on a record that is not in its format.
         assert!(bpf.logs.is_some());

@@ -1,48 +1,63 @@
 //! What each process had mapped when, so that its addresses can be named after it has gone.
 
 use std::cell::OnceCell;
-use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
 use probe_backend::Scope;
 use probe_binary::debuginfo::binary::Binary;
+use probe_common::plan::Snapshot;
 use probe_common::stack::Moment;
 use probe_compiler::places::{FoundFile, Targets};
 use probe_host::notice;
+use probe_host::processes::{Life, ProcessTable, TaskState};
 use probe_host::sys::maps::{self, Mapping};
 use probe_host::sys::perf_record::RecordKind;
 use probe_host::sys::perf_ring::{Rings, Watch};
-use rustc_hash::{FxHashMap, FxHashSet};
+use probe_host::sys::tasks;
+use rustc_hash::FxHashSet;
 
 use super::vdso;
 
 const RING_SIZE: usize = 512 << 10;
-/// How long after a process's end its events may still wait to be read.
-const LINGER_NS: u64 = 30_000_000_000;
+const TOO_FAST: &str =
+    "processes map files faster than bprobe can follow, so some addresses will have no names";
+const TOO_MANY: &str =
+    "more processes have ended than bprobe can remember, so some addresses have no names";
 
 struct Mapped {
     mapping: Mapping,
     binary: OnceCell<Option<&'static Binary>>,
 }
 
-/// One program's life in a process: from a fork or an exec to the next.
+/// The executable mappings of one program in one process, with the times at which they were made.
 #[derive(Clone, Default)]
-struct Life {
-    since: u64,
-    /// With the times at which they were made.
-    mapped: Vec<(u64, Rc<Mapped>)>,
+struct AddressSpace(Vec<(u64, Rc<Mapped>)>);
+
+impl AddressSpace {
+    fn add(&mut self, time: u64, mapping: Mapping) {
+        self.0.push((time, Rc::new(Mapped { mapping, binary: OnceCell::new() })));
+    }
+
+    fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.0.iter().map(|(_, mapped)| &mapped.mapping)
+    }
+}
+
+impl TaskState for AddressSpace {
+    const IS_PER_THREAD: bool = false;
+
+    fn after_exec(&self) -> Self {
+        Self::default()
+    }
 }
 
 #[derive(Default)]
-pub(super) struct Processes {
+pub(super) struct AddressSpaces {
     rings: Option<Rings>,
-    lives: FxHashMap<u32, Vec<Life>>,
-    /// Unless tables hold their addresses: the processes that have ended, and when.
-    ended: Option<VecDeque<(u64, u32)>>,
-    has_lost: bool,
-    /// Its first life is bprobe's own child, which no probe sees.
+    processes: ProcessTable<AddressSpace>,
+    /// Until its exec, COMMAND is a copy of bprobe, which no probe sees.
     command: Option<u32>,
     /// Those whose maps were read after the records in hand were made.
     reread: FxHashSet<u32>,
@@ -55,48 +70,34 @@ pub(super) struct UserPlace {
     pub(super) module: String,
 }
 
-impl Processes {
-    pub(super) fn watch(scope: &Scope, keeps_ended: bool) -> Self {
-        let family = scope.command.or(scope.pid);
+impl AddressSpaces {
+    pub(super) fn watch(scope: &Scope) -> Self {
+        let only_pid = scope.pids.as_ref().filter(|pids| pids.len() == 1).and_then(|it| it.first());
+        let family = scope.command.or(only_pid.copied());
         let watch = Watch { tasks: true, mappings: true, family, ..Watch::default() };
         let rings = Rings::open(watch, RING_SIZE).inspect_err(|cause| {
             notice::warn(format_args!("can't follow what processes map ({cause}), so those that end early will have no names"));
         });
-        let mut processes = Self {
-            rings: rings.ok(),
-            ended: (!keeps_ended).then(VecDeque::new),
-            command: scope.command,
-            ..Self::default()
-        };
-        let everyone = || {
-            std::fs::read_dir("/proc")
-                .into_iter()
-                .flatten()
-                .flatten()
-                .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-                .collect()
-        };
-        for pid in family.map_or_else(everyone, |pid| vec![pid]) {
-            processes.read_maps(pid);
+        let mut spaces = Self { rings: rings.ok(), command: scope.command, ..Self::default() };
+        for pid in family.map_or_else(tasks::processes, |pid| vec![pid]) {
+            spaces.read_maps(pid);
         }
-        processes
+        spaces
     }
 
     /// Adds what a process has mapped now and we don't know of.
     fn read_maps(&mut self, pid: u32) {
-        let lives = self.lives.entry(pid).or_insert_with(|| vec![Life::default()]);
-        let Some(life) = lives.last_mut() else { return };
+        let life = self.processes.entry(pid);
         for mapping in maps::executable(pid) {
-            if life.mapped.iter().all(|(_, known)| known.mapping.range != mapping.range) {
-                life.mapped
-                    .push((life.since, Rc::new(Mapped { mapping, binary: OnceCell::new() })));
+            if life.state.mappings().all(|known| known.range != mapping.range) {
+                life.state.add(life.since, mapping);
             }
         }
     }
 
     pub(super) fn sync(&mut self) {
         self.reread.clear();
-        let Self { rings: Some(rings), lives, ended, has_lost, .. } = self else { return };
+        let Self { rings: Some(rings), processes, .. } = self else { return };
         if rings.is_cpu_check_due()
             && let Err(cause) = rings.follow_cpus(|_| Ok(()))
         {
@@ -105,46 +106,47 @@ impl Processes {
             ));
         }
         rings.drain(|record| {
-            let (pid, time) = (record.task.pid, record.time);
             match record.kind {
-                RecordKind::Fork { parent } if parent.pid != pid => {
-                    let inherited = lives.get(&parent.pid).and_then(|lives| lives.last()).map(|life| life.mapped.clone());
-                    lives.entry(pid).or_default().push(Life { since: time, mapped: inherited.unwrap_or_default() });
-                }
-                RecordKind::Comm { exec: true, .. } => lives.entry(pid).or_default().push(Life { since: time, mapped: Vec::new() }),
                 RecordKind::Mapping(new) => {
-                    let mapping = Mapping::new(new.start..new.start.saturating_add(new.len), new.file_offset, new.inode, new.path);
-                    let life = lives.entry(pid).or_insert_with(|| vec![Life::default()]).last_mut();
-                    life.into_iter().for_each(|life| life.mapped.push((time, Rc::new(Mapped { mapping: mapping.clone(), binary: OnceCell::new() }))));
+                    let range = new.start..new.start.saturating_add(new.len);
+                    let mapping = Mapping::new(range, new.file_offset, new.inode, new.path);
+                    processes.entry(record.task.pid).state.add(record.time, mapping);
                 }
-                RecordKind::Exit if record.task.tid == pid => ended.iter_mut().for_each(|ended| ended.push_back((time, pid))),
-                RecordKind::Lost(_) if !std::mem::replace(has_lost, true) => notice::warn("processes map files faster than bprobe can follow, so some addresses will have no names"),
-                _ => {}
-            }
-            while let Some((end, pid)) = ended.as_mut().and_then(|ended| ended.pop_front_if(|(end, _)| end.saturating_add(LINGER_NS) < time)) {
-                if let Some(own) = lives.get_mut(&pid) {
-                    own.retain(|life| life.since > end);
-                    if own.is_empty() {
-                        lives.remove(&pid);
-                    }
-                }
+                RecordKind::Lost(_) => notice::warn_once(TOO_FAST.into()),
+                _ => processes.follow(&record),
             }
             ControlFlow::Continue(())
         });
     }
 
-    /// For a stack without a time, which of the programs that its process ran it is from: the one
-    /// that has the probed file at the first address, and then the most of the others mapped.
+    pub(super) fn is_sweep_due(&self) -> bool {
+        self.processes.is_sweep_due()
+    }
+
+    /// A user address is always stored together with its pid. So, like a conservative garbage
+    /// collector, this keeps each process whose pid is anywhere in a row, whatever the row's layout.
+    pub(super) fn forget_ended(&mut self, decoded_until: u64, tables: &[Snapshot]) {
+        let (mut pids, mut row) = (FxHashSet::default(), Vec::new());
+        for (key, cells) in tables.iter().flat_map(|table| &table.rows) {
+            row.clone_from(key);
+            row.extend(cells.iter().flat_map(|cell| cell.to_le_bytes()));
+            let numbers = row.windows(4).flat_map(<[u8; 4]>::try_from).map(u32::from_le_bytes);
+            pids.extend(numbers.filter(|number| (1..tasks::PID_LIMIT).contains(number)));
+        }
+        self.processes.sweep(decoded_until, |pid| pids.contains(&pid));
+    }
+
+    /// A stack in a table has no time, and its pid may have run several programs. This picks the one
+    /// that has the probed file at the first address, and then the most of the other addresses mapped.
     pub(super) fn life_of(
         &self,
         moment: Moment,
         stack: &[u64],
         probed: Option<u64>,
     ) -> Option<usize> {
-        let lives =
-            self.lives.get(&moment.pid?).filter(|it| it.len() > 1 && moment.time.is_none())?;
-        let fit = |life: &Life| {
-            let mappings = || life.mapped.iter().map(|(_, mapped)| &mapped.mapping);
+        let lives = self.processes.lives(moment.pid.filter(|_| moment.time.is_none())?);
+        let fit = |life: &Life<AddressSpace>| {
+            let mappings = || life.state.mappings();
             let is_site = |it: &Mapping| {
                 Some(it.inode) == probed && stack.first().is_some_and(|at| it.range.contains(at))
             };
@@ -167,10 +169,14 @@ impl Processes {
     ) -> Option<UserPlace> {
         let pid = moment.pid?;
         let mapped = self.find(pid, moment.time, life, address).or_else(|| {
-            // Threads that were there before us map files unseen.
+            // perf reports no mappings of the threads that are older than the run.
             self.reread.insert(pid).then(|| self.read_maps(pid))?;
             self.find(pid, moment.time, life, address)
-        })?;
+        });
+        if mapped.is_none() && self.processes.has_overflowed() {
+            notice::warn_once(TOO_MANY.into());
+        }
+        let mapped = mapped?;
         let mapping = &mapped.mapping;
         let binary = *mapped.binary.get_or_init(|| {
             if vdso::is_mapped_by(mapping) {
@@ -206,12 +212,17 @@ impl Processes {
         address: u64,
     ) -> Option<Rc<Mapped>> {
         let time_or_end = time.unwrap_or(u64::MAX);
-        let lives = self.lives.get(&pid)?;
+        if time.is_none() && self.processes.is_incomplete(pid) {
+            return None;
+        }
+        let lives = self.processes.lives(pid);
         let lives = life.and_then(|life| lives.get(life..=life)).unwrap_or(lives);
-        let unseen = usize::from(time.is_none() && self.command == Some(pid) && lives.len() > 1);
+        let has_held_child =
+            self.command == Some(pid) && matches!(lives, [first, _, ..] if first.since == 0);
+        let unseen = usize::from(time.is_none() && has_held_child);
         let lives = lives.iter().skip(unseen).rev().filter(|life| life.since <= time_or_end);
         let mut older = (lives.take(if time.is_some() { 1 } else { usize::MAX }))
-            .flat_map(|life| life.mapped.iter().rev())
+            .flat_map(|life| life.state.0.iter().rev())
             .filter(|(since, mapped)| {
                 *since <= time_or_end && mapped.mapping.range.contains(&address)
             });

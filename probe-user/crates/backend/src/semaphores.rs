@@ -1,11 +1,10 @@
-//! Raises the semaphores that the kernel would get wrong: see [`layout`].
+//! Raises the semaphores that the kernel would get wrong: see [`crate::semaphore_flags::layout`].
 //!
 //! A process that starts later gets them as its loader maps the file. They are lowered at the end,
 //! by the sweeper if the run is killed.
 
-mod raising;
-
-use std::collections::HashSet;
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use probe_common::plan::{Plan, Trigger};
@@ -16,7 +15,6 @@ use probe_host::sys::perf_ring::Watch;
 use probe_host::sys::tracefs::Tracefs;
 use probe_host::sys::watcher::{Listener, Watcher};
 
-pub(super) use self::raising::Raising;
 use crate::Scope;
 use crate::confinement::Root;
 use crate::semaphore_flags::layout::Layouts;
@@ -28,22 +26,36 @@ const BITS: u32 = 7;
 /// A run owns a bit of a file's semaphores by the lock on one byte from here on. Groups lock lower ones.
 const FIRST_LOCK: u32 = 1 << 30;
 
+#[derive(Default)]
 pub(super) struct Semaphores {
+    raised: Vec<Raised>,
+    /// A watcher that is gone now was late.
+    was_late: bool,
+}
+
+/// The semaphores of the sites that were added together.
+struct Raised {
     flags: Arc<Flags>,
-    watcher: Option<Watcher<Raiser>>,
+    /// One for each root of the scope, or one under `None` for the whole machine.
+    watchers: HashMap<Option<Root>, Watcher<Raiser>>,
     /// It holds the locks and the sweeper.
     _group: Group,
 }
 
 impl Semaphores {
-    /// Also gives the plan without them, for the back end. `None` if the kernel can raise them all.
-    pub(super) fn raise(plan: &Plan, scope: &Scope) -> Result<Option<(Self, Plan)>> {
+    /// Raises those that the kernel can't, and gives the plan without them.
+    pub(super) fn raise<'p>(
+        &mut self,
+        plan: &'p Plan,
+        scope: &Scope,
+        has_started: bool,
+    ) -> Result<Cow<'p, Plan>> {
         let mut layouts = Layouts::default();
         let flags = plan.sites.iter().map(|site| layouts.aliased_semaphore(&site.trigger));
         let flags: Vec<Option<Flag>> = flags.collect();
         let aliased: HashSet<Flag> = flags.iter().flatten().cloned().collect();
         if aliased.is_empty() {
-            return Ok(None);
+            return Ok(Cow::Borrowed(plan));
         }
         let mut rest = plan.clone();
         for (site, flag) in rest.sites.iter_mut().zip(&flags) {
@@ -61,37 +73,70 @@ impl Semaphores {
         let write_lock = open_lock_file(&group.tracefs).doing(|| "open a lock for semaphores")?;
         let flags = Arc::new(Flags::new(flags, write_lock));
 
-        let root = Root::of(scope);
-        let family = root.map(Root::pid);
-        let raiser = Raiser { flags: flags.clone(), root, served: HashSet::new(), was_late: false };
-        let watch = Watch { data_mappings: true, family, ..Watch::default() };
-        let watcher = Watcher::start(watch, raiser).doing(|| "watch for new mappings")?;
-        let semaphores = Self { flags, watcher: Some(watcher), _group: group };
-        match root {
-            Some(Root::Command(_)) => {}
-            Some(Root::Process(pid)) => {
-                semaphores
-                    .flags
-                    .set(pid, true)
-                    .doing(|| format!("raise a marker's semaphore in process {pid}"))?;
-            }
-            None => semaphores.flags.set_everywhere(true),
+        let mut raised = Raised { flags, watchers: HashMap::new(), _group: group };
+        // A new watcher can't find the descendants that COMMAND has by now.
+        match Root::of(scope).filter(|_| scope.pids.is_some() || !has_started) {
+            Some(roots) => roots.into_iter().try_for_each(|root| raised.cover(Some(root)))?,
+            None => raised.cover(None)?,
         }
-        Ok(Some((semaphores, rest)))
+        self.raised.push(raised);
+        Ok(Cow::Owned(rest))
+    }
+
+    /// Raises the semaphores in the processes that join the scope, and lowers them in those that leave.
+    pub(super) fn set_scope(&mut self, scope: &Scope) -> Result<()> {
+        let Some(pids) = &scope.pids else { return Ok(()) };
+        self.was_late = self.may_have_missed();
+        for raised in &mut self.raised {
+            let has_left =
+                |root: &Option<Root>, _: &mut _| root.is_some_and(|it| !pids.contains(&it.pid()));
+            for (root, watcher) in raised.watchers.extract_if(has_left) {
+                drop(watcher);
+                // This fails only for a process that has ended.
+                root.into_iter().for_each(|root| drop(raised.flags.set(root.pid(), false)));
+            }
+            pids.iter().try_for_each(|pid| raised.cover(Some(Root::Process(*pid))))?;
+        }
+        Ok(())
     }
 
     /// Whether some process may have passed a marker before its semaphore was raised.
     pub(super) fn may_have_missed(&self) -> bool {
-        self.watcher.as_ref().is_some_and(|watcher| {
-            watcher.follow_cpus();
-            watcher.with(|raiser| raiser.was_late)
-        })
+        let mut watchers = self.raised.iter().flat_map(|raised| raised.watchers.values());
+        self.was_late
+            || watchers.any(|watcher| {
+                watcher.follow_cpus();
+                watcher.with(|raiser| raiser.was_late)
+            })
     }
 }
 
-impl Drop for Semaphores {
+impl Raised {
+    /// Raises the semaphores under a root, now and whenever a process there maps their file.
+    fn cover(&mut self, root: Option<Root>) -> Result<()> {
+        if self.watchers.contains_key(&root) {
+            return Ok(());
+        }
+        let flags = self.flags.clone();
+        let raiser = Raiser { flags, root, served: HashSet::new(), was_late: false };
+        let watch = Watch { data_mappings: true, family: root.map(Root::pid), ..Watch::default() };
+        let watcher = Watcher::start(watch, raiser).doing(|| "watch for new mappings")?;
+        self.watchers.insert(root, watcher);
+        match root {
+            Some(Root::Command(_)) => {}
+            Some(Root::Process(pid)) => {
+                let raised = self.flags.set(pid, true);
+                raised.doing(|| format!("raise a marker's semaphore in process {pid}"))?;
+            }
+            None => self.flags.set_everywhere(true),
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Raised {
     fn drop(&mut self) {
-        self.watcher = None;
+        self.watchers.clear();
         self.flags.set_everywhere(false);
     }
 }

@@ -9,25 +9,25 @@ use probe_binary::debuginfo::symbols::source_name;
 use probe_common::Status;
 use probe_common::aggregate::Aggregate;
 use probe_common::arch::{PAGE_SIZE, is_kernel_address};
-use probe_common::plan::{Plan, Side};
+use probe_common::plan::{Plan, Side, Snapshot};
 use probe_common::record::{Shape, Slot, StackForm};
 use probe_common::stack::{Frame, Moment, RawStack, Stack, Symbolizer};
 use probe_compiler::places::{Source, Spot, Targets};
 use rustc_hash::FxHashMap;
 
+use super::address_spaces::AddressSpaces;
 use super::frames;
 use super::kernel::{KernelMap, KernelPlace};
-use super::processes::Processes;
 use super::unwind::{End, Walk, lacks_frame_pointer};
 
 /// The functions below which a thread's stack has only the runtime's start.
 const OUTERMOST: [&str; 4] = ["main", "start_thread", "runtime.goexit", "runtime.goexit.abi0"];
 
-pub(crate) struct Names<'a> {
+pub(crate) struct LiveSymbolizer<'a> {
     targets: &'a Targets,
     spots: &'a [Spot],
     kernel: KernelMap,
-    processes: Processes,
+    spaces: AddressSpaces,
     /// By binary, linked address, and whether that is a return address.
     frames: FxHashMap<(*const Binary, u64, bool), Vec<Rc<Frame>>>,
     rules: FxHashMap<(*const Binary, u64), Option<Rules>>,
@@ -38,7 +38,7 @@ pub(crate) struct Names<'a> {
 /// An address in a binary, or what little is known of one that is in none.
 type Located = Result<(&'static Binary, u64), Frame>;
 
-impl<'a> Names<'a> {
+impl<'a> LiveSymbolizer<'a> {
     pub(crate) fn new(targets: &'a Targets, spots: &'a [Spot], plan: &Plan, scope: &Scope) -> Self {
         let has_user_sites = spots.iter().any(Spot::is_in_user_space);
         let fields = plan.layouts.iter().flat_map(|layout| &layout.fields);
@@ -49,16 +49,12 @@ impl<'a> Names<'a> {
         let has_addresses = slots.iter().any(|slot| has_shape(slot, &is_address));
         let is_needed =
             slots.iter().any(|slot| has_shape(slot, &|it| is_user_address(it, has_user_sites)));
-        let processes = if is_needed {
-            Processes::watch(scope, !plan.aggregates.is_empty())
-        } else {
-            Processes::default()
-        };
+        let spaces = if is_needed { AddressSpaces::watch(scope) } else { AddressSpaces::default() };
         Self {
             targets,
             spots,
             kernel: KernelMap::new(plan, has_addresses),
-            processes,
+            spaces,
             frames: FxHashMap::default(),
             rules: FxHashMap::default(),
             site_frames: FxHashMap::default(),
@@ -73,7 +69,7 @@ impl<'a> Names<'a> {
         let unknown = Frame { address: Some(address), ..Frame::default() };
         if !is_kernel_address(address) {
             let place = self
-                .processes
+                .spaces
                 .locate(self.targets, moment, life, address)
                 .ok_or_else(|| unknown.clone())?;
             return place.linked.ok_or(Frame { module: Some(place.module), ..unknown });
@@ -202,10 +198,18 @@ impl<'a> Names<'a> {
     }
 }
 
-impl Symbolizer for Names<'_> {
+impl Symbolizer for LiveSymbolizer<'_> {
     fn sync(&mut self) {
-        self.processes.sync();
+        self.spaces.sync();
         self.kernel.sync();
+    }
+
+    fn is_sweep_due(&self) -> bool {
+        self.spaces.is_sweep_due()
+    }
+
+    fn forget_ended(&mut self, decoded_until: u64, tables: &[Snapshot]) {
+        self.spaces.forget_ended(decoded_until, tables);
     }
 
     fn symbol(&mut self, moment: Moment, address: u64) -> Option<String> {
@@ -240,7 +244,7 @@ impl Symbolizer for Names<'_> {
                 let addresses = Vec::from_iter(frames.iter().map(|word| u64::from_le_bytes(*word)));
                 let code = self.spots.get(raw.site as usize).and_then(|spot| spot.code.as_ref());
                 let probed = code.and_then(|code| Some(code.binary.image?.identity.1));
-                let life = self.processes.life_of(raw.moment, &addresses, probed);
+                let life = self.spaces.life_of(raw.moment, &addresses, probed);
                 chain.extend(
                     addresses
                         .into_iter()

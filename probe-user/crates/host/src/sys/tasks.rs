@@ -1,0 +1,39 @@
+//! Which processes and threads exist now.
+
+use std::path::Path;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+
+use super::status;
+
+/// The kernel's `PID_MAX_LIMIT`. Every pid and thread id is below it.
+pub const PID_LIMIT: u32 = probe_ebpf::maps::ScopeData::PID_LIMIT;
+
+pub fn processes() -> Vec<u32> {
+    numbered_entries("/proc")
+}
+
+/// The ids of a process's threads, oldest first. The main thread is listed even after it has left.
+pub fn threads(pid: u32) -> Vec<u32> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+fn numbered_entries(folder: &str) -> Vec<u32> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Whether a process has just these threads. A listing alone can't tell, since it stops short where
+/// a thread ends. So the kernel's count is read first, and then each thread must still be there.
+pub fn has_only_threads(pid: u32, threads: &[u32]) -> bool {
+    status::number_of(pid, "Threads:").is_some_and(|count| count as usize == threads.len())
+        && threads.iter().all(|thread| Path::new(&format!("/proc/{pid}/task/{thread}")).exists())
+}
+
+/// Whether a process or thread has this id, if only as a zombie. Signal 0 is never delivered, and
+/// unlike `/proc` it also finds the tasks that `hidepid` hides.
+pub fn exists(id: u32) -> bool {
+    let id = i32::try_from(id).ok().and_then(Pid::from_raw);
+    id.is_some_and(|id| test_kill_process(id) != Err(Errno::SRCH))
+}
