@@ -34,7 +34,6 @@ const TABLE: [(Register, &str, u16, u8); 18] = [
 ];
 
 impl Register {
-    pub const ARGUMENTS: &[Self] = super::Arch::HOST.argument_registers();
     pub const COUNT: usize = TABLE.len();
 
     pub fn all() -> impl Iterator<Item = Self> {

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use probe_common::arch::Register;
+
 /// Each crate's folder below `probe-user`, and the crates there that its product code may use.
 const CRATES: [(&str, &[&str]); 6] = [
     ("crates/host", &[]),
@@ -103,4 +105,37 @@ fn the_folders_of_a_crate_form_no_cycle() {
         }
         assert!(uses.is_empty(), "{name} has a cycle among {uses:#?}");
     }
+}
+
+/// What in a line of code shows that it was written for one architecture.
+fn architecture_specific(line: &str) -> Option<String> {
+    let code = line.split("//").next().unwrap();
+    let has_word = |word: &String| {
+        let mut ends = code.match_indices(word).map(|(at, _)| &code[at + word.len()..]);
+        ends.any(|rest| !rest.starts_with(char::is_alphanumeric))
+    };
+    let registers = Register::all().flat_map(|register| {
+        let name = register.name();
+        [format!("Register::{register:?}"), format!("%{name}"), format!("%r{name}")]
+    });
+    let others = ["Register::{", "Register::*", "X86_64", "x86_64", "iced_x86", "__x64_", "fsbase"];
+    let other = others.into_iter().find(|text| code.contains(text)).map(String::from);
+    other.or_else(|| registers.into_iter().find(has_word))
+}
+
+#[test]
+fn only_arch_names_a_register_or_an_architecture() {
+    let crates = CRATES.map(|(name, _)| name).into_iter();
+    let mut strays = Vec::new();
+    for name in crates.chain(["../probe-common", "../probe-ebpf"]) {
+        let has_arch = ["../probe-common", "crates/binary"].contains(&name);
+        for (path, source) in sources(name) {
+            let found = source.lines().filter_map(architecture_specific);
+            if !(has_arch && path.starts_with("arch")) {
+                strays.extend(found.map(|word| format!("{name}: {}: {word}", path.display())));
+            }
+        }
+    }
+    assert_eq!(strays, [] as [String; 0]);
+    assert!(architecture_specific("Expr::Register(Register::Sp).plus(8)").is_some());
 }

@@ -189,7 +189,7 @@ pub(super) mod tests {
     }
 
     pub(in crate::arch) fn float(name: &str, size: u8) -> Type {
-        Kind::Float { name: name.into(), size }.into()
+        Kind::Float { name: name.into(), size, value_size: size }.into()
     }
 
     /// The members come with their offsets in bytes.

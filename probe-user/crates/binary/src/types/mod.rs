@@ -37,6 +37,8 @@ pub enum Kind {
     Float {
         name: String,
         size: u8,
+        /// How many of its bytes hold the value. The rest is padding.
+        value_size: u8,
     },
     /// The values are extended to 64 bits by `signed`.
     Enum {
@@ -134,10 +136,12 @@ impl Default for Prototype {
 
 impl Kind {
     /// All formats but those of `float`, `double` and `long double` are opaque.
-    pub(super) fn float(name: String, size: u64) -> Self {
+    pub(super) fn float(arch: Arch, name: String, size: u64) -> Self {
+        let float =
+            |name, size| Self::Float { name, size, value_size: arch.float_value_size(size) };
         match size {
-            4 | 8 if !name.contains("complex") => Self::Float { name, size: size as u8 },
-            16 if name == "long double" => Self::Float { name, size: 16 },
+            4 | 8 if !name.contains("complex") => float(name, size as u8),
+            16 if name == "long double" => float(name, 16),
             _ => Self::Opaque { name, size: Some(size) },
         }
     }
@@ -245,7 +249,12 @@ impl Type {
 
     /// `float` for 4 bytes, else `double`.
     pub fn float(size: u8) -> Self {
-        Kind::Float { name: if size == 4 { "float" } else { "double" }.into(), size }.into()
+        let name = if size == 4 { "float" } else { "double" };
+        Kind::Float { name: name.into(), size, value_size: size }.into()
+    }
+
+    pub fn long_double(arch: Arch) -> Self {
+        Kind::float(arch, "long double".into(), 16).into()
     }
 
     /// A function of which nothing is known.

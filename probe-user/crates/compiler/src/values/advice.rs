@@ -56,7 +56,7 @@ impl Lowerer<'_> {
         match (culprit.and_then(|visible| visible.variable.as_ref()), self.code()) {
             (Some(variable), Some(code)) => error.hint(code.scope.map(|scope| self.where_to_find(scope, variable)).unwrap_or_default()),
             (_, Some(code)) if code.symbol.is_some_and(|symbol| symbol.is_clone()) && code.scope.is_none() => {
-                code.binary.explain_missing_dwarf(error.hint("the compiler changed this function's parameters; a register such as %di can still be read"))
+                code.binary.explain_missing_dwarf(error.hint(format!("the compiler changed this function's parameters; a register such as {} can still be read", self.arch().argument_registers()[0])))
             }
             _ => error.hint("`bprobe vars POINT` shows what can be read there"),
         }

@@ -412,7 +412,7 @@ fn scalar_shape(operand: &Operand, field: Option<(u8, u8)>) -> Option<Shape> {
         (Kind::Enum { size, signed, values, .. }, _) => {
             Shape::Enum(bits(*size, *signed), values.clone())
         }
-        (Kind::Float { size, .. }, _) => Shape::Float { size: (*size).min(10) },
+        (Kind::Float { value_size, .. }, _) => Shape::Float { size: *value_size },
         (Kind::Pointer(target), _)
             if !target.is_char() && !matches!(target.kind(), Kind::Function(_)) =>
         {

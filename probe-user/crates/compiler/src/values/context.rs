@@ -182,15 +182,19 @@ impl Lowerer<'_> {
 
     pub(super) fn register(&mut self, register: Register) -> Result<Operand> {
         let code = self.code().ok_or_else(|| Error::request("this site has no registers"))?;
+        let arch = self.arch();
         // The kernel's breakpoints leave the instruction pointer past themselves.
         let value = match register {
-            Register::Ip if !code.binary.is_user() && self.spot.kind != SiteKind::Return => {
+            _ if register == arch.program_counter()
+                && !code.binary.is_user()
+                && self.spot.kind != SiteKind::Return =>
+            {
                 self.loaded_address(code.binary, code.address())
             }
             _ => Expr::Register(register),
         };
         let operand = Operand::computed(Type::integer(64, false), value, self.pointer_space());
-        Ok(if matches!(register, Register::Ip | Register::Sp | Register::Flags) {
+        Ok(if [arch.program_counter(), arch.stack_pointer(), arch.flags()].contains(&register) {
             operand.in_form(Form::Styled(Style::Hex))
         } else {
             operand

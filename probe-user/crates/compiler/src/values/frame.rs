@@ -112,7 +112,7 @@ pub(crate) fn call_frame_at(code: &CodeSpot) -> Expr {
 impl Lowerer<'_> {
     /// The architecture of the site's code.
     pub(crate) fn arch(&self) -> Arch {
-        self.code().map_or(self.plan.arch(), |code| code.binary.arch())
+        self.plan.arch()
     }
 
     /// The CFA: the stack pointer's value before the call of the out-of-line function.

@@ -109,6 +109,9 @@ pub struct Lowerer<'a> {
 
 impl<'a> Lowerer<'a> {
     pub fn new(around: Surroundings<'a>, spot: &'a Spot, plan: &'a mut PlanBuilder) -> Self {
+        if let Some(code) = &spot.code {
+            plan.plan_mut().arch = code.binary.arch();
+        }
         Self {
             around,
             spot,

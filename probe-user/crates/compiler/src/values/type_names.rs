@@ -112,8 +112,9 @@ impl Lowerer<'_> {
         let base = match &name.base {
             BaseType::Void => Type::void(),
             BaseType::Bool => Type::bool(),
-            BaseType::Char => Type::char(),
+            BaseType::Char => Type::c_char(self.arch()),
             BaseType::Integer { bits, signed } => Type::integer(*bits, *signed),
+            BaseType::Float { size: 16 } => Type::long_double(self.arch()),
             BaseType::Float { size } => Type::float(*size),
             BaseType::Named(tag, own) => self.named_type(*tag, own)?.ok_or_else(|| {
                 unknown_type(self.binaries().first().copied(), *tag, own).at(name.range.clone())

@@ -232,7 +232,7 @@ fn object_slot(ty: &Type, bit: u64, field_bits: Option<u8>, depth: u8, parts: &m
         Kind::Int { size: size @ 1..=8, signed, .. } | Kind::Enum { size, signed, .. } => {
             Shape::Integer(bits(*size, *signed), Style::Decimal)
         }
-        Kind::Float { size, .. } => Shape::Float { size: (*size).min(10) },
+        Kind::Float { value_size, .. } => Shape::Float { size: *value_size },
         Kind::Pointer(_) => Shape::Pointer,
         Kind::Array { element, len: Some(len) } if element.is_char() => {
             Shape::String { size: *len as u32, max: *len as u32 }

@@ -1,5 +1,7 @@
 //! Turns BTF's entries into the common model of types. What is damaged becomes opaque.
 
+use probe_common::arch::Arch;
+
 use super::Btf;
 use super::raw::{self, Entry};
 use crate::types::{Body, IntClass, Kind, MAX_TYPE_DEPTH, Member, Prototype, Record, Tag, Type};
@@ -34,7 +36,9 @@ impl Btf {
         let target = || self.nested(entry.size_or_type, depth);
         let kind = match entry.kind {
             raw::INT => self.int(entry)?,
-            raw::FLOAT => Kind::float(self.name(entry.name)?, entry.size_or_type.into()),
+            raw::FLOAT => {
+                Kind::float(Arch::HOST, self.name(entry.name)?, entry.size_or_type.into())
+            }
             raw::ENUM | raw::ENUM64 => self.enumeration(entry)?,
             raw::UNION => self.record(Tag::Union, entry),
             raw::FORWARD if entry.flag => self.record(Tag::Union, entry),

@@ -119,7 +119,7 @@ impl Die {
         let class =
             if name == "char" && size == Some(1) { IntClass::Char } else { IntClass::Number };
         let (signed, class) = match (encoding, size) {
-            (dw::DW_ATE_float, Some(size)) => return Kind::float(name, size),
+            (dw::DW_ATE_float, Some(size)) => return Kind::float(self.unit.arch(), name, size),
             (dw::DW_ATE_boolean, _) => (false, IntClass::Bool),
             (dw::DW_ATE_signed | dw::DW_ATE_signed_char, _) => (true, class),
             (

@@ -1,6 +1,5 @@
 //! What a bare name means in a script.
 
-use probe_common::arch::Register;
 use probe_common::plan::{BinaryOp, Context, Expr, Side, Space, Width};
 use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result};
@@ -82,7 +81,7 @@ impl Handler<'_> {
             {
                 Value::Object(self.lowerer.result()?)
             }
-            "retval" => unsigned(64, Expr::Register(Register::Ax)),
+            "retval" => unsigned(64, Expr::Register(self.lowerer.arch().result_register())),
             "args" => {
                 return Err(Error::request("`args` needs a member, as in `args.fd`")
                     .hint("`bprobe vars POINT` lists them"));
@@ -137,8 +136,12 @@ impl Handler<'_> {
             {
                 let is_moved =
                     code.scope.is_some() && code.symbol.is_some_and(|symbol| symbol.is_clone());
-                if let Some(register) =
-                    Register::ARGUMENTS.get(usize::from(position)).filter(|_| !is_moved)
+                if let Some(register) = code
+                    .binary
+                    .arch()
+                    .argument_registers()
+                    .get(usize::from(position))
+                    .filter(|_| !is_moved)
                 {
                     return raw(Expr::Register(*register));
                 }
