@@ -8,7 +8,7 @@ use probe_common::plan::{
     Context, Expr, Handler, HandlerId, Node, Plan, Scoping, Site, Space, Stmt, TableId, Trigger,
 };
 
-use crate::lower::{self, Constant, Part, Pool, Routine, Row, Shared};
+use crate::lower::{self, Constant, Part, Pool, Routine, RowLookup, Shared};
 use crate::maps::{Control, Map, MapId, MapKind, ScopeData, Storage};
 use crate::uprobe_events::{self, Numbering};
 use crate::{
@@ -237,7 +237,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// Puts the attachments in events, and gives each event a table of its rows.
-    fn add_tables(&mut self, attachments: &mut [Attachment], last: u32) -> Row {
+    fn add_tables(&mut self, attachments: &mut [Attachment], last: u32) -> RowLookup {
         const TABLE_SIZE: usize = 4 * PAGE_SIZE as usize;
         let first_table = self.control.len();
         let mut events = Numbering::default();
@@ -250,7 +250,7 @@ impl<'a> Compiler<'a> {
             self.control[entry..entry + 4].copy_from_slice(&row.to_le_bytes());
         }
         let table = self.control.len() - TABLE_SIZE;
-        Row::ByPageOffset { last, table: table as u32, by_cookie: table > first_table }
+        RowLookup::ByPageOffset { last, table: table as u32, by_cookie: table > first_table }
     }
 
     fn add_program(&mut self, variants: &[Variant<'a>]) -> Result<(), Error> {
@@ -269,12 +269,12 @@ impl<'a> Compiler<'a> {
         // The verifier takes any variant to read any row.
         self.control.resize(last as usize + widest, 0);
         let row = match attachments.len() {
-            _ if self.control.len() == first_row => Row::None,
-            1 => Row::At(last),
+            _ if self.control.len() == first_row => RowLookup::None,
+            1 => RowLookup::At(last),
             _ if self.packs(first.kind) => self.add_tables(&mut attachments, last),
-            _ => Row::ByCookie { last },
+            _ => RowLookup::ByCookie { last },
         };
-        if row == Row::None {
+        if row == RowLookup::None {
             let mut events = Numbering::default();
             attachments.iter_mut().for_each(|it| it.event = events.by_instruction(&it.trigger));
         }
@@ -296,7 +296,7 @@ impl<'a> Compiler<'a> {
             code,
             uses_cookie: matches!(
                 row,
-                Row::ByCookie { .. } | Row::ByPageOffset { by_cookie: true, .. }
+                RowLookup::ByCookie { .. } | RowLookup::ByPageOffset { by_cookie: true, .. }
             ),
             suits_multi_link,
             attachments,

@@ -4,7 +4,7 @@
 use probe_common::plan::Width::W64;
 use probe_common::plan::{BufferId, Expr, LocalId, Stmt, TableId};
 
-use super::{Lowering, Row};
+use super::{Lowering, RowLookup};
 use crate::Error;
 use crate::asm::Reg::{R0, R1, R2, R3, R4};
 use crate::asm::{Cond, Helper, Insn, Label, Near, Reg};
@@ -131,7 +131,7 @@ impl Lowering<'_> {
         for (reg, slot) in Fixed::SAVED {
             self.asm.load(W64, reg, inherited(slot));
         }
-        let has_row = self.routine.row != Row::None;
+        let has_row = self.routine.row != RowLookup::None;
         let slots = [
             (Fixed::IDS, self.has_ids),
             (Fixed::GENERATION, self.has_generation),

@@ -46,12 +46,12 @@ pub(crate) struct Shared<'a> {
 pub(crate) struct Routine {
     pub(crate) kind: Kind,
     pub(crate) sleepable: bool,
-    pub(crate) row: Row,
+    pub(crate) row: RowLookup,
 }
 
 /// Where in the control data a program finds the row of its attachment.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Row {
+pub(crate) enum RowLookup {
     None,
     At(u32),
     /// The cookie is the offset, and at most `last`.

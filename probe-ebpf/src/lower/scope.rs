@@ -5,7 +5,7 @@
 use probe_common::plan::Width::{W8, W32, W64};
 use probe_common::plan::{Counter, Scoping};
 
-use super::{Lowering, Part, Routine, Row, Shared};
+use super::{Lowering, Part, Routine, RowLookup, Shared};
 use crate::asm::Reg::{R0, R1, R2, R3, R4};
 use crate::asm::{Alu, Code, Cond, Helper, Insn, Label, Near};
 use crate::frame::{CONTEXT, Fixed, Memory};
@@ -23,7 +23,7 @@ pub(crate) fn family_programs(
     command: u32,
 ) -> Result<[(&'static str, Code); 3], Error> {
     let program = |write: &dyn Fn(&mut Lowering<'_>, Label)| {
-        let routine = Routine { kind: Kind::RawTracepoint, sleepable: false, row: Row::None };
+        let routine = Routine { kind: Kind::RawTracepoint, sleepable: false, row: RowLookup::None };
         let mut lowering = Lowering::new(shared, routine);
         let exit = lowering.done;
         lowering.asm.mov(CONTEXT, R1);

@@ -6,7 +6,7 @@ use probe_common::plan::Width::{W32, W64};
 use probe_common::plan::{Context, Counter, Expr, Handler, Node, Plan, Scoping, Stmt};
 
 use super::paging::PAGING_STACK;
-use super::{Catch, Lowering, Part, Routine, Row, Shared};
+use super::{Catch, Lowering, Part, Routine, RowLookup, Shared};
 use crate::asm::Reg::{R0, R1, R2};
 use crate::asm::{Alu, Code, Cond, Helper, Insn, Label, Near, STACK_SIZE};
 use crate::frame::{BOOKS, CONTEXT, Fixed, Frame, Memory, SCRATCH};
@@ -148,16 +148,16 @@ impl<'a> Lowering<'a> {
 
     fn find_row(&mut self, exit: Label) {
         match self.routine.row {
-            Row::None => return,
-            Row::At(offset) => self.asm.push(Insn::Control(R1, offset)),
-            Row::ByCookie { last } => {
+            RowLookup::None => return,
+            RowLookup::At(offset) => self.asm.push(Insn::Control(R1, offset)),
+            RowLookup::ByCookie { last } => {
                 self.asm.mov(R1, CONTEXT);
                 self.asm.call(Helper::GetAttachCookie);
                 self.asm.branch(Cond::Gt, R0, last.cast_signed(), exit);
                 self.asm.push(Insn::Control(R1, 0));
                 self.asm.alu(Alu::Add, R1, R0);
             }
-            Row::ByPageOffset { last, table, by_cookie } => {
+            RowLookup::ByPageOffset { last, table, by_cookie } => {
                 self.table_entry(table, by_cookie, exit);
                 self.asm.load(W32, R0, Near(R1, 0));
                 self.asm.branch(Cond::Gt, R0, last.cast_signed(), exit);

@@ -18,7 +18,7 @@ use probe_host::progress::Progress;
 use probe_host::sys::{cgroups, inputs, interrupt, limits, users};
 
 use super::options::{Choices, SessionArgs, TargetArgs, one_of};
-use crate::session::{self, HeldCommand, Run, ScriptManner};
+use crate::session::{self, HeldCommand, Run, ScriptOptions};
 use crate::symbolize::LiveSymbolizer;
 
 const BACKENDS: Choices<Choice> =
@@ -70,7 +70,7 @@ pub(super) struct Launch<'a> {
     pub(super) session: &'a SessionArgs,
     pub(super) engine: &'a EngineOptions,
     pub(super) command: &'a [OsString],
-    pub(super) script: Option<ScriptManner>,
+    pub(super) script: Option<ScriptOptions>,
 }
 
 #[derive(Args)]

@@ -22,7 +22,7 @@ use super::explain;
 use super::launch::{EngineOptions, Launch, ScopeOptions};
 use super::options::{SessionArgs, TargetArgs};
 use super::printing::{self, Page};
-use crate::session::ScriptManner;
+use crate::session::ScriptOptions;
 
 const USAGE: &str = "\
 bprobe run [OPTIONS] (-e PROGRAM | FILE | NAME) [ARG]... [-- [--PARAM=VALUE]... [COMMAND [ARG]...]]
@@ -138,7 +138,7 @@ impl Run {
 
         let missing_probes = script.config.missing_probes;
         self.session.keep_going |= missing_probes != MissingProbes::Error;
-        let manner = ScriptManner {
+        let manner = ScriptOptions {
             hides_maps: script.config.hides_maps_on_exit,
             hides_refusals: missing_probes == MissingProbes::Ignore,
             only_checks: self.check,

@@ -58,12 +58,12 @@ pub(crate) struct Run<'a, A> {
     pub(crate) max_keys: u32,
     pub(crate) open_backend: A,
     pub(crate) symbolizer: &'a mut dyn Symbolizer,
-    pub(crate) script: Option<ScriptManner>,
+    pub(crate) script: Option<ScriptOptions>,
 }
 
 /// What a script asks of its run.
 #[derive(Clone, Copy)]
-pub(crate) struct ScriptManner {
+pub(crate) struct ScriptOptions {
     /// The maps are not printed at the end.
     pub(crate) hides_maps: bool,
     pub(crate) hides_refusals: bool,

@@ -13,7 +13,7 @@ use probe_host::sys::clock::now;
 use probe_output::{Decoder, Event, Printer, Reason, Summary, TableBuilder};
 
 use super::books::Books;
-use super::{Options, ScriptManner};
+use super::{Options, ScriptOptions};
 
 /// `tables.rs` has its methods for aggregates, and `actions.rs` those for a script's actions.
 pub(super) struct Pipeline<'a> {
@@ -29,7 +29,7 @@ pub(super) struct Pipeline<'a> {
     pub(super) is_finishing: bool,
     pub(super) plan: &'a Plan,
     pub(super) options: &'a Options,
-    pub(super) script: Option<ScriptManner>,
+    pub(super) script: Option<ScriptOptions>,
     pub(super) decoder: Decoder<'a>,
     /// One for each aggregate. It holds the samples that have come since that was last printed.
     pub(super) builders: Vec<TableBuilder<'a>>,
@@ -55,7 +55,7 @@ impl<'a> Pipeline<'a> {
     pub(super) fn new(
         plan: &'a Plan,
         options: &'a Options,
-        script: Option<ScriptManner>,
+        script: Option<ScriptOptions>,
         decoder: Decoder<'a>,
         printer: Box<dyn Printer>,
         max_keys: usize,
