@@ -32,7 +32,8 @@ pub(super) fn keep_values(handler: &mut Handler, passed: usize) {
             None => stmt.change_exprs(&mut |expr| keeper.change(expr, false)),
         }
     }
-    // The verifier may not see that a hit which skipped the right side of `&&` goes no further.
+    // The new locals start at 0, or the verifier might reject them as uninitialised: it may not see
+    // that a hit which skipped the right side of `&&` goes no further.
     let start =
         (first_local..handler.locals).map(|local| Stmt::Set(LocalId(local), Expr::Const(0)));
     handler.body.splice(..0, start);
@@ -55,7 +56,7 @@ fn condition_of(stmt: &mut Stmt) -> Option<&mut Expr> {
     }
 }
 
-/// Whether it means the same wherever it stands in a handler.
+/// Whether the expression is invariant in a handler: it uses no local, buffer, clock or random number.
 fn is_steady(expr: &Expr) -> bool {
     let mut is_steady = true;
     expr.walk(&mut |node| {
@@ -84,7 +85,8 @@ impl Keeper<'_> {
         }
     }
 
-    /// With `is_sure`, nothing later runs unless this has been evaluated.
+    /// Replaces repeated loads with locals. A load is saved only with `is_sure`, which says that
+    /// `expr` dominates the rest of the handler.
     fn change(&mut self, expr: &mut Expr, is_sure: bool) {
         match expr {
             Expr::Load { .. } if let Some(local) = self.kept.get(expr) => {

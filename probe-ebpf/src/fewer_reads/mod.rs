@@ -1,4 +1,4 @@
-//! Rewrites a handler to the same effect with fewer reads of traced memory, each of which is a call.
+//! Rewrites a handler to read traced memory less often, since each read is a BPF helper call.
 
 mod filter;
 #[cfg(test)]

@@ -11,8 +11,8 @@
 //! - [`MOST_ENDED`] ended lives whose records may still be unread;
 //! - [`MOST_LIVES_PER_ID`] more for each id that a table of the run holds.
 //!
-//! The next sweep is due after [`SWEEP_PERIOD`] new lives, or as many as the first and last item
-//! come to if that is more. So sweeping takes constant time for each fork.
+//! The next sweep is due after [`SWEEP_PERIOD`] new lives. If the last sweep kept more than that for
+//! existing tasks and the run's tables, it waits for as many. So a fork costs amortised constant time.
 
 use rustc_hash::FxHashMap;
 
@@ -81,7 +81,7 @@ impl<T: TaskState> ProcessTable<T> {
         self.by_id.get(&id).map_or(&[], |history| &history.lives)
     }
 
-    /// Whether [`Self::lives`] may lack the one that a table's row is from.
+    /// Whether [`Self::lives`] may have forgotten a life that a row of the run's tables refers to.
     pub fn is_incomplete(&self, id: u32) -> bool {
         self.by_id.get(&id).is_some_and(|history| history.is_incomplete)
     }

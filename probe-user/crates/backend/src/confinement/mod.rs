@@ -22,8 +22,8 @@ use probe_host::sys::{is_withheld, tasks};
 use self::follower::Follower;
 use super::Scope;
 
-/// How often the threads of a process are listed. One that starts later has inherited the event,
-/// unless each listing missed its parent.
+/// Threads are listed until no new one appears, but at most this many times. A thread that starts
+/// later inherits the event, unless every listing missed its parent.
 const MOST_LISTINGS: usize = 16;
 
 const BYSTANDERS: &str =
@@ -86,7 +86,8 @@ pub(super) struct TaskEvent {
     pub(super) event: PerfEvent,
 }
 
-/// It holds events open, so it must be dropped before their definitions are removed.
+/// Opens perf events on the tasks of the scope. It holds some open itself, so it must be dropped
+/// before their definitions are removed from tracefs.
 pub(super) struct Confinement {
     takes_samples: bool,
     trees: Vec<Tree>,
@@ -134,15 +135,16 @@ impl Confinement {
         self.trees.iter().any(|tree| tree.root == root)
     }
 
-    /// Opens a new event of tracefs on each thread of the scope, once for each of `cpus`. It is
-    /// disabled, until COMMAND's exec at most.
+    /// Opens a new event of tracefs on each thread of the scope, once for each of `cpus`. It starts
+    /// disabled. If COMMAND is still held, its exec enables the event.
     pub(super) fn open(
         &mut self,
         attr: perf_event_attr,
         cpus: &[Option<u32>],
     ) -> io::Result<Vec<TaskEvent>> {
         // The kernel checks an instruction only as it places the breakpoint, and says nothing of
-        // a failure in a later `mmap`. bprobe has the files mapped, so it takes the first ones.
+        // a failure in a later `mmap`. bprobe has the files mapped, so opening the event on bprobe
+        // itself makes the kernel check now.
         let _check = PerfEvent::open(counter(attr.config), Some(0), None)?;
         let events = self.open_missing(&[], attr, cpus)?;
         if events.is_empty() { Err(root_has_ended()) } else { Ok(events) }
@@ -169,8 +171,8 @@ impl Confinement {
         departed.map(|it| it.event.disable().and_then(|()| it.event.count())).sum()
     }
 
-    /// One more event, to attach a BPF program to. It is not inherited: the copy of an event
-    /// detaches that event's program as its task exits (`perf_event_alloc`).
+    /// Opens one more event, to attach a BPF program to. It is not inherited, since an inherited
+    /// copy would detach the program when its task exits (`perf_event_alloc`).
     pub(super) fn open_for_program(&self, id: u64) -> io::Result<PerfEvent> {
         let mut opened = self.trees.iter().flat_map(|tree| {
             let attr = tree.not_before_exec(counter(id));
@@ -229,7 +231,7 @@ impl Tree {
         self.watcher.with(|follower| follower.add_event(attr.config));
         let mut seen = HashSet::new();
         for _ in 0..MOST_LISTINGS {
-            // A listing stops short if the thread that it has got to ends.
+            // Reading `/proc/PID/task` stops early if the thread at the cursor exits, so read twice.
             let mut threads = [(); 2].map(|()| self.threads()).concat();
             threads.retain(|thread| seen.insert(*thread));
             if threads.is_empty() {
@@ -250,7 +252,8 @@ impl Tree {
         Ok(())
     }
 
-    /// With this the kernel places no breakpoint in the held child, which is a copy of bprobe.
+    /// Sets `enable_on_exec` while COMMAND is held. Until its exec it is a fork of bprobe, and this
+    /// keeps breakpoints out of it.
     fn not_before_exec(&self, mut attr: perf_event_attr) -> perf_event_attr {
         attr.set_enable_on_exec(self.watcher.with(|follower| follower.awaits_exec).into());
         attr
@@ -271,8 +274,8 @@ impl Tree {
     }
 }
 
-/// The kernel's only filter for breakpoints goes by task (`uprobe_perf_filter`), and nothing makes
-/// a task wait for us as it changes its user, name or cgroup.
+/// Tells the user that a scope by user, name or cgroup can't confine breakpoints. The kernel filters
+/// them only by task (`uprobe_perf_filter`), and a task doesn't wait for us as it joins such a scope.
 pub(super) fn note_if_impossible(plan: &Plan, scope: &Scope) {
     let is_narrowed = scope.pids.is_some()
         || scope.uid.is_some()

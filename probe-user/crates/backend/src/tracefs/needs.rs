@@ -1,4 +1,5 @@
-//! Works out from a handler alone what must be fetched at a hit, so that it can run afterwards.
+//! Finds the registers and memory that a handler may read, by abstract interpretation. tracefs must
+//! fetch them at the hit, since the handler runs later, in user space.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,12 +13,12 @@ use super::address::{Address, Base, Guess};
 /// How often a loop's body is looked at, and so how far a list can be followed.
 const LOOP_ROUNDS: usize = 8;
 
-/// What the handlers of one probe ask of the machine.
+/// Everything that the handlers of one probe may read at a hit.
 #[derive(Debug, Default)]
 pub(super) struct Needs<'a> {
     /// In the order of the handlers, so a filter's come first.
     pub(super) uses: Vec<(Purpose<'a>, Use)>,
-    /// The user's text for what a handler passes on as it is.
+    /// The user's expression for each register or address whose value is recorded unchanged.
     pub(super) register_names: BTreeMap<Register, &'a str>,
     pub(super) memory_names: BTreeMap<Address, &'a str>,
     /// Each value that the user named, with its site's owner.
@@ -82,7 +83,7 @@ enum Content {
     Unknown,
 }
 
-/// One pass over a handler that takes every branch. A local holds all that it was ever set to.
+/// One pass over a handler that takes every branch. A local's guess is the union of its assignments.
 struct Survey<'n, 'a> {
     needs: &'n mut Needs<'a>,
     constants: &'a [u64],

@@ -20,7 +20,7 @@ const MAX_MARKS: u32 = 16_384;
 pub(super) struct Way {
     pub(super) address: u64,
     pub(super) is_taken: Expr,
-    /// What the site will take for its frame.
+    /// The key of the mark: the call identity or CFA that the site will compute on this path.
     pub(super) frame: Expr,
 }
 

@@ -1,4 +1,7 @@
-//! Rewriting a handler for a probe that stands next to the instruction that it was written for.
+//! Rewrites a handler whose probe is on a neighbour of the instruction that it was written for.
+//!
+//! A [`Shift`] describes the instruction between the two. If the probe is on a `push rbp` and the
+//! handler is for the next instruction, `sp` becomes `sp - 8`, and the pushed word is absent.
 
 use probe_binary::arch::Shift;
 use probe_common::Status;

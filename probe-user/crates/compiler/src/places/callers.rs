@@ -24,7 +24,7 @@ const MOST_CALLS: usize = 4096;
 pub(super) struct CallSite {
     pub(super) binary: &'static Binary,
     pub(super) call: Instruction,
-    /// It always calls the function, and no other that may go on to it.
+    /// It always calls the function itself, and not another that may reach it by a tail call.
     pub(super) is_direct: bool,
 }
 

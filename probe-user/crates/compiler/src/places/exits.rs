@@ -28,7 +28,7 @@ pub struct Return {
     pub binary: &'static Binary,
     pub address: u64,
     pub(crate) is_taken: Expr,
-    /// It is in the function itself, so only calls of that come by.
+    /// It is in the probed function itself, and not in the target of a tail call.
     pub is_own: bool,
 }
 
@@ -62,7 +62,7 @@ pub struct Exits {
     pub return_addresses: Vec<ReturnAddress>,
     /// Every call comes back to one of `return_addresses`.
     pub has_all_callers: bool,
-    /// The function's code can't be followed, so each call counts as gone to unknown code from its start.
+    /// The function's exits are unknown, so its entry is treated as a tail call to unknown code.
     pub(crate) is_opaque: bool,
     /// Other functions jump into the middle of this one, so their calls pass its exits too.
     pub is_shared: bool,
@@ -82,12 +82,14 @@ impl Exits {
         let Callers { mut calls, are_all, is_reentered } = Callers::of(binary, entry, &files);
         let follow = |reach| walk(binary, entry, reach).filter(|_| !own.is_opaque);
         let has_few = calls.len() <= FEW_CALLS;
-        // Only by following a call can it be seen to come back to the start.
+        // A tail call back to the start begins another call, which return addresses can't show.
         let are_all = are_all && !is_reentered;
         let in_file = follow(Follow::OwnFile);
         let forks = in_file.as_ref().is_some_and(|exits| exits.forks);
         let in_file =
             in_file.filter(|exits| !(exits.leaves_for_unknown_code() || are_all && has_few));
+        // Return addresses are enough if all callers are known. They are preferred if they are few,
+        // or if the tail calls can't be followed within this file.
         if are_all && in_file.is_none() {
             let by_callers = Self { forks, ..own.clone() }.with_callers(&calls, true);
             if by_callers.has_all_callers {
@@ -98,13 +100,15 @@ impl Exits {
         if exits.leaves_for_unknown_code() || exits.forks {
             calls.extend(indirect_calls(binary, MOST_INDIRECT_CALLS));
         } else if !has_few {
-            // They would add only the returns of calls that are older than the run.
+            // Every exit is probed, so the many return addresses would add only the returns of calls
+            // that began before the run.
             calls.clear();
         }
         exits.with_callers(&calls, false)
     }
 
-    /// For a function that takes no probe, and is entered by this call or jump of a caller.
+    /// The exits of a function that can't be probed itself, so that its entry is probed at `branch`,
+    /// a call or jump to it. Only return addresses can show its returns.
     pub(super) fn after(binary: &'static Binary, branch: Instruction, targets: &Targets) -> Self {
         let opaque = Self { is_opaque: true, ..Self::default() };
         if matches!(branch.flow, Flow::Call(_)) {

@@ -1,6 +1,6 @@
 //! The walk over an expression's tree, which both front ends share.
 //!
-//! A front end gives the meaning of its names and sigils, and gets all the rest. For
+//! The front ends are `attach` and scripts. Each resolves only its own names and sigils. For
 //! `ntohs($sk->sk_dport) + 1` in a script, the script's handler supplies `$sk`. The member, the
 //! builtin and the sum are lowered from here, the last by the script's integer rules.
 
@@ -30,13 +30,13 @@ pub(crate) trait FrontEnd<'a>: Sized {
     /// Lowers the value in the handler at the function's entry, and gives this site's copy of it.
     fn save_at_entry(&mut self, wanted: &EntryValue) -> Result<Operand>;
 
-    /// Counts the work that a value took, and fails once that is too much.
+    /// Charges the value against the front end's limit on compile effort, and fails beyond that.
     fn charge(&mut self, value: &Value) -> Result<()>;
 
     /// The error for a call of something that is not a builtin.
     fn unknown_function(&self, name: &str) -> Error;
 
-    /// The expression as an lvalue: what has a location in the traced program still has it.
+    /// The expression as an lvalue. An object in the traced program keeps its location, unread.
     fn place(&mut self, expr: &ast::Expr) -> Result<Value> {
         let value = match self.own_value(expr) {
             Ok(None) => shared_value(self, &expr.kind),
@@ -84,7 +84,7 @@ pub(crate) trait FrontEnd<'a>: Sized {
 pub(crate) struct EntryValue {
     pub(super) expr: ast::Expr,
     conversion: Option<Conversion>,
-    /// Without it, a Go or Rust string stays a struct, so that its members can be named.
+    /// If this is false, a Go or Rust string stays a struct, so that its members can be named.
     wants_text: bool,
 }
 

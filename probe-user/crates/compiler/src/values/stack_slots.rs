@@ -17,7 +17,7 @@ use probe_common::plan::{BinaryOp, Expr, Space};
 use super::frame::call_frame_at;
 use crate::places::CodeSpot;
 
-/// How far from a site a store is looked for that the optimiser has moved across it.
+/// The optimiser can move a store across a site. This many bytes of code are searched on each side.
 const FARTHEST_MOVE: u64 = 1024;
 
 /// Compilers copy less than this with plain moves, even at `-Os`.
@@ -70,7 +70,8 @@ pub(super) struct StackSlots<'a> {
     code: &'a CodeSpot,
     scope: Scope,
     frame: Rc<FrameUse>,
-    /// The code around the site that no jump enters or leaves for good.
+    /// The straight-line code around the site. It starts at the last jump target, and runs through
+    /// calls and conditional branches to the next unconditional jump or return.
     straight: Range<u64>,
 }
 
@@ -134,8 +135,8 @@ impl<'a> StackSlots<'a> {
         self.touching(0..u64::MAX, (None, offset), &(0..1)).next().is_some()
     }
 
-    /// Takes from a variable in the frame the members that don't hold their value at the site.
-    /// DWARF names one slot for all the time, but the optimiser moves and drops the stores to it.
+    /// Marks as optimised out the members of a stack variable that don't hold their value at the
+    /// site. DWARF gives one slot for the whole scope, but the optimiser moves and drops stores.
     pub(super) fn without_unsettled(
         &self,
         location: Location,
@@ -180,9 +181,11 @@ impl<'a> StackSlots<'a> {
         Location::Pieces(pieces)
     }
 
+    /// Whether these bytes may differ from their value in the source: a later statement's store has
+    /// already run, or an earlier statement's store or the first store has yet to run.
     fn is_unsettled(&self, slot: StackSlot, bytes: &Range<u64>, is_entry: bool) -> bool {
         let (saved_frame_pointer, _) = self.code.binary.arch().frame_record();
-        // Go names the saved frame pointer's place for a variable to which it gave none.
+        // For a variable that has no slot, Go's DWARF gives the slot of the saved frame pointer.
         if slot == (None, saved_frame_pointer) && self.scope.unit().language == Language::Go {
             return true;
         }
@@ -198,7 +201,7 @@ impl<'a> StackSlots<'a> {
         let mut later = stores(here..self.straight.end).peekable();
         if is_entry {
             // An earlier inlined copy may have had the same slot, so no earlier store proves anything.
-            // What passes an argument may also be a call of `memcpy`, which is given the address.
+            // An argument may also be copied by `memcpy`, so taking the address counts as a store.
             return later.any(|store| self.is_in_call(store))
                 || touching(here..self.straight.end).any(|it| !self.begins_after_site(it));
         }
@@ -229,13 +232,13 @@ impl<'a> StackSlots<'a> {
             position >= self.code.position
                 || (self.code.position.view == View::Last && row.address == self.code.address())
         };
-        // An unrolled loop has the line several times. The start that is nearest is the one meant.
+        // In an unrolled loop the line starts several times, so the nearest start is used.
         let starts = unit.rows_in(&self.straight).filter(starts_it);
         starts.min_by_key(|row| row.address.abs_diff(access.address)).is_some_and(is_after_site)
     }
 
-    /// gcc goes on describing a parameter by its first value after it has put it in the frame and
-    /// passed its address on. Where the code does that, the value stands only if the two agree.
+    /// gcc's DWARF keeps giving a parameter's initial value after the code has spilled it and passed
+    /// its address on. The value is then absent unless it equals the spilled copy at the hit.
     pub(super) fn unless_changed_in_frame(
         &self,
         location: Location,

@@ -1,7 +1,7 @@
 //! Lines whose code also serves another line, after the compiler has merged equal tails (cross-jumping).
 //!
-//! The line table then names one of them, and nothing marks the loss of the other. What shows it is a
-//! join before the line's code, with a way in from a statement that doesn't lead there in the source:
+//! The line table then names only one of the two lines. The merge shows in the control-flow graph: a
+//! join before the line's code has an edge from a statement that can't lead there in the source:
 //!
 //! ```text
 //! 5  if (a) {          test a ── jne ──┐     The jump from line 5 means line 6.
@@ -25,7 +25,7 @@ use super::{CodeSpot, Placement, Route, Statement, Targets};
 
 /// Telling the lines apart takes a probe on each way in. With more than this it isn't tried.
 const MOST_EDGES: usize = 32;
-/// Tails of different lengths join one after the other. So many more joins are looked at.
+/// Tails of different lengths merge at successive joins, so the search goes back this many more.
 const EARLIER_JOINS: u32 = 3;
 
 /// An edge that leads to the site.
@@ -50,7 +50,7 @@ impl Arrival {
 #[derive(Default)]
 struct Sharing {
     others: Vec<String>,
-    /// No way to the site means its own line.
+    /// Every edge into the site surely belongs to another line.
     is_all_foreign: bool,
 }
 
@@ -66,6 +66,7 @@ struct Function {
     ways: Ways,
     /// The lines whose statements start at each address, in order.
     marks: BTreeMap<u64, Vec<u32>>,
+    /// All the lines in `marks`.
     marked: BTreeSet<u32>,
 }
 
@@ -74,7 +75,8 @@ impl<'a> MergedLines<'a> {
         Self { targets, outlines: BTreeMap::new(), functions: BTreeMap::new() }
     }
 
-    /// The sites of these statements. That of a merged line leaves out the other line's hits, or warns.
+    /// The sites of these statements. A merged line's site skips the other line's hits. Where they
+    /// can't be told apart, the user is warned.
     pub(super) fn sites(&mut self, statements: &[&Statement]) -> Vec<CodeSpot> {
         let mut sites = Vec::from_iter(statements.iter().map(|it| {
             let mut spot = it.spot();
@@ -177,11 +179,12 @@ impl Function {
         all.map(|(_, line)| line).chain([line]).collect()
     }
 
-    /// The edges into a join that leads on through `lines`. An edge that comes
-    /// from merged code itself is replaced by the edges into that, `depth` times over.
+    /// The edges into a join, from which control runs through `lines` to the site. If an edge itself
+    /// comes from merged code, the edges into that code replace it, up to `depth` joins back.
     fn arrivals(&self, outline: &Outline, join: &Join, lines: &[u32], depth: u32) -> Vec<Arrival> {
         let arrivals = |edge: &Edge| {
-            // A call that never returns only seems to run on, through padding, into a like call.
+            // A noreturn call seems to fall through its padding into the next block. That edge may
+            // not be real, so only a sure twin counts for it.
             let is_call = edge.from.is_nop || matches!(edge.from.flow, Flow::Call(_));
             let twin = |from| {
                 let twins = outline.follow(from, lines, &self.marked).into_iter();
@@ -204,7 +207,8 @@ impl Function {
         join.edges.iter().flat_map(arrivals).collect()
     }
 
-    /// A jump without code is marked at its target, which other ways lead to as well.
+    /// A jump statement that compiled to no code has its line-table row at its target. Edges that
+    /// reach the target without passing that statement are assigned to another line.
     fn add_bypasses(&self, outline: &Outline, arrivals: &mut [Arrival], join: &Join, line: u32) {
         let marks = join.path.iter().filter_map(|at| self.marks.get(at)).flatten().copied();
         let after = Vec::from_iter(marks.skip_while(|mark| *mark != line).skip(1));
@@ -219,7 +223,8 @@ impl Function {
         }
     }
 
-    /// Without the source: a later line that jumps back here, although no loop or label is in between.
+    /// The fallback for when the source is missing. It finds a later line that jumps back here
+    /// although no loop or label explains that, which suggests merged code.
     fn later_origin(&self, statement: &Statement, join: &Join, lines: &[u32]) -> Option<u32> {
         let first = *lines.first().filter(|_| lines.is_sorted())?;
         let previous = *self.marked.range(..first).next_back()?;

@@ -4,9 +4,10 @@
 //! an exception or `longjmp`. So it sets the row aside, under a hash of the callee-saved registers
 //! that the call began with. A call returns with those same registers, and finds its row by them.
 //!
-//! Two calls can have equal registers too, so a row also has a hash of the caller's end of the
-//! stack. A call may change that through a pointer, so a difference proves nothing alone. But where
-//! the stack is as a displaced call left it, the return may be that call's, and gets no entry values.
+//! Two calls can have equal registers too, so a row also hashes the stack words above the return
+//! address. The callee may change those through a pointer, so a mismatch alone proves nothing. But
+//! if they match a *displaced* call, one whose row was set aside or rejected, the return may belong
+//! to that call, and its entry values are absent.
 
 use probe_binary::arch;
 use probe_common::arch::Register;
@@ -21,7 +22,7 @@ use crate::values::{Span, SpanKey};
 
 /// These rows have tables of their own, so that those of dead calls evict no live one.
 const MAX_SET_ASIDE: u32 = 8192;
-/// A hash keeps to the upper half of a word, which is free in a call's key. It is never 0.
+/// A hash uses only the upper 32 bits, which a row's key leaves free. It is never 0.
 const HASH_BITS: u64 = u64::MAX << 32;
 /// How many words above the return address are hashed.
 const STACK_WORDS: u64 = 8;
@@ -34,7 +35,7 @@ pub(super) struct Fibers<'a> {
     key: SpanKey,
     /// The hashes in the row that the entry saves.
     hashes: BufferRange,
-    /// The registers that a return has as the entry's probe saw them.
+    /// The callee-saved registers, which have the same values at the entry's probe and at a return.
     preserved: Vec<Register>,
 }
 
@@ -67,7 +68,8 @@ impl<'a> Fibers<'a> {
         Stmt::or_else(steps, Vec::new())
     }
 
-    /// The steps of the entry that keep an earlier row at its frame, if `is_live` holds for that.
+    /// The steps of the entry that copy an earlier row with the same call identity to the
+    /// `set_aside` table before it is overwritten, if `is_live` is true of that row.
     pub(super) fn set_aside(
         &self,
         installer: &mut Installer<'_>,
@@ -125,7 +127,8 @@ impl<'a> Fibers<'a> {
         ]
     }
 
-    /// Disowns a row with other registers. Only a compiler that we know is sure to preserve them.
+    /// Treats the row as not found if the callee-saved registers differ from those at the entry.
+    /// Assembly may break the calling convention, so only compiled code is checked.
     pub(super) fn check_registers(&self, span: &Span) -> Stmt {
         let saved = self.hash(span.carried.restored, REGISTERS);
         let differs =
@@ -135,7 +138,8 @@ impl<'a> Fibers<'a> {
         Stmt::or_else(Vec::from_iter(is_sure.then_some(check)), Vec::new())
     }
 
-    /// Disowns a row where the stack fits a displaced call better. That row's call is then displaced too.
+    /// Treats the row as not found if the stack matches a displaced call and not the row's own.
+    /// The row's call may still be suspended, so it is then recorded as displaced too.
     pub(super) fn check_stack(
         &self,
         installer: &mut Installer<'_>,

@@ -1,7 +1,8 @@
 //! The span of a call, which `%return` closes.
 //!
 //! A kernel function is closed by the kernel's return probe. A program's function is closed at each
-//! of its return instructions, and `tail_calls` follows one that leaves by a jump.
+//! of its return instructions, and `tail_calls` follows one that leaves by a jump. With
+//! `--return-probes kernel`, a uretprobe closes it instead.
 
 mod fibers;
 mod progress;
@@ -60,7 +61,7 @@ fn by_exits(
         _ => {}
     }
     let fibers = Fibers::new(code, &mut span, &mut builder);
-    // Without a probe at the entry, each return still fires, as that of a call older than the run.
+    // If the entry can't be probed, each return still fires, but its entry values are absent.
     if entry.is_ok() {
         open(installer, code, &mut span, fibers.as_ref())?;
     }
@@ -96,8 +97,8 @@ fn by_uretprobe(
     installer.add_at(&span.close, builder, [closing, body].concat())
 }
 
-/// Where nothing is carried, it is enough to know how many calls a thread has under way.
-/// That spares a kernel function its call's identity, which a kprobe multi-link can't give.
+/// For a kernel function with no entry values to carry, a count of open calls per thread is enough.
+/// That needs no call identity, which a kprobe multi-link can't supply.
 fn by_depth(
     installer: &mut Installer<'_>,
     span: &Span,
@@ -141,8 +142,8 @@ fn open(
     installer.open_span(span, call_at_entry(code), steps)
 }
 
-/// The steps that read the clock and take the call's row. `call` is the call's identity in terms of
-/// the registers, by which tracefs can fetch the stack that `fibers` compares.
+/// The steps that read the clock, then load and delete the call's row. `call` is the call identity
+/// in terms of registers, because tracefs can only fetch the stack words for `fibers` through one.
 fn close(
     installer: &mut Installer<'_>,
     span: &Span,

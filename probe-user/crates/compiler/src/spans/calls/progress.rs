@@ -1,4 +1,4 @@
-//! The part of a call's row that follows it through tail calls.
+//! The state that follows a call through tail calls. `tail_calls.rs` has the state diagram.
 
 use probe_common::arch::Arch;
 use probe_common::plan::{
@@ -12,16 +12,18 @@ pub(super) enum Stage {
     Own,
     /// It has jumped to a function whose returns are probed.
     Jumping,
+    /// It has passed the entry of the function that it jumped to.
     Arrived,
     /// It has jumped back to the start of the function, where another call begins.
     Reentering,
     /// It has jumped to code whose returns are not probed.
     Away,
-    /// It has had its event, and has yet to pass its return address.
+    /// Its return has been reported. The row stays so that the probe at the return address
+    /// doesn't report it again.
     Ended,
 }
 
-/// The counter that a call is in until it ends.
+/// The counter that includes this call for now. The call is subtracted when its return is seen.
 #[derive(Clone, Copy)]
 pub(super) enum Counted {
     Nowhere,
@@ -39,6 +41,7 @@ impl CallRow {
     pub(super) const RETURN_ADDRESS: u32 = 0;
     pub(super) const STAGE: u32 = 8;
     pub(super) const COUNTED: u32 = 9;
+    /// It is 1 if the entry's probe made the row, which then holds the entry values.
     pub(super) const HAS_ENTRY: u32 = 10;
     /// How many later calls this one has led to by tail calls. They share its return.
     pub(super) const INNER_CALLS: u32 = 11;

@@ -46,14 +46,14 @@ struct Sites<'a, 'b> {
     arch: Arch,
     exits: &'a Exits,
     span: &'a Span,
-    /// It has the buffers of the user's handler, and of `row`.
+    /// Each site starts from a clone of this, which has the buffers of the user's handler and `row`.
     builder: HandlerBuilder,
     row: CallRow,
     fibers: Option<Fibers<'a>>,
     body: &'a [Stmt],
 }
 
-/// One handler in the making, with the call's row looked up.
+/// The start of a handler, which looks up the call's row, and statements to store or delete it.
 struct Visit {
     builder: HandlerBuilder,
     steps: Vec<Stmt>,
@@ -104,7 +104,7 @@ fn add_entry(
         (false, _) => (Stage::Own, Counted::Unfinished),
     };
     let keep_return_address = match code.route {
-        // The call has yet to push it.
+        // The probe is on the call instruction, so the return address is not on the stack yet.
         Route::InCaller(Instruction { flow: Flow::Call(_), len, .. }) => {
             let next = Expr::Register(installer.arch().program_counter()).plus(len.into());
             row.0.poke(CallRow::RETURN_ADDRESS, Width::W64, next)
@@ -128,7 +128,8 @@ fn add_entry(
     installer.add_opening(span, frame, steps)
 }
 
-/// Ends the entry's handler if an earlier call has jumped here, whose row must stay.
+/// Handles an entry that an outer call reached by tail calls. Both have the same call identity, so
+/// the new row is stored under its nesting level, and the handler ends before it overwrites the old.
 fn join_outer_call(
     installer: &mut Installer<'_>,
     code: &CodeSpot,
@@ -177,8 +178,8 @@ impl Sites<'_, '_> {
         found.clone().and_then(self.row.is_at(&[Stage::Ended]).is_zero())
     }
 
-    /// In the function's own code, a hit without a live row is of a call whose entry we didn't see,
-    /// unless other functions share that code.
+    /// In the function's own code, a hit without a live row is a call whose entry we didn't see. It
+    /// gets an empty row, and `more` runs. If other functions share the code, the hit is skipped.
     fn adopt(&self, found: &Expr, more: Option<Stmt>) -> Stmt {
         if self.exits.is_shared {
             return require(self.is_live(found));
@@ -199,7 +200,8 @@ impl Sites<'_, '_> {
         ])))
     }
 
-    /// Takes the call off the books, and makes its entry values available if they are its own.
+    /// Subtracts the call from `unfinished` or `missed`. Its entry values stay available only if the
+    /// entry's probe made the row, and the row is not another fiber's.
     fn end(&mut self, builder: &mut HandlerBuilder, frame: Expr) -> Vec<Stmt> {
         let has_entry = Stmt::Set(self.span.carried.found, self.row.byte(CallRow::HAS_ENTRY));
         let mut steps = self.row.count_as(Counted::Nowhere);
@@ -233,7 +235,8 @@ impl Sites<'_, '_> {
         self.installer.add_uprobe(At::instruction(jump.binary, jump.address), builder, steps)
     }
 
-    /// A function that no jump of ours has led to was called anew, so a row for its frame is stale.
+    /// The site at the entry of a tail call's target, where `Jumping` becomes `Arrived`. If no probed
+    /// jump led here, this is a new call, so a row with its call identity is stale and is deleted.
     fn add_arrival(&mut self, binary: &Binary, start: u64) -> Result<()> {
         let Visit { builder, mut steps, found, store, delete } =
             self.visit(self.arch.call_without_frame(), &Expr::Const(1));
@@ -282,8 +285,8 @@ impl Sites<'_, '_> {
         self.installer.add_uprobe(at, builder, steps)
     }
 
-    /// The child of a `fork` has no row, and neither has a call that is older than the run. Where such
-    /// a hit counts as a return, all that comes here otherwise must leave a row that has ended.
+    /// Whether a hit here with no row counts as a return, as in the child of a `fork` or for a call
+    /// older than the run. If so, any hit that must not count needs an `Ended` row to suppress it.
     fn fires_without_row(&self, place: &ReturnAddress) -> bool {
         place.is_certain || self.exits.forks
     }
@@ -302,7 +305,8 @@ impl Sites<'_, '_> {
             checks
                 .push(require(found.clone().select(is_ours, Expr::Const(self.exits.forks.into()))));
         }
-        // A `ret` leaves the address where it was. What comes by a `switch` has overwritten it.
+        // After a `ret`, the word below the stack pointer still holds this address. If a jump table
+        // led here instead, that word is expected to hold something else.
         let is_by_return =
             self.arch.return_address(Space::User, frame.clone()).binary(BinaryOp::Eq, here);
         checks.extend(place.has_unknown_ways_in.then(|| require(is_by_return)));
@@ -353,7 +357,8 @@ impl Sites<'_, '_> {
         Ok(())
     }
 
-    /// While the caller itself runs, a row for the frame below it is stale.
+    /// The sites on the other ways to a return address, such as a jump in the caller. The caller is
+    /// running there, so a row for its callee is stale and must not be taken for a return.
     fn add_detours(&mut self, place: &ReturnAddress) -> Result<()> {
         place.detours.iter().try_for_each(|detour| {
             let mut builder = HandlerBuilder::default();
