@@ -15,6 +15,8 @@ fn what_scripts_lack_is_named(t: &Test) {
         ("print(strcontains(comm, comm));", "strcontains() looks only"),
         ("@ = tseries(1, 1s, 5);", "support tseries()"),
         ("print(len(ustack));", "len() only for a whole map"),
+        ("print((int64)1.5);", "can't compute"),
+        ("@ = order->item[0..quantity];", "pass it to str() or buf()"),
         ("print(args);", "`args` needs a member"),
         (r#"$x = 1; $x = "a";"#, "holds an `integer`, and this is a `string`"),
         (r#"printf("%d %d", 1);"#, "takes 2 values, but gets 1"),

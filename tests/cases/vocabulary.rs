@@ -60,6 +60,7 @@ const IN_THE_KERNEL: &[(&str, &str)] = &[
 const AT_THE_RETURN: &[(&str, &str)] = &[
     ("entry(str(parcel->sender, index))", "mi"),
     ("entry(strerror(index))", "No such file or directory"),
+    ("entry(*size).height", "40"),
     ("entry(ntop(parcel->address))", "10.0.2.7"),
 ];
 

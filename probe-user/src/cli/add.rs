@@ -6,7 +6,7 @@ use probe_backend::tracefs::added::{Event, LONGEST_EVENT_NAME, Store, Wanted};
 use probe_binary::debuginfo::symbols::source_name;
 use probe_common::plan::{Code, Trigger};
 use probe_common::site_info::{SiteInfo, SiteKind, ValueInfo};
-use probe_compiler::compile::{Manner, Request, compile};
+use probe_compiler::compile::{CompileOptions, Request, compile};
 use probe_compiler::lang::glob::Glob;
 use probe_compiler::lang::probe_list::ProbeSpec;
 use probe_compiler::places::Inlines;
@@ -93,11 +93,11 @@ impl Add {
             inlines: if self.no_inlines { Inlines::Never } else { Inlines::Default },
             ..Request::default()
         };
-        // An event at a return can't have the parameters or the latency.
-        let is_bare_return = self.exprs.is_empty() && self.point.ends_with("%return");
         let targets = self.returns.targets(&self.target, &[])?;
-        let mut compiled = compile(&request, &targets, Manner::default())?;
-        if is_bare_return {
+        let mut compiled = compile(&request, &targets, CompileOptions::default())?;
+        // An event at a return can't have the parameters or the latency.
+        let is_return = compiled.spots.iter().all(|spot| spot.kind == SiteKind::Return);
+        if is_return && self.exprs.is_empty() {
             let layouts = compiled.plan.layouts.iter_mut();
             layouts.for_each(|layout| layout.fields.retain(|field| field.name == "retval"));
         }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use clap::{Args, ValueHint};
-use probe_compiler::compile::{Compiled, Manner, compile};
+use probe_compiler::compile::{CompileOptions, Compiled, compile};
 use probe_compiler::places::Targets;
 use probe_host::error::{Error, Result};
 
@@ -29,18 +29,18 @@ pub(super) struct Attach {
 
 impl Attach {
     pub(super) fn compile(&self, targets: &Targets) -> Result<Compiled> {
-        let manner = Manner {
+        let options = CompileOptions {
             has_intervals: self.session.interval.is_some(),
             keep_going: self.session.keep_going,
         };
         let request = self.request.request(self.session.format().draws_stacks())?;
-        let compiled = compile(&request, targets, manner)?;
+        let compiled = compile(&request, targets, options)?;
         let has_tables = !compiled.plan.aggregates.is_empty();
         if has_tables && self.session.max_events.is_some() {
             return Err(Error::request("-n counts events, and tables take their place")
                 .hint("end the run with -d TIME, or keep the largest rows with --top N"));
         }
-        if !has_tables && (manner.has_intervals || self.session.top.is_some()) {
+        if !has_tables && (options.has_intervals || self.session.top.is_some()) {
             return Err(Error::request("-i and --top are for tables")
                 .hint("add one, such as --count or --hist EXPR"));
         }

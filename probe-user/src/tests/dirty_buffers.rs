@@ -8,7 +8,7 @@ use probe_common::arch::Register;
 use probe_common::eval::{COMM_SIZE, Evaluator, Machine, ThreadState, padded_comm};
 use probe_common::plan::{AnchorId, Context, Plan, Side, Snapshot, Space, TableId};
 use probe_common::record::{Header, Purpose};
-use probe_compiler::compile::{Manner, compile};
+use probe_compiler::compile::{CompileOptions, compile};
 use probe_compiler::places::{TargetOptions, Targets};
 use probe_host::notice::Listener;
 use probe_output::{Decoder, Renderer};
@@ -147,7 +147,7 @@ fn requests_give_the_same_records_and_keys() {
             let arguments =
                 ["attach", "--max-string", "24", "--max-array", "3"].into_iter().chain(words);
             let request = crate::cli::request_of(arguments);
-            let compiled = compile(&request, &targets, Manner::default());
+            let compiled = compile(&request, &targets, CompileOptions::default());
             let plan = compiled.unwrap_or_else(|error| panic!("{what}: {}", error.message())).plan;
             assert!(check(&plan, &what) > 0, "{what} gave nothing to compare");
         }

@@ -36,7 +36,7 @@ pub struct Compiled {
 
 /// What the run asks of the plan, beyond the request.
 #[derive(Clone, Copy, Default)]
-pub struct Manner {
+pub struct CompileOptions {
     pub has_intervals: bool,
     /// A point that can't be resolved is left out with a warning.
     pub keep_going: bool,
@@ -45,17 +45,17 @@ pub struct Manner {
 struct Compiler<'a> {
     request: &'a Request,
     targets: &'a Targets,
-    manner: Manner,
+    options: CompileOptions,
     plan: PlanBuilder,
     tables: Option<Tables>,
     sites: Vec<SiteInfo>,
     spots: Vec<Spot>,
 }
 
-pub fn compile(request: &Request, targets: &Targets, manner: Manner) -> Result<Compiled> {
-    let compile = || compile_specs(request, &request.probes, targets, manner);
+pub fn compile(request: &Request, targets: &Targets, options: CompileOptions) -> Result<Compiled> {
+    let compile = || compile_specs(request, &request.probes, targets, options);
     // With these options, what only DWARF can give would be left out and not be an error.
-    if request.inlines == Inlines::Always || manner.keep_going {
+    if request.inlines == Inlines::Always || options.keep_going {
         return compile();
     }
     targets.btf_first(compile, |compiled| &compiled.spots)
@@ -65,7 +65,7 @@ fn compile_specs(
     request: &Request,
     specs: &[ProbeSpec],
     targets: &Targets,
-    manner: Manner,
+    options: CompileOptions,
 ) -> Result<Compiled> {
     let most_shown = specs.iter().map(|spec| spec.exprs.len()).max().unwrap_or(0);
     if most_shown + request.keys.len() + request.tables.len() > MAX_VALUES {
@@ -73,7 +73,7 @@ fn compile_specs(
             .hint("a struct or an array shows all its parts as one value"));
     }
     // A slip in the syntax is told at once, before any debug info is read.
-    let tables = Tables::new(request, manner, &[])?;
+    let tables = Tables::new(request, options, &[])?;
     for spec in specs {
         texts(request, tables.as_ref(), spec)
             .try_for_each(|text| parse_argument(text, &|_| false).map(drop))
@@ -87,7 +87,7 @@ fn compile_specs(
     }
     let mut failures = Vec::new();
     let mut tolerate = |error, spec| match with_origin(error, spec) {
-        error if manner.keep_going => {
+        error if options.keep_going => {
             failures.push(error);
             Ok(())
         }
@@ -105,14 +105,14 @@ fn compile_specs(
         }
     }
     let all: Vec<&Spot> = points.iter().flat_map(|(_, spots)| spots).collect();
-    let mut tables = Tables::new(request, manner, &all)?;
+    let mut tables = Tables::new(request, options, &all)?;
     if let Some(tables) = &mut tables {
         tables.settle_signs(Surroundings::of_attach(targets, request.limits), &all);
     }
     let mut compiler = Compiler {
         request,
         targets,
-        manner,
+        options,
         plan: PlanBuilder::default(),
         tables,
         sites: Vec::new(),
@@ -199,7 +199,7 @@ impl Compiler<'_> {
                 lowerer,
                 coverage: &mut coverage,
                 request: self.request,
-                manner: self.manner,
+                options: self.options,
                 id,
                 values: Vec::new(),
             };

@@ -14,7 +14,7 @@ use probe_host::error::{Error, Result};
 use super::coverage::Coverage;
 use super::naming::{Naming, names};
 use super::tables::Tables;
-use super::{Manner, Request};
+use super::{CompileOptions, Request};
 use crate::lang::ast::{Argument, ExprKind};
 use crate::spans;
 use crate::values::{Captured, Lowerer, Operand, Value};
@@ -23,7 +23,7 @@ pub(super) struct SiteCompiler<'a> {
     pub(super) lowerer: Lowerer<'a>,
     pub(super) coverage: &'a mut Coverage,
     pub(super) request: &'a Request,
-    pub(super) manner: Manner,
+    pub(super) options: CompileOptions,
     pub(super) id: u32,
     pub(super) values: Vec<ValueInfo>,
 }

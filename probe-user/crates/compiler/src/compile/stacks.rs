@@ -76,7 +76,7 @@ impl SiteCompiler<'_> {
         let mut stacks = Stacks::default();
         for side in self.request.stack_sides(self.lowerer.spot) {
             // With intervals, the stacks of long-gone rows must make room.
-            let evicts = self.manner.has_intervals;
+            let evicts = self.options.has_intervals;
             let shape =
                 interned_shape(self.lowerer.plan, side, max_keys << u32::from(evicts), evicts);
             let id = StackWriter { lowerer: &mut self.lowerer, site: self.id }

@@ -11,7 +11,7 @@ use probe_host::error::{Error, Result};
 use super::naming::{Naming, names};
 use super::request::{TableRequest, Unwind};
 use super::site::{SiteCompiler, absence};
-use super::{Manner, Request};
+use super::{CompileOptions, Request};
 use crate::lang::ast::ExprKind;
 use crate::lang::parser::parse_argument;
 use crate::places::Spot;
@@ -40,7 +40,11 @@ struct Column {
 }
 
 impl Tables {
-    pub(super) fn new(request: &Request, manner: Manner, spots: &[&Spot]) -> Result<Option<Self>> {
+    pub(super) fn new(
+        request: &Request,
+        options: CompileOptions,
+        spots: &[&Spot],
+    ) -> Result<Option<Self>> {
         let mut columns: Vec<Column> = Vec::new();
         for wanted in request.tables.iter().cloned() {
             let mut name = wanted.kind.name().to_owned();
@@ -81,7 +85,7 @@ impl Tables {
             keys,
             key_names,
             max_keys: request.max_keys,
-            rotates: manner.has_intervals,
+            rotates: options.has_intervals,
             in_user_space,
         };
         Ok((!tables.columns.is_empty()).then_some(tables))

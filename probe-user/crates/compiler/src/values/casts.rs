@@ -1,6 +1,8 @@
 //! Casts.
 
+use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{IntClass, Kind, Type};
+use probe_common::plan::Expr;
 use probe_host::error::{Error, Result, with_article};
 
 use super::integer_rules::sized;
@@ -25,9 +27,11 @@ impl Lowerer<'_> {
             (Kind::Int { class: IntClass::Bool, .. }, _) => {
                 Operand::computed(ty, self.truth(inner)?, space)
             }
-            // In a script, an array and an integer of one size are the same bytes.
+            // In a script, an object and an integer of one size are the same bytes. Nobody means
+            // that by `(int64)1.5`, so a float's literal is refused below.
             (Kind::Int { .. }, _)
                 if !self.follows_c()
+                    && !matches!(source.location, Location::Word(Expr::Const(_)) if inner.is_float())
                     && matches!(self.type_of(&inner)?, Ty::Object(own, _) if own.size() == ty.size()) =>
             {
                 same_bytes(ty)

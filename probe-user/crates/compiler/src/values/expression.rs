@@ -180,6 +180,9 @@ fn member<'a>(
             None => front.value(of)?,
         },
         ExprKind::AtEntry(inner, None) => entry_value(front, inner, None, false)?,
+        ExprKind::Call { name, arguments } if name == "entry" && arguments.len() == 1 => {
+            entry_value(front, &arguments[0], None, false)?
+        }
         _ => front.value(of)?,
     };
     let lowerer = front.lowerer();
