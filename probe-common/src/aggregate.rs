@@ -119,6 +119,12 @@ pub const FINE_BITS: u32 = 5;
 const FINE_BUCKETS: u32 = fine_buckets(FINE_BITS);
 
 impl Kind {
+    /// `None` unless from 1 to `max_steps` steps lead from `min` up to `max`.
+    pub fn linear(min: i64, max: i64, step: i64, max_steps: u64) -> Option<Self> {
+        let step = u64::try_from(step).ok().filter(|step| *step > 0 && min < max)?;
+        (linear_steps(min, max, step) <= max_steps).then_some(Self::LinearHist { min, max, step })
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Count => "count",
@@ -142,7 +148,7 @@ impl Kind {
 }
 
 /// How many buckets lie between `min` and `max`.
-pub fn linear_steps(min: i64, max: i64, step: u64) -> u64 {
+fn linear_steps(min: i64, max: i64, step: u64) -> u64 {
     max.abs_diff(min).div_ceil(step.max(1))
 }
 

@@ -75,10 +75,6 @@ pub enum Shape {
     },
     /// An index into the plan's labels, in 4 bytes. It is shown as a string.
     Label,
-    /// An IP address in network order: 4 bytes or 16.
-    IpAddress {
-        size: u8,
-    },
     /// At most `max` bytes, shown in hex.
     Bytes {
         max: u32,

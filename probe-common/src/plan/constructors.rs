@@ -112,6 +112,13 @@ impl Stmt {
         Self::If { condition, then, otherwise: Vec::new() }
     }
 
+    /// Ends the handler unless `condition` holds. A hit for which it has no value counts as undecided.
+    pub fn filter(what: String, condition: Expr) -> Self {
+        let body = vec![Self::when(condition.is_zero(), vec![Self::Return])];
+        let absent = vec![Self::Count(super::Counter::Undecided), Self::Return];
+        Self::Try { what, body, status: None, absent }
+    }
+
     pub fn fail(status: Status) -> Self {
         Self::Check(Expr::Absent(status))
     }

@@ -13,6 +13,7 @@ mod walk;
 pub use builder::PlanBuilder;
 pub use constructors::HandlerBuilder;
 pub use expr::{BinaryOp, Context, Expr, Place, Space, UnaryOp, Width};
+pub use rewrite::NodeMut;
 pub use site::{Anchor, Code, KernelCode, Scoping, Site, Trigger, UserCode};
 pub use stmt::{Counter, Handler, Side, Span, Stmt, Tally, Update};
 pub use table::{Fold, Reset, Snapshot, Table};

@@ -1,43 +1,46 @@
-//! Changing a handler's expressions in place, in the order of evaluation. Loops are left alone.
+//! Changing a handler in place, in the order of evaluation.
 
 use super::{Expr, Stmt};
 
 type Change<'a> = dyn FnMut(&mut Expr) + 'a;
 
-fn each(body: &mut [Stmt], change: &mut Change<'_>) {
-    body.iter_mut().for_each(|stmt| stmt.change_exprs(change));
+pub enum NodeMut<'a> {
+    Stmt(&'a mut Stmt),
+    Expr(&'a mut Expr),
 }
 
 impl Stmt {
-    /// Hands over each outermost expression of this statement, and of those within it.
+    /// Hands over each outermost expression of this statement and of those within it, except in loops.
     pub fn change_exprs(&mut self, change: &mut Change<'_>) {
-        match self {
+        if !matches!(self, Self::Loop { .. } | Self::ForEach { .. }) {
+            self.change_parts(&mut |part| match part {
+                NodeMut::Stmt(stmt) => stmt.change_exprs(change),
+                NodeMut::Expr(expr) => change(expr),
+            });
+        }
+    }
+
+    /// Hands over the expressions and statements that stand directly in this one.
+    pub fn change_parts(&mut self, change: &mut dyn FnMut(NodeMut<'_>)) {
+        let (exprs, bodies): (Vec<&mut Expr>, Vec<&mut Vec<Self>>) = match self {
             Self::Set(_, value) | Self::Check(value) | Self::ReadString { address: value, .. } => {
-                change(value);
+                (vec![value], vec![])
             }
             Self::Poke(place, _, value) => {
-                change(value);
-                place.index.as_deref_mut().into_iter().for_each(change);
+                ([value].into_iter().chain(place.index.as_deref_mut()).collect(), vec![])
             }
             Self::Read { address, length, .. } => {
-                [address].into_iter().chain(length).for_each(change)
+                ([address].into_iter().chain(length).collect(), vec![])
             }
-            Self::Emit { length, .. } => length.iter_mut().for_each(change),
-            Self::If { condition, then, otherwise } => {
-                change(condition);
-                each(then, change);
-                each(otherwise, change);
-            }
-            Self::Try { body, absent, .. } => {
-                each(body, change);
-                each(absent, change);
-            }
+            Self::Emit { length, .. } => (Vec::from_iter(length), vec![]),
+            Self::If { condition, then, otherwise } => (vec![condition], vec![then, otherwise]),
+            Self::Try { body, absent, .. } => (vec![], vec![body, absent]),
+            Self::Loop { count, body, .. } => (vec![count], vec![body]),
+            Self::ForEach { body, .. } => (vec![], vec![body]),
             Self::Accumulate { updates, .. } => {
-                updates.iter_mut().flat_map(|it| [&mut it.cell, &mut it.value]).for_each(change);
+                (updates.iter_mut().flat_map(|it| [&mut it.cell, &mut it.value]).collect(), vec![])
             }
-            Self::Loop { .. }
-            | Self::ForEach { .. }
-            | Self::Clear(_)
+            Self::Clear(_)
             | Self::Fill(..)
             | Self::Copy { .. }
             | Self::Comm(_)
@@ -51,8 +54,10 @@ impl Stmt {
             | Self::Lookup { .. }
             | Self::Store { .. }
             | Self::Delete { .. }
-            | Self::Tally(..) => {}
-        }
+            | Self::Tally(..) => return,
+        };
+        let stmts = bodies.into_iter().flatten().map(NodeMut::Stmt);
+        exprs.into_iter().map(NodeMut::Expr).chain(stmts).for_each(change);
     }
 }
 
@@ -67,7 +72,7 @@ impl Expr {
                 [condition, then, otherwise].into_iter().for_each(|operand| change(operand));
             }
             Self::Block(body, value) => {
-                each(body, change);
+                body.iter_mut().for_each(|stmt| stmt.change_exprs(change));
                 change(value);
             }
             _ => {}

@@ -4,14 +4,12 @@ use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use clap::Args;
-use probe_backend::bpf;
 use probe_backend::survey::{self, Finding, State};
 use probe_binary::debuginfo::advice::how_to_get_dwarf;
 use probe_binary::debuginfo::cache;
 use probe_binary::debuginfo::kernel::{self, Kernel};
 use probe_host::error::Result;
-use probe_host::sys::kallsyms;
-use probe_host::sys::rights::{self, setting};
+use probe_host::sys::{has_btf, kallsyms, rights, setting};
 use rustix::fs::Access;
 use rustix::thread::CapabilitySet;
 use serde::Serialize;
@@ -84,7 +82,7 @@ fn rights() -> Vec<Finding> {
     let has_the_two = rights::has(CapabilitySet::BPF | CapabilitySet::PERFMON);
     let suffice = rights::has(CapabilitySet::SYS_ADMIN)
         || has_the_two && !rights::keeps_perf_events_for_admins();
-    let restrict = setting("/proc/sys/kernel/kptr_restrict");
+    let restrict: Option<String> = setting("/proc/sys/kernel/kptr_restrict");
     vec![
         Finding::new("root", Some(uid.is_root()), format!("the uid is {}", uid.as_raw()))
             .fix(survey::AS_ROOT),
@@ -97,7 +95,10 @@ fn rights() -> Vec<Finding> {
             true => rights::ALLOW_PERF_EVENTS,
             false => "use sudo; start a container with `--privileged`",
         }),
-        lockdown(rights::lockdown_mode().as_deref(), setting("/sys/kernel/security/lsm").is_some()),
+        lockdown(
+            rights::lockdown_mode().as_deref(),
+            setting::<String>("/sys/kernel/security/lsm").is_some(),
+        ),
         Finding::new(
             "addresses",
             kallsyms::all().last().map(|_| kallsyms::all().iter().any(|it| it.address != 0)),
@@ -144,7 +145,7 @@ fn debug_info() -> Result<Vec<Finding>> {
         dwarf,
         Finding::new(
             "btf",
-            Some(bpf::has_btf()),
+            Some(has_btf("vmlinux")),
             "the kernel's types and parameters without DWARF",
         )
         .fix("use a kernel built with CONFIG_DEBUG_INFO_BTF, or install its DWARF"),

@@ -4,7 +4,7 @@ use std::future::{pending, poll_fn};
 use std::os::fd::OwnedFd;
 use std::task::Poll;
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use probe_host::error::{Doing, Error, Result};
 use probe_host::sys;
@@ -97,10 +97,8 @@ impl ProcessEnd {
 
 /// A process's start time, which differs if its pid is reused. `None` once it has ended.
 fn birth_of_living(pid: u32) -> Option<u64> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    let (state, threads, started) = (*fields.first()?, *fields.get(17)?, fields.get(19)?);
+    let fields = sys::tasks::stat_fields(pid)?;
+    let (state, threads, started) = (&**fields.first()?, &**fields.get(17)?, fields.get(19)?);
     // The main thread also shows as a zombie if it has exited while other threads still run.
     let has_ended = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
     started.parse().ok().filter(|_| !has_ended)

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use probe_host::sys::tracefs::Tracefs;
-use probe_host::sys::{is_withheld, rights};
+use probe_host::sys::{has_btf, is_withheld, rights};
 use rustix::thread::CapabilitySet;
 use serde::Serialize;
 
@@ -78,7 +78,7 @@ pub fn back_ends() -> Vec<Finding> {
     };
     let kprobes = probes("kprobe");
     let fentry = match bpf::availability() {
-        Availability::Yes if bpf::has_btf() => {
+        Availability::Yes if has_btf("vmlinux") => {
             "; in their place bprobe tries fentry and fexit, for vmlinux's entries and returns"
         }
         _ => "",

@@ -1,7 +1,7 @@
 //! The options that ask for tables in place of events.
 
 use clap::Args;
-use probe_common::aggregate::{Kind, linear_steps};
+use probe_common::aggregate::Kind;
 use probe_compiler::compile::TableRequest;
 use probe_compiler::lang::ast::{self, ExprKind, Unary};
 use probe_compiler::lang::parser::{parse_argument, split_list};
@@ -86,17 +86,11 @@ fn linear(text: &str) -> Result<TableRequest> {
             .and_then(|parsed| literal(&parsed.expr))
             .ok_or_else(|| wrong(&format!("`{text}` is no integer")))
     };
-    let (min, max, step) = (number(min)?, number(max)?, number(step)?);
-    if min >= max || step <= 0 {
-        return Err(wrong("MIN must be below MAX, and STEP above 0"));
-    }
-    if linear_steps(min, max, step.cast_unsigned()) > MAX_LINEAR_BUCKETS {
-        return Err(wrong(&format!("that is more than {MAX_LINEAR_BUCKETS} buckets")));
-    }
-    Ok(TableRequest {
-        kind: Kind::LinearHist { min, max, step: step.cast_unsigned() },
-        input: Some(input.into()),
-    })
+    let kind = Kind::linear(number(min)?, number(max)?, number(step)?, MAX_LINEAR_BUCKETS);
+    let rule = format!(
+        "MIN must be below MAX, STEP above 0, and the buckets at most {MAX_LINEAR_BUCKETS}"
+    );
+    Ok(TableRequest { kind: kind.ok_or_else(|| wrong(&rule))?, input: Some(input.into()) })
 }
 
 fn literal(expr: &ast::Expr) -> Option<i64> {

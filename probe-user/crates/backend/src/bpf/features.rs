@@ -1,9 +1,8 @@
 //! What this kernel's BPF can do, found by trying.
 
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
 use std::sync::OnceLock;
-use std::{fs, io};
 
 use aya::maps::{HashMap, MapData, MapType};
 use aya::programs::ProgramType::KProbe;
@@ -11,9 +10,7 @@ use aya::sys::{BpfHelper, is_helper_supported, is_map_supported};
 use probe_ebpf::trial::Trial;
 use probe_host::sys::bpf::{AttachType, Load, ProgramType};
 use probe_host::sys::bpf_link::{Link, Uprobe};
-use probe_host::sys::{is_withheld, rights};
-
-pub(super) const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+use probe_host::sys::{self, is_withheld, rights};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Availability {
@@ -48,8 +45,7 @@ pub fn features() -> Features {
 
 /// The number by which perf knows the kernel's `kprobe` or `uprobe` events.
 pub(crate) fn event_source(name: &str) -> Option<u32> {
-    let path = format!("/sys/bus/event_source/devices/{name}/type");
-    fs::read_to_string(path).ok()?.trim().parse().ok()
+    sys::setting(&format!("/sys/bus/event_source/devices/{name}/type"))
 }
 
 fn load(trial: Trial, attach_type: AttachType, sleepable: bool) -> io::Result<OwnedFd> {
@@ -88,14 +84,10 @@ fn try_bpf() -> Availability {
     }
 }
 
-pub fn has_btf() -> bool {
-    !is_withheld("btf") && Path::new(KERNEL_BTF).exists()
-}
-
 fn try_features() -> Features {
     availability();
     let has_helper = |helper| is_helper_supported(KProbe, helper).unwrap_or(false);
-    let btf = has_btf();
+    let btf = sys::has_btf("vmlinux");
     let code = probe_ebpf::Features {
         kprobes: !is_withheld("kprobes") && event_source("kprobe").is_some(),
         cookies: !is_withheld("cookies") && has_helper(BpfHelper::BPF_FUNC_get_attach_cookie),

@@ -23,8 +23,8 @@ use std::os::fd::AsFd;
 
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
+pub use features::features;
 pub(crate) use features::{Availability, availability, event_source};
-pub use features::{features, has_btf};
 pub use loader::warm_up;
 use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Trigger};
 use probe_ebpf::maps::{Control, MapId, Storage};

@@ -9,15 +9,15 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
-use std::{fs, io};
+use std::io;
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use probe_host::notice;
 use probe_host::sys::clock::now;
-use probe_host::sys::is_withheld;
 use probe_host::sys::perf_event::PerfEvent;
 use probe_host::sys::perf_record::{Record, RecordKind, TaskId};
 use probe_host::sys::watcher::Listener;
+use probe_host::sys::{is_withheld, tasks};
 
 use super::{Heirs, Root, counter, dummy, ignore_if_ended, opens};
 
@@ -216,8 +216,7 @@ impl Listener for Follower {
 }
 
 fn runs_on(pid: u32) -> bool {
-    let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-    let stat = String::from_utf8_lossy(&stat);
-    let flags = stat.rsplit_once(')').and_then(|(_, fields)| fields.split_whitespace().nth(6));
-    flags.and_then(|flags| flags.parse::<u32>().ok()).is_some_and(|flags| flags & PF_EXITING == 0)
+    tasks::stat_fields(pid)
+        .and_then(|fields| fields.get(6)?.parse::<u32>().ok())
+        .is_some_and(|flags| flags & PF_EXITING == 0)
 }

@@ -1,11 +1,9 @@
 //! Which parts of the definitions' syntax the running kernel has, by the README in its tracefs.
 
-use std::fs;
-
 use probe_common::plan::{Anchor, Side};
 use probe_host::error::{Error, Result};
-use probe_host::sys::is_withheld;
 use probe_host::sys::tracefs::Tracefs;
+use probe_host::sys::{self, is_withheld};
 
 use crate::anchors;
 
@@ -96,8 +94,7 @@ impl Features {
         self,
         mut largest_records: impl Iterator<Item = u32>,
     ) -> Result<()> {
-        let panics =
-            fs::read_to_string("/proc/sys/kernel/panic_on_warn").is_ok_and(|on| on.trim() != "0");
+        let panics = sys::setting::<u32>("/proc/sys/kernel/panic_on_warn") > Some(0);
         if panics && largest_records.any(|size| size > self.record_limit() - 128) {
             return Err(Error::system(
                 "tracefs can't read memory safely here: a very long string makes the kernel warn, \

@@ -8,6 +8,7 @@ use object::LittleEndian as LE;
 use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::NoteIterator;
 use probe_host::error::{Error, Result};
+use probe_host::sys::has_btf;
 
 use super::binary::{Binary, Role};
 use super::elf::Elf;
@@ -162,10 +163,6 @@ impl Kernel {
     fn installed_path(&self, name: &str) -> Option<&Path> {
         self.installed().iter().map(PathBuf::as_path).find(|path| module_name(path) == name)
     }
-}
-
-fn has_btf(name: &str) -> bool {
-    !probe_host::sys::is_withheld("btf") && Path::new("/sys/kernel/btf").join(name).exists()
 }
 
 fn modules_folder() -> PathBuf {

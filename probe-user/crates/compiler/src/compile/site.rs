@@ -65,13 +65,7 @@ impl SiteCompiler<'_> {
             let condition = lowerer.truth(Value::Object(operand.clone()))?;
             Ok((absence(&condition), condition))
         })?;
-        let body = vec![Stmt::when(condition.is_zero(), vec![Stmt::Return])];
-        Ok(vec![Stmt::Try {
-            what: text.clone(),
-            body,
-            status: None,
-            absent: vec![Stmt::Count(Counter::Undecided), Stmt::Return],
-        }])
+        Ok(vec![Stmt::filter(text.clone(), condition)])
     }
 
     /// Lowers an expression and hands it to `use_it`, which also says if it is sure to be absent.
@@ -300,8 +294,7 @@ fn shape_name(shape: &Shape) -> &'static str {
         | Shape::BoundedString { .. }
         | Shape::Rendered(_)
         | Shape::Label
-        | Shape::Caller
-        | Shape::IpAddress { .. } => "string",
+        | Shape::Caller => "string",
         Shape::Bytes { .. } => "bytes",
         Shape::List { .. } => "list",
         Shape::Struct(_) => "struct",

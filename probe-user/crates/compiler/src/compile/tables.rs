@@ -39,6 +39,14 @@ struct Column {
     is_duration: bool,
 }
 
+fn is_probe(key: &str) -> bool {
+    parse_argument(key, &|_| false).is_ok_and(|parsed| match parsed.expr.kind {
+        ExprKind::Name(name) => name == "probe",
+        ExprKind::Variable(name) => name == "$probe",
+        _ => false,
+    })
+}
+
 impl Tables {
     pub(super) fn new(
         request: &Request,
@@ -61,10 +69,7 @@ impl Tables {
         }
         let mut keys = request.keys.clone();
         let has_several = spots.iter().any(|spot| spot.probe != spots[0].probe);
-        if request.times_calls
-            && has_several
-            && !keys.iter().any(|key| key.trim_start_matches('$') == "probe")
-        {
+        if request.times_calls && has_several && !keys.iter().any(|key| is_probe(key)) {
             keys.insert(0, "$probe".into());
         }
         let in_user_space = request.unwind == Unwind::Dwarf

@@ -5,7 +5,7 @@
 
 use probe_binary::arch::Shift;
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, Context, Expr, HandlerBuilder, Stmt};
+use probe_common::plan::{BinaryOp, Context, Expr, HandlerBuilder, NodeMut, Stmt};
 
 struct Rewriter<'a> {
     shift: &'a Shift,
@@ -29,23 +29,10 @@ impl Rewriter<'_> {
     }
 
     fn stmt(&mut self, stmt: &mut Stmt) {
-        match stmt {
-            Stmt::If { condition, then, otherwise } => {
-                self.expr(condition);
-                self.block(then);
-                self.block(otherwise);
-            }
-            Stmt::Try { body, absent, .. } => {
-                self.block(body);
-                self.block(absent);
-            }
-            Stmt::Loop { count, body, .. } => {
-                self.expr(count);
-                self.block(body);
-            }
-            Stmt::ForEach { body, .. } => self.block(body),
-            _ => stmt.change_exprs(&mut |expr| self.expr(expr)),
-        }
+        stmt.change_parts(&mut |part| match part {
+            NodeMut::Stmt(inner) => self.stmt(inner),
+            NodeMut::Expr(expr) => self.expr(expr),
+        });
         if let Stmt::Read { to, address, .. } | Stmt::ReadString { to, address, .. } = stmt {
             self.avoid_stores(address, to.len);
         }

@@ -3,15 +3,16 @@
 mod error_codes;
 
 use probe_binary::debuginfo::location::Location;
-use probe_binary::types::{IntClass, Kind, MAX_TYPE_DEPTH, Member};
+use probe_binary::types::{IntClass, Kind, MAX_TYPE_DEPTH, Member, Type};
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, BufferId, Context, Expr, Space, Span, Stmt, Width};
-use probe_common::record::{Bits, Count, Field, Shape, Slot, Style, UNKNOWN};
+use probe_common::plan::{BinaryOp, BufferId, Expr, Space, Span, Stmt, Width};
+use probe_common::record::{Bits, Count, Field, Shape, Slot, Style};
 use probe_host::error::{Error, Result};
 use rustc_hash::FxHashSet;
 
 use super::copying::{copy_into, copy_some, guarded};
 use super::counted::Counted;
+use super::storing::write_symbol;
 use super::strings::{string_into, string_room};
 use super::{Form, Lowerer, Operand};
 
@@ -116,12 +117,8 @@ impl Capture<'_, '_> {
                 )
             }
             (Form::IpAddress, _) => {
-                let span = self.room(operand.stride()?)?;
-                placed(
-                    span,
-                    Shape::IpAddress { size: span.len as u8 },
-                    copy_into(&operand.location, span),
-                )
+                let stored = self.lowerer.stored_ip_address(operand, None);
+                self.write(&self.lowerer.operand(stored)?)
             }
             (Form::Shown(shape), _) => {
                 let span = self.room(operand.stride()?)?;
@@ -139,7 +136,9 @@ impl Capture<'_, '_> {
             _ if operand.is_string() => {
                 let span = self.room(string_room(operand, limits.max_string)?.into())?;
                 let mut body = string_into(operand, span, None)?;
-                body.extend(self.is_key.then(|| self.lowerer.clear_tail(operand, span)).flatten());
+                if self.is_key {
+                    body.extend(self.lowerer.clear_tail(operand, span));
+                }
                 placed(span, Shape::String { size: span.len, max: limits.max_string }, body)
             }
             (_, Kind::Pointer(target)) if matches!(target.kind(), Kind::Function(_)) => {
@@ -202,17 +201,8 @@ impl Capture<'_, '_> {
     }
 
     fn code_address(&mut self, operand: &Operand, shape: Shape) -> Result<Captured> {
-        let span = self.room(12)?;
-        let unknown = vec![span.poke(8, Width::W32, Expr::Const(UNKNOWN.into()))];
-        let mut body = vec![span.poke(0, Width::W64, operand.location.bits(0, 64))];
-        // Kernel addresses mean the same in every process, and must not split a table's rows.
-        body.extend(match operand.space {
-            Space::User => vec![Stmt::or_else(
-                vec![span.poke(8, Width::W32, Expr::Context(Context::Pid))],
-                unknown,
-            )],
-            _ => unknown,
-        });
+        let span = self.room(16)?;
+        let body = write_symbol(operand.location.bits(0, 64), operand.space == Space::User, span);
         Ok(Captured { slot: Slot { offset: span.offset, status: None, shape }, body })
     }
 
@@ -294,27 +284,16 @@ impl Capture<'_, '_> {
         if object.ty.has_too_many_members() {
             return Err(too_large());
         }
-        let (size, mut members) = (object.stride()?, object.ty.named_members());
-        // A derived class's member comes later than its base's, and hides it.
-        let mut names = FxHashSet::default();
-        members.reverse();
-        members.retain(|member| names.insert(member.name.clone()));
+        let (size, (members, in_virtual_bases)) = (object.stride()?, shown_members(&object.ty));
         let (mut fields, mut body) = (Vec::new(), Vec::new());
-        for member in members.into_iter().rev() {
-            // A reference is shown as an address, since objects may refer to each other in a circle.
-            let member = Member { ty: member.ty.without_reference(), ..member };
+        for member in members {
             let copy = copy.filter(|_| is_inside(&member, size));
             let start = copy.map(|start| start + member.bit_offset);
             let part = self.part(&object.field_in_its_space(&member), start, member.bits)?;
             fields.push(Field { name: member.name.unwrap_or_default(), slot: part.slot });
             body.extend(part.body);
         }
-        for member in object.ty.virtual_members() {
-            if names.insert(member.name.clone()) {
-                let slot = absent(Status::Unsupported).slot;
-                fields.push(Field { name: member.name.unwrap_or_default(), slot });
-            }
-        }
+        fields.extend(in_virtual_bases);
         Ok(Captured { slot: Slot { offset: 0, status: None, shape: Shape::Struct(fields) }, body })
     }
 
@@ -373,6 +352,21 @@ impl Capture<'_, '_> {
         self.depth -= 1;
         captured
     }
+}
+
+/// The members that a struct is shown with, and absent fields for those of its virtual bases.
+pub(super) fn shown_members(ty: &Type) -> (Vec<Member>, Vec<Field>) {
+    // A derived class's member comes later than its base's, and hides it.
+    let mut names = FxHashSet::default();
+    let mut is_new = |member: &Member| names.insert(member.name.clone());
+    let own = Vec::from_iter(ty.named_members().into_iter().rev().filter(&mut is_new));
+    // A reference is shown as an address, since objects may refer to each other in a circle.
+    let own = own.into_iter().rev().map(|it| Member { ty: it.ty.without_reference(), ..it });
+    let unreachable = ty.virtual_members().into_iter().filter(is_new).map(|member| Field {
+        name: member.name.unwrap_or_default(),
+        slot: absent(Status::Unsupported).slot,
+    });
+    (own.collect(), unreachable.collect())
 }
 
 /// Whether a copy of the record, which has `size` bytes, holds all of the member.

@@ -95,9 +95,12 @@ impl Lowerer<'_> {
         otherwise: Value,
     ) -> Result<Value> {
         let common_enum = match (&then, &otherwise) {
-            (Value::Object(a), Value::Object(b)) if a.ty.to_string() == b.ty.to_string() => {
-                matches!(a.ty.kind(), Kind::Enum { .. }).then(|| a.ty.clone())
-            }
+            (Value::Object(a), Value::Object(b)) => match (a.ty.kind(), b.ty.kind()) {
+                (Kind::Enum { values, .. }, Kind::Enum { values: same, .. }) if values == same => {
+                    Some(a.ty.clone())
+                }
+                _ => None,
+            },
             _ => None,
         };
         let (a, b) = (self.number(then)?, self.number(otherwise)?);

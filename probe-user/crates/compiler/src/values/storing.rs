@@ -94,6 +94,7 @@ pub(crate) fn site_text_room(text: &str) -> u32 {
     (text.len() as u32 + 1).next_multiple_of(64)
 }
 
+/// A kernel address gets no pid: it means the same in every process, and must not split a table's rows.
 pub(crate) fn write_symbol(address: Expr, is_user: bool, to: Span) -> Vec<Stmt> {
     let pid = is_user.then_some(Context::Pid);
     vec![to.poke(0, Width::W64, address), to.poke_id(8, Width::W64, pid)]

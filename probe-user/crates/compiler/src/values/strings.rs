@@ -81,17 +81,14 @@ pub(super) fn bytes_are(bytes: &[u8], read: impl Fn(u32, Width) -> Expr) -> Expr
 
 impl Lowerer<'_> {
     /// Clears what `string_into` has copied from beyond the NUL, if it may have.
-    pub(super) fn clear_tail(&mut self, text: &Operand, copy: Span) -> Option<Stmt> {
-        match characters(text).ok()?.0 {
-            Location::Memory(..) | Location::Constant(_) | Location::Absent(_) => return None,
-            Location::Buffer(_, fill) if matches!(fill[..], [Stmt::Comm(_)]) => return None,
-            _ => {}
+    pub(super) fn clear_tail(&mut self, text: &Operand, copy: Span) -> Vec<Stmt> {
+        match characters(text).map(|(location, ..)| location) {
+            Err(_) | Ok(Location::Memory(..) | Location::Constant(_) | Location::Absent(_)) => {
+                vec![]
+            }
+            Ok(Location::Buffer(_, fill)) if matches!(fill[..], [Stmt::Comm(_)]) => vec![],
+            _ => self.zeros_after_end(copy).into(),
         }
-        let (counter, limit) = (self.builder.local(), copy.len - 1);
-        let byte = |offset| copy.indexed(offset, Expr::Local(counter));
-        let clear_next = vec![Stmt::Poke(byte(1), Width::W8, Expr::Const(0))];
-        let body = vec![Stmt::when(Expr::Peek(byte(0), Width::W8).is_zero(), clear_next)];
-        Some(Stmt::Loop { counter, count: Expr::Const(limit.into()), limit, body })
     }
 
     /// The string's present content, as an array.

@@ -8,6 +8,8 @@ use probe_common::plan::{Side, Space};
 use probe_common::record::{Bits, Count, Field, Names, Shape, Slot, Style};
 use probe_common::script::Rendering;
 
+use super::capture::shown_members;
+
 #[derive(Clone)]
 pub(crate) enum Ty {
     /// Takes 8 bytes wherever it is kept.
@@ -263,7 +265,8 @@ fn object_slot(ty: &Type, bit: u64, field_bits: Option<u8>, depth: u8, parts: &m
                 ),
                 name: member.name.unwrap_or_default(),
             };
-            Shape::Struct(ty.named_members().into_iter().map(field).collect())
+            let (members, in_virtual_bases) = shown_members(ty);
+            Shape::Struct(members.into_iter().map(field).chain(in_virtual_bases).collect())
         }
         _ => Shape::Absent(Status::Unsupported),
     };

@@ -39,5 +39,5 @@ fn lift(resource: Resource, wanted: Option<u64>) {
 
 /// The most frames of a call stack that the kernel follows, for BPF and for perf.
 pub fn max_stack() -> Option<u32> {
-    std::fs::read_to_string("/proc/sys/kernel/perf_event_max_stack").ok()?.trim().parse().ok()
+    super::setting("/proc/sys/kernel/perf_event_max_stack")
 }

@@ -35,6 +35,16 @@ pub fn is_withheld(feature: &str) -> bool {
         .is_ok_and(|list| list.split(',').any(|name| name.trim() == feature))
 }
 
+/// A file of /proc or /sys that holds one value.
+pub fn setting<T: std::str::FromStr>(path: &str) -> Option<T> {
+    std::fs::read_to_string(path).ok()?.trim().parse().ok()
+}
+
+/// Whether the running kernel has BTF for `vmlinux`, or for a module of this name.
+pub fn has_btf(name: &str) -> bool {
+    !is_withheld("btf") && std::path::Path::new("/sys/kernel/btf").join(name).exists()
+}
+
 /// Whether our pids are the ones that the kernel itself goes by.
 pub fn in_first_pid_namespace() -> bool {
     use std::os::unix::fs::MetadataExt;

@@ -1,17 +1,12 @@
 //! What this process may do: its capabilities, and what the kernel forbids even to root.
 
-use std::fs;
-
 use rustix::thread::CapabilitySet;
+
+use super::setting;
 
 pub const LEAVE_LOCKDOWN: &str = "boot with `lockdown=integrity`, or turn Secure Boot off";
 pub const ALLOW_PERF_EVENTS: &str =
     "run `sysctl kernel.perf_event_paranoid=2`, or run bprobe as root";
-
-/// A file of /proc or /sys that holds one value.
-pub fn setting(path: &str) -> Option<String> {
-    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
-}
 
 pub fn has(wanted: CapabilitySet) -> bool {
     rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(wanted))
@@ -19,12 +14,12 @@ pub fn has(wanted: CapabilitySet) -> bool {
 
 /// Debian and Ubuntu add levels at which CAP_PERFMON is not enough.
 pub fn keeps_perf_events_for_admins() -> bool {
-    setting("/proc/sys/kernel/perf_event_paranoid").and_then(|it| it.parse().ok()) > Some(2)
+    setting("/proc/sys/kernel/perf_event_paranoid") > Some(2)
 }
 
 /// The kernel lists the modes, with its own in brackets. Without securityfs there is no list.
 pub fn lockdown_mode() -> Option<String> {
-    let modes = setting("/sys/kernel/security/lockdown")?;
+    let modes: String = setting("/sys/kernel/security/lockdown")?;
     Some(modes.split_once('[')?.1.split_once(']')?.0.to_owned())
 }
 
@@ -35,7 +30,7 @@ pub fn why_denied() -> String {
         needed.into_iter().filter(|(it, _)| !has(*it)).map(|(_, name)| name).collect();
     let is_admin = has(CapabilitySet::SYS_ADMIN);
     let is_in_user_namespace =
-        setting("/proc/self/uid_map").is_some_and(|map| !map.ends_with("4294967295"));
+        setting::<String>("/proc/self/uid_map").is_some_and(|map| !map.ends_with("4294967295"));
     match lockdown_mode().as_deref() {
         _ if is_in_user_namespace => {
             "root in a user namespace has no right to trace; run bprobe on the host".into()

@@ -19,6 +19,13 @@ pub fn threads(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
 }
 
+/// The fields of `/proc/PID/stat` after the task's name, which may hold any byte. The state is first.
+pub fn stat_fields(id: u32) -> Option<Vec<String>> {
+    let stat = std::fs::read(format!("/proc/{id}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    Some(stat.rsplit_once(')')?.1.split_whitespace().map(String::from).collect())
+}
+
 fn numbered_entries(folder: &str) -> Vec<u32> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()

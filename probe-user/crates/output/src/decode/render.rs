@@ -12,6 +12,7 @@ use probe_common::script::Rendering;
 use probe_host::sys::{cgroups, signal, users};
 
 use super::numbers::u64_at;
+use super::shapes::some_bytes;
 use crate::value::Value;
 
 pub struct Renderer {
@@ -47,11 +48,7 @@ impl Renderer {
             Rendering::MacAddress => {
                 word(own.first_chunk::<6>()?.map(|byte| format!("{byte:02X}")).join(":"))
             }
-            Rendering::Buffer { size } => {
-                let (length, size) = (number?, u64::from(*size));
-                let kept = rest.get(..length.min(size) as usize)?;
-                Value::Bytes(kept.into()).truncated_if(length > size)
-            }
+            Rendering::Buffer { size } => some_bytes(rest, number? as usize, *size)?,
             Rendering::Verbatim { text } => Value::Verbatim(text.into()),
             Rendering::Time { format } => match self.time(format, number?) {
                 Some(time) => Value::Verbatim(time.into()),

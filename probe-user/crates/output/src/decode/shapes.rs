@@ -1,7 +1,6 @@
 //! Decoding one value by its shape.
 
 use std::borrow::Cow;
-use std::net::IpAddr;
 
 use probe_common::Status;
 use probe_common::record::{Bits, Names, Shape, Slot, Style, until_nul};
@@ -94,18 +93,7 @@ impl<'a> Decoder<'a> {
                 string(own.get(..length.min(*size) as usize)?, *max)
             }
             Shape::Label => Value::Word(self.plan.labels.get(u32_at(own, 0)? as usize)?.into()),
-            Shape::IpAddress { size } => {
-                let address = match size {
-                    4 => IpAddr::from(*own.first_chunk::<4>()?),
-                    _ => IpAddr::from(*own.first_chunk::<16>()?),
-                };
-                Value::Word(address.to_string().into())
-            }
-            Shape::Bytes { max, count } => {
-                let count = count_of(*count, bytes)?;
-                let kept = own.get(..count.min(*max as usize))?;
-                Value::Bytes(kept.into()).truncated_if(kept.len() < count)
-            }
+            Shape::Bytes { max, count } => some_bytes(own, count_of(*count, bytes)?, *max)?,
             Shape::List { items, count } => {
                 let count = count_of(*count, bytes)?;
                 let kept = items.iter().take(count).map(|item| self.value(item, bytes, time));
@@ -148,6 +136,12 @@ fn string(room: &[u8], max: u32) -> Value<'_> {
     let text = until_nul(room);
     let kept = text.get(..max as usize).unwrap_or(text);
     Value::string(kept).truncated_if(kept.len() < text.len())
+}
+
+/// The source had `count` bytes, of which the room holds the first `max`.
+pub(super) fn some_bytes(room: &[u8], count: usize, max: u32) -> Option<Value<'_>> {
+    let kept = room.get(..count.min(max as usize))?;
+    Some(Value::Bytes(kept.into()).truncated_if(kept.len() < count))
 }
 
 fn name_of(number: i128, names: &Names) -> Option<Cow<'_, str>> {

@@ -14,6 +14,8 @@ use crate::hostile_text::{is_inert, nasty_text};
 use crate::json::JsonLines;
 use crate::{Event, Printer, Screen};
 
+const INET: Shape = Shape::Rendered(probe_common::script::Rendering::Inet);
+
 const BODY: u32 = 48;
 
 /// The event as text and as JSON.
@@ -74,7 +76,7 @@ fn floats_and_addresses() {
     check(Shape::Symbol, &words(&[0x300, 41]), "f3", json!("f3"));
     check(Shape::Symbol, &words(&[0x5000, 41]), "0x5000", json!("0x5000"));
     check(Shape::Symbol, &words(&[0, 41]), "0x0", json!("0x0"));
-    check(Shape::IpAddress { size: 4 }, &[127, 0, 0, 1], "127.0.0.1", json!("127.0.0.1"));
+    check(INET, &words(&[4, 0x0100_007f, 0]), "127.0.0.1", json!("127.0.0.1"));
     check(Shape::Label, &[0; 4], "label", json!("label"));
 }
 
@@ -161,7 +163,7 @@ fn any_slot() -> impl Strategy<Value = Slot> {
         (0..40u32, 0..40u32).prop_map(|(size, max)| Shape::String { size, max }),
         (0..40u32, count()).prop_map(|(max, count)| Shape::Bytes { max, count }),
         (0..40u32).prop_map(|size| Shape::Stack { form: StackForm::UserState, size }),
-        prop::sample::select(vec![Shape::Caller, Shape::Label, Shape::IpAddress { size: 16 }]),
+        prop::sample::select(vec![Shape::Caller, Shape::Label, INET]),
     ];
     fn placed(shape: impl Strategy<Value = Shape>) -> impl Strategy<Value = Slot> {
         (40..99u32, prop::option::weighted(0.2, 0..120u32), shape)

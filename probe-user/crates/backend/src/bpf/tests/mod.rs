@@ -15,7 +15,7 @@ use probe_common::plan::{
 };
 use probe_testing::random_plans::send;
 
-use super::features::{Features, KERNEL_BTF};
+use super::features::Features;
 use super::{Bpf, features};
 use crate::choice::Chosen;
 use crate::{Backend, Batch, Scope, Setup};
@@ -42,7 +42,7 @@ fn feature_sets() -> [Features; 2] {
 }
 
 fn kernel_btf() -> Option<&'static Btf> {
-    Btf::parse(std::fs::read(KERNEL_BTF).ok()?.leak(), None).ok()
+    Btf::parse(std::fs::read("/sys/kernel/btf/vmlinux").ok()?.leak(), None).ok()
 }
 
 fn kernel_member(record: &str, path: &str) -> Option<u32> {

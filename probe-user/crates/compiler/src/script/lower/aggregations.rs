@@ -1,6 +1,6 @@
 //! `@map = count()` and the other functions that aggregate.
 
-use probe_common::aggregate::{FINE_BITS, Figure, Kind, linear_steps};
+use probe_common::aggregate::{FINE_BITS, Figure, Kind};
 use probe_common::plan::{Expr, Stmt};
 use probe_host::error::{Error, Result};
 
@@ -95,15 +95,12 @@ impl Handler<'_> {
             ("lhist", [input, min, max, step]) => {
                 let (min, max, step) =
                     (self.constant(min)?, self.constant(max)?, self.constant(step)?);
-                if min >= max
-                    || step <= 0
-                    || linear_steps(min, max, step.cast_unsigned()) > MAX_LINEAR_BUCKETS
-                {
-                    return Err(Error::request(format!(
+                let kind = Kind::linear(min, max, step, MAX_LINEAR_BUCKETS).ok_or_else(|| {
+                    Error::request(format!(
                         "lhist() needs a minimum below its maximum, and at most {MAX_LINEAR_BUCKETS} steps between them"
-                    )));
-                }
-                (Kind::LinearHist { min, max, step: step.cast_unsigned() }, Some(input))
+                    ))
+                })?;
+                (kind, Some(input))
             }
             ("count", _) => return Err(Error::request("count() takes no argument")),
             ("lhist", _) => return Err(Error::request("write lhist(VALUE, MIN, MAX, STEP)")),

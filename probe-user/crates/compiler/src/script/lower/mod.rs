@@ -199,16 +199,8 @@ impl Handler<'_> {
         let mut body = Vec::new();
         if let Some(predicate) = &probe.predicate {
             let condition = self.condition(predicate);
-            let test = self
-                .recover(condition, &predicate.mark)?
-                .map(|condition| Stmt::when(condition.is_zero(), vec![Stmt::Return]));
-            let absent = vec![Stmt::Count(Counter::Undecided), Stmt::Return];
-            body.push(Stmt::Try {
-                what: predicate.mark.label(),
-                body: test.into_iter().collect(),
-                status: None,
-                absent,
-            });
+            let condition = self.recover(condition, &predicate.mark)?;
+            body.extend(condition.map(|condition| Stmt::filter(predicate.mark.label(), condition)));
         }
         body.push(Stmt::Count(Counter::Hits));
         body.extend(self.block(&probe.body)?);

@@ -134,7 +134,7 @@ impl Lowerer<'_> {
     }
 
     /// Equal strings must be equal bytes, so that they make the same key.
-    fn zeros_after_end(&mut self, text: Span) -> [Stmt; 2] {
+    pub(in crate::values) fn zeros_after_end(&mut self, text: Span) -> [Stmt; 2] {
         let (at, has_ended) = (self.builder.local(), self.builder.local());
         let place = text.indexed(0, Expr::Local(at));
         let step = Stmt::If {
