@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use super::{Evaluator, Machine};
 use crate::Status;
-use crate::plan::{BufferId, Counter, Expr, LocalId, Place, Span, Stmt, TableId, Update, Width};
+use crate::plan::{
+    BufferId, BufferRange, Counter, Expr, LocalId, Place, Stmt, TableId, Update, Width,
+};
 
 /// Why the statements that follow don't run.
 pub(super) enum Leave {
@@ -220,7 +222,7 @@ impl Hit<'_, '_> {
         Ok(())
     }
 
-    fn copy(&mut self, to: Span, from: Span) {
+    fn copy(&mut self, to: BufferRange, from: BufferRange) {
         let buffers = &mut self.state.buffers;
         match buffers.get_disjoint_mut([to.buffer.index(), from.buffer.index()]) {
             Ok([target, source]) => target[range(to)].copy_from_slice(&source[range(from)]),
@@ -238,7 +240,7 @@ impl Hit<'_, '_> {
         }
     }
 
-    fn span(&mut self, span: Span) -> &mut [u8] {
+    fn span(&mut self, span: BufferRange) -> &mut [u8] {
         &mut self.state.buffers[span.buffer.index()][range(span)]
     }
 
@@ -250,7 +252,7 @@ impl Hit<'_, '_> {
     }
 }
 
-fn range(span: Span) -> Range<usize> {
+fn range(span: BufferRange) -> Range<usize> {
     span.offset as usize..span.offset as usize + span.len as usize
 }
 

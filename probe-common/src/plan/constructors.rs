@@ -1,8 +1,8 @@
 //! Making handlers. The constructors fold what is already known, so that plans stay small.
 
 use super::{
-    BinaryOp, BufferId, Context, Counter, Expr, Handler, LocalId, Node, Place, Space, Span, Stmt,
-    UnaryOp, Width,
+    BinaryOp, BufferId, BufferRange, Context, Counter, Expr, Handler, LocalId, Node, Place, Space,
+    Stmt, UnaryOp, Width,
 };
 use crate::Status;
 use crate::record::UNKNOWN;
@@ -22,18 +22,18 @@ impl HandlerBuilder {
     }
 
     /// A new buffer, as a span of the size asked for.
-    pub fn buffer(&mut self, size: u32) -> Span {
+    pub fn buffer(&mut self, size: u32) -> BufferRange {
         let buffer = BufferId::new(self.buffers.len());
         self.buffers.push(0);
         self.extend(buffer, size, 1)
     }
 
     /// Makes room at a buffer's end.
-    pub fn extend(&mut self, buffer: BufferId, len: u32, align: u32) -> Span {
+    pub fn extend(&mut self, buffer: BufferId, len: u32, align: u32) -> BufferRange {
         let size = &mut self.buffers[buffer.index()];
         let offset = size.checked_next_multiple_of(align).unwrap_or(u32::MAX);
         *size = offset.saturating_add(len);
-        Span { buffer, offset, len }
+        BufferRange { buffer, offset, len }
     }
 
     pub fn size(&self, buffer: BufferId) -> u32 {
@@ -70,7 +70,7 @@ impl HandlerBuilder {
     }
 }
 
-impl Span {
+impl BufferRange {
     pub fn part(self, offset: u32, len: u32) -> Self {
         Self { buffer: self.buffer, offset: self.offset + offset, len }
     }

@@ -3,7 +3,8 @@
 use std::fmt::{self, Display, Formatter, Write};
 
 use super::{
-    BinaryOp, BufferId, Expr, Fold, Handler, LocalId, Place, Space, Span, Stmt, TableId, UnaryOp,
+    BinaryOp, BufferId, BufferRange, Expr, Fold, Handler, LocalId, Place, Space, Stmt, TableId,
+    UnaryOp,
 };
 
 impl Display for LocalId {
@@ -24,7 +25,7 @@ impl Display for TableId {
     }
 }
 
-impl Display for Span {
+impl Display for BufferRange {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}[{}..{}]", self.buffer, self.offset, self.offset.saturating_add(self.len))
     }

@@ -15,7 +15,7 @@ pub use constructors::HandlerBuilder;
 pub use expr::{BinaryOp, Context, Expr, Place, Space, UnaryOp, Width};
 pub use rewrite::NodeMut;
 pub use site::{Anchor, Code, KernelCode, Scoping, Site, Trigger, UserCode};
-pub use stmt::{Counter, Handler, Side, Span, Stmt, Tally, Update};
+pub use stmt::{BufferRange, Counter, Handler, Side, Stmt, Tally, Update};
 pub use table::{Fold, Reset, Snapshot, Table};
 pub use walk::Node;
 

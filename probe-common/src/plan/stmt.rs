@@ -14,7 +14,7 @@ pub struct Handler {
 
 /// A range of bytes that lies within a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Span {
+pub struct BufferRange {
     pub buffer: BufferId,
     pub offset: u32,
     pub len: u32,
@@ -31,15 +31,15 @@ pub enum Stmt {
     /// Zeroes a whole buffer.
     Clear(BufferId),
     /// Writes these bytes, and zeros in the rest of the span.
-    Fill(Span, Vec<u8>),
+    Fill(BufferRange, Vec<u8>),
     /// The spans have one length, and don't overlap.
     Copy {
-        to: Span,
-        from: Span,
+        to: BufferRange,
+        from: BufferRange,
     },
     /// Fills the span from memory; with a length, only so much of it (at most all).
     Read {
-        to: Span,
+        to: BufferRange,
         space: Space,
         address: Expr,
         length: Option<Expr>,
@@ -47,17 +47,17 @@ pub enum Stmt {
     /// Copies a string and ends it with a NUL, cutting it to fit. The bytes after the NUL keep
     /// their values. `length` gets the number of bytes before it. The span has at least two bytes.
     ReadString {
-        to: Span,
+        to: BufferRange,
         space: Space,
         address: Expr,
         length: Option<LocalId>,
     },
     /// Writes the task's name: 16 bytes, padded with NULs.
-    Comm(Span),
+    Comm(BufferRange),
     /// Writes the return addresses that the kernel finds, innermost first and starting with the
     /// site's own address, as many as fit, and zeros after them. `length` gets their size in bytes.
     Stack {
-        to: Span,
+        to: BufferRange,
         side: Side,
         length: LocalId,
     },
@@ -65,7 +65,7 @@ pub enum Stmt {
     /// lays them out, then the stack from its pointer up, as far as it is readable and fits.
     /// `length` gets the size of both. `null` for a kernel thread.
     UserState {
-        to: Span,
+        to: BufferRange,
         length: LocalId,
     },
 

@@ -14,7 +14,9 @@ use std::ops::Range;
 
 use probe_common::Status;
 use probe_common::arch::{Arch, PAGE_SIZE};
-use probe_common::plan::{BinaryOp, BufferId, Expr, Handler, Node, Space, Span, Stmt, Width};
+use probe_common::plan::{
+    BinaryOp, BufferId, BufferRange, Expr, Handler, Node, Space, Stmt, Width,
+};
 
 use super::new_local;
 
@@ -32,7 +34,7 @@ type Loads = Vec<(Base, Vec<Range<i128>>)>;
 struct Window {
     offsets: Range<i128>,
     /// The tag, which is 0 while there is no copy, then the copy.
-    buffer: Span,
+    buffer: BufferRange,
 }
 
 /// Changes the statements from `first` on.
@@ -44,7 +46,8 @@ pub(super) fn read_through(handler: &mut Handler, first: usize, arch: Arch) {
         let is_stack = base.1 == Expr::Register(arch.stack_pointer());
         for offsets in shared_ranges(offsets, is_stack) {
             let len = TAG_SIZE + (offsets.end - offsets.start) as u32;
-            let buffer = Span { buffer: BufferId::new(handler.buffers.len()), offset: 0, len };
+            let buffer =
+                BufferRange { buffer: BufferId::new(handler.buffers.len()), offset: 0, len };
             handler.buffers.push(len.next_multiple_of(8));
             start.push(buffer.poke(0, Width::W64, Expr::Const(0)));
             windows.entry(base.clone()).or_default().push(Window { offsets, buffer });

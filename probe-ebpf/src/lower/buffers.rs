@@ -1,7 +1,7 @@
 //! Reading and writing a handler's own buffers.
 
 use probe_common::Status;
-use probe_common::plan::{Expr, Place, Span, Width};
+use probe_common::plan::{BufferRange, Expr, Place, Width};
 
 use super::Lowering;
 use crate::asm::Reg::{R0, R1, R2, R3};
@@ -13,7 +13,7 @@ use crate::maps::Control;
 const INLINE_BYTES: u32 = 512;
 
 impl Lowering<'_> {
-    pub(super) fn span(&self, span: Span) -> Memory {
+    pub(super) fn span(&self, span: BufferRange) -> Memory {
         self.frame.buffer(span.buffer).plus(span.offset)
     }
 
@@ -58,7 +58,7 @@ impl Lowering<'_> {
         self.store(width, memory, value);
     }
 
-    pub(super) fn fill(&mut self, to: Span, bytes: &[u8]) {
+    pub(super) fn fill(&mut self, to: BufferRange, bytes: &[u8]) {
         let memory = self.span(to);
         // Whole words, where there is room for them.
         let mut bytes = bytes.to_vec();

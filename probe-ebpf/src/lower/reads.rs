@@ -2,7 +2,7 @@
 
 use probe_common::Status;
 use probe_common::arch::PAGE_SIZE;
-use probe_common::plan::{Expr, LocalId, Space, Span, Width};
+use probe_common::plan::{BufferRange, Expr, LocalId, Space, Width};
 
 use super::Lowering;
 use super::paging::Mapping;
@@ -48,7 +48,13 @@ impl Lowering<'_> {
         self.asm.load(width, to, Fixed::WORD);
     }
 
-    pub(super) fn read(&mut self, to: Span, space: Space, address: &Expr, length: Option<&Expr>) {
+    pub(super) fn read(
+        &mut self,
+        to: BufferRange,
+        space: Space,
+        address: &Expr,
+        length: Option<&Expr>,
+    ) {
         if let Some(length) = length {
             let length = self.pair(R0, address, length);
             self.asm.mov(R2, length);
@@ -142,7 +148,7 @@ impl Lowering<'_> {
 
     pub(super) fn read_string(
         &mut self,
-        to: Span,
+        to: BufferRange,
         space: Space,
         address: &Expr,
         length: Option<LocalId>,

@@ -3,7 +3,7 @@
 use probe_common::Status;
 use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::Width::W64;
-use probe_common::plan::{LocalId, Side, Span};
+use probe_common::plan::{BufferRange, LocalId, Side};
 use probe_common::record::UserState;
 
 use super::Lowering;
@@ -18,7 +18,7 @@ const USER_STACK: i32 = 1 << 8;
 const MOST_OWN_FRAMES: u32 = 3;
 
 impl Lowering<'_> {
-    pub(super) fn stack(&mut self, to: Span, side: Side, length: LocalId) {
+    pub(super) fn stack(&mut self, to: BufferRange, side: Side, length: LocalId) {
         let (frames, size) = (self.span(to), to.len & !7);
         let (found, end) = (self.asm.label(), self.asm.label());
         self.zero(frames.plus(size), to.len - size);
@@ -72,7 +72,7 @@ impl Lowering<'_> {
         self.asm.bind(counted);
     }
 
-    pub(super) fn user_state(&mut self, to: Span, length: LocalId) {
+    pub(super) fn user_state(&mut self, to: BufferRange, length: LocalId) {
         let Some(room) = to.len.checked_sub(UserState::SIZE) else {
             return self.fail(Status::Undefined);
         };

@@ -10,7 +10,7 @@ use probe_common::plan::{AnchorId, Context, Plan, Side, Snapshot, Space, TableId
 use probe_common::record::{Header, Purpose};
 use probe_compiler::compile::{CompileOptions, compile};
 use probe_compiler::places::{TargetOptions, Targets};
-use probe_host::notice::Listener;
+use probe_host::notice::NoticeSink;
 use probe_output::{Decoder, Renderer};
 use probe_testing::random_plans::{dirtied, noise, random_plan};
 use probe_testing::records::FakeSymbolizer;
@@ -130,7 +130,7 @@ fn requests_give_the_same_records_and_keys() {
     assert!(built.unwrap().success());
     let options =
         TargetOptions { binary: Some(program.display().to_string()), ..TargetOptions::default() };
-    let targets = Targets::new(options, &[], Listener(drop)).unwrap();
+    let targets = Targets::new(options, &[], NoticeSink(drop)).unwrap();
     for value in VALUES.split_whitespace() {
         let saved = format!("@entry({value})");
         let mut requests = vec![

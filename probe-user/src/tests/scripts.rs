@@ -7,7 +7,7 @@ use probe_compiler::places::{TargetOptions, Targets};
 use probe_compiler::script::lower::{self, Options};
 use probe_compiler::script::syntax::{self, Parameters};
 use probe_host::error::{Error, Result};
-use probe_host::notice::Listener;
+use probe_host::notice::NoticeSink;
 use probe_testing::{any_damage, damaged_text, seeded};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -100,7 +100,7 @@ pub(super) fn plan_of(text: String) -> Result<Plan> {
         has_intervals: false,
         keep_going: false,
     };
-    Ok(lower::compile(&script, &Targets::new(target, &[], Listener(drop))?, options)?.plan)
+    Ok(lower::compile(&script, &Targets::new(target, &[], NoticeSink(drop))?, options)?.plan)
 }
 
 fn check(text: String) -> Result<(), TestCaseError> {

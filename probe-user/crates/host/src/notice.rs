@@ -23,9 +23,9 @@ pub enum Notice {
 
 /// Takes each notice as it comes up, so that one of a slow step is seen before the step ends.
 #[derive(Clone, Copy)]
-pub struct Listener(pub fn(Notice));
+pub struct NoticeSink(pub fn(Notice));
 
-impl Listener {
+impl NoticeSink {
     pub fn note(self, message: impl Into<String>) {
         self.0(Notice::Note(message.into()));
     }
@@ -40,7 +40,7 @@ impl Listener {
 }
 
 /// It drops repeats, since a request may be compiled twice.
-pub const TO_STDERR: Listener = Listener(|notice| match notice {
+pub const TO_STDERR: NoticeSink = NoticeSink(|notice| match notice {
     Notice::Note(message) if is_new(&message) => note(message),
     Notice::Note(_) => {}
     Notice::Warning(message) => warn_once(message),

@@ -4,8 +4,9 @@ use std::hash::{BuildHasher, Hash};
 
 use probe_common::Status;
 use probe_common::plan::{
-    BinaryOp, BufferId, Counter, Expr, Fold, Handler, HandlerBuilder, HandlerId, LocalId, Place,
-    Plan, Scoping, Site, Space, Span, Stmt, Table, TableId, Tally, Trigger, UnaryOp, Update, Width,
+    BinaryOp, BufferId, BufferRange, Counter, Expr, Fold, Handler, HandlerBuilder, HandlerId,
+    LocalId, Place, Plan, Scoping, Site, Space, Stmt, Table, TableId, Tally, Trigger, UnaryOp,
+    Update, Width,
 };
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -47,7 +48,7 @@ struct Generator {
     variables: Vec<LocalId>,
     /// The variables, and the other locals that are set at this place.
     readable: Vec<LocalId>,
-    buffers: Vec<Span>,
+    buffers: Vec<BufferRange>,
     loops: u32,
 }
 
@@ -130,7 +131,7 @@ impl Generator {
         self.expr(depth).with_const(BinaryOp::And, mask)
     }
 
-    fn span(&mut self, longest: u32) -> Span {
+    fn span(&mut self, longest: u32) -> BufferRange {
         let buffer = self.pick(&self.buffers.clone());
         let len = 1 + self.below(buffer.len.min(longest));
         buffer.part(self.below(buffer.len - len + 1), len)
@@ -362,7 +363,7 @@ pub fn dirtied(plan: &Plan, seed: u64) -> Plan {
         let locals =
             (0..handler.locals).map(|id| Stmt::Set(LocalId(id), Expr::Const(noise((seed, id)))));
         let buffers = (0..).zip(&handler.buffers).map(|(id, size)| {
-            let span = Span { buffer: BufferId(id), offset: 0, len: DIRTY_BYTES.min(*size) };
+            let span = BufferRange { buffer: BufferId(id), offset: 0, len: DIRTY_BYTES.min(*size) };
             Stmt::Fill(span, (0..span.len).map(|at| noise((seed, id, at)) as u8).collect())
         });
         handler.body = locals.chain(buffers).chain(handler.body.clone()).collect();

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use probe_common::arch::Register;
 use probe_common::plan::{
-    BufferId, Context, Counter, Expr, LocalId, Place, Plan, Side, Site, Space, Span, Stmt, Width,
+    BufferId, BufferRange, Context, Counter, Expr, LocalId, Place, Plan, Side, Site, Space, Stmt,
+    Width,
 };
 
 use super::address::{Address, Base, Guess};
@@ -89,7 +90,7 @@ struct Survey<'n, 'a> {
     constants: &'a [u64],
     purpose: Purpose<'a>,
     locals: Vec<Guess>,
-    writes: Vec<(Span, Content)>,
+    writes: Vec<(BufferRange, Content)>,
     /// The register or memory that was read last, if nothing has been computed since.
     latest: Option<Use>,
     has_changed: bool,
@@ -111,8 +112,8 @@ impl<'a> Survey<'_, 'a> {
             Stmt::Poke(place, width, value) => {
                 let value = self.expr(value);
                 self.name_latest();
-                if let Some(span) = self.place(place, *width) {
-                    self.writes.push((span, Content::Value(value)));
+                if let Some(range) = self.place(place, *width) {
+                    self.writes.push((range, Content::Value(value)));
                 }
             }
             Stmt::Read { to, space, address, length } => {
@@ -216,8 +217,8 @@ impl<'a> Survey<'_, 'a> {
                 value
             }
             Expr::Peek(place, width) => {
-                let span = self.place(place, *width);
-                span.and_then(|span| self.word_in(span)).unwrap_or_else(Guess::unknown)
+                let range = self.place(place, *width);
+                range.and_then(|range| self.word_in(range)).unwrap_or_else(Guess::unknown)
             }
             Expr::Unary(op, value) => self.expr(value).unary(*op),
             Expr::Binary(op, a, b) => {
@@ -264,7 +265,7 @@ impl<'a> Survey<'_, 'a> {
     }
 
     fn overwrite(&mut self, buffer: BufferId) {
-        self.writes.push((Span { buffer, offset: 0, len: u32::MAX }, Content::Unknown));
+        self.writes.push((BufferRange { buffer, offset: 0, len: u32::MAX }, Content::Unknown));
     }
 
     fn copy_of(&self, space: Space, address: &Guess) -> Content {
@@ -272,21 +273,22 @@ impl<'a> Survey<'_, 'a> {
     }
 
     /// The bytes that a place stands for, if that is known beforehand.
-    fn place(&mut self, place: &'a Place, width: Width) -> Option<Span> {
+    fn place(&mut self, place: &'a Place, width: Width) -> Option<BufferRange> {
         if let Some(index) = &place.index {
             self.expr(index);
             return None;
         }
-        Some(Span { buffer: place.buffer, offset: place.offset, len: width.bytes() })
+        Some(BufferRange { buffer: place.buffer, offset: place.offset, len: width.bytes() })
     }
 
-    fn word_in(&self, span: Span) -> Option<Guess> {
+    fn word_in(&self, range: BufferRange) -> Option<Guess> {
         let (written, content) = self.writes.iter().rfind(|(written, _)| {
-            written.buffer == span.buffer && span.offset.wrapping_sub(written.offset) < written.len
+            written.buffer == range.buffer
+                && range.offset.wrapping_sub(written.offset) < written.len
         })?;
-        let distance = span.offset - written.offset;
+        let distance = range.offset - written.offset;
         match content {
-            _ if span.len != 8 || written.len - distance < 8 => None,
+            _ if range.len != 8 || written.len - distance < 8 => None,
             Content::Value(value) => Some(value.clone()),
             Content::CopyOf(start) => Some(start.map(|at| Some(at.plus(distance.into()))).word()),
             Content::Unknown => None,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, Expr, Space, Span, Stmt, Width};
+use probe_common::plan::{BinaryOp, BufferRange, Expr, Space, Stmt, Width};
 
 #[derive(Clone, Debug)]
 pub enum Location {
@@ -13,7 +13,7 @@ pub enum Location {
     Word(Expr),
     Constant(Rc<[u8]>),
     /// In a buffer of the handler, once the statements have run.
-    Buffer(Span, Vec<Stmt>),
+    Buffer(BufferRange, Vec<Stmt>),
     /// Parts with their sizes in bits, lowest first.
     Pieces(Vec<(u64, Location)>),
     /// A pointer that was optimised away, while what it points to is here.
@@ -48,8 +48,8 @@ impl Location {
             Self::Constant(bytes) => bytes
                 .get(offset as usize..)
                 .map_or(Self::OPTIMIZED_OUT, |rest| Self::Constant(rest.into())),
-            Self::Buffer(span, fill) if offset < span.len.into() => {
-                Self::Buffer(span.part(offset as u32, span.len - offset as u32), fill.clone())
+            Self::Buffer(range, fill) if offset < range.len.into() => {
+                Self::Buffer(range.part(offset as u32, range.len - offset as u32), fill.clone())
             }
             Self::Pieces(pieces) => {
                 let end =
@@ -86,8 +86,8 @@ impl Location {
             Self::Memory(space, address) => gather(size, shift, |at, width| {
                 Expr::load(*space, width, address.clone().plus(first.wrapping_add(at)))
             }),
-            Self::Buffer(span, fill) if first + size <= span.len.into() => {
-                gather(size, shift, |at, width| span.peek((first + at) as u32, width))
+            Self::Buffer(range, fill) if first + size <= range.len.into() => {
+                gather(size, shift, |at, width| range.peek((first + at) as u32, width))
                     .after(fill.clone())
             }
             Self::Constant(bytes) => {

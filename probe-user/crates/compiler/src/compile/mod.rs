@@ -124,7 +124,7 @@ fn compile_specs(
     if compiler.sites.is_empty() && !failures.is_empty() {
         return Err(failures.swap_remove(0));
     }
-    failures.into_iter().for_each(|error| targets.listener.skipped(error));
+    failures.into_iter().for_each(|error| targets.notices.skipped(error));
     let Compiler { mut plan, tables, sites, spots, .. } = compiler;
     let max_keys = request.max_keys.unwrap_or(tables::DEFAULT_MAX_KEYS);
     if let Some(tables) = tables {
@@ -172,7 +172,7 @@ fn note_unknown_parameters(point: &str, spots: &[Spot], targets: &Targets) {
     let entries = spots.iter().filter(|spot| spot.kind == SiteKind::Entry);
     let mut binaries = entries.filter_map(|spot| Some(spot.code.as_ref()?.binary));
     if let Some(bare) = binaries.find(|binary| binary.btf().is_none() && binary.dwarf().is_none()) {
-        targets.listener.note(format!(
+        targets.notices.note(format!(
             "{point}: {} has no debug info, so no parameters are shown; `$arg1`, `$arg2` and so on need none",
             bare.name
         ));
@@ -211,7 +211,7 @@ impl Compiler<'_> {
         });
         match added.and_then(|()| coverage.verdict(&spec.point)) {
             Ok(notes) => {
-                notes.into_iter().for_each(|note| self.targets.listener.note(note));
+                notes.into_iter().for_each(|note| self.targets.notices.note(note));
                 if spec.exprs.is_empty() && self.tables.is_none() {
                     note_unknown_parameters(&spec.point, &spots, self.targets);
                 }

@@ -6,7 +6,7 @@ use buffer_lengths::bound_by_lengths;
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::Type;
 use probe_common::Status;
-use probe_common::plan::{BufferId, Context, Counter, Expr, Scoping, Span, Stmt, Width};
+use probe_common::plan::{BufferId, BufferRange, Context, Counter, Expr, Scoping, Stmt, Width};
 use probe_common::record::{Field, Header, Layout, Purpose, Shape};
 use probe_common::site_info::{SiteInfo, SiteKind, ValueInfo};
 use probe_host::error::{Error, Result};
@@ -212,7 +212,7 @@ impl SiteCompiler<'_> {
     /// Completes a record with its header and stacks, and sends it.
     pub(super) fn emit(
         &mut self,
-        header: Span,
+        header: BufferRange,
         purpose: Purpose,
         mut fields: Vec<Field>,
         values: Vec<Stmt>,

@@ -4,7 +4,7 @@ use probe_binary::arch::{self, MachineCode};
 use probe_common::Status;
 use probe_common::plan::PlanBuilder;
 use probe_common::plan::{
-    BinaryOp, BufferId, Context, Expr, LocalId, Side, Span, Stmt, Table, Width,
+    BinaryOp, BufferId, BufferRange, Context, Expr, LocalId, Side, Stmt, Table, Width,
 };
 use probe_common::record::{Field, Shape, Slot, StackForm, StackHeader};
 use probe_common::site_info::SiteKind;
@@ -42,13 +42,13 @@ impl SiteCompiler<'_> {
                 _ => (StackForm::Addresses(side), ADDRESSES_SIZE),
             };
             let builder = &mut self.lowerer.builder;
-            let (status, span, length) = (
+            let (status, range, length) = (
                 builder.extend(record, 1, 1),
                 builder.extend(record, StackHeader::SIZE + size, 8),
                 builder.local(),
             );
             let steps = StackWriter { lowerer: &mut self.lowerer, site: self.id }
-                .write_stack(form, span, length);
+                .write_stack(form, range, length);
             stacks.body.extend([
                 Stmt::Set(length, Expr::Const(0)),
                 guarded(&mut self.lowerer.builder, "--stack", steps, status),
@@ -56,12 +56,12 @@ impl SiteCompiler<'_> {
             stacks.fields.push(Field {
                 name: field_name(side),
                 slot: Slot {
-                    offset: span.offset,
+                    offset: range.offset,
                     status: Some(status.offset),
                     shape: Shape::Stack { form, size },
                 },
             });
-            stacks.end = Some(Expr::Local(length).plus((span.offset + StackHeader::SIZE).into()));
+            stacks.end = Some(Expr::Local(length).plus((range.offset + StackHeader::SIZE).into()));
         }
         Ok(stacks)
     }
@@ -167,7 +167,7 @@ impl StackWriter<'_, '_> {
     /// Until a function has set its frame pointer, the kernel's walk by frame pointers skips its
     /// caller. This inserts the return address after the site's own address, or a 0 if the kernel
     /// has already added it.
-    fn with_caller(&mut self, to: Span, length: LocalId) -> Vec<Stmt> {
+    fn with_caller(&mut self, to: BufferRange, length: LocalId) -> Vec<Stmt> {
         let mut body = vec![Stmt::Stack { to: to.part(8, to.len - 8), side: Side::User, length }];
         let caller = self.lowerer.return_address();
         let caller = self.lowerer.builder.keep(caller, &mut body);
@@ -212,11 +212,11 @@ impl StackWriter<'_, '_> {
         Expr::Local(lacks)
     }
 
-    fn write_stack(&mut self, form: StackForm, span: Span, length: LocalId) -> Vec<Stmt> {
-        let to = span.part(StackHeader::SIZE, span.len - StackHeader::SIZE);
+    fn write_stack(&mut self, form: StackForm, range: BufferRange, length: LocalId) -> Vec<Stmt> {
+        let to = range.part(StackHeader::SIZE, range.len - StackHeader::SIZE);
         let pid = (form.side() == Side::User).then_some(Context::Pid);
-        let mut body = vec![span.poke_id(StackHeader::PID, Width::W32, pid)];
-        body.push(span.poke(
+        let mut body = vec![range.poke_id(StackHeader::PID, Width::W32, pid)];
+        body.push(range.poke(
             StackHeader::SITE,
             Width::W32,
             self.lowerer.builder.site_constant(self.site.into()),
@@ -228,7 +228,7 @@ impl StackWriter<'_, '_> {
             StackForm::Addresses(side) => body.push(Stmt::Stack { to, side, length }),
             StackForm::UserState => body.push(Stmt::UserState { to, length }),
         }
-        body.push(span.poke(StackHeader::LENGTH, Width::W64, Expr::Local(length)));
+        body.push(range.poke(StackHeader::LENGTH, Width::W64, Expr::Local(length)));
         body
     }
 }

@@ -49,7 +49,7 @@ pub(super) fn in_function(
     match (wanted.is_empty(), copies.first()) {
         (true, _) if lines == 0 => {
             let mut entries = copies.to_vec();
-            parts::count_once(&mut entries, Purpose::Entry, Inlines::Default, target.all.listener);
+            parts::count_once(&mut entries, Purpose::Entry, Inlines::Default, target.all.notices);
             Ok(entries.iter().map(Copy::entry).collect())
         }
         (true, Some(copy)) => {

@@ -25,7 +25,7 @@ mod tail_calls;
 mod target;
 mod vdso;
 
-use probe_host::notice::Listener;
+use probe_host::notice::NoticeSink;
 use std::rc::Rc;
 
 pub use callers::ReturnAddress;
@@ -134,7 +134,7 @@ fn resolve_code(
     target: &Target<'_>,
     inlines: Inlines,
 ) -> Result<Vec<Spot>> {
-    let listener = target.all.listener;
+    let notices = target.all.notices;
     let spots = |kind, codes: Vec<CodeSpot>| {
         codes
             .into_iter()
@@ -168,7 +168,7 @@ fn resolve_code(
                 _ => function::find_entries(target, name, inlines)?,
             };
             if !has_lines && !copies.iter().any(|copy| copy.is_named_exactly) {
-                parts::count_once(&mut copies, purpose, inlines, listener);
+                parts::count_once(&mut copies, purpose, inlines, notices);
             }
             match within {
                 Within::Entry => {
@@ -212,17 +212,17 @@ fn resolve_code(
     let lines = found.iter_mut().filter(|spot| spot.kind == SiteKind::Line);
     lines
         .filter_map(|spot| spot.code.as_mut())
-        .for_each(|code| function::warn_of_folded_line(code, listener));
-    warn_of_optimized_go(&found, listener);
+        .for_each(|code| function::warn_of_folded_line(code, notices));
+    warn_of_optimized_go(&found, notices);
     Ok(found)
 }
 
 /// Go's optimiser marks spills and jumps as statements, and names values after the wrong variable.
 /// Nothing else in the binary tells which marks and names are true.
-fn warn_of_optimized_go(spots: &[Spot], listener: Listener) {
+fn warn_of_optimized_go(spots: &[Spot], notices: NoticeSink) {
     let lines = spots.iter().filter(|spot| spot.kind == SiteKind::Line);
     if lines.filter_map(|spot| spot.code.as_ref()?.scope).any(|it| it.unit().is_optimized_go) {
-        listener.warn(
+        notices.warn(
             "Go's debug info for the lines of optimized code is inexact, so a line's count and its \
              variables can be wrong. Probe the entry or the return, or build with -gcflags='all=-N -l'",
         );

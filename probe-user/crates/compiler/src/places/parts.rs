@@ -3,7 +3,7 @@
 //! The head is small, and gets inlined in callers, which then call the part directly. A call must
 //! fire once, whether it comes by a probed head or bypasses it.
 
-use probe_host::notice::Listener;
+use probe_host::notice::NoticeSink;
 use std::collections::BTreeSet;
 
 use probe_binary::arch::{Flow, Instruction};
@@ -29,7 +29,7 @@ pub(super) fn count_once(
     copies: &mut Vec<Copy>,
     purpose: Purpose,
     inlines: Inlines,
-    listener: Listener,
+    notices: NoticeSink,
 ) {
     let source = |copy: &Copy| {
         // The debug info of a shared part describes just one of its functions.
@@ -66,12 +66,12 @@ pub(super) fn count_once(
         copies.extend(sites);
     }
     if let Some(parts) = listed(&unseen) {
-        listener.note(format!(
+        notices.note(format!(
             "calls that reach {parts} from an inlined head are not seen; probe the part by its name, or the inlined copies, which needs debug info"
         ));
     }
     if let Some(parts) = listed(&partly_seen) {
-        listener.note(format!(
+        notices.note(format!(
             "calls through an inlined head are seen only if they go on to {parts}; to probe inlined copies takes debug info, and `--inlines` for a glob"
         ));
     }

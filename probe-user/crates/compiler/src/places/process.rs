@@ -1,6 +1,6 @@
 //! The files of COMMAND or the `-p` process, as it sees them.
 
-use probe_host::notice::Listener;
+use probe_host::notice::NoticeSink;
 use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -98,20 +98,20 @@ impl Process {
     }
 
     /// The file that `-x` names.
-    pub fn find(&self, name: &str, listener: Listener) -> Result<FoundFile> {
+    pub fn find(&self, name: &str, notices: NoticeSink) -> Result<FoundFile> {
         let typed = Path::new(name);
         if name.contains('/') {
             return self.find_path(typed);
         }
         if let Some(file) =
-            self.find_loaded(name, listener).or_else(|| self.context.find_program(typed))
+            self.find_loaded(name, notices).or_else(|| self.context.find_program(typed))
         {
             return Ok(file);
         }
         if typed.is_file() {
             return self.find_path(typed);
         }
-        self.find_library(name, listener).ok_or_else(|| {
+        self.find_library(name, notices).ok_or_else(|| {
             let place = if self.context.view.root.is_some() { " of the container" } else { "" };
             Error::request(format!(
                 "no program or library `{name}` is on PATH or in the library folders{place}"
@@ -151,7 +151,7 @@ impl Process {
     }
 
     /// Among the files that the process has, or starts with.
-    fn find_loaded(&self, name: &str, listener: Listener) -> Option<FoundFile> {
+    fn find_loaded(&self, name: &str, notices: NoticeSink) -> Option<FoundFile> {
         let has_name = |path: &Path| path.ends_with(name) || is_library_named(path, name);
         let is_wanted = |file: &FoundFile| {
             let soname = || Elf::open(&file.reachable).ok()?.needs().soname;
@@ -166,7 +166,7 @@ impl Process {
         };
         files.retain(is_wanted);
         if let [first, second, ..] = &files[..] {
-            listener.note(format!(
+            notices.note(format!(
                 "`{name}` is taken to mean {}; to probe {}, give its path",
                 first.path.display(),
                 second.path.display()
@@ -177,7 +177,7 @@ impl Process {
     }
 
     /// A library that the program may load later, or its children at their start.
-    fn find_library(&self, name: &str, listener: Listener) -> Option<FoundFile> {
+    fn find_library(&self, name: &str, notices: NoticeSink) -> Option<FoundFile> {
         let path = self.program();
         let (program, context) = match self.invocations.first() {
             Some(invocation) => (Some(&invocation.program), &invocation.context),
@@ -186,7 +186,7 @@ impl Process {
         let loader = Loader::of(program, context);
         let found = loader.find(|path| is_library_named(path, name))?;
         if let Some(program) = program.filter(|_| loader.is_static) {
-            listener.warn(format!(
+            notices.warn(format!(
                 "{0} is linked statically, so its own calls don't reach {1}; for those, use `-x {0}`",
                 program.path.display(),
                 found.path.display()

@@ -40,7 +40,7 @@ pub(super) fn of_entries(text: &str, entries: Vec<Spot>, target: &Target<'_>) ->
             true => ", except for calls that go on into the function's `.part`",
             false => "",
         };
-        target.all.listener.note(format!("{text}: {count} inlined {copies} left out{exception}"));
+        target.all.notices.note(format!("{text}: {count} inlined {copies} left out{exception}"));
     }
     let as_return = |mut spot: Spot| {
         let code = spot.code.as_mut().filter(|code| code.is_function_start);
@@ -67,7 +67,7 @@ pub(super) fn of_entries(text: &str, entries: Vec<Spot>, target: &Target<'_>) ->
             1 => "the function".to_owned(),
             all => format!("{with_gaps} of {all} functions"),
         };
-        target.all.listener.note(format!(
+        target.all.notices.note(format!(
             "{text}: {which} can end in a jump to unknown code, and not all its callers are known. \
              Calls that return to the others count as missed; probe the function that it jumps to, \
              or take the risk of `--return-probes kernel`"

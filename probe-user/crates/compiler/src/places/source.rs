@@ -50,7 +50,7 @@ pub fn read_source(path: &str, statements: &[Statement], targets: &Targets) -> R
         }
         // The file's age is no evidence if it was copied from elsewhere, or if there is a checksum.
         if found == Path::new(path) && may_have_changed(&metadata, statements[0]) {
-            targets.listener.warn(format!(
+            targets.notices.warn(format!(
                 "{path} is newer than {}, so its lines may have moved; build again",
                 binary.name
             ));

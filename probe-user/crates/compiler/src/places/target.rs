@@ -1,6 +1,6 @@
 //! Which binaries a point is looked for in.
 
-use probe_host::notice::Listener;
+use probe_host::notice::NoticeSink;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -34,7 +34,7 @@ pub struct Targets {
     pub process: Process,
     pub return_probes: ReturnProbes,
     /// The compiler prints nothing. Its notes and warnings go here.
-    pub(crate) listener: Listener,
+    pub(crate) notices: NoticeSink,
     kernel: OnceCell<Result<Kernel>>,
     /// The same kernel, but it downloads no debug info for what has BTF.
     btf_kernel: OnceCell<Result<Kernel>>,
@@ -52,12 +52,12 @@ pub struct Target<'a> {
 }
 
 impl Targets {
-    pub fn new(options: TargetOptions, command: &[OsString], listener: Listener) -> Result<Self> {
+    pub fn new(options: TargetOptions, command: &[OsString], notices: NoticeSink) -> Result<Self> {
         let process = Process::new(options.pid, command)?;
         Ok(Self {
             options,
             process,
-            listener,
+            notices,
             return_probes: ReturnProbes::default(),
             kernel: OnceCell::new(),
             btf_kernel: OnceCell::new(),
@@ -98,7 +98,7 @@ impl Targets {
             };
             // One is enough, since among the many functions of a glob some always lack BTF.
             if sites.clone().any(has_prototype) {
-                self.listener.note(
+                self.notices.note(
                     "BTF is enough here, so the kernel's debug info is not downloaded and inlined \
                      copies get no probe; `bprobe vars FUNC` fetches it",
                 );
@@ -124,7 +124,7 @@ impl Targets {
             self.named.borrow().iter().find(|(other, _)| *other == key).map(|(_, binary)| *binary);
         let main = match (known, binary) {
             (Some(known), _) => return Ok(Target { all: self, main: known, is_default: false }),
-            (None, Some(_)) => self.open_file(&self.process.find(name, self.listener)?, true)?,
+            (None, Some(_)) => self.open_file(&self.process.find(name, self.notices)?, true)?,
             (None, None) => self.kernel()?.module(name)?,
         };
         self.named.borrow_mut().push((key, main));

@@ -34,13 +34,13 @@ pub(super) fn entries_in_callers(function: &Copy, targets: &Targets) -> Option<V
         entries.extend(branches.map(|branch| function.in_caller(caller, branch)));
     }
     if entries.is_empty() {
-        targets.listener.warn(format!(
+        targets.notices.warn(format!(
             "`{name}` runs in the vDSO, where no probe can go, so its calls are not seen; with \
              `-p PID` or `-- COMMAND`, the calls in that program's own code are probed"
         ));
         return None;
     }
-    targets.listener.warn(format!(
+    targets.notices.warn(format!(
         "`{name}` runs in the vDSO, so it is probed where the program and its libraries call it; \
          calls through a function pointer, or from files that are loaded later, are not seen"
     ));

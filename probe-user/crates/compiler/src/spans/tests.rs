@@ -4,7 +4,7 @@ use probe_common::Status;
 use probe_common::eval::{Evaluator, MemoryMachine};
 use probe_common::plan::{Context, Counter, Plan, PlanBuilder, Trigger, Width};
 use probe_common::site_info::SiteKind;
-use probe_host::notice::Listener;
+use probe_host::notice::NoticeSink;
 
 use super::*;
 use crate::places::{Spot, TargetOptions, Targets};
@@ -19,7 +19,7 @@ fn plan() -> Plan {
         code: None,
     };
     let (open, close) = (spot(SiteKind::Begin, Trigger::Begin), spot(SiteKind::End, Trigger::End));
-    let targets = Targets::new(TargetOptions::default(), &[], Listener(drop)).unwrap();
+    let targets = Targets::new(TargetOptions::default(), &[], NoticeSink(drop)).unwrap();
     let around = Surroundings::of_attach(&targets, Limits::default());
     let mut plan = PlanBuilder::default();
     let mut lowerer = Lowerer::new(around, &close, &mut plan);

@@ -5,7 +5,7 @@ mod error_codes;
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{IntClass, Kind, MAX_TYPE_DEPTH, Member, Type};
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, BufferId, Expr, Space, Span, Stmt, Width};
+use probe_common::plan::{BinaryOp, BufferId, BufferRange, Expr, Space, Stmt, Width};
 use probe_common::record::{Bits, Count, Field, Shape, Slot, Style};
 use probe_host::error::{Error, Result};
 use rustc_hash::FxHashSet;
@@ -68,14 +68,14 @@ fn absent(status: Status) -> Captured {
 }
 
 impl Capture<'_, '_> {
-    fn room(&mut self, size: u64) -> Result<Span> {
+    fn room(&mut self, size: u64) -> Result<BufferRange> {
         let align = if size >= 8 { 8 } else { (size as u32).next_power_of_two() };
-        let span =
+        let range =
             self.lowerer.builder.extend(self.record, size.min(MAX_RECORD.into()) as u32, align);
-        if span.offset.saturating_add(span.len) >= MAX_RECORD {
+        if range.offset.saturating_add(range.len) >= MAX_RECORD {
             return Err(too_large());
         }
-        Ok(span)
+        Ok(range)
     }
 
     /// A value with a status of its own.
@@ -100,16 +100,16 @@ impl Capture<'_, '_> {
 
     fn write(&mut self, operand: &Operand) -> Result<Captured> {
         let limits = self.lowerer.around.limits;
-        let placed = |span: Span, shape, body| {
-            Ok(Captured { slot: Slot { offset: span.offset, status: None, shape }, body })
+        let placed = |range: BufferRange, shape, body| {
+            Ok(Captured { slot: Slot { offset: range.offset, status: None, shape }, body })
         };
         match (&operand.form, operand.ty.kind()) {
             (Form::Label(text), _) => {
-                let (span, label) = (self.room(4)?, self.lowerer.plan.label(text));
+                let (range, label) = (self.room(4)?, self.lowerer.plan.label(text));
                 placed(
-                    span,
+                    range,
                     Shape::Label,
-                    vec![span.poke(
+                    vec![range.poke(
                         0,
                         Width::W32,
                         self.lowerer.builder.site_constant(label.into()),
@@ -121,25 +121,25 @@ impl Capture<'_, '_> {
                 self.write(&self.lowerer.operand(stored)?)
             }
             (Form::Shown(shape), _) => {
-                let span = self.room(operand.stride()?)?;
-                placed(span, shape.clone(), copy_into(&operand.location, span))
+                let range = self.room(operand.stride()?)?;
+                placed(range, shape.clone(), copy_into(&operand.location, range))
             }
             (Form::Bytes(count), _) => {
-                let span =
+                let range =
                     self.room(count.as_const().unwrap_or(u64::MAX).min(limits.max_string.into()))?;
                 let (count, length, mut body) = self.count(count)?;
-                body.extend(copy_some(&operand.location, span, length));
-                placed(span, Shape::Bytes { max: span.len, count }, body)
+                body.extend(copy_some(&operand.location, range, length));
+                placed(range, Shape::Bytes { max: range.len, count }, body)
             }
             (Form::Caller, _) => self.code_address(operand, Shape::Caller),
             (Form::Slice(count), _) => self.list(operand, count),
             _ if operand.is_string() => {
-                let span = self.room(string_room(operand, limits.max_string)?.into())?;
-                let mut body = string_into(operand, span, None)?;
+                let range = self.room(string_room(operand, limits.max_string)?.into())?;
+                let mut body = string_into(operand, range, None)?;
                 if self.is_key {
-                    body.extend(self.lowerer.clear_tail(operand, span));
+                    body.extend(self.lowerer.clear_tail(operand, range));
                 }
-                placed(span, Shape::String { size: span.len, max: limits.max_string }, body)
+                placed(range, Shape::String { size: range.len, max: limits.max_string }, body)
             }
             (_, Kind::Pointer(target)) if matches!(target.kind(), Kind::Function(_)) => {
                 self.code_address(operand, Shape::Symbol)
@@ -155,17 +155,17 @@ impl Capture<'_, '_> {
             ))),
             (_, Kind::Record(_)) => match Counted::of(operand) {
                 Some(text) => {
-                    let span = self.room(u64::from(limits.max_string) + 2)?;
-                    let shape = Shape::String { size: span.len, max: limits.max_string };
-                    placed(span, shape, text.copy_into(span))
+                    let range = self.room(u64::from(limits.max_string) + 2)?;
+                    let shape = Shape::String { size: range.len, max: limits.max_string };
+                    placed(range, shape, text.copy_into(range))
                 }
                 None => self.record(operand),
             },
             (_, Kind::Int { size: 9.., signed, .. }) => {
                 // Wider numbers are shown while they fit in 64 bits.
-                let (span, low) = (self.room(8)?, operand.location.bits(0, 64));
+                let (range, low) = (self.room(8)?, operand.location.bits(0, 64));
                 let high = if *signed {
-                    span.peek(0, Width::W64).with_const(BinaryOp::Shr { signed: true }, 63)
+                    range.peek(0, Width::W64).with_const(BinaryOp::Shr { signed: true }, 63)
                 } else {
                     Expr::Const(0)
                 };
@@ -174,9 +174,9 @@ impl Capture<'_, '_> {
                     vec![Stmt::fail(Status::Unsupported)],
                 );
                 placed(
-                    span,
+                    range,
                     Shape::Integer(Bits::whole(64, *signed), Style::Decimal),
-                    vec![span.poke(0, Width::W64, low), check],
+                    vec![range.poke(0, Width::W64, low), check],
                 )
             }
             (_, Kind::Void) => {
@@ -190,20 +190,20 @@ impl Capture<'_, '_> {
                     }
                     other => other,
                 };
-                let span = self.room(if let Shape::Float { size } = shape {
+                let range = self.room(if let Shape::Float { size } = shape {
                     size.into()
                 } else {
                     operand.stride()?
                 })?;
-                placed(span, shape, copy_into(&operand.location, span))
+                placed(range, shape, copy_into(&operand.location, range))
             }
         }
     }
 
     fn code_address(&mut self, operand: &Operand, shape: Shape) -> Result<Captured> {
-        let span = self.room(16)?;
-        let body = write_symbol(operand.location.bits(0, 64), operand.space == Space::User, span);
-        Ok(Captured { slot: Slot { offset: span.offset, status: None, shape }, body })
+        let range = self.room(16)?;
+        let body = write_symbol(operand.location.bits(0, 64), operand.space == Space::User, range);
+        Ok(Captured { slot: Slot { offset: range.offset, status: None, shape }, body })
     }
 
     /// Records a number of elements, and gives a cheap way to use it again.
@@ -211,10 +211,10 @@ impl Capture<'_, '_> {
         if let Expr::Const(fixed) = count {
             return Ok((Count::Fixed(*fixed), count.clone(), Vec::new()));
         }
-        let (span, mut body) = (self.room(8)?, Vec::new());
+        let (range, mut body) = (self.room(8)?, Vec::new());
         let count = self.lowerer.builder.keep(count.clone(), &mut body);
-        body.push(span.poke(0, Width::W64, count.clone()));
-        Ok((Count::At(span.offset), count, body))
+        body.push(range.poke(0, Width::W64, count.clone()));
+        Ok((Count::At(range.offset), count, body))
     }
 
     fn list(&mut self, array: &Operand, count: &Expr) -> Result<Captured> {
@@ -225,13 +225,13 @@ impl Capture<'_, '_> {
         let is_just_bytes = size <= 8 && scalar_shape(&array.dereference()?, None).is_some();
         let is_whole = size <= MAX_WHOLE && (is_just_bytes || !self.is_key);
         let copy = if is_whole && is_in_one_piece(&array.location) {
-            let span = self.room(shown.saturating_mul(size))?;
+            let range = self.room(shown.saturating_mul(size))?;
             let capped = count
                 .clone()
                 .with_const(BinaryOp::Lt { signed: false }, shown)
                 .select(count.clone(), Expr::Const(shown));
-            body.extend(copy_some(&array.location, span, capped.with_const(BinaryOp::Mul, size)));
-            Some(span.offset)
+            body.extend(copy_some(&array.location, range, capped.with_const(BinaryOp::Mul, size)));
+            Some(range.offset)
         } else {
             None
         };
@@ -271,11 +271,11 @@ impl Capture<'_, '_> {
             }
             return Ok(captured);
         }
-        let span = self.room(size)?;
-        let members = self.members(object, Some(u64::from(span.offset) * 8))?;
+        let range = self.room(size)?;
+        let members = self.members(object, Some(u64::from(range.offset) * 8))?;
         Ok(Captured {
             slot: members.slot,
-            body: [copy_into(&object.location, span), members.body].concat(),
+            body: [copy_into(&object.location, range), members.body].concat(),
         })
     }
 

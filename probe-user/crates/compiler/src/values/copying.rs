@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use probe_binary::debuginfo::location::{Location, words};
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, Expr, HandlerBuilder, Node, Span, Stmt, UnaryOp, Width};
+use probe_common::plan::{BinaryOp, BufferRange, Expr, HandlerBuilder, Node, Stmt, UnaryOp, Width};
 
 /// Runs `body`, and writes 0 or the reason for its absence to the status byte.
 pub(crate) fn guarded(
     builder: &mut HandlerBuilder,
     what: &str,
     mut body: Vec<Stmt>,
-    status: Span,
+    status: BufferRange,
 ) -> Stmt {
     let reason = builder.local();
     body.push(status.poke(0, Width::W8, Expr::Const(0)));
@@ -47,7 +47,7 @@ pub(crate) fn possible_absences(body: &[Stmt]) -> BTreeSet<Status> {
 }
 
 /// Copies a value's bytes, wherever they are.
-pub(crate) fn copy_into(location: &Location, to: Span) -> Vec<Stmt> {
+pub(crate) fn copy_into(location: &Location, to: BufferRange) -> Vec<Stmt> {
     match (location, Width::from_bytes(to.len.into())) {
         _ if to.len == 0 => Vec::new(),
         (Location::Absent(status), _) => vec![Stmt::fail(*status)],
@@ -75,7 +75,7 @@ pub(crate) fn copy_into(location: &Location, to: Span) -> Vec<Stmt> {
 }
 
 /// Copies the first `length` bytes, or as many as fit.
-pub(super) fn copy_some(location: &Location, to: Span, length: Expr) -> Vec<Stmt> {
+pub(super) fn copy_some(location: &Location, to: BufferRange, length: Expr) -> Vec<Stmt> {
     match (location, length) {
         (_, Expr::Const(length)) => {
             copy_into(location, to.part(0, length.min(to.len.into()) as u32))

@@ -2,7 +2,7 @@
 
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::Type;
-use probe_common::plan::{Expr, Span, Stmt};
+use probe_common::plan::{BufferRange, Expr, Stmt};
 
 use super::copying::copy_some;
 use super::{Lowerer, Operand};
@@ -47,7 +47,7 @@ impl Counted {
     }
 
     /// Copies the text, cut to fit, with zeros after it. An empty one's pointer may be anything.
-    pub(super) fn copy_into(&self, to: Span) -> Vec<Stmt> {
+    pub(super) fn copy_into(&self, to: BufferRange) -> Vec<Stmt> {
         let copy = copy_some(&self.bytes, to.part(0, to.len - 1), self.length.clone());
         vec![Stmt::Fill(to, Vec::new()), Stmt::when(self.length.clone().truth(), copy)]
     }

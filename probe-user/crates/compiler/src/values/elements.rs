@@ -24,16 +24,16 @@ impl Lowerer<'_> {
         })?;
         let is_needless =
             |(at, part): (usize, &Value)| at == position || part.clone().effects().is_empty();
-        let (span, fill) = match tuple {
+        let (range, fill) = match tuple {
             Value::Tuple(mut parts) if parts.iter().enumerate().all(is_needless) => {
                 return Ok(parts.swap_remove(position));
             }
-            Value::Stored(_, span, fill) => (span, fill),
+            Value::Stored(_, range, fill) => (range, fill),
             // The other parts have effects, so all are evaluated in their order.
             tuple => self.fresh_copy(tuple, &ty)?,
         };
         let (offset, part) = parts[position];
-        Ok(Value::in_buffer(part.clone(), span.part(offset, part.size()), fill))
+        Ok(Value::in_buffer(part.clone(), range.part(offset, part.size()), fill))
     }
 
     pub(super) fn element(&mut self, mut of: Operand, index: Expr) -> Result<Operand> {
@@ -42,13 +42,13 @@ impl Lowerer<'_> {
         };
         match (&of.location, element.size().and_then(Width::from_bytes)) {
             // The handler's own copy can be indexed at run time, however long it is.
-            (Location::Buffer(span, fill), Some(width)) => {
+            (Location::Buffer(range, fill), Some(width)) => {
                 let value = self.builder.with(index, |_, index| {
-                    let count = span.len / width.bytes();
+                    let count = range.len / width.bytes();
                     let is_inside =
                         index.clone().with_const(BinaryOp::Lt { signed: false }, count.into());
                     let place =
-                        span.indexed(0, index.with_const(BinaryOp::Mul, width.bytes().into()));
+                        range.indexed(0, index.with_const(BinaryOp::Mul, width.bytes().into()));
                     is_inside.select(Expr::Peek(place, width), Expr::Absent(Status::Undefined))
                 });
                 Ok(Operand::computed(element.clone(), value.after(fill.clone()), of.space))

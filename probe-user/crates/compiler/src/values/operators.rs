@@ -265,13 +265,13 @@ impl Lowerer<'_> {
         if let (Value::Word(_, then), Value::Word(_, otherwise)) = (&then, &otherwise) {
             return Ok(Value::Word(ty, condition.select(then.clone(), otherwise.clone())));
         }
-        let span = self.builder.buffer(ty.size());
+        let range = self.builder.buffer(ty.size());
         let choice = Stmt::If {
             condition,
-            then: self.store(then, &ty, span)?,
-            otherwise: self.store(otherwise, &ty, span)?,
+            then: self.store(then, &ty, range)?,
+            otherwise: self.store(otherwise, &ty, range)?,
         };
-        Ok(Value::in_buffer(ty, span, vec![Stmt::Clear(span.buffer), choice]))
+        Ok(Value::in_buffer(ty, range, vec![Stmt::Clear(range.buffer), choice]))
     }
 
     /// The characters that a `char *` points to. A text stays as it is.

@@ -8,8 +8,7 @@ use probe_binary::debuginfo::location::Location;
 use probe_common::Status;
 use probe_common::arch::Arch;
 use probe_common::plan::{
-    BinaryOp, BufferId, Context, Expr, HandlerBuilder, LocalId, Space, Span as BufferRange, Stmt,
-    Width,
+    BinaryOp, BufferId, BufferRange, Context, Expr, HandlerBuilder, LocalId, Space, Stmt, Width,
 };
 use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result, with_article};

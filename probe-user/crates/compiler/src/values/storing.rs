@@ -1,6 +1,6 @@
 //! Writing values into buffers: variables, keys, map values and the arguments of actions.
 
-use probe_common::plan::{Context, Expr, Span, Stmt, Width};
+use probe_common::plan::{BufferRange, Context, Expr, Stmt, Width};
 use probe_common::record::Shape;
 use probe_host::error::{Error, Result};
 
@@ -10,7 +10,7 @@ use super::{Lowerer, Ty, Value};
 
 impl Lowerer<'_> {
     /// Writes a value as a `ty` that can hold it. Bytes that it doesn't need keep their values.
-    pub(crate) fn store(&mut self, value: Value, ty: &Ty, to: Span) -> Result<Vec<Stmt>> {
+    pub(crate) fn store(&mut self, value: Value, ty: &Ty, to: BufferRange) -> Result<Vec<Stmt>> {
         Ok(match (value, ty) {
             (Value::Word(_, value), _) => vec![to.poke(0, Width::W64, value)],
             (Value::Tuple(parts), _) => {
@@ -51,7 +51,7 @@ impl Lowerer<'_> {
     }
 
     /// Writes a text that differs from site to site, without making their code differ.
-    pub(crate) fn write_site_text(&mut self, text: &str, to: Span) -> Vec<Stmt> {
+    pub(crate) fn write_site_text(&mut self, text: &str, to: BufferRange) -> Vec<Stmt> {
         let mut bytes = text.as_bytes().to_vec();
         bytes.resize(site_text_room(text).min(to.len) as usize, 0);
         let word = |(at, word): (u32, &[u8; 8])| {
@@ -61,15 +61,15 @@ impl Lowerer<'_> {
     }
 
     /// A new buffer that holds the value as a `ty`, with zeros in all that it leaves unused.
-    pub(crate) fn fresh_copy(&mut self, value: Value, ty: &Ty) -> Result<(Span, Vec<Stmt>)> {
-        let span = self.builder.buffer(ty.size().max(8));
+    pub(crate) fn fresh_copy(&mut self, value: Value, ty: &Ty) -> Result<(BufferRange, Vec<Stmt>)> {
+        let range = self.builder.buffer(ty.size().max(8));
         let is_full = ty.size() > 0 && ty.parts().iter().all(|(_, part)| part.is_word());
         Ok((
-            span,
+            range,
             (!is_full)
-                .then_some(Stmt::Clear(span.buffer))
+                .then_some(Stmt::Clear(range.buffer))
                 .into_iter()
-                .chain(self.store(value, ty, span)?)
+                .chain(self.store(value, ty, range)?)
                 .collect(),
         ))
     }
@@ -82,8 +82,8 @@ impl Lowerer<'_> {
             Value::Nothing(own) => Value::Nothing([body, own].concat()),
             other => {
                 let ty = self.type_of(&other)?;
-                let (span, fill) = self.fresh_copy(other, &ty)?;
-                Value::in_buffer(ty, span, [body, fill].concat())
+                let (range, fill) = self.fresh_copy(other, &ty)?;
+                Value::in_buffer(ty, range, [body, fill].concat())
             }
         })
     }
@@ -95,7 +95,7 @@ pub(crate) fn site_text_room(text: &str) -> u32 {
 }
 
 /// A kernel address gets no pid: it means the same in every process, and must not split a table's rows.
-pub(crate) fn write_symbol(address: Expr, is_user: bool, to: Span) -> Vec<Stmt> {
+pub(crate) fn write_symbol(address: Expr, is_user: bool, to: BufferRange) -> Vec<Stmt> {
     let pid = is_user.then_some(Context::Pid);
     vec![to.poke(0, Width::W64, address), to.poke_id(8, Width::W64, pid)]
 }

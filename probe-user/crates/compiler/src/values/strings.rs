@@ -3,7 +3,7 @@
 use probe_binary::debuginfo::location::{Location, words};
 use probe_binary::types::{Kind, Type};
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, Expr, LocalId, Span, Stmt, Width};
+use probe_common::plan::{BinaryOp, BufferRange, Expr, LocalId, Stmt, Width};
 use probe_host::error::{Error, Result, with_article};
 
 use super::copying::copy_into;
@@ -39,7 +39,11 @@ pub(super) fn string_room(text: &Operand, max: u32) -> Result<u32> {
 }
 
 /// Copies a string with a NUL after it, cut to fit.
-pub(super) fn string_into(text: &Operand, to: Span, length: Option<LocalId>) -> Result<Vec<Stmt>> {
+pub(super) fn string_into(
+    text: &Operand,
+    to: BufferRange,
+    length: Option<LocalId>,
+) -> Result<Vec<Stmt>> {
     let (location, len) = characters(text)?;
     let to = to.part(0, len.map_or(to.len, |len| len.saturating_add(1).min(to.len.into()) as u32));
     let content = to.part(0, to.len - 1);
@@ -81,7 +85,7 @@ pub(super) fn bytes_are(bytes: &[u8], read: impl Fn(u32, Width) -> Expr) -> Expr
 
 impl Lowerer<'_> {
     /// Clears what `string_into` has copied from beyond the NUL, if it may have.
-    pub(super) fn clear_tail(&mut self, text: &Operand, copy: Span) -> Vec<Stmt> {
+    pub(super) fn clear_tail(&mut self, text: &Operand, copy: BufferRange) -> Vec<Stmt> {
         match characters(text).map(|(location, ..)| location) {
             Err(_) | Ok(Location::Memory(..) | Location::Constant(_) | Location::Absent(_)) => {
                 vec![]
@@ -147,7 +151,7 @@ impl Lowerer<'_> {
         let max = self.around.limits.max_string;
         let (a, b) = (self.builder.buffer(max + 2), self.builder.buffer(max + 2));
         let (at, verdict) = (self.builder.local(), self.builder.local());
-        let byte = |span: Span| Expr::Peek(span.indexed(0, Expr::Local(at)), Width::W8);
+        let byte = |range: BufferRange| Expr::Peek(range.indexed(0, Expr::Local(at)), Width::W8);
         let decide = |value| vec![Stmt::Set(verdict, value), Stmt::Break];
         let step = vec![
             Stmt::when(

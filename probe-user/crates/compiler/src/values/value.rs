@@ -2,7 +2,7 @@
 
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{IntClass, Kind, Type};
-use probe_common::plan::{Expr, Space, Span, Stmt, Width};
+use probe_common::plan::{BufferRange, Expr, Space, Stmt, Width};
 use probe_host::error::{Error, Result, with_article};
 
 use super::storing::site_text_room;
@@ -18,7 +18,7 @@ pub(crate) enum Value {
     /// Something with a C type and a location, which is read only as far as it is used.
     Object(Operand),
     /// In a buffer, once the statements have run.
-    Stored(Ty, Span, Vec<Stmt>),
+    Stored(Ty, BufferRange, Vec<Stmt>),
     Tuple(Vec<Value>),
     /// The name of the probed function.
     Function(String),
@@ -73,11 +73,11 @@ impl Value {
     }
 
     /// A value of this type that stands in a buffer once `fill` has run.
-    pub(crate) fn in_buffer(ty: Ty, span: Span, fill: Vec<Stmt>) -> Self {
+    pub(crate) fn in_buffer(ty: Ty, range: BufferRange, fill: Vec<Stmt>) -> Self {
         if ty.is_word() {
-            Self::Word(ty, span.peek(0, Width::W64).after(fill))
+            Self::Word(ty, range.peek(0, Width::W64).after(fill))
         } else {
-            Self::Stored(ty, span, fill)
+            Self::Stored(ty, range, fill)
         }
     }
 
@@ -98,7 +98,7 @@ impl Value {
     pub(super) fn from_recordable(operand: Operand) -> Self {
         let Form::Shown(shape) = operand.form else { return Self::Object(operand) };
         match operand.location {
-            Location::Buffer(span, fill) => Self::in_buffer(Ty::Shown(shape), span, fill),
+            Location::Buffer(range, fill) => Self::in_buffer(Ty::Shown(shape), range, fill),
             location => Self::Word(Ty::Shown(shape), location.bits(0, 64)),
         }
     }
@@ -199,13 +199,13 @@ impl Lowerer<'_> {
             Value::Word(Ty::Literal | Ty::Bool, value) => {
                 Operand::computed(Type::integer(64, true), value, space)
             }
-            Value::Stored(Ty::Text(room) | Ty::Function(room), span, fill) => Operand::new(
+            Value::Stored(Ty::Text(room) | Ty::Function(room), range, fill) => Operand::new(
                 Type::char().array(Some((room - 1).into())),
-                Location::Buffer(span, fill),
+                Location::Buffer(range, fill),
                 space,
             ),
-            Value::Stored(Ty::Object(ty, space), span, fill) => {
-                Operand::new(ty, Location::Buffer(span, fill), space)
+            Value::Stored(Ty::Object(ty, space), range, fill) => {
+                Operand::new(ty, Location::Buffer(range, fill), space)
             }
             Value::Function(name) => Operand::text(name.as_bytes(), space),
             other => {
@@ -221,7 +221,7 @@ impl Lowerer<'_> {
     pub(super) fn recordable(&self, value: Value) -> Result<Operand> {
         let (shape, location) = match value {
             Value::Word(Ty::Shown(shape), word) => (shape, Location::word(word)),
-            Value::Stored(Ty::Shown(shape), span, fill) => (shape, Location::Buffer(span, fill)),
+            Value::Stored(Ty::Shown(shape), range, fill) => (shape, Location::Buffer(range, fill)),
             Value::Function(name) if self.follows_c() => return Ok(self.label(&name)),
             other => return self.operand(other),
         };
@@ -250,10 +250,10 @@ impl Lowerer<'_> {
                 let parts = parts.into_iter().map(|part| self.with_text_read(part));
                 parts.collect::<Result<_>>().map(Value::Tuple)
             }
-            Value::Stored(Ty::Object(ty, space), span, fill) => {
-                let header = Operand::new(ty.clone(), Location::Buffer(span, Vec::new()), space);
+            Value::Stored(Ty::Object(ty, space), range, fill) => {
+                let header = Operand::new(ty.clone(), Location::Buffer(range, Vec::new()), space);
                 if !header.is_counted_string() {
-                    return Ok(Value::Stored(Ty::Object(ty, space), span, fill));
+                    return Ok(Value::Stored(Ty::Object(ty, space), range, fill));
                 }
                 let text = self.terminated(header);
                 self.after(Value::Object(text), fill)

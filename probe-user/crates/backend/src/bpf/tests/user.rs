@@ -9,7 +9,7 @@ use std::thread;
 use probe_common::aggregate::{Kind, Measure};
 use probe_common::arch::Register;
 use probe_common::plan::Reset;
-use probe_common::plan::{BinaryOp, Code, Context, Space, Span, TableId, UserCode};
+use probe_common::plan::{BinaryOp, BufferRange, Code, Context, Space, TableId, UserCode};
 use probe_common::record::UserState;
 use probe_host::sys::maps::{self, Mapping};
 
@@ -349,7 +349,7 @@ fn a_search_through_a_long_string_passes_the_verifier() {
         add_site(&mut plan, Trigger::Entry(code_of(double)), |builder| {
             let (text, needle) = (builder.buffer(272), builder.buffer(16));
             let [length, start, place, found] = [(); 4].map(|()| builder.local());
-            let byte = |span: Span, index| Expr::Peek(span.indexed(0, index), Width::W8);
+            let byte = |buffer: BufferRange, index| Expr::Peek(buffer.indexed(0, index), Width::W8);
             let here = Expr::Local(start).binary(BinaryOp::Add, Expr::Local(place));
             let differs = byte(text, here).binary(BinaryOp::Ne, byte(needle, Expr::Local(place)));
             let mismatch = vec![Stmt::Set(found, Expr::Const(0)), Stmt::Break];

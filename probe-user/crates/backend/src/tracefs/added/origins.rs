@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use probe_common::arch::Register;
 use probe_common::plan::{
-    BinaryOp, BufferId, Expr, LayoutId, LocalId, Node, Plan, Site, Space, Span, Stmt, UnaryOp,
-    Width,
+    BinaryOp, BufferId, BufferRange, Expr, LayoutId, LocalId, Node, Plan, Site, Space, Stmt,
+    UnaryOp, Width,
 };
 use probe_common::record::Header;
 
@@ -117,7 +117,7 @@ pub(super) struct Origins<'a> {
     record: BufferId,
     constants: &'a [u64],
     locals: HashMap<LocalId, Result<Term, Cause>>,
-    writes: Vec<(Span, Result<Origin, Cause>)>,
+    writes: Vec<(BufferRange, Result<Origin, Cause>)>,
 }
 
 impl<'a> Origins<'a> {
@@ -152,9 +152,10 @@ impl<'a> Origins<'a> {
 
     /// What starts at this offset of the record.
     pub(super) fn at(&self, offset: u32) -> Result<Origin, Cause> {
-        let holds = |span: &Span| offset.wrapping_sub(span.offset) < span.len;
-        let (span, origin) = self.writes.iter().rfind(|(span, _)| holds(span)).ok_or(COMPUTED)?;
-        match (origin.clone()?, 8 * (offset - span.offset)) {
+        let holds = |range: &BufferRange| offset.wrapping_sub(range.offset) < range.len;
+        let (range, origin) =
+            self.writes.iter().rfind(|(range, _)| holds(range)).ok_or(COMPUTED)?;
+        match (origin.clone()?, 8 * (offset - range.offset)) {
             (origin, 0) => Ok(origin),
             (Origin::Bits(part), skip) if skip < part.count => Ok(Origin::Bits(Part {
                 shift: part.shift + skip,
@@ -174,7 +175,7 @@ impl<'a> Origins<'a> {
     }
 
     fn step(&mut self, stmt: &Stmt) -> Result<(), Cause> {
-        let (span, origin) = match stmt {
+        let (range, origin) = match stmt {
             Stmt::Set(local, value) => {
                 let term = self.term(value);
                 self.locals.insert(*local, term);
@@ -183,7 +184,7 @@ impl<'a> Origins<'a> {
             Stmt::Check(_) => return Ok(()),
             Stmt::Try { body, .. } => return body.iter().try_for_each(|stmt| self.step(stmt)),
             Stmt::Poke(place, width, value) if place.index.is_none() => (
-                Span { buffer: place.buffer, offset: place.offset, len: width.bytes() },
+                BufferRange { buffer: place.buffer, offset: place.offset, len: width.bytes() },
                 self.term(value).and_then(Term::part).map(Origin::Bits),
             ),
             Stmt::Read { to, space, address, length: None } => {
@@ -196,7 +197,7 @@ impl<'a> Origins<'a> {
             Stmt::Comm(to) => (*to, Ok(Origin::Comm)),
             _ => return Err(COMPUTED),
         };
-        self.writes.extend((span.buffer == self.record).then_some((span, origin)));
+        self.writes.extend((range.buffer == self.record).then_some((range, origin)));
         Ok(())
     }
 

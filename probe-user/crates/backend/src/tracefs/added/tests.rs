@@ -11,7 +11,7 @@ use super::drafts::{Drafter, Wanted};
 use crate::tracefs::features::Features;
 
 const DI: Expr = Expr::Register(Register::Di);
-const VALUE: Span = Span { buffer: BufferId(0), offset: Header::SIZE, len: 16 };
+const VALUE: BufferRange = BufferRange { buffer: BufferId(0), offset: Header::SIZE, len: 16 };
 
 /// The arguments of a kprobe whose value `v` is written by `step`; or the refusal.
 fn spelled(features: Features, step: Stmt, shape: Shape) -> String {

@@ -3,7 +3,7 @@
 //! Their symbols share an address, as aliases do, but each has a definition of its own in DWARF.
 //! DWARF's call sites still say which of them a caller meant.
 
-use probe_host::notice::Listener;
+use probe_host::notice::NoticeSink;
 use std::collections::BTreeSet;
 
 use probe_binary::arch::{Flow, Instruction};
@@ -29,7 +29,7 @@ struct Twin {
 /// `is_wanted` says whether the point names another function too, given its name and a copy's.
 pub(super) fn tell_apart(
     copies: Vec<Copy>,
-    listener: Listener,
+    notices: NoticeSink,
     is_wanted: impl Fn(&str, &str) -> bool,
 ) -> Vec<Copy> {
     let (mut merged, mut undescribed) = (Vec::new(), Vec::new());
@@ -70,13 +70,13 @@ pub(super) fn tell_apart(
         let values =
             if *is_alike { "" } else { ", and its parameters have no names: use $arg1 …" };
         let more = more_folded(merged.len() - 1);
-        listener.warn(format!(
+        notices.warn(format!(
             "the linker folded `{name}` with {}, and not every call shows which it means. The probe fires for all such calls{values}{more}. Link without --icf to keep them apart",
             listed(others)
         ));
     }
     if let Some((name, others)) = undescribed.first() {
-        listener.warn(format!(
+        notices.warn(format!(
             "`{name}` has the same address as {}, so the probe fires for the calls of each{}. If the linker folded them, build with -g or link without --icf",
             listed(others),
             more_folded(undescribed.len() - 1)
@@ -138,7 +138,7 @@ fn linker_can_fold(binary: &Binary) -> bool {
 
 /// A line in folded code fires for all its functions, so it gets a warning. Its variables lose
 /// their names where those functions' parameters differ.
-pub(in crate::places) fn warn_of_folded_line(code: &mut CodeSpot, listener: Listener) {
+pub(in crate::places) fn warn_of_folded_line(code: &mut CodeSpot, notices: NoticeSink) {
     let start = code.scope.and_then(|scope| scope.function().entry());
     let twins = start.map(|start| twins_at(code.binary, start)).unwrap_or_default();
     let [first, second, others @ ..] = &twins[..] else { return };
@@ -148,7 +148,7 @@ pub(in crate::places) fn warn_of_folded_line(code: &mut CodeSpot, listener: List
     let more =
         if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
     let values = if keeps_names { "" } else { ", and has no variables" };
-    listener.warn(format!(
+    notices.warn(format!(
         "the linker folded `{}` with `{}`{more}, so a line of one fires for each{values}. Probe the entry, or link without --icf",
         first.name, second.name
     ));

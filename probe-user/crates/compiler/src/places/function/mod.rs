@@ -62,7 +62,7 @@ pub(super) fn find_entries(
         return Err(Error::request(error).hint("probe a line of its body"));
     }
     let glob = Glob::new(&wanted.name);
-    Ok(folding::tell_apart(copies, target.all.listener, |name, found| match wanted.is_glob {
+    Ok(folding::tell_apart(copies, target.all.notices, |name, found| match wanted.is_glob {
         true => glob.matches(name),
         false => found != wanted.name && is_name_of(&wanted.name, name),
     }))

@@ -93,7 +93,7 @@ impl<'a> MergedLines<'a> {
         for (statement, spot, sharing) in &mut sites {
             spot.shares_code = !sharing.others.is_empty();
             if spot.shares_code {
-                self.targets.listener.warn(format!(
+                self.targets.notices.warn(format!(
                     "{}:{} seems to share its code with {}, so it fires for each, and its locals are absent. Probe the condition that leads there, or build with -fno-crossjumping -fno-tree-tail-merge",
                     statement.file.rsplit('/').next().unwrap_or_default(),
                     statement.line(),

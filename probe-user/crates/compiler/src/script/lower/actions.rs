@@ -224,16 +224,16 @@ impl Handler<'_> {
         }
         let value = self.lowerer.with_text_read(value)?;
         let ty = self.lowerer.type_of(&value)?;
-        let (status, span) = (
+        let (status, range) = (
             self.lowerer.builder.extend(record, 1, 1),
             self.lowerer.builder.extend(record, ty.size(), 8),
         );
-        let mut steps = self.lowerer.store(value, &ty, span)?;
+        let mut steps = self.lowerer.store(value, &ty, range)?;
         if matches!(ty, Ty::Tuple(_)) {
-            steps.insert(0, Stmt::Fill(span, Vec::new()));
+            steps.insert(0, Stmt::Fill(range, Vec::new()));
         }
-        let slot =
-            ty.slot(span.offset, &mut |shape| self.program.current_shape(self.lowerer.plan, shape));
+        let slot = ty
+            .slot(range.offset, &mut |shape| self.program.current_shape(self.lowerer.plan, shape));
         Ok(Captured {
             slot: Slot { status: Some(status.offset), ..slot },
             body: vec![guarded(&mut self.lowerer.builder, what, steps, status)],

@@ -2,7 +2,7 @@
 
 use probe_common::aggregate::Figure;
 use probe_common::plan::{
-    BinaryOp, BufferId, Expr, Fold, Span, Stmt, TableId, UnaryOp, Update, Width,
+    BinaryOp, BufferId, BufferRange, Expr, Fold, Stmt, TableId, UnaryOp, Update, Width,
 };
 use probe_host::error::{Error, Result, with_article};
 
@@ -44,15 +44,15 @@ impl Handler<'_> {
             ))
         })?;
         self.map_type(name)?.key = Some(ty.clone());
-        let (span, fill) = self.lowerer.fresh_copy(value, &ty)?;
-        Ok((span.buffer, fill))
+        let (range, fill) = self.lowerer.fresh_copy(value, &ty)?;
+        Ok((range.buffer, fill))
     }
 
     /// The value of a row that is in a buffer, once `fill` has run.
     fn row_value(
         &mut self,
         name: &str,
-        fill: impl FnOnce(Span) -> Vec<Stmt>,
+        fill: impl FnOnce(BufferRange) -> Vec<Stmt>,
     ) -> Result<(BufferId, Value)> {
         let guess = self.inference.guesses_integers.then_some(Held::Plain(Ty::Literal));
         let held = self.map_type(name)?.held.clone().or(guess);
@@ -88,7 +88,7 @@ impl Handler<'_> {
         mut fill: Vec<Stmt>,
     ) -> Result<Value> {
         let (table, found) = (self.map_table(name)?, self.lowerer.builder.local());
-        let lookup = |row: Span| {
+        let lookup = |row: BufferRange| {
             fill.extend([
                 Stmt::Lookup { table, key: Some(key), value: Some(row.buffer), found },
                 Stmt::when(Expr::Local(found).is_zero(), vec![Stmt::Clear(row.buffer)]),
@@ -135,14 +135,19 @@ impl Handler<'_> {
     }
 
     /// A buffer with the value as the map holds it, once the statements have run.
-    pub(super) fn row_for(&mut self, name: &str, value: Value) -> Result<(Span, Vec<Stmt>)> {
+    pub(super) fn row_for(&mut self, name: &str, value: Value) -> Result<(BufferRange, Vec<Stmt>)> {
         // A row outlives the hit, and the bytes of a Go or Rust string may not.
         let value = self.lowerer.with_text_read(value)?;
         let ty = self.hold_plain(name, &self.lowerer.type_of(&value)?)?;
         self.lowerer.fresh_copy(value, &ty)
     }
 
-    pub(super) fn store_row(&mut self, name: &str, key: BufferId, row: Span) -> Result<Stmt> {
+    pub(super) fn store_row(
+        &mut self,
+        name: &str,
+        key: BufferId,
+        row: BufferRange,
+    ) -> Result<Stmt> {
         Ok(Stmt::Store {
             table: self.map_table(name)?,
             key: Some(key),
@@ -183,7 +188,7 @@ impl Handler<'_> {
         }))
     }
 
-    fn each_row(&mut self, name: &str) -> Result<(EachRow, Span)> {
+    fn each_row(&mut self, name: &str) -> Result<(EachRow, BufferRange)> {
         let (table, ty) = (self.map_table(name)?, self.map_type(name)?.clone());
         let size = self.lowerer.plan.plan_mut().table(table).value_size();
         let (key, row) =

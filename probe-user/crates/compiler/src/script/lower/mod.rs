@@ -138,7 +138,7 @@ pub fn compile(script: &Script, targets: &Targets, options: Options) -> Result<C
             continue;
         }
         inference.error.map_or(Ok(()), Err)?;
-        inference.notes.iter().for_each(|note| targets.listener.note(note));
+        inference.notes.iter().for_each(|note| targets.notices.note(note));
         inference.effort.begin_probe(1);
         for (name, ty) in &inference.maps {
             let map = ty.describe(name, &program, &mut plan);

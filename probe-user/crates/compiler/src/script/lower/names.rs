@@ -60,8 +60,8 @@ impl Handler<'_> {
             "probe" => {
                 let probe = &self.site.spot.probe;
                 let ty = Ty::Text(site_text_room(probe));
-                let span = self.lowerer.builder.buffer(ty.size());
-                Value::Stored(ty, span, self.lowerer.write_site_text(probe, span))
+                let range = self.lowerer.builder.buffer(ty.size());
+                Value::Stored(ty, range, self.lowerer.write_site_text(probe, range))
             }
             "probetype" => {
                 let kind = self.site.attach_point.kind();

@@ -46,7 +46,7 @@ pub(super) fn resolve<'a>(
                     first_miss.get_or_insert_with(blamed);
                     match missing_probes {
                         MissingProbes::Ignore => {}
-                        MissingProbes::Warn => targets.listener.skipped(blamed()),
+                        MissingProbes::Warn => targets.notices.skipped(blamed()),
                         MissingProbes::Error if mark.text().contains('*') => {
                             empty_glob.get_or_insert_with(blamed);
                         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, Counter, Expr, LocalId, Span, Stmt};
+use probe_common::plan::{BinaryOp, BufferRange, Counter, Expr, LocalId, Stmt};
 use probe_host::error::{Error, Result, with_article};
 
 use super::Handler;
@@ -33,7 +33,7 @@ pub(super) struct Variable {
 #[derive(Clone, Copy)]
 enum Home {
     Local(LocalId),
-    Buffer(Span),
+    Buffer(BufferRange),
 }
 
 fn shown(name: &str) -> &str {
@@ -58,7 +58,7 @@ impl Handler<'_> {
         let status = self.lowerer.builder.local();
         let zero = home.iter().map(|(_, home)| match home {
             Home::Local(local) => Stmt::Set(*local, Expr::Const(0)),
-            Home::Buffer(span) => Stmt::Clear(span.buffer),
+            Home::Buffer(range) => Stmt::Clear(range.buffer),
         });
         let body = zero.chain([Stmt::Set(status, Expr::Const(0))]).collect();
         self.variables.push(Variable { name: name.to_owned(), key, home, status, declared: None });
@@ -139,7 +139,7 @@ impl Handler<'_> {
             .collect();
         Ok(match home {
             Home::Local(local) => Value::Word(ty, Expr::Local(local).after(check)),
-            Home::Buffer(span) => Value::Stored(ty, span, check),
+            Home::Buffer(range) => Value::Stored(ty, range, check),
         })
     }
 
@@ -178,7 +178,7 @@ impl Handler<'_> {
         let mut body = match (home, value) {
             (Home::Local(local), Value::Word(_, value)) => vec![Stmt::Set(local, value)],
             (Home::Local(local), value) => vec![Stmt::Set(local, self.lowerer.number(value)?.1)],
-            (Home::Buffer(span), value) if is_new => self.lowerer.store(value, &ty, span)?,
+            (Home::Buffer(range), value) if is_new => self.lowerer.store(value, &ty, range)?,
             // The new value may be made from the old.
             (Home::Buffer(to), value) => {
                 let (from, fill) = self.lowerer.fresh_copy(value, &ty)?;

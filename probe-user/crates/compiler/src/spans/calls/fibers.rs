@@ -12,8 +12,7 @@
 use probe_binary::arch;
 use probe_common::arch::Register;
 use probe_common::plan::{
-    BinaryOp, BufferId, Counter, Expr, HandlerBuilder, Space, Span as BufferRange, Stmt, TableId,
-    Width,
+    BinaryOp, BufferId, BufferRange, Counter, Expr, HandlerBuilder, Space, Stmt, TableId, Width,
 };
 
 use crate::installer::{Installer, call_at_entry};

@@ -1,9 +1,7 @@
 //! The state that follows a call through tail calls. `tail_calls.rs` has the state diagram.
 
 use probe_common::arch::Arch;
-use probe_common::plan::{
-    BinaryOp, BufferId, Counter, Expr, Space, Span as BufferRange, Stmt, Width,
-};
+use probe_common::plan::{BinaryOp, BufferId, BufferRange, Counter, Expr, Space, Stmt, Width};
 
 /// How far a call has come.
 #[derive(Clone, Copy)]

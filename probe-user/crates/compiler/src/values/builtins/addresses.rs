@@ -16,9 +16,9 @@ use crate::values::{Lowerer, Ty, Value};
 
 impl Lowerer<'_> {
     pub(super) fn symbol_at(&mut self, address: &CallArgument<'_>, is_user: bool) -> Result<Value> {
-        let span = self.builder.buffer(16);
-        let fill = write_symbol(address.integer(self)?.1, is_user, span);
-        Ok(Value::Stored(Ty::Shown(Shape::Symbol), span, fill))
+        let range = self.builder.buffer(16);
+        let fill = write_symbol(address.integer(self)?.1, is_user, range);
+        Ok(Value::Stored(Ty::Shown(Shape::Symbol), range, fill))
     }
 
     /// A pointer if the symbol's type is known, and a plain number if not.

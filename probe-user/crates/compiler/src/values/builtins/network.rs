@@ -75,14 +75,14 @@ impl Lowerer<'_> {
         size: Option<Expr>,
     ) -> Value {
         let (ty, own) = (Ty::rendered(Rendering::Inet), address.ty.size().unwrap_or(4));
-        let span = self.builder.buffer(ty.size());
+        let range = self.builder.buffer(ty.size());
         let mut fill = Vec::from_iter(address.location.absence().map(Stmt::fail));
         fill.extend([
-            Stmt::Clear(span.buffer),
-            span.poke(0, Width::W64, size.unwrap_or(Expr::Const(own))),
+            Stmt::Clear(range.buffer),
+            range.poke(0, Width::W64, size.unwrap_or(Expr::Const(own))),
         ]);
-        fill.extend(copy_into(&address.location, span.part(8, own as u32)));
-        Value::Stored(ty, span, fill)
+        fill.extend(copy_into(&address.location, range.part(8, own as u32)));
+        Value::Stored(ty, range, fill)
     }
 
     /// Whether `address` is the one that `text` spells. `None` if it is not an IP address at all.
@@ -91,14 +91,15 @@ impl Lowerer<'_> {
         address: &Value,
         text: &Value,
     ) -> Result<Option<Expr>> {
-        let Value::Stored(Ty::Shown(Shape::Rendered(Rendering::Inet)), span, fill) = address else {
+        let Value::Stored(Ty::Shown(Shape::Rendered(Rendering::Inet)), range, fill) = address
+        else {
             return Ok(None);
         };
         let text = literal(&self.operand(text.clone())?)
             .ok_or_else(|| Error::request("this can only be compared with a string in quotes"))?;
         let wanted = octets(&String::from_utf8_lossy(&text))?;
-        let has_size = span.peek(0, Width::W64).with_const(BinaryOp::Eq, wanted.len() as u64);
-        let has_bytes = bytes_are(&wanted, |at, width| span.peek(8 + at, width));
+        let has_size = range.peek(0, Width::W64).with_const(BinaryOp::Eq, wanted.len() as u64);
+        let has_bytes = bytes_are(&wanted, |at, width| range.peek(8 + at, width));
         Ok(Some(has_size.and_then(has_bytes).after(fill.clone())))
     }
 

@@ -3,7 +3,7 @@
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Kind, Type};
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, Expr, Space, Span, Stmt, UnaryOp, Width};
+use probe_common::plan::{BinaryOp, BufferRange, Expr, Space, Stmt, UnaryOp, Width};
 use probe_common::script::Rendering;
 use probe_host::error::{Error, Result};
 
@@ -134,7 +134,7 @@ impl Lowerer<'_> {
     }
 
     /// Equal strings must be equal bytes, so that they make the same key.
-    pub(in crate::values) fn zeros_after_end(&mut self, text: Span) -> [Stmt; 2] {
+    pub(in crate::values) fn zeros_after_end(&mut self, text: BufferRange) -> [Stmt; 2] {
         let (at, has_ended) = (self.builder.local(), self.builder.local());
         let place = text.indexed(0, Expr::Local(at));
         let step = Stmt::If {
@@ -168,25 +168,25 @@ impl Lowerer<'_> {
         );
         let is_whole = length.as_const().is_some();
         let ty = Ty::rendered(Rendering::Buffer { size: room });
-        let span = self.builder.buffer(ty.size());
-        let mut fill = vec![Stmt::Clear(span.buffer)];
+        let range = self.builder.buffer(ty.size());
+        let mut fill = vec![Stmt::Clear(range.buffer)];
         let length = self.builder.keep(length, &mut fill);
         let length = length
             .clone()
             .with_const(BinaryOp::Lt { signed: false }, most)
             .select(length, Expr::Const(most));
-        fill.push(span.poke(0, Width::W64, length.clone()));
+        fill.push(range.poke(0, Width::W64, length.clone()));
         fill.extend(match location {
             Location::Memory(space, address) if room > 0 => {
-                vec![Stmt::Read { to: span.part(8, room), space, address, length: Some(length) }]
+                vec![Stmt::Read { to: range.part(8, room), space, address, length: Some(length) }]
             }
             other => {
                 // Equal buffers must be equal bytes, so that they make the same key.
                 let counter = self.builder.local();
                 let is_beyond = length.binary(BinaryOp::Le { signed: false }, Expr::Local(counter));
                 let zero =
-                    Stmt::Poke(span.indexed(8, Expr::Local(counter)), Width::W8, Expr::Const(0));
-                let mut copy = copy_into(&other, span.part(8, room));
+                    Stmt::Poke(range.indexed(8, Expr::Local(counter)), Width::W8, Expr::Const(0));
+                let mut copy = copy_into(&other, range.part(8, room));
                 copy.extend((!is_whole && room > 0).then(|| Stmt::Loop {
                     counter,
                     count: Expr::Const(room.into()),
@@ -196,7 +196,7 @@ impl Lowerer<'_> {
                 copy
             }
         });
-        Ok(Value::Stored(ty, span, fill))
+        Ok(Value::Stored(ty, range, fill))
     }
 
     /// Zero if the strings start alike, and one if not.
