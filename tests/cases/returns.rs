@@ -73,6 +73,9 @@ fn latency_of_a_glob_is_kept_by_function(t: &Test) {
     rows.sort();
     assert_eq!(rows, [r#"["give_ulong"] 1"#, r#"["give_ushort"] 1"#]);
     assert_eq!(trace.of_type("aggregate")[0]["unit"], "ns");
+
+    let named = t.attach_to(&RESULTS, "types", "give_u* --latency --by 'p=$probe'");
+    assert_eq!(named.trace().of_type("aggregate")[0]["by"], json!(["p"]));
 }
 
 case!(deep_recursion_keeps_each_call_apart, USER);

@@ -95,6 +95,11 @@ fn members_of_base_classes(t: &Test) {
     assert_eq!(values(t, &NAMES, "derived 'leaf->x'"), json!([{"x": 2}]));
     t.bprobe(&format!("explain -x {NAMES} derived 'both->x'")).refused(&["several base classes"]);
     t.bprobe(&format!("explain -x {NAMES} Heir::get shared")).refused(&["virtual base"]);
+
+    let script = "uprobe:derived { @kept = *args.leaf; }";
+    let run = t.bprobe(&format!("run -x {NAMES} -e '{script}'")).on_test_backend();
+    let printed = run.command(&NAMES.to_string()).output().stdout;
+    assert!(printed.contains("@kept: { .x = 2 }"), "{printed}");
 }
 
 case!(structs_that_only_look_alike_are_not_merged, ANYWHERE);
