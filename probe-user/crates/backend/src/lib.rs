@@ -12,7 +12,6 @@ mod modules;
 mod probed_file;
 mod refusal;
 mod semaphore_flags;
-mod semaphores;
 pub mod survey;
 pub mod tracefs;
 

@@ -40,7 +40,7 @@ use self::store::{ControlMap, Store};
 use self::timers::{DirectPrograms, Ticker};
 use self::uprobes::Reach;
 use super::modules::ModuleWatch;
-use super::semaphores::Semaphores;
+use super::tracefs::semaphores::Semaphores;
 use super::{Backend, Batch, Refusal, Scope, Setup, confinement, needs_new_run};
 
 /// The maps and programs of a plan as text, for a recent kernel.

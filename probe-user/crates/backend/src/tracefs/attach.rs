@@ -24,11 +24,11 @@ use super::group::Group;
 use super::probe::{Probe, Probes};
 use super::reader::{HIT_LANE, Progress, RingReader, TASK_LANE};
 use super::run::Run;
+use super::semaphores::Semaphores;
 use super::stream::{Installer, Stream};
 use super::tasks::Tasks;
 use crate::confinement::{self, Confinement, Root, warn_of_bystanders};
 use crate::modules::ModuleWatch;
-use crate::semaphores::Semaphores;
 use crate::{Refusal, Scope, Setup, anchors, map_probed_files, misses_returns_unseen};
 
 const TASK_RING_SIZE: usize = 512 << 10;

@@ -22,6 +22,7 @@ mod probe;
 mod reader;
 mod run;
 mod sample;
+pub(super) mod semaphores;
 mod snapshot;
 mod stream;
 pub mod sweeper;

@@ -19,9 +19,9 @@ use super::features::Features;
 use super::group::{Group, Profile};
 use super::per_cpu::Counts;
 use super::reader::RingReader;
+use super::semaphores::Semaphores;
 use crate::confinement::Confinement;
 use crate::intervals::Intervals;
-use crate::semaphores::Semaphores;
 use crate::{Backend, Batch, Refusal, Scope, Setup};
 
 /// How long a hit that perf has counted may take to write its record, as its event is disabled.

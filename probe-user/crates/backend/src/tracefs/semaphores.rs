@@ -1,7 +1,8 @@
 //! Raises the semaphores that the kernel would get wrong: see [`crate::semaphore_flags::layout`].
 //!
 //! A process that starts later gets them as its loader maps the file. They are lowered at the end,
-//! by the sweeper if the run is killed.
+//! by the sweeper if the run is killed. The locks and the sweeper are those of a tracefs group, also
+//! when the probes run on BPF.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -15,11 +16,11 @@ use probe_host::sys::perf_ring::Watch;
 use probe_host::sys::tracefs::Tracefs;
 use probe_host::sys::watcher::{Listener, Watcher};
 
+use super::group::{Group, open_lock_file};
 use crate::Scope;
 use crate::confinement::Root;
 use crate::semaphore_flags::layout::Layouts;
 use crate::semaphore_flags::{Flag, Flags};
-use crate::tracefs::group::{Group, open_lock_file};
 
 /// The bits of a semaphore's high byte, but for the sign: the kernel takes it for a `short`.
 const BITS: u32 = 7;
@@ -27,7 +28,7 @@ const BITS: u32 = 7;
 const FIRST_LOCK: u32 = 1 << 30;
 
 #[derive(Default)]
-pub(super) struct Semaphores {
+pub(crate) struct Semaphores {
     raised: Vec<Raised>,
     /// A watcher that is gone now was late.
     was_late: bool,
@@ -44,7 +45,7 @@ struct Raised {
 
 impl Semaphores {
     /// Raises those that the kernel can't, and gives the plan without them.
-    pub(super) fn raise<'p>(
+    pub(crate) fn raise<'p>(
         &mut self,
         plan: &'p Plan,
         scope: &Scope,
@@ -84,7 +85,7 @@ impl Semaphores {
     }
 
     /// Raises the semaphores in the processes that join the scope, and lowers them in those that leave.
-    pub(super) fn set_scope(&mut self, scope: &Scope) -> Result<()> {
+    pub(crate) fn set_scope(&mut self, scope: &Scope) -> Result<()> {
         let Some(pids) = &scope.pids else { return Ok(()) };
         self.was_late = self.may_have_missed();
         for raised in &mut self.raised {
@@ -101,7 +102,7 @@ impl Semaphores {
     }
 
     /// Whether some process may have passed a marker before its semaphore was raised.
-    pub(super) fn may_have_missed(&self) -> bool {
+    pub(crate) fn may_have_missed(&self) -> bool {
         let mut watchers = self.raised.iter().flat_map(|raised| raised.watchers.values());
         self.was_late
             || watchers.any(|watcher| {
