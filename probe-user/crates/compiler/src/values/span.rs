@@ -1,7 +1,7 @@
 //! A span: the time from a hit that opens it to one that closes it, and the values carried between.
 //!
 //! A call is the span from a function's entry to its return. This file lowers what a span carries;
-//! `crate::spans` makes the sites that open and close it.
+//! The folder `spans` makes the sites that open and close it.
 
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::location::Location;
