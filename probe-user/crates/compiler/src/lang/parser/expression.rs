@@ -307,6 +307,19 @@ impl Parser<'_> {
     fn container_of(&mut self) -> Result<ExprKind> {
         self.skip(2);
         let (open, pointer) = (self.behind(), Box::new(self.expression()?));
+        let has_type = matches!(
+            (self.peek(1), self.peek(2)),
+            (Token::Word(_), Token::Word(_) | Token::Sign(","))
+        );
+        // A script may define a macro of this name, whose arguments are all expressions.
+        if self.is_script() && !(self.sees(",") && has_type) {
+            let mut arguments = vec![*pointer];
+            while self.eat(",") {
+                arguments.push(self.expression()?);
+            }
+            let name = "container_of".to_owned();
+            return self.close(")", open).map(|()| ExprKind::Call { name, arguments });
+        }
         let usage = |error: Error| error.hint("write `container_of(POINTER, struct NAME, MEMBER)`");
         let (container, path) =
             self.expect(",").and_then(|_| self.type_and_member()).map_err(usage)?;
