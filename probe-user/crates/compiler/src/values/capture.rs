@@ -118,7 +118,8 @@ impl Capture<'_, '_> {
             }
             (Form::IpAddress, _) => {
                 let stored = self.lowerer.stored_ip_address(operand, None);
-                self.write(&self.lowerer.operand(stored)?)
+                let stored = self.lowerer.recordable(stored)?;
+                self.write(&stored)
             }
             (Form::Shown(shape), _) => {
                 let range = self.room(operand.stride()?)?;
