@@ -71,7 +71,8 @@ pub fn compile(plan: &Plan, target: &Target, tables: &[Storage]) -> Result<Objec
         programs: Vec::new(),
         scratch_size: 0,
     };
-    if sites().any(|site| target.scope.needs_family(site.trigger.in_user_space(), site.scoping)) {
+    let is_plain_uprobe = |trigger| Kind::of(trigger, target) == Ok(Kind::Uprobe);
+    if sites().any(|site| target.scope.needs_family(is_plain_uprobe(&site.trigger), site.scoping)) {
         compiler.follow_command()?;
     }
     if let Some(code) = lower::unload_program(compiler.shared)? {

@@ -70,11 +70,12 @@ pub struct ScopeChecks {
 }
 
 impl Scope {
-    /// Whether a site has to look its task up among COMMAND's descendants.
-    pub(crate) fn needs_family(&self, is_uprobe: bool, scoping: Scoping) -> bool {
+    /// Whether a site has to look its task up among COMMAND's descendants. The kernel confines only
+    /// a plain uprobe: a uretprobe also fires in a process where another tracer has one.
+    pub(crate) fn needs_family(&self, is_plain_uprobe: bool, scoping: Scoping) -> bool {
         self.command.is_some()
             && scoping == Scoping::Scoped
-            && !(is_uprobe && self.confines_uprobes)
+            && !(is_plain_uprobe && self.confines_uprobes)
     }
 }
 

@@ -79,10 +79,20 @@ fn a_call_between_two_pointers_is_seen_or_counted(t: &Test) {
     trace.output.says(&["unknown code", "--return-probes kernel"]);
 }
 
-case!(the_kernels_return_probe_is_there_for_those_who_ask, USER_AND_GUEST);
+case!(the_kernels_return_probe_is_there_for_those_who_ask, KERNEL);
 fn the_kernels_return_probe_is_there_for_those_who_ask(t: &Test) {
     let trace = t.attach_to(&FIXED, "", "forward%return n retval --return-probes kernel").trace();
     assert_eq!(trace.field("values"), json!([{"n": 6, "retval": 36}]));
+}
+
+case!(another_tracers_return_probe_adds_no_hits, KERNEL);
+fn another_tracers_return_probe_adds_no_hits(t: &Test) {
+    let probe = "negate%return retval --return-probes kernel";
+    let idle = t.attach(&format!("-x {FIXED} {probe}"));
+    let trace = idle.command("tail -f /dev/null").trace_during(|| {
+        assert_eq!(t.attach_to(&FIXED, "", probe).output().lines_with("retval=-8").len(), 1);
+    });
+    assert_eq!(trace.events().len(), 0);
 }
 
 case!(no_return_address_is_rewritten_by_default, ANYWHERE);

@@ -92,7 +92,7 @@ impl Lowering<'_> {
                 self.branch_on_scope(Cond::Ne, ScopeData::COMM + offset, outside);
             }
         }
-        if scope.needs_family(self.routine.kind.in_user_space(), scoping) {
+        if scope.needs_family(self.routine.kind == Kind::Uprobe, scoping) {
             let inside = self.asm.label();
             // A tracepoint calls perf first if another tracer had it open, so COMMAND may not have joined yet.
             if let Some(command) = scope.command.filter(|_| part.is_at_exec) {
