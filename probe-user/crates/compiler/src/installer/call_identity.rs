@@ -20,7 +20,7 @@ pub(crate) fn call_at_entry(code: &CodeSpot) -> Expr {
         return call_after(arch, branch);
     }
     // An entry that is probed past its prologue already has a frame.
-    let frameless = CallFrame::Offset(arch.stack_pointer(), arch.pushed_by_call().cast_signed());
+    let frameless = CallFrame::without_frame(arch);
     match code.binary.frames().call_frame(code.address()) {
         Some(cfa) if cfa != frameless => arch.call_with_cfa(call_frame_at(code)),
         // tracefs can fetch what lies at a register, but not at `CURRENT_CALL`.

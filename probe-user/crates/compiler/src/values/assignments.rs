@@ -9,6 +9,7 @@ use std::ops::Range;
 use probe_binary::debuginfo::dwarf::{Description, Language, LineRow, Scope, Variable};
 use probe_binary::types::Kind;
 
+use crate::lang::lexer::is_word;
 use crate::places::{CodeSpot, SourceLines, Targets};
 
 /// The source of a variable's function, from the line after the variable's declaration on.
@@ -79,10 +80,6 @@ impl<'a> Assignments<'a> {
 struct Mention<'a> {
     before: &'a str,
     after: &'a str,
-}
-
-fn is_word(c: char) -> bool {
-    c.is_alphanumeric() || c == '_'
 }
 
 /// A member of a pointer, which Go and Rust also write with a dot, is no part of the variable.

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use crate::lang::lexer::is_word;
+
 const TAB_WIDTH: usize = 8;
 
 /// The lines of a file that hold code other than braces, in order.
@@ -278,10 +280,6 @@ impl Line {
         };
         self.text == other.text || form(self).is_some_and(|own| Some(own) == form(other))
     }
-}
-
-fn is_word(c: char) -> bool {
-    c.is_alphanumeric() || c == '_'
 }
 
 /// Also gives how many more parentheses it opens than it closes.
