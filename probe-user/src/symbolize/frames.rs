@@ -56,7 +56,7 @@ pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
 
 /// `NAME@plt`. A stub has no symbol, but the slot that it jumps through has a relocation.
 fn stub_name(spot: &CodeSpot) -> Option<String> {
-    let name = spot.binary.image?.name_in_slot(spot.binary.slot_of_stub(spot.address())?)?;
+    let name = spot.binary.image?.binding_of(spot.binary.slot_of_stub(spot.address())?).name?;
     Some(format!("{}@plt", demangle(name)))
 }
 

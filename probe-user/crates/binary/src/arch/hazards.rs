@@ -10,8 +10,8 @@ use std::fmt;
 use iced_x86::Register::{RBP, RSP, SS};
 use iced_x86::{EncodingKind, FlowControl, Instruction, Mnemonic};
 
+use super::MachineCode;
 use super::decode::summarize;
-use super::{Flow, MachineCode};
 
 /// Some kernels turn a uprobe on it into a call, which writes below the stack pointer.
 const FIVE_BYTE_NOP: [u8; 5] = [0x0f, 0x1f, 0x44, 0, 0];
@@ -124,8 +124,7 @@ impl MachineCode<'_> {
             self.instructions()
                 .any(|it| it.memory_base() == base && it.memory_displacement64().cast_signed() < 0)
         };
-        let is_leaf =
-            || !self.instructions().any(|it| matches!(summarize(&it).flow, Flow::Call(_)));
+        let is_leaf = || !self.instructions().any(|it| summarize(&it).is_call());
         is_below(RSP) || (is_below(RBP) && is_leaf())
     }
 }

@@ -1,7 +1,7 @@
 //! What ELF files and their dynamic loaders do differently on each architecture.
 
 use gimli::Operation::{self, RegisterOffset, UnsignedConstant};
-use object::{Architecture, RelocationFlags, elf};
+use object::{Architecture, elf};
 use probe_common::arch::Arch;
 
 /// The size of the `endbr64` that may come before the jump in a PLT stub.
@@ -27,8 +27,7 @@ pub(crate) enum Relocation {
 }
 
 impl Relocation {
-    pub(crate) fn of(arch: Arch, flags: RelocationFlags) -> Option<Self> {
-        let RelocationFlags::Elf { r_type } = flags else { return None };
+    pub(crate) fn of(arch: Arch, r_type: u32) -> Option<Self> {
         Some(match (arch, r_type) {
             (Arch::X86_64, elf::R_X86_64_GLOB_DAT) => Self::GlobalData,
             (Arch::X86_64, elf::R_X86_64_IRELATIVE) => Self::Resolver,

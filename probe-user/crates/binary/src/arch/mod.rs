@@ -85,6 +85,19 @@ impl Instruction {
         }
     }
 
+    pub fn is_call(&self) -> bool {
+        matches!(self.flow, Flow::Call(_))
+    }
+
+    pub fn is_conditional(&self) -> bool {
+        matches!(self.flow, Flow::Branch { .. })
+    }
+
+    /// Whether control can go on to the next instruction, at once or after a call.
+    pub fn falls_through(&self) -> bool {
+        matches!(self.flow, Flow::Next | Flow::Call(_) | Flow::Branch { .. })
+    }
+
     /// Where a direct jump or branch leads.
     pub fn jump_target(&self) -> Option<u64> {
         match self.flow {

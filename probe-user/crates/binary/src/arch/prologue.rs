@@ -6,7 +6,7 @@ use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAcc
 use probe_common::arch::{Arch, Register};
 
 use super::MachineCode;
-use super::shift::{general, writes};
+use super::shift::{general, writes, written};
 
 type Hardware = iced_x86::Register;
 
@@ -104,8 +104,7 @@ impl Prologue {
                 if is_use { &mut self.inputs } else { &mut self.pushed }.push(register);
             }
         }
-        for used in info.used_registers().iter().filter(|used| writes(used.access())) {
-            let register = used.register().full_register();
+        for register in written(info) {
             self.written.push(register);
             self.pointers.retain(|(own, _)| *own != register);
         }

@@ -50,18 +50,10 @@ impl Graph<'_> {
 
     pub(super) fn successors(&self, index: usize) -> impl Iterator<Item = usize> {
         let own = self.0[index];
-        let (falls_through, target) = match own.flow {
-            Flow::Next | Flow::Call(_) => (true, None),
-            Flow::Branch { target, .. } => (true, Some(target)),
-            Flow::Jump(target) => (false, Some(target)),
-            Flow::Return | Flow::JumpThroughSlot(_) | Flow::IndirectJump | Flow::Stop => {
-                (false, None)
-            }
-        };
         let adjoins = |next: &Instruction| next.address == own.end();
-        let next =
-            (falls_through && self.0.get(index + 1).is_some_and(adjoins)).then_some(index + 1);
-        next.into_iter().chain(target.and_then(|target| self.index(target)))
+        let next = (own.falls_through() && self.0.get(index + 1).is_some_and(adjoins))
+            .then_some(index + 1);
+        next.into_iter().chain(own.jump_target().and_then(|target| self.index(target)))
     }
 
     pub(super) fn walk(&self, from: usize, seen: &mut [bool], stops_at: impl Fn(usize) -> bool) {

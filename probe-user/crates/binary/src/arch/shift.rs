@@ -3,7 +3,7 @@
 //! That is what lets a probe stand next to the instruction that its handler was written for.
 
 use iced_x86::{
-    FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    FlowControl, Instruction, InstructionInfo, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
     Register as Operand, UsedMemory,
 };
 use probe_common::Status;
@@ -69,10 +69,10 @@ impl Shift {
         registers
             .extend((pushed != 0).then(|| moved(Register::Sp, direction.wrapping_mul(pushed))));
         registers.extend((one.rflags_modified() != 0).then_some((Register::Flags, UNKNOWN)));
-        for used in InstructionInfoFactory::new().info(one).used_registers() {
-            let is_new = |new: &Register| registers.iter().all(|(known, _)| known != new);
-            let written = general(used.register()).filter(|_| writes(used.access()));
-            registers.extend(written.filter(is_new).zip(Some(UNKNOWN)));
+        for register in written(InstructionInfoFactory::new().info(one)).filter_map(general) {
+            if registers.iter().all(|(known, _)| *known != register) {
+                registers.push((register, UNKNOWN));
+            }
         }
         Self { registers, ..Self::default() }
     }
@@ -124,6 +124,12 @@ pub(super) fn general(operand: Operand) -> Option<Register> {
 pub(super) fn writes(access: OpAccess) -> bool {
     use OpAccess::{CondWrite, ReadCondWrite, ReadWrite, Write};
     matches!(access, Write | CondWrite | ReadWrite | ReadCondWrite)
+}
+
+/// The full registers that an instruction may change.
+pub(super) fn written(info: &InstructionInfo) -> impl Iterator<Item = Operand> {
+    let used = info.used_registers().iter().filter(|used| writes(used.access()));
+    used.map(|used| used.register().full_register())
 }
 
 /// What one of the simple instructions that set up arguments writes to its first operand.

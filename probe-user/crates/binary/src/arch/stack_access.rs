@@ -4,7 +4,7 @@ use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAcc
 use probe_common::arch::Register;
 
 use super::MachineCode;
-use super::shift::{general, writes};
+use super::shift::{general, writes, written};
 
 #[derive(Clone, Copy)]
 pub struct StackAccess {
@@ -69,8 +69,7 @@ impl MachineCode<'_> {
                     accesses.push(StackAccess { address: one.ip(), base, offset, effect, sources });
                 }
             }
-            let written = info.used_registers().iter().filter(|used| writes(used.access()));
-            for register in written.filter_map(|used| general(used.register())) {
+            for register in written(info).filter_map(general) {
                 origins[register as usize] = sources;
             }
             if matches!(one.flow_control(), FlowControl::Call | FlowControl::IndirectCall) {

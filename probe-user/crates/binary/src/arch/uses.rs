@@ -7,7 +7,7 @@ use iced_x86::{Code, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, Op
 use probe_common::arch;
 
 use super::MachineCode;
-use super::shift::{general, writes};
+use super::shift::{general, written};
 
 /// The callee-saved registers that a function returns with as they were after `prologue`. One that
 /// it writes and never pushes holds a global variable, as in some interpreters.
@@ -16,20 +16,11 @@ pub fn preserved_registers(
     prologue: MachineCode<'_>,
 ) -> Vec<arch::Register> {
     let mut factory = InstructionInfoFactory::new();
-    let mut written = |code: MachineCode<'_>| {
-        let mut all = BTreeSet::new();
-        for one in code.instructions() {
-            let used = factory.info(&one).used_registers().iter();
-            all.extend(
-                used.filter(|it| writes(it.access())).map(|it| it.register().full_register()),
-            );
-        }
-        all
-    };
-    let early = written(prologue);
-    let changed = BTreeSet::from_iter(pieces.iter().flat_map(|piece| written(*piece)));
-    let code = pieces.iter().flat_map(|piece| piece.instructions());
-    let pushes = code.filter(|one| one.code() == Code::Push_r64);
+    let mut writes = |one| Vec::from_iter(written(factory.info(&one)));
+    let early = BTreeSet::from_iter(prologue.instructions().flat_map(&mut writes));
+    let code = || pieces.iter().flat_map(|piece| piece.instructions());
+    let changed = BTreeSet::from_iter(code().flat_map(writes));
+    let pushes = code().filter(|one| one.code() == Code::Push_r64);
     let pushed = BTreeSet::from_iter(pushes.map(|push| push.op0_register()));
     let is_preserved =
         |it: &Register| !early.contains(it) && (pushed.contains(it) || !changed.contains(it));

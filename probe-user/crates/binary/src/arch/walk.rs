@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use iced_x86::{Mnemonic, OpKind, Register};
 
 use super::decode::summarize;
-use super::{Flow, Instruction, MachineCode};
+use super::{Instruction, MachineCode};
 
 /// The instructions that direct control flow comes to, by address. `rest` gives the function's
 /// code from an address on. `None` if some of them can't be decoded.
@@ -23,12 +23,10 @@ pub fn reached_from<'a>(
             if reached.insert(summary.address, summary).is_some() {
                 break;
             }
-            if matches!(summary.flow, Flow::Jump(_) | Flow::Branch { .. })
-                || instruction.mnemonic() == Mnemonic::Xbegin
-            {
+            if summary.jump_target().is_some() || instruction.mnemonic() == Mnemonic::Xbegin {
                 pending.push(instruction.near_branch_target());
             }
-            if !matches!(summary.flow, Flow::Next | Flow::Call(_) | Flow::Branch { .. }) {
+            if !summary.falls_through() {
                 break;
             }
         }

@@ -219,41 +219,28 @@ impl Binary {
 
     /// The addresses of the out-of-line function around `address`, its cold part included.
     pub fn extent(&self, address: u64) -> Vec<Range<u64>> {
-        let of_symbol = |symbol: Symbol| symbol.address..symbol.address.saturating_add(symbol.size);
-        disjoint(
-            match (
-                self.function_at(address),
-                self.function_symbol(address).filter(|symbol| symbol.size > 0),
-            ) {
-                (Some(function), _) => function.ranges().collect(),
-                (None, Some(symbol)) => {
-                    let is_its_cold_part = |other: &Symbol| {
-                        other
-                            .name
-                            .strip_prefix(symbol.name)
-                            .is_some_and(|rest| rest.starts_with(".cold"))
-                    };
-                    [symbol]
-                        .into_iter()
-                        .chain(
-                            self.symbols()
-                                .with_stem(symbol.stem())
-                                .into_iter()
-                                .filter(is_its_cold_part),
-                        )
-                        .map(of_symbol)
-                        .collect()
-                }
-                (None, None) => self.frames().extent(address).into_iter().collect(),
-            },
-        )
+        if let Some(function) = self.function_at(address) {
+            return disjoint(function.ranges().collect());
+        }
+        let mut pieces = Vec::from_iter(self.piece_at(address));
+        if let Some(symbol) = self.sized_function_symbol(address) {
+            let is_its_cold_part = |other: &&Symbol| {
+                other.name.strip_prefix(symbol.name).is_some_and(|rest| rest.starts_with(".cold"))
+            };
+            let relatives = self.symbols().with_stem(symbol.stem());
+            pieces.extend(relatives.iter().filter(is_its_cold_part).map(Symbol::range));
+        }
+        disjoint(pieces)
+    }
+
+    fn sized_function_symbol(&self, address: u64) -> Option<Symbol> {
+        self.function_symbol(address).filter(|symbol| symbol.size > 0)
     }
 
     /// The contiguous part of a function that holds `address`. Unlike [`Self::extent`], this reads
     /// no DWARF.
     pub fn piece_at(&self, address: u64) -> Option<Range<u64>> {
-        let symbol = self.function_symbol(address).filter(|symbol| symbol.size > 0);
-        let of_symbol = symbol.map(|it| it.address..it.address.saturating_add(it.size));
+        let of_symbol = self.sized_function_symbol(address).map(|symbol| symbol.range());
         of_symbol.or_else(|| self.frames().extent(address))
     }
 
@@ -293,6 +280,11 @@ impl Binary {
     pub fn machine_code(&self, range: &Range<u64>) -> MachineCode<'static> {
         let bytes = self.code(range).unwrap_or_default();
         MachineCode { arch: self.arch(), bytes, address: range.start }
+    }
+
+    /// The addresses that the code in this range reads or takes.
+    pub fn addresses_named(&self, range: &Range<u64>) -> Vec<u64> {
+        self.machine_code(range).addresses_named(self.image.is_some_and(Elf::is_at_fixed_address))
     }
 
     /// The instructions of the function around `address`; none if its code can't be read.

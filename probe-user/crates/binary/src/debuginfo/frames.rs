@@ -117,21 +117,13 @@ impl Frames {
 
     /// Whether an exception may enter the function around `address`.
     pub fn has_landing_pads(&self, address: u64) -> bool {
-        let Table { section, bases, .. } = &self.eh_frame;
-        self.eh_frame.listed(address).is_some_and(|(_, offset)| {
-            let entry = section.fde_from_offset(bases, (*offset).into(), EhFrame::cie_from_offset);
-            entry.is_ok_and(|entry| entry.lsda().is_some())
-        })
+        self.eh_frame.entry(address).is_some_and(|entry| entry.lsda().is_some())
     }
 
     /// The general registers that the function around `address` saves for its caller.
     pub(crate) fn saved_registers(&self, address: u64) -> Vec<Register> {
-        let Table { section, bases, .. } = &self.eh_frame;
-        let entry = self.eh_frame.listed(address).and_then(|(_, offset)| {
-            section.fde_from_offset(bases, (*offset).into(), EhFrame::cie_from_offset).ok()
-        });
-        let Some(entry) = entry else { return Vec::new() };
-        let mut steps = entry.instructions(section, bases);
+        let Some(entry) = self.eh_frame.entry(address) else { return Vec::new() };
+        let mut steps = entry.instructions(&self.eh_frame.section, &self.eh_frame.bases);
         let saved = |step| match step {
             CallFrameInstruction::Offset { register, .. }
             | CallFrameInstruction::Expression { register, .. } => {
@@ -177,12 +169,14 @@ impl<S: UnwindSection<SectionBytes>> Table<S> {
         before.last().filter(|(range, _)| range.contains(&address))
     }
 
+    fn entry(&self, address: u64) -> Option<gimli::FrameDescriptionEntry<SectionBytes>> {
+        let offset = self.listed(address)?.1.into();
+        self.section.fde_from_offset(&self.bases, offset, S::cie_from_offset).ok()
+    }
+
     fn rules(&self, arch: Arch, address: u64) -> Option<Rules> {
         use gimli::Operation::{Deref, RegisterOffset};
-        let entry = self
-            .section
-            .fde_from_offset(&self.bases, self.listed(address)?.1.into(), S::cie_from_offset)
-            .ok()?;
+        let entry = self.entry(address)?;
         let mut context = UnwindContext::new();
         let row = entry
             .unwind_info_for_address(&self.section, &self.bases, &mut context, address)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::binary::Binary;
-use super::elf::{Binding, Elf};
+use super::elf::{Binding, Elf, LoadedSection};
 use crate::arch::{Flow, Instruction};
 
 /// The tables in which a word that points to code is no function pointer of the program.
@@ -28,11 +28,10 @@ impl References {
     pub(super) fn of(binary: &Binary) -> Self {
         let Some(image) = binary.image else { return Self::default() };
         let is_code = |address| image.section_at(address).is_some_and(|section| section.is_code);
-        let (got, is_fixed) =
-            (ranges(image, |name| name.starts_with(".got")), image.is_at_fixed_address());
+        let got = ranges(image, |section| section.name.starts_with(".got"));
+        let (text, is_fixed) =
+            (ranges(image, |section| section.is_code), image.is_at_fixed_address());
         let is_in_got = |address: &u64| got.iter().any(|range| range.contains(address));
-        let text: Vec<_> =
-            image.loaded_sections().filter(|it| it.is_code).map(|it| it.range.clone()).collect();
         let pieces: Vec<_> = functions_and_gaps(binary, &text)
             .filter_map(|range| image.bytes(&range).map(|_| (binary.machine_code(&range), range)))
             .collect();
@@ -76,13 +75,6 @@ impl References {
         Self { in_code, in_data, got: entries, indirect_calls }
     }
 
-    /// The instructions that name one of these addresses.
-    pub fn to(&self, binary: &Binary, targets: Range<u64>) -> impl Iterator<Item = Instruction> {
-        let position = |address| self.in_code.partition_point(|(target, _)| *target < address);
-        let users = self.in_code.get(position(targets.start)..position(targets.end));
-        users.unwrap_or_default().iter().filter_map(|(_, user)| binary.instruction_at(*user))
-    }
-
     /// Whether the data holds a pointer to this code, as a vtable or a `switch`'s table does.
     pub fn is_in_data(&self, address: u64) -> bool {
         self.in_data.binary_search(&address).is_ok()
@@ -94,9 +86,38 @@ impl References {
     }
 }
 
-fn ranges(image: &Elf, is_wanted: impl Fn(&str) -> bool) -> Vec<Range<u64>> {
-    let wanted = image.loaded_sections().filter(|section| is_wanted(section.name));
-    wanted.map(|section| section.range.clone()).collect()
+impl Binary {
+    /// The instructions that name one of these addresses.
+    pub fn users_in(&self, targets: Range<u64>) -> impl Iterator<Item = Instruction> {
+        let in_code = &self.references().in_code;
+        let position = |address| in_code.partition_point(|(target, _)| *target < address);
+        let users = in_code.get(position(targets.start)..position(targets.end));
+        users.unwrap_or_default().iter().filter_map(|(_, user)| self.instruction_at(*user))
+    }
+
+    /// The instructions that name this address.
+    pub fn users_of(&self, target: u64) -> impl Iterator<Item = Instruction> {
+        self.users_in(target..target.saturating_add(1))
+    }
+
+    /// The instructions that name a GOT entry for a function, which `owner` has at `address` and
+    /// exports under `names`.
+    pub fn users_through_got(
+        &self,
+        names: &[&str],
+        owner: &Self,
+        address: u64,
+    ) -> impl Iterator<Item = Instruction> {
+        let is_for_it = move |binding: &Binding| match binding.name {
+            Some(name) => names.contains(&name),
+            None => std::ptr::eq(self, owner) && binding.address == Some(address),
+        };
+        self.references().got_entries(is_for_it).flat_map(|entry| self.users_of(entry))
+    }
+}
+
+fn ranges(image: &Elf, is_wanted: impl Fn(&LoadedSection) -> bool) -> Vec<Range<u64>> {
+    image.loaded_sections().filter(|it| is_wanted(it)).map(|it| it.range.clone()).collect()
 }
 
 /// The code, cut where each function starts. Decoding that goes astray in data recovers there.

@@ -60,6 +60,10 @@ impl Symbol {
         matches!(self.kind, SymbolKind::Function | SymbolKind::Resolver)
     }
 
+    pub fn range(&self) -> std::ops::Range<u64> {
+        self.address..self.address.saturating_add(self.size)
+    }
+
     /// The name without what the compiler adds to a copy that it changed, such as `.isra.0`.
     pub fn stem(&self) -> &'static str {
         stem(self.name)

@@ -87,8 +87,7 @@ impl<'a> Installer<'a> {
             }
             (_, None) => return Err(Error::request("this point is no place in code")),
             (Source::Return(_), Some(code)) => {
-                let start = code.function_start().map_or(code.address(), |start| start.address());
-                Trigger::Return(code.code_at(start)?)
+                Trigger::Return(code.code_at(code.function_address())?)
             }
             (Source::Marker(marker), Some(code)) => {
                 let (at, semaphore) =

@@ -26,16 +26,13 @@ impl Body {
         let reached = arch::reached_from(start, |from| {
             Some(binary.machine_code(&(from..around(from)?.end)))
         })?;
-        let pieces = ranges
-            .iter()
-            .map(|range| binary.code(range).map(|_| (binary.machine_code(range), range)));
-        let pieces: Vec<_> = pieces.collect::<Option<_>>()?;
+        ranges.iter().all(|range| binary.code(range).is_some()).then_some(())?;
         let leads_inside = |table| {
             let first = binary.image.and_then(|image| image.word(table));
             first.is_some_and(|first| first != start && around(first).is_some())
         };
         let mut switches = BTreeSet::new();
-        for (piece, _) in &pieces {
+        for piece in ranges.iter().map(|range| binary.machine_code(range)) {
             switches.extend(piece.switch_jumps());
             let tables = piece.table_jumps();
             switches.extend(tables.filter(|(_, table)| leads_inside(*table)).map(|(at, _)| at));
@@ -47,10 +44,9 @@ impl Body {
         let has_other_ways_in =
             has_switch || binary.is_go_at(start) || binary.frames().has_landing_pads(start);
         let may_hold_data = || {
-            let is_fixed = binary.image.is_some_and(|image| image.is_at_fixed_address());
             !binary.is_compiled(start)
-                && (pieces.iter())
-                    .flat_map(|(piece, _)| piece.addresses_named(is_fixed))
+                && (ranges.iter())
+                    .flat_map(|range| binary.addresses_named(range))
                     .any(|address| around(address).is_some() && !reached.contains_key(&address))
         };
         if !has_other_ways_in || may_hold_data() {
@@ -58,8 +54,8 @@ impl Body {
             return (!has_switch).then_some(Self { code, switches });
         }
         let mut code = Vec::new();
-        for (piece, range) in pieces {
-            code.extend(piece.decode());
+        for range in ranges {
+            code.extend(binary.machine_code(range).decode());
             code.last().filter(|last| last.end() == range.end)?;
         }
         Some(Self { code: without_thunks(binary, code), switches })

@@ -9,7 +9,6 @@ use std::ops::Range;
 use probe_binary::arch::linking::STUB_PREFIX;
 use probe_binary::arch::{Flow, Instruction};
 use probe_binary::debuginfo::binary::Binary;
-use probe_binary::debuginfo::elf::Binding;
 use rustc_hash::FxHashSet;
 
 use super::entrances::{Entrances, is_confirmed};
@@ -115,8 +114,7 @@ impl Callers {
     ) -> Vec<(&'static Binary, Instruction, bool)> {
         let Callee { binary, addresses, is_direct } = callee;
         let references = binary.references();
-        let direct =
-            references.to(binary, addresses.clone()).map(|user| (*binary, user, *is_direct));
+        let direct = binary.users_in(addresses.clone()).map(|user| (*binary, user, *is_direct));
         let mut users: Vec<_> = direct.collect();
         let names = binary.dynamic_symbols().names_of(addresses.start);
         let is_pointed_to = match binary.is_stub(addresses.start) {
@@ -131,15 +129,8 @@ impl Callers {
         let is_direct = *is_direct && names.is_empty();
         let imports = |file: &&&Binary| file.dynamic_symbols().has_any(names);
         for file in others.filter(imports).chain([binary]) {
-            let is_ours = |binding: &Binding| match binding.name {
-                Some(name) => names.contains(&name),
-                None => std::ptr::eq(*file, *binary) && binding.address == Some(addresses.start),
-            };
-            for word in file.references().got_entries(is_ours) {
-                users.extend(
-                    file.references().to(file, word..word + 1).map(|user| (*file, user, is_direct)),
-                );
-            }
+            let through_got = file.users_through_got(names, binary, addresses.start);
+            users.extend(through_got.map(|user| (*file, user, is_direct)));
         }
         users
     }
@@ -153,8 +144,8 @@ pub(super) fn indirect_calls(binary: &'static Binary, most: usize) -> Vec<CallSi
             && binary.thunk_at(symbol.address).is_some_and(|it| it.flow == Flow::IndirectJump)
     });
     let through_thunks = thunks
-        .flat_map(|thunk| references.to(binary, thunk.address..thunk.address + 1))
-        .filter(|user| matches!(user.flow, Flow::Call(_)))
+        .flat_map(|thunk| binary.users_of(thunk.address))
+        .filter(Instruction::is_call)
         .map(|user| user.address);
     let addresses: Vec<u64> =
         references.indirect_calls.iter().copied().chain(through_thunks).take(most + 1).collect();

@@ -99,6 +99,11 @@ impl CodeSpot {
         Some(Self::new(self.binary, position, self.scope.map(Scope::function)))
     }
 
+    /// The address of [`Self::function_start`], or its own if that is unknown.
+    pub(crate) fn function_address(&self) -> u64 {
+        self.function_start().map_or(self.address(), |start| start.address())
+    }
+
     pub fn function_name(&self) -> Option<String> {
         self.scope
             .and_then(Scope::name)

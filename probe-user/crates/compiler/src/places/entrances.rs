@@ -24,15 +24,10 @@ impl Entrances {
             return Self { has_others: true, ..Self::default() };
         };
         let code = trusted_code(binary, &piece);
-        let runs_on = |one: &&Instruction| {
-            one.end() == address
-                && matches!(one.flow, Flow::Next | Flow::Call(_) | Flow::Branch { .. })
-        };
+        let runs_on = |one: &&Instruction| one.end() == address && one.falls_through();
         // Two bytes of data can look like a jump, and a probe on them would change that data.
         let is_jump = |one: &Instruction| one.jump_target().is_some() && is_confirmed(binary, one);
-        let references = binary.references();
-        let (mut jumps, others): (Vec<_>, Vec<_>) =
-            references.to(binary, address..address + 1).partition(is_jump);
+        let (mut jumps, others): (Vec<_>, Vec<_>) = binary.users_of(address).partition(is_jump);
         jumps.extend(code.iter().filter(|one| one.jump_target() == Some(address)));
         jumps.sort_by_key(|jump| jump.address);
         jumps.dedup();
@@ -40,7 +35,7 @@ impl Entrances {
         let has_others = address == piece.start
             || code.iter().all(|one| one.address != address)
             || !others.is_empty()
-            || references.is_in_data(address)
+            || binary.references().is_in_data(address)
             || (has_switch && is_in_table_of_distances(binary, &piece, address));
         Self { before: code.iter().find(runs_on).copied(), jumps, has_others }
     }
@@ -60,16 +55,11 @@ fn trusted_code(binary: &Binary, piece: &Range<u64>) -> Vec<Instruction> {
     let is_inside = |address: &u64| *address != piece.start && piece.contains(address);
     let code = whole.decode();
     let is_whole = code.last().is_some_and(|last| last.end() == piece.end);
-    if is_whole && !addresses_named(binary, piece).iter().any(is_inside) {
+    if is_whole && !binary.addresses_named(piece).iter().any(is_inside) {
         return code;
     }
     let rest = |from| Some(whole.starting_at(from));
     arch::reached_from(piece.start, rest).unwrap_or_default().into_values().collect()
-}
-
-fn addresses_named(binary: &Binary, piece: &Range<u64>) -> Vec<u64> {
-    let is_fixed = binary.image.is_some_and(|image| image.is_at_fixed_address());
-    binary.machine_code(piece).addresses_named(is_fixed)
 }
 
 /// Position-independent code keeps each case of a `switch` as its distance from the table's start.
@@ -79,7 +69,7 @@ fn is_in_table_of_distances(binary: &Binary, piece: &Range<u64>, address: u64) -
         arch::switch_case(table, index, |entry| binary.code(entry))
             .filter(|target| binary.is_code(*target))
     };
-    addresses_named(binary, piece).into_iter().any(|table| {
+    binary.addresses_named(piece).into_iter().any(|table| {
         (0..LONGEST_TABLE).map_while(|index| case(table, index)).any(|target| target == address)
     })
 }

@@ -7,8 +7,8 @@
 //! - after a tail call, at the return addresses of its callers, if all of those are known;
 //! - otherwise also at the return instructions of the functions that it jumps to.
 
+use probe_binary::arch::Instruction;
 use probe_binary::arch::linking::STUB_PREFIX;
-use probe_binary::arch::{Flow, Instruction};
 use probe_binary::debuginfo::binary::Binary;
 use probe_common::plan::Expr;
 
@@ -73,8 +73,7 @@ pub struct Exits {
 impl Exits {
     /// `entry` is the function's first instruction.
     pub(super) fn of(binary: &'static Binary, entry: u64, targets: &Targets) -> Self {
-        let opaque = || Self { is_opaque: true, ..Self::default() };
-        let own = walk(binary, entry, Follow::Nowhere).unwrap_or_else(opaque);
+        let own = walk(binary, entry, Follow::Nowhere).unwrap_or_else(Self::opaque);
         if !own.has_tail_calls() {
             return own;
         }
@@ -110,16 +109,15 @@ impl Exits {
     /// The exits of a function that can't be probed itself, so that its entry is probed at `branch`,
     /// a call or jump to it. Only return addresses can show its returns.
     pub(super) fn after(binary: &'static Binary, branch: Instruction, targets: &Targets) -> Self {
-        let opaque = Self { is_opaque: true, ..Self::default() };
-        if matches!(branch.flow, Flow::Call(_)) {
-            return opaque
+        if branch.is_call() {
+            return Self::opaque()
                 .with_callers(&[CallSite { binary, call: branch, is_direct: true }], true);
         }
         let is_stub = binary.is_stub(branch.address);
         let starts = match binary.piece_at(branch.address) {
             _ if is_stub => vec![branch.address, branch.address.saturating_sub(STUB_PREFIX)],
             Some(function) => vec![function.start],
-            None => return opaque,
+            None => return Self::opaque(),
         };
         let (files, mut calls, mut are_all) = (targets.linked_with(binary), Vec::new(), true);
         for callers in starts.into_iter().map(|start| Callers::of(binary, start, &files)) {
@@ -129,7 +127,11 @@ impl Exits {
             calls.extend(callers.calls.into_iter().map(through_jump));
             are_all &= callers.are_all;
         }
-        opaque.with_callers(&calls, are_all)
+        Self::opaque().with_callers(&calls, are_all)
+    }
+
+    fn opaque() -> Self {
+        Self { is_opaque: true, ..Self::default() }
     }
 
     fn with_callers(self, calls: &[CallSite], are_all: bool) -> Self {

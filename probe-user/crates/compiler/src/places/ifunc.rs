@@ -36,7 +36,7 @@ fn function_taken(binary: &Binary, taken: Taken) -> Option<u64> {
         Taken::Immediate(number) => {
             binary.image?.is_at_fixed_address().then_some(number).filter(starts_function)
         }
-        Taken::FromSlot(slot) => binary.image?.address_in_slot(slot).filter(starts_function),
+        Taken::FromSlot(slot) => binary.image?.binding_of(slot).address.filter(starts_function),
     };
     address.filter(|address| binary.is_code(*address))
 }

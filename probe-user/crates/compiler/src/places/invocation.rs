@@ -11,6 +11,7 @@ use probe_host::sys::maps;
 
 use super::file_view::{FileView, FoundFile};
 use super::loader::Loader;
+use crate::lang::lexer::is_word;
 
 /// This limit ends a cycle of scripts that name one another as interpreters.
 const MAX_DEPTH: u8 = 12;
@@ -106,8 +107,7 @@ impl Context {
 
     /// Takes a word of the form `NAME=VALUE`, and tells whether it was one.
     fn assign(&mut self, word: &str) -> bool {
-        let is_name = |name: &str| name.chars().all(|c| c.is_alphanumeric() || c == '_');
-        let assignment = word.split_once('=').filter(|(name, _)| is_name(name));
+        let assignment = word.split_once('=').filter(|(name, _)| name.chars().all(is_word));
         self.environment.extend(assignment.map(|(name, value)| (name.into(), value.into())));
         assignment.is_some()
     }

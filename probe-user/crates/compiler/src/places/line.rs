@@ -63,23 +63,7 @@ pub(super) fn in_function(
     }
 }
 
-pub(super) fn matching_in_file(
-    target: &Target<'_>,
-    file: &str,
-    pattern: &str,
-) -> Result<Vec<CodeSpot>> {
-    matching(target, statements_of_file(target, file, |_| true)?, pattern)
-}
-
-pub(super) fn matching_in_function(
-    target: &Target<'_>,
-    copies: &[Copy],
-    pattern: &str,
-) -> Result<Vec<CodeSpot>> {
-    matching(target, statements_of_function(copies)?, pattern)
-}
-
-fn matching(
+pub(super) fn matching(
     target: &Target<'_>,
     mut statements: Vec<Statement>,
     pattern: &str,
@@ -181,11 +165,7 @@ pub fn statements_of_function(copies: &[Copy]) -> Result<Vec<Statement>> {
         else {
             continue;
         };
-        let rows = scope.rows().filter(|row| {
-            row.is_statement && row.line >= source.1 && scope.unit().file_of(row) == Some(source.0)
-        });
-        let all = rows.filter_map(|row| Statement::new(copy.binary, scope.function(), row));
-        statements.extend(all.filter(|statement| source_function(statement.owner) == Some(source)));
+        statements.extend(Statement::of_source_function(copy.binary, scope, source));
     }
     match copies.first() {
         Some(copy) if done.is_empty() => Err(copy
@@ -248,13 +228,31 @@ impl Statement {
 
     /// All the statements of its function or inlined copy, in the line table's order.
     pub(super) fn siblings(&self) -> Vec<Self> {
-        let (function, unit) = (self.owner.function(), self.owner.unit());
         let first = source_function(self.owner).map_or(0, |(_, line)| line);
-        let rows = function.rows().filter(|row| {
-            row.is_statement && row.line >= first && unit.file_of(row) == Some(self.file)
-        });
-        let all = rows.filter_map(|row| Self::new(self.binary, function, row));
+        let all = Self::starting_from(self.binary, self.owner, (self.file, first));
         all.filter(|other| other.owner == self.owner).collect()
+    }
+
+    /// The statements of one function of the source, in the out-of-line function around `scope`.
+    pub(super) fn of_source_function(
+        binary: &'static Binary,
+        scope: Scope,
+        source: SourceFunction,
+    ) -> Vec<Self> {
+        let all = Self::starting_from(binary, scope, source);
+        all.filter(|statement| source_function(statement.owner) == Some(source)).collect()
+    }
+
+    /// The statements of a file from a line on, in the out-of-line function around `scope`.
+    fn starting_from(
+        binary: &'static Binary,
+        scope: Scope,
+        (file, line): SourceFunction,
+    ) -> impl Iterator<Item = Self> {
+        let rows = scope.rows().filter(move |row| {
+            row.is_statement && row.line >= line && scope.unit().file_of(row) == Some(file)
+        });
+        rows.filter_map(move |row| Self::new(binary, scope.function(), row))
     }
 
     pub fn sites(statements: &[Self]) -> Vec<CodeSpot> {

@@ -135,17 +135,13 @@ fn resolve_code(
     inlines: Inlines,
 ) -> Result<Vec<Spot>> {
     let notices = target.all.notices;
-    let spots = |kind, codes: Vec<CodeSpot>| {
-        codes
-            .into_iter()
-            .map(move |code| Spot {
-                probe: text.to_owned(),
-                kind,
-                source: Source::Instruction,
-                code: Some(code),
-            })
-            .collect()
+    let spot = |probe: &str, kind, code| Spot {
+        probe: probe.to_owned(),
+        kind,
+        source: Source::Instruction,
+        code: Some(code),
     };
+    let spots = |kind, codes: Vec<_>| codes.into_iter().map(|it| spot(text, kind, it)).collect();
     let mut found: Vec<Spot> = match place {
         CodePlace::Address(address) => {
             spots(SiteKind::Address, vec![address::resolve(target.main(), *address)?])
@@ -154,7 +150,8 @@ fn resolve_code(
             spots(SiteKind::Line, line::in_file(target, file, *line)?)
         }
         CodePlace::FilePattern { file, pattern } => {
-            spots(SiteKind::Line, line::matching_in_file(target, file, pattern)?)
+            let statements = statements_of_file(target, file, |_| true)?;
+            spots(SiteKind::Line, line::matching(target, statements, pattern)?)
         }
         CodePlace::Function(name, within) => {
             let has_lines = matches!(within, Within::Line(_) | Within::Pattern(_));
@@ -172,11 +169,9 @@ fn resolve_code(
             }
             match within {
                 Within::Entry => {
-                    let entry = |copy: &Copy| Spot {
-                        probe: if name.is_glob { copy.name.clone() } else { text.to_owned() },
-                        kind: SiteKind::Entry,
-                        source: Source::Instruction,
-                        code: Some(copy.entry()),
+                    let entry = |copy: &Copy| {
+                        let probe = if name.is_glob { &copy.name } else { text };
+                        spot(probe, SiteKind::Entry, copy.entry())
                     };
                     copies.iter().map(entry).collect()
                 }
@@ -187,7 +182,8 @@ fn resolve_code(
                     spots(SiteKind::Line, line::in_function(target, &copies, *lines)?)
                 }
                 Within::Pattern(pattern) => {
-                    spots(SiteKind::Line, line::matching_in_function(target, &copies, pattern)?)
+                    let statements = statements_of_function(&copies)?;
+                    spots(SiteKind::Line, line::matching(target, statements, pattern)?)
                 }
             }
         }

@@ -85,16 +85,15 @@ fn bypass_sites<'a>(
 ) -> Vec<Copy> {
     let binary = part.binary;
     let probed_code = Vec::from_iter(seen_by.flat_map(|copy| binary.extent(copy.address)));
-    let users = binary.references().to(binary, part.address..part.address.saturating_add(1));
+    let users = binary.users_of(part.address);
     let (counted, bypasses): (Vec<Instruction>, Vec<Instruction>) = users
-        .filter(|user| matches!(user.flow, Flow::Call(_)) || user.jump_target().is_some())
+        .filter(|user| user.is_call() || user.jump_target().is_some())
         .partition(|branch| probed_code.iter().any(|range| range.contains(&branch.address)));
-    let is_conditional = |branch: &Instruction| matches!(branch.flow, Flow::Branch { .. });
     if bypasses.is_empty() {
         Vec::new()
     } else if counted.is_empty() {
         vec![part.clone()]
-    } else if purpose == Purpose::Entry && !bypasses.iter().any(is_conditional) {
+    } else if purpose == Purpose::Entry && !bypasses.iter().any(Instruction::is_conditional) {
         bypasses.into_iter().map(|branch| part.in_caller(binary, branch)).collect()
     } else {
         vec![Copy { route: Route::Shared { skipped: counted, seen: bypasses }, ..part.clone() }]

@@ -55,9 +55,9 @@ impl Placement {
 
     /// Whether a handler can be put on this jump, and tell if it is about to be taken.
     pub(crate) fn can_watch(binary: &Binary, jump: &Instruction) -> bool {
-        let is_conditional = matches!(jump.flow, Flow::Branch { .. });
-        Self::of(binary, jump.address)
-            .is_ok_and(|own| own.bypasses.is_empty() && !(is_conditional && own.loses_flags()))
+        Self::of(binary, jump.address).is_ok_and(|own| {
+            own.bypasses.is_empty() && !(jump.is_conditional() && own.loses_flags())
+        })
     }
 }
 

@@ -49,11 +49,10 @@ pub(super) fn of_entries(text: &str, entries: Vec<Spot>, target: &Target<'_>) ->
         })?;
         code.scope = code.scope.map(|scope| scope.function());
         let is_safe = code.binary.is_user() && target.all.return_probes == ReturnProbes::Safe;
-        let start = code.function_start().map_or(code.address(), |start| start.address());
         let exits = match code.route {
             // The kernel's return probe can only stand at a function's first instruction.
             Route::InCaller(branch) => Some(Exits::after(code.binary, branch, target.all)),
-            _ => is_safe.then(|| Exits::of(code.binary, start, target.all)),
+            _ => is_safe.then(|| Exits::of(code.binary, code.function_address(), target.all)),
         };
         Ok(Spot { kind: SiteKind::Return, source: Source::Return(exits), ..spot })
     };

@@ -1,18 +1,17 @@
 //! Finding and reading source files.
 
-use std::cell::RefCell;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
+use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::debuginfod::{Verdict, Wanted};
 use probe_host::error::{Error, Result};
 use probe_host::sys::regular_file;
-use rustc_hash::FxHashMap;
 
 use super::source_version::mismatch;
-use super::{CodeSpot, Copy, Route, Statement, Targets, statements_of_function};
+use super::{CodeSpot, Statement, Targets};
 
 const MAX_SOURCE_SIZE: u64 = 64 << 20;
 const MAX_SOURCE_LINES: usize = 4_000_000;
@@ -28,19 +27,16 @@ pub fn read_source(path: &str, statements: &[Statement], targets: &Targets) -> R
                 .cached(build_id)
                 .or_else(|| Wanted::Source(path).fetch(build_id, path, |_| Verdict::Complete))
         });
-    let paths = local_paths(path, targets).into_iter().chain(served);
     let mut problem = None;
-    for ((file, metadata), found) in
-        paths.filter_map(|found| Some((regular_file::open(&found).ok()?, found)))
-    {
-        let (lines, bytes) = match read_lines(file, &metadata) {
-            Ok(read) => read,
+    for (found, read) in candidates(&statements, served, targets) {
+        let Candidate { lines, mismatch, is_newer } = match read {
+            Ok(candidate) => candidate,
             Err(cause) => {
                 problem = Some(format!("can't read the source file {path}: {cause}"));
                 break;
             }
         };
-        if let Some(sign) = mismatch(&bytes, &lines, &statements) {
+        if let Some(sign) = mismatch {
             problem.get_or_insert(format!(
                 "{} is not the source that {} was built from: {sign}",
                 found.display(),
@@ -48,8 +44,7 @@ pub fn read_source(path: &str, statements: &[Statement], targets: &Targets) -> R
             ));
             continue;
         }
-        // The file's age is no evidence if it was copied from elsewhere, or if there is a checksum.
-        if found == Path::new(path) && may_have_changed(&metadata, statements[0]) {
+        if is_newer {
             targets.notices.warn(format!(
                 "{path} is newer than {}, so its lines may have moved; build again",
                 binary.name
@@ -61,49 +56,64 @@ pub fn read_source(path: &str, statements: &[Statement], targets: &Targets) -> R
     Err(Error::request(problem).hint("name the folder of the source with -s"))
 }
 
-/// The same without a download or a warning. `statements` are all of that file.
-pub(super) fn source_at_hand(
-    path: &str,
-    statements: &[Statement],
-    targets: &Targets,
-) -> Option<Vec<String>> {
-    let first = statements.first()?;
-    let cached = first.binary.build_id().and_then(|id| Wanted::Source(path).cached(id));
-    local_paths(path, targets).into_iter().chain(cached).find_map(|found| {
-        let (file, metadata) = regular_file::open(&found).ok()?;
-        let (lines, bytes) = read_lines(file, &metadata).ok()?;
-        let is_stale = (found == Path::new(path) && may_have_changed(&metadata, first))
-            || mismatch(&bytes, &lines, &Vec::from_iter(statements)).is_some();
-        (!is_stale).then_some(lines)
-    })
-}
-
 pub type SourceLines = Rc<[String]>;
+
+impl Targets {
+    /// Like [`read_source`], without a download or a warning. Each file is read once in a run, and
+    /// is checked against the `statements` of the first caller, which are all of that file.
+    pub(super) fn source_at_hand(
+        &self,
+        binary: &Binary,
+        path: &'static str,
+        statements: impl FnOnce() -> Vec<Statement>,
+    ) -> Option<SourceLines> {
+        let read = || {
+            let statements = statements();
+            let statements = Vec::from_iter(&statements);
+            let cached = binary.build_id().and_then(|id| Wanted::Source(path).cached(id));
+            let mut readable = candidates(&statements, cached, self).flat_map(|(_, read)| read);
+            readable.find(|it| it.mismatch.is_none() && !it.is_newer).map(|it| it.lines.into())
+        };
+        self.sources.borrow_mut().entry((binary, path)).or_insert_with(read).clone()
+    }
+}
 
 impl CodeSpot {
     /// The lines of the file that declares its function, if that is at hand.
     pub fn source(&self, targets: &Targets) -> Option<SourceLines> {
-        thread_local! {
-            /// The sites of a glob share a few files.
-            static READ: RefCell<FxHashMap<(usize, &'static str), Option<SourceLines>>> = RefCell::default();
-        }
         let function = self.scope?.instance();
-        let (path, _) = function.declared_at()?;
-        let read = || {
-            let statements = statements_of_function(&[Copy {
-                binary: self.binary,
-                name: String::new(),
-                address: self.address(),
-                scope: Some(function),
-                symbol: None,
-                is_named_exactly: false,
-                route: Route::Direct,
-            }]);
-            source_at_hand(path, &statements.ok()?, targets).map(Rc::from)
-        };
-        let key = (std::ptr::from_ref(self.binary).addr(), path);
-        READ.with_borrow_mut(|known| known.entry(key).or_insert_with(read).clone())
+        let source = function.declared_at()?;
+        let statements = || Statement::of_source_function(self.binary, function, source);
+        targets.source_at_hand(self.binary, source.0, statements)
     }
+}
+
+/// A file that may be the source of some statements.
+struct Candidate {
+    lines: Vec<String>,
+    /// What shows that it is another version.
+    mismatch: Option<String>,
+    /// It may have changed since the build.
+    is_newer: bool,
+}
+
+/// Reads the local files that may be the statements' source, and then the `downloaded` ones.
+fn candidates(
+    statements: &[&Statement],
+    downloaded: impl IntoIterator<Item = PathBuf>,
+    targets: &Targets,
+) -> impl Iterator<Item = (PathBuf, io::Result<Candidate>)> {
+    let local = statements.first().map(|first| local_paths(first.file, targets));
+    local.into_iter().flatten().chain(downloaded).filter_map(move |found| {
+        let (first, (file, metadata)) = (statements.first()?, regular_file::open(&found).ok()?);
+        let read = read_lines(file, &metadata).map(|(lines, bytes)| Candidate {
+            mismatch: mismatch(&bytes, &lines, statements),
+            // The file's age is no evidence if it was copied from elsewhere.
+            is_newer: found == Path::new(first.file) && may_have_changed(&metadata, first),
+            lines,
+        });
+        Some((found, read))
+    })
 }
 
 fn local_paths(path: &str, targets: &Targets) -> Vec<PathBuf> {

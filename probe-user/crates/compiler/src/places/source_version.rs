@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use md5::{Digest, Md5};
 
 use super::Statement;
+use crate::lang::lexer::is_word;
 
 /// How many functions' declarations are looked for. A change moves all that follow it.
 const MOST_DECLARATIONS: usize = 16;
@@ -40,7 +41,6 @@ pub(super) fn mismatch(
 fn moved_to(lines: &[String], name: &str, declared: u32) -> Option<usize> {
     // Go's names start with their package, and a generic one ends in its arguments.
     let name = name.split(['<', '[']).next()?.rsplit('.').next()?;
-    let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let names_it = |line: &str| line.split(|c| !is_word(c)).any(|word| word == name);
     let there =
         (declared as usize).checked_sub(1).and_then(|at| lines.get(at)).map_or("", |it| it.trim());

@@ -68,9 +68,8 @@ pub(super) fn walk(binary: &'static Binary, entry: u64, reach: Follow<'_>) -> Op
         // A `nop` after a call or a jump is padding, which control never runs through.
         let mut runs_on = true;
         for one in code.iter().filter(|one| seen.insert((binary.name.as_str(), one.address))) {
-            others_call |= !is_own && matches!(one.flow, Flow::Call(_));
-            walk.exits.forks |=
-                (!is_own || !matches!(one.flow, Flow::Call(_))) && leads_to_fork(binary, one);
+            others_call |= !is_own && one.is_call();
+            walk.exits.forks |= (!is_own || !one.is_call()) && leads_to_fork(binary, one);
             if !one.is_nop {
                 runs_on = matches!(one.flow, Flow::Next | Flow::Branch { .. });
             }
@@ -101,7 +100,7 @@ impl Walk<'_> {
             jump.jump_target().is_some_and(|target| target != self.entry)
                 && !self.functions.iter().any(|it| it.is_own && it.holds(binary, jump.address))
         };
-        let mut jumps = ranges.iter().flat_map(|it| binary.references().to(binary, it.clone()));
+        let mut jumps = ranges.iter().flat_map(|it| binary.users_in(it.clone()));
         !binary.is_compiled(self.entry)
             && !binary.is_go_at(self.entry)
             && jumps.any(|jump| is_foreign(&jump))
@@ -251,7 +250,7 @@ impl Walk<'_> {
                     let resolver = Copy::of_symbol(binary, symbol.stem().into(), symbol);
                     ifunc::implementations(resolver).iter().map(|it| (binary, it.address)).collect()
                 }
-                None => Vec::from_iter((!binding.is_resolver).then_some((binary, address))),
+                None => Vec::from_iter((!binding.is_resolver()).then_some((binary, address))),
             }
         };
         found.into_iter().flat_map(implementations).collect()

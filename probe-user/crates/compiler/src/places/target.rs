@@ -11,10 +11,11 @@ use probe_binary::debuginfo::elf::Elf;
 use probe_binary::debuginfo::kernel::Kernel;
 use probe_binary::debuginfo::search::Search;
 use probe_host::error::{Error, Result};
-use probe_host::sys::inputs;
+use rustc_hash::FxHashMap;
 
+use super::file_view::identity;
 use super::returns::ReturnProbes;
-use super::{CodeSpot, FoundFile, Process, Spot};
+use super::{CodeSpot, FoundFile, Process, SourceLines, Spot};
 
 #[derive(Clone, Debug, Default)]
 pub struct TargetOptions {
@@ -40,7 +41,9 @@ pub struct Targets {
     btf_kernel: OnceCell<Result<Kernel>>,
     prefers_btf: Cell<bool>,
     opened: RefCell<Vec<((u64, u64), &'static Binary)>>,
-    named: RefCell<Vec<((bool, String), &'static Binary)>>,
+    /// By whether it is a program and not a module, and by the name that was typed.
+    named: RefCell<FxHashMap<(bool, String), &'static Binary>>,
+    pub(super) sources: RefCell<FxHashMap<(*const Binary, &'static str), Option<SourceLines>>>,
 }
 
 /// Where one point is looked for.
@@ -64,6 +67,7 @@ impl Targets {
             prefers_btf: Cell::new(false),
             opened: RefCell::default(),
             named: RefCell::default(),
+            sources: RefCell::default(),
         })
     }
 
@@ -108,7 +112,7 @@ impl Targets {
             }
         }
         self.prefers_btf.set(false);
-        self.named.borrow_mut().retain(|(_, binary)| binary.is_user());
+        self.named.borrow_mut().retain(|_, binary| binary.is_user());
         compile()
     }
 
@@ -120,14 +124,13 @@ impl Targets {
         };
         let Some(name) = binary.or(module) else { return self.whole_kernel() };
         let key = (binary.is_some(), name.to_owned());
-        let known =
-            self.named.borrow().iter().find(|(other, _)| *other == key).map(|(_, binary)| *binary);
+        let known = self.named.borrow().get(&key).copied();
         let main = match (known, binary) {
-            (Some(known), _) => return Ok(Target { all: self, main: known, is_default: false }),
+            (Some(known), _) => known,
             (None, Some(_)) => self.open_file(&self.process.find(name, self.notices)?, true)?,
             (None, None) => self.kernel()?.module(name)?,
         };
-        self.named.borrow_mut().push((key, main));
+        self.named.borrow_mut().insert(key, main);
         Ok(Target { all: self, main, is_default: false })
     }
 
@@ -162,7 +165,7 @@ impl Targets {
     }
 
     fn open_file(&self, file: &FoundFile, may_download: bool) -> Result<&'static Binary> {
-        let identity = file.reachable.metadata().ok().as_ref().map(inputs::identity);
+        let identity = identity(&file.reachable);
         if let Some((_, binary)) =
             self.opened.borrow().iter().find(|(other, _)| Some(*other) == identity)
         {

@@ -5,7 +5,6 @@
 
 use probe_binary::arch::{Flow, Taken};
 use probe_binary::debuginfo::binary::Binary;
-use probe_binary::debuginfo::elf::Binding;
 
 use super::{Copy, Targets};
 
@@ -21,14 +20,7 @@ pub(super) fn entries_in_callers(function: &Copy, targets: &Targets) -> Option<V
     let files = targets.process.files().iter().filter_map(|file| targets.open(file).ok());
     let mut entries = Vec::new();
     for caller in files.filter(|file| file.dynamic_symbols().has_any(&aliases)) {
-        let is_for_it = |binding: &Binding| match binding.name {
-            Some(name) => aliases.contains(&name),
-            None => std::ptr::eq(caller, library) && binding.address == Some(function.address),
-        };
-        let references = caller.references();
-        let users = references
-            .got_entries(is_for_it)
-            .flat_map(|at| references.to(caller, at..at.saturating_add(1)));
+        let users = caller.users_through_got(&aliases, library, function.address);
         let branches =
             users.filter(|it| matches!(it.flow, Flow::JumpThroughSlot(_) | Flow::Call(_)));
         entries.extend(branches.map(|branch| function.in_caller(caller, branch)));

@@ -45,7 +45,7 @@ impl Installer<'_> {
     }
 
     /// Copies a row to the buffer `value`, and sets `found` to whether there is one. Gives its key too.
-    pub(super) fn look_up(
+    fn look_up(
         &mut self,
         builder: &mut HandlerBuilder,
         key: SpanKey,
@@ -55,6 +55,20 @@ impl Installer<'_> {
         let ((key, mut steps), table) = (self.row_key(builder, key, call), self.open_spans());
         steps.push(Stmt::Lookup { table, key: Some(key), value: Some(value), found });
         (key, Stmt::or_else(steps, vec![Stmt::Clear(key), Stmt::Set(found, Expr::Const(0))]))
+    }
+
+    /// In the opening handler, looks up the row that it is about to overwrite. Gives the key, the
+    /// buffer with that row, whether there is one, and the step that fills them.
+    pub(super) fn find_earlier_row(
+        &mut self,
+        span: &mut Span,
+        call: Expr,
+    ) -> (BufferId, BufferId, Expr, Stmt) {
+        let builder = &mut span.carried.builder;
+        let (row, found) =
+            (builder.buffer(builder.size(span.carried.saved)).buffer, builder.local());
+        let (key, lookup) = self.look_up(builder, span.key, call, (row, found));
+        (key, row, Expr::Local(found), lookup)
     }
 
     /// The step of the closing handler that makes the carried values readable.

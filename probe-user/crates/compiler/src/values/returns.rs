@@ -196,9 +196,7 @@ fn keeps_result(code: &CodeSpot) -> bool {
     if is_go_function(code) || !(is_clone || is_at_its_mercy) {
         return true;
     }
-    let mut readers = text
-        .result_is_read(code.function_start().map_or(code.address(), |start| start.address()))
-        .peekable();
+    let mut readers = text.result_is_read(code.function_address()).peekable();
     (readers.peek().is_none() && !is_clone) || readers.any(|reads| reads)
 }
 

@@ -62,6 +62,13 @@ impl Die {
         std::iter::from_fn(next).take(MAX_ORIGINS)
     }
 
+    /// The last entry of the lineage before any declaration, or else this one. It lists all the
+    /// parameters and variables of the source.
+    pub(super) fn definition(&self) -> Self {
+        let defining = self.lineage().take_while(|die| !die.own_flag(gimli::DW_AT_declaration));
+        defining.last().unwrap_or_else(|| self.clone())
+    }
+
     /// The nearest entry of the lineage that has the attribute.
     pub(super) fn holder(&self, name: DwAt) -> Option<Cow<'_, Self>> {
         if self.entry.has_attr(name) {

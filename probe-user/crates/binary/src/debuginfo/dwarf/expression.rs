@@ -1,7 +1,6 @@
 //! Translating DWARF's stack machine into the plan's expressions. Values exist only when a probe
 //! fires, so nothing is evaluated here.
 
-use gimli::constants as dw;
 use gimli::{AttributeValue, DieReference, Expression, Operation, Reader as _, UnitOffset};
 use probe_common::Status;
 use probe_common::arch::{Arch, Register};
@@ -179,10 +178,9 @@ impl Translator<'_> {
             Operation::FrameOffset { offset } => {
                 generic(self.frame_base().plus(offset.cast_unsigned()))
             }
-            Operation::RegisterOffset { register, offset, base_type } => Item::typed(
-                self.register(register).plus(offset.cast_unsigned()),
-                number(unit, base_type),
-            ),
+            Operation::RegisterOffset { register, offset, base_type } => {
+                self.register_plus(register, offset, number(unit, base_type))
+            }
             Operation::TypedLiteral { base_type, value } => {
                 let bits = (value.len().clamp(1, 8) * 8) as u8;
                 Item::typed(
@@ -281,10 +279,18 @@ impl Translator<'_> {
         }
     }
 
+    fn register_plus(
+        &mut self,
+        register: gimli::Register,
+        offset: i64,
+        ty: Option<Number>,
+    ) -> Item {
+        Item::typed(self.register(register).plus(offset.cast_unsigned()), ty)
+    }
+
     fn frame_base(&mut self) -> Expr {
-        let described = self.frame.position().and_then(|(scope, position)| {
-            scope.function().die()?.describe_attribute(dw::DW_AT_frame_base, Some(position))
-        });
+        let described =
+            self.frame.position().and_then(|(scope, position)| scope.frame_base(Some(position)));
         match described.map(|description| self.locate(&description)) {
             Some(Location::Memory(_, base) | Location::Word(base)) => base,
             other => {
@@ -302,10 +308,7 @@ impl Translator<'_> {
                 Item { value: self.register(register), ty: Number::Generic }
             }
             Ok(Some(Operation::RegisterOffset { register, offset, base_type })) if is_alone => {
-                Item::typed(
-                    self.register(register).plus(offset.cast_unsigned()),
-                    number(unit, base_type),
-                )
+                self.register_plus(register, offset, number(unit, base_type))
             }
             // Memory may have changed since.
             _ => Item { value: Expr::Absent(Status::OptimizedOut), ty: Number::Generic },

@@ -72,13 +72,7 @@ impl Description {
 
     /// It lies at or above the CFA, where the caller has put it.
     pub fn is_in_callers_frame(&self, scope: Scope) -> bool {
-        let base = scope
-            .function()
-            .die()
-            .and_then(|die| die.describe_attribute(dw::DW_AT_frame_base, None));
-        let is_from_call_frame =
-            base.is_some_and(|base| base.operations().eq([Operation::CallFrameCFA]));
-        is_from_call_frame
+        scope.frame_base(None).is_some_and(|base| base.is_call_frame())
             && matches!(
                 self.operations().next(),
                 Some(Operation::FrameOffset { offset: 0.. } | Operation::CallFrameCFA)
@@ -131,13 +125,15 @@ impl Description {
                 Some((Some(self.arch().dwarf_register(register.0)?), offset))
             }
             [Operation::FrameOffset { offset }] => {
-                let base =
-                    scope.function().die()?.describe_attribute(dw::DW_AT_frame_base, None)?;
-                let is_call_frame = base.operations().eq([Operation::CallFrameCFA]);
-                Some((if is_call_frame { None } else { Some(base.register()?) }, offset))
+                let base = scope.frame_base(None)?;
+                Some((if base.is_call_frame() { None } else { Some(base.register()?) }, offset))
             }
             _ => None,
         }
+    }
+
+    fn is_call_frame(&self) -> bool {
+        self.operations().eq([Operation::CallFrameCFA])
     }
 
     fn arch(&self) -> Arch {
@@ -158,6 +154,13 @@ impl Description {
     }
 }
 
+impl Scope {
+    /// What `DW_OP_fbreg` counts from in its function.
+    pub(super) fn frame_base(self, position: Option<Position>) -> Option<Description> {
+        self.function().die()?.describe_attribute(dw::DW_AT_frame_base, position)
+    }
+}
+
 impl Die {
     /// Where the variable is at a position. A global needs none.
     pub fn describe(&self, position: Option<Position>) -> Description {
@@ -172,7 +175,7 @@ impl Die {
         described.unwrap_or(Description::Known(Location::OPTIMIZED_OUT))
     }
 
-    pub(super) fn describe_attribute(
+    fn describe_attribute(
         &self,
         name: gimli::DwAt,
         position: Option<Position>,

@@ -24,7 +24,7 @@ impl Scope {
         let stated = self.die().and_then(|die| {
             die.holder(dw::DW_AT_calling_convention)?.own(dw::DW_AT_calling_convention)
         });
-        let is_c = || matches!(self.source_unit().language, Language::C | Language::Cpp);
+        let is_c = || self.source_unit().language.is_c_or_cpp();
         match stated {
             _ if self.omits_parameters() => None,
             None if is_c()

@@ -278,15 +278,10 @@ impl Scope {
         let Some(origin) = die.follow(dw::DW_AT_abstract_origin) else {
             return own.into_iter().filter_map(Variable::new).collect();
         };
-        let origin = origin
-            .lineage()
-            .take_while(|die| !die.own_flag(dw::DW_AT_declaration))
-            .last()
-            .unwrap_or(origin);
         let mut origins: Vec<Vec<_>> =
             own.iter().map(|die| die.lineage().map(|origin| origin.id()).collect()).collect();
         let mut ordered: Vec<Die> = Vec::new();
-        for declared in origin.children().into_iter().filter(is_variable) {
+        for declared in origin.definition().children().into_iter().filter(is_variable) {
             match origins.iter().position(|lineage| lineage.contains(&declared.id())) {
                 Some(at) => {
                     origins.remove(at);
@@ -339,8 +334,7 @@ impl Scope {
         let Some(die) = self.instance().die() else {
             return Prototype::default();
         };
-        let declared = die.lineage().take_while(|die| !die.own_flag(dw::DW_AT_declaration)).last();
-        let mut prototype = declared.as_ref().unwrap_or(&die).prototype(0);
+        let mut prototype = die.definition().prototype(0);
         let is_taken = |name: &str| {
             let is_it =
                 |own: &Die| own.name() == Some(name) && own.entry.has_attr(dw::DW_AT_location);

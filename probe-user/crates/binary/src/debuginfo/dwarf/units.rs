@@ -201,6 +201,10 @@ impl Unit {
 }
 
 impl Language {
+    pub fn is_c_or_cpp(self) -> bool {
+        matches!(self, Self::C | Self::Cpp)
+    }
+
     fn of(attribute: Option<AttributeValue<SectionBytes>>) -> Self {
         use gimli::constants as dw;
         let Some(AttributeValue::Language(language)) = attribute else { return Self::Other };

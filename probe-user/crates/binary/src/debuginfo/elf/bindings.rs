@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use object::elf::{Rela64, SHF_ALLOC, STB_LOCAL, Sym64};
+use object::elf::{Rela64, SHF_ALLOC, STB_LOCAL, STT_OBJECT, Sym64};
 use object::read::elf::{Rela, SectionHeader, Sym};
 use object::{LittleEndian as LE, SymbolIndex};
 use rustc_hash::FxHashMap;
@@ -23,13 +23,17 @@ pub struct Binding {
     pub name: Option<&'static str>,
     /// The address in this file: that of its own symbol of that name, if it has one.
     pub address: Option<u64>,
-    /// The address is that of an IFUNC's resolver, and the word gets what that returns.
-    pub is_resolver: bool,
+    pub(super) relocation: Option<Relocation>,
 }
 
 impl Binding {
     pub fn to(address: u64) -> Self {
         Self { address: Some(address), ..Self::default() }
+    }
+
+    /// The address is that of an IFUNC's resolver, and the word gets what that returns.
+    pub fn is_resolver(&self) -> bool {
+        self.relocation == Some(Relocation::Resolver)
     }
 }
 
@@ -76,20 +80,36 @@ impl Elf {
         loaded.filter_map(|section| section.rela(LE, self.file.data()).ok()?).flat_map(|it| it.0)
     }
 
-    fn binding(&self, relocation: &Rela64<LE>) -> Binding {
-        let addend = relocation.r_addend(LE).cast_unsigned();
-        let flags = object::RelocationFlags::Elf { r_type: relocation.r_type(LE, false) };
-        let is_resolver = Relocation::of(self.arch, flags) == Some(Relocation::Resolver);
-        let index = SymbolIndex(relocation.r_sym(LE, false) as usize);
-        match self.file.elf_dynamic_symbol_table().symbol(index) {
-            Ok(symbol) => Binding {
-                name: self.dynamic_name(symbol),
-                address: (!symbol.is_undefined(LE))
-                    .then(|| symbol.st_value(LE).wrapping_add(addend)),
-                is_resolver,
-            },
-            Err(_) => Binding { is_resolver, ..Binding::to(addend) },
-        }
+    fn binding(&self, entry: &Rela64<LE>) -> Binding {
+        let addend = entry.r_addend(LE).cast_unsigned();
+        let relocation = Relocation::of(self.arch, entry.r_type(LE, false));
+        let Some(symbol) = self.symbol_of(entry) else {
+            return Binding { relocation, ..Binding::to(addend) };
+        };
+        let address = (!symbol.is_undefined(LE)).then(|| symbol.st_value(LE).wrapping_add(addend));
+        Binding { name: self.dynamic_name(symbol), address, relocation }
+    }
+
+    fn symbol_of(&self, entry: &Rela64<LE>) -> Option<&'static Sym64<LE>> {
+        self.file
+            .elf_dynamic_symbol_table()
+            .symbol(SymbolIndex(entry.r_sym(LE, false) as usize))
+            .ok()
+    }
+
+    /// A copy relocation can move a library's variable into the program, and then the library's own
+    /// copy is unused. For such a variable around `address`, this gives the GOT entry with its real
+    /// address, and the variable's start.
+    pub fn variable_slot(&self, address: u64) -> Option<(u64, u64)> {
+        (!self.is_program()).then(|| self.loaders_relocations())?.find_map(|entry| {
+            let is_slot =
+                Relocation::of(self.arch, entry.r_type(LE, false)) == Some(Relocation::GlobalData);
+            let symbol = is_slot.then(|| self.symbol_of(entry))??;
+            let is_own_variable = symbol.st_type() == STT_OBJECT && !symbol.is_undefined(LE);
+            let start = is_own_variable.then(|| symbol.st_value(LE))?;
+            (address.checked_sub(start)? < symbol.st_size(LE))
+                .then_some((entry.r_offset(LE), start))
+        })
     }
 
     fn dynamic_name(&self, symbol: &Sym64<LE>) -> Option<&'static str> {

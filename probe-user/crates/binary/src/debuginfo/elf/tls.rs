@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use object::LittleEndian as LE;
 use object::elf::PT_TLS;
 use object::read::elf::ProgramHeader;
-use object::{LittleEndian as LE, Object};
 
 use super::Elf;
 use crate::arch::linking::Relocation;
@@ -19,7 +19,7 @@ pub enum ThreadStorage {
     /// The word at `got_entry` holds the block's index in the DTV (the dynamic models).
     Vector { got_entry: u64 },
     /// A TLS descriptor is at `got_entry`. If the library was loaded at the program's start, its second
-    /// word is a distance like that of [`Self::Slot`]. Otherwise that word is a pointer.
+    /// word is a distance like that of [`Self::GotEntry`]. Otherwise that word is a pointer.
     Descriptor { got_entry: u64, offset: u64 },
 }
 
@@ -41,19 +41,15 @@ impl Elf {
             return offset.map(ThreadStorage::Fixed);
         }
         let mut indirect = None;
-        for (got_entry, relocation) in self.file.dynamic_relocations()? {
-            match (Relocation::of(self.arch, relocation.flags()), self.own_base(&relocation)) {
+        for (got_entry, binding) in self.bindings() {
+            match (binding.relocation, binding.address) {
                 (Some(Relocation::TlsOffset), Some(offset)) => {
-                    return Some(ThreadStorage::GotEntry {
-                        got_entry,
-                        offset: offset.wrapping_add_signed(relocation.addend()),
-                    });
+                    return Some(ThreadStorage::GotEntry { got_entry, offset });
                 }
                 (Some(Relocation::TlsModule), Some(_)) => {
                     indirect = Some(ThreadStorage::Vector { got_entry })
                 }
                 (Some(Relocation::TlsDescriptor), Some(offset)) => {
-                    let offset = offset.wrapping_add_signed(relocation.addend());
                     indirect.get_or_insert(ThreadStorage::Descriptor { got_entry, offset });
                 }
                 _ => {}

@@ -6,7 +6,7 @@
 use probe_host::notice::NoticeSink;
 use std::collections::BTreeSet;
 
-use probe_binary::arch::{Flow, Instruction};
+use probe_binary::arch::Instruction;
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{Language, Scope};
 use probe_binary::debuginfo::names::{demangle, short_name};
@@ -56,7 +56,7 @@ pub(super) fn tell_apart(
             let alone = |twin: &Twin| copy_of(twin, calls.route(|it| it.symbol == twin.symbol));
             return twins.iter().filter(|twin| is_wanted(twin)).map(alone).collect();
         }
-        let is_alike = twins.iter().all(|twin| signature(twin.scope) == signature(own.scope));
+        let is_alike = are_alike(&twins);
         let others = twins.iter().filter(|twin| twin.symbol != own.symbol);
         merged.push((
             own.name.clone(),
@@ -142,8 +142,7 @@ pub(in crate::places) fn warn_of_folded_line(code: &mut CodeSpot, notices: Notic
     let start = code.scope.and_then(|scope| scope.function().entry());
     let twins = start.map(|start| twins_at(code.binary, start)).unwrap_or_default();
     let [first, second, others @ ..] = &twins[..] else { return };
-    let is_alike = twins.iter().all(|twin| signature(twin.scope) == signature(first.scope));
-    let keeps_names = is_alike || code.is_inlined();
+    let keeps_names = are_alike(&twins) || code.is_inlined();
     code.scope = code.scope.filter(|_| keeps_names);
     let more =
         if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
@@ -168,9 +167,9 @@ fn twins_at(binary: &'static Binary, address: u64) -> Vec<Twin> {
                     == Some(symbol.stem())
         };
         let mut kept = dwarf.functions_at(address).filter(|scope| scope.entry() == Some(address));
-        let code = address..address.saturating_add(symbol.size);
-        let scope = (kept.find(is_its))
-            .or_else(|| dwarf.functions_folded_into(&short_name(&name), code).find(is_its))?;
+        let scope = (kept.find(is_its)).or_else(|| {
+            dwarf.functions_folded_into(&short_name(&name), symbol.range()).find(is_its)
+        })?;
         Some(Twin { symbol, name, scope })
     };
     let mut twins: Vec<Twin> = Vec::new();
@@ -183,6 +182,10 @@ fn twins_at(binary: &'static Binary, address: u64) -> Vec<Twin> {
         }
     }
     if twins.len() > 1 { twins } else { Vec::new() }
+}
+
+fn are_alike(twins: &[Twin]) -> bool {
+    twins.array_windows().all(|[one, next]| signature(one.scope) == signature(next.scope))
 }
 
 /// The names and types of the result and the parameters.
@@ -202,9 +205,9 @@ struct Calls<'a> {
 impl<'a> Calls<'a> {
     fn of(binary: &'static Binary, address: u64, twins: &'a [Twin]) -> Self {
         let references = binary.references();
-        let users = Vec::from_iter(references.to(binary, address..address.saturating_add(1)));
+        let users = Vec::from_iter(binary.users_of(address));
         let meant = |user: &Instruction| {
-            let is_branch = matches!(user.flow, Flow::Call(_)) || user.jump_target().is_some();
+            let is_branch = user.is_call() || user.jump_target().is_some();
             let caller = binary.function_at(user.address).filter(|_| is_branch)?;
             // A caller that is folded itself stands for several, and each may mean another function.
             let is_alone = twins_at(binary, caller.entry()?).is_empty();

@@ -8,9 +8,7 @@ use std::collections::BTreeSet;
 pub(super) use folding::warn_of_folded_line;
 use probe_binary::arch::{Flow, Instruction};
 use probe_binary::debuginfo::binary::Binary;
-use probe_binary::debuginfo::dwarf::{
-    Dwarf, Language, Position, Scope, Variable, View, is_same_file,
-};
+use probe_binary::debuginfo::dwarf::{Dwarf, Position, Scope, Variable, View, is_same_file};
 use probe_binary::debuginfo::names::{demangle, goes_by, is_name_of, short_name};
 use probe_binary::debuginfo::symbols::{Symbol, SymbolKind};
 use probe_binary::types::Kind;
@@ -184,15 +182,7 @@ fn by_names(binary: &'static Binary, names: &BTreeSet<String>) -> Vec<Copy> {
                 .filter(|address| function.contains(*address) && binary.is_code(*address))?;
             let symbol = (instance == function).then(|| binary.function_symbol(address)).flatten();
             let is_new = instance != function || !out_of_line.contains(&address);
-            is_new.then(|| Copy {
-                binary,
-                name: full_name.into(),
-                address,
-                scope: Some(instance),
-                symbol,
-                is_named_exactly: false,
-                route: Route::Direct,
-            })
+            is_new.then(|| Copy::new(binary, full_name.into(), address, Some(instance), symbol))
         }));
     }
     copies.sort_by_key(|copy| (copy.is_inlined(), copy.address));
@@ -276,6 +266,16 @@ fn qualify(copies: Vec<Copy>, name: &str, qualifier: &str) -> Result<Vec<Copy>> 
 }
 
 impl Copy {
+    fn new(
+        binary: &'static Binary,
+        name: String,
+        address: u64,
+        scope: Option<Scope>,
+        symbol: Option<Symbol>,
+    ) -> Self {
+        Self { binary, name, address, scope, symbol, is_named_exactly: false, route: Route::Direct }
+    }
+
     pub(super) fn of_symbol(binary: &'static Binary, name: String, symbol: Symbol) -> Self {
         let mut functions: Vec<Scope> = binary
             .dwarf()
@@ -288,15 +288,7 @@ impl Copy {
         let scope = functions
             .into_iter()
             .find(|function| function.entry() == Some(symbol.address) || symbol.is_cold());
-        Self {
-            binary,
-            name,
-            address: symbol.address,
-            scope,
-            symbol: Some(symbol),
-            is_named_exactly: false,
-            route: Route::Direct,
-        }
+        Self::new(binary, name, symbol.address, scope, Some(symbol))
     }
 
     /// A call of it or a jump to it, as a copy of its own. The arguments are in place there.
@@ -353,23 +345,21 @@ impl Copy {
         // Unoptimised code puts its parameters in its frame. For parameters that are not plain
         // words, those slots are more reliable than our model of the calling convention.
         let function = self.scope.filter(|_| self.binary.is_user())?;
-        let needs_frame = match function.source_unit().language {
-            Language::C | Language::Cpp => {
-                let prototype = function.prototype();
-                let result = &prototype.result;
-                let may_take_a_register =
-                    !result.is_word() && !matches!(result.kind(), Kind::Void | Kind::Float { .. });
-                prototype.parameters.iter().any(|(_, ty)| may_take_a_register || !ty.is_word())
-                    || function.has_own_convention(self.binary)
-            }
-            _ => !function.variables().is_empty(),
+        let is_c = function.source_unit().language.is_c_or_cpp();
+        let needs_frame = if is_c {
+            let prototype = function.prototype();
+            let result = &prototype.result;
+            let may_take_a_register =
+                !result.is_word() && !matches!(result.kind(), Kind::Void | Kind::Float { .. });
+            prototype.parameters.iter().any(|(_, ty)| may_take_a_register || !ty.is_word())
+                || function.has_own_convention(self.binary)
+        } else {
+            !function.variables().is_empty()
         };
         let address = needs_frame.then(|| function.prologue_end())??;
         // Optimised code may look the same and store them later. The convention then serves better.
         let is_unfilled = |variable| function.is_unfilled(self.binary, variable, address);
-        if matches!(function.source_unit().language, Language::C | Language::Cpp)
-            && function.variables().iter().any(is_unfilled)
-        {
+        if is_c && function.variables().iter().any(is_unfilled) {
             return None;
         }
         // By then, optimised code may have given a parameter a new value that it has yet to compute.
@@ -382,12 +372,9 @@ impl Copy {
         }
         // It must run once for each call.
         let is_straight = self.binary.instructions(self.address).iter().all(|instruction| {
-            match instruction.flow {
-                Flow::Jump(target) | Flow::Branch { target, .. } => {
-                    instruction.address >= address && target > address
-                }
-                _ => true,
-            }
+            instruction
+                .jump_target()
+                .is_none_or(|target| instruction.address >= address && target > address)
         });
         is_straight.then_some(address)
     }

@@ -14,7 +14,7 @@ use probe_binary::debuginfo::dwarf::{Language, Scope};
 use probe_binary::debuginfo::symbols::Symbol;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Copy, Route};
+use super::Copy;
 
 /// Leaves the copies at which a call of the source begins, and adds the thunks that are such copies.
 pub(super) fn count_once(copies: &mut Vec<Copy>) {
@@ -27,9 +27,9 @@ pub(super) fn count_once(copies: &mut Vec<Copy>) {
     if copies.iter().any(|copy| !std::ptr::eq(copy.binary, binary)) {
         return;
     }
-    drop_resumptions(copies);
-    let probed = copies.iter().filter(|copy| !copy.is_inlined()).map(|copy| copy.address).collect();
-    let family = Family { binary, probed, got: OnceCell::new() };
+    let ramps = ramps(copies);
+    copies.retain(|copy| !is_mere_resumption(copy, &ramps));
+    let family = Family::new(binary, copies);
     let thunks = family.thunks_with_bodies(copies);
     copies.retain(|copy| !family.wraps_a_probed_variant(copy) && !is_inlined_in_wrapper(copy));
     copies.extend(thunks);
@@ -48,12 +48,10 @@ pub(in crate::places) fn mere_wrappers(
             scope.source_unit().language == Language::Cpp && seen.insert(scope.die()?.id());
         let address = scope.entry().filter(|_| is_new)?;
         let symbol = binary.function_symbol(address).filter(|_| scope.inlined_in().is_none());
-        let (name, scope, route) = (scope.name()?.into(), Some(scope), Route::Direct);
-        Some(Copy { binary, name, address, scope, symbol, is_named_exactly: false, route })
+        Some(Copy::new(binary, scope.name()?.into(), address, Some(scope), symbol))
     };
     let copies = Vec::from_iter(owners.filter_map(as_copy));
-    let probed = copies.iter().filter(|copy| !copy.is_inlined()).map(|copy| copy.address).collect();
-    let family = Family { binary, probed, got: OnceCell::new() };
+    let family = Family::new(binary, &copies);
     let ramps = ramps(&copies);
     let is_wrapper = |copy: &&Copy| {
         let is_first_line = copy.scope.and_then(Scope::declared_at).is_some_and(|at| at.1 >= line);
@@ -69,13 +67,8 @@ pub(in crate::places) fn mere_wrappers(
     wrappers
 }
 
-/// Drops the functions that resume or destroy a coroutine, if its ramp function is among the copies.
-fn drop_resumptions(copies: &mut Vec<Copy>) {
-    let ramps = ramps(copies);
-    copies.retain(|copy| !is_mere_resumption(copy, &ramps));
-}
-
-/// An inlined one is never meant, even where no code is left of the ramp function.
+/// Whether it resumes or destroys a coroutine whose ramp function is among the copies. An inlined
+/// one is never meant, even where no code is left of the ramp function.
 fn is_mere_resumption(copy: &Copy, ramps: &FxHashSet<String>) -> bool {
     resumes(copy) && (copy.is_inlined() || ramps.contains(&copy.name))
 }
@@ -115,6 +108,11 @@ struct Family {
 }
 
 impl Family {
+    fn new(binary: &'static Binary, copies: &[Copy]) -> Self {
+        let probed = copies.iter().filter(|copy| !copy.is_inlined()).map(|copy| copy.address);
+        Self { binary, probed: probed.collect(), got: OnceCell::new() }
+    }
+
     /// The probed functions that a call or a jump leads to, directly or through the GOT.
     fn callees(&self, branch: &Instruction) -> Vec<Symbol> {
         let (binary, symbols) = (self.binary, self.binary.symbols());

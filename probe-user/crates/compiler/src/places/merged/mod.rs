@@ -15,12 +15,11 @@ mod outline;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use probe_binary::arch::{Edge, Flow, Join, Ways};
+use probe_binary::arch::{Edge, Join, Ways};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{DieId, Language};
 
 use self::outline::{Outline, Twin};
-use super::source::source_at_hand;
 use super::{CodeSpot, Placement, Route, Statement, Targets};
 
 /// Telling the lines apart takes a probe on each way in. With more than this it isn't tried.
@@ -54,7 +53,7 @@ struct Sharing {
     is_all_foreign: bool,
 }
 
-/// Finds merged lines, and reads each source file and function once.
+/// Finds merged lines, and analyses each source file and function once.
 pub(super) struct MergedLines<'a> {
     targets: &'a Targets,
     outlines: BTreeMap<&'static str, Option<Outline>>,
@@ -109,7 +108,7 @@ impl<'a> MergedLines<'a> {
         let (owner, line) = (statement.owner, statement.line());
         // clang gives merged code no line at all.
         let unit = owner.source_unit();
-        if !unit.is_from_gcc || !matches!(unit.language, Language::C | Language::Cpp) {
+        if !unit.is_from_gcc || !unit.language.is_c_or_cpp() {
             return Sharing::default();
         }
         let key =
@@ -117,8 +116,9 @@ impl<'a> MergedLines<'a> {
         let function = &*self.functions.entry(key).or_insert_with(|| Function::around(statement));
         let join = function.ways.join_before(spot.address());
         let outline = (self.outlines.entry(statement.file)).or_insert_with(|| {
-            let statements = statement.siblings();
-            source_at_hand(statement.file, &statements, self.targets).map(|it| Outline::of(&it))
+            let source =
+                self.targets.source_at_hand(spot.binary, statement.file, || statement.siblings());
+            source.map(|lines| Outline::of(&lines))
         });
         let lines = function.lines_since(&join.path, (spot.address(), line));
         let Some(outline) = outline else {
@@ -185,7 +185,7 @@ impl Function {
         let arrivals = |edge: &Edge| {
             // A noreturn call seems to fall through its padding into the next block. That edge may
             // not be real, so only a sure twin counts for it.
-            let is_call = edge.from.is_nop || matches!(edge.from.flow, Flow::Call(_));
+            let is_call = edge.from.is_nop || edge.from.is_call();
             let twin = |from| {
                 let twins = outline.follow(from, lines, &self.marked).into_iter();
                 twins.map(move |twin| twin.filter(|twin| twin.is_sure || !is_call))
@@ -233,7 +233,7 @@ impl Function {
             return None;
         }
         // A call that never returns only seems to run on into the next block.
-        let edges = join.edges.iter().filter(|edge| !matches!(edge.from.flow, Flow::Call(_)));
+        let edges = join.edges.iter().filter(|edge| !edge.from.is_call());
         let origins = BTreeSet::from_iter(edges.flat_map(|edge| self.origins(edge)));
         let next = self.ways.reached_from(statement.address());
         let next =

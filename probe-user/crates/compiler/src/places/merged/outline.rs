@@ -121,7 +121,7 @@ impl Outline {
             return None;
         }
         let leads_to = |line: &u32| {
-            let next = self.reached(self.successors(origin), |at, _| !self.0[at].is_marked(marked));
+            let next = self.up_to_marks(self.successors(origin), marked);
             self.index(*line).is_some_and(|at| next.contains(&at))
         };
         let line =
@@ -134,7 +134,7 @@ impl Outline {
     fn step(&self, from: u32, to: u32, marked: &BTreeSet<u32>) -> Option<Vec<Option<Twin>>> {
         let (origin, own) = (self.index(from)?, self.index(to)?);
         let is_unmarked = |at: usize| !self.0[at].is_marked(marked);
-        let next = self.reached(self.successors(origin), |at, _| is_unmarked(at));
+        let next = self.up_to_marks(self.successors(origin), marked);
         if origin == own || next.contains(&own) {
             return Some(vec![None]);
         }
@@ -143,7 +143,7 @@ impl Outline {
         let end = self.0.partition_point(|line| *line.numbers.start() <= last);
         // A recursive tail call, or a loop around an inlined copy, leads to the function's start.
         let open = (start..end).filter(|at| self.0[*at].is_open || *at <= start + 1);
-        if self.reached(open.collect(), |at, _| is_unmarked(at)).contains(&own) {
+        if self.up_to_marks(open.collect(), marked).contains(&own) {
             return Some(vec![None]);
         }
         // A statement with a mark elsewhere can still use the other's code on this path.
@@ -208,6 +208,11 @@ impl Outline {
             }
         }
         seen
+    }
+
+    /// The lines that control comes to from `starts` without passing a marked one.
+    fn up_to_marks(&self, starts: Vec<usize>, marked: &BTreeSet<u32>) -> BTreeSet<usize> {
+        self.reached(starts, |at, _| !self.0[at].is_marked(marked))
     }
 
     /// The lines that may run next. A `goto` has none, since its label is open to all.

@@ -51,8 +51,8 @@ impl<'a> Fibers<'a> {
         }
         let bytes = |range| binary.machine_code(&range);
         let pieces = Vec::from_iter(binary.extent(code.address()).into_iter().map(bytes));
-        let start = code.function_start().map_or(code.address(), |start| start.address());
-        let preserved = arch::preserved_registers(&pieces, bytes(start..code.address()));
+        let preserved =
+            arch::preserved_registers(&pieces, bytes(code.function_address()..code.address()));
         Some(Self { code, key: span.key, hashes: span.carried.extend(builder, 16), preserved })
     }
 
@@ -75,16 +75,14 @@ impl<'a> Fibers<'a> {
         span: &mut Span,
         is_live: impl FnOnce(BufferId) -> Expr,
     ) -> Vec<Stmt> {
-        let builder = &mut span.carried.builder;
-        let (value, found) =
-            (builder.buffer(builder.size(span.carried.saved)).buffer, builder.local());
         let frame = call_at_entry(self.code);
-        let (_, lookup) = installer.look_up(builder, self.key, frame.clone(), (value, found));
+        let (_, value, found, lookup) = installer.find_earlier_row(span, frame.clone());
+        let builder = &mut span.carried.builder;
         let (key, mut keep) =
             installer.other_row_key(builder, self.key, frame.clone(), self.hash(value, REGISTERS));
         keep.push(Stmt::Store { table: table(installer), key: Some(key), value, stored: None });
         keep.extend(self.note_displaced(installer, builder, frame, value));
-        vec![lookup, Stmt::when(Expr::Local(found).and_then(is_live(value)), keep)]
+        vec![lookup, Stmt::when(found.and_then(is_live(value)), keep)]
     }
 
     /// The steps of a return, after it has looked up the frame's row. If the call's own row was set

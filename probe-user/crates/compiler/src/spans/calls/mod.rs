@@ -82,8 +82,7 @@ fn by_uretprobe(
     mut builder: HandlerBuilder,
     body: Vec<Stmt>,
 ) -> Result<()> {
-    let start = code.function_start().map_or(code.address(), |start| start.address());
-    if let Some(hazard) = hazard_at(code.binary, start) {
+    if let Some(hazard) = hazard_at(code.binary, code.function_address()) {
         return installer.refuse(format!(
             "{hazard}; the kernel's return probe can't move, so leave out --return-probes"
         ));

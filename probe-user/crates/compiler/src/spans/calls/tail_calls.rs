@@ -136,14 +136,12 @@ fn join_outer_call(
     span: &mut Span,
     row: CallRow,
 ) -> Vec<Stmt> {
-    let span_key = span.key;
-    let (builder, table, frame) =
-        (&mut span.carried.builder, installer.open_spans(), call_at_entry(code));
-    let (value, found) = (builder.buffer(builder.size(span.carried.saved)).buffer, builder.local());
-    let (key, lookup) = installer.look_up(builder, span_key, frame.clone(), (value, found));
+    let (table, frame) = (installer.open_spans(), call_at_entry(code));
+    let (key, value, found, lookup) = installer.find_earlier_row(span, frame.clone());
     let outer = row.in_buffer(value);
     let level = outer.byte(CallRow::INNER_CALLS).plus(1);
-    let (own_key, mut keep) = installer.other_row_key(builder, span_key, frame, level.clone());
+    let (own_key, mut keep) =
+        installer.other_row_key(&mut span.carried.builder, span.key, frame, level.clone());
     keep.extend([
         Stmt::Store { table, key: Some(own_key), value: span.carried.saved, stored: None },
         outer.0.poke(CallRow::INNER_CALLS, Width::W8, level.clone()),
@@ -155,15 +153,14 @@ fn join_outer_call(
         Stmt::Store { table, key: Some(key), value, stored: None },
         Stmt::Return,
     ];
-    vec![lookup, Stmt::when(Expr::Local(found).and_then(outer.is_at(&[Stage::Reentering])), join)]
+    vec![lookup, Stmt::when(found.and_then(outer.is_at(&[Stage::Reentering])), join)]
 }
 
 impl Sites<'_, '_> {
     fn visit(&mut self, frame: Expr, is_taken: &Expr) -> Visit {
         let mut builder = self.builder.clone();
         let (value, found) = (self.span.carried.restored, self.span.carried.found);
-        let (key, lookup) =
-            self.installer.look_up(&mut builder, self.span.key, frame, (value, found));
+        let (key, lookup) = self.installer.find_row(self.span, &mut builder, frame);
         let table = self.installer.open_spans();
         Visit {
             builder,
@@ -214,13 +211,11 @@ impl Sites<'_, '_> {
     }
 
     fn add_tail_call(&mut self, jump: &TailCall) -> Result<()> {
+        let frame = self.arch.call_without_frame();
         let Visit { builder, mut steps, found, store, .. } =
-            self.visit(self.arch.call_without_frame(), &jump.is_taken);
+            self.visit(frame.clone(), &jump.is_taken);
         steps.push(match jump.is_own {
-            true => self.adopt(
-                &found,
-                Some(self.row.keep_return_address(self.arch, self.arch.call_without_frame())),
-            ),
+            true => self.adopt(&found, Some(self.row.keep_return_address(self.arch, frame))),
             false => self.require_tail_called(&found),
         });
         if jump.lead != Lead::Followed && !self.exits.has_all_callers {
@@ -262,21 +257,20 @@ impl Sites<'_, '_> {
     }
 
     fn add_return(&mut self, exit: &Return) -> Result<()> {
-        let at = At::instruction(exit.binary, exit.address);
+        let (at, frame) =
+            (At::instruction(exit.binary, exit.address), self.arch.call_without_frame());
         let Visit { mut builder, mut steps, found, store, delete } =
-            self.visit(self.arch.call_without_frame(), &exit.is_taken);
+            self.visit(frame.clone(), &exit.is_taken);
         if exit.is_own {
             steps.push(self.adopt(&found, None));
         } else {
             steps.extend([
                 self.require_tail_called(&found),
-                require(self.row.returns_to(
-                    self.arch.return_address(Space::User, self.arch.call_without_frame()),
-                )),
+                require(self.row.returns_to(self.arch.return_address(Space::User, frame.clone()))),
             ]);
         }
-        self.add_inner_calls(at, self.arch.call_without_frame(), &builder, &steps, self.body)?;
-        steps.extend(self.end(&mut builder, self.arch.call_without_frame()));
+        self.add_inner_calls(at, frame.clone(), &builder, &steps, self.body)?;
+        steps.extend(self.end(&mut builder, frame));
         match self.exits.return_addresses.iter().any(|place| self.fires_without_row(place)) {
             true => steps.extend([self.row.set(CallRow::STAGE, Stage::Ended as u8), store]),
             false => steps.push(delete),
