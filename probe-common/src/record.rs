@@ -154,8 +154,8 @@ pub enum Style {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Count {
     Fixed(u64),
-    /// The offset of the number, in 8 bytes.
-    At(u32),
+    /// The number is the slot's first 8 bytes.
+    Leading,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -40,10 +40,6 @@ pub enum Rendering {
     Inet,
     /// 6 bytes.
     MacAddress,
-    /// A length in 8 bytes, then room for `size` bytes.
-    Buffer {
-        size: u32,
-    },
     /// No bytes: a string of the script's own, whose escapes are meant for the terminal.
     Verbatim {
         text: String,

@@ -2,13 +2,12 @@
 
 use std::fmt;
 
-use probe_binary::types::{Kind, Member, Type};
-use probe_common::Status;
+use probe_binary::types::{Kind, Type};
 use probe_common::plan::{Side, Space};
 use probe_common::record::{Bits, Count, Field, Names, Shape, Slot, Style};
 use probe_common::script::Rendering;
 
-use super::capture::shown_members;
+use super::capture::slot_of_copy;
 
 #[derive(Clone)]
 pub(crate) enum Ty {
@@ -45,6 +44,11 @@ impl Ty {
 
     pub(crate) fn rendered(rendering: Rendering) -> Self {
         Self::Shown(Shape::Rendered(rendering))
+    }
+
+    /// What `buf()` gives.
+    pub(super) fn buffer(max: u32) -> Self {
+        Self::Shown(Shape::Bytes { max, count: Count::Leading })
     }
 
     /// Whether it has 64 bits, of which the top one is not a sign.
@@ -88,7 +92,7 @@ impl Ty {
             }
             Self::Shown(Shape::Symbol) => 16,
             Self::Shown(Shape::Rendered(Rendering::Inet)) => 24,
-            Self::Shown(Shape::Rendered(Rendering::Buffer { size })) => size + 8,
+            Self::Shown(Shape::Bytes { max, .. }) => max + 8,
             _ => 8,
         };
         size.saturating_add(7) & !7
@@ -108,7 +112,6 @@ impl Ty {
 
     /// The type that can hold a value of either.
     pub(crate) fn unify(&self, other: &Self) -> Option<Self> {
-        use Rendering::Buffer;
         Some(match (self, other) {
             (Self::Literal, Self::Literal) | (Self::Bool, Self::Bool) => self.clone(),
             (Self::Enum { .. }, Self::Enum { .. }) if self.is_like(other) => self.clone(),
@@ -138,9 +141,9 @@ impl Ty {
                 Self::Tuple(a.iter().zip(b).map(|(a, b)| a.unify(b)).collect::<Option<_>>()?)
             }
             (
-                Self::Shown(Shape::Rendered(Buffer { size: a })),
-                Self::Shown(Shape::Rendered(Buffer { size: b })),
-            ) => Self::Shown(Shape::Rendered(Buffer { size: *a.max(b) })),
+                Self::Shown(Shape::Bytes { max: a, .. }),
+                Self::Shown(Shape::Bytes { max: b, .. }),
+            ) => Self::buffer(*a.max(b)),
             (Self::Object(..) | Self::Shown(_), _) if self.is_like(other) => self.clone(),
             _ => return None,
         })
@@ -180,15 +183,6 @@ impl Ty {
 
     /// How to read one that is kept at `offset`. `stack` gives this round's shape for a stack's.
     pub(crate) fn slot(&self, offset: u32, stack: &mut dyn FnMut(&Shape) -> Shape) -> Slot {
-        self.counted_slot(offset, stack, &mut 0)
-    }
-
-    fn counted_slot(
-        &self,
-        offset: u32,
-        stack: &mut dyn FnMut(&Shape) -> Shape,
-        parts: &mut u32,
-    ) -> Slot {
         let shape = match self {
             Self::Int { bits, signed } => {
                 Shape::Integer(Bits::whole(*bits, *signed), Style::Decimal)
@@ -203,74 +197,16 @@ impl Ty {
             Self::Tuple(_) => {
                 let field = |(index, (at, part)): (usize, (u32, &Self))| Field {
                     name: index.to_string(),
-                    slot: part.counted_slot(offset + at, stack, parts),
+                    slot: part.slot(offset + at, stack),
                 };
                 Shape::Struct(self.parts().into_iter().enumerate().map(field).collect())
             }
-            Self::Object(ty, _) => {
-                return object_slot(ty, u64::from(offset) * 8, None, 0, parts);
-            }
+            Self::Object(ty, _) => return slot_of_copy(ty, offset),
             Self::Shown(shape @ Shape::InternedStack { .. }) => stack(shape),
             Self::Shown(shape) => shape.clone(),
         };
         Slot { offset, status: None, shape }
     }
-}
-
-/// A copy of an object shows only its own bytes: its pointers lead to memory that is long gone.
-fn object_slot(ty: &Type, bit: u64, field_bits: Option<u8>, depth: u8, parts: &mut u32) -> Slot {
-    const MAX_DEPTH: u8 = 8;
-    const MAX_ITEMS: u64 = 256;
-    /// Unions within unions multiply their parts, and take no more room for it.
-    const MAX_PARTS: u32 = 1 << 16;
-    *parts = parts.saturating_add(1);
-    let can_open = depth < MAX_DEPTH && *parts < MAX_PARTS;
-    let bits = |size: u8, signed| Bits {
-        shift: (bit % 8) as u8,
-        count: field_bits.unwrap_or(size * 8),
-        signed,
-    };
-    let shape = match ty.kind() {
-        Kind::Int { size: size @ 1..=8, signed, .. } | Kind::Enum { size, signed, .. } => {
-            Shape::Integer(bits(*size, *signed), Style::Decimal)
-        }
-        Kind::Float { value_size, .. } => Shape::Float { size: *value_size },
-        Kind::Pointer(_) => Shape::Pointer,
-        Kind::Array { element, len: Some(len) } if element.is_char() => {
-            Shape::String { size: *len as u32, max: *len as u32 }
-        }
-        Kind::Array { element, len: Some(len) } if can_open => {
-            let item = |index: u64| {
-                object_slot(
-                    element,
-                    bit + index * 8 * element.size().unwrap_or(0),
-                    None,
-                    depth + 4,
-                    parts,
-                )
-            };
-            Shape::List {
-                items: (0..*len.min(&MAX_ITEMS)).map(item).collect(),
-                count: Count::Fixed(*len),
-            }
-        }
-        Kind::Record(_) if can_open => {
-            let field = |member: Member| Field {
-                slot: object_slot(
-                    &member.ty,
-                    bit.wrapping_add(member.bit_offset),
-                    member.bits,
-                    depth + 1,
-                    parts,
-                ),
-                name: member.name.unwrap_or_default(),
-            };
-            let (members, in_virtual_bases) = shown_members(ty);
-            Shape::Struct(members.into_iter().map(field).chain(in_virtual_bases).collect())
-        }
-        _ => Shape::Absent(Status::Unsupported),
-    };
-    Slot { offset: (bit / 8) as u32, status: None, shape }
 }
 
 impl fmt::Display for Ty {
@@ -290,7 +226,7 @@ impl fmt::Display for Ty {
                 f.write_str(if form.side() == Side::User { "ustack" } else { "kstack" })
             }
             Self::Shown(Shape::Rendered(Rendering::Inet)) => f.write_str("IP address"),
-            Self::Shown(Shape::Rendered(Rendering::Buffer { .. })) => f.write_str("buffer"),
+            Self::Shown(Shape::Bytes { .. }) => f.write_str("buffer"),
             Self::Shown(Shape::Rendered(Rendering::Time { .. })) => f.write_str("timestamp"),
             Self::Shown(Shape::Symbol) => f.write_str("symbol"),
             Self::Shown(_) => f.write_str("looked-up name"),
@@ -300,7 +236,6 @@ impl fmt::Display for Ty {
 
 #[cfg(test)]
 mod tests {
-    use probe_binary::types::{Body, Record, Tag};
     use probe_testing::seeded;
     use proptest::prelude::*;
 
@@ -314,26 +249,6 @@ mod tests {
             4 => Ty::Text(choice.into()),
             _ => Ty::Tuple(vec![any_type(choice / 6), Ty::Text(3)]),
         }
-    }
-
-    #[test]
-    fn unions_within_unions_are_cut_short() {
-        let union_of = |ty: Type, _| {
-            let member = |index: u8| Member {
-                name: Some(format!("m{index}")),
-                ty: ty.clone(),
-                bit_offset: 0,
-                bits: None,
-            };
-            let members: Vec<Member> = (0..16).map(member).collect();
-            Kind::Record(Record::new(Tag::Union, None, move || {
-                Some(Body::plain(1, members.clone()))
-            }))
-            .into()
-        };
-        let mut parts = 0;
-        object_slot(&(0..8).fold(Type::char(), union_of), 0, None, 0, &mut parts);
-        assert!((60_000..70_000).contains(&parts), "{parts}");
     }
 
     proptest! {

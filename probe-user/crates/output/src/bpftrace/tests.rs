@@ -128,7 +128,10 @@ fn user_space_renders_what_handlers_cannot() {
     assert_eq!(rendered(Rendering::Inet, &[16, 0, 1 << 56]), "::1");
     assert_eq!(rendered(Rendering::Inet, &[0, 0, 0]), "<undefined>");
     assert_eq!(rendered(Rendering::MacAddress, &[0x0a0b]), "0B:0A:00:00:00:00");
-    assert_eq!(rendered(Rendering::Buffer { size: 2 }, &[3, 0x63_0061]), r"a\x00..");
+    assert_eq!(
+        shown(Shape::Bytes { max: 2, count: probe_common::record::Count::Fixed(3) }, b"a\0c"),
+        r"a\x00.."
+    );
     assert_eq!(rendered(Rendering::ErrorText, &[2]), "No such file or directory");
     assert_eq!(rendered(Rendering::SyscallName, &[libc::SYS_write as u64]), "write");
     assert_eq!(rendered(Rendering::SignalName, &[9]), "Killed");

@@ -57,12 +57,13 @@ pub(super) fn extended_float(own: &[u8]) -> Option<f64> {
     Some(if top & 0x8000 == 0 { magnitude } else { -magnitude })
 }
 
-pub(super) fn count_of(count: Count, bytes: &[u8]) -> Option<usize> {
-    let count = match count {
-        Count::Fixed(count) => count,
-        Count::At(offset) => u64_at(bytes, offset)?,
+/// The count of a slot with these bytes, and the bytes that follow it.
+pub(super) fn count_of(count: Count, own: &[u8]) -> Option<(usize, &[u8])> {
+    let (count, rest) = match count {
+        Count::Fixed(count) => (count, own),
+        Count::Leading => (u64_at(own, 0)?, own.get(8..)?),
     };
-    Some(usize::try_from(count).unwrap_or(usize::MAX))
+    Some((usize::try_from(count).unwrap_or(usize::MAX), rest))
 }
 
 #[inline]

@@ -12,7 +12,6 @@ use probe_common::script::Rendering;
 use probe_host::sys::{cgroups, signal, users};
 
 use super::numbers::u64_at;
-use super::shapes::some_bytes;
 use crate::value::Value;
 
 pub struct Renderer {
@@ -48,7 +47,6 @@ impl Renderer {
             Rendering::MacAddress => {
                 word(own.first_chunk::<6>()?.map(|byte| format!("{byte:02X}")).join(":"))
             }
-            Rendering::Buffer { size } => some_bytes(rest, number? as usize, *size)?,
             Rendering::Verbatim { text } => Value::Verbatim(text.into()),
             Rendering::Time { format } => match self.time(format, number?) {
                 Some(time) => Value::Verbatim(time.into()),

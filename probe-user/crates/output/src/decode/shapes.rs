@@ -93,9 +93,13 @@ impl<'a> Decoder<'a> {
                 string(own.get(..length.min(*size) as usize)?, *max)
             }
             Shape::Label => Value::Word(self.plan.labels.get(u32_at(own, 0)? as usize)?.into()),
-            Shape::Bytes { max, count } => some_bytes(own, count_of(*count, bytes)?, *max)?,
+            Shape::Bytes { max, count } => {
+                let (count, room) = count_of(*count, own)?;
+                let kept = room.get(..count.min(*max as usize))?;
+                Value::Bytes(kept.into()).truncated_if(kept.len() < count)
+            }
             Shape::List { items, count } => {
-                let count = count_of(*count, bytes)?;
+                let (count, _) = count_of(*count, own)?;
                 let kept = items.iter().take(count).map(|item| self.value(item, bytes, time));
                 Value::List(kept.collect()).truncated_if(items.len() < count)
             }
@@ -136,12 +140,6 @@ fn string(room: &[u8], max: u32) -> Value<'_> {
     let text = until_nul(room);
     let kept = text.get(..max as usize).unwrap_or(text);
     Value::string(kept).truncated_if(kept.len() < text.len())
-}
-
-/// The source had `count` bytes, of which the room holds the first `max`.
-pub(super) fn some_bytes(room: &[u8], count: usize, max: u32) -> Option<Value<'_>> {
-    let kept = room.get(..count.min(max as usize))?;
-    Some(Value::Bytes(kept.into()).truncated_if(kept.len() < count))
 }
 
 fn name_of(number: i128, names: &Names) -> Option<Cow<'_, str>> {

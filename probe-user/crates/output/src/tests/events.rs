@@ -92,7 +92,7 @@ fn strings_and_bytes() {
 #[test]
 fn statuses_go_by_path() {
     let guarded = |status| Slot { offset: BODY, status: Some(BODY + 8 + status), shape: long() };
-    let list = Shape::List { items: vec![guarded(0), guarded(1)], count: Count::At(BODY) };
+    let list = Shape::List { items: vec![guarded(0), guarded(1)], count: Count::Leading };
     let members = vec![
         field("gone", slot(0, Shape::Absent(Status::OptimizedOut))),
         field("argv", slot(0, list)),
@@ -155,7 +155,7 @@ fn any_slot() -> impl Strategy<Value = Slot> {
         })
     };
     let styles = vec![Style::Hex, Style::Char, Style::Errno, Style::Duration];
-    let count = || prop_oneof![any::<u64>().prop_map(Count::Fixed), (0..99u32).prop_map(Count::At)];
+    let count = || prop_oneof![any::<u64>().prop_map(Count::Fixed), Just(Count::Leading)];
     let leaf = prop_oneof![
         (bits(), prop::sample::select(styles))
             .prop_map(|(bits, style)| Shape::Integer(bits, style)),

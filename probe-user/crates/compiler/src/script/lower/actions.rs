@@ -128,7 +128,7 @@ impl Handler<'_> {
                     ))
                     .hint("str() reads one from an address; %d prints a number"));
                 }
-                ('r', Ty::Shown(Shape::Rendered(Rendering::Buffer { .. }))) | ('s', _) => value,
+                ('r', Ty::Shown(Shape::Bytes { .. })) | ('s', _) => value,
                 ('r', _) => {
                     return Err(Error::request(format!(
                         "%r needs a buffer, and this is {}",

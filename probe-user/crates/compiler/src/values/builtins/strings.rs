@@ -4,7 +4,6 @@ use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Kind, Type};
 use probe_common::Status;
 use probe_common::plan::{BinaryOp, BufferRange, Expr, Space, Stmt, UnaryOp, Width};
-use probe_common::script::Rendering;
 use probe_host::error::{Error, Result};
 
 use super::CallArgument;
@@ -167,7 +166,7 @@ impl Lowerer<'_> {
             wanted.min(self.most_bytes()),
         );
         let is_whole = length.as_const().is_some();
-        let ty = Ty::rendered(Rendering::Buffer { size: room });
+        let ty = Ty::buffer(room);
         let range = self.builder.buffer(ty.size());
         let mut fill = vec![Stmt::Clear(range.buffer)];
         let length = self.builder.keep(length, &mut fill);
