@@ -5,6 +5,7 @@
 pub mod aggregate;
 pub mod arch;
 pub mod eval;
+pub mod ordered;
 pub mod plan;
 pub mod record;
 pub mod script;

@@ -1,9 +1,9 @@
 //! Groups a plan's sites into attachments, and those into as few programs as the kernel allows.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::hash::Hash;
+use std::collections::{BTreeMap, BTreeSet};
 
 use probe_common::arch::{Arch, PAGE_SIZE};
+use probe_common::ordered::groups;
 use probe_common::plan::{
     Context, Expr, Handler, HandlerId, Node, Plan, Scoping, Site, Space, Stmt, TableId, Trigger,
 };
@@ -79,29 +79,15 @@ pub fn compile(plan: &Plan, target: &Target, tables: &[Storage]) -> Result<Objec
         compiler.add_ownerless("unload", "module_free".into(), code);
     }
     let (packed, single): (Vec<_>, Vec<_>) = stops.partition(|stop| compiler.packs(stop.kind));
-    for stops in groups(single.into_iter(), |stop| compiler.program_key(stop)) {
+    for stops in groups(single, |stop| compiler.program_key(stop)) {
         compiler.add_program(&[stops])?;
     }
-    for stops in groups(packed.into_iter(), |stop| stop.kind) {
+    for stops in groups(packed, |stop| stop.kind) {
         compiler.add_packed(stops)?;
     }
     maps.extend(compiler.supporting_maps());
     let Compiler { programs, control, .. } = compiler;
     Ok(Object { programs, maps, control, anchor_words, refused: refused.into_iter().collect() })
-}
-
-/// The items with equal keys together, all in the order of first appearance.
-fn groups<T, K: Eq + Hash>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
-    let mut places = HashMap::new();
-    let mut groups: Vec<Vec<T>> = Vec::new();
-    for item in items {
-        let place = *places.entry(key(&item)).or_insert(groups.len());
-        match groups.get_mut(place) {
-            Some(group) => group.push(item),
-            None => groups.push(vec![item]),
-        }
-    }
-    groups
 }
 
 /// The handler, scoping and number of constants of each site of a stop, and whether it has a switch.
@@ -152,7 +138,7 @@ impl<'a> Compiler<'a> {
             let handlers = variant[0].sites.iter().map(|site| plan.handler(site.handler));
             handlers.map(uprobe_events::weight).fold(0, usize::saturating_add)
         };
-        let variants = groups(stops.into_iter(), |stop| self.shape(stop));
+        let variants = groups(stops, |stop| self.shape(stop));
         for batch in uprobe_events::batches(variants, weight) {
             if target.features.cookies {
                 self.add_or_halve(&batch)?;

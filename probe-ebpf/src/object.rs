@@ -107,6 +107,11 @@ impl Kind {
         matches!(self, Self::Uprobe | Self::Uretprobe)
     }
 
+    /// Whether it is an fentry or fexit, which the kernel calls from a BPF trampoline.
+    pub fn has_trampoline(self) -> bool {
+        matches!(self, Self::Fentry(_) | Self::Fexit(_))
+    }
+
     /// Whether one program of this kind can serve several attachments, and get their cookies.
     pub(crate) fn is_shareable(self) -> bool {
         self.in_user_space() || matches!(self, Self::Kprobe | Self::Kretprobe | Self::Tracepoint)

@@ -18,7 +18,7 @@ fn unrolled_size(stmt: &Stmt) -> u64 {
     // The turns of the loops around the node, each with the position where it ends.
     let mut around: Vec<(u32, u64)> = Vec::new();
     let (mut position, mut size) = (0, 0u64);
-    stmt.walk(&mut |node| {
+    Node::Stmt(stmt).walk(&mut |node| {
         position += 1;
         around.retain(|(end, _)| *end >= position);
         let turns = around.last().map_or(1, |(_, turns)| *turns);
@@ -143,15 +143,10 @@ pub(crate) fn buffers_of(node: Node<'_>) -> impl Iterator<Item = BufferId> {
             | Stmt::UserState { to, .. },
         ) => [Some(to.buffer), None],
         Node::Stmt(Stmt::Copy { to, from }) => [Some(to.buffer), Some(from.buffer)],
-        Node::Stmt(
-            Stmt::Clear(buffer)
-            | Stmt::Emit { record: buffer, .. }
-            | Stmt::Delete { key: buffer, .. },
-        ) => [Some(*buffer), None],
-        Node::Stmt(Stmt::ForEach { key, value, .. }) => [Some(*key), Some(*value)],
-        Node::Stmt(Stmt::Lookup { key, value, .. }) => [*key, *value],
-        Node::Stmt(Stmt::Store { key, value, .. }) => [*key, Some(*value)],
-        Node::Stmt(Stmt::Accumulate { key, .. }) => [*key, None],
+        Node::Stmt(Stmt::Clear(buffer) | Stmt::Emit { record: buffer, .. }) => {
+            [Some(*buffer), None]
+        }
+        Node::Stmt(stmt) if let Some((_, buffers)) = stmt.row_access() => buffers,
         _ => [None, None],
     };
     buffers.into_iter().flatten()

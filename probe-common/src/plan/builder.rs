@@ -1,45 +1,20 @@
 //! Gathering sites into a plan in which nothing stands twice.
 
-use std::hash::Hash;
-
-use rustc_hash::FxHashMap;
-
 use super::{
     Anchor, AnchorId, BufferId, Handler, HandlerBuilder, HandlerId, LayoutId, Node, Plan, Scoping,
     Site, Stmt, Table, TableId, Trigger,
 };
 use crate::arch::Arch;
+use crate::ordered::OrderedSet;
 use crate::record::Layout;
-
-/// Numbers things in the order in which they first come.
-struct Numbering<T>(FxHashMap<T, usize>);
-
-impl<T> Default for Numbering<T> {
-    fn default() -> Self {
-        Self(FxHashMap::default())
-    }
-}
-
-impl<T: Hash + Eq> Numbering<T> {
-    fn of(&mut self, item: T) -> usize {
-        let next = self.0.len();
-        *self.0.entry(item).or_insert(next)
-    }
-
-    fn into_list(self) -> Vec<T> {
-        let mut numbered: Vec<_> = self.0.into_iter().collect();
-        numbered.sort_by_key(|(_, number)| *number);
-        numbered.into_iter().map(|(item, _)| item).collect()
-    }
-}
 
 #[derive(Default)]
 pub struct PlanBuilder {
     plan: Plan,
-    handlers: Numbering<Handler>,
-    layouts: Numbering<Layout>,
-    anchors: Numbering<Anchor>,
-    labels: Numbering<String>,
+    handlers: OrderedSet<Handler>,
+    layouts: OrderedSet<Layout>,
+    anchors: OrderedSet<Anchor>,
+    labels: OrderedSet<String>,
     numbers_given: u64,
 }
 
@@ -49,7 +24,7 @@ impl PlanBuilder {
     }
 
     pub fn anchor(&mut self, anchor: Anchor) -> AnchorId {
-        AnchorId::new(self.anchors.of(anchor))
+        AnchorId::new(self.anchors.insert_full(anchor).0)
     }
 
     /// One that no other caller gets.
@@ -59,23 +34,21 @@ impl PlanBuilder {
     }
 
     pub fn label(&mut self, text: &str) -> u32 {
-        self.labels.of(text.to_owned()) as u32
+        self.labels.insert_full(text.to_owned()).0 as u32
     }
 
     pub fn layout(&mut self, layout: Layout) -> LayoutId {
-        LayoutId::new(self.layouts.of(layout))
+        LayoutId::new(self.layouts.insert_full(layout).0)
     }
 
     /// The table of that name, made on first use. `finish` grows it to what its users need.
     pub fn table(&mut self, table: Table) -> TableId {
-        TableId::new(
-            self.plan.tables.iter().position(|known| known.name == table.name).unwrap_or_else(
-                || {
-                    self.plan.tables.push(table);
-                    self.plan.tables.len() - 1
-                },
-            ),
-        )
+        let tables = &mut self.plan.tables;
+        let known = tables.iter().position(|known| known.name == table.name);
+        TableId::new(known.unwrap_or_else(|| {
+            tables.push(table);
+            tables.len() - 1
+        }))
     }
 
     pub fn plan_mut(&mut self) -> &mut Plan {
@@ -91,39 +64,35 @@ impl PlanBuilder {
         body: Vec<Stmt>,
     ) {
         let (handler, constants) = builder.finish(body);
-        let handler = HandlerId::new(self.handlers.of(handler));
+        let handler = HandlerId::new(self.handlers.insert_full(handler).0);
         self.plan.sites.push(Site { trigger, handler, constants, owner, scoping });
     }
 
     pub fn finish(self) -> Plan {
         let mut plan = Plan {
-            handlers: self.handlers.into_list(),
-            layouts: self.layouts.into_list(),
-            anchors: self.anchors.into_list(),
-            labels: self.labels.into_list(),
+            handlers: self.handlers.into_iter().collect(),
+            layouts: self.layouts.into_iter().collect(),
+            anchors: self.anchors.into_iter().collect(),
+            labels: self.labels.into_iter().collect(),
             ..self.plan
         };
         // Sites of different types fill one table, whose rows must have room for the largest.
-        let uses: Vec<Vec<TableUse>> = plan.handlers.iter().map(table_uses).collect();
-        for (handler, uses) in plan.handlers.iter().zip(&uses) {
-            for (table, key, value) in uses {
-                let (table, size) =
-                    (&mut plan.tables[table.index()], |buffer: &Option<BufferId>| {
-                        buffer.map_or(0, |buffer| handler.buffers[buffer.index()])
-                    });
-                table.key_size = table.key_size.max(size(key));
-                table.cells = table.cells.max(size(value) / 8);
+        for handler in &plan.handlers {
+            let size = |buffer: BufferId| handler.buffers[buffer.index()];
+            for (table, [key, value]) in row_accesses(handler) {
+                let table = &mut plan.tables[table.index()];
+                table.key_size = table.key_size.max(key.map_or(0, size));
+                table.cells = table.cells.max(value.map_or(0, size) / 8);
             }
         }
-        for (handler, uses) in plan.handlers.iter_mut().zip(&uses) {
-            for (table, key, value) in uses {
+        for handler in &mut plan.handlers {
+            for (table, buffers) in row_accesses(handler) {
                 let table = &plan.tables[table.index()];
-                for (buffer, size) in key
-                    .zip(Some(table.key_size))
-                    .into_iter()
-                    .chain(value.zip(Some(table.value_size())))
+                for (buffer, size) in buffers.into_iter().zip([table.key_size, table.value_size()])
                 {
-                    handler.buffers[buffer.index()] = size;
+                    if let Some(buffer) = buffer {
+                        handler.buffers[buffer.index()] = size;
+                    }
                 }
             }
         }
@@ -131,22 +100,12 @@ impl PlanBuilder {
     }
 }
 
-/// A table, with the buffers of a key and a value.
-type TableUse = (TableId, Option<BufferId>, Option<BufferId>);
-
-fn table_uses(handler: &Handler) -> Vec<TableUse> {
-    let mut uses = Vec::new();
+fn row_accesses(handler: &Handler) -> Vec<(TableId, [Option<BufferId>; 2])> {
+    let mut accesses = Vec::new();
     handler.walk(&mut |node| {
-        uses.extend(match node {
-            Node::Stmt(Stmt::Lookup { table, key, value, .. }) => Some((*table, *key, *value)),
-            Node::Stmt(Stmt::Store { table, key, value, .. }) => Some((*table, *key, Some(*value))),
-            Node::Stmt(Stmt::ForEach { table, key, value, .. }) => {
-                Some((*table, Some(*key), Some(*value)))
-            }
-            Node::Stmt(Stmt::Delete { table, key, .. }) => Some((*table, Some(*key), None)),
-            Node::Stmt(Stmt::Accumulate { table, key, .. }) => Some((*table, *key, None)),
-            _ => None,
-        });
+        if let Node::Stmt(stmt) = node {
+            accesses.extend(stmt.row_access());
+        }
     });
-    uses
+    accesses
 }

@@ -4,7 +4,6 @@ mod builder;
 mod constructors;
 mod expr;
 mod listing;
-mod rewrite;
 mod site;
 mod stmt;
 mod table;
@@ -13,11 +12,10 @@ mod walk;
 pub use builder::PlanBuilder;
 pub use constructors::HandlerBuilder;
 pub use expr::{BinaryOp, Context, Expr, Place, Space, UnaryOp, Width};
-pub use rewrite::NodeMut;
 pub use site::{Anchor, Code, KernelCode, Scoping, Site, Trigger, UserCode};
 pub use stmt::{BufferRange, Counter, Handler, Side, Stmt, Tally, Update};
 pub use table::{Fold, Reset, Snapshot, Table};
-pub use walk::Node;
+pub use walk::{Node, NodeMut};
 
 use crate::aggregate::Aggregate;
 use crate::arch::Arch;
@@ -43,8 +41,6 @@ macro_rules! ids {
 }
 
 ids!(
-    /// An index into [`Plan::sites`].
-    SiteId,
     /// An index into [`Plan::handlers`].
     HandlerId,
     /// An index into [`Plan::tables`].
@@ -82,10 +78,6 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn site(&self, id: SiteId) -> &Site {
-        &self.sites[id.index()]
-    }
-
     pub fn handler(&self, id: HandlerId) -> &Handler {
         &self.handlers[id.index()]
     }

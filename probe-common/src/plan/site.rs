@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::HandlerId;
+use super::{HandlerId, Side};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
@@ -64,6 +64,19 @@ impl Trigger {
         self.user_code().is_some()
     }
 
+    /// Where its code is, if it is a kprobe or a uprobe.
+    pub fn side(&self) -> Option<Side> {
+        if self.in_user_space() {
+            Some(Side::User)
+        } else {
+            self.kernel_code().map(|_| Side::Kernel)
+        }
+    }
+
+    pub fn is_return(&self) -> bool {
+        matches!(self, Self::Return(_))
+    }
+
     pub fn kernel_code(&self) -> Option<&KernelCode> {
         match self.code()? {
             Code::Kernel(code) => Some(code),
@@ -106,9 +119,14 @@ pub struct KernelCode {
 }
 
 impl KernelCode {
-    /// The symbol and offset by which the kernel finds exactly this instruction.
-    pub fn place(&self) -> (&str, u64) {
-        self.unique.as_ref().map_or((&self.symbol, self.offset), |(name, offset)| (name, *offset))
+    /// The `SYMBOL` or `MODULE:SYMBOL`, and the offset, by which the kernel finds exactly this
+    /// instruction.
+    pub fn place(&self) -> (String, u64) {
+        let (symbol, offset) = self.unique.clone().unwrap_or((self.symbol.clone(), self.offset));
+        match &self.module {
+            Some(module) => (format!("{module}:{symbol}"), offset),
+            None => (symbol, offset),
+        }
     }
 }
 

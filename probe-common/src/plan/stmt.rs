@@ -140,6 +140,20 @@ pub enum Stmt {
     Tally(TableId, Tally),
 }
 
+impl Stmt {
+    /// The table whose rows it reads or changes, with the buffers of the key and the value.
+    pub fn row_access(&self) -> Option<(TableId, [Option<BufferId>; 2])> {
+        Some(match *self {
+            Self::Lookup { table, key, value, .. } => (table, [key, value]),
+            Self::Store { table, key, value, .. } => (table, [key, Some(value)]),
+            Self::ForEach { table, key, value, .. } => (table, [Some(key), Some(value)]),
+            Self::Delete { table, key, .. } => (table, [Some(key), None]),
+            Self::Accumulate { table, key, .. } => (table, [key, None]),
+            _ => return None,
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Update {
     /// An index below the table's `cells`; any other changes nothing.

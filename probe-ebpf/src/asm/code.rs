@@ -44,7 +44,7 @@ pub struct Function {
     pub is_global: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Code {
     insns: Vec<Insn>,
     bytes: Vec<u8>,
@@ -55,12 +55,7 @@ pub struct Code {
 impl Code {
     pub(super) fn new(functions: Vec<Vec<Insn>>) -> Result<Self, Error> {
         let slots = flow::label_slots(functions.iter().flatten());
-        let mut code = Self {
-            insns: Vec::new(),
-            bytes: Vec::new(),
-            map_uses: Vec::new(),
-            function_starts: Vec::new(),
-        };
+        let mut code = Self::default();
         let callee = |insn: &Insn| match insn {
             Insn::CallFunction(label) => slots.get(label).copied(),
             _ => None,
@@ -193,10 +188,7 @@ fn size(width: Width) -> u8 {
 impl fmt::Display for Code {
     /// One instruction a line, numbered as the verifier's log numbers them.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let named = |insn: &Insn| match insn {
-            Insn::Function(_, label) | Insn::CallFunction(label) => Some(*label),
-            _ => insn.target(),
-        };
+        let named = |insn: &Insn| insn.function().or(insn.target());
         let used: HashSet<Label> = self.insns.iter().filter_map(named).collect();
         let mut slot = 0;
         for insn in &self.insns {

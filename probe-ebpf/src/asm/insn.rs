@@ -190,6 +190,14 @@ impl Insn {
         }
     }
 
+    /// The function that it calls, or whose address it takes.
+    pub(super) fn function(&self) -> Option<Label> {
+        match self {
+            Self::Function(_, label) | Self::CallFunction(label) => Some(*label),
+            _ => None,
+        }
+    }
+
     pub(super) fn retarget(&mut self, to: Label) {
         if let Self::Jump(label) | Self::Branch(.., label) = self {
             *label = to;

@@ -7,10 +7,11 @@ mod insn;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 pub use code::{Code, Function};
 pub(crate) use insn::{Alu, Cond, Helper, Insn, Label, Near, Operand, Reg};
+use probe_common::ordered::OrderedMap;
 use probe_common::plan::Width;
 
 use crate::Error;
@@ -121,19 +122,15 @@ impl Assembler {
     }
 
     /// Points each jump that leaves the current function at a new label, which the caller must
-    /// bind. Gives the pairs of old and new.
-    pub(crate) fn divert_escapes(&mut self) -> Vec<(Label, Label)> {
-        let bound: HashSet<Label> = flow::label_places(&self.current).into_keys().collect();
-        let mut escapes: Vec<(Label, Label)> = Vec::new();
+    /// bind. Gives the new label for each old one.
+    pub(crate) fn divert_escapes(&mut self) -> OrderedMap<Label, Label> {
+        let bound = flow::label_places(&self.current);
+        let mut escapes = OrderedMap::default();
         let mut function = std::mem::take(&mut self.current);
         for insn in &mut function {
-            let Some(old) = insn.target().filter(|label| !bound.contains(label)) else { continue };
-            let known = escapes.iter().find(|pair| pair.0 == old).map(|pair| pair.1);
-            insn.retarget(known.unwrap_or_else(|| {
-                let new = self.label();
-                escapes.push((old, new));
-                new
-            }));
+            if let Some(old) = insn.target().filter(|label| !bound.contains_key(label)) {
+                insn.retarget(*escapes.entry(old).or_insert_with(|| self.label()));
+            }
         }
         self.current = function;
         escapes
@@ -157,10 +154,9 @@ impl Assembler {
         let mut functions = Vec::new();
         while let Some(function) = pending.pop() {
             let function = flow::prepare_stack(flow::without_dead_code(function));
-            pending.extend(function.iter().filter_map(|insn| match insn {
-                Insn::Function(_, name) | Insn::CallFunction(name) => self.callbacks.remove(name),
-                _ => None,
-            }));
+            pending.extend(
+                function.iter().filter_map(|insn| self.callbacks.remove(&insn.function()?)),
+            );
             functions.push(flow::bridge_long_jumps(function, || self.label()));
         }
         Code::new(functions)

@@ -58,19 +58,11 @@ fn condition_of(stmt: &mut Stmt) -> Option<&mut Expr> {
 
 /// Whether the expression is invariant in a handler: it uses no local, buffer, clock or random number.
 fn is_steady(expr: &Expr) -> bool {
-    let mut is_steady = true;
-    expr.walk(&mut |node| {
-        is_steady &= !matches!(
-            node,
-            Node::Stmt(_)
-                | Node::Expr(
-                    Expr::Local(_)
-                        | Expr::Peek(..)
-                        | Expr::Context(Context::Time | Context::Random)
-                )
-        );
-    });
-    is_steady
+    !Node::Expr(expr).any(|node| match node {
+        Node::Expr(Expr::Context(context)) => matches!(context, Context::Time | Context::Random),
+        Node::Expr(expr) => matches!(expr, Expr::Local(_) | Expr::Peek(..)),
+        Node::Stmt(_) => true,
+    })
 }
 
 impl Keeper<'_> {

@@ -14,6 +14,7 @@ use std::ops::Range;
 
 use probe_common::Status;
 use probe_common::arch::{Arch, PAGE_SIZE};
+use probe_common::ordered::OrderedMap;
 use probe_common::plan::{
     BinaryOp, BufferId, BufferRange, Expr, Handler, Node, Space, Stmt, Width,
 };
@@ -27,9 +28,8 @@ const TAG_SIZE: u32 = 8;
 /// A space, and what the loads add their constant offsets to.
 type Base = (Space, Expr);
 
-/// The offsets that are loaded through each base, in the order of appearance, so that the same plan
-/// gives the same code.
-type Loads = Vec<(Base, Vec<Range<i128>>)>;
+/// The offsets that are loaded through each base.
+type Loads = OrderedMap<Base, Vec<Range<i128>>>;
 
 struct Window {
     offsets: Range<i128>,
@@ -39,7 +39,7 @@ struct Window {
 
 /// Changes the statements from `first` on.
 pub(super) fn read_through(handler: &mut Handler, first: usize, arch: Arch) {
-    let mut loads = Vec::new();
+    let mut loads = Loads::default();
     collect_block(&mut handler.body[first..], &mut loads);
     let (mut windows, mut start) = (HashMap::<Base, Vec<Window>>::new(), Vec::new());
     for (base, offsets) in loads {
@@ -85,18 +85,13 @@ fn collect_block(body: &mut [Stmt], loads: &mut Loads) -> bool {
             Stmt::Try { body, .. } => _ = collect_block(body, loads),
             _ => stmt.change_exprs(&mut |expr| collect(expr, loads)),
         }
-        let mut may_return = false;
-        stmt.walk(&mut |node| may_return |= matches!(node, Node::Stmt(Stmt::Return)));
-        !may_return
+        !Node::Stmt(stmt).any(|node| matches!(node, Node::Stmt(Stmt::Return)))
     })
 }
 
 fn collect(expr: &mut Expr, loads: &mut Loads) {
     if let Some((base, offsets)) = split(expr) {
-        match loads.iter_mut().find(|(known, _)| *known == base) {
-            Some((_, others)) => others.push(offsets),
-            None => loads.push((base, vec![offsets])),
-        }
+        loads.entry(base).or_default().push(offsets);
     }
     match expr {
         Expr::Select { condition, .. } => collect(condition, loads),

@@ -16,9 +16,7 @@ impl Lowering<'_> {
     pub(super) fn calls_helper(&self, expr: &Expr) -> bool {
         match expr {
             Expr::Context(Context::Pid | Context::Tid) => false,
-            Expr::Register(_) | Expr::Context(Context::Call) => {
-                matches!(self.routine.kind, Kind::Fentry(_) | Kind::Fexit(_))
-            }
+            Expr::Register(_) | Expr::Context(Context::Call) => self.routine.kind.has_trampoline(),
             _ => true,
         }
     }

@@ -146,14 +146,14 @@ impl Lowering<'_> {
         self.loop_body(body, next, end);
         self.asm.exit(0);
         let escapes = self.asm.divert_escapes();
-        for (number, (_, path)) in (1..).zip(&escapes) {
+        for (number, path) in (1..).zip(escapes.values()) {
             self.asm.bind(*path);
             self.asm.store(W64, ScratchHeader::ESCAPE, number);
             self.asm.exit(1);
         }
         (self.temporaries, self.stack_above) = outer;
         self.callbacks -= 1;
-        let escapes = escapes.into_iter().map(|(target, _)| target).collect();
+        let escapes = escapes.into_keys().collect();
         Callback { name: self.asm.end_callback(), escapes }
     }
 

@@ -22,6 +22,7 @@ mod task;
 pub use modules::AnchorWords;
 pub(crate) use modules::unload_program;
 use probe_common::Status;
+use probe_common::ordered::OrderedMap;
 use probe_common::plan::{Handler, Plan, Scoping, Width};
 pub(crate) use scope::family_programs;
 pub(crate) use site::{Pool, program};
@@ -92,7 +93,7 @@ struct Catch {
     label: Label,
     /// Whether each status needs a path of its own, to set a local or to be logged.
     tells_status: bool,
-    paths: Vec<(Status, Label)>,
+    paths: OrderedMap<Status, Label>,
 }
 
 /// A word that outlives calls of helpers.
@@ -167,12 +168,7 @@ impl<'a> Lowering<'a> {
         if !catch.tells_status {
             return catch.label;
         }
-        let known = catch.paths.iter().find(|path| path.0 == status).map(|path| path.1);
-        known.unwrap_or_else(|| {
-            let label = self.asm.label();
-            catch.paths.push((status, label));
-            label
-        })
+        *catch.paths.entry(status).or_insert_with(|| self.asm.label())
     }
 
     fn fail(&mut self, status: Status) {

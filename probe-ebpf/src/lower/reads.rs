@@ -55,17 +55,17 @@ impl Lowering<'_> {
         address: &Expr,
         length: Option<&Expr>,
     ) {
-        if let Some(length) = length {
+        let length = if let Some(length) = length {
             let length = self.pair(R0, address, length);
             self.asm.mov(R2, length);
             self.clamp(R2, to.len.cast_signed());
-            self.source(space);
-            self.copy_from(space, self.span(to), Length::UpTo(to.len));
+            Length::UpTo(to.len)
         } else {
             self.value(R0, address);
-            self.source(space);
-            self.copy_from(space, self.span(to), Length::Fixed(to.len));
-        }
+            Length::Fixed(to.len)
+        };
+        self.source(space);
+        self.copy_from(space, self.span(to), length);
     }
 
     /// Makes the address in `r0` a reading helper's source, in `r3`.

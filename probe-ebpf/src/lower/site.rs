@@ -153,19 +153,22 @@ impl<'a> Lowering<'a> {
             RowLookup::ByCookie { last } => {
                 self.asm.mov(R1, CONTEXT);
                 self.asm.call(Helper::GetAttachCookie);
-                self.asm.branch(Cond::Gt, R0, last.cast_signed(), exit);
-                self.asm.push(Insn::Control(R1, 0));
-                self.asm.alu(Alu::Add, R1, R0);
+                self.row_at_offset(last, exit);
             }
             RowLookup::ByPageOffset { last, table, by_cookie } => {
                 self.table_entry(table, by_cookie, exit);
                 self.asm.load(W32, R0, Near(R1, 0));
-                self.asm.branch(Cond::Gt, R0, last.cast_signed(), exit);
-                self.asm.push(Insn::Control(R1, 0));
-                self.asm.alu(Alu::Add, R1, R0);
+                self.row_at_offset(last, exit);
             }
         }
         self.asm.store(W64, Fixed::ROW, R1);
+    }
+
+    /// Leaves in `r1` the address of the row whose offset is in `r0`.
+    fn row_at_offset(&mut self, last: u32, exit: Label) {
+        self.asm.branch(Cond::Gt, R0, last.cast_signed(), exit);
+        self.asm.push(Insn::Control(R1, 0));
+        self.asm.alu(Alu::Add, R1, R0);
     }
 
     /// Leaves in `r1` the address of this probe's entry in its event's table.
@@ -247,7 +250,11 @@ impl<'a> Lowering<'a> {
             return self.block(&handler.body);
         }
         let uncaught = self.asm.label();
-        self.catches.push(Catch { label: uncaught, tells_status: false, paths: Vec::new() });
+        self.catches.push(Catch {
+            label: uncaught,
+            tells_status: false,
+            paths: Default::default(),
+        });
         self.block(&handler.body);
         self.catches.pop();
         self.asm.jump(self.done);
@@ -256,16 +263,11 @@ impl<'a> Lowering<'a> {
     }
 
     fn uses_rotating_table(&self, handler: &Handler) -> bool {
+        let rotates = |table| self.shared.plan.table(table).rotates;
         handler.any(|node| match node {
-            Node::Stmt(
-                Stmt::Lookup { table, .. }
-                | Stmt::Store { table, .. }
-                | Stmt::Delete { table, .. }
-                | Stmt::Accumulate { table, .. }
-                | Stmt::ForEach { table, .. }
-                | Stmt::Tally(table, _),
-            ) => self.shared.plan.table(*table).rotates,
-            _ => false,
+            Node::Stmt(Stmt::Tally(table, _)) => rotates(*table),
+            Node::Stmt(stmt) => stmt.row_access().is_some_and(|(table, _)| rotates(table)),
+            Node::Expr(_) => false,
         })
     }
 
@@ -306,11 +308,16 @@ impl<'a> Lowering<'a> {
         if counter == Counter::Hits && self.has_generation {
             self.asm.load(W64, R0, Fixed::GENERATION);
             self.asm.alu(Alu::And, R0, 1);
-            self.asm.alu(Alu::Shl, R0, 3);
-            self.asm.alu(Alu::Add, R0, BOOKS);
-            return self.add(Memory { base: R0, offset: 0 }.plus(8 * self.ledger().hits(0)), 1);
+            return self.count_in_generation(self.ledger().hits(0));
         }
         self.add_to_books(Books::counter(counter), 1);
+    }
+
+    /// Adds 1 to a word of the books, or to the next one if the generation in `r0` is 1.
+    pub(super) fn count_in_generation(&mut self, word: u32) {
+        self.asm.alu(Alu::Shl, R0, 3);
+        self.asm.alu(Alu::Add, R0, BOOKS);
+        self.add(Memory { base: R0, offset: 0 }.plus(8 * word), 1);
     }
 
     fn ledger(&self) -> Ledger {

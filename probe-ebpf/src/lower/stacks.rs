@@ -47,8 +47,8 @@ impl Lowering<'_> {
     /// Makes a stack of `r0` bytes count as full if it has reached `perf_event_max_stack`. The
     /// helper has zeroed the rest of the room.
     fn fill_if_cut(&mut self, side: Side, size: u32, end: Label) {
-        let is_fentry = matches!(self.routine.kind, Kind::Fentry(_) | Kind::Fexit(_));
-        let skipped = if is_fentry && side == Side::Kernel { MOST_OWN_FRAMES } else { 0 };
+        let skips = self.routine.kind.has_trampoline() && side == Side::Kernel;
+        let skipped = if skips { MOST_OWN_FRAMES } else { 0 };
         let most = self.shared.target.max_stack.map(|frames| frames.saturating_sub(skipped));
         if let Some(most) = most.filter(|most| *most < size / 8) {
             self.asm.branch(Cond::Lt, R0, 8 * most.cast_signed(), end);

@@ -16,7 +16,7 @@ impl Lowering<'_> {
         let had_scratch = self.has_scratch;
         let may_claim = !had_scratch && self.frame.scratch_size > 0;
         let needy: Vec<bool> =
-            body.iter().map(|stmt| may_claim && self.needs_scratch(stmt)).collect();
+            body.iter().map(|stmt| may_claim && self.needs_scratch(Node::Stmt(stmt))).collect();
         let last_needy = needy.iter().rposition(|needs| *needs);
         for (place, stmt) in body.iter().enumerate() {
             let claims_within = Some(place) == last_needy && self.can_claim_within(stmt);
@@ -28,10 +28,9 @@ impl Lowering<'_> {
         self.has_scratch = had_scratch;
     }
 
-    fn needs_scratch(&self, stmt: &Stmt) -> bool {
-        let mut needs = false;
-        stmt.walk(&mut |node| needs = needs || self.node_needs_scratch(node));
-        needs
+    /// Whether the node, or any within it, needs a scratch slot.
+    fn needs_scratch(&self, node: Node<'_>) -> bool {
+        node.any(|node| self.node_needs_scratch(node))
     }
 
     fn node_needs_scratch(&self, node: Node<'_>) -> bool {
@@ -41,11 +40,7 @@ impl Lowering<'_> {
     /// Whether only the statement's blocks need a scratch slot.
     fn can_claim_within(&self, stmt: &Stmt) -> bool {
         match stmt {
-            Stmt::If { condition, .. } => {
-                let mut needs = false;
-                condition.walk(&mut |node| needs = needs || self.node_needs_scratch(node));
-                !needs
-            }
+            Stmt::If { condition, .. } => !self.needs_scratch(Node::Expr(condition)),
             Stmt::Try { .. } => !self.node_needs_scratch(Node::Stmt(stmt)),
             _ => false,
         }
@@ -124,7 +119,7 @@ impl Lowering<'_> {
         self.catches.push(Catch {
             label,
             tells_status: logs || status.is_some(),
-            paths: Vec::new(),
+            paths: Default::default(),
         });
         self.block(body);
         self.asm.jump(end);

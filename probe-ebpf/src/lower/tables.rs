@@ -6,7 +6,7 @@ use probe_common::plan::{BufferId, Expr, Fold, LocalId, Node, TableId, Tally, Up
 use super::{Lowering, Temporary};
 use crate::asm::Reg::{R0, R1, R2, R3, R4, R5};
 use crate::asm::{Alu, Cond, Helper, Insn, Label, Near, Reg};
-use crate::frame::{BOOKS, Fixed, Memory};
+use crate::frame::{Fixed, Memory};
 use crate::maps::{Books, Control, DIGEST_SIZE, MapId};
 
 const ANY: i32 = 0;
@@ -123,14 +123,13 @@ impl Lowering<'_> {
     }
 
     pub(super) fn tally(&mut self, table: TableId, tally: Tally) {
-        let mut books = Memory { base: BOOKS, offset: 0 };
+        let word = Books::tally(table, tally, 0);
         if self.shared.plan.table(table).rotates {
             self.generation(R0, table);
-            self.asm.alu(Alu::Shl, R0, 3);
-            self.asm.alu(Alu::Add, R0, BOOKS);
-            books.base = R0;
+            self.count_in_generation(word);
+        } else {
+            self.add_to_books(word, 1);
         }
-        self.add(books.plus(8 * Books::tally(table, tally, 0)), 1);
     }
 
     pub(super) fn lookup(
@@ -195,10 +194,9 @@ impl Lowering<'_> {
     pub(super) fn accumulate(&mut self, id: TableId, key: Option<BufferId>, updates: &[Update]) {
         let table = self.shared.plan.table(id);
         self.asm.note(format!("add to {}", table.name));
-        let mut sets_locals = false;
-        for expr in updates.iter().flat_map(|update| [&update.cell, &update.value]) {
-            expr.walk(&mut |node| sets_locals |= matches!(node, Node::Stmt(_)));
-        }
+        let mut exprs = updates.iter().flat_map(|update| [&update.cell, &update.value]);
+        let sets_locals =
+            exprs.any(|expr| Node::Expr(expr).any(|node| matches!(node, Node::Stmt(_))));
         let end = self.asm.label();
         self.scoped(|this| {
             let mut prepare = |expr| match expr {

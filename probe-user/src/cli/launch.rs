@@ -15,7 +15,7 @@ use probe_compiler::values::{find_type, member_path};
 use probe_host::error::{Error, Result};
 use probe_host::notice;
 use probe_host::progress::Progress;
-use probe_host::sys::{cgroups, inputs, interrupt, limits, users};
+use probe_host::sys::{cgroups, inputs, interrupt, limits, modules, users};
 
 use super::options::{Choices, SessionArgs, TargetArgs, one_of};
 use crate::session::{self, HeldCommand, Run, ScriptOptions};
@@ -195,9 +195,7 @@ impl Launch<'_> {
 pub(super) fn require_running(binary: &Binary) -> Result<()> {
     let is_other_build = match binary.role {
         Role::Kernel { is_running } => !is_running,
-        Role::Module { is_loaded, .. } => {
-            !is_loaded && Path::new("/sys/module").join(&binary.name).join("initstate").exists()
-        }
+        Role::Module { is_loaded, .. } => !is_loaded && modules::is_loaded(&binary.name),
         Role::User { .. } => false,
     };
     match binary.image.filter(|_| is_other_build) {

@@ -2,11 +2,11 @@
 //! and never gets the name of another that took its place.
 
 use std::collections::HashMap;
-use std::fs;
 use std::ops::Range;
 
 use probe_host::sys::clock::now;
 use probe_host::sys::kallsyms::{self, KernelSymbol};
+use probe_host::sys::modules::listing;
 
 const CHECK_PERIOD_NS: u64 = 100_000_000;
 const LONGEST_LAST_FUNCTION: u64 = 4096;
@@ -172,10 +172,6 @@ impl ModuleHistory {
     pub(super) fn has_stayed(&self, name: &str) -> bool {
         self.stays.iter().all(|stay| stay.name != name || stay.times == (0..u64::MAX))
     }
-}
-
-fn listing() -> String {
-    fs::read_to_string("/proc/modules").unwrap_or_default()
 }
 
 /// A line has the name, size, use count, users, state and address.

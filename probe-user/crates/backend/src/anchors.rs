@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader};
 
 use probe_common::plan::{Anchor, KernelCode};
 use probe_host::error::{Doing, Error, Result};
-use probe_host::sys::{kallsyms, rights};
+use probe_host::sys::{kallsyms, modules, rights};
 
 const SYMBOLS: &str = "/proc/kallsyms";
 
@@ -75,7 +75,7 @@ fn find_symbols<'a>(list: impl BufRead, names: &[&'a str]) -> io::Result<HashMap
 }
 
 pub(super) fn section_start(module: &str, name: &str) -> Result<u64> {
-    let path = format!("/sys/module/{module}/sections/{name}");
+    let path = format!("{}/sections/{name}", modules::folder(module).display());
     let what = || format!("find where `{name}` of the module {module} is loaded, in {path}");
     let text = fs::read_to_string(&path)
         .doing(what)

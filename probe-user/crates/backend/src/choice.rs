@@ -19,10 +19,10 @@ pub enum Chosen {
     Tracefs,
 }
 
-/// Starts the slow part of the preparations, so that it runs beside the reading of debug info.
+/// Starts to test the kernel's features on a thread, beside the reading of debug info.
 pub fn warm_up(choice: Choice) {
     if choice != Choice::Tracefs {
-        bpf::warm_up();
+        drop(std::thread::Builder::new().spawn(bpf::features));
     }
 }
 

@@ -15,14 +15,16 @@ mod semaphore_flags;
 pub mod survey;
 pub mod tracefs;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 pub use choice::{Choice, choose, warm_up};
-use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Trigger};
+use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId};
 use probe_ebpf::ScopeChecks;
 use probe_host::error::{Error, Result};
 use probe_host::sys::mapping::UnreadMapping;
+use tracefs::semaphores::Semaphores;
 
 /// All that a back end is given.
 #[derive(Clone)]
@@ -74,11 +76,20 @@ impl Scope {
 }
 
 impl Setup<'_> {
-    fn check_addition(&self, plan: &Plan) -> Result<()> {
-        if plan.tables == self.plan.tables && plan.anchors == self.plan.anchors {
-            return Ok(());
+    /// What both back ends do first with new sites. The result is [`Semaphores::raise`]'s.
+    fn admit<'p>(
+        &self,
+        plan: &'p Plan,
+        semaphores: &mut Semaphores,
+        has_started: bool,
+    ) -> Result<Cow<'p, Plan>> {
+        if plan.tables != self.plan.tables || plan.anchors != self.plan.anchors {
+            return Err(needs_new_run(
+                "the new sites have other tables or kernel globals than the run",
+            ));
         }
-        Err(needs_new_run("the new sites have other tables or kernel globals than the run"))
+        confinement::note_if_impossible(plan, &self.scope);
+        semaphores.raise(plan, &self.scope, has_started)
     }
 
     fn check_new_scope(&self, scope: &Scope) -> Result<()> {
@@ -140,7 +151,7 @@ pub trait Backend {
 /// The kernel skips a uretprobe that is nested too deep, and counts nothing.
 fn misses_returns_unseen(plan: &Plan) -> bool {
     let mut triggers = plan.sites.iter().map(|site| &site.trigger);
-    triggers.any(|trigger| trigger.in_user_space() && matches!(trigger, Trigger::Return(_)))
+    triggers.any(|trigger| trigger.in_user_space() && trigger.is_return())
 }
 
 /// The kernel checks a uprobe's instruction only where some process has the file mapped: otherwise it

@@ -1,12 +1,12 @@
 //! Follows the modules that a plan probes or reads, which may be unloaded and loaded again elsewhere.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use probe_common::plan::{Anchor, Plan};
 use probe_host::error::{Error, Result};
 use probe_host::sys::clock::now;
+use probe_host::sys::modules;
 
 use super::anchors::section_start;
 
@@ -47,7 +47,7 @@ impl<'a> ModuleWatch<'a> {
             Anchor::Symbol(_) => None,
         });
         for name in probed.chain(read) {
-            self.builds.entry(name.to_owned()).or_insert_with(|| build_note(name));
+            self.builds.entry(name.to_owned()).or_insert_with(|| modules::build_id_note(name));
         }
     }
 
@@ -58,7 +58,7 @@ impl<'a> ModuleWatch<'a> {
     /// Fails if a module has come back as another build, for which the plan's offsets are wrong.
     pub(super) fn check_builds(&mut self) -> Result<()> {
         for (name, known) in &mut self.builds {
-            if let Some(build) = build_note(name)
+            if let Some(build) = modules::build_id_note(name)
                 && *known.get_or_insert_with(|| build.clone()) != build
             {
                 return Err(Error::system(format!("the module {name} was loaded again from another build, which the probes don't fit"))
@@ -84,12 +84,8 @@ impl<'a> ModuleWatch<'a> {
 
 fn placement(module: &str, section: &str) -> Option<Placement> {
     Some(Placement {
-        load: fs::metadata(format!("/sys/module/{module}/sections")).ok()?.ino(),
+        load: modules::folder(module).join("sections").metadata().ok()?.ino(),
         address: section_start(module, section).ok()?,
         descriptor: section_start(module, DESCRIPTOR_SECTION).ok()?,
     })
-}
-
-fn build_note(module: &str) -> Option<Vec<u8>> {
-    fs::read(format!("/sys/module/{module}/notes/.note.gnu.build-id")).ok()
 }

@@ -10,7 +10,7 @@ use probe_host::sys::{inputs, regular_file};
 
 use super::refusal;
 
-pub(super) struct ProbedFile(File);
+pub(super) struct ProbedFile(pub(super) File);
 
 impl ProbedFile {
     /// In another build, the offset could lie within an instruction.

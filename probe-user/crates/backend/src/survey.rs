@@ -111,40 +111,23 @@ pub fn bpf_features() -> Vec<Finding> {
         Availability::No(_) => return Vec::new(),
         Availability::Denied(_) => None,
     };
-    let code = found.map(|found| found.code);
-    let kprobe_multi = Finding::new(
-        "kprobe_multi",
-        found.map(|f| f.kprobe_multi),
-        "quick start and end for many kernel functions",
-    )
-    .fix(if found.is_some() {
-        "use Linux 5.18 or later, built with CONFIG_FPROBE"
-    } else {
-        AS_ROOT
-    });
+    let since = |name, has: fn(bpf::Features) -> bool, version, gives| {
+        Finding::since(name, found.map(has), gives, version)
+    };
     vec![
-        Finding::since("cookies", code.map(|f| f.cookies), "many sites share one program", "5.15"),
-        kprobe_multi,
-        Finding::since(
-            "uprobe_multi",
-            found.map(|f| f.uprobe_multi),
-            "quick start and end for many user sites",
-            "6.6",
-        ),
-        Finding::since(
-            "sleepable",
-            code.map(|f| f.sleepable),
-            "uprobes read memory that is not paged in",
-            "6.0",
-        ),
-        Finding::since(
-            "atomics",
-            code.map(|f| f.atomics),
-            "compare-and-exchange in generated code",
-            "5.12",
-        ),
-        Finding::since("for_each", code.map(|f| f.for_each), "a script's loops over a map", "5.13"),
-        Finding::since("long_loops", code.map(|f| f.long_loops), "loops of many turns", "5.17"),
+        since("cookies", |f| f.code.cookies, "5.15", "many sites share one program"),
+        since(
+            "kprobe_multi",
+            |f| f.kprobe_multi,
+            "5.18",
+            "quick start and end for many kernel functions",
+        )
+        .fix(found.map_or(AS_ROOT, |_| "use Linux 5.18 or later, built with CONFIG_FPROBE")),
+        since("uprobe_multi", |f| f.uprobe_multi, "6.6", "quick start and end for many user sites"),
+        since("sleepable", |f| f.code.sleepable, "6.0", "uprobes read memory that is not paged in"),
+        since("atomics", |f| f.code.atomics, "5.12", "compare-and-exchange in generated code"),
+        since("for_each", |f| f.code.for_each, "5.13", "a script's loops over a map"),
+        since("long_loops", |f| f.code.long_loops, "5.17", "loops of many turns"),
     ]
 }
 
@@ -153,42 +136,15 @@ pub fn tracefs_features() -> Vec<Finding> {
     if found.is_none() && may_ask_tracefs() {
         return Vec::new();
     }
+    let since = |name, has: fn(tracefs::Features) -> bool, version, gives| {
+        Finding::since(name, found.map(has), gives, version)
+    };
     vec![
-        Finding::since(
-            "comm",
-            found.map(|f| f.kernel_comm),
-            "a kprobe fetches the task's name",
-            "4.9",
-        ),
-        Finding::since(
-            "maxactive",
-            found.map(|f| f.max_active),
-            "room for many returns under way",
-            "4.12",
-        ),
-        Finding::since(
-            "arrays",
-            found.map(|f| f.arrays),
-            "long strings and arrays fit in an event",
-            "4.20",
-        ),
-        Finding::since(
-            "semaphores",
-            found.map(|f| f.semaphores),
-            "markers that have a semaphore",
-            "4.20",
-        ),
-        Finding::since(
-            "ustring",
-            found.map(|f| f.ustring),
-            "a uprobe tells zeros from a failed read",
-            "5.3",
-        ),
-        Finding::since(
-            "shared_events",
-            found.map(|f| f.shared_events),
-            "several sites in one event",
-            "5.4",
-        ),
+        since("comm", |f| f.kernel_comm, "4.9", "a kprobe fetches the task's name"),
+        since("maxactive", |f| f.max_active, "4.12", "room for many returns under way"),
+        since("arrays", |f| f.arrays, "4.20", "long strings and arrays fit in an event"),
+        since("semaphores", |f| f.semaphores, "4.20", "markers that have a semaphore"),
+        since("ustring", |f| f.ustring, "5.3", "a uprobe tells zeros from a failed read"),
+        since("shared_events", |f| f.shared_events, "5.4", "several sites in one event"),
     ]
 }

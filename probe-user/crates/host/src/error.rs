@@ -17,7 +17,7 @@ pub type TextRange = Range<usize>;
 #[derive(Clone, Debug)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Details {
     status: u8,
     message: String,
@@ -41,16 +41,7 @@ impl Error {
     }
 
     pub fn with_status(status: u8, message: impl Display) -> Self {
-        let message = message.to_string();
-        Self(Box::new(Details {
-            status,
-            message,
-            range: None,
-            text: None,
-            origin: None,
-            is_fragment: false,
-            hints: Vec::new(),
-        }))
+        Self(Box::new(Details { status, message: message.to_string(), ..Details::default() }))
     }
 
     pub fn hint(mut self, hint: impl Display) -> Self {

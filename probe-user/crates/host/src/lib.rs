@@ -9,3 +9,4 @@ pub mod printf_format;
 pub mod processes;
 pub mod progress;
 pub mod sys;
+pub mod worker;

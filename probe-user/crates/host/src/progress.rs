@@ -1,11 +1,12 @@
 //! Progress on the terminal, for work that turns out to take long.
 
 use std::io::{self, IsTerminal};
-use std::sync::{LazyLock, mpsc};
-use std::thread::{self, JoinHandle};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::worker::Worker;
 
 /// Quicker work shows nothing.
 const PATIENCE: Duration = Duration::from_millis(700);
@@ -15,9 +16,8 @@ static SHOWN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// It is shown until it is dropped.
 pub struct Progress {
+    _painter: Option<Worker>,
     pub bar: ProgressBar,
-    /// The thread that draws it, and the channel whose end stops that.
-    painter: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Progress {
@@ -43,33 +43,21 @@ impl Progress {
         let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden());
         let bar = bar.with_style(style).with_message(crate::escape::printable(what).into_owned());
         let painter = io::stderr().is_terminal().then(|| paint(bar.clone())).flatten();
-        Self { bar, painter }
+        Self { _painter: painter, bar }
     }
 }
 
-fn paint(bar: ProgressBar) -> Option<(mpsc::Sender<()>, JoinHandle<()>)> {
-    let (alive, end) = mpsc::channel();
-    let goes_on = move |time| end.recv_timeout(time) == Err(mpsc::RecvTimeoutError::Timeout);
-    let paint = move || {
-        if goes_on(PATIENCE) {
+fn paint(bar: ProgressBar) -> Option<Worker> {
+    let painter = Worker::spawn(move |sleep| {
+        if sleep(PATIENCE) {
             let bar = SHOWN.add(bar);
-            while goes_on(TICK) {
+            while sleep(TICK) {
                 bar.tick();
             }
             bar.finish_and_clear();
         }
-    };
-    Some((alive, thread::Builder::new().spawn(paint).ok()?))
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if let Some((alive, painter)) = self.painter.take() {
-            drop(alive);
-            // It only draws, so its failure loses nothing.
-            let _ = painter.join();
-        }
-    }
+    });
+    painter.ok()
 }
 
 /// Takes the bars off the terminal while something else is written there.

@@ -24,7 +24,7 @@ use crate::probed_file::ProbedFile;
 use crate::refusal;
 
 /// Where a probe event's `config` has the flag for a return, and a marker's semaphore.
-pub(super) const AT_RETURN: u64 = 1;
+const AT_RETURN: u64 = 1;
 const SEMAPHORE_SHIFT: u32 = 32;
 
 pub(super) struct Attacher<'a> {
@@ -66,7 +66,7 @@ impl<'a> Attacher<'a> {
         }
         let loaded = match self.loader.load(program) {
             // The kernel judges an fentry's function as it loads the program.
-            Err(error) if matches!(program.kind, Kind::Fentry(_) | Kind::Fexit(_)) => {
+            Err(error) if program.kind.has_trampoline() => {
                 return rest
                     .iter()
                     .try_for_each(|attachment| self.refuse(attachment, error.message()));
@@ -117,27 +117,17 @@ impl<'a> Attacher<'a> {
         program: BorrowedFd<'_>,
         attachment: &Attachment,
     ) -> io::Result<()> {
-        let (trigger, kind) = (&attachment.trigger, source.kind);
-        let at_return = if matches!(trigger, Trigger::Return(_)) { AT_RETURN } else { 0 };
+        let trigger = &attachment.trigger;
         let plain = |link| Hook::Other { link: Some(link), _event: None };
         let hook = match trigger {
-            _ if matches!(kind, Kind::Fentry(_) | Kind::Fexit(_)) => {
-                plain(Link::raw_tracepoint(program, None)?)
-            }
+            _ if source.kind.has_trampoline() => plain(Link::raw_tracepoint(program, None)?),
             _ if let Some(code) = trigger.kernel_code() => {
                 return self.attach_kprobe(source, program, attachment, code);
             }
-            _ if let Some((code, semaphore)) = trigger.user_code() => {
-                let config = at_return | semaphore.unwrap_or(0) << SEMAPHORE_SHIFT;
-                let file = ProbedFile::open(code)?;
-                let path = file.path().into_os_string();
-                let event = open_probe(
-                    "uprobe",
-                    config,
-                    path.as_bytes(),
-                    code.offset,
-                    self.reach.pid_filter(),
-                )?;
+            _ if let Some((code, _)) = trigger.user_code() => {
+                let (file, pid) = (ProbedFile::open(code)?, self.reach.pid_filter());
+                let event =
+                    open_probe(trigger, file.path().as_os_str().as_bytes(), code.offset, pid)?;
                 Hook::Other {
                     link: self.connect(program, &event, attachment)?,
                     _event: Some(event),
@@ -165,7 +155,7 @@ impl<'a> Attacher<'a> {
     ) -> io::Result<Hook> {
         let attr =
             perf_event_attr { type_: PERF_TYPE_TRACEPOINT, config: id, ..Default::default() };
-        let event = PerfEvent::open(attr, None, Some(cpus::any_online()))?;
+        let event = PerfEvent::open(attr, None, Some(cpus::current()))?;
         Ok(Hook::Other { link: self.connect(program, &event, attachment)?, _event: Some(event) })
     }
 
@@ -188,14 +178,16 @@ pub(super) fn as_io(error: &Error) -> io::Error {
     io::Error::other(error.message().to_owned())
 }
 
-/// `source` is `kprobe` or `uprobe`, and `name` a function's or a file's.
+/// Opens a trigger's kprobe or uprobe, at an offset in the function or file of this name.
 pub(super) fn open_probe(
-    source: &str,
-    config: u64,
+    trigger: &Trigger,
     name: &[u8],
     offset: u64,
     pid: Option<u32>,
 ) -> io::Result<PerfEvent> {
+    let source = if trigger.in_user_space() { "uprobe" } else { "kprobe" };
+    let semaphore = trigger.user_code().and_then(|(_, semaphore)| semaphore).unwrap_or(0);
+    let config = semaphore << SEMAPHORE_SHIFT | if trigger.is_return() { AT_RETURN } else { 0 };
     let type_ = event_source(source)
         .ok_or_else(|| io::Error::other(format!("this kernel has no {source}s")))?;
     let attr = perf_event_attr { type_, config, ..Default::default() };
@@ -204,6 +196,6 @@ pub(super) fn open_probe(
         &CString::new(name)?,
         offset,
         pid,
-        pid.is_none().then(cpus::any_online),
+        pid.is_none().then(cpus::current),
     )
 }

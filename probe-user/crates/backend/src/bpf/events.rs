@@ -2,10 +2,10 @@
 //! each time that the module is loaded, and a return probe with room for many calls under way.
 
 use std::io;
-use std::path::Path;
 
 use probe_common::plan::{KernelCode, Trigger};
 use probe_host::error::Result;
+use probe_host::sys::modules;
 use probe_host::sys::tracefs::Tracefs;
 
 use super::attach::as_io;
@@ -31,8 +31,7 @@ pub(super) struct KprobeEvents {
 }
 
 pub(super) fn waits_for_module(code: &KernelCode) -> bool {
-    let is_loaded = |name: &str| Path::new("/sys/module").join(name).exists();
-    code.module.as_deref().is_some_and(|name| !is_loaded(name))
+    code.module.as_deref().is_some_and(|name| !modules::folder(name).exists())
 }
 
 impl KprobeEvents {
@@ -43,12 +42,11 @@ impl KprobeEvents {
         let calls = (ALL_CALLS / probes.max(1)).clamp(FEWEST_CALLS, MOST_CALLS);
         let name = group.new_event_name("bpf");
         group.define(trigger, Some(calls), &name, []).map_err(io::Error::other)?;
-        let id = group.tracefs.event_id(&group.name(), &name).map_err(|error| as_io(&error))?;
+        let id = group.format(&name).map_err(|error| as_io(&error))?.id;
         let has_true_misses = *self
             .has_true_misses
             .get_or_insert_with(|| Features::of(&group.tracefs).is_ok_and(|it| it.true_misses));
-        self.names
-            .extend((has_true_misses || matches!(trigger, Trigger::Return(_))).then_some(name));
+        self.names.extend((has_true_misses || trigger.is_return()).then_some(name));
         Ok(id)
     }
 

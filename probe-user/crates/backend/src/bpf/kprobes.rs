@@ -10,9 +10,8 @@ use probe_host::error::Result;
 use probe_host::notice;
 use probe_host::sys::bpf_link::Link;
 use probe_host::sys::kallsyms;
-use probe_host::sys::perf_event::PerfEvent;
 
-use super::attach::{AT_RETURN, Attacher, open_probe};
+use super::attach::{Attacher, open_probe};
 use super::events::waits_for_module;
 use super::links::Hook;
 use super::multi::Attachments;
@@ -41,9 +40,12 @@ impl Attacher<'_> {
             Some(Err(cause)) if waits => return Err(cause),
             // Without tracefs a return probe has less room, and counts what it misses.
             _ => {
-                let config = if matches!(trigger, Trigger::Return(_)) { AT_RETURN } else { 0 };
-                let event = open_kprobe(code, config).or_else(|cause| {
-                    open_kprobe(&anchors::without_namesake(code, &cause).ok_or(cause)?, config)
+                let open = |code: &KernelCode| {
+                    let (name, offset) = code.place();
+                    open_probe(trigger, name.as_bytes(), offset, None)
+                };
+                let event = open(code).or_else(|cause| {
+                    open(&anchors::without_namesake(code, &cause).ok_or(cause)?)
                 })?;
                 if let Some(module) = &code.module {
                     notice::warn_once(format!(
@@ -100,15 +102,6 @@ impl Attacher<'_> {
         self.links.add_skippable(loaded);
         Ok(rest)
     }
-}
-
-fn open_kprobe(code: &KernelCode, config: u64) -> io::Result<PerfEvent> {
-    let (symbol, offset) = code.place();
-    let name = code
-        .module
-        .as_ref()
-        .map_or_else(|| symbol.to_owned(), |module| format!("{module}:{symbol}"));
-    open_probe("kprobe", config, name.as_bytes(), offset, None)
 }
 
 fn module_of(attachment: &Attachment) -> Option<&str> {

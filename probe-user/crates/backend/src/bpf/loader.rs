@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::{fmt, io, thread};
+use std::{fmt, io};
 
 use aya::maps::{MapData, RingBuf};
 use aya::{Btf, Ebpf};
@@ -16,13 +16,7 @@ use probe_host::sys::bpf::{AttachType, Load, ProgramType, Rejection};
 use probe_host::sys::bpf_map::RawMap;
 use probe_host::sys::rights;
 
-use super::features::features;
 use super::runs::RunCounts;
-
-/// Starts to test the kernel's features on a thread, to run beside the caller's own work.
-pub fn warm_up() {
-    drop(thread::Builder::new().spawn(features));
-}
 
 pub(super) struct Loader {
     pub(super) runs: Option<RunCounts>,

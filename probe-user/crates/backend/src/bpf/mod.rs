@@ -24,8 +24,7 @@ use std::os::fd::AsFd;
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 pub use features::features;
-pub(crate) use features::{Availability, availability, event_source};
-pub use loader::warm_up;
+pub(crate) use features::{Availability, Features, availability, event_source};
 use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId, Trigger};
 use probe_ebpf::maps::{Control, MapId, Storage};
 use probe_ebpf::{Kind, Object, Target};
@@ -33,7 +32,6 @@ use probe_host::error::{Doing, Error, Result};
 use probe_host::sys::bpf::run_once;
 
 use self::attach::Attacher;
-use self::features::Features;
 use self::links::{Links, Missed};
 use self::loader::{Loader, StepLog};
 use self::store::{ControlMap, Store};
@@ -41,7 +39,7 @@ use self::timers::{DirectPrograms, Ticker};
 use self::uprobes::Reach;
 use super::modules::ModuleWatch;
 use super::tracefs::semaphores::Semaphores;
-use super::{Backend, Batch, Refusal, Scope, Setup, confinement, needs_new_run};
+use super::{Backend, Batch, Refusal, Scope, Setup, needs_new_run};
 
 /// The maps and programs of a plan as text, for a recent kernel.
 pub fn listing(plan: &Plan) -> Result<String> {
@@ -113,9 +111,8 @@ impl<'a> Bpf<'a> {
     /// Compiles sites for the tables that the run has.
     fn compile(&self, setup: &Setup<'_>, reach: Reach) -> Result<Object> {
         let target = target::running(setup, self.features, reach == Reach::Scope, self.has_family)?;
-        let mut storages =
-            Storage::choose(setup.plan, &target).into_iter().zip(&self.store.storage);
-        if storages.any(|(wanted, kept)| kept.is_per_cpu() && !wanted.is_per_cpu()) {
+        let mut tables = self.store.storage.iter().zip(Storage::needs_whole_rows(setup.plan));
+        if tables.any(|(kept, needs_whole_rows)| kept.is_per_cpu() && needs_whole_rows) {
             return Err(needs_new_run("the new sites read a table that the run keeps per CPU"));
         }
         let object = compile(setup.plan, &target, &self.store.storage)?;
@@ -189,9 +186,7 @@ impl Backend for Bpf<'_> {
     }
 
     fn add_sites(&mut self, plan: &Plan) -> Result<Vec<Refusal>> {
-        self.setup.check_addition(plan)?;
-        confinement::note_if_impossible(plan, &self.setup.scope);
-        let plan = &*self.semaphores.raise(plan, &self.setup.scope, self.has_started)?;
+        let plan = &*self.setup.admit(plan, &mut self.semaphores, self.has_started)?;
         let setup = Setup { plan, ..self.setup.clone() };
         let reach = Reach::choose(&setup, &mut self.links, self.has_started);
         let object = self.compile(&setup, reach)?;

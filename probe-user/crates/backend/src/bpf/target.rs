@@ -10,7 +10,7 @@ use probe_ebpf::trial::Trial;
 use probe_ebpf::{PerCpuPlace, PidNamespace, PreemptCount, Scope, Target, TaskMembers, VmaMembers};
 use probe_host::error::{Doing, Error, Result};
 use probe_host::sys::limits::max_stack;
-use probe_host::sys::{in_first_pid_namespace, kallsyms};
+use probe_host::sys::{cpus, in_first_pid_namespace, kallsyms};
 
 use super::features::{Features, loads};
 use crate::{Setup, anchors};
@@ -59,7 +59,7 @@ pub(super) fn running(
 
 /// Only what is the same for every plan, which is enough to choose how tables are kept.
 pub(super) fn machine(features: Features) -> Result<Target> {
-    let cpus = aya::util::nr_cpus().map_err(|(_, cause)| cause).doing(|| "count the CPUs")?;
+    let cpus = cpus::possible().doing(|| "count the CPUs")?;
     Ok(Target { features: features.code, cpus: cpus as u32, ..Target::default() })
 }
 

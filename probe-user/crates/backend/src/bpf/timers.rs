@@ -5,16 +5,14 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use probe_common::plan::Trigger;
 use probe_host::sys::bpf::run_once;
 use probe_host::sys::clock::now;
 use probe_host::sys::cpus::Hotplug;
-use probe_host::sys::perf_event::PerfEvent;
+use probe_host::sys::perf_event::{PerfEvent, cpu_clock};
+use probe_host::worker::Worker;
 
 use crate::intervals::Intervals;
 
@@ -90,15 +88,7 @@ impl Profiles {
 
 impl Profile {
     fn open_clock(&self, cpu: u32) -> io::Result<PerfEvent> {
-        let mut attr = perf_event_attr {
-            type_: perf::PERF_TYPE_SOFTWARE,
-            config: perf::PERF_COUNT_SW_CPU_CLOCK.into(),
-            read_format: perf::PERF_FORMAT_TOTAL_TIME_RUNNING.into(),
-            ..Default::default()
-        };
-        attr.__bindgen_anon_1.sample_period = self.period_ns;
-        attr.set_disabled(1);
-        let event = PerfEvent::open(attr, None, Some(cpu))?;
+        let event = PerfEvent::open(cpu_clock(self.period_ns), None, Some(cpu))?;
         event.set_program(self.program.as_fd())?;
         Ok(event)
     }
@@ -110,8 +100,7 @@ pub(super) type DirectPrograms = Arc<[(Trigger, OwnedFd)]>;
 /// The threads that run the `interval:` probes. They go on while the output keeps the rest waiting.
 #[derive(Default)]
 pub(super) struct Ticker {
-    /// Dropping the sender ends its thread.
-    threads: Vec<(Sender<()>, JoinHandle<()>)>,
+    threads: Vec<Worker>,
     missed: Arc<AtomicU64>,
 }
 
@@ -124,11 +113,9 @@ impl Ticker {
             return Ok(());
         }
         let (programs, missed) = (Arc::clone(programs), Arc::clone(&self.missed));
-        let (sender, receiver) = mpsc::channel();
-        let thread = thread::Builder::new().spawn(move || {
+        let thread = Worker::spawn(move |sleep| {
             while let Some(due) = intervals.next_due()
-                && receiver.recv_timeout(Duration::from_nanos(due.saturating_sub(now())))
-                    == Err(RecvTimeoutError::Timeout)
+                && sleep(Duration::from_nanos(due.saturating_sub(now())))
             {
                 if let Some(tick) = intervals.next_until(now()) {
                     let has_failed = run_once(programs[tick.probe].1.as_fd()).is_err();
@@ -136,24 +123,15 @@ impl Ticker {
                 }
             }
         })?;
-        self.threads.push((sender, thread));
+        self.threads.push(thread);
         Ok(())
     }
 
     pub(super) fn stop(&mut self) {
-        for (sender, thread) in self.threads.drain(..) {
-            drop(sender);
-            drop(thread.join());
-        }
+        self.threads.clear();
     }
 
     pub(super) fn missed(&self) -> u64 {
         self.missed.load(Ordering::Relaxed)
-    }
-}
-
-impl Drop for Ticker {
-    fn drop(&mut self) {
-        self.stop();
     }
 }

@@ -7,6 +7,7 @@ use probe_common::plan::Side;
 use probe_ebpf::{Attachment, Program};
 use probe_host::error::{Doing, Error, Result};
 use probe_host::notice;
+use probe_host::sys::perf_event::counter;
 use probe_host::sys::tracefs::Tracefs;
 use probe_host::sys::{is_withheld, maps};
 
@@ -76,9 +77,7 @@ impl Links {
         confinement.set_roots(&roots)?;
         for hook in &mut self.hooks {
             if let Hook::ScopedUprobes { id, on_tasks, .. } = hook {
-                confinement.close_departed(on_tasks)?;
-                let new = confinement.open_missing(on_tasks, confinement::counter(*id), &[None])?;
-                on_tasks.extend(new);
+                confinement.follow_roots(on_tasks, counter(*id), &[None], &mut 0)?;
             }
         }
         Ok(())
@@ -128,10 +127,9 @@ impl Attacher<'_> {
                 Err(reason) => refused.push((probe, reason)),
             }
         }
-        let id =
-            defined.first().map(|_| group.tracefs.event_id(&group.name(), &name)).transpose()?;
+        let id = defined.first().map(|_| group.format(&name)).transpose()?.map(|it| it.id);
         let opened = id.map(|id| {
-            let on_tasks = confinement.open(confinement::counter(id), &[None])?;
+            let on_tasks = confinement.open(counter(id), &[None])?;
             Ok((id, confinement.open_for_program(id)?, on_tasks))
         });
         if matches!(opened, Some(Err(_))) {

@@ -14,12 +14,12 @@ use std::io;
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use probe_host::notice;
 use probe_host::sys::clock::now;
-use probe_host::sys::perf_event::PerfEvent;
+use probe_host::sys::perf_event::{PerfEvent, counter, dummy};
 use probe_host::sys::perf_record::{Record, RecordKind, TaskId};
 use probe_host::sys::watcher::Listener;
 use probe_host::sys::{is_withheld, tasks};
 
-use super::{Heirs, Root, counter, dummy, ignore_if_ended, opens};
+use super::{Heirs, Root, ignore_if_ended, opens};
 
 /// The flag in `/proc/PID/stat` of a task that is on its way out.
 const PF_EXITING: u32 = 4;

@@ -11,10 +11,11 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::io;
 
-use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
+use perf_event_open_sys::bindings::perf_event_attr;
 use probe_common::plan::{Plan, Scoping};
+use probe_ebpf::ScopeChecks;
 use probe_host::notice;
-use probe_host::sys::perf_event::PerfEvent;
+use probe_host::sys::perf_event::{PerfEvent, counter, dummy};
 use probe_host::sys::perf_ring::Watch;
 use probe_host::sys::watcher::Watcher;
 use probe_host::sys::{is_withheld, tasks};
@@ -119,7 +120,7 @@ impl Confinement {
         confinement.set_roots(roots).map(|()| confinement)
     }
 
-    /// Afterwards, the owner of each event calls [`Self::close_departed`] and [`Self::open_missing`].
+    /// Afterwards, the owner of each event calls [`Self::follow_roots`].
     pub(super) fn set_roots(&mut self, roots: &[Root]) -> io::Result<()> {
         self.had_gaps = self.may_have_missed();
         self.trees.retain(|tree| roots.contains(&tree.root));
@@ -151,7 +152,7 @@ impl Confinement {
     }
 
     /// Like [`Self::open`], but only under the roots that have none of the `present` events.
-    pub(super) fn open_missing(
+    fn open_missing(
         &mut self,
         present: &[TaskEvent],
         attr: perf_event_attr,
@@ -165,10 +166,20 @@ impl Confinement {
         Ok(events)
     }
 
-    /// Closes the events under roots that have left the scope, and gives the hits that they counted.
-    pub(super) fn close_departed(&self, events: &mut Vec<TaskEvent>) -> io::Result<u64> {
-        let departed = events.extract_if(.., |event| !self.has_root(event.root));
-        departed.map(|it| it.event.disable().and_then(|()| it.event.count())).sum()
+    /// Closes the events under roots that have left the scope, and adds the hits that they counted to
+    /// `retired`. Then opens the event under the roots that have joined.
+    pub(super) fn follow_roots(
+        &mut self,
+        events: &mut Vec<TaskEvent>,
+        attr: perf_event_attr,
+        cpus: &[Option<u32>],
+        retired: &mut u64,
+    ) -> io::Result<()> {
+        for TaskEvent { event, .. } in events.extract_if(.., |event| !self.has_root(event.root)) {
+            event.disable()?;
+            *retired += event.count()?;
+        }
+        self.open_missing(events, attr, cpus).map(|new| events.extend(new))
     }
 
     /// Opens one more event, to attach a BPF program to. It is not inherited, since an inherited
@@ -192,10 +203,7 @@ impl Confinement {
     /// Whether some task of the scope may have run without its breakpoints.
     pub(super) fn may_have_missed(&self) -> bool {
         self.had_gaps
-            || self.trees.iter().any(|tree| {
-                tree.watcher.follow_cpus();
-                tree.watcher.with(|follower| follower.has_gaps)
-            })
+            || self.trees.iter().any(|tree| tree.watcher.with_cpus_checked(|it| it.has_gaps))
     }
 }
 
@@ -277,10 +285,7 @@ impl Tree {
 /// Tells the user that a scope by user, name or cgroup can't confine breakpoints. The kernel filters
 /// them only by task (`uprobe_perf_filter`), and a task doesn't wait for us as it joins such a scope.
 pub(super) fn note_if_impossible(plan: &Plan, scope: &Scope) {
-    let is_narrowed = scope.pids.is_some()
-        || scope.uid.is_some()
-        || scope.comm.is_some()
-        || scope.cgroup.is_some();
+    let is_narrowed = scope.checks() != ScopeChecks::default();
     let has_uprobes = plan.sites.iter().any(|site| site.trigger.in_user_space());
     if is_narrowed && has_uprobes && Root::of(scope).is_none_or(|roots| roots.is_empty()) {
         notice::note(format_args!(
@@ -291,18 +296,6 @@ pub(super) fn note_if_impossible(plan: &Plan, scope: &Scope) {
 
 pub(super) fn warn_of_bystanders(cause: impl Display) {
     notice::warn(format_args!("{BYSTANDERS}: {cause}"));
-}
-
-/// A disabled event for a definition in tracefs. It places breakpoints and runs BPF all the same.
-pub(super) fn counter(id: u64) -> perf_event_attr {
-    let mut attr =
-        perf_event_attr { type_: perf::PERF_TYPE_TRACEPOINT, config: id, ..Default::default() };
-    attr.set_disabled(1);
-    attr
-}
-
-fn dummy() -> perf_event_attr {
-    perf_event_attr { type_: perf::PERF_TYPE_SOFTWARE, ..counter(perf::PERF_COUNT_SW_DUMMY.into()) }
 }
 
 fn opens(attr: perf_event_attr) -> bool {

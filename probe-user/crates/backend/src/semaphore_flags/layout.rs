@@ -13,9 +13,9 @@ use object::elf::{FileHeader64, PF_W, PT_GNU_RELRO, PT_LOAD, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::{Trigger, UserCode};
-use probe_host::sys::{inputs, regular_file};
 
 use super::Flag;
+use crate::probed_file::ProbedFile;
 
 /// The program headers follow the file header, well within this.
 const HEADERS_SIZE: u64 = 64 << 10;
@@ -59,10 +59,10 @@ impl Layouts {
 
 /// A file that was replaced meanwhile is refused as its probes are attached.
 fn read_start(code: &UserCode) -> Option<Vec<u8>> {
-    let (file, metadata) = regular_file::open(&code.path).ok()?;
+    let ProbedFile(file) = ProbedFile::open(code).ok()?;
     let mut start = Vec::new();
     file.take(HEADERS_SIZE).read_to_end(&mut start).ok()?;
-    (inputs::identity(&metadata) == code.identity).then_some(start)
+    Some(start)
 }
 
 fn maps_page_of(segment: &ProgramHeader64<LE>, offset: u64) -> bool {

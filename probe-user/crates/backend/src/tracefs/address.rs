@@ -40,7 +40,7 @@ impl Address {
         self.base.at(self.offset.wrapping_add(distance))
     }
 
-    fn constant(value: u64) -> Self {
+    pub(super) fn constant(value: u64) -> Self {
         Base::Zero.at(value.cast_signed())
     }
 

@@ -17,7 +17,7 @@ use probe_host::sys::tracefs::Tracefs;
 
 use super::address::Base;
 use super::cgroup;
-use super::definition::{AnchorNames, Target};
+use super::definition::{self, AnchorNames};
 use super::features::Features;
 use super::fetch::{Argument, LONGEST_STRING};
 use super::group::Group;
@@ -27,7 +27,7 @@ use super::run::Run;
 use super::semaphores::Semaphores;
 use super::stream::{Installer, Stream};
 use super::tasks::Tasks;
-use crate::confinement::{self, Confinement, Root, warn_of_bystanders};
+use crate::confinement::{Confinement, Root, warn_of_bystanders};
 use crate::modules::ModuleWatch;
 use crate::{Refusal, Scope, Setup, anchors, map_probed_files, misses_returns_unseen};
 
@@ -79,9 +79,8 @@ impl<'a> Run<'a> {
 
     /// See [`crate::Backend::add_sites`].
     pub(super) fn attach(&mut self, plan: &Plan) -> Result<Vec<Refusal>> {
-        self.setup.check_addition(plan)?;
-        confinement::note_if_impossible(plan, &self.setup.scope);
-        let plan = self.semaphores.raise(plan, &self.setup.scope, self.is_running())?;
+        let is_running = self.is_running();
+        let plan = self.setup.admit(plan, &mut self.semaphores, is_running)?;
         // Probes borrow their plan, and are never removed before the run ends.
         let plan: &'a Plan = Box::leak(Box::new(plan.into_owned()));
         let (features, anchors) = (self.features, self.anchor_names());
@@ -118,7 +117,7 @@ impl<'a> Run<'a> {
         reader.follow_modules();
         self.doubtful_misses = doubtful_misses(&reader.probes, &reader.streams, features);
         self.has_uncounted_misses |= misses_returns_unseen(plan);
-        if self.is_running() {
+        if is_running {
             self.start_sites(first_probe, first_stream)?;
         }
         Ok(refused.into_iter().map(|(owner, reason)| Refusal { owner, reason }).collect())
@@ -226,7 +225,7 @@ impl<'a> Run<'a> {
 
 /// An older kernel counts a failed read as a miss, of every kprobe at that address.
 fn doubtful_misses(probes: &[Probe<'_>], streams: &[Stream], features: Features) -> Vec<bool> {
-    let place = |probe: &Probe<'_>| Target::of(probe.trigger)?.place();
+    let place = |probe: &Probe<'_>| definition::place(probe.trigger);
     let may_fault = |probe: &&Probe<'_>| {
         probe.arguments.iter().any(|argument| argument.address().is_some())
             || probe.needs.stacks.contains(&Side::User)

@@ -5,16 +5,17 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
+use perf_event_open_sys::bindings::PERF_SAMPLE_CGROUP;
 use probe_host::error::{Doing, Error, Result};
-use probe_host::sys::perf_event::PerfEvent;
-use probe_host::sys::perf_record;
+use probe_host::sys::cpus;
+use probe_host::sys::perf_event::{PerfEvent, dummy};
+use probe_host::sys::perf_record::for_ring;
 
 /// Opens a cgroup that events can be kept to.
 pub(super) fn open(path: &Path) -> Result<File> {
     let cgroup = File::open(path).doing(|| format!("open the cgroup {}", path.display()))?;
-    let cpu = rustix::thread::sched_getcpu() as u32;
-    PerfEvent::open_in_cgroup(dummy(), cgroup.as_fd(), cpu).map_err(|cause| {
+    let cpu = cpus::current();
+    PerfEvent::open_in_cgroup(for_ring(dummy()), cgroup.as_fd(), cpu).map_err(|cause| {
         Error::system(format!("tracefs can't keep to `--cgroup`: perf doesn't know it ({cause})"))
             .hint("enable any controller, as with `echo +pids > /sys/fs/cgroup/cgroup.subtree_control`")
             .hint("or narrow it with `-p` or `--comm`")
@@ -37,13 +38,9 @@ pub(super) fn samples_have_ids() -> bool {
         .lines()
         .filter_map(|line| line.split(':').nth(1))
         .any(|names| names.contains("perf_event"));
-    let mut attr = dummy();
-    attr.sample_type |= u64::from(perf::PERF_SAMPLE_CGROUP);
+    let mut attr = for_ring(dummy());
+    attr.sample_type |= u64::from(PERF_SAMPLE_CGROUP);
     mounts.lines().any(has_controllers)
         && !in_version_1
         && PerfEvent::open(attr, Some(0), None).is_ok()
-}
-
-fn dummy() -> perf_event_attr {
-    perf_record::attributes(perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_DUMMY.into())
 }

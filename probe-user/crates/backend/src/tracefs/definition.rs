@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Write;
 use std::path::Path;
 
-use probe_common::plan::{Anchor, Code, KernelCode, Side, Trigger, UserCode};
+use probe_common::plan::{Anchor, Code, KernelCode, Trigger};
 
 use super::address::{Address, Base};
 use super::fetch::{Argument, PADDING_SIZE};
@@ -63,64 +63,48 @@ pub(super) fn memory(address: &Address, anchors: &AnchorNames) -> String {
     }
 }
 
-/// The code that a trigger probes.
-pub(super) enum Target<'a> {
-    Kernel(&'a KernelCode),
-    /// With a marker's semaphore.
-    User(&'a UserCode, Option<u64>),
+/// A place that the kernel takes while the file stays open, or the reason why there is none.
+pub(super) fn reach(trigger: &Trigger) -> Result<(String, Option<ProbedFile>), String> {
+    let (mut place, mut held) = (place(trigger), None);
+    if let Some((code, semaphore)) = trigger.user_code() {
+        let file = held.insert(ProbedFile::open(code).map_err(|cause| cause.to_string())?);
+        // Others read a definition too, so it has the real path if it can spell that.
+        place = place.or_else(|| user_place(&file.path(), code.offset, semaphore));
+    }
+    Ok((place.ok_or("tracefs can't spell its symbol")?, held))
 }
 
-impl<'a> Target<'a> {
-    pub(super) fn of(trigger: &'a Trigger) -> Option<Self> {
-        let user = || trigger.user_code().map(|(code, semaphore)| Self::User(code, semaphore));
-        trigger.kernel_code().map(Self::Kernel).or_else(user)
+/// The place of a probe on code as a definition has it, or `None` if it can't be spelled.
+pub(super) fn place(trigger: &Trigger) -> Option<String> {
+    match trigger.user_code() {
+        Some((code, semaphore)) => user_place(&code.path, code.offset, semaphore),
+        None => kernel_place(trigger.kernel_code()?),
     }
+}
 
-    pub(super) fn side(&self) -> Side {
-        if matches!(self, Self::Kernel(_)) { Side::Kernel } else { Side::User }
-    }
+pub(super) fn kernel_place(code: &KernelCode) -> Option<String> {
+    let (name, offset) = code.place();
+    if_plain(if offset == 0 { name } else { format!("{name}+{offset}") })
+}
 
-    /// A place that the kernel takes while the file stays open, or the reason why there is none.
-    pub(super) fn reach(trigger: &'a Trigger) -> Result<(String, Option<ProbedFile>), String> {
-        let target = Self::of(trigger);
-        let (mut place, mut held) = (target.as_ref().and_then(Self::place), None);
-        if let Some(Self::User(code, semaphore)) = target {
-            let file = held.insert(ProbedFile::open(code).map_err(|cause| cause.to_string())?);
-            // Others read a definition too, so it has the real path if it can spell that.
-            let by_descriptor = UserCode { path: file.path(), ..*code };
-            place = place.or_else(|| Target::User(&by_descriptor, semaphore).place());
-        }
-        Ok((place.ok_or("tracefs can't spell its symbol")?, held))
-    }
+fn user_place(path: &Path, offset: u64, semaphore: Option<u64>) -> Option<String> {
+    // The kernel knows a file from a symbol by its slash.
+    let path = Path::new(".").join(path);
+    let semaphore = semaphore.map(|offset| format!("({offset:#x})")).unwrap_or_default();
+    if_plain(format!("{}:{offset:#x}{semaphore}", path.to_str()?))
+}
 
-    /// The place as a definition has it, or `None` if it holds what would end it early.
-    pub(super) fn place(&self) -> Option<String> {
-        let place = match self {
-            Self::Kernel(code) => {
-                let (symbol, offset) = code.place();
-                let module = code.module.iter().map(|name| format!("{name}:"));
-                let offset = if offset == 0 { String::new() } else { format!("+{offset}") };
-                format!("{}{symbol}{offset}", module.collect::<String>())
-            }
-            Self::User(code, semaphore) => {
-                // The kernel knows a file from a symbol by its slash.
-                let path = Path::new(".").join(&code.path);
-                let semaphore = semaphore.iter().map(|offset| format!("({offset:#x})"));
-                format!("{}:{:#x}{}", path.to_str()?, code.offset, semaphore.collect::<String>())
-            }
-        };
-        let is_plain = place.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
-        (is_plain && place.len() <= 256).then_some(place)
-    }
+/// `None` if the place holds what would end it early.
+fn if_plain(place: String) -> Option<String> {
+    let is_plain = place.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
+    (is_plain && place.len() <= 256).then_some(place)
+}
 
-    /// A word for the event's name.
-    pub(super) fn label(&self) -> String {
-        match self {
-            Self::Kernel(code) => identifier(&code.symbol),
-            Self::User(code, _) => {
-                identifier(&code.path.file_name().unwrap_or_default().to_string_lossy())
-            }
-        }
+/// A word for the name of a kprobe's or uprobe's event.
+pub(super) fn label(trigger: &Trigger) -> String {
+    match trigger.user_code() {
+        Some((code, _)) => identifier(&code.path.file_name().unwrap_or_default().to_string_lossy()),
+        None => identifier(trigger.kernel_code().map_or("", |code| &code.symbol)),
     }
 }
 

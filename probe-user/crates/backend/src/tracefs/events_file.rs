@@ -1,13 +1,37 @@
-//! Writing to `kprobe_events` and `uprobe_events`, and what the kernel says to that.
+//! Reading and writing `kprobe_events` and `uprobe_events`, and what the kernel says to a write.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 
 use probe_common::plan::{Side, Trigger};
-use probe_host::sys::tracefs::Tracefs;
+use probe_host::sys::tracefs::{Tracefs, probe_event};
 
-use super::definition::{self, Target};
+use super::definition;
 use crate::{anchors, refusal};
+
+pub(super) const SIDES: [Side; 2] = [Side::Kernel, Side::User];
+
+/// A kprobe or uprobe event, as the kernel lists it.
+#[derive(Debug)]
+pub struct Event {
+    pub(super) group: String,
+    pub name: String,
+    pub(super) side: Side,
+    /// One for each site.
+    pub(super) lines: Vec<String>,
+}
+
+/// The events in the text of a side's file.
+pub(super) fn parse(side: Side, list: &str) -> Vec<Event> {
+    let mut events = BTreeMap::new();
+    for line in list.lines() {
+        let Some((group, name)) = probe_event(line) else { continue };
+        let new = || Event { group: group.into(), name: name.into(), side, lines: Vec::new() };
+        events.entry((group, name)).or_insert_with(new).lines.push(line.to_owned());
+    }
+    events.into_values().collect()
+}
 
 pub(super) fn events_file(side: Side) -> &'static str {
     if side == Side::User { "uprobe_events" } else { "kprobe_events" }
@@ -18,8 +42,12 @@ pub(super) fn open_to_append(tracefs: &Tracefs, file: &str) -> io::Result<File> 
     File::options().append(true).open(tracefs.path(file))
 }
 
-pub(super) fn command(tracefs: &Tracefs, side: Side, line: &str) -> io::Result<()> {
+fn command(tracefs: &Tracefs, side: Side, line: &str) -> io::Result<()> {
     open_to_append(tracefs, events_file(side))?.write_all(format!("{line}\n").as_bytes())
+}
+
+pub(super) fn remove(tracefs: &Tracefs, side: Side, group: &str, name: &str) -> io::Result<()> {
+    command(tracefs, side, &format!("-:{group}/{name}"))
 }
 
 /// Adds a probe to the event `GROUP/NAME`. The error is the reason, in the user's terms.
@@ -30,7 +58,7 @@ pub(super) fn define(
     event: &str,
     arguments: impl IntoIterator<Item = (String, String)>,
 ) -> Result<(), String> {
-    let (place, _file) = Target::reach(trigger)?;
+    let (place, _file) = definition::reach(trigger)?;
     let arguments: Vec<_> = arguments.into_iter().collect();
     let line_at =
         |place: &str| definition::line(trigger, max_active, event, place, arguments.clone());
@@ -39,7 +67,7 @@ pub(super) fn define(
         if trigger.in_user_space() { (Side::User, "uprobes") } else { (Side::Kernel, "kprobes") };
     let outcome = command(tracefs, side, &line).or_else(|cause| {
         let exact = trigger.kernel_code().and_then(|code| anchors::without_namesake(code, &cause));
-        line = line_at(&exact.and_then(|code| Target::Kernel(&code).place()).ok_or(cause)?);
+        line = line_at(&exact.and_then(|code| definition::kernel_place(&code)).ok_or(cause)?);
         command(tracefs, side, &line)
     });
     outcome.map_err(|cause| {

@@ -26,6 +26,8 @@ use super::needs::Read;
 /// The kernel takes 128; one is kept for the probe's number.
 pub(super) const MOST_ARGUMENTS: usize = 127;
 pub(super) const LONGEST_ARGUMENT: usize = 63;
+pub(super) const ARGUMENT_TOO_LONG: &str =
+    "the way to it takes more than the 63 characters of an argument";
 pub(super) const LONGEST_ARRAY: u32 = 64;
 /// The kernel's bound on one fetched string.
 pub(super) const LONGEST_STRING: u32 = 4096;
@@ -352,7 +354,7 @@ impl Fetcher<'_> {
         }
         let lengths = arguments.iter().map(|argument| argument_text(argument, self.anchors).len());
         if lengths.clone().any(|length| length > LONGEST_ARGUMENT) {
-            return Err("the way to it takes more than the 63 characters of an argument");
+            return Err(ARGUMENT_TOO_LONG);
         }
         if lengths.sum::<usize>() > LONGEST_LINE {
             return Err("the event's definition would be too long");

@@ -10,9 +10,10 @@ use std::io;
 use probe_common::plan::{Side, Trigger};
 use probe_host::error::{Doing, Error, Result};
 use probe_host::notice;
-use probe_host::sys::tracefs::{Tracefs, probe_event, try_lock_byte};
+use probe_host::sys::tracefs::{Tracefs, try_lock_byte};
+use probe_host::sys::tracefs_format::EventFormat;
 
-use super::events_file::{command, define, events_file, open_to_append};
+use super::events_file::{Event, SIDES, define, events_file, open_to_append, parse, remove};
 use super::sweeper::Sweeper;
 use crate::semaphore_flags::Flag;
 
@@ -21,7 +22,6 @@ const PREFIX: &str = "bprobe_run_";
 pub(super) const LOCK_FILE: &str = "trace_marker";
 /// More numbers than this are never taken in a row, unless the whole file is locked.
 const MOST_RUNS: usize = 4096;
-pub(super) const SIDES: [Side; 2] = [Side::Kernel, Side::User];
 
 pub struct Group {
     pub tracefs: Tracefs,
@@ -44,7 +44,7 @@ impl Group {
     /// Also removes what runs that were killed have left.
     pub fn claim(tracefs: Tracefs) -> Result<Self> {
         let what = || format!("lock tracefs's {LOCK_FILE}");
-        let left: BTreeSet<u32> = events_of_runs(&tracefs).iter().map(|it| it.number).collect();
+        let left: BTreeSet<u32> = all_events(&tracefs).filter_map(|it| run_number(&it)).collect();
         for number in &left {
             // What someone else now uses stays, until a later run finds it free.
             let _ = remove_if_abandoned(&tracefs, *number);
@@ -107,9 +107,13 @@ impl Group {
         define(&self.tracefs, trigger, max_active, &format!("{}/{name}", self.name()), arguments)
     }
 
+    pub fn format(&self, event: &str) -> Result<EventFormat> {
+        self.tracefs.format(&self.name(), event)
+    }
+
     pub fn remove(&self, side: Side, event: &str) {
         // A failure shows when the whole group is removed.
-        let _ = command(&self.tracefs, side, &format!("-:{}/{event}", self.name()));
+        let _ = remove(&self.tracefs, side, &self.name(), event);
     }
 
     /// By the event's name.
@@ -141,29 +145,15 @@ impl Drop for Group {
     }
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct RunEvent {
-    number: u32,
-    side: Side,
-    name: String,
+/// A side whose file can't be read has none.
+fn all_events(tracefs: &Tracefs) -> impl Iterator<Item = Event> {
+    let of_side = |side| parse(side, &tracefs.read(events_file(side)).unwrap_or_default());
+    SIDES.map(of_side).into_iter().flatten()
 }
 
-fn events_of_runs(tracefs: &Tracefs) -> BTreeSet<RunEvent> {
-    let mut events = BTreeSet::new();
-    for side in SIDES {
-        let list = tracefs.read(events_file(side)).unwrap_or_default();
-        events.extend(list.lines().filter_map(|line| run_event(side, line)));
-    }
-    events
-}
-
-fn run_event(side: Side, line: &str) -> Option<RunEvent> {
-    let (group, name) = probe_event(line)?;
-    Some(RunEvent {
-        number: group.strip_prefix(PREFIX)?.parse().ok()?,
-        side,
-        name: name.to_owned(),
-    })
+/// The number of the event's group, if that is a run's.
+fn run_number(event: &Event) -> Option<u32> {
+    event.group.strip_prefix(PREFIX)?.parse().ok()
 }
 
 /// Each opening has locks of its own.
@@ -184,9 +174,9 @@ pub(super) fn remove_if_abandoned(tracefs: &Tracefs, number: u32) -> io::Result<
 /// Goes on past a failure, and gives the last.
 fn remove_all(tracefs: &Tracefs, number: u32) -> io::Result<()> {
     let mut outcome = Ok(());
-    for event in events_of_runs(tracefs).iter().filter(|event| event.number == number) {
-        outcome = command(tracefs, event.side, &format!("-:{PREFIX}{number}/{}", event.name))
-            .and(outcome);
+    for event in all_events(tracefs).filter(|event| run_number(event) == Some(number)) {
+        outcome =
+            remove(tracefs, event.side, &format!("{PREFIX}{number}"), &event.name).and(outcome);
     }
     outcome
 }
@@ -197,7 +187,7 @@ mod tests {
 
     #[test]
     fn only_the_groups_of_runs_are_ever_removed() {
-        let number = |line| run_event(Side::Kernel, line).map(|event| event.number);
+        let number = |line| parse(Side::Kernel, line).first().and_then(run_number);
         assert_eq!(number("r2048:bprobe_run_41/vfs_read_41_1 vfs_read a0=%ax:u64"), Some(41));
         for line in
             ["p:bprobe/vfs_read vfs_read", "p:bprobe_run_x/a f", "p:else/a bprobe_run_1/a", ""]

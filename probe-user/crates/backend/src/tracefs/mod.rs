@@ -33,7 +33,7 @@ mod tests;
 use std::collections::HashSet;
 use std::io::ErrorKind;
 
-use definition::{AnchorNames, Target, argument_text};
+use definition::{AnchorNames, argument_text};
 use events_file::{events_file, open_to_append};
 pub(crate) use features::Features;
 use probe::Probes;
@@ -77,13 +77,13 @@ fn definitions_for(plan: &Plan, features: Features) -> Result<Vec<String>> {
     let max_active = Some(stream::max_active(probes.len()));
     let mut taken = HashSet::new();
     let mut lines = Vec::new();
-    for probe in &probes {
-        let Some(target) = Target::of(probe.trigger) else { continue };
-        let place = target.place().ok_or_else(|| {
+    for probe in probes.iter().filter(|probe| probe.trigger.side().is_some()) {
+        let place = definition::place(probe.trigger).ok_or_else(|| {
             Error::request("a tracefs definition can't hold a space, `#` or other odd character")
                 .hint("name the file by a link with a plain path")
         })?;
-        let label = target.label() + if probe.is_return() { "_return" } else { "" };
+        let label = definition::label(probe.trigger)
+            + if probe.trigger.is_return() { "_return" } else { "" };
         let event = format!("bprobe/{}", definition::unused(&mut taken, &label));
         let texts = probe.arguments.iter().map(|argument| argument_text(argument, &anchors));
         let arguments = definition::readable_names(probe).into_iter().zip(texts);

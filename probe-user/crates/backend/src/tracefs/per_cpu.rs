@@ -7,9 +7,9 @@ use std::io;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 
-use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
+use perf_event_open_sys::bindings::perf_event_attr;
 use probe_host::sys::cpus;
-use probe_host::sys::perf_event::PerfEvent;
+use probe_host::sys::perf_event::{PerfEvent, counter};
 use probe_host::sys::perf_record;
 
 use crate::confinement::{Confinement, TaskEvent};
@@ -65,10 +65,8 @@ impl PerCpuEvents {
     /// Brings the events on tasks in line with the confinement's roots. New ones are not connected
     /// to a ring until [`Self::open_on`].
     pub(super) fn follow_roots(&mut self, confinement: &mut Confinement) -> io::Result<()> {
-        self.retired.sent += confinement.close_departed(&mut self.on_tasks)?;
-        let new = confinement.open_missing(&self.on_tasks, self.recipe.attr, &present_cpus()?)?;
-        self.on_tasks.extend(new);
-        Ok(())
+        let Self { recipe, on_tasks, retired, .. } = self;
+        confinement.follow_roots(on_tasks, recipe.attr, &present_cpus()?, &mut retired.sent)
     }
 
     /// Opens a CPU's events, in place of any that it had.
@@ -89,7 +87,7 @@ impl PerCpuEvents {
         };
         sampler.redirect_to(ring)?;
         filter.iter().try_for_each(|filter| sampler.set_filter(filter))?;
-        let counting = perf_record::attributes(PERF_TYPE_TRACEPOINT, attr.config);
+        let counting = perf_record::for_ring(counter(attr.config));
         let witness = (*is_profiled && (cgroup.is_some() || filter.is_some()))
             .then(|| PerfEvent::open(counting, None, Some(cpu)))
             .transpose()?;

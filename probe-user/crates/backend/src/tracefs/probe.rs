@@ -5,10 +5,11 @@ mod pagers;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use probe_common::arch::Arch;
+use probe_common::ordered::groups;
 use probe_common::plan::{Code, Context, Handler, Plan, Scoping, Side, Site, Space, Trigger};
 
 use self::pagers::Pagers;
-use super::definition::{AnchorNames, Target};
+use super::definition::AnchorNames;
 use super::features::Features;
 use super::fetch::{Argument, Fetcher};
 use super::needs::{Needs, Purpose, Read, Use};
@@ -86,18 +87,14 @@ impl<'a> Probes<'a> {
 }
 
 fn gather(plan: &Plan, apart: bool) -> Vec<Probe<'_>> {
-    let mut probes: Vec<Probe<'_>> = Vec::new();
-    let mut positions = HashMap::new();
-    for site in &plan.sites {
-        let key = (&site.trigger, apart && site.scoping == Scoping::Everyone);
-        let position = *positions.entry(key).or_insert_with(|| {
-            probes.push(Probe { handlers: &plan.handlers, ..Probe::bare(&site.trigger) });
-            probes.len() - 1
-        });
-        probes[position].sites.push(site);
-        probes[position].needs.add(plan, site);
-    }
-    probes
+    let together =
+        groups(&plan.sites, |site| (&site.trigger, apart && site.scoping == Scoping::Everyone));
+    let probes = together.into_iter().map(|sites| {
+        let mut probe = Probe { handlers: &plan.handlers, ..Probe::bare(&sites[0].trigger) };
+        sites.iter().for_each(|site| probe.needs.add(plan, site));
+        Probe { sites, ..probe }
+    });
+    probes.collect()
 }
 
 pub(super) fn obstacle(trigger: &Trigger, features: Features) -> Option<&'static str> {
@@ -143,15 +140,6 @@ impl<'a> Probe<'a> {
         }
     }
 
-    /// Where its code is, if it is a kprobe or a uprobe.
-    pub(super) fn side(&self) -> Option<Side> {
-        Target::of(self.trigger).map(|target| target.side())
-    }
-
-    pub(super) fn is_return(&self) -> bool {
-        matches!(self.trigger, Trigger::Return(_))
-    }
-
     fn choose_arguments(
         &mut self,
         features: Features,
@@ -185,10 +173,10 @@ impl<'a> Probe<'a> {
                 }
             }
         }
-        let Some(side) = self.side() else { return gaps };
+        let Some(side) = self.trigger.side() else { return gaps };
         let fetcher = Fetcher {
             side,
-            is_return: self.is_return(),
+            is_return: self.trigger.is_return(),
             features,
             anchors,
             registers,
@@ -214,7 +202,7 @@ impl<'a> Probe<'a> {
     /// Why this kind of trigger can never give it.
     fn cause_of_lack(&self, used: &Use, features: Features) -> Option<&'static str> {
         let is_timer = matches!(self.trigger, Trigger::Timer { .. });
-        match (used, self.side()) {
+        match (used, self.trigger.side()) {
             (Use::Context(Context::Task), _) => Some("it has no way to the current task"),
             (Use::Context(Context::ThreadPointer), _) => {
                 Some("it has no way to thread-local storage")

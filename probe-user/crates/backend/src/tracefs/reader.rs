@@ -4,8 +4,9 @@ use std::io;
 
 use probe_common::arch::Arch;
 use probe_common::eval::Evaluator;
-use probe_common::plan::{Counter, Side, Trigger};
+use probe_common::plan::{Counter, Side, Site, Trigger};
 use probe_host::notice;
+use probe_host::sys::cpus;
 use probe_host::sys::perf_record::{Cursor, Record, RecordKind, TaskId};
 use rustc_hash::FxHashMap;
 
@@ -65,6 +66,12 @@ pub(super) struct Progress {
     pub(super) duplicates: Duplicates,
     memory: Snapshot,
     stacks: [Vec<u64>; 2],
+}
+
+impl Probe<'_> {
+    fn run(&self, site: &Site, evaluator: &mut Evaluator<'_>, hit: &Hit<'_>, emit: Emit<'_>) {
+        evaluator.run_handler(&self.handlers[site.handler.index()], &site.constants, hit, emit);
+    }
 }
 
 impl RingReader<'_> {
@@ -169,7 +176,7 @@ impl RingReader<'_> {
             let cut = &mut stacks[usize::from(!is_kernel_cut)..];
             cut.iter_mut().for_each(|stack| stack.resize(stack.len() + ROOMIEST_STACK, 0));
         }
-        if let Some(side) = probe.side() {
+        if let Some(side) = probe.trigger.side() {
             // A kprobe's own program counter is past the breakpoint, or in a trampoline.
             let ip = word_at(stream.ip_at)?.u64()?;
             memory.registers[Arch::HOST.program_counter() as usize] = Some(ip);
@@ -187,7 +194,7 @@ impl RingReader<'_> {
             cpu: record.cpu,
             task,
             kernel_tid,
-            is_return: probe.is_return(),
+            is_return: probe.trigger.is_return(),
             sample: &sample,
             memory,
             stacks,
@@ -200,10 +207,7 @@ impl RingReader<'_> {
         });
         for site in &probe.sites {
             match self.tasks.admits(&task, site.scoping, in_interrupt) {
-                Some(true) => {
-                    let handler = &probe.handlers[site.handler.index()];
-                    self.evaluator.run_handler(handler, &site.constants, &hit, emit);
-                }
+                Some(true) => probe.run(site, &mut self.evaluator, &hit, emit),
                 Some(false) => {}
                 None => self.evaluator.count(Counter::Missed, 1),
             }
@@ -230,7 +234,7 @@ impl RingReader<'_> {
 
     /// Runs a probe's sites as a hit of bprobe's own.
     fn run_here(&mut self, probe: usize, time: u64, emit: Emit<'_>) {
-        let (pid, cpu) = (std::process::id(), rustix::thread::sched_getcpu() as u32);
+        let (pid, cpu) = (std::process::id(), cpus::current());
         let hit = Hit {
             time,
             cpu,
@@ -242,14 +246,7 @@ impl RingReader<'_> {
             stacks: &Default::default(),
             anchors: &self.anchors,
         };
-        let Probe { sites, handlers, .. } = &self.probes[probe];
-        for site in sites {
-            self.evaluator.run_handler(
-                &handlers[site.handler.index()],
-                &site.constants,
-                &hit,
-                emit,
-            );
-        }
+        let probe = &self.probes[probe];
+        probe.sites.iter().for_each(|site| probe.run(site, &mut self.evaluator, &hit, emit));
     }
 }

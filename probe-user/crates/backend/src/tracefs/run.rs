@@ -159,7 +159,8 @@ impl Run<'_> {
             // A hit that never reached perf was too large for it, or on a CPU that had only just
             // come online. Of a uprobe, the kernel counts entries.
             let probe = &reader.probes[stream.probes[0]];
-            let counts_entries = probe.is_return() && probe.side() == Some(Side::User);
+            let counts_entries =
+                probe.trigger.is_return() && probe.trigger.side() == Some(Side::User);
             let unseen = if counts_entries { 0 } else { profile.hits.saturating_sub(seen) };
             if !stream.events.recipe.is_confined {
                 missed += unseen;

@@ -26,6 +26,8 @@ use crate::semaphore_flags::{Flag, Flags};
 const BITS: u32 = 7;
 /// A run owns a bit of a file's semaphores by the lock on one byte from here on. Groups lock lower ones.
 const FIRST_LOCK: u32 = 1 << 30;
+const TOO_LATE: &str = "a process started before bprobe had raised a marker's semaphore, which the \
+                        kernel can't do in a file with this layout";
 
 #[derive(Default)]
 pub(crate) struct Semaphores {
@@ -104,11 +106,7 @@ impl Semaphores {
     /// Whether some process may have passed a marker before its semaphore was raised.
     pub(crate) fn may_have_missed(&self) -> bool {
         let mut watchers = self.raised.iter().flat_map(|raised| raised.watchers.values());
-        self.was_late
-            || watchers.any(|watcher| {
-                watcher.follow_cpus();
-                watcher.with(|raiser| raiser.was_late)
-            })
+        self.was_late || watchers.any(|watcher| watcher.with_cpus_checked(|it| it.was_late))
     }
 }
 
@@ -163,22 +161,19 @@ struct Raiser {
 impl Raiser {
     fn serve(&mut self, pid: u32) {
         match self.flags.set(pid, true) {
-            Ok(outcome) if outcome.was_relocated => self.note_delay(),
+            Ok(outcome) if outcome.was_relocated => self.note_gap(TOO_LATE),
             Ok(outcome) if outcome.maps_file => {
                 self.served.extend(outcome.has_changed.then_some(pid))
             }
             // The process has ended, or is done with the file.
             _ if self.served.contains(&pid) => {}
-            _ => self.note_delay(),
+            _ => self.note_gap(TOO_LATE),
         }
     }
 
-    fn note_delay(&mut self) {
+    fn note_gap(&mut self, cause: &str) {
         if !std::mem::replace(&mut self.was_late, true) {
-            notice::warn(
-                "hits may be missed: a process started before bprobe had raised a marker's \
-                 semaphore, which the kernel can't do in a file with this layout",
-            );
+            notice::warn(format_args!("hits may be missed: {cause}"));
         }
     }
 }
@@ -200,18 +195,15 @@ impl Listener for Raiser {
                 self.serve(pid)
             }
             RecordKind::Exit if record.task.tid == pid => drop(self.served.remove(&pid)),
-            RecordKind::Lost(_) => self.note_delay(),
+            RecordKind::Lost(_) => self.note_gap(TOO_LATE),
             _ => {}
         }
     }
 
     fn note_unwatched_cpu(&mut self) {
-        if !std::mem::replace(&mut self.was_late, true) {
-            notice::warn(
-                "hits may be missed: a CPU came online, and a process may have started there \
-                 without a marker's semaphore",
-            );
-        }
+        self.note_gap(
+            "a CPU came online, and a process may have started there without a marker's semaphore",
+        );
         // The gap is told, whether or not this ends it.
         match self.root {
             Some(root) => drop(self.flags.set(root.pid(), true)),

@@ -1,20 +1,22 @@
 //! Putting probes in place: their events in tracefs, and a perf event for each of those on each CPU.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::rc::Rc;
 
-use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
+use perf_event_open_sys::bindings::perf_event_attr;
+use probe_common::ordered::groups;
 use probe_common::plan::{Scoping, Side, Trigger};
 use probe_host::error::{Error, Result};
 use probe_host::sys::in_first_pid_namespace;
 use probe_host::sys::interrupt;
-use probe_host::sys::perf_record;
+use probe_host::sys::perf_event::{counter, cpu_clock};
+use probe_host::sys::perf_record::for_ring;
 use probe_host::sys::perf_ring::Rings;
 
-use super::definition::{AnchorNames, Target, argument_text};
+use super::definition::{AnchorNames, argument_text, label};
 use super::features::Features;
 use super::fetch::Argument;
 use super::group::Group;
@@ -59,28 +61,19 @@ pub(super) struct Installer<'a, 'p> {
 impl Installer<'_, '_> {
     /// The events start disabled.
     pub(super) fn install_all(&mut self) -> Result<()> {
-        // Removing an event makes the kernel wait for all CPUs, so alike probes share one.
-        let mut alike: Vec<Vec<usize>> = Vec::new();
-        let mut positions = HashMap::new();
+        let mut on_code = Vec::new();
         for (index, probe) in self.probes.iter().enumerate() {
             interrupt::check()?;
             match probe.trigger {
                 Trigger::Tracepoint { group, name } => self.tracepoint(index, group, name)?,
                 Trigger::Timer { period_ns } => {
-                    let clock = perf::PERF_COUNT_SW_CPU_CLOCK.into();
-                    let mut attr = perf_record::attributes(perf::PERF_TYPE_SOFTWARE, clock);
-                    attr.sample_period = *period_ns;
-                    attr.read_format = perf::PERF_FORMAT_TOTAL_TIME_RUNNING.into();
-                    self.open_or_refuse(attr, index)?;
+                    self.open_or_refuse(for_ring(cpu_clock(*period_ns)), index)?
                 }
-                _ if probe.side().is_none() => {}
-                _ => {
-                    let position = *positions.entry(self.kinship(probe)).or_insert(alike.len());
-                    alike.resize(alike.len().max(position + 1), Vec::new());
-                    alike[position].push(index);
-                }
+                trigger => on_code.extend(trigger.side().map(|_| index)),
             }
         }
+        // Removing an event makes the kernel wait for all CPUs, so alike probes share one.
+        let alike = groups(on_code, |index| self.kinship(&self.probes[*index]));
         let most = if self.features.shared_events { MOST_PROBES_IN_EVENT } else { 1 };
         alike.iter().flat_map(|all| all.chunks(most)).try_for_each(|some| {
             interrupt::check()?;
@@ -100,7 +93,7 @@ impl Installer<'_, '_> {
         };
         let types: Vec<_> = probe.arguments.iter().map(type_of).collect();
         let filters = (is_narrowed(probe), leaves_us_out(probe));
-        (probe.side(), probe.is_return(), types, SampleFormat::of(probe), filters)
+        (probe.trigger.side(), probe.trigger.is_return(), types, SampleFormat::of(probe), filters)
     }
 
     fn tracepoint(&mut self, index: usize, group: &str, name: &str) -> Result<()> {
@@ -115,10 +108,8 @@ impl Installer<'_, '_> {
 
     fn probe_event(&mut self, members: &[usize]) -> Result<()> {
         let Some(first) = members.first().map(|index| &self.probes[*index]) else { return Ok(()) };
-        let (Some(side), Some(target)) = (first.side(), Target::of(first.trigger)) else {
-            return Ok(());
-        };
-        let name = self.group.new_event_name(&target.label());
+        let Some(side) = first.trigger.side() else { return Ok(()) };
+        let name = self.group.new_event_name(&label(first.trigger));
         let mut defined = Vec::new();
         for (number, index) in members.iter().enumerate() {
             match self.define(&name, &self.probes[*index], (members.len() > 1).then_some(number)) {
@@ -129,8 +120,8 @@ impl Installer<'_, '_> {
         if defined.is_empty() {
             return Ok(());
         }
-        let format = self.group.tracefs.format(&self.group.name(), &name)?;
-        let ip = format.fields.get(usize::from(first.is_return()));
+        let format = self.group.format(&name)?;
+        let ip = format.fields.get(usize::from(first.trigger.is_return()));
         let ip_at =
             ip.ok_or_else(|| Error::system(format!("the event {name} has no address")))?.offset;
         match self.open(trace_attributes(format.id), members) {
@@ -192,7 +183,7 @@ impl Installer<'_, '_> {
             .transpose()?;
         let period_ns =
             matches!(probe.trigger, Trigger::Timer { .. }).then_some(attr.sample_period);
-        let is_profiled = probe.side().is_some();
+        let is_profiled = probe.trigger.side().is_some();
         let confinement = self.confinement.as_deref_mut().filter(|_| probe.trigger.in_user_space());
         let is_confined = confinement.is_some();
         let recipe = Recipe { attr, cgroup, filter, is_confined, period_ns, is_profiled };
@@ -210,7 +201,7 @@ pub(super) fn max_active(probes: usize) -> usize {
 }
 
 fn trace_attributes(id: u64) -> perf_event_attr {
-    let mut attr = perf_record::attributes(perf::PERF_TYPE_TRACEPOINT, id);
+    let mut attr = for_ring(counter(id));
     attr.sample_period = 1;
     attr
 }

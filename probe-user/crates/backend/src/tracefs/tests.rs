@@ -274,7 +274,7 @@ fn through_tracefs(
     damage: impl Fn(&mut Vec<u8>),
 ) -> Vec<u8> {
     let probes = probes(plan, features);
-    let (arguments, side) = (&probes.probes[0].arguments, probes.probes[0].side().unwrap());
+    let (arguments, side) = (&probes.probes[0].arguments, probes.probes[0].trigger.side().unwrap());
     let mut record = fetch(machine, side, arguments);
     damage(&mut record);
     let mut memory = snapshot::Snapshot::default();

@@ -8,7 +8,7 @@ use object::LittleEndian as LE;
 use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::NoteIterator;
 use probe_host::error::{Error, Result};
-use probe_host::sys::has_btf;
+use probe_host::sys::{has_btf, modules};
 
 use super::binary::{Binary, Role};
 use super::elf::Elf;
@@ -31,7 +31,7 @@ impl Kernel {
     /// The running kernel, or the one whose debug file is given. With `prefers_btf`, nothing is
     /// downloaded for the parts of it that have BTF.
     pub fn open(file: Option<&Path>, folders: &[PathBuf], prefers_btf: bool) -> Result<Self> {
-        let running = build_id_in(Path::new("/sys/kernel/notes"));
+        let running = fs::read("/sys/kernel/notes").ok().and_then(build_id_in);
         let image = file.map(Elf::open).transpose()?;
         let release = release();
         let candidates = [
@@ -73,11 +73,7 @@ impl Kernel {
 
     pub fn loaded_modules(&self) -> &[&'static Binary] {
         self.loaded.get_or_init(|| {
-            let listed = self
-                .is_running()
-                .then(|| fs::read_to_string("/proc/modules").ok())
-                .flatten()
-                .unwrap_or_default();
+            let listed = if self.is_running() { modules::listing() } else { String::new() };
             listed
                 .lines()
                 .filter_map(|line| line.split(' ').next())
@@ -115,10 +111,9 @@ impl Kernel {
         image: Option<&'static Elf>,
         may_download: bool,
     ) -> &'static Binary {
-        let running =
-            build_id_in(&Path::new("/sys/module").join(name).join("notes/.note.gnu.build-id"));
+        let running = modules::build_id_note(name).and_then(build_id_in);
         let is_loaded = self.is_running()
-            && Path::new("/sys/module").join(name).join("initstate").exists()
+            && modules::is_loaded(name)
             && image.is_none_or(|image| image.build_id() == running);
         let mut candidates = Vec::new();
         let mut path = PathBuf::from(format!("{name}.ko"));
@@ -174,8 +169,8 @@ fn module_name(path: &Path) -> String {
     path.file_prefix().unwrap_or_default().to_string_lossy().replace('-', "_")
 }
 
-fn build_id_in(notes: &Path) -> Option<&'static [u8]> {
-    let notes = NoteIterator::<FileHeader64<LE>>::new(LE, 4, fs::read(notes).ok()?.leak()).ok()?;
+fn build_id_in(notes: Vec<u8>) -> Option<&'static [u8]> {
+    let notes = NoteIterator::<FileHeader64<LE>>::new(LE, 4, notes.leak()).ok()?;
     notes
         .map_while(Result::ok)
         .find(|note| note.name() == ELF_NOTE_GNU && note.n_type(LE) == NT_GNU_BUILD_ID)

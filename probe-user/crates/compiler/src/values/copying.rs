@@ -27,7 +27,7 @@ pub(crate) fn guarded(
 pub(crate) fn possible_absences(body: &[Stmt]) -> BTreeSet<Status> {
     let mut found = BTreeSet::new();
     for stmt in body {
-        stmt.walk(&mut |node| match node {
+        Node::Stmt(stmt).walk(&mut |node| match node {
             Node::Expr(Expr::Absent(status)) => _ = found.insert(*status),
             Node::Expr(Expr::Unary(UnaryOp::NonNull, _)) => _ = found.insert(Status::Null),
             Node::Expr(Expr::Binary(BinaryOp::Div { .. } | BinaryOp::Rem { .. }, ..)) => {

@@ -52,7 +52,7 @@ struct BatchAttr {
 impl RawMap {
     /// The sizes come from the kernel, which makes every buffer below the right one.
     pub fn new(data: MapData) -> io::Result<Self> {
-        let cpus = aya::util::nr_cpus().map_err(|(_, cause)| cause)?;
+        let cpus = super::cpus::possible()?;
         let info = data.info().map_err(io::Error::other)?;
         let kind = info.map_type().map_err(io::Error::other)?;
         let per_cpu =

@@ -13,6 +13,11 @@ pub fn online() -> io::Result<Vec<u32>> {
     aya::util::online_cpus().map_err(|(_, cause)| cause)
 }
 
+/// How many CPUs the machine can have.
+pub fn possible() -> io::Result<usize> {
+    aya::util::nr_cpus().map_err(|(_, cause)| cause)
+}
+
 /// The CPUs that are plugged in, online or not.
 pub fn present() -> io::Result<Vec<u32>> {
     let entries = fs::read_dir(FOLDER)?.flatten();
@@ -21,8 +26,8 @@ pub fn present() -> io::Result<Vec<u32>> {
         .collect())
 }
 
-/// A CPU to open a perf event on, where it doesn't matter which. The caller's own is online.
-pub fn any_online() -> u32 {
+/// The caller's own CPU. It is online, so it serves for a perf event where any CPU will do.
+pub fn current() -> u32 {
     rustix::thread::sched_getcpu() as u32
 }
 

@@ -14,6 +14,7 @@ pub mod kallsyms;
 pub mod limits;
 pub mod mapping;
 pub mod maps;
+pub mod modules;
 pub mod name_service;
 pub mod own_files;
 pub mod perf_event;

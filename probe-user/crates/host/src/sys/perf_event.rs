@@ -5,8 +5,32 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, perf_event_attr};
+use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
+
+/// A disabled event for a definition in tracefs. It places breakpoints and runs BPF all the same.
+pub fn counter(id: u64) -> perf_event_attr {
+    disabled(perf::PERF_TYPE_TRACEPOINT, id)
+}
+
+/// A disabled event that counts nothing.
+pub fn dummy() -> perf_event_attr {
+    disabled(perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_DUMMY.into())
+}
+
+/// A disabled timer, which can tell its [`PerfEvent::throttled_ticks`].
+pub fn cpu_clock(period_ns: u64) -> perf_event_attr {
+    let mut attr = disabled(perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_CPU_CLOCK.into());
+    attr.sample_period = period_ns;
+    attr.read_format = perf::PERF_FORMAT_TOTAL_TIME_RUNNING.into();
+    attr
+}
+
+fn disabled(type_: u32, config: u64) -> perf_event_attr {
+    let mut attr = perf_event_attr { type_, config, ..Default::default() };
+    attr.set_disabled(1);
+    attr
+}
 
 #[derive(Debug)]
 pub struct PerfEvent(OwnedFd);
@@ -37,12 +61,12 @@ impl PerfEvent {
         cgroup: BorrowedFd<'_>,
         cpu: u32,
     ) -> io::Result<Self> {
-        Self::open_with(attr, cgroup.as_raw_fd(), cpu.cast_signed(), PERF_FLAG_PID_CGROUP)
+        Self::open_with(attr, cgroup.as_raw_fd(), cpu.cast_signed(), perf::PERF_FLAG_PID_CGROUP)
     }
 
     fn open_with(mut attr: perf_event_attr, whom: i32, cpu: i32, flags: u32) -> io::Result<Self> {
         attr.size = size_of::<perf_event_attr>() as u32;
-        let flags = flags | PERF_FLAG_FD_CLOEXEC;
+        let flags = flags | perf::PERF_FLAG_FD_CLOEXEC;
         // SAFETY: `attr` is a whole struct of the size that it states; the kernel checks any pointer in it.
         let fd = checked(unsafe { perf_event_open(&mut attr, whom, cpu, -1, flags.into()) })?;
         // SAFETY: the descriptor is new, and nothing else owns it.
@@ -63,8 +87,8 @@ impl PerfEvent {
     }
 
     /// How many ticks of a CPU clock the kernel left out because it throttled the event. The clock
-    /// stands still meanwhile, but the event's running time goes on. The event must have been
-    /// opened with `PERF_FORMAT_TOTAL_TIME_RUNNING`.
+    /// stands still meanwhile, but the event's running time goes on. The event must be a
+    /// [`cpu_clock`].
     pub fn throttled_ticks(&self, period_ns: u64) -> io::Result<u64> {
         /// The kernel lengthens any shorter period to this.
         const SHORTEST_PERIOD_NS: u64 = 10_000;

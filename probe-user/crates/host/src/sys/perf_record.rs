@@ -1,22 +1,16 @@
-//! The records in a perf ring buffer, for events made from [`attributes`].
+//! The records in a perf ring buffer, for events made with [`for_ring`].
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use probe_common::record::until_nul;
 
-/// What every event on our rings shares, so that any record's time can be read without knowing its
-/// event. The event starts disabled.
-pub fn attributes(kind: u32, config: u64) -> perf_event_attr {
+/// Adds what every event on our rings shares, so that any record's time can be read without knowing
+/// its event.
+pub fn for_ring(mut attr: perf_event_attr) -> perf_event_attr {
     let parts = perf::PERF_SAMPLE_IDENTIFIER | perf::PERF_SAMPLE_TID | perf::PERF_SAMPLE_TIME;
-    let mut attr = perf_event_attr {
-        type_: kind,
-        config,
-        sample_type: parts.into(),
-        clockid: libc::CLOCK_MONOTONIC,
-        ..Default::default()
-    };
+    attr.sample_type = parts.into();
+    attr.clockid = libc::CLOCK_MONOTONIC;
     attr.set_use_clockid(1);
     attr.set_sample_id_all(1);
-    attr.set_disabled(1);
     attr
 }
 
@@ -41,7 +35,7 @@ pub struct TaskId {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecordKind<'a> {
-    /// `event` is the id of its perf event; `body` holds what that asked for beyond [`attributes`].
+    /// `event` is the id of its perf event; `body` holds what that asked for beyond [`for_ring`].
     Sample {
         event: u64,
         body: &'a [u8],

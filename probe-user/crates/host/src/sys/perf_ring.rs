@@ -10,10 +10,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, slice};
 
 use memmap2::{MmapOptions, MmapRaw};
-use perf_event_open_sys::bindings::{self as perf, perf_event_mmap_page};
+use perf_event_open_sys::bindings::perf_event_mmap_page;
 
 use super::cpus::{self, Hotplug};
-use super::perf_event::PerfEvent;
+use super::perf_event::{PerfEvent, dummy};
 use super::perf_record::{self, HEADER_SIZE, Record};
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
@@ -40,8 +40,7 @@ pub struct Watch {
 impl Watch {
     /// The event starts disabled.
     pub(super) fn open(self, cpu: u32) -> io::Result<PerfEvent> {
-        let mut attr =
-            perf_record::attributes(perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_DUMMY.into());
+        let mut attr = perf_record::for_ring(dummy());
         attr.set_task(self.tasks.into());
         attr.set_comm(self.tasks.into());
         attr.set_comm_exec(self.tasks.into());

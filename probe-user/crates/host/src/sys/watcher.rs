@@ -89,9 +89,10 @@ impl<L: Listener> Watcher<L> {
         work(&mut shared.listener)
     }
 
-    /// Tells the listener now of any CPU that has come online unwatched.
-    pub fn follow_cpus(&self) {
+    /// Like [`Self::with`], but first tells the listener of any CPU that has come online unwatched.
+    pub fn with_cpus_checked<T>(&self, work: impl FnOnce(&mut L) -> T) -> T {
         lock(&self.shared).follow_cpus();
+        self.with(work)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::anchors;
 use crate::tracefs::address::{Address, Base};
 use crate::tracefs::definition::{AnchorNames, memory};
 use crate::tracefs::features::Features;
-use crate::tracefs::fetch::{LONGEST_ARGUMENT, LONGEST_ARRAY};
+use crate::tracefs::fetch::{ARGUMENT_TOO_LONG, LONGEST_ARGUMENT, LONGEST_ARRAY};
 
 #[derive(Clone, Debug)]
 pub(super) struct Typed {
@@ -250,7 +250,7 @@ fn is_whole(part: &Part) -> bool {
 
 fn checked(typed: Typed) -> Result<Typed, Cause> {
     if typed.source.len() + 1 + typed.ty.len() > LONGEST_ARGUMENT {
-        return Err("the way to it takes more than the 63 characters of an argument");
+        return Err(ARGUMENT_TOO_LONG);
     }
     Ok(typed)
 }

@@ -9,7 +9,7 @@ use probe_host::error::{Error, Result};
 use super::arguments::{Lack, Speller, Typed};
 use super::origins::Origins;
 use crate::semaphore_flags::layout::Layouts;
-use crate::tracefs::definition::{RESERVED_NAMES, Target, identifier, unused};
+use crate::tracefs::definition::{RESERVED_NAMES, identifier, unused};
 use crate::tracefs::features::Features;
 use crate::tracefs::fetch::MOST_ARGUMENTS;
 use crate::tracefs::probe::obstacle;
@@ -33,16 +33,15 @@ pub struct Wanted {
 pub(super) struct Draft<'a> {
     pub(super) wanted: &'a Wanted,
     pub(super) trigger: &'a Trigger,
-    pub(super) side: Side,
     /// With their names in the event.
     pub(super) arguments: Vec<(String, Typed)>,
 }
 
 impl Draft<'_> {
     /// What the probes of one event must have in common.
-    pub(super) fn kinship(&self) -> (Side, bool, Vec<(&str, &str)>) {
+    pub(super) fn kinship(&self) -> (Option<Side>, bool, Vec<(&str, &str)>) {
         let types = self.arguments.iter().map(|(name, typed)| (name.as_str(), typed.ty.as_str()));
-        (self.side, matches!(self.trigger, Trigger::Return(_)), types.collect())
+        (self.trigger.side(), self.trigger.is_return(), types.collect())
     }
 
     pub(super) fn texts(&self) -> impl Iterator<Item = (String, String)> {
@@ -67,8 +66,8 @@ impl<'a> Drafter<'a> {
             if wanted.triggers.as_ref().is_some_and(|chosen| !chosen.contains(trigger)) {
                 continue;
             }
-            let side = match (Target::of(trigger), trigger) {
-                (Some(target), _) => target.side(),
+            let side = match (trigger.side(), trigger) {
+                (Some(side), _) => side,
                 (_, Trigger::Tracepoint { .. }) => {
                     return Err(refuse("a tracepoint is an event already")
                         .hint("give its name to `perf record -e` or `trace-cmd record -e`"));
@@ -100,14 +99,14 @@ impl<'a> Drafter<'a> {
                 anchors: &self.plan.anchors,
                 features: self.features,
                 side,
-                is_return: matches!(trigger, Trigger::Return(_)),
+                is_return: trigger.is_return(),
             };
             let arguments = self.arguments(wanted, &speller)?;
             let size: u32 = arguments.iter().map(|(_, typed)| typed.size).sum();
             if arguments.len() > MOST_ARGUMENTS || size > self.features.room_for_numbers() {
                 return Err(refuse("its values don't fit in one event").hint("pick members"));
             }
-            drafts.push(Draft { wanted, trigger, side, arguments });
+            drafts.push(Draft { wanted, trigger, arguments });
         }
         if wanted.triggers.as_ref().is_some_and(|chosen| chosen.len() != drafts.len()) {
             return Err(refuse("an instruction that it returns to can't take a probe")

@@ -16,10 +16,11 @@ use probe_common::plan::Plan;
 use probe_host::error::{Error, Result};
 use probe_host::notice;
 use store::OWN_GROUP;
-pub use store::{Event, Store};
+pub use store::Store;
 
 pub use super::definition::LONGEST_EVENT_NAME;
 use super::definition::{self, event_identifier};
+pub use super::events_file::Event;
 use super::events_file::define;
 use super::features::Features;
 use super::stream::max_active;

@@ -76,7 +76,7 @@ impl Part {
 
 impl Term {
     fn constant(value: u64) -> Self {
-        Self::Word(Base::Zero.at(value.cast_signed()))
+        Self::Word(Address::constant(value))
     }
 
     fn address(self) -> Result<Address, Cause> {

@@ -3,32 +3,20 @@
 //! All in the group `bprobe` are ours. A marker's event is in its provider's group, so a receipt
 //! under `/run` holds its definition, and counts only while the kernel lists that very text.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use probe_common::plan::Side;
 use probe_host::error::{Doing, Error, Result};
-use probe_host::sys::tracefs::{Tracefs, probe_event};
+use probe_host::sys::tracefs::Tracefs;
 use probe_host::sys::{in_first_pid_namespace, own_files};
 
 use crate::tracefs::availability;
-use crate::tracefs::events_file::{command, events_file, open_to_append};
-use crate::tracefs::group::{LOCK_FILE, SIDES};
+use crate::tracefs::events_file::{Event, SIDES, events_file, open_to_append, parse, remove};
+use crate::tracefs::group::LOCK_FILE;
 
 pub(super) const OWN_GROUP: &str = "bprobe";
 const RECEIPTS: &str = "/run/bprobe/added";
-
-/// A kprobe or uprobe event, as the kernel lists it.
-#[derive(Debug)]
-pub struct Event {
-    pub(super) group: String,
-    pub name: String,
-    side: Side,
-    /// One for each site.
-    lines: Vec<String>,
-}
 
 impl Event {
     pub fn full_name(&self) -> String {
@@ -142,8 +130,7 @@ impl Store {
             ))
             .hint("end that process, or add --force if it doesn't use this event"));
         }
-        let line = format!("-:{}/{}", event.group, event.name);
-        match command(&self.tracefs, event.side, &line) {
+        match remove(&self.tracefs, event.side, &event.group, &event.name) {
             Err(cause) if cause.kind() == ErrorKind::ResourceBusy => return Err(in_use()),
             outcome => outcome.doing(|| format!("remove {name}"))?,
         }
@@ -191,30 +178,16 @@ fn holds_perf_event(process: &Path, fd: &Path) -> bool {
     }
 }
 
-fn parse(side: Side, list: &str) -> impl Iterator<Item = Event> {
-    let mut lines: BTreeMap<(&str, &str), Vec<String>> = BTreeMap::new();
-    for line in list.lines() {
-        if let Some(event) = probe_event(line) {
-            lines.entry(event).or_default().push(line.to_owned());
-        }
-    }
-    let event = move |((group, name), lines): ((&str, &str), _)| Event {
-        group: group.to_owned(),
-        name: name.to_owned(),
-        side,
-        lines,
-    };
-    lines.into_iter().map(event)
-}
-
 #[cfg(test)]
 mod tests {
+    use probe_common::plan::Side;
+
     use super::*;
 
     #[test]
     fn an_event_has_all_its_sites_and_knows_its_module() {
         let list = "p:bprobe/a tun:tun_open x=%di:u8\nr16:else/b vfs_read\np:bprobe/a tun:tun_close x=%si:u8\n\n";
-        let events: Vec<_> = parse(Side::Kernel, list).collect();
+        let events = parse(Side::Kernel, list);
         let facts = events.iter().map(|e| (e.full_name(), e.lines.len(), e.module(), e.is_ours()));
         assert_eq!(
             facts.collect::<Vec<_>>(),

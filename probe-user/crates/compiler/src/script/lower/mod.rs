@@ -205,10 +205,8 @@ impl Handler<'_> {
         body.push(Stmt::Count(Counter::Hits));
         body.extend(self.block(&probe.body)?);
 
-        let mut prints = false;
-        body.iter().for_each(|stmt| {
-            stmt.walk(&mut |node| prints |= matches!(node, Node::Stmt(Stmt::Emit { .. })))
-        });
+        let emits = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Emit { .. }));
+        let prints = body.iter().any(|stmt| Node::Stmt(stmt).any(emits));
         // A probe that prints must not see bprobe do the printing; one that only counts may count all.
         let scoping = match (site.spot.kind, prints) {
             (SiteKind::Timer | SiteKind::Interval | SiteKind::Begin | SiteKind::End, _) => {
