@@ -102,7 +102,7 @@ pub enum Kind {
 }
 
 /// A histogram's bucket. The bounds are inclusive, and `None` at an open end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Bucket {
     pub min: Option<i128>,
     pub max: Option<i128>,

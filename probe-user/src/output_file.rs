@@ -53,6 +53,11 @@ pub(crate) fn create(path: &Path) -> io::Result<File> {
     clear(&file).map(|()| file)
 }
 
+/// A standard stream as a file of its own, without the buffer of std.
+pub(crate) fn duplicate(stream: impl AsFd) -> io::Result<File> {
+    stream.as_fd().try_clone_to_owned().map(File::from)
+}
+
 /// With `-o /dev/stdout`, the shell has made the file, and its mode is the user's choice.
 fn is_standard_stream(file: &Metadata) -> bool {
     let is_it = |stream: BorrowedFd<'_>| {

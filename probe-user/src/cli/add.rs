@@ -8,14 +8,14 @@ use probe_common::plan::{Code, Trigger};
 use probe_common::site_info::{SiteInfo, SiteKind, ValueInfo};
 use probe_compiler::compile::{CompileOptions, Request, compile};
 use probe_compiler::lang::glob::Glob;
+use probe_compiler::lang::is_variable_group;
 use probe_compiler::lang::probe_list::ProbeSpec;
-use probe_compiler::places::Inlines;
-use probe_compiler::places::{ReturnAddress, Source, Spot, hazard_at, user_code};
+use probe_compiler::places::{Inlines, ReturnAddress, Source, Spot, hazard_at, user_code};
 use probe_host::error::{Error, Result};
 use probe_host::notice;
-use serde::Serialize;
 
 use super::launch::{ReturnOptions, require_running};
+use super::list::Listed;
 use super::options::TargetArgs;
 use super::printing::{FormatOption, Page};
 
@@ -56,13 +56,6 @@ pub(super) struct Del {
     format: FormatOption,
 }
 
-#[derive(Serialize)]
-struct Listed {
-    name: String,
-    kind: &'static str,
-    module: String,
-}
-
 impl Listed {
     fn added(event: &Event) -> Self {
         Self { name: event.full_name(), kind: "added", module: event.module().to_owned() }
@@ -79,7 +72,7 @@ fn parse_name(text: &str) -> Result<String, String> {
 
 impl Add {
     pub(super) fn run(mut self) -> Result<()> {
-        let typed = ProbeSpec { point: self.point, exprs: self.exprs, ..ProbeSpec::default() };
+        let typed = ProbeSpec::new(&self.point, &self.exprs);
         let ProbeSpec { name, point, exprs, .. } = typed.with_point_split();
         (self.point, self.exprs) = (point, exprs);
         if let Some(name) = name.filter(|_| self.name.is_none()) {
@@ -141,7 +134,7 @@ impl Add {
             (Some(symbol), _) => source_name(symbol),
             (None, _) => site.probe.clone(),
         };
-        let has_group = self.exprs.iter().any(|expr| expr == "$params" || expr == "$vars");
+        let has_group = self.exprs.iter().any(|expr| is_variable_group(expr));
         let is_optional = |value: &&ValueInfo| {
             self.exprs.is_empty()
                 || (has_group && value.expr == value.name && !self.exprs.contains(&value.name))

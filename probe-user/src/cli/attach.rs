@@ -7,21 +7,15 @@ use probe_compiler::compile::{CompileOptions, Compiled, compile};
 use probe_compiler::places::Targets;
 use probe_host::error::{Error, Result};
 
-use super::launch::{EngineOptions, Launch, ScopeOptions};
-use super::options::{RequestArgs, SessionArgs, TargetArgs};
+use super::launch::Launch;
+use super::options::RequestArgs;
 
 #[derive(Args)]
 pub(super) struct Attach {
     #[command(flatten)]
-    pub(super) request: RequestArgs,
+    request: RequestArgs,
     #[command(flatten)]
-    pub(super) target: TargetArgs,
-    #[command(flatten)]
-    scope: ScopeOptions,
-    #[command(flatten, next_help_heading = "Run and output")]
-    pub(super) session: SessionArgs,
-    #[command(flatten)]
-    pub(super) engine: EngineOptions,
+    pub(super) launch: Launch,
     /// After `--`: a command to start once all is attached, and to trace with its descendants
     #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
     pub(super) command: Vec<OsString>,
@@ -29,18 +23,19 @@ pub(super) struct Attach {
 
 impl Attach {
     pub(super) fn compile(&self, targets: &Targets) -> Result<Compiled> {
+        let session = &self.launch.session;
         let options = CompileOptions {
-            has_intervals: self.session.interval.is_some(),
-            keep_going: self.session.keep_going,
+            has_intervals: session.interval.is_some(),
+            keep_going: session.keep_going,
         };
-        let request = self.request.request(self.session.format().draws_stacks())?;
+        let request = self.request.request(session.output.format().draws_stacks())?;
         let compiled = compile(&request, targets, options)?;
         let has_tables = !compiled.plan.aggregates.is_empty();
-        if has_tables && self.session.max_events.is_some() {
+        if has_tables && session.max_events.is_some() {
             return Err(Error::request("-n counts events, and tables take their place")
                 .hint("end the run with -d TIME, or keep the largest rows with --top N"));
         }
-        if !has_tables && (options.has_intervals || self.session.top.is_some()) {
+        if !has_tables && (options.has_intervals || session.top.is_some()) {
             return Err(Error::request("-i and --top are for tables")
                 .hint("add one, such as --count or --hist EXPR"));
         }
@@ -48,8 +43,7 @@ impl Attach {
     }
 
     pub(super) fn run(self) -> Result<u8> {
-        let Self { target, scope, session, engine, command, .. } = &self;
-        let launch = Launch { target, scope, session, engine, command, script: None };
-        launch.run(|targets, _| self.compile(targets))
+        let options = self.launch.session.options();
+        self.launch.run(&self.command, &options, |targets, _| self.compile(targets))
     }
 }

@@ -47,11 +47,8 @@ impl Cache {
     pub(super) fn run(self) -> Result<()> {
         match self.action {
             Action::Add { paths, debug_dir, format } => {
-                let targets = Targets::new(
-                    TargetOptions { debug_dir, ..TargetOptions::default() },
-                    &[],
-                    notice::TO_STDERR,
-                )?;
+                let options = TargetOptions { debug_dir, ..TargetOptions::default() };
+                let targets = Targets::new(options, &[], notice::TO_STDERR)?;
                 let added: Vec<String> =
                     paths.iter().map(|path| add(&targets, path)).collect::<Result<_>>()?;
                 list(cache::entries().filter(|entry| added.contains(&entry.build_id)), &format)

@@ -11,6 +11,7 @@ use probe_host::error::Result;
 use probe_output::Format;
 
 use super::attach::Attach;
+use super::options::OutputArgs;
 use super::printing::{BOLD, DIM, Page};
 
 /// How many instructions `--disasm` shows on each side of a site.
@@ -29,7 +30,7 @@ pub(super) struct Explain {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Emit {
+pub(super) enum Emit {
     /// Lines for kprobe_events or uprobe_events
     Tracefs,
     /// The BPF program
@@ -38,29 +39,35 @@ enum Emit {
     Plan,
 }
 
+impl Emit {
+    pub(super) fn print(self, plan: &Plan, output: &OutputArgs) -> Result<()> {
+        let text = match self {
+            Self::Tracefs => tracefs::definitions(plan)?.join("\n"),
+            Self::Bpf => bpf::listing(plan)?,
+            Self::Plan => handlers(plan),
+        };
+        let mut page = Page::default();
+        if output.format() == Format::Json {
+            page.record("listing", &serde_json::json!({ "text": text }));
+        } else {
+            text.lines().for_each(|line| page.line(Style::new(), line));
+        }
+        page.print(output.file())
+    }
+}
+
 impl Explain {
     pub(super) fn run(self) -> Result<()> {
-        let targets =
-            self.attach.engine.returns.targets(&self.attach.target, &self.attach.command)?;
-        let compiled = self.attach.compile(&targets)?;
-        let is_json = self.attach.session.format() == Format::Json;
-        let mut page = Page::default();
+        let Attach { launch, command, .. } = &self.attach;
+        let targets = launch.targets(command)?;
+        let (compiled, output) = (self.attach.compile(&targets)?, &launch.session.output);
         if let Some(emit) = self.emit {
-            let text = match emit {
-                Emit::Tracefs => tracefs::definitions(&compiled.plan)?.join("\n"),
-                Emit::Bpf => bpf::listing(&compiled.plan)?,
-                Emit::Plan => handlers(&compiled.plan),
-            };
-            if is_json {
-                page.record("listing", &serde_json::json!({ "text": text }));
-            } else {
-                text.lines().for_each(|line| page.line(Style::new(), line));
-            }
-            return page.print(self.attach.session.file());
+            return emit.print(&compiled.plan, output);
         }
+        let mut page = Page::default();
         for (site, spot) in compiled.sites.iter().zip(&compiled.spots) {
             let code = spot.code.as_ref().filter(|_| self.disasm).map(disassembly);
-            if is_json {
+            if output.format() == Format::Json {
                 page.record(
                     "site",
                     &WithCode {
@@ -77,7 +84,7 @@ impl Explain {
                 page.columns(2, &code.unwrap_or_default());
             }
         }
-        page.print(self.attach.session.file())
+        page.print(output.file())
     }
 }
 
@@ -170,7 +177,7 @@ fn disassembly(code: &CodeSpot) -> Vec<(Style, Vec<String>)> {
     listed.iter().take(own + CONTEXT + 1).skip(own.saturating_sub(CONTEXT)).map(row).collect()
 }
 
-pub(super) fn handlers(plan: &Plan) -> String {
+fn handlers(plan: &Plan) -> String {
     let section = |(index, handler)| {
         let mut owners: Vec<String> = plan
             .sites

@@ -18,7 +18,7 @@ use probe_host::progress::Progress;
 use probe_host::sys::{cgroups, inputs, interrupt, limits, modules, users};
 
 use super::options::{Choices, SessionArgs, TargetArgs, one_of};
-use crate::session::{self, HeldCommand, Run, ScriptOptions};
+use crate::session::{self, HeldCommand, Options, Run};
 use crate::symbolize::LiveSymbolizer;
 
 const BACKENDS: Choices<Choice> =
@@ -34,12 +34,12 @@ const RETURN_PROBES: Choices<ReturnProbes> = &[
 ];
 
 #[derive(Args)]
-pub(super) struct EngineOptions {
+struct EngineOptions {
     /// `auto` takes BPF where the kernel allows it, and says so when it falls back
     #[arg(long, value_name = "BACKEND", default_value = "auto", value_parser = one_of(BACKENDS))]
     backend: Choice,
     #[command(flatten)]
-    pub(super) returns: ReturnOptions,
+    returns: ReturnOptions,
     /// The room for events on their way out of the kernel, such as 64M
     #[arg(long, value_name = "SIZE", help_heading = "Limits", value_parser = parse_size)]
     buffer_size: Option<u64>,
@@ -63,19 +63,22 @@ impl ReturnOptions {
     }
 }
 
-/// All of a trace but the way to its plan.
-pub(super) struct Launch<'a> {
-    pub(super) target: &'a TargetArgs,
-    pub(super) scope: &'a ScopeOptions,
-    pub(super) session: &'a SessionArgs,
-    pub(super) engine: &'a EngineOptions,
-    pub(super) command: &'a [OsString],
-    pub(super) script: Option<ScriptOptions>,
+// The options that `attach` and `run` share: all of a trace but the way to its plan.
+#[derive(Args)]
+pub(super) struct Launch {
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    scope: ScopeOptions,
+    #[command(flatten, next_help_heading = "Run and output")]
+    pub(super) session: SessionArgs,
+    #[command(flatten)]
+    engine: EngineOptions,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Scope")]
-pub(super) struct ScopeOptions {
+struct ScopeOptions {
     /// Trace everyone, not only COMMAND and its descendants, or the process of -p
     #[arg(short, long)]
     all: bool,
@@ -108,19 +111,25 @@ fn parse_user(text: &str) -> Result<u32, String> {
         .ok_or_else(|| "there is no such user; give the number".to_owned())
 }
 
-impl Launch<'_> {
-    /// `compile` is also given COMMAND's pid.
+impl Launch {
+    pub(super) fn targets(&self, command: &[OsString]) -> Result<Targets> {
+        self.engine.returns.targets(&self.target, command)
+    }
+
+    /// `words` are COMMAND, if there is one. `compile` is also given its pid.
     pub(super) fn run(
-        self,
+        &self,
+        words: &[OsString],
+        options: &Options,
         compile: impl FnOnce(&Targets, Option<u32>) -> Result<Compiled>,
     ) -> Result<u8> {
         // COMMAND is forked first, while we are small and have the limits that we were given.
         let spawn =
-            || HeldCommand::spawn(self.command, self.session.command_stdout_goes_to_stderr());
-        let command = (!self.command.is_empty()).then(spawn).transpose()?;
+            || HeldCommand::spawn(words, self.session.output.command_stdout_goes_to_stderr());
+        let command = (!words.is_empty()).then(spawn).transpose()?;
         interrupt::listen()?;
         limits::make_room()?;
-        let targets = self.engine.returns.targets(self.target, self.command)?;
+        let targets = self.targets(words)?;
         if targets.options.vmlinux.is_some() {
             require_running(targets.kernel()?.vmlinux)?;
         }
@@ -133,7 +142,7 @@ impl Launch<'_> {
             .filter_map(|spot| spot.code.as_ref())
             .try_for_each(|code| require_running(code.binary))?;
         remapping::refuse_copied_code(&targets.process, &spots)?;
-        self.look_for_command(&targets)?;
+        self.look_for_command(words, &targets)?;
 
         let scope = Scope {
             pids: targets.process.id().filter(|_| !self.scope.all).map(|pid| [pid].into()),
@@ -163,13 +172,12 @@ impl Launch<'_> {
         session::run(Run {
             plan: &plan,
             sites,
-            options: &self.session.options(),
+            options,
             command,
             watched_pid: targets.process.id(),
             max_keys,
             open_backend,
             symbolizer: &mut symbolizer,
-            script: self.script,
         })
         .inspect(|status| {
             remapping::explain_sigtrap(*status, &spots).iter().for_each(notice::warn_about)
@@ -177,9 +185,9 @@ impl Launch<'_> {
     }
 
     /// The file of `-o` is emptied before COMMAND starts, so a slip in either would destroy it.
-    fn look_for_command(&self, targets: &Targets) -> Result<()> {
-        let Some(name) = self.command.first() else { return Ok(()) };
-        let is_at_stake = self.session.file().is_some_and(Path::is_file);
+    fn look_for_command(&self, words: &[OsString], targets: &Targets) -> Result<()> {
+        let Some(name) = words.first() else { return Ok(()) };
+        let is_at_stake = self.session.output.file().is_some_and(Path::is_file);
         match targets.process.command().and_then(|path| path.metadata().ok()) {
             Some(program) => inputs::note(&program),
             // Without PATH, the C library has folders of its own to search.

@@ -6,7 +6,7 @@ use probe_binary::types::{Kind, Member, Type};
 use probe_compiler::lang::ast::BaseType;
 use probe_compiler::lang::parser::parse_type_name;
 use probe_compiler::values::{find_type, unknown_type};
-use probe_host::error::{Error, Result};
+use probe_host::error::{Error, Result, counted};
 use serde::Serialize;
 
 use super::options::TargetArgs;
@@ -99,7 +99,7 @@ fn describe(page: &mut Page, ty: &Type) {
     let underlying = Some(ty.underlying().to_string())
         .filter(|name| *name != ty.to_string())
         .map(|name| format!(" is {name}"));
-    let size = ty.size().map(|size| format!(": {size} byte{}", if size == 1 { "" } else { "s" }));
+    let size = ty.size().map(|size| format!(": {}", counted(size, "byte")));
     page.line(
         BOLD,
         format_args!("{ty}{}{}", underlying.unwrap_or_default(), size.unwrap_or_default()),
@@ -123,10 +123,7 @@ fn describe(page: &mut Page, ty: &Type) {
         }
         let placed = place(member);
         let (offset, size) = match placed.bit_offset.zip(placed.bits) {
-            Some((bit, bits)) => (
-                format!("{}.{bit}", placed.offset),
-                format!("{bits} bit{}", if bits == 1 { "" } else { "s" }),
-            ),
+            Some((bit, bits)) => (format!("{}.{bit}", placed.offset), counted(bits.into(), "bit")),
             None => (placed.offset.to_string(), placed.size.unwrap_or(0).to_string()),
         };
         page.line(

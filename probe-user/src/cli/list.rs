@@ -31,10 +31,10 @@ pub(super) struct List {
 }
 
 #[derive(Serialize)]
-struct Listed {
-    name: String,
-    kind: &'static str,
-    module: Option<String>,
+pub(super) struct Listed {
+    pub(super) name: String,
+    pub(super) kind: &'static str,
+    pub(super) module: String,
 }
 
 impl List {
@@ -47,8 +47,7 @@ impl List {
         let mut points = Vec::new();
         let has_provider = self.pattern.replace("::", "").contains(':');
         for binary in target.binaries().into_iter().filter(|_| !has_provider) {
-            let listed =
-                |name| Listed { name, kind: "function", module: Some(binary.name.clone()) };
+            let listed = |name| Listed { name, kind: "function", module: binary.name.clone() };
             points.extend(functions_matching(binary, &glob, self.inlines).into_iter().map(listed));
         }
         points.extend(static_points(&target, &glob, has_provider));
@@ -68,17 +67,9 @@ impl List {
             points.iter().for_each(|point| page.record("point", point));
         } else {
             let row = |point: Listed| {
-                (
-                    Style::new(),
-                    vec![
-                        point.name,
-                        label(point.kind).to_owned(),
-                        point
-                            .module
-                            .filter(|module| *module != target.main().name)
-                            .unwrap_or_default(),
-                    ],
-                )
+                let module = Some(point.module).filter(|module| *module != target.main().name);
+                let label = label(point.kind).to_owned();
+                (Style::new(), vec![point.name, label, module.unwrap_or_default()])
             };
             page.columns(0, &points.into_iter().map(row).collect::<Vec<_>>());
         }
@@ -103,9 +94,7 @@ fn static_points(target: &Target<'_>, glob: &Glob, are_wanted: bool) -> Vec<List
         .map(|(binary, marker)| (full_name(marker), "marker", binary.name.clone()));
     let all: BTreeSet<_> =
         of_kernel.chain(of_programs).filter(|(name, ..)| glob.matches(name)).collect();
-    all.into_iter()
-        .map(|(name, kind, module)| Listed { name, kind, module: Some(module) })
-        .collect()
+    all.into_iter().map(|(name, kind, module)| Listed { name, kind, module }).collect()
 }
 
 fn label(kind: &str) -> &'static str {

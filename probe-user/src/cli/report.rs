@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, ErrorKind, IsTerminal, Write};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use clap::builder::RangedU64ValueParser;
@@ -10,10 +9,11 @@ use probe_host::error::{Doing, Error, Result};
 use probe_host::notice;
 use probe_host::progress::{self, Progress};
 use probe_host::sys::inputs;
+use probe_output::Screen;
 use probe_output::report::{Destination, Order, Request, report};
-use probe_output::{Format, Screen};
 
-use super::options::{Choices, FORMATS, one_of};
+use super::options::{Choices, OutputArgs, one_of};
+use crate::output_file::{self, duplicate};
 
 const ORDERS: Choices<Order> =
     &[("asc", "Smallest first", Order::Asc), ("desc", "Largest first", Order::Desc)];
@@ -31,12 +31,8 @@ pub(super) struct Report {
     /// Keep only the N largest groups, rows or stacks; with --sort and --order, the first N
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     top: Option<usize>,
-    /// The output's format [default: by the suffix of -o, else text]
-    #[arg(long, value_parser = one_of(FORMATS))]
-    format: Option<Format>,
-    /// Write to FILE in place of stdout; the suffixes .jsonl, .folded and .svg select a format
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
+    #[command(flatten)]
+    output: OutputArgs,
 }
 
 fn parse_field(text: &str) -> Result<String, &'static str> {
@@ -51,10 +47,9 @@ impl Report {
             return Err(Error::request(format!("--sort has `{field}` twice")));
         }
         let (input, name) = self.open()?;
-        let path = self.output.as_deref().filter(|path| !is_dash(path));
+        let (path, format) = (self.output.file(), self.output.format());
         input.metadata().iter().for_each(inputs::note);
         path.map(inputs::refuse_as_output).transpose()?;
-        let format = self.format.or_else(|| Format::of_file(path?)).unwrap_or(Format::Text);
         let request = Request { sort: self.sort, order: self.order, top: self.top, format };
         let stdout = || duplicate(io::stdout()).doing(|| "write to stdout");
         let mut output = Output { path, file: path.is_none().then(stdout).transpose()? };
@@ -67,7 +62,7 @@ impl Report {
     }
 
     fn open(&self) -> Result<(File, String)> {
-        if is_dash(&self.file) {
+        if self.file == Path::new("-") {
             if io::stdin().is_terminal() {
                 return Err(Error::request(
                     "`-` reads a recording from stdin, which is a terminal",
@@ -87,14 +82,6 @@ impl Report {
     }
 }
 
-fn is_dash(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
-fn duplicate(stream: impl AsFd) -> io::Result<File> {
-    stream.as_fd().try_clone_to_owned().map(File::from)
-}
-
 /// A named file is made at the first write, so that a refused report leaves it alone.
 struct Output<'a> {
     path: Option<&'a Path>,
@@ -109,7 +96,7 @@ impl Destination for Output<'_> {
     fn write(&mut self, bytes: &[u8]) -> Result<bool> {
         let doing = || format!("write to {}", self.path.unwrap_or(Path::new("stdout")).display());
         if let (Some(path), None) = (self.path, &self.file) {
-            self.file = Some(crate::output_file::create(path).doing(doing)?);
+            self.file = Some(output_file::create(path).doing(doing)?);
         }
         match progress::aside(|| self.file.iter_mut().try_for_each(|file| file.write_all(bytes))) {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(false),

@@ -5,8 +5,7 @@ use std::io;
 use std::path::Path;
 
 use anstyle::Style;
-use clap::{Args, CommandFactory, ValueEnum, ValueHint};
-use probe_backend::bpf;
+use clap::{Args, CommandFactory, ValueHint};
 use probe_compiler::compile::Compiled;
 use probe_compiler::lang::ast::SourceFile;
 use probe_compiler::places::Targets;
@@ -18,15 +17,20 @@ use probe_host::error::{Error, Result};
 use probe_host::sys::{inputs, limits};
 use probe_output::Format;
 
-use super::explain;
-use super::launch::{EngineOptions, Launch, ScopeOptions};
-use super::options::{SessionArgs, TargetArgs};
+use super::explain::Emit;
+use super::launch::Launch;
+use super::options::{Choices, one_of};
 use super::printing::{self, Page};
-use crate::session::ScriptOptions;
+use crate::session::Options;
 
 const USAGE: &str = "\
 bprobe run [OPTIONS] (-e PROGRAM | FILE | NAME) [ARG]... [-- [--PARAM=VALUE]... [COMMAND [ARG]...]]
        bprobe run --list";
+
+const LISTINGS: Choices<Emit> = &[
+    ("bpf", "The BPF program", Emit::Bpf),
+    ("plan", "The handlers that it is made from", Emit::Plan),
+];
 
 #[derive(Args)]
 #[command(override_usage = USAGE, disable_help_flag = true)]
@@ -47,7 +51,7 @@ pub(super) struct Run {
     #[arg(long, conflicts_with = "emit")]
     check: bool,
     /// Print what the script compiles to; needs no root
-    #[arg(long, value_name = "FORM")]
+    #[arg(long, value_name = "FORM", value_parser = one_of(LISTINGS))]
     emit: Option<Emit>,
     /// Print help; after NAME, that tool's
     #[arg(short, long)]
@@ -55,13 +59,7 @@ pub(super) struct Run {
     #[command(flatten)]
     bpftrace: BpftraceFlags,
     #[command(flatten)]
-    target: TargetArgs,
-    #[command(flatten)]
-    scope: ScopeOptions,
-    #[command(flatten, next_help_heading = "Run and output")]
-    session: SessionArgs,
-    #[command(flatten)]
-    engine: EngineOptions,
+    launch: Launch,
     /// Cut strings at N bytes, whatever the script's config says
     #[arg(long, value_name = "N", help_heading = "Limits", value_parser = clap::value_parser!(u32).range(1..=32768))]
     max_string: Option<u32>,
@@ -103,14 +101,6 @@ impl BpftraceFlags {
     }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Emit {
-    /// The BPF program
-    Bpf,
-    /// The handlers that it is made from
-    Plan,
-}
-
 type NamedParameter = (String, Option<String>);
 
 impl Run {
@@ -128,7 +118,8 @@ impl Run {
         let (file, positional) = self.source_file(tool)?;
         let path = self.words.first().filter(|_| self.program.is_none() && tool.is_none());
         if self.source {
-            return printing::write(self.session.file(), file.text.as_bytes()).map(|()| 0);
+            return printing::write(self.launch.session.output.file(), file.text.as_bytes())
+                .map(|()| 0);
         }
         let folder = path.and_then(|path| Path::new(path).parent()).map(Path::to_owned);
         let script = syntax::parse(file, &Parameters { positional, named, folder })?;
@@ -137,16 +128,14 @@ impl Run {
         }
 
         let missing_probes = script.config.missing_probes;
-        self.session.keep_going |= missing_probes != MissingProbes::Error;
-        let manner = ScriptOptions {
+        self.launch.session.keep_going |= missing_probes != MissingProbes::Error;
+        let options = Options {
             hides_maps: script.config.hides_maps_on_exit,
             hides_refusals: missing_probes == MissingProbes::Ignore,
             only_checks: self.check,
+            ..self.launch.session.options()
         };
-        let Self { target, scope, session, engine, .. } = &self;
-        let launch =
-            Launch { target, scope, session, engine, command: &command, script: Some(manner) };
-        launch.run(|targets, command_pid| self.compile(&script, targets, command_pid))
+        self.launch.run(&command, &options, |targets, pid| self.compile(&script, targets, pid))
     }
 
     /// The script's text, and its positional parameters.
@@ -168,8 +157,8 @@ impl Run {
             max_keys: self.max_keys,
             max_sites: self.max_sites,
             command_pid: pid,
-            has_intervals: self.session.interval.is_some(),
-            keep_going: self.session.keep_going,
+            has_intervals: self.launch.session.interval.is_some(),
+            keep_going: self.launch.session.keep_going,
         };
         let compile = || lower::compile(script, targets, options);
         // Otherwise a probe that needs DWARF would be left out and not be an error.
@@ -181,21 +170,10 @@ impl Run {
 
     fn print_listing(&self, emit: Emit, script: &Script, command: &[OsString]) -> Result<()> {
         limits::make_room()?;
-        let targets = self.engine.returns.targets(&self.target, command)?;
+        let targets = self.launch.targets(command)?;
         // COMMAND is not started, so our own pid stands in for `cpid`.
-        let plan =
-            self.compile(script, &targets, command.first().map(|_| std::process::id()))?.plan;
-        let text = match emit {
-            Emit::Bpf => bpf::listing(&plan)?,
-            Emit::Plan => explain::handlers(&plan),
-        };
-        let mut page = Page::default();
-        if self.session.format() == Format::Json {
-            page.record("listing", &serde_json::json!({ "text": text }));
-        } else {
-            text.lines().for_each(|line| page.line(Style::new(), line));
-        }
-        page.print(self.session.file())
+        let pid = command.first().map(|_| std::process::id());
+        emit.print(&self.compile(script, &targets, pid)?.plan, &self.launch.session.output)
     }
 
     fn list_tools(&self) -> Result<()> {
@@ -204,7 +182,7 @@ impl Run {
                 .hint("`bprobe list` shows what can be probed, as `bpftrace -l` does"));
         }
         let mut page = Page::default();
-        if self.session.format() == Format::Json {
+        if self.launch.session.output.format() == Format::Json {
             for tool in TOOLS {
                 page.record(
                     "tool",
@@ -215,7 +193,7 @@ impl Run {
             let row = |tool: &Tool| (Style::new(), vec![tool.name.into(), tool.summary().into()]);
             page.columns(0, &TOOLS.iter().map(row).collect::<Vec<_>>());
         }
-        page.print(self.session.file())
+        page.print(self.launch.session.output.file())
     }
 }
 

@@ -5,7 +5,7 @@ use clap::Args;
 use probe_common::plan::PlanBuilder;
 use probe_compiler::places::{self, Inlines};
 use probe_compiler::values::{Limits, Lowerer, Surroundings};
-use probe_host::error::{Error, Result};
+use probe_host::error::{Error, Result, counted};
 use probe_host::notice;
 use serde::Serialize;
 
@@ -65,10 +65,9 @@ impl Vars {
                         variables.len() - 1
                     });
                 let Ok(operand) = lowerer.read(visible) else { continue };
-                variables[at].available += usize::from(operand.location.absence().is_none());
-                variables[at].remark = operand
-                    .location
-                    .absence()
+                let absence = operand.location.absence();
+                variables[at].available += usize::from(absence.is_none());
+                variables[at].remark = absence
                     .map_or_else(|| operand.describe_location(), |status| format!("<{status}>"));
             }
         }
@@ -84,15 +83,8 @@ impl Vars {
         if self.format.is_json() {
             variables.iter().for_each(|variable| page.record("variable", variable));
         } else {
-            page.line(
-                BOLD,
-                format_args!(
-                    "{}: {} site{}",
-                    self.point,
-                    spots.len(),
-                    if spots.len() == 1 { "" } else { "s" }
-                ),
-            );
+            let sites = counted(spots.len() as u64, "site");
+            page.line(BOLD, format_args!("{}: {sites}", self.point));
             page.columns(2, &variables.into_iter().map(row).collect::<Vec<_>>());
         }
         page.print(None)

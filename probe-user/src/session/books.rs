@@ -77,13 +77,12 @@ impl Books {
     ) -> Result<Summary> {
         let lost = self.lost(backend)?;
         let hits = backend.counter(Counter::Hits)?.unwrap_or(0);
-        let in_user_space =
-            self.unexplained(hits, lost, backend.counter(Counter::Sent)?, is_stream);
+        let in_user_space = self.gaps(hits, lost, backend.counter(Counter::Sent)?, is_stream);
         let in_backend = backend.counter(Counter::Unexplained)?.unwrap_or(0).cast_signed();
         let unfinished = backend.counter(Counter::Unfinished)?.unwrap_or(0).cast_signed();
         // More calls can't end than began. The widest gap counts, so that two bugs can't hide each other.
-        let gaps = [in_backend, in_user_space, unfinished.min(0)];
-        let unexplained = gaps.into_iter().max_by_key(|gap| gap.unsigned_abs()).unwrap_or(0);
+        let gaps = [in_backend].into_iter().chain(in_user_space).chain([unfinished.min(0)]);
+        let unexplained = gaps.max_by_key(|gap| gap.unsigned_abs()).unwrap_or(0);
         self.no_scratch = backend.counter(Counter::NoScratch)?.unwrap_or(0);
         let missed = match backend.counter(Counter::Missed)? {
             None if self.no_scratch == 0 => None,
@@ -104,14 +103,13 @@ impl Books {
         })
     }
 
-    /// The widest gap between a count of the handlers' and what has arrived for it.
-    fn unexplained(&self, hits: u64, lost: u64, sent: Option<u64>, is_stream: bool) -> i64 {
+    /// The difference between each count of the handlers' and what has arrived for it.
+    fn gaps(&self, hits: u64, lost: u64, sent: Option<u64>, is_stream: bool) -> Vec<i64> {
         let stream = is_stream.then_some((hits, self.events + self.discarded + lost));
         let tables = self.tables.iter().filter_map(|table| Some((hits, table.accounted?)));
         let records = sent.map(|sent| (sent, self.records));
         let pairs = tables.chain(stream).chain(records);
-        let gaps = pairs.map(|(counted, arrived)| counted.wrapping_sub(arrived).cast_signed());
-        gaps.max_by_key(|gap| gap.unsigned_abs()).unwrap_or(0)
+        pairs.map(|(counted, arrived)| counted.wrapping_sub(arrived).cast_signed()).collect()
     }
 
     pub(super) fn warnings(&self, summary: &Summary) -> Vec<String> {
@@ -128,10 +126,16 @@ impl Books {
             (self.abandoned, "lost at the end because the output was slow; -o FILE is faster"),
             (self.damaged, "lost in damaged records; this is a bug in bprobe"),
         ];
-        warnings.extend(own.into_iter().filter_map(|(count, fate)| losses::warning(count, fate)));
-        let of_table = if summary.skipped.is_some() { losses::of_map } else { losses::of_table };
+        warnings.extend(
+            own.into_iter().filter_map(|(count, fate)| losses::warning(count, "hit", fate)),
+        );
         for TableTotals { name, dropped, unreadable, .. } in &self.tables {
-            warnings.extend(of_table(name, *dropped, *unreadable));
+            warnings.extend(losses::of_table(
+                name,
+                *dropped,
+                *unreadable,
+                summary.skipped.is_some(),
+            ));
         }
         warnings.extend(losses::of_unexplained(summary.unexplained));
         warnings

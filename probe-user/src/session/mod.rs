@@ -18,11 +18,11 @@ use endings::{ProcessEnd, Signals};
 use jiff::tz::TimeZone;
 use pipeline::Pipeline;
 use probe_backend::Backend;
+use probe_binary::debuginfo::kernel;
 use probe_common::plan::Plan;
 use probe_common::site_info::SiteInfo;
 use probe_common::stack::Symbolizer;
-use probe_host::error::counted;
-use probe_host::error::{Doing, Error, Result};
+use probe_host::error::{Doing, Error, Result, counted};
 use probe_host::notice;
 use probe_host::progress::Progress;
 use probe_host::sys::{clock, interrupt, status};
@@ -44,6 +44,11 @@ pub(crate) struct Options {
     pub(crate) file: Option<std::path::PathBuf>,
     /// A point that has no live site is left out.
     pub(crate) keep_going: bool,
+    /// A script's maps are not printed at the end.
+    pub(crate) hides_maps: bool,
+    pub(crate) hides_refusals: bool,
+    /// The run ends once all is attached, before any probe fires.
+    pub(crate) only_checks: bool,
 }
 
 pub(crate) struct Run<'a, A> {
@@ -58,17 +63,6 @@ pub(crate) struct Run<'a, A> {
     pub(crate) max_keys: u32,
     pub(crate) open_backend: A,
     pub(crate) symbolizer: &'a mut dyn Symbolizer,
-    pub(crate) script: Option<ScriptOptions>,
-}
-
-/// What a script asks of its run.
-#[derive(Clone, Copy)]
-pub(crate) struct ScriptOptions {
-    /// The maps are not printed at the end.
-    pub(crate) hides_maps: bool,
-    pub(crate) hides_refusals: bool,
-    /// The run ends once all is attached, before any probe fires.
-    pub(crate) only_checks: bool,
 }
 
 /// Why a run stops short of its summary.
@@ -90,17 +84,8 @@ pub(crate) fn run<'b, A>(run: Run<'_, A>) -> Result<u8>
 where
     A: FnOnce() -> Result<Box<dyn Backend + 'b>>,
 {
-    let Run {
-        plan,
-        mut sites,
-        options,
-        command,
-        watched_pid,
-        max_keys,
-        open_backend,
-        symbolizer,
-        script,
-    } = run;
+    let Run { plan, mut sites, options, command, watched_pid, max_keys, open_backend, symbolizer } =
+        run;
     // Opening a FIFO waits for its reader, so until then Ctrl-C keeps its usual effect.
     let sink = Sink::open(options.file.as_deref())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -123,19 +108,18 @@ where
     let refused = backend.add_sites(plan)?;
     drop(progress);
     let warnings = refusals::review(&mut sites, &refused, options.keep_going)?;
-    if !script.is_some_and(|script| script.hides_refusals) {
+    if !options.hides_refusals {
         warnings.into_iter().for_each(notice::warn);
     }
-    if script.is_some_and(|script| script.only_checks) {
-        let live = counted(sites.iter().filter(|site| site.error.is_none()).count() as u64, "site");
+    let live = counted(sites.iter().filter(|site| site.error.is_none()).count() as u64, "site");
+    if options.only_checks {
         notice::plain(format_args!("the script attaches to {live} through {}", backend.name()));
         return Ok(0);
     }
 
-    let system = rustix::system::uname();
     let start = Start {
         backend: backend.name(),
-        kernel: &system.release().to_string_lossy(),
+        kernel: &kernel::release(),
         realtime_offset: clock::realtime_offset(),
         sites: &sites,
     };
@@ -143,10 +127,13 @@ where
         options.format.under(plan.convention).printer(sink.screen(), start.realtime_offset);
     let renderer = Renderer::new(TimeZone::system(), start.realtime_offset);
     let decoder = Decoder::new(plan, &sites, symbolizer, renderer);
-    let pipeline = Pipeline::new(plan, options, script, decoder, printer, max_keys as usize);
-    let greeting = match command.is_none() && pipeline.has_nothing_to_await() {
-        true => format!("attached only to `begin` and `end`, through {}", start.backend),
-        false => greeting(&start, options, command.is_some(), watched_pid),
+    let pipeline = Pipeline::new(plan, options, decoder, printer, max_keys as usize);
+    // This line tells people and scripts that every probe is live.
+    let greeting = if command.is_none() && pipeline.has_nothing_to_await() {
+        format!("attached only to `begin` and `end`, through {}", start.backend)
+    } else {
+        let endings = describe_endings(options, command.is_some(), watched_pid);
+        format!("attached to {live} through {}; ends {endings}", start.backend)
     };
     let output = Output::new(sink, signals);
     let trace = Trace { backend, pipeline, output, options, command, command_end, process_end };
@@ -182,9 +169,7 @@ fn warn_of_debugger(pid: Option<u32>) -> bool {
     }).is_some()
 }
 
-/// The line that tells people and scripts that every probe is live.
-fn greeting(start: &Start<'_>, options: &Options, has_command: bool, pid: Option<u32>) -> String {
-    let live = start.sites.iter().filter(|site| site.error.is_none()).count();
+fn describe_endings(options: &Options, has_command: bool, pid: Option<u32>) -> String {
     let endings = [
         has_command.then(|| "with the command".to_owned()),
         pid.map(|pid| format!("with process {pid}")),
@@ -192,7 +177,5 @@ fn greeting(start: &Start<'_>, options: &Options, has_command: bool, pid: Option
         options.max_events.map(|count| format!("after {}", counted(count, "event"))),
         Some("on Ctrl-C".to_owned()),
     ];
-    let endings: Vec<String> = endings.into_iter().flatten().collect();
-    let sites = counted(live as u64, "site");
-    format!("attached to {sites} through {}; ends {}", start.backend, endings.join(" or "))
+    Vec::from_iter(endings.into_iter().flatten()).join(" or ")
 }

@@ -7,13 +7,13 @@ use probe_backend::{Backend, Batch};
 use probe_common::aggregate::Home;
 use probe_common::plan::{Counter, Plan, Site, TableId, Trigger};
 use probe_common::record::Purpose;
-use probe_common::script::Action;
+use probe_common::script::{Action, Convention};
 use probe_host::error::Result;
 use probe_host::sys::clock::now;
 use probe_output::{Decoder, Event, Printer, Reason, Summary, TableBuilder};
 
+use super::Options;
 use super::books::Books;
-use super::{Options, ScriptOptions};
 
 /// `tables.rs` has its methods for aggregates, and `actions.rs` those for a script's actions.
 pub(super) struct Pipeline<'a> {
@@ -29,7 +29,6 @@ pub(super) struct Pipeline<'a> {
     pub(super) is_finishing: bool,
     pub(super) plan: &'a Plan,
     pub(super) options: &'a Options,
-    pub(super) script: Option<ScriptOptions>,
     pub(super) decoder: Decoder<'a>,
     /// One for each aggregate. It holds the samples that have come since that was last printed.
     pub(super) builders: Vec<TableBuilder<'a>>,
@@ -55,7 +54,6 @@ impl<'a> Pipeline<'a> {
     pub(super) fn new(
         plan: &'a Plan,
         options: &'a Options,
-        script: Option<ScriptOptions>,
         decoder: Decoder<'a>,
         printer: Box<dyn Printer>,
         max_keys: usize,
@@ -69,7 +67,6 @@ impl<'a> Pipeline<'a> {
             is_finishing: false,
             plan,
             options,
-            script,
             decoder,
             builders: plan.aggregates.iter().map(TableBuilder::new).collect(),
             earlier_rounds: (0, 0),
@@ -174,7 +171,11 @@ impl<'a> Pipeline<'a> {
     /// Whether nothing can happen between `begin` and `end`.
     pub(super) fn has_nothing_to_await(&self) -> bool {
         let runs_once = |site: &Site| matches!(site.trigger, Trigger::Begin | Trigger::End);
-        self.script.is_some() && self.plan.sites.iter().all(runs_once)
+        self.is_script() && self.plan.sites.iter().all(runs_once)
+    }
+
+    pub(super) fn is_script(&self) -> bool {
+        self.plan.convention == Convention::Bpftrace
     }
 
     pub(super) fn is_stream(&self) -> bool {
@@ -190,7 +191,7 @@ impl<'a> Pipeline<'a> {
     ) -> Result<Summary> {
         let is_stream = self.is_stream();
         let mut summary = self.books.close(backend, is_stream, reason, command_status)?;
-        if self.script.is_some() {
+        if self.is_script() {
             summary.skipped = backend.counter(Counter::Skipped)?.or(Some(0));
         }
         self.printer.summary(out, &summary);

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use probe_backend::Refusal;
 use probe_common::site_info::SiteInfo;
-use probe_host::error::{Error, Result};
+use probe_host::error::{Error, Result, abridged};
 
-/// How many reasons get a line, and how many sites a line names.
+/// How many reasons get a line.
 const MOST_REASONS: usize = 5;
-const MOST_NAMES: usize = 3;
 
 /// Marks the refused sites and returns the warnings, unless too little is left to trace.
 pub(super) fn review(
@@ -30,7 +29,7 @@ pub(super) fn review(
     if dead.is_empty() || keep_going && !live.is_empty() {
         return Ok(describe(sites.iter()));
     }
-    let names = abridged(dead.iter().map(|((_, text), _)| format!("`{text}`")).collect());
+    let names = abridged(dead.iter().map(|((_, text), _)| format!("`{text}`")));
     let reasons = describe(dead.iter().flat_map(|(_, sites)| sites.iter().copied()));
     let error = Error::system(format!("no site of {names} can be probed"));
     let error = reasons.into_iter().fold(error, Error::hint);
@@ -64,13 +63,6 @@ fn name_of(site: &SiteInfo) -> String {
         (Some(symbol), Some(offset @ 1..)) => format!("{symbol}+{offset:#x}"),
         (Some(symbol), _) => symbol.clone(),
         (None, _) => site.probe.clone(),
-    }
-}
-
-fn abridged(mut names: Vec<String>) -> String {
-    match names.split_off(names.len().min(MOST_NAMES)).len() {
-        0 => names.join(", "),
-        more => format!("{} and {more} more", names.join(", ")),
     }
 }
 

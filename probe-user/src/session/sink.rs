@@ -55,7 +55,7 @@ impl Sink {
 
     fn start_writer(path: Option<&Path>, name: String) -> io::Result<Self> {
         let (file, claim) = match path {
-            None => (io::stdout().as_fd().try_clone_to_owned()?.into(), Claim::Settled),
+            None => (output_file::duplicate(io::stdout())?, Claim::Settled),
             Some(path) => match output_file::open(path)? {
                 (file, true) => (file, Claim::Created(path.to_owned())),
                 (file, false) => (file, Claim::Existing),

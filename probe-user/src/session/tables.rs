@@ -35,7 +35,7 @@ impl Pipeline<'_> {
         let (counted_hits, lost) = self.count_round(backend, !in_backend.is_empty())?;
         self.decoder.sync();
 
-        let is_hidden = is_last && self.script.is_some_and(|script| script.hides_maps);
+        let is_hidden = is_last && self.options.hides_maps;
         let mut tables = Vec::new();
         for (index, mut snapshot) in snapshots {
             if is_hidden {
@@ -44,7 +44,7 @@ impl Pipeline<'_> {
             let table = self.table(index, &snapshot, self.options.top, backend)?;
             let table = Table { counted_hits, lost, ..table };
             // A script that has emptied a map before the end doesn't want it printed again.
-            let was_cleared = self.script.is_some() && self.books.was_reset(index);
+            let was_cleared = self.is_script() && self.books.was_reset(index);
             self.books.enter(index, &table);
             if !(is_hidden || (is_last && was_cleared && table.rows.is_empty())) {
                 tables.push(table);
@@ -61,7 +61,7 @@ impl Pipeline<'_> {
         backend: &mut dyn Backend,
         is_in_backend: bool,
     ) -> Result<(Option<u64>, u64)> {
-        if self.script.is_some() {
+        if self.is_script() {
             return Ok((None, 0));
         }
         let lost = self.books.lost(backend)?;

@@ -58,7 +58,7 @@ impl Trace<'_> {
 
     /// Writes what `begin` has printed before COMMAND can print, and tells if the run is over.
     async fn open_script(&mut self) -> Result<Option<Reason>, Halt> {
-        if self.pipeline.script.is_none() {
+        if !self.pipeline.is_script() {
             return Ok(None);
         }
         for _ in 0..OPENING_BATCHES {
@@ -159,7 +159,7 @@ impl Trace<'_> {
         }
         outcome.transpose()?;
         let draws_stacks = self.options.format.draws_stacks();
-        let is_script = pipeline.script.is_some();
+        let is_script = pipeline.is_script();
         if summary.hits == 0 && !is_script && (pipeline.is_stream() || draws_stacks) {
             notice::note("no probe was hit, or none within the scope and the filter");
         } else if let Some(file) = self.options.file.as_deref() {

@@ -306,17 +306,9 @@ fn has_shape(slot: &Slot, is_wanted: &dyn Fn(&Shape) -> bool) -> bool {
 }
 
 fn is_address(shape: &Shape) -> bool {
-    matches!(
-        shape,
-        Shape::Symbol | Shape::Caller | Shape::Stack { .. } | Shape::InternedStack { .. }
-    )
+    matches!(shape, Shape::Symbol | Shape::Caller) || shape.stack_side().is_some()
 }
 
 fn is_user_address(shape: &Shape, has_user_sites: bool) -> bool {
-    match shape {
-        Shape::Stack { form, .. } | Shape::InternedStack { form, .. } => {
-            *form != StackForm::Addresses(Side::Kernel)
-        }
-        _ => is_address(shape) && has_user_sites,
-    }
+    shape.stack_side().map_or(is_address(shape) && has_user_sites, |side| side == Side::User)
 }

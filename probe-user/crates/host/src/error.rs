@@ -161,6 +161,16 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// The first three names, and how many more there are.
+pub fn abridged(names: impl IntoIterator<Item = impl Display>) -> String {
+    let mut names = names.into_iter();
+    let shown = Vec::from_iter(names.by_ref().take(3).map(|name| name.to_string())).join(", ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
 /// A type's name in backticks, with its article: an `int`, a `uint8`.
 pub fn with_article(ty: &impl Display) -> String {
     let name = ty.to_string();

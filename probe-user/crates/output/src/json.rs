@@ -1,5 +1,7 @@
 //! JSON Lines: the format of recordings.
 
+use std::fmt::Display;
+
 use probe_common::Status;
 use probe_common::stack::Stack;
 use probe_host::escape::push_json;
@@ -111,7 +113,7 @@ pub(super) fn identity(values: &[Named<'_>]) -> Vec<u8> {
     let mut identity = Vec::new();
     for (_, value) in values {
         let mut remarks = Remarks::default();
-        remarks.add("", value);
+        remarks.add(&"", value);
         push_after(&mut identity, "", &(value, remarks.statuses, remarks.bytes));
     }
     identity
@@ -144,8 +146,8 @@ impl Remarks {
         stacks: &Stacks,
     ) -> Self {
         let mut remarks = Self::default();
-        for (name, value) in values.clone().filter(|(_, value)| needs_remark(value)) {
-            remarks.add(name, value);
+        for (name, value) in values.clone() {
+            remarks.add(&name, value);
         }
         for (name, stack) in stacks.named() {
             let list = match values.clone().any(|(own, _)| own == name) {
@@ -157,8 +159,9 @@ impl Remarks {
         remarks
     }
 
-    fn add(&mut self, path: &str, value: &Value<'_>) {
-        let mut add_status = |it: Status| self.statuses.push((path.to_owned(), it.to_string()));
+    /// The path is spelled out only for a value that needs a remark, which few do.
+    fn add(&mut self, path: &dyn Display, value: &Value<'_>) {
+        let mut add_status = |it: Status| self.statuses.push((path.to_string(), it.to_string()));
         match value {
             Value::Absent(status) => add_status(*status),
             Value::Stack(stack) if stack.status.is_some() => add_status(Status::Truncated),
@@ -166,15 +169,15 @@ impl Remarks {
                 add_status(Status::Truncated);
                 self.add(path, start);
             }
-            Value::RawText(bytes) => self.bytes.push((path.to_owned(), hex::encode(bytes))),
+            Value::RawText(bytes) => self.bytes.push((path.to_string(), hex::encode(bytes))),
             Value::List(items) | Value::Tuple(items) => {
-                for (index, item) in items.iter().enumerate().filter(|(_, it)| needs_remark(it)) {
-                    self.add(&format!("{path}[{index}]"), item);
+                for (index, item) in items.iter().enumerate() {
+                    self.add(&format_args!("{path}[{index}]"), item);
                 }
             }
             Value::Struct(members) => {
-                for (name, member) in members.iter().filter(|(_, it)| needs_remark(it)) {
-                    self.add(&format!("{path}.{name}"), member);
+                for (name, member) in members {
+                    self.add(&format_args!("{path}.{name}"), member);
                 }
             }
             _ => {}
@@ -190,17 +193,6 @@ impl Remarks {
             names.into_iter().zip([&self.statuses, &self.bytes]).filter(|(_, it)| !it.is_empty());
         let of_stacks = self.stack_statuses.iter().map(|it| ("stack_status", it));
         filled.chain(of_stacks).map(|(name, entries)| (name, Object(entries)))
-    }
-}
-
-/// Checked first, so that no path is put together for an ordinary value.
-fn needs_remark(value: &Value<'_>) -> bool {
-    match value {
-        Value::Absent(_) | Value::Truncated(_) | Value::RawText(_) => true,
-        Value::Stack(stack) => stack.status.is_some(),
-        Value::List(items) | Value::Tuple(items) => items.iter().any(needs_remark),
-        Value::Struct(members) => members.iter().any(|(_, member)| needs_remark(member)),
-        _ => false,
     }
 }
 
@@ -261,13 +253,6 @@ struct KeyedRow<'a> {
     row: &'a Row,
 }
 
-#[derive(Serialize)]
-struct Bucket {
-    min: Option<i128>,
-    max: Option<i128>,
-    count: u64,
-}
-
 impl Serialize for KeyedRow<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Row { key, count, figures } = self.row;
@@ -295,11 +280,7 @@ impl Serialize for KeyedRow<'_> {
                 row.serialize_entry("avg", avg)?;
             }
             Figures::Buckets(buckets) => {
-                let filled: Vec<_> = buckets
-                    .iter()
-                    .filter(|bucket| bucket.count > 0)
-                    .map(|bucket| Bucket { min: bucket.min, max: bucket.max, count: bucket.count })
-                    .collect();
+                let filled = Vec::from_iter(buckets.iter().filter(|bucket| bucket.count > 0));
                 row.serialize_entry("buckets", &filled)?;
             }
             Figures::Quantiles(values) => {

@@ -8,13 +8,13 @@ mod target;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use probe_output::Format;
 pub(super) use request::RequestArgs;
-pub(super) use session::SessionArgs;
+pub(super) use session::{OutputArgs, SessionArgs};
 pub(super) use target::TargetArgs;
 
 /// The words that an option takes, each with its help and its meaning.
 pub(super) type Choices<T> = &'static [(&'static str, &'static str, T)];
 
-pub(super) const FORMATS: Choices<Format> = &[
+const FORMATS: Choices<Format> = &[
     ("text", "Lines and tables for people", Format::Text),
     ("json", "One JSON object a line", Format::Json),
     ("folded", "One line a stack, as flame graph tools read them", Format::Folded),

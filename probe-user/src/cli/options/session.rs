@@ -12,7 +12,7 @@ use crate::session::Options;
 /// Far beyond any trace, and far from overflowing a clock.
 const LONGEST_TIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 pub(in crate::cli) struct SessionArgs {
     /// End after N events
     #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
@@ -30,13 +30,8 @@ pub(in crate::cli) struct SessionArgs {
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub(in crate::cli) top: Option<usize>,
 
-    /// The output's format [default: by the suffix of -o, else text]
-    #[arg(long, value_parser = one_of(FORMATS))]
-    pub(in crate::cli) format: Option<Format>,
-
-    /// Write to FILE in place of stdout; the suffixes .jsonl, .folded and .svg select a format
-    #[arg(short, long, value_name = "FILE")]
-    pub(in crate::cli) output: Option<PathBuf>,
+    #[command(flatten)]
+    pub(in crate::cli) output: OutputArgs,
 
     /// Go on without the points that have no live site, as long as one point works
     #[arg(long)]
@@ -46,10 +41,31 @@ pub(in crate::cli) struct SessionArgs {
 impl SessionArgs {
     pub(in crate::cli) fn options(&self) -> Options {
         let Self { max_events, duration, interval, top, keep_going, .. } = *self;
-        let (format, file) = (self.format(), self.file().map(Path::to_owned));
-        Options { max_events, duration, interval, top, format, file, keep_going }
+        let (format, file) = (self.output.format(), self.output.file().map(Path::to_owned));
+        Options {
+            max_events,
+            duration,
+            interval,
+            top,
+            format,
+            file,
+            keep_going,
+            ..Options::default()
+        }
     }
+}
 
+#[derive(clap::Args)]
+pub(in crate::cli) struct OutputArgs {
+    /// The output's format [default: by the suffix of -o, else text]
+    #[arg(long, value_parser = one_of(FORMATS))]
+    format: Option<Format>,
+    /// Write to FILE in place of stdout; the suffixes .jsonl, .folded and .svg select a format
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl OutputArgs {
     pub(in crate::cli) fn format(&self) -> Format {
         self.format.or_else(|| Format::of_file(self.file()?)).unwrap_or(Format::Text)
     }
@@ -96,8 +112,7 @@ mod tests {
     #[test]
     fn a_suffix_sets_the_default_format() {
         let choice = |format, file: Option<&str>| {
-            let options =
-                SessionArgs { format, output: file.map(Into::into), ..SessionArgs::default() };
+            let options = OutputArgs { format, output: file.map(Into::into) };
             (options.format(), options.command_stdout_goes_to_stderr())
         };
         assert_eq!(choice(None, None), (Format::Text, false));

@@ -16,6 +16,7 @@ use super::naming::{Naming, names};
 use super::tables::Tables;
 use super::{CompileOptions, Request};
 use crate::lang::ast::{Argument, ExprKind};
+use crate::lang::is_variable_group;
 use crate::spans;
 use crate::values::{Captured, Lowerer, Operand, Value};
 
@@ -128,7 +129,7 @@ impl SiteCompiler<'_> {
         for text in exprs {
             let argument = self.lowerer.parse(text)?;
             match (&argument.expr.kind, argument.name.is_none() && argument.conversion.is_none()) {
-                (ExprKind::Variable(group), true) if group == "$params" || group == "$vars" => {
+                (ExprKind::Variable(group), true) if is_variable_group(group) => {
                     self.variables(group == "$vars", record, is_key, &mut shown)?
                 }
                 _ => {

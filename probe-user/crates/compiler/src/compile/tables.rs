@@ -13,6 +13,7 @@ use super::request::{TableRequest, Unwind};
 use super::site::{SiteCompiler, absence};
 use super::{CompileOptions, Request};
 use crate::lang::ast::ExprKind;
+use crate::lang::is_variable_group;
 use crate::lang::parser::parse_argument;
 use crate::places::Spot;
 use crate::values::{Form, Lowerer, Operand, Surroundings};
@@ -77,7 +78,7 @@ impl Tables {
         let mut namings = Vec::new();
         for text in &keys {
             let argument = parse_argument(text, &|_| false)?;
-            if matches!(&argument.expr.kind, ExprKind::Variable(group) if group == "$params" || group == "$vars")
+            if matches!(&argument.expr.kind, ExprKind::Variable(group) if is_variable_group(group))
             {
                 return Err(Error::request(format!("--by needs each value by name, not `{text}`"))
                     .hint("`bprobe vars POINT` lists them"));

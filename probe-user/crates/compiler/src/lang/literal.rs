@@ -8,17 +8,20 @@ use probe_host::error::{Error, Result};
 use super::ast::ExprKind;
 use super::{Dialect, excerpt};
 
-const SECOND: u64 = 1_000_000_000;
-const UNITS: [(&str, u64); 8] = [
-    ("ns", 1),
-    ("us", 1_000),
-    ("ms", 1_000_000),
-    ("s", SECOND),
-    ("m", 60 * SECOND),
-    ("min", 60 * SECOND),
-    ("h", 3600 * SECOND),
-    ("d", 86_400 * SECOND),
-];
+pub(crate) const SECOND: u64 = 1_000_000_000;
+
+pub(crate) fn nanoseconds_in(unit: &str) -> Option<u64> {
+    Some(match unit {
+        "ns" => 1,
+        "us" => 1_000,
+        "ms" => 1_000_000,
+        "s" => SECOND,
+        "m" | "min" => 60 * SECOND,
+        "h" => 3600 * SECOND,
+        "d" => 86_400 * SECOND,
+        _ => return None,
+    })
+}
 
 /// Reads `42`, `0x2a`, `052`, `1_000`, `4.2` or `10ms`. `1e6` is a float in C and an integer in a script.
 pub(crate) fn number(text: &str, dialect: Dialect) -> Result<ExprKind> {
@@ -31,8 +34,8 @@ pub(crate) fn number(text: &str, dialect: Dialect) -> Result<ExprKind> {
         return value.map(ExprKind::long).ok_or_else(|| too_large(text));
     }
     let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
-    if let Some((_, nanoseconds)) = UNITS.iter().find(|(name, _)| *name == unit) {
-        return duration(text, &text[..text.len() - unit.len()], *nanoseconds);
+    if let Some(nanoseconds) = nanoseconds_in(unit) {
+        return duration(text, &text[..text.len() - unit.len()], nanoseconds);
     }
     let lower = text.to_ascii_lowercase();
     match lower.split_at_checked(2) {

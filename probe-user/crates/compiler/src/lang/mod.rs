@@ -29,6 +29,11 @@ pub enum Dialect {
     Script,
 }
 
+/// Whether a name of `attach` stands for several variables at once.
+pub fn is_variable_group(name: &str) -> bool {
+    matches!(name, "$params" | "$vars")
+}
+
 /// The error for a part of bpftrace's language that is left out.
 pub(crate) fn unsupported(what: impl std::fmt::Display) -> Error {
     Error::request(format!("bprobe doesn't support {what}"))

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use probe_common::Status;
 use probe_common::aggregate::Kind;
 use probe_common::stack::{Frame, Stack};
-use probe_host::error::counted;
+use probe_host::error::{abridged, counted};
 use probe_host::escape::printable;
 
 use super::model::{Event, Round, Stacks, Start, Table};
@@ -92,13 +92,9 @@ impl Picture {
     }
 
     fn title(&self) -> String {
-        const MOST_NAMED: usize = 3;
-        let named = self.probes.iter().take(MOST_NAMED).map(String::as_str);
-        let named = named.collect::<Vec<_>>().join(", ");
         match self.probes.len() {
             0 => "Stacks".to_owned(),
-            1..=MOST_NAMED => format!("Stacks at {named}"),
-            count => format!("Stacks at {named} and {} more", count - MOST_NAMED),
+            _ => format!("Stacks at {}", abridged(&self.probes)),
         }
     }
 

@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 use std::io::{BufRead, Read};
 
-use probe_host::error::counted;
-use probe_host::error::{Doing, Error, Result};
+use probe_host::error::{Doing, Error, Result, counted};
 use serde::Deserialize;
 
 use super::records::{Record, Schema};

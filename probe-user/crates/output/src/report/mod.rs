@@ -2,9 +2,8 @@
 
 mod groups;
 mod lines;
-mod raw_strings;
 mod records;
-mod statuses;
+mod remarks;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -307,7 +306,7 @@ impl<'a> Report<'a> {
         let records::Summary { lost, undecided, missed, unfinished, unexplained, .. } =
             self.summary;
         let of_tables = self.table_losses.iter().flat_map(|(name, (dropped, unreadable))| {
-            losses::of_table(name, *dropped, *unreadable)
+            losses::of_table(name, *dropped, *unreadable, false)
         });
         let recorded = losses::of_run(lost, undecided, missed)
             .into_iter()

@@ -6,8 +6,7 @@ use probe_common::stack::Frame;
 use serde::Deserialize;
 use serde_json::{Map, Number, Value as Json};
 
-use super::raw_strings::RawStrings;
-use super::statuses::Statuses;
+use super::remarks::{RawStrings, Statuses};
 
 pub(super) enum Record {
     Start(Start),

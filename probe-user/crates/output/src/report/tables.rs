@@ -33,7 +33,7 @@ pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<T
         }
         let figures = figures(kind, &row, step)?;
         let value = |((name, shape), json): ((&String, &&str), _)| {
-            row.key_bytes.restore(name, values::value(json, shape, row.key_status.of(name)))
+            values::value(json, shape, row.key_status.of(name), row.key_bytes.of(name))
         };
         let values = by.iter().zip(&shapes).zip(&row.key).map(value).collect();
         let is_value = |name: &str| by.iter().any(|it| it == name);
@@ -71,9 +71,10 @@ fn integer(number: &Option<Number>) -> Option<i128> {
 fn figures(kind: Option<Kind>, row: &records::RecordedRow, step: Option<i128>) -> Option<Figures> {
     Some(match kind {
         Some(Kind::Sum) => Figures::Sum(integer(&row.sum)?),
-        None => Figures::Value(
-            row.bytes.restore("value", values::value(&row.value, "", row.status.of("value"))),
-        ),
+        None => {
+            let (status, bytes) = (row.status.of("value"), row.bytes.of("value"));
+            Figures::Value(values::value(&row.value, "", status, bytes))
+        }
         // A script's `zero` leaves rows without extremes.
         Some(Kind::Stats) if row.count == 0 => Figures::None,
         Some(Kind::Stats) => Figures::Stats {

@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 
 use super::Order;
 use super::records::{Event, Site};
-use super::statuses::{Statuses, Subtree};
+use super::remarks::{Statuses, Subtree};
 use crate::{Gloss, Named, Stacks, Value};
 
 /// The shape of each value by its name, which tells a string from a pointer or an enumerator.
@@ -41,13 +41,18 @@ impl Shapes {
     }
 
     pub(super) fn value(&self, name: &str, json: &Json, event: &Event) -> Value<'static> {
-        event.bytes.restore(name, value(json, self.of(name), event.status.of(name)))
+        value(json, self.of(name), event.status.of(name), event.bytes.of(name))
     }
 }
 
 /// The parser bounds how deep this recurses.
-pub(super) fn value(json: &Json, shape: &str, statuses: Subtree<'_>) -> Value<'static> {
-    let status = statuses.own();
+pub(super) fn value(
+    json: &Json,
+    shape: &str,
+    statuses: Subtree<'_, Status>,
+    raw: Subtree<'_, String>,
+) -> Value<'static> {
+    let status = statuses.own().copied();
     let value = match json {
         Json::Null => return status.map_or(Value::Unknown, Value::Absent),
         Json::Bool(flag) => Value::Bool(*flag),
@@ -55,14 +60,18 @@ pub(super) fn value(json: &Json, shape: &str, statuses: Subtree<'_>) -> Value<'s
             (Some(integer), _) => Value::Integer(integer, Gloss::None),
             (None, float) => float.map_or(Value::Unknown, |it| Value::Double(it.to_bits())),
         },
-        Json::String(text) => string(text, shape),
+        Json::String(text) => match raw.own().map(hex::decode) {
+            // JSON has U+FFFD for the bytes that aren't UTF-8.
+            Some(Ok(bytes)) if text.contains(char::REPLACEMENT_CHARACTER) => Value::RawText(bytes),
+            _ => string(text, shape),
+        },
         Json::Array(items) => {
-            let item = |(index, item)| value(item, "", statuses.item(index));
+            let item = |(index, item)| value(item, "", statuses.item(index), raw.item(index));
             Value::List(items.iter().enumerate().map(item).collect())
         }
         Json::Object(members) => {
             let member = |(name, member): (&String, _)| {
-                (name.clone().into(), value(member, "", statuses.member(name)))
+                (name.clone().into(), value(member, "", statuses.member(name), raw.member(name)))
             };
             Value::Struct(members.iter().map(member).collect())
         }
@@ -90,8 +99,10 @@ pub(super) fn stacks(
     let stack = |frames: Option<_>, name| {
         // A value may be named `kstack` too. Older recordings then have one status for both.
         let status = match stack_statuses.filter(|_| is_value(name)) {
-            Some(own) => own.of(name).own(),
-            None => statuses.of(name).own().filter(|_| frames.is_some() || !is_value(name)),
+            Some(own) => own.of(name).own().copied(),
+            None => {
+                statuses.of(name).own().copied().filter(|_| frames.is_some() || !is_value(name))
+            }
         };
         (frames.is_some() || status.is_some())
             .then(|| Stack { frames: frames.unwrap_or_default(), status })

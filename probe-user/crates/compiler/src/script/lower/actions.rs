@@ -7,8 +7,7 @@ use probe_common::plan::{
 };
 use probe_common::record::{Field, Layout, Purpose, Shape, Slot};
 use probe_common::script::{Action, Rendering};
-use probe_host::error::counted;
-use probe_host::error::{Error, Result, with_article};
+use probe_host::error::{Error, Result, counted, with_article};
 use probe_host::escape::harmless;
 use probe_host::printf_format::conversions;
 

@@ -4,7 +4,6 @@ use probe_binary::types::Type;
 use probe_common::plan::Expr;
 use probe_host::error::{Error, Result};
 
-use super::statements::Loops;
 use super::{Handler, usage};
 use crate::lang::ast::{self, Binary, ExprKind, TypeName, Unary};
 use crate::lang::limits::weight;
@@ -62,16 +61,8 @@ impl<'a> FrontEnd<'a> for Handler<'a> {
         self.lowerer.carry_from_entry(&what, |entry| {
             let mut lowerer = Lowerer::new(entry.around, entry.spot, entry.plan);
             lowerer.builder = std::mem::take(&mut entry.builder);
-            let mut handler = Handler {
-                lowerer,
-                program,
-                inference,
-                site,
-                id,
-                variables: Vec::new(),
-                declared: *declared,
-                loops: Loops::NONE,
-            };
+            let mut handler = Handler::new(lowerer, program, inference, site, id);
+            handler.declared = *declared;
             let operand = wanted.lower(&mut handler);
             *declared = handler.declared;
             entry.builder = handler.lowerer.builder;

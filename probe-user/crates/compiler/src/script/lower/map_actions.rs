@@ -1,7 +1,6 @@
 //! `print`, `clear` and `zero` of a whole map, which user space carries out a moment later.
 
-use probe_common::plan::PlanBuilder;
-use probe_common::plan::{Reset, Stmt, Table, TableId};
+use probe_common::plan::{PlanBuilder, Reset, Stmt, Table, TableId};
 use probe_common::script::Action;
 use probe_common::site_info::SiteKind;
 use probe_host::error::Result;

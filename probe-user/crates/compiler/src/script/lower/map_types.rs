@@ -1,8 +1,7 @@
 //! What the rounds find out about each `@map`, and the table that follows from it.
 
 use probe_common::aggregate::{Aggregate, Content, Figure, Home, Kind, Measure};
-use probe_common::plan::PlanBuilder;
-use probe_common::plan::{Table, TableId};
+use probe_common::plan::{PlanBuilder, Table, TableId};
 use probe_common::record::{Shape, Slot};
 use probe_host::error::{Error, Result};
 
@@ -34,10 +33,6 @@ pub(super) fn measure_of(kind: Kind, input: &Ty) -> Measure {
 }
 
 impl MapType {
-    pub(super) fn has_value_type(&self) -> bool {
-        self.held.is_some()
-    }
-
     pub(super) fn key_size(&self) -> u32 {
         self.key.as_ref().map_or(0, Ty::size).max(8)
     }

@@ -26,8 +26,7 @@ use definitions::Definitions;
 use effort::Effort;
 use map_types::MapType;
 use points::ScriptSite;
-use probe_common::plan::PlanBuilder;
-use probe_common::plan::{Counter, Node, Scoping, Stmt};
+use probe_common::plan::{Counter, Node, PlanBuilder, Scoping, Stmt};
 use probe_common::script::Convention;
 use probe_common::site_info::{SiteInfo, SiteKind};
 use probe_host::error::{Error, Result};
@@ -87,7 +86,7 @@ struct Inference {
 
 impl Inference {
     fn untyped_maps(&self) -> usize {
-        self.maps.values().filter(|map| !map.has_value_type()).count()
+        self.maps.values().filter(|map| map.held.is_none()).count()
     }
 }
 
@@ -175,24 +174,27 @@ impl Program<'_> {
                 inference.effort.begin_site();
                 let mut lowerer = Lowerer::new(around, &site.spot, plan);
                 lowerer.gives_advice = inference.error.is_none();
-                let handler = Handler {
-                    lowerer,
-                    program: self,
-                    inference,
-                    site,
-                    id: infos.len() as u32,
-                    variables: Vec::new(),
-                    declared: 0,
-                    loops: Loops::NONE,
-                };
-                infos.push(handler.lower()?);
+                infos.push(
+                    Handler::new(lowerer, self, inference, site, infos.len() as u32).lower()?,
+                );
             }
         }
         Ok(infos)
     }
 }
 
-impl Handler<'_> {
+impl<'a> Handler<'a> {
+    fn new(
+        lowerer: Lowerer<'a>,
+        program: &'a Program<'a>,
+        inference: &'a mut Inference,
+        site: &'a ScriptSite<'a>,
+        id: u32,
+    ) -> Self {
+        let (variables, declared, loops) = (Vec::new(), 0, Loops::NONE);
+        Self { lowerer, program, inference, site, id, variables, declared, loops }
+    }
+
     fn lower(mut self) -> Result<SiteInfo> {
         let (site, probe) = (self.site, self.site.probe);
         self.spend(weight(site.mark.text().len()))?;

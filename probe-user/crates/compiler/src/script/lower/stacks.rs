@@ -1,8 +1,7 @@
 //! `kstack` and `ustack`. A script holds a stack as its id in a table.
 
 use probe_common::Status;
-use probe_common::plan::PlanBuilder;
-use probe_common::plan::{Side, Stmt};
+use probe_common::plan::{PlanBuilder, Side, Stmt};
 use probe_common::record::Shape;
 
 use super::{Handler, Program};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, Counter, Expr, Stmt};
+use probe_common::plan::{BinaryOp, Counter, Expr, LocalId, Stmt};
 use probe_host::error::{Error, Result};
 
 use super::assignments::step_by;
@@ -45,12 +45,12 @@ impl Loops {
 }
 
 pub(super) fn skippable(mark: &Mark, body: Vec<Stmt>) -> Vec<Stmt> {
-    vec![Stmt::Try {
-        what: mark.label(),
-        body,
-        status: None,
-        absent: vec![Stmt::Count(Counter::Skipped)],
-    }]
+    vec![try_or_skip(mark.label(), body, None)]
+}
+
+/// Counts the statement as skipped if a value is absent. `status` then gets the reason.
+pub(super) fn try_or_skip(what: String, body: Vec<Stmt>, status: Option<LocalId>) -> Stmt {
+    Stmt::Try { what, body, status, absent: vec![Stmt::Count(Counter::Skipped)] }
 }
 
 fn affordable_turns(body: &[Stmt]) -> u32 {

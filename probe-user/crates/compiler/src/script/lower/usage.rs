@@ -3,6 +3,7 @@
 use probe_host::error::Error;
 
 use super::aggregations::figure_of;
+use crate::lang::unsupported;
 use crate::values::{builtin_names, wrong_arguments};
 
 /// Each function that only scripts have, with how it is called.
@@ -29,8 +30,7 @@ pub(super) fn bad_call(name: &str) -> Error {
         "system" | "signal" | "signal_thread" | "override" => {
             Error::request(format!("{name}() changes the system, and bprobe only looks"))
         }
-        "tseries" => Error::request("bprobe doesn't support tseries()")
-            .hint("print and clear a map in an `interval` probe"),
+        "tseries" => unsupported("tseries()").hint("print and clear a map in an `interval` probe"),
         _ if figure_of(name).is_some() => {
             Error::request(format!("{name}() can only be assigned to a map"))
                 .hint(format!("write `@name = {name}(...)`"))

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, BufferRange, Counter, Expr, LocalId, Stmt};
+use probe_common::plan::{BinaryOp, BufferRange, Expr, LocalId, Stmt};
 use probe_host::error::{Error, Result, with_article};
 
 use super::Handler;
+use super::statements::try_or_skip;
 use crate::lang::limits::{MAX_VARIABLES, too_many};
 use crate::values::{Ty, Value, possible_absences};
 
@@ -192,15 +193,6 @@ impl Handler<'_> {
         self.inference.has_changed |= !is_new && !absences.is_subset(known);
         known.extend(absences);
         body.push(Stmt::Set(status, Expr::Const(0)));
-        Ok([
-            start,
-            vec![Stmt::Try {
-                what: what.to_owned(),
-                body,
-                status: Some(status),
-                absent: vec![Stmt::Count(Counter::Skipped)],
-            }],
-        ]
-        .concat())
+        Ok([start, vec![try_or_skip(what.to_owned(), body, Some(status))]].concat())
     }
 }

@@ -8,8 +8,7 @@ use crate::lang::ast::{Expr, ExprKind, Mark};
 use crate::lang::excerpt;
 use crate::lang::lexer::Token;
 use crate::lang::limits::{MAX_MACRO_PARAMETERS, MAX_MAPS, MAX_NAMESAKES, too_many};
-use crate::lang::parser::Parser;
-use crate::lang::parser::is_parameter;
+use crate::lang::parser::{Parser, is_parameter};
 use crate::script::ast::{AttachPoint, MapDeclaration, Probe, Script};
 
 const MAP_KINDS: [&str; 6] =

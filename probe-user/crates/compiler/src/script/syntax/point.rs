@@ -5,10 +5,8 @@ use probe_host::error::{Error, Result};
 use super::unsupported;
 use crate::lang::excerpt;
 use crate::lang::limits::MAX_TEXT_LEN;
-use crate::lang::literal::script_integer;
+use crate::lang::literal::{SECOND, nanoseconds_in, script_integer};
 use crate::script::ast::{AttachPoint, CodeProvider};
-
-const SECOND: u64 = 1_000_000_000;
 
 /// Each provider's name, its other names, and how its points are written.
 const PROVIDERS: [(&str, &[&str], &str); 13] = [
@@ -168,9 +166,9 @@ fn period(parts: &[&str]) -> Option<u64> {
     let nanoseconds = match parts {
         [duration] => script_integer(duration),
         ["hz", rate] => SECOND.checked_div(script_integer(rate)?),
-        ["s", count] => script_integer(count)?.checked_mul(SECOND),
-        ["ms", count] => script_integer(count)?.checked_mul(1_000_000),
-        ["us", count] => script_integer(count)?.checked_mul(1_000),
+        [unit @ ("s" | "ms" | "us"), count] => {
+            script_integer(count)?.checked_mul(nanoseconds_in(unit)?)
+        }
         _ => None,
     };
     // As in bpftrace: less than a microsecond means that the unit was forgotten.

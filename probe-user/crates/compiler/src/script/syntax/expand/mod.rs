@@ -12,8 +12,7 @@ use super::item::{Items, Macro};
 use super::parameters::Arguments;
 use crate::lang::ast::{Binary, Expr, ExprKind, Mark, Stmt, StmtKind};
 use crate::lang::limits::{MAX_DEPTH, MAX_EXPANSION, MAX_MAPS, too_deep, too_many};
-use crate::lang::parser::discarding;
-use crate::lang::parser::is_parameter;
+use crate::lang::parser::{discarding, is_parameter};
 use crate::script::ast::{MapDeclaration, Script};
 
 struct Expander<'a> {
