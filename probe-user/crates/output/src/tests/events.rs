@@ -95,7 +95,7 @@ fn statuses_go_by_path() {
     let list = Shape::List { items: vec![guarded(0), guarded(1)], count: Count::Leading };
     let members = vec![
         field("gone", slot(0, Shape::Absent(Status::OptimizedOut))),
-        field("argv", slot(0, list)),
+        field("argv", slot(BODY, list)),
     ];
     let body = words(&[3, u64::from(Status::Null.code()) << 8]);
     let (text, json) = both(vec![field("it", slot(BODY, Shape::Struct(members)))], &body);
