@@ -226,3 +226,15 @@ impl UserState {
 pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|byte| *byte == 0).next().unwrap_or(bytes)
 }
+
+impl Slot {
+    /// The slots of a list's items or of a struct's members.
+    pub fn inner_slots(&self) -> impl Iterator<Item = &Self> {
+        let (items, members): (&[Self], &[Field]) = match &self.shape {
+            Shape::List { items, .. } => (items, &[]),
+            Shape::Struct(members) => (&[], members),
+            _ => (&[], &[]),
+        };
+        items.iter().chain(members.iter().map(|member| &member.slot))
+    }
+}

@@ -57,6 +57,12 @@ pub struct RawStack<'a> {
     pub is_full: bool,
 }
 
+/// The symbol that holds an address, and how far into it the address is.
+pub struct SymbolOffset {
+    pub name: String,
+    pub offset: u64,
+}
+
 pub trait Symbolizer {
     /// Catches up with what processes have mapped. Called after each drain, before its records are read.
     fn sync(&mut self);
@@ -67,8 +73,7 @@ pub trait Symbolizer {
     /// Frees the mappings of ended processes. It is given the time up to which all records have been
     /// decoded, and all the run's tables, whose addresses will need names later.
     fn forget_ended(&mut self, _decoded_until: u64, _tables: &[Snapshot]) {}
-    /// `name` or `name+0x10`.
-    fn symbol(&mut self, moment: Moment, address: u64) -> Option<String>;
+    fn symbol(&mut self, moment: Moment, address: u64) -> Option<SymbolOffset>;
     /// The function that made the call which returns to `address`.
     fn caller(&mut self, moment: Moment, address: u64) -> Option<String>;
     fn stack(&mut self, raw: &RawStack<'_>) -> Stack;

@@ -7,6 +7,7 @@ use std::path::Path;
 use anstyle::Style;
 use probe_host::error::{Doing, Result};
 use probe_host::escape::{printable, push_json};
+use probe_output::width_of;
 use serde::Serialize;
 
 pub(super) const BOLD: Style = Style::new().bold();
@@ -53,7 +54,7 @@ impl Page {
         let width = |column: usize| {
             rows.iter()
                 .filter_map(|(_, row)| row.get(column))
-                .map(|cell| cell.chars().count())
+                .map(|cell| width_of(cell))
                 .filter(|width| *width <= WIDEST)
                 .max()
                 .unwrap_or(0)
@@ -65,7 +66,9 @@ impl Page {
                 .iter()
                 .zip(&widths)
                 .filter(|(cell, width)| **width > 0 || !cell.is_empty())
-                .map(|(cell, width)| format!("{cell:width$}"))
+                .map(|(cell, width)| {
+                    cell.clone() + &" ".repeat(width.saturating_sub(width_of(cell)))
+                })
                 .collect();
             self.line(*style, format_args!("{:indent$}{}", "", cells.join("  ")));
         }

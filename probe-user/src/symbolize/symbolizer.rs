@@ -11,7 +11,7 @@ use probe_common::aggregate::Aggregate;
 use probe_common::arch::{PAGE_SIZE, is_kernel_address};
 use probe_common::plan::{Plan, Side, Snapshot};
 use probe_common::record::{Shape, Slot, StackForm};
-use probe_common::stack::{Frame, Moment, RawStack, Stack, Symbolizer};
+use probe_common::stack::{Frame, Moment, RawStack, Stack, SymbolOffset, Symbolizer};
 use probe_compiler::places::{Source, Spot, Targets};
 use rustc_hash::FxHashMap;
 
@@ -212,16 +212,13 @@ impl Symbolizer for LiveSymbolizer<'_> {
         self.spaces.forget_ended(decoded_until, tables);
     }
 
-    fn symbol(&mut self, moment: Moment, address: u64) -> Option<String> {
+    fn symbol(&mut self, moment: Moment, address: u64) -> Option<SymbolOffset> {
         let (binary, linked) = match self.locate(moment, address) {
             Ok(found) => found,
-            Err(frame) => return frame.function,
+            Err(frame) => return frame.function.map(|name| SymbolOffset { name, offset: 0 }),
         };
         let symbol = binary.symbols().containing(linked)?;
-        Some(match linked - symbol.address {
-            0 => source_name(symbol.name),
-            offset => format!("{}+{offset:#x}", source_name(symbol.name)),
-        })
+        Some(SymbolOffset { name: source_name(symbol.name), offset: linked - symbol.address })
     }
 
     fn caller(&mut self, moment: Moment, address: u64) -> Option<String> {
@@ -298,11 +295,7 @@ fn is_tracing_machinery(located: &Located) -> bool {
 }
 
 fn has_shape(slot: &Slot, is_wanted: &dyn Fn(&Shape) -> bool) -> bool {
-    match &slot.shape {
-        Shape::List { items, .. } => items.iter().any(|item| has_shape(item, is_wanted)),
-        Shape::Struct(fields) => fields.iter().any(|field| has_shape(&field.slot, is_wanted)),
-        shape => is_wanted(shape),
-    }
+    is_wanted(&slot.shape) || slot.inner_slots().any(|inner| has_shape(inner, is_wanted))
 }
 
 fn is_address(shape: &Shape) -> bool {

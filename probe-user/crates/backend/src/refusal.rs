@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 use std::{fs, io};
 
-use probe_common::plan::Trigger;
+use probe_common::plan::{Side, Trigger};
 use probe_host::error::{Doing, Result};
 use probe_host::sys::tracefs::Tracefs;
 use probe_host::sys::{kallsyms, rights};
@@ -36,9 +36,35 @@ pub(super) fn is_shortage(cause: &io::Error) -> bool {
     matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }
 
-/// Whether one of several probes that failed together can be the cause.
-pub(super) fn may_be_one_site(cause: &io::Error) -> bool {
-    !is_shortage(cause) && !matches!(cause.raw_os_error(), None | Some(libc::EPERM | libc::EACCES))
+/// Whether one of several probes that failed together can be the cause. Only in the kernel can a
+/// single place be forbidden.
+fn may_be_one_site(side: Side, cause: &io::Error) -> bool {
+    let is_denied = matches!(cause.raw_os_error(), None | Some(libc::EPERM | libc::EACCES));
+    !is_shortage(cause) && (side == Side::Kernel || !is_denied)
+}
+
+/// Probes that the kernel refused together, and its answer.
+pub(super) type Refused<T> = (Vec<T>, io::Error);
+
+/// Attaches probes that succeed or fail as a whole. Where one of them may have failed the others,
+/// each half is tried again. Gives the probes that stay refused.
+pub(super) fn by_halves<T>(
+    side: Side,
+    probes: &[T],
+    attach: &mut impl FnMut(&[T]) -> Result<Option<Refused<T>>>,
+) -> Result<Vec<Refused<T>>> {
+    if probes.is_empty() {
+        return Ok(Vec::new());
+    }
+    match attach(probes)? {
+        Some((failed, cause)) if failed.len() > 1 && may_be_one_site(side, &cause) => {
+            let (some, others) = failed.split_at(failed.len() / 2);
+            let mut refused = by_halves(side, some, attach)?;
+            refused.extend(by_halves(side, others, attach)?);
+            Ok(refused)
+        }
+        outcome => Ok(Vec::from_iter(outcome)),
+    }
 }
 
 /// The reason for one site. A shortage is an error.
@@ -100,4 +126,23 @@ fn column(text: &str, position: usize) -> HashSet<String> {
         .filter_map(|line| line.split_whitespace().nth(position))
         .map(str::to_owned)
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn halving_finds_the_culprits_unless_all_are_denied() {
+        let refused = |code| {
+            let mut attach = |probes: &[u32]| {
+                let fails = probes.contains(&2) || probes.contains(&5);
+                Ok(fails.then(|| (probes.to_vec(), io::Error::from_raw_os_error(code))))
+            };
+            let refused = by_halves(Side::User, &[1, 2, 3, 4, 5], &mut attach).unwrap();
+            Vec::from_iter(refused.into_iter().map(|(probes, _)| probes))
+        };
+        assert_eq!(refused(ENOTSUPP), [[2], [5]]);
+        assert_eq!(refused(libc::EPERM), [[1, 2, 3, 4, 5]]);
+    }
 }

@@ -34,6 +34,7 @@ pub(crate) use model::{Figures, Row, Stacks};
 use probe_common::script::Convention;
 pub use rows::TableBuilder;
 pub use text::Screen;
+pub use text::width_of;
 pub(crate) use value::Gloss;
 pub use value::{Named, Value};
 

@@ -6,7 +6,7 @@ use probe_common::Status;
 use probe_common::aggregate::{Aggregate, Content, Home, Kind, Measure};
 use probe_common::record::{Bits, Field, Header, Shape, Slot, Style};
 use probe_common::site_info::SiteInfo;
-use probe_common::stack::{Frame, Moment, RawStack, Stack, Symbolizer};
+use probe_common::stack::{Frame, Moment, RawStack, Stack, SymbolOffset, Symbolizer};
 
 /// Knows a function `fN` at each address N00 (in hex) below 0x1000; `f2` is inlined.
 pub struct FakeSymbolizer;
@@ -14,18 +14,18 @@ pub struct FakeSymbolizer;
 impl Symbolizer for FakeSymbolizer {
     fn sync(&mut self) {}
 
-    fn symbol(&mut self, _: Moment, address: u64) -> Option<String> {
-        (address < 0x1000).then(|| format!("f{}", address >> 8))
+    fn symbol(&mut self, _: Moment, address: u64) -> Option<SymbolOffset> {
+        (address < 0x1000).then(|| SymbolOffset { name: format!("f{}", address >> 8), offset: 0 })
     }
 
     fn caller(&mut self, moment: Moment, address: u64) -> Option<String> {
-        self.symbol(moment, address)
+        self.symbol(moment, address).map(|symbol| symbol.name)
     }
 
     fn stack(&mut self, raw: &RawStack<'_>) -> Stack {
         let frame = |bytes: &[u8; 8]| {
             let address = u64::from_le_bytes(*bytes);
-            let function = self.symbol(raw.moment, address);
+            let function = self.symbol(raw.moment, address).map(|symbol| symbol.name);
             Rc::new(Frame {
                 address: Some(address),
                 module: Some("app".into()),

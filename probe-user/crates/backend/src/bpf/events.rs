@@ -11,13 +11,7 @@ use probe_host::sys::tracefs::Tracefs;
 use super::attach::as_io;
 use crate::tracefs::Features;
 use crate::tracefs::group::Group;
-
-/// How many calls one return probe has room for, at most and at least. Left to itself the kernel
-/// allows two for each CPU, which a function that sleeps soon uses up.
-const MOST_CALLS: usize = 4096;
-const FEWEST_CALLS: usize = 64;
-/// The room that a program's return probes share out.
-const ALL_CALLS: usize = 32 << 10;
+use crate::tracefs::max_active;
 
 /// Its events must be closed before it is dropped.
 #[derive(Default)]
@@ -39,9 +33,8 @@ impl KprobeEvents {
     pub(super) fn define(&mut self, trigger: &Trigger, probes: usize) -> io::Result<u64> {
         let group = self.group.get_or_insert_with(|| Group::claim(Tracefs::open()?));
         let group = group.as_mut().map_err(|error| as_io(error))?;
-        let calls = (ALL_CALLS / probes.max(1)).clamp(FEWEST_CALLS, MOST_CALLS);
         let name = group.new_event_name("bpf");
-        group.define(trigger, Some(calls), &name, []).map_err(io::Error::other)?;
+        group.define(trigger, Some(max_active(probes)), &name, []).map_err(io::Error::other)?;
         let id = group.format(&name).map_err(|error| as_io(&error))?.id;
         let has_true_misses = *self
             .has_true_misses

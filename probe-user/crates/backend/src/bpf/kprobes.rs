@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use probe_common::plan::{KernelCode, Trigger};
+use probe_common::plan::{KernelCode, Side, Trigger};
 use probe_ebpf::{Attachment, Kind, Program};
 use probe_host::error::Result;
 use probe_host::notice;
@@ -95,7 +95,9 @@ impl Attacher<'_> {
                 };
                 rest.extend(many.extract_if(.., is_hopeless));
                 rest.extend(
-                    self.link_by_halves(&many, &link).into_iter().map(|(refused, _)| *refused),
+                    self.link_by_halves(Side::Kernel, &many, &link)?
+                        .into_iter()
+                        .flat_map(|it| it.0),
                 );
             }
         }

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
+use probe_common::plan::Side;
 use probe_ebpf::{Attachment, Kind, Program};
 use probe_host::error::Result;
 use probe_host::sys::bpf_link::{Link, Uprobe};
@@ -13,6 +14,7 @@ use probe_host::sys::bpf_link::{Link, Uprobe};
 use super::attach::Attacher;
 use super::links::Hook;
 use crate::probed_file::ProbedFile;
+use crate::refusal::{self, Refused};
 
 pub(super) type Attachments<'p> = Vec<&'p Attachment>;
 
@@ -59,31 +61,33 @@ impl Attacher<'_> {
                 let link = Link::uprobes(loaded.as_fd(), &path, &probes, at_return, pid)?;
                 Ok(Hook::Other { link: Some(link), _event: None })
             };
-            for ((_, attachment), cause) in self.link_by_halves(&probes, &link) {
-                self.note_failure(attachment, cause)?;
+            for (refused, cause) in self.link_by_halves(Side::User, &probes, &link)? {
+                self.refuse_together(&Vec::from_iter(refused.iter().map(|it| it.1)), cause)?;
             }
         }
         Ok(())
     }
 
     /// Links all the probes that it can, and gives the others with the kernel's answer.
-    pub(super) fn link_by_halves<'p, T>(
+    pub(super) fn link_by_halves<T: Clone>(
         &mut self,
-        probes: &'p [T],
+        side: Side,
+        probes: &[T],
         link: &impl Fn(&[T]) -> io::Result<Hook>,
-    ) -> Vec<(&'p T, io::Error)> {
-        let mut refused = Vec::new();
-        let mut pending = vec![probes];
-        while let Some(probes) = pending.pop() {
-            match (probes, probes.first().map(|_| link(probes))) {
-                (_, None) => {}
-                (_, Some(Ok(hook))) => self.links.add(hook),
-                ([culprit], Some(Err(cause))) => refused.push((culprit, cause)),
-                (_, Some(Err(_))) => {
-                    pending.extend(<[_; 2]>::from(probes.split_at(probes.len() / 2)))
-                }
-            }
-        }
-        refused
+    ) -> Result<Vec<Refused<T>>> {
+        refusal::by_halves(side, probes, &mut |probes| {
+            let linked = link(probes).map(|hook| self.links.add(hook));
+            Ok(linked.err().map(|cause| (probes.to_vec(), cause)))
+        })
+    }
+
+    pub(super) fn refuse_together(
+        &mut self,
+        probes: &[&Attachment],
+        cause: io::Error,
+    ) -> Result<()> {
+        let Some(first) = probes.first() else { return Ok(()) };
+        let reason = refusal::reason(&first.trigger, cause)?;
+        probes.iter().try_for_each(|probe| self.refuse(probe, &reason))
     }
 }

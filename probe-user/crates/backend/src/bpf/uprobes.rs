@@ -107,16 +107,22 @@ impl Attacher<'_> {
         for attachment in wanted {
             events.entry(attachment.event).or_default().push(attachment);
         }
-        events.values().try_for_each(|probes| self.attach_as_one_event(loaded.as_fd(), probes))
+        for probes in events.values() {
+            let mut attach = |some: &[_]| self.attach_as_one_event(loaded.as_fd(), some);
+            for (refused, cause) in refusal::by_halves(Side::User, probes, &mut attach)? {
+                self.refuse_together(&refused, cause)?;
+            }
+        }
+        Ok(())
     }
 
-    fn attach_as_one_event(
+    fn attach_as_one_event<'p>(
         &mut self,
         program: BorrowedFd<'_>,
-        probes: &[&Attachment],
-    ) -> Result<()> {
+        probes: &[&'p Attachment],
+    ) -> Result<Option<refusal::Refused<&'p Attachment>>> {
         let Some(ScopedEvents { confinement, group }) = &mut self.links.scoped else {
-            return Ok(());
+            return Ok(None);
         };
         let name = group.new_event_name("bpf");
         let (mut defined, mut refused) = (Vec::new(), Vec::new());
@@ -137,9 +143,9 @@ impl Attacher<'_> {
         }
         refused.iter().try_for_each(|(probe, reason)| self.refuse(probe, reason))?;
 
-        match (opened, &defined[..]) {
-            (None, _) => Ok(()),
-            (Some(Ok((id, event, on_tasks))), _) => {
+        match opened {
+            None => Ok(None),
+            Some(Ok((id, event, on_tasks))) => {
                 let link =
                     self.connect(program, &event, defined[0]).doing(|| "attach to a uprobe")?;
                 self.links.add(Hook::ScopedUprobes {
@@ -148,19 +154,9 @@ impl Attacher<'_> {
                     on_tasks,
                     _with_program: event,
                 });
-                Ok(())
+                Ok(None)
             }
-            (Some(Err(cause)), [culprit]) => self.note_failure(culprit, cause),
-            (Some(Err(cause)), _) if !refusal::may_be_one_site(&cause) => {
-                let reason = refusal::reason(&defined[0].trigger, cause)?;
-                defined.iter().try_for_each(|probe| self.refuse(probe, &reason))
-            }
-            // One instruction that can't take a probe fails them all, so look for it.
-            (Some(Err(_)), _) => {
-                let (some, others) = defined.split_at(defined.len() / 2);
-                self.attach_as_one_event(program, some)?;
-                self.attach_as_one_event(program, others)
-            }
+            Some(Err(cause)) => Ok(Some((defined, cause))),
         }
     }
 }

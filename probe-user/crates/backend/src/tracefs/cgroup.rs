@@ -3,13 +3,13 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use perf_event_open_sys::bindings::PERF_SAMPLE_CGROUP;
 use probe_host::error::{Doing, Error, Result};
-use probe_host::sys::cpus;
 use probe_host::sys::perf_event::{PerfEvent, dummy};
 use probe_host::sys::perf_record::for_ring;
+use probe_host::sys::{cgroups, cpus};
 
 /// Opens a cgroup that events can be kept to.
 pub(super) fn open(path: &Path) -> Result<File> {
@@ -25,13 +25,9 @@ pub(super) fn open(path: &Path) -> Result<File> {
 
 /// Whether a sample can tell its task's cgroup. Where perf doesn't follow, it names the root for all.
 pub(super) fn samples_have_ids() -> bool {
-    let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
-    let has_controllers = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
-        [_, root, "cgroup2", ..] => {
-            fs::read_to_string(Path::new(root).join("cgroup.subtree_control"))
-                .is_ok_and(|enabled| !enabled.trim().is_empty())
-        }
-        _ => false,
+    let has_controllers = |root: &PathBuf| {
+        fs::read_to_string(root.join("cgroup.subtree_control"))
+            .is_ok_and(|enabled| !enabled.trim().is_empty())
     };
     let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let in_version_1 = own
@@ -40,7 +36,7 @@ pub(super) fn samples_have_ids() -> bool {
         .any(|names| names.contains("perf_event"));
     let mut attr = for_ring(dummy());
     attr.sample_type |= u64::from(PERF_SAMPLE_CGROUP);
-    mounts.lines().any(has_controllers)
+    cgroups::roots().iter().any(has_controllers)
         && !in_version_1
         && PerfEvent::open(attr, Some(0), None).is_ok()
 }

@@ -108,6 +108,17 @@ pub(super) fn label(trigger: &Trigger) -> String {
     }
 }
 
+/// How many calls a kernel function's return probe can follow at once. Each takes memory.
+pub(crate) fn max_active(probes: usize) -> usize {
+    /// How many calls one return probe has room for, at most and at least. Left to itself the kernel
+    /// allows two for each CPU, which a function that sleeps soon uses up.
+    const MOST_CALLS: usize = 4096;
+    const FEWEST_CALLS: usize = 64;
+    /// The room that the probes share out.
+    const ALL_CALLS: usize = 64 << 10;
+    (ALL_CALLS / probes.max(1)).clamp(FEWEST_CALLS, MOST_CALLS)
+}
+
 /// `max_active` is for a kernel function's return.
 pub(super) fn line(
     trigger: &Trigger,

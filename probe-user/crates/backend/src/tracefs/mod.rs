@@ -33,6 +33,7 @@ mod tests;
 use std::collections::HashSet;
 use std::io::ErrorKind;
 
+pub(crate) use self::definition::max_active;
 use definition::{AnchorNames, argument_text};
 use events_file::{events_file, open_to_append};
 pub(crate) use features::Features;
@@ -74,7 +75,7 @@ fn definitions_for(plan: &Plan, features: Features) -> Result<Vec<String>> {
         return Err(Error::request(reason));
     }
     refused.values().chain(&warnings).for_each(notice::warn);
-    let max_active = Some(stream::max_active(probes.len()));
+    let max_active = Some(max_active(probes.len()));
     let mut taken = HashSet::new();
     let mut lines = Vec::new();
     for probe in probes.iter().filter(|probe| probe.trigger.side().is_some()) {

@@ -16,7 +16,7 @@ use probe_host::sys::perf_event::{counter, cpu_clock};
 use probe_host::sys::perf_record::for_ring;
 use probe_host::sys::perf_ring::Rings;
 
-use super::definition::{AnchorNames, argument_text, label};
+use super::definition::{AnchorNames, argument_text, label, max_active};
 use super::features::Features;
 use super::fetch::Argument;
 use super::group::Group;
@@ -107,8 +107,28 @@ impl Installer<'_, '_> {
     }
 
     fn probe_event(&mut self, members: &[usize]) -> Result<()> {
-        let Some(first) = members.first().map(|index| &self.probes[*index]) else { return Ok(()) };
-        let Some(side) = first.trigger.side() else { return Ok(()) };
+        let side = members.first().and_then(|index| self.probes[*index].trigger.side());
+        let Some(side) = side else { return Ok(()) };
+        let mut open = |some: &[usize]| self.open_as_one_event(side, some);
+        for (refused, cause) in refusal::by_halves(side, members, &mut open)? {
+            let reason = match cause.raw_os_error() {
+                // These don't mean the place here: the definition has passed those checks.
+                Some(libc::EINVAL | libc::ENOENT | libc::ERANGE) => {
+                    format!("the kernel would not enable it: {cause}")
+                }
+                _ => refusal::reason(self.probes[refused[0]].trigger, cause)?,
+            };
+            self.refused.extend(refused.iter().map(|index| (*index, reason.clone())));
+        }
+        Ok(())
+    }
+
+    fn open_as_one_event(
+        &mut self,
+        side: Side,
+        members: &[usize],
+    ) -> Result<Option<refusal::Refused<usize>>> {
+        let first = &self.probes[members[0]];
         let name = self.group.new_event_name(&label(first.trigger));
         let mut defined = Vec::new();
         for (number, index) in members.iter().enumerate() {
@@ -118,7 +138,7 @@ impl Installer<'_, '_> {
             }
         }
         if defined.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let format = self.group.format(&name)?;
         let ip = format.fields.get(usize::from(first.trigger.is_return()));
@@ -130,25 +150,10 @@ impl Installer<'_, '_> {
             }
             Err(cause) => {
                 self.group.remove(side, &name);
-                let may_be_one_site = side == Side::Kernel || refusal::may_be_one_site(&cause);
-                let reason = match cause.raw_os_error() {
-                    // These don't mean the place here: the definition has passed those checks.
-                    Some(libc::EINVAL | libc::ENOENT | libc::ERANGE) => {
-                        format!("the kernel would not enable it: {cause}")
-                    }
-                    _ => refusal::reason(self.probes[defined[0]].trigger, cause)?,
-                };
-                if defined.len() == 1 || !may_be_one_site {
-                    self.refused.extend(defined.iter().map(|index| (*index, reason.clone())));
-                } else {
-                    // One probe that can't be armed fails them all, so look for it.
-                    let (some, others) = defined.split_at(defined.len() / 2);
-                    self.probe_event(some)?;
-                    self.probe_event(others)?;
-                }
+                return Ok(Some((defined, cause)));
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn define(&self, name: &str, probe: &Probe<'_>, number: Option<usize>) -> Result<(), String> {
@@ -193,11 +198,6 @@ impl Installer<'_, '_> {
         }
         Ok(Stream { name: None, probes: members.to_vec(), ip_at: 0, format, events })
     }
-}
-
-/// How many calls a kernel function's return probe can follow at once. Each takes memory.
-pub(super) fn max_active(probes: usize) -> usize {
-    (65536 / probes.max(1)).clamp(64, 2048)
 }
 
 fn trace_attributes(id: u64) -> perf_event_attr {

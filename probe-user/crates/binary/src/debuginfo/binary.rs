@@ -302,6 +302,11 @@ impl Binary {
         }
     }
 
+    /// The GOT entry that a branch to `target` goes through, by way of a PLT stub or directly.
+    pub fn got_entry_of(&self, target: u64) -> Option<u64> {
+        self.slot_of_stub(target).or_else(|| self.image?.is_in_got(target).then_some(target))
+    }
+
     /// Adds to an error what is missing of the debug info, and how to get it.
     pub fn explain_missing_dwarf(&self, mut error: Error) -> Error {
         if let Some(dwarf) = self.dwarf() {

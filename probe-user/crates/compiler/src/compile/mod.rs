@@ -73,7 +73,7 @@ fn compile_specs(
             .hint("a struct or an array shows all its parts as one value"));
     }
     // A slip in the syntax is told at once, before any debug info is read.
-    let tables = Tables::new(request, options, &[])?;
+    let mut tables = Tables::new(request, options)?;
     for spec in specs {
         texts(request, tables.as_ref(), spec)
             .try_for_each(|text| parse_argument(text, &|_| false).map(drop))
@@ -105,9 +105,8 @@ fn compile_specs(
         }
     }
     let all: Vec<&Spot> = points.iter().flat_map(|(_, spots)| spots).collect();
-    let mut tables = Tables::new(request, options, &all)?;
     if let Some(tables) = &mut tables {
-        tables.settle_signs(Surroundings::of_attach(targets, request.limits), &all);
+        tables.fit_to(request, Surroundings::of_attach(targets, request.limits), &all)?;
     }
     let mut compiler = Compiler {
         request,

@@ -48,12 +48,21 @@ fn is_probe(key: &str) -> bool {
     })
 }
 
+fn key_names(keys: &[String]) -> Result<Vec<String>> {
+    let mut namings = Vec::new();
+    for text in keys {
+        let argument = parse_argument(text, &|_| false)?;
+        if matches!(&argument.expr.kind, ExprKind::Variable(group) if is_variable_group(group)) {
+            return Err(Error::request(format!("--by needs each value by name, not `{text}`"))
+                .hint("`bprobe vars POINT` lists them"));
+        }
+        namings.push(Naming::of(text, &argument));
+    }
+    Ok(names(&namings.iter().collect::<Vec<_>>())?.into_iter().flatten().collect())
+}
+
 impl Tables {
-    pub(super) fn new(
-        request: &Request,
-        options: CompileOptions,
-        spots: &[&Spot],
-    ) -> Result<Option<Self>> {
+    pub(super) fn new(request: &Request, options: CompileOptions) -> Result<Option<Self>> {
         let mut columns: Vec<Column> = Vec::new();
         for wanted in request.tables.iter().cloned() {
             let mut name = wanted.kind.name().to_owned();
@@ -68,37 +77,37 @@ impl Tables {
             }
             columns.push(Column { wanted, name, signed: true, is_duration: false });
         }
-        let mut keys = request.keys.clone();
-        let has_several = spots.iter().any(|spot| spot.probe != spots[0].probe);
-        if request.times_calls && has_several && !keys.iter().any(|key| is_probe(key)) {
-            keys.insert(0, "$probe".into());
-        }
-        let in_user_space = request.unwind == Unwind::Dwarf
-            && spots.iter().any(|spot| request.stack_sides(spot).contains(&Side::User));
-        let mut namings = Vec::new();
-        for text in &keys {
-            let argument = parse_argument(text, &|_| false)?;
-            if matches!(&argument.expr.kind, ExprKind::Variable(group) if is_variable_group(group))
-            {
-                return Err(Error::request(format!("--by needs each value by name, not `{text}`"))
-                    .hint("`bprobe vars POINT` lists them"));
-            }
-            namings.push(Naming::of(text, &argument));
-        }
-        let key_names = names(&namings.iter().collect::<Vec<_>>())?.into_iter().flatten().collect();
         let tables = Self {
             columns,
-            keys,
-            key_names,
+            keys: request.keys.clone(),
+            key_names: key_names(&request.keys)?,
             max_keys: request.max_keys,
             rotates: options.has_intervals,
-            in_user_space,
+            in_user_space: false,
         };
         Ok((!tables.columns.is_empty()).then_some(tables))
     }
 
+    /// Settles what depends on the sites, once all of them are known.
+    pub(super) fn fit_to(
+        &mut self,
+        request: &Request,
+        around: Surroundings<'_>,
+        spots: &[&Spot],
+    ) -> Result<()> {
+        let has_several = spots.iter().any(|spot| spot.probe != spots[0].probe);
+        if request.times_calls && has_several && !self.keys.iter().any(|key| is_probe(key)) {
+            self.keys.insert(0, "$probe".into());
+            self.key_names = key_names(&self.keys)?;
+        }
+        self.in_user_space = request.unwind == Unwind::Dwarf
+            && spots.iter().any(|spot| request.stack_sides(spot).contains(&Side::User));
+        self.settle_signs(around, spots);
+        Ok(())
+    }
+
     /// A table's layout depends on its sign, so all the sites have their say before any fills it.
-    pub(super) fn settle_signs(&mut self, around: Surroundings<'_>, spots: &[&Spot]) {
+    fn settle_signs(&mut self, around: Surroundings<'_>, spots: &[&Spot]) {
         let mut scratch = PlanBuilder::default();
         for column in &mut self.columns {
             let Some(text) = &column.wanted.input else { continue };

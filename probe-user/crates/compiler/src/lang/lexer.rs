@@ -199,3 +199,27 @@ pub(crate) fn quoted_len(text: &str, dialect: Dialect) -> Option<usize> {
         }
     }
 }
+
+/// Splits at the first of the `separators` that is outside brackets and quotes. With `has_templates`,
+/// `<` and `>` are brackets too, and no comparisons.
+pub(super) fn split_outside_brackets<'t>(
+    text: &'t str,
+    separators: &[u8],
+    has_templates: bool,
+) -> Option<(&'t str, &'t str)> {
+    let (mut at, mut depth) = (0, 0usize);
+    loop {
+        match text.as_bytes().get(at)? {
+            b'"' | b'\'' => at += quoted_len(&text[at..], Dialect::Attach).unwrap_or(1) - 1,
+            b'<' | b'>' if !has_templates => {}
+            b'>' if text[..at].ends_with('-') => {}
+            b'(' | b'[' | b'{' | b'<' => depth += 1,
+            b')' | b']' | b'}' | b'>' => depth = depth.saturating_sub(1),
+            byte if depth == 0 && separators.contains(byte) => {
+                return Some((&text[..at], &text[at + 1..]));
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+}

@@ -1,7 +1,6 @@
 //! A probe as `perf probe` takes it, in one argument: `[NAME=]POINT [EXPR]...`.
 
-use super::Dialect;
-use super::lexer::{is_word, quoted_len};
+use super::lexer::{is_word, split_outside_brackets};
 use super::parser::parse_argument;
 use super::point::{CodePlace, Point, has_source_suffix};
 use super::probe_list::ProbeSpec;
@@ -63,19 +62,8 @@ fn names_a_file(text: &str) -> bool {
 
 /// Splits at the first space outside brackets and quotes.
 fn first_word(text: &str) -> (&str, &str) {
-    let (mut at, mut depth) = (0, 0usize);
-    while let Some(byte) = text.as_bytes().get(at) {
-        match byte {
-            b'"' => at += quoted_len(&text[at..], Dialect::Attach).unwrap_or(1) - 1,
-            b'(' | b'[' | b'{' | b'<' => depth += 1,
-            b'>' if text[..at].ends_with('-') => {}
-            b')' | b']' | b'}' | b'>' => depth = depth.saturating_sub(1),
-            b' ' | b'\t' if depth == 0 => return (&text[..at], text[at..].trim_start()),
-            _ => {}
-        }
-        at += 1;
-    }
-    (text, "")
+    let (word, rest) = split_outside_brackets(text, b" \t", true).unwrap_or((text, ""));
+    (word, rest.trim_start())
 }
 
 #[cfg(test)]

@@ -26,6 +26,7 @@ mod target;
 mod vdso;
 
 use probe_host::notice::NoticeSink;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 pub use callers::ReturnAddress;
@@ -268,4 +269,12 @@ impl Spot {
             ..info
         }
     }
+}
+
+/// The first few names, for a note.
+fn listed(names: &BTreeSet<String>) -> String {
+    const MOST_NAMES: usize = 4;
+    let mut shown = Vec::from_iter(names.iter().take(MOST_NAMES).map(|it| format!("`{it}`")));
+    shown.extend((names.len() > MOST_NAMES).then(|| format!("{} more", names.len() - MOST_NAMES)));
+    shown.join(", ")
 }

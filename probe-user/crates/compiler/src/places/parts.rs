@@ -13,7 +13,7 @@ use probe_binary::debuginfo::symbols::source_name;
 use rustc_hash::FxHashMap;
 
 use super::code_spot::Route;
-use super::{Copy, Inlines};
+use super::{Copy, Inlines, listed};
 
 /// What the copies are wanted for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,12 +65,14 @@ pub(super) fn count_once(
         partly_seen.extend(name.filter(|_| !sites.is_empty()).map(source_name));
         copies.extend(sites);
     }
-    if let Some(parts) = listed(&unseen) {
+    if !unseen.is_empty() {
+        let parts = listed(&unseen);
         notices.note(format!(
             "calls that reach {parts} from an inlined head are not seen; probe the part by its name, or the inlined copies, which needs debug info"
         ));
     }
-    if let Some(parts) = listed(&partly_seen) {
+    if !partly_seen.is_empty() {
+        let parts = listed(&partly_seen);
         notices.note(format!(
             "calls through an inlined head are seen only if they go on to {parts}; to probe inlined copies takes debug info, and `--inlines` for a glob"
         ));
@@ -127,11 +129,4 @@ fn may_have_inlined_head(part: &Copy) -> bool {
             && !copy.is_rejoined_part()
     };
     dwarf.functions_with([&*short_name(&part.name)]).flat_map(Scope::instances).any(is_head)
-}
-
-fn listed(parts: &BTreeSet<String>) -> Option<String> {
-    Some(match (parts.first()?, parts.len() - 1) {
-        (first, 0) => format!("`{first}`"),
-        (first, others) => format!("`{first}` and {others} more such parts"),
-    })
 }

@@ -259,10 +259,7 @@ impl Walk<'_> {
 
 fn leads_to_fork(binary: &Binary, branch: &Instruction) -> bool {
     let Some(target) = binary.target_of(branch) else { return false };
-    let imported = || {
-        let entry = binary.slot_of_stub(target).unwrap_or(target);
-        binary.image.filter(|image| image.is_in_got(entry))?.binding_of(entry).name
-    };
+    let imported = || binary.image?.binding_of(binary.got_entry_of(target)?).name;
     let names = binary.symbols().starting_at(target).map(|symbol| symbol.name);
     names.chain(imported()).any(|name| FORKS.contains(&name))
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use probe_common::Status;
 use probe_common::record::{Bits, Names, Shape, Slot, Style, until_nul};
 use probe_common::script::Convention;
-use probe_common::stack::Moment;
+use probe_common::stack::{Moment, SymbolOffset};
 use probe_host::constants::errno_name;
 
 use super::Decoder;
@@ -71,16 +71,19 @@ impl<'a> Decoder<'a> {
                 let moment = Moment { pid: id_at(own, 8), time };
                 let name = match slot.shape {
                     _ if address == 0 => None,
-                    Shape::Caller => self.symbolizer.caller(moment, address),
+                    Shape::Caller => self
+                        .symbolizer
+                        .caller(moment, address)
+                        .map(|name| SymbolOffset { name, offset: 0 }),
                     _ => self.symbolizer.symbol(moment, address),
                 };
                 match name {
                     // `ksym` and `usym` drop the offset, so that a function has one row in a map.
-                    Some(mut name) if like_bpftrace => {
-                        name.truncate(name.rfind("+0x").unwrap_or(name.len()));
-                        Value::Text(name.into())
+                    Some(symbol) if like_bpftrace => Value::Text(symbol.name.into()),
+                    Some(SymbolOffset { name, offset: 0 }) => Value::Word(name.into()),
+                    Some(SymbolOffset { name, offset }) => {
+                        Value::Word(format!("{name}+{offset:#x}").into())
                     }
-                    Some(name) => Value::Word(name.into()),
                     None => Value::Hex(address),
                 }
             }

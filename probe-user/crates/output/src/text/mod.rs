@@ -8,6 +8,8 @@ mod spell;
 mod tree;
 mod units;
 
+pub use screen::width_of;
+
 use std::cmp::Reverse;
 use std::collections::HashMap;
 

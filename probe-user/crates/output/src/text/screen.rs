@@ -73,7 +73,7 @@ impl Screen {
     }
 }
 
-pub(super) fn width_of(text: &str) -> usize {
+pub fn width_of(text: &str) -> usize {
     text.width()
 }
 

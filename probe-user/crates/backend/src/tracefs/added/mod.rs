@@ -23,7 +23,7 @@ use super::definition::{self, event_identifier};
 pub use super::events_file::Event;
 use super::events_file::define;
 use super::features::Features;
-use super::stream::max_active;
+use super::max_active;
 
 /// An event that is yet to be made.
 struct Planned<'a> {

@@ -313,15 +313,7 @@ impl Scope {
 
     /// The types that this scope itself declares.
     pub fn local_types(self) -> Vec<Die> {
-        let is_type = |die: &Die| {
-            matches!(
-                die.tag(),
-                dw::DW_TAG_typedef
-                    | dw::DW_TAG_structure_type
-                    | dw::DW_TAG_union_type
-                    | dw::DW_TAG_enumeration_type
-            )
-        };
+        let is_type = |die: &Die| die.tag() == dw::DW_TAG_typedef || die.type_tag().is_some();
         self.die()
             .into_iter()
             .flat_map(|die| die.lineage())

@@ -17,7 +17,7 @@ pub(crate) use self::expression::binary_operator;
 pub(crate) use self::statement::{discarding, is_parameter};
 pub(crate) use self::type_name::sized_integer;
 use super::ast::{Argument, Conversion, Expr, ExprKind, SourceFile, TypeName};
-use super::lexer::{Token, quoted_len, tokenize};
+use super::lexer::{Token, split_outside_brackets, tokenize};
 use super::{Dialect, check_length, excerpt};
 
 const CONVERSIONS: [(&str, Conversion); 16] = [
@@ -61,25 +61,13 @@ pub fn parse_type_name(text: &str) -> Result<TypeName> {
 }
 
 /// Splits at the commas that are outside brackets and quotes. Empty items are kept.
-pub fn split_list(text: &str) -> Vec<&str> {
+pub fn split_list(mut text: &str) -> Vec<&str> {
     let mut items = Vec::new();
-    let (mut start, mut at, mut depth) = (0, 0, 0usize);
-    while let Some(byte) = text.as_bytes().get(at) {
-        match byte {
-            b'"' | b'\'' => {
-                at += quoted_len(&text[at..], Dialect::Attach).unwrap_or(text.len() - at) - 1
-            }
-            b'(' | b'[' => depth += 1,
-            b')' | b']' => depth = depth.saturating_sub(1),
-            b',' if depth == 0 => {
-                items.push(text[start..at].trim());
-                start = at + 1;
-            }
-            _ => {}
-        }
-        at += 1;
+    while let Some((item, rest)) = split_outside_brackets(text, b",", false) {
+        items.push(item.trim());
+        text = rest;
     }
-    items.push(text[start..].trim());
+    items.push(text.trim());
     items
 }
 

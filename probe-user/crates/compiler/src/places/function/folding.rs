@@ -13,7 +13,7 @@ use probe_binary::debuginfo::names::{demangle, short_name};
 use probe_binary::debuginfo::symbols::Symbol;
 
 use super::Copy;
-use crate::places::{CodeSpot, Placement, Route};
+use crate::places::{CodeSpot, Placement, Route, listed};
 
 /// Telling the functions apart takes a probe on each call. With more calls than this it isn't tried.
 const MOST_CALLS: usize = 256;
@@ -83,13 +83,6 @@ pub(super) fn tell_apart(
         ));
     }
     copies
-}
-
-fn listed(names: &BTreeSet<String>) -> String {
-    const MOST_NAMES: usize = 4;
-    let mut shown = Vec::from_iter(names.iter().take(MOST_NAMES).map(|it| format!("`{it}`")));
-    shown.extend((names.len() > MOST_NAMES).then(|| format!("{} more", names.len() - MOST_NAMES)));
-    shown.join(", ")
 }
 
 fn more_folded(count: usize) -> String {

@@ -117,8 +117,7 @@ impl Family {
     fn callees(&self, branch: &Instruction) -> Vec<Symbol> {
         let (binary, symbols) = (self.binary, self.binary.symbols());
         let Some(target) = binary.target_of(branch) else { return Vec::new() };
-        let slot = binary.slot_of_stub(target).or((!binary.is_code(target)).then_some(target));
-        let starts = match slot {
+        let starts = match binary.got_entry_of(target) {
             Some(slot) => {
                 let bindings = || binary.image.into_iter().flat_map(|image| image.bindings());
                 let names = || bindings().filter_map(|(at, to)| Some((at, to.name?))).collect();

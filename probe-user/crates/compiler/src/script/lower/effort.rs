@@ -4,7 +4,7 @@
 //! and a probe is lowered anew at each of its sites.
 
 use probe_common::plan::Stmt;
-use probe_common::record::{Shape, Slot};
+use probe_common::record::Slot;
 use probe_host::error::{Error, Result};
 
 use crate::lang::limits::{MAX_STEPS, MAX_STEPS_AT_ALL_SITES};
@@ -61,9 +61,5 @@ pub(super) fn of_statements(body: &[Stmt]) -> usize {
 }
 
 pub(super) fn of_slot(slot: &Slot) -> usize {
-    1 + match &slot.shape {
-        Shape::List { items, .. } => items.iter().map(of_slot).sum(),
-        Shape::Struct(members) => members.iter().map(|member| of_slot(&member.slot)).sum(),
-        _ => 0,
-    }
+    1 + slot.inner_slots().map(of_slot).sum::<usize>()
 }
