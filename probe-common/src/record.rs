@@ -73,6 +73,28 @@ pub enum Shape {
         max: u32,
         length: Box<Slot>,
     },
+    /// A string that may hold NULs: room for `size` bytes, then its whole length in 8. With more
+    /// than `max` it is `truncated` there.
+    Text {
+        size: u32,
+        max: u32,
+    },
+    /// A [`TailHeader`] for the bytes of a string.
+    TailText,
+    /// A [`TailHeader`] for items that lie `stride` bytes apart. Each is read by `item`, whose
+    /// offsets count from the item's start. A map's item is a `List` of its key and its value.
+    Collection {
+        item: Box<Slot>,
+        stride: u32,
+        kind: CollectionKind,
+    },
+    /// The index of one of these, in 4 bytes.
+    Choice(Vec<Alternative>),
+    /// `size` bytes that are read by a slot whose offsets count from their start.
+    Packed {
+        slot: Box<Slot>,
+        size: u32,
+    },
     /// An index into the plan's labels, in 4 bytes. It is shown as a string.
     Label,
     /// At most `max` bytes, shown in hex.
@@ -117,6 +139,40 @@ impl Shape {
             _ => None,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CollectionKind {
+    pub is_map: bool,
+    /// The order of its items means nothing, so they are shown sorted.
+    pub is_hashed: bool,
+}
+
+/// One of the things that a value can be.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Alternative {
+    /// A name alone, such as `None`.
+    Word(String),
+    /// A name with its content, such as `Some(7)`.
+    Variant(String, Slot),
+    /// A name with several values that have none, such as `Pair(1, 2)`.
+    TupleVariant(String, Vec<Slot>),
+    /// An object, with the name of the type that it turned out to have.
+    Object(String, Slot),
+    Plain(Slot),
+}
+
+/// Says where a value's content is in the record's *tail*, which follows all that has a fixed size.
+pub struct TailHeader;
+
+impl TailHeader {
+    /// How many bytes or items the source had, in 8 bytes.
+    pub const TOTAL: u32 = 0;
+    /// How many of them are there, in 4 bytes.
+    pub const KEPT: u32 = 8;
+    /// Where they start, in 4 bytes. It counts from where the slot's own offset does.
+    pub const START: u32 = 12;
+    pub const SIZE: u32 = 16;
 }
 
 /// An integer of `count` bits (1 to 64) that starts `shift` bits (0 to 7) into the slot's first byte.
@@ -228,13 +284,25 @@ pub fn until_nul(bytes: &[u8]) -> &[u8] {
 }
 
 impl Slot {
-    /// The slots of a list's items or of a struct's members.
+    /// The slots of its items, members or alternatives.
     pub fn inner_slots(&self) -> impl Iterator<Item = &Self> {
-        let (items, members): (&[Self], &[Field]) = match &self.shape {
-            Shape::List { items, .. } => (items, &[]),
-            Shape::Struct(members) => (&[], members),
-            _ => (&[], &[]),
+        let (items, members, alternatives): (&[Self], &[Field], &[Alternative]) = match &self.shape
+        {
+            Shape::List { items, .. } => (items, &[], &[]),
+            Shape::Collection { item: only, .. } | Shape::Packed { slot: only, .. } => {
+                (std::slice::from_ref(only), &[], &[])
+            }
+            Shape::Struct(members) => (&[], members, &[]),
+            Shape::Choice(alternatives) => (&[], &[], alternatives),
+            _ => (&[], &[], &[]),
         };
-        items.iter().chain(members.iter().map(|member| &member.slot))
+        let contents = alternatives.iter().flat_map(|alternative| match alternative {
+            Alternative::Word(_) => &[],
+            Alternative::TupleVariant(_, slots) => &slots[..],
+            Alternative::Variant(_, slot)
+            | Alternative::Object(_, slot)
+            | Alternative::Plain(slot) => std::slice::from_ref(slot),
+        });
+        items.iter().chain(members.iter().map(|member| &member.slot)).chain(contents)
     }
 }

@@ -15,10 +15,12 @@ pub enum Status {
     NoEntry,
     Unsupported,
     Truncated,
+    /// An object contradicts itself, or changed while it was read.
+    Inconsistent,
 }
 
 impl Status {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::OptimizedOut,
         Self::Null,
         Self::Fault,
@@ -26,6 +28,7 @@ impl Status {
         Self::NoEntry,
         Self::Unsupported,
         Self::Truncated,
+        Self::Inconsistent,
     ];
 
     pub fn code(self) -> u8 {
@@ -45,6 +48,7 @@ impl Status {
             Self::NoEntry => "no_entry",
             Self::Unsupported => "unsupported",
             Self::Truncated => "truncated",
+            Self::Inconsistent => "inconsistent",
         }
     }
 }

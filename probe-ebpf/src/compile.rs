@@ -12,7 +12,8 @@ use crate::lower::{self, Constant, Part, Pool, Routine, RowLookup, Shared};
 use crate::maps::{Control, Map, MapId, MapKind, ScopeData, Storage};
 use crate::uprobe_events::{self, Numbering};
 use crate::{
-    AnchorWords, Attachment, Code, Error, Kind, Ledger, Object, Program, Target, fewer_reads,
+    AnchorWords, Attachment, Code, Error, Kind, Ledger, Object, Program, Target, elastic,
+    fewer_reads,
 };
 
 const FAMILY_SIZE: u32 = 32 << 10;
@@ -39,6 +40,9 @@ struct Compiler<'a> {
 pub fn compile(plan: &Plan, target: &Target, tables: &[Storage]) -> Result<Object, Error> {
     let mut plan = plan.clone();
     plan.handlers.iter_mut().for_each(|handler| fewer_reads::rewrite(handler, plan.arch));
+    if !target.features.long_loops {
+        plan.handlers.iter_mut().for_each(elastic::shorten);
+    }
     let plan = &plan;
     let refused: BTreeMap<u32, String> = plan
         .sites

@@ -4,6 +4,7 @@
 
 mod asm;
 mod compile;
+mod elastic;
 mod elf;
 mod fewer_reads;
 mod frame;

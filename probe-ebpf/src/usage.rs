@@ -11,7 +11,8 @@ const LONG_LOOP: u64 = 20_000;
 
 /// Whether this is a loop that should be a callback, which the verifier walks only once.
 pub(crate) fn is_long_loop(stmt: &Stmt) -> bool {
-    matches!(stmt, Stmt::Loop { .. }) && unrolled_size(stmt) > LONG_LOOP
+    // A handler may have many elastic loops, so each must cost the verifier little.
+    matches!(stmt, Stmt::Loop { is_elastic, .. } if *is_elastic || unrolled_size(stmt) > LONG_LOOP)
 }
 
 fn unrolled_size(stmt: &Stmt) -> u64 {
@@ -103,7 +104,7 @@ fn is_irregular(node: Node<'_>) -> bool {
             irregular(place, *width)
         }
         Node::Stmt(Stmt::Stack { to, .. }) => !to.offset.is_multiple_of(8),
-        _ => matches!(node, Node::Stmt(Stmt::UserState { .. })),
+        _ => matches!(node, Node::Stmt(Stmt::UserState { .. } | Stmt::Paste { .. })),
     }
 }
 
@@ -142,6 +143,7 @@ pub(crate) fn buffers_of(node: Node<'_>) -> impl Iterator<Item = BufferId> {
             | Stmt::Stack { to, .. }
             | Stmt::UserState { to, .. },
         ) => [Some(to.buffer), None],
+        Node::Stmt(Stmt::Paste { to, from }) => [Some(to.buffer), Some(from.buffer)],
         Node::Stmt(Stmt::Copy { to, from }) => [Some(to.buffer), Some(from.buffer)],
         Node::Stmt(Stmt::Clear(buffer) | Stmt::Emit { record: buffer, .. }) => {
             [Some(*buffer), None]

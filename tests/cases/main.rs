@@ -23,6 +23,7 @@ mod hotplug;
 mod inspect;
 mod languages;
 mod library;
+mod library_types;
 mod loader;
 mod manual;
 mod markers;

@@ -16,6 +16,8 @@ use crate::{dist, host, workspace};
 pub const PACKAGES: &[&str] = &[
     "build-essential",
     "clang",
+    "libc++-dev",
+    "libc++abi-dev",
     "lld",
     "mold",
     "musl-tools",

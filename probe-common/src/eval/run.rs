@@ -52,6 +52,10 @@ impl Hit<'_, '_> {
             Stmt::Clear(buffer) => self.state.buffers[buffer.index()].fill(0),
             Stmt::Fill(span, bytes) => write_padded(self.span(*span), bytes),
             Stmt::Copy { to, from } => self.copy(*to, *from),
+            Stmt::Paste { to, from } => {
+                let offset = self.start_of(to, from.len)? as u32;
+                self.copy(BufferRange { buffer: to.buffer, offset, len: from.len }, *from);
+            }
             Stmt::Read { to, space, address, length } => {
                 let address = self.expr(address)?;
                 let length = self.length(length.as_ref(), to.len as usize)?;
@@ -86,7 +90,7 @@ impl Hit<'_, '_> {
                 let chosen = if self.expr(condition)? != 0 { then } else { otherwise };
                 self.block(chosen)?;
             }
-            Stmt::Loop { counter, count, limit, body } => {
+            Stmt::Loop { counter, count, limit, body, .. } => {
                 for turn in 0..self.expr(count)?.min((*limit).into()) {
                     self.set(Some(*counter), turn);
                     if !self.turn(body)? {
@@ -245,10 +249,17 @@ impl Hit<'_, '_> {
     }
 
     fn place(&mut self, place: &Place, width: Width) -> Outcome<&mut [u8]> {
+        let start = self.start_of(place, width.bytes())?;
+        Ok(&mut self.state.buffers[place.buffer.index()][start..][..width.bytes() as usize])
+    }
+
+    /// The offset of a place that must have room for `len` bytes.
+    fn start_of(&mut self, place: &Place, len: u32) -> Outcome<usize> {
         let index = place.index.as_ref().map_or(Ok(0), |index| self.expr(index))?;
         let start = index.saturating_add(place.offset.into()) as usize;
-        let rest = self.state.buffers[place.buffer.index()].get_mut(start..);
-        Ok(rest.and_then(|rest| rest.get_mut(..width.bytes() as usize)).ok_or(Status::Undefined)?)
+        let fits =
+            start.saturating_add(len as usize) <= self.state.buffers[place.buffer.index()].len();
+        Ok(fits.then_some(start).ok_or(Status::Undefined)?)
     }
 }
 

@@ -79,7 +79,7 @@ fn loops_stop_at_their_limit_and_a_bad_index_ends_the_handler() {
         ];
         vec![
             Stmt::Clear(record.buffer),
-            Stmt::Loop { counter, count: DI, limit: 4, body },
+            Stmt::Loop { counter, count: DI, limit: 4, is_elastic: false, body },
             Stmt::Check(Expr::Peek(record.indexed(0, DI), Width::W8)),
             Stmt::Emit { record: record.buffer, length: None },
         ]

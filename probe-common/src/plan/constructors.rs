@@ -21,6 +21,10 @@ impl HandlerBuilder {
         LocalId(self.locals - 1)
     }
 
+    pub fn locals<const N: usize>(&mut self) -> [LocalId; N] {
+        std::array::from_fn(|_| self.local())
+    }
+
     /// A new buffer, as a span of the size asked for.
     pub fn buffer(&mut self, size: u32) -> BufferRange {
         let buffer = BufferId::new(self.buffers.len());
@@ -121,6 +125,15 @@ impl Stmt {
 
     pub fn fail(status: Status) -> Self {
         Self::Check(Expr::Absent(status))
+    }
+
+    /// Is absent for that reason unless the condition holds.
+    pub fn require(condition: Expr, status: Status) -> Self {
+        match condition {
+            Expr::Const(0) => Self::fail(status),
+            Expr::Const(_) | Expr::Absent(_) => Self::Check(condition),
+            _ => Self::when(condition.is_zero(), vec![Self::fail(status)]),
+        }
     }
 
     /// Runs `absent` where a value in `body` is absent, whatever the reason.

@@ -121,6 +121,7 @@ impl Display for Stmt {
             Self::Clear(buffer) => write!(f, "clear {buffer}"),
             Self::Fill(to, bytes) => write!(f, "{to} = \"{}\"", bytes.escape_ascii()),
             Self::Copy { to, from } => write!(f, "{to} = {from}"),
+            Self::Paste { to, from } => write!(f, "[{to}] = {from}"),
             Self::Read { to, space, address, length } => {
                 write!(f, "{to} = bytes{}{}", memory(*space, address), maybe(", only ", length))
             }
@@ -136,7 +137,7 @@ impl Display for Stmt {
                 block(f, format_args!("if {condition}"), then)?;
                 if otherwise.is_empty() { Ok(()) } else { block(f, " else", otherwise) }
             }
-            Self::Loop { counter, count, limit, body } => {
+            Self::Loop { counter, count, limit, body, .. } => {
                 block(f, format_args!("for {counter} below min({count}, {limit})"), body)
             }
             Self::ForEach { table, key, value, body } => {

@@ -37,6 +37,12 @@ pub enum Stmt {
         to: BufferRange,
         from: BufferRange,
     },
+    /// Copies to a place in another buffer that is known only at run time. It is `undefined` if
+    /// the bytes don't fit there.
+    Paste {
+        to: Place,
+        from: BufferRange,
+    },
     /// Fills the span from memory; with a length, only so much of it (at most all).
     Read {
         to: BufferRange,
@@ -79,6 +85,8 @@ pub enum Stmt {
         counter: LocalId,
         count: Expr,
         limit: u32,
+        /// The handler notices if it ends early, so a back end may lower the limit.
+        is_elastic: bool,
         body: Vec<Stmt>,
     },
     /// Runs the body for each row, copied into the two buffers.

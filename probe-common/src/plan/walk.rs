@@ -27,6 +27,9 @@ macro_rules! each_part {
                     $visit(expr(value));
                     index.into_iter().for_each(|index| $visit(expr(index)));
                 }
+                Stmt::Paste { to: Place { index, .. }, .. } => {
+                    index.into_iter().for_each(|index| $visit(expr(index)));
+                }
                 Stmt::Read { address, length, .. } => {
                     [address].into_iter().chain(length).map(expr).for_each($visit);
                 }
@@ -118,7 +121,7 @@ impl<'a> Node<'a> {
 }
 
 impl NodeMut<'_> {
-    fn change_parts(self, change: &mut dyn FnMut(NodeMut<'_>)) {
+    pub fn change_parts(self, change: &mut dyn FnMut(NodeMut<'_>)) {
         each_part!(NodeMut, self, change);
     }
 

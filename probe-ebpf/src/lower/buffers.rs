@@ -18,9 +18,9 @@ impl Lowering<'_> {
     }
 
     /// The address of a place whose index, if it has one, is in `index`. May change that register.
-    fn locate(&mut self, place: &Place, width: Width, index: Option<Reg>) -> Memory {
+    fn locate(&mut self, place: &Place, len: u32, index: Option<Reg>) -> Memory {
         let buffer = self.frame.buffer(place.buffer);
-        let end = place.offset.saturating_add(width.bytes());
+        let end = place.offset.saturating_add(len);
         let Some(last) = self.frame.size(place.buffer).checked_sub(end) else {
             self.fail(Status::Undefined);
             return buffer;
@@ -32,13 +32,23 @@ impl Lowering<'_> {
         Memory { base: index, ..memory }
     }
 
-    pub(super) fn peek(&mut self, to: Reg, place: &Place, width: Width) {
+    /// Evaluates the place's index in `register`, and gives its address.
+    fn locate_by(&mut self, register: Reg, place: &Place, len: u32) -> Memory {
         let index = place.index.as_deref().map(|index| {
-            self.value(to, index);
-            to
+            self.value(register, index);
+            register
         });
-        let memory = self.locate(place, width, index);
+        self.locate(place, len, index)
+    }
+
+    pub(super) fn peek(&mut self, to: Reg, place: &Place, width: Width) {
+        let memory = self.locate_by(to, place, width.bytes());
         self.load(width, to, memory);
+    }
+
+    pub(super) fn paste(&mut self, to: &Place, from: BufferRange) {
+        let memory = self.locate_by(R0, to, from.len);
+        self.copy(memory, self.span(from), from.len);
     }
 
     pub(super) fn poke(&mut self, place: &Place, width: Width, value: &Expr) {
@@ -54,7 +64,7 @@ impl Lowering<'_> {
                 (R0.into(), None)
             }
         };
-        let memory = self.locate(place, width, index);
+        let memory = self.locate(place, width.bytes(), index);
         self.store(width, memory, value);
     }
 

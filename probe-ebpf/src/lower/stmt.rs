@@ -57,6 +57,7 @@ impl Lowering<'_> {
             Stmt::Clear(buffer) => self.zero(self.frame.buffer(*buffer), self.frame.size(*buffer)),
             Stmt::Fill(to, bytes) => self.fill(*to, bytes),
             Stmt::Copy { to, from } => self.copy(self.span(*to), self.span(*from), to.len),
+            Stmt::Paste { to, from } => self.paste(to, *from),
             Stmt::Read { to, space, address, length } => {
                 self.read(*to, *space, address, length.as_ref());
             }
@@ -67,10 +68,10 @@ impl Lowering<'_> {
             Stmt::Stack { to, side, length } => self.stack(*to, *side, *length),
             Stmt::UserState { to, length } => self.user_state(*to, *length),
             Stmt::If { condition, then, otherwise } => self.choose(condition, then, otherwise),
-            Stmt::Loop { counter, count, limit, body } if self.is_callback(stmt) => {
+            Stmt::Loop { counter, count, limit, body, .. } if self.is_callback(stmt) => {
                 self.long_loop(*counter, count, *limit, body);
             }
-            Stmt::Loop { counter, count, limit, body } => {
+            Stmt::Loop { counter, count, limit, body, .. } => {
                 self.short_loop(*counter, count, *limit, body);
             }
             Stmt::ForEach { table, key, value, body } => self.for_each(*table, *key, *value, body),

@@ -170,7 +170,9 @@ impl Remarks {
                 self.add(path, start);
             }
             Value::RawText(bytes) => self.bytes.push((path.to_string(), hex::encode(bytes))),
-            Value::List(items) | Value::Tuple(items) => {
+            Value::Variant(name, content) => self.add(&format_args!("{path}.{name}"), content),
+            Value::Object(_, object) => self.add(path, object),
+            Value::List(items) | Value::Tuple(items) | Value::Map(items) => {
                 for (index, item) in items.iter().enumerate() {
                     self.add(&format_args!("{path}[{index}]"), item);
                 }
@@ -240,9 +242,12 @@ impl Serialize for Value<'_> {
                 serializer.collect_seq(stack.frames.iter().map(|it| short_name(it)))
             }
             Self::RawText(bytes) => serializer.serialize_str(&String::from_utf8_lossy(bytes)),
-            Self::List(items) | Self::Tuple(items) => items.serialize(serializer),
+            Self::List(items) | Self::Tuple(items) | Self::Map(items) => {
+                items.serialize(serializer)
+            }
             Self::Struct(members) => Object(members).serialize(serializer),
-            Self::Truncated(start) => start.serialize(serializer),
+            Self::Variant(name, content) => serializer.collect_map([(name, content)]),
+            Self::Truncated(start) | Self::Object(_, start) => start.serialize(serializer),
             Self::Absent(_) | Self::Unknown => serializer.serialize_none(),
         }
     }

@@ -32,6 +32,12 @@ pub enum Value<'a> {
     List(Vec<Value<'a>>),
     Tuple(Vec<Value<'a>>),
     Struct(Vec<Named<'a>>),
+    /// Its entries, each a `List` of a key and a value.
+    Map(Vec<Value<'a>>),
+    /// An alternative with its content, such as `Some(7)`.
+    Variant(Cow<'a, str>, Box<Value<'a>>),
+    /// An object with the name of its dynamic type, which only text shows.
+    Object(Cow<'a, str>, Box<Value<'a>>),
     /// The start of something longer.
     Truncated(Box<Value<'a>>),
     Absent(Status),
@@ -104,6 +110,9 @@ impl<'a> Value<'a> {
             Self::Struct(members) => Value::Struct(
                 members.iter().map(|(name, value)| (own(name), value.detached())).collect(),
             ),
+            Self::Map(entries) => Value::Map(entries.iter().map(Value::detached).collect()),
+            Self::Variant(name, inner) => Value::Variant(own(name), Box::new(inner.detached())),
+            Self::Object(name, inner) => Value::Object(own(name), Box::new(inner.detached())),
             Self::Truncated(start) => Value::Truncated(Box::new(start.detached())),
             Self::Absent(status) => Value::Absent(*status),
             Self::Unknown => Value::Unknown,

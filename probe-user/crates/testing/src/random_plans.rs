@@ -232,7 +232,11 @@ impl Generator {
             7 => {
                 let (to, from) = (self.span(700), self.span(700));
                 let len = to.len.min(from.len);
-                let copy = Stmt::Copy { to: to.part(0, len), from: from.part(0, len) };
+                let (to, from) = (to.part(0, len), from.part(0, len));
+                let copy = match len % 3 {
+                    0 => Stmt::Paste { to: to.indexed(0, self.masked(1, 15)), from },
+                    _ => Stmt::Copy { to, from },
+                };
                 if to.buffer == from.buffer { Stmt::Check(self.expr(2)) } else { copy }
             }
             8 => self.read(),
@@ -277,7 +281,7 @@ impl Generator {
         let body = self.block(depth.min(1));
         self.readable.pop();
         self.loops -= 1;
-        Stmt::Loop { counter, count, limit, body }
+        Stmt::Loop { counter, count, limit, is_elastic: false, body }
     }
 
     fn table_statements(&mut self) -> Vec<Stmt> {

@@ -61,9 +61,12 @@ pub(in crate::cli) struct RequestArgs {
     /// Cut strings and `:bytes` at N bytes
     #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = Limits::default().max_string, value_parser = clap::value_parser!(u32).range(1..=32768))]
     max_string: u32,
-    /// Cut arrays and slices at N elements
+    /// Cut arrays, slices and containers at N elements
     #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = Limits::default().max_array, value_parser = clap::value_parser!(u32).range(1..=8192))]
     max_array: u32,
+    /// Cut the containers of one hit at N bytes in all
+    #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = Limits::default().max_bytes, value_parser = clap::value_parser!(u32).range(16..=1 << 18))]
+    max_bytes: u32,
     /// The most rows of a table [default: 10240, or fewer for very wide rows]
     #[arg(long, value_name = "N", help_heading = "Limits", value_parser = clap::value_parser!(u32).range(1..=1 << 26))]
     max_keys: Option<u32>,
@@ -75,7 +78,7 @@ pub(in crate::cli) struct RequestArgs {
 impl RequestArgs {
     /// With `draws_stacks`, the request has the stacks and the weights that a flame graph needs.
     pub(in crate::cli) fn request(&self, draws_stacks: bool) -> Result<Request> {
-        let Self { max_string, max_array, max_sites, .. } = *self;
+        let Self { max_string, max_array, max_bytes, max_sites, .. } = *self;
         Ok(Request {
             probes: self.probe_specs()?,
             filter: self.filter.clone(),
@@ -89,7 +92,7 @@ impl RequestArgs {
             tables: self.tables.requests(draws_stacks)?,
             keys: self.tables.keys(),
             times_calls: self.tables.latency,
-            limits: Limits { max_string, max_array, max_sites },
+            limits: Limits { max_string, max_array, max_bytes, max_sites },
             max_keys: self.max_keys,
         })
     }

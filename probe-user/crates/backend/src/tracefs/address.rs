@@ -109,6 +109,20 @@ impl Guess {
         before != (self.candidates.len(), self.open)
     }
 
+    /// As `include`, but it grows to `most` candidates only.
+    pub(super) fn include_nearest(&mut self, other: Self, most: usize) -> bool {
+        let new = other.nearest_first().filter(|it| !self.candidates.contains(it));
+        let candidates = new.take(most.saturating_sub(self.candidates.len())).collect();
+        self.include(Self { candidates, open: other.open })
+    }
+
+    /// The candidates, starting with those that the fewest pointers lead to.
+    pub(super) fn nearest_first(&self) -> impl Iterator<Item = Address> + use<> {
+        let mut all = Vec::from_iter(self.candidates.iter().cloned());
+        all.sort_by_key(|address| address.base.depth());
+        all.into_iter()
+    }
+
     pub(super) fn map(&self, change: impl Fn(&Address) -> Option<Address>) -> Self {
         let mut changed: Self = self.candidates.iter().map(change).collect();
         changed.open |= self.open;

@@ -117,8 +117,8 @@ impl Features {
     }
 
     /// The most bytes that a record's numbers may take. The rest is left to its strings, and a
-    /// uprobe's record must also fit in a page.
+    /// uprobe's record must also fit in a page. Newer kernels refuse more than 3,072.
     pub(super) fn room_for_numbers(self) -> u32 {
-        self.record_limit().min(4096) - 384
+        (self.record_limit() - 384).min(3072)
     }
 }

@@ -13,6 +13,8 @@ use super::address::{Address, Base, Guess};
 
 /// How often a loop's body is looked at, and so how far a list can be followed.
 const LOOP_ROUNDS: usize = 8;
+/// How many entries of a container are fetched, and how many of one within another.
+const ENTRIES_BY_DEPTH: [usize; 2] = [8, 2];
 
 /// Everything that the handlers of one probe may read at a hit.
 #[derive(Debug, Default)]
@@ -39,6 +41,8 @@ pub(super) struct Purpose<'a> {
     pub(super) is_filter: bool,
     /// It has a status of its own within a larger value, as a struct's string has.
     pub(super) is_part: bool,
+    /// It is for the entry of a container with this number, counted from 1; otherwise 0.
+    pub(super) entry: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,12 +66,19 @@ impl<'a> Needs<'a> {
         let mut survey = Survey {
             needs: self,
             constants: &site.constants,
-            purpose: Purpose { owner: site.owner, what: "", is_filter: false, is_part: false },
+            purpose: Purpose {
+                owner: site.owner,
+                what: "",
+                is_filter: false,
+                is_part: false,
+                entry: 0,
+            },
             locals: vec![Guess::default(); handler.locals as usize],
             writes: Vec::new(),
             latest: None,
             has_changed: false,
             loop_depth: 0,
+            entries: None,
         };
         survey.block(&handler.body);
     }
@@ -95,6 +106,8 @@ struct Survey<'n, 'a> {
     latest: Option<Use>,
     has_changed: bool,
     loop_depth: usize,
+    /// Within an elastic loop, how many of its turns are fetched for.
+    entries: Option<usize>,
 }
 
 impl<'a> Survey<'_, 'a> {
@@ -131,6 +144,7 @@ impl<'a> Survey<'_, 'a> {
                 self.forget(*length);
             }
             Stmt::Copy { to, .. } => self.writes.push((*to, Content::Unknown)),
+            Stmt::Paste { to, .. } => to.index.iter().for_each(|index| drop(self.expr(index))),
             Stmt::Comm(_) => self.needs.comm = true,
             Stmt::Stack { side, length, .. } => {
                 self.needs.stacks.insert(*side);
@@ -145,7 +159,14 @@ impl<'a> Survey<'_, 'a> {
                 self.block(then);
                 self.block(otherwise);
             }
-            Stmt::Loop { counter, count, limit, body } => {
+            Stmt::Loop { counter, is_elastic: true, body, .. } => {
+                let entries = ENTRIES_BY_DEPTH[usize::from(self.entries.is_some())];
+                let outer = self.entries.replace(entries);
+                self.set(*counter, Guess::below(entries as u64));
+                self.repeat(body, entries);
+                self.entries = outer;
+            }
+            Stmt::Loop { counter, count, limit, body, .. } => {
                 let turns = self.expr(count).greatest().unwrap_or(u64::MAX).min((*limit).into());
                 self.set(*counter, Guess::below(turns));
                 self.repeat(body, turns as usize);
@@ -257,7 +278,12 @@ impl<'a> Survey<'_, 'a> {
     }
 
     fn set(&mut self, local: LocalId, value: Guess) {
-        self.has_changed |= self.locals[local.index()].include(value);
+        let guess = &mut self.locals[local.index()];
+        self.has_changed |= match self.entries {
+            // The candidates of a walk through a tree would multiply with each round.
+            Some(_) => guess.include_nearest(value, ENTRIES_BY_DEPTH[0] + 1),
+            None => guess.include(value),
+        };
     }
 
     fn forget(&mut self, local: Option<LocalId>) {
@@ -296,9 +322,20 @@ impl<'a> Survey<'_, 'a> {
     }
 
     fn read(&mut self, read: Read) {
-        if read.space != Space::Record && read.len > 0 {
-            self.note(Use::Memory(read));
+        if read.space == Space::Record || read.len == 0 {
+            return;
         }
+        if self.entries.is_none() || read.address.candidates.is_empty() {
+            return self.note(Use::Memory(read));
+        }
+        // Each entry is asked for by itself, so that the first ones fit where all would not.
+        for (entry, address) in (1..).zip(read.address.nearest_first().take(ENTRIES_BY_DEPTH[0])) {
+            let address = [Some(address)].into_iter().collect();
+            let outer = std::mem::replace(&mut self.purpose.entry, entry);
+            self.note(Use::Memory(Read { address, ..read }));
+            self.purpose.entry = outer;
+        }
+        self.latest = None;
     }
 
     fn note(&mut self, used: Use) {

@@ -69,7 +69,7 @@ impl<'a> Probes<'a> {
             }
         }
         for gap in gaps.iter().filter(|gap| gap.is_total) {
-            let Purpose { owner, what, is_filter, is_part } = gap.purpose;
+            let Purpose { owner, what, is_filter, is_part, .. } = gap.purpose;
             let is_alone = values.get(&owner).is_some_and(|values| values.iter().eq([&what]));
             if is_filter || (is_alone && !is_part) {
                 refused.entry(owner).or_insert_with(|| gap.message());
@@ -122,6 +122,7 @@ impl Gap<'_> {
         let subject = match self.purpose.what {
             "" if self.purpose.is_filter => role.to_owned(),
             "" => "a value".to_owned(),
+            what if self.purpose.is_part => format!("a part of {role} `{what}`"),
             what => format!("{role} `{what}`"),
         };
         let extent = if self.is_total { "" } else { " always" };
@@ -184,11 +185,21 @@ impl<'a> Probe<'a> {
         };
         let all: Vec<&Read> = reads.iter().map(|(_, read)| *read).collect();
         self.arguments = fetcher.arguments(&all).unwrap_or_else(|_| {
-            let mut fitting = Vec::new();
+            let (mut fitting, mut full_at) = (Vec::new(), usize::MAX);
+            // Each container gets its first entry before any gets a second.
+            reads.sort_by_key(|(purpose, _)| purpose.entry);
             for (purpose, read) in reads {
+                if purpose.entry > full_at {
+                    break;
+                }
                 fitting.push(read);
                 if let Err(cause) = fetcher.arguments(&fitting) {
                     fitting.pop();
+                    if purpose.entry > 0 {
+                        full_at = purpose.entry;
+                        gaps.push(Gap { purpose, cause, is_total: false });
+                        continue;
+                    }
                     // In a loop, the first turns may have fitted.
                     let is_total = read.address.candidates.len() == 1 || fitting.is_empty();
                     gaps.push(Gap { purpose, cause, is_total });

@@ -2,8 +2,8 @@
 
 use probe_common::arch::{Arch, Register};
 
-use super::classify::{Class, Classified, alignment, classify};
-pub use super::classify::{scalars, typed_scalars};
+use super::classify::{Class, Classified, classify};
+pub use super::classify::{alignment, scalars, typed_scalars};
 pub use super::go_abi::{GoFrame, GoPassing, go_frame, go_parameters, go_results};
 use super::{Prologue, ms_abi};
 use crate::types::{Kind, Prototype, Type};

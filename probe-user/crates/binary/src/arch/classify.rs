@@ -156,7 +156,7 @@ fn scalar_alignment(ty: &Type) -> Option<u64> {
 }
 
 /// As the members imply it; none for a record that has its own.
-pub(super) fn alignment(ty: &Type) -> Option<u64> {
+pub fn alignment(ty: &Type) -> Option<u64> {
     alignment_within(ty, &mut Budget::default(), 0)
 }
 

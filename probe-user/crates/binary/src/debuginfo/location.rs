@@ -122,6 +122,27 @@ impl Location {
         }
     }
 
+    /// The same place, but every read of it first runs these statements.
+    pub fn after(self, steps: &[Stmt]) -> Self {
+        match self {
+            _ if steps.is_empty() => self,
+            Self::Memory(space, address) => Self::memory(space, address.after(steps.to_vec())),
+            Self::Word(value) => Self::word(value.after(steps.to_vec())),
+            Self::Buffer(range, fill) => Self::Buffer(range, [steps, &fill].concat()),
+            Self::Constant(ref bytes) => {
+                let piece = |(at, width): (u32, Width)| {
+                    (width.bits().into(), Self::word(self.bits(u64::from(at) * 8, width.bits())))
+                };
+                Self::Pieces(words(bytes.len() as u32).map(piece).collect()).after(steps)
+            }
+            Self::Pieces(pieces) => {
+                Self::Pieces(pieces.into_iter().map(|(bits, it)| (bits, it.after(steps))).collect())
+            }
+            Self::PointerTo(target) => Self::PointerTo(Box::new(target.after(steps))),
+            Self::Absent(status) => Self::word(Expr::Absent(status).after(steps.to_vec())),
+        }
+    }
+
     /// How many of the plan's expressions and statements it is made of. A long constant counts as several.
     pub fn node_count(&self) -> usize {
         match self {

@@ -1,9 +1,27 @@
 //! Finding a record's members, through its anonymous members and base classes.
 
-use super::{Body, Member, Record, Type};
+use super::{Body, Member, Type};
 
 /// The most members that one search looks at. A damaged type may hold itself.
 const MAX_MEMBERS: usize = 100_000;
+
+/// The most virtual bases on the way to a member.
+const MAX_HOPS: usize = 8;
+
+/// A member of a virtual base class. Its offset counts from the base that the hops lead to.
+pub struct VirtualMember {
+    pub hops: Vec<Hop>,
+    pub member: Member,
+}
+
+/// The step from an object to one of its virtual bases.
+#[derive(Clone, Copy)]
+pub struct Hop {
+    /// Where the class that has this base starts, and so its vtable pointer.
+    pub offset: u64,
+    /// The distance from there to the base stands so many bytes before the vtable's address point.
+    pub vtable_slot: Option<u64>,
+}
 
 /// Opens records until it has seen too many members.
 struct Search {
@@ -16,7 +34,7 @@ impl Search {
     }
 
     fn body<'a>(&mut self, ty: &'a Type) -> Option<&'a Body> {
-        let body = ty.record().and_then(Record::body)?;
+        let body = ty.body()?;
         self.room = self.room.saturating_sub(body.members.len() + body.virtual_bases.len());
         (self.room > 0).then_some(body)
     }
@@ -86,16 +104,39 @@ impl Type {
         found
     }
 
-    /// The members of its virtual base classes. Their offsets are not within this type.
-    pub fn virtual_members(&self) -> Vec<Member> {
-        let (mut search, mut found, mut classes) = (Search::new(), Vec::new(), vec![self]);
-        while let Some(class) = classes.pop() {
+    /// The members of its virtual base classes.
+    pub fn virtual_members(&self) -> Vec<VirtualMember> {
+        let (mut search, mut found) = (Search::new(), Vec::new());
+        let mut classes = vec![(self, Vec::new(), 0u64)];
+        while let Some((class, hops, offset)) = classes.pop() {
             let Some(body) = search.body(class) else { continue };
-            found.extend(body.virtual_bases.iter().flat_map(|base| search.named_members(base)));
-            let bases = body.members.iter().filter(|member| member.name.is_none());
-            classes.extend(bases.map(|base| &base.ty).chain(&body.virtual_bases));
+            for base in body.members.iter().filter(|member| member.name.is_none()) {
+                classes.push((&base.ty, hops.clone(), offset.wrapping_add(base.bit_offset / 8)));
+            }
+            for base in body.virtual_bases.iter().filter(|_| hops.len() < MAX_HOPS) {
+                let hops = [&hops[..], &[Hop { offset, vtable_slot: base.vtable_slot }]].concat();
+                let members = search.named_members(&base.ty).into_iter();
+                found.extend(members.map(|member| VirtualMember { hops: hops.clone(), member }));
+                classes.push((&base.ty, hops, 0));
+            }
         }
         found
+    }
+
+    /// Whether it has a base class of that name, however far up.
+    pub fn derives_from(&self, name: &str) -> bool {
+        let (mut search, mut classes) = (Search::new(), vec![self]);
+        while let Some(class) = classes.pop() {
+            let Some(body) = search.body(class) else { continue };
+            let plain = body.members.iter().filter(|it| it.name.is_none()).map(|it| &it.ty);
+            for base in plain.chain(body.virtual_bases.iter().map(|base| &base.ty)) {
+                if base.underlying().name() == Some(name) {
+                    return true;
+                }
+                classes.push(base);
+            }
+        }
+        false
     }
 
     /// The members in order, with those of anonymous members and base classes in their place.

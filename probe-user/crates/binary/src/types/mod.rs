@@ -6,8 +6,8 @@ mod members;
 use std::cell::LazyCell;
 use std::rc::Rc;
 
+pub use members::{Hop, VirtualMember};
 use probe_common::arch::Arch;
-
 use probe_common::record::Names;
 
 /// Real types nest a dozen deep. Past this, debug info is damaged, and may be circular.
@@ -96,9 +96,50 @@ pub struct Record {
 pub struct Body {
     pub size: u64,
     pub members: Vec<Member>,
-    /// Their places are known only at run time.
-    pub(crate) virtual_bases: Vec<Type>,
+    pub(crate) virtual_bases: Vec<VirtualBase>,
     pub passed: Passed,
+    /// The types among its template's arguments.
+    pub arguments: Vec<Type>,
+    /// A Rust enum with fields has these in place of members.
+    pub variants: Option<Variants>,
+    /// What a Go type is, whatever its name.
+    pub go_kind: Option<GoKind>,
+}
+
+/// A base class whose place is known only at run time.
+pub(crate) struct VirtualBase {
+    pub(crate) ty: Type,
+    /// Its offset stands so many bytes before what the object's vtable pointer points to.
+    pub(crate) vtable_slot: Option<u64>,
+}
+
+pub struct Variants {
+    /// The integer that tells them apart. There is none if only one of them can exist.
+    pub tag: Option<Member>,
+    /// Each with its tag's value. One without a value takes all that the others leave.
+    pub all: Vec<(Option<u64>, Member)>,
+}
+
+/// The number of a `reflect.Kind`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct GoKind(pub u64);
+
+impl GoKind {
+    pub const BOOL: Self = Self(1);
+    pub const INT: Self = Self(2);
+    pub const UINT: Self = Self(7);
+    pub const UINTPTR: Self = Self(12);
+    pub const FLOAT32: Self = Self(13);
+    pub const FLOAT64: Self = Self(14);
+    pub const ARRAY: Self = Self(17);
+    pub const CHANNEL: Self = Self(18);
+    pub const FUNCTION: Self = Self(19);
+    pub const MAP: Self = Self(21);
+    pub const POINTER: Self = Self(22);
+    pub const SLICE: Self = Self(23);
+    pub const STRING: Self = Self(24);
+    pub const STRUCT: Self = Self(25);
+    pub const UNSAFE_POINTER: Self = Self(26);
 }
 
 /// How a record gets to and from a function.
@@ -175,7 +216,15 @@ impl Record {
 impl Body {
     /// A record as plain C has it.
     pub fn plain(size: u64, members: Vec<Member>) -> Self {
-        Self { size, members, virtual_bases: Vec::new(), passed: Passed::AsItsMembers }
+        Self {
+            size,
+            members,
+            virtual_bases: Vec::new(),
+            passed: Passed::AsItsMembers,
+            arguments: Vec::new(),
+            variants: None,
+            go_kind: None,
+        }
     }
 
     pub fn has_layout_of(&self, other: &Self) -> bool {
@@ -292,6 +341,16 @@ impl Type {
         ty
     }
 
+    /// The name of the typedef that it is, or the name of its record.
+    pub fn name(&self) -> Option<&str> {
+        match &self.0.kind {
+            Kind::Typedef { name, .. } => Some(name),
+            Kind::Qualified { target, .. } => target.name(),
+            Kind::Record(record) => record.name.as_deref(),
+            _ => None,
+        }
+    }
+
     pub fn is_qualified(&self, wanted: &str) -> bool {
         match &self.0.kind {
             Kind::Qualified { word, .. } if *word == wanted => true,
@@ -311,6 +370,11 @@ impl Type {
             Kind::Record(record) => Some(record),
             _ => None,
         }
+    }
+
+    /// Its members and the like, if it is a record that is defined.
+    pub fn body(&self) -> Option<&Body> {
+        self.record()?.body()
     }
 
     pub fn is_char(&self) -> bool {

@@ -218,6 +218,7 @@ impl SiteCompiler<'_> {
         mut fields: Vec<Field>,
         values: Vec<Stmt>,
     ) -> Result<Vec<Stmt>> {
+        let (tail, end) = self.lowerer.close_tail(header.buffer, false);
         let stacks = self.stacks(header.buffer)?;
         fields.extend(stacks.fields);
         let layout = self.lowerer.plan.layout(Layout { purpose, fields });
@@ -239,9 +240,10 @@ impl SiteCompiler<'_> {
         ];
         Ok([
             start,
+            tail,
             values,
             stacks.body,
-            vec![Stmt::Emit { record: header.buffer, length: stacks.end }],
+            vec![Stmt::Emit { record: header.buffer, length: stacks.end.or(end) }],
         ]
         .concat())
     }
@@ -294,10 +296,15 @@ fn shape_name(shape: &Shape) -> &'static str {
         Shape::String { .. }
         | Shape::BoundedString { .. }
         | Shape::Rendered(_)
+        | Shape::Text { .. }
+        | Shape::TailText
         | Shape::Label
         | Shape::Caller => "string",
         Shape::Bytes { .. } => "bytes",
-        Shape::List { .. } => "list",
+        Shape::Collection { kind, .. } if kind.is_map => "map",
+        Shape::List { .. } | Shape::Collection { .. } => "list",
+        Shape::Choice(_) => "alternative",
+        Shape::Packed { slot, .. } => shape_name(&slot.shape),
         Shape::Struct(_) => "struct",
         Shape::Stack { .. } | Shape::InternedStack { .. } => "stack",
     }

@@ -153,7 +153,13 @@ impl StackWriter<'_, '_> {
         let mut steps = self.write_stack(form, stack, length);
         steps.extend([
             Stmt::Set(hash, Expr::Const(1)),
-            Stmt::Loop { counter: word, count: words, limit: stack.len / 8, body: mix },
+            Stmt::Loop {
+                counter: word,
+                count: words,
+                limit: stack.len / 8,
+                is_elastic: false,
+                body: mix,
+            },
             id.poke(0, Width::W64, Expr::Local(hash)),
             Stmt::Lookup { table, key: Some(id.buffer), value: None, found: is_kept },
             Stmt::when(

@@ -139,6 +139,7 @@ impl Tables {
         if !self.keys.is_empty() || site.request.stack.is_some() {
             let start = site.lowerer.builder.buffer(4);
             let (mut fields, values) = site.fields(&self.keys, start.buffer, true)?;
+            let (tail, _) = site.lowerer.close_tail(start.buffer, true);
             let if_full: Vec<Stmt> = ids
                 .iter()
                 .map(|table| Stmt::Tally(*table, Tally::Dropped))
@@ -156,6 +157,7 @@ impl Tables {
                     Stmt::Clear(start.buffer),
                     start.poke(0, Width::W32, Expr::Const(layout.0.into())),
                 ],
+                tail,
                 values,
                 stacks.body,
             ]

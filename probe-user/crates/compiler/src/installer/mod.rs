@@ -73,6 +73,11 @@ impl<'a> Installer<'a> {
         self.plan.table(Table { evicts: true, ..Table::plain(name, 0, 1, rows) })
     }
 
+    pub(crate) fn limit_rows(&mut self, table: TableId, most: u32) {
+        let rows = &mut self.plan.plan_mut().tables[table.index()].max_keys;
+        *rows = most.min(*rows);
+    }
+
     /// Adds a handler at any kind of spot. At a return, that is the kernel's return probe.
     pub(crate) fn add_at(
         &mut self,

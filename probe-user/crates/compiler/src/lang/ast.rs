@@ -60,6 +60,7 @@ pub enum Conversion {
     UserString,
     Symbol,
     Bytes,
+    Raw,
 }
 
 #[derive(Clone, Debug, PartialEq)]

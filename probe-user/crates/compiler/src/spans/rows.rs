@@ -11,6 +11,9 @@ use crate::values::{Span, SpanKey};
 /// How many spans may be open. The table is an LRU map, so beyond that the oldest are forgotten.
 const MAX_OPEN_SPANS: u32 = 65_536;
 
+/// With wide rows, fewer may be open.
+const MAX_TABLE_BYTES: u32 = 128 << 20;
+
 /// The clock is read first of all, so that the probe's own work adds little to a duration.
 pub(super) fn read_clock(span: &Span) -> Vec<Stmt> {
     Vec::from_iter(span.now.map(|now| Stmt::Set(now, Expr::Context(Context::Time))))
@@ -85,8 +88,9 @@ impl Installer<'_> {
     pub(super) fn add_opening(&mut self, span: &Span, call: Expr, more: Vec<Stmt>) -> Result<()> {
         let (mut builder, saved) = (span.carried.builder.clone(), span.carried.saved);
         let (key, fill) = self.row_key(&mut builder, span.key, call);
-        let store =
-            Stmt::Store { table: self.open_spans(), key: Some(key), value: saved, stored: None };
+        let table = self.open_spans();
+        self.limit_rows(table, MAX_TABLE_BYTES / span.carried.size().max(1));
+        let store = Stmt::Store { table, key: Some(key), value: saved, stored: None };
         let body = [vec![Stmt::Clear(saved)], fill, span.carried.saving.clone(), more, vec![store]];
         // Where the key can't be had, the span is like one that opened before the run.
         self.add_at(&span.open, builder, vec![Stmt::or_else(body.concat(), Vec::new())])

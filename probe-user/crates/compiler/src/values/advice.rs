@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use probe_binary::debuginfo::binary::Role;
-use probe_binary::debuginfo::dwarf::{Language, LineRow, Scope, Variable};
+use probe_binary::debuginfo::dwarf::{LineRow, Scope, Variable};
 use probe_binary::types::Kind;
 use probe_common::Status;
 use probe_common::plan::PlanBuilder;
@@ -72,20 +72,16 @@ impl Lowerer<'_> {
             }
         }
         let name = text.get(expr.mark.range.clone()).unwrap_or(text);
-        let is_in_virtual_base = self.is_in_virtual_base(expr);
         let code = self.code();
-        let is_rust =
-            code.and_then(|code| code.scope).is_some_and(|it| it.unit().language == Language::Rust);
         let is_result = matches!(&expr.kind, ExprKind::Variable(word) | ExprKind::Name(word) if word.trim_start_matches('$') == "retval");
         let (ty, is_placed) = (with_article(&operand.ty), operand.location.absence().is_none());
         let obstacle = match operand.ty.kind() {
-            _ if is_in_virtual_base => {
-                "is in a virtual base class, whose offset bprobe doesn't follow".to_owned()
+            _ if matches!(operand.form, super::Form::Pointee) => {
+                "is a trait object, and the debug info has no vtable of its trait".to_owned()
             }
-            Kind::Opaque { .. } if is_rust && (is_placed || is_result) => {
-                format!("is {ty}, and bprobe can't decode a Rust enum that has fields")
+            Kind::Record(record) if is_placed && record.body().is_none() => {
+                format!("is {ty}, which the debug info only declares")
             }
-            Kind::Record(_) if is_placed => format!("is {ty}, which the debug info only declares"),
             _ if is_placed => format!("is {ty}, and the debug info doesn't say how to read that"),
             Kind::Float { .. } => {
                 "is in a floating-point register, which probes can't reach".into()
@@ -102,20 +98,6 @@ impl Lowerer<'_> {
             _ => "has a location that probes can't reach or compute".into(),
         };
         format!("`{name}` {obstacle}")
-    }
-
-    fn is_in_virtual_base(&mut self, expr: &Expr) -> bool {
-        let (of, name) = match &expr.kind {
-            ExprKind::Member { of, name, .. } => (self.lower(of), name),
-            ExprKind::Name(name) if self.visible().iter().all(|local| local.name != *name) => {
-                (self.name("this"), name)
-            }
-            _ => return false,
-        };
-        of.is_ok_and(|of| {
-            let members = of.element_type().unwrap_or(&of.ty).virtual_members();
-            members.iter().any(|member| member.name.as_deref() == Some(name.as_str()))
-        })
     }
 
     pub(super) fn unknown_name(&mut self, name: &str) -> Error {

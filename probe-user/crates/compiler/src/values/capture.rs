@@ -2,6 +2,8 @@
 
 mod error_codes;
 mod parts;
+mod tail;
+mod views;
 
 pub(super) use parts::slot_of_copy;
 use parts::{Effort, Parts, scalar_shape};
@@ -12,8 +14,11 @@ use probe_common::plan::{BinaryOp, BufferId, BufferRange, Expr, Space, Stmt, Wid
 use probe_common::record::{Bits, Count, Shape, Slot, Style};
 use probe_host::error::{Error, Result};
 
-use super::copying::{copy_into, copy_some, guarded};
-use super::counted::Counted;
+pub(super) use tail::Tail;
+use views::Nesting;
+
+use super::copying::{certain_absence, copy_into, copy_some, guarded};
+use super::library::View;
 use super::storing::write_symbol;
 use super::strings::{string_into, string_room};
 use super::{Form, Limits, Lowerer, Operand};
@@ -45,18 +50,21 @@ struct Capture<'a, 'b> {
     record: BufferId,
     what: &'a str,
     effort: Effort,
+    nesting: Nesting,
     is_key: bool,
+    /// Library types are shown as their members.
+    is_raw: bool,
 }
 
 impl Lowerer<'_> {
+    /// Once a record has all its values, [`Self::close_tail`] must complete it.
     pub(crate) fn capture(
         &mut self,
         operand: &Operand,
         record: BufferId,
         what: &str,
     ) -> Result<Captured> {
-        Capture { lowerer: self, record, what, effort: Effort::default(), is_key: false }
-            .value(operand)
+        Capture::new(self, record, what, false).whole(operand)
     }
 
     /// As `capture`, but values that look equal give equal bytes: there is no padding, no
@@ -67,12 +75,22 @@ impl Lowerer<'_> {
         key: BufferId,
         what: &str,
     ) -> Result<Captured> {
-        Capture { lowerer: self, record: key, what, effort: Effort::default(), is_key: true }
-            .value(operand)
+        Capture::new(self, key, what, true).whole(operand)
     }
 }
 
-impl Capture<'_, '_> {
+impl<'a, 'b> Capture<'a, 'b> {
+    fn new(lowerer: &'a mut Lowerer<'b>, record: BufferId, what: &'a str, is_key: bool) -> Self {
+        let (effort, nesting) = (Effort::default(), Nesting::top(record));
+        Self { lowerer, record, what, effort, nesting, is_key, is_raw: false }
+    }
+
+    fn whole(mut self, operand: &Operand) -> Result<Captured> {
+        self.is_raw = matches!(operand.form, Form::Raw);
+        let operand = self.lowerer.outlasting(operand.clone())?;
+        self.value(&operand)
+    }
+
     fn room(&mut self, size: u64) -> Result<BufferRange> {
         let align = if size >= 8 { 8 } else { (size as u32).next_power_of_two() };
         let range =
@@ -88,22 +106,24 @@ impl Capture<'_, '_> {
         if let Some(status) = operand.location.absence() {
             return Ok(Captured::absent(status));
         }
+        self.guarded(|this| this.write(operand))
+    }
+
+    fn guarded(&mut self, write: impl FnOnce(&mut Self) -> Result<Captured>) -> Result<Captured> {
         let status = self.room(1)?;
-        let Captured { slot, body } = self.write(operand)?;
-        let certain = |stmt: &Stmt| match stmt {
-            Stmt::Poke(_, _, Expr::Absent(status)) | Stmt::Check(Expr::Absent(status)) => {
-                Some(*status)
-            }
-            _ => None,
-        };
-        if let Some(status) = body.iter().find_map(certain) {
-            return Ok(Captured::absent(status));
+        let Captured { slot, body } = write(self)?;
+        match (certain_absence(&body), &slot.shape) {
+            (Some(status), _) | (_, &Shape::Absent(status)) => return Ok(Captured::absent(status)),
+            _ => {}
         }
         let body = vec![guarded(&mut self.lowerer.builder, self.what, body, status)];
         Ok(Captured { slot: Slot { status: Some(status.offset), ..slot }, body })
     }
 
     fn write(&mut self, operand: &Operand) -> Result<Captured> {
+        if let Some(captured) = self.library(operand)? {
+            return Ok(captured);
+        }
         let limits = self.lowerer.around.limits;
         let placed = |range: BufferRange, shape, body| Ok(Captured::at(range.offset, shape, body));
         match (&operand.form, operand.ty.kind()) {
@@ -135,6 +155,7 @@ impl Capture<'_, '_> {
                 body.extend(copy_some(&operand.location, range, length));
                 placed(stored.unwrap_or(range), Shape::Bytes { max: range.len, count }, body)
             }
+            (Form::Counted, _) => self.counted(operand),
             (Form::Caller, _) => self.code_address(operand, Shape::Caller),
             (Form::Slice(count), _) => self.list(operand, count),
             _ if operand.is_string() => {
@@ -157,14 +178,10 @@ impl Capture<'_, '_> {
                 "`{}` is only declared, so its members are not known",
                 operand.ty
             ))),
-            (_, Kind::Record(_)) => match Counted::of(operand) {
-                Some(text) => {
-                    let range = self.room(u64::from(limits.max_string) + 2)?;
-                    let shape = Shape::String { size: range.len, max: limits.max_string };
-                    placed(range, shape, text.copy_into(range))
-                }
-                None => self.record(operand),
-            },
+            _ if operand.ty.body().is_some_and(|body| body.variants.is_some()) => {
+                Ok(Captured::absent(Status::Unsupported))
+            }
+            (_, Kind::Record(_)) => self.record(operand),
             (_, Kind::Int { size: 9.., signed, .. }) => {
                 // Wider numbers are shown while they fit in 64 bits.
                 let (range, low) = (self.room(8)?, operand.location.bits(0, 64));
@@ -222,6 +239,9 @@ impl Capture<'_, '_> {
     }
 
     fn list(&mut self, array: &Operand, count: &Expr) -> Result<Captured> {
+        if let Some(items) = self.as_sequence(array, count) {
+            return self.sequence(&items);
+        }
         let size = array.dereference()?.stride()?;
         let shown =
             count.as_const().unwrap_or(u64::MAX).min(self.lowerer.around.limits.max_array.into());
@@ -288,7 +308,8 @@ impl Parts for Capture<'_, '_> {
     }
 
     fn leads_elsewhere(&self, operand: &Operand) -> bool {
-        Counted::of(operand).is_some()
+        let is_long = matches!(operand.ty.kind(), Kind::Array { len: Some(3..), .. });
+        !self.is_raw && (View::of(operand).is_some() || (is_long && operand.holds_library_type()))
     }
 
     fn separate(&mut self, operand: &Operand, _: Option<u64>) -> Result<Captured> {

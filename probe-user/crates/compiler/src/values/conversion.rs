@@ -8,7 +8,6 @@ use probe_common::record::Style;
 use probe_host::error::{Error, Result};
 
 use super::copying::copy_some;
-use super::counted::Counted;
 use super::{Form, Lowerer, Operand};
 use crate::lang::ast::Conversion;
 
@@ -20,8 +19,21 @@ fn holds_pointer(ty: &Type) -> bool {
 }
 
 impl Lowerer<'_> {
+    /// A library's string as its text, and its sequence as a slice. Any other value stays as it is.
+    pub(super) fn content_of(&mut self, operand: Operand) -> Result<Operand> {
+        let operand = self.counted_text(operand)?;
+        Ok(self.library_slice(&operand, None)?.unwrap_or(operand))
+    }
+
     /// Applies `:TYPE`.
     pub(crate) fn convert(&mut self, operand: Operand, conversion: Conversion) -> Result<Operand> {
+        let operand = match conversion {
+            Conversion::Raw => return Ok(operand.in_form(Form::Raw)),
+            Conversion::String | Conversion::UserString | Conversion::Bytes => {
+                self.content_of(operand)?
+            }
+            _ => operand.without_owner(),
+        };
         let address = |operand: &Operand| match operand.ty.kind() {
             Kind::Opaque { .. } => Ok::<_, Error>(Location::word(operand.location.bits(0, 64))),
             Kind::Pointer(_) => Ok(operand.location.clone()),
@@ -43,12 +55,13 @@ impl Lowerer<'_> {
             (Conversion::Hex { bits }, _) => {
                 Ok(integer(bits, false)?.in_form(Form::Styled(Style::Hex)))
             }
+            (Conversion::Raw, _) => Ok(operand),
             (Conversion::Bytes, _) => {
                 let count = match &operand.form {
                     Form::Slice(count) => {
                         count.clone().with_const(BinaryOp::Mul, operand.dereference()?.stride()?)
                     }
-                    _ => Expr::Const(operand.stride()?),
+                    _ => operand.counted_length().unwrap_or(Expr::Const(operand.stride()?)),
                 };
                 Ok(operand.in_form(Form::Bytes(count)))
             }
@@ -77,7 +90,7 @@ impl Lowerer<'_> {
                     }
                     // It is shown as a string anyway.
                     (Form::Shown(_), _) => Ok(operand),
-                    _ if Counted::of(&operand).is_some() => Ok(operand),
+                    (Form::Counted, _) => Ok(operand),
                     (_, Kind::Record(_)) if holds_pointer(&operand.ty) => Err(Error::request(
                         format!("`{}` holds a pointer, so its own bytes are no text", operand.ty),
                     )

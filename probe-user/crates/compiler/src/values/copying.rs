@@ -23,6 +23,17 @@ pub(crate) fn guarded(
     }
 }
 
+/// The status with which the statements are sure to be abandoned, if there is one.
+pub(super) fn certain_absence(body: &[Stmt]) -> Option<Status> {
+    body.iter().find_map(|stmt| match stmt {
+        Stmt::Poke(_, _, Expr::Absent(status))
+        | Stmt::Check(Expr::Absent(status))
+        | Stmt::Set(_, Expr::Absent(status))
+        | Stmt::If { condition: Expr::Absent(status), .. } => Some(*status),
+        _ => None,
+    })
+}
+
 /// The statuses with which the statements might be abandoned.
 pub(crate) fn possible_absences(body: &[Stmt]) -> BTreeSet<Status> {
     let mut found = BTreeSet::new();
@@ -83,6 +94,7 @@ pub(super) fn copy_some(location: &Location, to: BufferRange, length: Expr) -> V
         (Location::Memory(space, address), length) => {
             vec![Stmt::Read { to, space: *space, address: address.clone(), length: Some(length) }]
         }
+        (Location::Buffer(..), _) => copy_into(location, to),
         (other, _) => vec![Stmt::fail(other.absence().unwrap_or(Status::Unsupported))],
     }
 }

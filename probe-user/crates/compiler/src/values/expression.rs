@@ -12,10 +12,10 @@ use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result};
 
 use super::builtins::{self, CallArgument};
-use super::counted::Counted;
+use super::library::View;
 use super::operand::stride;
 use super::{Form, Lowerer, Operand, Ty, Value, member_path};
-use crate::lang::ast::{self, Conversion, ExprKind, Mark, TypeName, Unary};
+use crate::lang::ast::{self, Binary, Conversion, ExprKind, Mark, TypeName, Unary};
 use crate::lang::limits::MAX_STRING_LEN;
 
 pub(crate) trait FrontEnd<'a>: Sized {
@@ -50,17 +50,22 @@ pub(crate) trait FrontEnd<'a>: Sized {
 
     /// The expression as an rvalue. A script reads a number at once; C's rules still need its type.
     fn value(&mut self, expr: &ast::Expr) -> Result<Value> {
+        let place = self.place(expr)?;
+        self.lowerer().rvalue(place).map_err(|error| expr.mark.blame(error))
+    }
+
+    /// As `value`, but a library type stays as it is, so that its parts can be taken.
+    fn object(&mut self, expr: &ast::Expr) -> Result<Value> {
         match (self.place(expr)?, self.lowerer()) {
-            (Value::Object(address), lowerer) if matches!(address.form, Form::IpAddress) => {
-                Ok(lowerer.stored_ip_address(&address, None))
+            (Value::Object(it), lowerer) if View::of(&it).is_some() || lowerer.is_outlived(&it) => {
+                Ok(Value::Object(it))
             }
-            (Value::Object(operand), lowerer) if !lowerer.follows_c() => Value::read(operand),
-            (value, _) => Ok(value),
+            (place, lowerer) => lowerer.rvalue(place),
         }
     }
 
     fn call_argument<'e>(&mut self, expr: &'e ast::Expr) -> Result<CallArgument<'e>> {
-        self.value(expr).map(|value| CallArgument { value, expr })
+        self.object(expr).map(|value| CallArgument { value: value.without_owner(), expr })
     }
 
     fn integer(&mut self, expr: &ast::Expr) -> Result<(Ty, Expr)> {
@@ -84,8 +89,6 @@ pub(crate) trait FrontEnd<'a>: Sized {
 pub(crate) struct EntryValue {
     pub(super) expr: ast::Expr,
     conversion: Option<Conversion>,
-    /// If this is false, a Go or Rust string stays a struct, so that its members can be named.
-    wants_text: bool,
 }
 
 impl EntryValue {
@@ -100,10 +103,11 @@ impl EntryValue {
         if let Some(conversion) = self.conversion {
             operand = entry.convert(operand, conversion)?;
         }
-        if self.wants_text && follows_c && Counted::of(&operand).is_some() {
-            return Ok(entry.terminated(operand));
+        if operand.is_string() && !is_address && operand.counted_length().is_none() {
+            entry.string_copy(&operand)
+        } else {
+            Ok(operand)
         }
-        if operand.is_string() && !is_address { entry.string_copy(&operand) } else { Ok(operand) }
     }
 }
 
@@ -126,20 +130,13 @@ fn shared_value<'a>(front: &mut impl FrontEnd<'a>, kind: &ExprKind) -> Result<Va
         ExprKind::String(text) => Ok(Value::Object(Operand::text(text, space))),
         ExprKind::Member { of, name, name_mark } => member(front, of, name, name_mark),
         ExprKind::Index { of, index } => element(front, of, index),
-        ExprKind::Slice { of, from, to } => {
-            let (of, from, to) =
-                (front.operand_of(of)?, front.integer(from)?.1, front.integer(to)?.1);
-            front.lowerer().slice(&of, from, to).map(Value::Object)
-        }
+        ExprKind::Slice { of, from, to } => slice(front, of, from, to),
         ExprKind::Unary(op, inner) => {
             let inner =
                 if *op == Unary::AddressOf { front.place(inner) } else { front.value(inner) };
             front.lowerer().unary(*op, inner?)
         }
-        ExprKind::Binary(op, left, right) => {
-            let (left, right) = (front.value(left)?, front.value(right)?);
-            front.lowerer().binary(*op, left, right)
-        }
+        ExprKind::Binary(op, left, right) => binary(front, *op, left, right),
         ExprKind::Conditional { condition, then, otherwise } => {
             choice(front, condition, then, otherwise)
         }
@@ -158,7 +155,7 @@ fn shared_value<'a>(front: &mut impl FrontEnd<'a>, kind: &ExprKind) -> Result<Va
         ExprKind::ContainerOf { pointer, container, path } => {
             container_of(front, pointer, container, path)
         }
-        ExprKind::AtEntry(inner, conversion) => entry_value(front, inner, *conversion, true),
+        ExprKind::AtEntry(inner, conversion) => entry_value(front, inner, *conversion),
         &ExprKind::Fetch { ref base, offset, is_user, bits } => {
             let address = front.integer(base)?.1.plus(offset);
             Ok(Value::Object(fetch(if is_user { Space::User } else { space }, address, bits)))
@@ -174,17 +171,12 @@ fn member<'a>(
     name: &str,
     mark: &Mark,
 ) -> Result<Value> {
-    let of = match &of.kind {
-        ExprKind::Name(package) => match front.lowerer().package_variable(package, name)? {
-            Some(variable) => return Ok(Value::Object(variable)),
-            None => front.value(of)?,
-        },
-        ExprKind::AtEntry(inner, None) => entry_value(front, inner, None, false)?,
-        ExprKind::Call { name, arguments } if name == "entry" && arguments.len() == 1 => {
-            entry_value(front, &arguments[0], None, false)?
-        }
-        _ => front.value(of)?,
-    };
+    if let ExprKind::Name(package) = &of.kind
+        && let Some(variable) = front.lowerer().package_variable(package, name)?
+    {
+        return Ok(Value::Object(variable));
+    }
+    let of = front.object(of)?;
     let lowerer = front.lowerer();
     if of.is_tuple() {
         return lowerer.tuple_part(of, name.parse().ok());
@@ -194,11 +186,48 @@ fn member<'a>(
 }
 
 fn element<'a>(front: &mut impl FrontEnd<'a>, of: &ast::Expr, index: &ast::Expr) -> Result<Value> {
-    let (of, index, lowerer) = (front.value(of)?, front.integer(index)?.1, front.lowerer());
+    let (of, key) = (front.object(of)?.without_owner(), front.value(index)?);
+    let lowerer = front.lowerer();
+    if let Ok(container) = lowerer.operand(of.clone())
+        && let Some(element) = lowerer.library_element(&container, &key)?
+    {
+        return Ok(Value::Object(element));
+    }
+    let index = lowerer.number(key).map_err(|error| index.mark.blame(error))?.1;
     match index.as_const() {
         Some(position) if of.is_tuple() => lowerer.tuple_part(of, position.try_into().ok()),
         _ => lowerer.element(lowerer.operand(of)?, index).map(Value::Object),
     }
+}
+
+fn slice<'a>(
+    front: &mut impl FrontEnd<'a>,
+    of: &ast::Expr,
+    from: &ast::Expr,
+    to: &ast::Expr,
+) -> Result<Value> {
+    let object = front.object(of)?.without_owner();
+    let object = front.lowerer().operand(object).map_err(|error| of.mark.blame(error))?;
+    let (from, to, lowerer) = (front.integer(from)?.1, front.integer(to)?.1, front.lowerer());
+    let part = lowerer.library_slice(&object, Some([from.clone(), to.clone()]))?;
+    part.map_or_else(|| lowerer.slice(&object, from, to), Ok).map(Value::Object)
+}
+
+/// In `result == Err` and `error != nil`, the left side's type gives the name its meaning.
+fn binary<'a>(
+    front: &mut impl FrontEnd<'a>,
+    op: Binary,
+    left: &ast::Expr,
+    right: &ast::Expr,
+) -> Result<Value> {
+    let (left, lowerer) = (front.object(left)?, front.lowerer());
+    if let (Binary::Eq | Binary::Ne, ExprKind::Name(name)) = (op, &right.kind)
+        && let Some(is_it) = lowerer.is_value_named(&left, name)?
+    {
+        return Ok(lowerer.verdict(if op == Binary::Eq { is_it } else { is_it.is_zero() }));
+    }
+    let (left, right) = (lowerer.rvalue(left)?, front.value(right)?);
+    front.lowerer().binary(op, left, right)
 }
 
 fn choice<'a>(
@@ -222,7 +251,8 @@ fn choice<'a>(
 
 /// A script is parsed before its sites are known, so there `sizeof(name)` may still mean a typedef.
 fn size_of<'a>(front: &mut impl FrontEnd<'a>, inner: &ast::Expr) -> Result<u64> {
-    match (front.operand_of(inner), &inner.kind) {
+    let object = front.object(inner).and_then(|it| front.lowerer().operand(it));
+    match (object.map_err(|error| inner.mark.blame(error)), &inner.kind) {
         (Err(error), ExprKind::Name(name)) => {
             stride(&front.lowerer().named_type(None, name)?.ok_or(error)?)
         }
@@ -261,7 +291,6 @@ fn entry_value<'a>(
     front: &mut impl FrontEnd<'a>,
     expr: &ast::Expr,
     conversion: Option<Conversion>,
-    wants_text: bool,
 ) -> Result<Value> {
     if front.lowerer().spot.kind != SiteKind::Return {
         return Err(match front.lowerer().follows_c() {
@@ -271,13 +300,15 @@ fn entry_value<'a>(
             }
         });
     }
-    let wanted = EntryValue { expr: expr.clone(), conversion, wants_text };
-    front.save_at_entry(&wanted).map(Value::from_recordable)
+    let wanted = EntryValue { expr: expr.clone(), conversion };
+    let saved = front.save_at_entry(&wanted)?;
+    front.lowerer().want_whole_at_entry(&saved);
+    Ok(Value::from_recordable(saved))
 }
 
 fn call<'a>(front: &mut impl FrontEnd<'a>, name: &str, arguments: &[ast::Expr]) -> Result<Value> {
     if let ("entry", [inner]) = (name, arguments) {
-        return entry_value(front, inner, None, true);
+        return entry_value(front, inner, None);
     }
     if let Some(value) = front.lowerer().context_call(name, arguments)? {
         return Ok(value);

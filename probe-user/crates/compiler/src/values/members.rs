@@ -2,14 +2,13 @@
 
 mod spaces;
 
-use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Kind, Member, Type};
-use probe_common::Status;
 use probe_common::plan::Space;
 use probe_common::record::Style;
 use probe_host::constants;
 use probe_host::error::{Error, Result, TextRange, near_names, with_article};
 
+use super::library::View;
 use super::{Form, Lowerer, Operand};
 use crate::lang::aliases;
 
@@ -48,14 +47,37 @@ impl Lowerer<'_> {
             ));
             return Err(error.at(range.clone()).hint("probe a place in a file that defines it"));
         }
-        if let Some(field) = object.member(name).map_err(|error| error.at(range.clone()))? {
+        let at_name = |error: Error| error.at(range.clone());
+        if let Some(field) = object.member(name).map_err(at_name)? {
             return Ok(field);
+        }
+        if let Some(part) = self.library_member(&object, name, range).map_err(at_name)? {
+            return Ok(part);
         }
         let (path, member) = self
             .expand_macro(&object.ty, name)
             .ok_or_else(|| no_member(&object.ty, name, self.gives_advice).at(range.clone()))?;
         self.expansions.push((range.clone(), path));
         Ok(object.styled_field(&member))
+    }
+
+    /// What a library type offers beside its raw members.
+    fn library_member(
+        &mut self,
+        object: &Operand,
+        name: &str,
+        range: &TextRange,
+    ) -> Result<Option<Operand>> {
+        match View::of(object) {
+            Some(View::Pointer(pointer)) => self.member(&pointer, name, range).map(Some),
+            Some(View::Interface(_)) => self.interface_member(object, name),
+            Some(View::Choice(_)) => match self.optional_value(object)?.filter(|_| name != "value")
+            {
+                Some(value) => self.member(&value, name, range).map(Some),
+                None => self.alternative(object, name),
+            },
+            _ => Ok(None),
+        }
     }
 
     /// The path that a name stands for, by the debug info's macros or else the kernel's known ones.
@@ -89,9 +111,8 @@ impl Operand {
             [member] => Ok(Some(self.styled_field(member))),
             [] => {
                 let mut inherited = self.ty.virtual_members().into_iter();
-                Ok(inherited.find(|member| member.name.as_deref() == Some(name)).map(|member| {
-                    Self::new(member.ty, Location::Absent(Status::Unsupported), self.space)
-                }))
+                let found = inherited.find(|it| it.member.name.as_deref() == Some(name));
+                Ok(found.map(|it| self.virtual_field(&it)))
             }
             _ => Err(Error::request(format!(
                 "several base classes of `{}` have a `{name}`",

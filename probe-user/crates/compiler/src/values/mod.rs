@@ -10,13 +10,13 @@ mod context;
 mod convention;
 mod conversion;
 mod copying;
-mod counted;
 mod elements;
 mod expression;
 mod fitting;
 mod floats;
 mod frame;
 mod integer_rules;
+mod library;
 mod locating;
 mod members;
 mod namespaces;
@@ -64,12 +64,14 @@ pub struct Limits {
     pub max_string: u32,
     /// Arrays and slices are cut at so many elements.
     pub max_array: u32,
+    /// What the library types of one hit may take in all, beyond their fixed parts.
+    pub max_bytes: u32,
     pub max_sites: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_string: 256, max_array: 64, max_sites: 100_000 }
+        Self { max_string: 256, max_array: 64, max_bytes: 16 << 10, max_sites: 100_000 }
     }
 }
 
@@ -103,6 +105,10 @@ pub struct Lowerer<'a> {
     pub(crate) gives_advice: bool,
     /// What `@entry()` has saved so far.
     entry_values: Vec<(EntryValue, Operand)>,
+    /// The tails of the records that are being filled.
+    tails: rustc_hash::FxHashMap<probe_common::plan::BufferId, capture::Tail>,
+    /// How much code the handler has for showing library types.
+    spent_on_views: u32,
     visible: Option<std::rc::Rc<[Visible]>>,
     stack_slots: std::cell::OnceCell<stack_slots::StackSlots<'a>>,
 }
@@ -121,6 +127,8 @@ impl<'a> Lowerer<'a> {
             expansions: Vec::new(),
             gives_advice: true,
             entry_values: Vec::new(),
+            tails: Default::default(),
+            spent_on_views: 0,
             visible: None,
             stack_slots: Default::default(),
         }

@@ -1,9 +1,9 @@
 //! A typed value on its way from C to the plan.
 
 use probe_binary::debuginfo::location::Location;
-use probe_binary::types::{IntClass, Kind, Member, Type};
+use probe_binary::types::{Hop, IntClass, Kind, Member, Type, VirtualMember};
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, Expr, Space, Stmt, UnaryOp};
+use probe_common::plan::{BinaryOp, Expr, Space, Stmt, UnaryOp, Width};
 use probe_common::record::{Shape, Style};
 use probe_host::error::{Error, Result, with_article};
 
@@ -34,6 +34,12 @@ pub enum Form {
     Label(String),
     /// An array of characters that stands for its text and not for its address, as `str()` gives.
     Text,
+    /// A library's string: an array of its characters and zeros, whose last 8 bytes are its length.
+    Counted,
+    /// A library type that is to be shown as its members.
+    Raw,
+    /// What a Rust pointer to a trait object leads to. The operand itself is that pointer.
+    Pointee,
     IpAddress,
     /// Bytes that only the output can make sense of, such as those of `strerror()`.
     Shown(Shape),
@@ -95,6 +101,11 @@ impl Operand {
 
     pub(crate) fn in_form(self, form: Form) -> Self {
         Self { form, ..self }
+    }
+
+    /// The same value, but every read of it first runs these statements.
+    pub(super) fn after(self, steps: Vec<Stmt>) -> Self {
+        Self { location: self.location.after(&steps), ..self }
     }
 
     /// Its value as an integer or an address; an array gives its first element's address.
@@ -252,6 +263,20 @@ impl Operand {
                 self.space,
             ),
         }
+    }
+
+    /// A member of a virtual base, which only an object in memory has the way to.
+    pub(super) fn virtual_field(&self, inherited: &VirtualMember) -> Self {
+        let hop = |location: Location, hop: &Hop| match (location, hop.vtable_slot) {
+            (Location::Memory(space, address), Some(slot)) => {
+                let load = |address| Expr::load(space, Width::W64, address);
+                let class = address + hop.offset;
+                Location::memory(space, load(load(class.clone()) - slot) + class)
+            }
+            _ => Location::Absent(Status::Unsupported),
+        };
+        let location = inherited.hops.iter().fold(self.location.clone(), hop);
+        Self { location, ..self.clone() }.field(&inherited.member)
     }
 
     /// Where it is, in the words of the plan's listings.

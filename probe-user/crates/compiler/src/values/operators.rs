@@ -5,6 +5,7 @@ use probe_binary::types::{Kind, Type};
 use probe_common::plan::{BinaryOp, Expr, Stmt, UnaryOp, Width};
 use probe_host::error::{Error, Result, with_article};
 
+use super::library::View;
 use super::{Form, Lowerer, Operand, Ty, Value, plan_op};
 use crate::lang::ast::{Binary, Unary};
 
@@ -15,7 +16,9 @@ impl Lowerer<'_> {
             Value::Stored(Ty::Text(_) | Ty::Function(_), ..) | Value::Function(_) => true,
             Value::Object(operand) if operand.is_string() => {
                 let decays = self.follows_c() || matches!(operand.ty.kind(), Kind::Pointer(_));
-                !decays || operand.is_copied_array() || matches!(operand.form, Form::Text)
+                !decays
+                    || operand.is_copied_array()
+                    || matches!(operand.form, Form::Text | Form::Counted)
             }
             _ => false,
         }
@@ -49,6 +52,7 @@ impl Lowerer<'_> {
     pub(crate) fn truth(&mut self, value: Value) -> Result<Expr> {
         match self.with_text_read(value)? {
             text if self.is_text(&text) => self.operand(text)?.dereference()?.truth(),
+            Value::Object(owner) if let Some(View::Pointer(it)) = View::of(&owner) => it.truth(),
             float if float.is_float() => self.operand(float)?.truth(),
             Value::Object(pointer) if matches!(pointer.ty.kind(), Kind::Pointer(_)) => {
                 pointer.truth()
@@ -77,7 +81,13 @@ impl Lowerer<'_> {
         }
     }
 
-    fn dereference(&self, pointer: Value) -> Result<Value> {
+    fn dereference(&mut self, pointer: Value) -> Result<Value> {
+        if let Ok(object) = self.operand(pointer.clone())
+            && object.ty.record().is_some()
+            && let Some(target) = self.optional_value(&object)?.or_else(|| object.trait_object())
+        {
+            return Ok(Value::Object(target));
+        }
         let is_typed = match &pointer {
             Value::Word(Ty::Pointer(target, _), _) => !matches!(target.kind(), Kind::Void),
             other => matches!(other, Value::Object(_)),

@@ -18,7 +18,7 @@ use super::{Form, Lowerer, Operand};
 use crate::places::{CodeSpot, Placement, Source, Spot};
 
 /// The most bytes that one span may carry.
-const MAX_CARRIED: u32 = 2048;
+const MAX_CARRIED: u32 = 8192;
 
 pub(crate) struct Span {
     /// A hidden site here stores a row for each span.
@@ -43,6 +43,8 @@ pub(crate) struct Carried {
     pub(crate) found: LocalId,
     /// Each value in `restored`, under what tells it from the others.
     values: Vec<(String, Operand)>,
+    /// The parts of `restored` that `entry()` asked for, with all that their library types hold.
+    pub(super) wanted_whole: Vec<BufferRange>,
 }
 
 /// What pairs a closing hit with its opening one.
@@ -65,8 +67,15 @@ impl Span {
         let mut builder = HandlerBuilder::default();
         let saved = builder.buffer(0).buffer;
         let (restored, found) = (closing.buffer(0).buffer, closing.local());
-        let carried =
-            Carried { builder, saving: Vec::new(), saved, restored, found, values: Vec::new() };
+        let carried = Carried {
+            builder,
+            saving: Vec::new(),
+            saved,
+            restored,
+            found,
+            values: Vec::new(),
+            wanted_whole: Vec::new(),
+        };
         Self { open, close, key, carried, now: None }
     }
 
@@ -142,6 +151,14 @@ impl Carried {
 
     pub(crate) fn size(&self) -> u32 {
         self.builder.size(self.saved)
+    }
+
+    /// Where the opening handler has these bytes of the closing one's, and whether they are among
+    /// [`Self::wanted_whole`].
+    pub(super) fn source_of(&self, copy: BufferRange) -> Option<(BufferRange, bool)> {
+        let holds_it = |it: &BufferRange| copy.offset.wrapping_sub(it.offset) < it.len;
+        let source = BufferRange { buffer: self.saved, ..copy };
+        (copy.buffer == self.restored).then(|| (source, self.wanted_whole.iter().any(holds_it)))
     }
 
     /// Adds room to the saved row, and to its copy in the `closing` handler.

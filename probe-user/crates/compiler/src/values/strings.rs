@@ -3,16 +3,18 @@
 use probe_binary::debuginfo::location::{Location, words};
 use probe_binary::types::{Kind, Type};
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, BufferRange, Expr, LocalId, Stmt, Width};
+use probe_common::plan::{BinaryOp, BufferRange, Expr, LocalId, Stmt, Width, Word};
 use probe_host::error::{Error, Result, with_article};
 
 use super::copying::copy_into;
-use super::counted::Counted;
 use super::{Form, Lowerer, Operand};
 
 /// The characters of a string, and how many there are at most if it is an array.
 fn characters(text: &Operand) -> Result<(Location, Option<u64>)> {
     match text.ty.kind() {
+        _ if matches!(text.form, Form::Counted) => {
+            Ok((text.location.clone(), text.ty.size().map(|size| size - 8)))
+        }
         // A struct's last array may be declared empty and go on past its end.
         Kind::Array { len, .. } => Ok((text.location.clone(), len.filter(|len| *len > 0))),
         _ => Ok((text.dereference()?.location, None)),
@@ -60,7 +62,9 @@ pub(super) fn string_into(
                 .concat()
         }
     };
-    if let Some(length) = length {
+    if let (Some(length), Some((_, whole, _))) = (length, text.counted_parts()) {
+        body.push(length.set(whole.capped_at(u64::from(content.len))));
+    } else if let Some(length) = length {
         let first_nul = (0..content.len).rev().map(|at| {
             Stmt::when(
                 to.peek(at, Width::W8).is_zero(),
@@ -129,6 +133,18 @@ impl Lowerer<'_> {
         wholly: bool,
     ) -> Result<Expr> {
         require_string(text).and(require_string(start))?;
+        if let (Some((room, length, fill)), Location::Constant(wanted)) =
+            (text.counted_parts(), &start.location)
+        {
+            let wanted = wanted.strip_suffix(&[0]).unwrap_or(wanted);
+            let (size, kept) = (wanted.len() as u64, self.around.limits.max_string as usize + 1);
+            let fits = if wholly { length.equals(size) } else { size.at_most(length) };
+            let agree = fits
+                & bytes_are(&wanted[..wanted.len().min(kept)], |at, width| room.peek(at, width));
+            let if_so =
+                if wanted.len() > kept { Expr::Absent(Status::Truncated) } else { 1.into() };
+            return Ok(agree.select(if_so, 0.into()).after(fill));
+        }
         if let Some(mut wanted) = literal(start) {
             wanted.extend(wholly.then_some(0));
             if let Some(known) = literal(text) {
@@ -153,20 +169,35 @@ impl Lowerer<'_> {
         let (at, verdict) = (self.builder.local(), self.builder.local());
         let byte = |range: BufferRange| Expr::Peek(range.indexed(0, Expr::Local(at)), Width::W8);
         let decide = |value| vec![Stmt::Set(verdict, value), Stmt::Break];
+        // A library's string ends at its length, and not at a NUL.
+        let [a_length, b_length] =
+            [text, start].map(|it| it.counted_parts().map(|_| self.builder.local()));
+        let has_ended = |range, length: Option<LocalId>| {
+            length.map_or(byte(range).is_zero(), |it| it.equals(at))
+        };
+        let differs = byte(a).differs_from(byte(b));
         let step = vec![
             Stmt::when(
-                byte(b).is_zero(),
-                decide(if wholly { byte(a).is_zero() } else { Expr::Const(1) }),
+                has_ended(b, b_length),
+                decide(if wholly { has_ended(a, a_length) } else { Expr::Const(1) }),
             ),
-            Stmt::when(byte(a).binary(BinaryOp::Ne, byte(b)), decide(Expr::Const(0))),
+            Stmt::when(
+                if a_length.or(b_length).is_some() {
+                    differs | has_ended(a, a_length)
+                } else {
+                    differs
+                },
+                decide(Expr::Const(0)),
+            ),
         ];
         const UNDECIDED: u64 = 2;
-        let mut body = [string_into(text, a, None)?, string_into(start, b, None)?].concat();
+        let mut body = [string_into(text, a, a_length)?, string_into(start, b, b_length)?].concat();
         body.push(Stmt::Set(verdict, Expr::Const(UNDECIDED)));
         body.push(Stmt::Loop {
             counter: at,
             count: Expr::Const((max + 1).into()),
             limit: max + 1,
+            is_elastic: false,
             body: step,
         });
         Ok(Expr::Local(verdict)
@@ -176,8 +207,8 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn string_length(&mut self, text: &Operand) -> Result<Expr> {
-        if let Some(counted) = Counted::text_of(text) {
-            return Ok(counted.length);
+        if let Some(length) = text.counted_length() {
+            return Ok(length);
         }
         require_string(text)?;
         if let Some(known) = literal(text) {
@@ -214,6 +245,7 @@ impl Lowerer<'_> {
             counter: at,
             count: Expr::Local(length).plus(1),
             limit: size,
+            is_elastic: false,
             body: vec![Stmt::when(is_here, vec![Stmt::Set(found, Expr::Const(1)), Stmt::Break])],
         });
         let if_missing = Expr::Local(length)

@@ -5,6 +5,7 @@ use probe_binary::types::{IntClass, Kind, Type};
 use probe_common::plan::{BufferRange, Expr, Space, Stmt, Width};
 use probe_host::error::{Error, Result, with_article};
 
+use super::library::View;
 use super::storing::site_text_room;
 use super::strings::{literal, string_room};
 use super::{Form, Lowerer, Number, Operand, Ty};
@@ -51,11 +52,20 @@ impl Value {
     pub(crate) fn read(operand: Operand) -> Result<Self> {
         match scalar_type(&operand) {
             // A pointer that was optimised away has no value, but its target can still be read.
-            Some(ty) if !matches!(operand.location, Location::PointerTo(_)) => {
+            // One that stands for a library type, as `&String` does, stays that.
+            Some(ty)
+                if !matches!(operand.location, Location::PointerTo(_))
+                    && View::of(&operand).is_none() =>
+            {
                 Ok(Self::Word(ty, operand.number()?.value))
             }
             _ => Ok(Self::Object(operand)),
         }
+    }
+
+    /// The pointer that an owner stands for. Any other value stays as it is.
+    pub(super) fn without_owner(self) -> Self {
+        if let Self::Object(operand) = self { Self::Object(operand.without_owner()) } else { self }
     }
 
     pub(crate) fn boolean(value: Expr) -> Self {
@@ -105,6 +115,18 @@ impl Value {
 }
 
 impl Lowerer<'_> {
+    /// What an lvalue gives where its value is used.
+    pub(super) fn rvalue(&mut self, place: Value) -> Result<Value> {
+        let Value::Object(operand) = place else { return Ok(place) };
+        if matches!(operand.form, Form::IpAddress) {
+            return Ok(self.stored_ip_address(&operand, None));
+        }
+        match Value::from_recordable(self.outlasting(operand)?.without_owner()) {
+            Value::Object(operand) if !self.follows_c() => Value::read(operand),
+            other => Ok(other),
+        }
+    }
+
     /// The type with which the value would be kept.
     pub(crate) fn type_of(&self, value: &Value) -> Result<Ty> {
         let ty = match value {
@@ -241,22 +263,44 @@ impl Lowerer<'_> {
         })
     }
 
-    /// Reads a Go or Rust string, also within a tuple. Until its text is needed it stays a struct,
+    /// Reads a library's string, also within a tuple. Until its text is needed it stays a struct,
     /// so that its members can be named.
     pub(crate) fn with_text_read(&mut self, value: Value) -> Result<Value> {
+        self.with_objects_changed(value, Operand::is_library_text, Self::counted_text)
+    }
+
+    /// The value as a map's key, with copies of all that its library types hold.
+    pub(crate) fn as_key(&mut self, value: Value) -> Result<Value> {
+        self.with_objects_changed(value, Operand::holds_library_type, |this, it| {
+            this.self_contained(it, true)
+        })
+    }
+
+    /// The value as a map keeps it. A struct stays one, so that its members can be named later.
+    pub(crate) fn as_row(&mut self, value: Value) -> Result<Value> {
+        self.with_objects_changed(
+            value,
+            |it| View::of(it).is_some(),
+            |this, it| this.self_contained(it, true),
+        )
+    }
+
+    fn with_objects_changed(
+        &mut self,
+        value: Value,
+        applies: fn(&Operand) -> bool,
+        change: fn(&mut Self, Operand) -> Result<Operand>,
+    ) -> Result<Value> {
         match value {
-            Value::Object(operand) => Ok(Value::Object(self.terminated(operand))),
             Value::Tuple(parts) => {
-                let parts = parts.into_iter().map(|part| self.with_text_read(part));
+                let parts =
+                    parts.into_iter().map(|it| self.with_objects_changed(it, applies, change));
                 parts.collect::<Result<_>>().map(Value::Tuple)
             }
-            Value::Stored(Ty::Object(ty, space), range, fill) => {
-                let header = Operand::new(ty.clone(), Location::Buffer(range, Vec::new()), space);
-                if !header.is_counted_string() {
-                    return Ok(Value::Stored(Ty::Object(ty, space), range, fill));
-                }
-                let text = self.terminated(header);
-                self.after(Value::Object(text), fill)
+            Value::Object(_) | Value::Stored(Ty::Object(..), ..)
+                if let Some(object) = self.operand(value.clone()).ok().filter(applies) =>
+            {
+                change(self, object).map(Value::from_recordable)
             }
             other => Ok(other),
         }

@@ -91,6 +91,7 @@ impl Ty {
                 ty.size().and_then(|size| u32::try_from(size).ok()).unwrap_or(u32::MAX)
             }
             Self::Shown(Shape::Symbol) => 16,
+            Self::Shown(Shape::Packed { size, .. }) => *size,
             Self::Shown(Shape::Rendered(Rendering::Inet)) => 24,
             Self::Shown(Shape::Bytes { max, .. }) => max + 8,
             _ => 8,
@@ -229,6 +230,7 @@ impl fmt::Display for Ty {
             Self::Shown(Shape::Bytes { .. }) => f.write_str("buffer"),
             Self::Shown(Shape::Rendered(Rendering::Time { .. })) => f.write_str("timestamp"),
             Self::Shown(Shape::Symbol) => f.write_str("symbol"),
+            Self::Shown(Shape::Packed { .. }) => f.write_str("copy of a container"),
             Self::Shown(_) => f.write_str("looked-up name"),
         }
     }

@@ -39,7 +39,9 @@ impl Display for Spelled<'_> {
                 }
                 stack.status.iter().try_for_each(|status| writeln!(f, "{FRAME_INDENT}<{status}>"))
             }
-            Value::List(items) => write!(f, "[{}]", separated(items.iter().map(Spelled), ",")),
+            Value::List(items) | Value::Map(items) => {
+                write!(f, "[{}]", separated(items.iter().map(Spelled), ","))
+            }
             Value::Tuple(items) => write!(f, "({})", separated(items.iter().map(Spelled), ", ")),
             Value::Struct(members) => {
                 let members = members
@@ -47,6 +49,12 @@ impl Display for Spelled<'_> {
                     .map(|(name, it)| format!(".{} = {}", printable(name), Spelled(it)));
                 write!(f, "{{ {} }}", separated(members, ", "))
             }
+            Value::Variant(name, content) | Value::Object(name, content) => match **content {
+                Value::Struct(_) | Value::Tuple(_) => {
+                    write!(f, "{}{}", printable(name), Spelled(content))
+                }
+                _ => write!(f, "{}({})", printable(name), Spelled(content)),
+            },
             Value::Truncated(start) => write!(f, "{}{CUT}", Spelled(start)),
             Value::Absent(status) => write!(f, "<{status}>"),
             Value::Unknown => f.write_char('?'),

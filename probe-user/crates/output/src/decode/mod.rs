@@ -1,5 +1,6 @@
 //! Decoding records and keys by their layouts. Bytes that are missing or make no sense read as `fault`.
 
+mod collections;
 mod numbers;
 mod render;
 mod shapes;

@@ -9,6 +9,7 @@ use probe_common::stack::{Moment, SymbolOffset};
 use probe_host::constants::errno_name;
 
 use super::Decoder;
+use super::collections::tail;
 use super::numbers::{count_of, extended_float, id_at, integer, status_of, u32_at, u64_at};
 use crate::value::{Gloss, Value};
 
@@ -95,6 +96,20 @@ impl<'a> Decoder<'a> {
                 };
                 string(own.get(..length.min(*size) as usize)?, *max)
             }
+            Shape::Text { size, max } => {
+                let length = u64_at(own, *size)?;
+                let kept = own.get(..length.min((*max).into()) as usize)?;
+                Value::string(kept).truncated_if(length > (*max).into())
+            }
+            Shape::TailText => {
+                let (content, kept, is_cut) = tail(own, bytes)?;
+                Value::string(content.get(..kept)?).truncated_if(is_cut)
+            }
+            Shape::Collection { item, stride, kind } => {
+                self.collection((item, *stride, *kind), own, bytes, time)?
+            }
+            Shape::Choice(all) => self.alternative(all.get(u32_at(own, 0)? as usize)?, bytes, time),
+            Shape::Packed { slot, .. } => self.value(slot, own, time),
             Shape::Label => Value::Word(self.plan.labels.get(u32_at(own, 0)? as usize)?.into()),
             Shape::Bytes { max, count } => {
                 let (count, room) = count_of(*count, own)?;

@@ -153,9 +153,11 @@ fn rank<'a>(value: &'a Value<'_>) -> Rank<'a> {
         Value::RawText(bytes) => Rank::Text(bytes),
         Value::Bytes(bytes) => Rank::Text(bytes),
         Value::Stack(stack) => Rank::Stack(stack),
-        Value::List(items) | Value::Tuple(items) => Rank::Parts(items.iter().map(rank).collect()),
+        Value::List(items) | Value::Tuple(items) | Value::Map(items) => {
+            Rank::Parts(items.iter().map(rank).collect())
+        }
         Value::Struct(members) => Rank::Parts(members.iter().map(|(_, it)| rank(it)).collect()),
-        Value::Truncated(start) => rank(start),
+        Value::Variant(_, start) | Value::Object(_, start) | Value::Truncated(start) => rank(start),
         Value::Absent(_) | Value::Unknown => Rank::Absent,
     }
 }

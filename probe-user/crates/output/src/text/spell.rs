@@ -35,6 +35,22 @@ pub(super) fn push_value(out: &mut Vec<u8>, value: &Value<'_>) {
             out.push(b'=');
             push_value(out, value);
         }),
+        Value::Map(entries) => push_joined(out, *b"{}", entries, |out, entry| match entry {
+            Value::List(pair) if let [key, value] = &pair[..] => {
+                push_value(out, key);
+                out.extend_from_slice(b": ");
+                push_value(out, value);
+            }
+            other => push_value(out, other),
+        }),
+        Value::Variant(name, content) | Value::Object(name, content) => {
+            push_bare(out, name);
+            match &**content {
+                Value::Struct(_) => push_value(out, content),
+                Value::Tuple(parts) => push_joined(out, *b"()", parts, push_value),
+                other => push_joined(out, *b"()", std::slice::from_ref(other), push_value),
+            }
+        }
         Value::Truncated(start) => {
             push_value(out, start);
             out.extend_from_slice(b"...");

@@ -356,7 +356,13 @@ fn a_search_through_a_long_string_passes_the_verifier() {
             let compare = vec![Stmt::when(differs, mismatch)];
             let each_start = vec![
                 Stmt::Set(found, Expr::Local(start)),
-                Stmt::Loop { counter: place, count: Expr::Const(6), limit: 6, body: compare },
+                Stmt::Loop {
+                    counter: place,
+                    count: Expr::Const(6),
+                    limit: 6,
+                    is_elastic: false,
+                    body: compare,
+                },
                 Stmt::when(Expr::Local(found), vec![Stmt::Break]),
             ];
             let (to, address) = (text.part(0, 257), ARGUMENT);
@@ -368,6 +374,7 @@ fn a_search_through_a_long_string_passes_the_verifier() {
                     counter: start,
                     count: Expr::Local(length),
                     limit: 256,
+                    is_elastic: false,
                     body: each_start,
                 },
             ];

@@ -90,6 +90,17 @@ impl Description {
         !self.is_from_list() && self.operations().last().as_ref().is_some_and(is_fixed)
     }
 
+    /// The link-time address of a plain global.
+    pub(super) fn static_address(&self) -> Option<u64> {
+        match (self, &self.operations().collect::<Vec<_>>()[..]) {
+            (_, [Operation::Address { address }]) => Some(*address),
+            (Self::Expression { unit, .. }, [Operation::AddressIndex { index }]) => {
+                unit.raw().address(*index).ok()
+            }
+            _ => None,
+        }
+    }
+
     /// It is just this register.
     pub fn register(&self) -> Option<Register> {
         match self.operations().collect::<Vec<_>>()[..] {

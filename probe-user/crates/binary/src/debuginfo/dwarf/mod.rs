@@ -10,10 +10,13 @@ mod location;
 mod macros;
 mod prologue;
 mod ranges;
+mod records;
+mod runtime_types;
 mod scan;
 mod scan_globals;
 mod scope;
 mod split;
+mod standard_string;
 mod types;
 mod units;
 
@@ -32,6 +35,7 @@ pub use lines::{LineRow, is_same_file};
 pub use location::{Description, Position, View};
 pub(super) use ranges::disjoint;
 use rayon::prelude::*;
+pub use runtime_types::RuntimeType;
 use rustc_hash::FxHashMap;
 pub use scan::Global;
 use scan::Part;
@@ -76,6 +80,7 @@ pub struct Dwarf {
 struct Parsed {
     functions: FxHashMap<(usize, DieId), Option<Scope>>,
     types: FxHashMap<(usize, DieId), Type>,
+    runtime_types: FxHashMap<(usize, Language), &'static [RuntimeType]>,
 }
 
 thread_local! {

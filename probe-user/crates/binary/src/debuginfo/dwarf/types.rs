@@ -1,13 +1,10 @@
 //! DWARF's types in the common model.
 
+use gimli::AttributeValue;
 use gimli::constants as dw;
-use gimli::{AttributeValue, Operation};
 
-use super::{Die, Global, Language, PARSED};
-use crate::debuginfo::names::MAX_NAME;
-use crate::types::{
-    Body, IntClass, Kind, MAX_TYPE_DEPTH, Member, Passed, Prototype, Record, Tag, Type,
-};
+use super::{Die, Language, PARSED};
+use crate::types::{IntClass, Kind, MAX_TYPE_DEPTH, Prototype, Record, Tag, Type};
 
 impl Die {
     /// The type that this variable, member or function result has.
@@ -63,7 +60,11 @@ impl Die {
         let qualified = |word| Kind::Qualified { word, target: target() };
         match (self.tag(), self.type_tag()) {
             (dw::DW_TAG_base_type, _) => self.base_type(name.unwrap_or_default()),
-            (dw::DW_TAG_pointer_type, _) => Kind::Pointer(target()),
+            // Only its name tells Rust's reference, which is always valid, from a raw pointer.
+            (dw::DW_TAG_pointer_type, _) => match name.filter(|name| name.starts_with('&')) {
+                Some(name) => Kind::Typedef { name, target: target().pointer() },
+                None => Kind::Pointer(target()),
+            },
             (dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type, _) => {
                 Kind::Reference(target())
             }
@@ -90,10 +91,12 @@ impl Die {
                 Kind::Function(self.prototype(depth))
             }
             (_, Some(Tag::Enum)) => self.enumeration(name, depth),
-            (_, Some(tag)) if !self.has_variants() => {
+            (_, Some(tag)) => {
                 let die = self.clone();
                 Kind::Record(Record::new(tag, name, move || {
-                    die.body().or_else(|| die.body_from_other_unit(tag))
+                    die.body()
+                        .or_else(|| die.body_from_other_unit(tag))
+                        .or_else(|| die.standard_body())
                 }))
             }
             _ => Kind::Opaque {
@@ -143,12 +146,6 @@ impl Die {
         let language = || self.unit.root()?.own(dw::DW_AT_language);
         self.unit.language != Language::Other
             || !matches!(language(), Some(AttributeValue::Language(own)) if own.default_lower_bound() == Some(1))
-    }
-
-    /// A Rust enum with fields is a struct whose members depend on its tag.
-    fn has_variants(&self) -> bool {
-        self.unit.language == Language::Rust
-            && self.children().iter().any(|die| die.tag() == dw::DW_TAG_variant_part)
     }
 
     fn length(&self) -> Option<u64> {
@@ -202,151 +199,5 @@ impl Die {
                 .collect(),
             variadic: children.iter().any(|die| die.tag() == dw::DW_TAG_unspecified_parameters),
         }
-    }
-
-    fn body(&self) -> Option<Body> {
-        let size = self
-            .own_number(dw::DW_AT_byte_size)
-            .filter(|_| !self.own_flag(dw::DW_AT_declaration))?;
-        let children = self.children();
-        let passed_by_reference = match self.own(dw::DW_AT_calling_convention) {
-            Some(convention) => {
-                convention == AttributeValue::CallingConvention(dw::DW_CC_pass_by_reference)
-            }
-            None => self.unit.language != Language::C && self.is_nontrivial(&children),
-        };
-        let passed = match passed_by_reference {
-            true => Passed::ByReference,
-            false if self.has_special_layout(&children) => Passed::Specially,
-            false => Passed::AsItsMembers,
-        };
-        let is_virtual_base = |die: &&Self| {
-            die.tag() == dw::DW_TAG_inheritance && die.entry.has_attr(dw::DW_AT_virtuality)
-        };
-        Some(Body {
-            size,
-            members: children.iter().filter_map(Self::member).collect(),
-            virtual_bases: children.iter().filter(is_virtual_base).map(Self::type_of).collect(),
-            passed,
-        })
-    }
-
-    fn has_special_layout(&self, children: &[Self]) -> bool {
-        // Nothing that is passed is aligned to less than a word.
-        let is_special = |die: &Self| {
-            die.own_number(dw::DW_AT_alignment) > Some(8) || die.own_flag(dw::DW_AT_GNU_vector)
-        };
-        let mut members = children.iter().filter(|die| die.tag() == dw::DW_TAG_member);
-        is_special(self)
-            || members
-                .any(|member| is_special(member) || member.held_types().any(|die| is_special(&die)))
-    }
-
-    /// A member's type, and those behind its typedefs, qualifiers and arrays.
-    fn held_types(&self) -> impl Iterator<Item = Self> {
-        let is_held = |die: &Self| {
-            !matches!(
-                die.tag(),
-                dw::DW_TAG_pointer_type
-                    | dw::DW_TAG_reference_type
-                    | dw::DW_TAG_rvalue_reference_type
-            )
-        };
-        std::iter::successors(self.follow(dw::DW_AT_type), |die| die.follow(dw::DW_AT_type))
-            .take(MAX_TYPE_DEPTH)
-            .take_while(is_held)
-    }
-
-    /// A declared type has a body if all the units that define it agree.
-    fn body_from_other_unit(&self, tag: Tag) -> Option<Body> {
-        // A name that was cut may be that of another type too.
-        let name = self.name().filter(|name| name.len() + char::MAX_LEN_UTF8 <= MAX_NAME)?;
-        let full_name = self.full_name();
-        let definitions = self.unit.dwarf.globals(Global::of_type(Some(tag)), name);
-        let mut bodies =
-            definitions.filter(|die| die.full_name() == full_name).filter_map(|die| die.body());
-        let first = bodies.next()?;
-        bodies.all(|other| first.has_layout_of(&other)).then_some(first)
-    }
-
-    /// Whether C++ must call code of its own to copy or destroy it, which gcc doesn't say outright.
-    fn is_nontrivial(&self, children: &[Self]) -> bool {
-        let own_name = self.name().and_then(|name| name.split('<').next());
-        let copies_or_moves = |method: &Self| {
-            let is_own =
-                |ty: &Type| ty.record().is_some_and(|record| record.name.as_deref() == self.name());
-            method.tag() == dw::DW_TAG_subprogram
-                && method.name() == own_name
-                && matches!(&method.prototype(0).parameters[..], [_, (_, ty)] if matches!(ty.kind(), Kind::Reference(target) if is_own(target)))
-        };
-        let is_deleted = |method: &Self| method.own_flag(dw::DW_AT_deleted);
-        let is_special = |method: &Self| {
-            let is_users = !method.own_flag(dw::DW_AT_artificial)
-                && method.own_number(dw::DW_AT_defaulted) != Some(1)
-                && !is_deleted(method);
-            is_users
-                && (method.name().is_some_and(|name| name.starts_with('~'))
-                    || copies_or_moves(method))
-        };
-        // What can be neither copied nor moved stays where the caller built it.
-        let mut constructors = children.iter().filter(|child| copies_or_moves(child)).peekable();
-        if constructors.peek().is_some() && constructors.all(is_deleted) {
-            return true;
-        }
-        children.iter().any(|child| {
-            child.entry.has_attr(dw::DW_AT_virtuality)
-                || (child.tag() == dw::DW_TAG_subprogram && is_special(child))
-        })
-    }
-
-    fn member(&self) -> Option<Member> {
-        if !matches!(self.tag(), dw::DW_TAG_member | dw::DW_TAG_inheritance)
-            || self.own_flag(dw::DW_AT_declaration)
-        {
-            return None;
-        }
-        let ty = self.type_of();
-        let offset = match self.own(dw::DW_AT_data_member_location) {
-            None => 0,
-            Some(AttributeValue::Exprloc(expression)) => {
-                // Anything else finds a virtual base class at run time.
-                let operations: Vec<_> =
-                    expression.operations(self.unit.raw().encoding()).collect();
-                let [Ok(Operation::PlusConstant { value })] = operations[..] else { return None };
-                value
-            }
-            Some(offset) => offset.udata_value()?,
-        };
-        let bits = self.own_number(dw::DW_AT_bit_size);
-        let from_top = self
-            .entry
-            .attr(dw::DW_AT_bit_offset)
-            .and_then(|given| given.udata_value().or(given.sdata_value().map(i64::cast_unsigned)));
-        let within = match (self.own_number(dw::DW_AT_data_bit_offset), from_top) {
-            (Some(within), _) => within,
-            // DWARF 3 counts from the top bit of a storage unit.
-            (None, Some(from_top)) => {
-                let unit = self.own_number(dw::DW_AT_byte_size).or_else(|| ty.size())?;
-                unit.wrapping_mul(8).wrapping_sub(from_top).wrapping_sub(bits?)
-            }
-            (None, None) => 0,
-        };
-        let bits = match bits {
-            Some(bits @ 1..=64) => Some(bits as u8),
-            Some(_) => return None,
-            None => None,
-        };
-        // Rust numbers a tuple's fields as `__0`, and its users write `.0`.
-        let name = self.name().map(|name| {
-            name.strip_prefix("__")
-                .filter(|rest| self.unit.language == Language::Rust && rest.parse::<u8>().is_ok())
-                .unwrap_or(name)
-        });
-        Some(Member {
-            name: name.map(String::from),
-            ty,
-            bit_offset: offset.wrapping_mul(8).wrapping_add(within),
-            bits,
-        })
     }
 }

@@ -50,7 +50,7 @@ pub struct Unit {
     pub(super) containers: OnceLock<Vec<Container>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Language {
     C,
     Cpp,

@@ -20,7 +20,7 @@ use super::ast::{Argument, Conversion, Expr, ExprKind, SourceFile, TypeName};
 use super::lexer::{Token, split_outside_brackets, tokenize};
 use super::{Dialect, check_length, excerpt};
 
-const CONVERSIONS: [(&str, Conversion); 16] = [
+const CONVERSIONS: [(&str, Conversion); 17] = [
     ("u8", Conversion::Integer { bits: 8, signed: false }),
     ("u16", Conversion::Integer { bits: 16, signed: false }),
     ("u32", Conversion::Integer { bits: 32, signed: false }),
@@ -37,6 +37,7 @@ const CONVERSIONS: [(&str, Conversion); 16] = [
     ("ustring", Conversion::UserString),
     ("symbol", Conversion::Symbol),
     ("bytes", Conversion::Bytes),
+    ("raw", Conversion::Raw),
 ];
 
 /// Parses `[NAME=]EXPR[:TYPE]`. `is_type` is asked only where the syntax can't tell a cast, as in

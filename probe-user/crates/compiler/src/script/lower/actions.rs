@@ -115,6 +115,9 @@ impl Handler<'_> {
             {
                 return Ok((value, expr.mark.label()));
             }
+            if matches!((letter, &value), ('s', Value::Object(it)) if it.holds_library_type()) {
+                return Ok((value, expr.mark.label()));
+            }
             let ty = self.lowerer.type_of(&value)?;
             let value = match (letter, &ty) {
                 ('s', Ty::Pointer(target, _)) if target.is_char() => {
@@ -184,6 +187,7 @@ impl Handler<'_> {
             counter: builder.local(),
             count: Expr::Const(JOINED + 1),
             limit: JOINED as u32 + 1,
+            is_elastic: false,
             body: turn,
         });
         let items = Operand::new(
@@ -209,9 +213,11 @@ impl Handler<'_> {
             body.extend(steps);
         }
         let layout = self.lowerer.plan.layout(Layout { purpose: Purpose::Action(action), fields });
+        let (tail, length) = self.lowerer.close_tail(start.buffer, false);
+        body.splice(..0, tail);
         body.extend([
             start.poke(0, Width::W32, Expr::Const(layout.0.into())),
-            Stmt::Emit { record: start.buffer, length: None },
+            Stmt::Emit { record: start.buffer, length },
         ]);
         Ok(body)
     }
@@ -221,7 +227,13 @@ impl Handler<'_> {
         if let Value::Object(operand) = &value {
             return self.lowerer.capture(operand, record, what);
         }
-        let value = self.lowerer.with_text_read(value)?;
+        if let Value::Stored(Ty::Object(..), ..) = value
+            && let Some(object) =
+                self.lowerer.operand(value.clone()).ok().filter(Operand::holds_library_type)
+        {
+            return self.lowerer.capture(&object, record, what);
+        }
+        let value = self.lowerer.as_key(value)?;
         let ty = self.lowerer.type_of(&value)?;
         let (status, range) = (
             self.lowerer.builder.extend(record, 1, 1),

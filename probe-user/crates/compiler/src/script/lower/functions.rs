@@ -1,7 +1,7 @@
 //! The calls that only scripts have: actions, the functions on maps, and stacks.
 
 use probe_common::plan::{Side, Stmt};
-use probe_host::error::{Error, Result};
+use probe_host::error::Result;
 
 use super::Handler;
 use crate::lang::ast::{self, ExprKind};
@@ -23,8 +23,6 @@ impl Handler<'_> {
                 self.has_key(name, Some(key))
             }
             ("len", Some(ExprKind::Map { name, key: None }), [_]) => self.map_length(name),
-            ("len", _, [_]) => Err(Error::request("bprobe supports len() only for a whole map")
-                .hint("write len(@map), or strlen() for a string")),
             ("assert", _, [condition, message]) => self.assertion(condition, message),
             ("kstack" | "ustack", ..) => {
                 if !arguments.is_empty() {

@@ -27,7 +27,7 @@ impl Handler<'_> {
         key: Option<&ast::Expr>,
     ) -> Result<(BufferId, Vec<Stmt>)> {
         let value = key.map_or(Ok(Value::Tuple(Vec::new())), |key| self.value(key))?;
-        let value = self.lowerer.with_text_read(value)?;
+        let value = self.lowerer.as_key(value)?;
         let (own, known) = (self.lowerer.type_of(&value)?, self.map_type(name)?.key.clone());
         let ty = self.widen(known.as_ref(), &own).ok_or_else(|| {
             let spell = |ty: &Ty| {
@@ -136,8 +136,8 @@ impl Handler<'_> {
 
     /// A buffer with the value as the map holds it, once the statements have run.
     pub(super) fn row_for(&mut self, name: &str, value: Value) -> Result<(BufferRange, Vec<Stmt>)> {
-        // A row outlives the hit, and the bytes of a Go or Rust string may not.
-        let value = self.lowerer.with_text_read(value)?;
+        // A row outlives the hit, and what a library type holds may not.
+        let value = self.lowerer.as_row(value)?;
         let ty = self.hold_plain(name, &self.lowerer.type_of(&value)?)?;
         self.lowerer.fresh_copy(value, &ty)
     }

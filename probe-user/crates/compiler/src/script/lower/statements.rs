@@ -186,7 +186,13 @@ impl Handler<'_> {
         turn.extend(own);
         Ok(vec![
             Stmt::Set(has_ended, Expr::Const(0)),
-            Stmt::Loop { counter, count: Expr::Const(limit.into()), limit, body: turn },
+            Stmt::Loop {
+                counter,
+                count: Expr::Const(limit.into()),
+                is_elastic: false,
+                limit,
+                body: turn,
+            },
             Stmt::when(Expr::Local(has_ended).is_zero(), vec![Stmt::fail(Status::Truncated)]),
         ])
     }
@@ -222,7 +228,7 @@ impl Handler<'_> {
             count.clone().with_const(BinaryOp::Gt { signed: false }, limit.into()),
             vec![Stmt::fail(Status::Truncated)],
         ));
-        steps.push(Stmt::Loop { counter, count, limit, body });
+        steps.push(Stmt::Loop { counter, count, limit, is_elastic: false, body });
         Ok(steps)
     }
 }

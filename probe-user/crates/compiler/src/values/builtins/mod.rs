@@ -41,10 +41,11 @@ const fn special_form(name: &'static str, parameters: &'static str) -> Builtin {
 }
 
 #[rustfmt::skip]
-static BUILTINS: [Builtin; 35] = [
+static BUILTINS: [Builtin; 36] = [
     function("str", "ADDRESS[, LENGTH]", 1..=2, |l, a| l.string_at(&a[0], a.get(1))),
     function("buf", "ADDRESS[, LENGTH]", 1..=2, |l, a| l.buffer_at(&a[0], a.get(1))),
     function("strlen", "STRING", 1..=1, |l, a| l.length_of_string(&a[0])),
+    function("len", "VALUE", 1..=1, |l, a| l.length_of_any(&a[0])),
     function("strncmp", "A, B, LENGTH", 3..=3, |l, a| l.compare_starts(&a[0], &a[1], &a[2])),
     function("startswith", "STRING, START", 2..=2, |l, a| l.starts_with(&a[0], &a[1])),
     function("contains", "STRING, PART", 2..=2, |l, a| l.contains(&a[0], &a[1])),

@@ -105,6 +105,7 @@ impl Lowerer<'_> {
                 counter: at,
                 count: Expr::Local(length),
                 limit: MAX_NAME,
+                is_elastic: false,
                 body: append(Expr::Peek(part.indexed(0, Expr::Local(at)), Width::W8)),
             },
         ]);
@@ -117,6 +118,7 @@ impl Lowerer<'_> {
                 counter: step,
                 count: Expr::Const(MAX_STEPS.into()),
                 limit: MAX_STEPS,
+                is_elastic: false,
                 body: climb,
             },
             Stmt::when(Expr::Local(is_done).is_zero(), vec![Stmt::fail(Status::Truncated)]),
@@ -126,6 +128,7 @@ impl Lowerer<'_> {
                 counter: step,
                 count: Expr::Local(depth),
                 limit: MAX_STEPS,
+                is_elastic: false,
                 body: descend,
             },
         ];

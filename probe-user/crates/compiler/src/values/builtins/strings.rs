@@ -8,6 +8,7 @@ use probe_host::error::{Error, Result};
 
 use super::CallArgument;
 use crate::values::copying::copy_into;
+use crate::values::library::View;
 use crate::values::strings::{literal, string_into};
 use crate::values::{Form, Lowerer, Operand, Ty, Value};
 
@@ -22,13 +23,27 @@ impl Lowerer<'_> {
         self.operand(value).map(|operand| (operand.location, operand.ty.size(), operand.space))
     }
 
-    /// `strlen()`. A Go or Rust string knows its length, however long it is.
+    /// `strlen()`. A library's string knows its length, however long it is.
     pub(super) fn length_of_string(&mut self, text: &CallArgument<'_>) -> Result<Value> {
         let text = match text.operand(self) {
-            Ok(operand) if operand.is_counted_string() => operand,
+            Ok(operand) if operand.is_library_text() => operand,
             _ => text.string(self)?,
         };
-        Ok(Value::Word(Ty::U64, self.string_length(&text)?))
+        Ok(Value::Word(Ty::U64, self.length_of(&text)?))
+    }
+
+    pub(super) fn length_of_any(&mut self, of: &CallArgument<'_>) -> Result<Value> {
+        let operand = of.operand(self)?;
+        Ok(Value::Word(Ty::I64, self.length_of(&operand).map_err(|error| of.blame(error))?))
+    }
+
+    /// The argument of `str()` or `buf()`, with a library type's content in its place.
+    fn content<'e>(&mut self, of: &CallArgument<'e>) -> Result<CallArgument<'e>> {
+        let value = match of.operand(self) {
+            Ok(operand) if View::of(&operand).is_some() => Value::Object(self.content_of(operand)?),
+            _ => of.value.clone(),
+        };
+        Ok(CallArgument { value, expr: of.expr })
     }
 
     pub(super) fn starts_with(
@@ -45,6 +60,11 @@ impl Lowerer<'_> {
         text: &CallArgument<'_>,
         part: &CallArgument<'_>,
     ) -> Result<Value> {
+        if let Ok(container) = text.operand(self)
+            && let Some(found) = self.has_item(&container, &part.value)?
+        {
+            return Ok(Value::boolean(found));
+        }
         let (text, part) = (text.string(self)?, part.string(self)?);
         self.string_contains(&text, &part).map(Value::boolean)
     }
@@ -60,6 +80,9 @@ impl Lowerer<'_> {
             (Some(given), _) => given.integer(self)?,
             (None, Value::Object(slice @ Operand { form: Form::Slice(count), .. })) => {
                 (Ty::U64, count.clone().with_const(BinaryOp::Mul, slice.dereference()?.stride()?))
+            }
+            (None, Value::Object(text)) if let Some(length) = text.counted_length() => {
+                (Ty::U64, length)
             }
             _ => return Ok(None),
         };
@@ -84,7 +107,11 @@ impl Lowerer<'_> {
         length: Option<&CallArgument<'_>>,
     ) -> Result<Value> {
         let max = self.most_bytes();
-        let value = self.with_text_read(address.value.clone())?;
+        let address = &self.content(address)?;
+        let value = address.value.clone();
+        if let (Value::Object(Operand { form: Form::Counted, .. }), None) = (&value, length) {
+            return Ok(value);
+        }
         let ((location, size, space), length) =
             (self.bytes_of(value)?, self.length(address, length)?);
         let room = size.unwrap_or(max).min(max);
@@ -147,6 +174,7 @@ impl Lowerer<'_> {
                 counter: at,
                 count: Expr::Const(text.len.into()),
                 limit: text.len,
+                is_elastic: false,
                 body: vec![step],
             },
         ]
@@ -157,6 +185,7 @@ impl Lowerer<'_> {
         address: &CallArgument<'_>,
         length: Option<&CallArgument<'_>>,
     ) -> Result<Value> {
+        let address = &self.content(address)?;
         let (location, size, _) = self.bytes_of(address.value.clone())?;
         let length = self.length(address, length)?.or(size.map(Expr::Const));
         let length = length.ok_or_else(|| Error::request("buf() needs a length for an address"))?;
@@ -190,6 +219,7 @@ impl Lowerer<'_> {
                     counter,
                     count: Expr::Const(room.into()),
                     limit: room,
+                    is_elastic: false,
                     body: vec![Stmt::when(is_beyond, vec![zero])],
                 }));
                 copy
@@ -222,6 +252,7 @@ fn first_characters(text: &Operand, length: u64) -> Result<Operand> {
         Some(known) => Operand::text(&known[..known.len().min(length as usize)], text.space),
         None if matches!(text.ty.kind(), Kind::Array { .. }) => Operand {
             ty: Type::char().array(Some(length.min(text.ty.size().unwrap_or(length)))),
+            form: Form::Plain,
             ..text.clone()
         },
         None => {

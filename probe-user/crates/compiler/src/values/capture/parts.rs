@@ -2,7 +2,7 @@
 //! be described.
 
 use probe_binary::debuginfo::location::Location;
-use probe_binary::types::{IntClass, Kind, MAX_TYPE_DEPTH, Member, Type};
+use probe_binary::types::{IntClass, Kind, MAX_TYPE_DEPTH, Member, Type, VirtualMember};
 use probe_common::Status;
 use probe_common::plan::Space;
 use probe_common::record::{Bits, Count, Field, Shape, Slot, Style};
@@ -13,10 +13,16 @@ use super::{Captured, MAX_RECORD, too_large};
 use crate::values::{Form, Limits, Operand};
 
 /// Bounds the work on a damaged type, whose members may overlap or nest without end.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Effort {
     depth: usize,
     parts: u32,
+}
+
+impl Effort {
+    pub(super) fn is_at_top(self) -> bool {
+        self.depth == 0
+    }
 }
 
 /// A walk through an object. Each `start` is the bit of the record at which an operand's bytes
@@ -45,7 +51,11 @@ pub(super) trait Parts {
             fields.push(Field { name: member.name.unwrap_or_default(), slot: part.slot });
             body.extend(part.body);
         }
-        fields.extend(in_virtual_bases);
+        for inherited in in_virtual_bases {
+            let part = self.part(&object.virtual_field(&inherited), None, None)?;
+            fields.push(Field { name: inherited.member.name.unwrap_or_default(), slot: part.slot });
+            body.extend(part.body);
+        }
         Ok(Captured::at(0, Shape::Struct(fields), body))
     }
 
@@ -68,6 +78,7 @@ pub(super) trait Parts {
             (_, Kind::Record(record)) if record.body().is_none() => unsupported(),
             (None, _) => self.separate(operand, None),
             _ if self.leads_elsewhere(operand) => self.separate(operand, start),
+            _ if operand.ty.body().is_some_and(|body| body.variants.is_some()) => unsupported(),
             (_, Kind::Record(_)) => self.members(operand, start),
             (Some(start), Kind::Array { len: Some(len @ 1..), .. }) if operand.is_string() => {
                 described(start, Shape::String { size: *len as u32, max: limits.max_string })
@@ -130,19 +141,20 @@ pub(in crate::values) fn slot_of_copy(ty: &Type, offset: u32) -> Slot {
     described.unwrap_or_else(|_| Captured::absent(Status::Unsupported)).slot
 }
 
-/// The members that a struct is shown with, and absent fields for those of its virtual bases.
-fn shown_members(ty: &Type) -> (Vec<Member>, Vec<Field>) {
+/// The members that a struct is shown with: its own, and those of its virtual bases.
+fn shown_members(ty: &Type) -> (Vec<Member>, Vec<VirtualMember>) {
     // A derived class's member comes later than its base's, and hides it.
     let mut names = FxHashSet::default();
     let mut is_new = |member: &Member| names.insert(member.name.clone());
     let own = Vec::from_iter(ty.named_members().into_iter().rev().filter(&mut is_new));
     // A reference is shown as an address, since objects may refer to each other in a circle.
     let own = own.into_iter().rev().map(|it| Member { ty: it.ty.without_reference(), ..it });
-    let unreachable = ty.virtual_members().into_iter().filter(is_new).map(|member| Field {
-        name: member.name.unwrap_or_default(),
-        slot: Captured::absent(Status::Unsupported).slot,
-    });
-    (own.collect(), unreachable.collect())
+    let inherited =
+        ty.virtual_members().into_iter().filter(|it| is_new(&it.member)).map(|mut it| {
+            it.member.ty = it.member.ty.without_reference();
+            it
+        });
+    (own.collect(), inherited.collect())
 }
 
 /// Whether a copy of the record, which has `size` bytes, holds all of the member.
