@@ -85,8 +85,8 @@ fn absence_spreads_unless_it_is_skipped(t: &Test) {
     );
 }
 
-case!(floats_are_compared_but_not_computed_with, USER);
-fn floats_are_compared_but_not_computed_with(t: &Test) {
+case!(floats_are_compared_and_computed_with, USER_AND_GUEST);
+fn floats_are_compared_and_computed_with(t: &Test) {
     check(
         t,
         json!({
@@ -95,9 +95,38 @@ fn floats_are_compared_but_not_computed_with(t: &Test) {
             "parcel->kilos >= 1.5000000001": 0,
             "parcel->price < -20": 1,
             "parcel->price < -20.5": 0,
+            "parcel->kilos > parcel->price": 1,
+            "parcel->kilos * index": 3.0,
+            "parcel->price / 3 + parcel->kilos": -20.25 / 3.0 + 1.5,
+            "(float)parcel->price * 0.1 - index": -20.25 * 0.1 - 2.0,
+            "parcel->price / (index - 2)": "-inf",
+            "(int)(parcel->price * 1.5)": -30,
+            "(long)(parcel->price * 1e300)": "<undefined>",
+            "index > 1 ? parcel->kilos : 0": 1.5,
         }),
     );
-    t.attach_to(&PARCEL, "", "ship parcel->kilos*2").refused(&["can't compute"]);
+    t.attach_to(&PARCEL, "", "ship parcel->kilos%2").refused(&["needs integers"]);
+}
+
+case!(tables_take_floats, USER_AND_GUEST);
+fn tables_take_floats(t: &Test) {
+    let tables = "--sum parcel->price --stats parcel->kilos --hist parcel->kilos --quantiles parcel->price/100";
+    let trace = t.attach_to(&PARCEL, "", &format!("ship {tables}")).trace();
+    assert_eq!(trace.rows("sum(price)")[0]["sum"], -40.5);
+    let stats = trace.rows("stats(kilos)")[0];
+    assert_eq!(json!([stats["min"], stats["avg"], stats["max"]]), json!([1.5, 1.5, 1.5]));
+    assert_eq!(buckets(trace.rows("hist(kilos)")[0]), json!([[1, 1, 2]]));
+    let median = trace.rows("quantiles(parcel->price/100)")[0]["p50"].as_f64().unwrap();
+    assert!((median / -0.2025 - 1.0).abs() < 0.02, "{median}");
+
+    let action = r#"@total = sum(args.parcel->price); @total = sum(1); printf("%07.2f\n", args.parcel->kilos / 4);"#;
+    let output =
+        t.bprobe(&format!("run -e 'uprobe:{PARCEL}:ship {{ {action} }}' -- {PARCEL}")).output();
+    assert!(
+        output.stdout.contains("0000.38\n") && output.stdout.contains("@total: -38.5\n"),
+        "{}",
+        output.stdout
+    );
 }
 
 case!(names, USER);

@@ -3,6 +3,7 @@
 mod builder;
 mod constructors;
 mod expr;
+pub mod float;
 mod listing;
 mod operators;
 mod site;

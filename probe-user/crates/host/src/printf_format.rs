@@ -62,10 +62,10 @@ fn conversion(rest: &mut &str) -> Result<Conversion> {
     let mut chars = rest.chars();
     let letter = chars.next();
     *rest = chars.as_str();
-    let Some(letter) = letter.filter(|letter| "diuoxXcspr".contains(*letter)) else {
+    let Some(letter) = letter.filter(|letter| "diuoxXfcspr".contains(*letter)) else {
         let written = whole.strip_suffix(*rest).unwrap_or(whole);
         return Err(Error::request(format!("`%{written}` is no conversion")).hint(
-            "there are %d %i %u %o %x %X %c %s %p %r %rx and %rh; %% prints a percent sign",
+            "there are %d %i %u %o %x %X %f %c %s %p %r %rx and %rh; %% prints a percent sign",
         ));
     };
     let variants = [("x", 'x'), ("h", 'h')].into_iter();

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use probe_common::aggregate::{Bucket, Figure, Kind};
+use probe_common::aggregate::{Amount, Bucket, Figure, Kind};
 use probe_common::plan::Side;
 use probe_common::site_info::SiteInfo;
 use probe_common::stack::Stack;
@@ -138,9 +138,9 @@ pub struct Row {
 
 impl Row {
     /// The average of `stats`, the median of `quantiles`, or the start of a histogram's median bucket.
-    pub(crate) fn typical_value(&self) -> Option<i128> {
+    pub(crate) fn typical_value(&self) -> Option<Amount> {
         match &self.figures {
-            Figures::Stats { avg, .. } => Some(avg.round() as i128),
+            Figures::Stats { avg, .. } => Some(Amount::Real(*avg).rounded().into()),
             Figures::Quantiles([median, ..]) => Some(*median),
             Figures::Buckets(buckets) => {
                 let mut so_far = 0u64;
@@ -148,38 +148,39 @@ impl Row {
                     so_far = so_far.saturating_add(bucket.count);
                     so_far >= self.count.div_ceil(2)
                 })?;
-                median.min.or(median.max)
+                median.min.or(median.max).map(Amount::from)
             }
             Figures::None | Figures::Sum(_) | Figures::Value(_) => None,
         }
     }
 
     /// One figure as a number. A histogram gives its count, and `stats` its average.
-    pub(crate) fn number(&self, figure: Figure) -> Option<i128> {
-        let count = i128::from(self.count);
+    pub(crate) fn number(&self, figure: Figure) -> Option<Amount> {
+        let count = self.count;
         Some(match (&self.figures, figure) {
-            (Figures::Value(value), _) => value.number()?,
-            _ if count == 0 => 0,
+            (Figures::Value(value), _) => value.number()?.into(),
+            _ if count == 0 => 0.into(),
             (Figures::Stats { min, .. }, Figure::Min) => *min,
             (Figures::Stats { max, .. }, Figure::Max) => *max,
             (Figures::Sum(sum) | Figures::Stats { sum, .. }, Figure::Sum) => *sum,
             (Figures::Sum(sum) | Figures::Stats { sum, .. }, Figure::Avg | Figure::Stats) => {
-                sum / count
+                sum.divided_by(count)
             }
-            _ => count,
+            _ => count.into(),
         })
     }
 
     /// What `--top` picks it by, and text orders and draws it by. Among durations, the reader
     /// looks for the slowest.
-    pub(crate) fn rank(&self, is_duration: bool) -> i128 {
+    pub(crate) fn rank(&self, is_duration: bool) -> Amount {
         self.typical_value().filter(|_| is_duration).unwrap_or_else(|| self.weight())
     }
 
     /// Its sum or its count, which orders a recording's rows and sets its width in a flame graph.
-    pub(crate) fn weight(&self) -> i128 {
+    pub(crate) fn weight(&self) -> Amount {
         match self.figures {
-            Figures::Sum(number) | Figures::Value(Value::Integer(number, _)) => number,
+            Figures::Sum(sum) => sum,
+            Figures::Value(Value::Integer(number, _)) => number.into(),
             _ => self.count.into(),
         }
     }
@@ -204,17 +205,17 @@ pub struct Key {
 #[derive(Debug)]
 pub enum Figures {
     None,
-    Sum(i128),
+    Sum(Amount),
     Stats {
-        sum: i128,
-        min: i128,
-        max: i128,
+        sum: Amount,
+        min: Amount,
+        max: Amount,
         avg: f64,
     },
     /// From the lowest with a hit to the highest, with the empty ones between them.
     Buckets(Vec<Bucket>),
     /// In the order of [`QUANTILES`].
-    Quantiles([i128; QUANTILES.len()]),
+    Quantiles([Amount; QUANTILES.len()]),
     /// What a script has assigned.
     Value(Value<'static>),
 }

@@ -180,7 +180,7 @@ fn figures(measure: Measure, count: u64, cells: &[u64]) -> Figures {
         Kind::Stats if count == 0 => Figures::None,
         Kind::Stats => {
             let sum = measure.sum(cells);
-            let avg = sum as f64 / count as f64;
+            let avg = sum.real() / count as f64;
             Figures::Stats { sum, min: measure.min(cells), max: measure.max(cells), avg }
         }
         Kind::Hist | Kind::FineHist { .. } | Kind::LinearHist { .. } => {
@@ -191,7 +191,7 @@ fn figures(measure: Measure, count: u64, cells: &[u64]) -> Figures {
         }
         // Only a row without hits lacks a quantile.
         Kind::Quantiles => Figures::Quantiles(
-            QUANTILES.map(|(_, rank)| measure.quantile(cells, rank).unwrap_or_default()),
+            QUANTILES.map(|(_, rank)| measure.quantile(cells, rank).unwrap_or(0.into())),
         ),
     }
 }

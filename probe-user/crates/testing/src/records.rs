@@ -58,7 +58,8 @@ pub fn long() -> Shape {
 }
 
 pub fn aggregate(name: &str, kind: Kind, by: &[&str], home: Home) -> Aggregate {
-    let (measure, by) = (Measure { kind, signed: true }, by.iter().map(|name| (*name).into()));
+    let (measure, by) =
+        (Measure { kind, signed: true, is_real: false }, by.iter().map(|name| (*name).into()));
     let content = Content::Measured(measure, kind.figure());
     Aggregate { name: name.into(), by: by.collect(), key: None, content, is_duration: false, home }
 }

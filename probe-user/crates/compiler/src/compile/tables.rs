@@ -16,7 +16,7 @@ use crate::lang::ast::ExprKind;
 use crate::lang::is_variable_group;
 use crate::lang::parser::parse_argument;
 use crate::places::Spot;
-use crate::values::{Form, Lowerer, Operand, Surroundings};
+use crate::values::{Form, Lowerer, Number, Operand, Surroundings, Value};
 
 pub(super) const DEFAULT_MAX_KEYS: u32 = 10_240;
 /// Unless the user asks for more keys, a table's values take no more memory than this.
@@ -37,6 +37,8 @@ struct Column {
     name: String,
     /// Unless some site has a 64-bit unsigned number.
     signed: bool,
+    /// Some site has a float.
+    is_real: bool,
     is_duration: bool,
 }
 
@@ -75,7 +77,7 @@ impl Tables {
                     given.unwrap_or(if is_taken { text.clone() } else { short })
                 );
             }
-            columns.push(Column { wanted, name, signed: true, is_duration: false });
+            columns.push(Column { wanted, name, signed: true, is_real: false, is_duration: false });
         }
         let tables = Self {
             columns,
@@ -111,15 +113,18 @@ impl Tables {
         let mut scratch = PlanBuilder::default();
         for column in &mut self.columns {
             let Some(text) = &column.wanted.input else { continue };
+            let mut is_real = false;
             let mut number_at = |spot: &Spot| {
                 let mut lowerer = Lowerer::new(around, spot, &mut scratch);
                 lowerer.gives_advice = false;
                 let argument = lowerer.parse(text).ok()?;
                 let operand = lowerer.lower_argument(&argument).ok()?;
+                is_real |= Value::Object(operand.clone()).is_float();
                 operand.number().ok().filter(|number| absence(&number.value).is_none())
             };
-            let mut numbers = spots.iter().filter_map(|spot| number_at(spot));
-            column.signed = numbers.all(|number| number.signed || number.bits < 64);
+            let signed =
+                spots.iter().filter_map(|spot| number_at(spot)).all(|it| it.signed || it.bits < 64);
+            (column.signed, column.is_real) = (signed || is_real, is_real);
         }
     }
 
@@ -239,7 +244,7 @@ impl Tables {
 
 impl Column {
     fn measure(&self) -> Measure {
-        Measure { kind: self.wanted.kind, signed: self.signed }
+        Measure { kind: self.wanted.kind, signed: self.signed, is_real: self.is_real }
     }
 
     /// The value that the table takes in at this site, if it takes one.
@@ -249,19 +254,28 @@ impl Column {
             return Ok(None);
         };
         let argument = site.lowerer.parse(text)?;
-        let ((number, is_duration), info) = site.evaluate(text, &argument, |_, operand| {
-            if operand.is_string() {
-                return Err(Error::request(
-                    "a string can be a key for --by, but no table can compute with it",
-                )
-                .hint("strlen() gives its length"));
-            }
-            let number = operand.number()?;
-            Ok((
-                absence(&number.value),
-                (number, matches!(operand.form, Form::Styled(Style::Duration))),
-            ))
-        })?;
+        let ((number, is_duration), info) =
+            site.evaluate(text, &argument, |lowerer, operand| {
+                if operand.is_string() || operand.is_library_text() {
+                    return Err(Error::request(
+                        "a string can be a key for --by, but no table can compute with it",
+                    )
+                    .hint("strlen() gives its length"));
+                }
+                let number = match self.is_real {
+                    true => Number {
+                        value: lowerer
+                            .real_input(Value::Object(operand.clone()), self.wanted.kind)?,
+                        bits: 64,
+                        signed: true,
+                    },
+                    false => operand.number()?,
+                };
+                Ok((
+                    absence(&number.value),
+                    (number, matches!(operand.form, Form::Styled(Style::Duration))),
+                ))
+            })?;
         if info.status.is_none() {
             if number.signed && !self.signed {
                 return Err(Error::request(format!(

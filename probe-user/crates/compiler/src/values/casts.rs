@@ -1,8 +1,6 @@
 //! Casts.
 
-use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{IntClass, Kind, Type};
-use probe_common::plan::Expr;
 use probe_host::error::{Error, Result, with_article};
 
 use super::integer_rules::sized;
@@ -27,11 +25,12 @@ impl Lowerer<'_> {
             (Kind::Int { class: IntClass::Bool, .. }, _) => {
                 Operand::computed(ty, self.truth(inner)?, space)
             }
-            // In a script, an object and an integer of one size are the same bytes. Nobody means
-            // that by `(int64)1.5`, so a float's literal is refused below.
+            (&Kind::Int { size: size @ ..=8, signed, .. }, Kind::Float { .. }) => {
+                Operand::computed(ty, self.truncated(inner)?.extend(size * 8, signed), space)
+            }
+            // In a script, an object and an integer of one size are the same bytes.
             (Kind::Int { .. }, _)
                 if !self.follows_c()
-                    && !matches!(source.location, Location::Word(Expr::Const(_)) if inner.is_float())
                     && matches!(self.type_of(&inner)?, Ty::Object(own, _) if own.size() == ty.size()) =>
             {
                 same_bytes(ty)
@@ -53,8 +52,8 @@ impl Lowerer<'_> {
                 Operand::computed(array, self.number(inner)?.1, source.space)
             }
             (Kind::Float { size, .. }, Kind::Float { size: own, .. }) if size == own => source,
-            (Kind::Float { .. }, _) => {
-                return Err(Error::request("probes can't convert a value to floating point"));
+            (&Kind::Float { size: size @ (4 | 8), .. }, _) => {
+                Operand::computed(ty, self.as_float(inner, size == 4)?, space)
             }
             _ => {
                 let from = with_article(&source.ty);

@@ -1,14 +1,17 @@
-//! Comparing floats. BPF has no floating point, but IEEE numbers sort as their bits do.
+//! Floats in operators, casts and tables, by C's rules in both dialects.
 
-use probe_binary::types::Kind;
-use probe_common::plan::{BinaryOp, Expr};
-use probe_host::error::{Error, Result};
+use probe_binary::types::{Kind, Type};
+use probe_common::aggregate::{self, Measure};
+use probe_common::plan::Expr;
+use probe_common::plan::float::{Calculation, SIGN};
+use probe_host::error::{Error, Result, with_article};
 
+use super::integer_rules::sized;
 use super::{Lowerer, Operand, Ty, Value, plan_op};
 use crate::lang::ast::Binary;
 
 impl Value {
-    pub(super) fn is_float(&self) -> bool {
+    pub(crate) fn is_float(&self) -> bool {
         let (Self::Object(Operand { ty, .. }) | Self::Stored(Ty::Object(ty, _), ..)) = self else {
             return false;
         };
@@ -16,75 +19,96 @@ impl Value {
     }
 }
 
+/// An operand of a calculation, before it is converted.
+enum Source {
+    Single(Expr),
+    Double(Expr),
+    Integer { value: Expr, signed: bool },
+}
+
+impl Source {
+    /// The operand as a double. With `is_single`, an integer is first rounded to a `float`.
+    fn widened(self, calculation: &mut Calculation<'_>, is_single: bool) -> Expr {
+        match self {
+            Self::Double(bits) => calculation.operand(bits),
+            Self::Single(bits) => {
+                let bits = calculation.operand(bits);
+                calculation.widen(&bits)
+            }
+            Self::Integer { value, signed } => {
+                let value = calculation.operand(value);
+                let bits = calculation.of_integer(&value, signed, is_single);
+                if is_single { calculation.widen(&bits) } else { bits }
+            }
+        }
+    }
+}
+
 impl Lowerer<'_> {
-    pub(super) fn compare_floats(
-        &mut self,
-        op: Binary,
-        left: &Operand,
-        right: &Operand,
-    ) -> Result<Expr> {
-        let sizes = [left, right].map(|operand| match operand.ty.kind() {
-            Kind::Float { size, .. } if constant_value(operand).is_none() => Some(*size),
-            _ => None,
-        });
-        let size = sizes[0].or(sizes[1]).unwrap_or(8);
-        let mut body = Vec::new();
-        let mut sides = Vec::new();
-        for (operand, own_size) in [left, right].into_iter().zip(sizes) {
-            let (bits, inexact) = match (constant_value(operand), size) {
-                (Some(value), 4) => (
-                    (value as f32).to_bits().into(),
-                    value.partial_cmp(&f64::from(value as f32)).map_or(0, |order| order as i64),
-                ),
-                (Some(value), 8) => (value.to_bits(), 0),
-                (None, 4 | 8) if own_size == Some(size) => {
-                    sides.push(rank(
-                        self.builder.keep(operand.location.bits(0, size * 8), &mut body),
-                        size,
-                        0,
-                    ));
-                    continue;
-                }
-                _ => {
-                    return Err(Error::request(
-                        "a float can be compared with a constant, or with a float of its own size",
-                    ));
-                }
-            };
-            sides.push(rank(Expr::Const(bits), size, inexact));
+    fn source(&self, value: Value) -> Result<Source> {
+        if !value.is_float() {
+            let number = sized(self.number(value)?);
+            return Ok(Source::Integer { value: number.value, signed: number.signed });
         }
-        let [(a, a_is_nan), (b, b_is_nan)] =
-            <[_; 2]>::try_from(sides).map_err(|_| Error::request("a comparison has two sides"))?;
-        let unordered = Expr::Const((op == Binary::Ne).into());
-        Ok(a_is_nan.or_else(b_is_nan).select(unordered, a.binary(plan_op(op, true), b)).after(body))
-    }
-}
-
-fn constant_value(operand: &Operand) -> Option<f64> {
-    match operand.ty.kind() {
-        Kind::Float { size: 8, .. } => operand.location.bits(0, 64).as_const().map(f64::from_bits),
-        Kind::Float { size: 4, .. } => {
-            operand.location.bits(0, 32).as_const().map(|bits| f32::from_bits(bits as u32).into())
+        let float = self.operand(value)?;
+        match float.ty.size() {
+            Some(4) => Ok(Source::Single(float.location.bits(0, 32))),
+            Some(8) => Ok(Source::Double(float.location.bits(0, 64))),
+            _ => Err(Error::request(format!(
+                "{} can be shown, but probes compute only with `float` and `double`",
+                with_article(&float.ty)
+            ))),
         }
-        _ => operand.number().ok().and_then(|number| {
-            let value = number.value.as_const()?;
-            Some(if number.signed { value.cast_signed() as f64 } else { value as f64 })
-        }),
     }
-}
 
-/// A signed integer that sorts as the float does, and whether it is NaN. The ranks of 4-byte
-/// floats leave gaps, for the constants that lie just above or below one.
-fn rank(bits: Expr, size: u8, inexact: i64) -> (Expr, Expr) {
-    let infinity = if size == 4 { f32::INFINITY.to_bits().into() } else { f64::INFINITY.to_bits() };
-    let magnitude = bits.clone().extend(size * 8 - 1, false);
-    let is_negative = bits.with_const(BinaryOp::And, 1 << (size * 8 - 1));
-    let rank = is_negative
-        .select(Expr::Const(0).binary(BinaryOp::Sub, magnitude.clone()), magnitude.clone());
-    let rank = if size == 4 {
-        rank.with_const(BinaryOp::Mul, 4).plus(inexact.cast_unsigned())
-    } else {
-        rank
-    };
-    (rank, magnitude.with_const(BinaryOp::Gt { signed: false }, infinity))
+    /// An operator of which at least one side is a float.
+    pub(super) fn float_binary(&mut self, op: Binary, left: Value, right: Value) -> Result<Value> {
+        let sources = [self.source(left)?, self.source(right)?];
+        let is_single = !sources.iter().any(|it| matches!(it, Source::Double(_)));
+        let mut calculation = Calculation::new(&mut self.builder);
+        let [a, b] = sources.map(|it| it.widened(&mut calculation, is_single));
+        // A double has enough bits that rounding its result again gives the right `float`.
+        let result = match op {
+            Binary::Add => calculation.add(&a, &b),
+            Binary::Sub => calculation.add(&a, &(b ^ SIGN)),
+            Binary::Mul => calculation.multiply(&a, &b),
+            Binary::Div => calculation.divide(&a, &b),
+            _ if plan_op(op, true).is_comparison() => {
+                let holds = calculation.compare(plan_op(op, true), &a, &b);
+                let holds = calculation.finish(holds);
+                return Ok(self.verdict(holds));
+            }
+            _ => {
+                return Err(Error::request("this operator needs integers")
+                    .hint("cast the float, as in `(long)x`"));
+            }
+        };
+        let result = if is_single { calculation.narrow(&result) } else { result };
+        let (ty, result) = (Type::float(if is_single { 4 } else { 8 }), calculation.finish(result));
+        Ok(Value::Object(Operand::computed(ty, result, self.pointer_space())))
+    }
+
+    /// The bits of a number as a `float` or a `double`.
+    pub(crate) fn as_float(&mut self, value: Value, is_single: bool) -> Result<Expr> {
+        let source = self.source(value)?;
+        let mut calculation = Calculation::new(&mut self.builder);
+        let wide = source.widened(&mut calculation, is_single);
+        let bits = if is_single { calculation.narrow(&wide) } else { wide };
+        Ok(calculation.finish(bits))
+    }
+
+    /// A float's integer part. It is `undefined` where that doesn't fit in 63 bits.
+    pub(super) fn truncated(&mut self, float: Value) -> Result<Expr> {
+        let source = self.source(float)?;
+        let mut calculation = Calculation::new(&mut self.builder);
+        let wide = source.widened(&mut calculation, false);
+        let whole = calculation.to_integer(&wide, 0, false);
+        Ok(calculation.finish(whole))
+    }
+
+    /// A number as a table of floats takes it in.
+    pub(crate) fn real_input(&mut self, value: Value, kind: aggregate::Kind) -> Result<Expr> {
+        let value = self.as_float(value, false)?;
+        Ok(Measure::real(kind).admit(value, &mut self.builder))
+    }
 }

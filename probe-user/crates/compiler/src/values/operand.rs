@@ -9,6 +9,9 @@ use probe_host::error::{Error, Result, with_article};
 
 use super::copying::possible_absences;
 
+/// A longer formula, such as the search through a map, tells a reader nothing.
+const MAX_SPELLED_NODES: usize = 100;
+
 #[derive(Clone, Debug)]
 pub struct Operand {
     pub ty: Type,
@@ -121,9 +124,10 @@ impl Operand {
             (Kind::Array { .. } | Kind::Function(_), _) => return self.address()?.number(),
             (Kind::Float { .. }, _) => {
                 return Err(Error::request(format!(
-                    "{} can be shown and compared, but probes can't compute with it",
+                    "an integer is needed here, not {}",
                     with_article(&self.ty)
-                )));
+                ))
+                .hint("cast it, as in `(long)x`"));
             }
             (Kind::Opaque { .. }, _) => return Err(self.untyped()),
             _ => {
@@ -284,6 +288,7 @@ impl Operand {
         match (&self.location, self.ty.kind()) {
             (Location::Buffer(..), _) if needs_entry(&self.location) => "saved at the entry".into(),
             (location, _) if needs_entry(location) => "from a value saved at the entry".into(),
+            (location, _) if location.node_count() > MAX_SPELLED_NODES => "computed".into(),
             (
                 Location::Memory(..),
                 Kind::Int { size: size @ 1..=8, .. } | Kind::Enum { size, .. },

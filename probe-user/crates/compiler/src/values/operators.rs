@@ -119,6 +119,7 @@ impl Lowerer<'_> {
             Binary::And => self.truth(left)?.and_then(self.truth(right)?),
             Binary::Or => self.truth(left)?.or_else(self.truth(right)?),
             _ if plan_op(op, true).is_comparison() => return self.compare(op, left, right),
+            _ if left.is_float() || right.is_float() => return self.float_binary(op, left, right),
             _ => return self.arithmetic(op, left, right),
         };
         Ok(self.verdict(holds))
@@ -153,8 +154,7 @@ impl Lowerer<'_> {
     fn compare(&mut self, op: Binary, left: Value, right: Value) -> Result<Value> {
         let (left, right) = (self.with_text_read(left)?, self.with_text_read(right)?);
         if left.is_float() || right.is_float() {
-            let holds = self.compare_floats(op, &self.operand(left)?, &self.operand(right)?)?;
-            return Ok(self.verdict(holds));
+            return self.float_binary(op, left, right);
         }
         let is_slip = |string, other| self.is_character(other) && self.is_string(string);
         if self.follows_c() && (is_slip(&left, &right) || is_slip(&right, &left)) {
@@ -255,6 +255,15 @@ impl Lowerer<'_> {
                 then: then.effects(),
                 otherwise: otherwise.effects(),
             }]));
+        }
+        if then.is_float() || otherwise.is_float() {
+            let choice =
+                condition.select(self.as_float(then, false)?, self.as_float(otherwise, false)?);
+            return Ok(Value::Object(Operand::computed(
+                Type::float(8),
+                choice,
+                self.pointer_space(),
+            )));
         }
         if self.is_text(&then) || self.is_text(&otherwise) {
             (then, otherwise) = (self.with_text_read(then)?, self.with_text_read(otherwise)?);

@@ -56,6 +56,10 @@ impl Ty {
         matches!(self, Self::Int { bits: 64, signed: false } | Self::Pointer(..))
     }
 
+    pub(crate) fn is_float(&self) -> bool {
+        matches!(self, Self::Object(ty, _) if matches!(ty.kind(), Kind::Float { .. }))
+    }
+
     pub(crate) fn is_signed(&self) -> bool {
         matches!(self, Self::Int { signed: true, .. } | Self::Enum { signed: true, .. })
     }
@@ -145,6 +149,11 @@ impl Ty {
                 Self::Shown(Shape::Bytes { max: a, .. }),
                 Self::Shown(Shape::Bytes { max: b, .. }),
             ) => Self::buffer(*a.max(b)),
+            (Self::Object(a, _), Self::Object(b, _))
+                if self.is_float() && other.is_float() && a.size() == b.size() =>
+            {
+                self.clone()
+            }
             (Self::Object(..) | Self::Shown(_), _) if self.is_like(other) => self.clone(),
             _ => return None,
         })

@@ -7,7 +7,7 @@ mod spell;
 mod tests;
 
 pub use printf::{joined, path, printf};
-use probe_common::aggregate::Figure;
+use probe_common::aggregate::{Amount, Figure};
 use probe_host::escape::printable;
 use spell::{Spelled, separated};
 
@@ -55,8 +55,8 @@ impl Printer for BpftraceText {
 /// What follows a row's colon.
 fn content(table: &Table, row: &Row) -> String {
     let divisor = table.divisor.unwrap_or(1).max(1);
-    let divided = |number: i128| number / i128::from(divisor);
-    let number = divided(row.number(table.figure).unwrap_or(0));
+    let divided = |number: Amount| number.divided_by(divisor);
+    let number = divided(row.number(table.figure).unwrap_or(0.into()));
     match (&row.figures, table.kind) {
         (Figures::Buckets(buckets), Some(kind)) => {
             format!("\n{}", bars::lines(buckets, kind, divisor))
@@ -70,7 +70,7 @@ fn content(table: &Table, row: &Row) -> String {
             format!(" {}", Spelled(value))
         }
         _ if table.figure == Figure::Stats => {
-            let (count, total) = (row.count, row.number(Figure::Sum).unwrap_or(0));
+            let (count, total) = (row.count, row.number(Figure::Sum).unwrap_or(0.into()));
             format!(" {{ .count = {count}, .average = {number}, .total = {total} }}")
         }
         _ => format!(" {number}"),

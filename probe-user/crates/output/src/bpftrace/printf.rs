@@ -69,6 +69,14 @@ fn fill(
 fn convert(conversion: &Conversion, argument: &Value<'_>) -> String {
     let text = match (conversion.letter, argument.number()) {
         ('s' | 'r', _) => string(conversion, argument),
+        ('f', _) if let Value::Double(bits) = argument => {
+            let (number, precision) = (f64::from_bits(*bits), conversion.precision.unwrap_or(6));
+            let sign = if number.is_sign_negative() { Some('-') } else { conversion.plus };
+            let (sign, zeros) =
+                (String::from_iter(sign), conversion.pads_with_zeros && !conversion.aligns_left);
+            let width = if zeros { conversion.width.saturating_sub(sign.len()) } else { 0 };
+            format!("{sign}{:0width$.precision$}", number.abs())
+        }
         ('c', Some(number)) => match number as u8 {
             byte @ ..0x80 => harmless(&char::from(byte).to_string()).into_owned(),
             byte => format!("\\x{byte:02x}"),

@@ -133,7 +133,7 @@ impl Printer for Picture {
     fn tables(&mut self, _out: &mut Vec<u8>, tables: &[Table], _round: Round) {
         let Some(table) = self.choose(tables) else { return };
         for row in &table.rows {
-            self.add(&row.key.values, &row.key.stacks, row.weight());
+            self.add(&row.key.values, &row.key.stacks, row.weight().rounded());
             self.hits = self.hits.saturating_add(row.count);
         }
         self.hits_not_shown = self.hits_not_shown.saturating_add(table.hits_in_no_row());

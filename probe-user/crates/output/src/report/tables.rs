@@ -1,6 +1,6 @@
 //! A recording's tables, restored for the printers.
 
-use probe_common::aggregate::{Bucket, Kind};
+use probe_common::aggregate::{Amount, Bucket, Kind};
 use serde_json::Number;
 
 use super::records;
@@ -68,9 +68,13 @@ fn integer(number: &Option<Number>) -> Option<i128> {
     number.as_ref()?.as_i128()
 }
 
+fn amount(number: &Option<Number>) -> Option<Amount> {
+    integer(number).map(Amount::Integer).or_else(|| number.as_ref()?.as_f64().map(Amount::Real))
+}
+
 fn figures(kind: Option<Kind>, row: &records::RecordedRow, step: Option<i128>) -> Option<Figures> {
     Some(match kind {
-        Some(Kind::Sum) => Figures::Sum(integer(&row.sum)?),
+        Some(Kind::Sum) => Figures::Sum(amount(&row.sum)?),
         None => {
             let (status, bytes) = (row.status.of("value"), row.bytes.of("value"));
             Figures::Value(values::value(&row.value, "", status, bytes))
@@ -78,9 +82,9 @@ fn figures(kind: Option<Kind>, row: &records::RecordedRow, step: Option<i128>) -
         // A script's `zero` leaves rows without extremes.
         Some(Kind::Stats) if row.count == 0 => Figures::None,
         Some(Kind::Stats) => Figures::Stats {
-            sum: integer(&row.sum)?,
-            min: integer(&row.min)?,
-            max: integer(&row.max)?,
+            sum: amount(&row.sum)?,
+            min: amount(&row.min)?,
+            max: amount(&row.max)?,
             avg: row.avg?,
         },
         Some(Kind::Hist | Kind::FineHist { .. }) => {
@@ -90,10 +94,10 @@ fn figures(kind: Option<Kind>, row: &records::RecordedRow, step: Option<i128>) -
             Figures::Buckets(with_gaps(row.buckets.as_ref()?, |_| step))
         }
         Some(Kind::Quantiles) => Figures::Quantiles([
-            integer(&row.p50)?,
-            integer(&row.p90)?,
-            integer(&row.p99)?,
-            integer(&row.p999)?,
+            amount(&row.p50)?,
+            amount(&row.p90)?,
+            amount(&row.p99)?,
+            amount(&row.p999)?,
         ]),
         Some(Kind::Count) => Figures::None,
     })

@@ -77,7 +77,8 @@ fn folded_lines_merge_over_intervals() {
 
 #[test]
 fn a_sum_is_the_weight_and_a_negative_one_is_reported() {
-    let summed = |name, sum| Row { figures: Figures::Sum(sum), ..row("c", &[name], &[], 1) };
+    let summed =
+        |name, sum: i128| Row { figures: Figures::Sum(sum.into()), ..row("c", &[name], &[], 1) };
     let sums = table(Kind::Sum, vec![summed("up", 700), summed("down", -5), summed("flat", 0)]);
     let counts = table(Kind::Count, vec![row("c", &["up"], &[], 1)]);
     let (folded, warning) = drawn(Format::Folded, &[&[counts, sums]]);

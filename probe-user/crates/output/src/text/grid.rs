@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use probe_common::aggregate::Kind;
+use probe_common::aggregate::{Amount, Kind};
 use probe_host::escape::printable;
 
 use super::screen::{NAME, Screen, cut, pad, width_of};
@@ -78,7 +78,12 @@ pub(super) fn lines(group: &[Table], screen: &Screen) -> Vec<String> {
         columns.iter().map(cell).collect()
     };
     let mut lines = vec![screen.paint(NAME, &line(&|column| &column.heading))];
-    let length = |row: &Row| row.rank(first.is_duration).max(0).unsigned_abs();
+    let rank = |row: &Row| row.rank(first.is_duration);
+    let top = first.rows.iter().map(rank).max().map_or(1.0, |top| top.real().abs());
+    let length = |row: &Row| match rank(row) {
+        Amount::Integer(number) => number.max(0).unsigned_abs(),
+        Amount::Real(number) => (number / top * 1e9) as u128,
+    };
     let largest = first.rows.iter().map(length).max().unwrap_or(0);
     for (index, row) in first.rows.iter().enumerate() {
         let mut text = line(&|column| column.cells.get(index).map_or("", String::as_str));
@@ -136,14 +141,17 @@ fn figure_columns(table: &Table, order: &[Row], names_input: bool) -> Vec<Column
 }
 
 fn figure_cells(row: &Row, is_duration: bool) -> Vec<(&'static str, String)> {
-    let spell =
-        |number: i128| if is_duration { units::duration(number) } else { number.to_string() };
+    let spell = |number: Amount| {
+        if is_duration { units::duration(number.rounded()) } else { number.to_string() }
+    };
     match row.figures {
         Figures::None | Figures::Buckets(_) => Vec::new(),
         Figures::Value(ref value) => vec![("value", spell::key(value))],
         Figures::Sum(sum) => vec![("sum", spell(sum))],
         Figures::Stats { sum, min, max, avg } => {
-            let avg = if is_duration { spell(avg.round() as i128) } else { format!("{avg:.2}") };
+            let is_real = matches!(sum, Amount::Real(_));
+            let avg =
+                if is_duration || is_real { spell(Amount::Real(avg)) } else { format!("{avg:.2}") };
             vec![("min", spell(min)), ("avg", avg), ("max", spell(max)), ("sum", spell(sum))]
         }
         Figures::Quantiles(values) => {

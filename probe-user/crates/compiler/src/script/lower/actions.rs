@@ -130,6 +130,11 @@ impl Handler<'_> {
                     ))
                     .hint("str() reads one from an address; %d prints a number"));
                 }
+                ('f', _) => {
+                    let (bits, space) =
+                        (self.lowerer.as_float(value, false)?, self.lowerer.pointer_space());
+                    Value::Object(Operand::computed(Type::float(8), bits, space))
+                }
                 ('r', Ty::Shown(Shape::Bytes { .. })) | ('s', _) => value,
                 ('r', _) => {
                     return Err(Error::request(format!(
@@ -141,7 +146,9 @@ impl Handler<'_> {
                 _ => {
                     self.lowerer.number(value).map(|(ty, number)| Value::Word(ty, number)).map_err(
                         |error| {
-                            error.hint(format!("%{letter} prints a number; %s prints the rest"))
+                            error.hint(format!(
+                                "%{letter} prints an integer, %f a float, and %s the rest"
+                            ))
                         },
                     )?
                 }

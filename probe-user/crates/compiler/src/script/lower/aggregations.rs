@@ -1,13 +1,14 @@
 //! `@map = count()` and the other functions that aggregate.
 
+use probe_binary::types::Type;
 use probe_common::aggregate::{FINE_BITS, Figure, Kind};
-use probe_common::plan::{Expr, Stmt};
+use probe_common::plan::{Space, Stmt};
 use probe_host::error::{Error, Result};
 
 use super::Handler;
 use super::map_types::{Held, measure_of};
 use crate::lang::ast;
-use crate::values::{FrontEnd, Ty};
+use crate::values::{FrontEnd, Ty, Value};
 
 const MAX_LINEAR_BUCKETS: u64 = 1000;
 
@@ -34,8 +35,12 @@ impl Handler<'_> {
         arguments: &[ast::Expr],
     ) -> Result<Vec<Stmt>> {
         let (kind, input) = self.kind_and_input(function, arguments)?;
-        let (own, value) =
-            input.map_or(Ok((Ty::Literal, Expr::Const(0))), |input| self.integer(input))?;
+        let blame = |error| match input {
+            Some(input) => input.mark.blame(error),
+            None => error,
+        };
+        let value =
+            input.map_or(Ok(Value::Word(Ty::Literal, 0.into())), |input| self.value(input))?;
         let known = match self.map_type(name)?.held.clone() {
             Some(Held::Measured { function: other, kind: same, input, .. })
                 if other == function && same == kind =>
@@ -58,7 +63,16 @@ impl Handler<'_> {
             }
             None => None,
         };
-        let input = self.widen(known.as_ref(), &own).unwrap_or(Ty::I64);
+        let (input, value) = if value.is_float() || known.as_ref().is_some_and(Ty::is_float) {
+            self.inference.has_changed |= !known.is_some_and(|it| it.is_float());
+            (
+                Ty::Object(Type::float(8), Space::User),
+                self.lowerer.real_input(value, kind).map_err(blame)?,
+            )
+        } else {
+            let (own, value) = self.lowerer.number(value).map_err(blame)?;
+            (self.widen(known.as_ref(), &own).unwrap_or(Ty::I64), value)
+        };
         let measure = measure_of(kind, &input);
         self.map_type(name)?.held =
             Some(Held::Measured { function: function.to_owned(), kind, figure, input });

@@ -29,7 +29,7 @@ pub(super) enum Held {
 }
 
 pub(super) fn measure_of(kind: Kind, input: &Ty) -> Measure {
-    Measure { kind, signed: !input.is_wide_unsigned() }
+    Measure { kind, signed: !input.is_wide_unsigned(), is_real: input.is_float() }
 }
 
 impl MapType {

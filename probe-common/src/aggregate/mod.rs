@@ -2,6 +2,13 @@
 //!
 //! Cell 0 always counts the row's hits, except in a histogram, whose buckets add up to that.
 
+mod amount;
+mod real_sums;
+
+pub use amount::Amount;
+
+use crate::Status;
+use crate::plan::float::{self, Calculation, SIGN};
 use crate::plan::{BinaryOp, Expr, Fold, HandlerBuilder, Stmt, Table, TableId, UnaryOp, Update};
 use crate::record::Slot;
 
@@ -80,6 +87,8 @@ pub struct Measure {
     pub kind: Kind,
     /// Whether the 64-bit inputs are signed.
     pub signed: bool,
+    /// The inputs are floats, in the form that [`Self::admit`] gives them.
+    pub is_real: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +121,10 @@ pub struct Bucket {
 const SUM: usize = 1;
 const MIN: usize = 2;
 const MAX: usize = 3;
-const SIGN: u64 = 1 << 63;
+/// Where the cells of a sum of floats start. They take the place of `SUM`.
+const REAL_SUM: usize = 4;
+/// Quantiles count floats in fixed point, with so many bits after the point.
+const QUANTILE_SCALE: u64 = 24;
 
 /// Quantiles split each power of two in 32, so a bucket's middle is within 1.6% of its values.
 pub const FINE_BITS: u32 = 5;
@@ -153,8 +165,28 @@ fn linear_steps(min: i64, max: i64, step: u64) -> u64 {
 }
 
 impl Measure {
+    pub fn real(kind: Kind) -> Self {
+        Self { kind, signed: true, is_real: true }
+    }
+
+    /// Turns a double into the input of a table of floats. One that isn't finite, or is too large
+    /// for the buckets, is `undefined`. A histogram counts the integer below it.
+    pub fn admit(self, double: Expr, builder: &mut HandlerBuilder) -> Expr {
+        let mut calculation = Calculation::new(builder);
+        let double = calculation.operand(double);
+        let input = match self.kind {
+            Kind::Count | Kind::Sum | Kind::Stats => {
+                float::is_finite(&double).select(double, Expr::Absent(Status::Undefined))
+            }
+            Kind::Quantiles => calculation.to_integer(&double, QUANTILE_SCALE, false),
+            _ => calculation.to_integer(&double, 0, true),
+        };
+        calculation.finish(input)
+    }
+
     pub fn cells(self) -> u32 {
         match self.kind {
+            Kind::Sum | Kind::Stats if self.is_real => REAL_SUM as u32 + real_sums::CELLS,
             Kind::Count => 1,
             Kind::Sum => 2,
             Kind::Stats => 4,
@@ -184,17 +216,23 @@ impl Measure {
             |cell: usize, fold, value| Update { cell: Expr::Const(cell as u64), fold, value };
         let one_more = |cell| Update { cell, fold: Fold::Add, value: Expr::Const(1) };
         let hit = one_more(Expr::Const(0));
-        let ordered = value.clone().with_const(BinaryOp::Xor, self.order_mask());
+        let ordered = &value ^ self.order_mask(&value >> 63);
+        let sum = if self.is_real && matches!(self.kind, Kind::Sum | Kind::Stats) {
+            let mut calculation = Calculation::new(builder);
+            let updates = real_sums::updates(&value, REAL_SUM as u64, &mut calculation);
+            body.extend(calculation.steps);
+            updates
+        } else {
+            vec![fixed(SUM, Fold::Add, value.clone())]
+        };
         let negative = self.is_below(value.clone(), 0);
         match self.kind {
             Kind::Count => vec![hit],
-            Kind::Sum => vec![hit, fixed(SUM, Fold::Add, value)],
-            Kind::Stats => vec![
-                hit,
-                fixed(SUM, Fold::Add, value),
-                fixed(MIN, Fold::Max, ordered.clone().unary(UnaryOp::Complement)),
-                fixed(MAX, Fold::Max, ordered),
-            ],
+            Kind::Sum => [vec![hit], sum].concat(),
+            Kind::Stats => {
+                let least = fixed(MIN, Fold::Max, ordered.clone().unary(UnaryOp::Complement));
+                [vec![hit], sum, vec![least, fixed(MAX, Fold::Max, ordered)]].concat()
+            }
             Kind::Hist => vec![one_more(
                 negative.select(Expr::Const(0), value.unary(UnaryOp::BitLength).plus(1)),
             )],
@@ -234,9 +272,10 @@ impl Measure {
 
     /// The expression with which a handler reads a figure of a row, if that is a single number.
     pub fn figure(self, figure: Figure, cell: impl Fn(u32) -> Expr) -> Option<Expr> {
-        let ordered = |value: Expr| value.with_const(BinaryOp::Xor, self.order_mask());
+        let ordered = |value: Expr| value ^ self.order_mask(0.into());
         let value = match figure {
             Figure::Count => return Some(cell(0)),
+            _ if self.is_real => return None,
             Figure::Sum => cell(SUM as u32),
             Figure::Min => ordered(cell(MIN as u32).unary(UnaryOp::Complement)),
             Figure::Max => ordered(cell(MAX as u32)),
@@ -255,16 +294,19 @@ impl Measure {
         }
     }
 
-    pub fn sum(self, cells: &[u64]) -> i128 {
+    pub fn sum(self, cells: &[u64]) -> Amount {
+        if self.is_real {
+            return Amount::Real(real_sums::total(cells.get(REAL_SUM..).unwrap_or_default()));
+        }
         self.number(cell(cells, SUM))
     }
 
-    pub fn min(self, cells: &[u64]) -> i128 {
-        self.number(!cell(cells, MIN) ^ self.order_mask())
+    pub fn min(self, cells: &[u64]) -> Amount {
+        self.unordered(!cell(cells, MIN))
     }
 
-    pub fn max(self, cells: &[u64]) -> i128 {
-        self.number(cell(cells, MAX) ^ self.order_mask())
+    pub fn max(self, cells: &[u64]) -> Amount {
+        self.unordered(cell(cells, MAX))
     }
 
     /// Every bucket, the empty ones too, lowest first.
@@ -279,14 +321,19 @@ impl Measure {
     }
 
     /// The value that so many thousandths of the hits do not exceed.
-    pub fn quantile(self, cells: &[u64], thousandths: u32) -> Option<i128> {
+    pub fn quantile(self, cells: &[u64], thousandths: u32) -> Option<Amount> {
         let rank = (u128::from(self.count(cells)) * u128::from(thousandths)).div_ceil(1000).max(1);
         let mut seen = 0;
         let bucket = self.buckets(cells).into_iter().find(|bucket| {
             seen += u128::from(bucket.count);
             seen >= rank
         })?;
-        Some(bucket.min?.midpoint(bucket.max?))
+        let middle = Amount::Integer(bucket.min?.midpoint(bucket.max?));
+        Some(if self.is_real {
+            Amount::Real(middle.real() / (1 << QUANTILE_SCALE) as f64)
+        } else {
+            middle
+        })
     }
 
     fn bounds(self, index: u32) -> (Option<i128>, Option<i128>) {
@@ -324,13 +371,24 @@ impl Measure {
         value.with_const(BinaryOp::Lt { signed: self.signed }, bound.cast_unsigned())
     }
 
-    /// Flips the bit that makes signed numbers sort as unsigned ones do.
-    fn order_mask(self) -> u64 {
-        if self.signed { SIGN } else { 0 }
+    /// The bits to flip so that inputs sort as unsigned numbers do. Negative floats sort backwards.
+    fn order_mask(self, is_negative: Expr) -> Expr {
+        match self {
+            Self { is_real: true, .. } => is_negative.unary(UnaryOp::Negate) | SIGN,
+            Self { signed, .. } => (u64::from(signed) << 63).into(),
+        }
     }
 
-    fn number(self, bits: u64) -> i128 {
-        if self.signed { bits.cast_signed().into() } else { bits.into() }
+    fn unordered(self, ordered: u64) -> Amount {
+        self.number(ordered ^ self.order_mask((!ordered >> 63).into()).as_const().unwrap_or(0))
+    }
+
+    fn number(self, bits: u64) -> Amount {
+        match self {
+            Self { is_real: true, .. } => Amount::Real(f64::from_bits(bits)),
+            Self { signed: true, .. } => bits.cast_signed().into(),
+            _ => bits.into(),
+        }
     }
 }
 
@@ -372,7 +430,7 @@ mod tests {
     use super::*;
 
     fn filled(kind: Kind, signed: bool, values: &[i64]) -> (Measure, Vec<u64>) {
-        let measure = Measure { kind, signed };
+        let measure = Measure { kind, signed, is_real: false };
         let mut cells = vec![0; measure.cells() as usize];
         for value in values {
             measure.record(&mut cells, value.cast_unsigned());
@@ -391,7 +449,7 @@ mod tests {
         fn a_value_lands_in_the_bucket_that_holds_it(value in any_size(), signed: bool, min in -50..50i64, step in 1..9u64, bits in 0..=FINE_BITS) {
             for kind in [Kind::Hist, Kind::FineHist { bits }, Kind::Quantiles, Kind::LinearHist { min, max: min + 20, step }] {
                 let (measure, cells) = filled(kind, signed, &[value]);
-                let number = measure.number(value.cast_unsigned());
+                let number = measure.number(value.cast_unsigned()).rounded();
                 let hit: Vec<_> = measure.buckets(&cells).into_iter().filter(|b| b.count > 0).collect();
                 prop_assert_eq!(hit.len(), 1);
                 prop_assert!(hit[0].min.is_none_or(|min| min <= number) && hit[0].max.is_none_or(|max| number <= max));
@@ -402,16 +460,26 @@ mod tests {
         fn stats_are_exact(values in prop::collection::vec(-1_000_000..1_000_000i64, 1..20)) {
             let (measure, cells) = filled(Kind::Stats, true, &values);
             let numbers = || values.iter().map(|value| i128::from(*value));
-            prop_assert_eq!(measure.sum(&cells), numbers().sum::<i128>());
-            prop_assert_eq!(Some(measure.min(&cells)), numbers().min());
-            prop_assert_eq!(Some(measure.max(&cells)), numbers().max());
+            prop_assert_eq!(measure.sum(&cells).rounded(), numbers().sum::<i128>());
+            prop_assert_eq!(Some(measure.min(&cells).rounded()), numbers().min());
+            prop_assert_eq!(Some(measure.max(&cells).rounded()), numbers().max());
+        }
+
+        #[test]
+        fn stats_of_floats_are_exact(a in -1e300..1e300f64, b in prop::num::f64::NORMAL, large in 1e200..1e300f64) {
+            let (measure, values) = (Measure::real(Kind::Stats), [large, a, b, -large]);
+            let mut cells = vec![0; measure.cells() as usize];
+            values.iter().for_each(|value| measure.record(&mut cells, value.to_bits()));
+            prop_assert_eq!(measure.sum(&cells).real(), a + b);
+            prop_assert_eq!(measure.min(&cells).real(), a.min(b).min(-large));
+            prop_assert_eq!(measure.max(&cells).real(), a.max(b).max(large));
         }
 
         #[test]
         fn the_median_is_within_two_percent(mut values in prop::collection::vec(any_size(), 9)) {
             let (measure, cells) = filled(Kind::Quantiles, true, &values);
             values.sort_unstable();
-            let (got, want) = (measure.quantile(&cells, 500).unwrap(), i128::from(values[4]));
+            let (got, want) = (measure.quantile(&cells, 500).unwrap().rounded(), i128::from(values[4]));
             prop_assert!((got - want).abs() * 50 <= want.abs());
         }
     }
