@@ -51,6 +51,8 @@ enum Work {
     Histogram,
     /// The cost of a hit that reads a struct's members
     Members,
+    /// The cost of a hit whose key is a `std::string`, beside that with a `char *`
+    Keys,
     /// The cost of a hit that is printed
     Stream,
     /// Hundreds of kernel functions; run it in a guest
@@ -106,6 +108,7 @@ fn measure(options: &Options, bench: &Bench, programs: &path::Path) -> Result<()
         let peer = if *work == Work::Vmlinux { "perf" } else { "bpftrace" };
         match work {
             Work::Scaling => {}
+            Work::Keys => peers::keys(bench)?,
             _ if !is_installed(peer) => table::skipped(&work.name(), &format!("no {peer} on PATH")),
             Work::Start => peers::start(bench)?,
             Work::Vmlinux => peers::vmlinux(bench, options.vmlinux.as_ref().context("no file")?)?,

@@ -143,6 +143,29 @@ pub fn members(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+/// No peer reads a `std::string`, so bprobe's own `char *` stands in for one.
+pub fn keys(bench: &Bench) -> Result<()> {
+    const HITS: u64 = 1 << 18;
+    let expected = &Counts::from([("a symbol of some length".to_owned(), HITS)]);
+    let keyed_by = |key| {
+        bprobe(
+            &format!("attach -x ./keys place --by order.{key}"),
+            &format!("./keys {HITS}"),
+            expected,
+        )
+    };
+    let costs = bench.with_more_rounds().race(["characters", "symbol"].map(keyed_by))?;
+    let [plain, library] = costs.map(|cost| cost.work / HITS as f64);
+    row(
+        "a `std::string` as the key against a `char *`, one hit",
+        Seconds,
+        plain,
+        library,
+        Some(1.05),
+    );
+    Ok(())
+}
+
 pub fn stream(bench: &Bench) -> Result<()> {
     const HITS: u64 = 2_000_000;
     let workload = format!("./steps-1 hits {HITS}");

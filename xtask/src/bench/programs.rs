@@ -9,6 +9,7 @@ use xshell::{Shell, cmd};
 use crate::{host, workspace};
 
 const WORKLOAD: &str = include_str!("workload.c");
+const KEYS: &str = include_str!("keys.cc");
 /// `./steps-N` is the workload with N numbered functions.
 const STEP_COUNTS: [u32; 4] = [1, 500, 1000, 10_000];
 /// `./units-N` is the workload with N more units of debug info.
@@ -18,13 +19,13 @@ const FUNCTIONS_IN_A_UNIT: u32 = 1000;
 /// The folder that holds them. They are built again only when this file or their source changes.
 pub fn prepare() -> Result<PathBuf> {
     let mut recipe = DefaultHasher::new();
-    (WORKLOAD, include_str!("programs.rs")).hash(&mut recipe);
+    (WORKLOAD, KEYS, include_str!("programs.rs")).hash(&mut recipe);
     let folder = workspace::built(&format!("bench/{:016x}", recipe.finish()))?;
     let sh = host::shell()?;
     sh.change_dir(sh.create_dir(&folder)?);
     if !sh.path_exists("ready") {
         eprintln!("Building the programs to trace, once");
-        host::install(&["gcc", "libc6-dev"])?;
+        host::install(&["gcc", "g++", "libc6-dev"])?;
         build(&sh)?;
         sh.write_file("ready", "")?;
     }
@@ -47,6 +48,8 @@ fn build(sh: &Shell) -> Result<()> {
         let name = format!("steps-{count}");
         cmd!(sh, "cc {flags...} workload.c -o {name}").quiet().run()?;
     }
+    sh.write_file("keys.cc", KEYS)?;
+    cmd!(sh, "c++ {flags...} keys.cc -o keys").quiet().run()?;
     sh.write_file("unit.c", String::from_iter((0..FUNCTIONS_IN_A_UNIT).map(filler)))?;
     cmd!(sh, "cc {flags...} -c unit.c").quiet().run()?;
     for count in UNIT_COUNTS {
