@@ -6,6 +6,7 @@ use std::path::Path;
 use probe_tests::*;
 
 use crate::aggregates::TALLY;
+use crate::library_types::PANTRY;
 use crate::markers::BEACON;
 use crate::programs::{ORDERS, SENDER};
 use crate::returns::RESULTS;
@@ -15,12 +16,13 @@ use crate::user_stacks::LADDER;
 fixture!(APP, "app", r#"gcc -O2 -g app.c -o "$OUT""#);
 
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-const PROGRAMS: [(&Fixture, &str); 9] = [
+const PROGRAMS: [(&Fixture, &str); 10] = [
     (&APP, "app"),
     (&BEACON, "beacon"),
     (&DEPOT, "depot"),
     (&LADDER, "ladder"),
     (&ORDERS, "orders"),
+    (&PANTRY, "pantry"),
     (&PARCEL, "parcel"),
     (&RESULTS, "results"),
     (&SENDER, "sender"),
