@@ -16,10 +16,9 @@ fn a_member_that_one_site_lacks_is_undefined_there(t: &Test) {
 
 case!(an_unsupported_value_has_its_own_cause, ANYWHERE);
 fn an_unsupported_value_has_its_own_cause(t: &Test) {
-    let explain = |program: &Fixture, probe| t.bprobe(&format!("explain -x {program} {probe}"));
-    explain(&VERDICT, "verdict::judge%return retval").refused(&["Result<", "Rust enum"]);
-    explain(&ROUGH, "yard::stack 'pallet->weight + 1'")
-        .refused(&["`pallet->weight` is in a virtual base class"]);
+    let explain = |probe| t.bprobe(&format!("explain -x {} {probe}", crate::returns::RESULTS));
+    explain("give_double%return 'retval + 1'")
+        .refused(&["`retval` is in a floating-point register"]);
 }
 
 case!(people_read_source_names, ANYWHERE);

@@ -94,7 +94,7 @@ case!(members_of_base_classes, USER);
 fn members_of_base_classes(t: &Test) {
     assert_eq!(values(t, &NAMES, "derived 'leaf->x'"), json!([{"x": 2}]));
     t.bprobe(&format!("explain -x {NAMES} derived 'both->x'")).refused(&["several base classes"]);
-    t.bprobe(&format!("explain -x {NAMES} Heir::get shared")).refused(&["virtual base"]);
+    assert_eq!(values(t, &NAMES, "Heir::get shared"), json!([{"shared": 3}]));
 
     let script = "uprobe:derived { @kept = *args.leaf; }";
     let run = t.bprobe(&format!("run -x {NAMES} -e '{script}'")).on_test_backend();
