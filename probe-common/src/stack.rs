@@ -21,6 +21,16 @@ pub struct Frame {
     pub inlined: bool,
     #[serde(skip)]
     pub offset: Option<Box<Offset>>,
+    #[serde(skip)]
+    pub pending: Option<Box<PendingName>>,
+}
+
+/// Where to ask again for the name of JIT code. The JVM names its code only on demand or at its exit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PendingName {
+    /// The symbolizer's number for the process's perf map.
+    pub map: u64,
+    pub is_return: bool,
 }
 
 /// How far an address is from the start of its symbol.
@@ -77,4 +87,8 @@ pub trait Symbolizer {
     /// The function that made the call which returns to `address`.
     fn caller(&mut self, moment: Moment, address: u64) -> Option<String>;
     fn stack(&mut self, raw: &RawStack<'_>) -> Stack;
+    /// The final form of a frame whose name was pending.
+    fn settle(&mut self, frame: &Frame) -> Frame {
+        Frame { pending: None, ..frame.clone() }
+    }
 }

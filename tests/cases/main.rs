@@ -21,6 +21,7 @@ mod generated;
 mod hazards;
 mod hotplug;
 mod inspect;
+mod jit;
 mod languages;
 mod library;
 mod library_types;

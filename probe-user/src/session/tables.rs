@@ -117,6 +117,7 @@ impl Pipeline<'_> {
     ) -> Result<Table> {
         let builder = &mut self.builders[index];
         builder.add_snapshot(snapshot, &mut self.decoder, &mut |table| backend.read(table))?;
+        builder.settle_names(self.decoder.symbolizer);
         let mut table = builder.take(self.plan, top);
         self.printer.order_rows(&mut table);
         Ok(table)

@@ -18,6 +18,7 @@ use probe_host::sys::perf_ring::{Rings, Watch};
 use probe_host::sys::tasks;
 use rustc_hash::FxHashSet;
 
+use super::jit::{self, JitSymbol, MapId, PerfMaps};
 use super::vdso;
 
 const RING_SIZE: usize = 512 << 10;
@@ -29,19 +30,35 @@ const TOO_MANY: &str =
 struct Mapped {
     mapping: Mapping,
     binary: OnceCell<Option<&'static Binary>>,
+    /// For what may be JIT code, the perf map of the process that mapped it.
+    perf_map: Option<MapId>,
 }
 
 /// The executable mappings of one program in one process, with the times at which they were made.
 #[derive(Clone, Default)]
-struct AddressSpace(Vec<(u64, Rc<Mapped>)>);
+struct AddressSpace {
+    mapped: Vec<(u64, Rc<Mapped>)>,
+    perf_map: Option<MapId>,
+}
+
+fn add_mapping(
+    life: &mut Life<AddressSpace>,
+    pid: u32,
+    time: u64,
+    mapping: Mapping,
+    perf_maps: &mut PerfMaps,
+) {
+    let (space, is_jit) = (&mut life.state, jit::may_hold_code(&mapping));
+    if is_jit && space.perf_map.is_none() {
+        space.perf_map = perf_maps.add(pid, life.since, None);
+    }
+    let perf_map = space.perf_map.filter(|_| is_jit);
+    space.mapped.push((time, Rc::new(Mapped { mapping, binary: OnceCell::new(), perf_map })));
+}
 
 impl AddressSpace {
-    fn add(&mut self, time: u64, mapping: Mapping) {
-        self.0.push((time, Rc::new(Mapped { mapping, binary: OnceCell::new() })));
-    }
-
     fn mappings(&self) -> impl Iterator<Item = &Mapping> {
-        self.0.iter().map(|(_, mapped)| &mapped.mapping)
+        self.mapped.iter().map(|(_, mapped)| &mapped.mapping)
     }
 }
 
@@ -62,12 +79,22 @@ pub(super) struct AddressSpaces {
     /// Those whose maps were read after the records in hand were made.
     reread: FxHashSet<u32>,
     vdso: OnceCell<Option<&'static Binary>>,
+    pub(super) perf_maps: PerfMaps,
 }
 
 pub(super) struct UserPlace {
     /// With the address as it was linked.
     pub(super) linked: Option<(&'static Binary, u64)>,
     pub(super) module: String,
+    /// For what may be JIT code, the process's perf map and that of the process that mapped the
+    /// code. They differ after a fork.
+    pub(super) perf_maps: Option<[MapId; 2]>,
+}
+
+impl UserPlace {
+    pub(super) fn jit_symbol(&self, all: &mut PerfMaps, address: u64) -> Option<JitSymbol> {
+        self.perf_maps?.into_iter().find_map(|map| all.find(map, address))
+    }
 }
 
 impl AddressSpaces {
@@ -90,14 +117,15 @@ impl AddressSpaces {
         let life = self.processes.entry(pid);
         for mapping in maps::executable(pid) {
             if life.state.mappings().all(|known| known.range != mapping.range) {
-                life.state.add(life.since, mapping);
+                add_mapping(life, pid, life.since, mapping, &mut self.perf_maps);
             }
         }
     }
 
     pub(super) fn sync(&mut self) {
         self.reread.clear();
-        let Self { rings: Some(rings), processes, .. } = self else { return };
+        self.perf_maps.sync();
+        let Self { rings: Some(rings), processes, perf_maps, .. } = self else { return };
         if rings.is_cpu_check_due()
             && let Err(cause) = rings.follow_cpus(|_| Ok(()))
         {
@@ -110,7 +138,14 @@ impl AddressSpaces {
                 RecordKind::Mapping(new) => {
                     let range = new.start..new.start.saturating_add(new.len);
                     let mapping = Mapping::new(range, new.file_offset, new.inode, new.path);
-                    processes.entry(record.task.pid).state.add(record.time, mapping);
+                    let pid = record.task.pid;
+                    add_mapping(processes.entry(pid), pid, record.time, mapping, perf_maps);
+                }
+                RecordKind::Fork { parent } if parent.pid != record.task.pid => {
+                    processes.follow(&record);
+                    // A child writes a perf map of its own.
+                    let map = &mut processes.entry(record.task.pid).state.perf_map;
+                    *map = map.and_then(|it| perf_maps.add(record.task.pid, record.time, Some(it)));
                 }
                 RecordKind::Lost(_) => notice::warn_once(TOO_FAST.into()),
                 _ => processes.follow(&record),
@@ -134,6 +169,10 @@ impl AddressSpaces {
             pids.extend(numbers.filter(|number| (1..tasks::PID_LIMIT).contains(number)));
         }
         self.processes.sweep(decoded_until, |pid| pids.contains(&pid));
+        let used = self.processes.states_mut().flat_map(|space| {
+            space.mapped.iter().filter_map(|(_, mapped)| mapped.perf_map).chain(space.perf_map)
+        });
+        self.perf_maps.keep_only(&used.collect());
     }
 
     /// A stack in a table has no time, and its pid may have run several programs. This picks the one
@@ -176,7 +215,7 @@ impl AddressSpaces {
         if mapped.is_none() && self.processes.has_overflowed() {
             notice::warn_once(TOO_MANY.into());
         }
-        let mapped = mapped?;
+        let (mapped, own_map) = mapped?;
         let mapping = &mapped.mapping;
         let binary = *mapped.binary.get_or_init(|| {
             if vdso::is_mapped_by(mapping) {
@@ -200,17 +239,19 @@ impl AddressSpaces {
                     .address_of(mapping.offset.wrapping_add(address - mapping.range.start))?,
             ))
         });
-        Some(UserPlace { linked, module: mapping.path.display().to_string() })
+        let perf_maps = mapped.perf_map.map(|first| [own_map.unwrap_or(first), first]);
+        Some(UserPlace { linked, module: mapping.path.display().to_string(), perf_maps })
     }
 
-    /// What was at `address` at that time. Without a time, it must be the only file ever there.
+    /// What was at `address` at that time, and the process's perf map. Without a time, it must be
+    /// the only file ever there.
     fn find(
         &self,
         pid: u32,
         time: Option<u64>,
         life: Option<usize>,
         address: u64,
-    ) -> Option<Rc<Mapped>> {
+    ) -> Option<(Rc<Mapped>, Option<MapId>)> {
         let time_or_end = time.unwrap_or(u64::MAX);
         if time.is_none() && self.processes.is_incomplete(pid) {
             return None;
@@ -222,21 +263,26 @@ impl AddressSpaces {
         let unseen = usize::from(time.is_none() && has_held_child);
         let lives = lives.iter().skip(unseen).rev().filter(|life| life.since <= time_or_end);
         let mut older = (lives.take(if time.is_some() { 1 } else { usize::MAX }))
-            .flat_map(|life| life.state.0.iter().rev())
-            .filter(|(since, mapped)| {
+            .flat_map(|life| life.state.mapped.iter().rev().map(|it| (it, life.state.perf_map)))
+            .filter(|((since, mapped), _)| {
                 *since <= time_or_end && mapped.mapping.range.contains(&address)
             });
-        let (_, newest) = older.next()?;
-        let is_ambiguous = time.is_none() && older.any(|(_, other)| other.is_rival_of(newest));
-        (!is_ambiguous).then(|| newest.clone())
+        let ((_, newest), own_map) = older.next()?;
+        let is_ambiguous = time.is_none() && older.any(|((_, other), _)| other.is_rival_of(newest));
+        (!is_ambiguous).then(|| (newest.clone(), own_map))
     }
 }
 
 impl Mapped {
-    /// Both are files, and they give an address different meanings.
+    /// Both are files or both are JIT code, and they give an address different meanings.
     fn is_rival_of(&self, other: &Self) -> bool {
         let origin =
             |mapping: &Mapping| (mapping.inode, mapping.range.start.wrapping_sub(mapping.offset));
+        if let Some((own, other)) = self.perf_map.zip(other.perf_map)
+            && own != other
+        {
+            return true;
+        }
         let (own, other) = (&self.mapping, &other.mapping);
         own.inode != 0 && other.inode != 0 && origin(own) != origin(other)
     }

@@ -21,7 +21,7 @@ pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
             (spot.binary.shown_address(address), Some(spot.binary.name.clone()));
         let file = file.map(String::from);
         let offset = offset.map(Box::new);
-        Rc::new(Frame { address, function, module, file, line, inlined, offset })
+        Rc::new(Frame { address, function, module, file, line, inlined, offset, pending: None })
     };
     let mut place = (spot.file, spot.line);
     // The kernel's entry code is labels in assembly, not functions.

@@ -2,6 +2,7 @@
 
 mod address_spaces;
 mod frames;
+mod jit;
 mod kernel;
 mod modules;
 mod symbolizer;

@@ -11,14 +11,17 @@ use probe_common::aggregate::Aggregate;
 use probe_common::arch::{PAGE_SIZE, is_kernel_address};
 use probe_common::plan::{Plan, Side, Snapshot};
 use probe_common::record::{Shape, Slot, StackForm};
-use probe_common::stack::{Frame, Moment, RawStack, Stack, SymbolOffset, Symbolizer};
+use probe_common::stack::{
+    Frame, Moment, Offset, PendingName, RawStack, Stack, SymbolOffset, Symbolizer,
+};
 use probe_compiler::places::{Source, Spot, Targets};
 use rustc_hash::FxHashMap;
 
 use super::address_spaces::AddressSpaces;
 use super::frames;
+use super::jit::JitSymbol;
 use super::kernel::{KernelMap, KernelPlace};
-use super::unwind::{End, Walk, lacks_frame_pointer};
+use super::unwind::{self, End, Walk, lacks_frame_pointer};
 
 /// The functions below which a thread's stack has only the runtime's start.
 const OUTERMOST: [&str; 4] = ["main", "start_thread", "runtime.goexit", "runtime.goexit.abi0"];
@@ -31,6 +34,8 @@ pub(crate) struct LiveSymbolizer<'a> {
     /// By binary, linked address, and whether that is a return address.
     frames: FxHashMap<(*const Binary, u64, bool), Vec<Rc<Frame>>>,
     rules: FxHashMap<(*const Binary, u64), Option<Rules>>,
+    /// By address, for the JIT code on the present stack that keeps no frame pointer.
+    jit_rules: FxHashMap<u64, Rules>,
     /// By site and, for a return, its exit.
     site_frames: FxHashMap<(u32, Option<u64>), Vec<Rc<Frame>>>,
 }
@@ -57,22 +62,39 @@ impl<'a> LiveSymbolizer<'a> {
             spaces,
             frames: FxHashMap::default(),
             rules: FxHashMap::default(),
+            jit_rules: FxHashMap::default(),
             site_frames: FxHashMap::default(),
         }
     }
 
-    fn locate(&mut self, moment: Moment, address: u64) -> Located {
-        self.locate_in(moment, None, address)
+    fn locate(&mut self, moment: Moment, address: u64, is_return: bool) -> Located {
+        self.locate_in(moment, None, address, is_return)
     }
 
-    fn locate_in(&mut self, moment: Moment, life: Option<usize>, address: u64) -> Located {
+    fn locate_in(
+        &mut self,
+        moment: Moment,
+        life: Option<usize>,
+        address: u64,
+        is_return: bool,
+    ) -> Located {
         let unknown = Frame { address: Some(address), ..Frame::default() };
         if !is_kernel_address(address) {
             let place = self
                 .spaces
                 .locate(self.targets, moment, life, address)
                 .ok_or_else(|| unknown.clone())?;
-            return place.linked.ok_or(Frame { module: Some(place.module), ..unknown });
+            if let Some(linked) = place.linked {
+                return Ok(linked);
+            }
+            let within = address.saturating_sub(is_return.into());
+            let Some(symbol) = place.jit_symbol(&mut self.spaces.perf_maps, within) else {
+                let pending = place.perf_maps.map(|[map, _]| PendingName { map, is_return }.into());
+                return Err(Frame { module: Some(place.module), pending, ..unknown });
+            };
+            let rules = unwind::of_jit_code(&symbol.name, symbol.size, within - symbol.start);
+            self.jit_rules.extend(rules.map(|rules| (address, rules)));
+            return Err(jit_frame(symbol, address));
         }
         match self
             .targets
@@ -159,7 +181,7 @@ impl<'a> LiveSymbolizer<'a> {
     fn unwind(&mut self, raw: &RawStack<'_>, chain: &mut Vec<(Located, bool)>) -> End {
         let Some(walk) = Walk::new(raw.bytes) else { return End::CutShort };
         walk.run(|address, is_return| {
-            let located = self.locate(raw.moment, address);
+            let located = self.locate(raw.moment, address, is_return);
             let rules = self.rules_at(&located, is_return);
             chain.push((located, is_return));
             rules
@@ -167,7 +189,10 @@ impl<'a> LiveSymbolizer<'a> {
     }
 
     fn rules_at(&mut self, located: &Located, is_return: bool) -> Option<Rules> {
-        let (binary, linked) = located.as_ref().ok()?;
+        let (binary, linked) = match located {
+            Ok(found) => found,
+            Err(frame) => return self.jit_rules.get(&frame.address?).copied(),
+        };
         let within = linked.saturating_sub(is_return.into());
         *self.rules.entry((*binary, within)).or_insert_with(|| binary.frames().rules(within))
     }
@@ -181,11 +206,14 @@ impl<'a> LiveSymbolizer<'a> {
         let (mut depth, mut has_gaps) = (usize::from(is_own_site), false);
         while let Some((located, is_return)) = chain.get(depth) {
             depth += 1;
-            let Ok((binary, linked)) = located else { continue };
-            let symbol = binary.symbols().containing(linked.saturating_sub((*is_return).into()));
+            let found = located.as_ref().ok();
+            let symbol = found.and_then(|(binary, linked)| {
+                binary.symbols().containing(linked.saturating_sub((*is_return).into()))
+            });
+            let is_go = found.is_some_and(|(binary, _)| binary.is_go());
             let skips_caller = self
                 .rules_at(located, *is_return)
-                .is_some_and(|rules| lacks_frame_pointer(&rules, binary.is_go()));
+                .is_some_and(|rules| lacks_frame_pointer(&rules, is_go));
             if symbol.is_some_and(|symbol| OUTERMOST.contains(&symbol.name)) {
                 break;
             }
@@ -213,16 +241,19 @@ impl Symbolizer for LiveSymbolizer<'_> {
     }
 
     fn symbol(&mut self, moment: Moment, address: u64) -> Option<SymbolOffset> {
-        let (binary, linked) = match self.locate(moment, address) {
+        let (binary, linked) = match self.locate(moment, address, false) {
             Ok(found) => found,
-            Err(frame) => return frame.function.map(|name| SymbolOffset { name, offset: 0 }),
+            Err(Frame { function, offset, .. }) => {
+                let offset = offset.map_or(0, |offset| offset.bytes);
+                return function.map(|name| SymbolOffset { name, offset });
+            }
         };
         let symbol = binary.symbols().containing(linked)?;
         Some(SymbolOffset { name: source_name(symbol.name), offset: linked - symbol.address })
     }
 
     fn caller(&mut self, moment: Moment, address: u64) -> Option<String> {
-        let (located, mut frames) = (self.locate(moment, address), Vec::new());
+        let (located, mut frames) = (self.locate(moment, address, true), Vec::new());
         if !is_tracing_machinery(&located) {
             self.push_frames(located, true, &mut frames);
         }
@@ -230,6 +261,7 @@ impl Symbolizer for LiveSymbolizer<'_> {
     }
 
     fn stack(&mut self, raw: &RawStack<'_>) -> Stack {
+        self.jit_rules.clear();
         let mut chain = Vec::new();
         let is_cut = match raw.form {
             StackForm::UserState => self.unwind(raw, &mut chain) == End::CutShort,
@@ -249,7 +281,7 @@ impl Symbolizer for LiveSymbolizer<'_> {
                         // The room for a caller that the kernel had found by itself.
                         .filter(|place| *place != (1, 0))
                         .map(|(depth, address)| {
-                            (self.locate_in(raw.moment, life, address), depth > 0)
+                            (self.locate_in(raw.moment, life, address, depth > 0), depth > 0)
                         }),
                 );
                 raw.is_full || (raw.form.side() == Side::Kernel && chain.len() == 1)
@@ -267,6 +299,24 @@ impl Symbolizer for LiveSymbolizer<'_> {
             frames: self.name_chain(raw, chain),
             status: (is_cut || is_astray || is_stuck || has_gaps).then_some(Status::Truncated),
         }
+    }
+
+    fn settle(&mut self, frame: &Frame) -> Frame {
+        let named = frame.pending.as_deref().zip(frame.address).and_then(|(pending, address)| {
+            let within = address.saturating_sub(pending.is_return.into());
+            Some(jit_frame(self.spaces.perf_maps.find(pending.map, within)?, address))
+        });
+        named.unwrap_or_else(|| Frame { pending: None, ..frame.clone() })
+    }
+}
+
+fn jit_frame(symbol: JitSymbol, address: u64) -> Frame {
+    Frame {
+        address: Some(address),
+        function: Some(symbol.name.to_string()),
+        module: Some(symbol.module),
+        offset: Some(Offset { suffix: "", bytes: address - symbol.start }.into()),
+        ..Frame::default()
     }
 }
 

@@ -21,6 +21,27 @@ const FRAME_POINTER: Rules = {
     }
 };
 
+/// The rules for an offset in a piece of JIT code, if it is known to keep no frame pointer.
+///
+/// Up to Python 3.13, the trampoline of each function only aligns the stack around its call.
+pub(super) fn of_jit_code(name: &str, size: u64, offset: u64) -> Option<Rules> {
+    // It may start with a landing pad for indirect branches. Its last byte returns.
+    const SIZES: [u64; 2] = [11, 15];
+    const FROM_CALL_ON: u64 = 7;
+    (name.starts_with("py::") && SIZES.contains(&size)).then_some(())?;
+    let word = ARCH.pushed_by_call().cast_signed();
+    let is_aligned = (size - FROM_CALL_ON..size - 1).contains(&offset);
+    Some(Rules {
+        call_frame: CallFrame::Offset(
+            ARCH.stack_pointer(),
+            if is_aligned { 2 * word } else { word },
+        ),
+        return_address: Saved::InFrame(-word),
+        frame_pointer: Saved::Unchanged,
+        is_signal: false,
+    })
+}
+
 /// Whether a walk by frame pointers would miss this function's caller.
 pub(super) fn lacks_frame_pointer(rules: &Rules, is_go: bool) -> bool {
     let has_one = match rules.call_frame {

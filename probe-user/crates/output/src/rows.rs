@@ -9,6 +9,7 @@ use probe_common::aggregate::{Aggregate, Content, Figure, Kind, Measure};
 use probe_common::plan::{Plan, Side, Snapshot};
 use probe_common::record::{Purpose, Slot};
 use probe_common::script::Convention;
+use probe_common::stack::Symbolizer;
 use probe_host::error::Result;
 
 use super::decode::{Decoder, ReadTable, sample_input};
@@ -82,6 +83,25 @@ impl<'a> TableBuilder<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Asks again for the names that were pending when their hits came, and merges the rows that
+    /// then read the same.
+    pub fn settle_names(&mut self, symbolizer: &mut dyn Symbolizer) {
+        let Some(measure) = self.aggregate.measure() else { return };
+        let is_pending = |stacks: &Stacks| {
+            stacks.user.iter().flat_map(|stack| &stack.frames).any(|it| it.pending.is_some())
+        };
+        let rows = Vec::from_iter(self.measured.extract_if(|(_, stacks), _| is_pending(stacks)));
+        let table = measure.table(String::new(), 0, 0);
+        for ((identity, _), (mut key, share)) in rows {
+            let frames = key.stacks.user.iter_mut().flat_map(|stack| &mut stack.frames);
+            for frame in frames.filter(|frame| frame.pending.is_some()) {
+                *frame = symbolizer.settle(frame).into();
+            }
+            let row = self.measured.entry((identity, key.stacks.clone()));
+            table.merge(&mut row.or_insert_with(|| (key, vec![0; share.len()])).1, &share);
+        }
     }
 
     /// The cells of a key's row, which starts as zeros. `None` for a new key past `max_keys`.

@@ -32,8 +32,8 @@ impl Symbolizer for FakeSymbolizer {
                 file: function.as_ref().map(|_| "app.c".into()),
                 line: function.as_ref().map(|_| 7),
                 inlined: address >> 8 == 2,
-                offset: None,
                 function,
+                ..Frame::default()
             })
         };
         let frames = raw.bytes.as_chunks().0.iter().map(frame).collect();

@@ -23,6 +23,11 @@ impl FoundFile {
         Self { reachable: path.clone(), path, root: None }
     }
 
+    /// What a process finds at an absolute path. One that has ended finds what we do.
+    pub fn seen_by(pid: u32, path: &Path) -> Option<Self> {
+        FileView { root: foreign_root(pid), ..FileView::default() }.find(path)
+    }
+
     /// A file that a running process has mapped.
     pub fn mapped(pid: u32, mapping: &maps::Mapping) -> Self {
         let root = foreign_root(pid);

@@ -1,9 +1,11 @@
 //! Which processes and threads exist now.
 
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::status;
 
@@ -24,6 +26,14 @@ pub fn stat_fields(id: u32) -> Option<Vec<String>> {
     let stat = std::fs::read(format!("/proc/{id}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     Some(stat.rsplit_once(')')?.1.split_whitespace().map(String::from).collect())
+}
+
+/// How long ago a task was forked.
+pub fn age(id: u32) -> Option<Duration> {
+    const START_TIME: usize = 19;
+    let ticks: u64 = stat_fields(id)?.get(START_TIME)?.parse().ok()?;
+    let start = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
+    Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?.checked_sub(start)
 }
 
 fn numbered_entries(folder: &str) -> Vec<u32> {
