@@ -10,6 +10,9 @@ pub struct SiteInfo {
     pub id: u32,
     /// The point as typed; for a glob, the name that it matched.
     pub probe: String,
+    /// Where the point takes several overloads, the point that names this one alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     pub kind: SiteKind,
     pub module: Option<String>,
     pub build_id: Option<String>,

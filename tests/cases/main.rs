@@ -29,6 +29,7 @@ mod loader;
 mod manual;
 mod markers;
 mod mistakes;
+mod names;
 mod one_call;
 mod output;
 mod packages;

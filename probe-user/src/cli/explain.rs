@@ -108,7 +108,7 @@ fn describe(page: &mut Page, site: &SiteInfo) {
         BOLD,
         format_args!(
             "{}: {}{}{}",
-            site.probe,
+            site.label.as_ref().unwrap_or(&site.probe),
             site.kind.name(),
             function.unwrap_or_default(),
             inlined.unwrap_or_default()

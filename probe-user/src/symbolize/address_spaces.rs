@@ -206,18 +206,57 @@ impl AddressSpaces {
         life: Option<usize>,
         address: u64,
     ) -> Option<UserPlace> {
+        let (mapped, own_map) =
+            self.find_or_reread(moment, life, &|_, it| it.mapping.range.contains(&address))?;
+        let binary = moment.pid.and_then(|pid| self.binary_of(targets, pid, &mapped));
+        let linked = binary.and_then(|binary| Some((binary, mapped.linked(binary, address)?)));
+        let perf_maps = mapped.perf_map.map(|first| [own_map.unwrap_or(first), first]);
+        Some(UserPlace { linked, module: mapped.mapping.path.display().to_string(), perf_maps })
+    }
+
+    /// The file that has data at this address, and the address as it was linked. Only mappings of
+    /// code are followed, but all the segments of a file have one load bias.
+    pub(super) fn locate_data(
+        &mut self,
+        targets: &Targets,
+        moment: Moment,
+        address: u64,
+    ) -> Option<(&'static Binary, u64)> {
+        /// Code reaches its data by 32-bit offsets, so files further away need not be opened.
+        const REACH: u64 = 1 << 32;
+        let in_file = |spaces: &Self, mapped: &Mapped| {
+            let start =
+                Some(mapped.mapping.range.start).filter(|it| it.abs_diff(address) < REACH)?;
+            let binary = spaces.binary_of(targets, moment.pid?, mapped)?;
+            let linked = mapped.linked_start(binary)?.wrapping_add(address.wrapping_sub(start));
+            binary.image?.section_at(linked).map(|_| (binary, linked))
+        };
+        let (mapped, _) =
+            self.find_or_reread(moment, None, &|spaces, it| in_file(spaces, it).is_some())?;
+        in_file(self, &mapped)
+    }
+
+    fn find_or_reread(
+        &mut self,
+        moment: Moment,
+        life: Option<usize>,
+        is_wanted: &dyn Fn(&Self, &Mapped) -> bool,
+    ) -> Option<(Rc<Mapped>, Option<MapId>)> {
         let pid = moment.pid?;
-        let mapped = self.find(pid, moment.time, life, address).or_else(|| {
+        let mapped = self.find(pid, moment.time, life, is_wanted).or_else(|| {
             // perf reports no mappings of the threads that are older than the run.
             self.reread.insert(pid).then(|| self.read_maps(pid))?;
-            self.find(pid, moment.time, life, address)
+            self.find(pid, moment.time, life, is_wanted)
         });
         if mapped.is_none() && self.processes.has_overflowed() {
             notice::warn_once(TOO_MANY.into());
         }
-        let (mapped, own_map) = mapped?;
+        mapped
+    }
+
+    fn binary_of(&self, targets: &Targets, pid: u32, mapped: &Mapped) -> Option<&'static Binary> {
         let mapping = &mapped.mapping;
-        let binary = *mapped.binary.get_or_init(|| {
+        *mapped.binary.get_or_init(|| {
             if vdso::is_mapped_by(mapping) {
                 return *self.vdso.get_or_init(vdso::open);
             }
@@ -230,27 +269,17 @@ impl AddressSpaces {
                 .then(|| targets.open(&file).ok())
                 .flatten()
                 .or_else(|| targets.opened_before(&mapping.path, mapping.inode))
-        });
-        let linked = binary.and_then(|binary| {
-            Some((
-                binary,
-                binary
-                    .image?
-                    .address_of(mapping.offset.wrapping_add(address - mapping.range.start))?,
-            ))
-        });
-        let perf_maps = mapped.perf_map.map(|first| [own_map.unwrap_or(first), first]);
-        Some(UserPlace { linked, module: mapping.path.display().to_string(), perf_maps })
+        })
     }
 
-    /// What was at `address` at that time, and the process's perf map. Without a time, it must be
-    /// the only file ever there.
+    /// The wanted mapping at that time, and the process's perf map. Without a time, it must be
+    /// the only such file ever there.
     fn find(
         &self,
         pid: u32,
         time: Option<u64>,
         life: Option<usize>,
-        address: u64,
+        is_wanted: &dyn Fn(&Self, &Mapped) -> bool,
     ) -> Option<(Rc<Mapped>, Option<MapId>)> {
         let time_or_end = time.unwrap_or(u64::MAX);
         if time.is_none() && self.processes.is_incomplete(pid) {
@@ -264,9 +293,7 @@ impl AddressSpaces {
         let lives = lives.iter().skip(unseen).rev().filter(|life| life.since <= time_or_end);
         let mut older = (lives.take(if time.is_some() { 1 } else { usize::MAX }))
             .flat_map(|life| life.state.mapped.iter().rev().map(|it| (it, life.state.perf_map)))
-            .filter(|((since, mapped), _)| {
-                *since <= time_or_end && mapped.mapping.range.contains(&address)
-            });
+            .filter(|((since, mapped), _)| *since <= time_or_end && is_wanted(self, mapped));
         let ((_, newest), own_map) = older.next()?;
         let is_ambiguous = time.is_none() && older.any(|((_, other), _)| other.is_rival_of(newest));
         (!is_ambiguous).then(|| (newest.clone(), own_map))
@@ -274,6 +301,22 @@ impl AddressSpaces {
 }
 
 impl Mapped {
+    /// The link-time address of an address in this mapping.
+    fn linked(&self, binary: &Binary, address: u64) -> Option<u64> {
+        binary
+            .image?
+            .address_of(self.mapping.offset.wrapping_add(address - self.mapping.range.start))
+    }
+
+    /// The link-time address of its start. With lld, the first page begins with another segment's
+    /// bytes, so this goes by the code.
+    fn linked_start(&self, binary: &Binary) -> Option<u64> {
+        let (image, mapping) = (binary.image?, &self.mapping);
+        let text = image.section_named(".text")?.range.start;
+        let within = image.file_offset(text)?.checked_sub(mapping.offset)?;
+        (within < mapping.range.end - mapping.range.start).then(|| text.wrapping_sub(within))
+    }
+
     /// Both are files or both are JIT code, and they give an address different meanings.
     fn is_rival_of(&self, other: &Self) -> bool {
         let origin =

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use probe_backend::Scope;
 use probe_binary::debuginfo::binary::Binary;
+use probe_binary::debuginfo::dwarf::Language;
 use probe_binary::debuginfo::frames::Rules;
 use probe_binary::debuginfo::symbols::source_name;
 use probe_common::Status;
@@ -243,12 +244,17 @@ impl Symbolizer for LiveSymbolizer<'_> {
     fn symbol(&mut self, moment: Moment, address: u64) -> Option<SymbolOffset> {
         let (binary, linked) = match self.locate(moment, address, false) {
             Ok(found) => found,
+            Err(Frame { module: None, .. }) if !is_kernel_address(address) => {
+                self.spaces.locate_data(self.targets, moment, address)?
+            }
             Err(Frame { function, offset, .. }) => {
                 let offset = offset.map_or(0, |offset| offset.bytes);
                 return function.map(|name| SymbolOffset { name, offset });
             }
         };
-        let symbol = binary.symbols().containing(linked)?;
+        let Some(symbol) = binary.symbols().containing(linked) else {
+            return rust_vtable(binary, linked);
+        };
         Some(SymbolOffset { name: source_name(symbol.name), offset: linked - symbol.address })
     }
 
@@ -318,6 +324,16 @@ fn jit_frame(symbol: JitSymbol, address: u64) -> Frame {
         offset: Some(Offset { suffix: "", bytes: address - symbol.start }.into()),
         ..Frame::default()
     }
+}
+
+/// A vtable of Rust has no symbol, but DWARF names it.
+fn rust_vtable(binary: &Binary, address: u64) -> Option<SymbolOffset> {
+    let section = binary.image?.section_at(address)?;
+    let is_rust = || !binary.symbols().named("rust_eh_personality").is_empty();
+    let may_be_one = section.name == ".data.rel.ro" && is_rust();
+    let vtables = may_be_one.then(|| binary.runtime_types(Language::Rust))?;
+    let own = vtables.iter().find(|vtable| vtable.addresses.start == address)?;
+    Some(SymbolOffset { name: format!("vtable for {}", own.name), offset: 0 })
 }
 
 /// BPF programs and trampolines stand on the stack only because we look at it.

@@ -65,6 +65,9 @@ impl Printer for JsonLines {
         push_after(out, r#","uid":"#, &event.uid);
         push_after(out, r#","comm":"#, &event.comm);
         push_after(out, r#","probe":"#, &event.probe);
+        if let Some(label) = event.label {
+            push_after(out, r#","label":"#, &label);
+        }
         push_after(out, r#","site":"#, &event.site);
         push_after(out, r#","values":"#, &Object(&event.values));
         let values = event.values.iter().map(|(name, value)| (name.as_ref(), value));

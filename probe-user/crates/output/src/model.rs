@@ -28,6 +28,8 @@ pub struct Event<'a> {
     pub uid: Option<u32>,
     pub comm: Option<Cow<'a, str>>,
     pub probe: &'a str,
+    /// Its site's label, if that has one.
+    pub label: Option<&'a str>,
     pub site: u32,
     pub values: Vec<Named<'a>>,
     pub stacks: Stacks,

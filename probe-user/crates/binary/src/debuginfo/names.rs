@@ -1,4 +1,9 @@
-//! The source names of C++ and Rust functions.
+//! The source names of C++, Rust and Go, and the ways in which people write them.
+
+pub mod cxx;
+pub mod go;
+pub mod rust;
+mod spelling;
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
@@ -24,7 +29,9 @@ pub fn demangle(symbol: &str) -> Cow<'_, str> {
             parsed.structured_demangle(&mut name, &options)
         }),
     };
-    written.map_or(symbol.into(), |()| name.0.into())
+    let vtable_of = name.0.strip_prefix("{vtable(").and_then(|rest| rest.strip_suffix(")}"));
+    let name = vtable_of.map(|class| format!("vtable for {class}")).unwrap_or(name.0);
+    written.map_or(symbol.into(), |()| name.into())
 }
 
 /// How many parameters a mangled C++ name declares.
@@ -59,6 +66,8 @@ impl Write for Bounded {
 
 /// The name without template arguments and ABI tags: `a<int>::b[abi:cxx11]<c>` is `a::b`.
 fn without_arguments(name: &str) -> Cow<'_, str> {
+    // The demangler leaves this on the method of a local class, such as a lambda.
+    let name = name.strip_suffix(" const").filter(|it| it.contains(")::")).unwrap_or(name);
     if !name.contains('<') && !name.contains("[abi:") {
         return name.into();
     }
@@ -87,9 +96,12 @@ pub fn short_name(name: &str) -> Cow<'_, str> {
     }
 }
 
-/// Whether `typed` names the function: it may leave out outer scopes and template arguments.
+/// Whether `typed` names the function: it may leave out outer scopes and template arguments,
+/// and name a Rust method by its type or its trait.
 pub fn is_name_of(typed: &str, full_name: &str) -> bool {
-    typed.strip_prefix("::") == Some(full_name) || goes_by(full_name, |name| name == typed)
+    typed.strip_prefix("::") == Some(full_name)
+        || goes_by(full_name, |name| name == typed)
+        || rust::is_name_of(typed, full_name)
 }
 
 /// Whether any of the ways to shorten a name is wanted.
@@ -108,6 +120,7 @@ mod tests {
     fn demangles_both_languages() {
         assert_eq!(demangle("_ZN3geo5Shape4growEi"), "geo::Shape::grow");
         assert_eq!(demangle("_ZN3geo4area17h0123456789abcdefE"), "geo::area");
+        assert_eq!(demangle("_ZTVN3geo5ShapeE"), "vtable for geo::Shape");
         assert_eq!(demangle("main.run"), "main.run");
     }
 

@@ -152,7 +152,7 @@ fn resolve(request: &Request, targets: &Targets, spec: &ProbeSpec) -> Result<Vec
     }
     let mut spots = places::resolve_point(point, &label, &target, request.inlines)?;
     if let Some(name) = &spec.name {
-        spots.iter_mut().for_each(|spot| spot.probe.clone_from(name));
+        spots.iter_mut().for_each(|spot| (spot.probe, spot.label) = (name.clone(), None));
     }
     Ok(spots)
 }

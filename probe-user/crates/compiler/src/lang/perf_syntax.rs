@@ -27,7 +27,7 @@ fn split_name(text: &str) -> (Option<&str>, &str) {
 
 /// `None` where the spaces belong to the point: in a line's text, a path, or `operator new`.
 fn split_values(text: &str) -> Option<(&str, Vec<&str>)> {
-    let (point, rest) = first_word(text);
+    let (point, rest) = first_point(text);
     let is_whole = rest.is_empty()
         || point.contains(';')
         || point.rsplit(|c| !is_word(c)).next() == Some("operator")
@@ -58,6 +58,21 @@ fn names_a_file(text: &str) -> bool {
         }) => true,
         _ => false,
     }
+}
+
+/// The first word, with the qualifiers of a C++ method after it: `size() const &`.
+fn first_point(text: &str) -> (&str, &str) {
+    let (first, mut rest) = first_word(text);
+    let is_qualifier = |word: &str| {
+        let own = word.split(['%', ':', ';', '@', '+']).next().unwrap_or_default();
+        first.ends_with(')')
+            && !own.is_empty()
+            && ["", "const", "volatile", "noexcept"].contains(&own.trim_end_matches('&'))
+    };
+    while is_qualifier(first_word(rest).0) {
+        rest = first_word(rest).1;
+    }
+    (text[..text.len() - rest.len()].trim_end(), rest)
 }
 
 /// Splits at the first space outside brackets and quotes.

@@ -59,6 +59,8 @@ use crate::lang::point::{CodePlace, Modifier, Point, Within};
 pub struct Spot {
     /// The point as typed; for a glob, the name that it matched.
     pub probe: String,
+    /// Where the point takes several overloads, the point that names this one alone.
+    pub label: Option<String>,
     pub kind: SiteKind,
     pub source: Source,
     /// For a return, the function's entry.
@@ -138,6 +140,7 @@ fn resolve_code(
     let notices = target.all.notices;
     let spot = |probe: &str, kind, code| Spot {
         probe: probe.to_owned(),
+        label: None,
         kind,
         source: Source::Instruction,
         code: Some(code),
@@ -168,7 +171,10 @@ fn resolve_code(
             if !has_lines && !copies.iter().any(|copy| copy.is_named_exactly) {
                 parts::count_once(&mut copies, purpose, inlines, notices);
             }
-            match within {
+            if purpose == Purpose::Return {
+                function::warn_of_early_return(&copies, name, notices);
+            }
+            let mut found: Vec<Spot> = match within {
                 Within::Entry => {
                     let entry = |copy: &Copy| {
                         let probe = if name.is_glob { &copy.name } else { text };
@@ -186,7 +192,9 @@ fn resolve_code(
                     let statements = statements_of_function(&copies)?;
                     spots(SiteKind::Line, line::matching(target, statements, pattern)?)
                 }
-            }
+            };
+            function::label_overloads(&mut found, &name.name);
+            found
         }
     };
     match modifier {
@@ -228,7 +236,7 @@ fn warn_of_optimized_go(spots: &[Spot], notices: NoticeSink) {
 
 impl Spot {
     pub(crate) fn of_trigger(probe: String, kind: SiteKind, trigger: Trigger) -> Self {
-        Self { probe, kind, source: Source::Trigger(trigger), code: None }
+        Self { probe, label: None, kind, source: Source::Trigger(trigger), code: None }
     }
 
     pub fn is_in_user_space(&self) -> bool {
@@ -246,7 +254,8 @@ impl Spot {
 
     /// How it is shown, without its id and values.
     pub fn info(&self) -> SiteInfo {
-        let info = SiteInfo { probe: self.probe.clone(), kind: self.kind, ..SiteInfo::default() };
+        let (probe, label) = (self.probe.clone(), self.label.clone());
+        let info = SiteInfo { probe, label, kind: self.kind, ..SiteInfo::default() };
         let Some(code) = &self.code else {
             return SiteInfo {
                 module: (self.kind == SiteKind::Tracepoint).then(|| "vmlinux".into()),

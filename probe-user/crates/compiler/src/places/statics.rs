@@ -128,6 +128,7 @@ pub(super) fn resolve(
                 fields: fields.into(),
             };
             spots.push(Spot {
+                label: None,
                 probe: probe(format!("{group}:{name}")),
                 kind: SiteKind::Tracepoint,
                 source,
@@ -136,6 +137,7 @@ pub(super) fn resolve(
         }
     }
     spots.extend(markers.into_iter().map(|(binary, marker)| Spot {
+        label: None,
         probe: probe(full_name(&marker)),
         kind: SiteKind::Marker,
         code: Some(CodeSpot::at(binary, marker.address)),

@@ -154,7 +154,7 @@ impl Targets {
     }
 
     /// The files that a binary is known to share a process with, itself included.
-    pub(super) fn linked_with(&self, binary: &Binary) -> Vec<&'static Binary> {
+    pub(crate) fn linked_with(&self, binary: &Binary) -> Vec<&'static Binary> {
         let files = binary.image.map(|image| self.process.files_of_program(&image.path));
         files.iter().flatten().filter_map(|file| self.open(file).ok()).collect()
     }

@@ -13,6 +13,7 @@ use crate::values::{Limits, SpanKey, Surroundings};
 /// Its closing site sends the CPU on which the thread's span opened, or the status in its place.
 fn plan() -> Plan {
     let spot = |kind, trigger| Spot {
+        label: None,
         probe: String::new(),
         kind,
         source: Source::Trigger(trigger),

@@ -1,9 +1,10 @@
 //! Saying why a site can't give a value, and where it can be had.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use probe_binary::debuginfo::binary::Role;
-use probe_binary::debuginfo::dwarf::{LineRow, Scope, Variable};
+use probe_binary::debuginfo::dwarf::{Global, LineRow, Scope, Variable};
 use probe_binary::types::Kind;
 use probe_common::Status;
 use probe_common::plan::PlanBuilder;
@@ -11,7 +12,7 @@ use probe_common::site_info::SiteKind;
 use probe_host::constants;
 use probe_host::error::{Error, near_names, with_article};
 
-use super::{Lowerer, Operand, Visible, convention};
+use super::{Lowerer, Operand, Visible, convention, go_packages};
 use crate::lang::ast::{Expr, ExprKind};
 use crate::places::{CodeSpot, Spot};
 
@@ -109,10 +110,13 @@ impl Lowerer<'_> {
         let locals = || visible.iter().map(|visible| visible.name.as_str());
         let code = self.code();
         if near_names(name, locals()).is_empty() {
-            let globals = code.and_then(|code| code.binary.dwarf()).into_iter().flat_map(|dwarf| {
-                dwarf.global_names(probe_binary::debuginfo::dwarf::Global::Variable)
-            });
-            error = error.suggest(name, globals.chain(super::BARE_WORDS).chain(constants::names()));
+            let globals = code
+                .and_then(|code| code.binary.dwarf())
+                .into_iter()
+                .flat_map(|dwarf| dwarf.global_names(Global::Variable));
+            let of_go = code.map(|code| go_packages::short_names(code.binary, &[Global::Variable]));
+            let globals = globals.chain(super::BARE_WORDS).chain(constants::names()).map(Cow::from);
+            error = error.suggest(name, globals.chain(of_go.into_iter().flatten().map(Cow::from)));
         } else {
             error = error.suggest(name, locals());
         }

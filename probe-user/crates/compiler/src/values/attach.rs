@@ -16,7 +16,8 @@ impl Lowerer<'_> {
     pub fn parse(&mut self, text: &str) -> Result<Argument> {
         let visible = self.visible();
         let is_type = |name: &str| {
-            visible.iter().all(|visible| visible.name != name)
+            let first = name.split('.').next();
+            visible.iter().all(|visible| Some(visible.name.as_str()) != first)
                 && self.in_own_unit(Global::Variable, name).is_none()
                 && self.is_type_name(name)
         };

@@ -137,13 +137,18 @@ impl Lowerer<'_> {
             "latency" => self.latency(),
             "caller" => self.caller(),
             "probe" => Ok(self.label(&self.spot.probe)),
+            "label" => Ok(self.label(self.spot.label.as_ref().unwrap_or(&self.spot.probe))),
+            "errno" => self.errno(),
+            "goid" => self.goroutine_id(),
             "params" | "vars" => Err(Error::request(format!("${name} stands for several values"))
                 .hint("give it as an EXPR of its own, with no name or type")),
             _ => match name.strip_prefix("arg").and_then(|number| number.parse::<u8>().ok()) {
                 Some(number) => self.numbered_argument(number.into()),
                 None => {
-                    let known =
-                        BARE_WORDS.iter().chain(&CONTEXT_WORDS).chain(&["params", "vars", "arg1"]);
+                    let known = BARE_WORDS
+                        .iter()
+                        .chain(&CONTEXT_WORDS)
+                        .chain(&["params", "vars", "arg1", "label", "errno", "goid"]);
                     let known: BTreeSet<String> = known.map(|word| format!("${word}")).collect();
                     Err(Error::request(format!("there is no `${name}`"))
                         .suggest(&format!("${name}"), known))

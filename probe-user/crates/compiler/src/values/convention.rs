@@ -6,6 +6,7 @@ use probe_binary::debuginfo::dwarf::{Description, Language, Position, Scope, Var
 use probe_binary::types::{Prototype, Type};
 use rustc_hash::FxHashSet;
 
+use super::go_dictionary::Passed;
 use crate::places::CodeSpot;
 
 /// The convention of a C or C++ function, unless the compiler may have made up its own.
@@ -109,12 +110,10 @@ pub(super) fn go_results(function: Scope) -> Vec<Variable> {
 
 pub(super) fn go_frame(code: &CodeSpot, function: Scope) -> Option<GoFrame> {
     let results: Vec<Type> = go_results(function).iter().map(|own| own.die.type_of()).collect();
-    abi::go_frame(
-        code.binary.arch(),
-        &function.prototype(),
-        &results,
-        !code.binary.is_go_abi0_at(code.address()),
-    )
+    let passed = Passed::of(code, function.prototype());
+    let has_registers = !code.binary.is_go_abi0_at(code.address());
+    let frame = abi::go_frame(code.binary.arch(), &passed.prototype, &results, has_registers)?;
+    Some(GoFrame { parameters: passed.declared(frame.parameters), ..frame })
 }
 
 /// Whether Go's DWARF agrees with the place that the register ABI gives a parameter.
@@ -125,12 +124,14 @@ pub(super) enum Evidence {
     Contradicts,
 }
 
-/// Go's DWARF leaves out parameters without a name, and a generic function's dictionary. They take
-/// registers all the same, so the prototype is checked against the places that DWARF does give.
+/// Go's DWARF leaves out parameters without a name. They take registers all the same, so the
+/// prototype is checked against the places that DWARF does give.
 pub(super) fn go_evidence(code: &CodeSpot, position: usize) -> Evidence {
     let Some(function) = code.scope.map(Scope::function) else { return Evidence::Silent };
     let prototype = function.prototype();
-    let passings = abi::go_parameters(code.binary.arch(), &prototype);
+    let passed = Passed::of(code, prototype.clone());
+    let all = abi::go_parameters(code.binary.arch(), &passed.prototype);
+    let passings = passed.declared(all.clone());
     let slots = go_frame(code, function).map(|frame| frame.parameters).unwrap_or_default();
     let in_registers = |passing: &GoPassing| match passing {
         GoPassing::Fields(fields) => fields.len(),
@@ -138,7 +139,7 @@ pub(super) fn go_evidence(code: &CodeSpot, position: usize) -> Evidence {
     };
     let is_whole = std::cell::LazyCell::new(|| {
         spilled_registers(code)
-            .is_none_or(|count| count == passings.iter().map(in_registers).sum::<usize>())
+            .is_none_or(|count| count == all.iter().map(in_registers).sum::<usize>())
     });
     let mut evidence = Evidence::Silent;
     for (at, description) in described_at(function, &prototype, Some(code.address())) {
@@ -167,8 +168,7 @@ pub(super) fn go_evidence(code: &CodeSpot, position: usize) -> Evidence {
             false => evidence = Evidence::Contradicts,
         }
     }
-    let is_generic = function.name().is_some_and(|name| name.contains('['));
-    if is_generic || !*is_whole { Evidence::Contradicts } else { evidence }
+    if *is_whole { evidence } else { Evidence::Contradicts }
 }
 
 /// Before a Go function grows its stack, it spills every register that holds a parameter.

@@ -256,6 +256,10 @@ fn size_of<'a>(front: &mut impl FrontEnd<'a>, inner: &ast::Expr) -> Result<u64> 
         (Err(error), ExprKind::Name(name)) => {
             stride(&front.lowerer().named_type(None, name)?.ok_or(error)?)
         }
+        (Err(error), ExprKind::Member { of, name, .. }) => {
+            let ExprKind::Name(package) = &of.kind else { return Err(error) };
+            stride(&front.lowerer().named_type(None, &format!("{package}.{name}"))?.ok_or(error)?)
+        }
         (operand, _) => operand?.stride(),
     }
 }

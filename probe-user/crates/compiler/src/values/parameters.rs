@@ -1,6 +1,6 @@
 //! Where the calling convention has a function's parameters at its start.
 
-use probe_binary::arch::abi::{self, Convention, GoPassing, Part, Passing};
+use probe_binary::arch::abi::{Convention, GoPassing, Part, Passing};
 use probe_binary::debuginfo::dwarf::{Description, Language};
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Prototype, Type};
@@ -11,7 +11,7 @@ use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result};
 
 use super::convention::{self, Evidence, is_go_function};
-use super::{Lowerer, Operand, Visible};
+use super::{Lowerer, Operand, Visible, go_dictionary};
 use crate::places::CodeSpot;
 
 impl Lowerer<'_> {
@@ -67,7 +67,7 @@ impl Lowerer<'_> {
 
     fn go_passing(&self, code: &CodeSpot, position: usize) -> Option<GoPassing> {
         (is_go_function(code) && !code.binary.is_go_abi0_at(code.address())).then_some(())?;
-        abi::go_parameters(self.arch(), &self.prototype()?).into_iter().nth(position)
+        go_dictionary::passings(code, self.prototype()?).into_iter().nth(position)
     }
 
     fn passing(&self, code: &CodeSpot, position: usize) -> Option<Passing> {
@@ -116,7 +116,7 @@ impl Lowerer<'_> {
                     .filter(|_| is_undeclared)
             }
             () if is_go_function(code) => {
-                abi::go_parameters(self.arch(), &prototype).get(position).and_then(go_location)
+                go_dictionary::passings(code, prototype.clone()).get(position).and_then(go_location)
             }
             () if !code.is_first_instruction() => None,
             () => convention.and_then(|convention| {

@@ -93,7 +93,8 @@ impl Span {
         })?;
         let key = SpanKey::of_calls(entry.binary, entry.address());
         let (probe, code) = (site.probe.clone(), Some(entry));
-        let open = Spot { probe, kind: SiteKind::Entry, source: Source::Instruction, code };
+        let open =
+            Spot { probe, label: None, kind: SiteKind::Entry, source: Source::Instruction, code };
         Ok(Self::new(open, site.clone(), key, closing))
     }
 }

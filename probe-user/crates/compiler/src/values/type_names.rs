@@ -6,10 +6,11 @@ use probe_binary::debuginfo::names::short_name;
 use probe_binary::types::{Kind, Tag, Type};
 use probe_host::error::{Error, Result};
 
-use super::Lowerer;
 use super::namespaces::{Enclosing, refuse_tie};
+use super::{Lowerer, go_packages};
 use crate::lang::ast::{BaseType, Derived, TypeName};
 use crate::lang::parser::sized_integer;
+use crate::places::CodeSpot;
 
 /// Without a tag, C++ and Rust name their structs and enums as C names a typedef.
 fn kinds(tag: Option<Tag>) -> Vec<Global> {
@@ -20,11 +21,11 @@ fn kinds(tag: Option<Tag>) -> Vec<Global> {
 
 /// A type that any unit of the binary defines, or its BTF does.
 pub fn find_type(binary: &'static Binary, tag: Option<Tag>, name: &str) -> Result<Option<Type>> {
-    find_type_from(&Enclosing::default(), binary, tag, name)
+    find_type_from(None, binary, tag, name)
 }
 
 fn find_type_from(
-    enclosing: &Enclosing,
+    site: Option<&CodeSpot>,
     binary: &'static Binary,
     tag: Option<Tag>,
     name: &str,
@@ -46,7 +47,9 @@ fn find_type_from(
         }
         return Ok(found.map(|(_, ty)| ty));
     };
-    let short = short_name(name);
+    let of_go = || go_packages::full_name(binary, site, &kinds(tag), name);
+    let name = binary.is_go().then(of_go).transpose()?.flatten().unwrap_or(name);
+    let (enclosing, short) = (Enclosing::of(site), short_name(name));
     let of_kind = |kind| {
         dwarf.globals(kind, name).chain(dwarf.globals(kind, &short)).map(move |die| (kind, die))
     };
@@ -125,6 +128,9 @@ impl Lowerer<'_> {
 
     /// Whether a word without a tag is a type, even if it is not clear which.
     pub(super) fn is_type_name(&self, name: &str) -> bool {
+        if name.contains('.') && !self.code().is_some_and(|code| code.binary.is_go()) {
+            return false;
+        }
         kinds(None).into_iter().any(|kind| self.in_own_unit(kind, name).is_some())
             || matches!(self.named_type(None, name), Ok(Some(_)))
     }
@@ -148,7 +154,7 @@ impl Lowerer<'_> {
         }
         self.binaries()
             .into_iter()
-            .find_map(|binary| find_type_from(&enclosing, binary, tag, name).transpose())
+            .find_map(|binary| find_type_from(self.code(), binary, tag, name).transpose())
             .transpose()
     }
 }
@@ -158,6 +164,9 @@ pub fn unknown_type(binary: Option<&'static Binary>, tag: Option<Tag>, name: &st
     let error = Error::request(format!("there is no type `{spelled}`"));
     let Some(binary) = binary else { return error };
     let error = match binary.dwarf() {
+        Some(_) if binary.is_go() && name.contains('.') => {
+            error.suggest(name, go_packages::short_names(binary, &kinds(tag)))
+        }
         Some(dwarf) => {
             error.suggest(name, kinds(tag).into_iter().flat_map(|kind| dwarf.global_names(kind)))
         }

@@ -17,7 +17,7 @@ use probe_host::error::{Error, Result};
 
 use super::frame::SiteFrame;
 use super::namespaces::{Declared, Enclosing, refuse_tie};
-use super::{BARE_WORDS, Form, Lowerer, Operand};
+use super::{BARE_WORDS, Form, Lowerer, Operand, go_packages};
 
 /// A parameter or a local variable that is in scope.
 #[derive(Clone)]
@@ -199,13 +199,21 @@ impl Lowerer<'_> {
                 self.pointer_space(),
             ));
         }
+        if !BARE_WORDS.contains(&name)
+            && let Some(variable) = self.go_variable(name)?
+        {
+            return Ok(variable);
+        }
+        if name == "errno" && self.means_thread_errno() {
+            return self.errno();
+        }
         // A word that other sites have as a variable is never some unrelated global here.
         for binary in self.binaries().into_iter().filter(|_| !BARE_WORDS.contains(&name)) {
             if let Some(operand) = self.name_in_binary(binary, name)? {
                 return Ok(operand);
             }
         }
-        Err(self.unknown_name(name))
+        if name == "goid" { self.goroutine_id() } else { Err(self.unknown_name(name)) }
     }
 
     /// Go's `package.name`, unless a variable in scope hides the package.
@@ -214,11 +222,23 @@ impl Lowerer<'_> {
         package: &str,
         name: &str,
     ) -> Result<Option<Operand>> {
-        match self.code().filter(|code| code.binary.is_go()) {
-            Some(code) if !self.has_variable(package) => {
-                self.name_in_binary(code.binary, &format!("{package}.{name}"))
-            }
-            _ => Ok(None),
+        let is_go = self.code().is_some_and(|code| code.binary.is_go());
+        if !is_go || self.has_variable(package) {
+            return Ok(None);
+        }
+        let written = format!("{package}.{name}");
+        match self.go_variable(&written)? {
+            None if self.name(package).is_err() => Err(self.unknown_name(&written)),
+            found => Ok(found),
+        }
+    }
+
+    fn go_variable(&mut self, written: &str) -> Result<Option<Operand>> {
+        let Some(code) = self.code().filter(|code| code.binary.is_go()) else { return Ok(None) };
+        // A function has no entry among the variables, and goes by its whole name.
+        match go_packages::full_name(code.binary, Some(code), &[Global::Variable], written)? {
+            None if !written.contains('.') => Ok(None),
+            full => self.name_in_binary(code.binary, full.unwrap_or(written)),
         }
     }
 

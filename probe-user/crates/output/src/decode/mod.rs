@@ -151,7 +151,8 @@ fn read_header<'r>(bytes: &'r [u8], sites: &'r [SiteInfo], event: &mut Event<'r>
     let comm = until_nul(bytes.get(Header::COMM as usize..Header::SIZE as usize)?);
     event.comm = (!comm.is_empty()).then(|| String::from_utf8_lossy(comm));
     event.site = u32_at(bytes, Header::SITE)?;
-    event.probe = &sites.get(event.site as usize)?.probe;
+    let site = sites.get(event.site as usize)?;
+    (event.probe, event.label) = (&site.probe, site.label.as_deref());
     event.time = u64_at(bytes, Header::TIME)?;
     event.cpu = u32_at(bytes, Header::CPU)?;
     event.pid = id_at(bytes, Header::PID);

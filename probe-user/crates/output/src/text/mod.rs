@@ -79,7 +79,7 @@ impl Printer for Text {
         out.resize(out.len() + gap, b' ');
         out.extend_from_slice(pid.as_bytes());
         out.push(b' ');
-        self.painted(out, HEADING, event.probe);
+        self.painted(out, HEADING, event.label.unwrap_or(event.probe));
         for (name, value) in &event.values {
             out.push(b' ');
             self.painted(out, NAME, name);

@@ -1,6 +1,7 @@
 //! DWARF, read lazily: an index finds the entries, and only their units are parsed.
 
 mod call_sites;
+mod cxx_functions;
 mod die;
 mod expression;
 mod headers;

@@ -17,6 +17,9 @@ const MAX_SCOPE_DEPTH: usize = 4096;
 /// gcc declares these for a constructor or destructor, and only some of its variants take them.
 const VARIANT_PARAMETERS: [&str; 2] = ["__in_chrg", "__vtt_parm"];
 
+/// The hidden parameter of a generic Go function. Only some builds describe it.
+const GO_DICTIONARY: &str = ".dict";
+
 /// An out-of-line function, a copy inlined in it, or a block of either.
 #[derive(Clone, Copy)]
 pub struct Scope {
@@ -332,7 +335,9 @@ impl Scope {
                 |own: &Die| own.name() == Some(name) && own.entry.has_attr(dw::DW_AT_location);
             !VARIANT_PARAMETERS.contains(&name) || die.children().iter().any(is_it)
         };
-        prototype.parameters.retain(|(name, _)| name.as_deref().is_none_or(is_taken));
+        prototype.parameters.retain(|(name, _)| {
+            name.as_deref().is_none_or(|name| name != GO_DICTIONARY && is_taken(name))
+        });
         prototype
     }
 }
@@ -355,7 +360,8 @@ impl Variable {
             || die.number(dw::DW_AT_variable_parameter) == Some(1);
         let is_parameter = die.tag() == dw::DW_TAG_formal_parameter && !is_result;
         (!die.own_flag(dw::DW_AT_declaration)).then_some(())?;
-        Some(Self { name: die.name()?, die, is_parameter, is_result })
+        let name = die.name().filter(|name| *name != GO_DICTIONARY)?;
+        Some(Self { name, die, is_parameter, is_result })
     }
 }
 

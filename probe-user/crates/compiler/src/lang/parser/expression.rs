@@ -232,6 +232,7 @@ impl Parser<'_> {
             (&Token::Map(name), _) if is_script => self.map(name),
             (Token::Map("@entry"), _) => self.at_entry(),
             (Token::Sign("%"), _) if !is_script => self.register(),
+            (Token::Sign("("), Token::Sign("*")) => self.go_conversion(),
             (Token::Sign("("), _) => self.parenthesized(),
             (Token::Word("offsetof"), Token::Sign("(")) => self.offset_of(),
             (Token::Word("container_of"), Token::Sign("(")) => self.container_of(),
@@ -265,6 +266,13 @@ impl Parser<'_> {
             return Err(error.hint("use a tuple, `(a, b)`; to compare, write `==`"));
         }
         self.one_or_tuple(")")
+    }
+
+    /// Takes `(*main.Order)(p)`, or else a value in parentheses.
+    fn go_conversion(&mut self) -> Result<ExprKind> {
+        let Some(ty) = self.go_pointer_type()? else { return self.parenthesized() };
+        let (open, inner) = (self.expect("(")?, Box::new(self.expression()?));
+        self.close(")", open).map(|()| ExprKind::Cast(Box::new(ty), inner))
     }
 
     fn map(&mut self, name: &str) -> Result<ExprKind> {

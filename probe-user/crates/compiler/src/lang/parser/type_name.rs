@@ -56,7 +56,7 @@ impl Parser<'_> {
         }
         let tag = self.tag();
         self.skip(tag.is_some().into());
-        let name = self.word("a type's name")?;
+        let name = &*self.named_type()?;
         self.skip_qualifiers();
         // A script's sized integers need no debug info. In `attach`, a program's own typedef wins.
         match (tag.is_none() && self.is_script(), sized_integer(name)) {
@@ -66,6 +66,34 @@ impl Parser<'_> {
             (true, Some((bits, signed))) => Ok(BaseType::Integer { bits, signed }),
             _ => Ok(BaseType::Named(tag, name.into())),
         }
+    }
+
+    /// Takes a type's name, which in Go has its package's before it: `main.Order`.
+    fn named_type(&mut self) -> Result<String> {
+        let first = self.word("a type's name")?;
+        let (Token::Sign("."), &Token::Word(own)) = (self.peek(0), self.peek(1)) else {
+            return Ok(first.to_owned());
+        };
+        self.skip(2);
+        Ok(format!("{first}.{own}"))
+    }
+
+    /// Takes the `(*main.Order)` of a conversion in Go, if that and a `(` come next. It can't be a
+    /// value, since no value can be called.
+    pub(super) fn go_pointer_type(&mut self) -> Result<Option<TypeName>> {
+        let (position, start) = (self.position, self.here().start);
+        let derived = if self.eat("(") { self.pointers() } else { Vec::new() };
+        if !derived.is_empty()
+            && matches!(self.peek(0), Token::Word(_))
+            && let Ok(name) = self.named_type()
+            && self.eat(")")
+            && self.sees("(")
+        {
+            let base = BaseType::Named(None, name);
+            return TypeName::new(base, derived, self.since(start).range).map(Some);
+        }
+        self.position = position;
+        Ok(None)
     }
 
     fn skip_qualifiers(&mut self) {

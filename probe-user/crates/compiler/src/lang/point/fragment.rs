@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::ops::Range;
 
+use probe_binary::debuginfo::names::cxx::split_signature;
 use probe_host::error::{Error, Result};
 
 use crate::lang::lexer::is_word;
@@ -90,7 +91,7 @@ impl<'a> Fragment<'a> {
         let is_wildcard = |(at, sign): (usize, &str)| {
             let (before, after) = self.around(at);
             match sign {
-                "[" => !after.mask.starts_with(']') && !after.mask.starts_with("abi:"),
+                "[" => !["]", "abi:", "...]"].iter().any(|it| after.mask.starts_with(it)),
                 "*" => {
                     let is_receiver =
                         before.mask.ends_with(".(") && after.mask.starts_with(is_word);
@@ -104,7 +105,8 @@ impl<'a> Fragment<'a> {
                 _ => true,
             }
         };
-        !self.mask.contains('"') && self.mask.match_indices(['*', '?', '[']).any(is_wildcard)
+        let name = split_signature(self.mask).map_or(self.mask, |(name, _)| name);
+        !self.mask.contains('"') && name.match_indices(['*', '?', '[']).any(is_wildcard)
     }
 
     pub(super) fn unquoted(self) -> String {

@@ -38,7 +38,8 @@ pub(super) fn tell_apart(
             && copy.symbol.is_some_and(|symbol| !symbol.is_part());
         let twins = if is_whole { twins_at(copy.binary, copy.address) } else { Vec::new() };
         let is_own = |twin: &Twin| twin.name == copy.name || twin.symbol.stem() == copy.name;
-        let Some(own) = twins.iter().find(|twin| is_own(twin)) else {
+        let by_symbol = twins.iter().find(|twin| Some(twin.symbol) == copy.symbol && is_own(twin));
+        let Some(own) = by_symbol.or_else(|| twins.iter().find(|twin| is_own(twin))) else {
             let others = if is_whole { strangers(&copy) } else { BTreeSet::new() };
             undescribed.extend((!others.is_empty()).then(|| (copy.name.clone(), others)));
             return vec![copy];

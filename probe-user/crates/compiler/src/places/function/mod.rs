@@ -1,14 +1,24 @@
 //! Finding every copy of a function: by DWARF, by symbol, inlined or cloned.
 
 mod folding;
+mod futures;
+mod go;
+mod lambdas;
+mod lookup;
+mod near_misses;
+mod overloads;
 mod variants;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 pub(super) use folding::warn_of_folded_line;
+pub(super) use futures::warn_of_early_return;
+pub(super) use overloads::label as label_overloads;
 use probe_binary::arch::{Flow, Instruction};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{Dwarf, Position, Scope, Variable, View, is_same_file};
+use probe_binary::debuginfo::names::cxx::split_signature;
 use probe_binary::debuginfo::names::{demangle, goes_by, is_name_of, short_name};
 use probe_binary::debuginfo::symbols::{Symbol, SymbolKind};
 use probe_binary::types::Kind;
@@ -59,11 +69,19 @@ pub(super) fn find_entries(
         let error = format!("no code is left of the calls of the coroutine `{}`", wanted.name);
         return Err(Error::request(error).hint("probe a line of its body"));
     }
-    let glob = Glob::new(&wanted.name);
-    Ok(folding::tell_apart(copies, target.all.notices, |name, found| match wanted.is_glob {
-        true => glob.matches(name),
-        false => found != wanted.name && is_name_of(&wanted.name, name),
-    }))
+    let name = overloads::without_signature(&wanted.name);
+    let glob = Glob::new(name);
+    let is_wanted = |twin: &str, found: &str| match wanted.is_glob {
+        true => glob.matches(twin),
+        false => found != name && is_name_of(name, twin),
+    };
+    let count = copies.len();
+    let copies = folding::tell_apart(copies, target.all.notices, is_wanted);
+    // The linker may have folded other overloads with the one that is wanted.
+    Ok(match split_signature(&wanted.name).filter(|_| copies.len() > count) {
+        Some((_, signature)) => overloads::with_signature(copies, signature),
+        None => copies,
+    })
 }
 
 fn find(
@@ -75,23 +93,18 @@ fn find(
     let name = wanted.name.as_str();
     let with_inlines = !wanted.is_glob || inlines == Inlines::Always;
     let in_binary = |binary| {
-        if wanted.is_glob {
-            by_glob(binary, &Glob::new(name), with_inlines)
-        } else {
-            by_names(binary, &BTreeSet::from([name.to_owned()]))
+        let matching = |pattern| by_glob(binary, &Glob::new(pattern), with_inlines);
+        match (wanted.is_glob, split_signature(name)) {
+            (false, _) => lookup::named(binary, name),
+            (true, None) => matching(name),
+            (true, Some((pattern, own))) => overloads::with_signature(matching(pattern), own),
         }
     };
     let mut copies: Vec<Copy> = target.binaries().into_iter().flat_map(in_binary).collect();
     if copies.is_empty() {
         let verb = if wanted.is_glob { "matches" } else { "is called" };
         let error = Error::request(format!("no function in {} {verb} `{name}`", target.describe()));
-        return Err(
-            target.explain_miss(error.suggest(&short_name(name), function_names(target.main())))
-        );
-    }
-    // A name in full wins over the ends of longer names.
-    if !wanted.is_glob && copies.iter().any(|copy| copy.name == name) {
-        copies.retain(|copy| copy.name == name);
+        return Err(target.explain_miss(near_misses::advise(error, target.main(), name)));
     }
     if let Some(qualifier) = &wanted.qualifier {
         copies = qualify(copies, name, qualifier)?;
@@ -136,29 +149,28 @@ pub fn functions_matching(
     out_of_line.chain(in_dwarf.filter(|name| glob.matches(name)).map(String::from)).collect()
 }
 
-fn function_names(binary: &'static Binary) -> impl Iterator<Item = std::borrow::Cow<'static, str>> {
-    let symbols =
-        binary.symbols().iter().filter(|symbol| symbol.is_function()).map(|symbol| match demangle(
-            symbol.stem(),
-        ) {
-            std::borrow::Cow::Owned(name) => short_name(&name).into_owned().into(),
-            plain => plain,
-        });
-    symbols
-        .chain(binary.dwarf().into_iter().flat_map(|dwarf| dwarf.function_names().map(Into::into)))
-}
-
-/// Looks at each symbol and function once, however many names there are.
 fn by_names(binary: &'static Binary, names: &BTreeSet<String>) -> Vec<Copy> {
-    let short_names: BTreeSet<_> = names.iter().map(|name| short_name(name)).collect();
     let is_wanted = |full: &str| {
         names.contains(&format!("::{full}")) || goes_by(full, |name| names.contains(name))
     };
-    let mut copies: Vec<Copy> = names.iter().flat_map(|name| by_symbol(binary, name)).collect();
+    let own_symbols = names.iter().flat_map(|name| by_symbol(binary, name)).collect();
+    let short_names = names.iter().map(|name| short_name(name)).collect();
+    by_short_names(binary, own_symbols, &short_names, is_wanted)
+}
+
+/// Adds the copies whose full names are wanted. It looks at each symbol and function once, however
+/// many short names there are.
+fn by_short_names(
+    binary: &'static Binary,
+    mut copies: Vec<Copy>,
+    short_names: &BTreeSet<Cow<'_, str>>,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Vec<Copy> {
     if binary.is_user() {
         // For one name, most symbols can be ruled out without demangling them.
         let spelled = (short_names.first())
             .filter(|short| short_names.len() == 1 && !short.starts_with("operator"))
+            .filter(|short| !short.starts_with('{'))
             .map_or("", |short| short.trim_start_matches('~'));
         let may_match =
             |symbol: &Symbol| symbol.name.starts_with('_') && symbol.name.contains(spelled);

@@ -78,6 +78,17 @@ fn ramps(copies: &[Copy]) -> FxHashSet<String> {
     copies.iter().filter(|copy| !resumes(copy)).map(|copy| copy.name.clone()).collect()
 }
 
+/// Of a coroutine's copies, those that run its body each time that it is resumed.
+pub(super) fn resumers(copies: Vec<Copy>) -> Vec<Copy> {
+    let destroys = |copy: &Copy| {
+        let around = copy.binary.function_symbol(copy.address).map(|symbol| symbol.stem());
+        let mut names = around.into_iter().chain(copy.scope.and_then(mangled_name));
+        names.any(|name| name.ends_with(".destroy") || name.ends_with(".cleanup"))
+    };
+    let resumers = copies.into_iter().filter(|copy| resumes(copy) && !destroys(copy));
+    resumers.map(|copy| Copy { is_named_exactly: true, ..copy }).collect()
+}
+
 fn resumes(copy: &Copy) -> bool {
     let has_suffix = |copy: &Copy| {
         let name = copy.symbol.map(|symbol| symbol.stem()).or_else(|| mangled_name(copy.scope?));
@@ -247,7 +258,7 @@ fn wraps(outer: &str, inner: &str) -> bool {
 }
 
 /// The mangled name, without `_Z`, of the method that a thunk stands for.
-fn method_of_thunk(name: &str) -> Option<&str> {
+pub(super) fn method_of_thunk(name: &str) -> Option<&str> {
     fn past_offset(text: &str) -> Option<&str> {
         let numbers = match text.as_bytes().first()? {
             b'h' => 1,

@@ -8,8 +8,7 @@ use probe_common::record::Style;
 use probe_host::constants::{constant, errno_name};
 
 use crate::values::Lowerer;
-
-const LAST_NAMED_ERRNO: i64 = 133;
+use crate::values::errno::LAST_NAMED_ERRNO;
 
 impl Lowerer<'_> {
     /// How to show a signed result, or a variable with a name such as `err`.
