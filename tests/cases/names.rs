@@ -49,6 +49,10 @@ fn a_signature_picks_an_overload(t: &Test) {
         ("tariff::*(int, char const*)", &[2]),
     ];
     check_calls(t, &[&TARIFF, &TARIFF_CLANG], &points);
+    // Its symbol has an abbreviation in place of the class's name.
+    let sites =
+        t.bprobe("explain -x libstdc++ 'ostream::ostream(basic_streambuf<char> *)'").records();
+    assert!(sites[0]["symbol"].as_str().is_some_and(|it| it.starts_with("_ZNSoC")), "{sites:?}");
     let bare = t.attach_to(&TARIFF_BARE, "", "'price(int, const char *)' n=$arg1:s32").trace();
     assert_eq!(bare.column("n"), json!([2]));
 }
@@ -162,6 +166,7 @@ fn a_near_miss_suggests_the_name(t: &Test) {
         (&CRATES, "main.pakc", "`main.pack`"),
         (&CRATES, "'main.pack[int8]'", "`main.pack`"),
         (&CRATES, "put", "`main.(*shelf).put`"),
+        (&CRATES, "main.pack itme.len", "`item`"),
         (&CRATES, "main.weigh hex.ErrLenght", "`hex.ErrLength`"),
         (&CRATES, "main.weigh '*(list.Elment *)p'", "`list.Element`"),
     ] {

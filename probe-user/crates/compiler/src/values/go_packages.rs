@@ -33,6 +33,10 @@ pub(super) fn full_name(
         Some(package) => format!("{package}.{written}"),
         None => return Ok(None),
     };
+    let of_kind = |kind: &Global| binary.dwarf()?.globals(*kind, &path).next()?.name();
+    if let Some(exact) = kinds.iter().find_map(of_kind) {
+        return Ok(Some(exact));
+    }
     // The instances of a generic type differ in more than their names.
     let names = global_names(binary, kinds).into_iter().filter(|name| !name.contains('['));
     let mut found = BTreeSet::from_iter(go::matching(&path, names));

@@ -222,13 +222,22 @@ impl Lowerer<'_> {
         package: &str,
         name: &str,
     ) -> Result<Option<Operand>> {
-        let is_go = self.code().is_some_and(|code| code.binary.is_go());
-        if !is_go || self.has_variable(package) {
+        let Some(code) = self.code().filter(|code| code.binary.is_go()) else { return Ok(None) };
+        if self.has_variable(package) {
             return Ok(None);
         }
         let written = format!("{package}.{name}");
+        if BARE_WORDS.contains(&package) && code.binary.symbols().named(&written).is_empty() {
+            return Ok(None);
+        }
+        let is_package = || {
+            let known = go_packages::short_names(code.binary, &[Global::Variable]);
+            known.iter().any(|it| it.split('.').next() == Some(package))
+        };
         match self.go_variable(&written)? {
-            None if self.name(package).is_err() => Err(self.unknown_name(&written)),
+            None if self.gives_advice && self.name(package).is_err() && is_package() => {
+                Err(self.unknown_name(&written))
+            }
             found => Ok(found),
         }
     }

@@ -66,7 +66,8 @@ pub fn split_signature(text: &str) -> Option<(&str, &str)> {
         && name.rsplit([':', '*']).next() == Some("operator")
         && &list[open..] == "()";
     // In Go's `main.(*T)`, the parentheses hold a receiver.
-    (!name.is_empty() && !name.ends_with('.') && !is_call_operator).then(|| (name, &text[open..]))
+    let is_name = !name.is_empty() && (!name.ends_with(['.', ')']) || name.ends_with("operator()"));
+    (is_name && !is_call_operator).then(|| (name, &text[open..]))
 }
 
 impl Signature {

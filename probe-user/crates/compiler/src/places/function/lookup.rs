@@ -8,7 +8,9 @@ use probe_binary::debuginfo::dwarf::Scope;
 use probe_binary::debuginfo::names::cxx::split_signature;
 use probe_binary::debuginfo::names::{is_name_of, rust, short_name};
 
-use super::{Copy, by_names, by_short_names, by_symbol, go, lambdas, overloads, variants};
+use super::{
+    Copy, by_names, by_short_names, by_symbol, go, lambdas, overloads, spelled_in_symbol, variants,
+};
 
 /// After a C++ coroutine's name, this names the function that runs its body.
 pub(super) const RESUME: &str = "::{resume}";
@@ -46,13 +48,28 @@ fn by_any_spelling(binary: &'static Binary, written: &str) -> Vec<Copy> {
             in_dwarf.filter(|name| rust::is_closure(name)).map(|name| Cow::Borrowed(name as &str)),
         );
     }
-    let own_symbols = by_symbol(binary, written).collect();
-    let mut copies =
-        by_short_names(binary, own_symbols, &short_names, |full| is_name_of(written, full));
+    let mut copies = filed_under(binary, written, &short_names);
     if is_closure && written.contains('#') {
         copies.retain(|copy| has_closure_numbers(copy, written));
     }
     copies
+}
+
+fn filed_under(
+    binary: &'static Binary,
+    written: &str,
+    short_names: &BTreeSet<Cow<'_, str>>,
+) -> Vec<Copy> {
+    let (own_symbols, spelled) = (by_symbol(binary, written).collect(), spelled_in_symbol(written));
+    by_short_names(binary, own_symbols, short_names, &spelled, |full| is_name_of(written, full))
+}
+
+/// The name of the body of the Rust function, if that is an `async fn` and its body has code. This
+/// is much cheaper than a search among all closures.
+pub(super) fn async_body(binary: &'static Binary, function: &str) -> Option<String> {
+    let body = format!("{function}::{}", rust::ANY_CLOSURE);
+    let copies = filed_under(binary, &body, &BTreeSet::from(["{async_fn#0}".into()]));
+    (!copies.is_empty()).then_some(body)
 }
 
 /// A legacy symbol gives all the closures of a function one name. DWARF numbers them, and says

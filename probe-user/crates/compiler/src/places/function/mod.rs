@@ -19,7 +19,7 @@ use probe_binary::arch::{Flow, Instruction};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{Dwarf, Position, Scope, Variable, View, is_same_file};
 use probe_binary::debuginfo::names::cxx::split_signature;
-use probe_binary::debuginfo::names::{demangle, goes_by, is_name_of, short_name};
+use probe_binary::debuginfo::names::{demangle, goes_by, is_name_of, rust, short_name};
 use probe_binary::debuginfo::symbols::{Symbol, SymbolKind};
 use probe_binary::types::Kind;
 use probe_host::error::{Error, Result};
@@ -155,25 +155,33 @@ fn by_names(binary: &'static Binary, names: &BTreeSet<String>) -> Vec<Copy> {
     };
     let own_symbols = names.iter().flat_map(|name| by_symbol(binary, name)).collect();
     let short_names = names.iter().map(|name| short_name(name)).collect();
-    by_short_names(binary, own_symbols, &short_names, is_wanted)
+    let spelled = names.first().filter(|_| names.len() == 1).map(|name| spelled_in_symbol(name));
+    by_short_names(binary, own_symbols, &short_names, &spelled.unwrap_or_default(), is_wanted)
+}
+
+/// A word of the name that its mangled form holds too, if any.
+fn spelled_in_symbol(name: &str) -> String {
+    let last_word = rust::segments(name).into_iter().rfind(|part| !rust::is_closure(part));
+    let short = short_name(last_word.unwrap_or_default());
+    let is_encoded = name.contains("operator") || short.starts_with('{');
+    if is_encoded { String::new() } else { short.trim_start_matches('~').to_owned() }
 }
 
 /// Adds the copies whose full names are wanted. It looks at each symbol and function once, however
-/// many short names there are.
+/// many short names there are. Symbols without `spelled` are ruled out without demangling them.
 fn by_short_names(
     binary: &'static Binary,
     mut copies: Vec<Copy>,
     short_names: &BTreeSet<Cow<'_, str>>,
+    spelled: &str,
     is_wanted: impl Fn(&str) -> bool,
 ) -> Vec<Copy> {
     if binary.is_user() {
-        // For one name, most symbols can be ruled out without demangling them.
-        let spelled = (short_names.first())
-            .filter(|short| short_names.len() == 1 && !short.starts_with("operator"))
-            .filter(|short| !short.starts_with('{'))
-            .map_or("", |short| short.trim_start_matches('~'));
-        let may_match =
-            |symbol: &Symbol| symbol.name.starts_with('_') && symbol.name.contains(spelled);
+        // `std::string` and the streams have abbreviations, which stand for their constructors too.
+        let is_abbreviated = |name: &str| name.starts_with("_ZNS") && !name.starts_with("_ZNSt");
+        let may_match = |Symbol { name, .. }: &Symbol| {
+            name.starts_with('_') && (name.contains(spelled) || is_abbreviated(name))
+        };
         let symbols = binary.symbols().iter().filter(may_match).filter(is_entry);
         copies.extend(symbols.filter_map(|symbol| {
             let full = Some(demangle(symbol.stem())).filter(|full| is_wanted(full))?;

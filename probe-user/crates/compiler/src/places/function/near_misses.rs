@@ -9,7 +9,7 @@ use probe_binary::debuginfo::names::go::{GoName, last_part};
 use probe_binary::debuginfo::names::{demangle, rust, short_name};
 use probe_host::error::{Error, near_names};
 
-use super::lookup::named;
+use super::lookup::{async_body, named};
 use super::{go, lambdas};
 
 const MOST_NAMES: usize = 3;
@@ -37,11 +37,11 @@ pub(super) fn advise(error: Error, binary: &'static Binary, written: &str) -> Er
             let (function, last) = written.rsplit_once("::")?;
             (last.contains("lambda") || last.contains("closure")).then_some(function)
         });
-        let closures = match function {
-            Some(it) => vec![format!("{it}::{{lambda}}"), format!("{it}::{}", rust::ANY_CLOSURE)],
-            None => vec![format!("{written}::{}", rust::ANY_CLOSURE)],
-        };
-        meant.extend(closures.into_iter().filter(|name| exists(name)));
+        let closures = |it| [format!("{it}::{{lambda}}"), format!("{it}::{}", rust::ANY_CLOSURE)];
+        match function {
+            Some(it) => meant.extend(closures(it).into_iter().filter(|name| exists(name))),
+            None => meant.extend(async_body(binary, written)),
+        }
     }
     if meant.is_empty() && binary.is_go() {
         meant = go_names(binary, written);
