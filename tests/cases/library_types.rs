@@ -276,7 +276,7 @@ fn at_a_return_a_parameter_has_what_it_owned_at_the_entry(t: &Test) {
         ("rest.Some[0]", json!("crumbs")),
         ("@entry(rest)", json!({"Some": ["crumbs"]})),
     ];
-    check(t, &[&LARDER_O0], "larder::consume%return", &expected);
+    check(t, &RUST, "larder::consume%return", &expected);
 }
 
 case!(library_types_are_keys, USER_AND_GUEST);

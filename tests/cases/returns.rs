@@ -1,5 +1,7 @@
 //! `%return`: results, entry values and latency, however a function is left.
 
+mod results;
+
 use probe_tests::*;
 
 use crate::programs::SENDER;

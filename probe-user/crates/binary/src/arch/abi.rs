@@ -8,7 +8,7 @@ pub use super::go_abi::{GoFrame, GoPassing, go_frame, go_parameters, go_results}
 use super::{Prologue, ms_abi};
 use crate::types::{Kind, Prototype, Type};
 
-const SSE_REGISTERS: usize = 8;
+pub(super) const SSE_REGISTERS: usize = 8;
 
 /// Where eight bytes of a value are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -50,6 +50,11 @@ pub(super) fn classify(ty: &Type) -> Option<Classified> {
         Kind::Array { .. } | Kind::Opaque { .. } => return None,
         _ => {}
     }
+    classify_aggregate(ty)
+}
+
+/// By its size and its members alone.
+pub(super) fn classify_aggregate(ty: &Type) -> Option<Classified> {
     let size = ty.size()?;
     if size > 16 {
         // A wide vector in it may travel in a register.
@@ -100,13 +105,15 @@ impl Parts {
     fn add(&mut self, ty: &Type, offset: u64, depth: usize) -> Option<()> {
         self.budget.spend(depth)?;
         match ty.kind() {
+            _ if ty.size() == Some(0) => Some(()),
             Kind::Record(record) => {
                 let body = record.body().filter(|body| body.passed != Passed::Specially)?;
+                let members = body.data_members();
                 // Only an empty C++ class has a size without members.
-                if body.members.is_empty() {
+                if members.is_empty() {
                     return self.merge(offset, body.size, Class::Empty).filter(|()| body.size <= 1);
                 }
-                body.members.iter().try_for_each(|member| {
+                members.iter().try_for_each(|member| {
                     let start = offset.checked_add(member.bit_offset / 8)?;
                     match member.bits {
                         Some(bits) => {
@@ -155,7 +162,7 @@ fn scalar_alignment(ty: &Type) -> Option<u64> {
     .filter(|alignment| alignment.is_power_of_two())
 }
 
-/// As the members imply it; none for a record that has its own.
+/// As the members imply it, or as rustc states it. None for a C record that has its own.
 pub fn alignment(ty: &Type) -> Option<u64> {
     alignment_within(ty, &mut Budget::default(), 0)
 }
@@ -166,6 +173,9 @@ fn alignment_within(ty: &Type, budget: &mut Budget, depth: usize) -> Option<u64>
         Kind::Array { element, .. } => alignment_within(element, budget, depth + 1),
         Kind::Record(record) => {
             let body = record.body().filter(|body| body.passed != Passed::Specially)?;
+            if body.alignment.is_some() {
+                return body.alignment;
+            }
             let (mut largest, mut is_packed) = (1, false);
             for member in &body.members {
                 let own = alignment_within(&member.ty, budget, depth + 1)?;
@@ -179,6 +189,7 @@ fn alignment_within(ty: &Type, budget: &mut Budget, depth: usize) -> Option<u64>
 }
 
 /// The bytes of each member that has no members itself, in the order of declaration.
+/// Those of a union, or of the variants of a Rust enum, overlap.
 pub fn scalars(ty: &Type) -> Option<Vec<Range<u64>>> {
     Some(typed_scalars(ty)?.into_iter().map(|(bytes, _)| bytes).collect())
 }
@@ -190,7 +201,7 @@ pub fn typed_scalars(ty: &Type) -> Option<Vec<(Range<u64>, Type)>> {
         budget.spend(depth)?;
         match ty.kind() {
             Kind::Record(record) => {
-                for member in record.body()?.members.iter().rev() {
+                for member in record.body()?.data_members().iter().rev() {
                     let start = offset.checked_add(member.bit_offset / 8)?;
                     pending.push((member.ty.clone(), start, depth + 1));
                 }

@@ -4,6 +4,7 @@
 pub mod abi;
 mod classify;
 mod condition;
+mod data_flow;
 mod decode;
 mod go_abi;
 mod hazards;
@@ -13,6 +14,7 @@ mod ms_abi;
 mod operand;
 mod prologue;
 mod reach;
+pub mod rust_abi;
 mod shift;
 mod stack_access;
 mod thunks;
@@ -24,6 +26,7 @@ use probe_common::arch::Arch;
 use probe_common::plan::Expr;
 
 pub use self::condition::Condition;
+pub use self::data_flow::{DataFlow, Place};
 pub use self::decode::Taken;
 pub use self::hazards::Hazard;
 pub use self::hwcaps::Cpu;

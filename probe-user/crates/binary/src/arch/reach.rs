@@ -66,7 +66,7 @@ impl Graph<'_> {
     }
 
     /// The starts of the blocks that no direct path from the entry, or from one another, leads to.
-    fn orphans(&self, entry: usize, is_mark: &[bool]) -> Vec<usize> {
+    pub(super) fn orphans(&self, entry: usize, is_mark: &[bool]) -> Vec<usize> {
         let len = self.0.len();
         let may_start = |index: &usize| !self.0[*index].is_nop || is_mark[*index];
         // Padding falls into the next block, but never runs, so it leads nowhere.

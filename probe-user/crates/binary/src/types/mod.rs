@@ -3,6 +3,7 @@
 mod declare;
 mod members;
 
+use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::rc::Rc;
 
@@ -98,6 +99,8 @@ pub struct Body {
     pub members: Vec<Member>,
     pub(crate) virtual_bases: Vec<VirtualBase>,
     pub passed: Passed,
+    /// Only rustc states it for every type.
+    pub(crate) alignment: Option<u64>,
     /// The types among its template's arguments.
     pub arguments: Vec<Type>,
     /// A Rust enum with fields has these in place of members.
@@ -221,10 +224,21 @@ impl Body {
             members,
             virtual_bases: Vec::new(),
             passed: Passed::AsItsMembers,
+            alignment: None,
             arguments: Vec::new(),
             variants: None,
             go_kind: None,
         }
+    }
+
+    /// Its members or, for a Rust enum, its tag and the fields of all its variants.
+    pub(crate) fn data_members(&self) -> Cow<'_, [Member]> {
+        let Some(variants) = &self.variants else { return Cow::Borrowed(&self.members) };
+        let fields = variants.all.iter().flat_map(|(_, variant)| {
+            let own = variant.ty.body().into_iter().flat_map(|body| body.members.clone());
+            own.map(|field| field.within(variant))
+        });
+        variants.tag.iter().cloned().chain(fields).collect()
     }
 
     pub fn has_layout_of(&self, other: &Self) -> bool {

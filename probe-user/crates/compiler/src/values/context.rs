@@ -134,6 +134,7 @@ impl Lowerer<'_> {
         match name {
             "task" => Ok(self.task()),
             "retval" => self.result(),
+            "failed" => self.failed(),
             "latency" => self.latency(),
             "caller" => self.caller(),
             "probe" => Ok(self.label(&self.spot.probe)),
@@ -148,7 +149,7 @@ impl Lowerer<'_> {
                     let known = BARE_WORDS
                         .iter()
                         .chain(&CONTEXT_WORDS)
-                        .chain(&["params", "vars", "arg1", "label", "errno", "goid"]);
+                        .chain(&["params", "vars", "arg1", "failed", "label", "errno", "goid"]);
                     let known: BTreeSet<String> = known.map(|word| format!("${word}")).collect();
                     Err(Error::request(format!("there is no `${name}`"))
                         .suggest(&format!("${name}"), known))

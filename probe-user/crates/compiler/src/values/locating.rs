@@ -4,12 +4,16 @@
 //! against the variable's type, the calling convention and the code. What can't be shown right is
 //! absent. `docs/values.md` lists the cases.
 
+mod rust_convention;
+
 use probe_binary::arch::Flow;
+use probe_binary::arch::rust_abi::Passed;
 use probe_binary::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::Kind;
 use probe_common::site_info::SiteKind;
 
+pub(super) use self::rust_convention::RustFunction;
 use super::assignments::Assignments;
 use super::convention::is_go_function;
 use super::fitting::{fitted, may_be_rust_address};
@@ -31,6 +35,16 @@ struct Claim<'a, 'v> {
 impl<'a> Lowerer<'a> {
     pub(super) fn locate(&mut self, visible: &Visible) -> Location {
         let Some(code) = self.code() else { return Location::OPTIMIZED_OUT };
+        let described = self.as_described(code, visible);
+        // Proving Rust's convention takes an analysis of the code, so it only fills in for DWARF.
+        let passed = (visible.parameter)
+            .filter(|_| code.is_function_start && has_gaps(&described))
+            .and_then(|at| self.rust_parameter(at));
+        passed.filter(|it| described.absence().is_some() || !has_gaps(it)).unwrap_or(described)
+    }
+
+    /// By DWARF, or by the convention of C or Go where that is surer.
+    fn as_described(&mut self, code: &'a CodeSpot, visible: &Visible) -> Location {
         let by_convention = visible
             .parameter
             .filter(|_| code.is_function_start && !code.is_inlined())
@@ -45,22 +59,43 @@ impl<'a> Lowerer<'a> {
             return location;
         }
         let is_unset = self.spot.kind == SiteKind::Line && claim.is_declared_later();
-        if is_unset
-            || claim.is_untracked()
-            || claim.may_be_rust_address()
-            || self.awaits_prologue(&claim)
-        {
+        if is_unset || claim.is_untracked() || self.awaits_prologue(&claim) {
             return Location::OPTIMIZED_OUT;
         }
+        let Some(names_slot_of_address) = self.names_slot_of_address(&claim) else {
+            return Location::OPTIMIZED_OUT;
+        };
         let Claim { scope, variable, position, .. } = claim;
         let (ty, space) = (variable.die.type_of(), self.pointer_space());
         let mut frame =
             SiteFrame { lowerer: self, binary: code.binary, position: Some((scope, position)) };
         let location = claim.description.locate(&mut frame, &ty);
-        if variable.escaped_name().is_some() || claim.names_slot_of_address() {
+        if variable.escaped_name().is_some() || names_slot_of_address {
             return Location::memory(space, location.bits(0, 64));
         }
         self.if_current(fitted(location, &ty, scope.source_unit()), &claim)
+    }
+
+    /// Where a value is passed by its address and that is on the stack, LLVM describes the slot of
+    /// the address as the value's own. `None` if it can't be told which the slot holds.
+    fn names_slot_of_address(&self, claim: &Claim<'_, '_>) -> Option<bool> {
+        let Claim { code, scope, visible, .. } = claim;
+        match (scope.source_unit().language, visible.parameter) {
+            (Language::C | Language::Cpp, _) if claim.is_among_stack_arguments() => {
+                let convention = scope.function().declared_convention(code.binary);
+                Some(convention.is_some_and(|it| it.passes_address_of(&visible.ty)))
+            }
+            (Language::Rust, Some(at))
+                if claim.is_among_stack_arguments() && may_be_rust_address(*scope, at) =>
+            {
+                match self.rust_function()?.parameter(at) {
+                    Passed::Address(_) => Some(true),
+                    Passed::Pieces(_) => Some(false),
+                    Passed::Promoted | Passed::Unknown => None,
+                }
+            }
+            _ => Some(false),
+        }
     }
 
     /// Whether the description is for a frame or a register that the prologue has yet to fill.
@@ -218,19 +253,11 @@ impl<'a, 'v> Claim<'a, 'v> {
             && !code.is_inlined()
             && scope.frame_offset(code.binary, description, position.address) >= Some(0)
     }
+}
 
-    fn may_be_rust_address(&self) -> bool {
-        self.scope.source_unit().language == Language::Rust
-            && self.is_among_stack_arguments()
-            && (self.visible.parameter).is_some_and(|at| may_be_rust_address(self.scope, at))
-    }
-
-    /// Where a value is passed by its address and that is on the stack, clang describes the slot of
-    /// the address as the value's own.
-    fn names_slot_of_address(&self) -> bool {
-        let convention = || self.scope.function().declared_convention(self.code.binary);
-        matches!(self.scope.source_unit().language, Language::C | Language::Cpp)
-            && self.is_among_stack_arguments()
-            && convention().is_some_and(|it| it.passes_address_of(&self.visible.ty))
+fn has_gaps(location: &Location) -> bool {
+    match location {
+        Location::Pieces(pieces) => pieces.iter().any(|(_, piece)| has_gaps(piece)),
+        other => other.absence().is_some(),
     }
 }

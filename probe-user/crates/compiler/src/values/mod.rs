@@ -115,6 +115,7 @@ pub struct Lowerer<'a> {
     spent_on_views: u32,
     visible: Option<std::rc::Rc<[Visible]>>,
     stack_slots: std::cell::OnceCell<stack_slots::StackSlots<'a>>,
+    rust_function: std::cell::OnceCell<Option<std::rc::Rc<locating::RustFunction<'a>>>>,
 }
 
 impl<'a> Lowerer<'a> {
@@ -135,6 +136,7 @@ impl<'a> Lowerer<'a> {
             spent_on_views: 0,
             visible: None,
             stack_slots: Default::default(),
+            rust_function: Default::default(),
         }
     }
 

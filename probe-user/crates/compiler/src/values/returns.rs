@@ -1,5 +1,7 @@
 //! What a call gives back, how long it took, and who made it.
 
+mod failure;
+
 use std::cell::LazyCell;
 use std::ops::Range;
 
@@ -46,6 +48,8 @@ impl<'a> Lowerer<'a> {
         if !self.has_result() {
             return Err(Error::request("this function returns nothing"));
         }
+        let in_rust = self.rust_result();
+        let is_proved = in_rust.is_some();
         let in_register = Location::Word(Expr::Register(self.arch().result_register()));
         let (ty, location) = match (code.scope, self.prototype()) {
             (Some(function), _) if is_go_function(code) => go_results(code, function),
@@ -53,6 +57,7 @@ impl<'a> Lowerer<'a> {
                 (Type::integer(64, true), Location::Absent(Status::Unsupported))
             }
             (_, None) => (Type::integer(64, true), in_register),
+            (_, Some(prototype)) if let Some(location) = in_rust => (prototype.result, location),
             (scope, Some(prototype)) => {
                 let is_c = scope.is_none_or(|scope| {
                     matches!(scope.source_unit().language, Language::C | Language::Cpp)
@@ -61,7 +66,8 @@ impl<'a> Lowerer<'a> {
                     prototype.result.kind(),
                     Kind::Int { .. } | Kind::Enum { .. } | Kind::Pointer(_) | Kind::Reference(_)
                 );
-                // Rust has its own ways with structs, and so has an optimiser that sees all the callers.
+                // Other languages have their own ways with structs, and so has an optimiser that
+                // sees all the callers.
                 let is_gccs_clone = is_c
                     && scope.is_some_and(|scope| scope.source_unit().is_from_gcc)
                     && code.symbol.is_some_and(|symbol| symbol.is_clone());
@@ -73,7 +79,7 @@ impl<'a> Lowerer<'a> {
                 (prototype.result, location.unwrap_or(Location::Absent(Status::Unsupported)))
             }
         };
-        let location = if location.absence().is_some() || keeps_result(code) {
+        let location = if is_proved || location.absence().is_some() || keeps_result(code) {
             location
         } else {
             Location::OPTIMIZED_OUT

@@ -118,6 +118,20 @@ impl Description {
         self.operations().filter_map(named).collect()
     }
 
+    /// The general registers that hold whole pieces of it, each with the piece's offset.
+    pub fn register_pieces(&self) -> Vec<(u64, Register)> {
+        let (operations, mut end) = (Vec::from_iter(self.operations()), 0u64);
+        let pieces = operations.split_inclusive(|it| matches!(it, Operation::Piece { .. }));
+        let in_register = |piece: &[Operation<SectionBytes>]| {
+            let Some(Operation::Piece { size_in_bits, .. }) = piece.last() else { return None };
+            let start = end;
+            end = end.saturating_add(*size_in_bits);
+            let [Operation::Register { register }, _] = piece else { return None };
+            Some((start / 8, self.arch().dwarf_register(register.0)?))
+        };
+        pieces.filter_map(in_register).collect()
+    }
+
     /// The general registers whose present values it is made from, in any way.
     pub fn registers_read(&self) -> impl Iterator<Item = Register> {
         self.operations().filter_map(|operation| match operation {
@@ -253,6 +267,11 @@ impl Die {
     pub fn placed_since(&self, position: Position) -> Option<Position> {
         let mut entries = self.list(self.own(dw::DW_AT_location)?).into_iter();
         entries.find(|(range, _)| range.contains(&position)).map(|(range, _)| range.start)
+    }
+
+    /// The first position in the variable's location list, if it has one.
+    pub fn first_placed(&self) -> Option<Position> {
+        self.list(self.own(dw::DW_AT_location)?).into_iter().map(|(range, _)| range.start).min()
     }
 
     /// The entries of a location list. One that holds everywhere else comes last.

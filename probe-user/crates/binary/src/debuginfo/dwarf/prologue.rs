@@ -40,6 +40,16 @@ impl Scope {
         }
     }
 
+    /// Whether LLVM may have dropped arguments or results that nothing uses. It says so by
+    /// `DW_CC_nocall`, but omits that for a function with a separate declaration, as a method has.
+    pub fn may_have_dropped_values(self) -> bool {
+        let Some(die) = self.function().die() else { return true };
+        die.lineage().any(|die| {
+            die.entry.has_attr(dw::DW_AT_calling_convention)
+                || die.entry.has_attr(dw::DW_AT_specification)
+        })
+    }
+
     /// The offset from the CFA of a variable that lies whole in the stack at this address.
     pub fn frame_offset(
         self,

@@ -20,11 +20,14 @@ impl Die {
             None => self.unit.language != Language::C && self.is_nontrivial(&children),
         };
         let variant_part = children.iter().find(|die| die.tag() == dw::DW_TAG_variant_part);
+        let is_rust = self.unit.language == Language::Rust;
+        let is_special = || match is_rust {
+            true => self.name().is_some_and(is_rust_vector),
+            false => variant_part.is_some() || self.has_special_layout(&children),
+        };
         let passed = match passed_by_reference {
             true => Passed::ByReference,
-            false if variant_part.is_some() || self.has_special_layout(&children) => {
-                Passed::Specially
-            }
+            false if is_special() => Passed::Specially,
             false => Passed::AsItsMembers,
         };
         let is_virtual_base = |die: &&Self| {
@@ -40,6 +43,8 @@ impl Die {
                 .map(Self::virtual_base)
                 .collect(),
             passed,
+            alignment: (self.own_number(dw::DW_AT_alignment))
+                .filter(|alignment| is_rust && alignment.is_power_of_two()),
             arguments: children.iter().filter(is_argument).map(Self::type_of).collect(),
             variants: variant_part.map(Self::variants),
             go_kind: self.go_kind(),
@@ -206,4 +211,9 @@ impl Die {
             bits,
         })
     }
+}
+
+/// Only its name tells a SIMD type from a struct that holds an array.
+fn is_rust_vector(name: &str) -> bool {
+    name.starts_with("__m") || name.starts_with("Simd<")
 }

@@ -156,7 +156,8 @@ impl Die {
     fn enumeration(&self, name: Option<String>, depth: usize) -> Kind {
         let underlying = self.target_type(depth);
         let Some(size @ 1..=8) = self.own_number(dw::DW_AT_byte_size).or(underlying.size()) else {
-            return Kind::Opaque { name: format!("enum {}", name.unwrap_or_default()), size: None };
+            let size = self.own_number(dw::DW_AT_byte_size);
+            return Kind::Opaque { name: format!("enum {}", name.unwrap_or_default()), size };
         };
         let constant = |die: &Self| match die.own(dw::DW_AT_const_value)? {
             AttributeValue::Sdata(value) => Some(i128::from(value)),

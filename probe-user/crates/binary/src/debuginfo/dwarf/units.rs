@@ -45,6 +45,8 @@ pub struct Unit {
     pub is_from_gcc: bool,
     /// Go compiled it without `-N`.
     pub is_optimized_go: bool,
+    /// The number after `1.` in the version of the rustc that compiled it with LLVM.
+    pub rustc_version: Option<u32>,
     pub(super) lines: OnceLock<LineTable>,
     pub(super) globals: OnceLock<UnitGlobals>,
     pub(super) containers: OnceLock<Vec<Container>>,
@@ -134,6 +136,9 @@ impl Units {
             is_from_gcc: producer.is_some_and(|producer| producer.starts_with("GNU")),
             is_optimized_go: producer
                 .is_some_and(|it| it.starts_with("Go ") && !it.contains(" -N")),
+            rustc_version: producer.and_then(|it| {
+                it.strip_prefix("clang LLVM (rustc version 1.")?.split('.').next()?.parse().ok()
+            }),
             unit,
             skeleton,
             lines: OnceLock::new(),

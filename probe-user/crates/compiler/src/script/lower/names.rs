@@ -32,7 +32,10 @@ impl Handler<'_> {
         }
         let suggest =
             |error: Error| error.unmarked().suggest(name, CONTEXT_WORDS.iter().chain(&OWN_WORDS));
-        let operand = self.lowerer.source_name(name).map_err(suggest)?;
+        let operand = match name {
+            "failed" if !self.lowerer.has_variable_called_failed() => self.lowerer.failed()?,
+            _ => self.lowerer.source_name(name).map_err(suggest)?,
+        };
         match Value::read(operand.clone())? {
             // Constants and enumerators mix with any integer, as literals do.
             Value::Word(Ty::Int { .. } | Ty::Enum { .. }, Expr::Const(known))
