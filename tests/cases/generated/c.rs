@@ -1,7 +1,7 @@
 //! Spells a program in C or C++.
 
 use super::program::{Function, Language, Program, Shape, TURNS, Usage, Variable, joined};
-use super::types::{Layout, Record, Type, TypeFeatures, Value};
+use super::types::{Layout, Library, Record, Type, TypeFeatures, Value};
 
 #[derive(PartialEq)]
 pub enum C {
@@ -18,6 +18,8 @@ void (*volatile keep)(const void *) = ignore_address;
 volatile long sink;
 volatile bool turn;";
 
+const LIBRARY_HEADERS: [&str; 5] = ["map", "optional", "string", "string_view", "vector"];
+
 impl Language for C {
     fn file_name(&self) -> &'static str {
         if *self == Self::Plain { "known.c" } else { "known.cc" }
@@ -30,7 +32,13 @@ impl Language for C {
             Self::PlusPlus => &[Packed, Aligned, BitFields, Union, Derived, Owner],
         };
         let integer_widths = &[8, 16, 32, 32, 64, 64, 128];
-        TypeFeatures { integer_widths, layouts, has_array_values: false }
+        let library: &[Library] = match self {
+            Self::Plain => &[],
+            Self::PlusPlus => {
+                &[Library::String, Library::View, Library::Vector, Library::Map, Library::Optional]
+            }
+        };
+        TypeFeatures { integer_widths, layouts, has_array_values: false, library }
     }
 
     fn shapes(&self) -> &'static [Shape] {
@@ -45,7 +53,9 @@ impl Language for C {
         let records = joined(&program.records, "\n", |record| declaration(record));
         let functions = joined(&program.functions, "\n", |function| self.definition(function));
         let calls = joined(&program.functions, "\n", calls);
-        format!("{PRELUDE}\n{records}\n{functions}\nint main(void) {{\n{calls}\n}}\n")
+        let headers = LIBRARY_HEADERS.iter().filter(|_| *self == Self::PlusPlus);
+        let headers = joined(headers, "", |name| format!("#include <{name}>\n"));
+        format!("{headers}{PRELUDE}\n{records}\n{functions}\nint main(void) {{\n{calls}\n}}\n")
     }
 
     fn entry(&self, function: &Function) -> String {
@@ -107,7 +117,8 @@ fn declaration(record: &Record) -> String {
     let all = members.join(" ");
     let with = |head: &str| format!("typedef {head} {name} {{ {all} }} {name};");
     match record.layout {
-        Layout::Plain | Layout::BitFields => with("struct"),
+        Layout::Plain | Layout::BitFields | Layout::LikeC => with("struct"),
+        Layout::Enum => unreachable!("only Rust has these"),
         Layout::Packed => with("struct __attribute__((packed))"),
         Layout::Aligned => with("struct __attribute__((aligned(32)))"),
         Layout::Union => with("union"),
@@ -135,9 +146,11 @@ fn usage(variable: &Variable) -> String {
     match variable.usage {
         Usage::Unnamed | Usage::Unused => String::new(),
         Usage::ByAddress => format!("keep(&{});", variable.name),
-        Usage::ByValue => {
-            joined(variable.ty.scalars(&variable.name), " ", |it| format!("sink = (long){it};"))
-        }
+        Usage::ByValue => joined(variable.ty.scalars(&variable.name), " ", |(it, ty)| match ty {
+            Type::Library(Library::Optional, _) => format!("sink = {it}.has_value();"),
+            Type::Library(..) => format!("sink = {it}.size();"),
+            _ => format!("sink = (long){it};"),
+        }),
     }
 }
 
@@ -156,6 +169,16 @@ fn type_name(ty: &Type) -> String {
         Type::Text => "const char *".into(),
         Type::Array(element, len) => format!("__typeof__({}[{len}])", type_name(element)),
         Type::Record(record) => record.name.clone(),
+        Type::Library(kind, held) => {
+            let held = joined(held, ", ", type_name);
+            match kind {
+                Library::String => "std::string".into(),
+                Library::View => "std::string_view".into(),
+                Library::Map => format!("std::map<{held}>"),
+                Library::Optional => format!("std::optional<{held}>"),
+                _ => format!("std::vector<{held}>"),
+            }
+        }
     }
 }
 
@@ -175,6 +198,17 @@ fn initializer(ty: &Type, value: &Value) -> String {
         (_, Value::Bool(truth)) => truth.to_string(),
         (_, Value::Float(number)) => scalar(number.to_string()),
         (_, Value::Text(text)) => scalar(format!("{text:?}")),
+        (Type::Library(_, held), _) => {
+            let content = match value {
+                Value::Elements(all) => joined(all, ", ", |it| literal(&held[0], it)),
+                Value::Entries(all) => {
+                    joined(all, ", ", |(key, it)| format!("{{{key}, {}}}", literal(&held[1], it)))
+                }
+                Value::Variant(_, content) => joined(content, "", |it| literal(&held[0], it)),
+                _ => unreachable!("a value is made from its type"),
+            };
+            format!("{}{{{content}}}", type_name(ty))
+        }
         (Type::Array(element, _), Value::Elements(values)) => {
             format!("{{{}}}", joined(values, ", ", |value| initializer(element, value)))
         }

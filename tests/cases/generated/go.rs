@@ -1,11 +1,13 @@
 //! Spells a program in Go.
 
 use super::program::{Function, Language, Program, Shape, TURNS, Usage, Variable, joined};
-use super::types::{Layout, Record, Type, TypeFeatures, Value};
+use super::types::{Layout, Library, Record, Type, TypeFeatures, Value};
 
 pub struct Go;
 
 const PRELUDE: &str = "package main
+import \"errors\"
+var newError = errors.New
 var turn bool
 var kept any
 //go:noinline
@@ -20,7 +22,8 @@ impl Language for Go {
 
     fn types(&self) -> TypeFeatures {
         let integer_widths = &[8, 16, 32, 64];
-        TypeFeatures { integer_widths, layouts: &[Layout::Plain], has_array_values: true }
+        let library = &[Library::Vector, Library::Map, Library::Error];
+        TypeFeatures { integer_widths, layouts: &[Layout::Plain], has_array_values: true, library }
     }
 
     fn shapes(&self) -> &'static [Shape] {
@@ -124,7 +127,7 @@ fn usage(variable: &Variable) -> String {
         Usage::Unnamed | Usage::Unused => String::new(),
         Usage::ByAddress => format!("kept = &{}", variable.name),
         Usage::ByValue => {
-            joined(variable.ty.scalars(&variable.name), "; ", |it| format!("use({it})"))
+            joined(variable.ty.scalars(&variable.name), "; ", |(it, _)| format!("use({it})"))
         }
     }
 }
@@ -137,6 +140,11 @@ fn type_name(ty: &Type) -> String {
         Type::Text => "string".into(),
         Type::Array(element, len) => format!("[{len}]{}", type_name(element)),
         Type::Record(record) => record.name.clone(),
+        Type::Library(_, held) => match &held[..] {
+            [element] => format!("[]{}", type_name(element)),
+            [key, value] => format!("map[{}]{}", type_name(key), type_name(value)),
+            _ => "error".into(),
+        },
     }
 }
 
@@ -147,6 +155,16 @@ fn literal(ty: &Type, value: &Value) -> String {
         (_, Value::Bool(truth)) => truth.to_string(),
         (_, Value::Float(number)) => format!("{name}({number})"),
         (_, Value::Text(text)) => format!("{text:?}"),
+        (_, Value::Variant(_, None)) => "error(nil)".into(),
+        (_, Value::Variant(_, Some(text))) => format!("newError({})", literal(&Type::Text, text)),
+        (Type::Library(_, held), Value::Elements(values)) => {
+            format!("{name}{{{}}}", joined(values, ", ", |value| literal(&held[0], value)))
+        }
+        (Type::Library(_, held), Value::Entries(entries)) => {
+            let entry =
+                |(key, value): &(i128, Value)| format!("{key}: {}", literal(&held[1], value));
+            format!("{name}{{{}}}", joined(entries, ", ", entry))
+        }
         (Type::Array(element, _), Value::Elements(values)) => {
             format!("{name}{{{}}}", joined(values, ", ", |value| literal(element, value)))
         }

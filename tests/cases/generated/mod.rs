@@ -36,14 +36,14 @@ builds! {
     c_clang_debug: C::Plain, "clang -w -g", 85.0;
     c_clang: C::Plain, "clang -w -g -O2 -fuse-ld=mold", 48.0;
     c_clang_lto: C::Plain, "clang -w -gdwarf-4 -O2 -flto -fuse-ld=lld", 48.0;
-    cpp_gcc_debug: C::PlusPlus, "g++ -w -g -std=c++17", 85.0;
-    cpp_gcc: C::PlusPlus, "g++ -w -g -std=c++17 -O2", 52.0;
+    cpp_gcc_debug: C::PlusPlus, "g++ -w -g -std=c++17", 90.0;
+    cpp_gcc: C::PlusPlus, "g++ -w -g -std=c++17 -O2", 62.0;
     cpp_clang_debug: C::PlusPlus, "clang++ -w -g -std=c++17", 85.0;
-    cpp_clang_split_dwarf: C::PlusPlus, "clang++ -w -g -std=c++17 -O2 -gsplit-dwarf", 50.0;
-    rust_debug: Rust, "rustc -g --edition 2021", 72.0;
-    rust_release: Rust, "rustc -g --edition 2021 -O", 52.0;
-    rust_lto: Rust, "rustc -g --edition 2021 -O -Clto -Ccodegen-units=1", 52.0;
-    go: Go, "go build", 68.0;
+    cpp_clang_split_dwarf: C::PlusPlus, "clang++ -w -g -std=c++17 -O2 -gsplit-dwarf", 58.0;
+    rust_debug: Rust, "rustc -g --edition 2021", 87.0;
+    rust_release: Rust, "rustc -g --edition 2021 -O", 70.0;
+    rust_lto: Rust, "rustc -g --edition 2021 -O -Clto -Ccodegen-units=1", 70.0;
+    go: Go, "go build", 75.0;
     go_debug: Go, "go build '-gcflags=-N -l'", 90.0;
 }
 

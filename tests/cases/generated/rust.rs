@@ -1,11 +1,12 @@
 //! Spells a program in Rust.
 
 use super::program::{Function, Language, Program, Shape, TURNS, Usage, Variable, joined};
-use super::types::{Layout, Record, Type, TypeFeatures, Value};
+use super::types::{Layout, Library, Record, Type, TypeFeatures, Value};
 
 pub struct Rust;
 
 const PRELUDE: &str = "#![allow(warnings)]
+use std::collections::BTreeMap;
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 static TURN: AtomicBool = AtomicBool::new(false);
@@ -18,9 +19,12 @@ impl Language for Rust {
     }
 
     fn types(&self) -> TypeFeatures {
+        use Layout::{Aligned, Enum, LikeC, Owner, Packed, Union};
+        use Library::{Map, Optional, Result, Slice, String, Vector};
         TypeFeatures {
             integer_widths: &[8, 16, 32, 32, 64, 64, 128],
-            layouts: &[Layout::Packed, Layout::Aligned, Layout::Union, Layout::Owner],
+            layouts: &[Packed, Aligned, Union, Owner, LikeC, Enum, Enum],
+            library: &[String, Vector, Slice, Map, Optional, Optional, Result, Result],
             has_array_values: true,
         }
     }
@@ -112,6 +116,13 @@ fn declaration(record: &Record) -> String {
         Layout::Packed => with("#[repr(C, packed)] struct"),
         Layout::Aligned => with("#[repr(align(32))] struct"),
         Layout::Union => with("union"),
+        Layout::LikeC => with("#[repr(C)] struct"),
+        Layout::Enum => {
+            let variants = joined(record.members.iter().enumerate(), "", |(at, member)| {
+                format!("M{at}({}), ", type_name(&member.ty))
+            });
+            format!("enum {name} {{ {variants}M{} }}", record.members.len())
+        }
         Layout::Owner => {
             format!(
                 "{} impl Drop for {name} {{ fn drop(&mut self) {{ mark(0) }} }}",
@@ -131,8 +142,12 @@ fn usage(variable: &Variable) -> String {
     match variable.usage {
         Usage::Unnamed | Usage::Unused => String::new(),
         Usage::ByAddress => format!("black_box(&{});", variable.name),
-        Usage::ByValue => joined(variable.ty.scalars(&variable.name), " ", |it| {
-            format!("black_box(unsafe {{ {it} }});")
+        Usage::ByValue => joined(variable.ty.scalars(&variable.name), " ", |(it, ty)| match ty {
+            Type::Library(Library::Optional | Library::Result, _) | Type::Record(_) => {
+                format!("black_box(std::mem::discriminant(&{it}));")
+            }
+            Type::Library(..) => format!("black_box({it}.len());"),
+            _ => format!("black_box(unsafe {{ {it} }});"),
         }),
     }
 }
@@ -150,6 +165,17 @@ fn type_name(ty: &Type) -> String {
         Type::Text => "&'static str".into(),
         Type::Array(element, len) => format!("[{}; {len}]", type_name(element)),
         Type::Record(record) => record.name.clone(),
+        Type::Library(kind, held) => {
+            let held = joined(held, ", ", type_name);
+            match kind {
+                Library::Vector => format!("Vec<{held}>"),
+                Library::Slice => format!("&'static [{held}]"),
+                Library::Map => format!("BTreeMap<{held}>"),
+                Library::Optional => format!("Option<{held}>"),
+                Library::Result => format!("Result<{held}>"),
+                _ => "String".into(),
+            }
+        }
     }
 }
 
@@ -158,7 +184,35 @@ fn literal(ty: &Type, value: &Value) -> String {
         (_, Value::Integer(number)) => number.to_string(),
         (_, Value::Bool(truth)) => truth.to_string(),
         (_, Value::Float(number)) => number.to_string(),
-        (_, Value::Text(text)) => format!("{text:?}"),
+        (Type::Text, Value::Text(text)) => format!("{text:?}"),
+        (_, Value::Text(text)) => format!("String::from({text:?})"),
+        (Type::Library(kind, held), Value::Elements(values)) => {
+            let elements = joined(values, ", ", |value| literal(&held[0], value));
+            match kind {
+                Library::Slice => {
+                    format!("std::convert::identity::<{}>(&[{elements}])", type_name(ty))
+                }
+                _ => format!("vec![{elements}]"),
+            }
+        }
+        (Type::Library(_, held), Value::Entries(entries)) => {
+            let entry =
+                |(key, value): &(i128, Value)| format!("({key}, {})", literal(&held[1], value));
+            format!("BTreeMap::from([{}])", joined(entries, ", ", entry))
+        }
+        (_, Value::Variant(name, content)) => {
+            let content = joined(content, "", |value| {
+                let ty = match ty {
+                    Type::Library(_, held) => &held[usize::from(name == "Err")],
+                    Type::Record(it) => {
+                        &it.members[name[1..].parse::<usize>().expect("a number")].ty
+                    }
+                    _ => unreachable!("a value is made from its type"),
+                };
+                format!("({})", literal(ty, value))
+            });
+            format!("<{}>::{name}{content}", type_name(ty))
+        }
         (Type::Array(element, _), Value::Elements(values)) => {
             format!("[{}]", joined(values, ", ", |value| literal(element, value)))
         }

@@ -12,6 +12,8 @@ pub struct Score {
     right: usize,
     absent: usize,
     pub wrong: Vec<String>,
+    /// The variable that is being compared has the status `truncated`, so its lists may end early.
+    is_cut: bool,
 }
 
 /// The probes of a program, as the lines of a list for `-f`.
@@ -53,8 +55,8 @@ impl Score {
                 }
                 for turn in TURNS {
                     self.wrong.extend(own.get(turn).and_then(|it| without_reason(it, &place)));
-                    let shown = own.get(turn).map_or(&Json::Null, |event| &event["values"]);
-                    self.add_event(language, function, (kind, turn), shown, &place);
+                    let event = own.get(turn).map_or(&Json::Null, |event| **event);
+                    self.add_event(language, function, (kind, turn), event, &place);
                 }
             }
         }
@@ -65,9 +67,14 @@ impl Score {
         language: &dyn Language,
         function: &Function,
         (kind, turn): (&str, usize),
-        shown: &Json,
+        event: &Json,
         place: &str,
     ) {
+        let shown = &event["values"];
+        let is_cut = |name: &str| {
+            let mut statuses = event["status"].as_object().into_iter().flatten();
+            statuses.any(|(path, status)| path.starts_with(name) && status == "truncated")
+        };
         let named = |it: &&Variable| it.usage != Usage::Unnamed;
         let locals = function.locals.iter().filter(|_| kind == "line");
         for variable in function.parameters.iter().filter(named).chain(locals) {
@@ -75,6 +82,7 @@ impl Score {
                 "line" => variable.value_at_mark(turn),
                 _ => variable.values[turn].clone(),
             };
+            self.is_cut = is_cut(&variable.name);
             self.compare(&known, &shown[&variable.name], &format!("{place}: {}", variable.name));
         }
         for (at, result) in function.results.iter().enumerate().filter(|_| kind == "return") {
@@ -82,12 +90,43 @@ impl Score {
                 1 => &shown["retval"],
                 _ => &shown["retval"][language.result_name(at)],
             };
+            self.is_cut = is_cut("retval");
             self.compare(&result.values[turn], shown, &format!("{place}: result {at}"));
         }
     }
 
     fn compare(&mut self, known: &Value, shown: &Json, path: &str) {
+        let is_cut = self.is_cut;
+        let has_length =
+            |len| shown.as_array().is_none_or(|it| it.len() == len || (is_cut && it.len() < len));
         let is_right = match known {
+            Value::Elements(all) if !has_length(all.len()) => false,
+            Value::Elements(all) if all.is_empty() && !shown.is_null() => shown.is_array(),
+            Value::Entries(all) if let Some(entries) = shown.as_array() => {
+                for (key, value) in all {
+                    let is_it = |entry: &&Json| entry[0].as_i64().map(i128::from) == Some(*key);
+                    match entries.iter().find(is_it) {
+                        Some(entry) => self.compare(value, &entry[1], &format!("{path}[{key}]")),
+                        None if is_cut => self.absent += 1,
+                        None => self.wrong.push(format!("{path} is {shown}, without {key}")),
+                    }
+                }
+                has_length(all.len())
+            }
+            Value::Variant(name, content) if !shown.is_null() => {
+                let in_cxx = match name.as_str() {
+                    "None" => "nullopt",
+                    "Some" => "value",
+                    other => other,
+                };
+                match (content, shown.get(name).or(shown.get(in_cxx))) {
+                    (Some(content), Some(own)) => {
+                        self.compare(content, own, &format!("{path}.{name}"));
+                        true
+                    }
+                    _ => content.is_none() && (shown == name || shown == in_cxx),
+                }
+            }
             Value::Elements(all) | Value::Members(all) if !is_scalar(shown) => {
                 for (at, part) in all.iter().enumerate() {
                     let shown = match known {
@@ -105,6 +144,10 @@ impl Score {
                 shown.as_number().and_then(|it| it.as_i128()) == Some(*number)
             }
             Value::Bool(truth) => shown == truth,
+            Value::Text(text) if is_cut && shown != text => match shown.as_str() {
+                Some(start) if text.starts_with(start) => return self.absent += 1,
+                _ => false,
+            },
             Value::Text(text) => shown == text,
             _ => false,
         };

@@ -6,12 +6,37 @@ use fastrand::Rng;
 
 #[derive(Clone)]
 pub enum Type {
-    Integer { bits: u8, signed: bool },
+    Integer {
+        bits: u8,
+        signed: bool,
+    },
     Bool,
-    Float { bits: u8 },
+    Float {
+        bits: u8,
+    },
     Text,
     Array(Box<Type>, usize),
     Record(Rc<Record>),
+    /// With the types that it holds.
+    Library(Library, Vec<Type>),
+}
+
+/// A type of the language's standard library.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Library {
+    /// A text that owns its bytes.
+    String,
+    /// C++'s `string_view`.
+    View,
+    Vector,
+    /// Rust's borrowed slice of integers.
+    Slice,
+    /// From integers to anything.
+    Map,
+    Optional,
+    Result,
+    /// Go's `error`.
+    Error,
 }
 
 pub struct Record {
@@ -40,6 +65,10 @@ pub enum Layout {
     Derived,
     /// It has a destructor, which changes how it is passed.
     Owner,
+    /// Rust's `#[repr(C)]`, which changes how it is passed and which DWARF omits.
+    LikeC,
+    /// A Rust enum, with a variant for each member and one without data.
+    Enum,
 }
 
 #[derive(Clone, Debug)]
@@ -50,6 +79,10 @@ pub enum Value {
     Text(String),
     Elements(Vec<Value>),
     Members(Vec<Value>),
+    /// Each key with its value, in the order of the keys.
+    Entries(Vec<(i128, Value)>),
+    /// One of several alternatives: its name as bprobe shows it, and its content.
+    Variant(String, Option<Box<Value>>),
 }
 
 /// What a language's types can be.
@@ -58,6 +91,7 @@ pub struct TypeFeatures {
     pub layouts: &'static [Layout],
     /// An array can be a parameter or a result, and not only a member.
     pub has_array_values: bool,
+    pub library: &'static [Library],
 }
 
 pub struct TypeMaker<'a> {
@@ -76,6 +110,9 @@ impl TypeMaker<'_> {
     /// Compilers refuse some records in a packed struct or a union, so those hold none.
     fn at_depth(&mut self, rng: &mut Rng, depth: u8, allows_records: bool) -> Type {
         let may_nest = depth < DEEPEST_NESTING;
+        if may_nest && allows_records && !self.features.library.is_empty() && rng.u8(..5) == 0 {
+            return self.library_type(rng, depth);
+        }
         match rng.u8(..12) {
             0 => Type::Bool,
             1 => Type::Float { bits: pick(rng, &[32, 64]) },
@@ -89,6 +126,25 @@ impl TypeMaker<'_> {
                 Type::Integer { bits: pick(rng, self.features.integer_widths), signed: rng.bool() }
             }
         }
+    }
+
+    fn library_type(&mut self, rng: &mut Rng, depth: u8) -> Type {
+        let kind = pick(rng, self.features.library);
+        let integer = Type::Integer { bits: pick(rng, &[16, 32, 64]), signed: rng.bool() };
+        let mut any = || self.at_depth(rng, depth + 1, true);
+        // C++ has no vector of arrays, and its vector of `bool` is another type.
+        let mut content = || match any() {
+            Type::Array(..) | Type::Bool if kind != Library::Result => integer.clone(),
+            other => other,
+        };
+        let held = match kind {
+            Library::String | Library::View | Library::Error => Vec::new(),
+            Library::Slice => vec![integer.clone()],
+            Library::Map => vec![integer.clone(), content()],
+            Library::Vector | Library::Optional => vec![content()],
+            Library::Result => vec![content(), content()],
+        };
+        Type::Library(kind, held)
     }
 
     pub fn record(&mut self, rng: &mut Rng, depth: u8) -> Type {
@@ -128,6 +184,11 @@ impl Type {
             Self::Array(element, len) => {
                 Value::Elements((0..*len).map(|_| element.value(rng)).collect())
             }
+            Self::Library(kind, held) => kind.value(held, rng),
+            Self::Record(record) if record.layout == Layout::Enum => {
+                let at = rng.usize(..=record.members.len());
+                variant(&format!("M{at}"), record.members.get(at).map(|it| it.ty.value(rng)))
+            }
             Self::Record(record) => {
                 let value = |member: &Member| match (member.width, &member.ty) {
                     (Some(width), Self::Integer { signed, .. }) => integer(rng, width, *signed),
@@ -138,18 +199,44 @@ impl Type {
         }
     }
 
-    /// The expression for each part of `object` that has no parts itself.
-    pub fn scalars(&self, object: &str) -> Vec<String> {
+    /// The expression and the type of each part of `object` that has no fixed parts itself.
+    pub fn scalars(&self, object: &str) -> Vec<(String, &Self)> {
         match self {
             Self::Array(element, len) => {
                 (0..*len).flat_map(|at| element.scalars(&format!("{object}[{at}]"))).collect()
             }
-            Self::Record(record) => (record.members_with_values().iter().enumerate())
-                .flat_map(|(at, member)| member.ty.scalars(&format!("{object}.m{at}")))
-                .collect(),
-            _ => vec![object.to_owned()],
+            Self::Record(record) if record.layout != Layout::Enum => {
+                (record.members_with_values().iter().enumerate())
+                    .flat_map(|(at, member)| member.ty.scalars(&format!("{object}.m{at}")))
+                    .collect()
+            }
+            _ => vec![(object.to_owned(), self)],
         }
     }
+}
+
+impl Library {
+    fn value(self, held: &[Type], rng: &mut Rng) -> Value {
+        let count = rng.usize(..4);
+        match self {
+            Self::String | Self::View => Type::Text.value(rng),
+            Self::Vector | Self::Slice => {
+                Value::Elements((0..count).map(|_| held[0].value(rng)).collect())
+            }
+            Self::Map => {
+                Value::Entries((0..count as i128).map(|at| (at * 7, held[1].value(rng))).collect())
+            }
+            Self::Optional if count == 0 => variant("None", None),
+            Self::Optional => variant("Some", Some(held[0].value(rng))),
+            Self::Result => variant(["Ok", "Err"][count % 2], Some(held[count % 2].value(rng))),
+            Self::Error if count == 0 => variant("nil", None),
+            Self::Error => variant("text", Some(Type::Text.value(rng))),
+        }
+    }
+}
+
+fn variant(name: &str, content: Option<Value>) -> Value {
+    Value::Variant(name.to_owned(), content.map(Box::new))
 }
 
 /// It uses the top bit too, so that a wrong sign or width shows.
