@@ -1,8 +1,5 @@
 //! What ELF files and their dynamic loaders do differently on each architecture.
 
-mod runtime_offsets;
-
-pub use self::runtime_offsets::ThreadOffset;
 use gimli::Operation::{self, RegisterOffset, UnsignedConstant};
 use object::{Architecture, elf};
 use probe_common::arch::Arch;

@@ -4,7 +4,7 @@
 //! programs that is a constant. A shared glibc has it in a GOT entry, since it depends on the files
 //! that were loaded first.
 
-use probe_binary::arch::linking::ThreadOffset;
+use probe_binary::arch::ThreadOffset;
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{Die, Global};
 use probe_binary::debuginfo::location::Location;

@@ -68,6 +68,10 @@ impl Die {
             (dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type, _) => {
                 Kind::Reference(target())
             }
+            // Go's name for a type argument says less than that of its shape.
+            (dw::DW_TAG_typedef, _) if name.as_ref().is_some_and(|it| it.starts_with(".param")) => {
+                return target();
+            }
             (dw::DW_TAG_typedef, _) => {
                 Kind::Typedef { name: name.unwrap_or_default(), target: target() }
             }

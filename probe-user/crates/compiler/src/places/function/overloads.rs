@@ -21,7 +21,16 @@ fn signature(scope: Option<Scope>, symbol: Option<Symbol>) -> Option<Signature> 
     });
     of_symbol
         .or_else(|| Signature::of_symbol(die.as_ref()?.linkage_name()?))
+        .or_else(|| of_coroutine_frame(scope?))
         .or_else(|| die?.signature(false))
+}
+
+/// The body of a coroutine of gcc takes only its frame, whose type has the coroutine's symbol in its name.
+fn of_coroutine_frame(scope: Scope) -> Option<Signature> {
+    let [(_, frame)] = &scope.prototype().parameters[..] else { return None };
+    let name = frame.to_string();
+    let (start, _) = name.split_once(".Frame")?;
+    Signature::of_symbol(&start[start.rfind("_Z")?..])
 }
 
 impl Copy {

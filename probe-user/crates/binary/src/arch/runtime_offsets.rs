@@ -2,7 +2,7 @@
 
 use iced_x86::{Code, Instruction, OpKind, Register};
 
-use crate::arch::MachineCode;
+use super::MachineCode;
 
 /// An address that is the thread pointer plus something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
