@@ -49,6 +49,7 @@ mod script_values;
 mod scripts;
 mod soak;
 mod stacks;
+mod stripped_go;
 mod subtle;
 mod sudden_ends;
 mod surroundings;

@@ -3,6 +3,7 @@
 mod dwarf;
 mod files;
 mod fuzz;
+mod go_table;
 
 use std::fs;
 use std::ops::Range;

@@ -1,5 +1,7 @@
 //! Where Go's register convention puts parameters and results.
 
+mod code;
+
 use probe_common::arch::Arch;
 use probe_common::arch::Register::{self, Ax, Bx, Cx, Di, R8, R9, R10, R11, Si};
 
@@ -15,6 +17,15 @@ pub enum GoPassing {
     Fields(Vec<(u64, u8, Option<Register>)>),
     /// Also for a type that can't be looked into, and for all that follow it.
     Stack,
+}
+
+impl GoPassing {
+    /// In the order in which they are given out.
+    pub fn integer_registers(arch: Arch) -> &'static [Register] {
+        match arch {
+            Arch::X86_64 => &INTEGER_REGISTERS,
+        }
+    }
 }
 
 pub fn go_parameters(arch: Arch, prototype: &Prototype) -> Vec<GoPassing> {
@@ -63,9 +74,7 @@ pub fn go_frame(
 
 fn assign<'a>(arch: Arch, types: impl ExactSizeIterator<Item = &'a Type>) -> Vec<GoPassing> {
     let count = types.len();
-    let (mut integers, mut sse) = match arch {
-        Arch::X86_64 => (INTEGER_REGISTERS.as_slice(), SSE_REGISTERS),
-    };
+    let (mut integers, mut sse) = (GoPassing::integer_registers(arch), SSE_REGISTERS);
     let pass = |ty| {
         let mut attempt =
             Attempt { integers, sse, fields: Vec::new(), fits: true, budget: Budget::default() };

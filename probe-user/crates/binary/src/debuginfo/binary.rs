@@ -10,9 +10,10 @@ use probe_host::notice;
 use probe_host::sys::kallsyms;
 
 use super::btf::Btf;
-use super::dwarf::{Dwarf, Language, Scope, disjoint};
+use super::dwarf::{Dwarf, Files, Language, Scope, disjoint};
 use super::elf::{DynamicSymbols, Elf};
 use super::frames::Frames;
+use super::go_table::{GoParameter, GoTable};
 use super::references::References;
 use super::search::{Found, Search};
 use super::symbols::{Symbol, Symbols};
@@ -43,6 +44,8 @@ pub struct Binary {
     pub image: Option<&'static Elf>,
     search: Search,
     found: OnceCell<Found>,
+    go_table: OnceCell<Result<&'static GoTable, &'static str>>,
+    go_dwarf: OnceCell<Option<&'static Dwarf>>,
     symbols: OnceCell<Symbols>,
     btf: OnceCell<Option<&'static Btf>>,
     frames: OnceCell<Frames>,
@@ -67,6 +70,8 @@ impl Binary {
             image,
             search,
             found,
+            go_table: OnceCell::new(),
+            go_dwarf: OnceCell::new(),
             symbols,
             btf,
             frames,
@@ -94,7 +99,10 @@ impl Binary {
         self.is_go()
             && match self.function_at(address) {
                 Some(function) => function.source_unit().language == Language::Go,
-                None => self.function_symbol(address).is_none_or(|own| own.stem().contains('.')),
+                None => match self.function_symbol(address) {
+                    Some(symbol) => symbol.stem().contains('.'),
+                    None => self.dwarf().is_none(),
+                },
             }
     }
 
@@ -119,8 +127,35 @@ impl Binary {
         Search { may_download: false, ..self.search.clone() }.run(self.image)
     }
 
+    /// A stripped Go program has DWARF too, which is made from its table and has only lines.
     pub fn dwarf(&self) -> Option<&'static Dwarf> {
-        self.found().dwarf
+        let of_go_table = || {
+            let main = self.image?;
+            main.add_made_sections(self.go_table()?.as_dwarf());
+            let (binary, more_folders) = Default::default();
+            Some(Dwarf::new(Files { main, supplement: None, binary, more_folders }))
+        };
+        self.found().dwarf.or_else(|| *self.go_dwarf.get_or_init(of_go_table))
+    }
+
+    /// Whether it has the DWARF that its compiler wrote, with variables and types.
+    pub fn has_full_dwarf(&self) -> bool {
+        self.found().dwarf.is_some()
+    }
+
+    /// Only a program that lacks its DWARF or its symbols needs this.
+    fn go_table(&self) -> Option<&'static GoTable> {
+        let image = self.image.filter(|image| image.is_go())?;
+        self.go_table.get_or_init(|| GoTable::read(image)).ok()
+    }
+
+    fn go_table_for_dwarf(&self) -> Option<&'static GoTable> {
+        (!self.has_full_dwarf()).then(|| self.go_table())?
+    }
+
+    /// For a Go function without DWARF, its parameters by position. See [`GoTable::parameters`].
+    pub fn go_parameters(&self, address: u64) -> Option<Vec<Option<GoParameter>>> {
+        self.go_table_for_dwarf()?.parameters(address, self.is_go_abi0_at(address))
     }
 
     pub fn debug_file(&self) -> Option<&'static Elf> {
@@ -136,7 +171,8 @@ impl Binary {
         self.symbols.get_or_init(|| {
             let files: Vec<_> = self.image.into_iter().chain(self.debug_file()).collect();
             if !files.is_empty() {
-                return Symbols::of_files(&files);
+                let of_go_table = || self.go_table().map(GoTable::symbols).unwrap_or_default();
+                return Symbols::of_files(&files, of_go_table);
             }
             let module = matches!(self.role, Role::Module { .. }).then_some(self.name.as_str());
             Symbols::of_kallsyms(
@@ -171,7 +207,9 @@ impl Binary {
     }
 
     pub fn frames(&self) -> &Frames {
-        self.frames.get_or_init(|| Frames::read(self.arch(), self.image, self.debug_file()))
+        self.frames.get_or_init(|| {
+            Frames::read(self.arch(), self.image, self.debug_file(), self.go_table_for_dwarf())
+        })
     }
 
     /// The first use decodes all of the code.
@@ -309,13 +347,16 @@ impl Binary {
 
     /// Adds to an error what is missing of the debug info, and how to get it.
     pub fn explain_missing_dwarf(&self, mut error: Error) -> Error {
-        if let Some(dwarf) = self.dwarf() {
+        if let Some(dwarf) = self.found().dwarf {
             let missing = dwarf.missing_files();
             return missing.iter().take(3).fold(error, |error, file| {
                 error.hint(format!(
                     "{file} is missing or from another build; name its folder with --debug-dir"
                 ))
             });
+        }
+        if let Some(Err(problem)) = self.go_table.get() {
+            error = error.hint(format!("Go's table of functions can't be used: {problem}"));
         }
         for problem in &self.found().problems {
             error = error.hint(problem);

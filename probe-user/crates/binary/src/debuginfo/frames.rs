@@ -12,6 +12,7 @@ use probe_common::arch::{Arch, Register};
 
 use super::dwarf::SectionBytes;
 use super::elf::Elf;
+use super::go_table::GoTable;
 use crate::arch::linking::cfa_in_plt;
 
 pub struct Frames {
@@ -19,6 +20,7 @@ pub struct Frames {
     eh_frame: Table<EhFrame<SectionBytes>>,
     debug_frame: Option<&'static Elf>,
     parsed_debug_frame: OnceCell<Table<DebugFrame<SectionBytes>>>,
+    go_table: Option<&'static GoTable>,
 }
 
 struct Table<S> {
@@ -67,7 +69,12 @@ pub struct Rules {
 }
 
 impl Frames {
-    pub fn read(arch: Arch, image: Option<&'static Elf>, debug: Option<&'static Elf>) -> Self {
+    pub fn read(
+        arch: Arch,
+        image: Option<&'static Elf>,
+        debug: Option<&'static Elf>,
+        go_table: Option<&'static GoTable>,
+    ) -> Self {
         let image = image.filter(|image| !image.is_relocatable());
         let address = |name| {
             image
@@ -84,7 +91,7 @@ impl Frames {
         );
         let debug_frame =
             debug.into_iter().chain(image).find(|elf| elf.has_section(".debug_frame"));
-        Self { arch, eh_frame, debug_frame, parsed_debug_frame: OnceCell::new() }
+        Self { arch, eh_frame, debug_frame, parsed_debug_frame: OnceCell::new(), go_table }
     }
 
     fn debug_frame(&self) -> &Table<DebugFrame<SectionBytes>> {
@@ -113,6 +120,19 @@ impl Frames {
         self.eh_frame
             .rules(self.arch, address)
             .or_else(|| self.debug_frame().rules(self.arch, address))
+            .or_else(|| self.go_rules(address))
+    }
+
+    /// The same rules that Go's linker writes to `.debug_frame`.
+    fn go_rules(&self, address: u64) -> Option<Rules> {
+        let pushed = self.arch.pushed_by_call().cast_signed();
+        let size = i64::from(self.go_table?.frame_size(address)?);
+        Some(Rules {
+            call_frame: CallFrame::Offset(self.arch.stack_pointer(), size + pushed),
+            return_address: Saved::InFrame(-pushed),
+            frame_pointer: Saved::Unchanged,
+            is_signal: false,
+        })
     }
 
     /// Whether an exception may enter the function around `address`.

@@ -9,6 +9,7 @@ pub mod debuginfod;
 pub mod dwarf;
 pub mod elf;
 pub mod frames;
+pub mod go_table;
 pub mod kernel;
 pub mod location;
 pub mod names;

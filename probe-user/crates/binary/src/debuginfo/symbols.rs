@@ -111,10 +111,12 @@ pub struct Symbols(SymbolTable);
 
 impl Symbols {
     /// From the first of the files that has a full symbol table, and from their dynamic tables.
-    pub(crate) fn of_files(files: &[&'static Elf]) -> Self {
+    /// If none has a full one, `stand_ins` are taken in its place.
+    pub(crate) fn of_files(files: &[&'static Elf], stand_ins: impl Fn() -> Vec<Symbol>) -> Self {
         let full = files.iter().find(|elf| !elf.file.elf_symbol_table().is_empty());
         let read = || {
-            let (mut all, mut is_whole) = (Vec::new(), true);
+            let mut all = if full.is_none() { stand_ins() } else { Vec::new() };
+            let mut is_whole = true;
             for (elf, dynamic) in files.iter().map(|elf| (elf, true)).chain(full.zip(Some(false))) {
                 is_whole &= read_table(elf, dynamic, &mut all);
             }

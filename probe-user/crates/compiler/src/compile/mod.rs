@@ -170,7 +170,7 @@ fn texts<'a>(
 fn note_unknown_parameters(point: &str, spots: &[Spot], targets: &Targets) {
     let entries = spots.iter().filter(|spot| spot.kind == SiteKind::Entry);
     let mut binaries = entries.filter_map(|spot| Some(spot.code.as_ref()?.binary));
-    if let Some(bare) = binaries.find(|binary| binary.btf().is_none() && binary.dwarf().is_none()) {
+    if let Some(bare) = binaries.find(|binary| binary.btf().is_none() && !binary.has_full_dwarf()) {
         targets.notices.note(format!(
             "{point}: {} has no debug info, so no parameters are shown; `$arg1`, `$arg2` and so on need none",
             bare.name

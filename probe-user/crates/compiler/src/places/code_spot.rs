@@ -75,6 +75,11 @@ impl CodeSpot {
         self.position.address
     }
 
+    /// Its scope, unless the debug info knows of no variables, parameters and results at all.
+    pub(crate) fn scope_with_variables(&self) -> Option<Scope> {
+        self.scope.filter(|scope| !scope.has_only_lines())
+    }
+
     pub(crate) fn is_inlined(&self) -> bool {
         self.scope.is_some_and(|scope| scope.inlined_in().is_some())
     }

@@ -298,6 +298,9 @@ impl Statement {
         for mut marks in groups.into_values() {
             marks.sort_by_key(|mark| (mark.row.address, mark.row.view));
             marks.dedup_by_key(|mark| mark.row.address);
+            if marks.iter().any(|mark| !mark.is_likely_false()) {
+                marks.retain(|mark| !mark.is_likely_false());
+            }
             let mut first: Vec<u64> = marks.iter().map(|mark| mark.row.address).collect();
             if let [one, _, ..] = marks[..] {
                 let code = one.binary.instructions(one.row.address);
@@ -312,6 +315,18 @@ impl Statement {
             sites.extend(marks.into_iter().filter(|mark| first.contains(&mark.row.address)));
         }
         sites
+    }
+
+    /// Go's table doesn't tell statements from the moves that the register allocator adds. Those have
+    /// the line of their value, wherever they run.
+    fn is_likely_false(&self) -> bool {
+        let start = self.address();
+        let function = self.owner.has_only_lines().then(|| self.binary.piece_at(start));
+        function.flatten().is_some_and(|function| {
+            let next = self.owner.unit().rows_in(&(start + 1..function.end)).next();
+            let end = next.map_or(function.end, |row| row.address);
+            self.binary.machine_code(&(start..end)).only_moves_values()
+        })
     }
 
     pub(super) fn spot(&self) -> CodeSpot {

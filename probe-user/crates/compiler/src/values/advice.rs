@@ -134,7 +134,9 @@ impl Lowerer<'_> {
         } else if !visible.is_empty() {
             error = error
                 .hint(format!("in scope: {}", locals().take(20).collect::<Vec<_>>().join(", ")));
-        } else if code.is_some_and(|code| code.scope.is_none() && code.is_function_start) {
+        } else if code
+            .is_some_and(|code| code.scope_with_variables().is_none() && code.is_function_start)
+        {
             error = error.hint("`$arg1`, `$arg2` and so on need no debug info");
         }
         code.into_iter().fold(error, |error, code| code.binary.explain_missing_dwarf(error))

@@ -1,6 +1,5 @@
 //! Which calling convention a function keeps to, by its debug info and by its code.
 
-use probe_binary::arch::Flow;
 use probe_binary::arch::abi::{self, Convention, GoFrame, GoPassing, Part, Passing};
 use probe_binary::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
 use probe_binary::types::{Prototype, Type};
@@ -173,10 +172,6 @@ pub(super) fn go_evidence(code: &CodeSpot, position: usize) -> Evidence {
 
 /// Before a Go function grows its stack, it spills every register that holds a parameter.
 fn spilled_registers(code: &CodeSpot) -> Option<usize> {
-    let all = code.binary.instructions(code.address());
-    let start = all.iter().find(|one| one.flow != Flow::Next)?.jump_target()?;
-    let mut block = all.iter().filter(|one| one.address >= start && one.flow != Flow::Next);
-    let (call, restart) = (block.next()?, block.next()?);
-    (restart.jump_target() == Some(all.first()?.address)).then_some(())?;
-    Some(code.binary.machine_code(&(start..call.address)).stack_accesses().len())
+    let function = code.binary.extent(code.address()).into_iter().next()?;
+    Some(code.binary.machine_code(&function).go_spills()?.len())
 }

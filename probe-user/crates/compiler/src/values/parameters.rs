@@ -2,6 +2,7 @@
 
 use probe_binary::arch::abi::{Convention, GoPassing, Part, Passing};
 use probe_binary::debuginfo::dwarf::{Description, Language};
+use probe_binary::debuginfo::go_table::GoParameter;
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Prototype, Type};
 use probe_common::Status;
@@ -18,7 +19,7 @@ impl Lowerer<'_> {
     /// The prototype of the site's function, from DWARF or BTF.
     pub(super) fn prototype(&self) -> Option<Prototype> {
         let code = self.code()?;
-        if let Some(scope) = code.scope {
+        if let Some(scope) = code.scope_with_variables() {
             // An assembler describes a function, but not its parameters.
             return (scope.source_unit().language != Language::Other).then(|| scope.prototype());
         }
@@ -99,6 +100,11 @@ impl Lowerer<'_> {
         if self.spot.kind == SiteKind::Return {
             return self.at_entry(&format!("$arg{number}"), |entry| entry.argument(number));
         }
+        if let Some(listed) =
+            code.binary.go_parameters(code.address()).filter(|_| !code.is_inlined())
+        {
+            return Ok(self.listed_argument(listed.into_iter().nth(position).flatten()));
+        }
         // Code in assembler has no prototype, and is taken to keep to the convention.
         let is_assembly =
             self.prototype().is_none() && code.symbol.is_none_or(|symbol| !symbol.is_clone());
@@ -132,6 +138,15 @@ impl Lowerer<'_> {
             location.unwrap_or(Location::OPTIMIZED_OUT),
             self.pointer_space(),
         ))
+    }
+
+    /// A parameter of a stripped Go function. The entry's probe is before the frame is set up.
+    fn listed_argument(&self, parameter: Option<GoParameter>) -> Operand {
+        let Some(GoParameter { ty, passing, slot }) = parameter else {
+            return Operand::new(Type::integer(64, true), Location::OPTIMIZED_OUT, Space::User);
+        };
+        let on_stack = || Location::Memory(Space::User, self.arch().above_cfa_without_frame(slot));
+        Operand::new(ty, go_location(&passing).unwrap_or_else(on_stack), Space::User)
     }
 }
 

@@ -35,7 +35,10 @@ impl<'a> Lowerer<'a> {
     }
 
     pub(crate) fn has_result(&self) -> bool {
-        match self.code().and_then(|code| code.scope.filter(|_| is_go_function(code))) {
+        match self
+            .code()
+            .and_then(|code| code.scope_with_variables().filter(|_| is_go_function(code)))
+        {
             Some(function) => function.variables().iter().any(|variable| variable.is_result),
             None => self
                 .prototype()
@@ -51,7 +54,7 @@ impl<'a> Lowerer<'a> {
         let in_rust = self.rust_result();
         let is_proved = in_rust.is_some();
         let in_register = Location::Word(Expr::Register(self.arch().result_register()));
-        let (ty, location) = match (code.scope, self.prototype()) {
+        let (ty, location) = match (code.scope_with_variables(), self.prototype()) {
             (Some(function), _) if is_go_function(code) => go_results(code, function),
             (_, None) if is_go_function(code) && code.binary.is_go_abi0_at(code.address()) => {
                 (Type::integer(64, true), Location::Absent(Status::Unsupported))

@@ -296,7 +296,11 @@ fn scan_code(unit: &Unit, found: &mut Findings) -> gimli::Result<()> {
                 let Some(at) =
                     attributes.iter().position(|spec| spec.name() == dw::DW_AT_abstract_origin)
                 else {
-                    walk.skip(abbreviation)?;
+                    // A copy without an origin has its own name.
+                    walk.read(abbreviation)?;
+                    if let Some((name, (_, function))) = walk.name().zip(around.last()) {
+                        found.functions.entry(name).or_default().extend(function);
+                    }
                     continue;
                 };
                 walk.raw.skip_attributes(&attributes[..at])?;

@@ -148,6 +148,11 @@ impl Scope {
             .unwrap_or(self.unit())
     }
 
+    /// Its DWARF was made from Go's table of functions, and has no variables and no types.
+    pub fn has_only_lines(self) -> bool {
+        self.unit().dwarf.files.main.has_made_sections()
+    }
+
     /// The out-of-line function that holds it.
     pub fn function(self) -> Self {
         self.sibling(0)

@@ -12,6 +12,7 @@ use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 pub use bindings::Binding;
 pub(crate) use bindings::DynamicSymbols;
@@ -33,6 +34,8 @@ use crate::arch::linking::arch_of;
 const MAX_SECTIONS: usize = 1 << 18;
 
 pub type File = ElfFile64<'static, LE>;
+/// The names and contents of sections that bprobe has made for a file that lacks them.
+pub(crate) type MadeSections = Vec<(&'static str, &'static [u8])>;
 type Section<'a> = ElfSection64<'static, 'a, LE>;
 
 /// It is mapped until the process ends, so that all that is read from it can borrow from it.
@@ -48,6 +51,7 @@ pub struct Elf {
     /// By address.
     loaded: Vec<LoadedSection>,
     unpacker: Unpacker,
+    made: OnceLock<MadeSections>,
 }
 
 /// A section that is in memory at run time.
@@ -108,7 +112,16 @@ impl Elf {
             .ok_or_else(|| not_elf(path, &format_args!("it is for {machine:?}")))?;
         let path = path.to_owned();
         let loaded = loaded_sections(&file);
-        Ok(Box::leak(Box::new(Self { path, file, arch, stamp, identity, loaded, unpacker })))
+        Ok(Box::leak(Box::new(Self {
+            path,
+            file,
+            arch,
+            stamp,
+            identity,
+            loaded,
+            unpacker,
+            made: OnceLock::new(),
+        })))
     }
 
     pub fn build_id(&self) -> Option<&'static [u8]> {
@@ -133,8 +146,20 @@ impl Elf {
         self.section(name).and_then(|section| section.file_range()).map_or(0, |(_, size)| size)
     }
 
+    /// Only [`Self::section_data`] sees them.
+    pub(crate) fn add_made_sections(&self, sections: MadeSections) {
+        self.made.get_or_init(|| sections);
+    }
+
+    pub(crate) fn has_made_sections(&self) -> bool {
+        self.made.get().is_some()
+    }
+
     /// A section's content, unpacked and relocated. Each call does that work anew.
     pub fn section_data(&self, name: &str) -> &'static [u8] {
+        if let Some((_, bytes)) = self.made.get().into_iter().flatten().find(|it| it.0 == name) {
+            return bytes;
+        }
         let Some(section) = self.section(name) else { return &[] };
         match self.read_section(&section) {
             Ok(Cow::Borrowed(bytes)) => bytes,
