@@ -14,19 +14,25 @@ use crate::samples::{DEPOT, PARCEL};
 use crate::user_stacks::LADDER;
 
 fixture!(APP, "app", r#"gcc -O2 -g app.c -o "$OUT""#);
+fixture!(BOOKINGS, "bookings", r#"g++ -std=c++17 -O2 -g bookings.cc -o "$OUT""#);
+fixture!(PERMITS, "permits", r#"rustc --edition 2021 -O -g permits.rs -o "$OUT""#);
+fixture!(VISAS, "visas", r#"go build -o "$OUT" visas.go"#);
 
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-const PROGRAMS: [(&Fixture, &str); 10] = [
+const PROGRAMS: [(&Fixture, &str); 13] = [
     (&APP, "app"),
     (&BEACON, "beacon"),
+    (&BOOKINGS, "bookings"),
     (&DEPOT, "depot"),
     (&LADDER, "ladder"),
     (&ORDERS, "orders"),
     (&PANTRY, "pantry"),
     (&PARCEL, "parcel"),
+    (&PERMITS, "permits"),
     (&RESULTS, "results"),
     (&SENDER, "sender"),
     (&TALLY, "tally"),
+    (&VISAS, "visas"),
 ];
 /// `library.rs` runs it, and checks each answer.
 const TESTED_APART: &str = "one-liners.md";
