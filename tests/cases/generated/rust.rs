@@ -48,7 +48,7 @@ impl Language for Rust {
 
     fn entry(&self, function: &Function) -> String {
         match function.shape {
-            Shape::Closure => format!("*{}*closure*", function.name),
+            Shape::Closure => format!("known::{}::*closure*", function.name),
             _ => function.name.clone(),
         }
     }

@@ -41,8 +41,9 @@ fn half_a_rust_result_is_not_taken_for_the_whole(t: &Test) {
 case!(rust_parameters_on_the_stack, USER);
 fn rust_parameters_on_the_stack(t: &Test) {
     for build in RUST {
-        let trace = t.attach_to(build, "", "signatures::crowded name sizes").trace();
-        assert_eq!(trace.events()[0]["values"], json!({"name": "ann", "sizes": [7, 8]}), "{build}");
+        let trace = t.attach_to(build, "", "-e 'relay name sizes' -e 'crowded name sizes'").trace();
+        assert_eq!(trace.column("name"), json!(["ann", "ann"]), "{build}");
+        assert_eq!(trace.column("sizes"), json!([[7, 8], [7, 8]]), "{build}");
         let trace = t.attach_to(build, "", "foreign_crowded last").trace();
         assert_eq!(trace.column("last"), json!([{"0": [4, 5, 6]}]), "{build}");
     }

@@ -72,7 +72,7 @@ impl Description {
 
     /// It lies at or above the CFA, where the caller has put it.
     pub fn is_in_callers_frame(&self, scope: Scope) -> bool {
-        scope.frame_base(None).is_some_and(|base| base.is_call_frame())
+        scope.frame_base(None).is_some_and(|base| base.call_frame_offset() == Some(0))
             && matches!(
                 self.operations().next(),
                 Some(Operation::FrameOffset { offset: 0.. } | Operation::CallFrameCFA)
@@ -151,14 +151,24 @@ impl Description {
             }
             [Operation::FrameOffset { offset }] => {
                 let base = scope.frame_base(None)?;
-                Some((if base.is_call_frame() { None } else { Some(base.register()?) }, offset))
+                match base.call_frame_offset() {
+                    Some(distance) => Some((None, offset.checked_add(distance)?)),
+                    None => Some((Some(base.register()?), offset)),
+                }
             }
             _ => None,
         }
     }
 
-    fn is_call_frame(&self) -> bool {
-        self.operations().eq([Operation::CallFrameCFA])
+    /// LLVM counts from a fixed distance below the CFA in a function that pushes arguments.
+    fn call_frame_offset(&self) -> Option<i64> {
+        match self.operations().collect::<Vec<_>>()[..] {
+            [Operation::CallFrameCFA] => Some(0),
+            [Operation::CallFrameCFA, Operation::SignedConstant { value }, Operation::Plus] => {
+                Some(value)
+            }
+            _ => None,
+        }
     }
 
     fn arch(&self) -> Arch {

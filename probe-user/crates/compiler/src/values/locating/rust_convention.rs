@@ -263,6 +263,9 @@ fn sightings(
             None => Vec::new(),
         };
     }
+    if let Some(slot @ 0..) = function.frame_offset(code.binary, &description, first.address) {
+        return vec![Sighting::Slot(slot)];
+    }
     if let Some((Some(register), 0)) = description.slot(function) {
         return Vec::from_iter(source(register).map(Sighting::Address));
     }
