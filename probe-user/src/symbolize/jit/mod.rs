@@ -101,7 +101,11 @@ impl PerfMaps {
         if map.ranges.memory() > before
             && self.all.values().map(|map| map.ranges.memory()).sum::<usize>() > MOST_MEMORY
         {
-            for (_, other) in self.all.iter_mut().filter(|(other, _)| **other != id) {
+            // A superseded map's file holds another process's names by now, so it can't be read again.
+            for (other_id, other) in
+                self.all.iter_mut().filter(|(it, map)| **it != id && !map.is_superseded)
+            {
+                self.up_to_date.remove(other_id);
                 other.ranges = CodeRanges::default();
                 other.file.rewind();
             }

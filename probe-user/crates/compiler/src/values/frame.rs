@@ -200,7 +200,7 @@ impl Lowerer<'_> {
 
     /// The load bias (ASLR offset) of the site's binary: the program counter, less the site's
     /// link-time address.
-    fn load_bias(&mut self) -> Expr {
+    pub(super) fn load_bias(&mut self) -> Expr {
         match self.code() {
             Some(_) if self.spot.kind == SiteKind::Return => {
                 let read = |entry: &mut Lowerer<'_>| {

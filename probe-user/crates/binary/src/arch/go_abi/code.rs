@@ -3,7 +3,7 @@
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 use probe_common::arch::Register;
 
-use super::SSE_REGISTERS;
+use super::{GoPassing, SSE_REGISTERS};
 use crate::arch::shift::{general, writes, written};
 use crate::arch::{Flow, MachineCode};
 
@@ -11,6 +11,8 @@ use crate::arch::{Flow, MachineCode};
 #[derive(Default)]
 pub struct GoReads {
     pub takes_float: bool,
+    /// It reads the last of so many integer registers before it writes that one.
+    pub integers: usize,
     /// Offsets from the CFA, in the caller's frame.
     pub slots: Vec<u64>,
 }
@@ -60,6 +62,8 @@ impl MachineCode<'_> {
     pub fn go_reads(self, frame_size: impl Fn(u64) -> i64) -> GoReads {
         let (mut factory, mut reads) = (InstructionInfoFactory::new(), GoReads::default());
         let (mut floats_written, mut slots_written) = (0u32, std::collections::BTreeSet::new());
+        let (integers, mut integers_written) =
+            (GoPassing::integer_registers(self.arch), Vec::new());
         for one in self.instructions() {
             let info = factory.info(&one);
             let float = |register: iced_x86::Register| {
@@ -68,6 +72,13 @@ impl MachineCode<'_> {
             };
             let mut read = info.used_registers().iter().filter(|it| it.access() != OpAccess::Write);
             reads.takes_float |= read.any(|it| float(it.register()) & !floats_written != 0);
+            let inputs = info.used_registers().iter().filter(|it| it.access() != OpAccess::Write);
+            let given = inputs
+                .filter_map(|it| general(it.register()))
+                .filter(|it| !integers_written.contains(it));
+            let positions = given.filter_map(|it| integers.iter().position(|own| *own == it));
+            reads.integers = positions.map(|at| at + 1).fold(reads.integers, usize::max);
+            integers_written.extend(written(info).filter_map(general));
             floats_written = written(info).fold(floats_written, |all, it| all | float(it));
             let Some(slot) = self.slot_of(&one, frame_size(one.ip())) else { continue };
             let store = info.used_memory().iter().find(|memory| writes(memory.access()));

@@ -66,7 +66,7 @@ impl Binary {
         let described = |die: Die| {
             let AttributeValue::Addr(offset @ 1..) = die.own(GO_RUNTIME_TYPE)? else { return None };
             // Some linkers have relocated it.
-            let address = if offset < start { start + offset } else { offset };
+            let address = if offset < start { start.checked_add(offset)? } else { offset };
             let addresses = address..address.checked_add(1)?;
             Some(RuntimeType { addresses, name: die.name()?.to_owned(), die })
         };

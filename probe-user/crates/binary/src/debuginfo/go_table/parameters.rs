@@ -94,24 +94,32 @@ impl GoTable {
             Omitted::Parameter { .. } if !has_pointer_receiver => return Vec::new(),
             _ => free = &free[1..],
         }
-        let mut highest = 0;
+        let (all, mut highest) = (GoPassing::integer_registers(self.image.arch).len(), 0);
+        let may_be_float = |(position, scalars): (usize, &Scalars)| {
+            let is_receiver = position == 0 && has_pointer_receiver && omitted == Omitted::Nothing;
+            !is_receiver && scalars.iter().any(|(_, size)| *size >= 4)
+        };
         let pass = |(position, scalars): (usize, &Scalars)| {
             let Some(slots) = extent(scalars) else { return Some(GoPassing::Stack) };
-            let is_receiver = position == 0 && has_pointer_receiver && omitted == Omitted::Nothing;
-            let may_be_float = !is_receiver && scalars.iter().any(|(_, size)| *size >= 4);
             // The slots of what comes on the stack lie below all the spill slots.
             let is_below = slots.start < highest;
             if is_below || reads.slots.iter().any(|slot| slots.contains(slot)) {
                 return Some(GoPassing::Stack);
             }
-            (!(may_be_float && reads.takes_float)).then_some(())?;
+            (!(may_be_float((position, scalars)) && reads.takes_float)).then_some(())?;
             let Some(taken) = free.split_off(..scalars.len()) else {
                 return Some(GoPassing::Stack);
             };
             highest = slots.start;
             Some(in_registers(scalars, taken.iter().copied().map(Some)))
         };
-        listed.iter().enumerate().map_while(pass).collect()
+        let mut passings = Vec::from_iter(listed.iter().enumerate().map_while(pass));
+        // A float that the function ignores would move the later integers to earlier registers.
+        if all - free.len() > reads.integers {
+            passings
+                .truncate(listed.iter().enumerate().position(may_be_float).unwrap_or(listed.len()));
+        }
+        passings
     }
 }
 

@@ -15,7 +15,8 @@ pub(super) static TYPES: &[(&str, Recogniser)] = &[
     ("basic_string", gnu_string),
     ("basic_string", llvm_string),
     ("basic_string_view", string_view),
-    ("path", |it| View::of(&it.get("_M_pathname|__pn_")?)),
+    ("path", |it| gnu_string(&it.get("_M_pathname")?)),
+    ("path", |it| llvm_string(&it.get("__pn_")?)),
     ("vector", bit_vector),
     ("vector", vector),
     ("array", array),
@@ -266,7 +267,7 @@ fn variant(it: &Operand) -> Option<View> {
         Arm { name: at.to_string(), tag: Some(at), content }
     };
     let mut arms: Vec<Arm> = (0..).zip(types).map(arm).collect();
-    let bits = u8::try_from(index.ty.size()? * 8)
+    let bits = u8::try_from(index.ty.size()?.checked_mul(8)?)
         .ok()
         .filter(|bits| (8..=64).contains(bits) && !arms.is_empty())?;
     arms.push(Arm {

@@ -49,7 +49,7 @@ impl Lowerer<'_> {
 
     /// The link-time address of what a pointer into the site's binary points to.
     fn linked(&mut self, pointer: Expr, steps: &mut Vec<Stmt>) -> Expr {
-        let bias = self.own_loaded_address(1) - 1;
+        let bias = self.load_bias();
         self.builder.keep(pointer - bias, steps)
     }
 

@@ -63,7 +63,7 @@ impl Lowerer<'_> {
 
     /// Whether the type is one of the errors whose message is known.
     pub(in crate::values) fn is_known_error(&mut self, descriptor: &Expr) -> Expr {
-        let linked = descriptor - (self.own_loaded_address(1) - 1);
+        let linked = descriptor - self.load_bias();
         let known = self.known_errors();
         self.builder.with(linked, |_, linked| {
             known.fold(0.into(), |any: Expr, (it, _)| any | (&linked).equals(it.addresses.start))
@@ -128,11 +128,8 @@ impl Lowerer<'_> {
             piece.set(piece + 1),
             Stmt::when(is_last.into(), vec![Stmt::Break]),
         ]);
-        let mut steps = vec![
-            own.set(descriptor),
-            data.set(&error.data),
-            bias.set(self.own_loaded_address(1) - 1),
-        ];
+        let mut steps =
+            vec![own.set(descriptor), data.set(&error.data), bias.set(self.load_bias())];
         steps.extend([piece, length, is_last].map(|local| local.set(0)));
         steps.extend([
             Stmt::Clear(draft.buffer),

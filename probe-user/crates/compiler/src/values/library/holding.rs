@@ -1,6 +1,6 @@
 //! Reading a library object's own bytes once, and checking them before and after its content is read.
 
-use probe_binary::debuginfo::location::Location;
+use probe_binary::debuginfo::location::{Location, words};
 use probe_binary::types::Kind;
 use probe_common::Status;
 use probe_common::plan::{Expr, Stmt, Word};
@@ -54,18 +54,17 @@ impl Lowerer<'_> {
                     true => vec![Stmt::Clear(room.buffer), Stmt::when(address.clone(), read)],
                     false => read,
                 });
-                View::of(&Operand {
-                    location: Location::Buffer(room, Vec::new()),
-                    ..subject.clone()
-                })
+                room
             };
-            view = snapshot(&mut steps)?;
+            let first = snapshot(&mut steps);
+            let location = Location::Buffer(first, Vec::new());
+            view = View::of(&Operand { location, ..subject.clone() })?;
             if view.tenure() == Tenure::Owned {
-                let later = snapshot(&mut recheck)?;
-                let pairs = view.fingerprint().into_iter().zip(later.fingerprint());
-                let is_same = pairs.fold(Expr::Const(1), |so_far, (a, b)| so_far & a.equals(b));
-                recheck.push(Stmt::require(is_same, Status::Inconsistent));
-                recheck.extend(later.checks());
+                let later = snapshot(&mut recheck);
+                let changes = words(first.len)
+                    .map(|(at, width)| first.peek(at, width) ^ later.peek(at, width));
+                let any = changes.fold(Expr::Const(0), |so_far, change| so_far | change);
+                recheck.push(Stmt::require(any.equals(0), Status::Inconsistent));
             }
         }
         steps.extend(view.checks());
@@ -79,19 +78,5 @@ impl View {
         let known =
             self.invariants().iter().filter(|it| !matches!(it, Expr::Absent(_) | Expr::Const(1)));
         known.map(|it| Stmt::require(it.clone(), Status::Inconsistent))
-    }
-
-    /// What changes when content is added, removed or moved.
-    fn fingerprint(&self) -> Vec<Expr> {
-        match self {
-            Self::Text(text) => vec![text.data.clone(), text.length.clone()],
-            Self::Items(items) => match &items.storage {
-                super::Storage::Contiguous { start, .. } => {
-                    vec![start.clone(), items.count.clone()]
-                }
-                _ => vec![items.count.clone()],
-            },
-            _ => Vec::new(),
-        }
     }
 }

@@ -1,7 +1,8 @@
 //! Go's interfaces. One is a pair of a type descriptor and a pointer to the value.
 
+use probe_binary::arch::abi::typed_scalars;
 use probe_binary::debuginfo::dwarf::{Language, RuntimeType};
-use probe_binary::types::{GoKind, Type};
+use probe_binary::types::{GoKind, Kind, Type};
 use probe_common::Status;
 use probe_common::plan::{Expr, Space, Stmt, UnaryOp, Width, Word};
 use probe_host::error::Result;
@@ -159,14 +160,15 @@ impl Lowerer<'_> {
             GoKind::POINTER,
             GoKind::UNSAFE_POINTER,
         ];
-        let mut values: Vec<_> = named.into_iter().flat_map(|own| self.likely_types(own, interface)).collect::<Vec<_>>().into_iter().map(|it| {
-            let ty = it.ty();
-            // A value that is nothing but one pointer stands in the place of the pointer to it.
-            let scalars = probe_binary::arch::abi::typed_scalars(&ty).unwrap_or_default();
-            let is_direct = ty.size() == Some(8) && matches!(&scalars[..], [(_, only)] if matches!(only.kind(), probe_binary::types::Kind::Pointer(_)));
-            let value = if is_direct { Operand::computed(ty, interface.data.clone(), Space::User) } else { boxed(ty) };
-            (descriptor.equals(self.own_loaded_address(it.addresses.start)), value)
-        }).collect();
+        let likely = named.map(|own| self.likely_types(own, interface)).unwrap_or_default();
+        let as_named = |it: &RuntimeType| {
+            let value = match it.ty() {
+                ty if is_direct(&ty) => Operand::computed(ty, interface.data.clone(), Space::User),
+                ty => boxed(ty),
+            };
+            (descriptor.equals(self.load_bias() + it.addresses.start), value)
+        };
+        let mut values = Vec::from_iter(likely.into_iter().map(as_named));
         values.extend([
             (
                 is_one_of(&pointers),
@@ -184,7 +186,7 @@ impl Lowerer<'_> {
     }
 
     /// The structs, slices, arrays and maps that an interface is likely to hold. With methods, those
-    /// are the types that the program converts to it. Without, they are those of package `main`.
+    /// are the types that the program converts to it. Without, they are those of the site's package and `main`.
     fn likely_types(&self, own: &Type, interface: &Interface) -> Vec<&'static RuntimeType> {
         const COMMON: [&str; 6] = [
             "[]uint8",
@@ -199,12 +201,19 @@ impl Lowerer<'_> {
         let itabs = code.binary.symbols().iter().filter(|_| interface.in_itab.is_some());
         let converted: Vec<&str> = itabs
             .filter_map(|it| {
-                it.name.get(2..)?.get(1..)?.strip_prefix("itab.")?.strip_suffix(&suffix)
+                let pair = it.name.strip_prefix("go:itab.").or(it.name.strip_prefix("go.itab."));
+                pair?.strip_suffix(&suffix)
             })
             .collect();
+        let function = code.function_name().unwrap_or_default();
+        let folders = function.split('[').next().and_then(|path| path.rfind('/')).unwrap_or(0);
+        let package =
+            function[folders..].find('.').map_or("main.", |dot| &function[..=folders + dot]);
         let is_likely = |name: &str| match interface.in_itab {
             Some(_) => converted.contains(&name),
-            None => name.starts_with("main.") || COMMON.contains(&name),
+            None => {
+                name.starts_with(package) || name.starts_with("main.") || COMMON.contains(&name)
+            }
         };
         let is_composite = |it: &RuntimeType| {
             let kinds = [GoKind::STRUCT, GoKind::SLICE, GoKind::ARRAY, GoKind::MAP];
@@ -212,16 +221,21 @@ impl Lowerer<'_> {
         };
         let mut likely: Vec<_> =
             self.go_types().iter().filter(|it| is_likely(&it.name) && is_composite(it)).collect();
-        likely
-            .sort_by_key(|it| (!COMMON.contains(&it.name.as_str()), !it.name.starts_with("main.")));
+        likely.sort_by_key(|it| {
+            (
+                !COMMON.contains(&it.name.as_str()),
+                !it.name.starts_with(package),
+                !it.name.starts_with("main."),
+            )
+        });
         likely.truncate(MAX_NAMED_TYPES);
         likely
     }
+}
 
-    /// The run-time address of what was linked at `address` in the site's binary.
-    pub(super) fn own_loaded_address(&mut self, address: u64) -> Expr {
-        self.code().map_or(Expr::Absent(Status::Unsupported), |code| {
-            self.loaded_address(code.binary, address)
-        })
-    }
+/// A value that is nothing but one pointer stands in the place of the pointer to it.
+fn is_direct(ty: &Type) -> bool {
+    let scalars = typed_scalars(ty).unwrap_or_default();
+    ty.size() == Some(8)
+        && matches!(&scalars[..], [(_, only)] if matches!(only.kind(), Kind::Pointer(_)))
 }

@@ -1,7 +1,8 @@
 //! The types of the standard libraries of C++, Rust and Go, as what they hold.
 //!
 //! A type is recognised by its name and its members, and becomes one of a few [`View`]s. All offsets
-//! come from DWARF. A type whose members differ from the known ones stays a plain struct. To add a
+//! come from DWARF. A type whose members differ from the known ones stays a plain struct. A
+//! recogniser calls those of its members directly, so a type that holds itself can't make it loop. To add a
 //! type, give it a row in the table of `cxx.rs` or `rust.rs`.
 
 mod choices;
@@ -123,6 +124,7 @@ impl Operand {
         let mut pending: Vec<Type> =
             Vec::from_iter((!matches!(self.form, Form::Raw)).then(|| self.ty.clone()));
         for _ in 0..MAX_VISITS {
+            pending.truncate(MAX_VISITS);
             let Some(ty) = pending.pop() else { break };
             let part = Self::at(ty.without_reference(), Expr::Const(1), self.space);
             match (View::of(&part), ty.kind()) {

@@ -12,15 +12,15 @@ use super::{Arm, Choice, Content, Items, Recogniser, Storage, Tenure, Text, View
 use crate::values::Operand;
 
 pub(super) static TYPES: &[(&str, Recogniser)] = &[
-    ("String", |it| text(&it.get("vec")?, 0)),
-    ("OsString", |it| text(&it.get("inner.inner")?, 0)),
-    ("PathBuf", |it| text(&it.get("inner.inner.inner")?, 0)),
-    ("CString", |it| text(&it.get("inner")?, 1)),
+    ("String", |it| text(vector(&it.get("vec")?)?, 0)),
+    ("OsString", |it| text(vector(&it.get("inner.inner")?)?, 0)),
+    ("PathBuf", |it| text(vector(&it.get("inner.inner.inner")?)?, 0)),
+    ("CString", c_string),
     ("Cow", cow),
     ("Vec", vector),
     ("VecDeque", ring),
     ("LinkedList", linked_list),
-    ("BinaryHeap", |it| View::of(&it.get("data")?)),
+    ("BinaryHeap", |it| vector(&it.get("data")?)),
     ("HashMap", |it| hash_table(&it.get("base.table|table")?, true)),
     ("HashSet", |it| hash_table(&it.get("base.map.table|map.table")?, false)),
     ("BTreeMap", |it| b_tree(it, true)),
@@ -66,25 +66,34 @@ fn unsized_target(
 }
 
 /// A sequence of bytes as a text, without the `terminator` bytes at its end.
-fn text(bytes: &Operand, terminator: u64) -> Option<View> {
+fn text(bytes: View, terminator: u64) -> Option<View> {
     let View::Items(Items {
-        storage: Storage::Contiguous { start, .. },
+        storage: Storage::Contiguous { start, element, .. },
         count,
         invariants,
         tenure,
         ..
-    }) = View::of(bytes)?
+    }) = bytes
     else {
         return None;
     };
-    Some(View::Text(Text { invariants, ..Text::new(start, count - terminator, tenure) }))
+    let text = Text { invariants, ..Text::new(start, count - terminator, tenure) };
+    (element.size() == Some(1)).then_some(View::Text(text))
+}
+
+fn c_string(it: &Operand) -> Option<View> {
+    let bytes = it.get("inner")?;
+    text(by_shape(&bytes, bytes.ty.record()?.name.as_deref()?)?, 1)
 }
 
 /// A `Cow` of a text or a slice is that, whoever owns it.
 fn cow(it: &Operand) -> Option<View> {
     let choice = choice(it, it.ty.body()?.variants.as_ref()?)?;
-    let [borrowed, owned] =
-        [0, 1].map(|at| View::of(&it.field(choice.arms.get(at)?.members().first()?)));
+    let [borrowed, owned] = [0, 1].map(|at| {
+        let content = it.field(choice.arms.get(at)?.members().first()?);
+        // A program's own `Cow` may hold another.
+        content.subject()?.ty.body()?.variants.is_none().then(|| View::of(&content))?
+    });
     let either = |borrowed, owned| choice.is(0).select(borrowed, owned);
     match (borrowed?, owned?) {
         (View::Text(a), View::Text(b)) => Some(View::Text(Text::new(
