@@ -124,6 +124,56 @@ fn an_object_shows_its_dynamic_type_and_its_virtual_bases(t: &Test) {
     check(t, &RUST, "larder::inspect", &vessels);
 }
 
+case!(members_of_one_name_are_all_shown, USER);
+fn members_of_one_name_are_all_shown(t: &Test) {
+    let expected = [
+        ("box", json!({"Front::mark": 1, "Front::shelf": 2, "Back::mark": 3, "shelf": 4})),
+        ("row", json!({"0": 1, "1": 2, "2": "three"})),
+        ("row.1", json!(2)),
+    ];
+    check(t, &CXX, "label", &expected);
+}
+
+case!(a_conditionally_trivial_class_is_read_where_it_is_passed, USER);
+fn a_conditionally_trivial_class_is_read_where_it_is_passed(t: &Test) {
+    let expected =
+        [("tare", json!({"value": 20})), ("gross", json!(520)), ("$retval", json!({"value": 500}))];
+    check(t, &CXX, "weigh%return", &expected);
+    let expected =
+        [("*by_value.value", json!(20)), ("by_address.value", json!(21)), ("more", json!(22))];
+    check(t, &[&PANTRY], "fill", &expected);
+}
+
+case!(at_a_return_a_go_pointer_has_moved_with_the_stack, USER_AND_GUEST.only(Backend::Bpf));
+fn at_a_return_a_go_pointer_has_moved_with_the_stack(t: &Test) {
+    let expected = [
+        ("counts", json!([9, 2])),
+        ("*total", json!(8)),
+        ("*shelves[1]", json!(7)),
+        ("shelves[0]", json!("0x0")),
+        ("*far", json!(6)),
+        ("@entry(*total)", json!(3)),
+    ];
+    check(t, &GO, "main.restock%return", &expected);
+}
+
+case!(go_interfaces_are_compared_by_type_and_pointer, USER);
+fn go_interfaces_are_compared_by_type_and_pointer(t: &Test) {
+    let trace = t.attach_to(&CELLAR, "", "main.take 'is=err == main.errEmpty'").trace();
+    assert_eq!(trace.column("is"), json!([0, 1, 0, 0, 0, 0]));
+    t.attach_to(&CELLAR, "", r#"main.take 'err.value == "x"'"#).refused(&["`err.text`"]);
+}
+
+case!(a_script_reaches_a_typed_result, USER);
+fn a_script_reaches_a_typed_result(t: &Test) {
+    let script = format!(
+        r#"uretprobe:{PANTRY}:weigh /retval != nullopt/ {{ printf("%d %d\n", retval.value, retval); }}
+           uretprobe:{PANTRY}:consume {{ print(len(retval)); print(retval[0]); }}"#
+    );
+    let output = t.bprobe(&format!("run -e '{script}' -- {PANTRY}")).output().stdout;
+    assert!(output.starts_with("500 500\n1\na loaf of bread, baked this morning\n"), "{output}");
+}
+
 case!(rust_types_show_what_they_hold, USER);
 fn rust_types_show_what_they_hold(t: &Test) {
     let expected = json!({
@@ -134,7 +184,8 @@ fn rust_types_show_what_they_hold(t: &Test) {
         "wanted": [4, 9], "lots": [[1, {"Some": "rye"}], [2, "None"]], "days": [1, 3, 7],
         "orders": ["Wait", {"Swap": [1, -2]}, {"Buy": {"name": "oats", "count": 2}}, {"Repeat": ["Wait"]}],
         "spare": {"Some": {"name": "yeast", "grams": 7}}, "nothing": "None",
-        "outcome": {"Err": "mouldy"}, "sure": {"Ok": 6}, "wide": {"Some": 11}, "season": "Winter",
+        "outcome": {"Err": "mouldy"}, "sure": {"Ok": 6}, "done": {"Ok": "()"}, "sealed": {"Some": {}},
+        "wide": {"Some": 11}, "season": "Winter",
     });
     check_members(t, &RUST, "larder::inspect 'it=*larder'", &expected);
 }
@@ -160,6 +211,15 @@ fn rust_types_work_in_expressions(t: &Test) {
     t.attach_to(&LARDER, "", "larder::inspect 'larder.outcome == Some'")
         .refused(&["no alternative `Some`", "Ok, Err"]);
     t.attach_to(&LARDER, "", "larder::inspect larder.nothing.None").refused(&["== None"]);
+    t.attach_to(&LARDER, "", "larder::inspect 'larder.wide == Some(1)'")
+        .refused(&["`larder.wide.Some == 1`"]);
+    t.attach_to(&LARDER, "", "larder::inspect 'larder.items.len()'")
+        .refused(&["`len(larder.items)`"]);
+    let text = t
+        .bprobe(&format!("attach -x {LARDER} larder::inspect larder.done larder.grade -- {LARDER}"))
+        .output()
+        .stdout;
+    assert!(text.contains("done=Ok(()) grade=233 ('é')"), "{text}");
 }
 
 case!(go_types_show_what_they_hold, USER);

@@ -49,12 +49,12 @@ fn each_call_fires_and_returns_once_while_the_stack_moves(t: &Test) {
 
 case!(an_argument_is_the_parameter_at_its_position, USER);
 fn an_argument_is_the_parameter_at_its_position(t: &Test) {
-    let text = |number| format!("((char*)$arg{number}.f0)[0..$arg{number}.f1]:string");
+    let text = |number| format!("$arg{number}:string");
     for (function, expressions, expected) in [
         ("main.mixed", ["$arg2", &text(3), "$arg4"], json!([{"f0": 9, "f1": 10}, "flame", 11])),
         ("main.leaf", [&text(1), "$arg2", "$arg3"], json!(["oil", 1, -4])),
         ("main.leafOfArray", ["$arg1.f0", "$arg1.f1", "$arg2"], json!([5, 6, 7])),
-        ("main.pick*", [&text(1), "$arg1.f1", "$arg2"], json!(["jar", 3, 13])),
+        ("main.pick*", ["str($arg1)", "$arg1.f1", "$arg2"], json!(["jar", 3, 13])),
         ("main.*shelf*put", ["$arg1!=0", &text(2), "$arg3"], json!([1, "jar", 12])),
     ] {
         let [a, b, c] = expressions;
@@ -65,6 +65,17 @@ fn an_argument_is_the_parameter_at_its_position(t: &Test) {
     // A float's register can't be read, and in a leaf nothing tells which parameter is the float.
     for unknown in ["main.mixed '$arg1'", "main.leafOfFloat '$arg2'", "main.mixed '$arg5'"] {
         t.attach_to(&STRIPPED, "", unknown).refused(&["$arg"]);
+    }
+}
+
+case!(a_blank_parameter_has_a_position_with_dwarf_too, USER);
+fn a_blank_parameter_has_a_position_with_dwarf_too(t: &Test) {
+    for (build, name) in [(&WHOLE, "$arg3"), (&STRIPPED, "$arg3:string")] {
+        for point in ["main.blank", "main.blank%return"] {
+            let probe = format!("{point} 'a=$arg1' 'b=$arg2' 'c={name}' 'd=$arg4'");
+            let values = t.attach_to(build, "", &probe).trace().field("values");
+            assert_eq!(values, json!([{"a": 1, "b": 2, "c": "wax", "d": 4}]), "{point} in {build}");
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use probe_common::arch::{Arch, Register};
 
-use super::classify::{Class, Classified, classify};
+use super::classify::{Class, Classified, classify, classify_result};
 pub use super::classify::{alignment, scalars, typed_scalars};
 pub use super::go_abi::{GoFrame, GoPassing, go_frame, go_parameters, go_results};
 use super::{Prologue, ms_abi};
@@ -110,7 +110,7 @@ fn parameters(prototype: &Prototype) -> Vec<Passing> {
     let integers = Arch::X86_64.argument_registers();
     let mut free = Free { integers, sse: SSE_REGISTERS, stack_used: 0 };
     let mut passings = Vec::new();
-    if let Some(result) = classify(&prototype.result) {
+    if let Some(result) = classify_result(&prototype.result) {
         if matches!(result, Classified::Memory | Classified::Reference) {
             free.integers = &integers[1..];
         }
@@ -123,7 +123,7 @@ fn parameters(prototype: &Prototype) -> Vec<Passing> {
 /// Where the result is at a return. `void` has no parts; an x87 register is `Unknown`.
 fn result(ty: &Type) -> Passing {
     let mut free = Free { integers: &[Register::Ax, Register::Dx], sse: 2, stack_used: 0 };
-    match classify(ty) {
+    match classify_result(ty) {
         Some(Classified::Registers(classes)) => {
             free.registers(&classes).unwrap_or(Passing::Unknown)
         }
@@ -280,6 +280,11 @@ pub(super) mod tests {
         check(l, &[l, &record(8, &[(0, unknown)]), l], "di ? ? -> ax");
         check(unknown, &[l], "? -> ?");
         check(l, &[&record(16, &[(8, l)]), l], "? ? -> ax");
+        let constrained = |size, member| class(size, &[(0, member)], Passed::Conditionally);
+        check(&constrained(8, l), &[l], "? -> ?");
+        check(&constrained(24, l), &[l, &constrained(8, l), l], "si ? ? -> *ax");
+        let owner = &class(8, &[(0, l)], Passed::ByReference);
+        check(l, &[&constrained(8, owner), l], "*di si -> ax");
         let aligned = &class(32, &[(0, l)], Passed::Specially);
         check(l, &[l, &record(32, &[(0, aligned)]), l], "di ? ? -> ax");
     }

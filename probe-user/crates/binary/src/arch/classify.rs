@@ -53,6 +53,12 @@ pub(super) fn classify(ty: &Type) -> Option<Classified> {
     classify_aggregate(ty)
 }
 
+/// A large record is returned in memory, whether or not C++ may copy its bytes.
+pub(super) fn classify_result(ty: &Type) -> Option<Classified> {
+    let is_large = || ty.record().is_some() && ty.size() > Some(16);
+    classify(ty).or_else(|| is_large().then(|| classify_aggregate(ty))?)
+}
+
 /// By its size and its members alone.
 pub(super) fn classify_aggregate(ty: &Type) -> Option<Classified> {
     let size = ty.size()?;
@@ -82,7 +88,8 @@ fn is_by_reference(ty: &Type, budget: &mut Budget, depth: usize) -> Option<bool>
         Kind::Array { element, .. } => is_by_reference(element, budget, depth + 1),
         Kind::Record(record) => {
             let body = record.body()?;
-            let mut verdict = Some(body.passed == Passed::ByReference);
+            let mut verdict = (body.passed != Passed::Conditionally)
+                .then_some(body.passed == Passed::ByReference);
             for member in &body.members {
                 if verdict == Some(true) {
                     break;

@@ -143,7 +143,7 @@ impl Binary {
         self.found().dwarf.is_some()
     }
 
-    /// Only a program that lacks its DWARF or its symbols needs this.
+    /// It is needed only for what the DWARF or the symbols lack.
     fn go_table(&self) -> Option<&'static GoTable> {
         let image = self.image.filter(|image| image.is_go())?;
         self.go_table.get_or_init(|| GoTable::read(image)).ok()
@@ -153,9 +153,9 @@ impl Binary {
         (!self.has_full_dwarf()).then(|| self.go_table())?
     }
 
-    /// For a Go function without DWARF, its parameters by position. See [`GoTable::parameters`].
+    /// A Go function's parameters by position, without their types. See [`GoTable::parameters`].
     pub fn go_parameters(&self, address: u64) -> Option<Vec<Option<GoParameter>>> {
-        self.go_table_for_dwarf()?.parameters(address, self.is_go_abi0_at(address))
+        self.go_table()?.parameters(address, self.is_go_abi0_at(address))
     }
 
     pub fn debug_file(&self) -> Option<&'static Elf> {

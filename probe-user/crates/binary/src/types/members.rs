@@ -12,6 +12,16 @@ const MAX_HOPS: usize = 8;
 pub struct VirtualMember {
     pub hops: Vec<Hop>,
     pub member: Member,
+    /// The name of the class that declares it.
+    pub owner: String,
+}
+
+/// A member with the class that declares it.
+pub struct OwnedMember {
+    pub member: Member,
+    pub owner: String,
+    /// How many steps of inheritance lead to that class.
+    pub depth: usize,
 }
 
 /// The step from an object to one of its virtual bases.
@@ -55,6 +65,21 @@ impl Search {
                 Some(_) => named.push(member),
                 None => pending.extend(self.within(&member).rev()),
             }
+        }
+        named
+    }
+
+    fn owned_members(&mut self, ty: &Type) -> Vec<OwnedMember> {
+        let (mut named, mut pending) = (Vec::new(), vec![(Member::whole(ty), ty.clone(), 0)]);
+        while let Some((member, owner, depth)) = pending.pop() {
+            if member.name.is_some() {
+                let owner = owner.underlying().name().unwrap_or_default().to_owned();
+                named.push(OwnedMember { member, owner, depth });
+                continue;
+            }
+            let is_class = member.ty.underlying().name().is_some();
+            let (owner, depth) = if is_class { (&member.ty, depth + 1) } else { (&owner, depth) };
+            pending.extend(self.within(&member).rev().map(|it| (it, owner.clone(), depth)));
         }
         named
     }
@@ -115,8 +140,9 @@ impl Type {
             }
             for base in body.virtual_bases.iter().filter(|_| hops.len() < MAX_HOPS) {
                 let hops = [&hops[..], &[Hop { offset, vtable_slot: base.vtable_slot }]].concat();
-                let members = search.named_members(&base.ty).into_iter();
-                found.extend(members.map(|member| VirtualMember { hops: hops.clone(), member }));
+                for OwnedMember { member, owner, .. } in search.owned_members(&base.ty) {
+                    found.push(VirtualMember { hops: hops.clone(), member, owner });
+                }
                 classes.push((&base.ty, hops, 0));
             }
         }
@@ -142,6 +168,11 @@ impl Type {
     /// The members in order, with those of anonymous members and base classes in their place.
     pub fn named_members(&self) -> Vec<Member> {
         Search::new().named_members(self)
+    }
+
+    /// As `named_members`, each with the class that declares it.
+    pub fn owned_members(&self) -> Vec<OwnedMember> {
+        Search::new().owned_members(self)
     }
 
     /// Whether the searches above give up before they have seen all of it.

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::rc::Rc;
 
-pub use members::{Hop, VirtualMember};
+pub use members::{Hop, OwnedMember, VirtualMember};
 use probe_common::arch::Arch;
 use probe_common::record::Names;
 
@@ -151,6 +151,9 @@ pub enum Passed {
     AsItsMembers,
     /// C++ passes its address, and that of any record that holds it.
     ByReference,
+    /// Constraints choose between a trivial constructor or destructor and one that is not, and
+    /// gcc's debug info doesn't say which.
+    Conditionally,
     /// It has a vector or an alignment of its own, which the members' types don't tell.
     Specially,
 }

@@ -81,7 +81,12 @@ impl Installer<'_> {
         builder: &mut HandlerBuilder,
         call: Expr,
     ) -> (BufferId, Stmt) {
-        self.look_up(builder, span.key, call, (span.carried.restored, span.carried.found))
+        let found = span.carried.found;
+        let (key, find) = self.look_up(builder, span.key, call, (span.carried.restored, found));
+        match span.move_stack_pointers(builder) {
+            Some(moves) => (key, Stmt::or_else(vec![find, moves], vec![found.set(0)])),
+            None => (key, find),
+        }
     }
 
     /// Adds the hidden site that stores a span's row. `more` runs just before the store.

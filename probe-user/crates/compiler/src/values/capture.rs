@@ -6,7 +6,7 @@ mod tail;
 mod views;
 
 pub(super) use parts::slot_of_copy;
-use parts::{Effort, Parts, scalar_shape};
+use parts::{Effort, Parts, is_unit, scalar_shape};
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::Kind;
 use probe_common::Status;
@@ -307,13 +307,17 @@ impl Parts for Capture<'_, '_> {
         &mut self.effort
     }
 
+    fn is_raw(&self) -> bool {
+        self.is_raw
+    }
+
     fn leads_elsewhere(&self, operand: &Operand) -> bool {
         let is_long = matches!(operand.ty.kind(), Kind::Array { len: Some(3..), .. });
         !self.is_raw && (View::of(operand).is_some() || (is_long && operand.holds_library_type()))
     }
 
     fn separate(&mut self, operand: &Operand, _: Option<u64>) -> Result<Captured> {
-        self.value(operand)
+        if is_unit(&operand.ty) { self.word("()") } else { self.value(operand) }
     }
 }
 

@@ -29,6 +29,11 @@ impl Lowerer<'_> {
     pub(crate) fn convert(&mut self, operand: Operand, conversion: Conversion) -> Result<Operand> {
         let operand = match conversion {
             Conversion::Raw => return Ok(operand.in_form(Form::Raw)),
+            Conversion::String | Conversion::UserString
+                if let Some(text) = self.untyped_go_text(&operand) =>
+            {
+                text
+            }
             Conversion::String | Conversion::UserString | Conversion::Bytes => {
                 self.content_of(operand)?
             }

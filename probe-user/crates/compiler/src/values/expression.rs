@@ -220,7 +220,19 @@ fn binary<'a>(
     left: &ast::Expr,
     right: &ast::Expr,
 ) -> Result<Value> {
-    let (left, lowerer) = (front.object(left)?, front.lowerer());
+    let (written, left, lowerer) = (&left.mark, front.object(left)?, front.lowerer());
+    if let (Binary::Eq | Binary::Ne, ExprKind::Call { name, arguments }) = (op, &right.kind)
+        && let Ok(object) = lowerer.operand(left.clone())
+        && matches!(View::of(&object), Some(View::Choice(_)))
+        && lowerer.is_named(&object, name).is_some()
+    {
+        let (left, content) = (written.label(), arguments.first().map(|it| it.mark.label()));
+        let (part, content) =
+            (if arguments.len() > 1 { ".0" } else { "" }, content.unwrap_or_default());
+        return Err(Error::request("an alternative can't be built here to compare with").hint(format!(
+            "compare its content, as in `{left}.{name}{part} == {content}`, or test `{left} == {name}`"
+        )));
+    }
     if let (Binary::Eq | Binary::Ne, ExprKind::Name(name)) = (op, &right.kind)
         && let Some(is_it) = lowerer.is_value_named(&left, name)?
     {

@@ -45,11 +45,11 @@ pub(super) fn passings(code: &CodeSpot, prototype: Prototype) -> Vec<GoPassing> 
 fn position(code: &CodeSpot) -> Option<usize> {
     let name = code.function_name().filter(|it| go::is_shaped(it) && !go::is_closure(it))?;
     let is_method = GoName::parse(&name)?.item.contains('.');
-    Some(usize::from(is_method && !is_before_go_1_20(code.binary)))
+    Some(usize::from(is_method && minor_version(code.binary).is_none_or(|it| it >= 20)))
 }
 
-/// From Go 1.18 on, the version's text follows a header of 32 bytes and its own length.
-fn is_before_go_1_20(binary: &Binary) -> bool {
-    let version = binary.image.and_then(|image| image.section_data(".go.buildinfo").get(33..));
-    version.is_some_and(|it| it.starts_with(b"go1.18") || it.starts_with(b"go1.19"))
+/// The 19 of Go 1.19. From Go 1.18 on, the version's text follows a header of 32 bytes and its own length.
+pub(super) fn minor_version(binary: &Binary) -> Option<u32> {
+    let version = binary.image?.section_data(".go.buildinfo").get(33..)?.strip_prefix(b"go1.")?;
+    str::from_utf8(version.get(..2)?).ok()?.parse().ok()
 }

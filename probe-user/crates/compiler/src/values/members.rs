@@ -8,7 +8,7 @@ use probe_common::record::Style;
 use probe_host::constants;
 use probe_host::error::{Error, Result, TextRange, near_names, with_article};
 
-use super::library::View;
+use super::library::{View, tuple_elements};
 use super::{Form, Lowerer, Operand};
 use crate::lang::aliases;
 
@@ -76,7 +76,11 @@ impl Lowerer<'_> {
                 Some(value) => self.member(&value, name, range).map(Some),
                 None => self.alternative(object, name),
             },
-            _ => Ok(None),
+            Some(_) => Ok(None),
+            None => {
+                let mut elements = tuple_elements(&object.ty).into_iter().flatten();
+                Ok(elements.find(|it| it.name.as_deref() == Some(name)).map(|it| object.field(&it)))
+            }
         }
     }
 

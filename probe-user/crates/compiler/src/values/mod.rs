@@ -18,6 +18,7 @@ mod floats;
 mod frame;
 mod go_dictionary;
 mod go_packages;
+mod go_stack;
 mod goroutine;
 mod integer_rules;
 mod library;

@@ -3,6 +3,7 @@
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Kind, Type};
 use probe_common::plan::{BinaryOp, Expr, Stmt, UnaryOp, Width};
+use probe_common::record::Shape;
 use probe_host::error::{Error, Result, with_article};
 
 use super::library::View;
@@ -192,6 +193,10 @@ impl Lowerer<'_> {
                 return self.text_equals_other(text, other).map(Some);
             }
         }
+        let view = |side: &Value| View::of(&self.operand(side.clone()).ok()?);
+        if let (Some(View::Interface(a)), Some(View::Interface(b))) = (view(left), view(right)) {
+            return Ok(Some(a.equals(&b)));
+        }
         // C compares no structs, since their padding may hold anything.
         let has_object = [left, right].iter().any(|side| matches!(side, Value::Object(_)));
         if (self.is_number(left) && self.is_number(right)) || (self.follows_c() && has_object) {
@@ -207,6 +212,10 @@ impl Lowerer<'_> {
         }
         Err(match self.type_of(other)? {
             ty if ty.is_number() && !matches!(ty, Ty::Pointer(..)) => self.not_a_number(text),
+            Ty::Shown(Shape::Packed { .. }) => Error::request(
+                "a string can't be compared with a whole container, alternative or interface value",
+            )
+            .hint("name the string in it, as in `v[0]`, `r.Ok`, `err.text` or `*(string *)x.data`"),
             ty => Error::request(format!("a string can't be compared with {}", with_article(&ty)))
                 .hint("str() reads a string from an address"),
         })

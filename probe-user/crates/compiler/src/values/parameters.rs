@@ -92,18 +92,23 @@ impl Lowerer<'_> {
         let (Some(code), Some(position)) = (code, number.checked_sub(1)) else {
             return Err(Error::request("arguments are numbered from 1, and only at a function's entry or return, or at a marker").hint(format!("name the variable, or a register such as {}", self.arch().argument_registers()[0])));
         };
+        let has_gaps = self.may_lack_go_parameters(code, position);
         if let Some(visible) =
-            self.visible().iter().find(|visible| visible.parameter == Some(position))
+            self.visible().iter().find(|visible| !has_gaps && visible.parameter == Some(position))
         {
             return self.read(visible);
         }
         if self.spot.kind == SiteKind::Return {
-            return self.at_entry(&format!("$arg{number}"), |entry| entry.argument(number));
+            let saved = self.at_entry(&format!("$arg{number}"), |entry| entry.argument(number))?;
+            self.follow_go_stack(&saved, code.scope_with_variables().is_none());
+            return Ok(saved);
         }
-        if let Some(listed) =
-            code.binary.go_parameters(code.address()).filter(|_| !code.is_inlined())
-        {
-            return Ok(self.listed_argument(listed.into_iter().nth(position).flatten()));
+        let needs_list = !code.is_inlined() && (has_gaps || !code.binary.has_full_dwarf());
+        let listed = needs_list.then(|| code.binary.go_parameters(code.address())).flatten();
+        if has_gaps || listed.is_some() {
+            let parameter = listed.and_then(|all| all.into_iter().nth(position).flatten());
+            let untyped = self.listed_argument(parameter);
+            return Ok(self.parameter_in_place_of(&untyped).unwrap_or(untyped));
         }
         // Code in assembler has no prototype, and is taken to keep to the convention.
         let is_assembly =
@@ -140,7 +145,31 @@ impl Lowerer<'_> {
         ))
     }
 
-    /// A parameter of a stripped Go function. The entry's probe is before the frame is set up.
+    /// Before Go 1.22, DWARF leaves out parameters that are `_` or have no name, so the positions
+    /// of the others may be off. Go's table of functions lists them all, but not for inlined copies.
+    fn may_lack_go_parameters(&self, code: &CodeSpot, position: usize) -> bool {
+        let Some(scope) = code.scope_with_variables().filter(|_| is_go_function(code)) else {
+            return false;
+        };
+        let listed = || code.binary.go_parameters(code.address()).map_or(0, |all| all.len());
+        go_dictionary::minor_version(code.binary).is_none_or(|minor| minor < 22)
+            && (code.is_inlined()
+                || listed() > scope.prototype().parameters.len()
+                || convention::go_evidence(code, position) == Evidence::Contradicts)
+    }
+
+    /// The parameter of the debug info that starts where this one does.
+    fn parameter_in_place_of(&mut self, untyped: &Operand) -> Option<Operand> {
+        let start = |it: &Operand| it.location.part(0, Some(1)).bits(0, 8);
+        let wanted = Some(start(untyped)).filter(|it| !matches!(it, Expr::Absent(_)))?;
+        let visible = self.visible();
+        let parameters = visible.iter().filter(|it| it.parameter.is_some());
+        parameters
+            .filter_map(|it| self.read(it).ok())
+            .find(|it| it.ty.size() >= untyped.ty.size() && start(it) == wanted)
+    }
+
+    /// A parameter from Go's table of functions. The entry's probe is before the frame is set up.
     fn listed_argument(&self, parameter: Option<GoParameter>) -> Operand {
         let Some(GoParameter { ty, passing, slot }) = parameter else {
             return Operand::new(Type::integer(64, true), Location::OPTIMIZED_OUT, Space::User);

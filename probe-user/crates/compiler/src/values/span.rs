@@ -14,6 +14,7 @@ use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result, with_article};
 
 use super::copying::{copy_into, guarded, possible_absences};
+use super::go_stack::StackPointers;
 use super::{Form, Lowerer, Operand};
 use crate::places::{CodeSpot, Placement, Source, Spot};
 
@@ -45,6 +46,8 @@ pub(crate) struct Carried {
     values: Vec<(String, Operand)>,
     /// The parts of `restored` that `entry()` asked for, with all that their library types hold.
     pub(super) wanted_whole: Vec<BufferRange>,
+    /// For a Go call, the pointers in `restored`, if it has any.
+    pub(super) stack_pointers: Option<StackPointers>,
 }
 
 /// What pairs a closing hit with its opening one.
@@ -75,6 +78,7 @@ impl Span {
             found,
             values: Vec::new(),
             wanted_whole: Vec::new(),
+            stack_pointers: None,
         };
         Self { open, close, key, carried, now: None }
     }
@@ -141,6 +145,7 @@ impl Lowerer<'_> {
         let value = carried.add(what, operand?)?;
         let (restored, size) = (carried.restored, carried.size());
         self.builder.extend(restored, size - self.builder.size(restored), 1);
+        self.follow_go_stack(&value, false);
         Ok(value)
     }
 }

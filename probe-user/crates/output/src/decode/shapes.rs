@@ -143,6 +143,10 @@ pub(super) fn styled(number: i128, bits: Bits, style: &Style) -> Value<'_> {
         Style::Hex => {
             return Value::Hex(number as u64 & u64::MAX >> (64 - bits.count.clamp(1, 64)));
         }
+        Style::Char if bits.count == 32 => {
+            let character = u32::try_from(number).ok().and_then(char::from_u32);
+            character.map_or(Gloss::None, |it| Gloss::Name(format!("{it:?}").into()))
+        }
         Style::Char => Gloss::Char,
         Style::Duration => Gloss::Duration,
         Style::Errno if (-4095..0).contains(&number) => {

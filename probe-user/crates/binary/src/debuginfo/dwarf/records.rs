@@ -15,9 +15,10 @@ impl Die {
         let children = self.children();
         let passed_by_reference = match self.own(dw::DW_AT_calling_convention) {
             Some(convention) => {
-                convention == AttributeValue::CallingConvention(dw::DW_CC_pass_by_reference)
+                Some(convention == AttributeValue::CallingConvention(dw::DW_CC_pass_by_reference))
             }
-            None => self.unit.language != Language::C && self.is_nontrivial(&children),
+            None if self.unit.language == Language::C => Some(false),
+            None => self.is_nontrivial(&children),
         };
         let variant_part = children.iter().find(|die| die.tag() == dw::DW_TAG_variant_part);
         let is_rust = self.unit.language == Language::Rust;
@@ -26,9 +27,10 @@ impl Die {
             false => variant_part.is_some() || self.has_special_layout(&children),
         };
         let passed = match passed_by_reference {
-            true => Passed::ByReference,
-            false if is_special() => Passed::Specially,
-            false => Passed::AsItsMembers,
+            Some(true) => Passed::ByReference,
+            _ if is_special() => Passed::Specially,
+            Some(false) => Passed::AsItsMembers,
+            None => Passed::Conditionally,
         };
         let is_virtual_base = |die: &&Self| {
             die.tag() == dw::DW_TAG_inheritance && die.entry.has_attr(dw::DW_AT_virtuality)
@@ -132,7 +134,8 @@ impl Die {
     }
 
     /// Whether C++ must call code of its own to copy or destroy it, which gcc doesn't say outright.
-    fn is_nontrivial(&self, children: &[Self]) -> bool {
+    /// `None` if that depends on constraints. Its members are not looked at.
+    fn is_nontrivial(&self, children: &[Self]) -> Option<bool> {
         let own_name = self.name().and_then(|name| name.split('<').next());
         let copies_or_moves = |method: &Self| {
             let is_own =
@@ -142,9 +145,11 @@ impl Die {
                 && matches!(&method.prototype(0).parameters[..], [_, (_, ty)] if matches!(ty.kind(), Kind::Reference(target) if is_own(target)))
         };
         let is_deleted = |method: &Self| method.own_flag(dw::DW_AT_deleted);
-        let is_special = |method: &Self| {
-            let is_users = !method.own_flag(dw::DW_AT_artificial)
-                && method.own_number(dw::DW_AT_defaulted) != Some(1)
+        let is_defaulted = |method: &Self| method.own_number(dw::DW_AT_defaulted) == Some(1);
+        let is_special = |method: &&Self| {
+            let is_users = method.tag() == dw::DW_TAG_subprogram
+                && !method.own_flag(dw::DW_AT_artificial)
+                && !is_defaulted(method)
                 && !is_deleted(method);
             is_users
                 && (method.name().is_some_and(|name| name.starts_with('~'))
@@ -153,12 +158,45 @@ impl Die {
         // What can be neither copied nor moved stays where the caller built it.
         let mut constructors = children.iter().filter(|child| copies_or_moves(child)).peekable();
         if constructors.peek().is_some() && constructors.all(is_deleted) {
-            return true;
+            return Some(true);
         }
-        children.iter().any(|child| {
-            child.entry.has_attr(dw::DW_AT_virtuality)
-                || (child.tag() == dw::DW_TAG_subprogram && is_special(child))
-        })
+        if children.iter().any(|child| child.entry.has_attr(dw::DW_AT_virtuality)) {
+            return Some(true);
+        }
+        // Only constraints let a class declare one signature twice.
+        let has_defaulted_twin = |method: &Self| {
+            let mut defaulted = children.iter().filter(|it| is_defaulted(it) && !is_deleted(it));
+            defaulted.any(|it| it.name() == method.name() && it.takes_the_same_as(method))
+        };
+        let special = Vec::from_iter(children.iter().filter(is_special));
+        match special.first() {
+            None => Some(false),
+            Some(_) if special.iter().all(|it| has_defaulted_twin(it)) => {
+                self.is_nontrivial_in_library()
+            }
+            Some(_) => Some(true),
+        }
+    }
+
+    /// Compares two methods' parameters after `this`.
+    fn takes_the_same_as(&self, other: &Self) -> bool {
+        let types = |method: &Self| {
+            let children = method.children().into_iter();
+            let declared = children.filter(|it| !it.own_flag(dw::DW_AT_artificial));
+            Vec::from_iter(declared.map(|it| it.follow(dw::DW_AT_type).map(|ty| ty.id())))
+        };
+        types(self) == types(other)
+    }
+
+    /// The classes of libstdc++ whose constraints are known.
+    fn is_nontrivial_in_library(&self) -> Option<bool> {
+        match self.full_name()?.split_once('<')? {
+            // The last two arguments say whether the value is trivial to copy and to move.
+            ("std::_Optional_base", arguments) => Some(!arguments.ends_with(", true, true>")),
+            // It has code of its own only where one of its members has.
+            ("std::expected", _) => Some(false),
+            _ => None,
+        }
     }
 
     fn member(&self) -> Option<Member> {

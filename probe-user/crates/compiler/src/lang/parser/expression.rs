@@ -212,7 +212,18 @@ impl Parser<'_> {
 
     fn member(&mut self, of: Box<Expr>) -> Result<ExprKind> {
         let (start, name) = (self.here().start, self.word("a member's name")?.to_owned());
-        Ok(ExprKind::Member { of, name, name_mark: self.since(start) })
+        let name_mark = self.since(start);
+        if matches!((self.peek(0), self.peek(1)), (Token::Sign("("), Token::Sign(")"))) {
+            let object = of.mark.label();
+            let hint = match name.as_str() {
+                "size" | "len" | "length" | "Len" => format!("write `len({object})`"),
+                "empty" | "is_empty" => format!("write `len({object}) == 0`"),
+                _ => "name the member that it would read".into(),
+            };
+            let error = Error::request("probes can't call the program's methods").hint(hint);
+            return Err(name_mark.blame(error));
+        }
+        Ok(ExprKind::Member { of, name, name_mark })
     }
 
     fn subscript(&mut self, of: Box<Expr>) -> Result<ExprKind> {

@@ -15,7 +15,11 @@ impl<'a> FrontEnd<'a> for Handler<'a> {
     }
 
     fn own_value(&mut self, expr: &ast::Expr) -> Result<Option<Value>> {
+        self.choose_typed_result(&expr.kind);
         match &expr.kind {
+            ExprKind::Name(_) if self.typed_result.as_ref() == Some(&expr.mark.range) => {
+                self.lowerer.result().map(Value::Object)
+            }
             ExprKind::Name(name) => self.name(name),
             ExprKind::Variable(name) => self.read_variable(name),
             ExprKind::Map { name, key } => {
@@ -95,6 +99,39 @@ impl Handler<'_> {
             self.lowerer.pointer_space(),
         );
         self.lowerer.type_of(&Value::Object(example))
+    }
+
+    /// `retval` is the raw register, as in bpftrace. But where the expression uses it as the struct
+    /// or the library type that the function returns, it is that.
+    fn choose_typed_result(&mut self, user: &ExprKind) {
+        let used: &ast::Expr = match user {
+            ExprKind::Member { of, .. } | ExprKind::Index { of, .. } => of,
+            ExprKind::Binary(Binary::Eq | Binary::Ne, left, _) => left,
+            ExprKind::Call { name, arguments }
+                if ["print", "len", "contains", "startswith"].contains(&name.as_str())
+                    && let Some(first) = arguments.first() =>
+            {
+                first
+            }
+            _ => return,
+        };
+        if !matches!(&used.kind, ExprKind::Name(name) if name == "retval") {
+            return;
+        }
+        let Some(result) = self.lowerer.result().ok().filter(|it| it.ty.record().is_some()) else {
+            return;
+        };
+        let is_typed = match user {
+            ExprKind::Binary(_, _, right) => match &right.kind {
+                ExprKind::Name(name) => self.lowerer.is_named(&result, name).is_some(),
+                ExprKind::String(_) => result.is_library_text(),
+                ExprKind::Member { .. } => result.ty.name() == Some("error"),
+                _ => false,
+            },
+            ExprKind::Call { name, .. } if name == "print" => result.location.absence().is_none(),
+            _ => true,
+        };
+        self.typed_result = is_typed.then(|| used.mark.range.clone());
     }
 
     fn note_unsigned_result(&mut self, retval: &ast::Expr) -> Result<()> {

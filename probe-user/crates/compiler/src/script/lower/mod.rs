@@ -29,7 +29,7 @@ use points::ScriptSite;
 use probe_common::plan::{Counter, Node, PlanBuilder, Scoping, Stmt};
 use probe_common::script::Convention;
 use probe_common::site_info::{SiteInfo, SiteKind};
-use probe_host::error::{Error, Result};
+use probe_host::error::{Error, Result, TextRange};
 use rustc_hash::FxHashMap;
 use statements::Loops;
 use variables::{Variable, VariableKey, VariableType};
@@ -101,6 +101,8 @@ struct Handler<'a> {
     variables: Vec<Variable>,
     declared: u32,
     loops: Loops,
+    /// Where the script has the `retval` that stands for the typed result, and not for the register.
+    typed_result: Option<TextRange>,
 }
 
 pub fn compile(script: &Script, targets: &Targets, options: Options) -> Result<Compiled> {
@@ -192,7 +194,17 @@ impl<'a> Handler<'a> {
         id: u32,
     ) -> Self {
         let (variables, declared, loops) = (Vec::new(), 0, Loops::NONE);
-        Self { lowerer, program, inference, site, id, variables, declared, loops }
+        Self {
+            lowerer,
+            program,
+            inference,
+            site,
+            id,
+            variables,
+            declared,
+            loops,
+            typed_result: None,
+        }
     }
 
     fn lower(mut self) -> Result<SiteInfo> {

@@ -340,6 +340,7 @@ impl Sites<'_, '_> {
                 Stmt::Lookup { table, key: Some(key), value: Some(value), found },
                 Stmt::Delete { table, key, found: None },
             ]);
+            take.extend(self.span.move_stack_pointers(&mut builder));
             let own_row = [
                 require(is_there),
                 Stmt::or_else(take, vec![Stmt::Return]),

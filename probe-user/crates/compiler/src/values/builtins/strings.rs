@@ -107,7 +107,10 @@ impl Lowerer<'_> {
         length: Option<&CallArgument<'_>>,
     ) -> Result<Value> {
         let max = self.most_bytes();
-        let address = &self.content(address)?;
+        let address = &match address.operand(self).ok().and_then(|it| self.untyped_go_text(&it)) {
+            Some(text) => CallArgument { value: Value::Object(text), expr: address.expr },
+            None => self.content(address)?,
+        };
         let value = address.value.clone();
         if let (Value::Object(Operand { form: Form::Counted, .. }), None) = (&value, length) {
             return Ok(value);

@@ -7,9 +7,10 @@ use probe_common::Status;
 use probe_common::plan::Space;
 use probe_common::record::{Bits, Count, Field, Shape, Slot, Style};
 use probe_host::error::Result;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Captured, MAX_RECORD, too_large};
+use crate::values::library::tuple_elements;
 use crate::values::{Form, Limits, Operand};
 
 /// Bounds the work on a damaged type, whose members may overlap or nest without end.
@@ -32,6 +33,11 @@ pub(super) trait Parts {
 
     fn effort(&mut self) -> &mut Effort;
 
+    /// Whether library types are shown as their members.
+    fn is_raw(&self) -> bool {
+        false
+    }
+
     /// Whether a struct stands for other memory than its own, as a Go string does.
     fn leads_elsewhere(&self, operand: &Operand) -> bool;
 
@@ -42,7 +48,13 @@ pub(super) trait Parts {
         if object.ty.has_too_many_members() {
             return Err(too_large());
         }
-        let (size, (members, in_virtual_bases)) = (object.stride()?, shown_members(&object.ty));
+        let size = object.stride()?;
+        let as_shown = |it: Member| Member { ty: it.ty.without_reference(), ..it };
+        let (members, in_virtual_bases) =
+            match tuple_elements(&object.ty).filter(|_| !self.is_raw()) {
+                Some(elements) => (elements.into_iter().map(as_shown).collect(), Vec::new()),
+                None => shown_members(&object.ty),
+            };
         let (mut fields, mut body) = (Vec::new(), Vec::new());
         for member in members {
             let start = start.filter(|_| is_inside(&member, size));
@@ -74,6 +86,8 @@ pub(super) trait Parts {
         let described = |start: u64, shape| Ok(Captured::at((start / 8) as u32, shape, Vec::new()));
         let unsupported = || Ok(Captured::absent(Status::Unsupported));
         let captured = match (start, operand.ty.kind()) {
+            _ if is_unit(&operand.ty) => self.separate(operand, None),
+            _ if is_empty_struct(&operand.ty) => described(0, Shape::Struct(Vec::new())),
             (_, Kind::Opaque { .. } | Kind::Void) => unsupported(),
             (_, Kind::Record(record)) if record.body().is_none() => unsupported(),
             (None, _) => self.separate(operand, None),
@@ -141,20 +155,52 @@ pub(in crate::values) fn slot_of_copy(ty: &Type, offset: u32) -> Slot {
     described.unwrap_or_else(|_| Captured::absent(Status::Unsupported)).slot
 }
 
-/// The members that a struct is shown with: its own, and those of its virtual bases.
+/// The members that a struct is shown with: its own, and those of its virtual bases. Of namesakes,
+/// only one that is nearer than all others keeps its name. The others are `Class::name`.
 fn shown_members(ty: &Type) -> (Vec<Member>, Vec<VirtualMember>) {
-    // A derived class's member comes later than its base's, and hides it.
-    let mut names = FxHashSet::default();
-    let mut is_new = |member: &Member| names.insert(member.name.clone());
-    let own = Vec::from_iter(ty.named_members().into_iter().rev().filter(&mut is_new));
-    // A reference is shown as an address, since objects may refer to each other in a circle.
-    let own = own.into_iter().rev().map(|it| Member { ty: it.ty.without_reference(), ..it });
-    let inherited =
-        ty.virtual_members().into_iter().filter(|it| is_new(&it.member)).map(|mut it| {
-            it.member.ty = it.member.ty.without_reference();
-            it
-        });
-    (own.collect(), inherited.collect())
+    let (own, mut inherited) = (ty.owned_members(), ty.virtual_members());
+    // Several ways may lead to one virtual base.
+    let mut seen = FxHashSet::default();
+    inherited
+        .retain(|it| seen.insert((it.owner.clone(), it.member.name.clone(), it.member.bit_offset)));
+
+    // For each name, its least depth and how many members have that.
+    let mut nearest: FxHashMap<Option<String>, (usize, usize)> = FxHashMap::default();
+    let depths = own.iter().map(|it| (&it.member, it.depth));
+    for (member, depth) in depths.chain(inherited.iter().map(|it| (&it.member, usize::MAX))) {
+        let least = nearest.entry(member.name.clone()).or_insert((depth, 0));
+        if depth <= least.0 {
+            *least = (depth, if depth == least.0 { least.1 + 1 } else { 1 });
+        }
+    }
+    let mut uses: FxHashMap<String, usize> = FxHashMap::default();
+    let mut shown = |member: Member, owner: &str, depth| {
+        let is_nearest = nearest.get(&member.name) == Some(&(depth, 1));
+        let mut name = member.name.unwrap_or_default();
+        if !is_nearest && depth > 1 {
+            name = format!("{owner}::{name}");
+        }
+        // A class may be a base twice, and Go's structs may have several fields called `_`.
+        let count = uses.entry(name.clone()).or_default();
+        *count += 1;
+        let name = if *count > 1 { format!("{name}#{count}") } else { name };
+        // A reference is shown as an address, since objects may refer to each other in a circle.
+        Member { name: Some(name), ty: member.ty.without_reference(), ..member }
+    };
+    let own = Vec::from_iter(own.into_iter().map(|it| shown(it.member, &it.owner, it.depth)));
+    let inherited = (inherited.into_iter())
+        .map(|it| VirtualMember { member: shown(it.member, &it.owner, usize::MAX), ..it });
+    (own, inherited.collect())
+}
+
+/// Rust's `()`.
+pub(super) fn is_unit(ty: &Type) -> bool {
+    matches!(ty.kind(), Kind::Opaque { name, size: Some(0) } if name == "()")
+}
+
+/// It has no bytes, and so may have no location either.
+fn is_empty_struct(ty: &Type) -> bool {
+    ty.body().is_some_and(|it| it.size == 0 && it.members.is_empty() && it.variants.is_none())
 }
 
 /// Whether a copy of the record, which has `size` bytes, holds all of the member.
@@ -175,6 +221,10 @@ pub(super) fn scalar_shape(operand: &Operand, field: Option<(u8, u8)>) -> Option
     Some(match (operand.ty.kind(), &operand.form) {
         (Kind::Int { size: 0 | 9.., .. }, _) => return None,
         (Kind::Int { size, class: IntClass::Bool, .. }, _) => Shape::Bool(bits(*size, false)),
+        // Rust's `char` is a code point.
+        (Kind::Int { name, size: 4, .. }, _) if name == "char" => {
+            Shape::Integer(bits(4, false), Style::Char)
+        }
         (Kind::Int { size, signed, .. }, Form::Styled(style)) => {
             Shape::Integer(bits(*size, *signed), style.clone())
         }

@@ -179,6 +179,12 @@ impl Capture<'_, '_> {
         Ok(Some(captured))
     }
 
+    /// A value that is always shown as this word.
+    pub(super) fn word(&mut self, word: &str) -> Result<Captured> {
+        let only = Cases(vec![(1.into(), Alternative::Word(word.into()), Vec::new())]);
+        Ok(only.written(self.room(4)?, Vec::new(), Status::Unsupported))
+    }
+
     /// An array whose elements hold library types.
     pub(super) fn sequence(&mut self, items: &Items) -> Result<Captured> {
         match self.spend(2) {

@@ -277,3 +277,20 @@ fn variant(it: &Operand) -> Option<View> {
     });
     Some(View::Choice(Choice { tag: index.location.bits(0, bits).extend(bits, false), arms }))
 }
+
+/// The elements of a `std::tuple`, as members called `0`, `1` and so on. Each is in a base class
+/// of its own, whose first template argument is its index.
+pub(in crate::values) fn tuple_elements(ty: &Type) -> Option<Vec<Member>> {
+    ty.record()?.name.as_deref()?.strip_prefix("tuple<")?;
+    let holder = find(ty, "__base_").unwrap_or_else(|| Member::whole(ty));
+    let numbered = holder.ty.owned_members().into_iter().map(|it| {
+        let (class, arguments) = it.owner.split_once('<')?;
+        ["_Head_base", "__tuple_leaf"].contains(&class).then_some(())?;
+        let index: usize = arguments.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
+        Some((index, Member { name: Some(index.to_string()), ..it.member.within(&holder) }))
+    });
+    let mut elements: Vec<_> = numbered.collect::<Option<_>>()?;
+    elements.sort_by_key(|(index, _)| *index);
+    let is_complete = elements.iter().map(|(index, _)| *index).eq(0..elements.len());
+    is_complete.then(|| elements.into_iter().map(|(_, member)| member).collect())
+}

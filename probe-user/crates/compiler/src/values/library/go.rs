@@ -1,12 +1,14 @@
 //! Go's strings, slices, maps and interfaces.
 
 use probe_binary::types::{GoKind, Kind, Type};
-use probe_common::plan::Word;
+use probe_common::Status;
+use probe_common::plan::{Stmt, Word};
 use probe_common::record::CollectionKind;
 
+use super::items::MAX_BYTES;
 use super::walks::{GoBuckets, GoSwissMap};
 use super::{Interface, Items, Tenure, Text, View};
-use crate::values::Operand;
+use crate::values::{Lowerer, Operand};
 
 /// A map is a pointer to this header, which is `hash<K,V>` before Go 1.24 and `map<K,V>` since.
 pub(super) fn is_map(header: &Type) -> bool {
@@ -57,4 +59,23 @@ fn map(it: &Operand, name: &str) -> Option<View> {
         ),
     };
     Some(View::Items(items.given(is_written.is_zero())))
+}
+
+impl Lowerer<'_> {
+    /// A parameter that only Go's table of functions describes, read as the string or the slice of
+    /// bytes that the user takes it for. `None` unless it has the two or three words of one.
+    pub(in crate::values) fn untyped_go_text(&mut self, it: &Operand) -> Option<Operand> {
+        let record = it.ty.record().filter(|record| record.name.is_none())?;
+        let body = record.body().filter(|body| body.size == 8 * body.members.len() as u64)?;
+        (self.code()?.binary.is_go() && matches!(body.size, 16 | 24)).then_some(())?;
+        let (data, length) = (it.word("f0")?, it.word("f1")?);
+        let fits = (&length).at_most(it.word("f2").unwrap_or(MAX_BYTES.into()));
+        let checks = vec![Stmt::require(fits, Status::Inconsistent)];
+        Some(self.read_text(
+            &Text::new(data, length, Tenure::Borrowed),
+            it.space,
+            checks,
+            Vec::new(),
+        ))
+    }
 }

@@ -13,6 +13,8 @@ use crate::values::{Lowerer, Operand};
 
 /// Each named type that a value is tried as takes code of its own.
 const MAX_NAMED_TYPES: usize = 12;
+/// A descriptor has flags above its kind.
+const KIND_MASK: u64 = 31;
 
 #[derive(Clone)]
 pub(in crate::values) struct Interface {
@@ -49,6 +51,17 @@ impl Interface {
     pub(in crate::values) fn descriptor(&self) -> Expr {
         let first = self.first.clone().unary(UnaryOp::NonNull);
         self.in_itab.map_or(first.clone(), |offset| load_word(Space::User, first + offset))
+    }
+
+    /// Go's `==`. It is `unsupported` where two boxes of one type would have to be compared.
+    pub(in crate::values) fn equals(&self, other: &Self) -> Expr {
+        let type_of = |it: &Self| it.is_nil().select(0.into(), it.descriptor());
+        let kind = self.described(&self.descriptor(), "kind|Kind_") & KIND_MASK;
+        let is_address = [GoKind::POINTER, GoKind::CHANNEL, GoKind::UNSAFE_POINTER];
+        let is_address = (Expr::Const(is_address.iter().map(|it| 1 << it.0).sum()) >> kind) & 1;
+        let otherwise = is_address.select(0.into(), Expr::Absent(Status::Unsupported));
+        let is_same = self.is_nil() | (&self.data).equals(&other.data);
+        type_of(self).equals(type_of(other)).select(is_same.select(1.into(), otherwise), 0.into())
     }
 
     fn described(&self, descriptor: &Expr, member: &str) -> Expr {
@@ -134,7 +147,6 @@ impl Lowerer<'_> {
         named: Option<&Type>,
         steps: &mut Vec<Stmt>,
     ) -> Vec<(Expr, Operand)> {
-        const KIND_MASK: u64 = 31;
         let kind =
             self.builder.keep(interface.described(descriptor, "kind|Kind_") & KIND_MASK, steps);
         let is_one_of =

@@ -20,6 +20,7 @@ mod text;
 mod walks;
 
 pub(super) use choices::{Arm, Choice, Content};
+pub(super) use cxx::tuple_elements;
 pub(super) use holding::Held;
 pub(super) use interfaces::Interface;
 pub(super) use items::{Items, Storage};
