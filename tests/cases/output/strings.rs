@@ -75,10 +75,9 @@ fn scripts_take_go_and_rust_strings_as_text(t: &Test) {
 
 case!(a_cut_go_string_is_not_compared_past_its_cut, USER);
 fn a_cut_go_string_is_not_compared_past_its_cut(t: &Test) {
-    let probe =
-        r#"main.chant --max-string 8 'same=startswith(word, "ooooooooo")' 'short=word == "heave"'"#;
+    let probe = r#"main.chant --max-string 8 'same=startswith(word, "oooooooooo")' 'short=word == "heave"'"#;
     let trace = t.attach_to(&CHANT_GO, "", probe).trace();
-    assert_eq!(trace.column("same"), json!([0, 0, 0, 0, null]));
+    assert_eq!(trace.column("same"), json!([false, false, false, false, null]));
     assert_eq!(trace.statuses("same")[4], "truncated");
     assert_eq!(trace.column("short"), json!([0, 1, 0, 0, 0]));
 }
