@@ -79,6 +79,13 @@ fn a_blank_parameter_has_a_position_with_dwarf_too(t: &Test) {
     }
 }
 
+case!(a_parameter_that_is_not_spilled_is_not_read_from_its_slot, USER);
+fn a_parameter_that_is_not_spilled_is_not_read_from_its_slot(t: &Test) {
+    // Newer compilers do spill it. `main.note` keeps the point from being refused with older ones.
+    let sites = t.bprobe(&format!("explain -x {STRIPPED} 'main.n*' '$arg1'")).output().stdout;
+    assert!(sites.contains("main.nameless") && !sites.contains("%sp"), "{sites}");
+}
+
 case!(lines_and_inlined_calls_fire, USER);
 fn lines_and_inlined_calls_fire(t: &Test) {
     let mut source = include_str!("../fixtures/lantern.go").lines();

@@ -2,6 +2,7 @@
 
 mod code;
 
+pub use code::GoReads;
 use probe_common::arch::Arch;
 use probe_common::arch::Register::{self, Ax, Bx, Cx, Di, R8, R9, R10, R11, Si};
 

@@ -151,10 +151,12 @@ impl Lowerer<'_> {
         let Some(scope) = code.scope_with_variables().filter(|_| is_go_function(code)) else {
             return false;
         };
+        let declared = scope.prototype().parameters.len();
         let listed = || code.binary.go_parameters(code.address()).map_or(0, |all| all.len());
         go_dictionary::minor_version(code.binary).is_none_or(|minor| minor < 22)
             && (code.is_inlined()
-                || listed() > scope.prototype().parameters.len()
+                || (position >= declared && !code.binary.is_go_abi0_at(code.address()))
+                || listed() > declared
                 || convention::go_evidence(code, position) == Evidence::Contradicts)
     }
 

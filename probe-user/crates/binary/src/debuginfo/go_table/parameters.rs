@@ -12,7 +12,7 @@ use probe_common::arch::Register;
 
 use super::function::{Data, Function, value_at};
 use super::{Format, GoTable};
-use crate::arch::abi::GoPassing;
+use crate::arch::abi::{GoPassing, GoReads};
 use crate::types::{Body, Kind, Member, Record, Tag, Type};
 
 /// The list's marks. A lower byte is a scalar's slot, and its size follows.
@@ -65,7 +65,10 @@ impl GoTable {
         let has_pointer_receiver = receiver_of(function.name).is_some_and(|it| it.ends_with(')'));
         let passings = match self.code(function).go_spills() {
             _ if is_abi0 => vec![GoPassing::Stack; listed.len()],
-            Some(spills) => listed.iter().map_while(|it| by_spills(it, &spills)).collect(),
+            Some(spills) => {
+                let passings = listed.iter().map_while(|it| by_spills(it, &spills)).collect();
+                self.without_unnamed(function, &listed, passings)
+            }
             None => self.by_reads(function, &listed, omitted, has_pointer_receiver),
         };
         let mut all = Vec::from_iter(listed.iter().zip(passings).map(parameter));
@@ -78,6 +81,31 @@ impl GoTable {
         Some(all)
     }
 
+    /// Older compilers don't spill parameters that have no names, so those seem to be on the stack.
+    /// Past the receiver, either all have names or none. One that is spilled or read has a name.
+    fn without_unnamed(
+        &self,
+        function: &Function,
+        listed: &[Scalars],
+        mut passings: Vec<GoPassing>,
+    ) -> Vec<GoPassing> {
+        let is_spilled = |passing: &GoPassing| *passing != GoPassing::Stack;
+        let sure = usize::from(passings.first().is_some_and(is_spilled));
+        if passings.len() > sure && !passings[sure..].iter().any(is_spilled) {
+            let read = self.reads(function).slots;
+            let mut slots = listed[sure..].iter().filter_map(extent);
+            if !slots.any(|own| read.iter().any(|slot| own.contains(slot))) {
+                passings.truncate(sure);
+            }
+        }
+        passings
+    }
+
+    fn reads(&self, function: &Function) -> GoReads {
+        let sizes = Vec::from_iter(self.frame_sizes(function));
+        self.code(function).go_reads(|at| value_at(&sizes, at).unwrap_or(0).into())
+    }
+
     /// Hands out the integer registers in order, as far as nothing in the code speaks against that.
     fn by_reads(
         &self,
@@ -86,8 +114,7 @@ impl GoTable {
         omitted: Omitted,
         has_pointer_receiver: bool,
     ) -> Vec<GoPassing> {
-        let sizes = Vec::from_iter(self.frame_sizes(function));
-        let reads = self.code(function).go_reads(|at| value_at(&sizes, at).unwrap_or(0).into());
+        let reads = self.reads(function);
         let mut free = GoPassing::integer_registers(self.image.arch);
         match omitted {
             Omitted::Nothing => {}
