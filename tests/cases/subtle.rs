@@ -99,7 +99,7 @@ fn members_of_base_classes(t: &Test) {
     let script = "uprobe:derived { @kept = *args.leaf; }";
     let run = t.bprobe(&format!("run -x {NAMES} -e '{script}'")).on_test_backend();
     let printed = run.command(&NAMES.to_string()).output().stdout;
-    assert!(printed.contains("@kept: { .x = 2 }"), "{printed}");
+    assert!(printed.contains("@kept: { .Base::x = 1, .x = 2 }"), "{printed}");
 }
 
 case!(structs_that_only_look_alike_are_not_merged, ANYWHERE);
