@@ -62,6 +62,12 @@ pub enum Shape {
     Symbol,
     /// Laid out as `Symbol`: a return address, shown as the name of the function that called.
     Caller,
+    /// Laid out as `Symbol`: a program counter, shown as a part of its place in the source. With
+    /// `is_past`, the instruction that is meant ends there.
+    Source {
+        part: SourcePart,
+        is_past: bool,
+    },
     /// Up to `size` bytes, ended by a NUL if fewer. With more than `max` it is `truncated` there.
     String {
         size: u32,
@@ -139,6 +145,13 @@ impl Shape {
             _ => None,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SourcePart {
+    Function,
+    File,
+    Line,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

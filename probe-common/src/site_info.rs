@@ -10,7 +10,7 @@ pub struct SiteInfo {
     pub id: u32,
     /// The point as typed; for a glob, the name that it matched.
     pub probe: String,
-    /// Where the point takes several overloads, the point that names this one alone.
+    /// Where the point takes several overloads or lines, the point that names this one alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
     pub kind: SiteKind,
@@ -52,6 +52,8 @@ pub enum SiteKind {
     Address,
     Tracepoint,
     Marker,
+    Watch,
+    Counter,
     Timer,
     Interval,
     Begin,
@@ -68,6 +70,8 @@ impl SiteKind {
             Self::Address => "address",
             Self::Tracepoint => "tracepoint",
             Self::Marker => "marker",
+            Self::Watch => "watch",
+            Self::Counter => "counter",
             Self::Timer | Self::Interval | Self::Begin | Self::End => "timer",
         }
     }

@@ -86,6 +86,10 @@ pub trait Symbolizer {
     fn symbol(&mut self, moment: Moment, address: u64) -> Option<SymbolOffset>;
     /// The function that made the call which returns to `address`.
     fn caller(&mut self, moment: Moment, address: u64) -> Option<String>;
+    /// The innermost frame of the instruction that starts at `address`, or with `is_past` ends there.
+    fn frame(&mut self, _moment: Moment, _address: u64, _is_past: bool) -> Option<Rc<Frame>> {
+        None
+    }
     fn stack(&mut self, raw: &RawStack<'_>) -> Stack;
     /// The final form of a frame whose name was pending.
     fn settle(&mut self, frame: &Frame) -> Frame {

@@ -62,6 +62,7 @@ pub enum Kind {
     Fexit(u8),
     Tracepoint,
     RawTracepoint,
+    /// A perf event runs it as it overflows: a timer, a counter or a watchpoint.
     Timer,
     /// User space runs it.
     Direct,
@@ -98,8 +99,10 @@ impl Kind {
             }
             Trigger::Tracepoint { .. } => Self::Tracepoint,
             Trigger::RawTracepoint { .. } => Self::RawTracepoint,
-            Trigger::Timer { .. } => Self::Timer,
-            Trigger::Begin | Trigger::End | Trigger::Interval { .. } => Self::Direct,
+            Trigger::Timer { .. } | Trigger::Counter(_) | Trigger::Watch(_) => Self::Timer,
+            Trigger::Begin | Trigger::Started | Trigger::End | Trigger::Interval { .. } => {
+                Self::Direct
+            }
         })
     }
 
@@ -175,6 +178,9 @@ fn write_trigger(f: &mut fmt::Formatter<'_>, trigger: &Trigger) -> fmt::Result {
         Trigger::RawTracepoint { name } => f.write_str(name),
         Trigger::Timer { period_ns } => write!(f, "each CPU, every {period_ns} ns"),
         Trigger::Interval { period_ns } => write!(f, "every {period_ns} ns"),
+        Trigger::Counter(it) => write!(f, "each CPU, every {} {}", it.period, it.name),
+        Trigger::Watch(it) => write!(f, "a watchpoint of {} bytes", it.size),
+        Trigger::Started => f.write_str("the moment after the start"),
         Trigger::Begin => f.write_str("the start"),
         Trigger::End => f.write_str("the end"),
     }

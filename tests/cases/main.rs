@@ -29,6 +29,7 @@ mod loader;
 mod manual;
 mod markers;
 mod mistakes;
+mod more_points;
 mod names;
 mod one_call;
 mod output;

@@ -8,6 +8,7 @@ use probe_tests::*;
 use crate::aggregates::TALLY;
 use crate::library_types::PANTRY;
 use crate::markers::BEACON;
+use crate::more_points::LEDGER_STATIC;
 use crate::programs::{ORDERS, SENDER};
 use crate::returns::RESULTS;
 use crate::samples::{DEPOT, PARCEL};
@@ -19,12 +20,13 @@ fixture!(PERMITS, "permits", r#"rustc --edition 2021 -O -g permits.rs -o "$OUT""
 fixture!(VISAS, "visas", r#"go build -o "$OUT" visas.go"#);
 
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-const PROGRAMS: [(&Fixture, &str); 13] = [
+const PROGRAMS: [(&Fixture, &str); 14] = [
     (&APP, "app"),
     (&BEACON, "beacon"),
     (&BOOKINGS, "bookings"),
     (&DEPOT, "depot"),
     (&LADDER, "ladder"),
+    (&LEDGER_STATIC, "ledger"),
     (&ORDERS, "orders"),
     (&PANTRY, "pantry"),
     (&PARCEL, "parcel"),

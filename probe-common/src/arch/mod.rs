@@ -4,6 +4,7 @@
 //! knows about x86-64.
 
 mod calls;
+mod debug_registers;
 mod kernel;
 mod register;
 mod tls;

@@ -109,6 +109,8 @@ pub enum Context {
     Call,
     /// The base of the user thread's thread-local storage.
     ThreadPointer,
+    /// The first byte that the debug register of a watchpoint's hit covers.
+    WatchedAddress,
     /// 32 random bits.
     Random,
 }

@@ -10,15 +10,17 @@ mod site;
 mod stmt;
 mod table;
 mod walk;
+mod watch;
 
 pub use builder::PlanBuilder;
 pub use constructors::HandlerBuilder;
 pub use expr::{BinaryOp, Context, Expr, Place, Space, UnaryOp, Width};
 pub use operators::Word;
-pub use site::{Anchor, Code, KernelCode, Scoping, Site, Trigger, UserCode};
+pub use site::{Anchor, Code, KernelCode, PerfCounter, Scoping, Site, Trigger, UserCode};
 pub use stmt::{BufferRange, Counter, Handler, Side, Stmt, Tally, Update};
 pub use table::{Fold, Reset, Snapshot, Table};
 pub use walk::{Node, NodeMut};
+pub use watch::{ProgramAddress, Seed, Trust, WatchedMemory, Watchpoint};
 
 use crate::aggregate::Aggregate;
 use crate::arch::Arch;

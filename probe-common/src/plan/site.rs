@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{HandlerId, Side};
+use super::{HandlerId, Side, WatchedMemory, Watchpoint};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
@@ -53,13 +53,49 @@ pub enum Trigger {
     Timer { period_ns: u64 },
     /// A timer on one CPU.
     Interval { period_ns: u64 },
+    /// A counter on each CPU, each time that it has gone up by its period.
+    Counter(PerfCounter),
+    /// A write to some memory, just after its instruction has run.
+    Watch(Box<Watchpoint>),
+    /// Once, as soon as the other sites have begun to fire.
+    Started,
     /// Once, before any other site fires.
     Begin,
     /// Once, after every other site has stopped.
     End,
 }
 
+/// One of perf's generic events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PerfCounter {
+    pub name: &'static str,
+    /// The `type` and `config` of its `perf_event_attr`.
+    pub kind: u32,
+    pub config: u64,
+    pub period: u64,
+}
+
+impl PerfCounter {
+    pub const HARDWARE: u32 = 0;
+    pub const SOFTWARE: u32 = 1;
+    pub const CACHE: u32 = 3;
+
+    /// Whether the kernel counts it, and not the CPU's PMU.
+    pub fn is_software(self) -> bool {
+        self.kind == Self::SOFTWARE
+    }
+}
+
 impl Trigger {
+    /// Whether perf samples it on each CPU, with the registers of whatever runs there.
+    pub fn is_sampled(&self) -> bool {
+        matches!(self, Self::Timer { .. } | Self::Counter(_))
+    }
+
+    pub fn watches_program(&self) -> bool {
+        matches!(self, Self::Watch(it) if matches!(it.memory, WatchedMemory::Program { .. }))
+    }
+
     pub fn in_user_space(&self) -> bool {
         self.user_code().is_some()
     }

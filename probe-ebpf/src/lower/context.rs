@@ -89,6 +89,14 @@ impl Lowering<'_> {
             Context::Task | Context::Thread => self.asm.call(Helper::GetCurrentTask),
             Context::Call => self.call_id(to),
             Context::ThreadPointer => self.task_word(self.shared.target.task_thread_pointer),
+            Context::WatchedAddress if self.routine.kind == Kind::Timer => {
+                self.asm.load(
+                    W64,
+                    to,
+                    Near(CONTEXT, self.shared.plan.arch.sample_address_offset()),
+                );
+            }
+            Context::WatchedAddress => self.fail(Status::Unsupported),
             Context::Random => {
                 self.asm.call(Helper::GetPrandomU32);
                 self.asm.push(Insn::Low32(R0));

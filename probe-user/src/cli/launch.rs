@@ -137,10 +137,7 @@ impl Launch {
         let progress = Progress::waiting("finding the sites and their values");
         let Compiled { plan, sites, spots, max_keys } =
             compile(&targets, command.as_ref().map(HeldCommand::pid))?;
-        spots
-            .iter()
-            .filter_map(|spot| spot.code.as_ref())
-            .try_for_each(|code| require_running(code.binary))?;
+        spots.iter().filter_map(|spot| spot.binary()).try_for_each(require_running)?;
         remapping::refuse_copied_code(&targets.process, &spots)?;
         self.look_for_command(words, &targets)?;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use clap::Args;
-use probe_compiler::lang::point::{CodePlace, Point, Within};
+use probe_compiler::lang::point::{CodePlace, Point, Within, line_range};
 use probe_compiler::places::{
     Inlines, Statement, Target, Targets, find_copies, read_source, statements_of_file,
     statements_of_function,
@@ -57,12 +57,8 @@ impl Lines {
 }
 
 fn passages(text: &str, target: &Target<'_>) -> Result<Vec<Passage>> {
-    let bounds = |range: &str| match range.split_once('-') {
-        Some((first, last)) => {
-            Some(first.parse().ok()?..=if last.is_empty() { u32::MAX } else { last.parse().ok()? })
-        }
-        None => range.parse().ok().map(|line| line..=line),
-    };
+    let bounds =
+        |range: &str| line_range(range).or_else(|| range.parse().ok().map(|line| line..=line));
     let (name, wanted) = text
         .rsplit_once(':')
         .and_then(|(name, range)| Some((name, bounds(range)?)))

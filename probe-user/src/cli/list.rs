@@ -4,10 +4,14 @@ use std::collections::BTreeSet;
 
 use anstyle::Style;
 use clap::Args;
+use probe_binary::debuginfo::binary::Binary;
+use probe_common::plan::PerfCounter;
+use probe_compiler::lang::counters::COUNTERS;
 use probe_compiler::lang::glob::Glob;
-use probe_compiler::places::{Statics, Target, full_name, functions_matching};
+use probe_compiler::places::{Statics, Target, full_name, functions_matching, watchable_variables};
 use probe_host::error::{Error, Result};
 use probe_host::notice;
+use probe_host::sys::cpus;
 use serde::Serialize;
 
 use super::options::TargetArgs;
@@ -15,7 +19,7 @@ use super::printing::{FormatOption, Page};
 
 #[derive(Args)]
 pub(super) struct List {
-    /// Only the names that match, such as 'tcp_*' or 'sched:*'
+    /// Only the names that match, such as 'tcp_*', 'sched:*', 'perf:*' or 'watch:*'
     #[arg(value_name = "GLOB", default_value = "*")]
     pattern: String,
     /// Also the functions that exist only inlined
@@ -50,7 +54,11 @@ impl List {
             let listed = |name| Listed { name, kind: "function", module: binary.name.clone() };
             points.extend(functions_matching(binary, &glob, self.inlines).into_iter().map(listed));
         }
-        points.extend(static_points(&target, &glob, has_provider));
+        points.extend(match self.pattern.split_once(':').filter(|_| has_provider) {
+            Some(("perf", _)) => counters(&glob),
+            Some(("watch", _)) => variables(&target, &glob),
+            _ => static_points(&target, &glob, has_provider),
+        });
         if points.is_empty() {
             let mut nothing = Error::request(format!(
                 "nothing in {} matches `{}`",
@@ -97,10 +105,31 @@ fn static_points(target: &Target<'_>, glob: &Glob, are_wanted: bool) -> Vec<List
     all.into_iter().map(|(name, kind, module)| Listed { name, kind, module }).collect()
 }
 
+fn counters(glob: &Glob) -> Vec<Listed> {
+    let listed = |counter: &PerfCounter| Listed {
+        name: format!("perf:{}", counter.name),
+        kind: if counter.is_software() { "software" } else { "hardware" },
+        module: "vmlinux".to_owned(),
+    };
+    let usable = COUNTERS.iter().filter(|counter| counter.is_software() || cpus::have_pmu());
+    usable.map(listed).filter(|it| glob.matches(&it.name)).collect()
+}
+
+fn variables(target: &Target<'_>, glob: &Glob) -> Vec<Listed> {
+    let of_binary = |binary: &'static Binary| {
+        let names = watchable_variables(binary).into_iter().map(|name| format!("watch:{name}"));
+        let listed = |name| Listed { name, kind: "variable", module: binary.name.clone() };
+        names.filter(|name| glob.matches(name)).map(listed)
+    };
+    target.binaries().into_iter().flat_map(of_binary).collect()
+}
+
 fn label(kind: &str) -> &'static str {
     match kind {
         "tracepoint" => "[Tracepoint event]",
         "marker" => "[User tracepoint event]",
+        "software" => "[Software event]",
+        "hardware" => "[Hardware event]",
         _ => "",
     }
 }

@@ -3,7 +3,8 @@
 use anstyle::Style;
 use clap::Args;
 use probe_common::plan::PlanBuilder;
-use probe_compiler::places::{self, Inlines};
+use probe_compiler::places::Inlines;
+use probe_compiler::points;
 use probe_compiler::values::{Limits, Lowerer, Surroundings};
 use probe_host::error::{Error, Result, counted};
 use probe_host::notice;
@@ -40,7 +41,7 @@ struct Variable {
 impl Vars {
     pub(super) fn run(self) -> Result<()> {
         let targets = self.target.open(&[])?;
-        let spots = places::resolve(&self.point, &targets.select(None, None)?, Inlines::Default)?;
+        let spots = points::resolve(&self.point, &targets.select(None, None)?, Inlines::Default)?;
         let around = Surroundings::of_attach(&targets, Limits::default());
         let (mut variables, mut plan) = (Vec::<Variable>::new(), PlanBuilder::default());
         for spot in &spots {

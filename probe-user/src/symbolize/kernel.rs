@@ -34,7 +34,8 @@ impl KernelMap {
         let triggers = || plan.sites.iter().map(|site| &site.trigger);
         let probes_a_module =
             triggers().any(|it| it.kernel_code().is_some_and(|code| code.module.is_some()));
-        let is_needed = has_addresses && triggers().any(|trigger| !trigger.in_user_space());
+        let is_needed =
+            has_addresses && triggers().any(|it| !it.in_user_space() && !it.watches_program());
         let modules = is_needed.then(|| ModuleHistory::start(probes_a_module));
         Self { modules, slide: OnceCell::new(), by_address: OnceCell::new() }
     }

@@ -46,7 +46,7 @@ type Located = Result<(&'static Binary, u64), Frame>;
 
 impl<'a> LiveSymbolizer<'a> {
     pub(crate) fn new(targets: &'a Targets, spots: &'a [Spot], plan: &Plan, scope: &Scope) -> Self {
-        let has_user_sites = spots.iter().any(Spot::is_in_user_space);
+        let has_user_sites = spots.iter().any(|spot| spot.binary().is_some_and(Binary::is_user));
         let fields = plan.layouts.iter().flat_map(|layout| &layout.fields);
         let slots: Vec<&Slot> = fields
             .map(|field| &field.slot)
@@ -173,6 +173,10 @@ impl<'a> LiveSymbolizer<'a> {
             stack.extend_from_slice(frames);
             chain.peek_mut().into_iter().for_each(|(_, is_return)| *is_return = true);
         }
+        // A watchpoint traps once the instruction that wrote has run.
+        if self.spots.get(raw.site as usize).is_some_and(|spot| spot.watched().is_some()) {
+            chain.peek_mut().into_iter().for_each(|(_, is_past)| *is_past = true);
+        }
         for (located, is_return) in chain {
             self.push_frames(located, is_return, &mut stack);
         }
@@ -259,11 +263,15 @@ impl Symbolizer for LiveSymbolizer<'_> {
     }
 
     fn caller(&mut self, moment: Moment, address: u64) -> Option<String> {
-        let (located, mut frames) = (self.locate(moment, address, true), Vec::new());
+        self.frame(moment, address, true)?.function.clone()
+    }
+
+    fn frame(&mut self, moment: Moment, address: u64, is_past: bool) -> Option<Rc<Frame>> {
+        let (located, mut frames) = (self.locate(moment, address, is_past), Vec::new());
         if !is_tracing_machinery(&located) {
-            self.push_frames(located, true, &mut frames);
+            self.push_frames(located, is_past, &mut frames);
         }
-        frames.first()?.function.clone()
+        frames.into_iter().next()
     }
 
     fn stack(&mut self, raw: &RawStack<'_>) -> Stack {
@@ -365,9 +373,12 @@ fn has_shape(slot: &Slot, is_wanted: &dyn Fn(&Shape) -> bool) -> bool {
 }
 
 fn is_address(shape: &Shape) -> bool {
-    matches!(shape, Shape::Symbol | Shape::Caller) || shape.stack_side().is_some()
+    matches!(shape, Shape::Symbol | Shape::Caller | Shape::Source { .. })
+        || shape.stack_side().is_some()
 }
 
 fn is_user_address(shape: &Shape, has_user_sites: bool) -> bool {
-    shape.stack_side().map_or(is_address(shape) && has_user_sites, |side| side == Side::User)
+    // A timer or a counter can interrupt any code.
+    let may_be_users = has_user_sites || matches!(shape, Shape::Source { .. });
+    shape.stack_side().map_or(is_address(shape) && may_be_users, |side| side == Side::User)
 }

@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 use std::{fs, io};
 
+use probe_common::arch::Arch;
 use probe_common::plan::{Side, Trigger};
 use probe_host::error::{Doing, Result};
 use probe_host::sys::tracefs::Tracefs;
@@ -79,6 +80,23 @@ pub(super) fn explain(trigger: &Trigger, cause: &io::Error) -> String {
     match (cause.raw_os_error(), trigger.kernel_code()) {
         (None, _) => cause.to_string(),
         (Some(libc::EPERM | libc::EACCES), _) => rights::why_denied(),
+        (Some(libc::ENOSPC), _) if matches!(trigger, Trigger::Watch(_)) => format!(
+            "too few of the CPU's {} debug registers are free; each covers up to 8 aligned bytes, \
+             and other watchpoints and debuggers take theirs",
+            Arch::HOST.debug_registers()
+        ),
+        (Some(libc::EINVAL), _) if matches!(trigger, Trigger::Watch(_)) => {
+            "the kernel allows no watchpoint at this address".into()
+        }
+        (Some(libc::ENOENT | libc::EOPNOTSUPP | libc::EINVAL), _)
+            if let Trigger::Counter(counter) = trigger =>
+        {
+            format!(
+                "this machine can't sample `{}`, and most virtual machines have no hardware \
+                 counters; `perf:cpu-clock` needs none",
+                counter.name
+            )
+        }
         (Some(libc::EILSEQ), _) => "the kernel finds no instruction that starts there".into(),
         (Some(libc::EADDRNOTAVAIL), Some(code)) => {
             format!("the kernel has several functions named `{}`", code.symbol)

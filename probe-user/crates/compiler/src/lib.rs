@@ -4,6 +4,7 @@ pub mod compile;
 mod installer;
 pub mod lang;
 pub mod places;
+pub mod points;
 pub mod script;
 mod spans;
 pub mod values;

@@ -12,7 +12,7 @@ use probe_common::plan::Trigger;
 use probe_ebpf::{Attachment, Kind, Program};
 use probe_host::error::{Error, Result};
 use probe_host::sys::bpf_link::Link;
-use probe_host::sys::perf_event::PerfEvent;
+use probe_host::sys::perf_event::{PerfEvent, sampling};
 use probe_host::sys::tracefs::Tracefs;
 use probe_host::sys::{cpus, interrupt};
 
@@ -140,6 +140,8 @@ impl<'a> Attacher<'a> {
             }
             Trigger::RawTracepoint { name } => plain(Link::raw_tracepoint(program, Some(name))?),
             Trigger::Timer { period_ns } => return self.links.profiles.add(program, *period_ns),
+            Trigger::Counter(it) => return self.links.counters.add(program, vec![sampling(*it)]),
+            Trigger::Watch(watchpoint) => return self.attach_watchpoint(program, watchpoint),
             _ => return Err(io::ErrorKind::Unsupported.into()),
         };
         self.links.add(hook);

@@ -8,9 +8,11 @@ use probe_host::sys::bpf::recursion_misses;
 use probe_host::sys::bpf_link::Link;
 use probe_host::sys::perf_event::PerfEvent;
 
+use super::counters::Counters;
 use super::events::KprobeEvents;
 use super::timers::Profiles;
 use super::uprobes::ScopedEvents;
+use super::watchpoints::Watchpoints;
 use crate::confinement::TaskEvent;
 
 /// Closing a link mostly waits for a grace period of the kernel, and many can share one.
@@ -47,6 +49,10 @@ pub(super) struct Links {
     closing: Vec<JoinHandle<()>>,
     pub(super) events: KprobeEvents,
     pub(super) profiles: Profiles,
+    pub(super) counters: Counters,
+    pub(super) watchpoints: Watchpoints,
+    /// The kernel counts how often each program runs.
+    pub(super) counts_runs: bool,
     /// It is made for the first uprobes that can be confined to the scope.
     pub(super) scoped: Option<ScopedEvents>,
 }
@@ -79,6 +85,9 @@ impl Links {
             self.profiles.missed(),
             (self.profiles.is_empty() || self.skippable.is_empty()).then_some(0),
         ];
+        let by_events = by_events
+            + self.counters.missed(self.counts_runs)
+            + self.watchpoints.missed(self.counts_runs);
         by_hooks.chain(by_programs).chain(by_profiles).fold(by_events, |sum, count| Missed {
             counted: sum.counted.saturating_add(count.unwrap_or(0)),
             maybe_more: sum.maybe_more || count.is_none(),
@@ -101,7 +110,7 @@ impl Links {
 
     /// Takes the probes down in the background. Dropping `self` waits for that.
     pub(super) fn close(&mut self) {
-        self.profiles = Profiles::default();
+        (self.profiles, self.counters, self.watchpoints) = Default::default();
         let threads = self.hooks.len().min(CLOSING_THREADS);
         let hooks = Arc::new(Mutex::new(std::mem::take(&mut self.hooks)));
         for _ in 0..threads {
@@ -126,4 +135,13 @@ pub(super) struct Missed {
     pub(super) counted: u64,
     /// Some probe has no such count on this kernel.
     pub(super) maybe_more: bool,
+}
+
+impl std::ops::Add for Missed {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        let counted = self.counted.saturating_add(other.counted);
+        Self { counted, maybe_more: self.maybe_more || other.maybe_more }
+    }
 }

@@ -36,6 +36,11 @@ impl Loader {
         self.descriptors.contains_key(&id)
     }
 
+    /// Another descriptor of a map.
+    pub(super) fn share(&self, id: MapId) -> std::io::Result<OwnedFd> {
+        self.descriptors.get(&id).ok_or(std::io::ErrorKind::NotFound)?.try_clone()
+    }
+
     pub(super) fn create_map(&mut self, map: &Map) -> Result<RawMap> {
         RawMap::new(self.create(map)?).doing(|| format!("open the BPF map {}", map.id))
     }

@@ -5,6 +5,7 @@
 //! idle until all of them are attached, while older ones fire.
 
 mod attach;
+mod counters;
 mod events;
 mod features;
 mod kprobes;
@@ -18,6 +19,7 @@ mod target;
 mod tests;
 mod timers;
 mod uprobes;
+mod watchpoints;
 
 use std::os::fd::AsFd;
 
@@ -37,6 +39,7 @@ use self::loader::{Loader, StepLog};
 use self::store::{ControlMap, Store};
 use self::timers::{DirectPrograms, Ticker};
 use self::uprobes::Reach;
+use super::confinement::Root;
 use super::modules::ModuleWatch;
 use super::tracefs::semaphores::Semaphores;
 use super::{Backend, Batch, Refusal, Scope, Setup, needs_new_run};
@@ -155,7 +158,10 @@ impl<'a> Bpf<'a> {
             self.links.profiles.start()?;
             direct.iter().try_for_each(|programs| self.ticker.start(programs))
         };
-        start_timers().doing(|| "start a timer")
+        start_timers().doing(|| "start a timer")?;
+        self.links.counters.start().doing(|| "start a counter")?;
+        self.links.watchpoints.start().doing(|| "set a watchpoint")?;
+        run_sites(direct, &Trigger::Started)
     }
 
     /// Call it before each change of the control data, which would otherwise bring back the address
@@ -192,6 +198,8 @@ impl Backend for Bpf<'_> {
         let object = self.compile(&setup, reach)?;
         let mut control = self.create_maps(&object)?;
 
+        self.links.counts_runs = self.loader.runs.is_some();
+        self.links.watchpoints.roots = Root::of(&setup.scope).unwrap_or_default();
         let _checked = super::map_probed_files(plan);
         let mut attacher = Attacher::new(&mut self.loader, &mut self.links, self.features, reach);
         attacher.refused.extend(object.refused.iter().cloned());
@@ -227,6 +235,9 @@ impl Backend for Bpf<'_> {
         if self.has_pid_filter && scope.pids != self.setup.scope.pids {
             return Err(needs_new_run("without tracefs, uprobes can't move to other processes"));
         }
+        if !self.links.watchpoints.is_empty() && scope.pids != self.setup.scope.pids {
+            return Err(needs_new_run("a watchpoint can't move to other processes"));
+        }
         target::pid_namespace(&scope)?;
         self.semaphores.set_scope(&scope)?;
         self.links.set_scope(&scope).doing(|| "move the uprobes to the new scope")?;
@@ -242,6 +253,9 @@ impl Backend for Bpf<'_> {
     fn drain(&mut self, batch: &mut Batch) -> Result<()> {
         if self.links.profiles.is_cpu_check_due() {
             self.links.profiles.follow_cpus().doing(|| "sample a CPU that came online")?;
+        }
+        if self.links.counters.is_cpu_check_due() {
+            self.links.counters.follow_cpus().doing(|| "count on a CPU that came online")?;
         }
         if self.modules.is_due() {
             self.modules.check_builds()?;
@@ -259,6 +273,8 @@ impl Backend for Bpf<'_> {
     fn stop(&mut self) -> Result<()> {
         self.ticker.stop();
         self.links.profiles.follow_cpus().doing(|| "sample a CPU that came online")?;
+        self.links.counters.stop().doing(|| "stop a counter")?;
+        self.links.watchpoints.stop().doing(|| "stop a watchpoint")?;
         self.follow_modules()?;
         self.store.set(Control::RUNNING, 0)?;
         self.missed_at_stop.get_or_insert_with(|| self.links.missed());

@@ -129,8 +129,8 @@ fn vma_members(setup: &Setup<'_>, features: Features) -> Option<VmaMembers> {
 fn preempt_count(setup: &Setup<'_>) -> Option<PreemptCount> {
     let tells_apart = |site: &Site| {
         let is_narrowed = setup.scope.command.is_some() && site.scoping == Scoping::Scoped;
-        let is_probe =
-            !matches!(site.trigger, Trigger::Begin | Trigger::End | Trigger::Interval { .. });
+        let is_probe = !site.trigger.watches_program()
+            && !matches!(site.trigger, Trigger::Begin | Trigger::End | Trigger::Interval { .. });
         is_probe && !site.trigger.in_user_space() && site.scoping.leaves_out_own() && !is_narrowed
     };
     if setup.scope.pids.is_some() || !setup.plan.sites.iter().any(tells_apart) {

@@ -109,7 +109,15 @@ impl<'a> Run<'a> {
         reader.probes.extend(probes);
         for mut stream in streams {
             stream.probes.iter_mut().for_each(|position| *position += first_probe);
-            reader.progress.received.push(stream.events.recipe.period_ns.is_none().then_some(0));
+            let trigger = reader.probes[stream.probes[0]].trigger;
+            let counts_hits = match trigger {
+                Trigger::Counter(counter) => counter.is_software() && counter.period == 1,
+                _ => !trigger.is_sampled(),
+            };
+            reader.progress.received.push(counts_hits.then_some(0));
+            // A hardware counter stands still while the kernel throttles it or lends it to others.
+            self.has_uncounted_misses |=
+                matches!(trigger, Trigger::Counter(it) if !it.is_software());
             reader.streams.push(stream);
         }
         reader.index_events(first_stream).doing(|| "read an event's id")?;

@@ -73,7 +73,7 @@ impl Machine for Hit<'_> {
             ),
             Context::Call => Some(self.register(Arch::HOST.stack_pointer())?),
             Context::Random => Some(RandomState::new().hash_one(self.time) >> 32),
-            Context::Task | Context::ThreadPointer => None,
+            Context::Task | Context::ThreadPointer | Context::WatchedAddress => None,
         };
         value.ok_or(Status::Unsupported)
     }

@@ -25,7 +25,7 @@ impl Run<'_> {
                     None => {
                         *has_uncounted_misses = true;
                         notice::warn_once(format!(
-                            "CPU {cpu} came online, and tracefs has no count of the tracepoints that fired there before bprobe noticed"
+                            "CPU {cpu} came online, and tracefs has no count of the tracepoints and counters that fired there before bprobe noticed"
                         ));
                     }
                 }

@@ -102,6 +102,9 @@ pub(super) fn obstacle(trigger: &Trigger, features: Features) -> Option<&'static
         Trigger::RawTracepoint { .. } => {
             Some("a raw tracepoint needs BPF; use the tracepoint of that name")
         }
+        Trigger::Watch(_) => {
+            Some("a watchpoint needs BPF, since perf's own samples don't hold the value written")
+        }
         Trigger::Marker { semaphore: Some(_), .. } if !features.semaphores => {
             Some("the marker has a semaphore, which only Linux 4.20 and later can raise")
         }
@@ -212,7 +215,6 @@ impl<'a> Probe<'a> {
 
     /// Why this kind of trigger can never give it.
     fn cause_of_lack(&self, used: &Use, features: Features) -> Option<&'static str> {
-        let is_timer = matches!(self.trigger, Trigger::Timer { .. });
         match (used, self.trigger.side()) {
             (Use::Context(Context::Task), _) => Some("it has no way to the current task"),
             (Use::Context(Context::ThreadPointer), _) => {
@@ -221,7 +223,9 @@ impl<'a> Probe<'a> {
             (Use::Context(Context::Cgroup), _) if !features.cgroup_ids => {
                 Some("perf doesn't follow cgroups here")
             }
-            (Use::Register(_), None) if !is_timer => Some("there are no registers here"),
+            (Use::Register(_), None) if !self.trigger.is_sampled() => {
+                Some("there are no registers here")
+            }
             (Use::Memory(_), None) => Some("only a probe on code can read memory"),
             (Use::Memory(read), Some(Side::User)) if read.space == Space::Kernel => {
                 Some("a uprobe can't read the kernel's memory")

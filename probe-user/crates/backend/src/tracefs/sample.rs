@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use probe_common::arch::{Arch, Register};
 use probe_common::eval::ThreadState;
-use probe_common::plan::{Context, Side, Trigger};
+use probe_common::plan::{Context, Side};
 use probe_common::record::UserState;
 use probe_host::sys::perf_record::Cursor;
 
@@ -15,13 +15,13 @@ const LARGEST_STACK: u32 = 60 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct SampleFormat {
-    /// The trace event's own record. A timer has none.
+    /// The trace event's own record. A timer or a counter has none.
     raw: bool,
     kernel_stack: bool,
     user_stack: bool,
     /// The bytes of user stack to copy, beside the user registers.
     pub(super) user_state: Option<u32>,
-    /// A timer's registers.
+    /// The registers that a timer or a counter found.
     registers: bool,
     pub(super) cgroup: bool,
 }
@@ -40,14 +40,14 @@ pub(super) struct Sample<'a> {
 impl SampleFormat {
     pub(super) fn of(probe: &Probe<'_>) -> Self {
         let needs = &probe.needs;
-        let is_timer = matches!(probe.trigger, Trigger::Timer { .. });
+        let is_sampled = probe.trigger.is_sampled();
         let stack = needs.user_state.checked_sub(UserState::SIZE);
         Self {
-            raw: !is_timer,
+            raw: !is_sampled,
             kernel_stack: needs.stacks.contains(&Side::Kernel),
             user_stack: needs.stacks.contains(&Side::User),
             user_state: stack.map(|size| size.clamp(8, LARGEST_STACK) & !7),
-            registers: is_timer && needs.uses.iter().any(|(_, u)| matches!(u, Use::Register(_))),
+            registers: is_sampled && needs.uses.iter().any(|(_, u)| matches!(u, Use::Register(_))),
             cgroup: needs.uses_context(Context::Cgroup),
         }
     }
@@ -77,7 +77,7 @@ impl SampleFormat {
 
     pub(super) fn parse(self, body: &[u8]) -> Option<Sample<'_>> {
         let mut at = Cursor(body);
-        let mut sample = Sample::default();
+        let mut sample = Sample { weight: 1, ..Sample::default() };
         if self.raw {
             sample.weight = at.u64()?;
         }

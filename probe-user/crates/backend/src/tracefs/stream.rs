@@ -12,7 +12,7 @@ use probe_common::plan::{Scoping, Side, Trigger};
 use probe_host::error::{Error, Result};
 use probe_host::sys::in_first_pid_namespace;
 use probe_host::sys::interrupt;
-use probe_host::sys::perf_event::{counter, cpu_clock};
+use probe_host::sys::perf_event::{counter, cpu_clock, sampling};
 use probe_host::sys::perf_record::for_ring;
 use probe_host::sys::perf_ring::Rings;
 
@@ -69,6 +69,7 @@ impl Installer<'_, '_> {
                 Trigger::Timer { period_ns } => {
                     self.open_or_refuse(for_ring(cpu_clock(*period_ns)), index)?
                 }
+                Trigger::Counter(it) => self.open_or_refuse(for_ring(sampling(*it)), index)?,
                 trigger => on_code.extend(trigger.side().map(|_| index)),
             }
         }
@@ -214,5 +215,5 @@ fn is_narrowed(probe: &Probe<'_>) -> bool {
 fn leaves_us_out(probe: &Probe<'_>) -> bool {
     !probe.sites.is_empty()
         && probe.sites.iter().all(|site| site.scoping.leaves_out_own())
-        && !matches!(probe.trigger, Trigger::Timer { .. })
+        && !probe.trigger.is_sampled()
 }

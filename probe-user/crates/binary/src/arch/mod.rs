@@ -33,7 +33,7 @@ pub use self::hazards::Hazard;
 pub use self::hwcaps::Cpu;
 pub use self::operand::{MarkerArgument, Operand, Sum, marker_arguments};
 pub use self::prologue::Prologue;
-pub use self::reach::{first_reached, repeats_without};
+pub use self::reach::Reach;
 pub use self::runtime_offsets::ThreadOffset;
 pub use self::shift::Shift;
 pub use self::stack_access::{StackAccess, StackEffect};

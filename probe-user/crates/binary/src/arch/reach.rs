@@ -1,44 +1,88 @@
 //! Which of several addresses control flow comes to first.
 
+use std::cell::OnceCell;
+
 use super::{Flow, Instruction};
 
-/// The marks that control can reach from `entry` without passing another mark, in their order.
-/// Where the code tells nothing about them, that is all of them. `code` is sorted by address.
-///
-/// A block that nothing leads to is taken as the target of any indirect jump or, if there is none,
-/// as reachable from the entry, as a landing pad is.
-pub fn first_reached(code: &[Instruction], entry: u64, marks: &[u64]) -> Vec<u64> {
-    let graph = Graph(code);
-    let Some(entry) = graph.index(entry) else { return marks.to_vec() };
-    let mut is_mark = vec![false; code.len()];
-    for index in marks.iter().filter_map(|mark| graph.index(*mark)) {
-        is_mark[index] = true;
-    }
-    let is_indirect = |index: &usize| code[*index].flow == Flow::IndirectJump;
-    let mut seen = vec![false; code.len()];
-    graph.walk(entry, &mut seen, |index| is_mark[index]);
-    let mut jumps = (0..code.len()).filter(is_indirect).peekable();
-    if jumps.peek().is_none() || jumps.any(|jump| seen[jump] && !is_mark[jump]) {
-        for orphan in graph.orphans(entry, &is_mark) {
-            graph.walk(orphan, &mut seen, |index| is_mark[index]);
-        }
-    }
-    let is_reached = |mark: &u64| graph.index(*mark).is_some_and(|index| seen[index]);
-    let reached: Vec<u64> = marks.iter().copied().filter(is_reached).collect();
-    if reached.is_empty() { marks.to_vec() } else { reached }
+/// A function's control-flow graph, kept for the many questions that its lines ask.
+pub struct Reach {
+    code: Vec<Instruction>,
+    entry: Option<usize>,
+    successors: Vec<Vec<usize>>,
+    indirect_jumps: Vec<usize>,
+    /// Those for marks of which none is a nop.
+    orphans: OnceCell<Vec<usize>>,
 }
 
-/// Whether control can come back to `address` without passing any of the marks.
-pub fn repeats_without(code: &[Instruction], address: u64, marks: &[u64]) -> bool {
-    let graph = Graph(code);
-    let Some(start) = graph.index(address).filter(|_| !marks.contains(&address)) else {
-        return false;
-    };
-    let mut seen = vec![false; code.len()];
-    for next in graph.successors(start) {
-        graph.walk(next, &mut seen, |index| marks.contains(&code[index].address));
+impl Reach {
+    /// `code` is sorted by address.
+    pub fn of(code: Vec<Instruction>, entry: u64) -> Self {
+        let (graph, all) = (Graph(&code), 0..code.len());
+        Self {
+            entry: graph.index(entry),
+            successors: all.clone().map(|index| graph.successors(index).collect()).collect(),
+            indirect_jumps: all.filter(|index| code[*index].flow == Flow::IndirectJump).collect(),
+            orphans: OnceCell::new(),
+            code,
+        }
     }
-    seen[start]
+
+    pub fn is_empty(&self) -> bool {
+        self.code.is_empty()
+    }
+
+    /// The marks that control can reach from the entry without passing another mark, in their
+    /// order. Where the code tells nothing about them, that is all of them.
+    ///
+    /// A block that nothing leads to is taken as the target of any indirect jump or, if there is
+    /// none, as reachable from the entry, as a landing pad is.
+    pub fn first_reached(&self, marks: &[u64]) -> Vec<u64> {
+        let graph = Graph(&self.code);
+        let Some(entry) = self.entry else { return marks.to_vec() };
+        let (is_mark, mut seen) = (self.flags(marks), self.flags(&[]));
+        self.walk(vec![entry], &mut seen, &is_mark);
+        let jumps = &self.indirect_jumps;
+        if jumps.is_empty() || jumps.iter().any(|jump| seen[*jump] && !is_mark[*jump]) {
+            let mut marked = marks.iter().filter_map(|mark| graph.index(*mark));
+            let find = || graph.orphans(entry, &is_mark);
+            let orphans = match marked.any(|index| self.code[index].is_nop) {
+                true => find(),
+                false => self.orphans.get_or_init(find).clone(),
+            };
+            self.walk(orphans, &mut seen, &is_mark);
+        }
+        let is_reached = |mark: &u64| graph.index(*mark).is_some_and(|index| seen[index]);
+        let reached: Vec<u64> = marks.iter().copied().filter(is_reached).collect();
+        if reached.is_empty() { marks.to_vec() } else { reached }
+    }
+
+    /// Whether control can come back to `address` without passing any of the marks.
+    pub fn repeats_without(&self, address: u64, marks: &[u64]) -> bool {
+        let Some(start) = Graph(&self.code).index(address).filter(|_| !marks.contains(&address))
+        else {
+            return false;
+        };
+        let mut seen = self.flags(&[]);
+        self.walk(self.successors[start].clone(), &mut seen, &self.flags(marks));
+        seen[start]
+    }
+
+    /// For each instruction, whether it is at one of these addresses.
+    fn flags(&self, addresses: &[u64]) -> Vec<bool> {
+        let mut flags = vec![false; self.code.len()];
+        for index in addresses.iter().filter_map(|address| Graph(&self.code).index(*address)) {
+            flags[index] = true;
+        }
+        flags
+    }
+
+    fn walk(&self, mut pending: Vec<usize>, seen: &mut [bool], stops: &[bool]) {
+        while let Some(index) = pending.pop() {
+            if !std::mem::replace(&mut seen[index], true) && !stops[index] {
+                pending.extend_from_slice(&self.successors[index]);
+            }
+        }
+    }
 }
 
 pub(super) struct Graph<'a>(pub(super) &'a [Instruction]);
@@ -100,6 +144,10 @@ mod tests {
         MachineCode::at(bytes, address).decode()
     }
 
+    fn first_reached(code: &[Instruction], entry: u64, marks: &[u64]) -> Vec<u64> {
+        Reach::of(code.to_vec(), entry).first_reached(marks)
+    }
+
     /// In the code, `50` is an ordinary instruction and `90` a nop.
     fn first(code: &str, marks: &[u64]) -> Vec<u64> {
         first_reached(&decode(&hex::decode(code.replace(' ', "")).unwrap(), 0), 0, marks)
@@ -112,10 +160,10 @@ mod tests {
 
     #[test]
     fn a_loop_repeats_unless_a_mark_is_in_it() {
-        let code = decode(&[0x50, 0x50, 0x50, 0x75, 0xfc, 0xc3], 0);
-        assert!(repeats_without(&code, 1, &[0]));
-        assert!(!repeats_without(&code, 1, &[2]));
-        assert!(!repeats_without(&code, 0, &[]));
+        let code = Reach::of(decode(&[0x50, 0x50, 0x50, 0x75, 0xfc, 0xc3], 0), 0);
+        assert!(code.repeats_without(1, &[0]));
+        assert!(!code.repeats_without(1, &[2]));
+        assert!(!code.repeats_without(0, &[]));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! A program, a library, the kernel or a module, with all that is known about it.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -52,6 +52,8 @@ pub struct Binary {
     references: OnceCell<References>,
     dynamic_symbols: OnceCell<DynamicSymbols>,
     restartable_sequences: OnceCell<Vec<Range<u64>>>,
+    /// The function that was decoded last, with its extent. Each of its lines may ask for it again.
+    latest_decoded: RefCell<(Vec<Range<u64>>, Vec<Instruction>)>,
 }
 
 impl Binary {
@@ -78,6 +80,7 @@ impl Binary {
             references,
             dynamic_symbols,
             restartable_sequences,
+            latest_decoded: RefCell::default(),
         }))
     }
 
@@ -327,7 +330,12 @@ impl Binary {
 
     /// The instructions of the function around `address`; none if its code can't be read.
     pub fn instructions(&self, address: u64) -> Vec<Instruction> {
-        self.extent(address).iter().flat_map(|range| self.machine_code(range).decode()).collect()
+        let (extent, mut latest) = (self.extent(address), self.latest_decoded.borrow_mut());
+        if latest.0 != extent {
+            let code = extent.iter().flat_map(|range| self.machine_code(range).decode()).collect();
+            *latest = (extent, code);
+        }
+        latest.1.clone()
     }
 
     /// The GOT entry that a PLT stub jumps through.

@@ -19,7 +19,8 @@ use tables::Tables;
 use crate::lang::parser::parse_argument;
 use crate::lang::point::{Modifier, Point};
 use crate::lang::probe_list::ProbeSpec;
-use crate::places::{self, Inlines, Spot, Targets};
+use crate::places::{Inlines, Spot, Targets};
+use crate::points;
 use crate::values::{BARE_WORDS, Lowerer, Surroundings};
 
 /// How many values, keys and tables one probe may have together.
@@ -150,7 +151,7 @@ fn resolve(request: &Request, targets: &Targets, spec: &ProbeSpec) -> Result<Vec
         // The sites are shown under the name that the user could have typed for them.
         label = format!("{label}%return");
     }
-    let mut spots = places::resolve_point(point, &label, &target, request.inlines)?;
+    let mut spots = points::resolve_point(point, &label, &target, request.inlines)?;
     if let Some(name) = &spec.name {
         spots.iter_mut().for_each(|spot| (spot.probe, spot.label) = (name.clone(), None));
     }

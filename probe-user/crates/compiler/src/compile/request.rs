@@ -2,7 +2,6 @@
 
 use probe_common::aggregate::Kind;
 use probe_common::plan::Side;
-use probe_common::site_info::SiteKind;
 
 use crate::lang::probe_list::ProbeSpec;
 use crate::places::{Inlines, Spot};
@@ -55,7 +54,7 @@ impl Request {
         match self.stack {
             None => Vec::new(),
             Some(Some(StackSides::Both)) => vec![Side::Kernel, Side::User],
-            Some(None) if spot.kind == SiteKind::Timer => vec![Side::Kernel, Side::User],
+            Some(None) if spot.fires_on_both_sides() => vec![Side::Kernel, Side::User],
             Some(Some(StackSides::User)) => vec![Side::User],
             Some(None) if spot.is_in_user_space() => vec![Side::User],
             Some(_) => vec![Side::Kernel],

@@ -7,7 +7,7 @@ use probe_binary::debuginfo::location::Location;
 use probe_binary::types::Type;
 use probe_common::Status;
 use probe_common::plan::{BufferId, BufferRange, Context, Counter, Expr, Scoping, Stmt, Width};
-use probe_common::record::{Field, Header, Layout, Purpose, Shape};
+use probe_common::record::{Field, Header, Layout, Purpose, Shape, SourcePart};
 use probe_common::site_info::{SiteInfo, SiteKind, ValueInfo};
 use probe_host::error::{Error, Result};
 
@@ -202,6 +202,12 @@ impl SiteCompiler<'_> {
             defaults.extend(self.lowerer.has_result().then(|| "$retval".to_owned()));
             defaults.push("$latency".to_owned());
         }
+        if self.lowerer.spot.kind == SiteKind::Watch {
+            defaults.extend(["$function", "$file", "$line"].map(String::from));
+        }
+        if self.lowerer.spot.kind == SiteKind::Counter {
+            defaults.push("$function".to_owned());
+        }
         let (fields, body) =
             self.fields(if exprs.is_empty() { &defaults } else { exprs }, header.buffer, false)?;
         if exprs.is_empty() {
@@ -287,7 +293,7 @@ fn describe(naming: Naming, expr: String, operand: &Operand, status: Option<Stat
 fn shape_name(shape: &Shape) -> &'static str {
     match shape {
         Shape::Absent(_) => "absent",
-        Shape::Integer(..) => "integer",
+        Shape::Integer(..) | Shape::Source { part: SourcePart::Line, .. } => "integer",
         Shape::Bool(_) => "bool",
         Shape::Enum(..) => "enum",
         Shape::Float { .. } => "float",
@@ -299,6 +305,7 @@ fn shape_name(shape: &Shape) -> &'static str {
         | Shape::Text { .. }
         | Shape::TailText
         | Shape::Label
+        | Shape::Source { .. }
         | Shape::Caller => "string",
         Shape::Bytes { .. } => "bytes",
         Shape::Collection { kind, .. } if kind.is_map => "map",

@@ -4,6 +4,7 @@ mod call_identity;
 mod marks;
 mod shared_code;
 mod shifting;
+mod watch;
 
 pub(crate) use call_identity::{CURRENT_CALL, call_at_entry};
 use marks::{Mark, Way};
@@ -90,6 +91,7 @@ impl<'a> Installer<'a> {
             (Source::Tracepoint { group, name, .. }, _) => {
                 Trigger::Tracepoint { group: group.clone(), name: name.clone() }
             }
+            (Source::Watch(watched), _) => return self.add_watch(watched, builder, body),
             (_, None) => return Err(Error::request("this point is no place in code")),
             (Source::Return(_), Some(code)) => {
                 Trigger::Return(code.code_at(code.function_address())?)

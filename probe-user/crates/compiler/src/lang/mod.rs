@@ -3,6 +3,7 @@
 
 pub(crate) mod aliases;
 pub mod ast;
+pub mod counters;
 pub mod glob;
 pub(crate) mod lexer;
 pub(crate) mod limits;

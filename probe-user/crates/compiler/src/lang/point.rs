@@ -5,7 +5,14 @@ mod parse;
 #[cfg(test)]
 mod tests;
 
+use std::ops::RangeInclusive;
+
 pub(super) use parse::has_source_suffix;
+pub use parse::line_range;
+use probe_common::plan::PerfCounter;
+
+/// What `FUNC:*` asks for.
+pub(crate) const ALL_LINES: RangeInclusive<u32> = 0..=u32::MAX;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Point {
@@ -13,7 +20,8 @@ pub enum Point {
         place: CodePlace,
         modifier: Option<Modifier>,
     },
-    /// `provider:name`: a tracepoint or a marker. Either part may be a glob.
+    /// `provider:name`: a tracepoint or a marker. Either part may be a glob. `NAME:*` is read as
+    /// this too, since only the target can tell a provider from a function.
     Static {
         kind: Option<StaticKind>,
         provider: String,
@@ -22,12 +30,16 @@ pub enum Point {
     Profile {
         hertz: u32,
     },
+    Counter(PerfCounter),
+    /// With the text of the expression that names the object.
+    Watch(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CodePlace {
     Function(FunctionName, Within),
     FileLine { file: String, line: u32 },
+    FileLines { file: String, lines: RangeInclusive<u32> },
     FilePattern { file: String, pattern: String },
     Address(u64),
 }
@@ -47,6 +59,8 @@ pub enum Within {
     Offset(u64),
     /// Lines after the declaration's.
     Line(u32),
+    /// Each line with code in this range, counted like `Line`.
+    Lines(RangeInclusive<u32>),
     Pattern(String),
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use probe_binary::arch;
+use probe_binary::arch::Reach;
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{Language, LineRow, Scope, Unit};
 use probe_host::error::{Error, Result};
@@ -42,8 +42,7 @@ pub(super) fn in_function(
     lines: u32,
 ) -> Result<Vec<CodeSpot>> {
     let statements = statements_of_function(copies)?;
-    let distance =
-        |statement: &Statement| statement.line().checked_sub(source_function(statement.owner)?.1);
+    let distance = Statement::lines_into_function;
     let wanted: Vec<_> =
         statements.iter().filter(|statement| distance(statement) == Some(lines)).cloned().collect();
     match (wanted.is_empty(), copies.first()) {
@@ -217,6 +216,11 @@ impl Statement {
         self.row.line
     }
 
+    /// The N of `FUNC:N`.
+    pub(super) fn lines_into_function(&self) -> Option<u32> {
+        self.line().checked_sub(source_function(self.owner)?.1)
+    }
+
     /// The name of its function, and the line of that function's declaration.
     pub fn function(&self) -> Option<(String, u32)> {
         Some((self.owner.name()?.into(), source_function(self.owner)?.1))
@@ -260,7 +264,7 @@ impl Statement {
     }
 
     /// The same sites, each told apart from the lines that were merged with it.
-    fn probed_sites(statements: &[Self], target: &Target<'_>) -> Result<Vec<CodeSpot>> {
+    pub(super) fn probed_sites(statements: &[Self], target: &Target<'_>) -> Result<Vec<CodeSpot>> {
         let marks = Self::first_marks(statements);
         if marks.is_empty() {
             let error = Error::request("this line has code only where its coroutine is resumed");
@@ -294,7 +298,7 @@ impl Statement {
                 .or_default()
                 .push(statement);
         }
-        let mut sites = Vec::new();
+        let (mut sites, mut graphs) = (Vec::new(), BTreeMap::new());
         for mut marks in groups.into_values() {
             marks.sort_by_key(|mark| (mark.row.address, mark.row.view));
             marks.dedup_by_key(|mark| mark.row.address);
@@ -303,11 +307,14 @@ impl Statement {
             }
             let mut first: Vec<u64> = marks.iter().map(|mark| mark.row.address).collect();
             if let [one, _, ..] = marks[..] {
-                let code = one.binary.instructions(one.row.address);
-                match one.owner.function().entry().filter(|_| !code.is_empty()) {
-                    Some(entry) => {
-                        first = arch::first_reached(&code, entry, &first);
-                        add_later_turns(&code, &marks, &mut first);
+                let graph = one.owner.function().entry().map(|entry| {
+                    let decode = || Reach::of(one.binary.instructions(one.row.address), entry);
+                    &*graphs.entry((&one.binary.name, entry)).or_insert_with(decode)
+                });
+                match graph.filter(|graph| !graph.is_empty()) {
+                    Some(graph) => {
+                        first = graph.first_reached(&first);
+                        add_later_turns(graph, &marks, &mut first);
                     }
                     None => first.truncate(1),
                 }
@@ -338,11 +345,11 @@ impl Statement {
 }
 
 /// A loop whose first turn was peeled off has the same statement again, for all its other turns.
-fn add_later_turns(code: &[arch::Instruction], marks: &[&Statement], kept: &mut Vec<u64>) {
+fn add_later_turns(graph: &Reach, marks: &[&Statement], kept: &mut Vec<u64>) {
     let is_kept = |mark: &&&Statement| kept.contains(&mark.row.address) && mark.row.column != 0;
     let columns: BTreeSet<u16> = marks.iter().filter(is_kept).map(|mark| mark.row.column).collect();
     for mark in marks.iter().filter(|mark| columns.contains(&mark.row.column)) {
-        if arch::repeats_without(code, mark.row.address, kept) {
+        if graph.repeats_without(mark.row.address, kept) {
             kept.push(mark.row.address);
         }
     }
@@ -353,12 +360,13 @@ fn add_later_turns(code: &[arch::Instruction], marks: &[&Statement], kept: &mut 
 fn owner(function: Scope, row: &LineRow, file: &str) -> Scope {
     let may_nest = function.source_unit().language != Language::C;
     let declared = |copy: &Scope| {
-        source_function(*copy)
-            .filter(|(own, line)| *own == file && *line <= row.line)
+        copy.declared_at()
+            .filter(|(own, line)| *line <= row.line && *own == file)
             .map(|(_, line)| line)
     };
-    let candidates = || function.instances().filter(|copy| !may_nest || copy.touches(row.address));
-    let Some(nearest) = candidates().filter_map(|copy| declared(&copy)).max() else {
+    let candidates = function.instances().filter(|copy| !may_nest || copy.touches(row.address));
+    let candidates = Vec::from_iter(candidates.filter_map(|copy| Some((declared(&copy)?, copy))));
+    let Some(nearest) = candidates.iter().map(|(line, _)| *line).max() else {
         return function.innermost_at(row.address).instance();
     };
     let fit = |copy: &Scope| {
@@ -376,5 +384,6 @@ fn owner(function: Scope, row: &LineRow, file: &str) -> Scope {
             std::cmp::Reverse(distance.unwrap_or(u64::MAX)),
         )
     };
-    candidates().filter(|copy| declared(copy) == Some(nearest)).max_by_key(fit).unwrap_or(function)
+    let nearest = candidates.into_iter().filter(|(line, _)| *line == nearest);
+    nearest.map(|(_, copy)| copy).max_by_key(fit).unwrap_or(function)
 }

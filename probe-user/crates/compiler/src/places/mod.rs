@@ -11,6 +11,7 @@ mod function;
 mod ifunc;
 mod invocation;
 mod line;
+mod line_ranges;
 mod loader;
 mod merged;
 mod parts;
@@ -24,6 +25,7 @@ mod statics;
 mod tail_calls;
 mod target;
 mod vdso;
+mod watched;
 
 use probe_host::notice::NoticeSink;
 use std::collections::BTreeSet;
@@ -39,8 +41,9 @@ pub use function::{Copy, find_copies, functions_matching};
 pub use line::{Statement, statements_of_file, statements_of_function};
 pub(crate) use placement::Placement;
 pub use placement::hazard_at;
+use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::elf::Marker;
-use probe_common::plan::Trigger;
+use probe_common::plan::{PerfCounter, Trigger};
 use probe_common::site_info::{Moved, SiteInfo, SiteKind};
 use probe_host::error::{Error, Result};
 use probe_host::sys::tracefs_format::EventField;
@@ -50,8 +53,11 @@ pub(crate) use source::SourceLines;
 pub use source::read_source;
 pub use statics::{Statics, full_name};
 pub use target::{Target, TargetOptions, Targets};
+pub use watched::{Watched, watchable_variables};
+pub(crate) use watched::{WatchedAddress, start_of_code};
 
 use self::parts::Purpose;
+use crate::lang::counters;
 use crate::lang::point::{CodePlace, Modifier, Point, Within};
 
 /// One site of a point, before it has a handler.
@@ -59,7 +65,7 @@ use crate::lang::point::{CodePlace, Modifier, Point, Within};
 pub struct Spot {
     /// The point as typed; for a glob, the name that it matched.
     pub probe: String,
-    /// Where the point takes several overloads, the point that names this one alone.
+    /// Where the point takes several overloads or lines, the point that names this one alone.
     pub label: Option<String>,
     pub kind: SiteKind,
     pub source: Source,
@@ -79,7 +85,8 @@ pub enum Source {
         name: String,
         fields: Rc<[EventField]>,
     },
-    /// One that needs nothing from a binary: a timer, an interval, `begin`, `end` or a raw tracepoint.
+    Watch(Rc<Watched>),
+    /// One that needs nothing from a binary: a timer, a counter, an interval, `begin`, `end` or a raw tracepoint.
     Trigger(Trigger),
 }
 
@@ -91,10 +98,6 @@ pub enum Inlines {
     Default,
     Always,
     Never,
-}
-
-pub fn resolve(text: &str, target: &Target<'_>, inlines: Inlines) -> Result<Vec<Spot>> {
-    resolve_point(Point::parse(text)?, text, target, inlines)
 }
 
 /// `text` is only for show: it names the sites, and errors quote it.
@@ -111,6 +114,12 @@ pub(crate) fn resolve_point(
         Point::Profile { hertz } => {
             let timer = Trigger::Timer { period_ns: 1_000_000_000 / u64::from(hertz.max(1)) };
             Ok(vec![Spot::of_trigger(text.to_owned(), SiteKind::Timer, timer)])
+        }
+        Point::Counter(counter) => Ok(vec![Spot::of_counter(text.to_owned(), counter)]),
+        // Its expression takes a lowerer, so `points::resolve_point` sees to it.
+        Point::Watch(_) => Err(whole(Error::request("a watchpoint can't be used here"))),
+        Point::Static { kind: None, provider, name } if name == "*" => {
+            line_ranges::provider_or_function(text, &provider, target, inlines).map_err(whole)
         }
         Point::Static { kind, provider, name } => {
             statics::resolve(text, kind, &provider, &name, target).map_err(whole)
@@ -153,12 +162,16 @@ fn resolve_code(
         CodePlace::FileLine { file, line } => {
             spots(SiteKind::Line, line::in_file(target, file, *line)?)
         }
+        CodePlace::FileLines { file, lines } => {
+            spots(SiteKind::Line, line_ranges::in_file(target, file, lines)?)
+        }
         CodePlace::FilePattern { file, pattern } => {
             let statements = statements_of_file(target, file, |_| true)?;
             spots(SiteKind::Line, line::matching(target, statements, pattern)?)
         }
         CodePlace::Function(name, within) => {
-            let has_lines = matches!(within, Within::Line(_) | Within::Pattern(_));
+            let has_lines =
+                matches!(within, Within::Line(_) | Within::Lines(_) | Within::Pattern(_));
             let purpose = match (within, modifier) {
                 (Within::Entry, None) => Purpose::Entry,
                 (Within::Entry, Some(Modifier::Return)) => Purpose::Return,
@@ -188,6 +201,9 @@ fn resolve_code(
                 Within::Line(lines) => {
                     spots(SiteKind::Line, line::in_function(target, &copies, *lines)?)
                 }
+                Within::Lines(lines) => {
+                    spots(SiteKind::Line, line_ranges::in_function(target, &copies, lines)?)
+                }
                 Within::Pattern(pattern) => {
                     let statements = statements_of_function(&copies)?;
                     spots(SiteKind::Line, line::matching(target, statements, pattern)?)
@@ -197,6 +213,9 @@ fn resolve_code(
             found
         }
     };
+    if matches!(place, CodePlace::FileLines { .. } | CodePlace::Function(_, Within::Lines(_))) {
+        line_ranges::label(&mut found);
+    }
     match modifier {
         Some(Modifier::Next) => {
             found = spots(
@@ -239,6 +258,30 @@ impl Spot {
         Self { probe, label: None, kind, source: Source::Trigger(trigger), code: None }
     }
 
+    /// A clock runs as a timer, whose books count the ticks that the kernel leaves out.
+    pub(crate) fn of_counter(probe: String, counter: PerfCounter) -> Self {
+        let trigger = match counters::is_clock(counter) {
+            true => Trigger::Timer { period_ns: counter.period },
+            false => Trigger::Counter(counter),
+        };
+        Self::of_trigger(probe, SiteKind::Counter, trigger)
+    }
+
+    pub fn watched(&self) -> Option<&Watched> {
+        if let Source::Watch(watched) = &self.source { Some(watched) } else { None }
+    }
+
+    /// The file that has its code, or the object that it watches.
+    pub fn binary(&self) -> Option<&'static Binary> {
+        self.code.as_ref().map(|code| code.binary).or_else(|| Some(self.watched()?.binary))
+    }
+
+    /// Whether its hits can be in the kernel's code as well as in a program's.
+    pub(crate) fn fires_on_both_sides(&self) -> bool {
+        matches!(self.kind, SiteKind::Timer | SiteKind::Counter)
+            || self.watched().is_some_and(|watched| watched.binary.is_user())
+    }
+
     pub fn is_in_user_space(&self) -> bool {
         self.code.as_ref().is_some_and(|code| code.binary.is_user())
     }
@@ -256,6 +299,9 @@ impl Spot {
     pub fn info(&self) -> SiteInfo {
         let (probe, label) = (self.probe.clone(), self.label.clone());
         let info = SiteInfo { probe, label, kind: self.kind, ..SiteInfo::default() };
+        if let Some(watched) = self.watched() {
+            return watched.describe(info);
+        }
         let Some(code) = &self.code else {
             return SiteInfo {
                 module: (self.kind == SiteKind::Tracepoint).then(|| "vmlinux".into()),

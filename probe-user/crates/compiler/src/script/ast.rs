@@ -2,6 +2,8 @@
 
 use probe_binary::types::Tag;
 
+use probe_common::plan::PerfCounter;
+
 use crate::lang::ast::{Expr, Mark, Stmt, TypeName};
 
 #[derive(Default)]
@@ -62,6 +64,12 @@ pub enum AttachPoint {
     Profile {
         period_ns: u64,
     },
+    Counter(PerfCounter),
+    /// `object` is an expression, as in `watch:EXPR`.
+    Watch {
+        binary: Option<String>,
+        object: String,
+    },
     /// `point` is what the user wrote after the binary or the module, such as `parse:8`.
     Code {
         provider: CodeProvider,
@@ -102,6 +110,9 @@ impl AttachPoint {
             Self::End => "end",
             Self::Interval { .. } => "interval",
             Self::Profile { .. } => "profile",
+            Self::Counter(counter) if counter.is_software() => "software",
+            Self::Counter(_) => "hardware",
+            Self::Watch { .. } => "watchpoint",
             Self::Code { provider, .. } => match provider {
                 CodeProvider::Kprobe => "kprobe",
                 CodeProvider::Kretprobe => "kretprobe",

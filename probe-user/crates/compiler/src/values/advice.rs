@@ -110,8 +110,8 @@ impl Lowerer<'_> {
         let locals = || visible.iter().map(|visible| visible.name.as_str());
         let code = self.code();
         if near_names(name, locals()).is_empty() {
-            let globals = code
-                .and_then(|code| code.binary.dwarf())
+            let globals = (self.spot.binary())
+                .and_then(|binary| binary.dwarf())
                 .into_iter()
                 .flat_map(|dwarf| dwarf.global_names(Global::Variable));
             let of_go = code.map(|code| go_packages::short_names(code.binary, &[Global::Variable]));

@@ -7,14 +7,14 @@ use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Tag, Type};
 use probe_common::arch::Register;
 use probe_common::plan::{Anchor, BinaryOp, Context, Expr, Space, Stmt, Width};
-use probe_common::record::Style;
+use probe_common::record::{SourcePart, Style};
 use probe_common::script::Rendering;
 use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result, counted};
 use probe_host::sys::clock;
 use rustix::time::DynamicClockId;
 
-use super::{Form, Lowerer, Operand, Ty, Value};
+use super::{Form, Lowerer, Operand, Ty, Value, source_part};
 use crate::lang::ast::{self, ExprKind};
 
 /// In `attach`, these need no `$` where no site has a variable of the same name.
@@ -68,6 +68,9 @@ impl Lowerer<'_> {
             "pcomm" => self.of_task(&["real_parent", "group_leader", "comm"])?,
             "username" => {
                 Value::Word(Ty::rendered(Rendering::UserName), Expr::Context(Context::Uid))
+            }
+            "func" if self.spot.watched().is_some() || self.spot.fires_on_both_sides() => {
+                self.source_place(SourcePart::Function)?
             }
             "func" => Value::Function(
                 self.code().and_then(|code| code.function_name()).ok_or_else(|| {
@@ -131,6 +134,9 @@ impl Lowerer<'_> {
         if let Some(value) = self.context_word(name)? {
             return self.recordable(value);
         }
+        if let Some(part) = source_part(name) {
+            return self.source_place(part).and_then(|value| self.recordable(value));
+        }
         match name {
             "task" => Ok(self.task()),
             "retval" => self.result(),
@@ -149,7 +155,8 @@ impl Lowerer<'_> {
                     let known = BARE_WORDS
                         .iter()
                         .chain(&CONTEXT_WORDS)
-                        .chain(&["params", "vars", "arg1", "failed", "label", "errno", "goid"]);
+                        .chain(&["params", "vars", "arg1", "failed", "label", "errno", "goid"])
+                        .chain(&["function", "file", "line"]);
                     let known: BTreeSet<String> = known.map(|word| format!("${word}")).collect();
                     Err(Error::request(format!("there is no `${name}`"))
                         .suggest(&format!("${name}"), known))

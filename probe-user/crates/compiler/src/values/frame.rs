@@ -12,7 +12,7 @@ use probe_common::plan::{Anchor, BinaryOp, Context, Expr, Space, Width};
 use probe_common::site_info::SiteKind;
 
 use super::{Lowerer, Operand};
-use crate::places::CodeSpot;
+use crate::places::{CodeSpot, WatchedAddress};
 
 const PER_CPU_SECTION: &str = ".data..percpu";
 
@@ -211,7 +211,10 @@ impl Lowerer<'_> {
             }
             Some(code) => Expr::Register(self.arch().program_counter())
                 .binary(BinaryOp::Sub, self.builder.site_constant(code.address())),
-            None => Expr::Absent(Status::Unsupported),
+            None => match self.spot.watched() {
+                Some(it) if matches!(it.address, WatchedAddress::Linked(_)) => it.load_bias(),
+                _ => Expr::Absent(Status::Unsupported),
+            },
         }
     }
 

@@ -29,6 +29,7 @@ mod operand;
 mod operators;
 mod parameters;
 mod returns;
+mod source_place;
 mod span;
 mod stack_slots;
 mod statics;
@@ -38,6 +39,7 @@ mod type_names;
 mod value;
 mod value_type;
 mod variables;
+mod writes;
 
 pub(crate) use builtins::{builtin_names, wrong_arguments};
 pub(crate) use capture::Captured;
@@ -52,6 +54,7 @@ use probe_binary::debuginfo::binary::Binary;
 use probe_common::plan::PlanBuilder;
 use probe_common::plan::{HandlerBuilder, Space};
 use probe_host::error::TextRange;
+pub(crate) use source_place::source_part;
 pub(crate) use span::{Span, SpanKey};
 pub(crate) use storing::site_text_room;
 pub(crate) use type_names::derived_from;
@@ -59,6 +62,7 @@ pub use type_names::{find_type, unknown_type};
 pub(crate) use value::Value;
 pub(crate) use value_type::Ty;
 pub(crate) use variables::Visible;
+pub(crate) use writes::{WriteRow, watch_table_name};
 
 use crate::lang::Dialect;
 use crate::places::{CodeSpot, Spot, Targets};
@@ -147,16 +151,12 @@ impl<'a> Lowerer<'a> {
 
     /// Where the site's pointers point.
     pub(crate) fn pointer_space(&self) -> Space {
-        if self.code().is_some_and(|code| code.binary.is_user()) {
-            Space::User
-        } else {
-            Space::Either
-        }
+        if self.spot.binary().is_some_and(Binary::is_user) { Space::User } else { Space::Either }
     }
 
     /// The binaries whose globals and types the site can name, nearest first.
     fn binaries(&self) -> Vec<&'static Binary> {
-        let own = self.code().map(|code| code.binary);
+        let own = self.spot.binary();
         let kernel = own.is_none_or(|own| !own.is_user()).then(|| self.vmlinux()).flatten();
         own.into_iter()
             .chain(kernel.filter(|kernel| own.is_none_or(|own| !std::ptr::eq(own, *kernel))))

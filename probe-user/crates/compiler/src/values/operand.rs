@@ -286,6 +286,9 @@ impl Operand {
     /// Where it is, in the words of the plan's listings.
     pub fn describe_location(&self) -> String {
         match (&self.location, self.ty.kind()) {
+            _ if matches!(self.form, Form::Shown(Shape::Source { .. })) => {
+                "by the program counter".into()
+            }
             (Location::Buffer(..), _) if needs_entry(&self.location) => "saved at the entry".into(),
             (location, _) if needs_entry(location) => "from a value saved at the entry".into(),
             (location, _) if location.node_count() > MAX_SPELLED_NODES => "computed".into(),

@@ -153,6 +153,9 @@ impl Lowerer<'_> {
     }
 
     fn compare(&mut self, op: Binary, left: Value, right: Value) -> Result<Value> {
+        if let Some(holds) = self.places_compare(op, &left, &right)? {
+            return Ok(self.verdict(holds));
+        }
         let (left, right) = (self.with_text_read(left)?, self.with_text_read(right)?);
         if left.is_float() || right.is_float() {
             return self.float_binary(op, left, right);

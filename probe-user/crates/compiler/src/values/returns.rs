@@ -6,6 +6,7 @@ use std::cell::LazyCell;
 use std::ops::Range;
 
 use probe_binary::arch::abi::{self, Convention};
+use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{Language, Scope, Variable};
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Body, Kind, Member, Record, Tag, Type};
@@ -23,7 +24,7 @@ use crate::lang::point::FunctionName;
 use crate::places::{CodeSpot, Copy, Inlines, find_copies};
 
 /// The most address ranges that one comparison of `$caller` may test.
-const MAX_RANGES: usize = 500;
+pub(super) const MAX_RANGES: usize = 500;
 
 impl<'a> Lowerer<'a> {
     fn returning(&self, word: &str) -> Result<&'a CodeSpot> {
@@ -145,30 +146,46 @@ impl<'a> Lowerer<'a> {
     pub(super) fn is_called_by(&mut self, caller: &Operand, name: &str) -> Result<Expr> {
         let binary =
             self.code().ok_or_else(|| Error::request("only a place in code has a caller"))?.binary;
-        let wanted = FunctionName { name: name.to_owned(), is_glob: false, qualifier: None };
-        let copies = find_copies(&self.around.targets.around(binary), &wanted, Inlines::Default)
-            .map_err(|error| {
+        let ranges = self.code_of_function(binary, name).map_err(|error| {
                 error.hint("$caller compares only with functions of the probed binary; --by '$caller' names any")
             })?;
-        let ranges: Vec<_> = copies
-            .iter()
-            .flat_map(|copy| own_code(copy).into_iter().map(|range| (copy.binary, range)))
-            .collect();
         if ranges.len() > MAX_RANGES {
             return Err(Error::request(format!(
                 "`{name}` is inlined in too many places to compare with"
             ))
             .hint("group by it: --by '$caller'"));
         }
+        Ok(self.ends_in(caller.location.bits(0, 64), ranges))
+    }
+
+    /// The code of all the copies of a function, without what was inlined in them.
+    pub(super) fn code_of_function(
+        &self,
+        binary: &'static Binary,
+        name: &str,
+    ) -> Result<Vec<(&'static Binary, Range<u64>)>> {
+        let wanted = FunctionName { name: name.to_owned(), is_glob: false, qualifier: None };
+        let copies = find_copies(&self.around.targets.around(binary), &wanted, Inlines::Default)?;
+        Ok(copies
+            .iter()
+            .flat_map(|copy| own_code(copy).into_iter().map(|range| (copy.binary, range)))
+            .collect())
+    }
+
+    /// Whether the instruction that ends at this address lies in one of the ranges.
+    pub(super) fn ends_in(
+        &mut self,
+        end: Expr,
+        ranges: Vec<(&'static Binary, Range<u64>)>,
+    ) -> Expr {
         let mut body = Vec::new();
-        let call =
-            self.builder.keep(caller.location.bits(0, 64).with_const(BinaryOp::Sub, 1), &mut body);
+        let call = self.builder.keep(end.with_const(BinaryOp::Sub, 1), &mut body);
         let tests = ranges.into_iter().map(|(binary, range)| {
             call.clone()
                 .binary(BinaryOp::Sub, self.loaded_address(binary, range.start))
                 .with_const(BinaryOp::Lt { signed: false }, range.end - range.start)
         });
-        Ok(tests.fold(Expr::Const(0), |any, test| any.binary(BinaryOp::Or, test)).after(body))
+        tests.fold(Expr::Const(0), |any, test| any.binary(BinaryOp::Or, test)).after(body)
     }
 }
 

@@ -25,6 +25,7 @@ impl Lowerer<'_> {
                 .zip(arch::marker_arguments(self.arch(), marker.arguments))
                 .map(|(number, argument)| (format!("arg{number}"), argument_type(&argument)))
                 .collect(),
+            Source::Watch(watched) => super::writes::names_and_types(watched),
             _ => Vec::new(),
         }
     }
@@ -46,6 +47,7 @@ impl Lowerer<'_> {
                     Space::User,
                 ))
             }
+            Source::Watch(watched) => self.written_value(watched, position),
             _ => None,
         }
     }

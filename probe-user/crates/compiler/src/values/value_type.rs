@@ -4,7 +4,7 @@ use std::fmt;
 
 use probe_binary::types::{Kind, Type};
 use probe_common::plan::{Side, Space};
-use probe_common::record::{Bits, Count, Field, Names, Shape, Slot, Style};
+use probe_common::record::{Bits, Count, Field, Names, Shape, Slot, SourcePart, Style};
 use probe_common::script::Rendering;
 
 use super::capture::slot_of_copy;
@@ -94,7 +94,7 @@ impl Ty {
             Self::Object(ty, _) => {
                 ty.size().and_then(|size| u32::try_from(size).ok()).unwrap_or(u32::MAX)
             }
-            Self::Shown(Shape::Symbol) => 16,
+            Self::Shown(Shape::Symbol | Shape::Source { .. }) => 16,
             Self::Shown(Shape::Packed { size, .. }) => *size,
             Self::Shown(Shape::Rendered(Rendering::Inet)) => 24,
             Self::Shown(Shape::Bytes { max, .. }) => max + 8,
@@ -239,6 +239,9 @@ impl fmt::Display for Ty {
             Self::Shown(Shape::Bytes { .. }) => f.write_str("buffer"),
             Self::Shown(Shape::Rendered(Rendering::Time { .. })) => f.write_str("timestamp"),
             Self::Shown(Shape::Symbol) => f.write_str("symbol"),
+            Self::Shown(Shape::Source { part: SourcePart::Line, .. }) => {
+                f.write_str("looked-up line")
+            }
             Self::Shown(Shape::Packed { .. }) => f.write_str("copy of a container"),
             Self::Shown(_) => f.write_str("looked-up name"),
         }

@@ -48,9 +48,9 @@ impl Lowerer<'_> {
         self.visible.insert(known).clone()
     }
 
-    /// The parameters of a tracepoint or a marker are its own values.
+    /// The parameters of a tracepoint, a marker or a watchpoint are its own values.
     fn with_own_values(&self, mut from_source: Vec<Visible>) -> Vec<Visible> {
-        if !matches!(self.spot.kind, SiteKind::Tracepoint | SiteKind::Marker) {
+        if !matches!(self.spot.kind, SiteKind::Tracepoint | SiteKind::Marker | SiteKind::Watch) {
             return from_source;
         }
         let own = self.own_values().into_iter().enumerate().map(|(at, (name, ty))| Visible {
@@ -222,16 +222,16 @@ impl Lowerer<'_> {
         package: &str,
         name: &str,
     ) -> Result<Option<Operand>> {
-        let Some(code) = self.code().filter(|code| code.binary.is_go()) else { return Ok(None) };
+        let Some(binary) = self.spot.binary().filter(|it| it.is_go()) else { return Ok(None) };
         if self.has_variable(package) {
             return Ok(None);
         }
         let written = format!("{package}.{name}");
-        if BARE_WORDS.contains(&package) && code.binary.symbols().named(&written).is_empty() {
+        if BARE_WORDS.contains(&package) && binary.symbols().named(&written).is_empty() {
             return Ok(None);
         }
         let is_package = || {
-            let known = go_packages::short_names(code.binary, &[Global::Variable]);
+            let known = go_packages::short_names(binary, &[Global::Variable]);
             known.iter().any(|it| it.split('.').next() == Some(package))
         };
         match self.go_variable(&written)? {
@@ -243,11 +243,13 @@ impl Lowerer<'_> {
     }
 
     fn go_variable(&mut self, written: &str) -> Result<Option<Operand>> {
-        let Some(code) = self.code().filter(|code| code.binary.is_go()) else { return Ok(None) };
+        let Some(binary) = self.spot.binary().filter(|binary| binary.is_go()) else {
+            return Ok(None);
+        };
         // A function has no entry among the variables, and goes by its whole name.
-        match go_packages::full_name(code.binary, Some(code), &[Global::Variable], written)? {
+        match go_packages::full_name(binary, self.code(), &[Global::Variable], written)? {
             None if !written.contains('.') => Ok(None),
-            full => self.name_in_binary(code.binary, full.unwrap_or(written)),
+            full => self.name_in_binary(binary, full.unwrap_or(written)),
         }
     }
 

@@ -26,6 +26,12 @@ pub fn present() -> io::Result<Vec<u32>> {
         .collect())
 }
 
+/// Whether perf can use the CPUs' hardware counters, which most virtual machines hide.
+pub fn have_pmu() -> bool {
+    let sources = fs::read_dir("/sys/bus/event_source/devices").into_iter().flatten().flatten();
+    sources.into_iter().any(|source| source.path().join("events/instructions").exists())
+}
+
 /// The caller's own CPU. It is online, so it serves for a perf event where any CPU will do.
 pub fn current() -> u32 {
     rustix::thread::sched_getcpu() as u32

@@ -1,9 +1,15 @@
 //! What a running process has mapped.
 
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+
+use probe_common::arch::PAGE_SIZE;
+use probe_common::plan::UserCode;
 
 use super::tasks::threads;
 
@@ -26,6 +32,14 @@ impl Mapping {
             path: without_deleted_mark(path),
             is_deleted: path.ends_with(DELETED),
         }
+    }
+
+    /// Where it has this instruction, if it does.
+    pub fn address_of(&self, code: &UserCode) -> Option<u64> {
+        let address = self.range.start.checked_add(code.offset.checked_sub(self.offset)?)?;
+        // overlayfs may put the number of the layer in the high bits of what `stat` gives.
+        let is_same_file = self.inode as u32 == code.identity.1 as u32;
+        (is_same_file && self.range.contains(&address)).then_some(address)
     }
 }
 
@@ -61,6 +75,23 @@ pub fn tested(pid: u32, test: fn(&str) -> bool) -> Vec<(Mapping, bool)> {
     let listed = std::fs::read(proc_folder(pid).join("maps")).unwrap_or_default();
     let parsed = listed.split(|byte| *byte == b'\n').filter_map(parse);
     parsed.map(|(mapping, rights)| (mapping, test(rights))).collect()
+}
+
+/// So many bytes of a process's memory.
+pub fn read_memory(pid: u32, address: u64, size: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; size];
+    File::open(proc_folder(pid).join("mem"))?.read_exact_at(&mut bytes, address).map(|()| bytes)
+}
+
+/// Whether a task has faulted in any page of a file's mapping, as it must to run code there.
+pub fn has_touched(task: u32, mapping: &Range<u64>) -> io::Result<bool> {
+    const PRESENT_FROM_FILE: u64 = 1 << 63 | 1 << 61;
+    let mut entries = vec![[0; 8]; ((mapping.end - mapping.start) / PAGE_SIZE) as usize];
+    File::open(format!("/proc/{task}/pagemap"))?
+        .read_exact_at(entries.as_flattened_mut(), mapping.start / PAGE_SIZE * 8)?;
+    Ok(entries
+        .into_iter()
+        .any(|it| u64::from_ne_bytes(it) & PRESENT_FROM_FILE == PRESENT_FROM_FILE))
 }
 
 fn parse(line: &[u8]) -> Option<(Mapping, &str)> {

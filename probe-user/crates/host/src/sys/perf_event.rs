@@ -3,10 +3,12 @@
 
 use std::ffi::CStr;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
+use probe_common::plan::PerfCounter;
 
 /// A disabled event for a definition in tracefs. It places breakpoints and runs BPF all the same.
 pub fn counter(id: u64) -> perf_event_attr {
@@ -23,6 +25,23 @@ pub fn cpu_clock(period_ns: u64) -> perf_event_attr {
     let mut attr = disabled(perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_CPU_CLOCK.into());
     attr.sample_period = period_ns;
     attr.read_format = perf::PERF_FORMAT_TOTAL_TIME_RUNNING.into();
+    attr
+}
+
+/// A disabled counter that overflows once in each period.
+pub fn sampling(counter: PerfCounter) -> perf_event_attr {
+    let mut attr = disabled(counter.kind, counter.config);
+    attr.sample_period = counter.period;
+    attr
+}
+
+/// A disabled hardware watchpoint that overflows at each write to these bytes.
+pub fn watchpoint(bytes: Range<u64>) -> perf_event_attr {
+    let mut attr = disabled(perf::PERF_TYPE_BREAKPOINT, 0);
+    attr.sample_period = 1;
+    attr.bp_type = perf::HW_BREAKPOINT_W;
+    attr.__bindgen_anon_3.bp_addr = bytes.start;
+    attr.__bindgen_anon_4.bp_len = bytes.end - bytes.start;
     attr
 }
 

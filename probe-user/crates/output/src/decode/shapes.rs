@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use probe_common::Status;
-use probe_common::record::{Bits, Names, Shape, Slot, Style, until_nul};
+use probe_common::record::{Bits, Names, Shape, Slot, SourcePart, Style, until_nul};
 use probe_common::script::Convention;
-use probe_common::stack::{Moment, SymbolOffset};
+use probe_common::stack::{Frame, Moment, SymbolOffset};
 use probe_host::constants::errno_name;
 
 use super::Decoder;
@@ -88,6 +88,10 @@ impl<'a> Decoder<'a> {
                     None => Value::Hex(address),
                 }
             }
+            Shape::Source { part, is_past } => {
+                let (address, moment) = (u64_at(own, 0)?, Moment { pid: id_at(own, 8), time });
+                source_part(self.symbolizer.frame(moment, address, *is_past).as_deref(), *part)
+            }
             Shape::String { size, max } => string(own.get(..*size as usize)?, *max),
             Shape::BoundedString { size, max, length } => {
                 let length = match self.value(length, bytes, time) {
@@ -156,6 +160,16 @@ pub(super) fn styled(number: i128, bits: Bits, style: &Style) -> Value<'_> {
         Style::Decimal | Style::Errno => Gloss::None,
     };
     Value::Integer(number, gloss)
+}
+
+fn source_part(frame: Option<&Frame>, part: SourcePart) -> Value<'static> {
+    let word = |text: &Option<String>| Some(Value::Word(text.clone()?.into()));
+    let known = frame.and_then(|frame| match part {
+        SourcePart::Function => word(&frame.function).or(frame.address.map(Value::Hex)),
+        SourcePart::File => word(&frame.file),
+        SourcePart::Line => Some(Value::Integer(frame.line?.into(), Gloss::None)),
+    });
+    known.unwrap_or(Value::Absent(Status::Undefined))
 }
 
 fn string(room: &[u8], max: u32) -> Value<'_> {

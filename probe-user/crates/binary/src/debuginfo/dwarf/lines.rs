@@ -66,6 +66,15 @@ impl Unit {
             .filter(|row| !row.is_end && row.line > 0)
     }
 
+    /// Each row with the code that belongs to it.
+    pub fn rows_with_code(
+        &'static self,
+    ) -> impl Iterator<Item = (&'static LineRow, std::ops::Range<u64>)> {
+        let pairs = self.line_table().rows.windows(2);
+        let all = pairs.map(|pair| (&pair[0], pair[0].address..pair[1].address));
+        all.filter(|(row, code)| !row.is_end && !code.is_empty())
+    }
+
     /// The starts of statements in the files that end with `path`.
     pub fn statements_in(
         &'static self,

@@ -149,6 +149,11 @@ impl Dwarf {
             .collect()
     }
 
+    /// Each is parsed when the iterator comes to it.
+    pub fn all_units(&'static self) -> impl Iterator<Item = &'static Unit> {
+        (0..self.units().count()).filter_map(|id| self.unit(id))
+    }
+
     pub fn file_names(&'static self) -> impl Iterator<Item = &'static str> {
         self.index(Part::Files).names()
     }

@@ -41,6 +41,7 @@ struct Node {
     ranges: Vec<Range<u64>>,
     entry_address: Option<u64>,
     declared_at: OnceCell<Option<(&'static str, u32)>>,
+    variables: OnceCell<Vec<Variable>>,
 }
 
 #[derive(Clone)]
@@ -101,6 +102,7 @@ impl Scope {
                 ranges,
                 entry_address,
                 declared_at: OnceCell::new(),
+                variables: OnceCell::new(),
             });
         }
         (!nodes.is_empty())
@@ -116,6 +118,7 @@ impl Scope {
             ranges: vec![code],
             entry_address: None,
             declared_at: OnceCell::new(),
+            variables: OnceCell::new(),
             ..*self.node()
         };
         let tree = Tree { unit: self.unit(), nodes: vec![node] };
@@ -281,6 +284,10 @@ impl Scope {
 
     /// What this scope itself declares, in the source's order. Some have no location.
     pub fn variables(self) -> Vec<Variable> {
+        self.node().variables.get_or_init(|| self.read_variables()).clone()
+    }
+
+    fn read_variables(self) -> Vec<Variable> {
         let Some(die) = self.die() else { return Vec::new() };
         let mut own = declared_in(&die);
         let Some(origin) = die.follow(dw::DW_AT_abstract_origin) else {

@@ -1,10 +1,12 @@
 //! Reads a probe point from the outside in: pattern, modifier, line or offset, then the name.
 
+use std::ops::RangeInclusive;
+
 use probe_host::error::{Error, Result};
 
 use super::fragment::Fragment;
-use super::{CodePlace, FunctionName, Modifier, Point, StaticKind, Within};
-use crate::lang::{check_length, excerpt};
+use super::{ALL_LINES, CodePlace, FunctionName, Modifier, Point, StaticKind, Within};
+use crate::lang::{check_length, counters, excerpt};
 
 const SOURCE_SUFFIXES: [&str; 22] = [
     "c", "h", "cc", "cpp", "cxx", "c++", "C", "hh", "hpp", "hxx", "h++", "tcc", "ipp", "inl",
@@ -20,11 +22,27 @@ impl Point {
             .map_err(|error| error.within(text))
     }
 
+    /// `NAME:*` as the lines of a function. Any other point stays as it is.
+    pub(crate) fn star_as_lines(self) -> Self {
+        match self {
+            Self::Static { kind: None, provider, name } if name == "*" => {
+                let is_glob = provider.contains(['*', '?', '[']);
+                let function = FunctionName { name: provider, is_glob, qualifier: None };
+                let place = CodePlace::Function(function, Within::Lines(ALL_LINES));
+                Self::Code { place, modifier: None }
+            }
+            other => other,
+        }
+    }
+
     /// The return of the function that this point names.
     pub(crate) fn at_return(self) -> Result<Self> {
         let place = match self {
             Self::Code { place, modifier: None | Some(Modifier::Return) } => Some(place),
             Self::Static { .. } => return Err(static_has_no_code()),
+            Self::Counter(_) | Self::Watch(_) => {
+                return Err(Error::request("a counter or a watchpoint has no return or latency"));
+            }
             _ => None,
         };
         let place = match place {
@@ -54,6 +72,17 @@ fn point(whole: Fragment<'_>) -> Result<Point> {
         return hertz.map(|hertz| Point::Profile { hertz }).ok_or_else(|| {
             rate.error("a timer's rate is a whole number of hertz above 0").hint("try `profile:99`")
         });
+    }
+    // With a second colon, the word is a namespace.
+    let after = |prefix| whole.strip_prefix(prefix).filter(|rest| !rest.mask.starts_with(':'));
+    if let Some(event) = after("perf:") {
+        return counter(event);
+    }
+    if let Some(object) = after("watch:") {
+        if object.text.trim().is_empty() {
+            return Err(whole.error("expected what to watch").hint("try `watch:VARIABLE`"));
+        }
+        return Ok(Point::Watch(object.text.to_owned()));
     }
     let (head, pattern, is_next) = match whole.split_once(';') {
         Some((head, pattern)) => {
@@ -87,6 +116,11 @@ fn point(whole: Fragment<'_>) -> Result<Point> {
         }
         return Ok(point);
     }
+    if modifier == Some(Modifier::Next) && matches!(within, Within::Lines(_)) {
+        return Err(whole
+            .error("`%next` goes with one line, not with a range")
+            .hint("move the range"));
+    }
     let place = place(name, within)?;
     match modifier {
         Some(Modifier::Return) => {
@@ -94,6 +128,43 @@ fn point(whole: Fragment<'_>) -> Result<Point> {
         }
         _ => Ok(Point::Code { place, modifier }),
     }
+}
+
+/// Without a period, a software counter fires for each of its events.
+fn counter(text: Fragment<'_>) -> Result<Point> {
+    let (name, period) = match text.split_once(':') {
+        Some((name, period)) => (name, Some(number(period)?)),
+        None => (text, None),
+    };
+    let mut counter = counters::find(name.text, period).map_err(|error| text.blame(error))?;
+    if period.is_none() && counter.is_software() && !counters::is_clock(counter) {
+        counter.period = 1;
+    }
+    Ok(Point::Counter(counter))
+}
+
+/// `A-B`, `A-` or `*`.
+pub fn line_range(text: &str) -> Option<RangeInclusive<u32>> {
+    match text.split_once('-') {
+        Some((first, "")) => Some(first.parse().ok()?..=u32::MAX),
+        Some((first, last)) => Some(first.parse().ok()?..=last.parse().ok()?),
+        None => (text == "*").then_some(ALL_LINES),
+    }
+}
+
+/// Splits off `:A-B`, and `:*` where what comes before it can't be a provider.
+fn lines(text: Fragment<'_>) -> Result<Option<(Fragment<'_>, Within)>> {
+    let split = text.rsplit_once(':').filter(|(name, _)| !name.mask.ends_with(':'));
+    let Some((name, end, range)) = split.and_then(|(a, b)| Some((a, b, line_range(b.mask)?)))
+    else {
+        return Ok(None);
+    };
+    if range.is_empty() {
+        return Err(end.error("the range ends before it starts"));
+    }
+    let is_code =
+        is_file(name) || name.mask.contains(['"', '@', '(', '<']) || name.mask.contains("::");
+    Ok((is_code || end.mask != "*").then_some((name, Within::Lines(range))))
 }
 
 /// The kernel writes a place in an oops or a stack as `f+0x5/0x370`, with the function's size last.
@@ -124,8 +195,11 @@ fn modifier(text: Fragment<'_>) -> Result<(Fragment<'_>, Option<Modifier>)> {
     Ok((head, Some(modifier)))
 }
 
-/// Splits off `:LINE` or `+OFFSET`.
+/// Splits off `:LINE`, a range of lines or `+OFFSET`.
 fn position(text: Fragment<'_>) -> Result<Option<(Fragment<'_>, Within)>> {
+    if let Some(found) = lines(text)? {
+        return Ok(Some(found));
+    }
     let numbered = |sign| text.rsplit_once(sign).filter(|(_, number)| number.starts_with_digit());
     let is_word = |number: &Fragment<'_>| number.text.bytes().all(|b| b.is_ascii_alphanumeric());
     if let Some((name, line)) = numbered(':').filter(|(name, _)| !name.mask.ends_with(':')) {
@@ -137,8 +211,8 @@ fn position(text: Fragment<'_>) -> Result<Option<(Fragment<'_>, Within)>> {
         // Tracepoints such as `9p:9p_client_req` start with a digit too.
         if is_file(name) || line.mask.contains(['@', '-', '+']) {
             return Err(line
-                .error("expected one line number")
-                .hint("write `FILE:LINE`, `FUNC:N` or `FUNC@FILE:N`"));
+                .error("expected a line number or a range")
+                .hint("write `FILE:LINE`, `FILE:A-B`, `FUNC:N` or `FUNC@FILE:N`"));
         }
     }
     match numbered('+').filter(|(_, offset)| is_word(offset)) {
@@ -174,6 +248,9 @@ fn place(name: Fragment<'_>, within: Within) -> Result<CodePlace> {
         Within::Line(line) if is_file(name) => {
             Ok(CodePlace::FileLine { file: name.unquoted(), line })
         }
+        Within::Lines(lines) if is_file(name) => {
+            Ok(CodePlace::FileLines { file: name.unquoted(), lines })
+        }
         Within::Pattern(pattern) if is_file(name) => {
             Ok(CodePlace::FilePattern { file: name.unquoted(), pattern })
         }
@@ -191,7 +268,7 @@ fn address(text: Fragment<'_>, within: &Within) -> Result<u64> {
     let offset = match within {
         Within::Entry => 0,
         Within::Offset(offset) => *offset,
-        Within::Line(_) | Within::Pattern(_) => {
+        Within::Line(_) | Within::Lines(_) | Within::Pattern(_) => {
             return Err(text
                 .error("an address has no lines")
                 .hint("name the function or the file"));

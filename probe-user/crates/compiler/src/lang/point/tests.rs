@@ -60,6 +60,32 @@ fn points() {
 
 #[test]
 #[rustfmt::skip]
+fn ranges_counters_and_watchpoints() {
+    expect![[r#"
+        f:2-5  =>  function f Lines(2..=5)
+        a.c:7-  =>  FileLines { file: "a.c", lines: 7..=4294967295 }
+        f:*  =>  Static { kind: None, provider: "f", name: "*" }
+        "f":*  =>  function f Lines(0..=4294967295)
+        ns::f:*  =>  function ns::f Lines(0..=4294967295)
+        ns::*  =>  glob ns::* Entry
+        f:5-2  =>  ! the range ends before it starts
+        f:2-5%next  =>  ! `%next` goes with one line, not with a range | move the range
+        watch:a.b[1]%2:u8  =>  Watch("a.b[1]%2:u8")
+        watch::f  =>  function watch::f Entry
+        watch:  =>  ! expected what to watch | try `watch:VARIABLE`
+        perf:faults  =>  Counter(PerfCounter { name: "page-faults", kind: 1, config: 2, period: 1 })
+        perf:cycles:5000  =>  Counter(PerfCounter { name: "cpu-cycles", kind: 0, config: 0, period: 5000 })
+        perf:cs:0  =>  ! a counter's period is above 0 and below 2^63
+        perf:cpu-clock:99  =>  ! a clock's period is in nanoseconds, and at least 10000
+    "#]].assert_eq(&table(&[
+        "f:2-5", "a.c:7-", "f:*", "\"f\":*", "ns::f:*", "ns::*", "f:5-2", "f:2-5%next",
+        "watch:a.b[1]%2:u8", "watch::f", "watch:", "perf:faults", "perf:cycles:5000", "perf:cs:0",
+        "perf:cpu-clock:99",
+    ], read));
+}
+
+#[test]
+#[rustfmt::skip]
 fn names_of_other_languages() {
     expect![[r#"
         V::operator+  =>  function V::operator+ Entry
@@ -100,8 +126,8 @@ fn refusals() {
         f:3;x  =>  ! a pattern doesn't go with a line or an offset | drop one
         f;  =>  ! expected the line's text after `;`
         a.c:0  =>  ! a file's lines count from 1
-        a.c:1-9  =>  ! expected one line number | write `FILE:LINE`, `FUNC:N` or `FUNC@FILE:N`
-        f:3@a.c  =>  ! expected one line number | write `FILE:LINE`, `FUNC:N` or `FUNC@FILE:N`
+        a.c:1-x  =>  ! expected a line number or a range | write `FILE:LINE`, `FILE:A-B`, `FUNC:N` or `FUNC@FILE:N`
+        f:3@a.c  =>  ! expected a line number or a range | write `FILE:LINE`, `FILE:A-B`, `FUNC:N` or `FUNC@FILE:N`
         f:99999999999  =>  ! this line number is too large
         f+1z  =>  ! expected a number of 64 bits, in decimal or after `0x` in hex
         f@  =>  ! a name is missing here | write `FUNC`, `FUNC@FILE`, `FUNC@VERSION` or `FILE:LINE`
@@ -114,7 +140,7 @@ fn refusals() {
         "f  =>  ! this quote is never closed
     "#]].assert_eq(&table(&[
         " ", "%return", "f%ret", "f:3%return", "f%return:3", "f%return%next", "f:3;x", "f;", "a.c:0",
-        "a.c:1-9", "f:3@a.c", "f:99999999999", "f+1z", "f@", "1234", "0x10:2", "a:b%return", "f:",
+        "a.c:1-x", "f:3@a.c", "f:99999999999", "f+1z", "f@", "1234", "0x10:2", "a:b%return", "f:",
         "uprobe:/bin/sh:main", "profile:0", "\"f",
     ], read));
 }
@@ -124,7 +150,7 @@ proptest! {
 
     #[test]
     fn any_text_gives_a_point_or_an_error(
-        text in r#"([:;%@+"/*\[( é]|f|1|0x|\.c|return|next|operator|profile|sdt_|\PC){0,8}"#
+        text in r#"([:;%@+"/*\[( é]|f|1|0x|\.c|return|next|operator|profile|perf:|watch:|-|sdt_|\PC){0,8}"#
     ) {
         if let Err(error) = Point::parse(&text) {
             prop_assert!(error.to_plain_text().starts_with("error: "));

@@ -13,6 +13,7 @@
 
 mod outline;
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use probe_binary::arch::{Edge, Join, Ways};
@@ -67,6 +68,7 @@ struct Function {
     marks: BTreeMap<u64, Vec<u32>>,
     /// All the lines in `marks`.
     marked: BTreeSet<u32>,
+    label_lines: OnceCell<Vec<u32>>,
 }
 
 impl<'a> MergedLines<'a> {
@@ -163,7 +165,12 @@ impl Function {
             marks.entry(sibling.address()).or_default().push(sibling.line());
         }
         let marked = marks.values().flatten().copied().collect();
-        Self { ways: Ways::of(statement.binary.instructions(statement.address())), marks, marked }
+        Self {
+            ways: Ways::of(statement.binary.instructions(statement.address())),
+            marks,
+            marked,
+            label_lines: OnceCell::new(),
+        }
     }
 
     /// The lines of the last statements before an edge.
@@ -228,13 +235,16 @@ impl Function {
     fn later_origin(&self, statement: &Statement, join: &Join, lines: &[u32]) -> Option<u32> {
         let first = *lines.first().filter(|_| lines.is_sorted())?;
         let previous = *self.marked.range(..first).next_back()?;
-        let labels = statement.owner.label_lines();
+        let labels = self.label_lines.get_or_init(|| statement.owner.label_lines());
         if labels.iter().any(|label| (previous..=statement.line()).contains(label)) {
             return None;
         }
         // A call that never returns only seems to run on into the next block.
         let edges = join.edges.iter().filter(|edge| !edge.from.is_call());
         let origins = BTreeSet::from_iter(edges.flat_map(|edge| self.origins(edge)));
+        if !origins.contains(&previous) || origins.last() <= Some(&statement.line()) {
+            return None;
+        }
         let next = self.ways.reached_from(statement.address());
         let next =
             BTreeSet::from_iter(next.filter_map(|at| self.marks.get(&at)).flatten().copied());
@@ -246,7 +256,7 @@ impl Function {
                 && !next.contains(&previous)
                 && before.is_some_and(|line| *line >= statement.line())
         };
-        origins.iter().copied().find(is_skipped).filter(|_| origins.contains(&previous))
+        origins.iter().copied().find(is_skipped)
     }
 }
 

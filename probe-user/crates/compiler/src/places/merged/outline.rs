@@ -166,6 +166,9 @@ impl Outline {
         let block = self.block(own);
         let head = block.start().checked_sub(1)?;
         let is_else = |at: usize| self.0.get(at).is_some_and(|line| line.text == "else");
+        if !self.0[head].is_case() && !is_else(head) && !is_else(block.end() + 1) {
+            return None;
+        }
         let is_rival = |other: RangeInclusive<usize>| {
             let Some(other_head) = other.start().checked_sub(1) else { return false };
             (self.0[head].is_case() && self.0[other_head].is_case())

@@ -5,7 +5,7 @@ use probe_binary::types::Type;
 use probe_common::plan::{
     BinaryOp, BufferId, Context, Expr, Fold, Stmt, Table, UnaryOp, Update, Width,
 };
-use probe_common::record::{Field, Layout, Purpose, Shape, Slot};
+use probe_common::record::{Field, Layout, Purpose, Shape, Slot, SourcePart};
 use probe_common::script::{Action, Rendering};
 use probe_host::error::{Error, Result, counted, with_article};
 use probe_host::escape::harmless;
@@ -135,6 +135,7 @@ impl Handler<'_> {
                         (self.lowerer.as_float(value, false)?, self.lowerer.pointer_space());
                     Value::Object(Operand::computed(Type::float(8), bits, space))
                 }
+                ('d' | 'i' | 'u', Ty::Shown(Shape::Source { part: SourcePart::Line, .. })) => value,
                 ('r', Ty::Shown(Shape::Bytes { .. })) | ('s', _) => value,
                 ('r', _) => {
                     return Err(Error::request(format!(

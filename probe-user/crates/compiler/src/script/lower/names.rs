@@ -6,7 +6,7 @@ use probe_host::error::{Error, Result};
 
 use super::Handler;
 use crate::script::ast::{AttachPoint, CodeProvider};
-use crate::values::{CONTEXT_WORDS, Operand, Ty, Value, site_text_room};
+use crate::values::{CONTEXT_WORDS, Operand, Ty, Value, site_text_room, source_part};
 
 /// The builtins that scripts have beyond the context that they share with `attach`.
 const OWN_WORDS: [&str; 8] =
@@ -34,7 +34,11 @@ impl Handler<'_> {
             |error: Error| error.unmarked().suggest(name, CONTEXT_WORDS.iter().chain(&OWN_WORDS));
         let operand = match name {
             "failed" if !self.lowerer.has_variable_called_failed() => self.lowerer.failed()?,
-            _ => self.lowerer.source_name(name).map_err(suggest)?,
+            // `file` and `line` are common names in the traced source, which has the first claim.
+            _ => match (self.lowerer.source_name(name), source_part(name)) {
+                (Err(_), Some(part)) => return self.lowerer.source_place(part),
+                (operand, _) => operand.map_err(suggest)?,
+            },
         };
         match Value::read(operand.clone())? {
             // Constants and enumerators mix with any integer, as literals do.

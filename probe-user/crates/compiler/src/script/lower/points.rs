@@ -2,6 +2,7 @@
 
 use std::hash::Hash;
 
+use probe_common::arch::is_kernel_address;
 use probe_common::plan::Trigger;
 use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result};
@@ -10,8 +11,10 @@ use rustc_hash::FxHashSet;
 use super::Options;
 use crate::compile::check_site_count;
 use crate::lang::ast::Mark;
+use crate::lang::literal::script_integer;
 use crate::lang::point::{Point, StaticKind};
 use crate::places::{self, Inlines, Source, Spot, Targets};
+use crate::points;
 use crate::script::ast::{AttachPoint, MissingProbes, Probe, Script};
 
 pub(super) struct ScriptSite<'a> {
@@ -95,6 +98,18 @@ fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Spot
         &AttachPoint::Profile { period_ns } => {
             return single(SiteKind::Timer, Trigger::Timer { period_ns });
         }
+        &AttachPoint::Counter(counter) => return Ok(vec![Spot::of_counter(mark.label(), counter)]),
+        AttachPoint::Watch { binary, object } => {
+            // As in bpftrace, a user address needs no more than the process.
+            let address = object.split(':').next().and_then(script_integer);
+            let is_users = address.is_some_and(|it| !is_kernel_address(it));
+            let program = targets.process.program().filter(|_| is_users);
+            let program = program.as_deref().and_then(|path| path.to_str());
+            let named = binary.as_deref().or(targets.options.binary.as_deref());
+            let (target, point) =
+                (targets.select(named.or(program), None)?, Point::Watch(object.clone()));
+            return points::resolve_point(point, &mark.label(), &target, Inlines::Default);
+        }
         AttachPoint::RawTracepoint { name } => {
             let (point, label) = of_static(StaticKind::Tracepoint, "*", name);
             let events =
@@ -115,7 +130,7 @@ fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Spot
                 None if provider.is_in_kernel() => targets.whole_kernel()?,
                 _ => targets.select(binary.as_deref(), module)?,
             };
-            let place = Point::parse(point)?;
+            let place = Point::parse(point)?.star_as_lines();
             let place = if provider.is_return() { place.at_return()? } else { place };
             (target, (place, point.clone()), binary.as_deref().or(module))
         }

@@ -111,6 +111,11 @@ impl Handler<'_> {
     }
 
     pub(super) fn read_variable(&mut self, name: &str) -> Result<Value> {
+        if self.find(name).is_none()
+            && let Some(part) = crate::values::source_part(name.trim_start_matches('$'))
+        {
+            return self.lowerer.source_place(part);
+        }
         let variable = self.find(name).map(|at| self.variables[at].clone()).ok_or_else(|| {
             let names = self.variables.iter().map(|variable| shown(&variable.name));
             Error::request(format!("`{}` has no value here", shown(name)))

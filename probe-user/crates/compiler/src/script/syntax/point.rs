@@ -3,13 +3,14 @@
 use probe_host::error::{Error, Result};
 
 use super::unsupported;
-use crate::lang::excerpt;
 use crate::lang::limits::MAX_TEXT_LEN;
 use crate::lang::literal::{SECOND, nanoseconds_in, script_integer};
+use crate::lang::point::line_range;
+use crate::lang::{counters, excerpt};
 use crate::script::ast::{AttachPoint, CodeProvider};
 
 /// Each provider's name, its other names, and how its points are written.
-const PROVIDERS: [(&str, &[&str], &str); 13] = [
+const PROVIDERS: [(&str, &[&str], &str); 16] = [
     ("begin", &[], "`begin`"),
     ("end", &[], "`end`"),
     ("interval", &["i"], "`interval:1s`, `interval:ms:100` or `interval:hz:10`"),
@@ -23,13 +24,13 @@ const PROVIDERS: [(&str, &[&str], &str); 13] = [
     ("tracepoint", &["t"], "`tracepoint:GROUP:NAME`"),
     ("rawtracepoint", &["rt"], "`rawtracepoint:NAME`"),
     ("usdt", &["U"], "`usdt:BINARY:[PROVIDER:]NAME`"),
+    ("software", &["s"], "`software:EVENT[:PERIOD]`"),
+    ("hardware", &["h"], "`hardware:EVENT[:PERIOD]`"),
+    ("watchpoint", &["w"], "`watchpoint:[BINARY:]VARIABLE` or `watchpoint:0xADDRESS:LENGTH:w`"),
 ];
 
-const LACKING: [(&str, &str); 8] = [
-    ("watchpoint", "w"),
+const LACKING: [(&str, &str); 5] = [
     ("asyncwatchpoint", "aw"),
-    ("hardware", "h"),
-    ("software", "s"),
     ("iter", "it"),
     ("self", "self"),
     ("bench", "bench"),
@@ -48,6 +49,11 @@ pub(super) fn parse(text: &str, positional: &[String]) -> Result<AttachPoint> {
         .iter()
         .find(|(name, others, _)| name.eq_ignore_ascii_case(written) || others.contains(written));
     let Some((provider, _, usage)) = known else { return Err(unknown_provider(written)) };
+    if let ("software" | "hardware", [name] | [name, _]) = (*provider, parts) {
+        let period = parts.get(1).filter(|period| !period.is_empty());
+        let period = period.map(|period| script_integer(period).unwrap_or(0));
+        return counters::find(name, period).map(AttachPoint::Counter);
+    }
     let is_complete = parts.last() != Some(&"");
     point(provider, parts).filter(|_| is_complete).ok_or_else(|| {
         Error::request(format!("this is not a point of `{provider}`"))
@@ -130,6 +136,14 @@ fn point(provider: &str, parts: &[&str]) -> Option<AttachPoint> {
         ("rawtracepoint", [name] | [_, name]) => {
             AttachPoint::RawTracepoint { name: (*name).to_owned() }
         }
+        ("watchpoint", [address, length @ ("1" | "2" | "4" | "8"), "w"]) => {
+            let (address, bits) = (script_integer(address)?, 8 * script_integer(length)?);
+            AttachPoint::Watch { binary: None, object: format!("{address:#x}:u{bits}") }
+        }
+        ("watchpoint", [object]) => AttachPoint::Watch { binary: None, object: (*object).into() },
+        ("watchpoint", [binary, object]) if script_integer(binary).is_none() => {
+            AttachPoint::Watch { binary: named(binary), object: (*object).into() }
+        }
         ("usdt", [name]) => marker("", "", name),
         ("usdt", [binary, name]) => marker(binary, "", name),
         ("usdt", [binary, provider, name]) => marker(binary, provider, name),
@@ -146,7 +160,11 @@ fn in_kernel(provider: CodeProvider, parts: &[&str]) -> Option<AttachPoint> {
     let (module, point) = match parts {
         [] => return None,
         [_] => (None, parts),
-        [_, line] if line.parse::<u32>().is_ok() => (None, parts),
+        [_, line]
+            if line.parse::<u32>().is_ok() || (*line != "*" && line_range(line).is_some()) =>
+        {
+            (None, parts)
+        }
         [module, point @ ..] => (named(module), point),
     };
     Some(AttachPoint::Code { provider, binary: None, module, point: point.join(":") })

@@ -58,7 +58,9 @@ impl<'a> Lexer<'a> {
         if !is_parameter && (provider.is_empty() || !rest[provider.len()..].starts_with(':')) {
             return None;
         }
-        let has_path = matches!(provider, "uprobe" | "u" | "uretprobe" | "ur" | "usdt" | "U");
+        let has_path = matches!(provider, "uprobe" | "u" | "uretprobe" | "ur" | "usdt" | "U")
+            || (matches!(provider, "watchpoint" | "w")
+                && rest[provider.len() + 1..].starts_with(['.', '/']));
         let (mut len, mut colons) = (0, 0);
         while let Some(c) = rest[len..].chars().next() {
             let ends_path = !has_path || colons > 1;

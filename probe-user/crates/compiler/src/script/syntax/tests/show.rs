@@ -45,6 +45,8 @@ fn point(point: &AttachPoint) -> String {
         AttachPoint::End => "end".into(),
         AttachPoint::Interval { period_ns } => format!("interval {period_ns}"),
         AttachPoint::Profile { period_ns } => format!("profile {period_ns}"),
+        AttachPoint::Counter(counter) => format!("counter {} {}", counter.name, counter.period),
+        AttachPoint::Watch { binary, object } => format!("watch {binary:?} {object}"),
         AttachPoint::Code { binary, module, point: place, .. } => {
             format!("{} {binary:?} {module:?} {place}", point.kind())
         }
