@@ -25,6 +25,9 @@ pub enum Purpose {
     /// One hit for all the aggregates that live in user space: a [`Header`], and the fields of
     /// their key. For each aggregate in the plan's order, `values` has its 64-bit input, if it takes one.
     Sample { values: Vec<Option<Slot>> },
+    /// The stacks of a span that has opened: a [`Header`], then the 8 bytes by which a
+    /// [`Shape::SentStack`] refers to them.
+    Stacks,
     /// Something for user space to do, with the fields as its arguments.
     Action(Action),
 }
@@ -127,6 +130,8 @@ pub enum Shape {
         size: u32,
         table: TableId,
     },
+    /// 8 bytes: the id of an earlier record of [`Purpose::Stacks`].
+    SentStack(Side),
 }
 
 impl Shape {
@@ -134,6 +139,7 @@ impl Shape {
     pub fn stack_side(&self) -> Option<Side> {
         match self {
             Self::Stack { form, .. } | Self::InternedStack { form, .. } => Some(form.side()),
+            Self::SentStack(side) => Some(*side),
             _ => None,
         }
     }

@@ -14,6 +14,9 @@ pub struct SiteInfo {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
     pub kind: SiteKind,
+    /// The option that named it, if it is not a site of POINT.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<&'static str>,
     pub module: Option<String>,
     pub build_id: Option<String>,
     pub function: Option<String>,

@@ -145,9 +145,11 @@ pub(crate) fn buffers_of(node: Node<'_>) -> impl Iterator<Item = BufferId> {
         ) => [Some(to.buffer), None],
         Node::Stmt(Stmt::Paste { to, from }) => [Some(to.buffer), Some(from.buffer)],
         Node::Stmt(Stmt::Copy { to, from }) => [Some(to.buffer), Some(from.buffer)],
-        Node::Stmt(Stmt::Clear(buffer) | Stmt::Emit { record: buffer, .. }) => {
-            [Some(*buffer), None]
-        }
+        Node::Stmt(
+            Stmt::Clear(buffer)
+            | Stmt::Emit { record: buffer, .. }
+            | Stmt::EmitStacks { record: buffer, .. },
+        ) => [Some(*buffer), None],
         Node::Stmt(stmt) if let Some((_, buffers)) = stmt.row_access() => buffers,
         _ => [None, None],
     };

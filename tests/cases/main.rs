@@ -49,6 +49,7 @@ mod script_mistakes;
 mod script_values;
 mod scripts;
 mod soak;
+mod spans;
 mod stacks;
 mod stripped_go;
 mod subtle;

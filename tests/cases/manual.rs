@@ -12,6 +12,7 @@ use crate::more_points::LEDGER_STATIC;
 use crate::programs::{ORDERS, SENDER};
 use crate::returns::RESULTS;
 use crate::samples::{DEPOT, PARCEL};
+use crate::spans::LENDING;
 use crate::user_stacks::LADDER;
 
 fixture!(APP, "app", r#"gcc -O2 -g app.c -o "$OUT""#);
@@ -27,6 +28,7 @@ const PROGRAMS: [(&Fixture, &str); 14] = [
     (&DEPOT, "depot"),
     (&LADDER, "ladder"),
     (&LEDGER_STATIC, "ledger"),
+    (&LENDING, "lending"),
     (&ORDERS, "orders"),
     (&PANTRY, "pantry"),
     (&PARCEL, "parcel"),

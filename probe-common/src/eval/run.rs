@@ -114,7 +114,7 @@ impl Hit<'_, '_> {
 
             Stmt::Count(counter) => self.state.count(*counter, 1),
             Stmt::Uncount(counter) => self.state.count(*counter, 1u64.wrapping_neg()),
-            Stmt::Emit { record, length } => {
+            Stmt::Emit { record, length } | Stmt::EmitStacks { record, length } => {
                 let size = self.state.buffers[record.index()].len();
                 let length = self.length(length.as_ref(), size)?;
                 (self.emit)(&self.state.buffers[record.index()][..length]);

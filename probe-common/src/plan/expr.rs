@@ -111,6 +111,9 @@ pub enum Context {
     ThreadPointer,
     /// The first byte that the debug register of a watchpoint's hit covers.
     WatchedAddress,
+    /// 0 in a task's own work, 1 in a soft interrupt and 2 in a hard one. A timer has the level
+    /// of the code that it interrupts.
+    InterruptLevel,
     /// 32 random bits.
     Random,
 }

@@ -156,6 +156,9 @@ impl Display for Stmt {
             }
             Self::Uncount(counter) => write!(f, "uncount {}", lowercase(counter)),
             Self::Count(counter) => write!(f, "count {}", lowercase(counter)),
+            Self::EmitStacks { record, length } => {
+                write!(f, "emit stacks {record}{}", maybe(", only ", length))
+            }
             Self::Emit { record, length } => write!(f, "emit {record}{}", maybe(", only ", length)),
             Self::Lookup { table, key, value, found } => {
                 write!(f, "{found}{} = {table}[{}]", maybe(", ", value), maybe("", key))

@@ -5,6 +5,7 @@ mod constructors;
 mod expr;
 pub mod float;
 mod listing;
+mod open_spans;
 mod operators;
 mod site;
 mod stmt;
@@ -15,6 +16,7 @@ mod watch;
 pub use builder::PlanBuilder;
 pub use constructors::HandlerBuilder;
 pub use expr::{BinaryOp, Context, Expr, Place, Space, UnaryOp, Width};
+pub use open_spans::OpenSpans;
 pub use operators::Word;
 pub use site::{Anchor, Code, KernelCode, PerfCounter, Scoping, Site, Trigger, UserCode};
 pub use stmt::{BufferRange, Counter, Handler, Side, Stmt, Tally, Update};
@@ -77,6 +79,8 @@ pub struct Plan {
     pub convention: Convention,
     /// Its one cell is 0 until a script calls `exit`, and then 1 more than the status.
     pub exit_table: Option<TableId>,
+    /// With `--until` or `--outstanding`.
+    pub open_spans: Option<OpenSpans>,
     pub anchors: Vec<Anchor>,
     /// Texts that records refer to by index, such as the names of probes.
     pub labels: Vec<String>,

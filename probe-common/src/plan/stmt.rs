@@ -117,6 +117,12 @@ pub enum Stmt {
         record: BufferId,
         length: Option<Expr>,
     },
+    /// Like `Emit`, for a record that has the stacks of a span and is no hit of its own. With no
+    /// room it counts as [`Counter::LostStacks`].
+    EmitStacks {
+        record: BufferId,
+        length: Option<Expr>,
+    },
 
     /// Sets `found` to 1 or 0, and copies a row that is found. Here and below, a key's or value's
     /// buffer has exactly the table's size, and a table without keys takes none.
@@ -149,6 +155,10 @@ pub enum Stmt {
 }
 
 impl Stmt {
+    /// The `what` of a [`Stmt::Try`] that the handler can do without. A back end that must fetch
+    /// ahead fetches nothing for its body, and doesn't warn of that.
+    pub const OPTIONAL: &str = "(optional)";
+
     /// The table whose rows it reads or changes, with the buffers of the key and the value.
     pub fn row_access(&self) -> Option<(TableId, [Option<BufferId>; 2])> {
         Some(match *self {
@@ -207,10 +217,14 @@ pub enum Counter {
     Unexplained,
     /// A handler did not run, because other threads held all the scratch memory.
     NoScratch,
+    /// As `Unfinished`, for the spans of `--until` and `--outstanding`.
+    OpenSpans,
+    /// There was no room for the stacks of such a span.
+    LostStacks,
 }
 
 impl Counter {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::Hits,
         Self::Lost,
         Self::Undecided,
@@ -220,5 +234,7 @@ impl Counter {
         Self::Sent,
         Self::Unexplained,
         Self::NoScratch,
+        Self::OpenSpans,
+        Self::LostStacks,
     ];
 }

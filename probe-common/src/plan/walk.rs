@@ -33,7 +33,9 @@ macro_rules! each_part {
                 Stmt::Read { address, length, .. } => {
                     [address].into_iter().chain(length).map(expr).for_each($visit);
                 }
-                Stmt::Emit { length, .. } => length.into_iter().map(expr).for_each($visit),
+                Stmt::Emit { length, .. } | Stmt::EmitStacks { length, .. } => {
+                    length.into_iter().map(expr).for_each($visit)
+                }
                 Stmt::If { condition, then, otherwise } => {
                     $visit(expr(condition));
                     then.into_iter().chain(otherwise).map(stmt).for_each($visit);

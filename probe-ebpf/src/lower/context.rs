@@ -97,6 +97,7 @@ impl Lowering<'_> {
                 );
             }
             Context::WatchedAddress => self.fail(Status::Unsupported),
+            Context::InterruptLevel => self.interrupt_level(),
             Context::Random => {
                 self.asm.call(Helper::GetPrandomU32);
                 self.asm.push(Insn::Low32(R0));

@@ -14,8 +14,6 @@ use crate::{Error, Kind};
 
 /// How far from the root a scope's cgroup can lie, for a sleepable program.
 const CGROUP_DEPTH: u32 = 64;
-/// The bit of the kernel's `preempt_count` that is set in a soft interrupt.
-const SOFT_INTERRUPT: i32 = 8;
 
 /// A program for each of the `sched_process_*` tracepoints that keep [`MapId::Family`].
 pub(crate) fn family_programs(
@@ -124,15 +122,7 @@ impl Lowering<'_> {
         };
         let foreign = self.asm.label();
         self.branch_on_pid(Cond::Ne, target.scope.own_pid, foreign);
-        count.load(&mut self.asm, Fixed::WORD);
-        let mut field = |to, shift, mask| {
-            self.asm.mov(to, R0);
-            self.asm.alu(Alu::Shr, to, shift);
-            self.asm.alu(Alu::And, to, mask);
-        };
-        field(R1, SOFT_INTERRUPT, 1);
-        field(R2, count.interrupts_shift, 0xf);
-        field(R3, count.interrupts_shift + 4, 0xf);
+        count.load_fields(&mut self.asm, Fixed::WORD);
         self.asm.branch(Cond::Ne, R1, 0, foreign);
         // A kprobe's breakpoint counts as an NMI, and each NMI as a hard interrupt too.
         self.asm.branch(Cond::Le, R2, R3, skip);

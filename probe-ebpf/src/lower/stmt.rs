@@ -81,7 +81,10 @@ impl Lowering<'_> {
             Stmt::Try { what, body, status, absent } => self.attempt(what, body, *status, absent),
             Stmt::Count(counter) => self.count(*counter),
             Stmt::Uncount(counter) => self.add_to_books(Books::counter(*counter), -1),
-            Stmt::Emit { record, length } => self.emit(*record, length.as_ref()),
+            Stmt::Emit { record, length } => self.emit(*record, length.as_ref(), Counter::Lost),
+            Stmt::EmitStacks { record, length } => {
+                self.emit(*record, length.as_ref(), Counter::LostStacks)
+            }
             Stmt::Lookup { table, key, value, found } => self.lookup(*table, *key, *value, *found),
             Stmt::Store { table, key, value, stored } => {
                 self.store_row(*table, *key, *value, *stored)
@@ -140,7 +143,7 @@ impl Lowering<'_> {
         self.asm.bind(end);
     }
 
-    fn emit(&mut self, record: BufferId, length: Option<&Expr>) {
+    fn emit(&mut self, record: BufferId, length: Option<&Expr>, if_lost: Counter) {
         let (size, lost, end) = (self.frame.size(record), self.asm.label(), self.asm.label());
         self.asm.note("send the record");
         if let Some(length) = length {
@@ -158,7 +161,7 @@ impl Lowering<'_> {
         self.count(Counter::Sent);
         self.asm.jump(end);
         self.asm.bind(lost);
-        self.count(Counter::Lost);
+        self.count(if_lost);
         self.asm.bind(end);
     }
 }

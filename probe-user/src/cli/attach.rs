@@ -35,7 +35,8 @@ impl Attach {
             return Err(Error::request("-n counts events, and tables take their place")
                 .hint("end the run with -d TIME, or keep the largest rows with --top N"));
         }
-        if !has_tables && (options.has_intervals || session.top.is_some()) {
+        let repeats_nothing = options.has_intervals && !request.spans.outstanding;
+        if !has_tables && (repeats_nothing || session.top.is_some()) {
             return Err(Error::request("-i and --top are for tables")
                 .hint("add one, such as --count or --hist EXPR"));
         }

@@ -107,7 +107,8 @@ fn describe(page: &mut Page, site: &SiteInfo) {
     page.line(
         BOLD,
         format_args!(
-            "{}: {}{}{}",
+            "{}{}: {}{}{}",
+            site.role.map(|option| format!("--{option} ")).unwrap_or_default(),
             site.label.as_ref().unwrap_or(&site.probe),
             site.kind.name(),
             function.unwrap_or_default(),
@@ -188,5 +189,7 @@ fn handlers(plan: &Plan) -> String {
         owners.dedup();
         format!("handler {index}, for site {}:\n{handler}", owners.join(", "))
     };
-    plan.handlers.iter().enumerate().map(section).collect::<Vec<_>>().join("\n")
+    let listing = plan.open_spans.iter().filter_map(|spans| spans.listing.as_ref());
+    let listing = listing.map(|(handler, _)| format!("for each open span, in bprobe:\n{handler}"));
+    plan.handlers.iter().enumerate().map(section).chain(listing).collect::<Vec<_>>().join("\n")
 }

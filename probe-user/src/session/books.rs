@@ -6,7 +6,7 @@
 use probe_backend::Backend;
 use probe_common::plan::{Counter, Plan};
 use probe_host::error::Result;
-use probe_output::{Reason, Summary, Table, losses};
+use probe_output::{Reason, SpanLosses, Summary, Table, losses};
 
 /// What user space counted; the back end counts the rest.
 #[derive(Debug, Default)]
@@ -24,6 +24,9 @@ pub(super) struct Books {
     pub(super) abandoned: u64,
     /// Records that no layout explains.
     pub(super) damaged: u64,
+    /// What the handler that lists the open spans has counted, by [`Counter`]. It runs here.
+    pub(super) listed: [u64; Counter::ALL.len()],
+    pub(super) spans: Option<SpanLosses>,
     /// The part of `missed` that found no scratch memory.
     no_scratch: u64,
     /// For each aggregate, over all intervals.
@@ -76,10 +79,11 @@ impl Books {
         command_status: Option<u8>,
     ) -> Result<Summary> {
         let lost = self.lost(backend)?;
-        let hits = backend.counter(Counter::Hits)?.unwrap_or(0);
-        let in_user_space = self.gaps(hits, lost, backend.counter(Counter::Sent)?, is_stream);
-        let in_backend = backend.counter(Counter::Unexplained)?.unwrap_or(0).cast_signed();
-        let unfinished = backend.counter(Counter::Unfinished)?.unwrap_or(0).cast_signed();
+        let hits = self.total(backend, Counter::Hits)?.unwrap_or(0);
+        let in_user_space = self.gaps(hits, lost, self.total(backend, Counter::Sent)?, is_stream);
+        let in_backend = self.total(backend, Counter::Unexplained)?.unwrap_or(0).cast_signed();
+        let under_way = if self.spans.is_some() { Counter::OpenSpans } else { Counter::Unfinished };
+        let unfinished = backend.counter(under_way)?.unwrap_or(0).cast_signed();
         // More calls can't end than began. The widest gap counts, so that two bugs can't hide each other.
         let gaps = [in_backend].into_iter().chain(in_user_space).chain([unfinished.min(0)]);
         let unexplained = gaps.max_by_key(|gap| gap.unsigned_abs()).unwrap_or(0);
@@ -95,12 +99,17 @@ impl Books {
             events: self.events,
             lost,
             discarded: self.discarded,
-            undecided: backend.counter(Counter::Undecided)?.unwrap_or(0),
+            undecided: self.total(backend, Counter::Undecided)?.unwrap_or(0),
             missed,
             unfinished: unfinished.max(0).cast_unsigned(),
             unexplained,
             skipped: None,
+            spans: self.spans,
         })
+    }
+
+    fn total(&self, backend: &mut dyn Backend, counter: Counter) -> Result<Option<u64>> {
+        Ok(backend.counter(counter)?.map(|count| count.wrapping_add(self.listed[counter as usize])))
     }
 
     /// The difference between each count of the handlers' and what has arrived for it.
@@ -137,6 +146,7 @@ impl Books {
                 summary.skipped.is_some(),
             ));
         }
+        warnings.extend(summary.spans.into_iter().flat_map(losses::of_spans));
         warnings.extend(losses::of_unexplained(summary.unexplained));
         warnings
     }

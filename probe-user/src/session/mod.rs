@@ -5,6 +5,7 @@ mod books;
 mod command;
 mod descendants;
 mod endings;
+mod open_spans;
 mod pipeline;
 mod refusals;
 mod sink;

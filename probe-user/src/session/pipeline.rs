@@ -116,6 +116,21 @@ impl<'a> Pipeline<'a> {
         if !batch.is_full() {
             self.drained_until = began;
         }
+        self.take_batch(&batch, backend, out)?;
+        self.batch = batch;
+        Ok(match (self.batch.is_empty(), self.batch.is_full()) {
+            (true, _) => Flow::Dry,
+            (_, false) => Flow::Some,
+            (_, true) => Flow::Flood,
+        })
+    }
+
+    pub(super) fn take_batch(
+        &mut self,
+        batch: &Batch,
+        backend: &mut dyn Backend,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         self.decoder.sync();
         let max_events = self.options.max_events;
         let mut event = Event::default();
@@ -157,15 +172,13 @@ impl<'a> Pipeline<'a> {
                     let has_printed = self.perform(action, layout, record, backend, out)?;
                     self.books.printings += u64::from(has_printed);
                 }
-                Purpose::Event | Purpose::Sample { .. } | Purpose::Key => books.damaged += 1,
+                Purpose::Stacks if decode()? => decoder.sent_stacks.keep(record, &mut event),
+                Purpose::Event | Purpose::Sample { .. } | Purpose::Key | Purpose::Stacks => {
+                    books.damaged += 1;
+                }
             }
         }
-        self.batch = batch;
-        Ok(match (self.batch.is_empty(), self.batch.is_full()) {
-            (true, _) => Flow::Dry,
-            (_, false) => Flow::Some,
-            (_, true) => Flow::Flood,
-        })
+        Ok(())
     }
 
     /// Whether nothing can happen between `begin` and `end`.

@@ -90,6 +90,7 @@ impl Trace<'_> {
                     Flow::Dry => (pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
                 };
                 if std::mem::take(&mut is_due) {
+                    self.pipeline.list_open_spans(&mut *self.backend, &mut sink.buffer, None)?;
                     let round = Round::Interval { time: now() };
                     self.pipeline.print_tables(&mut *self.backend, &mut sink.buffer, round)?;
                 }
@@ -99,6 +100,7 @@ impl Trace<'_> {
                 pause = Duration::ZERO;
             }
             self.pipeline.forget_ended_processes(&mut *self.backend)?;
+            self.pipeline.forget_closed_spans(&mut *self.backend)?;
             sink.submit()?;
             sink.check_reader()?;
             if let Some(reason) = self.pipeline.ending() {
@@ -126,6 +128,7 @@ impl Trace<'_> {
     }
 
     async fn conclude(mut self, reason: Reason) -> Result<u8, Halt> {
+        let stopped_at = now();
         self.backend.stop()?;
         self.drain_all().await?;
         self.backend.finish()?;
@@ -142,6 +145,7 @@ impl Trace<'_> {
         let Self { mut backend, mut pipeline, mut output, .. } = self;
         let out = &mut output.sink.buffer;
         let progress = Progress::waiting("reading the tables");
+        pipeline.conclude_spans(&mut *backend, out, stopped_at)?;
         pipeline.print_tables(&mut *backend, out, round)?;
         let summary = pipeline.print_summary(&mut *backend, out, reason, command_status)?;
         let unprintable = pipeline.printer.finish(out);
@@ -153,7 +157,10 @@ impl Trace<'_> {
         output.flush().await?;
 
         pipeline.books.warnings(&summary).into_iter().chain(unprintable).for_each(notice::warn);
-        losses::of_unfinished(summary.unfinished).into_iter().for_each(notice::note);
+        // With `--outstanding`, the output itself is the unfinished spans.
+        let is_told = pipeline.is_listing() && summary.unfinished == summary.hits;
+        let unfinished = losses::of_unfinished(summary.unfinished, summary.spans.is_some());
+        unfinished.filter(|_| !is_told).into_iter().for_each(notice::note);
         if summary.missed.is_none() {
             notice::note(losses::UNCOUNTED_MISSES);
         }
@@ -161,7 +168,13 @@ impl Trace<'_> {
         let draws_stacks = self.options.format.draws_stacks();
         let is_script = pipeline.is_script();
         if summary.hits == 0 && !is_script && (pipeline.is_stream() || draws_stacks) {
-            notice::note("no probe was hit, or none within the scope and the filter");
+            notice::note(match summary.spans {
+                Some(_) if pipeline.is_listing() => {
+                    "no span was open, or none within the scope and the filter"
+                }
+                Some(_) => "no span closed, or none within the scope and the filter",
+                None => "no probe was hit, or none within the scope and the filter",
+            });
         } else if let Some(file) = self.options.file.as_deref() {
             let amount = match pipeline.is_stream() {
                 _ if is_script => "the script's output".to_owned(),

@@ -27,9 +27,9 @@ mod value;
 use std::collections::HashMap;
 use std::path::Path;
 
-pub use decode::{Decoder, ReadTable, Renderer};
+pub use decode::{Decoder, ReadTable, Renderer, SentStacks};
 pub(crate) use json::SCHEMA;
-pub use model::{Event, Key, Leaves, Reason, Round, Start, Summary, Table};
+pub use model::{Event, Key, Leaves, Reason, Round, SpanLosses, Start, Summary, Table};
 pub(crate) use model::{Figures, Row, Stacks};
 use probe_common::script::Convention;
 pub use rows::TableBuilder;
@@ -89,6 +89,8 @@ impl Format {
 pub trait Printer {
     fn start(&mut self, _out: &mut Vec<u8>, _start: &Start<'_>) {}
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>);
+    /// Announces that the events which follow are the spans that are open at this time.
+    fn open_spans(&mut self, _out: &mut Vec<u8>, _count: u64, _time: u64) {}
     /// Changes the order of rows that come largest first, if the format has a better one.
     fn order_rows(&self, _table: &mut Table) {}
     fn tables(&mut self, out: &mut Vec<u8>, tables: &[Table], round: Round);

@@ -2,6 +2,8 @@
 
 use probe_host::error::counted;
 
+use crate::SpanLosses;
+
 /// Nothing for a count of 0.
 pub fn warning(count: u64, noun: &str, fate: &str) -> Option<String> {
     (count > 0).then(|| format!("{} {fate}", counted(count, noun)))
@@ -35,10 +37,37 @@ pub fn of_run(lost: u64, undecided: u64, missed: Option<u64>) -> Vec<String> {
 pub const UNCOUNTED_MISSES: &str = "some hits may be missing without a count: see the warnings above, or else this kernel does not count the probes that it skips when they nest";
 
 /// A note, not a warning: a run that ends while calls are under way has lost nothing.
-pub fn of_unfinished(calls: u64) -> Option<String> {
+pub fn of_unfinished(calls: u64, are_spans: bool) -> Option<String> {
+    if are_spans {
+        let fate =
+            "opened and did not close: still open, or replaced by a later one with the same key";
+        return warning(calls, "span", fate);
+    }
     let fate =
         "began and did not end: left by an exception, a panic or longjmp, or still under way";
     warning(calls, "call", fate)
+}
+
+pub fn of_spans(losses: SpanLosses) -> Vec<String> {
+    let warnings = [
+        warning(
+            losses.dropped,
+            "span",
+            "dropped because too many were open; raise --max-keys, or open fewer with --if",
+        ),
+        warning(
+            losses.keyless,
+            "hit",
+            "left out because the key had no value; trace the key as an EXPR at each end to see why",
+        ),
+        warning(
+            losses.stackless,
+            "span",
+            "kept without a stack for lack of room; raise --buffer-size or use --unwind fp, and \
+             for those or kernel stacks raise --max-keys",
+        ),
+    ];
+    warnings.into_iter().flatten().collect()
 }
 
 pub fn of_unexplained(hits: i64) -> Option<String> {

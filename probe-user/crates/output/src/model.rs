@@ -7,7 +7,7 @@ use probe_common::aggregate::{Amount, Bucket, Figure, Kind};
 use probe_common::plan::Side;
 use probe_common::site_info::SiteInfo;
 use probe_common::stack::Stack;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::value::{Named, Value};
 
@@ -275,11 +275,36 @@ pub struct Summary {
     pub discarded: u64,
     pub undecided: u64,
     pub missed: Option<u64>,
-    /// Calls that began in the run and did not end in it.
+    /// Calls and spans that began in the run and did not end in it.
     pub unfinished: u64,
     /// The kernel's count of hits, less all that is accounted for. Anything but 0 is a bug.
     pub unexplained: i64,
     /// Only a script has statements to skip.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skipped: Option<u64>,
+    /// Only with `--until` or `--outstanding`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spans: Option<SpanLosses>,
+}
+
+/// What a run could not keep of its spans.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SpanLosses {
+    /// Spans that did not open, because too many were open.
+    pub dropped: u64,
+    /// Hits at either end whose key had no value.
+    pub keyless: u64,
+    /// Spans that opened without their stacks.
+    pub stackless: u64,
+}
+
+impl SpanLosses {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            dropped: self.dropped.saturating_add(other.dropped),
+            keyless: self.keyless.saturating_add(other.keyless),
+            stackless: self.stackless.saturating_add(other.stackless),
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 mod request;
 mod session;
+mod spans;
 mod tables;
 mod target;
 

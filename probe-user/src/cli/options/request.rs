@@ -9,6 +9,7 @@ use probe_compiler::places::Inlines;
 use probe_compiler::values::Limits;
 use probe_host::error::{Error, Result};
 
+use super::spans::SpanArgs;
 use super::tables::TableArgs;
 use super::{Choices, one_of};
 
@@ -58,6 +59,8 @@ pub(in crate::cli) struct RequestArgs {
     no_inlines: bool,
     #[command(flatten)]
     tables: TableArgs,
+    #[command(flatten)]
+    spans: SpanArgs,
     /// Cut strings and `:bytes` at N bytes
     #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = Limits::default().max_string, value_parser = clap::value_parser!(u32).range(1..=32768))]
     max_string: u32,
@@ -67,7 +70,7 @@ pub(in crate::cli) struct RequestArgs {
     /// Cut the containers of one hit at N bytes in all
     #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = Limits::default().max_bytes, value_parser = clap::value_parser!(u32).range(16..=1 << 18))]
     max_bytes: u32,
-    /// The most rows of a table [default: 10240, or fewer for very wide rows]
+    /// The most rows of a table, and the most open spans [default: 10240 and 262144, or fewer for wide rows]
     #[arg(long, value_name = "N", help_heading = "Limits", value_parser = clap::value_parser!(u32).range(1..=1 << 26))]
     max_keys: Option<u32>,
     /// The most sites of a run
@@ -94,6 +97,7 @@ impl RequestArgs {
             times_calls: self.tables.latency,
             limits: Limits { max_string, max_array, max_bytes, max_sites },
             max_keys: self.max_keys,
+            spans: self.spans.request()?,
         })
     }
 

@@ -30,7 +30,7 @@ pub(super) struct TableArgs {
     /// A value's median and its 90th, 99th and 99.9th percentile, within 2%
     #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
     quantiles: Vec<String>,
-    /// A histogram of how long the function takes; for several functions, one each
+    /// A histogram of how long the function or the span takes; for several functions, one each
     #[arg(long)]
     pub(super) latency: bool,
     /// One row for each combination of these values; alone, it implies --count

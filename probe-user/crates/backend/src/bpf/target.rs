@@ -82,7 +82,7 @@ fn buffer_size(plan: &Plan, wanted: Option<u64>) -> u32 {
     let mut least = PAGE_SIZE;
     for handler in &plan.handlers {
         handler.walk(&mut |node| {
-            if let Node::Stmt(Stmt::Emit { record, .. }) = node {
+            if let Node::Stmt(Stmt::Emit { record, .. } | Stmt::EmitStacks { record, .. }) = node {
                 least = least.max(2 * u64::from(handler.buffers[record.index()]));
             }
         });
@@ -125,7 +125,7 @@ fn vma_members(setup: &Setup<'_>, features: Features) -> Option<VmaMembers> {
     loads(Trial::PageIn(members)).then_some(members)
 }
 
-/// Only where a kernel probe must tell our own hits from others'.
+/// Only where a kernel probe must tell our own hits from others', or asks whether it is in an interrupt.
 fn preempt_count(setup: &Setup<'_>) -> Option<PreemptCount> {
     let tells_apart = |site: &Site| {
         let is_narrowed = setup.scope.command.is_some() && site.scoping == Scoping::Scoped;
@@ -133,7 +133,9 @@ fn preempt_count(setup: &Setup<'_>) -> Option<PreemptCount> {
             && !matches!(site.trigger, Trigger::Begin | Trigger::End | Trigger::Interval { .. });
         is_probe && !site.trigger.in_user_space() && site.scoping.leaves_out_own() && !is_narrowed
     };
-    if setup.scope.pids.is_some() || !setup.plan.sites.iter().any(tells_apart) {
+    let asks = |node: Node<'_>| matches!(node, Node::Expr(Expr::Context(Context::InterruptLevel)));
+    let is_asked_for = setup.plan.handlers.iter().any(|handler| handler.any(asks));
+    if !is_asked_for && (setup.scope.pids.is_some() || !setup.plan.sites.iter().any(tells_apart)) {
         return None;
     }
     let is_usable = |count: &PreemptCount| loads(Trial::PreemptCount(*count));

@@ -72,6 +72,7 @@ impl Machine for Hit<'_> {
                     .wrapping_sub(Arch::HOST.pushed_by_call()),
             ),
             Context::Call => Some(self.register(Arch::HOST.stack_pointer())?),
+            Context::InterruptLevel => Some(self.sample.interrupt_level()),
             Context::Random => Some(RandomState::new().hash_one(self.time) >> 32),
             Context::Task | Context::ThreadPointer | Context::WatchedAddress => None,
         };

@@ -176,6 +176,10 @@ impl<'a> Survey<'_, 'a> {
                 self.overwrite(*value);
                 self.block(body);
             }
+            Stmt::Try { what, status, absent, .. } if what == Stmt::OPTIONAL => {
+                self.forget(*status);
+                self.block(absent);
+            }
             Stmt::Try { what, body, status, absent } => {
                 let outer = self.purpose;
                 if !what.is_empty() {
@@ -190,7 +194,9 @@ impl<'a> Survey<'_, 'a> {
                 self.forget(*status);
                 self.block(absent);
             }
-            Stmt::Emit { length, .. } => length.iter().for_each(|length| drop(self.expr(length))),
+            Stmt::Emit { length, .. } | Stmt::EmitStacks { length, .. } => {
+                length.iter().for_each(|length| drop(self.expr(length)))
+            }
             Stmt::Lookup { value, found, .. } => {
                 value.iter().for_each(|value| self.overwrite(*value));
                 self.forget(Some(*found));

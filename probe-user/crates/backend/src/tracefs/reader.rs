@@ -68,6 +68,18 @@ pub(super) struct Progress {
     stacks: [Vec<u64>; 2],
 }
 
+impl Sample<'_> {
+    /// As [`probe_common::plan::Context::InterruptLevel`]. A timer's sample has no flags, and gets 0.
+    pub(super) fn interrupt_level(&self) -> u64 {
+        let flags = self.raw.get(FLAGS_AT).copied().unwrap_or(0);
+        // A kprobe's breakpoint counts as an NMI, and each NMI as a hard interrupt too.
+        match flags & (IN_HARD_INTERRUPT | IN_NMI) {
+            IN_HARD_INTERRUPT => 2,
+            _ => (flags & IN_SOFT_INTERRUPT != 0).into(),
+        }
+    }
+}
+
 impl Probe<'_> {
     fn run(&self, site: &Site, evaluator: &mut Evaluator<'_>, hit: &Hit<'_>, emit: Emit<'_>) {
         evaluator.run_handler(&self.handlers[site.handler.index()], &site.constants, hit, emit);
@@ -200,11 +212,7 @@ impl RingReader<'_> {
             stacks,
             anchors: &self.anchors,
         };
-        // A kprobe's breakpoint counts as an NMI, and each NMI as a hard interrupt too.
-        let in_interrupt = sample.raw.get(FLAGS_AT).is_some_and(|flags| {
-            flags & IN_SOFT_INTERRUPT != 0
-                || flags & (IN_HARD_INTERRUPT | IN_NMI) == IN_HARD_INTERRUPT
-        });
+        let in_interrupt = sample.interrupt_level() > 0;
         for site in &probe.sites {
             match self.tasks.admits(&task, site.scoping, in_interrupt) {
                 Some(true) => probe.run(site, &mut self.evaluator, &hit, emit),

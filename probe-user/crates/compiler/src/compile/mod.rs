@@ -4,6 +4,7 @@ mod coverage;
 mod naming;
 mod request;
 mod site;
+mod spans;
 mod stacks;
 mod tables;
 
@@ -11,8 +12,8 @@ use coverage::Coverage;
 use probe_common::plan::{Plan, PlanBuilder};
 use probe_common::site_info::{SiteInfo, SiteKind};
 use probe_host::error::{Error, Result};
-pub use request::{Request, StackSides, TableRequest, Unwind};
-use site::SiteCompiler;
+pub use request::{Request, SpanRequest, StackSides, TableRequest, Unwind};
+use site::{Pairing, SiteCompiler};
 pub(crate) use stacks::{StackWriter, interned_shape};
 use tables::Tables;
 
@@ -21,6 +22,7 @@ use crate::lang::point::{Modifier, Point};
 use crate::lang::probe_list::ProbeSpec;
 use crate::places::{Inlines, Spot, Targets};
 use crate::points;
+use crate::spans::within::Within;
 use crate::values::{BARE_WORDS, Lowerer, Surroundings};
 
 /// How many values, keys and tables one probe may have together.
@@ -51,6 +53,7 @@ struct Compiler<'a> {
     tables: Option<Tables>,
     sites: Vec<SiteInfo>,
     spots: Vec<Spot>,
+    within: Option<&'a Within>,
 }
 
 pub fn compile(request: &Request, targets: &Targets, options: CompileOptions) -> Result<Compiled> {
@@ -109,6 +112,9 @@ fn compile_specs(
     if let Some(tables) = &mut tables {
         tables.fit_to(request, Surroundings::of_attach(targets, request.limits), &all)?;
     }
+    let ends = spans::resolve_ends(request, targets, &points)?;
+    check_site_count(site_count + ends.site_count(), request.limits.max_sites)?;
+    let mut pairing = Pairing::new(request, targets, &all, &ends.closing)?;
     let mut compiler = Compiler {
         request,
         targets,
@@ -117,13 +123,19 @@ fn compile_specs(
         tables,
         sites: Vec::new(),
         spots: Vec::new(),
+        within: ends.within.as_ref(),
     };
     for (index, (spec, spots)) in points.into_iter().enumerate() {
-        compiler.add_point(index, spec, spots).or_else(|error| tolerate(error, spec))?;
+        match &mut pairing {
+            Some(pairing) => compiler.add_openings(pairing, index, spec, spots),
+            None => compiler.add_point(index, spec, spots),
+        }
+        .or_else(|error| tolerate(error, spec))?;
     }
     if compiler.sites.is_empty() && !failures.is_empty() {
         return Err(failures.swap_remove(0));
     }
+    compiler.add_ends(&ends, pairing)?;
     failures.into_iter().for_each(|error| targets.notices.skipped(error));
     let Compiler { mut plan, tables, sites, spots, .. } = compiler;
     let max_keys = request.max_keys.unwrap_or(tables::DEFAULT_MAX_KEYS);
@@ -145,8 +157,8 @@ pub(crate) fn check_site_count(so_far: usize, max_sites: usize) -> Result<()> {
 fn resolve(request: &Request, targets: &Targets, spec: &ProbeSpec) -> Result<Vec<Spot>> {
     let target = targets.select(spec.binary.as_deref(), spec.module.as_deref())?;
     let (mut point, mut label) = (Point::parse(&spec.point)?, spec.point.clone());
-    if request.times_calls && !matches!(point, Point::Code { modifier: Some(Modifier::Return), .. })
-    {
+    let is_call = request.times_calls && request.spans.until.is_none();
+    if is_call && !matches!(point, Point::Code { modifier: Some(Modifier::Return), .. }) {
         point = point.at_return().map_err(|error| error.at(0..label.len()).within(&label))?;
         // The sites are shown under the name that the user could have typed for them.
         label = format!("{label}%return");
@@ -164,7 +176,9 @@ fn texts<'a>(
     tables: Option<&'a Tables>,
     spec: &'a ProbeSpec,
 ) -> impl Iterator<Item = &'a String> {
-    spec.exprs.iter().chain(&request.filter).chain(tables.into_iter().flat_map(Tables::texts))
+    let keys = request.spans.keys.iter().chain(&request.spans.until_keys);
+    let own = spec.exprs.iter().chain(&request.filter).chain(keys);
+    own.chain(tables.into_iter().flat_map(Tables::texts))
 }
 
 /// Says why events that should show a function's parameters will show none.
@@ -185,6 +199,17 @@ fn with_origin(error: Error, spec: &ProbeSpec) -> Error {
 
 impl Compiler<'_> {
     fn add_point(&mut self, index: usize, spec: &ProbeSpec, spots: Vec<Spot>) -> Result<()> {
+        self.add_sites(index, spec, spots, |site, tables| site.compile(&spec.exprs, tables))
+    }
+
+    /// Adds a site for each spot of a point, or none at all.
+    fn add_sites(
+        &mut self,
+        index: usize,
+        spec: &ProbeSpec,
+        spots: Vec<Spot>,
+        mut compile: impl FnMut(SiteCompiler<'_>, Option<&mut Tables>) -> Result<SiteInfo>,
+    ) -> Result<()> {
         let shadowed = self.shadowed_words(spec, &spots);
         let around = Surroundings {
             shadowed: &shadowed,
@@ -202,17 +227,21 @@ impl Compiler<'_> {
                 options: self.options,
                 id,
                 values: Vec::new(),
+                within: self.within,
             };
             self.sites.push(SiteInfo {
                 point: (index, spec.point.clone()),
-                ..site.compile(&spec.exprs, self.tables.as_mut())?
+                ..compile(site, self.tables.as_mut())?
             });
             Ok(())
         });
         match added.and_then(|()| coverage.verdict(&spec.point)) {
             Ok(notes) => {
                 notes.into_iter().for_each(|note| self.targets.notices.note(note));
-                if spec.exprs.is_empty() && self.tables.is_none() {
+                if spec.exprs.is_empty()
+                    && self.tables.is_none()
+                    && index < self.request.probes.len()
+                {
                     note_unknown_parameters(&spec.point, &spots, self.targets);
                 }
                 self.spots.extend(spots);

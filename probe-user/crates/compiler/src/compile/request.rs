@@ -23,6 +23,21 @@ pub struct Request {
     pub times_calls: bool,
     pub limits: Limits,
     pub max_keys: Option<u32>,
+    pub spans: SpanRequest,
+}
+
+#[derive(Clone, Default)]
+pub struct SpanRequest {
+    /// The point that closes the spans which the probes open.
+    pub until: Option<ProbeSpec>,
+    /// What pairs the two. With none, it is the thread or the goroutine.
+    pub keys: Vec<String>,
+    /// As many as `keys`, for the closing point.
+    pub until_keys: Vec<String>,
+    /// The open spans are shown, and not the closed ones.
+    pub outstanding: bool,
+    /// Only hits inside this function count.
+    pub within: Option<ProbeSpec>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +64,12 @@ pub struct TableRequest {
 }
 
 impl Request {
+    /// Whether some site sends a copy of a user stack, for bprobe to unwind.
+    pub(super) fn unwinds_any(&self, spots: &[&Spot]) -> bool {
+        self.unwind == Unwind::Dwarf
+            && spots.iter().any(|spot| self.stack_sides(spot).contains(&Side::User))
+    }
+
     /// The sides whose stacks a site records, the kernel's first.
     pub(crate) fn stack_sides(&self, spot: &Spot) -> Vec<Side> {
         match self.stack {

@@ -1,12 +1,19 @@
 //! One site's handler: its filter, then its event or its rows.
 
 mod buffer_lengths;
+mod closing;
+mod opening;
+mod pairing;
 
 use buffer_lengths::bound_by_lengths;
+pub(super) use opening::close_call;
+pub(super) use pairing::Pairing;
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::Type;
 use probe_common::Status;
-use probe_common::plan::{BufferId, BufferRange, Context, Counter, Expr, Scoping, Stmt, Width};
+use probe_common::plan::{
+    BufferId, BufferRange, Context, Counter, Expr, LayoutId, Scoping, Stmt, Width,
+};
 use probe_common::record::{Field, Header, Layout, Purpose, Shape, SourcePart};
 use probe_common::site_info::{SiteInfo, SiteKind, ValueInfo};
 use probe_host::error::{Error, Result};
@@ -17,7 +24,7 @@ use super::tables::Tables;
 use super::{CompileOptions, Request};
 use crate::lang::ast::{Argument, ExprKind};
 use crate::lang::is_variable_group;
-use crate::spans;
+use crate::spans::{self, within::Within};
 use crate::values::{Captured, Lowerer, Operand, Value};
 
 pub(super) struct SiteCompiler<'a> {
@@ -27,6 +34,7 @@ pub(super) struct SiteCompiler<'a> {
     pub(super) options: CompileOptions,
     pub(super) id: u32,
     pub(super) values: Vec<ValueInfo>,
+    pub(super) within: Option<&'a Within>,
 }
 
 /// A value in a record, before it has its final name.
@@ -54,7 +62,17 @@ impl SiteCompiler<'_> {
     }
 
     fn filter(&mut self) -> Result<Vec<Stmt>> {
-        let Some(text) = &self.request.filter else { return Ok(Vec::new()) };
+        self.conditions(self.request.filter.as_ref())
+    }
+
+    /// The steps that end the handler unless the hit is `--within` its function, and passes `filter`.
+    fn conditions(&mut self, filter: Option<&String>) -> Result<Vec<Stmt>> {
+        let within = self.within.map(|within| within.check(&mut self.lowerer)).transpose()?;
+        let filter = filter.map(|text| self.condition(text)).transpose()?;
+        Ok(within.flatten().into_iter().chain(filter).collect())
+    }
+
+    fn condition(&mut self, text: &str) -> Result<Stmt> {
         let argument = self.lowerer.parse(text)?;
         if argument.name.is_some() {
             return Err(Error::request("a filter takes no name")
@@ -66,7 +84,7 @@ impl SiteCompiler<'_> {
             let condition = lowerer.truth(Value::Object(operand.clone()))?;
             Ok((absence(&condition), condition))
         })?;
-        Ok(vec![Stmt::filter(text.clone(), condition)])
+        Ok(Stmt::filter(text.to_owned(), condition))
     }
 
     /// Lowers an expression and hands it to `use_it`, which also says if it is sure to be absent.
@@ -125,6 +143,16 @@ impl SiteCompiler<'_> {
         record: BufferId,
         is_key: bool,
     ) -> Result<(Vec<Field>, Vec<Stmt>)> {
+        let shown = self.capture_all(exprs, record, is_key)?;
+        self.name_all(shown)
+    }
+
+    fn capture_all(
+        &mut self,
+        exprs: &[String],
+        record: BufferId,
+        is_key: bool,
+    ) -> Result<Vec<Shown>> {
         let mut shown = Vec::new();
         for text in exprs {
             let argument = self.lowerer.parse(text)?;
@@ -140,6 +168,10 @@ impl SiteCompiler<'_> {
                 }
             }
         }
+        Ok(shown)
+    }
+
+    fn name_all(&mut self, shown: Vec<Shown>) -> Result<(Vec<Field>, Vec<Stmt>)> {
         let names = names(&shown.iter().map(|value| &value.naming).collect::<Vec<_>>())?;
         let (mut fields, mut body) = (Vec::new(), Vec::new());
         for (Shown { captured, info, .. }, name) in shown.into_iter().zip(names) {
@@ -228,9 +260,20 @@ impl SiteCompiler<'_> {
         let stacks = self.stacks(header.buffer)?;
         fields.extend(stacks.fields);
         let layout = self.lowerer.plan.layout(Layout { purpose, fields });
+        Ok([
+            self.header(header, layout),
+            tail,
+            values,
+            stacks.body,
+            vec![Stmt::Emit { record: header.buffer, length: stacks.end.or(end) }],
+        ]
+        .concat())
+    }
+
+    fn header(&mut self, header: BufferRange, layout: LayoutId) -> Vec<Stmt> {
         let number = |offset, context| header.poke_id(offset, Width::W32, Some(context));
         let comm = header.part(Header::COMM, 16);
-        let start = vec![
+        vec![
             header.poke(Header::TIME, Width::W64, Expr::Context(Context::Time)),
             header.poke(Header::LAYOUT, Width::W32, Expr::Const(layout.0.into())),
             header.poke(
@@ -243,15 +286,7 @@ impl SiteCompiler<'_> {
             number(Header::TID, Context::Tid),
             number(Header::UID, Context::Uid),
             Stmt::or_else(vec![Stmt::Comm(comm)], vec![Stmt::Fill(comm, Vec::new())]),
-        ];
-        Ok([
-            start,
-            tail,
-            values,
-            stacks.body,
-            vec![Stmt::Emit { record: header.buffer, length: stacks.end.or(end) }],
         ]
-        .concat())
     }
 }
 
@@ -313,6 +348,6 @@ fn shape_name(shape: &Shape) -> &'static str {
         Shape::Choice(_) => "alternative",
         Shape::Packed { slot, .. } => shape_name(&slot.shape),
         Shape::Struct(_) => "struct",
-        Shape::Stack { .. } | Shape::InternedStack { .. } => "stack",
+        Shape::Stack { .. } | Shape::InternedStack { .. } | Shape::SentStack(_) => "stack",
     }
 }

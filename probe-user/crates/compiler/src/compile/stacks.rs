@@ -28,7 +28,7 @@ pub(super) struct Stacks {
     pub(super) end: Option<Expr>,
 }
 
-fn field_name(side: Side) -> String {
+pub(super) fn field_name(side: Side) -> String {
     if side == Side::Kernel { "kstack" } else { "ustack" }.to_owned()
 }
 

@@ -3,20 +3,20 @@
 use probe_binary::types::Type;
 use probe_common::aggregate::{Aggregate, Content, Home, Kind, Measure};
 use probe_common::plan::PlanBuilder;
-use probe_common::plan::{Expr, Side, Stmt, Table, TableId, Tally, Width};
-use probe_common::record::{Header, Layout, Purpose, Style};
+use probe_common::plan::{BufferId, Expr, Stmt, Table, TableId, Tally, Width};
+use probe_common::record::{Header, Layout, Purpose, Slot, Style};
 use probe_common::site_info::ValueInfo;
 use probe_host::error::{Error, Result};
 
 use super::naming::{Naming, names};
-use super::request::{TableRequest, Unwind};
+use super::request::TableRequest;
 use super::site::{SiteCompiler, absence};
 use super::{CompileOptions, Request};
 use crate::lang::ast::ExprKind;
 use crate::lang::is_variable_group;
 use crate::lang::parser::parse_argument;
 use crate::places::Spot;
-use crate::values::{Form, Lowerer, Number, Operand, Surroundings, Value};
+use crate::values::{Form, Lowerer, Number, Opened, Operand, Surroundings, Value};
 
 pub(super) const DEFAULT_MAX_KEYS: u32 = 10_240;
 /// Unless the user asks for more keys, a table's values take no more memory than this.
@@ -24,12 +24,12 @@ const DEFAULT_MAX_BYTES: u32 = 32 << 20;
 
 pub(super) struct Tables {
     columns: Vec<Column>,
-    keys: Vec<String>,
+    pub(super) keys: Vec<String>,
     key_names: Vec<String>,
     max_keys: Option<u32>,
     rotates: bool,
     /// Some site's key can only be worked out in user space, so all the rows are kept there.
-    in_user_space: bool,
+    pub(super) in_user_space: bool,
 }
 
 struct Column {
@@ -102,20 +102,25 @@ impl Tables {
             self.keys.insert(0, "$probe".into());
             self.key_names = key_names(&self.keys)?;
         }
-        self.in_user_space = request.unwind == Unwind::Dwarf
-            && spots.iter().any(|spot| request.stack_sides(spot).contains(&Side::User));
-        self.settle_signs(around, spots);
+        self.in_user_space = request.spans.outstanding || request.unwinds_any(spots);
+        self.settle_signs(around, &Vec::from_iter(spots.iter().map(|spot| (*spot, None))));
         Ok(())
     }
 
     /// A table's layout depends on its sign, so all the sites have their say before any fills it.
-    fn settle_signs(&mut self, around: Surroundings<'_>, spots: &[&Spot]) {
+    /// A site that closes spans comes once for each kind of span.
+    pub(super) fn settle_signs(
+        &mut self,
+        around: Surroundings<'_>,
+        spots: &[(&Spot, Option<Opened>)],
+    ) {
         let mut scratch = PlanBuilder::default();
         for column in &mut self.columns {
             let Some(text) = &column.wanted.input else { continue };
             let mut is_real = false;
-            let mut number_at = |spot: &Spot| {
+            let mut number_at = |(spot, opened): &(&Spot, Option<Opened>)| {
                 let mut lowerer = Lowerer::new(around, spot, &mut scratch);
+                opened.iter().for_each(|opened| lowerer.take_up(opened.clone()));
                 lowerer.gives_advice = false;
                 let argument = lowerer.parse(text).ok()?;
                 let operand = lowerer.lower_argument(&argument).ok()?;
@@ -123,15 +128,17 @@ impl Tables {
                 operand.number().ok().filter(|number| absence(&number.value).is_none())
             };
             let signed =
-                spots.iter().filter_map(|spot| number_at(spot)).all(|it| it.signed || it.bits < 64);
+                spots.iter().filter_map(&mut number_at).all(|it| it.signed || it.bits < 64);
             (column.signed, column.is_real) = (signed || is_real, is_real);
         }
     }
 
     pub(super) fn texts(&self) -> impl Iterator<Item = &String> {
-        self.keys
-            .iter()
-            .chain(self.columns.iter().filter_map(|column| column.wanted.input.as_ref()))
+        self.keys.iter().chain(self.inputs())
+    }
+
+    pub(super) fn inputs(&self) -> impl Iterator<Item = &String> {
+        self.columns.iter().filter_map(|column| column.wanted.input.as_ref())
     }
 
     pub(super) fn fill(&mut self, site: &mut SiteCompiler<'_>) -> Result<Vec<Stmt>> {
@@ -169,7 +176,19 @@ impl Tables {
             .concat();
             key = Some(start.buffer);
         }
-        for (column, table) in self.columns.iter_mut().zip(ids) {
+        body.extend(self.accumulate(site, key)?);
+        Ok(body)
+    }
+
+    /// Adds the hit to the row of this key in each table.
+    pub(super) fn accumulate(
+        &mut self,
+        site: &mut SiteCompiler<'_>,
+        key: Option<BufferId>,
+    ) -> Result<Vec<Stmt>> {
+        let mut body = Vec::new();
+        for index in 0..self.columns.len() {
+            let (table, column) = (self.table(index, site.lowerer.plan), &mut self.columns[index]);
             let value = column.input(site)?.unwrap_or(Expr::Const(0));
             let mut steps = Vec::new();
             let updates = column.measure().updates(value, &mut site.lowerer.builder, &mut steps);
@@ -189,6 +208,16 @@ impl Tables {
     fn sample(&mut self, site: &mut SiteCompiler<'_>) -> Result<Vec<Stmt>> {
         let header = site.lowerer.builder.buffer(Header::SIZE);
         let (fields, mut body) = site.fields(&self.keys, header.buffer, true)?;
+        let values = self.capture_inputs(site, header.buffer, &mut body)?;
+        site.emit(header, Purpose::Sample { values }, fields, body)
+    }
+
+    pub(super) fn capture_inputs(
+        &mut self,
+        site: &mut SiteCompiler<'_>,
+        record: BufferId,
+        body: &mut Vec<Stmt>,
+    ) -> Result<Vec<Option<Slot>>> {
         let mut values = Vec::new();
         for column in &mut self.columns {
             let input = column.input(site)?.map(|value| {
@@ -200,14 +229,14 @@ impl Tables {
             });
             let what = column.wanted.input.as_deref().unwrap_or_default();
             let (slot, steps) = input
-                .map(|input| site.lowerer.capture(&input, header.buffer, what))
+                .map(|input| site.lowerer.capture(&input, record, what))
                 .transpose()?
                 .map(|captured| (captured.slot, captured.body))
                 .unzip();
             values.push(slot);
             body.extend(steps.unwrap_or_default());
         }
-        site.emit(header, Purpose::Sample { values }, fields, body)
+        Ok(values)
     }
 
     fn table(&self, column: usize, plan: &mut PlanBuilder) -> TableId {

@@ -29,7 +29,7 @@ pub(crate) fn call_at_entry(code: &CodeSpot) -> Expr {
 }
 
 /// The identity that the target of a call or a jump will have.
-pub(super) fn call_after(arch: Arch, branch: &Instruction) -> Expr {
+pub(crate) fn call_after(arch: Arch, branch: &Instruction) -> Expr {
     match branch.flow {
         Flow::Call(_) => arch.call_from_here(),
         _ => arch.call_without_frame(),

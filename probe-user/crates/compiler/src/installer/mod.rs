@@ -6,13 +6,14 @@ mod shared_code;
 mod shifting;
 mod watch;
 
-pub(crate) use call_identity::{CURRENT_CALL, call_at_entry};
+pub(crate) use call_identity::{CURRENT_CALL, call_after, call_at_entry};
 use marks::{Mark, Way};
 use probe_binary::arch::Instruction;
 use probe_binary::debuginfo::binary::Binary;
 use probe_common::arch::Arch;
 use probe_common::plan::{
-    Code, HandlerBuilder, PlanBuilder, Scoping, Stmt, Table, TableId, Trigger, UserCode,
+    Code, Counter, Expr, HandlerBuilder, NodeMut, PlanBuilder, Scoping, Stmt, Table, TableId,
+    Trigger, UserCode,
 };
 use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result};
@@ -24,6 +25,8 @@ pub(crate) struct Installer<'a> {
     plan: &'a mut PlanBuilder,
     pub(crate) owner: u32,
     scoping: Scoping,
+    /// Without it, the handlers leave [`Counter::Unfinished`] as it is.
+    pub(crate) counts_calls: bool,
     /// Where this owner's sites start in the plan.
     first_site: usize,
     /// Why one of them can't be probed. They stand or fall together.
@@ -52,7 +55,7 @@ impl<'a> At<'a> {
 impl<'a> Installer<'a> {
     pub(crate) fn new(plan: &'a mut PlanBuilder, owner: u32, scoping: Scoping) -> Self {
         let first_site = plan.plan_mut().sites.len();
-        Self { plan, owner, scoping, first_site, refusal: None }
+        Self { plan, owner, scoping, counts_calls: true, first_site, refusal: None }
     }
 
     /// If any site was refused, it takes all of them out of the plan, and gives the reason.
@@ -111,8 +114,15 @@ impl<'a> Installer<'a> {
             }
             (Source::Instruction, Some(code)) => code.trigger()?,
         };
-        self.plan.add_site(trigger, self.owner, self.scoping, builder, body);
+        self.add_site(trigger, builder, body);
         Ok(())
+    }
+
+    fn add_site(&mut self, trigger: Trigger, builder: HandlerBuilder, mut body: Vec<Stmt>) {
+        if !self.counts_calls {
+            body.iter_mut().for_each(leave_calls_uncounted);
+        }
+        self.plan.add_site(trigger, self.owner, self.scoping, builder, body);
     }
 
     pub(crate) fn add_uprobe(
@@ -152,8 +162,19 @@ impl<'a> Installer<'a> {
                 body.splice(..0, mark.skip(self, &mut builder, self.arch().call_without_frame()));
             }
             let trigger = trigger(user_code(at.binary, probe.address)?);
-            self.plan.add_site(trigger, self.owner, self.scoping, builder, body);
+            self.add_site(trigger, builder, body);
         }
         Ok(())
     }
+}
+
+fn leave_calls_uncounted(stmt: &mut Stmt) {
+    if matches!(stmt, Stmt::Count(Counter::Unfinished) | Stmt::Uncount(Counter::Unfinished)) {
+        *stmt = Stmt::Check(Expr::Const(0));
+    }
+    stmt.change_parts(&mut |part| {
+        if let NodeMut::Stmt(inner) = part {
+            leave_calls_uncounted(inner);
+        }
+    });
 }

@@ -116,6 +116,8 @@ pub enum ExprKind {
     SizeOf(Box<Expr>),
     /// `@entry(EXPR)` or `@entry(EXPR:TYPE)`.
     AtEntry(Box<Expr>, Option<Conversion>),
+    /// `@end(EXPR)` or `@end(EXPR:TYPE)`.
+    AtEnd(Box<Expr>, Option<Conversion>),
     /// `+OFFSET(BASE)`, as perf and tracefs spell a read of memory.
     Fetch {
         base: Box<Expr>,

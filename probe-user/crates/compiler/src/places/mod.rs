@@ -9,7 +9,9 @@ mod exits;
 mod file_view;
 mod function;
 mod ifunc;
+mod inlined_calls;
 mod invocation;
+mod landings;
 mod line;
 mod line_ranges;
 mod loader;
@@ -38,6 +40,8 @@ pub use exits::Return;
 pub(crate) use exits::{Exits, Lead, TailCall};
 pub use file_view::FoundFile;
 pub use function::{Copy, find_copies, functions_matching};
+pub(crate) use inlined_calls::{InlinedCall, inlined_calls};
+pub(crate) use landings::landings;
 pub use line::{Statement, statements_of_file, statements_of_function};
 pub(crate) use placement::Placement;
 pub use placement::hazard_at;
@@ -280,6 +284,17 @@ impl Spot {
     pub(crate) fn fires_on_both_sides(&self) -> bool {
         matches!(self.kind, SiteKind::Timer | SiteKind::Counter)
             || self.watched().is_some_and(|watched| watched.binary.is_user())
+    }
+
+    /// An instruction that the user didn't name.
+    fn hidden_at(code: CodeSpot) -> Self {
+        let (kind, source) = (SiteKind::Address, Source::Instruction);
+        Self { probe: String::new(), label: None, kind, source, code: Some(code) }
+    }
+
+    /// The entry of the function whose return this is.
+    pub(crate) fn entry(&self) -> Self {
+        Self { kind: SiteKind::Entry, source: Source::Instruction, ..self.clone() }
     }
 
     pub fn is_in_user_space(&self) -> bool {

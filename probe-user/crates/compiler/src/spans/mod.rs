@@ -5,9 +5,11 @@
 //! from its function's entry, reads the row and leaves it.
 
 mod calls;
+pub(crate) mod keys;
 mod rows;
 #[cfg(test)]
 mod tests;
+pub(crate) mod within;
 
 use probe_common::plan::{Expr, HandlerBuilder, Scoping, Stmt};
 use probe_host::error::Result;
@@ -18,10 +20,31 @@ use crate::values::{Lowerer, Span};
 
 /// Gives the reason why the site can't be probed, if that is known beforehand.
 pub(crate) fn install(
+    lowerer: Lowerer<'_>,
+    owner: u32,
+    scoping: Scoping,
+    body: Vec<Stmt>,
+) -> Result<Option<String>> {
+    install_site(lowerer, owner, scoping, body, true)
+}
+
+/// The same for a site of `--until` or `--within`. If it is a return, the user didn't ask about its
+/// calls, so they don't count as `unfinished`.
+pub(crate) fn install_uncounted(
+    lowerer: Lowerer<'_>,
+    owner: u32,
+    scoping: Scoping,
+    body: Vec<Stmt>,
+) -> Result<Option<String>> {
+    install_site(lowerer, owner, scoping, body, false)
+}
+
+fn install_site(
     mut lowerer: Lowerer<'_>,
     owner: u32,
     scoping: Scoping,
     mut body: Vec<Stmt>,
+    counts_calls: bool,
 ) -> Result<Option<String>> {
     let spot = lowerer.spot;
     let is_return = matches!(spot.source, Source::Return(_));
@@ -33,6 +56,7 @@ pub(crate) fn install(
     let (arch, cfa) = (lowerer.plan.arch(), lowerer.call_frame());
     let Lowerer { plan, mut builder, .. } = lowerer;
     let mut installer = Installer::new(plan, owner, scoping);
+    installer.counts_calls = counts_calls;
     body.splice(..0, installer.skip_foreign_hits(spot, &mut builder)?);
     match span {
         Some(span) if is_return => calls::install(&mut installer, span, builder, body)?,

@@ -16,7 +16,8 @@ const MAX_TABLE_BYTES: u32 = 128 << 20;
 
 /// The clock is read first of all, so that the probe's own work adds little to a duration.
 pub(super) fn read_clock(span: &Span) -> Vec<Stmt> {
-    Vec::from_iter(span.now.map(|now| Stmt::Set(now, Expr::Context(Context::Time))))
+    let now = span.now.map(|now| Stmt::Set(now, Expr::Context(Context::Time)));
+    now.into_iter().chain(span.cpu_clock.clone().map(|(_, read)| read)).collect()
 }
 
 impl Installer<'_> {

@@ -2,6 +2,7 @@
 
 use probe_binary::debuginfo::dwarf::Global;
 use probe_binary::types::Type;
+use probe_common::plan::PlanBuilder;
 use probe_host::error::{Error, Result};
 
 use super::{EntryValue, FrontEnd, Lowerer, Operand, Value, builtin_names};
@@ -14,12 +15,15 @@ const MAX_NODES: usize = 5000;
 impl Lowerer<'_> {
     /// Parses an EXPR here, where it is known which names are types.
     pub fn parse(&mut self, text: &str) -> Result<Argument> {
-        let visible = self.visible();
+        let (spot, mut scratch) = (self.other_end.clone(), PlanBuilder::default());
+        let mut other = spot.as_ref().map(|spot| Lowerer::new(self.around, spot, &mut scratch));
+        let visible = [Some(self.visible()), other.as_mut().map(Lowerer::visible)];
         let is_type = |name: &str| {
             let first = name.split('.').next();
-            visible.iter().all(|visible| Some(visible.name.as_str()) != first)
+            let mut visible = visible.iter().flatten().flat_map(|all| all.iter());
+            visible.all(|visible| Some(visible.name.as_str()) != first)
                 && self.in_own_unit(Global::Variable, name).is_none()
-                && self.is_type_name(name)
+                && (self.is_type_name(name) || other.iter().any(|it| it.is_type_name(name)))
         };
         parse_argument(text, &is_type)
     }
@@ -44,6 +48,9 @@ impl<'a> FrontEnd<'a> for Lowerer<'a> {
     }
 
     fn own_value(&mut self, expr: &Expr) -> Result<Option<Value>> {
+        if let Some(operand) = self.value_of_span(expr)? {
+            return Ok(Some(Value::from_recordable(operand)));
+        }
         let operand = match &expr.kind {
             ExprKind::Name(name) => self.source_name(name)?,
             ExprKind::Variable(name) => self.context(name.trim_start_matches('$'))?,

@@ -97,6 +97,7 @@ impl Lowerer<'_> {
             ("nsecs", "monotonic") | ("pid" | "tid", "curr_ns") => self.context_word(word),
             ("nsecs", "boot") => Ok(Some(time_on(DynamicClockId::Boottime))),
             ("nsecs", "tai" | "sw_tai") => Ok(Some(time_on(DynamicClockId::Tai))),
+            ("nsecs", "cputime") => Ok(Some(Value::Word(Ty::U64, self.cpu_clock()?))),
             ("pid", "init") => self.of_task(&["tgid"]).map(Some),
             ("tid", "init") => self.of_task(&["pid"]).map(Some),
             _ => Ok(None),
@@ -121,7 +122,7 @@ impl Lowerer<'_> {
         )
     }
 
-    fn of_task(&mut self, members: &[&str]) -> Result<Value> {
+    pub(super) fn of_task(&mut self, members: &[&str]) -> Result<Value> {
         let mut reached = self.task();
         for member in members {
             reached = self.member(&reached, member, &(0..0)).map_err(Error::unmarked)?;
@@ -142,6 +143,7 @@ impl Lowerer<'_> {
             "retval" => self.result(),
             "failed" => self.failed(),
             "latency" => self.latency(),
+            "cputime" => self.cpu_time_of_call(),
             "caller" => self.caller(),
             "probe" => Ok(self.label(&self.spot.probe)),
             "label" => Ok(self.label(self.spot.label.as_ref().unwrap_or(&self.spot.probe))),
@@ -156,7 +158,7 @@ impl Lowerer<'_> {
                         .iter()
                         .chain(&CONTEXT_WORDS)
                         .chain(&["params", "vars", "arg1", "failed", "label", "errno", "goid"])
-                        .chain(&["function", "file", "line"]);
+                        .chain(&["function", "file", "line", "cputime"]);
                     let known: BTreeSet<String> = known.map(|word| format!("${word}")).collect();
                     Err(Error::request(format!("there is no `${name}`"))
                         .suggest(&format!("${name}"), known))

@@ -29,6 +29,16 @@ impl Lowerer<'_> {
         Ok(Operand::new(Type::integer(64, false), location, Space::User))
     }
 
+    /// The running goroutine of a Go program, also at a site outside its Go code: the address of
+    /// its `runtime.g`, and a number that no later goroutine gets, if that can be had.
+    pub(crate) fn running_goroutine(&mut self, program: &'static Binary) -> (Expr, Expr) {
+        let in_go = self.code().and_then(|code| self.goroutine(code));
+        let goroutine = in_go.unwrap_or_else(|| self.arch().goroutine(true));
+        let id =
+            offset_of_id(program).map(|at| Expr::load(Space::User, Width::W64, &goroutine + at));
+        (goroutine.clone(), id.unwrap_or(goroutine))
+    }
+
     /// The address of its `runtime.g`. The C code of cgo runs on none.
     fn goroutine(&mut self, code: &CodeSpot) -> Option<Expr> {
         let binary = Some(code.binary).filter(|binary| binary.is_go_at(code.address()))?;

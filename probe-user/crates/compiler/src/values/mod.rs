@@ -10,7 +10,9 @@ mod context;
 mod convention;
 mod conversion;
 mod copying;
+mod cpu_time;
 mod elements;
+mod ends;
 mod errno;
 mod expression;
 mod fitting;
@@ -45,6 +47,7 @@ pub(crate) use builtins::{builtin_names, wrong_arguments};
 pub(crate) use capture::Captured;
 pub(crate) use context::{BARE_WORDS, CONTEXT_WORDS};
 pub(crate) use copying::{guarded, possible_absences};
+pub(crate) use ends::{Kept, Opened, SpanRow, Timing};
 pub(crate) use expression::{EntryValue, FrontEnd};
 pub(crate) use frame::call_frame_at;
 pub(crate) use integer_rules::plan_op;
@@ -108,6 +111,10 @@ pub struct Lowerer<'a> {
     pub builder: HandlerBuilder,
     /// The span that this site is in or closes, if it needs anything from where that opened.
     pub(crate) span: Option<Span>,
+    /// At a site that closes a span of `--until`, what the span has brought along.
+    pub(crate) opened: Option<Opened>,
+    /// A site at that span's other end, whose names an expression may have too.
+    pub(crate) other_end: Option<Spot>,
     /// The members that were macros, with the paths that they stand for.
     pub(crate) expansions: Vec<(TextRange, String)>,
     /// Whether errors are worth the search for suggestions: most sites of a glob show none.
@@ -134,6 +141,8 @@ impl<'a> Lowerer<'a> {
             plan,
             builder: HandlerBuilder::default(),
             span: None,
+            opened: None,
+            other_end: None,
             expansions: Vec::new(),
             gives_advice: true,
             entry_values: Vec::new(),

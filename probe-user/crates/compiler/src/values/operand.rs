@@ -22,7 +22,7 @@ pub struct Operand {
 }
 
 /// What a value is beyond its C type.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Form {
     #[default]
     Plain,

@@ -27,7 +27,7 @@ use crate::places::{CodeSpot, Copy, Inlines, find_copies};
 pub(super) const MAX_RANGES: usize = 500;
 
 impl<'a> Lowerer<'a> {
-    fn returning(&self, word: &str) -> Result<&'a CodeSpot> {
+    pub(super) fn returning(&self, word: &str) -> Result<&'a CodeSpot> {
         let code = self.code().filter(|_| self.spot.kind == SiteKind::Return);
         code.ok_or_else(|| {
             Error::request(format!("{word} is known only at a return"))

@@ -19,7 +19,7 @@ use super::{Form, Lowerer, Operand};
 use crate::places::{CodeSpot, Placement, Source, Spot};
 
 /// The most bytes that one span may carry.
-const MAX_CARRIED: u32 = 8192;
+pub(super) const MAX_CARRIED: u32 = 8192;
 
 pub(crate) struct Span {
     /// A hidden site here stores a row for each span.
@@ -30,6 +30,8 @@ pub(crate) struct Span {
     pub(crate) carried: Carried,
     /// The closing handler reads the clock into this local, if it needs the span's duration.
     pub(crate) now: Option<LocalId>,
+    /// The same for the thread's CPU clock, with the step that reads it.
+    pub(crate) cpu_clock: Option<(LocalId, Stmt)>,
 }
 
 /// A span's row, as the two handlers see it.
@@ -80,7 +82,7 @@ impl Span {
             wanted_whole: Vec::new(),
             stack_pointers: None,
         };
-        Self { open, close, key, carried, now: None }
+        Self { open, close, key, carried, now: None, cpu_clock: None }
     }
 
     /// The call that a site is in, or returns from.

@@ -3,6 +3,7 @@
 mod collections;
 mod numbers;
 mod render;
+mod sent_stacks;
 mod shapes;
 mod stacks;
 
@@ -15,6 +16,7 @@ use probe_common::site_info::SiteInfo;
 use probe_common::stack::Symbolizer;
 use probe_host::error::Result;
 pub use render::Renderer;
+pub use sent_stacks::SentStacks;
 use stacks::InternedStacks;
 pub use stacks::ReadTable;
 
@@ -28,6 +30,7 @@ pub struct Decoder<'a> {
     pub symbolizer: &'a mut dyn Symbolizer,
     renderer: Renderer,
     interned: InternedStacks,
+    pub sent_stacks: SentStacks,
 }
 
 impl<'a> Decoder<'a> {
@@ -37,7 +40,8 @@ impl<'a> Decoder<'a> {
         symbolizer: &'a mut dyn Symbolizer,
         renderer: Renderer,
     ) -> Self {
-        Self { plan, sites, symbolizer, renderer, interned: InternedStacks::default() }
+        let (interned, sent_stacks) = Default::default();
+        Self { plan, sites, symbolizer, renderer, interned, sent_stacks }
     }
 
     /// Catches up with new mappings and stacks. Call it between reading records or rows from the

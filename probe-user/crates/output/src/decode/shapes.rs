@@ -134,7 +134,7 @@ impl<'a> Decoder<'a> {
                 }
             }
             Shape::Rendered(rendering) => self.renderer.render(rendering, own)?,
-            Shape::Stack { .. } | Shape::InternedStack { .. } => {
+            Shape::Stack { .. } | Shape::InternedStack { .. } | Shape::SentStack(_) => {
                 Value::Stack(self.stack(slot, bytes, time))
             }
         })

@@ -71,6 +71,10 @@ impl Decoder<'_> {
                 let kept = u64_at(own, 0).and_then(|id| self.interned.get(table, id));
                 (kept.ok_or(Status::Truncated)?, form, size)
             }
+            Shape::SentStack(side) => {
+                let sent = u64_at(own, 0).and_then(|id| self.sent_stacks.get(id)?.of(side));
+                return sent.cloned().ok_or(Status::Truncated);
+            }
             _ => return Err(Status::Unsupported),
         };
         let raw = || {

@@ -155,6 +155,9 @@ impl<'a> Report<'a> {
                 total.lost = total.lost.saturating_add(lost);
                 total.undecided = total.undecided.saturating_add(undecided);
                 total.missed = total.missed.into_iter().chain(missed).reduce(u64::saturating_add);
+                if let Some(spans) = summary.spans {
+                    total.spans = Some(total.spans.unwrap_or_default().plus(spans));
+                }
                 total.unfinished = total.unfinished.saturating_add(unfinished);
                 total.unexplained = total.unexplained.saturating_add(unexplained);
             }
@@ -303,7 +306,7 @@ impl<'a> Report<'a> {
     }
 
     fn warnings(&self) -> impl Iterator<Item = String> {
-        let records::Summary { lost, undecided, missed, unfinished, unexplained, .. } =
+        let records::Summary { lost, undecided, missed, unfinished, unexplained, spans, .. } =
             self.summary;
         let of_tables = self.table_losses.iter().flat_map(|(name, (dropped, unreadable))| {
             losses::of_table(name, *dropped, *unreadable, false)
@@ -312,7 +315,8 @@ impl<'a> Report<'a> {
             .into_iter()
             .chain(of_tables)
             .chain(self.has_uncounted_misses.then(|| losses::UNCOUNTED_MISSES.to_owned()))
-            .chain(losses::of_unfinished(unfinished))
+            .chain(spans.into_iter().flat_map(losses::of_spans))
+            .chain(losses::of_unfinished(unfinished, spans.is_some()))
             .chain(losses::of_unexplained(unexplained));
         let skipped = self.skipped_tables.iter().map(|name| {
             format!("skipped the table `{name}`, which is damaged or needs a newer bprobe")

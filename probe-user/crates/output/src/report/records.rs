@@ -153,6 +153,7 @@ pub(super) struct Summary {
     pub(super) missed: Option<u64>,
     pub(super) unfinished: u64,
     pub(super) unexplained: i64,
+    pub(super) spans: Option<crate::SpanLosses>,
 }
 
 fn none_missed() -> Option<u64> {

@@ -94,6 +94,11 @@ impl Printer for Text {
         self.drawn_lines = 0;
     }
 
+    fn open_spans(&mut self, out: &mut Vec<u8>, count: u64, time: u64) {
+        let title = format!("{count} outstanding at {}", self.clock.time_of_day(time));
+        out.extend_from_slice(format!("\n{}\n", self.screen.paint(DIM, &title)).as_bytes());
+    }
+
     fn printed(&mut self, out: &mut Vec<u8>, text: &str) {
         out.extend_from_slice(harmless(text).as_bytes());
     }

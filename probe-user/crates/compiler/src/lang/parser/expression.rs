@@ -5,7 +5,7 @@ use probe_host::error::{Error, Result};
 
 use super::Parser;
 use super::statement::check_target;
-use crate::lang::ast::{BaseType, Binary, Derived, Expr, ExprKind, TypeName, Unary};
+use crate::lang::ast::{BaseType, Binary, Conversion, Derived, Expr, ExprKind, TypeName, Unary};
 use crate::lang::lexer::Token;
 use crate::lang::{excerpt, literal, unsupported};
 
@@ -241,7 +241,8 @@ impl Parser<'_> {
             (Token::Sign("{"), _) if is_script => return self.block(),
             (Token::Word("if"), _) if is_script => return self.if_else(),
             (&Token::Map(name), _) if is_script => self.map(name),
-            (Token::Map("@entry"), _) => self.at_entry(),
+            (Token::Map("@entry"), _) => self.elsewhere(ExprKind::AtEntry),
+            (Token::Map("@end"), _) => self.elsewhere(ExprKind::AtEnd),
             (Token::Sign("%"), _) if !is_script => self.register(),
             (Token::Sign("("), Token::Sign("*")) => self.go_conversion(),
             (Token::Sign("("), _) => self.parenthesized(),
@@ -308,11 +309,15 @@ impl Parser<'_> {
         Ok(ExprKind::Call { name: name.to_owned(), arguments })
     }
 
-    fn at_entry(&mut self) -> Result<ExprKind> {
+    /// Takes `@entry(EXPR)` or `@end(EXPR)`.
+    fn elsewhere(
+        &mut self,
+        make: fn(Box<Expr>, Option<Conversion>) -> ExprKind,
+    ) -> Result<ExprKind> {
         self.skip(1);
         let (open, mut inner) = (self.expect("(")?, Box::new(self.expression()?));
         let conversion = super::conversion_of(&mut inner, self, &Token::Sign(")"))?;
-        self.close(")", open).map(|()| ExprKind::AtEntry(inner, conversion))
+        self.close(")", open).map(|()| make(inner, conversion))
     }
 
     fn offset_of(&mut self) -> Result<ExprKind> {
@@ -366,7 +371,7 @@ impl Parser<'_> {
             Token::Word(name) if !self.is_keyword(name) => ExprKind::Name((*name).to_owned()),
             Token::Variable(name) => ExprKind::Variable((*name).to_owned()),
             Token::Map(_) => {
-                let hint = "`@` goes only in `@entry(EXPR)` and `NAME@FILE`";
+                let hint = "`@` goes only in `@entry(EXPR)`, `@end(EXPR)` and `NAME@FILE`";
                 return Err(self.expected("a value").hint(hint));
             }
             Token::Sign(".." | "]") => {

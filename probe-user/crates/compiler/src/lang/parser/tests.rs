@@ -38,6 +38,7 @@ fn show(expr: &Expr) -> String {
         ExprKind::Cast(ty, of) => format!("(cast {} {})", show_type(ty), show(of)),
         ExprKind::SizeOfType(ty) => format!("(sizeof {})", show_type(ty)),
         ExprKind::SizeOf(of) => format!("(sizeof {})", show(of)),
+        ExprKind::AtEnd(of, _) => format!("(@end {})", show(of)),
         ExprKind::AtEntry(of, _) => format!("(@entry {})", show(of)),
         ExprKind::Fetch { base, offset, .. } => format!("(fetch {} {offset})", show(base)),
         ExprKind::ContainerOf { pointer, container, path } => {
@@ -159,7 +160,7 @@ fn refusals() {
         a?b  =>  ! expected `:`, but the text ends
         a,b  =>  ! expected the end of the expression, but found `,` | give each value as an argument of its own
         a[..2]  =>  ! expected a value, but found `..` | write `a[i]`, or `a[i..j]` for a slice
-        @x  =>  ! expected a value, but found `@x` | `@` goes only in `@entry(EXPR)` and `NAME@FILE`
+        @x  =>  ! expected a value, but found `@x` | `@` goes only in `@entry(EXPR)`, `@end(EXPR)` and `NAME@FILE`
         $  =>  ! `$` needs a name after it
         i++  =>  ! `++` would change a value, and bprobe only reads | for two signs in a row, put a space between them
         'ab'  =>  ! single quotes hold a character of one byte | a string goes in double quotes

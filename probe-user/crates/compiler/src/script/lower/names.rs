@@ -34,6 +34,7 @@ impl Handler<'_> {
             |error: Error| error.unmarked().suggest(name, CONTEXT_WORDS.iter().chain(&OWN_WORDS));
         let operand = match name {
             "failed" if !self.lowerer.has_variable_called_failed() => self.lowerer.failed()?,
+            "cputime" if !self.lowerer.has_variable(name) => self.lowerer.context(name)?,
             // `file` and `line` are common names in the traced source, which has the first claim.
             _ => match (self.lowerer.source_name(name), source_part(name)) {
                 (Err(_), Some(part)) => return self.lowerer.source_place(part),

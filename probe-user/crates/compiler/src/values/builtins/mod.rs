@@ -86,7 +86,7 @@ static BUILTINS: [Builtin; 36] = [
     special_form("container_of", "POINTER, struct NAME, MEMBER"),
     special_form("offsetof", "struct NAME, MEMBER"),
     special_form("entry", "VALUE"),
-    special_form("nsecs", "[monotonic|boot|tai]"),
+    special_form("nsecs", "[monotonic|boot|tai|cputime]"),
     special_form("pid", "[curr_ns|init]"),
     special_form("tid", "[curr_ns|init]"),
 ];

@@ -140,7 +140,9 @@ fn expr(value: &Expr) -> String {
         ExprKind::ContainerOf { pointer, container, path } => {
             format!("container_of({}, {}, {})", expr(pointer), ty(container), path.join("."))
         }
-        ExprKind::Register(_) | ExprKind::AtEntry(..) => unreachable!("only `attach` has these"),
+        ExprKind::Register(_) | ExprKind::AtEntry(..) | ExprKind::AtEnd(..) => {
+            unreachable!("only `attach` has these")
+        }
         ExprKind::Block(inner, None) => body(inner),
         ExprKind::Block(inner, Some(value)) => {
             format!("{}{} }}", body(inner).trim_end_matches('}'), expr(value))
