@@ -6,6 +6,7 @@ pub mod aggregate;
 pub mod arch;
 pub mod eval;
 pub mod ordered;
+pub mod path;
 pub mod plan;
 pub mod record;
 pub mod script;

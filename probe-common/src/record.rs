@@ -119,6 +119,8 @@ pub enum Shape {
     /// A tuple, be it a script's or Rust's, is a struct whose members are `0`, `1` and so on.
     Struct(Vec<Field>),
     Rendered(Rendering),
+    /// A [`crate::path::PathHeader`]. It is no value: the reader of paths decodes it.
+    Path,
     /// A [`StackHeader`], then `size` bytes at most.
     Stack {
         form: StackForm,

@@ -84,6 +84,10 @@ pub trait Symbolizer {
     /// decoded, and all the run's tables, whose addresses will need names later.
     fn forget_ended(&mut self, _decoded_until: u64, _tables: &[Snapshot]) {}
     fn symbol(&mut self, moment: Moment, address: u64) -> Option<SymbolOffset>;
+    /// The name of the binary that holds an address, and the link-time address there.
+    fn link_address(&mut self, _moment: Moment, _address: u64) -> Option<(String, u64)> {
+        None
+    }
     /// The function that made the call which returns to `address`.
     fn caller(&mut self, moment: Moment, address: u64) -> Option<String>;
     /// The innermost frame of the instruction that starts at `address`, or with `is_past` ends there.

@@ -36,6 +36,7 @@ mod output;
 mod packages;
 mod paging;
 mod parity;
+mod paths;
 mod perf_syntax;
 mod places;
 mod privacy;

@@ -9,6 +9,7 @@ use crate::aggregates::TALLY;
 use crate::library_types::PANTRY;
 use crate::markers::BEACON;
 use crate::more_points::LEDGER_STATIC;
+use crate::paths::{BOOKINGS, PERMITS, REBUFFED, TURNSTILE, VISAS};
 use crate::programs::{ORDERS, SENDER};
 use crate::returns::RESULTS;
 use crate::samples::{DEPOT, PARCEL};
@@ -16,12 +17,9 @@ use crate::spans::LENDING;
 use crate::user_stacks::LADDER;
 
 fixture!(APP, "app", r#"gcc -O2 -g app.c -o "$OUT""#);
-fixture!(BOOKINGS, "bookings", r#"g++ -std=c++17 -O2 -g bookings.cc -o "$OUT""#);
-fixture!(PERMITS, "permits", r#"rustc --edition 2021 -O -g permits.rs -o "$OUT""#);
-fixture!(VISAS, "visas", r#"go build -o "$OUT" visas.go"#);
 
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-const PROGRAMS: [(&Fixture, &str); 14] = [
+const PROGRAMS: &[(&Fixture, &str)] = &[
     (&APP, "app"),
     (&BEACON, "beacon"),
     (&BOOKINGS, "bookings"),
@@ -33,9 +31,11 @@ const PROGRAMS: [(&Fixture, &str); 14] = [
     (&PANTRY, "pantry"),
     (&PARCEL, "parcel"),
     (&PERMITS, "permits"),
+    (&REBUFFED, "rebuffed"),
     (&RESULTS, "results"),
     (&SENDER, "sender"),
     (&TALLY, "tally"),
+    (&TURNSTILE, "turnstile"),
     (&VISAS, "visas"),
 ];
 /// `library.rs` runs it, and checks each answer.
@@ -47,6 +47,12 @@ const NOT_RUN: [&str; 5] = ["apt", "cargo", "git", "perf", "tar"];
 struct Example {
     command: String,
     shown: Vec<String>,
+}
+
+case!(a_line_of_an_unrolled_loop_fires_on_each_turn, USER);
+fn a_line_of_an_unrolled_loop_fires_on_each_turn(t: &Test) {
+    let trace = t.attach_to(&APP, "", "'find_page;*strcmp*' i").trace();
+    assert_eq!(trace.column("i"), json!([0, 0, 1, 0, 0, 1]));
 }
 
 case!(commands_on_programs, USER);
@@ -71,7 +77,7 @@ fn run_blocks(t: &Test, on_programs: bool) {
     for file in others {
         fs::copy(&file, t.file("").join(file.file_name().unwrap())).unwrap();
     }
-    for (fixture, name) in PROGRAMS {
+    for (fixture, name) in PROGRAMS.iter().copied() {
         t.copy(fixture, name);
     }
 

@@ -150,6 +150,15 @@ impl Output {
         );
     }
 
+    /// Asserts that stdout holds all of `words`.
+    #[track_caller]
+    pub fn shows(&self, words: &[&str]) {
+        assert!(
+            words.iter().all(|word| self.stdout.contains(word)),
+            "expected {words:?} on stdout\n{self}"
+        );
+    }
+
     /// The lines of stdout that hold `text`.
     pub fn lines_with(&self, text: &str) -> Vec<&str> {
         self.stdout.lines().filter(|line| line.contains(text)).collect()

@@ -16,9 +16,32 @@ pub struct PlanBuilder {
     anchors: OrderedSet<Anchor>,
     labels: OrderedSet<String>,
     numbers_given: u64,
+    /// For more sites of a run, how many anchors and labels that run has.
+    inherited: Option<[usize; 2]>,
 }
 
 impl PlanBuilder {
+    /// A builder for more sites of a run in progress. They can use its tables, anchors and labels,
+    /// and no others.
+    pub fn continuing(run: &Plan) -> Self {
+        Self {
+            plan: Plan { arch: run.arch, tables: run.tables.clone(), ..Plan::default() },
+            anchors: run.anchors.iter().cloned().collect(),
+            labels: run.labels.iter().cloned().collect(),
+            inherited: Some([run.anchors.len(), run.labels.len()]),
+            ..Self::default()
+        }
+    }
+
+    /// Takes back the anchors and labels that the run in progress lacks, and tells if there were any.
+    pub fn forget_additions(&mut self) -> bool {
+        let Some([anchors, labels]) = self.inherited else { return false };
+        let has_grown = self.anchors.len() > anchors || self.labels.len() > labels;
+        self.anchors.truncate(anchors);
+        self.labels.truncate(labels);
+        has_grown
+    }
+
     pub fn arch(&self) -> Arch {
         self.plan.arch
     }

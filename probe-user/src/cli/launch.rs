@@ -18,7 +18,7 @@ use probe_host::progress::Progress;
 use probe_host::sys::{cgroups, inputs, interrupt, limits, modules, users};
 
 use super::options::{Choices, SessionArgs, TargetArgs, one_of};
-use crate::session::{self, HeldCommand, Options, Run};
+use crate::session::{self, HeldCommand, Options, Paths, Run};
 use crate::symbolize::LiveSymbolizer;
 
 const BACKENDS: Choices<Choice> =
@@ -135,7 +135,7 @@ impl Launch {
         }
         probe_backend::warm_up(self.engine.backend);
         let progress = Progress::waiting("finding the sites and their values");
-        let Compiled { plan, sites, spots, max_keys } =
+        let Compiled { plan, sites, spots, max_keys, explorer } =
             compile(&targets, command.as_ref().map(HeldCommand::pid))?;
         spots.iter().filter_map(|spot| spot.binary()).try_for_each(require_running)?;
         remapping::refuse_copied_code(&targets.process, &spots)?;
@@ -175,6 +175,7 @@ impl Launch {
             max_keys,
             open_backend,
             symbolizer: &mut symbolizer,
+            paths: explorer.map(|explorer| Paths { explorer, targets: &targets }),
         })
         .inspect(|status| {
             remapping::explain_sigtrap(*status, &spots).iter().for_each(notice::warn_about)

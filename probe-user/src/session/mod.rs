@@ -6,6 +6,7 @@ mod command;
 mod descendants;
 mod endings;
 mod open_spans;
+mod paths;
 mod pipeline;
 mod refusals;
 mod sink;
@@ -17,6 +18,7 @@ mod trace;
 pub(crate) use command::{HeldCommand, not_found};
 use endings::{ProcessEnd, Signals};
 use jiff::tz::TimeZone;
+pub(crate) use paths::Paths;
 use pipeline::Pipeline;
 use probe_backend::Backend;
 use probe_binary::debuginfo::kernel;
@@ -64,6 +66,7 @@ pub(crate) struct Run<'a, A> {
     pub(crate) max_keys: u32,
     pub(crate) open_backend: A,
     pub(crate) symbolizer: &'a mut dyn Symbolizer,
+    pub(crate) paths: Option<Paths<'a>>,
 }
 
 /// Why a run stops short of its summary.
@@ -85,8 +88,17 @@ pub(crate) fn run<'b, A>(run: Run<'_, A>) -> Result<u8>
 where
     A: FnOnce() -> Result<Box<dyn Backend + 'b>>,
 {
-    let Run { plan, mut sites, options, command, watched_pid, max_keys, open_backend, symbolizer } =
-        run;
+    let Run {
+        plan,
+        mut sites,
+        options,
+        command,
+        watched_pid,
+        max_keys,
+        open_backend,
+        symbolizer,
+        mut paths,
+    } = run;
     // Opening a FIFO waits for its reader, so until then Ctrl-C keeps its usual effect.
     let sink = Sink::open(options.file.as_deref())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -112,6 +124,8 @@ where
     if !options.hides_refusals {
         warnings.into_iter().for_each(notice::warn);
     }
+    paths.iter_mut().for_each(|paths| paths.attached(&refused, 0));
+    let inside = paths.as_ref().map(Paths::describe).unwrap_or_default();
     let live = counted(sites.iter().filter(|site| site.error.is_none()).count() as u64, "site");
     if options.only_checks {
         notice::plain(format_args!("the script attaches to {live} through {}", backend.name()));
@@ -128,13 +142,13 @@ where
         options.format.under(plan.convention).printer(sink.screen(), start.realtime_offset);
     let renderer = Renderer::new(TimeZone::system(), start.realtime_offset);
     let decoder = Decoder::new(plan, &sites, symbolizer, renderer);
-    let pipeline = Pipeline::new(plan, options, decoder, printer, max_keys as usize);
+    let pipeline = Pipeline::new(plan, options, decoder, printer, max_keys as usize, paths);
     // This line tells people and scripts that every probe is live.
     let greeting = if command.is_none() && pipeline.has_nothing_to_await() {
         format!("attached only to `begin` and `end`, through {}", start.backend)
     } else {
         let endings = describe_endings(options, command.is_some(), watched_pid);
-        format!("attached to {live} through {}; ends {endings}", start.backend)
+        format!("attached to {live}{inside} through {}; ends {endings}", start.backend)
     };
     let output = Output::new(sink, signals);
     let trace = Trace { backend, pipeline, output, options, command, command_end, process_end };

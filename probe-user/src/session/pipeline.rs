@@ -12,8 +12,8 @@ use probe_host::error::Result;
 use probe_host::sys::clock::now;
 use probe_output::{Decoder, Event, Printer, Reason, Summary, TableBuilder};
 
-use super::Options;
 use super::books::Books;
+use super::{Options, Paths};
 
 /// `tables.rs` has its methods for aggregates, and `actions.rs` those for a script's actions.
 pub(super) struct Pipeline<'a> {
@@ -36,6 +36,7 @@ pub(super) struct Pipeline<'a> {
     pub(super) earlier_rounds: (u64, u64),
     /// The files that `cat` has warned are too long.
     pub(super) long_files: HashSet<String>,
+    paths: Option<Paths<'a>>,
     max_keys: usize,
     batch: Batch,
     /// All records from before this time have been drained.
@@ -57,6 +58,7 @@ impl<'a> Pipeline<'a> {
         decoder: Decoder<'a>,
         printer: Box<dyn Printer>,
         max_keys: usize,
+        paths: Option<Paths<'a>>,
     ) -> Self {
         Self {
             printer,
@@ -71,6 +73,7 @@ impl<'a> Pipeline<'a> {
             builders: plan.aggregates.iter().map(TableBuilder::new).collect(),
             earlier_rounds: (0, 0),
             long_files: HashSet::new(),
+            paths,
             max_keys,
             batch: Batch::default(),
             drained_until: 0,
@@ -101,6 +104,10 @@ impl<'a> Pipeline<'a> {
                 .forget_ended(self.drained_until, &tables.collect::<Result<Vec<_>>>()?);
         }
         Ok(())
+    }
+
+    pub(super) fn follow_paths(&mut self, backend: &mut dyn Backend) -> Result<()> {
+        self.paths.iter_mut().try_for_each(|paths| paths.follow(self.plan, backend))
     }
 
     /// Takes one batch of records from the back end, and prints, counts or performs each.
@@ -147,6 +154,9 @@ impl<'a> Pipeline<'a> {
                 Purpose::Event if max_events == Some(books.events) => books.discarded += 1,
                 Purpose::Event if self.abandons_events => books.abandoned += 1,
                 Purpose::Event if decode()? => {
+                    if let Some(paths) = &mut self.paths {
+                        paths.complete(&mut event, (layout, record), decoder);
+                    }
                     self.printer.event(out, &event);
                     books.events += 1;
                 }

@@ -115,6 +115,7 @@ fn run_to(
         max_keys: MAX_KEYS,
         open_backend: || Ok(Box::new(backend?) as Box<dyn Backend>),
         symbolizer: &mut FakeSymbolizer,
+        paths: None,
     })
 }
 

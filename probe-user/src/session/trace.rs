@@ -106,6 +106,7 @@ impl Trace<'_> {
             if let Some(reason) = self.pipeline.ending() {
                 return Ok(reason);
             }
+            self.pipeline.follow_paths(&mut *self.backend)?;
             let ending = tokio::select! {
                 biased;
                 () = self.command_end.reached() => Some(Reason::Command),

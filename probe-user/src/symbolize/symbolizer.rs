@@ -262,6 +262,11 @@ impl Symbolizer for LiveSymbolizer<'_> {
         Some(SymbolOffset { name: source_name(symbol.name), offset: linked - symbol.address })
     }
 
+    fn link_address(&mut self, moment: Moment, address: u64) -> Option<(String, u64)> {
+        let (binary, linked) = self.locate(moment, address, false).ok()?;
+        Some((binary.name.clone(), linked))
+    }
+
     fn caller(&mut self, moment: Moment, address: u64) -> Option<String> {
         self.frame(moment, address, true)?.function.clone()
     }
@@ -373,7 +378,7 @@ fn has_shape(slot: &Slot, is_wanted: &dyn Fn(&Shape) -> bool) -> bool {
 }
 
 fn is_address(shape: &Shape) -> bool {
-    matches!(shape, Shape::Symbol | Shape::Caller | Shape::Source { .. })
+    matches!(shape, Shape::Symbol | Shape::Caller | Shape::Source { .. } | Shape::Path)
         || shape.stack_side().is_some()
 }
 

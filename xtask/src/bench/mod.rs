@@ -2,6 +2,7 @@
 
 mod answers;
 mod measure;
+mod paths;
 mod peers;
 mod programs;
 mod scaling;
@@ -55,6 +56,8 @@ enum Work {
     Keys,
     /// The cost of a hit that is printed
     Stream,
+    /// The cost of a path's steps, beside that of a plain hit
+    Paths,
     /// Hundreds of kernel functions; run it in a guest
     KernelGlob,
     /// bprobe alone, at two sizes of each kind of work
@@ -108,6 +111,7 @@ fn measure(options: &Options, bench: &Bench, programs: &path::Path) -> Result<()
         let peer = if *work == Work::Vmlinux { "perf" } else { "bpftrace" };
         match work {
             Work::Scaling => {}
+            Work::Paths => paths::run(bench)?,
             Work::Keys => peers::keys(bench)?,
             _ if !is_installed(peer) => table::skipped(&work.name(), &format!("no {peer} on PATH")),
             Work::Start => peers::start(bench)?,

@@ -1,4 +1,4 @@
-/* The program that the benchmarks trace: workload hits|members|steps|stacks|sockets COUNT
+/* The program that the benchmarks trace: workload hits|turns|members|steps|stacks|sockets COUNT
  *
  * It writes to the file "timing" when it began and how long its work took, in nanoseconds.
  * steps.h holds one STEP(N) for each of its numbered functions.
@@ -23,6 +23,13 @@ TRACED long twice(long value)
 TRACED void hit(long value)
 {
 	sink = twice(value);
+}
+
+TRACED long repeat(long turns)
+{
+	for (long i = 0; i < turns; i++)
+		sink = twice(i);
+	return turns;
 }
 
 struct box {
@@ -80,6 +87,9 @@ int main(int argc, char **argv)
 	if (strcmp(argv[1], "hits") == 0) {
 		for (long i = 0; i < count; i++)
 			hit(i);
+	} else if (strcmp(argv[1], "turns") == 0) {
+		for (long i = 0; i < count; i += 100)
+			sink = repeat(100);
 	} else if (strcmp(argv[1], "members") == 0) {
 		for (long i = 0; i < count; i++)
 			pack(&(struct box){ 1, 2, 3, 4 });

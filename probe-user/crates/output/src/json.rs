@@ -1,5 +1,7 @@
 //! JSON Lines: the format of recordings.
 
+mod path;
+
 use std::fmt::Display;
 
 use probe_common::Status;
@@ -80,6 +82,7 @@ impl Printer for JsonLines {
             push_after(out, ",", &name);
             push_after(out, ":", &Frames(stack));
         }
+        event.path.iter().for_each(|it| path::push(out, it));
         out.extend_from_slice(b"}\n");
     }
 

@@ -33,7 +33,10 @@ pub struct Event<'a> {
     pub site: u32,
     pub values: Vec<Named<'a>>,
     pub stacks: Stacks,
+    pub path: Option<Path>,
 }
+
+pub type Path = probe_common::path::Path<Named<'static>>;
 
 /// The stacks of an event or a row: the first of each side among its fields. Formats show them
 /// apart from the values, and flame graphs draw them. An absent stack has a status and no frames.

@@ -9,6 +9,7 @@ use probe_compiler::places::Inlines;
 use probe_compiler::values::Limits;
 use probe_host::error::{Error, Result};
 
+use super::paths::PathArgs;
 use super::spans::SpanArgs;
 use super::tables::TableArgs;
 use super::{Choices, one_of};
@@ -61,6 +62,8 @@ pub(in crate::cli) struct RequestArgs {
     tables: TableArgs,
     #[command(flatten)]
     spans: SpanArgs,
+    #[command(flatten)]
+    path: PathArgs,
     /// Cut strings and `:bytes` at N bytes
     #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = Limits::default().max_string, value_parser = clap::value_parser!(u32).range(1..=32768))]
     max_string: u32,
@@ -82,9 +85,11 @@ impl RequestArgs {
     /// With `draws_stacks`, the request has the stacks and the weights that a flame graph needs.
     pub(in crate::cli) fn request(&self, draws_stacks: bool) -> Result<Request> {
         let Self { max_string, max_array, max_bytes, max_sites, .. } = *self;
+        let path = self.path.request();
+        let asks_why = path.as_ref().is_some_and(|path| path.why);
         Ok(Request {
             probes: self.probe_specs()?,
-            filter: self.filter.clone(),
+            filter: self.filter.clone().or(asks_why.then(|| "$failed".to_owned())),
             stack: self.stack.or(draws_stacks.then_some(None)),
             unwind: self.unwind,
             inlines: match (self.inlines, self.no_inlines) {
@@ -95,6 +100,7 @@ impl RequestArgs {
             tables: self.tables.requests(draws_stacks)?,
             keys: self.tables.keys(),
             times_calls: self.tables.latency,
+            path,
             limits: Limits { max_string, max_array, max_bytes, max_sites },
             max_keys: self.max_keys,
             spans: self.spans.request()?,

@@ -58,13 +58,20 @@ impl Reach {
 
     /// Whether control can come back to `address` without passing any of the marks.
     pub fn repeats_without(&self, address: u64, marks: &[u64]) -> bool {
-        let Some(start) = Graph(&self.code).index(address).filter(|_| !marks.contains(&address))
+        self.reaches_without(address, address, marks)
+    }
+
+    /// Whether control can go on from one address to another without coming to any of the marks.
+    pub fn reaches_without(&self, from: u64, to: u64, marks: &[u64]) -> bool {
+        let graph = Graph(&self.code);
+        let Some((start, end)) =
+            graph.index(from).zip(graph.index(to)).filter(|_| !marks.contains(&to))
         else {
             return false;
         };
         let mut seen = self.flags(&[]);
         self.walk(self.successors[start].clone(), &mut seen, &self.flags(marks));
-        seen[start]
+        seen[end]
     }
 
     /// For each instruction, whether it is at one of these addresses.

@@ -7,7 +7,7 @@ use iced_x86::{
     Register as Operand, UsedMemory,
 };
 use probe_common::Status;
-use probe_common::arch::{Arch, Register};
+use probe_common::arch::{Arch, Register, is_kernel_address};
 use probe_common::plan::{BinaryOp, Expr, Space, Width};
 
 use super::MachineCode;
@@ -37,6 +37,12 @@ impl Shift {
     pub fn after_return(arch: Arch) -> Self {
         let popped = moved(arch.stack_pointer(), arch.pushed_by_call().wrapping_neg());
         Self { registers: vec![popped], ..Self::default() }
+    }
+
+    /// For a probe on a call, and a handler for the callee's first instruction.
+    pub fn before_call(arch: Arch) -> Self {
+        // The stack pointer is where it will be once the call has returned.
+        Self::after_return(arch)
     }
 
     /// For a probe on this instruction, and a handler for the next one.
@@ -130,6 +136,24 @@ pub(super) fn writes(access: OpAccess) -> bool {
 pub(super) fn written(info: &InstructionInfo) -> impl Iterator<Item = Operand> {
     let used = info.used_registers().iter().filter(|used| writes(used.access()));
     used.map(|used| used.register().full_register())
+}
+
+/// Where an indirect call or jump is about to lead.
+pub(super) fn branch_target(one: &Instruction) -> Expr {
+    if one.op0_kind() == OpKind::Register {
+        return general(one.op0_register()).map_or(UNKNOWN, Expr::Register);
+    }
+    let parts = (
+        one.memory_base(),
+        one.memory_index(),
+        one.memory_index_scale(),
+        one.memory_displacement64(),
+    );
+    let space = if is_kernel_address(one.ip()) { Space::Kernel } else { Space::User };
+    match one.segment_prefix() {
+        Operand::FS | Operand::GS => UNKNOWN,
+        _ => Expr::load(space, Width::W64, address_of(one, parts, &Expr::Register)),
+    }
 }
 
 /// What one of the simple instructions that set up arguments writes to its first operand.

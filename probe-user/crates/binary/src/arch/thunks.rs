@@ -6,7 +6,10 @@
 //! each compiler has its own names for them, and can also inline them.
 
 use iced_x86::{Code, Instruction, Register};
+use probe_common::arch;
+use probe_common::plan::Expr;
 
+use super::shift::general;
 use super::{Flow, MachineCode};
 
 /// The most bytes that a thunk has, padding included.
@@ -17,6 +20,30 @@ pub struct Thunk {
     pub flow: Flow,
     /// The address after its last instruction.
     pub end: u64,
+    /// Where a retpoline is about to lead.
+    pub target: Option<Expr>,
+}
+
+/// A thunk of the kernel. It has many variants, which only their names tell.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KernelThunk {
+    Return,
+    /// It leads to the address in this register.
+    Jump(arch::Register),
+}
+
+impl KernelThunk {
+    /// How far into a function ftrace's call can stand: after an `endbr64`.
+    pub const FTRACE_OFFSET: u64 = 4;
+
+    pub fn named(symbol: &str) -> Option<Self> {
+        if symbol.ends_with("_return_thunk") {
+            return Some(Self::Return);
+        }
+        let (kind, register) = symbol.rsplit_once('_')?;
+        let is_jump = kind.starts_with("__x86_indirect_") || kind == "__x86_retpoline";
+        arch::Register::from_name(register).filter(|_| is_jump).map(Self::Jump)
+    }
 }
 
 impl MachineCode<'_> {
@@ -37,7 +64,11 @@ impl MachineCode<'_> {
             Code::Add_rm64_imm8 if sets_stack_pointer && change.immediate(1) == 8 => Flow::Return,
             _ => return None,
         };
-        Some(Thunk { flow, end: ret.next_ip() })
+        Some(Thunk {
+            flow,
+            end: ret.next_ip(),
+            target: general(change.op1_register()).map(Expr::Register),
+        })
     }
 }
 

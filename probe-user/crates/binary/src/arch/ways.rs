@@ -11,7 +11,7 @@ use super::{Flow, Instruction};
 #[derive(Clone, Copy, PartialEq)]
 pub struct Edge {
     pub from: Instruction,
-    to: u64,
+    pub to: u64,
 }
 
 impl Edge {

@@ -11,6 +11,7 @@ pub mod elf;
 pub mod frames;
 pub mod go_table;
 pub mod kernel;
+pub mod live_kernel;
 pub mod location;
 pub mod names;
 mod references;

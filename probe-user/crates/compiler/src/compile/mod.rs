@@ -20,6 +20,7 @@ use tables::Tables;
 use crate::lang::parser::parse_argument;
 use crate::lang::point::{Modifier, Point};
 use crate::lang::probe_list::ProbeSpec;
+use crate::paths::Explorer;
 use crate::places::{Inlines, Spot, Targets};
 use crate::points;
 use crate::spans::within::Within;
@@ -35,6 +36,8 @@ pub struct Compiled {
     pub spots: Vec<Spot>,
     /// The most rows of a table that lives in user space.
     pub max_keys: u32,
+    /// It knows the probes inside functions, if events have paths.
+    pub explorer: Option<Explorer>,
 }
 
 /// What the run asks of the plan, beyond the request.
@@ -78,6 +81,12 @@ fn compile_specs(
     }
     // A slip in the syntax is told at once, before any debug info is read.
     let mut tables = Tables::new(request, options)?;
+    if request.path.is_some() && tables.is_some() {
+        return Err(Error::request(
+            "a path belongs to an event, and a table takes the place of events",
+        )
+        .hint("leave out the table, and pick the calls with --if"));
+    }
     for spec in specs {
         texts(request, tables.as_ref(), spec)
             .try_for_each(|text| parse_argument(text, &|_| false).map(drop))
@@ -142,7 +151,9 @@ fn compile_specs(
     if let Some(tables) = tables {
         tables.finish(&mut plan);
     }
-    Ok(Compiled { plan: plan.finish(), sites, spots, max_keys })
+    let explore = |path| Explorer::start(path, request.limits, &spots, targets, &mut plan);
+    let explorer = request.path.as_ref().map(explore).transpose()?;
+    Ok(Compiled { plan: plan.finish(), sites, spots, max_keys, explorer })
 }
 
 /// To be asked after each point, so that many wide globs can't fill the memory first.
@@ -157,11 +168,11 @@ pub(crate) fn check_site_count(so_far: usize, max_sites: usize) -> Result<()> {
 fn resolve(request: &Request, targets: &Targets, spec: &ProbeSpec) -> Result<Vec<Spot>> {
     let target = targets.select(spec.binary.as_deref(), spec.module.as_deref())?;
     let (mut point, mut label) = (Point::parse(&spec.point)?, spec.point.clone());
-    let is_call = request.times_calls && request.spans.until.is_none();
+    let is_call = request.path.is_some() || (request.times_calls && request.spans.until.is_none());
     if is_call && !matches!(point, Point::Code { modifier: Some(Modifier::Return), .. }) {
         point = point.at_return().map_err(|error| error.at(0..label.len()).within(&label))?;
         // The sites are shown under the name that the user could have typed for them.
-        label = format!("{label}%return");
+        label.push_str(if request.times_calls { "%return" } else { "" });
     }
     let mut spots = points::resolve_point(point, &label, &target, request.inlines)?;
     if let Some(name) = &spec.name {
@@ -228,6 +239,7 @@ impl Compiler<'_> {
                 id,
                 values: Vec::new(),
                 within: self.within,
+                log: None,
             };
             self.sites.push(SiteInfo {
                 point: (index, spec.point.clone()),

@@ -4,6 +4,7 @@ use probe_common::aggregate::Kind;
 use probe_common::plan::Side;
 
 use crate::lang::probe_list::ProbeSpec;
+use crate::paths::PathRequest;
 use crate::places::{Inlines, Spot};
 use crate::values::Limits;
 
@@ -21,6 +22,8 @@ pub struct Request {
     pub keys: Vec<String>,
     /// Each point stands for its function's return, and several get a row each.
     pub times_calls: bool,
+    /// Each point stands for its function's return, and its events show the inside of the call.
+    pub path: Option<PathRequest>,
     pub limits: Limits,
     pub max_keys: Option<u32>,
     pub spans: SpanRequest,

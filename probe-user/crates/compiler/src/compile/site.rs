@@ -1,11 +1,9 @@
 //! One site's handler: its filter, then its event or its rows.
 
-mod buffer_lengths;
 mod closing;
 mod opening;
 mod pairing;
 
-use buffer_lengths::bound_by_lengths;
 pub(super) use opening::close_call;
 pub(super) use pairing::Pairing;
 use probe_binary::debuginfo::location::Location;
@@ -24,8 +22,9 @@ use super::tables::Tables;
 use super::{CompileOptions, Request};
 use crate::lang::ast::{Argument, ExprKind};
 use crate::lang::is_variable_group;
+use crate::paths::RootLog;
 use crate::spans::{self, within::Within};
-use crate::values::{Captured, Lowerer, Operand, Value};
+use crate::values::{Captured, Lowerer, Operand, Value, bound_by_lengths};
 
 pub(super) struct SiteCompiler<'a> {
     pub(super) lowerer: Lowerer<'a>,
@@ -35,6 +34,7 @@ pub(super) struct SiteCompiler<'a> {
     pub(super) id: u32,
     pub(super) values: Vec<ValueInfo>,
     pub(super) within: Option<&'a Within>,
+    pub(super) log: Option<RootLog>,
 }
 
 /// A value in a record, before it has its final name.
@@ -50,7 +50,12 @@ impl SiteCompiler<'_> {
         exprs: &[String],
         tables: Option<&mut Tables>,
     ) -> Result<SiteInfo> {
-        let mut body = self.filter()?;
+        let mut body = Vec::new();
+        if let Some(path) = &self.request.path {
+            let (log, closing) = RootLog::new(&mut self.lowerer, path.max_steps)?;
+            (self.log, body) = (Some(log), closing);
+        }
+        body.extend(self.filter()?);
         body.push(Stmt::Count(Counter::Hits));
         body.extend(match tables {
             Some(tables) => tables.fill(&mut self)?,
@@ -254,20 +259,27 @@ impl SiteCompiler<'_> {
         header: BufferRange,
         purpose: Purpose,
         mut fields: Vec<Field>,
-        values: Vec<Stmt>,
+        mut values: Vec<Stmt>,
     ) -> Result<Vec<Stmt>> {
+        let path = self.log.take().map(|log| {
+            let (field, description, steps) = log.describe(&mut self.lowerer, header.buffer);
+            fields.push(field);
+            values.extend(steps);
+            (log, description)
+        });
         let (tail, end) = self.lowerer.close_tail(header.buffer, false);
         let stacks = self.stacks(header.buffer)?;
         fields.extend(stacks.fields);
         let layout = self.lowerer.plan.layout(Layout { purpose, fields });
-        Ok([
-            self.header(header, layout),
-            tail,
-            values,
-            stacks.body,
-            vec![Stmt::Emit { record: header.buffer, length: stacks.end.or(end) }],
-        ]
-        .concat())
+        let mut body = [self.header(header, layout), tail, values, stacks.body].concat();
+        let mut length = stacks.end.or(end);
+        if let Some((log, description)) = path {
+            let (steps, end) = log.copy_rows(&mut self.lowerer.builder, description, length);
+            body.extend(steps);
+            length = Some(end);
+        }
+        body.push(Stmt::Emit { record: header.buffer, length });
+        Ok(body)
     }
 
     fn header(&mut self, header: BufferRange, layout: LayoutId) -> Vec<Stmt> {
@@ -349,5 +361,6 @@ fn shape_name(shape: &Shape) -> &'static str {
         Shape::Packed { slot, .. } => shape_name(&slot.shape),
         Shape::Struct(_) => "struct",
         Shape::Stack { .. } | Shape::InternedStack { .. } | Shape::SentStack(_) => "stack",
+        Shape::Path => "path",
     }
 }

@@ -10,6 +10,7 @@ use super::{Compiler, Request};
 use crate::lang::point::Point;
 use crate::lang::probe_list::ProbeSpec;
 use crate::places::{self, Inlines, Spot, Target, Targets, inlined_calls};
+use crate::points;
 use crate::spans::within::{FunctionCopy, Within};
 use crate::values::{Lowerer, Surroundings};
 
@@ -45,7 +46,7 @@ pub(super) fn resolve_ends(
     let (mut closing, mut copies) = (Vec::new(), Vec::new());
     if let Some(until) = &request.spans.until {
         for target in targets_of(until, targets, points)? {
-            closing.extend(places::resolve(&until.point, &target, request.inlines)?);
+            closing.extend(points::resolve(&until.point, &target, request.inlines)?);
         }
     }
     if let Some(within) = &request.spans.within {
@@ -82,7 +83,7 @@ fn copies_of(function: &str, target: &Target<'_>, inlines: Inlines) -> Result<Ve
             .hint("write FUNC, or '-x PATH FUNC'")
     })?;
     let (mut copies, mut is_out_of_line) = (Vec::new(), false);
-    for entry in places::resolve(function, target, inlines)? {
+    for entry in points::resolve(function, target, inlines)? {
         match entry.code.as_ref().filter(|code| code.is_inlined()) {
             Some(code) => {
                 copies.push(FunctionCopy::Inlined(entry.clone(), inlined_calls(code, target)?))
@@ -184,6 +185,7 @@ impl Compiler<'_> {
                 id: 0,
                 values: Vec::new(),
                 within: None,
+                log: None,
             };
             listing = Some(site.list(&mut pairing, self.tables.as_mut())?);
             late_values = site.values;

@@ -53,6 +53,16 @@ pub struct FunctionName {
     pub(crate) qualifier: Option<String>,
 }
 
+impl FunctionName {
+    pub(crate) fn glob(pattern: &str) -> Self {
+        Self {
+            name: pattern.to_owned(),
+            is_glob: pattern.contains(['*', '?', '[']),
+            qualifier: None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Within {
     Entry,

@@ -7,21 +7,21 @@ use probe_binary::arch::{self, Flow, Instruction};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::frames::CallFrame;
 
-pub(super) struct Body {
-    pub(super) code: Vec<Instruction>,
+pub(crate) struct Body {
+    pub(crate) code: Vec<Instruction>,
     /// The indirect jumps that stay in the function.
-    pub(super) switches: BTreeSet<u64>,
+    pub(crate) switches: BTreeSet<u64>,
 }
 
 /// Whether the function has no frame at this address. That is assumed where there is no CFI.
-pub(super) fn has_no_frame(binary: &Binary, address: u64) -> bool {
+pub(crate) fn has_no_frame(binary: &Binary, address: u64) -> bool {
     let frame = binary.frames().call_frame(address);
     frame.is_none_or(|frame| frame == CallFrame::without_frame(binary.arch()))
 }
 
 impl Body {
     /// What can run once control is at `start`. `None` if that can't be told.
-    pub(super) fn from(binary: &'static Binary, ranges: &[Range<u64>], start: u64) -> Option<Self> {
+    pub(crate) fn from(binary: &'static Binary, ranges: &[Range<u64>], start: u64) -> Option<Self> {
         let around = |address: u64| ranges.iter().find(|range| range.contains(&address));
         let reached = arch::reached_from(start, |from| {
             Some(binary.machine_code(&(from..around(from)?.end)))

@@ -30,17 +30,17 @@ pub(crate) fn inlined_calls(copy: &CodeSpot, target: &Target<'_>) -> Result<Vec<
         };
         let end = match copy.function_start().filter(|_| is_tail_call) {
             Some(start) => {
-                let entry = Spot { kind: SiteKind::Entry, ..Spot::hidden_at(start) };
+                let entry =
+                    Spot { kind: SiteKind::Entry, ..Spot::hidden(SiteKind::Address, start) };
                 returns::of_entries(&copy.function_name().unwrap_or_default(), vec![entry], target)?
                     .pop()
             }
-            None if branch.is_call() => {
-                is_own(branch.end()).then(|| Spot::hidden_at(CodeSpot::at(binary, branch.end())))
-            }
+            None if branch.is_call() => is_own(branch.end())
+                .then(|| Spot::hidden(SiteKind::Address, CodeSpot::at(binary, branch.end()))),
             None => continue,
         };
         calls.push(InlinedCall {
-            start: Spot::hidden_at(CodeSpot::at(binary, branch.address)),
+            start: Spot::hidden(SiteKind::Address, CodeSpot::at(binary, branch.address)),
             branch,
             end,
         });

@@ -5,6 +5,7 @@ use probe_binary::arch::linking::STUB_PREFIX;
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::symbols::Symbol;
 use probe_common::plan::Expr;
+use probe_common::site_info::SiteKind;
 use rustc_hash::FxHashSet;
 
 use super::callers::Callers;
@@ -50,7 +51,9 @@ pub(crate) fn landings(binary: &'static Binary, targets: &Targets) -> Vec<(Spot,
     places.retain(|(file, address, _)| {
         seen.insert((std::ptr::from_ref(*file), *address)) && Placement::of(file, *address).is_ok()
     });
-    let spot = |(file, address, call)| (Spot::hidden_at(CodeSpot::at(file, address)), call);
+    let spot = |(file, address, call)| {
+        (Spot::hidden(SiteKind::Address, CodeSpot::at(file, address)), call)
+    };
     places.into_iter().map(spot).collect()
 }
 

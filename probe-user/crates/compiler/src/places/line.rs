@@ -1,16 +1,17 @@
 //! Source lines: where the compiler marked that their statements start.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use probe_binary::arch::Reach;
 use probe_binary::debuginfo::binary::Binary;
-use probe_binary::debuginfo::dwarf::{Language, LineRow, Scope, Unit};
+use probe_binary::debuginfo::dwarf::{Language, LineRow, Scope, Unit, View};
 use probe_host::error::{Error, Result};
 
 use super::function::mere_wrappers;
 use super::merged::MergedLines;
 use super::parts::{self, Purpose};
-use super::{CodeSpot, Copy, Inlines, Target, read_source};
+use super::{CodeSpot, Copy, Inlines, Target, Targets, read_source};
 use crate::lang::glob::Glob;
 
 /// A mark, which is a row of the line table with `is_stmt` set. It comes with the function or
@@ -172,6 +173,39 @@ pub fn statements_of_function(copies: &[Copy]) -> Result<Vec<Statement>> {
             .explain_missing_dwarf(Error::request(format!("`{}` has no line table", copy.name)))),
         _ => Ok(statements),
     }
+}
+
+/// The starts of all lines in the out-of-line function around a place, and in what is inlined there.
+/// Those at one address are in the order in which they run. Each says whether it is a later statement
+/// of its line, such as the step of a `for` loop.
+pub(crate) fn statement_sites(
+    code: &CodeSpot,
+    is_wanted: impl Fn(&str) -> bool,
+    targets: &Targets,
+) -> Vec<(CodeSpot, bool)> {
+    let Some(function) = code.scope.map(Scope::function) else { return Vec::new() };
+    let rows = function
+        .rows()
+        .filter(|row| row.is_statement && function.unit().file_of(row).is_some_and(&is_wanted));
+    let statements =
+        Vec::from_iter(rows.filter_map(|row| Statement::new(code.binary, function, row)));
+    let mut first = Statement::first_marks(&statements);
+    first.sort_by_key(|mark| (mark.row.address, mark.row.view));
+    let firsts = BTreeSet::from_iter(first.iter().map(|it| std::ptr::from_ref(it.row)));
+    // Only gcc marks a statement no more often than it starts.
+    let is_repeat = |it: &&Statement| {
+        function.unit().is_from_gcc && !firsts.contains(&std::ptr::from_ref(it.row))
+    };
+    let repeats = statements.iter().filter(is_repeat).map(|it| (it.spot(), true));
+    let mut sites = Vec::from_iter(
+        MergedLines::new(targets)
+            .sites(&first)
+            .into_iter()
+            .map(|site| (site, false))
+            .chain(repeats),
+    );
+    sites.sort_by_key(|(site, _)| if let View::Step(view) = site.position.view { view } else { 0 });
+    sites
 }
 
 fn source_function(scope: Scope) -> Option<SourceFunction> {
@@ -344,13 +378,24 @@ impl Statement {
     }
 }
 
-/// A loop whose first turn was peeled off has the same statement again, for all its other turns.
+/// A loop that was peeled or unrolled has the same statement again, for its other turns. So has a
+/// macro for its own statements, but no other line runs between those.
 fn add_later_turns(graph: &Reach, marks: &[&Statement], kept: &mut Vec<u64>) {
     let is_kept = |mark: &&&Statement| kept.contains(&mark.row.address) && mark.row.column != 0;
     let columns: BTreeSet<u16> = marks.iter().filter(is_kept).map(|mark| mark.row.column).collect();
+    let siblings = LazyCell::new(|| marks[0].siblings());
     for mark in marks.iter().filter(|mark| columns.contains(&mark.row.column)) {
-        if graph.repeats_without(mark.row.address, kept) {
-            kept.push(mark.row.address);
+        let LineRow { address, view, line, .. } = *mark.row;
+        let is_unrolled = |kept: &[u64]| {
+            let others = siblings
+                .iter()
+                .filter(|it| it.line() != line && (it.address() != address || it.row.view < view));
+            let others = Vec::from_iter(others.map(Statement::address));
+            !kept.iter().any(|from| graph.reaches_without(*from, address, &others))
+        };
+        let is_exact = mark.owner.unit().is_from_gcc && !kept.contains(&address);
+        if graph.repeats_without(address, kept) || (is_exact && is_unrolled(kept)) {
+            kept.push(address);
         }
     }
 }

@@ -33,6 +33,7 @@ use probe_host::notice::NoticeSink;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+pub(crate) use body::{Body, has_no_frame};
 pub use callers::ReturnAddress;
 pub(crate) use code_spot::Route;
 pub use code_spot::{CodeSpot, user_code};
@@ -42,6 +43,7 @@ pub use file_view::FoundFile;
 pub use function::{Copy, find_copies, functions_matching};
 pub(crate) use inlined_calls::{InlinedCall, inlined_calls};
 pub(crate) use landings::landings;
+pub(crate) use line::statement_sites;
 pub use line::{Statement, statements_of_file, statements_of_function};
 pub(crate) use placement::Placement;
 pub use placement::hazard_at;
@@ -286,15 +288,16 @@ impl Spot {
             || self.watched().is_some_and(|watched| watched.binary.is_user())
     }
 
-    /// An instruction that the user didn't name.
-    fn hidden_at(code: CodeSpot) -> Self {
-        let (kind, source) = (SiteKind::Address, Source::Instruction);
-        Self { probe: String::new(), label: None, kind, source, code: Some(code) }
-    }
-
     /// The entry of the function whose return this is.
     pub(crate) fn entry(&self) -> Self {
         Self { kind: SiteKind::Entry, source: Source::Instruction, ..self.clone() }
+    }
+
+    /// One that the user doesn't see, for lowering values at a place in code.
+    pub(crate) fn hidden(kind: SiteKind, code: CodeSpot) -> Self {
+        let source =
+            if kind == SiteKind::Return { Source::Return(None) } else { Source::Instruction };
+        Self { probe: String::new(), label: None, kind, source, code: Some(code) }
     }
 
     pub fn is_in_user_space(&self) -> bool {

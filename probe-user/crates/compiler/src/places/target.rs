@@ -153,6 +153,10 @@ impl Targets {
             .map(|(_, binary)| *binary)
     }
 
+    pub(crate) fn opened_by_name(&self, name: &str) -> Option<&'static Binary> {
+        self.opened.borrow().iter().map(|(_, binary)| *binary).rfind(|binary| binary.name == name)
+    }
+
     /// The files that a binary is known to share a process with, itself included.
     pub(crate) fn linked_with(&self, binary: &Binary) -> Vec<&'static Binary> {
         let files = binary.image.map(|image| self.process.files_of_program(&image.path));

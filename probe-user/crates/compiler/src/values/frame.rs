@@ -201,7 +201,12 @@ impl Lowerer<'_> {
     /// The load bias (ASLR offset) of the site's binary: the program counter, less the site's
     /// link-time address.
     pub(super) fn load_bias(&mut self) -> Expr {
+        let counter = Expr::Register(self.arch().program_counter());
         match self.code() {
+            _ if let Some(elsewhere) = self.probed_at => elsewhere
+                .map_or(Expr::Absent(Status::Unsupported), |address| {
+                    counter - self.builder.site_constant(address)
+                }),
             Some(_) if self.spot.kind == SiteKind::Return => {
                 let read = |entry: &mut Lowerer<'_>| {
                     Ok(Operand::computed(Type::integer(64, false), entry.load_bias(), Space::User))
@@ -209,8 +214,7 @@ impl Lowerer<'_> {
                 self.at_entry("load bias", read)
                     .map_or(Expr::Absent(Status::Unsupported), |saved| saved.location.bits(0, 64))
             }
-            Some(code) => Expr::Register(self.arch().program_counter())
-                .binary(BinaryOp::Sub, self.builder.site_constant(code.address())),
+            Some(code) => counter - self.builder.site_constant(code.address()),
             None => match self.spot.watched() {
                 Some(it) if matches!(it.address, WatchedAddress::Linked(_)) => it.load_bias(),
                 _ => Expr::Absent(Status::Unsupported),

@@ -3,6 +3,7 @@
 mod advice;
 mod assignments;
 mod attach;
+mod buffer_lengths;
 mod builtins;
 mod capture;
 mod casts;
@@ -43,6 +44,7 @@ mod value_type;
 mod variables;
 mod writes;
 
+pub(crate) use buffer_lengths::bound_by_lengths;
 pub(crate) use builtins::{builtin_names, wrong_arguments};
 pub(crate) use capture::Captured;
 pub(crate) use context::{BARE_WORDS, CONTEXT_WORDS};
@@ -58,7 +60,7 @@ use probe_common::plan::PlanBuilder;
 use probe_common::plan::{HandlerBuilder, Space};
 use probe_host::error::TextRange;
 pub(crate) use source_place::source_part;
-pub(crate) use span::{Span, SpanKey};
+pub(crate) use span::{Span, SpanKey, goroutine_stack_top};
 pub(crate) use storing::site_text_room;
 pub(crate) use type_names::derived_from;
 pub use type_names::{find_type, unknown_type};
@@ -119,6 +121,10 @@ pub struct Lowerer<'a> {
     pub(crate) expansions: Vec<(TextRange, String)>,
     /// Whether errors are worth the search for suggestions: most sites of a glob show none.
     pub(crate) gives_advice: bool,
+    /// If the handler runs elsewhere than at its spot: at this address of the spot's binary, or in another.
+    pub(crate) probed_at: Option<Option<u64>>,
+    /// At a return, the address of a result in memory, if that is known without the entry.
+    pub(crate) result_address: Option<probe_common::plan::Expr>,
     /// What `@entry()` has saved so far.
     entry_values: Vec<(EntryValue, Operand)>,
     /// The tails of the records that are being filled.
@@ -145,6 +151,8 @@ impl<'a> Lowerer<'a> {
             other_end: None,
             expansions: Vec::new(),
             gives_advice: true,
+            probed_at: None,
+            result_address: None,
             entry_values: Vec::new(),
             tails: Default::default(),
             spent_on_views: 0,
@@ -152,6 +160,15 @@ impl<'a> Lowerer<'a> {
             stack_slots: Default::default(),
             rust_function: Default::default(),
         }
+    }
+
+    /// One whose errors nobody reads.
+    pub(crate) fn quiet(
+        around: Surroundings<'a>,
+        spot: &'a Spot,
+        plan: &'a mut PlanBuilder,
+    ) -> Self {
+        Self { gives_advice: false, ..Self::new(around, spot, plan) }
     }
 
     fn code(&self) -> Option<&'a CodeSpot> {

@@ -17,7 +17,7 @@ use crate::places::CodeSpot;
 
 impl Lowerer<'_> {
     /// The prototype of the site's function, from DWARF or BTF.
-    pub(super) fn prototype(&self) -> Option<Prototype> {
+    pub(crate) fn prototype(&self) -> Option<Prototype> {
         let code = self.code()?;
         if let Some(scope) = code.scope_with_variables() {
             // An assembler describes a function, but not its parameters.

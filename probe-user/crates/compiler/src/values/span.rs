@@ -239,12 +239,16 @@ impl SpanKey {
             Self::UserCall => (process, call, purpose),
             Self::GoCall { is_abi0 } => {
                 let goroutine = arch.goroutine(is_abi0);
-                // `runtime.g` starts with the bottom and the top of the goroutine's stack.
-                let top = Expr::load(Space::User, Width::W64, goroutine.clone().plus(8));
+                let top = goroutine_stack_top(&goroutine);
                 let depth = top.binary(BinaryOp::Sub, call).with_const(BinaryOp::Shl, 32);
                 (process, goroutine, purpose.binary(BinaryOp::Or, depth))
             }
         };
         (key.buffer, vec![owner, key.poke(8, Width::W64, which), key.poke(16, Width::W64, purpose)])
     }
+}
+
+/// `runtime.g` starts with the bottom and the top of the goroutine's stack.
+pub(crate) fn goroutine_stack_top(goroutine: &Expr) -> Expr {
+    Expr::load(Space::User, Width::W64, goroutine + 8)
 }

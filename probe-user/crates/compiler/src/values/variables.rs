@@ -172,6 +172,17 @@ impl Lowerer<'_> {
             || self.in_own_unit(Global::Variable, name).is_some()
     }
 
+    /// Whether the name is a member of `this`, or a variable that the site's own unit declares.
+    pub(crate) fn is_declared_here(&mut self, name: &str) -> bool {
+        let is_member = |it: &Visible| {
+            it.name == "this"
+                && matches!(it.ty.kind(), Kind::Pointer(class) if class.member(name).is_some())
+        };
+        self.has_variable(name)
+            || self.in_own_unit(Global::Extern, name).is_some()
+            || self.visible().iter().any(is_member)
+    }
+
     pub fn name(&mut self, name: &str) -> Result<Operand> {
         let visible = self.visible();
         if let Some(visible) = visible.iter().find(|visible| visible.name == name) {

@@ -11,7 +11,7 @@ pub(crate) use numbers::sample_input;
 use numbers::{id_at, integer, status_of, u32_at, u64_at};
 use probe_common::aggregate::Aggregate;
 use probe_common::plan::{Plan, Side};
-use probe_common::record::{Header, Layout, Shape, Slot, until_nul};
+use probe_common::record::{Field, Header, Layout, Shape, Slot, until_nul};
 use probe_common::site_info::SiteInfo;
 use probe_common::stack::Symbolizer;
 use probe_host::error::Result;
@@ -93,6 +93,19 @@ impl<'a> Decoder<'a> {
         })
     }
 
+    /// Values that outlive their record and their layout, such as those of a path's step.
+    pub fn detached_values(
+        &mut self,
+        fields: &[Field],
+        bytes: &[u8],
+        time: Option<u64>,
+    ) -> Vec<Named<'static>> {
+        let decode = |field: &Field| {
+            (field.name.clone().into(), self.value(&field.slot, bytes, time).detached())
+        };
+        fields.iter().map(decode).collect()
+    }
+
     /// The values and stacks of a row's key. `None` if the key names no layout.
     pub(crate) fn key<'r>(
         &mut self,
@@ -139,6 +152,7 @@ impl<'a> Decoder<'a> {
                 | (Some(Side::User), Stacks { user: vacant @ None, .. }) => {
                     *vacant = Some(self.stack(slot, bytes, time));
                 }
+                _ if matches!(slot.shape, Shape::Path) => {}
                 _ => values.push((name.into(), self.value(slot, bytes, time))),
             }
         }

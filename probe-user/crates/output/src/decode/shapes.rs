@@ -133,6 +133,7 @@ impl<'a> Decoder<'a> {
                     Value::Struct(members.iter().map(|it| (&it.name).into()).zip(values).collect())
                 }
             }
+            Shape::Path => Value::Absent(Status::Unsupported),
             Shape::Rendered(rendering) => self.renderer.render(rendering, own)?,
             Shape::Stack { .. } | Shape::InternedStack { .. } | Shape::SentStack(_) => {
                 Value::Stack(self.stack(slot, bytes, time))

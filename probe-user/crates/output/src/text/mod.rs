@@ -3,6 +3,7 @@
 mod clock;
 mod grid;
 mod histogram;
+mod path;
 mod screen;
 mod spell;
 mod tree;
@@ -87,7 +88,8 @@ impl Printer for Text {
             spell::push_value(out, value);
         }
         out.push(b'\n');
-        for line in spell::stack_lines(&event.stacks, &self.screen) {
+        let path = event.path.iter().flat_map(|it| path::lines(it, &self.screen));
+        for line in path.chain(spell::stack_lines(&event.stacks, &self.screen)) {
             out.extend_from_slice(line.as_bytes());
             out.push(b'\n');
         }

@@ -61,14 +61,16 @@ pub(super) fn push_value(out: &mut Vec<u8>, value: &Value<'_>) {
 }
 
 /// A value in a table's key, where a string that is one plain word needs no quotes.
-pub fn key(value: &Value<'_>) -> String {
-    let mut out = Vec::new();
-    match value {
-        Value::Text(text) | Value::Verbatim(text) if is_plain_word(text) => {
-            push_bare(&mut out, text)
-        }
-        _ => push_value(&mut out, value),
+pub fn key(key: &Value<'_>) -> String {
+    match key {
+        Value::Text(text) | Value::Verbatim(text) if is_plain_word(text) => printable(text).into(),
+        _ => value(key),
     }
+}
+
+pub(super) fn value(value: &Value<'_>) -> String {
+    let mut out = Vec::new();
+    push_value(&mut out, value);
     String::from_utf8_lossy(&out).into_owned()
 }
 

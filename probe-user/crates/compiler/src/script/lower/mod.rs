@@ -153,6 +153,7 @@ pub fn compile(script: &Script, targets: &Targets, options: Options) -> Result<C
             sites: infos,
             spots,
             max_keys: program.max_keys,
+            explorer: None,
         });
     }
     Err(Error::request("the types in this script never settle")

@@ -62,6 +62,9 @@ impl<'a> Lowerer<'a> {
             {
                 Location::Memory(space, Expr::Register(register))
             }
+            Passed::Address(_) if let Some(address) = &self.result_address => {
+                Location::Memory(space, address.clone())
+            }
             // LLVM may spare the function the work of handing the address back.
             Passed::Address(place) => {
                 let address = |entry: &mut Lowerer<'_>| {

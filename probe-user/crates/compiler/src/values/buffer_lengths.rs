@@ -10,7 +10,7 @@ const LENGTHS: [&str; 2] = ["len", "length"];
 const SIZES: [&str; 5] = ["size", "sz", "count", "n", "nbytes"];
 
 /// Makes each string among these parameters end at its length, if it has one.
-pub(super) fn bound_by_lengths(parameters: &mut [(&str, &mut Slot)]) {
+pub(crate) fn bound_by_lengths(parameters: &mut [(&str, &mut Slot)]) {
     for at in 0..parameters.len() {
         let Shape::String { size, max } = parameters[at].1.shape else { continue };
         let length = parameters.iter().enumerate().find(|(other, (name, slot))| {

@@ -1,0 +1,218 @@
+//! What an instruction does with values, in terms that no architecture owns.
+
+use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as Operand};
+use probe_common::arch::{Arch, Register};
+use probe_common::plan::Expr;
+
+use super::decode::summarize;
+use super::shift::{branch_target, general, writes};
+use super::{Condition, Flow, Instruction, MachineCode};
+
+type Decoded = iced_x86::Instruction;
+
+/// Something that holds a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holder {
+    Register(Register),
+    /// A vector register, by its number.
+    Vector(u8),
+    Memory(Address),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Address {
+    /// A link-time address.
+    Fixed(u64),
+    Based(Register, i64),
+    /// It has an index or a segment.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Input {
+    Held(Holder),
+    /// One of 32 bits is sign-extended, since that is how an error number widens.
+    Constant(u64),
+    /// The address itself, which also stands for a register plus a constant.
+    Address(Address),
+}
+
+#[derive(Clone, Debug)]
+pub struct Operation {
+    pub instruction: Instruction,
+    /// What it writes, each with its size in bytes. A push or a pop leaves out the stack pointer.
+    pub outputs: Vec<(Holder, u32)>,
+    /// Its first output gets this unchanged, or merely widened.
+    pub copies: Option<Input>,
+    /// It copies only if this holds, and otherwise leaves its output as it was.
+    pub only_if: Option<Condition>,
+    /// The values that it computes with. The registers within an address are not among them.
+    pub inputs: Vec<Holder>,
+    pub sets_flags: bool,
+    pub reads_flags: bool,
+    /// How far a push or a pop moves the stack pointer.
+    pub stack_step: i64,
+    /// Where an indirect call or jump is about to lead.
+    pub target: Option<Expr>,
+    /// It is the trap that the kernel's `WARN` and `BUG` are made of.
+    pub is_assertion: bool,
+}
+
+impl MachineCode<'_> {
+    pub fn operations(self) -> Vec<Operation> {
+        let mut factory = InstructionInfoFactory::new();
+        self.instructions().map(|one| Operation::of(&one, &mut factory)).collect()
+    }
+}
+
+/// Whether the C calling convention lets a call change this register. Go's lets it change any.
+pub fn is_caller_saved(arch: Arch, register: Register) -> bool {
+    arch.argument_registers().contains(&register)
+        || matches!(register, Register::Ax | Register::R10 | Register::R11)
+}
+
+impl Operation {
+    fn of(one: &Decoded, factory: &mut InstructionInfoFactory) -> Self {
+        let (instruction, info) = (summarize(one), factory.info(one));
+        let is_push_or_pop = matches!(one.mnemonic(), Mnemonic::Push | Mnemonic::Pop);
+        let stack_step = if is_push_or_pop { one.stack_pointer_increment().into() } else { 0 };
+        let (mut outputs, mut inputs) = (Vec::new(), Vec::new());
+        for operand in 0..one.op_count() {
+            let (Some(holder), access) = (holder(one, operand), info.op_access(operand)) else {
+                continue;
+            };
+            outputs.extend(writes(access).then(|| (holder, size(one, operand))));
+            if !matches!(access, OpAccess::Write | OpAccess::NoMemAccess | OpAccess::None) {
+                inputs.push(holder);
+            }
+        }
+        if one.mnemonic() == Mnemonic::Push {
+            outputs.push((Holder::Memory(Address::Based(Register::Sp, stack_step)), 8));
+        } else if !is_push_or_pop && instruction.flow == Flow::Next {
+            let written = info.used_registers().iter().filter(|used| writes(used.access()));
+            for register in written.filter_map(|used| general(used.register())) {
+                if outputs.iter().all(|(known, _)| *known != Holder::Register(register)) {
+                    outputs.push((Holder::Register(register), 8));
+                }
+            }
+        }
+        // The kernel leaves its result there, which the decoder doesn't know.
+        if one.mnemonic() == Mnemonic::Syscall {
+            outputs.insert(0, (Holder::Register(Register::Ax), 8));
+        }
+        if one.mnemonic() == Mnemonic::Lea {
+            let parts = [one.memory_base(), one.memory_index()];
+            inputs.extend(parts.into_iter().filter_map(general).map(Holder::Register));
+        }
+        let is_indirect = matches!(
+            instruction.flow,
+            Flow::Call(None) | Flow::IndirectJump | Flow::JumpThroughSlot(_)
+        );
+        Self {
+            instruction,
+            outputs,
+            copies: copied_by(one),
+            only_if: is_conditional_move(one).then(|| Condition::of(one)),
+            inputs,
+            sets_flags: one.rflags_modified() != 0,
+            reads_flags: one.rflags_read() != 0,
+            stack_step,
+            target: is_indirect.then(|| branch_target(one)),
+            is_assertion: one.mnemonic() == Mnemonic::Ud2,
+        }
+    }
+}
+
+fn is_conditional_move(one: &Decoded) -> bool {
+    one.cpuid_features().contains(&iced_x86::CpuidFeature::CMOV)
+}
+
+fn holder(one: &Decoded, operand: u32) -> Option<Holder> {
+    match (one.op_kind(operand), one.op_register(operand)) {
+        (OpKind::Memory, _) => Some(Holder::Memory(address(one))),
+        (OpKind::Register, register) if register.is_vector_register() => {
+            Some(Holder::Vector(register.number() as u8))
+        }
+        (OpKind::Register, register) => general(register).map(Holder::Register),
+        _ => None,
+    }
+}
+
+fn size(one: &Decoded, operand: u32) -> u32 {
+    match one.op_kind(operand) {
+        OpKind::Memory => one.memory_size().size() as u32,
+        _ => one.op_register(operand).size().max(8) as u32,
+    }
+}
+
+fn address(one: &Decoded) -> Address {
+    let has_segment = matches!(one.segment_prefix(), Operand::FS | Operand::GS);
+    let displacement = one.memory_displacement64();
+    match general(one.memory_base()) {
+        _ if has_segment || one.memory_index() != Operand::None => Address::Other,
+        Some(base) if one.memory_base().is_gpr64() => {
+            Address::Based(base, displacement.cast_signed())
+        }
+        Some(_) => Address::Other,
+        None => Address::Fixed(displacement),
+    }
+}
+
+fn copied_by(one: &Decoded) -> Option<Input> {
+    use Mnemonic::{
+        Add, And, Cdqe, Dec, Inc, Lea, Mov, Movaps, Movd, Movdqa, Movdqu, Movq, Movsx, Movsxd,
+        Movups, Movzx, Or, Pop, Push, Pxor, Sub, Vmovaps, Vmovdqa, Vmovdqu, Vmovups, Xor, Xorps,
+    };
+    let immediate = |operand| {
+        let value = one.try_immediate(operand).ok()?;
+        let is_narrow = one.op_kind(operand) == OpKind::Immediate32;
+        Some(if is_narrow { i64::from(value as i32).cast_unsigned() } else { value })
+    };
+    let input =
+        |operand| holder(one, operand).map(Input::Held).or(immediate(operand).map(Input::Constant));
+    let moved = |by: u64| {
+        let base = general(one.op0_register()).filter(|_| one.op0_register().is_gpr64())?;
+        Some(Input::Address(Address::Based(base, by.cast_signed())))
+    };
+    let has_one_register =
+        one.op1_kind() == OpKind::Register && one.op0_register() == one.op1_register();
+    match one.mnemonic() {
+        Mov | Movzx | Movsx | Movsxd | Movq | Movd | Movups | Movaps | Movdqu | Movdqa
+        | Vmovups | Vmovaps | Vmovdqu | Vmovdqa => input(1),
+        _ if is_conditional_move(one) => input(1),
+        Cdqe => Some(Input::Held(Holder::Register(Register::Ax))),
+        Push => input(0),
+        Pop => Some(Input::Held(Holder::Memory(Address::Based(Register::Sp, 0)))),
+        Lea => Some(Input::Address(address(one))),
+        Xor | Xorps | Pxor | Sub if has_one_register => Some(Input::Constant(0)),
+        Or if immediate(1).is_some_and(|all| all as i32 == -1) => Some(Input::Constant(u64::MAX)),
+        // This is how a `bool` is cleaned of its other bits.
+        And if immediate(1) == Some(1) && one.op0_register().is_gpr8() => input(0),
+        Inc => moved(1),
+        Dec => moved(u64::MAX),
+        Add => moved(immediate(1)?),
+        Sub => moved(immediate(1)?.wrapping_neg()),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use expect_test::expect;
+
+    use super::*;
+
+    #[test]
+    fn copies_and_their_sources() {
+        let code = "b8eaffffff 31c0 4898 8b4704 0f4fc2 53 4883ec18 0f1107 3b0500100000 ff5010";
+        let bytes = hex::decode(code.replace(' ', "")).unwrap();
+        let code = MachineCode::at(&bytes, 0);
+        let line = |((_, text), it): ((u64, String), Operation)| {
+            let target = it.target.map(|target| format!(" to {target}")).unwrap_or_default();
+            format!("{text}: {:?} = {:x?}{target}\n", it.outputs.first(), it.copies)
+        };
+        let lines: String =
+            code.disassemble().into_iter().zip(code.operations()).map(line).collect();
+        expect![[r#""#]].assert_eq(&lines);
+    }
+}

@@ -1,0 +1,101 @@
+//! Which steps of a function get a probe, for what was asked.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::steps::Kind;
+use crate::paths::analysis::{Function, Nesting, ResultFlow, Transfer};
+use crate::places::CodeSpot;
+
+/// What `--why` watches in one function.
+#[derive(Default)]
+pub(crate) struct Watched {
+    /// The nodes that choose or compute a failure, each with the calls whose results it tests.
+    pub(crate) deciders: BTreeMap<usize, BTreeSet<usize>>,
+    /// The calls whose results are passed on.
+    pub(crate) returned: BTreeSet<usize>,
+}
+
+impl Watched {
+    /// `can_fail` tells that of the call at a node.
+    pub(super) fn of(
+        function: &Function,
+        flow: &ResultFlow,
+        can_fail: &mut dyn FnMut(usize) -> bool,
+    ) -> Self {
+        let nodes = &function.nodes;
+        let live = || (0..nodes.len()).filter(|node| nodes[*node].reaches_exit);
+        let decides = |node: &usize| {
+            matches!(nodes[*node].transfer, Transfer::Switch(_))
+                || flow.decision(*node).iter().any(Option::is_some)
+        };
+        let line = |node: usize| {
+            Nesting::of(CodeSpot::at(function.target.binary, nodes[node].address())).line()
+        };
+        let calls = Vec::from_iter(
+            live()
+                .filter(|node| matches!(nodes[*node].transfer, Transfer::Call(_)))
+                .map(|node| (node, line(node))),
+        );
+        let mut deciders = BTreeMap::new();
+        for node in live().filter(decides).chain(flow.computations()) {
+            let (mut tested, own_line) = (flow.tested_calls(node), line(node));
+            // Unoptimised code hands a result through other calls, as Rust's `?` does.
+            tested.extend(
+                calls
+                    .iter()
+                    .filter(|(_, line)| line.is_some() && *line == own_line)
+                    .map(|(call, _)| *call),
+            );
+            tested.retain(|call| can_fail(*call));
+            deciders.insert(node, tested);
+        }
+        Self { deciders, returned: flow.returned_calls().collect() }
+    }
+
+    pub(super) fn tested(&self) -> impl Iterator<Item = usize> {
+        self.deciders.values().flatten().copied()
+    }
+
+    pub(super) fn steps(&self, function: &Function) -> Vec<(usize, Kind)> {
+        let decider = |node: &usize| {
+            let node_there = &function.nodes[*node];
+            let forks = matches!(node_there.transfer, Transfer::Branch(_) | Transfer::Switch(_))
+                || node_there.operation.only_if.is_some();
+            (*node, if forks { Kind::Fork } else { Kind::Computation })
+        };
+        let calls = self.returned.iter().copied().chain(self.tested());
+        self.deciders
+            .keys()
+            .map(decider)
+            .chain(calls.flat_map(|call| of_call(function, call)))
+            .collect()
+    }
+}
+
+fn of_call(function: &Function, node: usize) -> impl Iterator<Item = (usize, Kind)> {
+    let back = (!function.nodes[node].is_tail_call()).then_some((node, Kind::Back));
+    [(node, Kind::Call)].into_iter().chain(back)
+}
+
+pub(super) fn for_calls(function: &Function) -> impl Iterator<Item = (usize, Kind)> {
+    let calls = function
+        .nodes
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.reaches_exit && it.callee().is_some());
+    calls.flat_map(|(node, _)| of_call(function, node))
+}
+
+/// A branch out of the function is a call that may not be made.
+pub(super) fn for_lines(function: &Function) -> impl Iterator<Item = (usize, Kind)> {
+    function.nodes.iter().enumerate().filter_map(|(node, it)| match it.transfer {
+        Transfer::Branch(_) if it.is_tail_call() => Some((node, Kind::Fork)),
+        _ => function.forks(node).then_some((node, Kind::Fork)),
+    })
+}
+
+pub(super) fn for_exits(function: &Function) -> impl Iterator<Item = (usize, Kind)> {
+    let returns =
+        function.nodes.iter().enumerate().filter(|(_, it)| matches!(it.transfer, Transfer::Return));
+    returns.map(|(node, _)| (node, Kind::Exit))
+}

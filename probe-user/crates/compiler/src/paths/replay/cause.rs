@@ -1,0 +1,197 @@
+//! Follows a failure from the traced call down to the condition that chose it.
+//!
+//! In each call, the last of these explains the result: a callee whose failure was passed on, a
+//! branch that led to a failure, or an instruction that computed the result. If the branch tested a
+//! callee that had failed, the search goes on in there.
+
+use probe_common::path::{self, Cause, Position, Shortfall, Step};
+
+use super::frames::{Call, Frame, Happening};
+use super::rows::Row;
+use super::{Ending, Replay};
+use crate::paths::analysis::{Function, ResultFlow, Target, Transfer};
+use crate::paths::probes::{Kind, Watched};
+
+/// What explains the result of one call.
+enum Reason<'f, 'r> {
+    PassedOn(&'f Call<'r>),
+    /// A node with its row, and the failed call that it tested.
+    Decided(usize, &'f Row<'r>, Option<&'f Call<'r>>),
+}
+
+impl<'r, V> Replay<'_, '_, V> {
+    /// The chain of calls to the cause of a failed call, and that cause.
+    pub(super) fn cause(&mut self, root: &Frame<'r>, ending: Ending) -> (Vec<Step<V>>, Cause<V>) {
+        let mut chain: Vec<(&Frame<'r>, &Call<'r>, Ending)> = Vec::new();
+        let (mut frame, mut ending) = (root, ending);
+        let mut cause =
+            self.without_place(self.name_of(root.function), self.why_undecided(root.function));
+        // Once a callee was only tested, its caller's condition is a better answer than none.
+        let mut is_decided = false;
+        while let Some(why) =
+            self.explorer.opened.get(&frame.function).and_then(|it| it.why.clone())
+        {
+            let (call, is_passed_on) = match self.reason(frame, ending, &why.0, &why.1) {
+                Some(Reason::PassedOn(call)) => (call, true),
+                Some(Reason::Decided(node, row, tested)) => {
+                    (cause, is_decided) = (self.decided_at(frame, node, row, &why.0), true);
+                    let Some(call) = tested else { break };
+                    (call, false)
+                }
+                None => break,
+            };
+            chain.push((frame, call, ending));
+            let wish = call.callee.map(|callee| {
+                let passed_on_by = Some(&why.0.verdict).filter(|_| is_passed_on);
+                self.explorer.wish_for(callee, 0, true, passed_on_by, self.around)
+            });
+            let is_followed =
+                wish.is_some_and(|wish| wish.why.is_some() && self.is_followed(frame, call, wish));
+            if !is_decided {
+                let followed = call.callee.filter(|_| is_followed);
+                let shortfall =
+                    followed.map_or(Shortfall::NotFollowed, |it| self.why_undecided(it));
+                cause = self.without_place(self.callee_name(frame, call), shortfall);
+            }
+            if !is_followed {
+                break;
+            }
+            let Some(inner) = &call.inner else { break };
+            let own = self.ending_of(frame, call, ending);
+            (frame, ending) = (inner, Ending { word: own.word.or(ending.word), ..own });
+        }
+        let mut steps = Vec::new();
+        let is_open_ended = cause.status == Some(Shortfall::NotFollowed);
+        for (frame, call, ending) in chain.into_iter().rev() {
+            let own = self.call(frame, call, ending, true);
+            let status = own
+                .status
+                .or((steps.is_empty() && is_open_ended).then_some(Shortfall::NotFollowed));
+            let own = path::Call { steps, status, has_failed: true, ..own };
+            steps = Vec::new();
+            self.push_within_inlines(&mut steps, &mut Vec::new(), frame, call.node, own);
+        }
+        (steps, cause)
+    }
+
+    fn reason<'f>(
+        &mut self,
+        frame: &'f Frame<'r>,
+        ending: Ending,
+        flow: &ResultFlow,
+        watched: &Watched,
+    ) -> Option<Reason<'f, 'r>> {
+        let (function, word) = (self.function(frame)?, ending.word?);
+        let mut possible = None;
+        for (position, happening) in frame.events.iter().enumerate().rev() {
+            match happening {
+                // What is missing may have been the real reason.
+                Happening::Gap => break,
+                // Its result is unknown, so it counts only if it has chosen the same failure.
+                Happening::Call(call) if call.start.is_none() && call.back.is_none() => {
+                    let inner =
+                        call.inner.as_ref().filter(|_| watched.returned.contains(&call.node));
+                    let why =
+                        inner.and_then(|it| self.explorer.opened.get(&it.function)?.why.clone());
+                    if inner.zip(why).is_some_and(|(inner, why)| {
+                        self.reason(inner, ending, &why.0, &why.1).is_some()
+                    }) {
+                        return Some(Reason::PassedOn(call));
+                    }
+                }
+                Happening::Call(call) if watched.returned.contains(&call.node) => {
+                    let own = self.ending_of(frame, call, ending).word;
+                    let is_alike = own.is_some_and(|own| flow.verdict.are_alike(own, word));
+                    match self.has_failed(call, own) {
+                        Some(false) => {}
+                        None if !flow.verdict.is_in_result_register() => {
+                            _ = possible.get_or_insert(Reason::PassedOn(call))
+                        }
+                        _ if is_alike => return Some(Reason::PassedOn(call)),
+                        _ => {}
+                    }
+                }
+                Happening::Call(_) => {}
+                Happening::Step(node, row) => {
+                    let Some(tested) = watched.deciders.get(node) else { continue };
+                    let Some(is_decisive) = self.weigh(&function, flow, *node, row, word) else {
+                        continue;
+                    };
+                    let earlier = frame.events[..position].iter().rev().filter_map(|it| match it {
+                        Happening::Call(call) if tested.contains(&call.node) => Some(&**call),
+                        _ => None,
+                    });
+                    // Only the newest call at each place can have been tested.
+                    let mut seen = Vec::new();
+                    let mut newest = earlier.filter(|call| {
+                        !seen.contains(&call.node) && {
+                            seen.push(call.node);
+                            true
+                        }
+                    });
+                    let failed = newest.find(|call| {
+                        self.has_failed(call, self.ending_of(frame, call, ending).word)
+                            == Some(true)
+                    });
+                    let reason = Reason::Decided(*node, row, failed);
+                    if is_decisive {
+                        return Some(reason);
+                    }
+                    possible.get_or_insert(reason);
+                }
+            }
+        }
+        possible
+    }
+
+    /// Whether a step surely explains a result, or only may. `None` if it doesn't.
+    fn weigh(
+        &self,
+        function: &Function,
+        flow: &ResultFlow,
+        node: usize,
+        row: &Row<'_>,
+        word: u64,
+    ) -> Option<bool> {
+        let doom = match function.nodes[node].transfer {
+            _ if self.explorer.steps[row.site].kind == Kind::Computation => return Some(true),
+            Transfer::Switch(_) => flow.case(node, function.node_at(row.word)?),
+            _ => flow.decision(node)[usize::from(row.word != 0)].take(),
+        };
+        doom.filter(|doom| doom.explains(word, &flow.verdict)).map(|doom| doom.is_decisive)
+    }
+
+    fn decided_at(
+        &mut self,
+        frame: &Frame<'r>,
+        node: usize,
+        row: &Row<'r>,
+        flow: &ResultFlow,
+    ) -> Cause<V> {
+        let Some(function) = self.function(frame) else {
+            return self.without_place(None, Shortfall::Undecided);
+        };
+        // A conditional move has the line of the value that it moves.
+        let is_branch = matches!(function.nodes[node].transfer, Transfer::Branch(_));
+        let place = |node| self.nesting(frame, node).spot();
+        let own = Some(place(node)).filter(|spot| is_branch && spot.line.is_some());
+        let position = own
+            .unwrap_or_else(|| place(flow.comparison(node)))
+            .position_in_source(self.around.targets);
+        Cause {
+            position,
+            instruction: Some(function.instruction_name(node)),
+            values: self.values(row),
+            status: None,
+        }
+    }
+
+    fn why_undecided(&self, function: Target) -> Shortfall {
+        if self.explorer.has_refusals(function) { Shortfall::Refused } else { Shortfall::Undecided }
+    }
+
+    fn without_place(&self, function: Option<String>, status: Shortfall) -> Cause<V> {
+        let position = Position { function, ..Position::default() };
+        Cause { position, instruction: None, values: Vec::new(), status: Some(status) }
+    }
+}

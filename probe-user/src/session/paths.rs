@@ -1,0 +1,77 @@
+//! The paths of a run's events: reading them, and adding probes where they have led.
+
+use probe_backend::{Backend, Refusal};
+use probe_common::plan::Plan;
+use probe_common::record::{Field, Layout, Shape};
+use probe_common::stack::Moment;
+use probe_compiler::paths::{Explorer, Reading};
+use probe_compiler::places::Targets;
+use probe_host::error::{Result, counted};
+use probe_host::sys::clock::now;
+use probe_output::{Decoder, Event, Named};
+
+pub(crate) struct Paths<'a> {
+    pub(crate) explorer: Explorer,
+    pub(crate) targets: &'a Targets,
+}
+
+/// Decodes the values of one event's steps.
+struct StepReader<'d, 'a> {
+    decoder: &'d mut Decoder<'a>,
+    moment: Moment,
+}
+
+impl Reading<Named<'static>> for StepReader<'_, '_> {
+    fn values(&mut self, fields: &[Field], bytes: &[u8]) -> Vec<Named<'static>> {
+        self.decoder.detached_values(fields, bytes, self.moment.time)
+    }
+
+    fn locate(&mut self, address: u64) -> Option<(String, u64)> {
+        self.decoder.symbolizer.link_address(self.moment, address)
+    }
+}
+
+impl Paths<'_> {
+    /// Takes note of the probes that were just attached. `time` is from when on they fire.
+    pub(super) fn attached(&mut self, refused: &[Refusal], time: u64) {
+        self.explorer.attached(
+            refused.iter().map(|it| (it.owner, it.reason.as_str())),
+            time,
+            self.targets,
+        );
+    }
+
+    /// For the line that says what was attached.
+    pub(super) fn describe(&self) -> String {
+        let (probes, functions) = self.explorer.extent();
+        format!(
+            ", with {} inside {},",
+            counted(probes as u64, "probe"),
+            counted(functions as u64, "function")
+        )
+    }
+
+    /// Gives a decoded event the path that its record holds.
+    pub(super) fn complete(
+        &mut self,
+        event: &mut Event<'_>,
+        (layout, record): (&Layout, &[u8]),
+        decoder: &mut Decoder<'_>,
+    ) {
+        let slot =
+            layout.fields.iter().map(|field| &field.slot).find(|slot| slot.shape == Shape::Path);
+        let mut reader =
+            StepReader { decoder, moment: Moment { pid: event.pid, time: Some(event.time) } };
+        event.path = slot
+            .map(|slot| self.explorer.read(event.site, (slot, record), self.targets, &mut reader));
+    }
+
+    /// Probes the functions that paths have led to, so that later calls show more.
+    pub(super) fn follow(&mut self, run: &Plan, backend: &mut dyn Backend) -> Result<()> {
+        if let Some(plan) = self.explorer.more_sites(run, self.targets) {
+            let refused = backend.add_sites(&plan)?;
+            self.attached(&refused, now());
+        }
+        Ok(())
+    }
+}

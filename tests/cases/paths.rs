@@ -1,0 +1,287 @@
+//! `--lines`, `--calls` and `--why`: the inside of a call.
+
+use std::io::Write;
+
+use probe_tests::*;
+
+fixture!(TURNSTILE, "turnstile", r#"gcc -O2 -g turnstile.c -o "$OUT""#);
+fixture!(TURNSTILE_CLANG, "turnstile", r#"clang -O2 -g -fno-plt turnstile.c -o "$OUT""#);
+fixture!(TURNSTILE_O0, "turnstile", r#"gcc -g turnstile.c -o "$OUT""#);
+fixture!(TURNSTILE_BARE, "turnstile", r#"gcc -O2 turnstile.c -o "$OUT""#);
+fixture!(PERMITS, "permits", r#"rustc --edition 2021 -O -g permits.rs -o "$OUT""#);
+fixture!(PERMITS_O0, "permits", r#"rustc --edition 2021 -g permits.rs -o "$OUT""#);
+fixture!(VISAS, "visas", r#"go build -o "$OUT" visas.go"#);
+fixture!(VISAS_O0, "visas", r#"go build -gcflags='-N -l' -o "$OUT" visas.go"#);
+fixture!(BOOKINGS, "bookings", r#"g++ -std=c++17 -O2 -g bookings.cc -o "$OUT""#);
+fixture!(REBUFFED, "rebuffed", r#"gcc -O2 -g rebuffed.c -o "$OUT""#);
+
+static C: [&Fixture; 3] = [&TURNSTILE, &TURNSTILE_CLANG, &TURNSTILE_O0];
+
+/// The number of the one line of a source that has this text.
+fn line_in(source: &str, text: &str) -> u64 {
+    let found = Vec::from_iter((1..).zip(source.lines()).filter(|(_, line)| line.contains(text)));
+    assert_eq!(found.len(), 1, "{text}");
+    found[0].0
+}
+
+fn line(text: &str) -> u64 {
+    line_in(include_str!("../fixtures/turnstile.c"), text)
+}
+
+fn steps(of: &Value) -> &[Value] {
+    of["path"].as_array().unwrap()
+}
+
+/// The calls of a path, such as `check scan(zone)`. An inlined one is in square brackets.
+fn outline(of: &Value) -> String {
+    let call = |step: &Value| {
+        let name = step["function"].as_str().unwrap_or("?");
+        let name = if step["inlined"] == true { format!("[{name}]") } else { name.to_owned() };
+        match outline(step).as_str() {
+            "" => name,
+            inner => format!("{name}({inner})"),
+        }
+    };
+    Vec::from_iter(steps(of).iter().filter(|step| step["kind"] == "call").map(call)).join(" ")
+}
+
+fn lines(of: &Value) -> Vec<u64> {
+    steps(of)
+        .iter()
+        .filter(|step| step["kind"] == "line")
+        .map(|it| it["line"].as_u64().unwrap())
+        .collect()
+}
+
+/// Each event's chain of calls, and the function and line of its cause.
+fn causes(trace: &Trace) -> Vec<(String, String, u64)> {
+    let of = |event: &Value| {
+        let function = event["cause"]["function"].as_str().unwrap().to_owned();
+        (outline(event), function, event["cause"]["line"].as_u64().unwrap_or(0))
+    };
+    trace.events().into_iter().map(of).collect()
+}
+
+case!(why_finds_the_deciding_line_and_its_values, USER_AND_GUEST);
+fn why_finds_the_deciding_line_and_its_values(t: &Test) {
+    for build in C {
+        let trace = t.attach_to(build, "", "admit --why --follow 'scan_*' --max-path 2048").trace();
+        let expected = [
+            ("check_day", "check_day", "wrong day"),
+            ("scan_paper(check_zone)", "check_zone", "wrong zone"),
+            ("find_holder", "find_holder", "no name"),
+            ("", "admit", "too heavy"),
+        ];
+        let expected =
+            expected.map(|(chain, function, at)| (chain.into(), function.into(), line(at)));
+        assert_eq!(causes(&trace), expected, "{build}");
+        let values =
+            Vec::from_iter(trace.events().into_iter().map(|event| &event["cause"]["values"]));
+        assert_eq!(*values[0], json!({"ticket->day": 6, "today": 7}), "{build}");
+        assert_eq!(values[1]["zone"], 9, "{build}");
+        assert_eq!(values[3]["weight"], 399 * 400 / 2, "{build}");
+    }
+}
+
+case!(why_follows_recursion_and_reads_as_a_story, USER);
+fn why_follows_recursion_and_reads_as_a_story(t: &Test) {
+    let trace = t.attach_to(&TURNSTILE, "", "descend --why").trace();
+    let chains = ["", "descend", "descend(descend)", "descend(descend(descend))"];
+    assert_eq!(
+        causes(&trace),
+        chains.map(|chain| (chain.into(), "descend".into(), line("the cellar")))
+    );
+    let text = t.attach_to(&TURNSTILE, "", "admit '$retval' --why --if 'ticket->id == 1'").output();
+    text.shows(&[
+        "admit retval=-62 (ETIME)\n    check_day\n    decided at ",
+        &format!(
+            "turnstile.c:{} with ticket->day=6 today=7\n        if (ticket->day != today)",
+            line("wrong day")
+        ),
+    ]);
+}
+
+case!(paths_follow_virtual_calls_and_survive_exceptions, USER.only(Backend::Bpf));
+fn paths_follow_virtual_calls_and_survive_exceptions(t: &Test) {
+    let line = |text| line_in(include_str!("../fixtures/bookings.cc"), text);
+    let trace = t.attach_to(&BOOKINGS, "", "Hotel::book --why --follow '*::allows'").trace();
+    let expected = [
+        ("LongestStay::allows", "LongestStay::allows", "// too long"),
+        ("", "Hotel::book", "// no room"),
+    ];
+    assert_eq!(
+        causes(&trace),
+        expected.map(|(chain, function, at)| (chain.into(), function.into(), line(at)))
+    );
+    let trace = t.attach_to(&BOOKINGS, "", "wake --calls=1").trace();
+    let rings = steps(trace.events()[0]).iter().filter(|step| step["function"] == "ring");
+    let rings =
+        Value::from_iter(rings.map(|step| json!([step["values"]["floor"], step["status"]])));
+    assert_eq!(rings, json!([[9, "unfinished"], [0, null]]));
+}
+
+case!(why_follows_rusts_results, USER.only(Backend::Bpf));
+fn why_follows_rusts_results(t: &Test) {
+    let line = |text| line_in(include_str!("../fixtures/permits.rs"), text);
+    for build in [&PERMITS, &PERMITS_O0] {
+        let trace = t.attach_to(build, "", "permits::grant --why").trace();
+        let found =
+            Vec::from_iter(causes(&trace).into_iter().map(|(_, function, line)| (function, line)));
+        let expected =
+            [("check_age", "age < 18"), ("check_name", "len() > 5"), ("grant", "seats == 0")];
+        assert_eq!(
+            found,
+            expected.map(|(function, at)| (format!("permits::{function}"), line(at))),
+            "{build}"
+        );
+        assert_eq!(trace.events()[0]["cause"]["values"]["age"], 9, "{build}");
+    }
+}
+
+case!(why_follows_gos_errors_from_goroutine_to_goroutine, USER.only(Backend::Bpf));
+fn why_follows_gos_errors_from_goroutine_to_goroutine(t: &Test) {
+    let line = |text| line_in(include_str!("../fixtures/visas.go"), text);
+    for build in [&VISAS, &VISAS_O0] {
+        let trace = t.attach_to(build, "", "main.issue --why --follow '*.lookUp'").trace();
+        let mut found =
+            Vec::from_iter(causes(&trace).into_iter().map(|(_, function, line)| (function, line)));
+        found.sort();
+        let expected = [
+            ("(*ledger).lookUp", "// too long"),
+            ("checkAge", "// too young"),
+            ("issue", "// none left"),
+        ];
+        assert_eq!(
+            found,
+            expected.map(|(function, at)| (format!("main.{function}"), line(at))),
+            "{build}"
+        );
+    }
+}
+
+case!(calls_form_a_tree_with_values_and_times, USER_AND_GUEST);
+fn calls_form_a_tree_with_values_and_times(t: &Test) {
+    for build in C {
+        let arguments = "admit --calls=2 --follow scan_paper --if 'ticket->id == 4'";
+        let trace = t.attach_to(build, "", arguments).trace();
+        let [event] = trace.events()[..] else { panic!("{build}") };
+        let bags = "weigh weigh weigh weigh weigh weigh(nanosleep) weigh weigh";
+        let expected = format!("check_day scan_paper(check_zone) find_holder [search]({bags})");
+        assert_eq!(outline(event), expected, "{build}");
+        assert_eq!(
+            steps(&steps(event)[1])[0]["values"],
+            json!({"zone": 1, "retval": 0}),
+            "{build}"
+        );
+        assert_eq!(steps(event)[2]["values"]["retval"], "Dee", "{build}");
+        let slow = &steps(&steps(event)[3])[5];
+        assert_eq!(
+            (&slow["values"], &slow["line"]),
+            (&json!({"bag": 5, "retval": 5}), &json!(line("each bag")))
+        );
+        assert!(slow["latency"].as_u64().unwrap() >= 20_000_000, "{slow}");
+    }
+}
+
+case!(text_folds_loops_and_marks_the_slow_call, USER.only(Backend::Bpf));
+fn text_folds_loops_and_marks_the_slow_call(t: &Test) {
+    let text = t.attach_to(&TURNSTILE, "", "admit --calls=1 --if 'ticket->id == 4'").output();
+    let slow = format!("weigh(bag=5) = 5  turnstile.c:{}  ◀ slow", line("each bag"));
+    text.shows(&["search (inlined)", "↻ 4 more like that step", &slow, "or more to this call"]);
+}
+
+case!(lines_are_those_that_ran, USER);
+fn lines_are_those_that_ran(t: &Test) {
+    for build in C {
+        let trace = t.attach_to(build, "", "admit --lines --if 'ticket->id < 5'").trace();
+        let times = |text| {
+            Vec::from_iter(
+                trace
+                    .events()
+                    .into_iter()
+                    .map(|it| lines(it).iter().filter(|at| **at == line(text)).count()),
+            )
+        };
+        assert_eq!(times("/* first */"), [1; 5], "{build}");
+        assert_eq!(times("each bag"), [2, 0, 0, 0, 8], "{build}");
+        assert_eq!(times("/* admitted */"), [1, 0, 0, 0, 1], "{build}");
+        assert_eq!(trace.field("path_status"), json!([null, null, null, null, null]), "{build}");
+    }
+}
+
+case!(a_long_path_keeps_its_start_and_its_end, USER);
+fn a_long_path_keeps_its_start_and_its_end(t: &Test) {
+    let trace = t
+        .attach_to(&TURNSTILE, "", "admit --calls=1 --why --max-path 40 --if 'ticket->id == 5'")
+        .trace();
+    let event = trace.events()[0];
+    assert_eq!(
+        (&event["path_status"], &event["cause"]["line"]),
+        (&json!("truncated"), &json!(line("too heavy")))
+    );
+    assert_eq!(steps(event)[0]["function"], "check_day");
+    let last = steps(event).last().unwrap();
+    assert_eq!(
+        (&last["follows_gap"], &steps(last).last().unwrap()["values"]["bag"]),
+        (&json!(true), &json!(399))
+    );
+}
+
+case!(a_signal_handler_and_a_longjmp_leave_no_steps_behind, USER);
+fn a_signal_handler_and_a_longjmp_leave_no_steps_behind(t: &Test) {
+    let trace = t.attach_to(&TURNSTILE, "", "patrol --calls=1").trace();
+    assert_eq!(Vec::from_iter(trace.events().into_iter().map(outline)), ["raise weigh", "weigh"]);
+    assert_eq!(trace.summary()["unfinished"], 1);
+    let trace =
+        t.attach_to(&TURNSTILE, "", "patrol --calls=2 --follow weigh --follow check_zone").trace();
+    assert!(trace.events().iter().all(|event| !outline(event).contains("check_zone")));
+}
+
+case!(a_target_is_followed_once_it_was_seen, USER);
+fn a_target_is_followed_once_it_was_seen(t: &Test) {
+    let fifo = t.file("requests");
+    t.run(&format!("mkfifo {}", quoted(&fifo)));
+    let command = format!("sh -c \"exec {TURNSTILE} on-request < requests\"");
+    let run = t.attach(&format!("-x {TURNSTILE} admit --why")).command(&command);
+    let text = run.output_attached(|bprobe| {
+        let mut requests = std::fs::File::options().write(true).open(&fifo).unwrap();
+        requests.write_all(b"x").unwrap();
+        bprobe.wait_for("came from scan_paper, which had no probes yet");
+        wait_until(|| {
+            requests.write_all(b"x").unwrap();
+            bprobe.has_printed("scan_paper → check_zone").then_some(()).ok_or("not followed".into())
+        });
+    });
+    text.shows(&["with zone=9"]);
+}
+
+case!(calls_need_no_debug_info_and_lead_into_libraries, USER);
+fn calls_need_no_debug_info_and_lead_into_libraries(t: &Test) {
+    let trace = t.attach_to(&TURNSTILE_BARE, "", "admit --calls=1 -n 1").trace();
+    assert_eq!(outline(trace.events()[0]), "check_day scan_paper find_holder weigh weigh");
+    assert_eq!(steps(trace.events()[0])[0]["line"], Value::Null);
+    let trace = t.attach_to(&TURNSTILE, "", "lock_up --why").trace();
+    assert_eq!(outline(trace.events()[0]), "close");
+}
+
+case!(a_path_that_cant_be_had_is_refused, USER.only(Backend::Bpf));
+fn a_path_that_cant_be_had_is_refused(t: &Test) {
+    let refused = |arguments, words: &[&str]| t.attach_to(&TURNSTILE, "", arguments).refused(words);
+    refused("admit --lines --max-probes 2", &["the path through `admit` takes", "--max-probes"]);
+    refused("admit --calls --count", &["a table takes the place of events"]);
+    refused("admit --why --follow 'nothing*'", &["--follow 'nothing*'"]);
+    refused("on_signal --why", &["returns nothing"]);
+}
+
+case!(why_follows_a_system_call_through_pointers, KERNEL.alone());
+fn why_follows_a_system_call_through_pointers(t: &Test) {
+    let run =
+        t.attach("__sys_listen --why --follow inet_listen").command(&format!("{REBUFFED} listen"));
+    let trace = run.trace();
+    let [event] = trace.events()[..] else { panic!("{:?}", trace.events()) };
+    assert_eq!(
+        (&event["values"]["retval"], &event["cause"]["function"]),
+        (&json!(-22), &json!("inet_listen"))
+    );
+    assert!(event["cause"]["instruction"].as_str().unwrap().starts_with("inet_listen+"), "{event}");
+}
