@@ -118,6 +118,9 @@ fn paths_follow_virtual_calls_and_survive_exceptions(t: &Test) {
     let rings =
         Value::from_iter(rings.map(|step| json!([step["values"]["floor"], step["status"]])));
     assert_eq!(rings, json!([[9, "unfinished"], [0, null]]));
+    let trace = t.attach_to(&BOOKINGS, "", "wake --lines").trace();
+    assert!(lines(trace.events()[0]).contains(&line("ring(0)")), "{}", trace.output);
+    assert_eq!(trace.field("path_status"), json!(["truncated"]));
 }
 
 case!(why_follows_rusts_results, USER.only(Backend::Bpf));
@@ -246,7 +249,7 @@ fn a_target_is_followed_once_it_was_seen(t: &Test) {
     let text = run.output_attached(|bprobe| {
         let mut requests = std::fs::File::options().write(true).open(&fifo).unwrap();
         requests.write_all(b"x").unwrap();
-        bprobe.wait_for("came from scan_paper, which had no probes yet");
+        bprobe.wait_for("came from scan_paper, which had no probes");
         wait_until(|| {
             requests.write_all(b"x").unwrap();
             bprobe.has_printed("scan_paper → check_zone").then_some(()).ok_or("not followed".into())

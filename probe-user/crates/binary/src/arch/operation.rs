@@ -44,6 +44,8 @@ pub struct Operation {
     pub outputs: Vec<(Holder, u32)>,
     /// Its first output gets this unchanged, or merely widened.
     pub copies: Option<Input>,
+    /// How many bytes of the input that copy takes.
+    pub copied_size: u64,
     /// It copies only if this holds, and otherwise leaves its output as it was.
     pub only_if: Option<Condition>,
     /// The values that it computes with. The registers within an address are not among them.
@@ -56,6 +58,7 @@ pub struct Operation {
     pub target: Option<Expr>,
     /// It is the trap that the kernel's `WARN` and `BUG` are made of.
     pub is_assertion: bool,
+    pub is_breakpoint: bool,
 }
 
 impl MachineCode<'_> {
@@ -112,12 +115,17 @@ impl Operation {
             instruction,
             outputs,
             copies: copied_by(one),
+            copied_size: match one.op1_kind() {
+                OpKind::Memory => one.memory_size().size() as u64,
+                _ => one.op1_register().size() as u64,
+            },
             only_if: is_conditional_move(one).then(|| Condition::of(one)),
             inputs,
             sets_flags: one.rflags_modified() != 0,
             reads_flags: one.rflags_read() != 0,
             stack_step,
             target: is_indirect.then(|| branch_target(one)),
+            is_breakpoint: one.mnemonic() == Mnemonic::Int3,
             is_assertion: one.mnemonic() == Mnemonic::Ud2,
         }
     }
@@ -213,6 +221,18 @@ mod tests {
         };
         let lines: String =
             code.disassemble().into_iter().zip(code.operations()).map(line).collect();
-        expect![[r#""#]].assert_eq(&lines);
+        expect![[r#"
+            mov    $0xffffffea,%eax: Some((Register(Ax), 8)) = Some(Constant(ffffffffffffffea))
+            xor    %eax,%eax: Some((Register(Ax), 8)) = Some(Constant(0))
+            cltq: Some((Register(Ax), 8)) = Some(Held(Register(Ax)))
+            mov    4(%rdi),%eax: Some((Register(Ax), 8)) = Some(Held(Memory(Based(Di, 4))))
+            cmovg  %edx,%eax: Some((Register(Ax), 8)) = Some(Held(Register(Dx)))
+            push   %rbx: Some((Memory(Based(Sp, -8)), 8)) = Some(Held(Register(Bx)))
+            sub    $0x18,%rsp: Some((Register(Sp), 8)) = Some(Address(Based(Sp, ffffffffffffffe8)))
+            movups %xmm0,(%rdi): Some((Memory(Based(Di, 0)), 16)) = Some(Held(Vector(0)))
+            cmp    0x1000(%rip),%eax: None = None
+            callq  *0x10(%rax): None = None to u64[%ax + 16]
+        "#]]
+        .assert_eq(&lines);
     }
 }

@@ -11,6 +11,7 @@ use object::LittleEndian as LE;
 use object::elf::{FileHeader64, PT_LOAD};
 use object::read::ReadCache;
 use object::read::elf::{FileHeader, ProgramHeader};
+use probe_common::arch::PAGE_SIZE;
 use probe_host::error::{Error, Result};
 use probe_host::sys::kallsyms::{self, KernelSymbol};
 
@@ -98,6 +99,14 @@ impl LiveKernel {
             [only] => Some(only.address + (linked - symbol.address)),
             _ => None,
         }
+    }
+
+    /// Whether a running address is in the code that an optimised kprobe jumps to.
+    pub fn is_kprobe_detour(&self, address: u64) -> bool {
+        let below = self.module_functions.partition_point(|symbol| symbol.address <= address);
+        let page =
+            self.module_functions[..below].last().filter(|it| address - it.address < PAGE_SIZE);
+        page.is_some_and(|it| it.name == "kprobe_optinsn_page")
     }
 
     /// The binary that a running address is in, and the link-time address there.

@@ -25,7 +25,7 @@ use super::install_uncounted;
 use super::keys::Runner;
 use crate::installer::{CURRENT_CALL, call_after, call_at_entry};
 use crate::places::{InlinedCall, Route, Source, Spot, landings};
-use crate::values::{Lowerer, Surroundings};
+use crate::values::{Lowerer, Surroundings, goroutine_stack_top};
 
 /// The table is an LRU map, since a thread can end while it is inside.
 const MAX_THREADS: u32 = 65_536;
@@ -104,10 +104,10 @@ impl Within {
     }
 
     /// A stack address as a number that is lower for deeper calls. A goroutine's stack moves as it
-    /// grows, so there it counts from the top, which is the second word of `runtime.g`.
+    /// grows, so there it counts from the top.
     fn place(&self, lowerer: &mut Lowerer<'_>, address: Expr) -> Expr {
         let Runner::Goroutine(program) = self.runner else { return address };
-        address - Expr::load(Space::User, Width::W64, lowerer.running_goroutine(program).0 + 8)
+        address - goroutine_stack_top(&lowerer.running_goroutine(program).0)
     }
 
     /// The steps that clear `found` if the call's return address is gone from the stack, and run

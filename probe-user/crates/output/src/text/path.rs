@@ -42,10 +42,10 @@ pub(super) fn lines(path: &Path, screen: &Screen) -> Vec<String> {
         tree.cause(cause, last_called.or(path.function.as_deref()));
     }
     match path.status {
-        Some(Status::Truncated) if path.is_chain => {
-            tree.remark("steps are missing; --max-path keeps more")
-        }
-        Some(Status::Truncated) | None => {}
+        Some(Status::Truncated) => tree.remark(
+            "steps are missing: beyond --max-path, or after an exception or a refused probe",
+        ),
+        None => {}
         Some(status) => tree.remark(&format!("<path: {status}>")),
     }
     if let Some(time) = path.probe_time.filter(|_| !path.is_chain && path.probe_hits > 0) {
@@ -78,11 +78,11 @@ impl Tree<'_> {
         let mut text = match status {
             Some(Shortfall::NotFollowed) => {
                 format!(
-                    "the failure came from {function}, which had no probes yet; --follow probes a function from the start"
+                    "the failure came from {function}, which had no probes; see --follow and --max-probes"
                 )
             }
             Some(Shortfall::Refused) => {
-                format!("the failure came from {function}, where the kernel refused the probes")
+                format!("the failure came from {function}, where probes could not be placed")
             }
             Some(_) => format!(
                 "the failure came from {function}, where no condition was seen to choose it"
@@ -148,11 +148,7 @@ impl Tree<'_> {
         has_failed: bool,
     ) {
         match step {
-            Step::Gap => self.push(
-                None,
-                depth,
-                &self.screen.paint(DIM, "… steps are missing; --max-path keeps more"),
-            ),
+            Step::Gap => self.push(None, depth, &self.screen.paint(DIM, "… steps are missing")),
             Step::Line(position) => {
                 let text = position
                     .source
@@ -189,8 +185,8 @@ impl Tree<'_> {
         let remark = match call.status {
             _ if call.is_inlined => " (inlined)",
             Some(Shortfall::Unfinished) => " (no return seen)",
-            Some(Shortfall::Refused) => " (probes in it were refused)",
-            Some(_) => " (not followed yet; see --follow)",
+            Some(Shortfall::Refused) => " (some probes could not be placed)",
+            Some(_) => " (not followed; see --follow)",
             None => "",
         };
         let after = format!("{remark}  {}", place(&call.position));

@@ -8,7 +8,7 @@ use probe_binary::debuginfo::symbols::SymbolKind;
 use probe_common::plan::Expr;
 use rustc_hash::FxHashSet;
 
-use super::function::{Callee, Function, Target, Transfer, Way};
+use super::function::{Callee, Function, Node, Target, Transfer, Way};
 use crate::places::{Body, Targets, has_no_frame};
 
 /// The starts of the names of functions that never return, though their code may not show it.
@@ -32,6 +32,7 @@ const NEVER_RETURN: [&str; 18] = [
     "usercopy_abort",
     "make_task_dead",
 ];
+/// The same of the C library and the kernel. A program may have functions of its own with these names.
 const NEVER_RETURN_EXACTLY: [&str; 9] = [
     "abort",
     "exit",
@@ -44,14 +45,8 @@ const NEVER_RETURN_EXACTLY: [&str; 9] = [
     "do_exit",
 ];
 /// The compiler's helpers, which keep all registers and are no call in the source.
-const HELPERS: [&str; 6] = [
-    "runtime.gcWriteBarrier",
-    "gcWriteBarrier",
-    "runtime.duff",
-    "__fentry__",
-    "mcount",
-    "__rust_probestack",
-];
+const HELPERS: [&str; 5] =
+    ["runtime.gcWriteBarrier", "gcWriteBarrier", "runtime.duff", "__fentry__", "__rust_probestack"];
 
 /// Reads a function of a program.
 pub(super) fn in_program(target: Target, targets: &Targets) -> Option<Function> {
@@ -132,10 +127,14 @@ fn call_of(callee: Callee) -> Transfer {
         Callee::Pointer(_) | Callee::Unknown => "",
     };
     let is_among = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
+    let is_programs_own = matches!(&callee, Callee::Known(it, None) if it.binary.is_user());
     let is_thrower = name.starts_with("_ZSt") && name.contains("__throw_");
     match &callee {
-        _ if is_among(&HELPERS) => Transfer::Next,
-        _ if is_among(&NEVER_RETURN) || NEVER_RETURN_EXACTLY.contains(&name) || is_thrower => {
+        _ if is_among(&HELPERS) || name == "mcount" => Transfer::Next,
+        _ if is_among(&NEVER_RETURN)
+            || (!is_programs_own && NEVER_RETURN_EXACTLY.contains(&name))
+            || is_thrower =>
+        {
             Transfer::Stop
         }
         Callee::Known(target, _) if target.binary.is_user() && has_no_exit(*target) => {
@@ -166,7 +165,7 @@ pub(super) fn in_kernel(target: Target, kernel: &LiveKernel) -> Option<Function>
     let Target { binary, address } = target;
     // Each operation, with where its call or jump leads.
     let mut code: Vec<(Operation, Option<Target>)> = Vec::new();
-    let mut switches = FxHashSet::default();
+    let (mut switches, mut is_detoured) = (FxHashSet::default(), false);
     for range in binary.extent(address) {
         let (bytes, running) = kernel.code(binary, &range)?;
         let piece = MachineCode { arch: binary.arch(), bytes: &bytes, address: range.start };
@@ -176,6 +175,8 @@ pub(super) fn in_kernel(target: Target, kernel: &LiveKernel) -> Option<Function>
                 Flow::Call(to) => to,
                 _ => operation.instruction.jump_target(),
             };
+            let running_target = to.map(|to| to.wrapping_sub(range.start).wrapping_add(running));
+            is_detoured |= running_target.is_some_and(|at| kernel.is_kprobe_detour(at));
             let found = to.and_then(|to| match range.contains(&to) {
                 true => Some((binary, to)),
                 false => kernel.locate(to.wrapping_sub(range.start).wrapping_add(running)),
@@ -229,5 +230,19 @@ pub(super) fn in_kernel(target: Target, kernel: &LiveKernel) -> Option<Function>
         }
     };
     let transfers = Vec::from_iter(code.iter().enumerate().map(transfer));
-    Function::new(target, code.into_iter().map(|(operation, _)| operation).zip(transfers).collect())
+    let function = Function::new(
+        target,
+        code.into_iter().map(|(operation, _)| operation).zip(transfers).collect(),
+    )?;
+    // Another tracer's kprobe hides an instruction, and the decoder loses step after it.
+    let is_breakpoint = |node: &Node| {
+        let runs_into_it = |from: &usize| {
+            let from = &function.nodes[*from];
+            !from.operation.instruction.is_call()
+                && !from.operation.instruction.is_nop
+                && !from.operation.is_assertion
+        };
+        node.operation.is_breakpoint && node.predecessors.iter().any(runs_into_it)
+    };
+    (!is_detoured && !function.nodes.iter().any(is_breakpoint)).then_some(function)
 }

@@ -102,7 +102,9 @@ impl Slice<'_> {
                 self.name(earlier, holder, reach)
             }
             Some(Input::Held(from)) if operation.only_if.is_none() => {
-                self.name(earlier, from, reach)
+                let (text, ty, is_copy) = self.name(earlier, from, reach)?;
+                let is_whole = ty.size().is_some_and(|size| size <= operation.copied_size);
+                Some((text, ty, is_copy && is_whole))
             }
             _ => {
                 let (text, ty, _) = operation

@@ -86,6 +86,21 @@ pub(super) fn for_calls(function: &Function) -> impl Iterator<Item = (usize, Kin
     calls.flat_map(|(node, _)| of_call(function, node))
 }
 
+/// No branch leads to a landing pad, so only a probe of its own tells that the walk goes on there.
+pub(super) fn for_landings(function: &Function) -> impl Iterator<Item = (usize, Kind)> {
+    let (nodes, target) = (&function.nodes, function.target);
+    let catches = function.is_go || target.binary.frames().has_landing_pads(target.address);
+    let is_landing = move |node: &usize| {
+        let own = &nodes[*node];
+        let has_no_way_in = own
+            .predecessors
+            .iter()
+            .all(|from| matches!(nodes[*from].transfer, Transfer::Switch(_)));
+        catches && own.reaches_exit && has_no_way_in && *node != function.entry
+    };
+    (0..nodes.len()).filter(is_landing).map(|node| (node, Kind::Landing))
+}
+
 /// A branch out of the function is a call that may not be made.
 pub(super) fn for_lines(function: &Function) -> impl Iterator<Item = (usize, Kind)> {
     function.nodes.iter().enumerate().filter_map(|(node, it)| match it.transfer {

@@ -73,14 +73,14 @@ pub(super) struct Entry {
     pub(super) length: Option<Expr>,
 }
 
-/// Which thread, or goroutine, runs some code.
-struct Runner {
+/// The thread or goroutine whose log some code writes to. In the kernel, each stack has its own.
+struct LogOwner {
     identity: [Expr; 2],
     /// A goroutine's stack moves as it grows, so its addresses count from here.
     stack_top: Expr,
 }
 
-impl Runner {
+impl LogOwner {
     fn at(code: &CodeSpot) -> Self {
         /// A kernel stack lies within one block of 32 KB, and an interrupt has a stack of its own.
         const STACK_BITS: u64 = 15;
@@ -134,11 +134,11 @@ impl Log {
         entry: Entry,
         values: Vec<Stmt>,
     ) -> Vec<Stmt> {
-        let (runner, key) = (Runner::at(code), builder.buffer(KEY_SIZE));
+        let (log_owner, key) = (LogOwner::at(code), builder.buffer(KEY_SIZE));
         let (open, found, lookup) = self.look_up(builder, key);
-        let mut body = runner.fill(key);
+        let mut body = log_owner.fill(key);
         body.extend([lookup, Stmt::when(found.equals(0), vec![Stmt::Return])]);
-        let top = builder.keep(runner.stack_top, &mut body);
+        let top = builder.keep(log_owner.stack_top, &mut body);
         let stack = Expr::Register(code.binary.arch().stack_pointer()) - &top;
         let [count, head] = [open.peek(Open::COUNT, W64), u64::from(self.room / 4).into()];
         let in_ring = (&count - &head) % u64::from(self.room - self.room / 4) + &head;
@@ -178,14 +178,14 @@ impl Log {
     fn open(self, entry: &mut Lowerer<'_>) -> Result<Operand> {
         let code =
             entry.spot.code.as_ref().ok_or_else(|| Error::request("only a function has a path"))?;
-        let (runner, builder) = (Runner::at(code), &mut entry.builder);
+        let (log_owner, builder) = (LogOwner::at(code), &mut entry.builder);
         let (kept, key) = (builder.buffer(Kept::SIZE), builder.buffer(KEY_SIZE));
         let (open, found, lookup) = self.look_up(builder, key);
-        let mut body = runner.fill(key);
+        let mut body = log_owner.fill(key);
         let [frame, now] = [Kept::FRAME, Kept::BEGAN].map(|offset| kept.peek(offset, W64));
         let is_inside = Expr::from(found).and_then((&frame).below(open.peek(Open::FRAME, W64)));
         body.extend([
-            kept.poke(Kept::FRAME, W64, call_at_entry(code) - runner.stack_top),
+            kept.poke(Kept::FRAME, W64, call_at_entry(code) - log_owner.stack_top),
             kept.poke(Kept::BEGAN, W64, Expr::Context(Context::Time)),
             lookup,
             Stmt::when(

@@ -13,6 +13,7 @@ use std::rc::Rc;
 pub(super) use choice::Watched;
 use log::Log;
 pub(crate) use log::RootLog;
+use probe_binary::debuginfo::binary::Binary;
 use probe_common::plan::{Anchor, Plan, PlanBuilder};
 use probe_host::error::{Error, Result, abridged, counted};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -151,20 +152,30 @@ impl Explorer {
 
     /// The functions of `--follow`, in the traced binaries and, if they have none, in their libraries.
     fn followed(&self, roots: &[Target], targets: &Targets) -> Result<Vec<Target>> {
+        let binaries =
+            BTreeMap::from_iter(roots.iter().map(|root| (&root.binary.name, root.binary)));
         let mut all = Vec::new();
-        for (glob, root) in
-            self.request.follow.iter().flat_map(|glob| Some(glob).zip(roots.first()))
-        {
+        for glob in &self.request.follow {
             let name = FunctionName::glob(glob);
             let find = |binary| find_copies(&targets.around(binary), &name, Inlines::Never);
-            let copies = find(root.binary).or_else(|error| {
-                let libraries = root.binary.is_user().then(|| targets.linked_with(root.binary));
-                libraries.into_iter().flatten().find_map(|library| find(library).ok()).ok_or(error)
-            });
-            let copies = copies
-                .map_err(|error| error.hint(format!("that is what --follow '{glob}' asks for")))?;
+            let near = |binary: &&'static Binary| {
+                find(*binary).or_else(|error| {
+                    let libraries = binary.is_user().then(|| targets.linked_with(binary));
+                    libraries
+                        .into_iter()
+                        .flatten()
+                        .find_map(|library| find(library).ok())
+                        .ok_or(error)
+                })
+            };
+            let (found, mut misses): (Vec<_>, Vec<_>) =
+                binaries.values().map(near).partition(Result::is_ok);
+            if let Some(Err(error)) = misses.pop().filter(|_| found.is_empty()) {
+                return Err(error.hint(format!("that is what --follow '{glob}' asks for")));
+            }
+            // Only direct calls lead to a compiler's clone.
+            let copies = found.into_iter().flatten().flatten();
             let whole = copies
-                .iter()
                 .filter(|it| !it.is_inlined() && it.symbol.is_none_or(|symbol| !symbol.is_clone()));
             all.extend(whole.map(|copy| Target { binary: copy.binary, address: copy.address }));
         }
@@ -231,7 +242,7 @@ impl Explorer {
         let name = signature.name.as_deref().unwrap_or("a function");
         let function = self.catalog.function(target, around).ok_or_else(|| {
             Error::request(format!(
-                "the code of `{name}` can't be told from data, so no probe can go inside it"
+                "the code of `{name}` can't be told from data, or another tracer has changed it, so no probe can go inside it"
             ))
         })?;
         if let (None, Some(verdict)) = (&why, &has.why) {
@@ -239,7 +250,11 @@ impl Explorer {
         }
         let mut wanted = Vec::from_iter(why.iter().flat_map(|it| it.1.steps(&function)));
         wanted.extend(choice::for_calls(&function).filter(|_| has.depth > 0));
-        wanted.extend(choice::for_lines(&function).filter(|_| has.lines));
+        wanted.extend(
+            choice::for_lines(&function)
+                .chain(choice::for_landings(&function))
+                .filter(|_| has.lines),
+        );
         wanted.extend(has.is_indirect.then_some((function.entry, Kind::Entry)));
         wanted.extend(
             choice::for_exits(&function).filter(|_| has.is_indirect && !signature.is_plain()),
@@ -256,6 +271,7 @@ impl Explorer {
             .hint("raise --max-probes"));
         }
 
+        let first_new = self.steps.len();
         let (slots, log) = (Slots::of(&function), Log::of(plan, self.request.max_steps));
         let mut prober = Prober { plan, around, log, function: &function, slots: &slots };
         for (node, kind) in wanted {
@@ -274,6 +290,15 @@ impl Explorer {
             let id = self.steps.len() as u32;
             self.steps.push(prober.add(id, node, kind, &values));
             steps.insert((node, kind), id);
+        }
+        let refused = self.steps[first_new..].iter().filter(|step| step.is_refused);
+        let places = Vec::from_iter(refused.map(|step| function.instruction_name(step.node)));
+        if !places.is_empty() && self.roots.contains(&Some(target)) {
+            let places = abridged(places);
+            around
+                .targets
+                .notices
+                .warn(format!("paths lack the steps at {places}, where no probe is safe"));
         }
         for node in steps.keys().filter(|(_, kind)| *kind == Kind::Call).map(|(node, _)| *node) {
             let Some(Callee::Known(callee, _)) = function.nodes[node].callee() else { continue };

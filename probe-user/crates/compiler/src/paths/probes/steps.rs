@@ -33,6 +33,8 @@ pub(crate) enum Kind {
     Back,
     /// At the start of a function that is called through a pointer. It records the parameters.
     Entry,
+    /// Where an exception is caught, or where a `switch` leads in a function that catches some.
+    Landing,
     /// It records whether the condition holds, or where a `switch` leads.
     Fork,
     /// At an instruction that computes what may be returned.

@@ -86,7 +86,7 @@ impl<'r, V> Replay<'_, '_, V> {
         for (position, happening) in frame.events.iter().enumerate().rev() {
             match happening {
                 // What is missing may have been the real reason.
-                Happening::Gap => break,
+                Happening::Gap => return None,
                 // Its result is unknown, so it counts only if it has chosen the same failure.
                 Happening::Call(call) if call.start.is_none() && call.back.is_none() => {
                     let inner =
@@ -141,7 +141,7 @@ impl<'r, V> Replay<'_, '_, V> {
                 }
             }
         }
-        possible
+        possible.filter(|_| !self.explorer.has_refusals(frame.function))
     }
 
     /// Whether a step surely explains a result, or only may. `None` if it doesn't.
@@ -154,7 +154,9 @@ impl<'r, V> Replay<'_, '_, V> {
         word: u64,
     ) -> Option<bool> {
         let doom = match function.nodes[node].transfer {
-            _ if self.explorer.steps[row.site].kind == Kind::Computation => return Some(true),
+            // Its value may have been dropped for an earlier failure.
+            _ if self.explorer.steps[row.site].kind == Kind::Computation => return Some(false),
+            _ if self.explorer.steps[row.site].kind == Kind::Landing => return None,
             Transfer::Switch(_) => flow.case(node, function.node_at(row.word)?),
             _ => flow.decision(node)[usize::from(row.word != 0)].take(),
         };

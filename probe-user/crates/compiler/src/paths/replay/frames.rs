@@ -15,7 +15,7 @@ pub(super) struct Frame<'r> {
 }
 
 pub(super) enum Happening<'r> {
-    /// A fork or a computation, at this node.
+    /// A landing, a fork or a computation, at this node.
     Step(usize, Row<'r>),
     Call(Box<Call<'r>>),
     Gap,
@@ -193,7 +193,9 @@ impl<'r> Builder<'_, 'r> {
         let call = |callee| Call::unseen(node, callee, identity);
         let (frame, callers) = self.stack.split_last_mut()?;
         match step.kind {
-            Kind::Fork | Kind::Computation => frame.events.push(Happening::Step(node, row)),
+            Kind::Landing | Kind::Fork | Kind::Computation => {
+                frame.events.push(Happening::Step(node, row))
+            }
             Kind::Call => {
                 let callee = match function.nodes[node].callee()? {
                     Callee::Known(target, _) => Some(*target),

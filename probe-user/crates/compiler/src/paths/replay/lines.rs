@@ -58,6 +58,8 @@ pub(super) struct Walk<'a> {
     /// Every edge that was taken, with how many came before it.
     taken: BTreeMap<(u64, u64), usize>,
     edges: usize,
+    /// The next row may be of the present node too.
+    stays: bool,
     last_line: Option<&'a Position>,
 }
 
@@ -70,8 +72,13 @@ impl<'a> Walk<'a> {
             next: Some(function.entry),
             taken: BTreeMap::new(),
             edges: 0,
+            stays: false,
             last_line: None,
         }
+    }
+
+    pub(super) fn stay(&mut self) {
+        self.stays = true;
     }
 
     pub(super) fn lose_place(&mut self) {
@@ -89,11 +96,9 @@ impl<'a> Walk<'a> {
     fn walk(&mut self, goal: Option<usize>) -> Option<Vec<Position>> {
         let (nodes, mut lines) = (&self.function.nodes, Vec::new());
         // A branch out of the function has two rows: one as a fork, and one as a call.
-        if self.next.is_none()
-            && self.node.is_some()
-            && self.node == goal
-            && nodes[goal?].is_tail_call()
-        {
+        let has_two_rows =
+            std::mem::take(&mut self.stays) || goal.is_some_and(|it| nodes[it].is_tail_call());
+        if has_two_rows && self.next.is_none() && goal.is_some() && self.node == goal {
             return Some(lines);
         }
         for _ in 0..=nodes.len() {

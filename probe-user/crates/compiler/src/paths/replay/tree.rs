@@ -9,6 +9,7 @@ use super::frames::{Call, Frame, Happening};
 use super::lines::{LineMarks, Walk};
 use super::{Ending, Replay};
 use crate::paths::analysis::Transfer;
+use crate::paths::probes::Kind;
 
 impl<'r, V> Replay<'_, '_, V> {
     /// `depth` is how many levels of calls are shown.
@@ -34,13 +35,17 @@ impl<'r, V> Replay<'_, '_, V> {
                     self.push_gap(&mut steps);
                 }
                 Happening::Step(node, row) => {
-                    let is_fork = matches!(
-                        function.nodes[*node].transfer,
-                        Transfer::Branch(_) | Transfer::Switch(_)
-                    );
-                    if let Some(walk) = walk.as_mut().filter(|_| is_fork) {
-                        self.push_lines(&mut steps, walk, Some(*node));
-                        walk.take(*node, row.word);
+                    let Some(walk) = &mut walk else { continue };
+                    match (self.explorer.steps[row.site].kind, &function.nodes[*node].transfer) {
+                        (Kind::Landing, _) => {
+                            self.push_lines(&mut steps, walk, Some(*node));
+                            walk.stay();
+                        }
+                        (Kind::Fork, Transfer::Branch(_) | Transfer::Switch(_)) => {
+                            self.push_lines(&mut steps, walk, Some(*node));
+                            walk.take(*node, row.word);
+                        }
+                        _ => {}
                     }
                 }
                 Happening::Call(call) if depth > 0 => {
