@@ -350,7 +350,7 @@ fn errors_point_at_the_text(t: &Test) {
         ("ORDER { print(quantiy); }", &["quantiy", "`quantity`"]),
         ("ORDER { @ = count(); @ = hist(quantity); }", &["hist"]),
         (r#"begin { printf("%d %d\n", 1); }"#, &["printf"]),
-        (r#"begin { printf("%f\n", 1); }"#, &["`%f`"]),
+        (r#"begin { printf("%y\n", 1); }"#, &["`%y`"]),
         (r#"begin { system("true"); }"#, &["system"]),
     ];
     for (text, words) in mistakes {

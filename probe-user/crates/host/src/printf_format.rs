@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_bad_conversion_is_named() {
-        assert_eq!(letters("%5.2f s"), Err("`%5.2f` is no conversion".into()));
+        assert_eq!(letters("%5.2y s"), Err("`%5.2y` is no conversion".into()));
         assert_eq!(letters("50%"), Err("`%` is no conversion".into()));
         assert_eq!(letters("%é"), Err("`%é` is no conversion".into()));
         assert!(letters("%99999999999999999999d").is_err());

@@ -192,10 +192,8 @@ pub(crate) fn statement_sites(
     let mut first = Statement::first_marks(&statements);
     first.sort_by_key(|mark| (mark.row.address, mark.row.view));
     let firsts = BTreeSet::from_iter(first.iter().map(|it| std::ptr::from_ref(it.row)));
-    // Only gcc marks a statement no more often than it starts.
-    let is_repeat = |it: &&Statement| {
-        function.unit().is_from_gcc && !firsts.contains(&std::ptr::from_ref(it.row))
-    };
+    let is_repeat =
+        |it: &&Statement| it.is_exact() && !firsts.contains(&std::ptr::from_ref(it.row));
     let repeats = statements.iter().filter(is_repeat).map(|it| (it.spot(), true));
     let mut sites = Vec::from_iter(
         MergedLines::new(targets)
@@ -258,6 +256,13 @@ impl Statement {
     /// The name of its function, and the line of that function's declaration.
     pub fn function(&self) -> Option<(String, u32)> {
         Some((self.owner.name()?.into(), source_function(self.owner)?.1))
+    }
+
+    /// Whether a statement really starts here. gcc's optimiser gives such a start a row of its own,
+    /// before that of the instruction. Other marks also stand where scheduled code comes back to a line.
+    fn is_exact(&self) -> bool {
+        let unit = self.owner.unit();
+        unit.is_from_gcc && unit.row_at(self.row.address).is_some_and(|last| !last.is_statement)
     }
 
     pub(super) fn address(&self) -> u64 {
@@ -393,7 +398,7 @@ fn add_later_turns(graph: &Reach, marks: &[&Statement], kept: &mut Vec<u64>) {
             let others = Vec::from_iter(others.map(Statement::address));
             !kept.iter().any(|from| graph.reaches_without(*from, address, &others))
         };
-        let is_exact = mark.owner.unit().is_from_gcc && !kept.contains(&address);
+        let is_exact = mark.is_exact() && !kept.contains(&address);
         if graph.repeats_without(address, kept) || (is_exact && is_unrolled(kept)) {
             kept.push(address);
         }

@@ -33,8 +33,6 @@ const SHARE_AHEAD: usize = 16;
 const TESTED_DISTANCE: u32 = 4;
 /// How far from a traced function a callee is opened ahead of need.
 const FARTHEST: u32 = 9;
-/// A glob of `--follow` names many functions that no call reaches, so few of their callees are opened.
-const FOLLOWED_DISTANCE: u32 = FARTHEST - 1;
 
 /// What is wanted of a function.
 #[derive(Clone, Default)]
@@ -122,13 +120,7 @@ impl Explorer {
             let depth = request.depth.saturating_sub(1);
             let wish = explorer.wish_for(followed, depth, request.why, None, around);
             let wish = Wish { is_indirect: true, ..wish };
-            explorer.open(
-                followed,
-                &wish,
-                request.max_probes,
-                (around, plan),
-                (&mut queue, FOLLOWED_DISTANCE),
-            )?;
+            explorer.open(followed, &wish, request.max_probes, (around, plan), (&mut queue, 0))?;
         }
         explorer.open_ahead(queue, around, plan);
         // Where probes share an instruction, a step comes after the log opens and before it closes.
