@@ -162,10 +162,7 @@ fn a_counter_fires_for_each_event(t: &Test) {
     let run = t.attach("perf:page-faults --count --by '$function'");
     let trace = run.command(&format!("{LEDGER_STATIC} pages")).trace();
     let rows = trace.rows("count");
-    assert_eq!(
-        (&rows[0]["key"], &rows[0]["count"]),
-        (&json!({"function": "touch_pages"}), &json!(200))
-    );
+    assert_eq!((&rows[0]["key"], &rows[0]["count"]), (&json!(["touch_pages"]), &json!(200)));
 }
 
 case!(counters_and_variables_are_listed, ANYWHERE);

@@ -65,7 +65,7 @@ fn causes(trace: &Trace) -> Vec<(String, String, u64)> {
 case!(why_finds_the_deciding_line_and_its_values, USER_AND_GUEST);
 fn why_finds_the_deciding_line_and_its_values(t: &Test) {
     for build in C {
-        let trace = t.attach_to(build, "", "admit --why --follow 'scan_*' --max-path 2048").trace();
+        let trace = t.attach_to(build, "", "admit --why --follow 'scan_*'").trace();
         let expected = [
             ("check_day", "check_day", "wrong day"),
             ("scan_paper(check_zone)", "check_zone", "wrong zone"),
@@ -91,7 +91,9 @@ fn why_follows_recursion_and_reads_as_a_story(t: &Test) {
         causes(&trace),
         chains.map(|chain| (chain.into(), "descend".into(), line("the cellar")))
     );
-    let text = t.attach_to(&TURNSTILE, "", "admit '$retval' --why --if 'ticket->id == 1'").output();
+    let text = t
+        .attach_to(&TURNSTILE, "", "admit '$retval' --why --if '@entry(ticket->id) == 1'")
+        .output();
     text.shows(&[
         "admit retval=-62 (ETIME)\n    check_day\n    decided at ",
         &format!(
@@ -141,6 +143,12 @@ fn why_follows_rusts_results(t: &Test) {
     }
 }
 
+case!(a_call_that_comes_right_after_the_prologue_is_a_step, USER.only(Backend::Bpf));
+fn a_call_that_comes_right_after_the_prologue_is_a_step(t: &Test) {
+    let trace = t.attach_to(&PERMITS_O0, "", "permits::renew --calls=1").trace();
+    assert_eq!(outline(trace.events()[0]), "permits::check_age");
+}
+
 case!(why_follows_gos_errors_from_goroutine_to_goroutine, USER.only(Backend::Bpf));
 fn why_follows_gos_errors_from_goroutine_to_goroutine(t: &Test) {
     let line = |text| line_in(include_str!("../fixtures/visas.go"), text);
@@ -165,7 +173,7 @@ fn why_follows_gos_errors_from_goroutine_to_goroutine(t: &Test) {
 case!(calls_form_a_tree_with_values_and_times, USER_AND_GUEST);
 fn calls_form_a_tree_with_values_and_times(t: &Test) {
     for build in C {
-        let arguments = "admit --calls=2 --follow scan_paper --if 'ticket->id == 4'";
+        let arguments = "admit --calls=2 --follow scan_paper --if '@entry(ticket->id) == 4'";
         let trace = t.attach_to(build, "", arguments).trace();
         let [event] = trace.events()[..] else { panic!("{build}") };
         let bags = "weigh weigh weigh weigh weigh weigh(nanosleep) weigh weigh";
@@ -188,7 +196,8 @@ fn calls_form_a_tree_with_values_and_times(t: &Test) {
 
 case!(text_folds_loops_and_marks_the_slow_call, USER.only(Backend::Bpf));
 fn text_folds_loops_and_marks_the_slow_call(t: &Test) {
-    let text = t.attach_to(&TURNSTILE, "", "admit --calls=1 --if 'ticket->id == 4'").output();
+    let text =
+        t.attach_to(&TURNSTILE, "", "admit --calls=1 --if '@entry(ticket->id) == 4'").output();
     let slow = format!("weigh(bag=5) = 5  turnstile.c:{}  ◀ slow", line("each bag"));
     text.shows(&["search (inlined)", "↻ 4 more like that step", &slow, "or more to this call"]);
 }
@@ -196,7 +205,7 @@ fn text_folds_loops_and_marks_the_slow_call(t: &Test) {
 case!(lines_are_those_that_ran, USER);
 fn lines_are_those_that_ran(t: &Test) {
     for build in C {
-        let trace = t.attach_to(build, "", "admit --lines --if 'ticket->id < 5'").trace();
+        let trace = t.attach_to(build, "", "admit --lines --if '@entry(ticket->id) < 5'").trace();
         let times = |text| {
             Vec::from_iter(
                 trace
@@ -215,7 +224,11 @@ fn lines_are_those_that_ran(t: &Test) {
 case!(a_long_path_keeps_its_start_and_its_end, USER);
 fn a_long_path_keeps_its_start_and_its_end(t: &Test) {
     let trace = t
-        .attach_to(&TURNSTILE, "", "admit --calls=1 --why --max-path 40 --if 'ticket->id == 5'")
+        .attach_to(
+            &TURNSTILE,
+            "",
+            "admit --calls=1 --why --max-path 40 --if '@entry(ticket->id) == 5'",
+        )
         .trace();
     let event = trace.events()[0];
     assert_eq!(

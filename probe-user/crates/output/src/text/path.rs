@@ -67,7 +67,9 @@ impl Tree<'_> {
         let calls = Vec::from_iter(std::iter::successors(first(steps), |call| first(&call.steps)));
         let names = Vec::from_iter(calls.iter().map(|call| printable(name(&call.position))));
         let last = calls.last()?;
-        self.lines.push(format!("{INDENT}{}", names.join(" → ")));
+        let remark = (last.status == Some(Shortfall::NotFollowed))
+            .then(|| self.screen.paint(DIM, " (not followed)"));
+        self.lines.push(format!("{INDENT}{}{}", names.join(" → "), remark.unwrap_or_default()));
         last.position.function.as_deref()
     }
 

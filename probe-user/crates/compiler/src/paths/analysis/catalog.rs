@@ -71,6 +71,9 @@ impl Catalog {
             CallFacts {
                 result: verdict.as_ref().and_then(|it| it.slot),
                 always_fails: self.always_fails(*target, around),
+                fails_with_null: verdict
+                    .as_ref()
+                    .is_none_or(|it| it.has_numbers() && it.is_failure(0)),
                 cannot_fail: *is_typed && verdict.is_none(),
             }
         })

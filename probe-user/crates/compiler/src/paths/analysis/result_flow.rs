@@ -35,6 +35,8 @@ pub(super) struct CallFacts {
     pub(super) always_fails: bool,
     /// Its type is known, and has no failure.
     pub(super) cannot_fail: bool,
+    /// Its failure is a null pointer, or its type is unknown.
+    pub(super) fails_with_null: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -144,7 +146,11 @@ impl ResultFlow {
         let kind = match self.calls.get(&node).copied().unwrap_or_default() {
             CallFacts { always_fails: true, .. } => Kind::Failure(None),
             // In C, an unsigned result may well be an error number.
-            CallFacts { cannot_fail: true, .. } if !self.verdict.is_in_result_register() => {
+            CallFacts { cannot_fail: true, .. } if !self.verdict.has_numbers() => Kind::Given,
+            // Where any pointer is an error, an allocator only makes room for one.
+            CallFacts { fails_with_null: true, .. }
+                if !self.verdict.has_numbers() && !self.verdict.is_failure(0) =>
+            {
                 Kind::Given
             }
             _ => Kind::Call,

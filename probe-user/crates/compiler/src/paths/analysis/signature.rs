@@ -147,11 +147,15 @@ impl Verdict {
         self.formula.run(word, self.slot).is_some_and(|record| record.first() == Some(&1))
     }
 
+    /// Whether its failures are negative numbers, or pointers that stand for them.
+    pub(crate) fn has_numbers(&self) -> bool {
+        self.is_failure(u64::MAX) && !self.is_failure(1)
+    }
+
     /// Whether two words are the same failure. An error number may have been widened on its way, and
     /// a `bool` or a tag has only its lowest byte.
     pub(crate) fn are_alike(&self, one: u64, other: u64) -> bool {
-        let has_numbers = self.is_failure(u64::MAX) && !self.is_failure(1);
-        if has_numbers {
+        if self.has_numbers() {
             one as u32 == other as u32
         } else {
             self.is_failure(one) && self.is_failure(other)

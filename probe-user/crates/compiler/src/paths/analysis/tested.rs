@@ -40,7 +40,12 @@ pub(crate) fn tested_at(
 ) -> Vec<Tested> {
     let slice = Slice { function, around };
     let position = slice.spot(comparison).position_in_source(around.targets);
-    let written = position.source.as_deref().map(names_in).unwrap_or_default();
+    let written = position
+        .source
+        .as_deref()
+        .filter(|_| !slice.is_inexact())
+        .map(names_in)
+        .unwrap_or_default();
     let mut all = Vec::from_iter(written.into_iter().map(|text| Tested { text, copy: None }));
     for input in &function.nodes[comparison].operation.inputs {
         let Some((text, ty, is_copy)) = slice.name(comparison, *input, REACH) else { continue };
@@ -64,10 +69,17 @@ pub(crate) fn tested_at(
             None => all.insert(0, Tested { text, copy }),
         }
     }
+    all.retain(|it| it.copy.is_some() || !slice.is_inexact());
     all
 }
 
 impl Slice<'_> {
+    /// Go's optimiser leaves a variable's name on values that it no longer has. There, only a
+    /// register that is compared, and that just one variable claims, is shown.
+    fn is_inexact(&self) -> bool {
+        self.function.target.start().scope.is_some_and(|scope| scope.unit().is_optimized_go)
+    }
+
     fn spot(&self, node: usize) -> CodeSpot {
         Nesting::of(CodeSpot::at(self.function.target.binary, self.function.nodes[node].address()))
             .spot()
@@ -130,7 +142,8 @@ impl Slice<'_> {
         if let Some(symbol) = global {
             return Some((symbol.name.to_owned(), lowerer.name(symbol.name).ok()?.ty));
         }
-        lowerer.visible().iter().rev().find_map(|visible| {
+        let all = lowerer.visible();
+        let mut claims = all.iter().rev().filter_map(|visible| {
             let operand = lowerer.read(visible).ok()?;
             let (path, ty) = match (&operand.location, holder) {
                 (Location::Word(Expr::Register(own)), Holder::Register(register))
@@ -147,7 +160,8 @@ impl Slice<'_> {
                 _ => return None,
             };
             Some((format!("{}{path}", visible.name), ty))
-        })
+        });
+        claims.next().filter(|_| !self.is_inexact() || claims.next().is_none())
     }
 }
 

@@ -126,12 +126,17 @@ impl Explorer {
         // Where probes share an instruction, a step comes after the log opens and before it closes.
         let sites = &mut plan.plan_mut().sites;
         sites.rotate_left(own_sites);
+        let entries = FxHashSet::from_iter(
+            spots
+                .iter()
+                .flat_map(|spot| &spot.code)
+                .map(|code| (Target::around(code), code.address())),
+        );
         let is_at_entry = |owner: u32| {
             let step = owner.checked_sub(FIRST_OWNER).map(|id| &explorer.steps[id as usize]);
-            step.is_some_and(|it| {
-                it.kind != Kind::Back
-                    && explorer.opened[&it.function].function.entry == it.node
-                    && roots.contains(&it.function)
+            step.filter(|it| it.kind != Kind::Back).is_some_and(|it| {
+                let address = explorer.opened[&it.function].function.nodes[it.node].address();
+                entries.contains(&(it.function, address))
             })
         };
         sites.sort_by_key(|site| is_at_entry(site.owner));

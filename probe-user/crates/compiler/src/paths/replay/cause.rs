@@ -27,7 +27,7 @@ impl<'r, V> Replay<'_, '_, V> {
         let mut cause =
             self.without_place(self.name_of(root.function), self.why_undecided(root.function));
         // Once a callee was only tested, its caller's condition is a better answer than none.
-        let mut is_decided = false;
+        let (mut is_decided, mut is_open_ended) = (false, false);
         while let Some(why) =
             self.explorer.opened.get(&frame.function).and_then(|it| it.why.clone())
         {
@@ -54,6 +54,7 @@ impl<'r, V> Replay<'_, '_, V> {
                 cause = self.without_place(self.callee_name(frame, call), shortfall);
             }
             if !is_followed {
+                is_open_ended = true;
                 break;
             }
             let Some(inner) = &call.inner else { break };
@@ -61,7 +62,6 @@ impl<'r, V> Replay<'_, '_, V> {
             (frame, ending) = (inner, Ending { word: own.word.or(ending.word), ..own });
         }
         let mut steps = Vec::new();
-        let is_open_ended = cause.status == Some(Shortfall::NotFollowed);
         for (frame, call, ending) in chain.into_iter().rev() {
             let own = self.call(frame, call, ending, true);
             let status = own

@@ -132,6 +132,8 @@ impl<'r, V> Replay<'_, '_, V> {
             }
             (None, row) => row.and_then(|row| self.values(&row).pop()),
         };
+        let wish = call.callee.map(|it| self.explorer.wish_for(it, 0, true, None, self.around));
+        let can_fail = wish.is_some_and(|wish| wish.why.is_some());
         let given = [call.start, call.entry].into_iter().flatten().map(|row| self.values(&row));
         let arguments = given.into_iter().find(|values| !values.is_empty()).unwrap_or_default();
         path::Call {
@@ -139,7 +141,7 @@ impl<'r, V> Replay<'_, '_, V> {
             arguments,
             result,
             latency: call.start.zip(ending.time).map(|(start, end)| end.saturating_sub(start.time)),
-            has_failed: self.has_failed(call, ending.word) == Some(true),
+            has_failed: can_fail && self.has_failed(call, ending.word) == Some(true),
             is_inlined: false,
             status: ending.time.is_none().then_some(Shortfall::Unfinished),
             steps: Vec::new(),
