@@ -168,7 +168,8 @@ fn a_span_from_a_program_into_the_kernel(t: &Test) {
 }
 
 // Each call is on a CPU for less than a tick, so the scheduler's own figure would be far off.
-case!(cpu_time_agrees_with_the_threads_own_clock, USER_AND_GUEST.only(Backend::Bpf));
+// Not in guests: an emulated CPU stalls between two readings of a clock.
+case!(cpu_time_agrees_with_the_threads_own_clock, USER.only(Backend::Bpf));
 fn cpu_time_agrees_with_the_threads_own_clock(t: &Test) {
     for point in [
         "read_and_doze%return 'own=$retval'",
