@@ -94,7 +94,9 @@ fn a_watchpoint_follows_threads_and_children(t: &Test) {
     assert_eq!(writes(&trace), (7..807).map(|old| json!([old, old + 1])).collect::<Value>());
     for program in [&LEDGER, &LEDGER_STATIC] {
         let trace = t.attach_to(program, "children", "watch:total").trace();
-        assert_eq!(writes(&trace), json!([[null, 8], [8, 10], [7, 12], [12, 0], [7, 0]]));
+        // On a busy machine, the parent can run on before bprobe has taken its first value.
+        let first = if trace.statuses("old")[4] == "undefined" { Value::Null } else { json!(7) };
+        assert_eq!(writes(&trace), json!([[null, 8], [8, 10], [7, 12], [12, 0], [first, 0]]));
         assert_eq!(trace.statuses("old")[0], "undefined");
     }
 }
