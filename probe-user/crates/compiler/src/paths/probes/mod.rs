@@ -126,7 +126,7 @@ impl Explorer {
         // Where probes share an instruction, a step comes after the log opens and before it closes.
         let sites = &mut plan.plan_mut().sites;
         sites.rotate_left(own_sites);
-        let entries = FxHashSet::from_iter(
+        let entries = Vec::from_iter(
             spots
                 .iter()
                 .flat_map(|spot| &spot.code)
