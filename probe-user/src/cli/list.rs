@@ -111,7 +111,8 @@ fn counters(glob: &Glob) -> Vec<Listed> {
         kind: if counter.is_software() { "software" } else { "hardware" },
         module: "vmlinux".to_owned(),
     };
-    let usable = COUNTERS.iter().filter(|counter| counter.is_software() || cpus::have_pmu());
+    let has_pmu = cpus::have_pmu();
+    let usable = COUNTERS.iter().filter(|counter| counter.is_software() || has_pmu);
     usable.map(listed).filter(|it| glob.matches(&it.name)).collect()
 }
 

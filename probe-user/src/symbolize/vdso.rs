@@ -1,7 +1,5 @@
 //! The vDSO as a binary. It is no file, but every 64-bit process has the same one as bprobe itself.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use probe_binary::arch::Flow;
@@ -19,8 +17,8 @@ pub(super) fn is_mapped_by(mapping: &Mapping) -> bool {
 
 pub(super) fn open() -> Option<&'static Binary> {
     let own = maps::executable(std::process::id()).into_iter().find(is_mapped_by)?.range;
-    let mut bytes = vec![0; usize::try_from(own.end - own.start).ok()?];
-    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, own.start).ok()?;
+    let size = usize::try_from(own.end - own.start).ok()?;
+    let bytes = maps::read_memory(std::process::id(), own.start, size).ok()?;
     let image = Elf::in_memory(Path::new(NAME), bytes).ok()?;
     let search = Search { path: NAME.into(), ..Search::default() };
     Some(Binary::new(Role::User { path: NAME.into() }, NAME.into(), Some(image), search))

@@ -88,9 +88,8 @@ impl Links {
         let by_events = by_events
             + self.counters.missed(self.counts_runs)
             + self.watchpoints.missed(self.counts_runs);
-        by_hooks.chain(by_programs).chain(by_profiles).fold(by_events, |sum, count| Missed {
-            counted: sum.counted.saturating_add(count.unwrap_or(0)),
-            maybe_more: sum.maybe_more || count.is_none(),
+        by_hooks.chain(by_programs).chain(by_profiles).fold(by_events, |sum, count| {
+            sum + Missed { counted: count.unwrap_or(0), maybe_more: count.is_none() }
         })
     }
 

@@ -5,10 +5,15 @@ use probe_common::arch::{Arch, Register};
 use probe_common::plan::Expr;
 
 use super::decode::summarize;
-use super::shift::{branch_target, general, writes};
+use super::shift::{branch_target, general, writes, written};
 use super::{Condition, Flow, Instruction, MachineCode};
 
 type Decoded = iced_x86::Instruction;
+
+pub(super) const CALLER_SAVED: [Register; 9] = {
+    use Register::{Ax, Cx, Di, Dx, R8, R9, R10, R11, Si};
+    [Ax, Cx, Dx, Si, Di, R8, R9, R10, R11]
+};
 
 /// Something that holds a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,8 +75,9 @@ impl MachineCode<'_> {
 
 /// Whether the C calling convention lets a call change this register. Go's lets it change any.
 pub fn is_caller_saved(arch: Arch, register: Register) -> bool {
-    arch.argument_registers().contains(&register)
-        || matches!(register, Register::Ax | Register::R10 | Register::R11)
+    match arch {
+        Arch::X86_64 => CALLER_SAVED.contains(&register),
+    }
 }
 
 impl Operation {
@@ -92,8 +98,7 @@ impl Operation {
         if one.mnemonic() == Mnemonic::Push {
             outputs.push((Holder::Memory(Address::Based(Register::Sp, stack_step)), 8));
         } else if !is_push_or_pop && instruction.flow == Flow::Next {
-            let written = info.used_registers().iter().filter(|used| writes(used.access()));
-            for register in written.filter_map(|used| general(used.register())) {
+            for register in written(info).filter_map(general) {
                 if outputs.iter().all(|(known, _)| *known != Holder::Register(register)) {
                     outputs.push((Holder::Register(register), 8));
                 }

@@ -249,7 +249,7 @@ impl Compiler<'_> {
         });
         match added.and_then(|()| coverage.verdict(&spec.point)) {
             Ok(notes) => {
-                notes.into_iter().for_each(|note| self.targets.notices.note(note));
+                self.note_all(notes);
                 if spec.exprs.is_empty()
                     && self.tables.is_none()
                     && index < self.request.probes.len()

@@ -204,7 +204,7 @@ impl Compiler<'_> {
         Ok(())
     }
 
-    fn note_all(&self, notes: Vec<String>) {
+    pub(super) fn note_all(&self, notes: Vec<String>) {
         notes.into_iter().for_each(|note| self.targets.notices.note(note));
     }
 

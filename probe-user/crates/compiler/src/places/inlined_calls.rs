@@ -30,8 +30,7 @@ pub(crate) fn inlined_calls(copy: &CodeSpot, target: &Target<'_>) -> Result<Vec<
         };
         let end = match copy.function_start().filter(|_| is_tail_call) {
             Some(start) => {
-                let entry =
-                    Spot { kind: SiteKind::Entry, ..Spot::hidden(SiteKind::Address, start) };
+                let entry = Spot::hidden(SiteKind::Entry, start);
                 returns::of_entries(&copy.function_name().unwrap_or_default(), vec![entry], target)?
                     .pop()
             }

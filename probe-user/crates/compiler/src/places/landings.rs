@@ -25,9 +25,10 @@ pub(crate) fn landings(binary: &'static Binary, targets: &Targets) -> Vec<(Spot,
     let mut files = targets.linked_with(binary);
     if let Some(program) = targets.process.program()
         && let Ok(target) = targets.select(program.to_str(), None)
-        && targets.linked_with(target.main()).iter().any(|file| std::ptr::eq(*file, binary))
+        && let of_program = targets.linked_with(target.main())
+        && of_program.iter().any(|file| std::ptr::eq(*file, binary))
     {
-        files.extend(targets.linked_with(target.main()));
+        files.extend(of_program);
     }
     files.push(binary);
     let mut seen = FxHashSet::default();

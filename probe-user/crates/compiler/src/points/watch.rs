@@ -14,6 +14,7 @@ use probe_host::error::{Error, Result};
 use probe_host::sys::maps;
 
 use crate::lang::ast::Conversion;
+use crate::lang::lexer::is_word;
 use crate::places::{Source, Spot, Target, Watched, WatchedAddress, start_of_code};
 use crate::values::{Form, Limits, Lowerer, Surroundings};
 
@@ -54,7 +55,7 @@ fn copies_in_programs(object: &str, target: &Target<'_>) -> Vec<Watched> {
 }
 
 fn has_symbol(binary: &'static Binary, object: &str) -> bool {
-    let mut words = object.split(|c: char| !c.is_alphanumeric() && c != '_');
+    let mut words = object.split(|c| !is_word(c));
     words.any(|word| !word.is_empty() && !binary.symbols().named(word).is_empty())
 }
 

@@ -14,6 +14,7 @@ use probe_host::error::{Error, near_names, with_article};
 
 use super::{Lowerer, Operand, Visible, convention, go_packages};
 use crate::lang::ast::{Expr, ExprKind};
+use crate::lang::lexer::is_word;
 use crate::places::{CodeSpot, Spot};
 
 /// The most lines that a hint lists.
@@ -27,7 +28,7 @@ impl Lowerer<'_> {
         operand: &Operand,
         status: Status,
     ) -> Error {
-        let words: Vec<&str> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+        let words: Vec<&str> = text.split(|c| !is_word(c)).collect();
         let visible = self.visible();
         let culprit = visible.iter().filter(|visible| words.contains(&visible.name.as_str())).find(
             |visible| self.read(visible).is_ok_and(|operand| operand.location.absence().is_some()),

@@ -103,11 +103,7 @@ impl EntryValue {
         if let Some(conversion) = self.conversion {
             operand = entry.convert(operand, conversion)?;
         }
-        if operand.is_string() && !is_address && operand.counted_length().is_none() {
-            entry.string_copy(&operand)
-        } else {
-            Ok(operand)
-        }
+        if operand.is_string() && !is_address { entry.string_copy(&operand) } else { Ok(operand) }
     }
 }
 

@@ -7,16 +7,13 @@ use std::collections::BTreeSet;
 
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Kind, MAX_TYPE_DEPTH, Type};
-use probe_common::plan::{BufferRange, Expr, HandlerBuilder, Space, Stmt, Width, Word};
+use probe_common::plan::{BufferRange, Expr, HandlerBuilder, Stmt, Width, Word};
 
+use super::span::{goroutine_stack_bottom, goroutine_stack_top};
 use super::{Form, Lowerer, Operand, Span, SpanKey};
 
 /// Ends the search through a damaged type. A row has fewer words than this.
 const MAX_VISITS: usize = 16_384;
-
-/// `runtime.g` starts with the bottom and the top of the goroutine's stack.
-const BOTTOM: u64 = 0;
-const TOP: u64 = 8;
 
 pub(super) struct StackPointers {
     goroutine: Expr,
@@ -43,10 +40,13 @@ impl Lowerer<'_> {
         let row = &mut span.carried;
         let mut pointers = row.stack_pointers.take().unwrap_or_else(|| {
             let (goroutine, room) = (arch.goroutine(is_abi0), row.extend(&mut self.builder, 16));
-            let bound = |offset| Expr::load(Space::User, Width::W64, &goroutine + offset);
             row.saving.extend([
-                room.poke(0, Width::W64, bound(TOP)),
-                room.poke(8, Width::W64, room.peek(0, Width::W64) - bound(BOTTOM)),
+                room.poke(0, Width::W64, goroutine_stack_top(&goroutine)),
+                room.poke(
+                    8,
+                    Width::W64,
+                    room.peek(0, Width::W64) - goroutine_stack_bottom(&goroutine),
+                ),
             ]);
             let bounds = BufferRange { buffer: row.restored, ..room };
             StackPointers { goroutine, bounds, offsets: BTreeSet::new() }
@@ -70,7 +70,7 @@ impl Span {
             let moved = word.poke(0, Width::W64, &pointer + distance);
             Stmt::when((pointer - bottom).below(&size), vec![moved])
         }));
-        let top_now = Expr::load(Space::User, Width::W64, goroutine + TOP);
+        let top_now = goroutine_stack_top(goroutine);
         let steps = vec![distance.set(top_now - top), Stmt::when(distance.into(), moves)];
         Some(Stmt::when(self.carried.found.into(), steps))
     }

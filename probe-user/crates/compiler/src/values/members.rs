@@ -71,8 +71,8 @@ impl Lowerer<'_> {
         match View::of(object) {
             Some(View::Pointer(pointer)) => self.member(&pointer, name, range).map(Some),
             Some(View::Interface(_)) => self.interface_member(object, name),
-            Some(View::Choice(_)) => match self.optional_value(object)?.filter(|_| name != "value")
-            {
+            Some(View::Choice(_)) if name == "value" => self.alternative(object, name),
+            Some(View::Choice(_)) => match self.optional_value(object)? {
                 Some(value) => self.member(&value, name, range).map(Some),
                 None => self.alternative(object, name),
             },

@@ -249,6 +249,10 @@ impl SpanKey {
 }
 
 /// `runtime.g` starts with the bottom and the top of the goroutine's stack.
+pub(super) fn goroutine_stack_bottom(goroutine: &Expr) -> Expr {
+    Expr::load(Space::User, Width::W64, goroutine.clone())
+}
+
 pub(crate) fn goroutine_stack_top(goroutine: &Expr) -> Expr {
     Expr::load(Space::User, Width::W64, goroutine + 8)
 }

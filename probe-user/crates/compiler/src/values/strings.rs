@@ -99,9 +99,9 @@ impl Lowerer<'_> {
         }
     }
 
-    /// The string's present content, as an array.
+    /// The string's present content, as an array. A literal or a counted string needs no copy.
     pub(super) fn string_copy(&mut self, text: &Operand) -> Result<Operand> {
-        if literal(text).is_some() {
+        if literal(text).is_some() || text.counted_length().is_some() {
             return Ok(text.clone());
         }
         let room = self.builder.buffer(string_room(text, self.around.limits.max_string)?);

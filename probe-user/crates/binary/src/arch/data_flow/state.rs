@@ -5,12 +5,8 @@ use probe_common::arch::Register;
 
 use super::{Decoded, Place};
 use crate::arch::decode::summarize;
+use crate::arch::operation::CALLER_SAVED;
 use crate::arch::shift::{general, writes, written};
-
-const CALLER_SAVED: [Register; 9] = {
-    use Register::{Ax, Cx, Di, Dx, R8, R9, R10, R11, Si};
-    [Ax, Cx, Dx, Si, Di, R8, R9, R10, R11]
-};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Origin {

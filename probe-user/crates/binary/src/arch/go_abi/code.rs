@@ -63,17 +63,16 @@ impl MachineCode<'_> {
         let (mut factory, mut reads) = (InstructionInfoFactory::new(), GoReads::default());
         let (mut floats_written, mut slots_written) = (0u32, std::collections::BTreeSet::new());
         let (integers, mut integers_written) =
-            (GoPassing::integer_registers(self.arch), Vec::new());
+            (GoPassing::integer_registers(self.arch), rustc_hash::FxHashSet::default());
         for one in self.instructions() {
             let info = factory.info(&one);
             let float = |register: iced_x86::Register| {
                 let is_float = register.is_vector_register() && register.number() < SSE_REGISTERS;
                 u32::from(is_float) << register.number().min(SSE_REGISTERS)
             };
-            let mut read = info.used_registers().iter().filter(|it| it.access() != OpAccess::Write);
-            reads.takes_float |= read.any(|it| float(it.register()) & !floats_written != 0);
-            let inputs = info.used_registers().iter().filter(|it| it.access() != OpAccess::Write);
-            let given = inputs
+            let read = || info.used_registers().iter().filter(|it| it.access() != OpAccess::Write);
+            reads.takes_float |= read().any(|it| float(it.register()) & !floats_written != 0);
+            let given = read()
                 .filter_map(|it| general(it.register()))
                 .filter(|it| !integers_written.contains(it));
             let positions = given.filter_map(|it| integers.iter().position(|own| *own == it));

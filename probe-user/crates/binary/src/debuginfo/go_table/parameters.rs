@@ -13,6 +13,7 @@ use probe_common::arch::Register;
 use super::function::{Data, Function, value_at};
 use super::{Format, GoTable};
 use crate::arch::abi::{GoPassing, GoReads};
+use crate::debuginfo::names::go::is_shaped;
 use crate::types::{Body, Kind, Member, Record, Tag, Type};
 
 /// The list's marks. A lower byte is a scalar's slot, and its size follows.
@@ -228,10 +229,8 @@ fn omitted(name: &str, format: Format, is_wrapper: bool) -> Omitted {
         return Omitted::Nothing;
     }
     // The code that instances share is named by their shapes, which Go 1.20 and older abbreviate.
-    let is_shared = !is_wrapper
-        && !name.starts_with("type:")
-        && !name.starts_with("type.")
-        && ["[go.shape.", "[...]"].iter().any(|mark| name.contains(mark));
+    let is_shared =
+        !is_wrapper && !name.starts_with("type:") && !name.starts_with("type.") && is_shaped(name);
     let is_method = receiver_of(name).is_some();
     // From Go 1.20 on, a method's dictionary comes after its receiver.
     if is_shared && (name.ends_with(']') || (is_method && format < Format::Go120)) {

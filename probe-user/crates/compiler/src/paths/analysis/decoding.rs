@@ -177,10 +177,10 @@ pub(super) fn in_kernel(target: Target, kernel: &LiveKernel) -> Option<Function>
             };
             let running_target = to.map(|to| to.wrapping_sub(range.start).wrapping_add(running));
             is_detoured |= running_target.is_some_and(|at| kernel.is_kprobe_detour(at));
-            let found = to.and_then(|to| match range.contains(&to) {
-                true => Some((binary, to)),
-                false => kernel.locate(to.wrapping_sub(range.start).wrapping_add(running)),
-            });
+            let found = match to {
+                Some(to) if range.contains(&to) => Some((binary, to)),
+                _ => running_target.and_then(|at| kernel.locate(at)),
+            };
             (operation, found.map(|(binary, address)| Target { binary, address }))
         }));
     }

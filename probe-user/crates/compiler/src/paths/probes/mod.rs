@@ -247,11 +247,9 @@ impl Explorer {
         }
         let mut wanted = Vec::from_iter(why.iter().flat_map(|it| it.1.steps(&function)));
         wanted.extend(choice::for_calls(&function).filter(|_| has.depth > 0));
-        wanted.extend(
-            choice::for_lines(&function)
-                .chain(choice::for_landings(&function))
-                .filter(|_| has.lines),
-        );
+        if has.lines {
+            wanted.extend(choice::for_lines(&function).chain(choice::for_landings(&function)));
+        }
         wanted.extend(has.is_indirect.then_some((function.entry, Kind::Entry)));
         wanted.extend(
             choice::for_exits(&function).filter(|_| has.is_indirect && !signature.is_plain()),
@@ -318,6 +316,10 @@ impl Explorer {
         Ok(())
     }
 
+    pub(super) fn can_fail(&mut self, target: Target, around: Surroundings<'_>) -> bool {
+        self.wish_for(target, 0, true, None, around).why.is_some()
+    }
+
     fn watch(
         &mut self,
         function: &Rc<Function>,
@@ -327,9 +329,7 @@ impl Explorer {
         let flow = self.catalog.result_flow(function, verdict, around)?;
         let watched =
             Watched::of(function, &flow, &mut |call| match function.nodes[call].callee() {
-                Some(Callee::Known(callee, _)) => {
-                    self.wish_for(*callee, 0, true, None, around).why.is_some()
-                }
+                Some(Callee::Known(callee, _)) => self.can_fail(*callee, around),
                 other => matches!(other, Some(Callee::Pointer(_))),
             });
         Some((flow, watched))

@@ -132,8 +132,7 @@ impl<'r, V> Replay<'_, '_, V> {
             }
             (None, row) => row.and_then(|row| self.values(&row).pop()),
         };
-        let wish = call.callee.map(|it| self.explorer.wish_for(it, 0, true, None, self.around));
-        let can_fail = wish.is_some_and(|wish| wish.why.is_some());
+        let can_fail = call.callee.is_some_and(|it| self.explorer.can_fail(it, self.around));
         let given = [call.start, call.entry].into_iter().flatten().map(|row| self.values(&row));
         let arguments = given.into_iter().find(|values| !values.is_empty()).unwrap_or_default();
         path::Call {

@@ -11,6 +11,7 @@ use probe_host::error::{Error, near_names};
 
 use super::lookup::{async_body, named};
 use super::{go, lambdas};
+use crate::lang::lexer::is_word;
 
 const MOST_NAMES: usize = 3;
 const MOST_OVERLOADS: usize = 12;
@@ -83,13 +84,14 @@ fn in_other_scopes(binary: &'static Binary, written: &str) -> Vec<String> {
 
 fn most_alike(written: &str, names: BTreeSet<String>) -> Vec<String> {
     let words = |name: &str| {
-        let all = name.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let all = name.split(|c| !is_word(c));
         Vec::from_iter(all.filter(|word| !word.is_empty()).map(str::to_lowercase))
     };
+    let written = words(written);
     let likeness = |name: &String| {
         let own = words(name);
         let has = |word: &&String| own.contains(word) || !near_names(word, &own).is_empty();
-        words(written).iter().filter(has).count()
+        written.iter().filter(has).count()
     };
     let mut ranked = Vec::from_iter(names.into_iter().map(|name| (likeness(&name), name)));
     let best = ranked.iter().map(|(likeness, _)| *likeness).max();
@@ -106,12 +108,12 @@ fn go_names(binary: &'static Binary, written: &str) -> Vec<String> {
         BTreeSet::from_iter(all.iter().filter(has_it).map(GoName::short))
     };
     let last = last_part(written);
-    let mut lasts =
-        near_names(&last, BTreeSet::from_iter(all.iter().map(|it| last_part(&it.item))));
     let same = ending_in(std::slice::from_ref(&last));
     if !written.contains('.') && !same.is_empty() {
         return most_alike(written, same);
     }
+    let mut lasts =
+        near_names(&last, BTreeSet::from_iter(all.iter().map(|it| last_part(&it.item))));
     lasts.push(last);
     most_alike(written, ending_in(&lasts))
 }

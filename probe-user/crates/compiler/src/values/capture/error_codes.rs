@@ -7,6 +7,7 @@
 use probe_common::record::Style;
 use probe_host::constants::{constant, errno_name};
 
+use crate::lang::lexer::is_word;
 use crate::values::Lowerer;
 use crate::values::errno::LAST_NAMED_ERRNO;
 
@@ -34,8 +35,7 @@ fn function_at(lines: &[String], declared: u32) -> &[String] {
 
 fn style_of(function: &[String]) -> Style {
     let after_minus = function.iter().flat_map(|line| line.split('-').skip(1));
-    let words =
-        after_minus.filter_map(|it| it.split(|c: char| !c.is_alphanumeric() && c != '_').next());
+    let words = after_minus.filter_map(|it| it.split(|c| !is_word(c)).next());
     let is_errno =
         |word: &&str| *word == "errno" || constant(word).and_then(errno_name) == Some(word);
     let negated: Vec<&str> = words.filter(is_errno).collect();

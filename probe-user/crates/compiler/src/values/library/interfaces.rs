@@ -210,7 +210,7 @@ impl Lowerer<'_> {
         ];
         let Some(code) = self.code() else { return Vec::new() };
         let suffix = format!(",{}", own.name().unwrap_or_default());
-        let itabs = code.binary.symbols().iter().filter(|_| interface.in_itab.is_some());
+        let itabs = interface.in_itab.iter().flat_map(|_| code.binary.symbols().iter());
         let converted: Vec<&str> = itabs
             .filter_map(|it| {
                 let pair = it.name.strip_prefix("go:itab.").or(it.name.strip_prefix("go.itab."));

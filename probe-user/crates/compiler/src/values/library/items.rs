@@ -335,8 +335,7 @@ impl Lowerer<'_> {
     ) -> Result<(Expr, Operand)> {
         let wanted = match self.with_text_read(wanted.clone())? {
             Value::Object(text) if text.is_string() && literal(&text).is_none() => {
-                let mut copy =
-                    if text.counted_length().is_some() { text } else { self.string_copy(&text)? };
+                let mut copy = self.string_copy(&text)?;
                 if let Location::Buffer(_, fill) = &mut copy.location {
                     steps.append(fill);
                 }

@@ -1,6 +1,6 @@
 //! `$failed`: whether a call has failed, by the type of its result.
 
-use probe_binary::debuginfo::dwarf::{Global, Language};
+use probe_binary::debuginfo::dwarf::Language;
 use probe_binary::types::{IntClass, Kind, Type};
 use probe_common::plan::{Expr, Word};
 use probe_common::site_info::SiteKind;
@@ -8,7 +8,7 @@ use probe_host::error::{Error, Result};
 
 use crate::values::convention::{self, is_go_function};
 use crate::values::library::View;
-use crate::values::{Lowerer, Operand, Visible};
+use crate::values::{Lowerer, Operand};
 
 /// The kernel's `MAX_ERRNO`. An `ERR_PTR` is one of so many addresses at the top, as `MAP_FAILED` is.
 const MAX_ERRNO: u64 = 4095;
@@ -49,18 +49,9 @@ impl Lowerer<'_> {
     /// Whether `failed` in a script is the program's. At a return, a variable that only other units
     /// know doesn't count: a large program may well have one.
     pub(crate) fn has_variable_called_failed(&mut self) -> bool {
-        let name = "failed";
-        let is_member = |it: &Visible| {
-            it.name == "this"
-                && matches!(it.ty.kind(), Kind::Pointer(class) if class.member(name).is_some())
-        };
         match self.spot.kind {
-            SiteKind::Return => {
-                self.has_variable(name)
-                    || self.in_own_unit(Global::Extern, name).is_some()
-                    || self.visible().iter().any(is_member)
-            }
-            _ => self.name(name).is_ok(),
+            SiteKind::Return => self.is_declared_here("failed"),
+            _ => self.name("failed").is_ok(),
         }
     }
 
