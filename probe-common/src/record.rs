@@ -272,7 +272,7 @@ impl Header {
     pub const SIZE: u32 = 48;
 }
 
-/// The offsets of what a stack starts with, 4 bytes each.
+/// The offsets of what a stack starts with.
 pub struct StackHeader;
 
 impl StackHeader {
@@ -282,7 +282,10 @@ impl StackHeader {
     pub const PID: u32 = 4;
     /// The size in bytes of what follows the header.
     pub const LENGTH: u32 = 8;
-    pub const SIZE: u32 = 16;
+    /// At a program's return, the address of the instruction that the handler was written for, in
+    /// 8 bytes; else 0. The stack itself starts where the probe stands.
+    pub const EXIT: u32 = 16;
+    pub const SIZE: u32 = 24;
 }
 
 /// The start of what [`crate::plan::Stmt::UserState`] writes: a word for each of [`Self::registers`].

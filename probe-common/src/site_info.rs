@@ -30,6 +30,9 @@ pub struct SiteInfo {
     pub values: Vec<ValueInfo>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moved: Option<Moved>,
+    /// The addresses of its uprobes that the kernel single-steps.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stepped: Vec<String>,
     /// Why it can't be probed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -38,7 +41,7 @@ pub struct SiteInfo {
     pub point: (usize, String),
 }
 
-/// A site whose own instruction can't take a probe, and that is probed at an equivalent place.
+/// A site that is probed at an equivalent place, since its own is unsafe or costly.
 #[derive(Clone, Debug, Serialize)]
 pub struct Moved {
     /// The addresses of its probes.

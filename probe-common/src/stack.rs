@@ -63,6 +63,8 @@ pub struct RawStack<'a> {
     pub moment: Moment,
     pub form: StackForm,
     pub bytes: &'a [u8],
+    /// See [`crate::record::StackHeader::EXIT`].
+    pub exit: Option<u64>,
     /// The bytes fill all the room that they had, or the kernel's limit on frames was reached.
     pub is_full: bool,
 }

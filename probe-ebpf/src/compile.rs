@@ -140,7 +140,7 @@ impl<'a> Compiler<'a> {
         let Shared { plan, target, .. } = self.shared;
         let weight = |variant: &Variant<'_>| {
             let handlers = variant[0].sites.iter().map(|site| plan.handler(site.handler));
-            handlers.map(uprobe_events::weight).fold(0, usize::saturating_add)
+            handlers.map(Handler::weight).fold(0, usize::saturating_add)
         };
         let variants = groups(stops, |stop| self.shape(stop));
         for batch in uprobe_events::batches(variants, weight) {

@@ -7,25 +7,7 @@
 use std::collections::HashMap;
 
 use probe_common::arch::PAGE_SIZE;
-use probe_common::plan::{Handler, Node, Stmt, Trigger};
-
-/// The most [`weight`] in one program. It keeps far from the verifier's limits.
-const MOST_WEIGHT: usize = 8000;
-/// What surrounds each handler, counted in nodes.
-const OVERHEAD: usize = 20;
-
-/// A rough measure of the verifier's work on a handler, which goes through each turn of a loop.
-pub(crate) fn weight(handler: &Handler) -> usize {
-    let mut weight = OVERHEAD;
-    handler.walk(&mut |node| {
-        weight = weight.saturating_add(match node {
-            Node::Stmt(stmt @ Stmt::Loop { limit, .. }) => stmt.node_count() * *limit as usize,
-            Node::Stmt(Stmt::ForEach { .. }) => MOST_WEIGHT,
-            _ => 1,
-        });
-    });
-    weight
-}
+use probe_common::plan::{Handler, Trigger};
 
 /// Splits the items, in their order, into batches that each fit in a program.
 pub(crate) fn batches<T>(items: Vec<T>, weight: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
@@ -34,7 +16,7 @@ pub(crate) fn batches<T>(items: Vec<T>, weight: impl Fn(&T) -> usize) -> Vec<Vec
     for item in items {
         let weight = weight(&item);
         total = total.saturating_add(weight);
-        match batches.last_mut().filter(|_| total <= MOST_WEIGHT) {
+        match batches.last_mut().filter(|_| total <= Handler::MOST_WEIGHT) {
             Some(batch) => batch.push(item),
             None => {
                 batches.push(vec![item]);
@@ -77,7 +59,7 @@ mod tests {
 
     #[test]
     fn a_heavy_item_stands_alone() {
-        let half = MOST_WEIGHT / 2;
+        let half = Handler::MOST_WEIGHT / 2;
         let weights = vec![half, half, 1, usize::MAX, 1, 2];
         let expected = [vec![half, half], vec![1], vec![usize::MAX], vec![1, 2]];
         assert_eq!(batches(weights, |weight| *weight), expected);

@@ -54,6 +54,11 @@ impl Arch {
         "thread.fsbase"
     }
 
+    /// The number of the system call that an optimised uprobe makes.
+    pub const fn uprobe_syscall(self) -> Option<i64> {
+        Some(336)
+    }
+
     /// The name of the kernel function that implements a system call.
     pub fn syscall_function(self, call: &str) -> String {
         format!("__x64_sys_{call}")

@@ -16,6 +16,11 @@ pub struct HandlerBuilder {
 }
 
 impl HandlerBuilder {
+    /// One that goes on with a finished handler, whose site keeps its constants.
+    pub fn reopening(handler: &Handler) -> Self {
+        Self { locals: handler.locals, buffers: handler.buffers.clone(), constants: Vec::new() }
+    }
+
     pub fn local(&mut self) -> LocalId {
         self.locals += 1;
         LocalId(self.locals - 1)
@@ -104,6 +109,24 @@ impl BufferRange {
 }
 
 impl Handler {
+    /// The most [`Self::weight`] that one program should have. It keeps far from the verifier's limits.
+    pub const MOST_WEIGHT: usize = 8000;
+
+    /// A rough measure of the verifier's work on it, which goes through each turn of a loop.
+    pub fn weight(&self) -> usize {
+        /// What surrounds each handler, counted in nodes.
+        const OVERHEAD: usize = 20;
+        let mut weight = OVERHEAD;
+        self.walk(&mut |node| {
+            weight = weight.saturating_add(match node {
+                Node::Stmt(stmt @ Stmt::Loop { limit, .. }) => stmt.node_count() * *limit as usize,
+                Node::Stmt(Stmt::ForEach { .. }) => Self::MOST_WEIGHT,
+                _ => 1,
+            });
+        });
+        weight
+    }
+
     /// Whether it belongs to a site that the user sees. In such a handler, an absence that nothing
     /// catches is a bug, and counts as [`Counter::Unexplained`].
     pub fn counts_hits(&self) -> bool {
@@ -153,6 +176,17 @@ impl Expr {
         match self {
             Self::Const(value) => Some(*value),
             _ => None,
+        }
+    }
+
+    /// Splits off the constant that is added last. A constant alone has no base.
+    pub fn base_and_offset(&self) -> (Option<&Self>, u64) {
+        match self {
+            Self::Const(offset) => (None, *offset),
+            Self::Binary(BinaryOp::Add, base, offset) if let Self::Const(offset) = **offset => {
+                (Some(base), offset)
+            }
+            base => (Some(base), 0),
         }
     }
 

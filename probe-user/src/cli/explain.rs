@@ -60,7 +60,10 @@ impl Explain {
     pub(super) fn run(self) -> Result<()> {
         let Attach { launch, command, .. } = &self.attach;
         let targets = launch.targets(command)?;
-        let (compiled, output) = (self.attach.compile(&targets)?, &launch.session.output);
+        let (mut compiled, output) = (self.attach.compile(&targets)?, &launch.session.output);
+        if !matches!(self.emit, Some(Emit::Tracefs)) {
+            launch.move_probes(&mut compiled, &targets);
+        }
         if let Some(emit) = self.emit {
             return emit.print(&compiled.plan, output);
         }
@@ -130,6 +133,10 @@ fn describe(page: &mut Page, site: &SiteInfo) {
     }
     for Moved { to, reason } in site.moved.iter() {
         page.line(Style::new(), format_args!("  moved to {}: {reason}", to.join(", ")));
+    }
+    if !site.stepped.is_empty() {
+        let places = site.stepped.join(", ");
+        page.line(DIM, format_args!("  the kernel single-steps {places}, so a hit costs more"));
     }
     site.error.iter().for_each(|error| page.line(Style::new(), format_args!("  refused: {error}")));
     let row = |value: &probe_common::site_info::ValueInfo| {

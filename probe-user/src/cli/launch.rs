@@ -5,17 +5,19 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Args};
-use probe_backend::{Choice, Scope, Setup};
+use probe_backend::{Choice, Chosen, Scope, Setup};
 use probe_binary::debuginfo::binary::{Binary, Role};
 use probe_binary::debuginfo::elf::Elf;
 use probe_binary::types::Tag;
 use probe_compiler::compile::Compiled;
+use probe_compiler::moves::Mover;
 use probe_compiler::places::{ReturnProbes, Targets, remapping};
 use probe_compiler::values::{find_type, member_path};
 use probe_host::error::{Error, Result};
 use probe_host::notice;
 use probe_host::progress::Progress;
-use probe_host::sys::{cgroups, inputs, interrupt, limits, modules, users};
+use probe_host::sys::uprobe_syscall::has_fast_nop;
+use probe_host::sys::{cgroups, inputs, interrupt, is_withheld, limits, modules, users};
 
 use super::options::{Choices, SessionArgs, TargetArgs, one_of};
 use crate::session::{self, HeldCommand, Options, Paths, Run};
@@ -116,6 +118,17 @@ impl Launch {
         self.engine.returns.targets(&self.target, command)
     }
 
+    /// Moves uprobes to cheaper instructions. That is for BPF, since tracefs can't fetch from every
+    /// address that a moved handler computes.
+    pub(super) fn move_probes<'a>(
+        &self,
+        compiled: &mut Compiled,
+        targets: &'a Targets,
+    ) -> Option<Mover<'a>> {
+        let is_wanted = self.engine.backend != Choice::Tracefs && !is_withheld("emulation");
+        is_wanted.then(|| Mover::start(compiled, targets, has_fast_nop))
+    }
+
     /// `words` are COMMAND, if there is one. `compile` is also given its pid.
     pub(super) fn run(
         &self,
@@ -135,10 +148,9 @@ impl Launch {
         }
         probe_backend::warm_up(self.engine.backend);
         let progress = Progress::waiting("finding the sites and their values");
-        let Compiled { plan, sites, spots, max_keys, explorer } =
-            compile(&targets, command.as_ref().map(HeldCommand::pid))?;
-        spots.iter().filter_map(|spot| spot.binary()).try_for_each(require_running)?;
-        remapping::refuse_copied_code(&targets.process, &spots)?;
+        let mut compiled = compile(&targets, command.as_ref().map(HeldCommand::pid))?;
+        compiled.spots.iter().filter_map(|spot| spot.binary()).try_for_each(require_running)?;
+        remapping::refuse_copied_code(&targets.process, &compiled.spots)?;
         self.look_for_command(words, &targets)?;
 
         let scope = Scope {
@@ -152,6 +164,9 @@ impl Launch {
             cgroup: self.scope.cgroup.as_deref().map(cgroup_folder).transpose()?,
         };
         let backend = probe_backend::choose(self.engine.backend)?;
+        let is_bpf = matches!(backend, Chosen::Bpf);
+        let mover = is_bpf.then(|| self.move_probes(&mut compiled, &targets)).flatten();
+        let Compiled { plan, sites, spots, max_keys, explorer } = compiled;
         let mut symbolizer = LiveSymbolizer::new(&targets, &spots, &plan, &scope);
         let kernel_member = |record: &str, path: &str| kernel_member(&targets, record, path);
         let setup = Setup {
@@ -175,7 +190,7 @@ impl Launch {
             max_keys,
             open_backend,
             symbolizer: &mut symbolizer,
-            paths: explorer.map(|explorer| Paths { explorer, targets: &targets }),
+            paths: explorer.map(|explorer| Paths { explorer, targets: &targets, mover }),
         })
         .inspect(|status| {
             remapping::explain_sigtrap(*status, &spots).iter().for_each(notice::warn_about)

@@ -173,7 +173,9 @@ impl Run {
         let targets = self.launch.targets(command)?;
         // COMMAND is not started, so our own pid stands in for `cpid`.
         let pid = command.first().map(|_| std::process::id());
-        emit.print(&self.compile(script, &targets, pid)?.plan, &self.launch.session.output)
+        let mut compiled = self.compile(script, &targets, pid)?;
+        self.launch.move_probes(&mut compiled, &targets);
+        emit.print(&compiled.plan, &self.launch.session.output)
     }
 
     fn list_tools(&self) -> Result<()> {

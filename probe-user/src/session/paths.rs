@@ -4,6 +4,7 @@ use probe_backend::{Backend, Refusal};
 use probe_common::plan::Plan;
 use probe_common::record::{Field, Layout, Shape};
 use probe_common::stack::Moment;
+use probe_compiler::moves::Mover;
 use probe_compiler::paths::{Explorer, Reading};
 use probe_compiler::places::Targets;
 use probe_host::error::{Result, counted};
@@ -13,6 +14,7 @@ use probe_output::{Decoder, Event, Named};
 pub(crate) struct Paths<'a> {
     pub(crate) explorer: Explorer,
     pub(crate) targets: &'a Targets,
+    pub(crate) mover: Option<Mover<'a>>,
 }
 
 /// Decodes the values of one event's steps.
@@ -68,7 +70,8 @@ impl Paths<'_> {
 
     /// Probes the functions that paths have led to, so that later calls show more.
     pub(super) fn follow(&mut self, run: &Plan, backend: &mut dyn Backend) -> Result<()> {
-        if let Some(plan) = self.explorer.more_sites(run, self.targets) {
+        if let Some(mut plan) = self.explorer.more_sites(run, self.targets) {
+            self.mover.iter_mut().for_each(|mover| mover.move_steps(&mut plan));
             let refused = backend.add_sites(&plan)?;
             self.attached(&refused, now());
         }

@@ -306,6 +306,9 @@ impl Symbolizer for LiveSymbolizer<'_> {
                 raw.is_full || (raw.form.side() == Side::Kernel && chain.len() == 1)
             }
         };
+        if let Some(((first, _), exit)) = chain.first_mut().zip(raw.exit) {
+            *first = self.locate(raw.moment, exit, false);
+        }
         // A walk without rules ends in what is no code at all.
         let is_astray = raw.form.side() == Side::User
             && chain.len() > 1

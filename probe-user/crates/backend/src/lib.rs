@@ -19,7 +19,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-pub use choice::{Choice, choose, warm_up};
+pub use choice::{Choice, Chosen, choose, warm_up};
 use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId};
 use probe_ebpf::ScopeChecks;
 use probe_host::error::{Error, Result};

@@ -3,6 +3,7 @@
 pub mod compile;
 mod installer;
 pub mod lang;
+pub mod moves;
 pub mod paths;
 pub mod places;
 pub mod points;

@@ -3,23 +3,25 @@
 //! That is what lets a probe stand next to the instruction that its handler was written for.
 
 use iced_x86::{
-    FlowControl, Instruction, InstructionInfo, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
-    Register as Operand, UsedMemory,
+    Code, FlowControl, Instruction, InstructionInfo, InstructionInfoFactory, Mnemonic, OpAccess,
+    OpKind, Register as Operand, UsedMemory,
 };
 use probe_common::Status;
 use probe_common::arch::{Arch, Register, is_kernel_address};
-use probe_common::plan::{BinaryOp, Expr, Space, Width};
+use probe_common::plan::{BinaryOp, Expr, Node, Space, Width};
 
 use super::MachineCode;
 use super::hazards::is_repeated;
 
-const UNKNOWN: Expr = Expr::Absent(Status::Unsupported);
+pub(super) const UNKNOWN: Expr = Expr::Absent(Status::Unsupported);
 
 /// All its expressions are over the state at the probe.
 #[derive(Clone, Debug, Default)]
 pub struct Shift {
     /// The registers that differ at the handler's place. An absent one can't be known.
     pub registers: Vec<(Register, Expr)>,
+    /// The low 32 bits of some registers that can't be known whole.
+    pub low_halves: Vec<(Register, Expr)>,
     /// The address and size of the memory that differs. With an absent address, any may.
     pub stores: Vec<(Expr, u64)>,
     /// Control passes the handler's place only where this is true.
@@ -30,13 +32,24 @@ impl Shift {
     /// For a probe on a jump, and a handler for its target.
     pub fn along_jump(from: u64, to: u64, is_taken: Expr) -> Self {
         let guard = Some(is_taken).filter(|is_taken| is_taken.as_const().is_none());
-        Self { registers: vec![moved(Register::Ip, to.wrapping_sub(from))], guard, stores: vec![] }
+        Self {
+            registers: vec![moved(Register::Ip, to.wrapping_sub(from))],
+            guard,
+            ..Self::default()
+        }
     }
 
     /// For a probe where a call has returned to, and a handler for its return instruction.
     pub fn after_return(arch: Arch) -> Self {
         let popped = moved(arch.stack_pointer(), arch.pushed_by_call().wrapping_neg());
         Self { registers: vec![popped], ..Self::default() }
+    }
+
+    /// The same where the function has several return instructions, and any may have run.
+    pub fn after_any_return(arch: Arch) -> Self {
+        let mut shift = Self::after_return(arch);
+        shift.registers.push((arch.program_counter(), UNKNOWN));
+        shift
     }
 
     /// For a probe on a call, and a handler for the callee's first instruction.
@@ -54,6 +67,12 @@ impl Shift {
             let value = value.extend(8 * target.size() as u8, false);
             shift.registers.retain(|(register, _)| Some(*register) != general(target));
             shift.registers.extend(general(target).zip(Some(value)));
+        }
+        if one.code() == Code::Leaveq {
+            let frame = Expr::Register(Register::Bp);
+            let saved = Expr::load(Space::User, Width::W64, frame.clone());
+            shift.registers.retain(|(register, _)| *register == Register::Ip);
+            shift.registers.extend([(Register::Sp, frame.plus(8)), (Register::Bp, saved)]);
         }
         shift.stores = stores_of(&one, &|register| Expr::Register(register));
         Some(shift)
@@ -89,9 +108,41 @@ impl Shift {
         changed.map_or(Expr::Register(register), |(_, value)| value.clone())
     }
 
+    /// An expression whose low 32 bits are those of a register at the handler's place.
+    pub fn low_half(&self, register: Register) -> Expr {
+        let half = self.low_halves.iter().find(|(own, _)| *own == register && self.loses(register));
+        half.map_or_else(|| self.register(register), |(_, value)| value.clone())
+    }
+
+    /// Whether two ranges of memory, each an address and a size, surely don't overlap.
+    pub fn are_apart((one, size): (&Expr, u64), (other, other_size): (&Expr, u64)) -> bool {
+        let is_only_over = |address: &Expr, wanted| {
+            !Node::Expr(address).any(|node| match node {
+                Node::Expr(Expr::Register(register)) => *register != wanted,
+                Node::Expr(Expr::Const(_) | Expr::SiteConstant(_) | Expr::Binary(..)) => false,
+                _ => true,
+            })
+        };
+        let is_on_stack =
+            |address: &Expr| address.base_and_offset().0 == Some(&Expr::Register(Register::Sp));
+        let ((base, offset), (other_base, other_offset)) =
+            (one.base_and_offset(), other.base_and_offset());
+        if base == other_base && base != Some(&UNKNOWN) {
+            return other_offset.wrapping_sub(offset) >= size
+                && offset.wrapping_sub(other_offset) >= other_size;
+        }
+        // A global's address is a constant, or counts from the instruction pointer.
+        (is_on_stack(one) && is_only_over(other, Register::Ip))
+            || (is_on_stack(other) && is_only_over(one, Register::Ip))
+    }
+
     /// The identity of the call at the handler's place, where the function has no frame.
     pub fn call(&self) -> Expr {
         self.register(Register::Sp)
+    }
+
+    pub fn keeps(&self, register: Register) -> bool {
+        self.register(register) == Expr::Register(register)
     }
 
     pub fn loses_flags(&self) -> bool {
@@ -158,6 +209,7 @@ pub(super) fn branch_target(one: &Instruction) -> Expr {
 
 /// What one of the simple instructions that set up arguments writes to its first operand.
 fn result_of(one: &Instruction) -> Option<Expr> {
+    const HIGH_BYTES: [Operand; 4] = [Operand::AH, Operand::BH, Operand::CH, Operand::DH];
     let whole = |operand: Operand| general(operand).filter(|_| operand.size() >= 4);
     let address = || {
         let (base, index) = (one.memory_base(), one.memory_index());
@@ -165,27 +217,39 @@ fn result_of(one: &Instruction) -> Option<Expr> {
         address_of(one, parts, &Expr::Register)
     };
     let source = || match one.op1_kind() {
-        OpKind::Register => whole(one.op1_register()).map(Expr::Register),
+        OpKind::Register if HIGH_BYTES.contains(&one.op1_register()) => None,
+        OpKind::Register => general(one.op1_register()).map(Expr::Register),
         OpKind::Memory if !one.has_segment_prefix() => {
             let width = Width::from_bytes(one.memory_size().size() as u64)?;
             Some(Expr::load(Space::User, width, address()))
         }
         _ => one.try_immediate(1).ok().map(Expr::Const),
     };
+    let source_bits = || match one.op1_kind() {
+        OpKind::Register => 8 * one.op1_register().size() as u8,
+        _ => 8 * one.memory_size().size() as u8,
+    };
     let target = || whole(one.op0_register()).map(Expr::Register);
     match one.mnemonic() {
         Mnemonic::Mov => source(),
-        Mnemonic::Movsxd => Some(source()?.extend(32, true)),
+        Mnemonic::Movsxd | Mnemonic::Movsx => Some(source()?.extend(source_bits(), true)),
+        Mnemonic::Movzx => Some(source()?.extend(source_bits(), false)),
+        Mnemonic::Pop => Some(Expr::load(Space::User, Width::W64, Expr::Register(Register::Sp))),
         Mnemonic::Lea => Some(address()),
         Mnemonic::Xor if one.op1_register() == one.op0_register() => Some(Expr::Const(0)),
         Mnemonic::Add => Some(target()?.binary(BinaryOp::Add, source()?)),
         Mnemonic::Sub => Some(target()?.binary(BinaryOp::Sub, source()?)),
+        Mnemonic::And => Some(target()?.binary(BinaryOp::And, source()?)),
+        Mnemonic::Or => Some(target()?.binary(BinaryOp::Or, source()?)),
+        Mnemonic::Xor => Some(target()?.binary(BinaryOp::Xor, source()?)),
+        Mnemonic::Inc => Some(target()?.plus(1)),
+        Mnemonic::Dec => Some(target()?.plus(u64::MAX)),
         _ => None,
     }
 }
 
 /// `before` gives a register's value before the instruction.
-fn address_of(
+pub(super) fn address_of(
     one: &Instruction,
     (base, index, scale, displacement): (Operand, Operand, u32, u64),
     before: &dyn Fn(Register) -> Expr,

@@ -12,6 +12,7 @@ use probe_host::error::Result;
 
 use super::request::Unwind;
 use super::site::SiteCompiler;
+use crate::places::Source;
 use crate::values::{Lowerer, guarded};
 
 /// The kernel follows no more frames than this.
@@ -227,6 +228,11 @@ impl StackWriter<'_, '_> {
             Width::W32,
             self.lowerer.builder.site_constant(self.site.into()),
         ));
+        let exit = match self.lowerer.spot.source {
+            Source::Return(Some(_)) => Expr::Register(self.lowerer.arch().program_counter()),
+            _ => Expr::Const(0),
+        };
+        body.push(range.poke(StackHeader::EXIT, Width::W64, exit));
         match form {
             StackForm::Addresses(Side::User) if self.lowerer.has_no_frame_pointer() => {
                 body.extend(self.with_caller(to, length))

@@ -17,7 +17,7 @@ use probe_common::plan::{
 };
 use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result};
-pub(crate) use shifting::shifted;
+pub(crate) use shifting::{shifted, shifted_exactly};
 
 use crate::places::{Placement, Route, Source, Spot, user_code};
 

@@ -136,6 +136,20 @@ impl Callers {
     }
 }
 
+/// Where the calls of a function return to, if all are known and nothing else leads there.
+pub(crate) fn only_return_addresses(
+    binary: &'static Binary,
+    start: u64,
+    most: usize,
+) -> Option<Vec<u64>> {
+    binary.dynamic_symbols().names_of(start).is_empty().then_some(())?;
+    let Callers { calls, are_all, .. } = Callers::of(binary, start, &[]);
+    let certain = |call: &CallSite| {
+        call.return_address().filter(|it| it.is_certain && call.may_return()).map(|it| it.address)
+    };
+    (are_all && (1..=most).contains(&calls.len())).then(|| calls.iter().map(certain).collect())?
+}
+
 /// All the binary's calls through pointers, unless there are more than `most`.
 pub(super) fn indirect_calls(binary: &'static Binary, most: usize) -> Vec<CallSite> {
     let references = binary.references();

@@ -35,8 +35,10 @@ use std::rc::Rc;
 
 pub(crate) use body::{Body, has_no_frame};
 pub use callers::ReturnAddress;
+pub(crate) use callers::only_return_addresses;
 pub(crate) use code_spot::Route;
 pub use code_spot::{CodeSpot, user_code};
+pub(crate) use entrances::EntranceMap;
 pub use exits::Return;
 pub(crate) use exits::{Exits, Lead, TailCall};
 pub use file_view::FoundFile;

@@ -153,6 +153,13 @@ impl Targets {
             .map(|(_, binary)| *binary)
     }
 
+    /// The binary with this device and inode.
+    pub(crate) fn opened_as(&self, identity: (u64, u64)) -> Option<&'static Binary> {
+        let opened = self.opened.borrow();
+        let mut all = opened.iter().map(|(_, binary)| *binary);
+        all.find(|binary| binary.image.is_some_and(|image| image.identity == identity))
+    }
+
     pub(crate) fn opened_by_name(&self, name: &str) -> Option<&'static Binary> {
         self.opened.borrow().iter().map(|(_, binary)| *binary).rfind(|binary| binary.name == name)
     }

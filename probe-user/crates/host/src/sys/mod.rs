@@ -27,6 +27,7 @@ pub mod status;
 pub mod tasks;
 pub mod tracefs;
 pub mod tracefs_format;
+pub mod uprobe_syscall;
 pub mod users;
 pub mod watcher;
 

@@ -84,6 +84,7 @@ impl Decoder<'_> {
                 moment: Moment { pid: id_at(own, StackHeader::PID), time },
                 form,
                 bytes: own.get(StackHeader::SIZE as usize..)?.get(..length as usize)?,
+                exit: u64_at(own, StackHeader::EXIT).filter(|address| *address != 0),
                 is_full: length == size,
             })
         };

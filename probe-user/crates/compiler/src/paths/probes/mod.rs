@@ -407,6 +407,11 @@ impl Explorer {
         steps.any(|id| self.steps[*id as usize].is_refused)
     }
 
+    /// Whether a function may get more probes later, among those that it has.
+    pub(crate) fn reopens_functions(&self) -> bool {
+        self.request.why && self.request.depth > 0
+    }
+
     /// How many probes are inside functions, and in how many.
     pub fn extent(&self) -> (usize, usize) {
         (self.steps.iter().filter(|step| !step.is_refused).count(), self.opened.len())
