@@ -15,6 +15,7 @@ fixture!(
     "ledger",
     r#"gcc -O2 -g -static -pthread ledger.c ledger_fees.c -o "$OUT""#
 );
+fixture!(INTAKE_O0, "intake", r#"go build -gcflags='all=-N -l' -o "$OUT" intake.go"#);
 
 /// The number of the line of `ledger.c` that has this comment.
 fn line(comment: &str) -> usize {
@@ -45,6 +46,19 @@ fn each_line_says_which_it_is(t: &Test) {
     let text = t.attach_to(&LEDGER, "", "'deposit:*'").output().stdout;
     assert!(text.contains(&format!("ledger.c:{deposits}")), "{text}");
     t.attach_to(&LEDGER, "", "deposit:90-99").refused(&["no line in this range", "declaration"]);
+}
+
+case!(a_go_function_with_a_slash_is_no_file, USER);
+fn a_go_function_with_a_slash_is_no_file(t: &Test) {
+    let lines = |point: &str| {
+        t.attach_to(&INTAKE_O0, "", &format!("'{point}' '$line'")).trace().column("line")
+    };
+    for end in ["*", "1", "1-5"] {
+        let found = lines(&format!("encoding/hex.Decode:{end}"));
+        assert_ne!(found, json!([]), "{end}");
+        assert_eq!(found, lines(&format!("\"encoding/hex.Decode\":{end}")), "{end}");
+    }
+    t.attach_to(&INTAKE_O0, "", "encoding/hex.Nothing:3").refused(&["comes from a file"]);
 }
 
 case!(a_watchpoint_tells_who_wrote_what, USER);

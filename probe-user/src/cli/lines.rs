@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use clap::Args;
 use probe_compiler::lang::point::{CodePlace, Point, Within, line_range};
 use probe_compiler::places::{
-    Inlines, Statement, Target, Targets, find_copies, read_source, statements_of_file,
-    statements_of_function,
+    Inlines, Statement, Target, Targets, file_or_go_function, find_copies, read_source,
+    statements_of_file, statements_of_function,
 };
 use probe_host::error::{Error, Result};
 use probe_host::notice;
@@ -67,7 +67,13 @@ fn passages(text: &str, target: &Target<'_>) -> Result<Vec<Passage>> {
         return Err(Error::request("the range ends before it starts"));
     }
     let mut passages: BTreeMap<_, Passage> = BTreeMap::new();
-    match Point::parse(&format!("{name}:1")).or_else(|_| Point::parse(name))? {
+    let point = match Point::parse(&format!("{name}:1")).or_else(|_| Point::parse(name))? {
+        Point::Code { place, modifier } => {
+            Point::Code { place: file_or_go_function(place, target), modifier }
+        }
+        other => other,
+    };
+    match point {
         Point::Code { place: CodePlace::FileLine { file, .. }, .. } => {
             for statement in statements_of_file(target, &file, |_| true)? {
                 let new =

@@ -132,6 +132,10 @@ fn marks_of_file(
     })
 }
 
+pub(super) fn has_file(target: &Target<'_>, file: &str) -> bool {
+    marks_of_file(target, file).next().is_some()
+}
+
 pub fn statements_of_file(
     target: &Target<'_>,
     file: &str,

@@ -8,6 +8,7 @@ mod entrances;
 mod exits;
 mod file_view;
 mod function;
+mod go_paths;
 mod ifunc;
 mod inlined_calls;
 mod invocation;
@@ -43,6 +44,7 @@ pub use exits::Return;
 pub(crate) use exits::{Exits, Lead, TailCall};
 pub use file_view::FoundFile;
 pub use function::{Copy, find_copies, functions_matching};
+pub use go_paths::file_or_go_function;
 pub(crate) use inlined_calls::{InlinedCall, inlined_calls};
 pub(crate) use landings::landings;
 pub(crate) use line::statement_sites;
@@ -117,8 +119,11 @@ pub(crate) fn resolve_point(
 ) -> Result<Vec<Spot>> {
     let whole = |error: Error| error.at(0..text.len()).within(text);
     match point {
-        Point::Code { place, modifier } => resolve_code(text, &place, modifier, target, inlines)
-            .map_err(|error| whole(as_system_call(error, &place, target))),
+        Point::Code { place, modifier } => {
+            let place = file_or_go_function(place, target);
+            resolve_code(text, &place, modifier, target, inlines)
+                .map_err(|error| whole(as_system_call(error, &place, target)))
+        }
         Point::Profile { hertz } => {
             let timer = Trigger::Timer { period_ns: 1_000_000_000 / u64::from(hertz.max(1)) };
             Ok(vec![Spot::of_trigger(text.to_owned(), SiteKind::Timer, timer)])
