@@ -6,6 +6,7 @@ fixture!(LENDING, "lending", r#"gcc -O2 -g -pthread lending.c -o "$OUT""#);
 fixture!(LENDING_CXX, "lending", r#"g++ -O2 -g lending.cc -o "$OUT""#);
 fixture!(LENDING_RUST, "lending", r#"rustc --edition 2021 -O -g lending.rs -o "$OUT""#);
 fixture!(LENDING_GO, "lending", r#"go build -o "$OUT" lending.go"#);
+fixture!(BEACON, "beacon", r#"gcc -O2 -g beacon.c -o "$OUT""#);
 
 const LOANS: &str = "--until take_back --key book->id --until-key id";
 
@@ -89,6 +90,14 @@ fn a_leak_is_outstanding_with_its_stack(t: &Test) {
     let [row] = trace.rows("sum")[..] else { panic!("{:?}", trace.rows("sum")) };
     assert_eq!((&row["count"], &row["sum"]), (&json!(25), &json!(7500)));
     assert_eq!(functions(&row["ustack"])[..2], ["copy_page", "print_notice"]);
+}
+
+case!(markers_open_and_close_a_span, USER);
+fn markers_open_and_close_a_span(t: &Test) {
+    let arguments =
+        "beacon:flash 'number=$arg1' 'last=@end($arg1)' --until beacon:many --key '$arg1'";
+    let trace = t.attach_to(&BEACON, "", arguments).trace();
+    assert_eq!(trace.field("values"), json!([{"number": 1, "last": 1}, {"number": 2, "last": 2}]));
 }
 
 case!(a_call_that_hangs_is_outstanding, USER);
