@@ -13,6 +13,11 @@ fixture!(PERMITS_O0, "permits", r#"rustc --edition 2021 -g permits.rs -o "$OUT""
 fixture!(VISAS, "visas", r#"go build -o "$OUT" visas.go"#);
 fixture!(VISAS_O0, "visas", r#"go build -gcflags='-N -l' -o "$OUT" visas.go"#);
 fixture!(BOOKINGS, "bookings", r#"g++ -std=c++17 -O2 -g bookings.cc -o "$OUT""#);
+fixture!(CHECKOUT, "checkout", r#"gcc -O2 -g checkout.c -o "$OUT""#);
+fixture!(CHECKOUT_CLANG, "checkout", r#"clang -O2 -g checkout.c -o "$OUT""#);
+fixture!(CHECKOUT_O0, "checkout", r#"gcc -g checkout.c -o "$OUT""#);
+fixture!(CLOSING, "closing", r#"rustc --edition 2021 -O -g closing.rs -o "$OUT""#);
+fixture!(INTAKE, "intake", r#"go build -o "$OUT" intake.go"#);
 fixture!(REBUFFED, "rebuffed", r#"gcc -O2 -g rebuffed.c -o "$OUT""#);
 
 static C: [&Fixture; 3] = [&TURNSTILE, &TURNSTILE_CLANG, &TURNSTILE_O0];
@@ -101,6 +106,77 @@ fn why_follows_recursion_and_reads_as_a_story(t: &Test) {
             line("wrong day")
         ),
     ]);
+}
+
+case!(of_two_equal_failures_why_takes_the_one_that_was_returned, USER.only(Backend::Bpf));
+fn of_two_equal_failures_why_takes_the_one_that_was_returned(t: &Test) {
+    for build in [&CHECKOUT, &CHECKOUT_CLANG, &CHECKOUT_O0] {
+        let blamed = |point| {
+            let trace = t.attach_to(build, "", &format!("'{point}' --why")).trace();
+            Vec::from_iter(causes(&trace).into_iter().map(|(chain, ..)| chain))
+        };
+        assert_eq!(blamed("ignore_second"), ["reserve"], "{build}");
+        assert_eq!(
+            blamed("keep_*"),
+            ["reserve", "charge", "reserve", "count", "charge"],
+            "{build}"
+        );
+    }
+}
+
+case!(why_sees_through_a_helper_that_judges_an_error, USER.only(Backend::Bpf));
+fn why_sees_through_a_helper_that_judges_an_error(t: &Test) {
+    for build in [&CHECKOUT, &CHECKOUT_CLANG, &CHECKOUT_O0] {
+        let found = causes(&t.attach_to(build, "", "'ask_*' --why").trace());
+        let line = line_in(include_str!("../fixtures/checkout.c"), "/* out of stock */");
+        assert_eq!(found[0], ("reserve".into(), "reserve".into(), line), "{build}");
+        assert_eq!(found[1].0, "is_harmless", "{build}");
+    }
+}
+
+case!(why_never_blames_a_rust_error_that_was_dropped, USER.only(Backend::Bpf));
+fn why_never_blames_a_rust_error_that_was_dropped(t: &Test) {
+    let trace = t.attach_to(&CLOSING, "", "closing::read_and_close --why").trace();
+    let [both, closing] = trace.events()[..] else { panic!("{}", trace.output) };
+    let cause = &both["cause"];
+    assert!(cause["function"] == "closing::read" || cause["status"] == "undecided", "{cause}");
+    assert_eq!(
+        closing["cause"]["line"],
+        line_in(include_str!("../fixtures/closing.rs"), "is_empty")
+    );
+}
+
+case!(why_finds_causes_in_gos_library, USER.only(Backend::Bpf));
+fn why_finds_causes_in_gos_library(t: &Test) {
+    let trace = t.attach_to(&INTAKE, "", "os.OpenFile --why").trace();
+    let (chain, ..) = &causes(&trace)[0];
+    assert!(chain.contains("syscall.openat"), "{chain}");
+    let trace = t.attach_to(&INTAKE, "", "encoding/json.Unmarshal --why").trace();
+    let found = causes(&trace);
+    let [bad_byte, cut_short] = [&found[0], &found[1]];
+    assert_eq!([&bad_byte.1, &cut_short.1], ["encoding/json.checkValid"; 2]);
+    assert!(0 < bad_byte.2 && bad_byte.2 < cut_short.2, "{found:?}");
+}
+
+case!(a_step_has_room_for_a_go_slice_and_an_error, USER.only(Backend::Bpf));
+fn a_step_has_room_for_a_go_slice_and_an_error(t: &Test) {
+    let trace = t.attach_to(&INTAKE, "", "main.main --calls=1").trace();
+    let is_decoder = |step: &&Value| step["function"] == "main.decode";
+    let results = Vec::from_iter(
+        steps(trace.events()[0]).iter().filter(is_decoder).map(|step| &step["values"]["retval"]),
+    );
+    assert_eq!(*results[0], json!({"r0": [1, 2], "r1": "nil"}));
+    assert_eq!(results[1]["r1"]["text"], "no digits");
+}
+
+case!(a_path_too_long_for_an_old_verifier_is_refused, USER_AND_GUEST.only(Backend::Bpf));
+fn a_path_too_long_for_an_old_verifier_is_refused(t: &Test) {
+    let run = |steps: u32| {
+        let arguments = format!("keep_last --why --max-path {steps}");
+        t.attach_to(&CHECKOUT, "", &arguments).env("BPROBE_WITHOUT", "long_loops")
+    };
+    run(2048).status(1).output().says(&["a path of 2048 steps", "--max-path 1024"]);
+    assert_eq!(outline(run(1024).trace().events()[0]), "charge");
 }
 
 case!(paths_follow_virtual_calls_and_survive_exceptions, USER.only(Backend::Bpf));

@@ -167,6 +167,8 @@ impl Launch {
         let is_bpf = matches!(backend, Chosen::Bpf);
         let mover = is_bpf.then(|| self.move_probes(&mut compiled, &targets)).flatten();
         let Compiled { plan, sites, spots, max_keys, explorer } = compiled;
+        let paths = explorer.map(|explorer| Paths { explorer, targets: &targets, mover });
+        paths.iter().try_for_each(|paths| paths.check_length(backend))?;
         let mut symbolizer = LiveSymbolizer::new(&targets, &spots, &plan, &scope);
         let kernel_member = |record: &str, path: &str| kernel_member(&targets, record, path);
         let setup = Setup {
@@ -190,7 +192,7 @@ impl Launch {
             max_keys,
             open_backend,
             symbolizer: &mut symbolizer,
-            paths: explorer.map(|explorer| Paths { explorer, targets: &targets, mover }),
+            paths,
         })
         .inspect(|status| {
             remapping::explain_sigtrap(*status, &spots).iter().for_each(notice::warn_about)

@@ -1,15 +1,18 @@
 //! The paths of a run's events: reading them, and adding probes where they have led.
 
-use probe_backend::{Backend, Refusal};
+use probe_backend::{Backend, Chosen, Refusal};
 use probe_common::plan::Plan;
 use probe_common::record::{Field, Layout, Shape};
 use probe_common::stack::Moment;
 use probe_compiler::moves::Mover;
 use probe_compiler::paths::{Explorer, Reading};
 use probe_compiler::places::Targets;
-use probe_host::error::{Result, counted};
+use probe_host::error::{Error, Result, counted};
 use probe_host::sys::clock::now;
 use probe_output::{Decoder, Event, Named};
+
+/// The longest path whose copy passes a verifier that walks each turn of the loop.
+const MAX_STEPS_WITHOUT_LONG_LOOPS: u32 = 1024;
 
 pub(crate) struct Paths<'a> {
     pub(crate) explorer: Explorer,
@@ -34,6 +37,18 @@ impl Reading<Named<'static>> for StepReader<'_, '_> {
 }
 
 impl Paths<'_> {
+    /// Refuses a `--max-path` that the kernel's verifier would reject.
+    pub(crate) fn check_length(&self, backend: Chosen) -> Result<()> {
+        let (asked, most) = (self.explorer.max_steps(), MAX_STEPS_WITHOUT_LONG_LOOPS);
+        if asked <= most || backend.has_long_loops() {
+            return Ok(());
+        }
+        Err(Error::system(format!(
+            "this kernel's BPF can't copy a path of {asked} steps (Linux 5.17 and later can)"
+        ))
+        .hint(format!("use --max-path {most}, or --backend tracefs")))
+    }
+
     /// Takes note of the probes that were just attached. `time` is from when on they fire.
     pub(super) fn attached(&mut self, refused: &[Refusal], time: u64) {
         self.explorer.attached(

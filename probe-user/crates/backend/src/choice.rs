@@ -52,6 +52,14 @@ pub fn choose(choice: Choice) -> Result<Chosen> {
 }
 
 impl Chosen {
+    /// Whether a loop can have thousands of turns. Without `bpf_loop`, the verifier walks each of them.
+    pub fn has_long_loops(self) -> bool {
+        match self {
+            Self::Bpf => bpf::features().code.long_loops,
+            Self::Tracefs => true,
+        }
+    }
+
     /// The run has no sites yet: see [`Backend::add_sites`].
     pub fn open<'a>(self, setup: Setup<'a>) -> Result<Box<dyn Backend + 'a>> {
         Ok(match self {

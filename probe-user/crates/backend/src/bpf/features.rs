@@ -96,7 +96,7 @@ fn try_features() -> Features {
             && load(Trial::Empty, AttachType::None, true).is_ok(),
         atomics: !is_withheld("atomics") && loads(Trial::CompareExchange),
         for_each: has_helper(BpfHelper::BPF_FUNC_for_each_map_elem),
-        long_loops: has_helper(BpfHelper::BPF_FUNC_loop),
+        long_loops: !is_withheld("long_loops") && has_helper(BpfHelper::BPF_FUNC_loop),
         task_registers: btf && loads(Trial::TaskRegisters),
         kernel_reads: has_helper(BpfHelper::BPF_FUNC_probe_read_kernel),
         wide_keys: HashMap::<MapData, [u64; 65], u64>::create(1, 0).is_ok(),

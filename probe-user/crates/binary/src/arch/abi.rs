@@ -4,7 +4,10 @@ use probe_common::arch::{Arch, Register};
 
 use super::classify::{Class, Classified, classify, classify_result};
 pub use super::classify::{alignment, scalars, typed_scalars};
-pub use super::go_abi::{GoFrame, GoPassing, GoReads, go_frame, go_parameters, go_results};
+pub use super::go_abi::{
+    GoFrame, GoPassing, GoReads, INTEGER_REGISTERS as GO_ARGUMENTS, go_frame, go_parameters,
+    go_results,
+};
 use super::{Prologue, ms_abi};
 use crate::types::{Kind, Prototype, Type};
 

@@ -9,7 +9,7 @@ use probe_common::arch::Register::{self, Ax, Bx, Cx, Di, R8, R9, R10, R11, Si};
 use super::classify::{Budget, alignment};
 use crate::types::{Kind, Prototype, Type};
 
-const INTEGER_REGISTERS: [Register; 9] = [Ax, Bx, Cx, Di, Si, R8, R9, R10, R11];
+pub const INTEGER_REGISTERS: [Register; 9] = [Ax, Bx, Cx, Di, Si, R8, R9, R10, R11];
 const SSE_REGISTERS: usize = 15;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -67,7 +67,8 @@ impl Catalog {
     ) -> Option<ResultFlow> {
         ResultFlow::of(function, verdict, &mut |callee| {
             let Callee::Known(target, _) = callee else { return CallFacts::default() };
-            let Signature { verdict, is_typed, .. } = &*self.signature(*target, around);
+            let Signature { verdict, is_typed, has_narrow_result, .. } =
+                &*self.signature(*target, around);
             CallFacts {
                 result: verdict.as_ref().and_then(|it| it.slot),
                 always_fails: self.always_fails(*target, around),
@@ -75,6 +76,7 @@ impl Catalog {
                     .as_ref()
                     .is_none_or(|it| it.has_numbers() && it.is_failure(0)),
                 cannot_fail: *is_typed && verdict.is_none(),
+                has_narrow_result: *has_narrow_result,
             }
         })
     }

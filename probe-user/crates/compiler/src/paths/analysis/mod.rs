@@ -12,7 +12,7 @@ mod tested;
 pub(super) use catalog::Catalog;
 pub(super) use function::{Callee, Function, Target, Transfer, Way};
 pub(super) use position::{Nesting, is_library_file};
-pub(super) use result_flow::ResultFlow;
+pub(super) use result_flow::{Passage, ResultFlow};
 pub(super) use signature::{Signature, Verdict};
 pub(super) use slots::{Slots, Store};
 pub(super) use tested::{Tested, tested_at};

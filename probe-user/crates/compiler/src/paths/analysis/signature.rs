@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use probe_binary::arch::abi::GO_ARGUMENTS;
 use probe_binary::debuginfo::location::Location;
+use probe_binary::types::Prototype;
 use probe_common::Status;
 use probe_common::arch::{Arch, Register};
 use probe_common::eval::{Evaluator, MemoryMachine};
@@ -31,6 +33,10 @@ pub(crate) struct Signature {
     /// Its prototype is known.
     pub(crate) is_typed: bool,
     pub(crate) has_result: bool,
+    /// Its result takes no register but the usual one.
+    pub(super) has_narrow_result: bool,
+    /// The registers that hold its first arguments.
+    pub(crate) arguments: &'static [Register],
     pub(crate) verdict: Option<Rc<Verdict>>,
     /// How to show the result, if the result register has all of it.
     plain_result: Option<(Formula, Field)>,
@@ -62,13 +68,25 @@ impl Signature {
         let (spot, mut plan) = (target.spot(SiteKind::Return), PlanBuilder::default());
         let mut lowerer = Lowerer::quiet(around, &spot, &mut plan);
         lowerer.result_address = Some(Expr::Register(lowerer.arch().result_register()));
-        let is_typed = lowerer.prototype().is_some();
+        let prototype = lowerer.prototype();
+        let is_typed = prototype.is_some();
         let has_result = is_typed && lowerer.has_result();
+        let has_narrow_result = !target.is_go()
+            && prototype.as_ref().is_some_and(|it| !has_result || it.result.is_word());
+        let arguments = prototype.map_or(&[][..], |it| argument_registers(target, &it));
         let verdict = Verdict::of(&mut lowerer);
         let is_in_register = verdict.as_ref().is_none_or(Verdict::is_in_result_register);
         let plain_result = (has_result && is_in_register).then(|| plain_result(lowerer)).flatten();
         let name = spot.code.and_then(|code| code.function_name());
-        Self { name, is_typed, has_result, verdict: verdict.map(Rc::new), plain_result }
+        Self {
+            name,
+            is_typed,
+            has_result,
+            has_narrow_result,
+            arguments,
+            verdict: verdict.map(Rc::new),
+            plain_result,
+        }
     }
 
     /// Whether the result register tells all that is shown of its result.
@@ -81,6 +99,17 @@ impl Signature {
         let (formula, field) = self.plain_result.as_ref()?;
         Some((field, formula.run(word, None)?))
     }
+}
+
+/// It stops at the first parameter that is neither a word nor, in Go, a pair such as an `error`.
+fn argument_registers(target: Target, prototype: &Prototype) -> &'static [Register] {
+    let is_go = target.is_go();
+    let all = if is_go { &GO_ARGUMENTS } else { target.binary.arch().argument_registers() };
+    let words = prototype.parameters.iter().map_while(|(_, ty)| match ty.is_word() {
+        true => Some(1),
+        false => (is_go && ty.size() == Some(16)).then_some(2),
+    });
+    &all[..words.sum::<usize>().min(all.len())]
 }
 
 fn plain_result(mut lowerer: Lowerer<'_>) -> Option<(Formula, Field)> {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use probe_common::arch::Register;
+
 use super::steps::Kind;
 use crate::paths::analysis::{Function, Nesting, ResultFlow, Transfer};
 use crate::places::CodeSpot;
@@ -13,14 +15,27 @@ pub(crate) struct Watched {
     pub(crate) deciders: BTreeMap<usize, BTreeSet<usize>>,
     /// The calls whose results are passed on.
     pub(crate) returned: BTreeSet<usize>,
+    /// The branches and conditional moves that pick one of those results.
+    selectors: BTreeSet<usize>,
+    /// The helpers whose verdict a decider tests, such as `is_fatal(error)`, each with the calls
+    /// whose results it gets.
+    pub(crate) helpers: BTreeMap<usize, BTreeSet<usize>>,
+    /// For a decider, the calls whose results are still tested after it has chosen to fail. Where only
+    /// a tag tells a failure, as in Rust, the error that goes with the tag may be one of theirs.
+    pub(crate) rivals: BTreeMap<usize, BTreeSet<usize>>,
+}
+
+/// What is known of the function that a node calls.
+pub(super) struct CalleeFacts {
+    pub(super) can_fail: bool,
+    pub(super) arguments: &'static [Register],
 }
 
 impl Watched {
-    /// `can_fail` tells that of the call at a node.
     pub(super) fn of(
         function: &Function,
         flow: &ResultFlow,
-        can_fail: &mut dyn FnMut(usize) -> bool,
+        callee: &mut dyn FnMut(usize) -> CalleeFacts,
     ) -> Self {
         let nodes = &function.nodes;
         let live = || (0..nodes.len()).filter(|node| nodes[*node].reaches_exit);
@@ -36,9 +51,14 @@ impl Watched {
                 .filter(|node| matches!(nodes[*node].transfer, Transfer::Call(_)))
                 .map(|node| (node, line(node))),
         );
-        let mut deciders = BTreeMap::new();
+        let (mut deciders, mut helpers) = (BTreeMap::new(), BTreeMap::new());
         for node in live().filter(decides).chain(flow.computations()) {
             let (mut tested, own_line) = (flow.tested_calls(node), line(node));
+            for helper in tested.clone() {
+                let mut given = flow.calls_passed_to(helper, callee(helper).arguments);
+                given.retain(|call| callee(*call).can_fail);
+                helpers.extend((!given.is_empty()).then_some((helper, given)));
+            }
             // Unoptimised code hands a result through other calls, as Rust's `?` does.
             tested.extend(
                 calls
@@ -46,17 +66,32 @@ impl Watched {
                     .filter(|(_, line)| line.is_some() && *line == own_line)
                     .map(|(call, _)| *call),
             );
-            tested.retain(|call| can_fail(*call));
+            tested.retain(|call| helpers.contains_key(call) || callee(*call).can_fail);
             deciders.insert(node, tested);
         }
-        Self { deciders, returned: flow.returned_calls().collect() }
+        let (mut rivals, mut tested_by) = (BTreeMap::new(), BTreeMap::new());
+        for node in deciders.keys().filter(|_| !function.is_go && !flow.verdict.has_numbers()) {
+            let mut calls = BTreeSet::new();
+            for branch in flow.branches_after_doom(*node) {
+                calls
+                    .extend(&*tested_by.entry(branch).or_insert_with(|| flow.tested_calls(branch)));
+            }
+            calls.retain(|call| callee(*call).can_fail);
+            rivals.insert(*node, calls);
+        }
+        let selectors = live().filter(|node| flow.selects(*node)).collect();
+        Self { deciders, returned: flow.returned_calls().collect(), selectors, helpers, rivals }
     }
 
     pub(super) fn tested(&self) -> impl Iterator<Item = usize> {
-        self.deciders.values().flatten().copied()
+        [&self.deciders, &self.helpers, &self.rivals]
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .flatten()
+            .copied()
     }
 
-    pub(super) fn steps(&self, function: &Function) -> Vec<(usize, Kind)> {
+    pub(crate) fn steps(&self, function: &Function) -> Vec<(usize, Kind)> {
         let decider = |node: &usize| {
             let node_there = &function.nodes[*node];
             let forks = matches!(node_there.transfer, Transfer::Branch(_) | Transfer::Switch(_))
@@ -66,6 +101,7 @@ impl Watched {
         let calls = self.returned.iter().copied().chain(self.tested());
         self.deciders
             .keys()
+            .chain(&self.selectors)
             .map(decider)
             .chain(calls.flat_map(|call| of_call(function, call)))
             .collect()

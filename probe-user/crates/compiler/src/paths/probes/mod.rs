@@ -10,6 +10,7 @@ mod steps;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use choice::CalleeFacts;
 pub(super) use choice::Watched;
 use log::Log;
 pub(crate) use log::RootLog;
@@ -329,8 +330,14 @@ impl Explorer {
         let flow = self.catalog.result_flow(function, verdict, around)?;
         let watched =
             Watched::of(function, &flow, &mut |call| match function.nodes[call].callee() {
-                Some(Callee::Known(callee, _)) => self.can_fail(*callee, around),
-                other => matches!(other, Some(Callee::Pointer(_))),
+                Some(Callee::Known(callee, _)) => CalleeFacts {
+                    can_fail: self.can_fail(*callee, around),
+                    arguments: self.catalog.signature(*callee, around).arguments,
+                },
+                other => CalleeFacts {
+                    can_fail: matches!(other, Some(Callee::Pointer(_))),
+                    arguments: &[],
+                },
             });
         Some((flow, watched))
     }
@@ -410,6 +417,11 @@ impl Explorer {
     /// Whether a function may get more probes later, among those that it has.
     pub(crate) fn reopens_functions(&self) -> bool {
         self.request.why && self.request.depth > 0
+    }
+
+    /// The most steps that one call keeps.
+    pub fn max_steps(&self) -> u32 {
+        self.request.max_steps
     }
 
     /// How many probes are inside functions, and in how many.

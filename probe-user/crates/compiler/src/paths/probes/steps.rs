@@ -20,7 +20,7 @@ use crate::paths::analysis::{
     tested_at,
 };
 use crate::places::{CodeSpot, Placement, Spot};
-use crate::values::{Lowerer, Operand, Surroundings, bound_by_lengths, call_frame_at};
+use crate::values::{Limits, Lowerer, Operand, Surroundings, bound_by_lengths, call_frame_at};
 
 /// The owners of steps come after those of all the sites that the user sees. Each step has its own,
 /// so that the kernel can refuse one and take the others.
@@ -192,15 +192,21 @@ impl Prober<'_> {
         )
     }
 
-    /// Leaves out the largest values until the rest fit in a row.
+    /// Shortens strings and containers, and then leaves out the largest values, until the rest fit in a row.
     fn draft(&mut self, values: &Values, node: usize, kind: Kind) -> Draft {
-        let mut left_out = Vec::new();
+        let (mut left_out, mut around) = (Vec::new(), self.around);
         loop {
-            let (draft, sizes) = self.try_draft(values, node, kind, &left_out);
+            let (draft, sizes) = self.try_draft(values, (node, kind), &left_out, around);
             let has_grown = self.plan.forget_additions();
+            let is_too_large = draft.builder.size(draft.row.buffer) > ROW_SIZE;
+            if is_too_large && let Some(limits) = shortened(around.limits) {
+                around.limits = limits;
+                continue;
+            }
+            around = self.around;
             let largest =
                 (0..sizes.len()).filter(|at| !left_out.contains(at)).max_by_key(|at| sizes[*at]);
-            match largest.filter(|_| has_grown || draft.builder.size(draft.row.buffer) > ROW_SIZE) {
+            match largest.filter(|_| has_grown || is_too_large) {
                 Some(largest) => left_out.push(largest),
                 None => return draft,
             }
@@ -211,11 +217,11 @@ impl Prober<'_> {
     fn try_draft(
         &mut self,
         values: &Values,
-        node: usize,
-        kind: Kind,
+        (node, kind): (usize, Kind),
         left_out: &[usize],
+        around: Surroundings<'_>,
     ) -> (Draft, Vec<u32>) {
-        let (function, around) = (self.function, self.around);
+        let function = self.function;
         let (binary, one) = (function.target.binary, function.nodes[node].operation.instruction);
         let spot = match values {
             Values::Parameters(callee) => callee.spot(SiteKind::Entry),
@@ -288,6 +294,14 @@ impl Prober<'_> {
         let body = shifted(body, &shift, &mut builder);
         (Draft { builder, row, fields, body, length, word }, sizes)
     }
+}
+
+/// The next smaller limits for a step's values, if there are any.
+fn shortened(limits: Limits) -> Option<Limits> {
+    let Limits { max_string, max_array, max_bytes, .. } = limits;
+    let max_bytes = max_bytes.checked_sub(32).filter(|bytes| *bytes > 0)?;
+    let max_string = max_string.min(max_bytes * 3 / 4);
+    Some(Limits { max_string, max_array: max_array.min(max_bytes / 8), max_bytes, ..limits })
 }
 
 type Named = (String, Result<Operand, Status>);

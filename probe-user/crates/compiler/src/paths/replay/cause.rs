@@ -4,12 +4,14 @@
 //! branch that led to a failure, or an instruction that computed the result. If the branch tested a
 //! callee that had failed, the search goes on in there.
 
+use std::collections::BTreeSet;
+
 use probe_common::path::{self, Cause, Position, Shortfall, Step};
 
 use super::frames::{Call, Frame, Happening};
 use super::rows::Row;
 use super::{Ending, Replay};
-use crate::paths::analysis::{Function, ResultFlow, Target, Transfer};
+use crate::paths::analysis::{Function, Passage, ResultFlow, Target, Transfer};
 use crate::paths::probes::{Kind, Watched};
 
 /// What explains the result of one call.
@@ -82,6 +84,8 @@ impl<'r, V> Replay<'_, '_, V> {
         watched: &Watched,
     ) -> Option<Reason<'f, 'r>> {
         let (function, word) = (self.function(frame)?, ending.word?);
+        let sources = self.sources(frame, flow, watched);
+        let is_dropped = |position| sources.as_ref().is_some_and(|it| !it.contains(&position));
         let mut possible = None;
         for (position, happening) in frame.events.iter().enumerate().rev() {
             match happening {
@@ -99,6 +103,7 @@ impl<'r, V> Replay<'_, '_, V> {
                         return Some(Reason::PassedOn(call));
                     }
                 }
+                Happening::Call(_) if is_dropped(position) => {}
                 Happening::Call(call) if watched.returned.contains(&call.node) => {
                     let own = self.ending_of(frame, call, ending).word;
                     let is_alike = own.is_some_and(|own| flow.verdict.are_alike(own, word));
@@ -107,32 +112,37 @@ impl<'r, V> Replay<'_, '_, V> {
                         None if !flow.verdict.is_in_result_register() => {
                             _ = possible.get_or_insert(Reason::PassedOn(call))
                         }
-                        _ if is_alike => return Some(Reason::PassedOn(call)),
+                        _ if is_alike => {
+                            let mut rivals = sources.iter().flat_map(|it| it.range(..position));
+                            let has_rival = rivals.any(|at| {
+                                let Happening::Call(rival) = &frame.events[*at] else {
+                                    return false;
+                                };
+                                let own = self.ending_of(frame, rival, ending).word;
+                                own.is_some_and(|own| flow.verdict.are_alike(own, word))
+                                    && self.has_failed(rival, own) != Some(false)
+                            });
+                            return (!has_rival).then_some(Reason::PassedOn(call));
+                        }
                         _ => {}
                     }
                 }
                 Happening::Call(_) => {}
+                Happening::Step(_, row)
+                    if self.explorer.steps[row.site].kind == Kind::Computation
+                        && is_dropped(position) => {}
                 Happening::Step(node, row) => {
                     let Some(tested) = watched.deciders.get(node) else { continue };
                     let Some(is_decisive) = self.weigh(&function, flow, *node, row, word) else {
                         continue;
                     };
-                    let earlier = frame.events[..position].iter().rev().filter_map(|it| match it {
-                        Happening::Call(call) if tested.contains(&call.node) => Some(&**call),
-                        _ => None,
-                    });
-                    // Only the newest call at each place can have been tested.
-                    let mut seen = Vec::new();
-                    let mut newest = earlier.filter(|call| {
-                        !seen.contains(&call.node) && {
-                            seen.push(call.node);
-                            true
-                        }
-                    });
-                    let failed = newest.find(|call| {
-                        self.has_failed(call, self.ending_of(frame, call, ending).word)
-                            == Some(true)
-                    });
+                    let failed = self.failed_among(frame, ending, position, tested, watched);
+                    let rivals = watched.rivals.get(node).filter(|_| failed.is_none());
+                    if rivals.is_some_and(|it| {
+                        self.failed_among(frame, ending, position, it, watched).is_some()
+                    }) {
+                        return None;
+                    }
                     let reason = Reason::Decided(*node, row, failed);
                     if is_decisive {
                         return Some(reason);
@@ -142,6 +152,89 @@ impl<'r, V> Replay<'_, '_, V> {
             }
         }
         possible.filter(|_| !self.explorer.has_refusals(frame.function))
+    }
+
+    /// The positions of the events that can have made a call's result. `None` if that can't be told.
+    fn sources(
+        &self,
+        frame: &Frame<'r>,
+        flow: &ResultFlow,
+        watched: &Watched,
+    ) -> Option<BTreeSet<usize>> {
+        let opened = self.explorer.opened.get(&frame.function)?;
+        let nodes = &opened.function.nodes;
+        if matches!(frame.events.last()?, Happening::Call(last) if nodes[last.node].is_tail_call())
+        {
+            return Some([frame.events.len() - 1].into());
+        }
+        let is_live = |step: &(usize, Kind)| {
+            opened.steps.get(step).is_some_and(|id| !self.explorer.steps[*id as usize].is_refused)
+        };
+        let steps = watched.steps(&opened.function).into_iter().filter(is_live);
+        let probed: BTreeSet<_> = steps
+            .filter(|(node, kind)| *kind != Kind::Back && !nodes[*node].is_tail_call())
+            .map(|(node, _)| node)
+            .collect();
+        let (mut positions, mut passages) = (Vec::new(), Vec::new());
+        for (position, happening) in frame.events.iter().enumerate() {
+            let passage = match happening {
+                Happening::Step(node, row)
+                    if self.explorer.steps[row.site].kind != Kind::Landing =>
+                {
+                    Passage { node: *node, is_taken: row.word != 0 }
+                }
+                Happening::Call(call) => Passage { node: call.node, is_taken: false },
+                // What came before a gap or an exception says nothing of the way after it.
+                Happening::Step(..) | Happening::Gap => {
+                    positions.clear();
+                    passages.clear();
+                    continue;
+                }
+            };
+            if probed.contains(&passage.node) {
+                positions.push(position);
+                passages.push(passage);
+            }
+        }
+        let sources = flow.sources(&passages, |node| probed.contains(&node))?;
+        Some(sources.into_iter().map(|at| positions[at]).collect())
+    }
+
+    /// The failed call that the event at a position has tested, by itself or through a helper.
+    fn failed_among<'f>(
+        &mut self,
+        frame: &'f Frame<'r>,
+        ending: Ending,
+        position: usize,
+        tested: &BTreeSet<usize>,
+        watched: &Watched,
+    ) -> Option<&'f Call<'r>> {
+        for (position, call) in newest_calls(&frame.events[..position], tested) {
+            let given = watched.helpers.get(&call.node).into_iter();
+            let mut given = given.flat_map(|nodes| newest_calls(&frame.events[..position], nodes));
+            if let Some((_, judged)) = given.find(|(_, it)| self.gave_error(frame, it, ending)) {
+                return Some(judged);
+            }
+            let can_fail = call
+                .callee
+                .is_some_and(|it| !it.is_go() || self.explorer.can_fail(it, self.around));
+            if can_fail
+                && self.has_failed(call, self.ending_of(frame, call, ending).word) == Some(true)
+            {
+                return Some(call);
+            }
+        }
+        None
+    }
+
+    /// Whether a call failed with more than a null pointer or `false`, which a helper may well accept.
+    fn gave_error(&mut self, frame: &Frame<'r>, call: &Call<'r>, ending: Ending) -> bool {
+        let word = self.ending_of(frame, call, ending).word;
+        let verdict = call
+            .callee
+            .and_then(|it| self.explorer.catalog.signature(it, self.around).verdict.clone());
+        self.has_failed(call, word) == Some(true)
+            && verdict.zip(word).is_some_and(|(verdict, word)| !verdict.are_alike(word, 0))
     }
 
     /// Whether a step surely explains a result, or only may. `None` if it doesn't.
@@ -196,4 +289,16 @@ impl<'r, V> Replay<'_, '_, V> {
         let position = Position { function, ..Position::default() };
         Cause { position, instruction: None, values: Vec::new(), status: Some(status) }
     }
+}
+
+/// The last call at each of these nodes with its position, the newest first. Only those can have been tested.
+fn newest_calls<'f, 'r>(
+    events: &'f [Happening<'r>],
+    nodes: &BTreeSet<usize>,
+) -> impl Iterator<Item = (usize, &'f Call<'r>)> + use<'f, 'r> {
+    let mut unseen = nodes.clone();
+    events.iter().enumerate().rev().filter_map(move |(position, happening)| match happening {
+        Happening::Call(call) if unseen.remove(&call.node) => Some((position, &**call)),
+        _ => None,
+    })
 }

@@ -15,11 +15,15 @@
 //!   ret
 //! ```
 
+mod sources;
+mod tested_calls;
+
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use probe_binary::arch::{Address, Holder, Input};
 use rustc_hash::{FxHashMap, FxHashSet};
+pub(crate) use sources::Passage;
 
 use super::function::{Callee, Function, Transfer, Way};
 use super::signature::Verdict;
@@ -37,6 +41,8 @@ pub(super) struct CallFacts {
     pub(super) cannot_fail: bool,
     /// Its failure is a null pointer, or its type is unknown.
     pub(super) fails_with_null: bool,
+    /// Its result takes no register but the usual one.
+    pub(super) has_narrow_result: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -125,9 +131,7 @@ impl ResultFlow {
     }
 
     fn before(&self, node: usize, mut fate: Fate) -> Fate {
-        let held = fate
-            .iter()
-            .map_while(|item| if let Item::Held(slot) = item { Some(*slot) } else { None });
+        let held = fate.iter().map_while(Item::held);
         let written =
             Vec::from_iter(held.filter_map(|slot| Some((slot, self.written_by(node, slot)?))));
         written.iter().for_each(|(slot, _)| _ = Rc::make_mut(&mut fate).remove(&Item::Held(*slot)));
@@ -167,7 +171,10 @@ impl ResultFlow {
             let memory = self.slots.pointed_at(node, arch.argument_registers()[0]);
             let filled = memory.zip(tag.filter(|tag| tag.store == Store::Result));
             let is_filled = filled.is_some_and(|(memory, tag)| memory.plus(tag.offset) == slot);
-            return (is_filled || is_changed_by_calls(function, slot))
+            // gcc keeps values in the scratch registers that it knows a callee to leave alone (IPA-RA).
+            let is_kept = self.calls.get(&node).is_some_and(|facts| facts.has_narrow_result)
+                && matches!(slot.store, Store::Register(it) if it != arch.result_register());
+            return (is_filled || (is_changed_by_calls(function, slot) && !is_kept))
                 .then(|| self.call_origin(node));
         }
         let (position, distance) =
@@ -180,7 +187,7 @@ impl ResultFlow {
         // Where any address is a failure, as with Go's errors, so is what a global variable holds.
         let has_failing_addresses = || function.is_go && !self.verdict.is_failure(0);
         let kind = match operation.copies.filter(|_| position == 0) {
-            Some(Input::Held(from)) if let Some(from) = self.slots.slot(node, from) => {
+            Some(Input::Held(from)) if let Some(from) = self.own_slot(node, from) => {
                 return Some(Item::Held(from.plus(distance)));
             }
             Some(Input::Constant(word)) => {
@@ -199,6 +206,13 @@ impl ResultFlow {
             _ => Kind::Computed,
         };
         Some(Item::Origin(node, kind))
+    }
+
+    /// `None` for memory that others can write to. The first argument leads to such memory, unless
+    /// the result is returned there.
+    fn own_slot(&self, node: usize, holder: Holder) -> Option<Slot> {
+        let returns_in_memory = self.verdict.slot.is_some_and(|it| it.store == Store::Result);
+        self.slots.slot(node, holder).filter(|it| it.store != Store::Result || returns_in_memory)
     }
 
     /// The origins of what a slot can hold just before a node.
@@ -246,9 +260,7 @@ impl ResultFlow {
                 .collect();
             return (!codes.is_empty()).then_some(Doom { codes, is_decisive: false });
         }
-        let held = fate
-            .iter()
-            .filter_map(|item| if let Item::Held(slot) = item { Some(*slot) } else { None });
+        let held = fate.iter().filter_map(Item::held);
         let kinds = Vec::from_iter(
             ahead()
                 .chain(held.flat_map(|slot| self.origins_before(node, slot)))
@@ -268,26 +280,32 @@ impl ResultFlow {
         self.doom(entry, &self.fates[entry], None).is_some_and(|doom| doom.is_decisive)
     }
 
-    /// What a branch or a conditional move decides: when its condition is false, and when it is true.
-    pub(crate) fn decision(&self, node: usize) -> [Option<Doom>; 2] {
+    /// The fate after a branch or a conditional move, with the next node: when its condition is false,
+    /// and when it is true.
+    fn ways(&self, node: usize) -> Option<[(Fate, Option<usize>); 2]> {
         let (own, next) = (&self.function.nodes[node], self.function.next(node));
         let fate_at =
             |next: Option<usize>| next.map(|next| self.fates[next].clone()).unwrap_or_default();
-        let (not_taken, (taken, target)) = (
-            fate_at(next),
-            match &own.transfer {
-                Transfer::Branch(Way::To(target)) => (fate_at(Some(*target)), Some(*target)),
-                Transfer::Branch(Way::Out(_)) => (Rc::new([self.call_origin(node)].into()), None),
-                _ if own.operation.only_if.is_some() => {
-                    let moved = |item: &Item| match item {
-                        Item::Held(slot) => self.written_by(node, *slot).unwrap_or(*item),
-                        Item::Origin(..) => *item,
-                    };
-                    (Rc::new(fate_at(next).iter().map(moved).collect()), next)
-                }
-                _ => return [None, None],
-            },
-        );
+        let taken = match &own.transfer {
+            Transfer::Branch(Way::To(target)) => (fate_at(Some(*target)), Some(*target)),
+            Transfer::Branch(Way::Out(_)) => (Rc::new([self.call_origin(node)].into()), None),
+            _ if own.operation.only_if.is_some() => {
+                let moved = |item: &Item| match item {
+                    Item::Held(slot) => self.written_by(node, *slot).unwrap_or(*item),
+                    Item::Origin(..) => *item,
+                };
+                (Rc::new(fate_at(next).iter().map(moved).collect()), next)
+            }
+            _ => return None,
+        };
+        Some([(fate_at(next), next), taken])
+    }
+
+    /// What a branch or a conditional move decides: when its condition is false, and when it is true.
+    pub(crate) fn decision(&self, node: usize) -> [Option<Doom>; 2] {
+        let Some([(not_taken, next), (taken, target)]) = self.ways(node) else {
+            return [None, None];
+        };
         if not_taken == taken || not_taken.is_empty() || taken.is_empty() {
             return [None, None];
         }
@@ -331,23 +349,11 @@ impl ResultFlow {
         let setter = earlier.skip(1).take(NEARBY).find(|node| nodes[*node].operation.sets_flags);
         setter.filter(|_| nodes[node].operation.reads_flags).unwrap_or(node)
     }
+}
 
-    /// The calls whose results a node tests or computes with.
-    pub(crate) fn tested_calls(&self, node: usize) -> BTreeSet<usize> {
-        const COMPUTATIONS: usize = 3;
-        let (mut calls, mut readers) = (BTreeSet::new(), vec![node]);
-        for _ in 0..COMPUTATIONS {
-            for reader in std::mem::take(&mut readers).into_iter().map(|it| self.comparison(it)) {
-                let inputs = &self.function.nodes[reader].operation.inputs;
-                let slots = inputs.iter().filter_map(|input| self.slots.slot(reader, *input));
-                for (at, kind) in slots.flat_map(|slot| self.origins_before(reader, slot)) {
-                    calls.extend((kind == Kind::Call).then_some(at));
-                    readers
-                        .extend((kind == Kind::Computed && readers.len() < NEARBY).then_some(at));
-                }
-            }
-        }
-        calls
+impl Item {
+    fn held(&self) -> Option<Slot> {
+        if let Self::Held(slot) = self { Some(*slot) } else { None }
     }
 }
 
