@@ -29,8 +29,20 @@ pub enum Action {
     /// Prints the plan's aggregate at `index`, resets it, or does both in one step so that no hit
     /// falls between. The optional fields are how many rows to print, and what to divide them by.
     Map { index: usize, prints: bool, reset: Option<Reset> },
+    /// Adds a hit to the plan's aggregate at `index`, which lives in user space and may have
+    /// `max_keys` rows. The one field is the input, and the key follows at [`Self::KEY`].
+    Measure { index: usize, max_keys: u32 },
     /// Ends the run, with the first field as its status.
     Exit,
+}
+
+impl Action {
+    pub const KEY: u32 = 16;
+
+    /// Whether it is dropped once the output has ended. A map in the kernel would still take a hit.
+    pub fn is_for_output(&self) -> bool {
+        !matches!(self, Self::Measure { .. })
+    }
 }
 
 /// A value that only user space can turn into text.

@@ -1,5 +1,6 @@
 //! Call stacks as they are shown, and what it takes to name their addresses.
 
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use crate::plan::Snapshot;
 use crate::record::StackForm;
 use crate::site_info::{hex_address, parse_hex_address};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Frame {
     #[serde(serialize_with = "hex_address", deserialize_with = "parse_hex_address")]
@@ -23,6 +24,16 @@ pub struct Frame {
     pub offset: Option<Box<Offset>>,
     #[serde(skip)]
     pub pending: Option<Box<PendingName>>,
+}
+
+/// Each hit's stack is hashed, and an address tells frames apart far faster than their names.
+impl Hash for Frame {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self.address {
+            Some(address) => address.hash(state),
+            None => self.function.hash(state),
+        }
+    }
 }
 
 /// Where to ask again for the name of JIT code. The JVM names its code only on demand or at its exit.

@@ -53,7 +53,9 @@ impl ScratchHeader {
     /// How much of a user stack is copied, before and after the current page.
     pub(crate) const COPIED: Near = Near(SCRATCH, 16);
     pub(crate) const COPYING: Near = Near(SCRATCH, 24);
-    const SIZE: u32 = 32;
+    /// How much of it is worth copying.
+    pub(crate) const IN_USE: Near = Near(SCRATCH, 32);
+    const SIZE: u32 = 40;
 }
 
 pub(crate) const SCRATCH_LIMIT: u32 = 2 << 20;

@@ -30,6 +30,7 @@ mod manual;
 mod markers;
 mod mistakes;
 mod more_points;
+mod moves;
 mod names;
 mod one_call;
 mod output;

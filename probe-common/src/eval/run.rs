@@ -77,7 +77,7 @@ impl Hit<'_, '_> {
                 self.span(*to)[written..].fill(0);
                 self.set(Some(*length), written as u64);
             }
-            Stmt::UserState { to, length } => {
+            Stmt::UserState { to, length, .. } => {
                 let thread = machine.user_state()?;
                 let target = self.span(*to);
                 let start = write_words(target, &thread.registers);

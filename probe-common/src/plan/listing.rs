@@ -132,7 +132,7 @@ impl Display for Stmt {
             Self::Stack { to, side, length } => {
                 write!(f, "{to}, {length} = {} stack", lowercase(side))
             }
-            Self::UserState { to, length } => write!(f, "{to}, {length} = user state"),
+            Self::UserState { to, length, .. } => write!(f, "{to}, {length} = user state"),
             Self::If { condition, then, otherwise } => {
                 block(f, format_args!("if {condition}"), then)?;
                 if otherwise.is_empty() { Ok(()) } else { block(f, " else", otherwise) }

@@ -14,6 +14,4 @@ pub struct OpenSpans {
 impl OpenSpans {
     /// The cell of a row that has the time at which the span opened.
     pub const START: usize = 0;
-    /// The cell that has the id of its [`crate::record::Purpose::Stacks`] record, if it sent one.
-    pub const STACKS: usize = 1;
 }

@@ -69,9 +69,11 @@ pub enum Stmt {
     },
     /// Writes what unwinding a user stack takes: the user registers as [`crate::record::UserState`]
     /// lays them out, then the stack from its pointer up, as far as it is readable and fits.
-    /// `length` gets the size of both. `null` for a kernel thread.
+    /// `length` gets the size of both. `null` for a kernel thread. A back end may stop at the top of
+    /// the thread's stack, and at `top` if that lies ahead.
     UserState {
         to: BufferRange,
+        top: Expr,
         length: LocalId,
     },
 

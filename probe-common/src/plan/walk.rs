@@ -22,6 +22,7 @@ macro_rules! each_part {
             $Node::Stmt(node) => match node {
                 Stmt::Set(_, value)
                 | Stmt::Check(value)
+                | Stmt::UserState { top: value, .. }
                 | Stmt::ReadString { address: value, .. } => $visit(expr(value)),
                 Stmt::Poke(Place { index, .. }, _, value) => {
                     $visit(expr(value));
@@ -59,7 +60,6 @@ macro_rules! each_part {
                 | Stmt::Copy { .. }
                 | Stmt::Comm(_)
                 | Stmt::Stack { .. }
-                | Stmt::UserState { .. }
                 | Stmt::Break
                 | Stmt::Continue
                 | Stmt::Return

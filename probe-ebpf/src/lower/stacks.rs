@@ -3,7 +3,7 @@
 use probe_common::Status;
 use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::Width::W64;
-use probe_common::plan::{BufferRange, LocalId, Side};
+use probe_common::plan::{BufferRange, Expr, LocalId, Side};
 use probe_common::record::UserState;
 
 use super::Lowering;
@@ -72,7 +72,7 @@ impl Lowering<'_> {
         self.asm.bind(counted);
     }
 
-    pub(super) fn user_state(&mut self, to: BufferRange, length: LocalId) {
+    pub(super) fn user_state(&mut self, to: BufferRange, top: &Expr, length: LocalId) {
         let Some(room) = to.len.checked_sub(UserState::SIZE) else {
             return self.fail(Status::Undefined);
         };
@@ -81,10 +81,38 @@ impl Lowering<'_> {
         let stack_pointer = state.plus(UserState::STACK_POINTER);
         self.load(W64, R0, stack_pointer);
         self.fail_if(Cond::Eq, R0, 0, Status::Null);
+        self.measure_user_stack(stack_pointer, top, room);
         self.copy_user_stack(stack_pointer, state.plus(UserState::SIZE), room);
         self.asm.load(W64, R0, ScratchHeader::COPIED);
         self.asm.alu(Alu::Add, R0, UserState::SIZE.cast_signed());
         self.set(length, R0);
+    }
+
+    /// Finds how much of the stack holds frames. The first thread's end at the process's arguments.
+    /// The C library puts any other thread's control block right above its stack.
+    fn measure_user_stack(&mut self, stack_pointer: Memory, top: &Expr, room: u32) {
+        // A top below the stack pointer wraps around, and so is too far to count.
+        let end_at_r0 = |this: &mut Self| {
+            this.load(W64, R1, stack_pointer);
+            this.asm.alu(Alu::Sub, R0, R1);
+            this.asm.load(W64, R1, ScratchHeader::IN_USE);
+            this.clamp(R0, R1);
+            this.asm.store(W64, ScratchHeader::IN_USE, R0);
+        };
+        self.asm.store(W64, ScratchHeader::IN_USE, room.cast_signed());
+        self.value(R0, top);
+        end_at_r0(self);
+        let target = self.shared.target;
+        if let Some([mm, start_stack]) = target.first_stack {
+            self.task_word(Some(mm));
+            self.address(R3, Memory { base: R0, offset: 0 }.plus(start_stack));
+            self.kernel_word();
+            end_at_r0(self);
+            if target.task_thread_pointer.is_some() {
+                self.task_word(target.task_thread_pointer);
+                end_at_r0(self);
+            }
+        }
     }
 
     fn user_registers(&mut self, state: Memory) {
@@ -154,6 +182,9 @@ impl Lowering<'_> {
         self.asm.store(W64, ScratchHeader::COPIED, 0);
         self.repeat(room.div_ceil(PAGE_SIZE as u32) + 1, |this, _| {
             let copied = this.asm.label();
+            this.asm.load(W64, R0, ScratchHeader::COPIED);
+            this.asm.load(W64, R1, ScratchHeader::IN_USE);
+            this.asm.branch(Cond::Ge, R0, R1, end);
             if this.routine.sleepable {
                 // Past the top of a thread's stack lies some other mapping.
                 page_in(this, 0);
@@ -183,7 +214,7 @@ impl Lowering<'_> {
         self.asm.alu(Alu::Xor, R2, -1);
         self.asm.alu(Alu::And, R2, page - 1);
         self.asm.alu(Alu::Add, R2, 1);
-        self.asm.mov(R4, room.cast_signed());
+        self.asm.load(W64, R4, ScratchHeader::IN_USE);
         self.asm.alu(Alu::Sub, R4, R0);
         self.clamp(R2, R4);
         self.clamp(R2, page);

@@ -66,7 +66,7 @@ impl Lowering<'_> {
             }
             Stmt::Comm(to) => self.comm(self.span(*to)),
             Stmt::Stack { to, side, length } => self.stack(*to, *side, *length),
-            Stmt::UserState { to, length } => self.user_state(*to, *length),
+            Stmt::UserState { to, top, length } => self.user_state(*to, top, *length),
             Stmt::If { condition, then, otherwise } => self.choose(condition, then, otherwise),
             Stmt::Loop { counter, count, limit, body, .. } if self.is_callback(stmt) => {
                 self.long_loop(*counter, count, *limit, body);

@@ -19,7 +19,7 @@ use probe_output::Format;
 
 use super::explain::Emit;
 use super::launch::Launch;
-use super::options::{Choices, one_of};
+use super::options::{Choices, UnwindArgs, one_of};
 use super::printing::{self, Page};
 use crate::session::Options;
 
@@ -58,6 +58,8 @@ pub(super) struct Run {
     help: bool,
     #[command(flatten)]
     bpftrace: BpftraceFlags,
+    #[command(flatten)]
+    stacks: UnwindArgs,
     #[command(flatten)]
     launch: Launch,
     /// Cut strings at N bytes, whatever the script's config says
@@ -156,6 +158,7 @@ impl Run {
             max_string: self.max_string,
             max_keys: self.max_keys,
             max_sites: self.max_sites,
+            unwind: self.stacks.unwind,
             command_pid: pid,
             has_intervals: self.launch.session.interval.is_some(),
             keep_going: self.launch.session.keep_going,

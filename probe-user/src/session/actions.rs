@@ -54,6 +54,18 @@ impl Pipeline<'_> {
                 }
                 return Ok(*prints);
             }
+            Action::Measure { index, max_keys } => {
+                let key = record.get(Action::KEY as usize..).unwrap_or_default();
+                let (sample, read) =
+                    ((key, number(0).unwrap_or(0) as u64), &mut |id| backend.read(id));
+                self.builders[*index].add_keyed(
+                    sample,
+                    *max_keys as usize,
+                    &mut self.decoder,
+                    read,
+                )?;
+                return Ok(false);
+            }
             Action::Exit => {
                 self.exit_status.get_or_insert(number(0).unwrap_or(0) as u8);
                 return Ok(false);

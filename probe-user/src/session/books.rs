@@ -29,6 +29,8 @@ pub(super) struct Books {
     pub(super) spans: Option<SpanLosses>,
     /// The part of `missed` that found no scratch memory.
     no_scratch: u64,
+    /// The copies of a script's `ustack` that found no room in the buffer.
+    lost_stacks: u64,
     /// For each aggregate, over all intervals.
     tables: Vec<TableTotals>,
 }
@@ -88,6 +90,8 @@ impl Books {
         let gaps = [in_backend].into_iter().chain(in_user_space).chain([unfinished.min(0)]);
         let unexplained = gaps.max_by_key(|gap| gap.unsigned_abs()).unwrap_or(0);
         self.no_scratch = backend.counter(Counter::NoScratch)?.unwrap_or(0);
+        self.lost_stacks =
+            backend.counter(Counter::LostStacks)?.filter(|_| self.spans.is_none()).unwrap_or(0);
         let missed = match backend.counter(Counter::Missed)? {
             None if self.no_scratch == 0 => None,
             missed => Some(missed.unwrap_or(0).saturating_add(self.no_scratch)),
@@ -132,6 +136,7 @@ impl Books {
                        ask for smaller values, or for stacks with --unwind fp";
         let own = [
             (self.no_scratch, crowded),
+            (self.lost_stacks, "kept without a stack; raise --buffer-size, or use --unwind fp"),
             (self.abandoned, "lost at the end because the output was slow; -o FILE is faster"),
             (self.damaged, "lost in damaged records; this is a bug in bprobe"),
         ];

@@ -1,4 +1,4 @@
-//! Reading the table of open spans: for `--outstanding`, for the books, and to free closed spans' stacks.
+//! Reading the table of open spans, for `--outstanding` and for the books.
 
 use probe_backend::{Backend, Batch};
 use probe_common::eval::{Evaluator, MemoryMachine};
@@ -73,16 +73,6 @@ impl Pipeline<'_> {
             keyless: table.unreadable,
             stackless: backend.counter(Counter::LostStacks)?.unwrap_or(0),
         });
-        Ok(())
-    }
-
-    pub(super) fn forget_closed_spans(&mut self, backend: &mut dyn Backend) -> Result<()> {
-        let stacks = &mut self.decoder.sent_stacks;
-        if let Some(spans) = self.plan.open_spans.as_ref().filter(|_| stacks.is_sweep_due()) {
-            let rows = backend.read(spans.table)?.rows;
-            let open = rows.iter().filter_map(|(_, cells)| cells.get(OpenSpans::STACKS).copied());
-            stacks.sweep(open, now());
-        }
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::mem;
 
 use probe_backend::{Backend, Batch};
 use probe_common::aggregate::Home;
-use probe_common::plan::{Counter, Plan, Site, TableId, Trigger};
+use probe_common::plan::{Counter, Plan, Site, Snapshot, TableId, Trigger};
 use probe_common::record::Purpose;
 use probe_common::script::{Action, Convention};
 use probe_host::error::Result;
@@ -98,12 +98,23 @@ impl<'a> Pipeline<'a> {
     /// Lets the symbolizer free the processes that no record or table can refer to any more.
     pub(super) fn forget_ended_processes(&mut self, backend: &mut dyn Backend) -> Result<()> {
         if self.decoder.symbolizer.is_sweep_due() {
-            let tables = (0..self.plan.tables.len()).map(|table| backend.read(TableId::new(table)));
-            self.decoder
-                .symbolizer
-                .forget_ended(self.drained_until, &tables.collect::<Result<Vec<_>>>()?);
+            let tables = self.read_all(backend)?;
+            self.decoder.symbolizer.forget_ended(self.drained_until, &tables);
         }
         Ok(())
+    }
+
+    /// Frees the stacks that were sent ahead, and whose id is in no row any more.
+    pub(super) fn forget_sent_stacks(&mut self, backend: &mut dyn Backend) -> Result<()> {
+        if self.decoder.sent_stacks.is_sweep_due() {
+            let rows = self.read_all(backend)?.into_iter().flat_map(|table| table.rows);
+            self.decoder.sent_stacks.sweep(rows.flat_map(|(_, cells)| cells), now());
+        }
+        Ok(())
+    }
+
+    fn read_all(&self, backend: &mut dyn Backend) -> Result<Vec<Snapshot>> {
+        (0..self.plan.tables.len()).map(|table| backend.read(TableId::new(table))).collect()
     }
 
     pub(super) fn follow_paths(&mut self, backend: &mut dyn Backend) -> Result<()> {
@@ -169,13 +180,18 @@ impl<'a> Pipeline<'a> {
                         }
                     }
                 }
-                Purpose::Action(_)
+                Purpose::Action(action)
                     if !self.is_finishing
+                        && action.is_for_output()
                         && (self.exit_status.is_some() || max_events == Some(books.printings)) =>
                 {
                     books.discarded += 1;
                 }
-                Purpose::Action(action) if self.abandons_events && *action != Action::Exit => {
+                Purpose::Action(action)
+                    if self.abandons_events
+                        && action.is_for_output()
+                        && *action != Action::Exit =>
+                {
                     books.abandoned += 1;
                 }
                 Purpose::Action(action) => {

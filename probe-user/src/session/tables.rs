@@ -3,7 +3,7 @@
 use std::mem;
 
 use probe_backend::Backend;
-use probe_common::aggregate::{Aggregate, Content, Figure};
+use probe_common::aggregate::{Content, Figure};
 use probe_common::plan::{Reset, Snapshot};
 use probe_host::error::{Error, Result};
 use probe_output::{Round, Table};
@@ -81,9 +81,15 @@ impl Pipeline<'_> {
         top: Option<usize>,
         backend: &mut dyn Backend,
     ) -> Result<Table> {
-        let map = self.plan.aggregates.get(index);
-        let Some((map, id)) = map.zip(map.and_then(Aggregate::table)) else {
+        let Some(map) = self.plan.aggregates.get(index) else {
             return Err(Error::system("an action names no map; this is a bug in bprobe"));
+        };
+        let Some(id) = map.table() else {
+            let kept = self.builders[index].after(reset);
+            let table = self.table(index, &Snapshot::default(), top, backend)?;
+            self.builders[index] = kept;
+            reset.iter().for_each(|_| self.books.enter(index, &table));
+            return Ok(table);
         };
         let mut snapshot = match reset {
             Some(reset) => backend.rotate(&[id]).and_then(|()| backend.take(id, reset))?,

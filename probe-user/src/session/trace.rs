@@ -100,7 +100,7 @@ impl Trace<'_> {
                 pause = Duration::ZERO;
             }
             self.pipeline.forget_ended_processes(&mut *self.backend)?;
-            self.pipeline.forget_closed_spans(&mut *self.backend)?;
+            self.pipeline.forget_sent_stacks(&mut *self.backend)?;
             sink.submit()?;
             sink.check_reader()?;
             if let Some(reason) = self.pipeline.ending() {

@@ -19,6 +19,7 @@ use probe_host::sys::tasks;
 use rustc_hash::FxHashSet;
 
 use super::jit::{self, JitSymbol, MapId, PerfMaps};
+use super::range_history::RangeHistory;
 use super::vdso;
 
 const RING_SIZE: usize = 512 << 10;
@@ -34,32 +35,45 @@ struct Mapped {
     perf_map: Option<MapId>,
 }
 
-/// The executable mappings of one program in one process, with the times at which they were made.
+/// A mapping, after the time at which it was made.
+type Made = (u64, Rc<Mapped>);
+
+/// What a search of an address space is for.
+#[derive(Clone, Copy)]
+enum Wanted<'a> {
+    CodeAt(u64),
+    File(&'a dyn Fn(&AddressSpaces, &Mapped) -> bool),
+}
+
+/// The executable mappings of one program in one process.
 #[derive(Clone, Default)]
 struct AddressSpace {
-    mapped: Vec<(u64, Rc<Mapped>)>,
+    mapped: RangeHistory<Made>,
+    /// Those of files, the oldest first.
+    files: Vec<Made>,
     perf_map: Option<MapId>,
 }
 
+/// Tells whether it gave any address a new meaning. A JIT's `mprotect` calls mostly don't.
 fn add_mapping(
     life: &mut Life<AddressSpace>,
     pid: u32,
     time: u64,
     mapping: Mapping,
     perf_maps: &mut PerfMaps,
-) {
+) -> bool {
     let (space, is_jit) = (&mut life.state, jit::may_hold_code(&mapping));
     if is_jit && space.perf_map.is_none() {
         space.perf_map = perf_maps.add(pid, life.since, None);
     }
     let perf_map = space.perf_map.filter(|_| is_jit);
-    space.mapped.push((time, Rc::new(Mapped { mapping, binary: OnceCell::new(), perf_map })));
-}
-
-impl AddressSpace {
-    fn mappings(&self) -> impl Iterator<Item = &Mapping> {
-        self.mapped.iter().map(|(_, mapped)| &mapped.mapping)
+    let made = (time, Rc::new(Mapped { mapping, binary: OnceCell::new(), perf_map }));
+    let (_, new) = &made;
+    let is_new = space.mapped.add(new.mapping.range.clone(), &made, |(_, old)| old.means_as(new));
+    if is_new && new.perf_map.is_none() {
+        space.files.push(made);
     }
+    is_new
 }
 
 impl TaskState for AddressSpace {
@@ -80,6 +94,8 @@ pub(super) struct AddressSpaces {
     reread: FxHashSet<u32>,
     vdso: OnceCell<Option<&'static Binary>>,
     pub(super) perf_maps: PerfMaps,
+    /// From this time on, each address of each known process has had one meaning.
+    pub(super) steady_since: u64,
 }
 
 pub(super) struct UserPlace {
@@ -116,7 +132,11 @@ impl AddressSpaces {
     fn read_maps(&mut self, pid: u32) {
         let life = self.processes.entry(pid);
         for mapping in maps::executable(pid) {
-            if life.state.mappings().all(|known| known.range != mapping.range) {
+            let is_known = |address| !life.state.mapped.at(address).is_empty();
+            let is_listed = |(_, known): &Made| known.mapping.range == mapping.range;
+            let is_covered = is_known(mapping.range.start) && is_known(mapping.range.end - 1);
+            let known = life.state.mapped.at(mapping.range.start);
+            if !known.iter().any(is_listed) && !(is_covered && mapping.inode == 0) {
                 add_mapping(life, pid, life.since, mapping, &mut self.perf_maps);
             }
         }
@@ -125,7 +145,9 @@ impl AddressSpaces {
     pub(super) fn sync(&mut self) {
         self.reread.clear();
         self.perf_maps.sync();
-        let Self { rings: Some(rings), processes, perf_maps, .. } = self else { return };
+        let Self { rings: Some(rings), processes, perf_maps, steady_since, .. } = self else {
+            return;
+        };
         if rings.is_cpu_check_due()
             && let Err(cause) = rings.follow_cpus(|_| Ok(()))
         {
@@ -139,7 +161,9 @@ impl AddressSpaces {
                     let range = new.start..new.start.saturating_add(new.len);
                     let mapping = Mapping::new(range, new.file_offset, new.inode, new.path);
                     let pid = record.task.pid;
-                    add_mapping(processes.entry(pid), pid, record.time, mapping, perf_maps);
+                    if !add_mapping(processes.entry(pid), pid, record.time, mapping, perf_maps) {
+                        return ControlFlow::Continue(());
+                    }
                 }
                 RecordKind::Fork { parent } if parent.pid != record.task.pid => {
                     processes.follow(&record);
@@ -148,8 +172,10 @@ impl AddressSpaces {
                     *map = map.and_then(|it| perf_maps.add(record.task.pid, record.time, Some(it)));
                 }
                 RecordKind::Lost(_) => notice::warn_once(TOO_FAST.into()),
-                _ => processes.follow(&record),
+                RecordKind::Comm { exec: true, .. } => processes.follow(&record),
+                _ => return ControlFlow::Continue(()),
             }
+            *steady_since = record.time.max(*steady_since + 1);
             ControlFlow::Continue(())
         });
     }
@@ -170,7 +196,7 @@ impl AddressSpaces {
         }
         self.processes.sweep(decoded_until, |pid| pids.contains(&pid));
         let used = self.processes.states_mut().flat_map(|space| {
-            space.mapped.iter().filter_map(|(_, mapped)| mapped.perf_map).chain(space.perf_map)
+            space.mapped.entries().filter_map(|(_, mapped)| mapped.perf_map).chain(space.perf_map)
         });
         self.perf_maps.keep_only(&used.collect());
     }
@@ -185,12 +211,10 @@ impl AddressSpaces {
     ) -> Option<usize> {
         let lives = self.processes.lives(moment.pid.filter(|_| moment.time.is_none())?);
         let fit = |life: &Life<AddressSpace>| {
-            let mappings = || life.state.mappings();
-            let is_site = |it: &Mapping| {
-                Some(it.inode) == probed && stack.first().is_some_and(|at| it.range.contains(at))
-            };
-            let is_mapped = |address: &&u64| mappings().any(|it| it.range.contains(*address));
-            (mappings().any(is_site), stack.iter().filter(is_mapped).count())
+            let at = |address: &u64| life.state.mapped.at(*address);
+            let is_probed = |(_, mapped): &Made| Some(mapped.mapping.inode) == probed;
+            let has_site = stack.first().is_some_and(|first| at(first).iter().any(is_probed));
+            (has_site, stack.iter().filter(|address| !at(address).is_empty()).count())
         };
         let mut fits = Vec::from_iter(lives.iter().map(fit).zip(0..));
         fits.sort_unstable();
@@ -206,8 +230,7 @@ impl AddressSpaces {
         life: Option<usize>,
         address: u64,
     ) -> Option<UserPlace> {
-        let (mapped, own_map) =
-            self.find_or_reread(moment, life, &|_, it| it.mapping.range.contains(&address))?;
+        let (mapped, own_map) = self.find_or_reread(moment, life, Wanted::CodeAt(address))?;
         let binary = moment.pid.and_then(|pid| self.binary_of(targets, pid, &mapped));
         let linked = binary.and_then(|binary| Some((binary, mapped.linked(binary, address)?)));
         let perf_maps = mapped.perf_map.map(|first| [own_map.unwrap_or(first), first]);
@@ -231,8 +254,8 @@ impl AddressSpaces {
             let linked = mapped.linked_start(binary)?.wrapping_add(address.wrapping_sub(start));
             binary.image?.section_at(linked).map(|_| (binary, linked))
         };
-        let (mapped, _) =
-            self.find_or_reread(moment, None, &|spaces, it| in_file(spaces, it).is_some())?;
+        let has_it = |spaces: &Self, mapped: &Mapped| in_file(spaces, mapped).is_some();
+        let (mapped, _) = self.find_or_reread(moment, None, Wanted::File(&has_it))?;
         in_file(self, &mapped)
     }
 
@@ -240,13 +263,13 @@ impl AddressSpaces {
         &mut self,
         moment: Moment,
         life: Option<usize>,
-        is_wanted: &dyn Fn(&Self, &Mapped) -> bool,
+        wanted: Wanted<'_>,
     ) -> Option<(Rc<Mapped>, Option<MapId>)> {
         let pid = moment.pid?;
-        let mapped = self.find(pid, moment.time, life, is_wanted).or_else(|| {
+        let mapped = self.find(pid, moment.time, life, wanted).or_else(|| {
             // perf reports no mappings of the threads that are older than the run.
             self.reread.insert(pid).then(|| self.read_maps(pid))?;
-            self.find(pid, moment.time, life, is_wanted)
+            self.find(pid, moment.time, life, wanted)
         });
         if mapped.is_none() && self.processes.has_overflowed() {
             notice::warn_once(TOO_MANY.into());
@@ -279,7 +302,7 @@ impl AddressSpaces {
         pid: u32,
         time: Option<u64>,
         life: Option<usize>,
-        is_wanted: &dyn Fn(&Self, &Mapped) -> bool,
+        wanted: Wanted<'_>,
     ) -> Option<(Rc<Mapped>, Option<MapId>)> {
         let time_or_end = time.unwrap_or(u64::MAX);
         if time.is_none() && self.processes.is_incomplete(pid) {
@@ -292,8 +315,17 @@ impl AddressSpaces {
         let unseen = usize::from(time.is_none() && has_held_child);
         let lives = lives.iter().skip(unseen).rev().filter(|life| life.since <= time_or_end);
         let mut older = (lives.take(if time.is_some() { 1 } else { usize::MAX }))
-            .flat_map(|life| life.state.mapped.iter().rev().map(|it| (it, life.state.perf_map)))
-            .filter(|((since, mapped), _)| *since <= time_or_end && is_wanted(self, mapped));
+            .flat_map(|Life { state, .. }| {
+                let made = match wanted {
+                    Wanted::CodeAt(address) => state.mapped.at(address),
+                    Wanted::File(_) => &state.files,
+                };
+                made.iter().rev().map(|it| (it, state.perf_map))
+            })
+            .filter(|((since, mapped), _)| {
+                *since <= time_or_end
+                    && !matches!(wanted, Wanted::File(fits) if !fits(self, mapped))
+            });
         let ((_, newest), own_map) = older.next()?;
         let is_ambiguous = time.is_none() && older.any(|((_, other), _)| other.is_rival_of(newest));
         (!is_ambiguous).then(|| (newest.clone(), own_map))
@@ -317,16 +349,21 @@ impl Mapped {
         (within < mapping.range.end - mapping.range.start).then(|| text.wrapping_sub(within))
     }
 
+    /// Its file, and where that would start. Anonymous memory has none.
+    fn origin(&self) -> Option<(u64, u64)> {
+        let Mapping { inode, range, offset, .. } = &self.mapping;
+        (*inode != 0).then(|| (*inode, range.start.wrapping_sub(*offset)))
+    }
+
+    /// An address that both have gets the same name from either.
+    fn means_as(&self, other: &Self) -> bool {
+        (self.origin(), self.perf_map, &self.mapping.path)
+            == (other.origin(), other.perf_map, &other.mapping.path)
+    }
+
     /// Both are files or both are JIT code, and they give an address different meanings.
     fn is_rival_of(&self, other: &Self) -> bool {
-        let origin =
-            |mapping: &Mapping| (mapping.inode, mapping.range.start.wrapping_sub(mapping.offset));
-        if let Some((own, other)) = self.perf_map.zip(other.perf_map)
-            && own != other
-        {
-            return true;
-        }
-        let (own, other) = (&self.mapping, &other.mapping);
-        own.inode != 0 && other.inode != 0 && origin(own) != origin(other)
+        self.perf_map.zip(other.perf_map).is_some_and(|(own, other)| own != other)
+            || self.origin().zip(other.origin()).is_some_and(|(own, other)| own != other)
     }
 }

@@ -5,6 +5,7 @@ mod frames;
 mod jit;
 mod kernel;
 mod modules;
+mod range_history;
 mod symbolizer;
 mod unwind;
 mod vdso;

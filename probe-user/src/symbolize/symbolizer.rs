@@ -35,6 +35,8 @@ pub(crate) struct LiveSymbolizer<'a> {
     /// By binary, linked address, and whether that is a return address.
     frames: FxHashMap<(*const Binary, u64, bool), Vec<Rc<Frame>>>,
     rules: FxHashMap<(*const Binary, u64), Option<Rules>>,
+    /// By pid and address, the places in files that have been looked up since any mapping changed.
+    located: FxHashMap<(u32, u64), (&'static Binary, u64)>,
     /// By address, for the JIT code on the present stack that keeps no frame pointer.
     jit_rules: FxHashMap<u64, Rules>,
     /// By site and, for a return, its exit.
@@ -63,6 +65,7 @@ impl<'a> LiveSymbolizer<'a> {
             spaces,
             frames: FxHashMap::default(),
             rules: FxHashMap::default(),
+            located: FxHashMap::default(),
             jit_rules: FxHashMap::default(),
             site_frames: FxHashMap::default(),
         }
@@ -81,11 +84,17 @@ impl<'a> LiveSymbolizer<'a> {
     ) -> Located {
         let unknown = Frame { address: Some(address), ..Frame::default() };
         if !is_kernel_address(address) {
+            let is_steady = moment.time.is_some_and(|time| time >= self.spaces.steady_since);
+            let key = moment.pid.filter(|_| is_steady).map(|pid| (pid, address));
+            if let Some(linked) = key.and_then(|key| self.located.get(&key)) {
+                return Ok(*linked);
+            }
             let place = self
                 .spaces
                 .locate(self.targets, moment, life, address)
                 .ok_or_else(|| unknown.clone())?;
             if let Some(linked) = place.linked {
+                self.located.extend(key.zip(Some(linked)));
                 return Ok(linked);
             }
             let within = address.saturating_sub(is_return.into());
@@ -184,7 +193,10 @@ impl<'a> LiveSymbolizer<'a> {
     }
 
     fn unwind(&mut self, raw: &RawStack<'_>, chain: &mut Vec<(Located, bool)>) -> End {
-        let Some(walk) = Walk::new(raw.bytes) else { return End::CutShort };
+        let Some(walk) = Walk::new(raw.bytes) else {
+            // A kernel thread has no user stack.
+            return if raw.bytes.is_empty() { End::Complete } else { End::CutShort };
+        };
         walk.run(|address, is_return| {
             let located = self.locate(raw.moment, address, is_return);
             let rules = self.rules_at(&located, is_return);
@@ -233,7 +245,11 @@ impl<'a> LiveSymbolizer<'a> {
 
 impl Symbolizer for LiveSymbolizer<'_> {
     fn sync(&mut self) {
+        let steady_since = self.spaces.steady_since;
         self.spaces.sync();
+        if self.spaces.steady_since != steady_since {
+            self.located = FxHashMap::default();
+        }
         self.kernel.sync();
     }
 

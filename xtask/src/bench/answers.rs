@@ -8,7 +8,7 @@ use serde_json::Value;
 /// Counts by key, or by the least value of a histogram's bucket. A single count has the key `""`.
 pub type Counts = BTreeMap<String, u64>;
 
-fn records(text: &str) -> impl Iterator<Item = Value> {
+pub fn records(text: &str) -> impl Iterator<Item = Value> {
     text.lines().filter_map(|line| serde_json::from_str(line).ok())
 }
 

@@ -21,7 +21,8 @@ pub struct Bench {
     pub rounds: usize,
 }
 
-/// Fails if stdout is not the right answer. Otherwise tells how many hits it lacks.
+/// Fails if stdout is not the right answer. Otherwise gives the number that the work is about,
+/// which is mostly how many hits the answer lacks.
 type Check = dyn Fn(&str) -> Result<u64>;
 
 /// One way to do a piece of work.
@@ -55,7 +56,8 @@ pub struct Cost {
     pub wait: f64,
     /// The workload's own time for its hits.
     pub work: f64,
-    pub lost: f64,
+    /// What the check has counted.
+    pub counted: f64,
 }
 
 pub fn is_installed(program: &str) -> bool {
@@ -87,7 +89,7 @@ impl Bench {
                 wait: median(|cost| cost.wait),
                 work: median(|cost| cost.work),
                 // One run that loses is one too many.
-                lost: costs.iter().map(|cost| cost.lost).fold(0.0, f64::max),
+                counted: costs.iter().map(|cost| cost.counted).fold(0.0, f64::max),
             }
         }))
     }
@@ -111,7 +113,7 @@ impl Bench {
         ensure!(status.success(), "{}", fs::read_to_string(STDERR)?);
         let [started, time, cpu_time, peak_bytes]: [f64; 4] =
             serde_json::from_slice(&fs::read(USAGE)?)?;
-        let lost = (contender.check)(&fs::read_to_string(STDOUT)?).context("a wrong answer")?;
+        let counted = (contender.check)(&fs::read_to_string(STDOUT)?).context("a wrong answer")?;
         let timing = fs::read_to_string(TIMING)?;
         let mut seconds = timing.split_whitespace().flat_map(str::parse).map(|ns: f64| ns / 1e9);
         Ok(Cost {
@@ -120,7 +122,7 @@ impl Bench {
             peak_bytes,
             wait: seconds.next().map_or(f64::NAN, |began| began - started),
             work: seconds.next().unwrap_or(f64::NAN),
-            lost: lost as f64,
+            counted: counted as f64,
         })
     }
 }

@@ -1,10 +1,12 @@
 //! `cargo xtask bench`: bprobe and its peers take turns on the same work, and must agree on the answer.
 
 mod answers;
+mod hits;
 mod measure;
 mod paths;
 mod peers;
 mod programs;
+mod real_programs;
 mod scaling;
 mod table;
 
@@ -56,6 +58,14 @@ enum Work {
     Keys,
     /// The cost of a hit that is printed
     Stream,
+    /// The cost of a hit at `endbr64`, at a return, and with a stack
+    Hits,
+    /// The mean cost of a hit in glibc, libstdc++, Python and a Go program
+    Programs,
+    /// The share of their sites that land on an emulated instruction
+    Shares,
+    /// Bursts of deep stacks, and stacks after many changes of the mappings
+    Stacks,
     /// The cost of a path's steps, beside that of a plain hit
     Paths,
     /// Hundreds of kernel functions; run it in a guest
@@ -104,13 +114,14 @@ fn measure(options: &Options, bench: &Bench, programs: &path::Path) -> Result<()
     }
     env::set_current_dir(&scratch)?;
 
-    if options.works.iter().any(|work| *work != Work::Scaling) {
+    let has_own_table = |work: &Work| matches!(work, Work::Shares | Work::Stacks | Work::Scaling);
+    if !options.works.iter().all(has_own_table) {
         table::heading("the peer", "bprobe");
     }
     for work in &options.works {
         let peer = if *work == Work::Vmlinux { "perf" } else { "bpftrace" };
         match work {
-            Work::Scaling => {}
+            Work::Shares | Work::Stacks | Work::Scaling => {}
             Work::Paths => paths::run(bench)?,
             Work::Keys => peers::keys(bench)?,
             _ if !is_installed(peer) => table::skipped(&work.name(), &format!("no {peer} on PATH")),
@@ -120,8 +131,17 @@ fn measure(options: &Options, bench: &Bench, programs: &path::Path) -> Result<()
             Work::Histogram => peers::histogram(bench)?,
             Work::Members => peers::members(bench)?,
             Work::Stream => peers::stream(bench)?,
+            Work::Hits => hits::run(bench)?,
+            Work::Programs => real_programs::costs(bench)?,
             Work::KernelGlob => peers::kernel_glob(bench)?,
         }
+    }
+    if options.works.contains(&Work::Shares) {
+        real_programs::shares(bench)?;
+    }
+    if options.works.contains(&Work::Stacks) {
+        table::heading("this size", "ten times it");
+        hits::scaling(bench)?;
     }
     if options.works.contains(&Work::Scaling) {
         table::heading("this size", "ten times it");

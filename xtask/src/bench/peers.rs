@@ -182,7 +182,7 @@ pub fn stream(bench: &Bench) -> Result<()> {
     let [peer_hit, own_hit] = [peer.work, own.work].map(|work| work / HITS as f64);
     row("2 million events as text to a file, one hit", Seconds, peer_hit, own_hit, Some(1.0));
     row("… start to exit", Seconds, peer.time, own.time, None);
-    row("… events lost in the worst run", Events, peer.lost, own.lost, Some(0.0));
+    row("… events lost in the worst run", Events, peer.counted, own.counted, Some(0.0));
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use crate::{host, workspace};
 
 const WORKLOAD: &str = include_str!("workload.c");
 const KEYS: &str = include_str!("keys.cc");
-/// `./steps-N` is the workload with N numbered functions.
+/// `./steps-N` is the workload with N numbered functions. In `./guarded`, each starts with `endbr64`.
 const STEP_COUNTS: [u32; 4] = [1, 500, 1000, 10_000];
 /// `./units-N` is the workload with N more units of debug info.
 const UNIT_COUNTS: [u32; 2] = [40, 400];
@@ -25,7 +25,7 @@ pub fn prepare() -> Result<PathBuf> {
     sh.change_dir(sh.create_dir(&folder)?);
     if !sh.path_exists("ready") {
         eprintln!("Building the programs to trace, once");
-        host::install(&["gcc", "g++", "libc6-dev"])?;
+        host::install(&["gcc", "g++", "libc6-dev", "golang-go"])?;
         build(&sh)?;
         sh.write_file("ready", "")?;
     }
@@ -48,6 +48,10 @@ fn build(sh: &Shell) -> Result<()> {
         let name = format!("steps-{count}");
         cmd!(sh, "cc {flags...} workload.c -o {name}").quiet().run()?;
     }
+    cmd!(sh, "cc {flags...} -fcf-protection=full workload.c -o guarded").quiet().run()?;
+    cmd!(sh, "go build -o gofmt cmd/gofmt").quiet().run()?;
+    let go_root = cmd!(sh, "go env GOROOT").quiet().read()?;
+    sh.copy_file(format!("{go_root}/src/net/http/server.go"), "server.go")?;
     sh.write_file("keys.cc", KEYS)?;
     cmd!(sh, "c++ {flags...} keys.cc -o keys").quiet().run()?;
     sh.write_file("unit.c", String::from_iter((0..FUNCTIONS_IN_A_UNIT).map(filler)))?;

@@ -29,7 +29,7 @@ pub fn run(bench: &Bench) -> Result<()> {
 
     for unwind in ["fp", "dwarf"] {
         let stacks = at_both(1000, &|n| {
-            let table = format!("--stack --count --unwind {unwind} --buffer-size 256M");
+            let table = format!("--stack --count --unwind {unwind}");
             with_rows(n, format!("{attach} -x ./steps-1 hit {table} -- ./steps-1 stacks {n}"))
         })?;
         linear(&format!("1,000 distinct stacks, `--unwind {unwind}`"), stacks);

@@ -1,4 +1,4 @@
-/* The program that the benchmarks trace: workload hits|turns|members|steps|stacks|sockets COUNT
+/* The program that the benchmarks trace: workload WORK COUNT, where main() lists the works.
  *
  * It writes to the file "timing" when it began and how long its work took, in nanoseconds.
  * steps.h holds one STEP(N) for each of its numbered functions.
@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
@@ -23,6 +24,35 @@ TRACED long twice(long value)
 TRACED void hit(long value)
 {
 	sink = twice(value);
+}
+
+/* Its only caller is known, and no branch comes before its return. */
+TRACED long framed(long value)
+{
+	long first = twice(value);
+
+	return first + twice(first) + value;
+}
+
+/* Its frame fills all of a stack's copy. */
+TRACED void deep(long value)
+{
+	volatile char room[32 << 10];
+
+	room[0] = 0;
+	hit(value + room[0]);
+}
+
+/* As a JIT does, it makes pages executable one by one. Its hits come afterwards. */
+static int protect_pages(long count)
+{
+	const long page = 4096, pages = 20000;
+	char *area = mmap(NULL, pages * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	for (long i = 0; i < count; i++)
+		if (mprotect(area + i / 2 % pages * page, page, PROT_READ | (i % 2 ? 0 : PROT_EXEC)))
+			return -1;
+	return 0;
 }
 
 TRACED long repeat(long turns)
@@ -86,6 +116,19 @@ int main(int argc, char **argv)
 	long count = atol(argv[2]);
 	if (strcmp(argv[1], "hits") == 0) {
 		for (long i = 0; i < count; i++)
+			hit(i);
+	} else if (strcmp(argv[1], "framed") == 0) {
+		long sum = 0;
+		for (long i = 0; i < count; i++)
+			sum += framed(i);
+		sink = sum;
+	} else if (strcmp(argv[1], "deep") == 0) {
+		for (long i = 0; i < count; i++)
+			deep(i);
+	} else if (strcmp(argv[1], "protects") == 0) {
+		if (protect_pages(count))
+			return 1;
+		for (long i = 0; i < 100000; i++)
 			hit(i);
 	} else if (strcmp(argv[1], "turns") == 0) {
 		for (long i = 0; i < count; i += 100)

@@ -134,7 +134,7 @@ impl Table {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Row {
     pub key: Key,
     pub count: u64,
@@ -207,7 +207,7 @@ pub struct Key {
 }
 
 /// What a row holds beside its count.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Figures {
     None,
     Sum(Amount),

@@ -1,16 +1,16 @@
 //! An aggregate's rows in user space: decoded, merged by what their keys read as, then ranked.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::mem;
 
 use probe_common::aggregate::{Aggregate, Content, Figure, Kind, Measure};
-use probe_common::plan::{Plan, Side, Snapshot};
+use probe_common::plan::{Plan, Reset, Side, Snapshot};
 use probe_common::record::{Purpose, Slot};
 use probe_common::script::Convention;
 use probe_common::stack::Symbolizer;
 use probe_host::error::Result;
+use rustc_hash::FxHashMap;
 
 use super::decode::{Decoder, ReadTable, sample_input};
 use super::json;
@@ -18,10 +18,11 @@ use super::model::{Event, Figures, Key, QUANTILES, Row, Stacks, Table};
 use super::value::Named;
 
 /// Gathers the rows of one [`Table`].
+#[derive(Clone)]
 pub struct TableBuilder<'a> {
     aggregate: &'a Aggregate,
     /// Two keys share a row if a recording couldn't tell them apart, whatever their bytes and types.
-    measured: HashMap<(Vec<u8>, Stacks), (Key, Vec<u64>)>,
+    measured: FxHashMap<(Vec<u8>, Stacks), (Key, Vec<u64>)>,
     /// Assigned values can't be added up, so here each key keeps its own row.
     assigned: Vec<Row>,
     dropped: u64,
@@ -43,14 +44,43 @@ impl<'a> TableBuilder<'a> {
         max_keys: usize,
     ) {
         let value = input.map_or(Some(0), |slot| sample_input(slot, record));
-        let Some((measure, value)) = self.aggregate.measure().zip(value) else {
+        self.add_hit(value.map(|value| (&key.values[..], &key.stacks, value)), max_keys);
+    }
+
+    /// Adds a hit that came as the bytes of a key, with its input.
+    pub fn add_keyed(
+        &mut self,
+        (key, input): (&[u8], u64),
+        max_keys: usize,
+        decoder: &mut Decoder<'_>,
+        read_table: ReadTable<'_>,
+    ) -> Result<()> {
+        let aggregate = self.aggregate;
+        let key = decoder.fetching_stacks(read_table, |it| it.key(aggregate, key))?;
+        self.add_hit(key.as_ref().map(|(values, stacks)| (&values[..], stacks, input)), max_keys);
+        Ok(())
+    }
+
+    fn add_hit(&mut self, hit: Option<(&[Named<'_>], &Stacks, u64)>, max_keys: usize) {
+        let Some((measure, (values, stacks, input))) = self.aggregate.measure().zip(hit) else {
             self.unreadable += 1;
             return;
         };
-        match self.cells(measure, &key.values, &key.stacks, max_keys) {
-            Some(cells) => measure.record(cells, value),
+        match self.cells(measure, values, stacks, max_keys) {
+            Some(cells) => measure.record(cells, input),
             None => self.dropped += 1,
         }
+    }
+
+    /// What is left of its rows after they were read, and perhaps reset.
+    pub fn after(&self, reset: Option<Reset>) -> Self {
+        let mut left = match reset {
+            None => return self.clone(),
+            Some(Reset::Empty) => return Self::new(self.aggregate),
+            Some(Reset::Zeros) => Self { dropped: 0, unreadable: 0, ..self.clone() },
+        };
+        left.measured.values_mut().for_each(|(_, cells)| cells.fill(0));
+        left
     }
 
     /// Adds the content of the aggregate's table in the back end.

@@ -9,7 +9,7 @@ mod target;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use probe_output::Format;
-pub(super) use request::RequestArgs;
+pub(super) use request::{RequestArgs, UnwindArgs};
 pub(super) use session::{OutputArgs, SessionArgs};
 pub(super) use target::TargetArgs;
 

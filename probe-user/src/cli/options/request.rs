@@ -29,6 +29,13 @@ const UNWINDERS: Choices<Unwind> = &[
     ("fp", "By frame pointers, within the kernel", Unwind::Fp),
 ];
 
+#[derive(clap::Args)]
+pub(in crate::cli) struct UnwindArgs {
+    /// How to follow user stacks
+    #[arg(long, value_name = "METHOD", default_value = "dwarf", value_parser = one_of(UNWINDERS))]
+    pub(in crate::cli) unwind: Unwind,
+}
+
 #[derive(Args)]
 pub(in crate::cli) struct RequestArgs {
     /// Where: FUNC, FUNC%return, FUNC:N, FUNC:*, FILE:LINE, FILE:A-B, 0xADDRESS, a glob, provider:name, watch:EXPR, perf:EVENT or profile:HZ
@@ -49,9 +56,8 @@ pub(in crate::cli) struct RequestArgs {
     /// Add call stacks; by default of the side that the probe is on
     #[arg(long, value_name = "SIDE", num_args = 0..=1, require_equals = true, value_parser = one_of(SIDES))]
     stack: Option<Option<StackSides>>,
-    /// How to follow user stacks
-    #[arg(long, value_name = "METHOD", default_value = "dwarf", value_parser = one_of(UNWINDERS))]
-    unwind: Unwind,
+    #[command(flatten)]
+    stacks: UnwindArgs,
     /// Take inlined copies for a glob too
     #[arg(long, conflicts_with = "no_inlines")]
     inlines: bool,
@@ -91,7 +97,7 @@ impl RequestArgs {
             probes: self.probe_specs()?,
             filter: self.filter.clone().or(asks_why.then(|| "$failed".to_owned())),
             stack: self.stack.or(draws_stacks.then_some(None)),
-            unwind: self.unwind,
+            unwind: self.stacks.unwind,
             inlines: match (self.inlines, self.no_inlines) {
                 (true, _) => Inlines::Always,
                 (_, true) => Inlines::Never,

@@ -16,6 +16,8 @@ use super::features::{Features, loads};
 use crate::{Setup, anchors};
 
 const DEFAULT_BUFFER_SIZE: u64 = 16 << 20;
+/// It holds a burst of 2,000 of the largest copies.
+const BUFFER_SIZE_FOR_STACKS: u64 = 64 << 20;
 const LARGEST_BUFFER_SIZE: u64 = 1 << 31;
 /// This variable came with a new field of `preempt_count`, which moved the counts of interrupts up.
 const NMI_NESTING: &str = "nmi_nesting";
@@ -32,6 +34,9 @@ pub(super) fn running(
     let reads_thread_pointer = plan.handlers.iter().any(|handler| {
         handler.any(|node| matches!(node, Node::Expr(Expr::Context(Context::ThreadPointer))))
     });
+    let bounds_stacks = features.btf && features.code.kernel_reads && copies_stacks(plan);
+    let first_stack = task_member(bounds_stacks, "mm")
+        .and_then(|mm| Some([mm, (setup.kernel_member)("mm_struct", "start_stack")?]));
     let needs_task_stack = !features.code.task_registers && copies_user_state_in_kernel(plan);
     let by_fentry = !features.code.kprobes && features.btf;
     Ok(Target {
@@ -46,7 +51,11 @@ pub(super) fn running(
         anchors: anchors::resolve(&plan.anchors)?,
         buffer_size: buffer_size(plan, setup.buffer_size),
         logs: setup.verbosity >= 2,
-        task_thread_pointer: task_member(reads_thread_pointer, plan.arch.thread_pointer_member()),
+        task_thread_pointer: task_member(
+            reads_thread_pointer || bounds_stacks,
+            plan.arch.thread_pointer_member(),
+        ),
+        first_stack,
         task_stack: task_member(needs_task_stack, "stack"),
         task_members: features.btf.then(|| task_members(setup)).flatten(),
         vma_members: features.code.sleepable.then(|| vma_members(setup, features)).flatten(),
@@ -87,8 +96,8 @@ fn buffer_size(plan: &Plan, wanted: Option<u64>) -> u32 {
             }
         });
     }
-    wanted.unwrap_or(DEFAULT_BUFFER_SIZE).max(least).min(LARGEST_BUFFER_SIZE).next_power_of_two()
-        as u32
+    let default = if copies_stacks(plan) { BUFFER_SIZE_FOR_STACKS } else { DEFAULT_BUFFER_SIZE };
+    wanted.unwrap_or(default).max(least).min(LARGEST_BUFFER_SIZE).next_power_of_two() as u32
 }
 
 /// Only where the plan reads one: finding them in the BTF takes longer than the rest of a start.
@@ -176,9 +185,16 @@ fn interrupts_shift(has_nmi_nesting: bool) -> i32 {
 }
 
 fn copies_user_state_in_kernel(plan: &Plan) -> bool {
-    plan.sites.iter().filter(|site| !site.trigger.in_user_space()).any(|site| {
-        plan.handler(site.handler).any(|node| matches!(node, Node::Stmt(Stmt::UserState { .. })))
-    })
+    let mut in_kernel = plan.sites.iter().filter(|site| !site.trigger.in_user_space());
+    in_kernel.any(|site| plan.handler(site.handler).any(is_stack_copy))
+}
+
+fn copies_stacks(plan: &Plan) -> bool {
+    plan.handlers.iter().any(|handler| handler.any(is_stack_copy))
+}
+
+fn is_stack_copy(node: Node<'_>) -> bool {
+    matches!(node, Node::Stmt(Stmt::UserState { .. }))
 }
 
 /// Ours, unless it is the initial one. From any other, BPF can tell only the pids of its own tasks.

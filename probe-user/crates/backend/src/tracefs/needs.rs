@@ -150,7 +150,7 @@ impl<'a> Survey<'_, 'a> {
                 self.needs.stacks.insert(*side);
                 self.forget(Some(*length));
             }
-            Stmt::UserState { to, length } => {
+            Stmt::UserState { to, length, .. } => {
                 self.needs.user_state = self.needs.user_state.max(to.len);
                 self.forget(Some(*length));
             }

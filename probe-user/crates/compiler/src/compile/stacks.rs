@@ -6,14 +6,14 @@ use probe_common::plan::PlanBuilder;
 use probe_common::plan::{
     BinaryOp, BufferId, BufferRange, Context, Expr, LocalId, Side, Stmt, Table, Width,
 };
-use probe_common::record::{Field, Shape, Slot, StackForm, StackHeader};
+use probe_common::record::{Field, Header, Layout, Purpose, Shape, Slot, StackForm, StackHeader};
 use probe_common::site_info::SiteKind;
 use probe_host::error::Result;
 
 use super::request::Unwind;
 use super::site::SiteCompiler;
 use crate::places::Source;
-use crate::values::{Lowerer, guarded};
+use crate::values::{Lowerer, goroutine_stack_top, guarded};
 
 /// The kernel follows no more frames than this.
 const ADDRESSES_SIZE: u32 = 127 * 8;
@@ -31,6 +31,12 @@ pub(super) struct Stacks {
 
 pub(super) fn field_name(side: Side) -> String {
     if side == Side::Kernel { "kstack" } else { "ustack" }.to_owned()
+}
+
+/// The id of a record with stacks. No thread sends two in one nanosecond, and the factor keeps
+/// threads apart.
+pub(super) fn new_stack_id() -> Expr {
+    Expr::Context(Context::Thread) * 0x9e37_79b9_7f4a_7c15 + Expr::Context(Context::Time)
 }
 
 impl SiteCompiler<'_> {
@@ -219,6 +225,48 @@ impl StackWriter<'_, '_> {
         Expr::Local(lacks)
     }
 
+    /// Where the stack ends in Go code, which only its runtime knows. Elsewhere it is 0.
+    fn goroutine_top(&mut self, body: &mut Vec<Stmt>) -> Expr {
+        let code = self.lowerer.spot.code.as_ref();
+        let Some(code) = code.filter(|code| code.binary.is_go_at(code.address())) else {
+            return Expr::Const(0);
+        };
+        let goroutine = code.binary.arch().goroutine(code.binary.is_go_abi0_at(code.address()));
+        let top = self.lowerer.builder.local();
+        body.push(Stmt::Try {
+            what: Stmt::OPTIONAL.into(),
+            body: vec![top.set(goroutine_stack_top(&goroutine))],
+            status: None,
+            absent: vec![top.set(0)],
+        });
+        top.into()
+    }
+
+    /// Sends a copy of the user stack in a record of its own, and gives that record's id. A kernel
+    /// thread's is empty.
+    pub(crate) fn send_user_stack(&mut self) -> Expr {
+        let (form, size) = (StackForm::UserState, USER_STATE_SIZE);
+        let builder = &mut self.lowerer.builder;
+        let (header, [id, length]) = (builder.buffer(Header::SIZE + 8), builder.locals());
+        let (record, site) = (header.buffer, builder.site_constant(self.site.into()));
+        let range = builder.extend(record, StackHeader::SIZE + size, 8);
+        let slot = Slot { offset: range.offset, status: None, shape: Shape::Stack { form, size } };
+        let fields = vec![Field { name: field_name(Side::User), slot }];
+        let layout = self.lowerer.plan.layout(Layout { purpose: Purpose::Stacks, fields });
+        let end = Expr::Local(length).plus((range.offset + StackHeader::SIZE).into());
+        Expr::Local(id).after(vec![
+            id.set(new_stack_id()),
+            length.set(0),
+            Stmt::Fill(header.part(0, range.offset + StackHeader::SIZE), Vec::new()),
+            header.poke(Header::LAYOUT, Width::W32, Expr::Const(layout.0.into())),
+            header.poke(Header::SITE, Width::W32, site),
+            header.poke(Header::TIME, Width::W64, Expr::Context(Context::Time)),
+            header.poke(Header::SIZE, Width::W64, id.into()),
+            Stmt::or_else(self.write_stack(form, range, length), vec![length.set(0)]),
+            Stmt::EmitStacks { record, length: Some(end) },
+        ])
+    }
+
     fn write_stack(&mut self, form: StackForm, range: BufferRange, length: LocalId) -> Vec<Stmt> {
         let to = range.part(StackHeader::SIZE, range.len - StackHeader::SIZE);
         let pid = (form.side() == Side::User).then_some(Context::Pid);
@@ -238,7 +286,10 @@ impl StackWriter<'_, '_> {
                 body.extend(self.with_caller(to, length))
             }
             StackForm::Addresses(side) => body.push(Stmt::Stack { to, side, length }),
-            StackForm::UserState => body.push(Stmt::UserState { to, length }),
+            StackForm::UserState => {
+                let top = self.goroutine_top(&mut body);
+                body.push(Stmt::UserState { to, top, length });
+            }
         }
         body.push(range.poke(StackHeader::LENGTH, Width::W64, Expr::Local(length)));
         body

@@ -25,14 +25,13 @@ pub(crate) struct SpanRow;
 
 impl SpanRow {
     pub(crate) const START: u32 = 8 * OpenSpans::START as u32;
-    pub(crate) const STACKS: u32 = 8 * OpenSpans::STACKS as u32;
     /// The thread's CPU clock at the start, and that thread.
-    pub(crate) const CPU_CLOCK: u32 = 16;
-    pub(crate) const THREAD: u32 = 24;
+    pub(crate) const CPU_CLOCK: u32 = 8;
+    pub(crate) const THREAD: u32 = 16;
     /// In 4 bytes each, which kind of span it is and which of that kind's field lists it has.
-    pub(crate) const KIND: u32 = 32;
-    pub(crate) const FIELDS: u32 = 36;
-    pub(crate) const SIZE: u32 = 40;
+    pub(crate) const KIND: u32 = 24;
+    pub(crate) const FIELDS: u32 = 28;
+    pub(crate) const SIZE: u32 = 32;
 }
 
 /// Which late parts an expression has.

@@ -235,6 +235,7 @@ impl fmt::Display for Ty {
             Self::Shown(Shape::InternedStack { form, .. }) => {
                 f.write_str(if form.side() == Side::User { "ustack" } else { "kstack" })
             }
+            Self::Shown(Shape::SentStack(_)) => f.write_str("ustack"),
             Self::Shown(Shape::Rendered(Rendering::Inet)) => f.write_str("IP address"),
             Self::Shown(Shape::Bytes { .. }) => f.write_str("buffer"),
             Self::Shown(Shape::Rendered(Rendering::Time { .. })) => f.write_str("timestamp"),

@@ -1,5 +1,5 @@
-//! The stacks of open spans. A copy of a user stack is too large to wait in the kernel until its
-//! span closes, so it is sent and unwound when the span opens.
+//! The stacks that rows in the kernel refer to by id: those of open spans, and a script's `ustack`.
+//! A copy of a user stack is too large to wait there, so it is sent and unwound at once.
 
 use std::mem;
 use std::rc::Rc;
@@ -17,7 +17,7 @@ const SWEEP_GAP: usize = 1 << 16;
 pub struct SentStacks {
     by_id: FxHashMap<u64, Rc<Stacks>>,
     distinct: FxHashSet<Rc<Stacks>>,
-    /// The spans that had closed at the last sweep. Their events may still have been on their way.
+    /// The ids that no row had at the last sweep. Their records may still have been on their way.
     closed: Vec<u64>,
     swept_at: u64,
     kept_by_sweep: usize,
@@ -43,10 +43,12 @@ impl SentStacks {
     }
 
     pub fn is_sweep_due(&self) -> bool {
-        self.by_id.len() >= self.kept_by_sweep + SWEEP_GAP && self.latest > self.swept_at
+        let in_rows = self.kept_by_sweep - self.closed.len();
+        self.by_id.len() >= self.kept_by_sweep + SWEEP_GAP.max(in_rows)
+            && self.latest > self.swept_at
     }
 
-    /// Forgets the stacks of the spans that were open neither at the last sweep nor at this `time`.
+    /// Forgets the stacks whose ids were in use neither at the last sweep nor at this `time`.
     pub fn sweep(&mut self, open: impl Iterator<Item = u64>, time: u64) {
         let open = FxHashSet::from_iter(open);
         for id in self.closed.drain(..).filter(|id| !open.contains(id)) {

@@ -105,7 +105,7 @@ fn the_user_state_is_found_from_the_kernel() {
     add_site(&mut plan, Trigger::Entry(function("vfs_read")), |builder| {
         let (to, length) = (builder.buffer(16 << 10), builder.local());
         let values = vec![Expr::Local(length), TID, to.peek(8, Width::W64)];
-        [vec![Stmt::UserState { to, length }], send(builder, values)].concat()
+        [vec![Stmt::UserState { to, top: Expr::Const(0), length }], send(builder, values)].concat()
     });
     for features in feature_sets() {
         let sent = own_records(&plan, features, read_zeros);

@@ -203,7 +203,7 @@ fn the_user_state_starts_at_the_stack_pointer() {
         add_site(&mut plan, Trigger::Entry(code_of(double)), |builder| {
             let (to, length) = (builder.buffer(64 << 10), builder.local());
             vec![
-                Stmt::UserState { to, length },
+                Stmt::UserState { to, top: Expr::Const(0), length },
                 Stmt::Emit { record: to.buffer, length: Some(Expr::Local(length)) },
             ]
         });

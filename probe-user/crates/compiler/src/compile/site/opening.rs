@@ -10,7 +10,7 @@ use probe_host::error::{Error, Result};
 use super::pairing::{Column, Pairing, SpanKind};
 use super::{Shown, SiteCompiler, shape_name};
 use crate::compile::naming::{Naming, names};
-use crate::compile::stacks::field_name;
+use crate::compile::stacks::{field_name, new_stack_id};
 use crate::compile::tables::{DEFAULT_MAX_KEYS, Tables};
 use crate::installer::{CURRENT_CALL, call_at_entry};
 use crate::lang::ast::{self, Argument, Binary, ExprKind};
@@ -233,13 +233,11 @@ impl SiteCompiler<'_> {
 
     /// Sends the stacks in a record of their own, and gives the fields of `record` that refer to it.
     fn send_stacks(&mut self, record: BufferId, row: &mut Row) -> Result<Vec<Field>> {
-        // No thread opens two spans in one nanosecond, and the factor keeps threads apart.
-        let id =
-            Expr::Context(Context::Thread) * 0x9e37_79b9_7f4a_7c15 + Expr::Context(Context::Time);
         let builder = &mut self.lowerer.builder;
-        let (id, slot) = (builder.keep(id, &mut row.body), builder.extend(record, 8, 8));
+        let (id, slot) =
+            (builder.keep(new_stack_id(), &mut row.body), builder.extend(record, 8, 8));
         let header = builder.buffer(Header::SIZE + 8);
-        let places = [header.part(Header::SIZE, 8), slot, row.start.part(SpanRow::STACKS, 8)];
+        let places = [header.part(Header::SIZE, 8), slot];
         let ids = places.map(|place| place.poke(0, Width::W64, id.clone()));
         let steps = self.emit(header, Purpose::Stacks, Vec::new(), ids.into())?;
         row.body.extend(steps.into_iter().map(|step| match step {

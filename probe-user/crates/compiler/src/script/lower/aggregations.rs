@@ -77,14 +77,15 @@ impl Handler<'_> {
         self.map_type(name)?.held =
             Some(Held::Measured { function: function.to_owned(), kind, figure, input });
         let mut body = Vec::new();
-        let updates = measure.updates(value, &mut self.lowerer.builder, &mut body);
+        let value = self.lowerer.builder.keep(value, &mut body);
         let (key, fill) = self.key(name, key)?;
-        Ok([
-            body,
-            fill,
-            vec![Stmt::Accumulate { table: self.map_table(name)?, key: Some(key), updates }],
-        ]
-        .concat())
+        body.extend(fill);
+        if self.map_type(name)?.is_in_user_space() {
+            return Ok([body, self.send_sample(name, key, value)?].concat());
+        }
+        let updates = measure.updates(value, &mut self.lowerer.builder, &mut body);
+        body.push(Stmt::Accumulate { table: self.map_table(name)?, key: Some(key), updates });
+        Ok(body)
     }
 
     fn kind_and_input<'e>(

@@ -99,7 +99,8 @@ impl Handler<'_> {
         reset: Option<Reset>,
     ) -> Result<Vec<Stmt>> {
         let action = Action::Map { index: self.map_index(map)?, prints: limits.is_some(), reset };
-        if reset.is_some() && self.site.spot.kind != SiteKind::End {
+        let is_in_kernel = !self.map_type(map)?.is_in_user_space();
+        if reset.is_some() && is_in_kernel && self.site.spot.kind != SiteKind::End {
             let table = self.map_table(map)?;
             make_rotate(self.lowerer.plan, table);
         }

@@ -6,6 +6,7 @@ use probe_common::record::{Shape, Slot};
 use probe_host::error::{Error, Result};
 
 use super::map_actions::make_rotate;
+use super::stacks::has_sent_stack;
 use super::{Handler, Program};
 use crate::values::Ty;
 
@@ -37,14 +38,23 @@ impl MapType {
         self.key.as_ref().map_or(0, Ty::size).max(8)
     }
 
+    pub(super) fn is_in_user_space(&self) -> bool {
+        self.key.as_ref().is_some_and(has_sent_stack)
+    }
+
+    fn has_keys(&self) -> bool {
+        self.key.as_ref().is_some_and(|key| key.size() > 0)
+    }
+
+    pub(super) fn max_keys(&self, name: &str, program: &Program<'_>) -> u32 {
+        let declared = program.script.maps.iter().find(|map| map.name == name);
+        let most = declared.and_then(|map| map.max_keys).unwrap_or(program.max_keys);
+        if self.has_keys() { most } else { 1 }
+    }
+
     fn table(&self, name: &str, program: &Program<'_>, plan: &mut PlanBuilder) -> TableId {
         let declared = program.script.maps.iter().find(|map| map.name == name);
-        let has_keys = self.key.as_ref().is_some_and(|key| key.size() > 0);
-        let max_keys = if has_keys {
-            declared.and_then(|map| map.max_keys).unwrap_or(program.max_keys)
-        } else {
-            1
-        };
+        let (has_keys, max_keys) = (self.has_keys(), self.max_keys(name, program));
         let plain = |cells| Table::plain(name, self.key_size(), cells, max_keys);
         let table = match &self.held {
             Some(Held::Measured { kind, input, .. }) => {
@@ -62,9 +72,9 @@ impl MapType {
         program: &Program<'_>,
         plan: &mut PlanBuilder,
     ) -> Aggregate {
-        let table = self.table(name, program, plan);
+        let table = (!self.is_in_user_space()).then(|| self.table(name, program, plan));
         if program.options.has_intervals && matches!(self.held, Some(Held::Measured { .. })) {
-            make_rotate(plan, table);
+            table.into_iter().for_each(|table| make_rotate(plan, table));
         }
         let mut current = |shape: &Shape| program.current_shape(plan, shape);
         let mut key: Vec<Slot> = self
@@ -93,7 +103,7 @@ impl MapType {
             key: Some(key),
             content,
             is_duration: false,
-            home: Home::Table(table),
+            home: table.map_or(Home::UserSpace, Home::Table),
         }
     }
 }
@@ -116,6 +126,7 @@ impl Handler<'_> {
     }
 
     pub(super) fn map_table(&mut self, name: &str) -> Result<TableId> {
+        self.require_in_kernel(name)?;
         Ok(self.map_type(name)?.clone().table(name, self.program, self.lowerer.plan))
     }
 

@@ -35,7 +35,7 @@ use statements::Loops;
 use variables::{Variable, VariableKey, VariableType};
 
 use super::ast::Script;
-use crate::compile::Compiled;
+use crate::compile::{Compiled, Unwind};
 use crate::lang::Dialect;
 use crate::lang::ast::Mark;
 use crate::lang::limits::{MAX_STRING_LEN, weight};
@@ -54,6 +54,7 @@ pub struct Options {
     pub max_string: Option<u32>,
     pub max_keys: Option<u32>,
     pub max_sites: usize,
+    pub unwind: Unwind,
     pub command_pid: Option<u32>,
     /// The aggregations are printed and reset at intervals.
     pub has_intervals: bool,
@@ -78,6 +79,9 @@ struct Inference {
     has_changed: bool,
     /// Once nothing else tells what a map holds, as in `@n = @n + 1`, it is read as an integer.
     guesses_integers: bool,
+    unwind: Unwind,
+    /// A map with a `ustack` in its key, whose rows a handler reads or sets.
+    looked_up_by_stack: Option<String>,
     /// The first of this round. A later round may know enough to get past it.
     error: Option<Error>,
     notes: BTreeSet<String>,
@@ -85,6 +89,11 @@ struct Inference {
 }
 
 impl Inference {
+    fn new(script: &Script, unwind: Unwind) -> Self {
+        let maps = script.maps.iter().map(|map| (map.name.clone(), MapType::default())).collect();
+        Self { maps, unwind, ..Self::default() }
+    }
+
     fn untyped_maps(&self) -> usize {
         self.maps.values().filter(|map| map.held.is_none()).count()
     }
@@ -121,11 +130,18 @@ pub fn compile(script: &Script, targets: &Targets, options: Options) -> Result<C
         max_keys: options.max_keys.or(script.config.max_map_keys).unwrap_or(DEFAULT_MAX_KEYS),
         started: probe_host::sys::clock::now(),
     };
-    let mut inference = Inference::default();
-    inference.maps.extend(script.maps.iter().map(|map| (map.name.clone(), MapType::default())));
+    let mut inference = Inference::new(script, options.unwind);
     for _ in 0..MAX_ROUNDS {
         let (mut plan, untyped_maps) = (PlanBuilder::default(), inference.untyped_maps());
         let infos = program.round(&sites, around, &mut inference, &mut plan)?;
+        if let Some(map) = inference.looked_up_by_stack.take() {
+            inference = Inference::new(script, Unwind::Fp);
+            inference.notes.insert(format!(
+                "`ustack` follows frame pointers here, since the script reads or sets rows of \
+                 `{map}` by it; a map that only count(), sum() and the like fill gets whole stacks"
+            ));
+            continue;
+        }
         if inference.error.is_some() && inference.untyped_maps() < untyped_maps {
             // Statements that failed for want of a map's type have put the variables out of step.
             inference.variables.clear();
@@ -220,7 +236,9 @@ impl<'a> Handler<'a> {
         body.push(Stmt::Count(Counter::Hits));
         body.extend(self.block(&probe.body)?);
 
-        let emits = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Emit { .. }));
+        let emits = |node: Node<'_>| {
+            matches!(node, Node::Stmt(Stmt::Emit { .. } | Stmt::EmitStacks { .. }))
+        };
         let prints = body.iter().any(|stmt| Node::Stmt(stmt).any(emits));
         // A probe that prints must not see bprobe do the printing; one that only counts may count all.
         let scoping = match (site.spot.kind, prints) {
