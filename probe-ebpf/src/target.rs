@@ -145,7 +145,7 @@ pub struct Target {
     pub task_stack: Option<u32>,
     /// The offsets of `mm` in `struct task_struct`, and of `start_stack` in that. Without them, a
     /// copy of a user stack goes on past the frames.
-    pub first_stack: Option<[u32; 2]>,
+    pub start_stack_offsets: Option<[u32; 2]>,
     /// Without them, helpers give the name and the uid.
     pub task_members: Option<TaskMembers>,
     /// With them, a uprobe's program may sleep to fault a page in.

@@ -124,6 +124,8 @@ fn a_scripts_stacks_need_no_frame_pointers(t: &Test) {
 
     let trace = script(t, &format!("-e '{probe} {{ @seen[ustack] = 1; }}'"));
     trace.output.says(&["`ustack` follows frame pointers", "@seen"]);
+    let trace = script(t, &format!("-e '{probe} /ustack == ustack/ {{ @ = count(); }}'"));
+    assert_eq!(trace.rows("@")[0]["count"], 14);
 }
 
 case!(memleak_shows_whole_stacks, USER);

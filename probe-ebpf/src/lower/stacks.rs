@@ -103,7 +103,7 @@ impl Lowering<'_> {
         self.value(R0, top);
         end_at_r0(self);
         let target = self.shared.target;
-        if let Some([mm, start_stack]) = target.first_stack {
+        if let Some([mm, start_stack]) = target.start_stack_offsets {
             self.task_word(Some(mm));
             self.address(R3, Memory { base: R0, offset: 0 }.plus(start_stack));
             self.kernel_word();

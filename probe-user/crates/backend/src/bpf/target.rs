@@ -35,7 +35,7 @@ pub(super) fn running(
         handler.any(|node| matches!(node, Node::Expr(Expr::Context(Context::ThreadPointer))))
     });
     let bounds_stacks = features.btf && features.code.kernel_reads && copies_stacks(plan);
-    let first_stack = task_member(bounds_stacks, "mm")
+    let start_stack_offsets = task_member(bounds_stacks, "mm")
         .and_then(|mm| Some([mm, (setup.kernel_member)("mm_struct", "start_stack")?]));
     let needs_task_stack = !features.code.task_registers && copies_user_state_in_kernel(plan);
     let by_fentry = !features.code.kprobes && features.btf;
@@ -55,7 +55,7 @@ pub(super) fn running(
             reads_thread_pointer || bounds_stacks,
             plan.arch.thread_pointer_member(),
         ),
-        first_stack,
+        start_stack_offsets,
         task_stack: task_member(needs_task_stack, "stack"),
         task_members: features.btf.then(|| task_members(setup)).flatten(),
         vma_members: features.code.sleepable.then(|| vma_members(setup, features)).flatten(),

@@ -59,8 +59,9 @@ impl Stretch {
         for used in accesses.filter(|used| used.access() != OpAccess::NoMemAccess) {
             let parts = (used.base(), used.index(), used.scale(), used.displacement());
             let address = address_of(&one, parts, &|register| self.value(register));
-            let is_fixed =
-                matches!(address.base_and_offset(), (None | Some(Expr::Register(Register::Ip)), _));
+            // A global or a thread-local variable. Any other constant may be a null pointer.
+            let is_fixed = one.is_ip_rel_memory_operand()
+                || (used.segment() == Operand::FS && used.base() == Operand::None);
             let size = used.memory_size().size() as u64;
             let is_flat = size > 0 && !matches!(used.segment(), Operand::FS | Operand::GS);
             let is_private = is_flat && self.is_on_stack(&address);
@@ -250,14 +251,22 @@ mod tests {
             // add %rax,%rbp; mov %rax,8(%rsp)
             "4801c5 4889442408",
         ];
-        expect![].assert_eq(&samples.map(|it| show(stretch(it).unwrap().undoing(true))).concat());
+        expect![[r#"
+            %bx=<unsupported>; %di=%bx; %sp=%sp + 24; %ip=%ip - 9; %flags=<unsupported>
+            %ax=<unsupported>; %di=<unsupported>; %ip=%ip - 7; low %di=%ax
+            %si=u64[%sp]; %sp=%sp + 8; %ip=%ip - 10; %flags=<unsupported>
+            %bp=%bp - %ax; %ip=%ip - 8; %flags=<unsupported>; 8 at %sp + 8
+        "#]].assert_eq(&samples.map(|it| show(stretch(it).unwrap().undoing(true))).concat());
     }
 
     #[test]
     fn an_epilogue_is_predicted() {
         // add $8,%rsp; lea 1(%rbx),%eax; pop %rbx. Then: mov -4(%rbp),%eax; leave
         let samples = ["4883c408 8d4301 5b", "8b45fc c9"];
-        expect![].assert_eq(&samples.map(|it| show(stretch(it).unwrap().predicting())).concat());
+        expect![[r#"
+            %ax=u32(%bx + 1); %bx=u64[%sp + 8]; %sp=%sp + 16; %ip=%ip + 8; %flags=<unsupported>
+            %ax=u32[%bp - 4]; %bp=u64[%bp]; %sp=%bp + 8; %ip=%ip + 4
+        "#]].assert_eq(&samples.map(|it| show(stretch(it).unwrap().predicting())).concat());
     }
 
     #[test]
@@ -267,6 +276,8 @@ mod tests {
         let samples = ["64488b042528000000", "488b07", "890500010000", "48f7f6"];
         let expected = [Some((false, false)), Some((true, false)), Some((false, true)), None];
         assert_eq!(samples.map(effects), expected);
+        // xor %eax,%eax; mov (%rax),%rax
+        assert_eq!(effects("31c0 488b00"), Some((true, false)));
     }
 
     proptest! {

@@ -31,8 +31,8 @@ pub(super) struct Candidate {
     pub(super) writes_shared: bool,
 }
 
-/// The code of one binary.
-pub(super) struct Code {
+/// The code of one binary, as seen from its probes.
+pub(super) struct Neighbourhood {
     pub(super) binary: &'static Binary,
     /// That of the latest question. The probes of one function are asked about in a row.
     entrances: RefCell<Option<Rc<EntranceMap<'static>>>>,
@@ -45,7 +45,7 @@ impl Candidate {
     }
 }
 
-impl Code {
+impl Neighbourhood {
     pub(super) fn of(binary: &'static Binary) -> Self {
         Self { binary, entrances: RefCell::default() }
     }

@@ -12,15 +12,15 @@
 //!       ret
 //! ```
 //!
-//! `candidates` finds such places, and `layout` decides which probes go there.
+//! `candidates` finds such places, and `arrangement` decides which probes go there.
 
+mod arrangement;
 mod candidates;
-mod layout;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use candidates::Code;
-use layout::{Layout, Leeway, Probe, Turn};
+use arrangement::{Arrangement, Leeway, Probe, Turn};
+use candidates::Neighbourhood;
 use probe_binary::debuginfo::binary::Binary;
 use probe_common::ordered::{OrderedSet, groups};
 use probe_common::plan::{self, Handler, HandlerId, Node, Plan, Site, Stmt, Trigger, UserCode};
@@ -75,24 +75,26 @@ impl<'a> Mover<'a> {
         if plan.sites.iter().all(|site| file_of(site).is_none()) {
             return;
         }
+        let shows_order = shows_order(plan);
         let mut handlers = OrderedSet::from_iter(plan.handlers.iter().cloned());
         for sites in groups(std::mem::take(&mut plan.sites), file_of) {
             let file = file_of(&sites[0]);
             let binary = file.and_then(|file| self.targets.opened_as(file));
-            let probes = binary.and_then(|binary| self.probes(binary, &sites, plan, spots));
+            let probes = binary.and_then(|binary| self.probes(binary, &sites, spots, shows_order));
             let (Some(file), Some(binary), Some(probes)) = (file, binary, probes) else {
                 plan.sites.extend(sites);
                 continue;
             };
-            let earlier = self.taken.entry(file).or_default();
-            let (code, handlers, crossed) = (Code::of(binary), &mut handlers, BTreeSet::new());
-            let mut layout = Layout { code, handlers, probes, earlier, crossed };
-            move_markers(&mut layout, self.has_fast_nop);
-            layout.move_forward();
-            move_returns(&mut layout, spots.iter().filter(|_| uses_callers));
-            describe(&layout, infos);
-            let Layout { probes, crossed, .. } = layout;
-            earlier.extend(probes.keys().chain(&crossed));
+            let reserved = self.taken.entry(file).or_default();
+            let (code, handlers, crossed) =
+                (Neighbourhood::of(binary), &mut handlers, BTreeSet::new());
+            let mut arrangement = Arrangement { code, handlers, probes, reserved, crossed };
+            move_markers(&mut arrangement, self.has_fast_nop);
+            arrangement.move_forward();
+            move_returns(&mut arrangement, spots.iter().filter(|_| uses_callers));
+            describe(&arrangement, infos);
+            let Arrangement { probes, crossed, .. } = arrangement;
+            reserved.extend(probes.keys().chain(&crossed));
             for (address, mut probes) in probes {
                 probes.sort_by_key(|probe| probe.turn);
                 plan.sites.extend(probes.into_iter().map(|probe| placed(probe, binary, address)));
@@ -105,8 +107,8 @@ impl<'a> Mover<'a> {
         &self,
         binary: &Binary,
         sites: &[Site],
-        plan: &Plan,
         spots: &[Spot],
+        shows_order: bool,
     ) -> Option<BTreeMap<u64, Vec<Probe>>> {
         let mut probes: BTreeMap<u64, Vec<Probe>> = BTreeMap::new();
         for site in sites {
@@ -115,7 +117,7 @@ impl<'a> Mover<'a> {
                 (Trigger::Return(_), _) => Leeway::Pinned,
                 (_, None) => self.steps,
                 (_, Some(spot)) if spot.kind == SiteKind::Address => Leeway::Pinned,
-                _ if shows_order(plan, site) => Leeway::Private,
+                _ if shows_order => Leeway::Private,
                 _ => Leeway::Unordered,
             };
             let probe = Probe { site: site.clone(), leeway, origin, turn: Turn::At(origin) };
@@ -126,35 +128,37 @@ impl<'a> Mover<'a> {
 }
 
 /// Finding a function's callers takes longer and gives more probes, so that is the second choice.
-fn move_returns<'s>(layout: &mut Layout<'_>, spots: impl Iterator<Item = &'s Spot>) {
+fn move_returns<'s>(arrangement: &mut Arrangement<'_>, spots: impl Iterator<Item = &'s Spot>) {
     for spot in spots {
         if let (Source::Return(Some(exits)), Some(code)) = (&spot.source, &spot.code)
-            && std::ptr::eq(code.binary, layout.code.binary)
+            && std::ptr::eq(code.binary, arrangement.code.binary)
             && !exits.has_tail_calls()
         {
             let exits = Vec::from_iter(exits.returns.iter().map(|exit| exit.address));
-            if !exits.iter().all(|exit| layout.can_move_back(*exit)) {
-                layout.move_returns_to_callers(code.function_address(), &exits);
+            if !exits.iter().all(|exit| arrangement.can_move_back(*exit)) {
+                arrangement.move_returns_to_callers(code.function_address(), &exits);
             }
         }
     }
-    layout.move_returns_back();
+    arrangement.move_returns_back();
 }
 
-/// Whether the order of a site's hits and those of other threads can show in the result.
-fn shows_order(plan: &Plan, site: &Site) -> bool {
+/// Whether it can show in the result that a hit came after a store, and not before it.
+fn shows_order(plan: &Plan) -> bool {
+    let is_emit = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Emit { .. }));
     plan.convention == Convention::Bpftrace
         || plan.open_spans.is_some()
-        || plan.handler(site.handler).any(|node| matches!(node, Node::Stmt(Stmt::Emit { .. })))
+        || plan.sites.iter().any(|site| matches!(site.trigger, Trigger::Watch(_)))
+        || plan.handlers.iter().any(|handler| handler.any(is_emit))
 }
 
-fn move_markers(layout: &mut Layout<'_>, has_fast_nop: fn() -> bool) {
+fn move_markers(arrangement: &mut Arrangement<'_>, has_fast_nop: fn() -> bool) {
     let is_marker = |probe: &Probe| matches!(probe.site.trigger, Trigger::Marker { .. });
-    let markers = layout.probes.iter().filter(|(_, probes)| probes.iter().all(is_marker));
+    let markers = arrangement.probes.iter().filter(|(_, probes)| probes.iter().all(is_marker));
     for marker in Vec::from_iter(markers.map(|(address, _)| *address)) {
-        let nop = layout.code.beside_marker(marker).filter(|_| has_fast_nop());
-        layout.try_move(&[marker], nop.as_slice(), None);
-        let moved = nop.and_then(|nop| layout.probes.get_mut(&nop.address));
+        let nop = arrangement.code.beside_marker(marker).filter(|_| has_fast_nop());
+        arrangement.try_move(&[marker], nop.as_slice(), None);
+        let moved = nop.and_then(|nop| arrangement.probes.get_mut(&nop.address));
         moved.into_iter().flatten().for_each(|probe| probe.leeway = Leeway::Pinned);
     }
 }
@@ -170,8 +174,9 @@ fn placed(Probe { site, origin, .. }: Probe, binary: &Binary, address: u64) -> S
 }
 
 /// Tells each site which of its probes have moved, and which the kernel still single-steps.
-fn describe(layout: &Layout<'_>, infos: &mut [SiteInfo]) {
-    let all = layout.probes.iter().flat_map(|(at, probes)| probes.iter().map(move |it| (*at, it)));
+fn describe(arrangement: &Arrangement<'_>, infos: &mut [SiteInfo]) {
+    let all =
+        arrangement.probes.iter().flat_map(|(at, probes)| probes.iter().map(move |it| (*at, it)));
     for probes in groups(all, |(_, probe)| probe.site.owner) {
         let Some(info) = infos.get_mut(probes[0].1.site.owner as usize) else { continue };
         let is_marker = info.kind == SiteKind::Marker;
@@ -179,12 +184,13 @@ fn describe(layout: &Layout<'_>, infos: &mut [SiteInfo]) {
         for (address, Probe { origin, .. }) in probes {
             let shown = format!("{address:#x}");
             if address != *origin {
-                names.insert(format!("`{}`", layout.code.at(*origin).mnemonic()));
+                names.insert(format!("`{}`", arrangement.code.at(*origin).mnemonic()));
                 info.moved
                     .iter_mut()
                     .for_each(|it| it.to.retain(|at| *at != format!("{origin:#x}")));
                 to.insert(shown);
-            } else if !layout.code.at(address).is_emulated() && !info.stepped.contains(&shown) {
+            } else if !arrangement.code.at(address).is_emulated() && !info.stepped.contains(&shown)
+            {
                 info.stepped.push(shown);
             }
         }

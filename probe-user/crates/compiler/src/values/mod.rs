@@ -121,6 +121,8 @@ pub struct Lowerer<'a> {
     pub(crate) expansions: Vec<(TextRange, String)>,
     /// Whether errors are worth the search for suggestions: most sites of a glob show none.
     pub(crate) gives_advice: bool,
+    /// It has compared stacks whose ids are new at each hit, and so never equal.
+    pub(crate) compares_sent_stacks: bool,
     /// If the handler runs elsewhere than at its spot: at this address of the spot's binary, or in another.
     pub(crate) probed_at: Option<Option<u64>>,
     /// At a return, the address of a result in memory, if that is known without the entry.
@@ -151,6 +153,7 @@ impl<'a> Lowerer<'a> {
             other_end: None,
             expansions: Vec::new(),
             gives_advice: true,
+            compares_sent_stacks: false,
             probed_at: None,
             result_address: None,
             entry_values: Vec::new(),

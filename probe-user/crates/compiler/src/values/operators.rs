@@ -226,6 +226,7 @@ impl Lowerer<'_> {
 
     fn bytes_equal(&mut self, left: Value, right: Value) -> Result<Expr> {
         let (a, b) = (self.type_of(&left)?, self.type_of(&right)?);
+        self.compares_sent_stacks |= a.has_sent_stack();
         const MAX_COMPARED: u32 = 4096;
         let both = a.unify(&b).filter(|both| both.size() <= MAX_COMPARED).ok_or_else(|| {
             Error::request(format!(

@@ -64,6 +64,13 @@ impl Ty {
         matches!(self, Self::Int { signed: true, .. } | Self::Enum { signed: true, .. })
     }
 
+    pub(crate) fn has_sent_stack(&self) -> bool {
+        match self {
+            Self::Tuple(parts) => parts.iter().any(Self::has_sent_stack),
+            _ => matches!(self, Self::Shown(Shape::SentStack(_))),
+        }
+    }
+
     /// An enum as its integer.
     pub(crate) fn unnamed(&self) -> Self {
         match *self {

@@ -6,7 +6,6 @@ use probe_common::record::{Shape, Slot};
 use probe_host::error::{Error, Result};
 
 use super::map_actions::make_rotate;
-use super::stacks::has_sent_stack;
 use super::{Handler, Program};
 use crate::values::Ty;
 
@@ -39,7 +38,7 @@ impl MapType {
     }
 
     pub(super) fn is_in_user_space(&self) -> bool {
-        self.key.as_ref().is_some_and(has_sent_stack)
+        self.key.as_ref().is_some_and(Ty::has_sent_stack)
     }
 
     fn has_keys(&self) -> bool {

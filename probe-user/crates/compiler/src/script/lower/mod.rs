@@ -80,8 +80,8 @@ struct Inference {
     /// Once nothing else tells what a map holds, as in `@n = @n + 1`, it is read as an integer.
     guesses_integers: bool,
     unwind: Unwind,
-    /// A map with a `ustack` in its key, whose rows a handler reads or sets.
-    looked_up_by_stack: Option<String>,
+    /// What the script does that only works where equal stacks have equal ids.
+    needs_stack_ids: Option<String>,
     /// The first of this round. A later round may know enough to get past it.
     error: Option<Error>,
     notes: BTreeSet<String>,
@@ -134,11 +134,11 @@ pub fn compile(script: &Script, targets: &Targets, options: Options) -> Result<C
     for _ in 0..MAX_ROUNDS {
         let (mut plan, untyped_maps) = (PlanBuilder::default(), inference.untyped_maps());
         let infos = program.round(&sites, around, &mut inference, &mut plan)?;
-        if let Some(map) = inference.looked_up_by_stack.take() {
+        if let Some(reason) = inference.needs_stack_ids.take() {
             inference = Inference::new(script, Unwind::Fp);
             inference.notes.insert(format!(
-                "`ustack` follows frame pointers here, since the script reads or sets rows of \
-                 `{map}` by it; a map that only count(), sum() and the like fill gets whole stacks"
+                "`ustack` follows frame pointers here, since the script {reason}; \
+                 a map that only count(), sum() and the like fill gets whole stacks"
             ));
             continue;
         }
@@ -235,6 +235,10 @@ impl<'a> Handler<'a> {
         }
         body.push(Stmt::Count(Counter::Hits));
         body.extend(self.block(&probe.body)?);
+
+        if self.lowerer.compares_sent_stacks {
+            self.inference.needs_stack_ids = Some("compares it".into());
+        }
 
         let emits = |node: Node<'_>| {
             matches!(node, Node::Stmt(Stmt::Emit { .. } | Stmt::EmitStacks { .. }))

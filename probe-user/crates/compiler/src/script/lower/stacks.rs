@@ -15,13 +15,6 @@ use super::{Handler, Program};
 use crate::compile::{StackWriter, Unwind, interned_shape};
 use crate::values::{Ty, Value};
 
-pub(super) fn has_sent_stack(ty: &Ty) -> bool {
-    match ty {
-        Ty::Tuple(parts) => parts.iter().any(has_sent_stack),
-        _ => matches!(ty, Ty::Shown(Shape::SentStack(_))),
-    }
-}
-
 impl Program<'_> {
     fn stack_shape(&self, plan: &mut PlanBuilder, side: Side) -> Shape {
         const STACKS: u32 = 10_240;
@@ -52,7 +45,7 @@ impl Handler<'_> {
     /// Notes that a handler reads or sets the rows of a map, which must then be in the kernel.
     pub(super) fn require_in_kernel(&mut self, name: &str) -> Result<()> {
         if self.map_type(name)?.is_in_user_space() {
-            self.inference.looked_up_by_stack.get_or_insert_with(|| name.to_owned());
+            self.inference.needs_stack_ids = Some(format!("reads or sets rows of `{name}` by it"));
         }
         Ok(())
     }

@@ -187,9 +187,8 @@ impl<'a> Fibers<'a> {
         BufferRange { buffer: row, ..self.hashes }.peek(field, Width::W64)
     }
 
-    /// The low halves tell fibers apart as well, and a moved probe can more often recover them.
     fn registers(&self) -> Expr {
-        hash_of(self.preserved.iter().map(|it| Expr::Register(*it).extend(32, false)))
+        hash_of(self.preserved.iter().copied().map(Expr::Register))
     }
 }
 

@@ -8,14 +8,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use probe_common::ordered::OrderedSet;
 use probe_common::plan::{Handler, HandlerId, Node, Side, Site, Stmt};
 
-use super::candidates::{Candidate, Code};
+use super::candidates::{Candidate, Neighbourhood};
 use crate::installer::shifted_exactly;
+use crate::places::user_code;
 
-/// What a probe may move across, beyond instructions that nobody else can notice.
+/// What a probe may move across.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Leeway {
     /// It stays where it is.
     Pinned,
+    /// Only instructions that touch nothing but registers and the stack.
     Private,
     /// Stores to globals too, since the order of its hits among threads doesn't show.
     Unordered,
@@ -43,18 +45,18 @@ pub(super) struct Probe {
     pub(super) turn: Turn,
 }
 
-pub(super) struct Layout<'a> {
-    pub(super) code: Code,
+pub(super) struct Arrangement<'a> {
+    pub(super) code: Neighbourhood,
     pub(super) handlers: &'a mut OrderedSet<Handler>,
     /// By the address where they stand now.
     pub(super) probes: BTreeMap<u64, Vec<Probe>>,
     /// The instructions that the probes of earlier plans stand on or have moved across.
-    pub(super) earlier: &'a BTreeSet<u64>,
+    pub(super) reserved: &'a BTreeSet<u64>,
     /// Those that the moves so far have left or crossed.
     pub(super) crossed: BTreeSet<u64>,
 }
 
-impl Layout<'_> {
+impl Arrangement<'_> {
     pub(super) fn stepped(&self) -> Vec<u64> {
         self.probes.keys().copied().filter(|it| !self.code.at(*it).is_emulated()).collect()
     }
@@ -132,9 +134,10 @@ impl Layout<'_> {
         let Candidate { address, passed, .. } = candidate;
         let is_taken = |at: &u64| {
             let is_own = *at == *address || (*at == origin && turn.is_none());
-            self.earlier.contains(at) || (!is_own && self.probes.contains_key(at))
+            self.reserved.contains(at) || (!is_own && self.probes.contains_key(at))
         };
         (!passed.iter().chain([address]).any(is_taken)).then_some(())?;
+        user_code(self.code.binary, *address).ok()?;
         let needed = match candidate {
             Candidate { may_fault: true, .. } => Leeway::Tolerant,
             Candidate { writes_shared: true, .. } => Leeway::Unordered,
@@ -160,7 +163,8 @@ impl Layout<'_> {
         let keeps = |register| candidate.shifts.iter().all(|shift| shift.keeps(register));
         let is_entry = |address| self.code.at(address).looks_like_entry();
         keeps(arch.frame_pointer())
-            && (!is_entry(candidate.address) || (is_entry(origin) && keeps(arch.stack_pointer())))
+            && is_entry(origin) == is_entry(candidate.address)
+            && (!is_entry(origin) || keeps(arch.stack_pointer()))
     }
 }
 
