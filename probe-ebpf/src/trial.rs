@@ -4,6 +4,7 @@ use probe_common::plan::Width;
 
 use crate::asm::Reg::{R0, R1, R2, R10};
 use crate::asm::{Assembler, Helper, Insn, Near};
+use crate::maps::MapId;
 use crate::{Code, Error, PreemptCount, TaskMembers, VmaMembers};
 
 #[derive(Clone, Copy, Debug)]
@@ -11,6 +12,8 @@ pub enum Trial {
     /// Needs nothing. It tries what goes with the load, such as a flag.
     Empty,
     CompareExchange,
+    /// Refers to a map, which the kernel then checks against the kind of the program.
+    Map(MapId),
     TaskRegisters,
     PreemptCount(PreemptCount),
     TaskMembers(TaskMembers),
@@ -23,6 +26,7 @@ impl Trial {
         let mut asm = Assembler::default();
         match self {
             Self::Empty => {}
+            Self::Map(id) => asm.push(Insn::Map(R1, id)),
             Self::CompareExchange => {
                 asm.mov(R0, 0);
                 asm.store(Width::W64, Near(R10, -8), R0);

@@ -75,6 +75,12 @@ fn a_full_table_counts_what_it_drops(t: &Test) {
     }
 }
 
+case!(a_table_past_the_memory_budget_counts_every_hit, USER);
+fn a_table_past_the_memory_budget_counts_every_hit(t: &Test) {
+    let trace = t.attach_to(&TALLY, "100", "weigh --by grams --max-keys 4000000").trace();
+    assert_eq!(picked(&trace.of_type("aggregate"), &["hits", "dropped"]), json!([[100, 0]]));
+}
+
 case!(intervals_lose_nothing, USER);
 fn intervals_lose_nothing(t: &Test) {
     let trace = t.attach_to(&TALLY, "50000 4", "weigh --sum grams --by fruit -i 10ms").trace();

@@ -1,16 +1,19 @@
 //! What this kernel's BPF can do, found by trying.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::OnceLock;
 
 use aya::maps::{HashMap, MapData, MapType};
 use aya::programs::ProgramType::KProbe;
 use aya::sys::{BpfHelper, is_helper_supported, is_map_supported};
+use probe_ebpf::maps::{MapId, MapKind};
 use probe_ebpf::trial::Trial;
 use probe_host::sys::bpf::{AttachType, Load, ProgramType};
 use probe_host::sys::bpf_link::{Link, Uprobe};
 use probe_host::sys::{self, is_withheld, rights};
+
+use super::loader::NO_PREALLOC;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Availability {
@@ -66,6 +69,29 @@ fn load(trial: Trial, attach_type: AttachType, sleepable: bool) -> io::Result<Ow
 
 pub(super) fn loads(trial: Trial) -> bool {
     load(trial, AttachType::None, matches!(trial, Trial::PageIn(_))).is_ok()
+}
+
+/// Whether probes may use a hash table that allocates its rows on demand, which is safe from Linux 6.1 on.
+/// The trial is a perf event's program: an older kernel refuses that, but takes a kprobe's and warns.
+pub(super) fn can_grow_tables() -> bool {
+    static FOUND: OnceLock<bool> = OnceLock::new();
+    let load = || {
+        let definition = aya_obj::Map::new_from_params(MapKind::Hash as u32, 8, 8, 1, NO_PREALLOC);
+        let table = MapData::create(definition, "bprobe_trial", None).ok()?;
+        let code = Trial::Map(MapId::Family).code().ok()?;
+        Load {
+            name: "bprobe_trial",
+            program_type: ProgramType::PerfEvent,
+            attach_type: AttachType::None,
+            attach_btf_id: 0,
+            sleepable: false,
+            instructions: &code.linked(|_| table.fd().as_fd().as_raw_fd()),
+            function_starts: code.function_starts(),
+        }
+        .load()
+        .ok()
+    };
+    *FOUND.get_or_init(|| !is_withheld("growing") && load().is_some())
 }
 
 fn try_bpf() -> Availability {

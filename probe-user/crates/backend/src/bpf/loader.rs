@@ -18,6 +18,9 @@ use probe_host::sys::rights;
 
 use super::runs::RunCounts;
 
+/// `BPF_F_NO_PREALLOC`: a hash table allocates each row when it is added.
+pub(super) const NO_PREALLOC: u32 = 1;
+
 pub(super) struct Loader {
     pub(super) runs: Option<RunCounts>,
     /// The maps that the next program is linked to.
@@ -41,12 +44,13 @@ impl Loader {
         self.descriptors.get(&id).ok_or(std::io::ErrorKind::NotFound)?.try_clone()
     }
 
-    pub(super) fn create_map(&mut self, map: &Map) -> Result<RawMap> {
-        RawMap::new(self.create(map)?).doing(|| format!("open the BPF map {}", map.id))
+    pub(super) fn create_map(&mut self, map: &Map, grows: bool) -> Result<RawMap> {
+        let flags = if grows { NO_PREALLOC } else { 0 };
+        RawMap::new(self.create(map, flags)?).doing(|| format!("open the BPF map {}", map.id))
     }
 
     pub(super) fn create_ring_buffer(&mut self, map: &Map) -> Result<RingBuf<MapData>> {
-        RingBuf::try_from(aya::maps::Map::RingBuf(self.create(map)?)).map_err(|error| {
+        RingBuf::try_from(aya::maps::Map::RingBuf(self.create(map, 0)?)).map_err(|error| {
             self.descriptors.remove(&map.id);
             Error::system(format!("can't map the ring buffer: {}", WithCauses(&error)))
                 .hint("give a smaller --buffer-size, or raise the limit that `ulimit -v` sets")
@@ -61,10 +65,10 @@ impl Loader {
         self.link_to(map.id, &log).map(|()| log)
     }
 
-    fn create(&mut self, map: &Map) -> Result<MapData> {
+    fn create(&mut self, map: &Map, flags: u32) -> Result<MapData> {
         let Map { id, kind, key_size, value_size, entries } = *map;
         let definition =
-            aya_obj::Map::new_from_params(kind as u32, key_size, value_size, entries, 0);
+            aya_obj::Map::new_from_params(kind as u32, key_size, value_size, entries, flags);
         let data = MapData::create(definition, &id.to_string(), None).map_err(|it| no_map(&it))?;
         self.link_to(id, data.fd()).map(|()| data)
     }

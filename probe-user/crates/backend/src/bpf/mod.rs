@@ -5,6 +5,7 @@
 //! idle until all of them are attached, while older ones fire.
 
 mod attach;
+mod budget;
 mod counters;
 mod events;
 mod features;
@@ -128,14 +129,21 @@ impl<'a> Bpf<'a> {
     }
 
     /// Creates the object's own maps, and those of the shared ones that no earlier object used.
-    fn create_maps(&mut self, object: &Object) -> Result<ControlMap> {
+    fn create_maps(&mut self, plan: &Plan, object: &Object) -> Result<ControlMap> {
         let Self { loader, store, .. } = self;
-        for map in &object.maps {
+        let mut maps = object.maps.clone();
+        maps.retain(|map| !(map.id.is_shared() && loader.has_map(map.id)));
+        let machine = budget::Machine {
+            cpus: target::machine(self.features)?.cpus,
+            available_memory: budget::available_memory(),
+            can_grow_tables: features::can_grow_tables,
+        };
+        let growing = budget::growing_maps(&maps, &machine, |id| plan.table(id).name.clone())?;
+        for map in &maps {
             match map.id {
-                id if id.is_shared() && loader.has_map(id) => {}
                 MapId::Records => self.records = Some(loader.create_ring_buffer(map)?),
                 MapId::Logs => self.logs = Some(loader.create_log(map)?),
-                id => drop(store.maps.insert(id, loader.create_map(map)?)),
+                id => drop(store.maps.insert(id, loader.create_map(map, growing.contains(&id))?)),
             }
         }
         store.set_scope(&self.setup.scope)?;
@@ -196,7 +204,7 @@ impl Backend for Bpf<'_> {
         let setup = Setup { plan, ..self.setup.clone() };
         let reach = Reach::choose(&setup, &mut self.links, self.has_started);
         let object = self.compile(&setup, reach)?;
-        let mut control = self.create_maps(&object)?;
+        let mut control = self.create_maps(plan, &object)?;
 
         self.links.counts_runs = self.loader.runs.is_some();
         self.links.watchpoints.roots = Root::of(&setup.scope).unwrap_or_default();
