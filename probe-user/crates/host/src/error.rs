@@ -8,6 +8,7 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use crate::escape::{blotted, printable};
+use crate::spelling::{Outline, fewest_edits};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -181,12 +182,13 @@ pub fn with_article(ty: &impl Display) -> String {
 
 /// The few names that `wanted` could be a typo of, nearest first.
 pub fn near_names<S: AsRef<str>>(wanted: &str, names: impl IntoIterator<Item = S>) -> Vec<String> {
-    let allowed = (wanted.len() / 3).clamp(1, 4);
+    let allowed = Outline::of(wanted).allowed_edits();
     let mut near: Vec<(usize, String)> = names
         .into_iter()
         .filter(|name| {
             name.as_ref() != wanted && name.as_ref().len().abs_diff(wanted.len()) <= allowed
         })
+        .filter(|name| fewest_edits(wanted, name.as_ref()) <= allowed)
         .map(|name| (strsim::osa_distance(wanted, name.as_ref()), name))
         .filter(|(distance, _)| *distance <= allowed && *distance < wanted.len())
         .map(|(distance, name)| (distance, name.as_ref().to_owned()))

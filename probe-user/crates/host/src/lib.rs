@@ -8,5 +8,6 @@ pub mod notice;
 pub mod printf_format;
 pub mod processes;
 pub mod progress;
+pub mod spelling;
 pub mod sys;
 pub mod worker;

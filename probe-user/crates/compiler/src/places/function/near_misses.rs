@@ -1,13 +1,17 @@
 //! What to suggest for a function's name that names nothing.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::names::cxx::split_signature;
 use probe_binary::debuginfo::names::go::{GoName, last_part};
 use probe_binary::debuginfo::names::{demangle, rust, short_name};
 use probe_host::error::{Error, near_names};
+use probe_host::spelling::Dictionary;
+use rustc_hash::FxHashMap;
 
 use super::lookup::{async_body, named};
 use super::{go, lambdas};
@@ -51,15 +55,24 @@ pub(super) fn advise(error: Error, binary: &'static Binary, written: &str) -> Er
     if meant.is_empty() && binary.is_user() && written.contains("::") {
         meant = in_other_scopes(binary, written);
         if let Some(scope) = written.strip_suffix(&*short).filter(|_| meant.is_empty()) {
-            let near = near_names(&short, short_names(binary)).into_iter();
+            let near = near_names(&short, dictionary(binary).candidates(&short)).into_iter();
             meant.extend(near.map(|name| format!("{scope}{name}")).filter(|name| exists(name)));
         }
     }
     if meant.is_empty() {
-        return error.suggest(&short, short_names(binary));
+        return error.suggest(&short, dictionary(binary).candidates(&short));
     }
     let quoted = Vec::from_iter(meant.iter().take(MOST_NAMES).map(|name| format!("`{name}`")));
     error.hint(format!("did you mean {}?", quoted.join(" or ")))
+}
+
+/// It is made once for each binary, since `--keep-going` may meet many unknown names.
+fn dictionary(binary: &'static Binary) -> Rc<Dictionary> {
+    thread_local! {
+        static MADE: RefCell<FxHashMap<*const Binary, Rc<Dictionary>>> = RefCell::default();
+    }
+    let make = || Rc::new(Dictionary::new(short_names(binary)));
+    MADE.with_borrow_mut(|made| made.entry(binary).or_insert_with(make).clone())
 }
 
 fn short_names(binary: &'static Binary) -> impl Iterator<Item = Cow<'static, str>> {
