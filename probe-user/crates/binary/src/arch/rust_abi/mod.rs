@@ -11,6 +11,8 @@ mod assignment;
 mod layout;
 mod passed;
 
+use std::cell::OnceCell;
+
 use probe_common::arch::Register;
 use rustc_hash::FxHashSet;
 
@@ -52,7 +54,12 @@ pub struct Callee {
     pub has_environment: bool,
     /// It is a method of `Fn` or its like, whose last parameter is a tuple that is passed field by field.
     pub spreads_tuple: bool,
+    pub searches: Searches,
 }
+
+/// The candidates for each kind of [`Changes`]. One search serves all the parameters and the result.
+#[derive(Default)]
+pub struct Searches([OnceCell<Vec<Candidates>>; 3]);
 
 /// The signatures that fit the evidence, and share a convention and a result.
 struct Candidates {
@@ -96,7 +103,7 @@ impl Callee {
         let ty = &self.prototype.result;
         let mut ways = match ty.is_word() {
             true => result_ways(Abi::Rust, ty),
-            false => self.candidates(changes).into_iter().map(|it| it.result).collect(),
+            false => self.candidates(changes).iter().map(|it| it.result.clone()).collect(),
         };
         let takes_both = |way: &Passed| way.last_register() == Some(RESULTS[1]);
         if ways.iter().any(takes_both) && !ways.iter().all(takes_both) && is_set(RESULTS[1]) {
@@ -116,7 +123,11 @@ impl Callee {
         }
     }
 
-    fn candidates(&self, changes: Changes) -> Vec<Candidates> {
+    fn candidates(&self, changes: Changes) -> &[Candidates] {
+        self.searches.0[changes as usize].get_or_init(|| self.find_candidates(changes))
+    }
+
+    fn find_candidates(&self, changes: Changes) -> Vec<Candidates> {
         let mut all = Vec::new();
         for abi in self.abis.iter().copied() {
             let with_hidden = |first, last| {
@@ -217,6 +228,7 @@ mod tests {
             abis: &[Abi::Rust, Abi::C],
             has_environment: false,
             spreads_tuple: false,
+            searches: Searches::default(),
         }
     }
 

@@ -3,7 +3,7 @@
 //! [`rust_abi`] has the rules. The evidence is the places that DWARF gives the parameters, what the
 //! function and its callers do with registers, and the declaration, if the source is at hand.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use probe_binary::arch::rust_abi::{self, Abi, Callee, Carrier, Changes, Passed, Sighting};
@@ -28,7 +28,7 @@ pub(in crate::values) struct RustFunction<'a> {
     entry: u64,
     /// As far as its symbol and its DWARF tell.
     changes: Changes,
-    callee: Callee,
+    callee: Rc<Callee>,
     /// Some of the calls of it, each with the analysis of the function that it is in.
     calls: OnceCell<Vec<(u64, DataFlow)>>,
 }
@@ -126,27 +126,9 @@ impl<'a> RustFunction<'a> {
     fn of(code: &'a CodeSpot, targets: &Targets) -> Option<Self> {
         let function = code.scope.filter(|_| !code.is_inlined())?.function();
         (function.source_unit().rustc_version? >= rust_abi::FIRST_VERSION).then_some(())?;
-        let (entry, prototype) = (function.entry()?, function.prototype());
-        let extent = function.ranges().find(|range| range.start == entry)?;
-        let flow = DataFlow::of(code.binary.machine_code(&extent));
-        let variables = function.variables();
-        let sightings = prototype.parameters.iter().map(|(name, _)| {
-            let is_it = |own: &&Variable| own.is_parameter && name.as_deref() == Some(own.name);
-            let variable = variables.iter().find(is_it);
-            variable.map(|own| sightings(code, function, own, &flow)).unwrap_or_default()
-        });
         let name = function.die()?.name()?.split('<').next()?;
-        let has_environment = name.starts_with('{');
-        let ends_in_tuple = || prototype.parameters.last()?.1.name().map(|it| it.starts_with('('));
-        let callee = Callee {
-            sightings: sightings.collect(),
-            abis: if has_environment { &[Abi::Rust] } else { declared_abis(code, name, targets) },
-            has_environment,
-            spreads_tuple: matches!(name, "call" | "call_mut" | "call_once")
-                && ends_in_tuple() == Some(true),
-            prototype,
-            flow,
-        };
+        let abis = if is_closure(name) { &[Abi::Rust] } else { declared_abis(code, name, targets) };
+        let (entry, callee) = (function.entry()?, shared_callee(code, function, name, abis)?);
         // ThinLTO exports a local function under such a name, perhaps after it was changed.
         let is_exported = code.symbol.is_some_and(|it| it.is_global && it.suffix().is_empty());
         let changes = match () {
@@ -202,6 +184,58 @@ impl<'a> RustFunction<'a> {
             && (self.calls.get_or_init(find).iter())
                 .any(|(call, caller)| caller.reads_result(*call, register))
     }
+}
+
+/// Closures and coroutines have names in braces.
+fn is_closure(name: &str) -> bool {
+    name.starts_with('{')
+}
+
+/// Keeps the last function's evidence, since each value that a return saves at the entry asks anew.
+fn shared_callee(
+    code: &CodeSpot,
+    function: Scope,
+    name: &str,
+    abis: &'static [Abi],
+) -> Option<Rc<Callee>> {
+    thread_local! {
+        static LAST: RefCell<Option<(Scope, Rc<Callee>)>> = const { RefCell::new(None) };
+    }
+    let last = LAST.take().filter(|(own, callee)| *own == function && callee.abis == abis);
+    let callee = match last {
+        Some((_, callee)) => callee,
+        None => Rc::new(collect_evidence(code, function, name, abis)?),
+    };
+    LAST.set(Some((function, callee.clone())));
+    Some(callee)
+}
+
+fn collect_evidence(
+    code: &CodeSpot,
+    function: Scope,
+    name: &str,
+    abis: &'static [Abi],
+) -> Option<Callee> {
+    let (entry, prototype) = (function.entry()?, function.prototype());
+    let extent = function.ranges().find(|range| range.start == entry)?;
+    let flow = DataFlow::of(code.binary.machine_code(&extent));
+    let variables = function.variables();
+    let sightings = prototype.parameters.iter().map(|(name, _)| {
+        let is_it = |own: &&Variable| own.is_parameter && name.as_deref() == Some(own.name);
+        let variable = variables.iter().find(is_it);
+        variable.map(|own| sightings(code, function, own, &flow)).unwrap_or_default()
+    });
+    let ends_in_tuple = || prototype.parameters.last()?.1.name().map(|it| it.starts_with('('));
+    Some(Callee {
+        sightings: sightings.collect(),
+        abis,
+        has_environment: is_closure(name),
+        spreads_tuple: matches!(name, "call" | "call_mut" | "call_once")
+            && ends_in_tuple() == Some(true),
+        prototype,
+        flow,
+        searches: rust_abi::Searches::default(),
+    })
 }
 
 /// The conventions that a function may have, by its declaration.
