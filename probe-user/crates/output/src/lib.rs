@@ -24,12 +24,13 @@ mod tests;
 mod text;
 mod value;
 
-use std::collections::HashMap;
 use std::path::Path;
 
 pub use decode::{Decoder, ReadTable, Renderer, SentStacks};
 pub(crate) use json::SCHEMA;
-pub use model::{Event, Key, Leaves, Reason, Round, SpanLosses, Start, Summary, Table};
+pub use model::{
+    Event, Group, Key, Leaf, Leaves, Reason, Round, SpanLosses, Start, Summary, Table,
+};
 pub(crate) use model::{Figures, Row, Stacks};
 use probe_common::script::Convention;
 pub use rows::TableBuilder;
@@ -100,10 +101,8 @@ pub trait Printer {
     }
     /// Text that a script has printed.
     fn printed(&mut self, _out: &mut Vec<u8>, _text: &str) {}
-    /// A recording's events, counted by key and in the order to show.
-    fn tree(&mut self, out: &mut Vec<u8>, table: Table, _leaves: &HashMap<Key, Leaves>) {
-        self.tables(out, &[table], Round::WholeRun);
-    }
+    /// A recording's events, in the order to show. The groups stand for the table's rows. Only text has trees.
+    fn tree(&mut self, _out: &mut Vec<u8>, _table: &Table, _groups: &[Group<'_>]) {}
     fn summary(&mut self, _out: &mut Vec<u8>, _summary: &Summary) {}
     /// Prints what had to wait for the end, and warns of what the format couldn't show.
     fn finish(&mut self, _out: &mut Vec<u8>) -> Option<String> {

@@ -194,10 +194,25 @@ impl Row {
 /// The other values of the events that share a key.
 #[derive(Debug, Default)]
 pub struct Leaves {
-    /// Each set of values, and how many events have it.
-    pub listed: Vec<(Vec<Named<'static>>, u64)>,
+    pub listed: Vec<Leaf>,
     /// The events with none of those sets.
     pub(crate) unlisted: u64,
+}
+
+/// A set of values, and how many events have it.
+#[derive(Debug)]
+pub struct Leaf {
+    /// Leaves with the same names share them.
+    pub names: std::rc::Rc<[String]>,
+    pub values: Box<[Value<'static>]>,
+    pub count: u64,
+}
+
+/// The events of a recording that share a key. It is far smaller than a [`Row`].
+pub struct Group<'a> {
+    pub key: &'a [Value<'static>],
+    pub count: u64,
+    pub leaves: &'a Leaves,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -1,12 +1,18 @@
 //! Events grouped by the fields of `--sort`. Only the groups are kept, never the events.
 
-use std::collections::{BTreeSet, HashMap};
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashSet};
+use std::hash::RandomState;
+use std::mem;
+use std::rc::Rc;
 
+use indexmap::IndexMap;
 use probe_common::aggregate::Kind;
 
+use super::Order;
 use super::records::Event;
 use super::values::{self, Shapes};
-use crate::{Figures, Gloss, Key, Leaves, Named, Row, Stacks, Table, Value};
+use crate::{Figures, Gloss, Group, Key, Leaf, Leaves, Row, Stacks, Table, Value};
 
 /// What every event has beside its values.
 pub(super) const CONTEXT: [&str; 6] = ["comm", "pid", "tid", "uid", "cpu", "probe"];
@@ -22,11 +28,25 @@ pub(super) enum Detail {
     Stacks,
 }
 
+/// A [`Key`] in less room, since a recording may have millions.
+#[derive(PartialEq, Eq, Hash)]
+struct GroupKey {
+    values: Box<[Value<'static>]>,
+    stacks: Option<Box<Stacks>>,
+}
+
+#[derive(Default)]
+struct Tally {
+    count: u64,
+    leaves: Leaves,
+}
+
 pub(super) struct Groups {
     fields: Vec<String>,
     detail: Detail,
-    counts: HashMap<Key, u64>,
-    pub(super) leaves: HashMap<Key, Leaves>,
+    tallies: IndexMap<GroupKey, Tally, RandomState>,
+    /// Each list of names that a leaf has.
+    leaf_names: HashSet<Rc<[String]>>,
     /// The names of all values so far.
     pub(super) names: BTreeSet<String>,
     pub(super) has_stacks: bool,
@@ -34,12 +54,12 @@ pub(super) struct Groups {
 
 impl Groups {
     pub(super) fn new(fields: Vec<String>, detail: Detail) -> Self {
-        let (counts, leaves, names) = Default::default();
-        Self { fields, detail, counts, leaves, names, has_stacks: false }
+        let (tallies, leaf_names, names) = Default::default();
+        Self { fields, detail, tallies, leaf_names, names, has_stacks: false }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.counts.is_empty()
+        self.tallies.is_empty()
     }
 
     pub(super) fn add(&mut self, mut event: Event, shapes: &Shapes) {
@@ -57,30 +77,72 @@ impl Groups {
             is_value,
         );
         self.has_stacks |= stacks != Stacks::default();
-        let key = Key {
+        let key = GroupKey {
             values: self.fields.iter().map(|name| field(&event, name, shapes)).collect(),
-            stacks: if self.detail == Detail::Stacks { stacks } else { Stacks::default() },
+            stacks: (self.detail == Detail::Stacks).then(|| Box::new(stacks)),
         };
+        let tally = self.tallies.entry(key).or_default();
+        tally.count += 1;
         if self.detail == Detail::Leaves {
             let is_other = |name: &str| !self.fields.iter().any(|it| value_name(it) == name);
             let others = event.values.iter().filter(|(name, _)| is_other(name));
-            let others =
-                others.map(|(name, json)| (name.clone().into(), shapes.value(name, json, &event)));
-            add_leaf(self.leaves.entry(key.clone()).or_default(), others.collect());
+            let (names, values) =
+                others.map(|(name, json)| (name, shapes.value(name, json, &event))).unzip();
+            add_leaf(&mut tally.leaves, names, values, &mut self.leaf_names);
         }
-        *self.counts.entry(key).or_default() += 1;
+    }
+
+    pub(super) fn has_leaves(&self) -> bool {
+        self.detail == Detail::Leaves
+    }
+
+    /// The groups to show, in order, and the events of the others. `top` keeps the first groups if
+    /// `keeps_first`, and otherwise the largest.
+    pub(super) fn arranged(
+        &mut self,
+        order: Order,
+        top: Option<usize>,
+        keeps_first: bool,
+    ) -> (Vec<Group<'_>>, u64) {
+        for Tally { leaves, .. } in self.tallies.values_mut() {
+            leaves.listed.sort_by(|a, b| values::compare_each(&a.values, &b.values, order));
+        }
+        let mut groups = Vec::from_iter(self.tallies.iter().map(|(key, tally)| Group {
+            key: &key.values,
+            count: tally.count,
+            leaves: &tally.leaves,
+        }));
+        let in_order = |a: &Group<'_>, b: &Group<'_>| values::compare_each(a.key, b.key, order);
+        let mut omitted = 0;
+        if let Some(top) = top.filter(|top| *top < groups.len()) {
+            groups.select_nth_unstable_by(top, |a, b| match keeps_first {
+                true => in_order(a, b),
+                false => (Reverse(a.count), a.key).cmp(&(Reverse(b.count), b.key)),
+            });
+            omitted = groups.drain(top..).map(|group| group.count).sum();
+        }
+        groups.sort_unstable_by(in_order);
+        (groups, omitted)
     }
 
     /// Takes the counts out, in the order of their keys.
-    pub(super) fn take_table(&mut self, lost: u64) -> Table {
-        let row = |(key, count)| Row { key, count, figures: Figures::None };
-        let mut rows: Vec<Row> = self.counts.drain().map(row).collect();
+    pub(super) fn take_rows(&mut self) -> Vec<Row> {
+        let row = |(GroupKey { values, stacks }, Tally { count, .. })| {
+            let key =
+                Key { values: values.into(), stacks: stacks.map(|it| *it).unwrap_or_default() };
+            Row { key, count, figures: Figures::None }
+        };
+        let mut rows: Vec<Row> = mem::take(&mut self.tallies).into_iter().map(row).collect();
         rows.sort_unstable_by(|left, right| left.key.cmp(&right.key));
+        rows
+    }
+
+    /// The table of the counts, without its rows.
+    pub(super) fn empty_table(&self, lost: u64) -> Table {
         Table {
             name: "count".to_owned(),
             kind: Some(Kind::Count),
             by: self.fields.iter().map(|name| name.trim_start_matches('$').to_owned()).collect(),
-            rows,
             lost,
             ..Table::default()
         }
@@ -110,11 +172,25 @@ fn field(event: &Event, name: &str, shapes: &Shapes) -> Value<'static> {
     value.unwrap_or(Value::Unknown)
 }
 
-fn add_leaf(leaves: &mut Leaves, values: Vec<Named<'static>>) {
+fn add_leaf(
+    leaves: &mut Leaves,
+    names: Vec<&String>,
+    values: Vec<Value<'static>>,
+    known_names: &mut HashSet<Rc<[String]>>,
+) {
     let has_room = leaves.listed.len() < MOST_LEAVES;
-    match leaves.listed.iter_mut().find(|(listed, _)| *listed == values) {
-        Some((_, count)) => *count += 1,
-        None if has_room => leaves.listed.push((values, 1)),
+    let is_it =
+        |leaf: &&mut Leaf| *leaf.values == values && leaf.names.iter().eq(names.iter().copied());
+    match leaves.listed.iter_mut().find(is_it) {
+        Some(leaf) => leaf.count += 1,
+        None if has_room => {
+            let names: Rc<[String]> = names.into_iter().cloned().collect();
+            let names = known_names.get(&names).cloned().unwrap_or(names);
+            known_names.insert(names.clone());
+            // Most groups have one leaf, and a `Vec` would make room for four.
+            leaves.listed.reserve_exact(1);
+            leaves.listed.push(Leaf { names, values: values.into(), count: 1 });
+        }
         None => leaves.unlisted += 1,
     }
 }

@@ -294,15 +294,18 @@ impl<'a> Report<'a> {
     }
 
     fn print_events(&mut self, out: &mut Vec<u8>) {
-        let mut table = self.groups.take_table(self.summary.lost);
+        let mut table = self.groups.empty_table(self.summary.lost);
+        if self.groups.has_leaves() {
+            let Request { sort, order, top, .. } = self.request;
+            let keeps_first = order.is_some() && !sort.is_empty();
+            let (groups, omitted) =
+                self.groups.arranged(order.unwrap_or_default(), *top, keeps_first);
+            return self.printer.tree(out, &Table { omitted, ..table }, &groups);
+        }
+        table.rows = self.groups.take_rows();
         let columns: Vec<usize> = (0..table.by.len()).collect();
         self.arrange(&mut table, &columns);
-        for leaves in self.groups.leaves.values_mut() {
-            leaves.listed.sort_by(|(left, _), (right, _)| {
-                values::compare_leaves(left, right, self.request.order.unwrap_or_default())
-            });
-        }
-        self.printer.tree(out, table, &self.groups.leaves);
+        self.printer.tables(out, &[table], Round::WholeRun);
     }
 
     fn warnings(&self) -> impl Iterator<Item = String> {

@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 use super::Order;
 use super::records::{Event, Site};
 use super::remarks::{Statuses, Subtree};
-use crate::{Gloss, Named, Stacks, Value};
+use crate::{Gloss, Stacks, Value};
 
 /// The shape of each value by its name, which tells a string from a pointer or an enumerator.
 #[derive(Default)]
@@ -118,8 +118,8 @@ pub(super) fn compare(left: &Value<'_>, right: &Value<'_>, order: Order) -> Orde
     is_absent(left).cmp(&is_absent(right)).then(directed)
 }
 
-pub(super) fn compare_leaves(left: &[Named<'_>], right: &[Named<'_>], order: Order) -> Ordering {
-    let mut each = left.iter().zip(right).map(|(left, right)| compare(&left.1, &right.1, order));
+pub(super) fn compare_each(left: &[Value<'_>], right: &[Value<'_>], order: Order) -> Ordering {
+    let mut each = left.iter().zip(right).map(|(left, right)| compare(left, right, order));
     each.find(|ordering| ordering.is_ne()).unwrap_or_else(|| left.len().cmp(&right.len()))
 }
 

@@ -12,7 +12,6 @@ mod units;
 pub use screen::width_of;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 use anstyle::Style;
 pub(super) use clock::Clock;
@@ -24,7 +23,7 @@ pub(super) use spell::key;
 pub(super) use units::{binary_up_to, duration};
 
 use super::Printer;
-use super::model::{Event, Figures, Key, Leaves, Round, Table};
+use super::model::{Event, Figures, Group, Round, Table};
 
 /// The longest name that a task can have, and the digits of the largest pid.
 const COMM_WIDTH: usize = 15;
@@ -105,9 +104,8 @@ impl Printer for Text {
         out.extend_from_slice(harmless(text).as_bytes());
     }
 
-    fn tree(&mut self, out: &mut Vec<u8>, table: Table, leaves: &HashMap<Key, Leaves>) {
-        let lines = tree::lines(&table, leaves, &self.screen);
-        out.extend_from_slice((lines.join("\n") + "\n").as_bytes());
+    fn tree(&mut self, out: &mut Vec<u8>, table: &Table, groups: &[Group<'_>]) {
+        tree::write(out, table, groups, &self.screen);
     }
 
     fn order_rows(&self, table: &mut Table) {
