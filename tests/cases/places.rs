@@ -39,6 +39,14 @@ fn statics_of_one_name(t: &Test) {
     check(t, "audit@annex.c", "unit", json!([2]));
 }
 
+case!(a_glob_keeps_to_its_file, USER);
+fn a_glob_keeps_to_its_file(t: &Test) {
+    check(t, "aud*@annex.c", "unit", json!([2]));
+    explain(t, "aud*@nowhere.c").refused(&["there are:", "annex.c"]);
+    explain(t, "mai*@annex.c").refused(&["the version or the file `annex.c`"]);
+    explain(t, "zzz*@annex.c").refused(&["no function", "matches"]);
+}
+
 case!(every_inlined_copy, USER);
 fn every_inlined_copy(t: &Test) {
     check(t, "stamp", "serial", json!([5, 10, 11]));
@@ -137,6 +145,7 @@ fn symbol_versions(t: &Test) {
     assert_eq!(in_library(t, "measure").column("length"), json!([1, 2]));
     assert_eq!(in_library(t, "measure@METER_1").column("length"), json!([1]));
     assert_eq!(in_library(t, "measure@@METER_2").column("length"), json!([2]));
+    assert_eq!(in_library(t, "meas*@METER_1").column("length"), json!([1]));
 }
 
 case!(an_ifunc_is_the_function_and_not_its_resolver, USER);

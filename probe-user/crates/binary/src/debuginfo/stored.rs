@@ -31,7 +31,7 @@ impl Stored {
         }
     }
 
-    fn read(&self) -> Option<&'static [u8]> {
+    pub(super) fn read(&self) -> Option<&'static [u8]> {
         unseal(map_for_good(&own_files::open(self.path.as_ref()?)?).ok()?)
     }
 

@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use probe_binary::debuginfo::binary::Role;
+use probe_binary::debuginfo::binary::{Binary, Role};
 use probe_binary::debuginfo::dwarf::{Global, LineRow, Scope, Variable};
+use probe_binary::debuginfo::names::{demangle, short_name};
+use probe_binary::debuginfo::symbols::SymbolKind;
 use probe_binary::types::Kind;
 use probe_common::Status;
 use probe_common::plan::PlanBuilder;
@@ -111,12 +113,10 @@ impl Lowerer<'_> {
         let locals = || visible.iter().map(|visible| visible.name.as_str());
         let code = self.code();
         if near_names(name, locals()).is_empty() {
-            let globals = (self.spot.binary())
-                .and_then(|binary| binary.dwarf())
-                .into_iter()
-                .flat_map(|dwarf| dwarf.global_names(Global::Variable));
+            let globals = self.spot.binary().map(variable_names).unwrap_or_default();
             let of_go = code.map(|code| go_packages::short_names(code.binary, &[Global::Variable]));
-            let globals = globals.chain(super::BARE_WORDS).chain(constants::names()).map(Cow::from);
+            let words = super::BARE_WORDS.into_iter().chain(constants::names()).map(Cow::from);
+            let globals = globals.into_iter().chain(words);
             error = error.suggest(name, globals.chain(of_go.into_iter().flatten().map(Cow::from)));
         } else {
             error = error.suggest(name, locals());
@@ -142,6 +142,21 @@ impl Lowerer<'_> {
         }
         code.into_iter().fold(error, |error, code| code.binary.explain_missing_dwarf(error))
     }
+}
+
+/// The globals to suggest. A suggestion is not worth indexing a large file, so its symbols stand in.
+fn variable_names(binary: &'static Binary) -> Vec<Cow<'static, str>> {
+    let Some(dwarf) = binary.dwarf() else { return Vec::new() };
+    if dwarf.has_global_names_at_hand() {
+        return dwarf.global_names(Global::Variable).map(Cow::from).collect();
+    }
+    let symbols = binary.symbols().iter();
+    let data = symbols.filter(|it| matches!(it.kind, SymbolKind::Object | SymbolKind::ThreadLocal));
+    data.map(|symbol| match demangle(symbol.name) {
+        Cow::Owned(name) => short_name(&name).into_owned().into(),
+        plain => plain,
+    })
+    .collect()
 }
 
 impl Lowerer<'_> {

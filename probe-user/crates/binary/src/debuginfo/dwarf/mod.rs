@@ -9,6 +9,7 @@ mod index;
 mod lines;
 mod location;
 mod macros;
+mod name_filter;
 mod prologue;
 mod ranges;
 mod records;
@@ -34,10 +35,11 @@ pub use expression::Frame;
 use index::Index;
 pub use lines::{LineRow, is_same_file};
 pub use location::{Description, Position, View};
+use name_filter::NameFilter;
 pub(super) use ranges::disjoint;
 use rayon::prelude::*;
 pub use runtime_types::RuntimeType;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 pub use scan::Global;
 use scan::Part;
 pub use scope::{Scope, Variable};
@@ -74,6 +76,7 @@ pub struct Dwarf {
     files: Files,
     units: OnceLock<Units>,
     indexes: [OnceLock<Index>; Part::ALL.len()],
+    name_filter: NameFilter,
 }
 
 /// What has been parsed so far. Index scans run on many threads, all else on one.
@@ -92,7 +95,12 @@ thread_local! {
 
 impl Dwarf {
     pub fn new(files: Files) -> &'static Self {
-        Box::leak(Box::new(Self { files, units: OnceLock::new(), indexes: Default::default() }))
+        Box::leak(Box::new(Self {
+            files,
+            units: OnceLock::new(),
+            indexes: Default::default(),
+            name_filter: NameFilter::default(),
+        }))
     }
 
     /// The out-of-line functions that have one of these short names, or hold an inlined copy that has.
@@ -127,10 +135,16 @@ impl Dwarf {
 
     /// The different definitions of a name that any unit has at its top level.
     pub fn globals(&'static self, kind: Global, name: &str) -> impl Iterator<Item = Die> {
-        self.index(Part::Globals)
-            .get(&kind.key(name.as_bytes()))
-            .iter()
-            .filter_map(|id| self.die(*id))
+        let is_absent =
+            !self.has_index(Part::Globals) && self.name_filter.rules_out(self.units().main, name);
+        let ids =
+            if is_absent { &[] } else { self.index(Part::Globals).get(&kind.key(name.as_bytes())) };
+        ids.iter().filter_map(|id| self.die(*id))
+    }
+
+    /// Whether [`Self::global_names`] can answer without a long scan.
+    pub fn has_global_names_at_hand(&self) -> bool {
+        self.has_index(Part::Globals) || !name_filter::is_large(self.units().main)
     }
 
     pub fn global_names(&'static self, kind: Global) -> impl Iterator<Item = &'static str> {
@@ -147,6 +161,14 @@ impl Dwarf {
             .filter_map(|id| self.unit(id.unit))
             .inspect(|unit| _ = unit.file(0))
             .collect()
+    }
+
+    /// A test for addresses, which passes the functions of [`Self::units_with_file`]. It parses no unit.
+    pub fn code_with_file(&'static self, path: &str) -> impl Fn(u64) -> bool + use<> {
+        let ids = self.index(Part::Files).get(lines::file_name(path.as_bytes()));
+        let (units, code) =
+            (FxHashSet::from_iter(ids.iter().map(|id| id.unit)), self.index(Part::Code));
+        move |address| code.functions_at(address).any(|DieId { unit, .. }| units.contains(&unit))
     }
 
     /// Each is parsed when the iterator comes to it.
@@ -192,6 +214,13 @@ impl Dwarf {
 
     fn identity(&'static self) -> usize {
         std::ptr::from_ref(self).addr()
+    }
+
+    /// Whether the index is built already. One that is in the cache is taken from there.
+    fn has_index(&self, part: Part) -> bool {
+        let index = &self.indexes[part as usize];
+        let cached = || Index::decode(self.files.stored(part.name()).read()?);
+        index.get().or_else(|| cached().map(|found| index.get_or_init(|| found))).is_some()
     }
 
     fn index(&'static self, part: Part) -> &'static Index {

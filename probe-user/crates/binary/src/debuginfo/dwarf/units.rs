@@ -25,7 +25,7 @@ const SPARE_ITEMS: u64 = 1_000_000;
 pub(super) type Sections = gimli::Dwarf<SectionBytes>;
 
 pub(super) struct Units {
-    main: &'static Sections,
+    pub(super) main: &'static Sections,
     headers: Headers,
     parsed: Vec<OnceLock<Option<Box<Unit>>>>,
     pub(super) split: SplitFiles,

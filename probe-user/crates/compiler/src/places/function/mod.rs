@@ -92,23 +92,26 @@ fn find(
 ) -> Result<Vec<Copy>> {
     let name = wanted.name.as_str();
     let with_inlines = !wanted.is_glob || inlines == Inlines::Always;
-    let in_binary = |binary| {
-        let matching = |pattern| by_glob(binary, &Glob::new(pattern), with_inlines);
-        match (wanted.is_glob, split_signature(name)) {
-            (false, _) => lookup::named(binary, name),
-            (true, None) => matching(name),
-            (true, Some((pattern, own))) => overloads::with_signature(matching(pattern), own),
+    let narrowed = || {
+        let qualifier = wanted.qualifier.as_deref().filter(|_| !with_inlines)?;
+        let copies = search(target, wanted, |binary, glob| by_glob_near(binary, glob, qualifier));
+        qualify(copies, name, qualifier).ok()
+    };
+    // An error lists the versions and the files that there are, which takes all the copies.
+    let among_all = || {
+        let copies = search(target, wanted, |binary, glob| by_glob(binary, glob, with_inlines));
+        if copies.is_empty() {
+            let verb = if wanted.is_glob { "matches" } else { "is called" };
+            let error =
+                Error::request(format!("no function in {} {verb} `{name}`", target.describe()));
+            return Err(target.explain_miss(near_misses::advise(error, target.main(), name)));
+        }
+        match &wanted.qualifier {
+            Some(qualifier) => qualify(copies, name, qualifier),
+            None => Ok(copies),
         }
     };
-    let mut copies: Vec<Copy> = target.binaries().into_iter().flat_map(in_binary).collect();
-    if copies.is_empty() {
-        let verb = if wanted.is_glob { "matches" } else { "is called" };
-        let error = Error::request(format!("no function in {} {verb} `{name}`", target.describe()));
-        return Err(target.explain_miss(near_misses::advise(error, target.main(), name)));
-    }
-    if let Some(qualifier) = &wanted.qualifier {
-        copies = qualify(copies, name, qualifier)?;
-    }
+    let mut copies = narrowed().map_or_else(among_all, Ok)?;
     if inlines == Inlines::Never && copies.iter().any(|copy| !copy.is_inlined()) {
         copies.retain(|copy| !copy.is_inlined());
     }
@@ -134,13 +137,31 @@ fn find(
     Ok(copies)
 }
 
+/// The copies with the wanted name and signature, in all of the target's binaries.
+fn search(
+    target: &Target<'_>,
+    wanted: &FunctionName,
+    by_glob: impl Fn(&'static Binary, &Glob) -> Vec<Copy>,
+) -> Vec<Copy> {
+    let name = wanted.name.as_str();
+    let in_binary = |binary| {
+        let matching = |pattern| by_glob(binary, &Glob::new(pattern));
+        match (wanted.is_glob, split_signature(name)) {
+            (false, _) => lookup::named(binary, name),
+            (true, None) => matching(name),
+            (true, Some((pattern, own))) => overloads::with_signature(matching(pattern), own),
+        }
+    };
+    target.binaries().into_iter().flat_map(in_binary).collect()
+}
+
 /// The source names of the functions that match, each once.
 pub fn functions_matching(
     binary: &'static Binary,
     glob: &Glob,
     with_inlines: bool,
 ) -> BTreeSet<String> {
-    let out_of_line = symbols_matching(binary, glob).map(|(name, _)| name);
+    let out_of_line = symbols_matching(binary, glob, |_| true).map(|(name, _)| name);
     let in_dwarf = binary
         .dwarf()
         .filter(|_| with_inlines)
@@ -227,6 +248,7 @@ fn is_entry(symbol: &Symbol) -> bool {
 fn symbols_matching(
     binary: &'static Binary,
     glob: &Glob,
+    is_candidate: impl Fn(&Symbol) -> bool,
 ) -> impl Iterator<Item = (String, Symbol)> {
     // The kernel frees its start-up code, and pads its functions with symbols of their own.
     let is_live = move |symbol: &Symbol| {
@@ -241,7 +263,7 @@ fn symbols_matching(
             || !(["__pfx_", "__cfi_"].iter().any(|prefix| symbol.name.starts_with(prefix))
                 || is_freed())
     };
-    let entries = binary.symbols().iter().filter(is_entry);
+    let entries = binary.symbols().iter().filter(is_candidate).filter(is_entry);
     let named = entries.map(|symbol| (demangle(symbol.stem()), symbol));
     named
         .filter(move |(name, symbol)| {
@@ -256,7 +278,19 @@ fn by_glob(binary: &'static Binary, glob: &Glob, with_inlines: bool) -> Vec<Copy
         copies.sort_by(|a, b| a.name.cmp(&b.name));
         return copies;
     }
-    symbols_matching(binary, glob)
+    symbols_matching(binary, glob, |_| true)
+        .map(|(name, symbol)| Copy::of_symbol(binary, name, symbol))
+        .collect()
+}
+
+/// The out-of-line copies that may have this version or file. It spares reading the DWARF of the others.
+fn by_glob_near(binary: &'static Binary, glob: &Glob, qualifier: &str) -> Vec<Copy> {
+    let has_file = binary.dwarf().map(|dwarf| dwarf.code_with_file(qualifier));
+    let is_near = |symbol: &Symbol| {
+        symbol.version == Some(qualifier)
+            || has_file.as_ref().is_some_and(|has| has(symbol.address))
+    };
+    symbols_matching(binary, glob, is_near)
         .map(|(name, symbol)| Copy::of_symbol(binary, name, symbol))
         .collect()
 }
