@@ -227,7 +227,7 @@ fn keys_that_read_alike_share_a_row() {
     let backend = Playback {
         table: Snapshot { rows, dropped: 10, unreadable: 20 },
         stacks: Snapshot {
-            rows: vec![(words(&[77]), vec![0, 8, 0x100, 0])],
+            rows: vec![(words(&[77]), vec![0, 8, 0, 0x100, 0])],
             ..Snapshot::default()
         },
         hits: 136,

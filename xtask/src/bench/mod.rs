@@ -2,6 +2,7 @@
 
 mod answers;
 mod hits;
+mod lookups;
 mod measure;
 mod paths;
 mod peers;
@@ -72,6 +73,8 @@ enum Work {
     KernelGlob,
     /// bprobe alone, at two sizes of each kind of work
     Scaling,
+    /// The same for finding names, for many keys and for large tables
+    Lookups,
 }
 
 impl Work {
@@ -114,14 +117,15 @@ fn measure(options: &Options, bench: &Bench, programs: &path::Path) -> Result<()
     }
     env::set_current_dir(&scratch)?;
 
-    let has_own_table = |work: &Work| matches!(work, Work::Shares | Work::Stacks | Work::Scaling);
+    let has_own_table =
+        |work: &Work| matches!(work, Work::Shares | Work::Stacks | Work::Lookups | Work::Scaling);
     if !options.works.iter().all(has_own_table) {
         table::heading("the peer", "bprobe");
     }
     for work in &options.works {
         let peer = if *work == Work::Vmlinux { "perf" } else { "bpftrace" };
         match work {
-            Work::Shares | Work::Stacks | Work::Scaling => {}
+            Work::Shares | Work::Stacks | Work::Lookups | Work::Scaling => {}
             Work::Paths => paths::run(bench)?,
             Work::Keys => peers::keys(bench)?,
             _ if !is_installed(peer) => table::skipped(&work.name(), &format!("no {peer} on PATH")),
@@ -146,6 +150,10 @@ fn measure(options: &Options, bench: &Bench, programs: &path::Path) -> Result<()
     if options.works.contains(&Work::Scaling) {
         table::heading("this size", "ten times it");
         scaling::run(bench)?;
+    }
+    if options.works.contains(&Work::Lookups) {
+        table::heading("this size", "ten times it");
+        lookups::run(bench)?;
     }
     Ok(())
 }

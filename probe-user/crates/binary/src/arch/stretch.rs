@@ -256,7 +256,8 @@ mod tests {
             %ax=<unsupported>; %di=<unsupported>; %ip=%ip - 7; low %di=%ax
             %si=u64[%sp]; %sp=%sp + 8; %ip=%ip - 10; %flags=<unsupported>
             %bp=%bp - %ax; %ip=%ip - 8; %flags=<unsupported>; 8 at %sp + 8
-        "#]].assert_eq(&samples.map(|it| show(stretch(it).unwrap().undoing(true))).concat());
+        "#]]
+        .assert_eq(&samples.map(|it| show(stretch(it).unwrap().undoing(true))).concat());
     }
 
     #[test]
@@ -266,7 +267,8 @@ mod tests {
         expect![[r#"
             %ax=u32(%bx + 1); %bx=u64[%sp + 8]; %sp=%sp + 16; %ip=%ip + 8; %flags=<unsupported>
             %ax=u32[%bp - 4]; %bp=u64[%bp]; %sp=%bp + 8; %ip=%ip + 4
-        "#]].assert_eq(&samples.map(|it| show(stretch(it).unwrap().predicting())).concat());
+        "#]]
+        .assert_eq(&samples.map(|it| show(stretch(it).unwrap().predicting())).concat());
     }
 
     #[test]

@@ -21,7 +21,7 @@ pub(crate) fn decoding<T>(
     let renderer = Renderer::new(TimeZone::UTC, 3_600_000_000_000);
     let outcome = decode(&mut Decoder::new(plan, &sites, symbolizer, renderer), &mut |_| {
         reads += 1;
-        let rows = vec![(words(&[7]), vec![0, 16, 0x200, 0x100])];
+        let rows = vec![(words(&[7]), vec![0, 16, 0, 0x200, 0x100])];
         Ok(Snapshot { rows, ..Snapshot::default() })
     });
     (outcome, reads)
