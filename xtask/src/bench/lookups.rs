@@ -38,7 +38,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     rows("an unknown variable in 80,000 functions, with no cache", mistyped);
 
     let unknown = at_both(100, &|n| {
-        let names = String::from_iter((0..n).map(|number| format!("stop_{number}_\n")));
+        let names = String::from_iter((0..n).map(|number| format!("missing_{number:04}\n")));
         fs::write(format!("unknown-{n}"), names + "hit\n")?;
         Ok(explaining(1, format!("-x ./steps-10000 --keep-going -f unknown-{n}")))
     })?;
