@@ -18,6 +18,7 @@ pub(crate) fn rewrite(handler: &mut Handler, arch: Arch) {
         filter::keep_values(handler, end_of_filter(handler));
         // Windows take scratch memory, which a hit that the filter rejects must not pay for.
         windows::read_through(handler, end_of_filter(handler), arch);
+        windows::read_stack_through(handler, end_of_filter(handler), arch);
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Any pointer may lead to a device's registers, where a read has effects. So a window holds only
 //! bytes that the handler asks for on every hit: no gaps, and nothing that is read under a condition.
-//! Only on the stack, which is always RAM, may it have gaps.
+//! Only on the stack, which is always RAM, may it have both.
 //!
 //! A window is tagged with the address that it was read from, so it is right whatever the loads'
 //! base turns out to be. Where it would reach into a second page, a load reads for itself, so no
@@ -37,14 +37,38 @@ struct Window {
     buffer: BufferRange,
 }
 
+/// Before the end of the filter, fewer loads than these don't repay a window's scratch memory.
+const MANY_LOADS: usize = 8;
+
 /// Changes the statements from `first` on.
 pub(super) fn read_through(handler: &mut Handler, first: usize, arch: Arch) {
     let mut loads = Loads::default();
     collect_block(&mut handler.body[first..], &mut loads);
+    let mut loads = Vec::from_iter(loads.into_iter().filter(|(base, _)| !is_stack(base, arch)));
+    loads.extend(stack_loads(&handler.body[first..], arch));
+    install(handler, first..handler.body.len(), loads, arch);
+}
+
+/// Changes the statements before `end`, if they read much of the stack.
+pub(super) fn read_stack_through(handler: &mut Handler, end: usize, arch: Arch) {
+    let mut loads = Vec::from_iter(stack_loads(&handler.body[..end], arch));
+    loads.retain(|(_, offsets)| offsets.len() >= MANY_LOADS);
+    install(handler, 0..end, loads, arch);
+}
+
+fn is_stack(base: &Base, arch: Arch) -> bool {
+    base.1 == Expr::Register(arch.stack_pointer())
+}
+
+fn install(
+    handler: &mut Handler,
+    part: Range<usize>,
+    loads: Vec<(Base, Vec<Range<i128>>)>,
+    arch: Arch,
+) {
     let (mut windows, mut start) = (HashMap::<Base, Vec<Window>>::new(), Vec::new());
     for (base, offsets) in loads {
-        let is_stack = base.1 == Expr::Register(arch.stack_pointer());
-        for offsets in shared_ranges(offsets, is_stack) {
+        for offsets in shared_ranges(offsets, is_stack(&base, arch)) {
             let len = TAG_SIZE + (offsets.end - offsets.start) as u32;
             let buffer =
                 BufferRange { buffer: BufferId::new(handler.buffers.len()), offset: 0, len };
@@ -53,25 +77,47 @@ pub(super) fn read_through(handler: &mut Handler, first: usize, arch: Arch) {
             windows.entry(base.clone()).or_default().push(Window { offsets, buffer });
         }
     }
-    for stmt in &mut handler.body[first..] {
+    for stmt in &mut handler.body[part.clone()] {
         stmt.change_exprs(&mut |expr| redirect(expr, &windows, &mut handler.locals));
     }
-    handler.body.splice(first..first, start);
+    handler.body.splice(part.start..part.start, start);
 }
 
 /// A load's base, and the offsets that it covers.
 fn split(expr: &Expr) -> Option<(Base, Range<i128>)> {
     let Expr::Load { space, width, address } = expr else { return None };
-    let (base, offset) = match &**address {
-        _ if *space == Space::Record => return None,
-        Expr::Const(offset) => (Expr::Const(0), *offset),
-        Expr::Binary(BinaryOp::Add, base, offset) if let Some(offset) = offset.as_const() => {
-            ((**base).clone(), offset)
-        }
-        base => (base.clone(), 0),
-    };
+    if *space == Space::Record {
+        return None;
+    }
+    let (base, offset) = base_and_offset(address);
     let offset = i128::from(offset.cast_signed());
     Some(((*space, base), offset..offset + i128::from(width.bytes())))
+}
+
+fn base_and_offset(address: &Expr) -> (Expr, u64) {
+    match address {
+        Expr::Const(offset) => (Expr::Const(0), *offset),
+        Expr::Binary(BinaryOp::Add, base, offset) if let Some(offset) = offset.as_const() => {
+            let (base, inner) = base_and_offset(base);
+            (base, inner.wrapping_add(offset))
+        }
+        base => (base.clone(), 0),
+    }
+}
+
+fn stack_loads(body: &[Stmt], arch: Arch) -> Loads {
+    let mut loads = Loads::default();
+    for stmt in body {
+        Node::Stmt(stmt).walk(&mut |node| {
+            if let Node::Expr(expr) = node
+                && let Some((base, offsets)) = split(expr)
+                && is_stack(&base, arch)
+            {
+                loads.entry(base).or_default().push(offsets);
+            }
+        });
+    }
+    loads
 }
 
 /// Collects the loads that no condition guards. Tells whether what follows is still unconditional.

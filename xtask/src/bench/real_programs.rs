@@ -134,7 +134,10 @@ fn hottest(bench: &Bench, program: &Program) -> Result<Vec<String>> {
         let site = sites.next().filter(|_| sites.next().is_none())?;
         let is_safe = site["moved"]["reason"].as_str().is_none_or(|it| it.contains("single-step"));
         let symbol = site["symbol"].as_str().filter(|_| is_safe)?;
-        symbol.chars().all(|c| c.is_alphanumeric() || "_./".contains(c)).then(|| symbol.to_owned())
+        // bpftrace can't name a clone of a C function, such as `f.part.0`.
+        let punctuation = if program.source == "gofmt" { "_./" } else { "_" };
+        let is_plain = symbol.chars().all(|c| c.is_alphanumeric() || punctuation.contains(c));
+        is_plain.then(|| symbol.to_owned())
     };
     Ok(list("rows").filter_map(symbol).take(HOTTEST).collect())
 }
