@@ -62,7 +62,7 @@ fn programs() -> [Program; 4] {
             "gofmt",
             "lib/gofmt",
             "lib/gofmt server.go".into(),
-            "lib/gofmt /dev/null".into(),
+            "lib/gofmt -l lib".into(),
         ),
     ]
 }
