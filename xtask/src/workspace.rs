@@ -50,7 +50,9 @@ pub fn ready_bprobe() -> Result<Option<PathBuf>> {
 pub fn static_bprobe() -> Result<PathBuf> {
     let command = "rustc --locked --release --package probe-user --bin bprobe -- \
         -C target-feature=+crt-static -C strip=symbols";
-    build(&Vec::from_iter(command.split(' ')))?;
+    // On x86-64 Rust links with lld, which can fold the many equal copies of generic functions.
+    let folding = cfg!(target_arch = "x86_64").then_some("-Clink-arg=-Wl,--icf=all");
+    build(&Vec::from_iter(command.split(' ').chain(folding)))?;
     built("release/bprobe")
 }
 
