@@ -2,6 +2,7 @@
 //! the C library's constants, and system calls.
 
 pub mod constants;
+pub mod containers;
 pub mod error;
 pub mod escape;
 pub mod notice;

@@ -16,7 +16,7 @@ pub fn roots() -> Vec<PathBuf> {
     roots.into_iter().map(|(_, root)| root).filter(|root| is_cgroup(root)).collect()
 }
 
-fn is_cgroup(folder: &Path) -> bool {
+pub fn is_cgroup(folder: &Path) -> bool {
     folder.join("cgroup.controllers").exists()
 }
 

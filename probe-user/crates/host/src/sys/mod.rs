@@ -7,6 +7,7 @@ pub mod cgroups;
 pub mod child;
 pub mod clock;
 pub mod cpus;
+pub mod exec_gate;
 pub mod fatal_errors;
 pub mod inputs;
 pub mod interrupt;

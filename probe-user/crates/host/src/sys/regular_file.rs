@@ -13,6 +13,12 @@ pub fn open(path: &Path) -> io::Result<(File, Metadata)> {
     open_checked(path, 0)
 }
 
+/// As [`open`], for a file that is no input of the trace, and so is not noted as one.
+pub fn open_briefly(path: &Path) -> io::Result<File> {
+    regular(path.metadata()?)?;
+    Ok(open_unnoted(path, 0)?.0)
+}
+
 /// A handle for [`open_in`], which stays valid when no path leads to the folder any more.
 pub fn open_folder(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY).open(path)
@@ -32,11 +38,14 @@ fn regular(metadata: Metadata) -> io::Result<Metadata> {
     }
 }
 
-/// The path was that of a regular file, but may lead elsewhere by now.
 fn open_checked(path: &Path, flags: i32) -> io::Result<(File, Metadata)> {
+    open_unnoted(path, flags).inspect(|(_, metadata)| super::inputs::note(metadata))
+}
+
+/// The path was that of a regular file, but may lead elsewhere by now.
+fn open_unnoted(path: &Path, flags: i32) -> io::Result<(File, Metadata)> {
     let flags = flags | libc::O_NONBLOCK | libc::O_NOCTTY;
     let file = OpenOptions::new().read(true).custom_flags(flags).open(path)?;
     let metadata = regular(file.metadata()?)?;
-    super::inputs::note(&metadata);
     Ok((file, metadata))
 }

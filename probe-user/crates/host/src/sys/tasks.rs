@@ -12,6 +12,9 @@ use super::status;
 /// The kernel's `PID_MAX_LIMIT`. Every pid and thread id is below it.
 pub const PID_LIMIT: u32 = probe_ebpf::maps::ScopeData::PID_LIMIT;
 
+/// The place in [`stat_fields`] of the clock tick at which the task was forked.
+const START_TIME: usize = 19;
+
 pub fn processes() -> Vec<u32> {
     numbered_entries("/proc")
 }
@@ -30,10 +33,18 @@ pub fn stat_fields(id: u32) -> Option<Vec<String>> {
 
 /// How long ago a task was forked.
 pub fn age(id: u32) -> Option<Duration> {
-    const START_TIME: usize = 19;
     let ticks: u64 = stat_fields(id)?.get(START_TIME)?.parse().ok()?;
     let start = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
     Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?.checked_sub(start)
+}
+
+/// Whether the process that was forked at this clock tick still runs under this pid.
+pub fn runs_since(pid: u32, tick: u64) -> bool {
+    const THREADS: usize = 17;
+    stat_fields(pid).is_some_and(|fields| {
+        let is = |index: usize, text: &str| fields.get(index).is_some_and(|field| field == text);
+        is(START_TIME, &tick.to_string()) && !(is(0, "Z") && is(THREADS, "1"))
+    })
 }
 
 fn numbered_entries(folder: &str) -> Vec<u32> {
