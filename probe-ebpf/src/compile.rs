@@ -77,7 +77,7 @@ pub fn compile(plan: &Plan, target: &Target, tables: &[Storage]) -> Result<Objec
     };
     let is_plain_uprobe = |trigger| Kind::of(trigger, target) == Ok(Kind::Uprobe);
     if sites().any(|site| target.scope.needs_family(is_plain_uprobe(&site.trigger), site.scoping)) {
-        compiler.follow_command()?;
+        compiler.follow_family()?;
     }
     if let Some(code) = lower::unload_program(compiler.shared)? {
         compiler.add_ownerless("unload", "module_free".into(), code);
@@ -296,10 +296,12 @@ impl<'a> Compiler<'a> {
     }
 
     /// Adds the programs that keep [`MapId::Family`]. They have no owner.
-    fn follow_command(&mut self) -> Result<(), Error> {
+    fn follow_family(&mut self) -> Result<(), Error> {
         let scope = self.shared.target.scope;
-        let Some(command) = scope.command.filter(|_| !scope.has_family) else { return Ok(()) };
-        for (event, code) in lower::family_programs(self.shared, command)? {
+        if scope.has_family {
+            return Ok(());
+        }
+        for (event, code) in lower::family_programs(self.shared)? {
             self.add_ownerless(event, format!("sched_process_{event}"), code);
         }
         Ok(())
@@ -347,6 +349,7 @@ impl<'a> Compiler<'a> {
             map(MapId::Scratch, MapKind::Array, 4, scratch_size, pool.slots),
             map(MapId::Family, MapKind::Hash, 8, 8, FAMILY_SIZE),
             map(MapId::Cgroup, MapKind::CgroupArray, 4, 4, 1),
+            map(MapId::Containers, MapKind::Hash, 8, 8, ScopeData::MAX_CONTAINERS),
         ];
         maps.into_iter().filter(move |map| used.contains(&map.id))
     }

@@ -32,10 +32,12 @@ pub enum MapId {
     Logs,
     /// A pool of memory for what doesn't suit the stack.
     Scratch,
-    /// The tasks that descend from COMMAND, by address.
+    /// The tasks that descend from COMMAND, or that the scope's pids have started, by address.
     Family,
     /// The one cgroup of the scope.
     Cgroup,
+    /// The ids of the cgroups of the scope's containers.
+    Containers,
     /// A table, and which of its generations.
     Table(TableId, u8),
 }
@@ -59,6 +61,7 @@ impl fmt::Display for MapId {
             Self::Scratch => f.write_str("scratch"),
             Self::Family => f.write_str("family"),
             Self::Cgroup => f.write_str("cgroup"),
+            Self::Containers => f.write_str("containers"),
             Self::Table(table, generation) => write!(f, "table{}_{generation}", table.0),
         }
     }
@@ -116,6 +119,9 @@ pub struct ScopeData<'a> {
 impl ScopeData<'_> {
     /// The kernel's `PID_MAX_LIMIT`.
     pub const PID_LIMIT: u32 = 4 << 20;
+
+    /// The most cgroups in [`MapId::Containers`].
+    pub const MAX_CONTAINERS: u32 = 4096;
 
     /// A cache of one task of [`MapId::Family`], or 0. Programs fill it, and user space only clears it.
     pub(crate) const KNOWN_MEMBER: i16 = 0;

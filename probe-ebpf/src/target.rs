@@ -64,18 +64,21 @@ pub struct ScopeChecks {
     pub pids: bool,
     /// The tracer is among the pids, so that check alone doesn't leave out its hits.
     pub has_own_pid: bool,
+    /// The tasks that those pids start pass too.
+    pub children: bool,
     pub uid: bool,
     pub comm: bool,
     pub cgroup: bool,
+    pub containers: bool,
 }
 
 impl Scope {
-    /// Whether a site has to look its task up among COMMAND's descendants. The kernel confines only
-    /// a plain uprobe: a uretprobe also fires in a process where another tracer has one.
+    /// Whether a site has to look its task up among the descendants of COMMAND or of the pids. The kernel
+    /// confines only a plain uprobe: a uretprobe also fires in a process where another tracer has one.
     pub(crate) fn needs_family(&self, is_plain_uprobe: bool, scoping: Scoping) -> bool {
-        self.command.is_some()
-            && scoping == Scoping::Scoped
-            && !(is_plain_uprobe && self.confines_uprobes)
+        let by_command = self.command.is_some() && scoping == Scoping::Scoped;
+        let by_children = self.checks.children && scoping != Scoping::Everyone;
+        (by_command || by_children) && !(is_plain_uprobe && self.confines_uprobes)
     }
 }
 

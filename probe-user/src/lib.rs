@@ -3,6 +3,7 @@
 //! The command line is the product's interface; this library offers only its entry point.
 
 mod cli;
+mod following;
 mod output_file;
 mod session;
 mod symbolize;

@@ -33,6 +33,13 @@ impl PlanBuilder {
         }
     }
 
+    /// A builder for sites that join a run with layouts and labels of their own. All that the run
+    /// has keeps its id.
+    pub fn extending(run: &Plan) -> Self {
+        let layouts = run.layouts.iter().cloned().collect();
+        Self { layouts, inherited: None, ..Self::continuing(run) }
+    }
+
     /// Takes back the anchors and labels that the run in progress lacks, and tells if there were any.
     pub fn forget_additions(&mut self) -> bool {
         let Some([anchors, labels]) = self.inherited else { return false };

@@ -129,6 +129,16 @@ impl Trigger {
         }
     }
 
+    pub fn user_code_mut(&mut self) -> Option<&mut UserCode> {
+        match self {
+            Self::Marker { code, .. }
+            | Self::Entry(Code::User(code))
+            | Self::Return(Code::User(code))
+            | Self::Instruction(Code::User(code)) => Some(code),
+            _ => None,
+        }
+    }
+
     fn code(&self) -> Option<&Code> {
         match self {
             Self::Entry(code) | Self::Return(code) | Self::Instruction(code) => Some(code),

@@ -1,4 +1,4 @@
-//! The code that decides whose hits count, and the programs that track COMMAND's descendants.
+//! The code that decides whose hits count, and the programs that track the scope's descendants.
 //!
 //! Which checks a program makes is fixed. The values that it compares with are in [`MapId::Scope`].
 
@@ -12,14 +12,12 @@ use crate::frame::{CONTEXT, Fixed, Memory};
 use crate::maps::{Control, MapId, ScopeData};
 use crate::{Error, Kind};
 
-/// How far from the root a scope's cgroup can lie, for a sleepable program.
+/// How far from the root a scope's cgroup can lie.
 const CGROUP_DEPTH: u32 = 64;
 
 /// A program for each of the `sched_process_*` tracepoints that keep [`MapId::Family`].
-pub(crate) fn family_programs(
-    shared: Shared<'_>,
-    command: u32,
-) -> Result<[(&'static str, Code); 3], Error> {
+pub(crate) fn family_programs(shared: Shared<'_>) -> Result<Vec<(&'static str, Code)>, Error> {
+    let scope = shared.target.scope;
     let program = |write: &dyn Fn(&mut Lowering<'_>, Label)| {
         let routine = Routine { kind: Kind::RawTracepoint, sleepable: false, row: RowLookup::None };
         let mut lowering = Lowering::new(shared, routine);
@@ -30,14 +28,21 @@ pub(crate) fn family_programs(
         lowering.asm.exit(0);
         lowering.asm.finish()
     };
-    let exec = program(&|this, exit| {
-        this.fetch_ids();
-        this.branch_on_pid(Cond::Ne, command, exit);
-        this.join_family(0, exit);
-    })?;
+    let exec = scope.command.map(|command| {
+        program(&|this, exit| {
+            this.fetch_ids();
+            this.branch_on_pid(Cond::Ne, command, exit);
+            this.join_family(0, exit);
+        })
+    });
     let fork = program(&|this, exit| {
         let stranger = this.asm.label();
-        this.leave_unless_family(stranger);
+        if scope.checks.children {
+            this.fetch_ids();
+            this.leave_unless_listed_or_family(stranger);
+        } else {
+            this.leave_unless_family(stranger);
+        }
         this.join_family(1, exit);
         this.asm.jump(exit);
         // The child may have the address of a member whose end went unseen.
@@ -45,7 +50,8 @@ pub(crate) fn family_programs(
         this.leave_family(1);
     })?;
     let free = program(&|this, _| this.leave_family(0))?;
-    Ok([("free", free), ("fork", fork), ("exec", exec)])
+    let exec = exec.transpose()?.map(|code| ("exec", code));
+    Ok([("free", free), ("fork", fork)].into_iter().chain(exec).collect())
 }
 
 impl Lowering<'_> {
@@ -75,8 +81,11 @@ impl Lowering<'_> {
             self.asm.note("leave out bprobe's own hits");
             self.leave_if_own(skip);
         }
-        if scope.checks.pids {
-            self.leave_unless_pid_is_listed(outside);
+        let needs_family = scope.needs_family(self.routine.kind == Kind::Uprobe, scoping);
+        match (scope.checks.pids, scope.checks.children) {
+            (true, false) => self.leave_unless_pid_is_listed(outside),
+            (true, true) if needs_family => self.leave_unless_listed_or_family(outside),
+            _ => {}
         }
         if scope.checks.uid {
             self.asm.call(Helper::GetCurrentUidGid);
@@ -90,7 +99,7 @@ impl Lowering<'_> {
                 self.branch_on_scope(Cond::Ne, ScopeData::COMM + offset, outside);
             }
         }
-        if scope.needs_family(self.routine.kind == Kind::Uprobe, scoping) {
+        if needs_family && !scope.checks.children {
             let inside = self.asm.label();
             // A tracepoint calls perf first if another tracer had it open, so COMMAND may not have joined yet.
             if let Some(command) = scope.command.filter(|_| part.is_at_exec) {
@@ -101,6 +110,13 @@ impl Lowering<'_> {
         }
         if scope.checks.cgroup {
             self.leave_unless_in_cgroup(outside);
+        }
+        if scope.checks.containers {
+            self.leave_unless_an_ancestor(outside, |this, inside| {
+                this.asm.store(W64, Fixed::WORD, R0);
+                this.look_up_word(MapId::Containers, 8);
+                this.asm.branch(Cond::Ne, R0, 0, inside);
+            });
         }
         if outside != skip {
             let inside = self.asm.label();
@@ -173,14 +189,31 @@ impl Lowering<'_> {
             return self.asm.branch(Cond::Ne, R0, 1, outside);
         }
         // A sleepable program may not use a cgroup map, so it compares the id of each ancestor.
+        self.leave_unless_an_ancestor(outside, |this, inside| {
+            this.branch_on_scope(Cond::Eq, ScopeData::CGROUP, inside);
+        });
+    }
+
+    /// `test` gets the id of each cgroup above the task in `r0`, and jumps to its label on a match.
+    fn leave_unless_an_ancestor(&mut self, outside: Label, test: impl FnOnce(&mut Self, Label)) {
         let inside = self.asm.label();
         self.repeat(CGROUP_DEPTH, |this, level| {
             this.recall(R1, level);
             this.asm.call(Helper::GetCurrentAncestorCgroupId);
-            this.branch_on_scope(Cond::Eq, ScopeData::CGROUP, inside);
             this.asm.branch(Cond::Eq, R0, 0, outside);
+            test(this, inside);
         });
         self.asm.jump(outside);
+        self.asm.bind(inside);
+    }
+
+    /// The pids are those that were there at the start, and the family has all that came later.
+    fn leave_unless_listed_or_family(&mut self, outside: Label) {
+        let (unlisted, inside) = (self.asm.label(), self.asm.label());
+        self.leave_unless_pid_is_listed(unlisted);
+        self.asm.jump(inside);
+        self.asm.bind(unlisted);
+        self.leave_unless_family(outside);
         self.asm.bind(inside);
     }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use clap::{Args, ValueHint};
-use probe_compiler::compile::{CompileOptions, Compiled, compile};
+use probe_compiler::compile::{CompileOptions, Compiled, Earlier, compile};
 use probe_compiler::places::Targets;
 use probe_host::error::{Error, Result};
 
@@ -22,11 +22,12 @@ pub(super) struct Attach {
 }
 
 impl Attach {
-    pub(super) fn compile(&self, targets: &Targets) -> Result<Compiled> {
+    pub(super) fn compile(&self, targets: &Targets, earlier: Earlier) -> Result<Compiled> {
         let session = &self.launch.session;
         let options = CompileOptions {
             has_intervals: session.interval.is_some(),
             keep_going: session.keep_going,
+            earlier,
         };
         let request = self.request.request(session.output.format().draws_stacks())?;
         let compiled = compile(&request, targets, options)?;
@@ -45,6 +46,7 @@ impl Attach {
 
     pub(super) fn run(self) -> Result<u8> {
         let options = self.launch.session.options();
-        self.launch.run(&self.command, &options, |targets, _| self.compile(targets))
+        self.launch
+            .run(&self.command, &options, |targets, _, earlier| self.compile(targets, earlier))
     }
 }

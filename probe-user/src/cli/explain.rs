@@ -6,6 +6,7 @@ use probe_backend::{bpf, tracefs};
 use probe_binary::debuginfo::symbols::source_name;
 use probe_common::plan::Plan;
 use probe_common::site_info::{Moved, SiteInfo};
+use probe_compiler::compile::Earlier;
 use probe_compiler::places::CodeSpot;
 use probe_host::error::Result;
 use probe_output::Format;
@@ -60,7 +61,8 @@ impl Explain {
     pub(super) fn run(self) -> Result<()> {
         let Attach { launch, command, .. } = &self.attach;
         let targets = launch.targets(command)?;
-        let (mut compiled, output) = (self.attach.compile(&targets)?, &launch.session.output);
+        let (mut compiled, output) =
+            (self.attach.compile(&targets, Earlier::default())?, &launch.session.output);
         if !matches!(self.emit, Some(Emit::Tracefs)) {
             launch.move_probes(&mut compiled, &targets);
         }

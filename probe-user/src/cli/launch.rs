@@ -2,26 +2,27 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use clap::{ArgAction, Args};
 use probe_backend::{Choice, Chosen, Scope, Setup};
 use probe_binary::debuginfo::binary::{Binary, Role};
 use probe_binary::debuginfo::elf::Elf;
 use probe_binary::types::Tag;
-use probe_compiler::compile::Compiled;
+use probe_compiler::compile::{Compiled, Earlier};
 use probe_compiler::moves::Mover;
-use probe_compiler::places::{ReturnProbes, Targets, remapping};
+use probe_compiler::places::{Process, ReturnProbes, Spot, Targets, remapping};
 use probe_compiler::values::{find_type, member_path};
 use probe_host::error::{Error, Result};
 use probe_host::notice;
 use probe_host::progress::Progress;
 use probe_host::sys::uprobe_syscall::has_fast_nop;
-use probe_host::sys::{cgroups, inputs, interrupt, is_withheld, limits, modules, users};
+use probe_host::sys::{inputs, interrupt, is_withheld, limits, modules};
 
-use super::options::{Choices, SessionArgs, TargetArgs, one_of};
+use super::options::{Choices, ScopeArgs, SessionArgs, TargetArgs, one_of};
+use crate::following::{self, Containers, Files, Follower};
 use crate::session::{self, HeldCommand, Options, Paths, Run};
-use crate::symbolize::LiveSymbolizer;
+use crate::symbolize::{LiveSymbolizer, Spots};
 
 const BACKENDS: Choices<Choice> =
     &[("auto", "", Choice::Auto), ("bpf", "", Choice::Bpf), ("tracefs", "", Choice::Tracefs)];
@@ -71,28 +72,11 @@ pub(super) struct Launch {
     #[command(flatten)]
     target: TargetArgs,
     #[command(flatten)]
-    scope: ScopeOptions,
+    scope: ScopeArgs,
     #[command(flatten, next_help_heading = "Run and output")]
     pub(super) session: SessionArgs,
     #[command(flatten)]
     engine: EngineOptions,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Scope")]
-struct ScopeOptions {
-    /// Trace everyone, not only COMMAND and its descendants, or the process of -p
-    #[arg(short, long)]
-    all: bool,
-    /// Only this user, by name or number
-    #[arg(long, value_name = "USER", value_parser = parse_user)]
-    uid: Option<u32>,
-    /// Only the tasks of this name
-    #[arg(long, value_name = "NAME")]
-    comm: Option<String>,
-    /// Only this cgroup and those below it
-    #[arg(long, value_name = "PATH")]
-    cgroup: Option<PathBuf>,
 }
 
 fn parse_size(text: &str) -> Result<u64, String> {
@@ -106,16 +90,40 @@ fn parse_size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "the buffer can have up to 1G".to_owned())
 }
 
-fn parse_user(text: &str) -> Result<u32, String> {
-    text.parse()
-        .ok()
-        .or_else(|| users::uid_of(text))
-        .ok_or_else(|| "there is no such user; give the number".to_owned())
-}
-
 impl Launch {
     pub(super) fn targets(&self, command: &[OsString]) -> Result<Targets> {
-        self.engine.returns.targets(&self.target, command)
+        let containers = self.scope.containers().map(|it| it.at_start()).transpose()?;
+        self.targets_as(containers.and_then(|all| Some(all.first()?.pid)), command)
+    }
+
+    /// With a container's pid, files are found in that container.
+    fn targets_as(&self, container: Option<u32>, command: &[OsString]) -> Result<Targets> {
+        let mut targets =
+            self.target.open_as(container.or(self.target.pid.first().copied()), command)?;
+        targets.return_probes = self.engine.returns.return_probes;
+        Ok(targets)
+    }
+
+    /// Compiles for the files of COMMAND, of the first process or of the first container.
+    fn compile_first(
+        &self,
+        words: &[OsString],
+        containers: Option<&mut Containers>,
+        compile: impl Fn(&Targets) -> Result<Compiled>,
+    ) -> Result<(Targets, Compiled)> {
+        let compile_as = |container| {
+            let targets = self.targets_as(container, words)?;
+            if targets.options.vmlinux.is_some() {
+                require_running(targets.kernel()?.vmlinux)?;
+            }
+            let _progress = Progress::waiting("finding the sites and their values");
+            let compiled = compile(&targets);
+            Ok((targets, compiled))
+        };
+        match containers {
+            Some(containers) => containers.compile_for_first(compile_as),
+            None => compile_as(None).and_then(|(targets, compiled)| Ok((targets, compiled?))),
+        }
     }
 
     /// Moves uprobes to cheaper instructions. That is for BPF, since tracefs can't fetch from every
@@ -129,12 +137,13 @@ impl Launch {
         is_wanted.then(|| Mover::start(compiled, targets, has_fast_nop))
     }
 
-    /// `words` are COMMAND, if there is one. `compile` is also given its pid.
+    /// `words` are COMMAND, if there is one. `compile` is also given its pid, and runs again for
+    /// each new build of a program.
     pub(super) fn run(
         &self,
         words: &[OsString],
         options: &Options,
-        compile: impl FnOnce(&Targets, Option<u32>) -> Result<Compiled>,
+        compile: impl Fn(&Targets, Option<u32>, Earlier) -> Result<Compiled>,
     ) -> Result<u8> {
         // COMMAND is forked first, while we are small and have the limits that we were given.
         let spawn =
@@ -142,37 +151,49 @@ impl Launch {
         let command = (!words.is_empty()).then(spawn).transpose()?;
         interrupt::listen()?;
         limits::make_room()?;
-        let targets = self.targets(words)?;
-        if targets.options.vmlinux.is_some() {
-            require_running(targets.kernel()?.vmlinux)?;
-        }
+        let command_pid = command.as_ref().map(HeldCommand::pid);
+        let processes = self.target.pid.iter().map(|pid| Process::new(Some(*pid), &[]));
+        let processes: Vec<Process> = processes.collect::<Result<_>>()?;
+        let pids = Vec::from_iter(BTreeSet::from_iter(processes.iter().filter_map(Process::id)));
+        let scope = self.scope.scope(&pids, command_pid)?;
         probe_backend::warm_up(self.engine.backend);
+        let mut containers = self.scope.containers().map(Containers::new);
+        let first = |targets: &Targets| compile(targets, command_pid, Earlier::default());
+        let (targets, mut compiled) = self.compile_first(words, containers.as_mut(), first)?;
         let progress = Progress::waiting("finding the sites and their values");
-        let mut compiled = compile(&targets, command.as_ref().map(HeldCommand::pid))?;
         compiled.spots.iter().filter_map(|spot| spot.binary()).try_for_each(require_running)?;
         remapping::refuse_copied_code(&targets.process, &compiled.spots)?;
+        refuse_unfollowed_watch(&compiled.spots, &scope)?;
         self.look_for_command(words, &targets)?;
+        following::note_untraced_children(&scope);
 
-        let scope = Scope {
-            pids: targets.process.id().filter(|_| !self.scope.all).map(|pid| [pid].into()),
-            command: command
-                .as_ref()
-                .map(HeldCommand::pid)
-                .filter(|_| !self.scope.all && self.target.pid.is_none()),
-            uid: self.scope.uid,
-            comm: self.scope.comm.clone(),
-            cgroup: self.scope.cgroup.as_deref().map(cgroup_folder).transpose()?,
-        };
         let backend = probe_backend::choose(self.engine.backend)?;
         let is_bpf = matches!(backend, Chosen::Bpf);
         let mover = is_bpf.then(|| self.move_probes(&mut compiled, &targets)).flatten();
         let Compiled { plan, sites, spots, max_keys, explorer } = compiled;
         let paths = explorer.map(|explorer| Paths { explorer, targets: &targets, mover });
         paths.iter().try_for_each(|paths| paths.check_length(backend))?;
-        let mut symbolizer = LiveSymbolizer::new(&targets, &spots, &plan, &scope);
+        let (plan, all_spots) = (&*Box::leak(Box::new(plan)), Spots::default());
+        all_spots.extend(spots.clone());
+        let mut symbolizer = LiveSymbolizer::new(&targets, &all_spots, plan, &scope);
+        let has_paths = paths.is_some();
+        let compile_more = |earlier| {
+            if has_paths {
+                return Err(Error::request("--lines, --calls and --why keep to one file"));
+            }
+            let mut compiled = compile(&targets, command_pid, earlier)?;
+            is_bpf.then(|| self.move_probes(&mut compiled, &targets));
+            Ok(compiled)
+        };
+        let mut files = Files::new(plan, &targets, &all_spots, &compile_more);
+        if containers.is_some() && !has_paths {
+            files.expect_copies();
+        }
+        let others = processes.into_iter().skip(1).collect();
+        let follower = Follower::new(files, scope.clone(), others, containers);
         let kernel_member = |record: &str, path: &str| kernel_member(&targets, record, path);
         let setup = Setup {
-            plan: &plan,
+            plan,
             scope,
             buffer_size: self.engine.buffer_size,
             verbosity: self.engine.verbose,
@@ -184,15 +205,16 @@ impl Launch {
         drop(progress);
         let open_backend = || backend.open(setup);
         session::run(Run {
-            plan: &plan,
+            plan,
             sites,
             options,
             command,
-            watched_pid: targets.process.id(),
+            watched_pids: pids,
             max_keys,
             open_backend,
             symbolizer: &mut symbolizer,
             paths,
+            follower: Some(follower),
         })
         .inspect(|status| {
             remapping::explain_sigtrap(*status, &spots).iter().for_each(notice::warn_about)
@@ -215,6 +237,16 @@ impl Launch {
     }
 }
 
+/// A program's watchpoint is set in each process, and only COMMAND's descendants are given one.
+fn refuse_unfollowed_watch(spots: &[Spot], scope: &Scope) -> Result<()> {
+    let is_watch = |spot: &Spot| spot.watched().is_some() && spot.is_in_user_space();
+    if spots.iter().any(is_watch) && (scope.children || scope.containers.is_some()) {
+        return Err(Error::request("a program's `watch:` can't follow children or containers")
+            .hint("name each process with -p PID,PID"));
+    }
+    Ok(())
+}
+
 pub(super) fn require_running(binary: &Binary) -> Result<()> {
     let is_other_build = match binary.role {
         Role::Kernel { is_running } => !is_running,
@@ -230,13 +262,6 @@ pub(super) fn require_running(binary: &Binary) -> Result<()> {
         .hint("name the file of the build that runs; `bprobe explain` works on any")),
         None => Ok(()),
     }
-}
-
-fn cgroup_folder(path: &Path) -> Result<PathBuf> {
-    cgroups::folder(path).ok_or_else(|| {
-        Error::request(format!("{} is no cgroup of version 2", path.display()))
-            .hint("/proc/PID/cgroup shows a process's, after `0::`")
-    })
 }
 
 fn code_beside(targets: &Targets, probed: &Path) -> Vec<&'static [u8]> {

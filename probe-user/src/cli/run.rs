@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anstyle::Style;
 use clap::{Args, CommandFactory, ValueHint};
-use probe_compiler::compile::Compiled;
+use probe_compiler::compile::{Compiled, Earlier};
 use probe_compiler::lang::ast::SourceFile;
 use probe_compiler::places::Targets;
 use probe_compiler::script::ast::{MissingProbes, Script};
@@ -14,7 +14,7 @@ use probe_compiler::script::library::{TOOLS, Tool};
 use probe_compiler::script::lower;
 use probe_compiler::script::syntax::{self, Parameters};
 use probe_host::error::{Error, Result};
-use probe_host::sys::{inputs, limits};
+use probe_host::sys::{clock, inputs, limits};
 use probe_output::Format;
 
 use super::explain::Emit;
@@ -137,7 +137,10 @@ impl Run {
             only_checks: self.check,
             ..self.launch.session.options()
         };
-        self.launch.run(&command, &options, |targets, pid| self.compile(&script, targets, pid))
+        let fixed = self.compile_options();
+        self.launch.run(&command, &options, |targets, command_pid, earlier| {
+            compile(&script, targets, lower::Options { command_pid, earlier, ..fixed })
+        })
     }
 
     /// The script's text, and its positional parameters.
@@ -153,30 +156,27 @@ impl Run {
         Ok((SourceFile { name: Some(name.clone()), text }, arguments.to_vec()))
     }
 
-    fn compile(&self, script: &Script, targets: &Targets, pid: Option<u32>) -> Result<Compiled> {
-        let options = lower::Options {
+    fn compile_options(&self) -> lower::Options {
+        lower::Options {
             max_string: self.max_string,
             max_keys: self.max_keys,
             max_sites: self.max_sites,
             unwind: self.stacks.unwind,
-            command_pid: pid,
+            command_pid: None,
             has_intervals: self.launch.session.interval.is_some(),
             keep_going: self.launch.session.keep_going,
-        };
-        let compile = || lower::compile(script, targets, options);
-        // Otherwise a probe that needs DWARF would be left out and not be an error.
-        if options.keep_going || !matches!(script.config.missing_probes, MissingProbes::Error) {
-            return compile();
+            started: clock::now(),
+            earlier: Earlier::default(),
         }
-        targets.btf_first(compile, |compiled| &compiled.spots)
     }
 
     fn print_listing(&self, emit: Emit, script: &Script, command: &[OsString]) -> Result<()> {
         limits::make_room()?;
         let targets = self.launch.targets(command)?;
         // COMMAND is not started, so our own pid stands in for `cpid`.
-        let pid = command.first().map(|_| std::process::id());
-        let mut compiled = self.compile(script, &targets, pid)?;
+        let command_pid = command.first().map(|_| std::process::id());
+        let mut compiled =
+            compile(script, &targets, lower::Options { command_pid, ..self.compile_options() })?;
         self.launch.move_probes(&mut compiled, &targets);
         emit.print(&compiled.plan, &self.launch.session.output)
     }
@@ -200,6 +200,15 @@ impl Run {
         }
         page.print(self.launch.session.output.file())
     }
+}
+
+fn compile(script: &Script, targets: &Targets, options: lower::Options) -> Result<Compiled> {
+    let compile = || lower::compile(script, targets, options);
+    // Otherwise a probe that needs DWARF would be left out and not be an error.
+    if options.keep_going || !matches!(script.config.missing_probes, MissingProbes::Error) {
+        return compile();
+    }
+    targets.btf_first(compile, |compiled| &compiled.spots)
 }
 
 /// A tool wins over a file of its name, so that no stray file runs as root in its place.

@@ -27,6 +27,8 @@ pub(super) struct Books {
     /// What the handler that lists the open spans has counted, by [`Counter`]. It runs here.
     pub(super) listed: [u64; Counter::ALL.len()],
     pub(super) spans: Option<SpanLosses>,
+    /// A new container or build ran before it was probed.
+    pub(super) has_gaps: bool,
     /// The part of `missed` that found no scratch memory.
     no_scratch: u64,
     /// The copies of a script's `ustack` that found no room in the buffer.
@@ -94,6 +96,7 @@ impl Books {
             backend.counter(Counter::LostStacks)?.filter(|_| self.spans.is_none()).unwrap_or(0);
         let missed = match backend.counter(Counter::Missed)? {
             None if self.no_scratch == 0 => None,
+            Some(0) if self.no_scratch == 0 && self.has_gaps => None,
             missed => Some(missed.unwrap_or(0).saturating_add(self.no_scratch)),
         };
         Ok(Summary {

@@ -21,22 +21,13 @@ impl Descendants {
         if fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
             return;
         }
-        let parent_of = |pid| status::number_of(pid, "PPid:");
-        let mut children: BTreeMap<Option<u32>, Vec<u32>> = BTreeMap::new();
-        for pid in tasks::processes() {
-            children.entry(parent_of(pid)).or_default().push(pid);
-        }
-        let mut parents = vec![root];
-        while let Some(parent) = parents.pop() {
-            for child in children.remove(&Some(parent)).unwrap_or_default() {
-                let pidfd = Pid::from_raw(child.cast_signed())
-                    .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-                // The pid may have changed hands since it was listed.
-                if let Some(pidfd) = pidfd.filter(|_| parent_of(child) == Some(parent)) {
-                    self.0.insert(child, pidfd);
-                    parents.push(child);
-                }
-            }
+        let family = tasks::with_descendants([root]);
+        let is_below = |pid| status::number_of(pid, "PPid:").is_some_and(|it| family.contains(&it));
+        for &pid in family.iter().filter(|pid| **pid != root) {
+            let pidfd = Pid::from_raw(pid.cast_signed())
+                .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+            // The pid may have changed hands since it was listed.
+            self.0.extend(pidfd.filter(|_| is_below(pid)).map(|pidfd| (pid, pidfd)));
         }
     }
 

@@ -49,18 +49,23 @@ impl Signals {
     }
 }
 
-/// Waits for a process to end. The default value waits forever.
+/// Waits for processes to end. With none, it waits forever.
 #[derive(Default)]
-pub(super) struct ProcessEnd(Option<Receiver>);
+pub(super) struct ProcessEnd(Vec<Receiver>);
 
 impl ProcessEnd {
     pub(super) fn when_readable(signal: io::Result<OwnedFd>) -> Result<Self> {
         // Nothing is ever read, so a pidfd serves as well as a pipe.
         let watched = signal.and_then(Receiver::from_owned_fd_unchecked);
-        Ok(Self(Some(watched.doing(|| "watch for the process's end")?)))
+        Ok(Self(vec![watched.doing(|| "watch for the process's end")?]))
     }
 
-    pub(super) fn of(pid: u32) -> Result<Self> {
+    pub(super) fn of_all(pids: &[u32]) -> Result<Self> {
+        let ends: Result<Vec<Self>> = pids.iter().copied().map(Self::of).collect();
+        Ok(Self(ends?.into_iter().flat_map(|end| end.0).collect()))
+    }
+
+    fn of(pid: u32) -> Result<Self> {
         let pidfd = i32::try_from(pid)
             .ok()
             .and_then(Pid::from_raw)
@@ -88,9 +93,11 @@ impl ProcessEnd {
     }
 
     pub(super) async fn reached(&self) {
-        match &self.0 {
-            Some(signal) => drop(signal.readable().await),
-            None => pending().await,
+        if self.0.is_empty() {
+            return pending().await;
+        }
+        for signal in &self.0 {
+            drop(signal.readable().await);
         }
     }
 }

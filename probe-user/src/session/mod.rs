@@ -33,6 +33,8 @@ use probe_output::{Decoder, Renderer, Start};
 use sink::Sink;
 use trace::{Output, Trace};
 
+use crate::following::Follower;
+
 /// How long a trace runs, and where its output goes.
 #[derive(Default)]
 pub(crate) struct Options {
@@ -60,13 +62,14 @@ pub(crate) struct Run<'a, A> {
     pub(crate) sites: Vec<SiteInfo>,
     pub(crate) options: &'a Options,
     pub(crate) command: Option<HeldCommand>,
-    /// The process whose end is the run's.
-    pub(crate) watched_pid: Option<u32>,
+    /// The run ends with the last of these processes.
+    pub(crate) watched_pids: Vec<u32>,
     /// The most rows of an aggregate that lives in user space.
     pub(crate) max_keys: u32,
     pub(crate) open_backend: A,
     pub(crate) symbolizer: &'a mut dyn Symbolizer,
     pub(crate) paths: Option<Paths<'a>>,
+    pub(crate) follower: Option<Follower<'a>>,
 }
 
 /// Why a run stops short of its summary.
@@ -93,11 +96,12 @@ where
         mut sites,
         options,
         command,
-        watched_pid,
+        watched_pids,
         max_keys,
         open_backend,
         symbolizer,
         mut paths,
+        follower,
     } = run;
     // Opening a FIFO waits for its reader, so until then Ctrl-C keeps its usual effect.
     let sink = Sink::open(options.file.as_deref())?;
@@ -110,7 +114,7 @@ where
         (
             Signals::install()?,
             command.as_ref().map(end_of).transpose()?.unwrap_or_default(),
-            watched_pid.map(ProcessEnd::of).transpose()?.unwrap_or_default(),
+            ProcessEnd::of_all(&watched_pids)?,
         )
     };
     interrupt::defer();
@@ -147,17 +151,18 @@ where
     let greeting = if command.is_none() && pipeline.has_nothing_to_await() {
         format!("attached only to `begin` and `end`, through {}", start.backend)
     } else {
-        let endings = describe_endings(options, command.is_some(), watched_pid);
+        let endings = describe_endings(options, command.is_some(), &watched_pids);
         format!("attached to {live}{inside} through {}; ends {endings}", start.backend)
     };
     let output = Output::new(sink, signals);
-    let trace = Trace { backend, pipeline, output, options, command, command_end, process_end };
+    let trace =
+        Trace { backend, pipeline, follower, output, options, command, command_end, process_end };
     let has_uprobes = plan.sites.iter().any(|site| site.trigger.in_user_space());
-    let probed_process = watched_pid.filter(|_| has_uprobes);
-    let has_warned = warn_of_debugger(probed_process);
+    let probed = if has_uprobes { &watched_pids[..] } else { &[] };
+    let has_warned = warn_of_debugger(probed);
     let outcome = runtime.block_on(trace.run(&start, &greeting));
     if !has_warned {
-        warn_of_debugger(probed_process);
+        warn_of_debugger(probed);
     }
     match outcome {
         Ok(status) => Ok(status),
@@ -174,8 +179,9 @@ where
 
 /// A debugger takes a uprobe's breakpoint for the program's own byte, and writes it back when it
 /// removes its own. The kernel gives no way to prevent that. Tells whether there is a debugger.
-fn warn_of_debugger(pid: Option<u32>) -> bool {
-    let debugger = pid.and_then(|pid| status::number_of(pid, "TracerPid:")).filter(|it| *it != 0);
+fn warn_of_debugger(pids: &[u32]) -> bool {
+    let debugger =
+        pids.iter().filter_map(|pid| status::number_of(*pid, "TracerPid:")).find(|it| *it != 0);
     debugger.inspect(|debugger| {
         notice::warn(format_args!(
             "process {debugger} debugs the traced process; a breakpoint that it sets on a probed \
@@ -184,10 +190,14 @@ fn warn_of_debugger(pid: Option<u32>) -> bool {
     }).is_some()
 }
 
-fn describe_endings(options: &Options, has_command: bool, pid: Option<u32>) -> String {
+fn describe_endings(options: &Options, has_command: bool, pids: &[u32]) -> String {
     let endings = [
         has_command.then(|| "with the command".to_owned()),
-        pid.map(|pid| format!("with process {pid}")),
+        match pids {
+            [] => None,
+            [pid] => Some(format!("with process {pid}")),
+            _ => Some(format!("with the last of {} processes", pids.len())),
+        },
         options.duration.map(|time| format!("after {}", humantime::format_duration(time))),
         options.max_events.map(|count| format!("after {}", counted(count, "event"))),
         Some("on Ctrl-C".to_owned()),

@@ -111,11 +111,12 @@ fn run_to(
             ..options
         },
         command: (!words.is_empty()).then(|| HeldCommand::spawn(&words, false).unwrap()),
-        watched_pid: None,
+        watched_pids: Vec::new(),
         max_keys: MAX_KEYS,
         open_backend: || Ok(Box::new(backend?) as Box<dyn Backend>),
         symbolizer: &mut FakeSymbolizer,
         paths: None,
+        follower: None,
     })
 }
 

@@ -15,6 +15,7 @@ use super::endings::{ProcessEnd, Signals};
 use super::pipeline::{Flow, Pipeline};
 use super::sink::Sink;
 use super::{Halt, HeldCommand, Options};
+use crate::following::{Arrival, Follower};
 
 /// Polling costs the traced program far less than a wake-up for each record would.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -28,6 +29,7 @@ const OPENING_BATCHES: usize = 16;
 pub(super) struct Trace<'a> {
     pub(super) backend: Box<dyn Backend + 'a>,
     pub(super) pipeline: Pipeline<'a>,
+    pub(super) follower: Option<Follower<'a>>,
     pub(super) output: Output,
     pub(super) options: &'a Options,
     pub(super) command: Option<HeldCommand>,
@@ -41,6 +43,7 @@ impl Trace<'_> {
         self.backend.start()?;
         self.output.sink.begin()?;
         self.pipeline.printer.start(&mut self.output.sink.buffer, start);
+        self.follow_files()?;
         self.output.flush().await?;
         notice::plain(greeting);
         // After a Ctrl-C during the attach, COMMAND must not run.
@@ -107,6 +110,7 @@ impl Trace<'_> {
                 return Ok(reason);
             }
             self.pipeline.follow_paths(&mut *self.backend)?;
+            self.follow_files()?;
             let ending = tokio::select! {
                 biased;
                 () = self.command_end.reached() => Some(Reason::Command),
@@ -128,9 +132,19 @@ impl Trace<'_> {
         }
     }
 
+    fn follow_files(&mut self) -> Result<(), Halt> {
+        let Some(follower) = &mut self.follower else { return Ok(()) };
+        for Arrival { plan, sites } in follower.follow(&mut *self.backend)? {
+            self.pipeline.decoder.extend(plan, sites);
+            self.pipeline.printer.more_sites(&mut self.output.sink.buffer, sites);
+        }
+        Ok(())
+    }
+
     async fn conclude(mut self, reason: Reason) -> Result<u8, Halt> {
         let stopped_at = now();
         self.backend.stop()?;
+        self.pipeline.books.has_gaps = self.follower.take().is_some_and(Follower::conclude);
         self.drain_all().await?;
         self.backend.finish()?;
         self.pipeline.is_finishing = true;
@@ -162,7 +176,7 @@ impl Trace<'_> {
         let is_told = pipeline.is_listing() && summary.unfinished == summary.hits;
         let unfinished = losses::of_unfinished(summary.unfinished, summary.spans.is_some());
         unfinished.filter(|_| !is_told).into_iter().for_each(notice::note);
-        if summary.missed.is_none() {
+        if summary.missed.is_none() && !pipeline.books.has_gaps {
             notice::note(losses::UNCOUNTED_MISSES);
         }
         outcome.transpose()?;

@@ -115,7 +115,11 @@ impl UserPlace {
 
 impl AddressSpaces {
     pub(super) fn watch(scope: &Scope) -> Self {
-        let only_pid = scope.pids.as_ref().filter(|pids| pids.len() == 1).and_then(|it| it.first());
+        let only_pid = scope
+            .pids
+            .as_ref()
+            .filter(|pids| pids.len() == 1 && !scope.children)
+            .and_then(|it| it.first());
         let family = scope.command.or(only_pid.copied());
         let watch = Watch { tasks: true, mappings: true, family, ..Watch::default() };
         let rings = Rings::open(watch, RING_SIZE).inspect_err(|cause| {

@@ -6,8 +6,10 @@ mod jit;
 mod kernel;
 mod modules;
 mod range_history;
+mod spots;
 mod symbolizer;
 mod unwind;
 mod vdso;
 
+pub(crate) use spots::Spots;
 pub(crate) use symbolizer::LiveSymbolizer;

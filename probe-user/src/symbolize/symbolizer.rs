@@ -19,17 +19,17 @@ use probe_compiler::places::{Source, Spot, Targets};
 use rustc_hash::FxHashMap;
 
 use super::address_spaces::AddressSpaces;
-use super::frames;
 use super::jit::JitSymbol;
 use super::kernel::{KernelMap, KernelPlace};
 use super::unwind::{self, End, Walk, lacks_frame_pointer};
+use super::{Spots, frames};
 
 /// The functions below which a thread's stack has only the runtime's start.
 const OUTERMOST: [&str; 4] = ["main", "start_thread", "runtime.goexit", "runtime.goexit.abi0"];
 
 pub(crate) struct LiveSymbolizer<'a> {
     targets: &'a Targets,
-    spots: &'a [Spot],
+    spots: &'a Spots,
     kernel: KernelMap,
     spaces: AddressSpaces,
     /// By binary, linked address, and whether that is a return address.
@@ -47,8 +47,9 @@ pub(crate) struct LiveSymbolizer<'a> {
 type Located = Result<(&'static Binary, u64), Frame>;
 
 impl<'a> LiveSymbolizer<'a> {
-    pub(crate) fn new(targets: &'a Targets, spots: &'a [Spot], plan: &Plan, scope: &Scope) -> Self {
-        let has_user_sites = spots.iter().any(|spot| spot.binary().is_some_and(Binary::is_user));
+    pub(crate) fn new(targets: &'a Targets, spots: &'a Spots, plan: &Plan, scope: &Scope) -> Self {
+        let mut all = (0..).map_while(|site| spots.get(site));
+        let has_user_sites = all.any(|spot| spot.binary().is_some_and(Binary::is_user));
         let fields = plan.layouts.iter().flat_map(|layout| &layout.fields);
         let slots: Vec<&Slot> = fields
             .map(|field| &field.slot)

@@ -100,6 +100,8 @@ pub(super) fn plan_of(text: String) -> Result<Plan> {
         command_pid: None,
         has_intervals: false,
         keep_going: false,
+        started: 0,
+        earlier: Default::default(),
     };
     Ok(lower::compile(&script, &Targets::new(target, &[], NoticeSink(drop))?, options)?.plan)
 }

@@ -26,6 +26,9 @@ use probe_host::error::{Error, Result};
 use probe_host::sys::mapping::UnreadMapping;
 use tracefs::semaphores::Semaphores;
 
+/// The most containers of a scope.
+pub const MAX_CONTAINERS: usize = probe_ebpf::maps::ScopeData::MAX_CONTAINERS as usize;
+
 /// All that a back end is given.
 #[derive(Clone)]
 pub struct Setup<'a> {
@@ -55,12 +58,16 @@ pub type CodeBeside<'a> = &'a dyn Fn(&Path) -> Vec<&'static [u8]>;
 pub struct Scope {
     /// All threads of these processes. An empty set admits nobody.
     pub pids: Option<BTreeSet<u32>>,
+    /// The descendants of those processes too, present and future.
+    pub children: bool,
     /// A child of ours that is held just before its exec: it from that exec on, and its descendants.
     pub command: Option<u32>,
     pub uid: Option<u32>,
     pub comm: Option<String>,
     /// A cgroup v2 directory, with those below it.
     pub cgroup: Option<PathBuf>,
+    /// The ids of cgroups, with those below them. An empty set admits nobody. Only BPF can check it.
+    pub containers: Option<BTreeSet<u64>>,
 }
 
 impl Scope {
@@ -68,9 +75,11 @@ impl Scope {
         ScopeChecks {
             pids: self.pids.is_some(),
             has_own_pid: self.pids.as_ref().is_some_and(|pids| pids.contains(&std::process::id())),
+            children: self.children,
             uid: self.uid.is_some(),
             comm: self.comm.is_some(),
             cgroup: self.cgroup.is_some(),
+            containers: self.containers.is_some(),
         }
     }
 }
@@ -120,7 +129,12 @@ pub trait Backend {
     /// tables and anchors of [`Setup::plan`]. The sites start together, their `Begin` sites first:
     /// at `start`, or before this returns if the run has started. After an error, none of them fires.
     fn add_sites(&mut self, plan: &Plan) -> Result<Vec<Refusal>>;
-    /// Changes the pids, uid, name or cgroup for all hits that come after this returns. The same parts
+    /// Detaches the uprobes that the call of `add_sites` with this number attached, counted from 0.
+    /// What they have counted stays. A back end may leave them in place, so nothing must hit them again.
+    fn remove_sites(&mut self, _batch: usize) -> Result<()> {
+        Ok(())
+    }
+    /// Changes the pids, uid, name, cgroup or containers for all hits that come after this returns. The same parts
     /// must be set as before, and COMMAND stays.
     fn set_scope(&mut self, scope: Scope) -> Result<()>;
     /// Runs the `Begin` sites, then lets the others fire. Until now, none has.

@@ -17,6 +17,8 @@ use super::{Printer, push_number};
 /// Goes up when a reader of the older form would misread the newer.
 pub(crate) const SCHEMA: u32 = 1;
 
+use probe_common::site_info::SiteInfo;
+
 pub(super) struct JsonLines;
 
 #[derive(Serialize)]
@@ -27,6 +29,9 @@ enum Record<'a> {
         version: &'static str,
         #[serde(flatten)]
         start: &'a Start<'a>,
+    },
+    Sites {
+        sites: &'a [SiteInfo],
     },
     Aggregate {
         name: &'a str,
@@ -55,6 +60,10 @@ impl Printer for JsonLines {
             out,
             &Record::Start { schema: SCHEMA, version: env!("CARGO_PKG_VERSION"), start },
         );
+    }
+
+    fn more_sites(&mut self, out: &mut Vec<u8>, sites: &[SiteInfo]) {
+        push_line(out, &Record::Sites { sites });
     }
 
     /// The fixed names are written as they stand, since escaping them would take most of the time.

@@ -33,6 +33,7 @@ pub use model::{
 };
 pub(crate) use model::{Figures, Row, Stacks};
 use probe_common::script::Convention;
+use probe_common::site_info::SiteInfo;
 pub use rows::TableBuilder;
 pub use text::Screen;
 pub use text::width_of;
@@ -89,6 +90,8 @@ impl Format {
 /// One output format.
 pub trait Printer {
     fn start(&mut self, _out: &mut Vec<u8>, _start: &Start<'_>) {}
+    /// Sites that were attached during the run, before any of their events.
+    fn more_sites(&mut self, _out: &mut Vec<u8>, _sites: &[SiteInfo]) {}
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>);
     /// Announces that the events which follow are the spans that are open at this time.
     fn open_spans(&mut self, _out: &mut Vec<u8>, _count: u64, _time: u64) {}

@@ -2,6 +2,7 @@
 
 mod paths;
 mod request;
+mod scope;
 mod session;
 mod spans;
 mod tables;
@@ -10,6 +11,7 @@ mod target;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use probe_output::Format;
 pub(super) use request::{RequestArgs, UnwindArgs};
+pub(super) use scope::ScopeArgs;
 pub(super) use session::{OutputArgs, SessionArgs};
 pub(super) use target::TargetArgs;
 

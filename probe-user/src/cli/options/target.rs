@@ -26,14 +26,23 @@ pub(in crate::cli) struct TargetArgs {
     /// One more folder to look for source files in
     #[arg(short, long, value_name = "DIR")]
     source_dir: Vec<PathBuf>,
-    /// Only this process, with all its threads; -x then names a file as it sees it
-    #[arg(short, long, value_name = "PID")]
-    pub(in crate::cli) pid: Option<u32>,
+    /// Only these processes, with all their threads; -x then names a file as they see it
+    #[arg(short, long, value_name = "PID", value_delimiter = ',')]
+    pub(in crate::cli) pid: Vec<u32>,
 }
 
 impl TargetArgs {
     pub(in crate::cli) fn open(&self, command: &[OsString]) -> Result<Targets> {
-        let Self { binary, module, vmlinux, debug_dir, source_dir, pid } = self.clone();
+        self.open_as(self.pid.first().copied(), command)
+    }
+
+    /// Files are found as the process with this pid finds them.
+    pub(in crate::cli) fn open_as(
+        &self,
+        pid: Option<u32>,
+        command: &[OsString],
+    ) -> Result<Targets> {
+        let Self { binary, module, vmlinux, debug_dir, source_dir, .. } = self.clone();
         let options = TargetOptions { binary, module, vmlinux, debug_dir, source_dir, pid };
         Targets::new(options, command, notice::TO_STDERR)
     }

@@ -102,7 +102,7 @@ impl<'a> Attacher<'a> {
             return Err(Error::system(format!("can't follow a module's globals: {reason}")));
         }
         if attachment.owners.is_empty() {
-            return Err(Error::system(format!("can't follow the command's descendants: {reason}"))
+            return Err(Error::system(format!("can't follow the descendants: {reason}"))
                 .hint("-a traces every process instead"));
         }
         for owner in &attachment.owners {

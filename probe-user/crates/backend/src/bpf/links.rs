@@ -43,7 +43,10 @@ pub(super) enum Hook {
 
 #[derive(Default)]
 pub(super) struct Links {
-    pub(super) hooks: Vec<Hook>,
+    /// Each with the number of the call of `add_sites` that made it.
+    pub(super) hooks: Vec<(usize, Hook)>,
+    /// That number for the next hooks.
+    pub(super) batch: usize,
     /// The programs that the kernel skips while another one runs.
     skippable: Vec<OwnedFd>,
     closing: Vec<JoinHandle<()>>,
@@ -59,7 +62,12 @@ pub(super) struct Links {
 
 impl Links {
     pub(super) fn add(&mut self, hook: Hook) {
-        self.hooks.push(hook);
+        self.hooks.push((self.batch, hook));
+    }
+
+    /// Returns once their programs run no more.
+    pub(super) fn remove(&mut self, batch: usize) {
+        self.hooks.retain(|(own, _)| *own != batch);
     }
 
     pub(super) fn add_skippable(&mut self, program: OwnedFd) {
@@ -67,7 +75,7 @@ impl Links {
     }
 
     pub(super) fn missed(&self) -> Missed {
-        let by_hooks = self.hooks.iter().map(|hook| match hook {
+        let by_hooks = self.hooks.iter().map(|(_, hook)| match hook {
             Hook::Kprobe { link, .. } => link.as_ref()?.kprobe_missed(),
             Hook::ManyKprobes(link) => link.kprobes_missed(),
             Hook::ScopedUprobes { .. } | Hook::Other { .. } => Some(0),
@@ -94,7 +102,7 @@ impl Links {
     }
 
     fn tells_of_misses(&self) -> bool {
-        self.hooks.iter().any(|hook| match hook {
+        self.hooks.iter().any(|(_, hook)| match hook {
             Hook::Kprobe { link: Some(link), .. }
             | Hook::ManyKprobes(link)
             | Hook::Other { link: Some(link), .. } => link.kprobe_missed().is_some(),

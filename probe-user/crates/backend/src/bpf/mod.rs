@@ -12,6 +12,7 @@ mod features;
 mod kprobes;
 mod links;
 mod loader;
+mod members;
 mod multi;
 mod runs;
 mod store;
@@ -76,7 +77,7 @@ pub(crate) struct Bpf<'a> {
     has_started: bool,
     /// Some uprobes have a pid filter, which is fixed once they are attached.
     has_pid_filter: bool,
-    /// Programs are attached that track COMMAND's descendants.
+    /// Programs are attached that track the scope's descendants.
     has_family: bool,
     /// The kernel's count as the run began, and as it ended.
     missed_before: Missed,
@@ -94,7 +95,11 @@ impl<'a> Bpf<'a> {
         Ok(Self {
             semaphores: Semaphores::default(),
             links: Links::default(),
-            store: Store::new(plan, Storage::choose(plan, &target::machine(features)?)),
+            store: Store::new(
+                plan,
+                Storage::choose(plan, &target::machine(features)?),
+                &setup.scope,
+            ),
             records: None,
             logs: None,
             direct: Vec::new(),
@@ -149,7 +154,12 @@ impl<'a> Bpf<'a> {
         store.set_scope(&self.setup.scope)?;
         let map = store.maps.remove(&MapId::Control);
         let map = map.ok_or_else(|| Error::system("the BPF programs have no control data"))?;
-        Ok(ControlMap { map, bytes: object.control.clone(), anchor_words: object.anchor_words })
+        Ok(ControlMap {
+            batch: self.direct.len(),
+            map,
+            bytes: object.control.clone(),
+            anchor_words: object.anchor_words,
+        })
     }
 
     /// Starts the sites of each call of `add_sites` from number `first` on.
@@ -206,6 +216,8 @@ impl Backend for Bpf<'_> {
         let object = self.compile(&setup, reach)?;
         let mut control = self.create_maps(plan, &object)?;
 
+        self.links.batch = self.direct.len();
+        self.loader.runs.iter_mut().for_each(|runs| runs.batch = self.direct.len());
         self.links.counts_runs = self.loader.runs.is_some();
         self.links.watchpoints.roots = Root::of(&setup.scope).unwrap_or_default();
         let _checked = super::map_probed_files(plan);
@@ -238,6 +250,13 @@ impl Backend for Bpf<'_> {
         Ok(refused.into_iter().map(|(owner, reason)| Refusal { owner, reason }).collect())
     }
 
+    fn remove_sites(&mut self, batch: usize) -> Result<()> {
+        self.links.remove(batch);
+        self.store.remove_control(batch);
+        let mut runs = self.loader.runs.iter_mut();
+        runs.try_for_each(|runs| runs.retire(batch)).doing(|| "read how often a BPF program ran")
+    }
+
     fn set_scope(&mut self, scope: Scope) -> Result<()> {
         self.setup.check_new_scope(&scope)?;
         if self.has_pid_filter && scope.pids != self.setup.scope.pids {
@@ -249,12 +268,21 @@ impl Backend for Bpf<'_> {
         target::pid_namespace(&scope)?;
         self.semaphores.set_scope(&scope)?;
         self.links.set_scope(&scope).doing(|| "move the uprobes to the new scope")?;
+        if scope.pids != self.setup.scope.pids {
+            self.store.members.list_pids(&scope);
+        }
         self.store.set_scope(&scope)?;
         self.setup.scope = scope;
         Ok(())
     }
 
     fn start(&mut self) -> Result<()> {
+        // Forks are tracked by now. One listing finds the processes that came before that, and the
+        // second those that they have started before they were known.
+        for _ in 0..2 * usize::from(self.setup.scope.children && self.has_family) {
+            self.store.members.list_pids(&self.setup.scope);
+            self.store.set_scope(&self.setup.scope)?;
+        }
         self.start_sites(0)
     }
 
@@ -268,6 +296,9 @@ impl Backend for Bpf<'_> {
         if self.modules.is_due() {
             self.modules.check_builds()?;
             self.follow_modules()?;
+        }
+        if self.store.members.forget_ended() {
+            self.store.set_scope(&self.setup.scope)?;
         }
         self.logs.iter_mut().for_each(EbpfLogger::flush);
         while !batch.is_full()

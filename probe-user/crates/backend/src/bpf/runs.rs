@@ -26,7 +26,12 @@ const PAUSE: Duration = Duration::from_millis(1);
 pub(super) struct RunCounts {
     /// The kernel counts for as long as this is open.
     _statistics: OwnedFd,
-    programs: RefCell<Vec<OwnedFd>>,
+    /// Each with the number of the call of `add_sites` that loaded it.
+    programs: RefCell<Vec<(usize, OwnedFd)>>,
+    /// That number for the next programs.
+    pub(super) batch: usize,
+    /// The runs of the programs that have been let go.
+    retired: u64,
 }
 
 impl RunCounts {
@@ -35,14 +40,23 @@ impl RunCounts {
         if is_withheld("stats") || has_hot_programs() {
             return None;
         }
-        Some(Self { _statistics: enable_stats(Stats::RunTime).ok()?, programs: RefCell::default() })
+        let _statistics = enable_stats(Stats::RunTime).ok()?;
+        Some(Self { _statistics, programs: RefCell::default(), batch: 0, retired: 0 })
     }
 
     /// Keeps a program loaded, so that its count can be read after it is detached. One that serves
     /// no site, but follows processes, keeps no books.
     pub(super) fn add(&self, program: &Program, loaded: BorrowedFd<'_>) -> io::Result<()> {
         if program.attachments.iter().any(|attachment| !attachment.owners.is_empty()) {
-            self.programs.borrow_mut().push(loaded.try_clone_to_owned()?);
+            self.programs.borrow_mut().push((self.batch, loaded.try_clone_to_owned()?));
+        }
+        Ok(())
+    }
+
+    /// Lets go of programs that have been detached, and keeps their counts.
+    pub(super) fn retire(&mut self, batch: usize) -> io::Result<()> {
+        for (_, program) in self.programs.get_mut().extract_if(.., |(own, _)| *own == batch) {
+            self.retired = self.retired.wrapping_add(run_count(program.as_fd())?);
         }
         Ok(())
     }
@@ -68,9 +82,9 @@ impl RunCounts {
 
     fn total(&self) -> Result<u64> {
         let programs = self.programs.borrow();
-        let mut counts = programs.iter().map(|program| run_count(program.as_fd()));
-        let total =
-            counts.try_fold(0, |sum: u64, count| count.map(|count| sum.wrapping_add(count)));
+        let mut counts = programs.iter().map(|(_, program)| run_count(program.as_fd()));
+        let total = counts
+            .try_fold(self.retired, |sum: u64, count| count.map(|count| sum.wrapping_add(count)));
         total.doing(|| "read how often the BPF programs ran")
     }
 }

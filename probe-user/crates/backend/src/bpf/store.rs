@@ -14,6 +14,7 @@ use probe_host::error::{Doing, Error, Result};
 use probe_host::notice;
 use probe_host::sys::bpf_map::RawMap;
 
+use super::members::Members;
 use crate::Scope;
 use crate::modules::Placement;
 
@@ -28,7 +29,8 @@ pub(super) struct Store<'a> {
     /// How each table is kept.
     pub(super) storage: Vec<Storage>,
     ledger: Ledger,
-    /// One for each call of `add_sites`.
+    pub(super) members: Members,
+    /// One for each call of `add_sites` whose sites are still attached.
     controls: Vec<ControlMap>,
     /// The control words that are the same in all of them.
     words: [u8; Control::ZEROS as usize],
@@ -40,6 +42,7 @@ pub(super) struct Store<'a> {
 
 /// The control data of one object.
 pub(super) struct ControlMap {
+    pub(super) batch: usize,
     pub(super) map: RawMap,
     /// Our copy. It is sent whole, which undoes what programs have written there.
     pub(super) bytes: Vec<u8>,
@@ -47,12 +50,13 @@ pub(super) struct ControlMap {
 }
 
 impl<'a> Store<'a> {
-    pub(super) fn new(plan: &'a Plan, storage: Vec<Storage>) -> Self {
+    pub(super) fn new(plan: &'a Plan, storage: Vec<Storage>, scope: &Scope) -> Self {
         Self {
             plan,
             maps: HashMap::new(),
             storage,
             ledger: Ledger::of(plan),
+            members: Members::of(scope),
             controls: Vec::new(),
             words: Default::default(),
             taken: HashMap::new(),
@@ -67,12 +71,19 @@ impl<'a> Store<'a> {
         self.controls.push(control);
     }
 
+    pub(super) fn remove_control(&mut self, batch: usize) {
+        self.controls.retain(|control| control.batch != batch);
+    }
+
     fn map(&self, id: MapId) -> Result<&RawMap> {
         self.maps.get(&id).ok_or_else(|| Error::system(format!("the BPF map {id} is missing")))
     }
 
     /// Each of the scope's maps exists only once some program uses it.
-    pub(super) fn set_scope(&self, scope: &Scope) -> Result<()> {
+    pub(super) fn set_scope(&mut self, scope: &Scope) -> Result<()> {
+        if let Some((map, ids)) = self.maps.get(&MapId::Containers).zip(scope.containers.as_ref()) {
+            self.members.set_containers(map, ids).doing(|| "set the scope's containers")?;
+        }
         let mut cgroup = 0;
         if let Some(path) = &scope.cgroup {
             let set = |directory: File| {
@@ -88,7 +99,8 @@ impl<'a> Store<'a> {
         }
         let Some(map) = self.maps.get(&MapId::Scope) else { return Ok(()) };
         let (uid, comm) = (scope.uid.unwrap_or(0), scope.comm.as_deref().unwrap_or(""));
-        let data = ScopeData { pids: scope.pids.as_ref(), uid, comm, cgroup };
+        let pids = scope.pids.as_ref().map(|_| &self.members.pids);
+        let data = ScopeData { pids, uid, comm, cgroup };
         map.set_first(&data.to_bytes()).doing(|| "set the scope")
     }
 

@@ -75,7 +75,7 @@ impl Links {
             return Ok(());
         };
         confinement.set_roots(&roots)?;
-        for hook in &mut self.hooks {
+        for (_, hook) in &mut self.hooks {
             if let Hook::ScopedUprobes { id, on_tasks, .. } = hook {
                 confinement.follow_roots(on_tasks, counter(*id), &[None], &mut 0)?;
             }

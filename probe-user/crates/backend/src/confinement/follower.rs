@@ -77,6 +77,13 @@ impl Follower {
         }
     }
 
+    /// Call it once forks are reported, so that no process falls between the two.
+    pub(super) fn adopt_descendants(&mut self) {
+        for pid in tasks::with_descendants([self.root.pid()]) {
+            self.members.entry(pid).or_default().extend(tasks::threads(pid));
+        }
+    }
+
     pub(super) fn add_event(&mut self, id: u64) {
         if !self.event_ids.contains(&id) {
             self.event_ids.push(id);
@@ -169,7 +176,7 @@ impl Follower {
             }
             return;
         }
-        if self.root == Root::Process(task.pid) || matches!(self.root, Root::Command(_)) {
+        if self.root == Root::Process(task.pid) || !matches!(self.root, Root::Process(_)) {
             let pid = task.pid;
             self.note_gap(format!(
                 "the kernel took its probes from process {pid}, which ran a set-id program"

@@ -36,12 +36,15 @@ pub(super) enum Root {
     /// It is held before its exec. Its descendants are in the scope.
     Command(u32),
     Process(u32),
+    /// A process that runs already, with its descendants.
+    Family(u32),
 }
 
 impl Root {
     /// `None` if neither pids nor a COMMAND narrow the scope.
     pub(super) fn of(scope: &Scope) -> Option<Vec<Self>> {
-        let listed = scope.pids.as_ref().map(|pids| pids.iter().copied().map(Self::Process));
+        let root = if scope.children { Self::Family } else { Self::Process };
+        let listed = scope.pids.as_ref().map(|pids| pids.iter().copied().map(root));
         listed.map(Vec::from_iter).or(scope.command.map(|pid| vec![Self::Command(pid)]))
     }
 
@@ -52,13 +55,13 @@ impl Root {
         let (first, _) = roots.first().zip(sites.peek())?;
         let narrows = |scoping| match first {
             Self::Command(_) => scoping == Scoping::Scoped,
-            Self::Process(_) => scoping != Scoping::Everyone,
+            Self::Process(_) | Self::Family(_) => scoping != Scoping::Everyone,
         };
         sites.all(|site| narrows(site.scoping)).then_some(roots)
     }
 
     pub(super) fn pid(self) -> u32 {
-        let (Self::Command(pid) | Self::Process(pid)) = self;
+        let (Self::Command(pid) | Self::Process(pid) | Self::Family(pid)) = self;
         pid
     }
 }
@@ -210,15 +213,20 @@ impl Confinement {
 impl Tree {
     fn start(root: Root, takes_samples: bool) -> io::Result<Self> {
         let heirs = match root {
-            Root::Command(_) => Heirs::All,
+            Root::Command(_) | Root::Family(_) => Heirs::All,
             _ if !is_withheld("inherit_thread") && opens(Heirs::Threads.apply(dummy())) => {
                 Heirs::Threads
             }
             _ if takes_samples => Heirs::All,
             Root::Process(_) => Heirs::None,
         };
-        let watch = Watch { tasks: true, family: Some(root.pid()), ..Watch::default() };
+        // An event on the root would hear nothing of the descendants that it has already.
+        let family = Some(root.pid()).filter(|_| !matches!(root, Root::Family(_)));
+        let watch = Watch { tasks: true, family, ..Watch::default() };
         let watcher = Watcher::start(watch, Follower::new(root, heirs))?;
+        if family.is_none() {
+            watcher.with(Follower::adopt_descendants);
+        }
         Ok(Self { root, heirs, watcher, first_threads: None })
     }
 
@@ -285,7 +293,8 @@ impl Tree {
 /// Tells the user that a scope by user, name or cgroup can't confine breakpoints. The kernel filters
 /// them only by task (`uprobe_perf_filter`), and a task doesn't wait for us as it joins such a scope.
 pub(super) fn note_if_impossible(plan: &Plan, scope: &Scope) {
-    let is_narrowed = scope.checks() != ScopeChecks::default();
+    // A container's files are its own, or at most those of others with the same image.
+    let is_narrowed = scope.checks() != ScopeChecks::default() && scope.containers.is_none();
     let has_uprobes = plan.sites.iter().any(|site| site.trigger.in_user_space());
     if is_narrowed && has_uprobes && Root::of(scope).is_none_or(|roots| roots.is_empty()) {
         notice::note(format_args!(

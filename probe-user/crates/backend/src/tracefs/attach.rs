@@ -39,6 +39,14 @@ type Installed = (Vec<Stream>, BTreeMap<usize, String>);
 impl<'a> Run<'a> {
     pub(crate) fn open(setup: Setup<'a>) -> Result<Self> {
         let (plan, scope) = (setup.plan, &setup.scope);
+        if scope.containers.is_some() {
+            return Err(Error::system(
+                "tracefs can't keep to --container or --pod; that takes BPF",
+            )
+            .hint(
+                "name one container's cgroup with --cgroup, or its process with -p PID --children",
+            ));
+        }
         let tracefs = Tracefs::open()?;
         let features =
             Features { cgroup_ids: cgroup::samples_have_ids(), ..Features::of(&tracefs)? };
@@ -47,7 +55,7 @@ impl<'a> Run<'a> {
         let group = Group::claim(tracefs)?;
         let rings = open_rings(&setup)?;
         let mut tasks = Tasks::new(scope.clone());
-        tasks.list_strangers();
+        tasks.list_elders();
         let reader = RingReader {
             evaluator: Evaluator::new(plan),
             tasks,

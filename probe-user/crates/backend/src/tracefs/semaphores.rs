@@ -77,8 +77,9 @@ impl Semaphores {
         let flags = Arc::new(Flags::new(flags, write_lock));
 
         let mut raised = Raised { flags, watchers: HashMap::new(), _group: group };
-        // A new watcher can't find the descendants that COMMAND has by now.
-        match Root::of(scope).filter(|_| scope.pids.is_some() || !has_started) {
+        // A new watcher can't find the descendants that a process has by now.
+        let has_descendants = scope.children || (scope.pids.is_none() && has_started);
+        match Root::of(scope).filter(|_| !has_descendants) {
             Some(roots) => roots.into_iter().try_for_each(|root| raised.cover(Some(root)))?,
             None => raised.cover(None)?,
         }
@@ -88,7 +89,7 @@ impl Semaphores {
 
     /// Raises the semaphores in the processes that join the scope, and lowers them in those that leave.
     pub(crate) fn set_scope(&mut self, scope: &Scope) -> Result<()> {
-        let Some(pids) = &scope.pids else { return Ok(()) };
+        let (Some(pids), false) = (&scope.pids, scope.children) else { return Ok(()) };
         self.was_late = self.may_have_missed();
         for raised in &mut self.raised {
             let has_left =
@@ -122,7 +123,7 @@ impl Raised {
         let watcher = Watcher::start(watch, raiser).doing(|| "watch for new mappings")?;
         self.watchers.insert(root, watcher);
         match root {
-            Some(Root::Command(_)) => {}
+            Some(Root::Command(_) | Root::Family(_)) => {}
             Some(Root::Process(pid)) => {
                 let raised = self.flags.set(pid, true);
                 raised.doing(|| format!("raise a marker's semaphore in process {pid}"))?;

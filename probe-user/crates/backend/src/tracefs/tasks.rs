@@ -14,7 +14,7 @@ use probe_host::sys::clock::now;
 use probe_host::sys::in_first_pid_namespace;
 use probe_host::sys::perf_record::{Record, RecordKind, TaskId};
 use probe_host::sys::{status, tasks};
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use crate::Scope;
 
@@ -39,7 +39,7 @@ impl TaskState for Task {
     }
 }
 
-/// Whether a task is COMMAND or descends from it.
+/// Whether a task is COMMAND or descends from it, or with `--children` from one of the pids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Descent {
     #[default]
@@ -54,8 +54,8 @@ pub(super) struct Tasks {
     own_pid: u32,
     sees_all: bool,
     threads: ProcessTable<Task>,
-    /// With a COMMAND, the processes that were there before it ran.
-    strangers: Option<FxHashSet<u32>>,
+    /// Where descent matters, that of the processes that were there at the start.
+    elders: Option<FxHashMap<u32, Descent>>,
     /// `None` if `/proc` need not be read at all. Otherwise, whether owners are read besides names.
     reads_owners: Option<bool>,
     has_lost_records: bool,
@@ -71,7 +71,7 @@ impl Tasks {
             own_pid: std::process::id(),
             sees_all: in_first_pid_namespace(),
             threads: ProcessTable::default(),
-            strangers: None,
+            elders: None,
             reads_owners: None,
             has_lost_records: false,
             must_reread: false,
@@ -87,9 +87,17 @@ impl Tasks {
     }
 
     /// Call it once forks are reported, and before COMMAND runs.
-    pub(super) fn list_strangers(&mut self) {
-        let pids = || tasks::processes().into_iter().collect();
-        self.strangers = self.scope.command.is_some().then(pids);
+    pub(super) fn list_elders(&mut self) {
+        if self.scope.command.is_none() && !self.scope.children {
+            return;
+        }
+        let mut elders =
+            FxHashMap::from_iter(tasks::processes().into_iter().map(|it| (it, Descent::Stranger)));
+        if let Some(pids) = self.scope.pids.clone().filter(|_| self.scope.children) {
+            elders
+                .extend(tasks::with_descendants(pids).into_iter().map(|it| (it, Descent::Member)));
+        }
+        self.elders = Some(elders);
     }
 
     /// After lost records, a name or an owner may be out of date, and COMMAND may have started.
@@ -122,7 +130,7 @@ impl Tasks {
 
     /// Makes sure that a hit's task has been placed in or out of COMMAND.
     pub(super) fn meet(&mut self, id: TaskId) {
-        if self.strangers.is_some() && is_visible(id) {
+        if self.elders.is_some() && is_visible(id) {
             self.entry(id);
         }
     }
@@ -140,10 +148,10 @@ impl Tasks {
 
     /// Goes up from a process to the first that is known.
     fn descent_of(&self, pid: u32) -> Descent {
-        let Some(strangers) = &self.strangers else { return Descent::Stranger };
+        let Some(elders) = &self.elders else { return Descent::Stranger };
         let known = |pid| match self.threads.get(pid) {
             Some(task) => Some(task.descent),
-            None => strangers.contains(&pid).then_some(Descent::Stranger),
+            None => elders.get(&pid).copied(),
         };
         if self.scope.command == Some(pid) {
             return known(pid).unwrap_or(Descent::Stranger);
@@ -209,21 +217,23 @@ impl Tasks {
         if scoping == Scoping::Everyone {
             return Some(true);
         }
-        let Scope { pids, uid, comm, command, .. } = &self.scope;
+        let Scope { pids, children, uid, comm, command, .. } = &self.scope;
         let pid = task.id.map(|id| id.pid);
         let is_own = pid == Some(self.own_pid) && !in_interrupt;
         let or_open = |known: Option<bool>| {
             known.or((!self.has_lost_records || pid.is_none()).then_some(false))
         };
+        let pids = pids.as_ref().filter(|_| !children);
+        let by_descent = *children || (command.is_some() && scoping == Scoping::Scoped);
         let conditions = [
             Some(!is_own || scoping == Scoping::BeyondCommandWithOwn),
-            Some(pids.as_ref().is_none_or(|pids| pid.is_some_and(|pid| pids.contains(&pid)))),
+            Some(pids.is_none_or(|pids| pid.is_some_and(|pid| pids.contains(&pid)))),
             uid.map_or(Some(true), |uid| or_open(task.owner.map(|owner| owner.0 == uid))),
             comm.as_ref().map_or(Some(true), |comm| {
                 or_open(task.comm.map(|own| own == padded_comm(comm.as_bytes())))
             }),
             match task.descent {
-                _ if command.is_none() || scoping != Scoping::Scoped => Some(true),
+                _ if !by_descent => Some(true),
                 Descent::Unknown => None,
                 descent => Some(descent == Descent::Member),
             },
@@ -304,7 +314,7 @@ mod tests {
     #[test]
     fn a_task_whose_fork_was_lost_is_placed_by_its_parent_or_left_open() {
         let mut tasks = Tasks::new(Scope { command: Some(std::process::id()), ..Scope::default() });
-        tasks.list_strangers();
+        tasks.list_elders();
         let mut child =
             std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
         let verdicts = [child.id(), 1, 5_000_001].map(|pid| {

@@ -21,7 +21,7 @@ use crate::lang::parser::parse_argument;
 use crate::lang::point::{Modifier, Point};
 use crate::lang::probe_list::ProbeSpec;
 use crate::paths::Explorer;
-use crate::places::{Inlines, Spot, Targets};
+use crate::places::{Inlines, Spot, Target, Targets};
 use crate::points;
 use crate::spans::within::Within;
 use crate::values::{BARE_WORDS, Lowerer, Surroundings};
@@ -46,6 +46,21 @@ pub struct CompileOptions {
     pub has_intervals: bool,
     /// A point that can't be resolved is left out with a warning.
     pub keep_going: bool,
+    pub earlier: Earlier,
+}
+
+/// What a run has already, when its probes are compiled again for another build of a program.
+#[derive(Clone, Copy, Default)]
+pub struct Earlier {
+    pub plan: Option<&'static Plan>,
+    /// The id for the first new site.
+    pub sites: u32,
+}
+
+impl Earlier {
+    pub(crate) fn builder(self) -> PlanBuilder {
+        self.plan.map(PlanBuilder::extending).unwrap_or_default()
+    }
 }
 
 struct Compiler<'a> {
@@ -78,6 +93,10 @@ fn compile_specs(
     if most_shown + request.keys.len() + request.tables.len() > MAX_VALUES {
         return Err(Error::request(format!("a probe has more than {MAX_VALUES} values"))
             .hint("a struct or an array shows all its parts as one value"));
+    }
+    let SpanRequest { until, outstanding, within, .. } = &request.spans;
+    if options.earlier.plan.is_some() && (until.is_some() || within.is_some() || *outstanding) {
+        return Err(Error::request("--until, --within and --outstanding keep to one build"));
     }
     // A slip in the syntax is told at once, before any debug info is read.
     let mut tables = Tables::new(request, options)?;
@@ -128,7 +147,7 @@ fn compile_specs(
         request,
         targets,
         options,
-        plan: PlanBuilder::default(),
+        plan: options.earlier.builder(),
         tables,
         sites: Vec::new(),
         spots: Vec::new(),
@@ -166,7 +185,22 @@ pub(crate) fn check_site_count(so_far: usize, max_sites: usize) -> Result<()> {
 }
 
 fn resolve(request: &Request, targets: &Targets, spec: &ProbeSpec) -> Result<Vec<Spot>> {
-    let target = targets.select(spec.binary.as_deref(), spec.module.as_deref())?;
+    let target = targets.select(spec.binary.as_deref(), spec.module.as_deref());
+    let is_default = spec.binary.is_none() && spec.module.is_none() && targets.has_default();
+    let program = targets.process.worker().filter(|_| is_default);
+    let outcome =
+        target.as_ref().map_err(Error::clone).and_then(|it| resolve_in(request, it, spec));
+    // What the kernel lacks is looked for in the traced program. Its other errors stand.
+    let is_lacking = outcome.is_err() && target.as_ref().ok().is_none_or(Target::has_missed);
+    let in_program = || {
+        let target = targets.select(Some(program?.to_str()?), None).ok()?;
+        let outcome = resolve_in(request, &target, spec);
+        (outcome.is_ok() || !target.has_missed()).then_some(outcome)
+    };
+    is_lacking.then(in_program).flatten().unwrap_or(outcome)
+}
+
+fn resolve_in(request: &Request, target: &Target<'_>, spec: &ProbeSpec) -> Result<Vec<Spot>> {
     let (mut point, mut label) = (Point::parse(&spec.point)?, spec.point.clone());
     let is_call = request.path.is_some() || (request.times_calls && request.spans.until.is_none());
     if is_call && !matches!(point, Point::Code { modifier: Some(Modifier::Return), .. }) {
@@ -174,7 +208,7 @@ fn resolve(request: &Request, targets: &Targets, spec: &ProbeSpec) -> Result<Vec
         // The sites are shown under the name that the user could have typed for them.
         label.push_str(if request.times_calls { "%return" } else { "" });
     }
-    let mut spots = points::resolve_point(point, &label, &target, request.inlines)?;
+    let mut spots = points::resolve_point(point, &label, target, request.inlines)?;
     if let Some(name) = &spec.name {
         spots.iter_mut().for_each(|spot| (spot.probe, spot.label) = (name.clone(), None));
     }
@@ -229,7 +263,7 @@ impl Compiler<'_> {
         let (first_site, first_hidden) = (self.sites.len(), self.plan.plan_mut().sites.len());
         let mut coverage = Coverage::default();
         let added = spots.iter().try_for_each(|spot| {
-            let id = self.sites.len() as u32;
+            let id = self.options.earlier.sites + self.sites.len() as u32;
             let lowerer = Lowerer::new(around, spot, &mut self.plan);
             let site = SiteCompiler {
                 lowerer,

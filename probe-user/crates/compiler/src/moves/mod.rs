@@ -38,6 +38,8 @@ pub struct Mover<'a> {
     /// Tells whether the kernel turns a probe on a 10-byte `nop` into a system call.
     has_fast_nop: fn() -> bool,
     steps: Leeway,
+    /// The id of the first plan's first site.
+    first_site: u32,
     /// By file, the instructions that later plans must leave alone.
     taken: FxHashMap<(u64, u64), BTreeSet<u64>>,
 }
@@ -54,7 +56,9 @@ impl<'a> Mover<'a> {
             true => Leeway::Pinned,
             false => Leeway::Tolerant,
         };
-        let mut mover = Self { targets, has_fast_nop, steps, taken: FxHashMap::default() };
+        let first_site = sites.first().map_or(0, |site| site.id);
+        let mut mover =
+            Self { targets, has_fast_nop, steps, first_site, taken: FxHashMap::default() };
         // A path may get probes in a caller later, which would then run before the return's.
         mover.rearrange(plan, spots, explorer.is_none(), sites);
         mover
@@ -92,7 +96,7 @@ impl<'a> Mover<'a> {
             move_markers(&mut arrangement, self.has_fast_nop);
             arrangement.move_forward();
             move_returns(&mut arrangement, spots.iter().filter(|_| uses_callers));
-            describe(&arrangement, infos);
+            describe(&arrangement, infos, self.first_site);
             let Arrangement { probes, crossed, .. } = arrangement;
             reserved.extend(probes.keys().chain(&crossed));
             for (address, mut probes) in probes {
@@ -113,13 +117,15 @@ impl<'a> Mover<'a> {
         let mut probes: BTreeMap<u64, Vec<Probe>> = BTreeMap::new();
         for site in sites {
             let origin = binary.image?.address_of(site.trigger.user_code()?.0.offset)?;
-            let leeway = match (&site.trigger, spots.get(site.owner as usize)) {
-                (Trigger::Return(_), _) => Leeway::Pinned,
-                (_, None) => self.steps,
-                (_, Some(spot)) if spot.kind == SiteKind::Address => Leeway::Pinned,
-                _ if shows_order => Leeway::Private,
-                _ => Leeway::Unordered,
-            };
+            let leeway =
+                match (&site.trigger, spots.get(site.owner.wrapping_sub(self.first_site) as usize))
+                {
+                    (Trigger::Return(_), _) => Leeway::Pinned,
+                    (_, None) => self.steps,
+                    (_, Some(spot)) if spot.kind == SiteKind::Address => Leeway::Pinned,
+                    _ if shows_order => Leeway::Private,
+                    _ => Leeway::Unordered,
+                };
             let probe = Probe { site: site.clone(), leeway, origin, turn: Turn::At(origin) };
             probes.entry(origin).or_default().push(probe);
         }
@@ -174,11 +180,12 @@ fn placed(Probe { site, origin, .. }: Probe, binary: &Binary, address: u64) -> S
 }
 
 /// Tells each site which of its probes have moved, and which the kernel still single-steps.
-fn describe(arrangement: &Arrangement<'_>, infos: &mut [SiteInfo]) {
+fn describe(arrangement: &Arrangement<'_>, infos: &mut [SiteInfo], first_site: u32) {
     let all =
         arrangement.probes.iter().flat_map(|(at, probes)| probes.iter().map(move |it| (*at, it)));
     for probes in groups(all, |(_, probe)| probe.site.owner) {
-        let Some(info) = infos.get_mut(probes[0].1.site.owner as usize) else { continue };
+        let position = probes[0].1.site.owner.wrapping_sub(first_site);
+        let Some(info) = infos.get_mut(position as usize) else { continue };
         let is_marker = info.kind == SiteKind::Marker;
         let (mut names, mut to) = (OrderedSet::default(), OrderedSet::default());
         for (address, Probe { origin, .. }) in probes {

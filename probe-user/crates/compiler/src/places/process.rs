@@ -20,6 +20,7 @@ pub struct Process {
     /// That of the `-p` process, or else ours.
     context: Context,
     files: OnceCell<Vec<FoundFile>>,
+    worker: OnceCell<Option<PathBuf>>,
 }
 
 impl Process {
@@ -37,6 +38,7 @@ impl Process {
             invocations: if pid.is_none() { invocation::of_command(command) } else { Vec::new() },
             context: pid.map_or_else(Context::ours, Context::of_process),
             files: OnceCell::new(),
+            worker: OnceCell::new(),
         })
     }
 
@@ -65,6 +67,14 @@ impl Process {
             .and_then(|pid| maps::proc_folder(pid).join("exe").read_link().ok())
             .map(|path| maps::without_deleted_mark(path.as_os_str().as_encoded_bytes()))
             .or_else(|| Some(self.invocations.first()?.program.path.clone()))
+    }
+
+    /// Like [`Self::program`], but it looks past wrappers such as `env` and `timeout`, and stays the
+    /// same once the process has ended.
+    pub(crate) fn worker(&self) -> Option<&Path> {
+        let worker = self.invocations.iter().find(|it| !it.is_wrapper);
+        let find = || worker.map(|it| it.program.path.clone()).or_else(|| self.program());
+        self.worker.get_or_init(find).as_deref()
     }
 
     /// The programs and their libraries: those that are loaded, or will be when COMMAND starts.

@@ -35,11 +35,12 @@ pub struct Targets {
     pub process: Process,
     pub return_probes: ReturnProbes,
     /// The compiler prints nothing. Its notes and warnings go here.
-    pub(crate) notices: NoticeSink,
+    pub notices: NoticeSink,
     kernel: OnceCell<Result<Kernel>>,
     /// The same kernel, but it downloads no debug info for what has BTF.
     btf_kernel: OnceCell<Result<Kernel>>,
     prefers_btf: Cell<bool>,
+    has_sought_programs: Cell<bool>,
     opened: RefCell<Vec<((u64, u64), &'static Binary)>>,
     /// By whether it is a program and not a module, and by the name that was typed.
     named: RefCell<FxHashMap<(bool, String), &'static Binary>>,
@@ -52,6 +53,8 @@ pub struct Target<'a> {
     main: &'static Binary,
     /// It is the whole kernel, by default and not by choice.
     pub(crate) is_default: bool,
+    /// A name was looked for here in vain.
+    has_missed: Cell<bool>,
 }
 
 impl Targets {
@@ -65,6 +68,7 @@ impl Targets {
             kernel: OnceCell::new(),
             btf_kernel: OnceCell::new(),
             prefers_btf: Cell::new(false),
+            has_sought_programs: Cell::new(false),
             opened: RefCell::default(),
             named: RefCell::default(),
             sources: RefCell::default(),
@@ -123,6 +127,7 @@ impl Targets {
             own => own,
         };
         let Some(name) = binary.or(module) else { return self.whole_kernel() };
+        self.has_sought_programs.update(|before| before || binary.is_some());
         let key = (binary.is_some(), name.to_owned());
         let known = self.named.borrow().get(&key).copied();
         let main = match (known, binary) {
@@ -131,17 +136,45 @@ impl Targets {
             (None, None) => self.kernel()?.module(name)?,
         };
         self.named.borrow_mut().insert(key, main);
-        Ok(Target { all: self, main, is_default: false })
+        Ok(Target { all: self, main, is_default: false, has_missed: Cell::default() })
+    }
+
+    /// Whether the options name no program and no module.
+    pub(crate) fn has_default(&self) -> bool {
+        self.options.binary.is_none() && self.options.module.is_none()
+    }
+
+    /// Whether some point was looked for in a program, whatever came of it.
+    pub fn has_sought_programs(&self) -> bool {
+        self.has_sought_programs.get()
+    }
+
+    /// The programs and libraries that points were looked for in, by the names that were typed.
+    pub fn programs(&self) -> Vec<(String, &'static Binary)> {
+        let named = self.named.borrow();
+        let programs = named.iter().filter(|((is_program, _), _)| *is_program);
+        programs.map(|((_, name), binary)| (name.clone(), *binary)).collect()
+    }
+
+    /// From now on, `name` stands for this binary.
+    pub fn rebind(&self, name: &str, binary: &'static Binary) {
+        self.named.borrow_mut().insert((true, name.to_owned()), binary);
     }
 
     pub(crate) fn whole_kernel(&self) -> Result<Target<'_>> {
-        Ok(Target { all: self, main: self.kernel()?.vmlinux, is_default: true })
+        Ok(Target {
+            all: self,
+            main: self.kernel()?.vmlinux,
+            is_default: true,
+            has_missed: Cell::default(),
+        })
     }
 
     /// A site's own binary; for the kernel's, all of the kernel.
     pub fn around(&self, binary: &'static Binary) -> Target<'_> {
         let vmlinux = self.kernel().ok().filter(|_| !binary.is_user()).map(|kernel| kernel.vmlinux);
-        Target { all: self, main: vmlinux.unwrap_or(binary), is_default: vmlinux.is_some() }
+        let (main, is_default) = (vmlinux.unwrap_or(binary), vmlinux.is_some());
+        Target { all: self, main, is_default, has_missed: Cell::default() }
     }
 
     /// A binary that was opened while its file was still there.
@@ -175,7 +208,7 @@ impl Targets {
         self.open_file(file, false)
     }
 
-    fn open_file(&self, file: &FoundFile, may_download: bool) -> Result<&'static Binary> {
+    pub fn open_file(&self, file: &FoundFile, may_download: bool) -> Result<&'static Binary> {
         let identity = identity(&file.reachable);
         if let Some((_, binary)) =
             self.opened.borrow().iter().find(|(other, _)| Some(*other) == identity)
@@ -225,8 +258,13 @@ impl Target<'_> {
         if self.is_default { "the kernel or its loaded modules" } else { &self.main.name }
     }
 
+    pub(crate) fn has_missed(&self) -> bool {
+        self.has_missed.get()
+    }
+
     /// Adds to an error about a name that wasn't found where else it may be.
     pub fn explain_miss(&self, mut error: Error) -> Error {
+        self.has_missed.set(true);
         if self.is_default {
             error = match self.all.process.program() {
                 Some(program) => {

@@ -9,6 +9,7 @@ use aya::maps::{MapData, MapType};
 use super::bpf::{address, address_mut, call};
 
 const UPDATE_ELEM: u32 = 2;
+const DELETE_ELEM: u32 = 3;
 const LOOKUP_ELEM: u32 = 1;
 const LOOKUP_BATCH: u32 = 24;
 const LOOKUP_AND_DELETE_BATCH: u32 = 25;
@@ -101,6 +102,20 @@ impl RawMap {
                 Ok(())
             }
             outcome => outcome,
+        }
+    }
+
+    /// Removes a row of a hash map, if it has the key.
+    pub fn remove(&self, key: &[u8]) -> io::Result<()> {
+        if key.len() != self.key_size {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        let map = self.fd().cast_unsigned().into();
+        let mut attr = ElementAttr { map, key: address(key), value: 0, flags: 0 };
+        // SAFETY: the key has the map's size, and the kernel only reads it.
+        match unsafe { call(DELETE_ELEM, &mut attr) } {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cause),
+            _ => Ok(()),
         }
     }
 

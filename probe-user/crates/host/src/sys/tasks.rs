@@ -1,5 +1,6 @@
 //! Which processes and threads exist now.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -17,6 +18,27 @@ const START_TIME: usize = 19;
 
 pub fn processes() -> Vec<u32> {
     numbered_entries("/proc")
+}
+
+/// These processes and all that are below them now. bprobe and its COMMAND are never among the latter.
+pub fn with_descendants(roots: impl IntoIterator<Item = u32>) -> BTreeSet<u32> {
+    let mut children: BTreeMap<Option<u32>, Vec<u32>> = BTreeMap::new();
+    for pid in processes().into_iter().filter(|pid| *pid != std::process::id()) {
+        children.entry(status::number_of(pid, "PPid:")).or_default().push(pid);
+    }
+    let (mut found, mut unseen) = (BTreeSet::new(), Vec::from_iter(roots));
+    while let Some(pid) = unseen.pop() {
+        found.insert(pid);
+        unseen.extend(children.remove(&Some(pid)).unwrap_or_default());
+    }
+    found
+}
+
+/// The processes that a process's main thread has started, without bprobe itself.
+pub fn children(pid: u32) -> Vec<u32> {
+    let listed = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"));
+    let listed = listed.unwrap_or_default();
+    listed.split_whitespace().flat_map(str::parse).filter(|it| *it != std::process::id()).collect()
 }
 
 /// The ids of a process's threads, oldest first. The main thread is listed even after it has left.

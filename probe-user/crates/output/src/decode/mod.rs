@@ -26,7 +26,7 @@ use super::value::{Named, Value};
 /// Turns the bytes of a run into values. The values borrow from those bytes and from the plan.
 pub struct Decoder<'a> {
     pub(crate) plan: &'a Plan,
-    sites: &'a [SiteInfo],
+    sites: Vec<&'a SiteInfo>,
     pub symbolizer: &'a mut dyn Symbolizer,
     renderer: Renderer,
     interned: InternedStacks,
@@ -41,7 +41,13 @@ impl<'a> Decoder<'a> {
         renderer: Renderer,
     ) -> Self {
         let (interned, sent_stacks) = Default::default();
-        Self { plan, sites, symbolizer, renderer, interned, sent_stacks }
+        Self { plan, sites: sites.iter().collect(), symbolizer, renderer, interned, sent_stacks }
+    }
+
+    /// Takes in sites that have joined the run. Their plan has the earlier layouts and labels too.
+    pub fn extend(&mut self, plan: &'a Plan, sites: &'a [SiteInfo]) {
+        self.plan = plan;
+        self.sites.extend(sites);
     }
 
     /// Catches up with new mappings and stacks. Call it between reading records or rows from the
@@ -67,7 +73,7 @@ impl<'a> Decoder<'a> {
     where
         'a: 'r,
     {
-        if read_header(bytes, self.sites, event).is_none() {
+        if read_header(bytes, &self.sites, event).is_none() {
             return Ok(false);
         }
         self.fetching_stacks(read_table, |decoder| {
@@ -165,7 +171,7 @@ fn named(layout: &Layout) -> impl Iterator<Item = (&String, &Slot)> {
 }
 
 #[inline]
-fn read_header<'r>(bytes: &'r [u8], sites: &'r [SiteInfo], event: &mut Event<'r>) -> Option<()> {
+fn read_header<'r>(bytes: &'r [u8], sites: &[&'r SiteInfo], event: &mut Event<'r>) -> Option<()> {
     let comm = until_nul(bytes.get(Header::COMM as usize..Header::SIZE as usize)?);
     event.comm = (!comm.is_empty()).then(|| String::from_utf8_lossy(comm));
     event.site = u32_at(bytes, Header::SITE)?;

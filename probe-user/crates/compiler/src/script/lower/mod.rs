@@ -35,7 +35,7 @@ use statements::Loops;
 use variables::{Variable, VariableKey, VariableType};
 
 use super::ast::Script;
-use crate::compile::{Compiled, Unwind};
+use crate::compile::{Compiled, Earlier, Unwind};
 use crate::lang::Dialect;
 use crate::lang::ast::Mark;
 use crate::lang::limits::{MAX_STRING_LEN, weight};
@@ -59,6 +59,9 @@ pub struct Options {
     /// The aggregations are printed and reset at intervals.
     pub has_intervals: bool,
     pub keep_going: bool,
+    /// The time from which `elapsed` counts.
+    pub started: u64,
+    pub earlier: Earlier,
 }
 
 /// What is the same in every round.
@@ -67,8 +70,6 @@ struct Program<'a> {
     options: Options,
     definitions: Definitions,
     max_keys: u32,
-    /// On the clock of `nsecs`.
-    started: u64,
 }
 
 /// What the rounds have found out.
@@ -128,11 +129,10 @@ pub fn compile(script: &Script, targets: &Targets, options: Options) -> Result<C
         options,
         definitions: Definitions::new(script, around)?,
         max_keys: options.max_keys.or(script.config.max_map_keys).unwrap_or(DEFAULT_MAX_KEYS),
-        started: probe_host::sys::clock::now(),
     };
     let mut inference = Inference::new(script, options.unwind);
     for _ in 0..MAX_ROUNDS {
-        let (mut plan, untyped_maps) = (PlanBuilder::default(), inference.untyped_maps());
+        let (mut plan, untyped_maps) = (options.earlier.builder(), inference.untyped_maps());
         let infos = program.round(&sites, around, &mut inference, &mut plan)?;
         if let Some(reason) = inference.needs_stack_ids.take() {
             inference = Inference::new(script, Unwind::Fp);
@@ -193,9 +193,8 @@ impl Program<'_> {
                 inference.effort.begin_site();
                 let mut lowerer = Lowerer::new(around, &site.spot, plan);
                 lowerer.gives_advice = inference.error.is_none();
-                infos.push(
-                    Handler::new(lowerer, self, inference, site, infos.len() as u32).lower()?,
-                );
+                let id = self.options.earlier.sites + infos.len() as u32;
+                infos.push(Handler::new(lowerer, self, inference, site, id).lower()?);
             }
         }
         Ok(infos)

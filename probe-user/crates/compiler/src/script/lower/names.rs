@@ -57,7 +57,8 @@ impl Handler<'_> {
         Ok(Some(match name {
             "elapsed" => unsigned(
                 64,
-                Expr::Context(Context::Time).with_const(BinaryOp::Sub, self.program.started),
+                Expr::Context(Context::Time)
+                    .with_const(BinaryOp::Sub, self.program.options.started),
             ),
             "cpid" => {
                 let pid = self.program.options.command_pid.ok_or_else(|| {
