@@ -28,6 +28,7 @@ mod library_types;
 mod loader;
 mod manual;
 mod markers;
+mod metrics;
 mod mistakes;
 mod more_points;
 mod moves;

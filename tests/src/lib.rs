@@ -6,6 +6,7 @@ mod fixture;
 pub mod kernel_state;
 mod machine;
 mod process;
+pub mod prometheus;
 mod run;
 mod runner;
 mod trace;

@@ -16,6 +16,8 @@ pub enum Feature {
     KernelDwarf,
     /// The `dummy`, `tun` and `veth` modules can be loaded.
     Modules,
+    /// `prometheus` and `promtool` are installed.
+    Prometheus,
     /// The kernel whose output the manual shows.
     Linux6_12,
 }
@@ -40,6 +42,10 @@ impl Feature {
             }
             Self::KernelDwarf => exists(&format!("/usr/lib/debug/boot/vmlinux-{release}")),
             Self::Modules => exists(&format!("/lib/modules/{release}/kernel/drivers/net")),
+            Self::Prometheus => ["prometheus", "promtool"].iter().all(|tool| {
+                let folders = env::var_os("PATH").unwrap_or_default();
+                env::split_paths(&folders).any(|folder| folder.join(tool).exists())
+            }),
             Self::Linux6_12 => version(&release).starts_with(&[6, 12]),
         }
     }
@@ -69,6 +75,7 @@ impl Guest {
             Feature::Bpf | Feature::KernelBtf | Feature::Modules => self.kernel != "nobpf",
             Feature::PreemptCount => matches!(self.kernel.as_str(), "6.12" | "latest"),
             Feature::KernelDwarf => self.dwarf,
+            Feature::Prometheus => false,
             Feature::Linux6_12 => self.kernel == "6.12",
         }
     }

@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
 /// Generous, since an emulated guest is up to 50 times slower than its host.
-const PATIENCE: Duration = Duration::from_secs(150);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(150);
 const POLL: Duration = Duration::from_millis(20);
 
 /// Waits for what gives no signal of its own. The error says what is still wrong.
@@ -105,7 +105,7 @@ impl Process {
         status.code().or(status.signal().map(|signal| 128 + signal))
     }
 
-    fn output(&mut self) -> Output {
+    pub(crate) fn output(&mut self) -> Output {
         let text = |file: &NamedTempFile| {
             String::from_utf8_lossy(&fs::read(file).expect("the captured output")).into_owned()
         };

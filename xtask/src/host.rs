@@ -9,6 +9,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
+/// The packages that would start a server on every address. The tests start their own, on loopback.
+const SERVICES: &[&str] = &["prometheus"];
+
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
@@ -59,9 +62,19 @@ pub fn install(packages: &[&str]) -> Result<()> {
     }
     let names = missing.join(" ");
     eprintln!("Installing {names}");
+    missing.iter().filter(|name| SERVICES.contains(name)).try_for_each(|name| mask(name))?;
     apt_get(&["update"])
         .and_then(|()| apt_get(&[&["install", "--no-install-recommends"], &missing[..]].concat()))
         .with_context(|| format!("packages are missing; run as root: apt-get install {names}"))
+}
+
+/// Keeps systemd from starting a package's service, at its installation and at each boot.
+fn mask(service: &str) -> Result<()> {
+    if Path::new("/run/systemd/system").exists() {
+        let status = as_root("systemctl").args(["mask", service]).status()?;
+        ensure!(status.success(), "could not mask the service {service}");
+    }
+    Ok(())
 }
 
 /// Runs apt-get on the machine's own state.

@@ -29,6 +29,7 @@ pub const PACKAGES: &[&str] = &[
     "gdb",
     "libc6-dbg",
     "procps",
+    "prometheus",
     "python3",
     "xz-utils",
 ];

@@ -1,6 +1,7 @@
 //! Aggregates: how each kind lays its figures out in a table's cells, both to write and to read.
 //!
 //! Cell 0 always counts the row's hits, except in a histogram, whose buckets add up to that.
+//! A histogram that keeps a sum has it after its buckets.
 
 mod amount;
 mod real_sums;
@@ -26,6 +27,8 @@ pub struct Aggregate {
     /// The values are nanoseconds.
     pub is_duration: bool,
     pub home: Home,
+    /// For metrics, a second table that takes the same hits, where handlers remove rows of the first.
+    pub lasting_table: Option<TableId>,
 }
 
 impl Aggregate {
@@ -89,6 +92,8 @@ pub struct Measure {
     pub signed: bool,
     /// The inputs are floats, in the form that [`Self::admit`] gives them.
     pub is_real: bool,
+    /// A histogram of integers also adds up its inputs, as metrics need.
+    pub sums_buckets: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,7 +171,7 @@ fn linear_steps(min: i64, max: i64, step: u64) -> u64 {
 
 impl Measure {
     pub fn real(kind: Kind) -> Self {
-        Self { kind, signed: true, is_real: true }
+        Self { kind, signed: true, is_real: true, sums_buckets: false }
     }
 
     /// Turns a double into the input of a table of floats. One that isn't finite, or is too large
@@ -185,6 +190,22 @@ impl Measure {
     }
 
     pub fn cells(self) -> u32 {
+        self.own_cells() + u32::from(self.sum_after_buckets().is_some())
+    }
+
+    /// The cell of a histogram's sum. Floats have none, since their inputs are already rounded.
+    fn sum_after_buckets(self) -> Option<u32> {
+        let has_buckets = self.kind.figure() == Figure::Buckets;
+        (self.sums_buckets && has_buckets && !self.is_real).then(|| self.own_cells())
+    }
+
+    /// Whether [`Self::sum`] is known.
+    pub fn has_sum(self) -> bool {
+        matches!(self.kind, Kind::Sum | Kind::Stats) || self.sum_after_buckets().is_some()
+    }
+
+    /// The cells that its kind needs.
+    fn own_cells(self) -> u32 {
         match self.kind {
             Kind::Sum | Kind::Stats if self.is_real => REAL_SUM as u32 + real_sums::CELLS,
             Kind::Count => 1,
@@ -226,7 +247,8 @@ impl Measure {
             vec![fixed(SUM, Fold::Add, value.clone())]
         };
         let negative = self.is_below(value.clone(), 0);
-        match self.kind {
+        let total = self.sum_after_buckets().map(|at| fixed(at as usize, Fold::Add, value.clone()));
+        let mut updates = match self.kind {
             Kind::Count => vec![hit],
             Kind::Sum => [vec![hit], sum].concat(),
             Kind::Stats => {
@@ -243,7 +265,7 @@ impl Measure {
             Kind::LinearHist { min, max, step } => {
                 let above_min = value.clone().with_const(BinaryOp::Sub, min.cast_unsigned());
                 let inside = above_min.with_const(BinaryOp::Div { signed: false }, step).plus(1);
-                let last = Expr::Const((self.cells() - 1).into());
+                let last = Expr::Const((self.own_cells() - 1).into());
                 let from_min_on = self.is_below(value.clone(), max).select(inside, last);
                 vec![one_more(self.is_below(value, min).select(Expr::Const(0), from_min_on))]
             }
@@ -254,7 +276,9 @@ impl Measure {
                 let bucket = fine_bucket(magnitude, FINE_BITS, builder, body);
                 vec![one_more(bucket.binary(BinaryOp::Add, half))]
             }
-        }
+        };
+        updates.extend(total);
+        updates
     }
 
     /// Takes one value into a row in user space.
@@ -289,7 +313,7 @@ impl Measure {
         match self.kind {
             Kind::Count | Kind::Sum | Kind::Stats => cell(cells, 0),
             Kind::Hist | Kind::FineHist { .. } | Kind::LinearHist { .. } | Kind::Quantiles => {
-                cells.iter().sum()
+                cells.iter().take(self.own_cells() as usize).sum()
             }
         }
     }
@@ -298,7 +322,7 @@ impl Measure {
         if self.is_real {
             return Amount::Real(real_sums::total(cells.get(REAL_SUM..).unwrap_or_default()));
         }
-        self.number(cell(cells, SUM))
+        self.number(cell(cells, self.sum_after_buckets().map_or(SUM, |at| at as usize)))
     }
 
     pub fn min(self, cells: &[u64]) -> Amount {
@@ -315,7 +339,7 @@ impl Measure {
             let (min, max) = self.bounds(index);
             Bucket { min, max, count: *count }
         };
-        let mut buckets: Vec<Bucket> = (0..).zip(cells).map(bucket).collect();
+        let mut buckets: Vec<Bucket> = (0..self.own_cells()).zip(cells).map(bucket).collect();
         buckets.sort_by_key(|bucket| bucket.min);
         buckets
     }
@@ -345,7 +369,7 @@ impl Measure {
                 (Some(low), Some(high))
             }
             (Kind::LinearHist { min, .. }, 0) => (None, Some(i128::from(min) - 1)),
-            (Kind::LinearHist { max, .. }, _) if index == self.cells() - 1 => {
+            (Kind::LinearHist { max, .. }, _) if index == self.own_cells() - 1 => {
                 (Some(max.into()), None)
             }
             (Kind::LinearHist { min, max, step }, _) => {
@@ -430,7 +454,7 @@ mod tests {
     use super::*;
 
     fn filled(kind: Kind, signed: bool, values: &[i64]) -> (Measure, Vec<u64>) {
-        let measure = Measure { kind, signed, is_real: false };
+        let measure = Measure { kind, signed, is_real: false, sums_buckets: false };
         let mut cells = vec![0; measure.cells() as usize];
         for value in values {
             measure.record(&mut cells, value.cast_unsigned());

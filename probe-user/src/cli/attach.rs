@@ -26,6 +26,7 @@ impl Attach {
         let session = &self.launch.session;
         let options = CompileOptions {
             has_intervals: session.interval.is_some(),
+            has_metrics: session.metrics.listen.is_some(),
             keep_going: session.keep_going,
             earlier,
         };
@@ -40,6 +41,12 @@ impl Attach {
         if !has_tables && (repeats_nothing || session.top.is_some()) {
             return Err(Error::request("-i and --top are for tables")
                 .hint("add one, such as --count or --hist EXPR"));
+        }
+        if options.has_metrics && request.spans.outstanding {
+            return Err(Error::request(
+                "--listen adds up hits, and --outstanding lists the same spans again and again",
+            )
+            .hint("leave out --outstanding to measure the spans that close"));
         }
         Ok(compiled)
     }

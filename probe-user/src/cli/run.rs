@@ -164,6 +164,7 @@ impl Run {
             unwind: self.stacks.unwind,
             command_pid: None,
             has_intervals: self.launch.session.interval.is_some(),
+            has_metrics: self.launch.session.metrics.listen.is_some(),
             keep_going: self.launch.session.keep_going,
             started: clock::now(),
             earlier: Earlier::default(),

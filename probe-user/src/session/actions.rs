@@ -64,6 +64,10 @@ impl Pipeline<'_> {
                     &mut self.decoder,
                     read,
                 )?;
+                if let Some(metrics) = &mut self.metrics {
+                    let totals = &mut metrics.totals[*index];
+                    totals.add_keyed(sample, *max_keys as usize, &mut self.decoder, read)?;
+                }
                 return Ok(false);
             }
             Action::Exit => {

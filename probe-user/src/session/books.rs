@@ -59,6 +59,16 @@ impl Books {
         Ok(backend.counter(Counter::Lost)?.unwrap_or(0) + self.abandoned + self.damaged)
     }
 
+    /// `None` where there may be misses that nobody counts.
+    pub(super) fn missed(&self, backend: &mut dyn Backend) -> Result<Option<u64>> {
+        let no_scratch = backend.counter(Counter::NoScratch)?.unwrap_or(0);
+        Ok(match backend.counter(Counter::Missed)? {
+            None if no_scratch == 0 => None,
+            Some(0) if no_scratch == 0 && self.has_gaps => None,
+            missed => Some(missed.unwrap_or(0).saturating_add(no_scratch)),
+        })
+    }
+
     /// Adds what the aggregate at `index` held when it was reset.
     pub(super) fn enter(&mut self, index: usize, table: &Table) {
         let totals = &mut self.tables[index];
@@ -94,11 +104,7 @@ impl Books {
         self.no_scratch = backend.counter(Counter::NoScratch)?.unwrap_or(0);
         self.lost_stacks =
             backend.counter(Counter::LostStacks)?.filter(|_| self.spans.is_none()).unwrap_or(0);
-        let missed = match backend.counter(Counter::Missed)? {
-            None if self.no_scratch == 0 => None,
-            Some(0) if self.no_scratch == 0 && self.has_gaps => None,
-            missed => Some(missed.unwrap_or(0).saturating_add(self.no_scratch)),
-        };
+        let missed = self.missed(backend)?;
         Ok(Summary {
             reason,
             command_status,

@@ -5,6 +5,7 @@ mod books;
 mod command;
 mod descendants;
 mod endings;
+mod metrics;
 mod open_spans;
 mod paths;
 mod pipeline;
@@ -18,6 +19,8 @@ mod trace;
 pub(crate) use command::{HeldCommand, not_found};
 use endings::{ProcessEnd, Signals};
 use jiff::tz::TimeZone;
+pub(crate) use metrics::Endpoint;
+use metrics::{Listener, Metrics};
 pub(crate) use paths::Paths;
 use pipeline::Pipeline;
 use probe_backend::Backend;
@@ -54,6 +57,7 @@ pub(crate) struct Options {
     pub(crate) hides_refusals: bool,
     /// The run ends once all is attached, before any probe fires.
     pub(crate) only_checks: bool,
+    pub(crate) metrics: Option<Endpoint>,
 }
 
 pub(crate) struct Run<'a, A> {
@@ -103,6 +107,7 @@ where
         mut paths,
         follower,
     } = run;
+    let listener = options.metrics.as_ref().map(|it| Listener::open(it, plan)).transpose()?;
     // Opening a FIFO waits for its reader, so until then Ctrl-C keeps its usual effect.
     let sink = Sink::open(options.file.as_deref())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -146,7 +151,8 @@ where
         options.format.under(plan.convention).printer(sink.screen(), start.realtime_offset);
     let renderer = Renderer::new(TimeZone::system(), start.realtime_offset);
     let decoder = Decoder::new(plan, &sites, symbolizer, renderer);
-    let pipeline = Pipeline::new(plan, options, decoder, printer, max_keys as usize, paths);
+    let mut pipeline = Pipeline::new(plan, options, decoder, printer, max_keys as usize, paths);
+    pipeline.metrics = listener.map(|it| Metrics::serve(it, plan)).transpose()?;
     // This line tells people and scripts that every probe is live.
     let greeting = if command.is_none() && pipeline.has_nothing_to_await() {
         format!("attached only to `begin` and `end`, through {}", start.backend)

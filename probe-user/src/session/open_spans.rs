@@ -7,10 +7,7 @@ use probe_host::error::Result;
 use probe_host::sys::clock::now;
 use probe_output::SpanLosses;
 
-use super::pipeline::{Flow, Pipeline};
-
-/// Enough to empty the default buffer several times. Under a flood it never runs dry.
-const MOST_DRAINS: usize = 256;
+use super::pipeline::Pipeline;
 
 impl Pipeline<'_> {
     /// Whether the run shows the open spans, and not the closed ones.
@@ -36,11 +33,7 @@ impl Pipeline<'_> {
         let (mut rows, time) = (backend.read(*table)?.rows, stopped_at.unwrap_or_else(now));
         rows.sort_by_key(|(_, cells)| cells.get(OpenSpans::START).copied());
         // The stacks of the newest spans may still be in the buffer.
-        for _ in 0..MOST_DRAINS {
-            if self.drain(backend, out)? != Flow::Flood {
-                break;
-            }
-        }
+        self.catch_up(backend, out)?;
         let (mut evaluator, mut batch) = (Evaluator::new(plan), Batch::default());
         let mut machine =
             MemoryMachine { context: [(Context::Time, time)].into(), ..MemoryMachine::default() };

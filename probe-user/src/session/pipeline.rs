@@ -13,6 +13,7 @@ use probe_host::sys::clock::now;
 use probe_output::{Decoder, Event, Printer, Reason, Summary, TableBuilder};
 
 use super::books::Books;
+use super::metrics::Metrics;
 use super::{Options, Paths};
 
 /// `tables.rs` has its methods for aggregates, and `actions.rs` those for a script's actions.
@@ -36,6 +37,8 @@ pub(super) struct Pipeline<'a> {
     pub(super) earlier_rounds: (u64, u64),
     /// The files that `cat` has warned are too long.
     pub(super) long_files: HashSet<String>,
+    /// With `--listen`, until the probes stop.
+    pub(super) metrics: Option<Metrics<'a>>,
     paths: Option<Paths<'a>>,
     max_keys: usize,
     batch: Batch,
@@ -73,6 +76,7 @@ impl<'a> Pipeline<'a> {
             builders: plan.aggregates.iter().map(TableBuilder::new).collect(),
             earlier_rounds: (0, 0),
             long_files: HashSet::new(),
+            metrics: None,
             paths,
             max_keys,
             batch: Batch::default(),
@@ -115,6 +119,18 @@ impl<'a> Pipeline<'a> {
 
     fn read_all(&self, backend: &mut dyn Backend) -> Result<Vec<Snapshot>> {
         (0..self.plan.tables.len()).map(|table| backend.read(TableId::new(table))).collect()
+    }
+
+    /// Drains what has come so far. Under a flood the buffer never runs dry, so this gives up then.
+    pub(super) fn catch_up(&mut self, backend: &mut dyn Backend, out: &mut Vec<u8>) -> Result<()> {
+        /// Enough to empty the default buffer several times.
+        const MOST_DRAINS: usize = 256;
+        for _ in 0..MOST_DRAINS {
+            if self.drain(backend, out)? != Flow::Flood {
+                break;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn follow_paths(&mut self, backend: &mut dyn Backend) -> Result<()> {
@@ -177,6 +193,11 @@ impl<'a> Pipeline<'a> {
                     for ((aggregate, builder), input) in all {
                         if aggregate.home == Home::UserSpace {
                             builder.add_sample(&event, input.as_ref(), record, self.max_keys);
+                        }
+                    }
+                    if let Some(metrics) = &mut self.metrics {
+                        for (totals, input) in metrics.totals.iter_mut().zip(values) {
+                            totals.add_sample(&event, input.as_ref(), record, self.max_keys);
                         }
                     }
                 }

@@ -38,6 +38,7 @@ impl Pipeline<'_> {
         let is_hidden = is_last && self.options.hides_maps;
         let mut tables = Vec::new();
         for (index, mut snapshot) in snapshots {
+            self.keep_for_metrics(index, &snapshot, backend)?;
             if is_hidden {
                 snapshot.rows.clear();
             }
@@ -95,6 +96,9 @@ impl Pipeline<'_> {
             Some(reset) => backend.rotate(&[id]).and_then(|()| backend.take(id, reset))?,
             None => backend.read(id)?,
         };
+        if reset.is_some() {
+            self.keep_for_metrics(index, &snapshot, backend)?;
+        }
         if prints {
             // A map without a key is one variable, which starts as zero. A histogram starts empty.
             let is_histogram = matches!(map.content, Content::Measured(_, Figure::Buckets));

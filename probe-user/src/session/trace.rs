@@ -102,6 +102,8 @@ impl Trace<'_> {
                 sink.collect(LONGEST_PAUSE)?;
                 pause = Duration::ZERO;
             }
+            let has_room = sink.has_room();
+            self.pipeline.answer_scrapes(&mut *self.backend, &mut sink.buffer, has_room)?;
             self.pipeline.forget_ended_processes(&mut *self.backend)?;
             self.pipeline.forget_sent_stacks(&mut *self.backend)?;
             sink.submit()?;
@@ -143,6 +145,7 @@ impl Trace<'_> {
 
     async fn conclude(mut self, reason: Reason) -> Result<u8, Halt> {
         let stopped_at = now();
+        self.pipeline.metrics = None;
         self.backend.stop()?;
         self.pipeline.books.has_gaps = self.follower.take().is_some_and(Follower::conclude);
         self.drain_all().await?;

@@ -99,6 +99,7 @@ pub(super) fn plan_of(text: String) -> Result<Plan> {
         max_sites: 100,
         command_pid: None,
         has_intervals: false,
+        has_metrics: false,
         keep_going: false,
         started: 0,
         earlier: Default::default(),

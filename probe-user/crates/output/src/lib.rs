@@ -15,6 +15,7 @@ mod decode;
 pub(crate) mod hostile_text;
 mod json;
 pub mod losses;
+pub mod metrics;
 mod model;
 mod picture;
 pub mod report;

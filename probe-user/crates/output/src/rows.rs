@@ -22,11 +22,11 @@ use super::value::Named;
 pub struct TableBuilder<'a> {
     aggregate: &'a Aggregate,
     /// Two keys share a row if a recording couldn't tell them apart, whatever their bytes and types.
-    measured: FxHashMap<(Vec<u8>, Stacks), (Key, Vec<u64>)>,
+    pub(crate) measured: FxHashMap<(Vec<u8>, Stacks), (Key, Vec<u64>)>,
     /// Assigned values can't be added up, so here each key keeps its own row.
-    assigned: Vec<Row>,
-    dropped: u64,
-    unreadable: u64,
+    pub(crate) assigned: Vec<Row>,
+    pub(crate) dropped: u64,
+    pub(crate) unreadable: u64,
 }
 
 impl<'a> TableBuilder<'a> {
@@ -90,6 +90,17 @@ impl<'a> TableBuilder<'a> {
         decoder: &mut Decoder<'_>,
         read_table: ReadTable<'_>,
     ) -> Result<()> {
+        self.add_snapshot_within(usize::MAX, snapshot, decoder, read_table)
+    }
+
+    /// The same, but the hits of new keys past `max_keys` are dropped.
+    pub(crate) fn add_snapshot_within(
+        &mut self,
+        max_keys: usize,
+        snapshot: &Snapshot,
+        decoder: &mut Decoder<'_>,
+        read_table: ReadTable<'_>,
+    ) -> Result<()> {
         let aggregate = self.aggregate;
         let Some(table) = aggregate.table().map(|id| decoder.plan.table(id)) else { return Ok(()) };
         self.dropped += snapshot.dropped;
@@ -98,8 +109,9 @@ impl<'a> TableBuilder<'a> {
             let key = decoder.fetching_stacks(read_table, |it| it.key(aggregate, key))?;
             match (&aggregate.content, key) {
                 (Content::Measured(measure, _), Some((values, stacks))) => {
-                    if let Some(cells) = self.cells(*measure, &values, &stacks, usize::MAX) {
-                        table.merge(cells, share);
+                    match self.cells(*measure, &values, &stacks, max_keys) {
+                        Some(cells) => table.merge(cells, share),
+                        None => self.dropped += measure.count(share),
                     }
                 }
                 (Content::Plain(slot), Some((values, stacks))) => {
@@ -204,7 +216,7 @@ fn owned_key(values: &[Named<'_>], stacks: Stacks) -> Key {
 }
 
 /// The named parts of the key that the decoder takes out as a row's [`Stacks`].
-fn stack_positions(plan: &Plan, aggregate: &Aggregate) -> Vec<(usize, Side)> {
+pub(crate) fn stack_positions(plan: &Plan, aggregate: &Aggregate) -> Vec<(usize, Side)> {
     let is_key = |purpose: &Purpose| matches!(purpose, Purpose::Key | Purpose::Sample { .. });
     let slots: Vec<&Slot> = match &aggregate.key {
         Some(slots) => slots.iter().collect(),

@@ -58,10 +58,20 @@ pub fn long() -> Shape {
 }
 
 pub fn aggregate(name: &str, kind: Kind, by: &[&str], home: Home) -> Aggregate {
-    let (measure, by) =
-        (Measure { kind, signed: true, is_real: false }, by.iter().map(|name| (*name).into()));
+    let (measure, by) = (
+        Measure { kind, signed: true, is_real: false, sums_buckets: false },
+        by.iter().map(|name| (*name).into()),
+    );
     let content = Content::Measured(measure, kind.figure());
-    Aggregate { name: name.into(), by: by.collect(), key: None, content, is_duration: false, home }
+    Aggregate {
+        name: name.into(),
+        by: by.collect(),
+        key: None,
+        content,
+        is_duration: false,
+        home,
+        lasting_table: None,
+    }
 }
 
 /// A record of the first layout and the first site, from `app` with pid 41 and tid 42.

@@ -1,5 +1,6 @@
 //! The options that several commands share, and their way into the plain data of the other crates.
 
+mod metrics;
 mod paths;
 mod request;
 mod scope;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::builder::RangedU64ValueParser;
 use probe_output::Format;
 
+use super::metrics::MetricsArgs;
 use super::{FORMATS, one_of};
 use crate::session::Options;
 
@@ -36,6 +37,9 @@ pub(in crate::cli) struct SessionArgs {
     /// Go on without the points that have no live site, as long as one point works
     #[arg(long)]
     pub(in crate::cli) keep_going: bool,
+
+    #[command(flatten)]
+    pub(in crate::cli) metrics: MetricsArgs,
 }
 
 impl SessionArgs {
@@ -50,6 +54,7 @@ impl SessionArgs {
             format,
             file,
             keep_going,
+            metrics: self.metrics.endpoint(),
             ..Options::default()
         }
     }

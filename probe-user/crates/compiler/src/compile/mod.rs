@@ -44,6 +44,8 @@ pub struct Compiled {
 #[derive(Clone, Copy, Default)]
 pub struct CompileOptions {
     pub has_intervals: bool,
+    /// The tables are served as metrics.
+    pub has_metrics: bool,
     /// A point that can't be resolved is left out with a warning.
     pub keep_going: bool,
     pub earlier: Earlier,

@@ -40,6 +40,7 @@ struct Column {
     /// Some site has a float.
     is_real: bool,
     is_duration: bool,
+    sums_buckets: bool,
 }
 
 fn is_probe(key: &str) -> bool {
@@ -77,7 +78,14 @@ impl Tables {
                     given.unwrap_or(if is_taken { text.clone() } else { short })
                 );
             }
-            columns.push(Column { wanted, name, signed: true, is_real: false, is_duration: false });
+            columns.push(Column {
+                wanted,
+                name,
+                signed: true,
+                is_real: false,
+                is_duration: false,
+                sums_buckets: options.has_metrics,
+            });
         }
         let tables = Self {
             columns,
@@ -265,6 +273,7 @@ impl Tables {
                 content: Content::Measured(column.measure(), column.wanted.kind.figure()),
                 is_duration: column.is_duration,
                 home,
+                lasting_table: None,
             };
             plan.plan_mut().aggregates.push(aggregate);
         }
@@ -273,7 +282,12 @@ impl Tables {
 
 impl Column {
     fn measure(&self) -> Measure {
-        Measure { kind: self.wanted.kind, signed: self.signed, is_real: self.is_real }
+        Measure {
+            kind: self.wanted.kind,
+            signed: self.signed,
+            is_real: self.is_real,
+            sums_buckets: self.sums_buckets,
+        }
     }
 
     /// The value that the table takes in at this site, if it takes one.

@@ -66,7 +66,7 @@ fn map_text(key: Slot, content: Content, rows: Vec<(Vec<u8>, Vec<u64>)>, view: V
 
 /// A map whose rows have these keys and have taken in these values.
 fn measured(kind: Kind, figure: Figure, key: Slot, rows: &[(u64, &[i64])], view: View) -> String {
-    let measure = Measure { kind, signed: true, is_real: false };
+    let measure = Measure { kind, signed: true, is_real: false, sums_buckets: false };
     let row = |(key, values): &(u64, &[i64])| {
         let mut cells = vec![0; measure.cells() as usize];
         values.iter().for_each(|value| measure.record(&mut cells, value.cast_unsigned()));

@@ -108,7 +108,8 @@ fn the_sites_of_an_owner_fall_together() {
 #[ignore = "needs root, to load BPF programs"]
 fn rotation_loses_nothing_under_load() {
     for_each_feature_set(|features| {
-        let measure = Measure { kind: Kind::Hist, signed: false, is_real: false };
+        let measure =
+            Measure { kind: Kind::Hist, signed: false, is_real: false, sums_buckets: false };
         let mut plan = Plan::default();
         plan.tables.push(probe_common::plan::Table {
             rotates: true,

@@ -73,7 +73,7 @@ impl Handler<'_> {
             let (own, value) = self.lowerer.number(value).map_err(blame)?;
             (self.widen(known.as_ref(), &own).unwrap_or(Ty::I64), value)
         };
-        let measure = measure_of(kind, &input);
+        let measure = measure_of(kind, &input, self.program);
         self.map_type(name)?.held =
             Some(Held::Measured { function: function.to_owned(), kind, figure, input });
         let mut body = Vec::new();
@@ -84,7 +84,11 @@ impl Handler<'_> {
             return Ok([body, self.send_sample(name, key, value)?].concat());
         }
         let updates = measure.updates(value, &mut self.lowerer.builder, &mut body);
-        body.push(Stmt::Accumulate { table: self.map_table(name)?, key: Some(key), updates });
+        let own = self.map_table(name)?;
+        let lasting =
+            self.map_type(name)?.clone().lasting_table(name, self.program, self.lowerer.plan);
+        let update = |table| Stmt::Accumulate { table, key: Some(key), updates: updates.clone() };
+        body.extend([own].into_iter().chain(lasting).map(update));
         Ok(body)
     }
 

@@ -14,6 +14,8 @@ pub(super) struct MapType {
     /// An empty tuple for a map without keys.
     pub(super) key: Option<Ty>,
     pub(super) held: Option<Held>,
+    /// Some handler deletes its rows.
+    pub(super) has_deletions: bool,
 }
 
 #[derive(Clone)]
@@ -28,8 +30,9 @@ pub(super) enum Held {
     },
 }
 
-pub(super) fn measure_of(kind: Kind, input: &Ty) -> Measure {
-    Measure { kind, signed: !input.is_wide_unsigned(), is_real: input.is_float() }
+pub(super) fn measure_of(kind: Kind, input: &Ty, program: &Program<'_>) -> Measure {
+    let sums_buckets = program.options.has_metrics;
+    Measure { kind, signed: !input.is_wide_unsigned(), is_real: input.is_float(), sums_buckets }
 }
 
 impl MapType {
@@ -57,12 +60,31 @@ impl MapType {
         let plain = |cells| Table::plain(name, self.key_size(), cells, max_keys);
         let table = match &self.held {
             Some(Held::Measured { kind, input, .. }) => {
-                measure_of(*kind, input).table(name.into(), self.key_size(), max_keys)
+                measure_of(*kind, input, program).table(name.into(), self.key_size(), max_keys)
             }
             Some(Held::Plain(ty)) => plain(ty.size().max(8) / 8),
             None => plain(1),
         };
         plan.table(Table { evicts: has_keys && declared.is_some_and(|map| map.evicts), ..table })
+    }
+
+    /// A row that is deleted or evicted takes its hits with it, unseen by user space. So for
+    /// metrics, such a map has a twin that keeps its rows.
+    pub(super) fn lasting_table(
+        &self,
+        name: &str,
+        program: &Program<'_>,
+        plan: &mut PlanBuilder,
+    ) -> Option<TableId> {
+        let is_measured = matches!(self.held, Some(Held::Measured { .. }));
+        if !program.options.has_metrics || !is_measured || self.is_in_user_space() {
+            return None;
+        }
+        let id = self.table(name, program, plan);
+        let own = plan.plan_mut().table(id).clone();
+        let name = format!("{name}.metrics");
+        (self.has_deletions || own.evicts)
+            .then(|| plan.table(Table { name, evicts: false, rotates: false, ..own }))
     }
 
     pub(super) fn describe(
@@ -75,6 +97,7 @@ impl MapType {
         if program.options.has_intervals && matches!(self.held, Some(Held::Measured { .. })) {
             table.into_iter().for_each(|table| make_rotate(plan, table));
         }
+        let lasting_table = self.lasting_table(name, program, plan);
         let mut current = |shape: &Shape| program.current_shape(plan, shape);
         let mut key: Vec<Slot> = self
             .key
@@ -90,7 +113,7 @@ impl MapType {
         }
         let content = match &self.held {
             Some(Held::Measured { kind, figure, input, .. }) => {
-                Content::Measured(measure_of(*kind, input), *figure)
+                Content::Measured(measure_of(*kind, input, program), *figure)
             }
             Some(Held::Plain(ty)) => Content::Plain(ty.slot(0, &mut current)),
             None => Content::Plain(Ty::Literal.slot(0, &mut current)),
@@ -103,6 +126,7 @@ impl MapType {
             content,
             is_duration: false,
             home: table.map_or(Home::UserSpace, Home::Table),
+            lasting_table,
         }
     }
 }

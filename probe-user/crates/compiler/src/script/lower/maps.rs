@@ -62,7 +62,7 @@ impl Handler<'_> {
                 Ok((row.buffer, Value::in_buffer(ty, row, fill(row))))
             }
             Held::Measured { function, kind, figure, input } => {
-                let measure = measure_of(kind, &input);
+                let measure = measure_of(kind, &input, self.program);
                 let row = self.lowerer.builder.buffer(measure.cells() * 8);
                 let value = match measure.figure(figure, |cell| row.peek(cell * 8, Width::W64)) {
                     Some(value) => Value::Word(
@@ -108,6 +108,8 @@ impl Handler<'_> {
     pub(super) fn delete(&mut self, name: &str, key: Option<&ast::Expr>) -> Result<Value> {
         let ((key, mut fill), table, found) =
             (self.key(name, key)?, self.map_table(name)?, self.lowerer.builder.local());
+        let was_known = std::mem::replace(&mut self.map_type(name)?.has_deletions, true);
+        self.inference.has_changed |= !was_known && self.program.options.has_metrics;
         fill.push(Stmt::Delete { table, key, found: Some(found) });
         Ok(Value::boolean(Expr::Local(found).after(fill)))
     }

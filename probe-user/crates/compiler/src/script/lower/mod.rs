@@ -58,6 +58,8 @@ pub struct Options {
     pub command_pid: Option<u32>,
     /// The aggregations are printed and reset at intervals.
     pub has_intervals: bool,
+    /// The maps are served as metrics.
+    pub has_metrics: bool,
     pub keep_going: bool,
     /// The time from which `elapsed` counts.
     pub started: u64,
