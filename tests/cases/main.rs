@@ -17,6 +17,7 @@ mod exits;
 mod explain;
 mod expressions;
 mod fallback;
+mod following;
 mod generated;
 mod hazards;
 mod hotplug;

@@ -28,6 +28,7 @@ pub const PACKAGES: &[&str] = &[
     "systemtap-sdt-dev",
     "gdb",
     "libc6-dbg",
+    "postgresql",
     "procps",
     "prometheus",
     "python3",
