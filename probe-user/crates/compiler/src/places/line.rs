@@ -1,6 +1,6 @@
 //! Source lines: where the compiler marked that their statements start.
 
-use std::cell::LazyCell;
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use probe_binary::arch::Reach;
@@ -296,8 +296,13 @@ impl Statement {
         scope: Scope,
         (file, line): SourceFunction,
     ) -> impl Iterator<Item = Self> {
+        // In C, what follows the next function's declaration belongs to that function.
+        let declared = scope.instances_declared_by(file, u32::MAX);
+        let next = declared.get(scope.instances_declared_by(file, line).len());
+        let is_flat = scope.function().source_unit().language == Language::C;
+        let lines = line..next.filter(|_| is_flat).map_or(u32::MAX, |(next, _)| *next);
         let rows = scope.rows().filter(move |row| {
-            row.is_statement && row.line >= line && scope.unit().file_of(row) == Some(file)
+            row.is_statement && lines.contains(&row.line) && scope.unit().file_of(row) == Some(file)
         });
         rows.filter_map(move |row| Self::new(binary, scope.function(), row))
     }
@@ -342,7 +347,8 @@ impl Statement {
                 .push(statement);
         }
         let (mut sites, mut graphs) = (Vec::new(), BTreeMap::new());
-        for mut marks in groups.into_values() {
+        let mut siblings: BTreeMap<_, OnceCell<_>> = BTreeMap::new();
+        for ((binary, file, _, copy), mut marks) in groups {
             marks.sort_by_key(|mark| (mark.row.address, mark.row.view));
             marks.dedup_by_key(|mark| mark.row.address);
             if marks.iter().any(|mark| !mark.is_likely_false()) {
@@ -357,7 +363,8 @@ impl Statement {
                 match graph.filter(|graph| !graph.is_empty()) {
                     Some(graph) => {
                         first = graph.first_reached(&first);
-                        add_later_turns(graph, &marks, &mut first);
+                        let siblings = siblings.entry((binary, file, copy)).or_default();
+                        add_later_turns(graph, &marks, siblings, &mut first);
                     }
                     None => first.truncate(1),
                 }
@@ -389,14 +396,19 @@ impl Statement {
 
 /// A loop that was peeled or unrolled has the same statement again, for its other turns. So has a
 /// macro for its own statements, but no other line runs between those.
-fn add_later_turns(graph: &Reach, marks: &[&Statement], kept: &mut Vec<u64>) {
+fn add_later_turns(
+    graph: &Reach,
+    marks: &[&Statement],
+    siblings: &OnceCell<Vec<Statement>>,
+    kept: &mut Vec<u64>,
+) {
     let is_kept = |mark: &&&Statement| kept.contains(&mark.row.address) && mark.row.column != 0;
     let columns: BTreeSet<u16> = marks.iter().filter(is_kept).map(|mark| mark.row.column).collect();
-    let siblings = LazyCell::new(|| marks[0].siblings());
     for mark in marks.iter().filter(|mark| columns.contains(&mark.row.column)) {
         let LineRow { address, view, line, .. } = *mark.row;
         let is_unrolled = |kept: &[u64]| {
             let others = siblings
+                .get_or_init(|| mark.siblings())
                 .iter()
                 .filter(|it| it.line() != line && (it.address() != address || it.row.view < view));
             let others = Vec::from_iter(others.map(Statement::address));
@@ -413,14 +425,9 @@ fn add_later_turns(graph: &Reach, marks: &[&Statement], kept: &mut Vec<u64>) {
 /// its own is marked at an instruction of its neighbour.
 fn owner(function: Scope, row: &LineRow, file: &str) -> Scope {
     let may_nest = function.source_unit().language != Language::C;
-    let declared = |copy: &Scope| {
-        copy.declared_at()
-            .filter(|(own, line)| *line <= row.line && *own == file)
-            .map(|(_, line)| line)
-    };
-    let candidates = function.instances().filter(|copy| !may_nest || copy.touches(row.address));
-    let candidates = Vec::from_iter(candidates.filter_map(|copy| Some((declared(&copy)?, copy))));
-    let Some(nearest) = candidates.iter().map(|(line, _)| *line).max() else {
+    let declared = function.instances_declared_by(file, row.line);
+    let may_own = |copy: &Scope| !may_nest || copy.touches(row.address);
+    let Some((nearest, _)) = declared.iter().rfind(|(_, copy)| may_own(copy)) else {
         return function.innermost_at(row.address).instance();
     };
     let fit = |copy: &Scope| {
@@ -438,6 +445,11 @@ fn owner(function: Scope, row: &LineRow, file: &str) -> Scope {
             std::cmp::Reverse(distance.unwrap_or(u64::MAX)),
         )
     };
-    let nearest = candidates.into_iter().filter(|(line, _)| *line == nearest);
-    nearest.map(|(_, copy)| copy).max_by_key(fit).unwrap_or(function)
+    let from = declared.partition_point(|(line, _)| line < nearest);
+    let copies = declared[from..].iter().take_while(|(line, _)| line == nearest);
+    let copies = Vec::from_iter(copies.map(|(_, copy)| *copy).filter(may_own));
+    match copies[..] {
+        [only] => only,
+        _ => copies.into_iter().max_by_key(fit).unwrap_or(function),
+    }
 }

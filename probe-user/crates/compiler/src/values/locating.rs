@@ -212,12 +212,13 @@ impl<'a, 'v> Claim<'a, 'v> {
     /// A local has its slot in all of its block, but a value only once its declaration has run.
     fn is_declared_later(&self) -> bool {
         let die = &self.variable.die;
-        let is_same_file = die.declared_file().is_none_or(|file| Some(file) == self.code.file);
+        let is_same_file =
+            || die.declared_file_in(self.scope.unit()).is_none_or(|it| Some(it) == self.code.file);
         !self.variable.is_parameter
             && !self.variable.is_result
             && !self.description.is_from_list()
             && self.description.needs_frame()
-            && is_same_file
+            && is_same_file()
             && die.declared_line().zip(self.code.line).is_some_and(|(own, line)| own >= line)
     }
 

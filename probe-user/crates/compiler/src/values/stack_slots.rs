@@ -37,8 +37,9 @@ struct FrameUse {
 impl FrameUse {
     fn of(binary: &Binary, piece: &Range<u64>) -> Rc<Self> {
         thread_local! {
-            /// Sites come in the order of their functions, so the latest is enough to keep.
-            static LATEST: RefCell<Option<Rc<FrameUse>>> = RefCell::default();
+            /// Sites come in the order of their functions, so the latest two parts are enough to
+            /// keep: a function's lines go back and forth between its hot and its cold one.
+            static LATEST: RefCell<[Option<Rc<FrameUse>>; 2]> = RefCell::default();
         }
         let identity = (std::ptr::from_ref(binary).addr(), piece.start);
         let read = || {
@@ -49,7 +50,10 @@ impl FrameUse {
 
             Rc::new(Self { identity, code: code.decode(), accesses: accesses.collect() })
         };
-        LATEST.with_borrow_mut(|latest| {
+        LATEST.with_borrow_mut(|[latest, earlier]| {
+            if latest.as_ref().is_some_and(|known| known.identity != identity) {
+                std::mem::swap(latest, earlier);
+            }
             latest.take_if(|known| known.identity != identity);
             latest.get_or_insert_with(read).clone()
         })

@@ -139,6 +139,12 @@ impl Die {
         self.file(gimli::DW_AT_decl_file)
     }
 
+    /// Its file as the line table of a unit with its code spells it.
+    pub fn declared_file_in(&self, unit: &'static Unit) -> Option<&'static str> {
+        let holder = self.holder(gimli::DW_AT_decl_file)?;
+        Some(unit.spelling_of(holder.declared_file()?, holder.unit))
+    }
+
     pub fn declared_line(&self) -> Option<u32> {
         self.number(gimli::DW_AT_decl_line)?.try_into().ok()
     }

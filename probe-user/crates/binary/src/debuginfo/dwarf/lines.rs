@@ -30,6 +30,28 @@ impl Unit {
         self.line_table().files.get(usize::try_from(index).ok()?)?.as_deref()
     }
 
+    /// How this unit spells a file of another. After link-time optimisation the two may disagree on
+    /// where the source tree is, since `-ffile-prefix-map` often reaches only the compiler.
+    pub(super) fn spelling_of(&'static self, file: &'static str, other: &Self) -> &'static str {
+        let files = || self.line_table().files.iter().flatten().map(String::as_str);
+        if std::ptr::eq(self, other) || files().any(|own| own == file) {
+            return file;
+        }
+        let name = file_name(file.as_bytes());
+        let namesakes = || files().filter(|own| file_name(own.as_bytes()) == name);
+        let within = namesakes().filter(|own| Path::new(own).ends_with(file));
+        let beside = || namesakes().find(|own| self.in_tree(own) == other.in_tree(file));
+        within.min_by_key(|own| own.len()).or_else(beside).unwrap_or(file)
+    }
+
+    /// A path without the folders that it shares with the one that the unit was compiled in.
+    fn in_tree(&self, file: &str) -> PathBuf {
+        let folder = tidy(Path::new(self.line_owner().comp_dir.and_then(text).unwrap_or_default()));
+        let parts = || Path::new(file).components();
+        let shared = parts().zip(folder.components()).take_while(|(one, other)| one == other);
+        parts().skip(shared.count()).collect()
+    }
+
     pub fn file_of(&'static self, row: &LineRow) -> Option<&'static str> {
         self.file(row.file.into())
     }

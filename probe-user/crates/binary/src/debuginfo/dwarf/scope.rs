@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use gimli::UnitOffset;
@@ -31,6 +32,8 @@ struct Tree {
     unit: &'static Unit,
     /// Parents before their children; the function itself is first.
     nodes: Vec<Node>,
+    /// The function and its inlined copies, by the file that declares them, each with its line and in that order.
+    by_declaration: OnceCell<BTreeMap<&'static str, Vec<(u32, Scope)>>>,
 }
 
 struct Node {
@@ -105,8 +108,12 @@ impl Scope {
                 variables: OnceCell::new(),
             });
         }
-        (!nodes.is_empty())
-            .then(|| Self { tree: Box::leak(Box::new(Tree { unit, nodes })), index: 0 })
+        (!nodes.is_empty()).then(|| Self::root(unit, nodes))
+    }
+
+    fn root(unit: &'static Unit, nodes: Vec<Node>) -> Self {
+        let tree = Tree { unit, nodes, by_declaration: OnceCell::new() };
+        Self { tree: Box::leak(Box::new(tree)), index: 0 }
     }
 
     /// A dropped function at the place of its twin, without its blocks and inlined copies.
@@ -121,8 +128,7 @@ impl Scope {
             variables: OnceCell::new(),
             ..*self.node()
         };
-        let tree = Tree { unit: self.unit(), nodes: vec![node] };
-        fits.then(|| Self { tree: Box::leak(Box::new(tree)), index: 0 })
+        fits.then(|| Self::root(self.unit(), vec![node]))
     }
 
     fn node(self) -> &'static Node {
@@ -185,6 +191,22 @@ impl Scope {
     /// The function, and every copy inlined in it.
     pub fn instances(self) -> impl Iterator<Item = Self> {
         self.all().filter(|scope| !scope.node().is_block)
+    }
+
+    /// The instances that a file declares up to a line, each with its own line, the nearest last.
+    pub fn instances_declared_by(self, file: &str, line: u32) -> &'static [(u32, Self)] {
+        let files = self.tree.by_declaration.get_or_init(|| {
+            let mut files: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for copy in self.instances() {
+                if let Some((file, line)) = copy.declared_at() {
+                    files.entry(file).or_default().push((line, copy));
+                }
+            }
+            files.values_mut().for_each(|copies| copies.sort_by_key(|(line, _)| *line));
+            files
+        });
+        let copies = files.get(file).map_or(&[][..], Vec::as_slice);
+        &copies[..copies.partition_point(|(own, _)| *own <= line)]
     }
 
     fn all(self) -> impl DoubleEndedIterator<Item = Self> {
@@ -266,7 +288,8 @@ impl Scope {
             let die = self.die()?;
             // Go gives a function's place only in its line table.
             let first_row = || self.unit().row_at(self.entry()?);
-            let file = die.declared_file().or_else(|| self.unit().file_of(first_row()?));
+            let file =
+                die.declared_file_in(self.unit()).or_else(|| self.unit().file_of(first_row()?));
             file.zip(die.declared_line().or_else(|| Some(first_row()?.line)))
         })
     }

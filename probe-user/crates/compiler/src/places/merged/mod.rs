@@ -15,6 +15,7 @@ mod outline;
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use probe_binary::arch::{Edge, Join, Ways};
 use probe_binary::debuginfo::binary::Binary;
@@ -59,11 +60,13 @@ pub(super) struct MergedLines<'a> {
     targets: &'a Targets,
     outlines: BTreeMap<&'static str, Option<Outline>>,
     functions: BTreeMap<(*const Binary, Option<DieId>, &'static str), Function>,
+    /// By binary and out-of-line function, whose inlined copies share them.
+    ways: BTreeMap<(*const Binary, Option<DieId>), Rc<Ways>>,
 }
 
 /// The code of one copy of a function, with the starts of its statements.
 struct Function {
-    ways: Ways,
+    ways: Rc<Ways>,
     /// The lines whose statements start at each address, in order.
     marks: BTreeMap<u64, Vec<u32>>,
     /// All the lines in `marks`.
@@ -73,7 +76,12 @@ struct Function {
 
 impl<'a> MergedLines<'a> {
     pub(super) fn new(targets: &'a Targets) -> Self {
-        Self { targets, outlines: BTreeMap::new(), functions: BTreeMap::new() }
+        Self {
+            targets,
+            outlines: BTreeMap::new(),
+            functions: BTreeMap::new(),
+            ways: BTreeMap::new(),
+        }
     }
 
     /// The sites of these statements. A merged line's site skips the other line's hits. Where they
@@ -115,7 +123,11 @@ impl<'a> MergedLines<'a> {
         }
         let key =
             (std::ptr::from_ref(spot.binary), owner.die().map(|die| die.id()), statement.file);
-        let function = &*self.functions.entry(key).or_insert_with(|| Function::around(statement));
+        let function = &*self.functions.entry(key).or_insert_with(|| {
+            let outer = (key.0, owner.function().die().map(|die| die.id()));
+            let read = || Ways::of(statement.binary.instructions(statement.address())).into();
+            Function::around(statement, self.ways.entry(outer).or_insert_with(read).clone())
+        });
         let join = function.ways.join_before(spot.address());
         let outline = (self.outlines.entry(statement.file)).or_insert_with(|| {
             let source =
@@ -159,18 +171,13 @@ fn are_sure(twins: &[Option<Twin>]) -> bool {
 }
 
 impl Function {
-    fn around(statement: &Statement) -> Self {
+    fn around(statement: &Statement, ways: Rc<Ways>) -> Self {
         let mut marks = BTreeMap::<u64, Vec<u32>>::new();
         for sibling in statement.siblings() {
             marks.entry(sibling.address()).or_default().push(sibling.line());
         }
         let marked = marks.values().flatten().copied().collect();
-        Self {
-            ways: Ways::of(statement.binary.instructions(statement.address())),
-            marks,
-            marked,
-            label_lines: OnceCell::new(),
-        }
+        Self { ways, marks, marked, label_lines: OnceCell::new() }
     }
 
     /// The lines of the last statements before an edge.
