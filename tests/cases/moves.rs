@@ -133,7 +133,27 @@ fn memleak_shows_whole_stacks(t: &Test) {
     let trace = script(t, "memleak");
     let largest = trace.rows("@bytes")[0];
     assert_eq!(
-        (&functions(&largest["ustack"])[1..3], &largest["sum"]),
+        (&functions(&largest["ustack"])[..2], &largest["sum"]),
         (&["allocate", "main"][..], &json!(8000))
     );
+}
+
+fixture!(HOARD, "hoard", r#"gcc -O2 -g -pthread hoard.c -o "$OUT""#);
+
+case!(memleak_has_one_row_for_each_place_that_lost_memory, USER);
+fn memleak_has_one_row_for_each_place_that_lost_memory(t: &Test) {
+    let run = t.bprobe("run memleak").on_test_backend();
+    let trace = run.command(&format!("--top=30 {HOARD}")).trace();
+    let rows = trace.rows("@bytes");
+    let own = rows.iter().filter(|row| functions(&row["ustack"]).contains(&"work"));
+    let found = own.map(|row| json!([functions(&row["ustack"])[0], row["sum"]]));
+    let expected = json!([
+        ["posix", 50000],
+        ["grown", 30000],
+        ["aligned", 6400],
+        ["zeroed", 2100],
+        ["plain", 1000],
+        ["not_grown", 770]
+    ]);
+    assert_eq!(Value::from_iter(found), expected);
 }

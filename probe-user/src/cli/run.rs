@@ -133,6 +133,7 @@ impl Run {
         self.launch.session.keep_going |= missing_probes != MissingProbes::Error;
         let options = Options {
             hides_maps: script.config.hides_maps_on_exit,
+            hides_zero_rows: script.config.hides_zero_rows,
             hides_refusals: missing_probes == MissingProbes::Ignore,
             only_checks: self.check,
             ..self.launch.session.options()

@@ -54,6 +54,7 @@ pub(crate) struct Options {
     pub(crate) keep_going: bool,
     /// A script's maps are not printed at the end.
     pub(crate) hides_maps: bool,
+    pub(crate) hides_zero_rows: bool,
     pub(crate) hides_refusals: bool,
     /// The run ends once all is attached, before any probe fires.
     pub(crate) only_checks: bool,

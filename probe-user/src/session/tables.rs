@@ -129,6 +129,9 @@ impl Pipeline<'_> {
         builder.add_snapshot(snapshot, &mut self.decoder, &mut |table| backend.read(table))?;
         builder.settle_names(self.decoder.symbolizer);
         let mut table = builder.take(self.plan, top);
+        if self.options.hides_zero_rows {
+            table.omit_zeros();
+        }
         self.printer.order_rows(&mut table);
         Ok(table)
     }

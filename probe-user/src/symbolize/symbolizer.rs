@@ -12,6 +12,7 @@ use probe_common::aggregate::Aggregate;
 use probe_common::arch::{PAGE_SIZE, is_kernel_address};
 use probe_common::plan::{Plan, Side, Snapshot};
 use probe_common::record::{Shape, Slot, StackForm};
+use probe_common::script::Convention;
 use probe_common::stack::{
     Frame, Moment, Offset, PendingName, RawStack, Stack, SymbolOffset, Symbolizer,
 };
@@ -30,6 +31,8 @@ const OUTERMOST: [&str; 4] = ["main", "start_thread", "runtime.goexit", "runtime
 pub(crate) struct LiveSymbolizer<'a> {
     targets: &'a Targets,
     spots: &'a Spots,
+    /// As in bpftrace, a script's `ustack` at a return starts at the caller.
+    starts_after_return: bool,
     kernel: KernelMap,
     spaces: AddressSpaces,
     /// By binary, linked address, and whether that is a return address.
@@ -62,6 +65,7 @@ impl<'a> LiveSymbolizer<'a> {
         Self {
             targets,
             spots,
+            starts_after_return: plan.convention == Convention::Bpftrace,
             kernel: KernelMap::new(plan, has_addresses),
             spaces,
             frames: FxHashMap::default(),
@@ -180,7 +184,9 @@ impl<'a> LiveSymbolizer<'a> {
                     frames::of_spot(code, code.address())
                 }
             });
-            stack.extend_from_slice(frames);
+            if !(is_return_site && self.starts_after_return && code.binary.is_user()) {
+                stack.extend_from_slice(frames);
+            }
             chain.peek_mut().into_iter().for_each(|(_, is_return)| *is_return = true);
         }
         // A watchpoint traps once the instruction that wrote has run.

@@ -129,6 +129,12 @@ impl Table {
         self.omitted = beyond.iter().map(|row| row.count).fold(self.omitted, u64::saturating_add);
     }
 
+    pub fn omit_zeros(&mut self) {
+        let figure = self.figure;
+        let zeros = self.rows.extract_if(.., |row| row.number(figure) == Some(0.into()));
+        self.omitted = zeros.map(|row| row.count).fold(self.omitted, u64::saturating_add);
+    }
+
     pub(crate) fn has_stacks(&self) -> bool {
         self.rows.iter().any(|row| row.key.stacks.named().next().is_some())
     }

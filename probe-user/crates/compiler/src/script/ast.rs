@@ -21,6 +21,7 @@ pub struct Config {
     pub(crate) max_map_keys: Option<u32>,
     pub missing_probes: MissingProbes,
     pub hides_maps_on_exit: bool,
+    pub hides_zero_rows: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -9,8 +9,14 @@ use crate::lang::lexer::Token;
 use crate::lang::parser::Parser;
 use crate::script::ast::{Config, MissingProbes};
 
-const OBEYED: [&str; 5] =
-    ["max_strlen", "max_map_keys", "missing_probes", "print_maps_on_exit", "stack_mode"];
+const OBEYED: [&str; 6] = [
+    "max_strlen",
+    "max_map_keys",
+    "missing_probes",
+    "print_maps_on_exit",
+    "print_zero_rows",
+    "stack_mode",
+];
 
 /// These tune bpftrace's own workings, and change no fact that a script reports.
 const IGNORED: [&str; 12] = [
@@ -42,6 +48,14 @@ impl Parser<'_> {
         self.close("}", open)
     }
 
+    fn switch(&mut self, key: &str) -> Result<bool> {
+        match self.setting_value()?.as_str() {
+            "true" | "1" => Ok(true),
+            "false" | "0" => Ok(false),
+            _ => Err(self.wrong_value(key, "`true` or `false`")),
+        }
+    }
+
     fn setting(&mut self, config: &mut Config) -> Result<()> {
         let (range, written) = (self.here(), self.word("a setting's name")?.to_lowercase());
         let key = written.strip_prefix("bpftrace_").unwrap_or(&written);
@@ -57,13 +71,8 @@ impl Parser<'_> {
                     _ => return Err(self.wrong_value(key, "`error`, `warn` or `ignore`")),
                 }
             }
-            "print_maps_on_exit" => {
-                config.hides_maps_on_exit = match self.setting_value()?.as_str() {
-                    "true" | "1" => false,
-                    "false" | "0" => true,
-                    _ => return Err(self.wrong_value(key, "`true` or `false`")),
-                }
-            }
+            "print_maps_on_exit" => config.hides_maps_on_exit = !self.switch(key)?,
+            "print_zero_rows" => config.hides_zero_rows = !self.switch(key)?,
             "stack_mode" => {
                 if self.setting_value()? != "bpftrace" {
                     let error = unsupported("a `stack_mode` other than `bpftrace`");
