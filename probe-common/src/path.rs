@@ -86,7 +86,10 @@ pub struct Call<V> {
     pub arguments: Vec<V>,
     pub result: Option<V>,
     pub latency: Option<u64>,
+    /// By the type of its result.
     pub has_failed: bool,
+    /// The path shows that its caller failed because of it.
+    pub is_blamed: bool,
     pub is_inlined: bool,
     pub status: Option<Shortfall>,
     pub steps: Vec<Step<V>>,

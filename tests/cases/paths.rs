@@ -19,6 +19,15 @@ fixture!(CHECKOUT_O0, "checkout", r#"gcc -g checkout.c -o "$OUT""#);
 fixture!(CLOSING, "closing", r#"rustc --edition 2021 -O -g closing.rs -o "$OUT""#);
 fixture!(INTAKE, "intake", r#"go build -o "$OUT" intake.go"#);
 fixture!(REBUFFED, "rebuffed", r#"gcc -O2 -g rebuffed.c -o "$OUT""#);
+fixture!(TARIFFS, "tariffs", r#"gcc -O2 -g tariffs.c -o "$OUT""#);
+fixture!(TARIFFS_CLANG, "tariffs", r#"clang -O2 -g tariffs.c -o "$OUT""#);
+fixture!(TARIFFS_O0, "tariffs", r#"gcc -g tariffs.c -o "$OUT""#);
+// As in Debian's packages, only the compiler maps the build's folder, and the linker doesn't.
+fixture!(
+    TURNSTILE_LTO,
+    "turnstile",
+    r#"gcc -O2 -g -flto -ffile-prefix-map="$PWD"=. -c turnstile.c -o "$OUT.o" && gcc -O2 -g -flto "$OUT.o" -o "$OUT""#
+);
 
 static C: [&Fixture; 3] = [&TURNSTILE, &TURNSTILE_CLANG, &TURNSTILE_O0];
 
@@ -134,6 +143,47 @@ fn why_sees_through_a_helper_that_judges_an_error(t: &Test) {
     }
 }
 
+case!(an_ordinary_result_is_not_blamed, USER.only(Backend::Bpf));
+fn an_ordinary_result_is_not_blamed(t: &Test) {
+    let line = |text| line_in(include_str!("../fixtures/tariffs.c"), text);
+    let run = |build, options| {
+        let points = "-e pay -e enter -e quote -e add_zone -e leave";
+        t.attach_to(build, "", &format!("{points} {options}"))
+    };
+    let expected = [
+        ("", "pay", "/* overdrawn */"),
+        ("check_zone", "check_zone", "/* no such zone */"),
+        ("", "quote", "/* too dear */"),
+        ("", "add_zone", "/* not the next */"),
+        ("check_zone", "check_zone", "/* no such zone */"),
+    ];
+    let expected = expected.map(|(chain, function, at)| (chain.into(), function.into(), line(at)));
+    for build in [&TARIFFS, &TARIFFS_CLANG, &TARIFFS_O0] {
+        assert_eq!(causes(&run(build, "--why").trace()), expected, "{build}");
+    }
+    // Only the probes of `--why` show that the -1 which `enter` tests was chosen.
+    for (options, marks) in [("--calls=1", 1), ("--calls=1 --lines", 1), ("--calls=1 --why", 2)] {
+        let output = run(&TARIFFS, options).output();
+        let marked = output.lines_with("failed");
+        assert_eq!(marked.len(), marks, "{options}\n{output}");
+        assert!(marked.iter().all(|it| it.contains("check_zone(zone=3) = -1")), "{output}");
+    }
+}
+
+case!(a_file_is_one_however_the_linker_spells_it, USER.only(Backend::Bpf));
+fn a_file_is_one_however_the_linker_spells_it(t: &Test) {
+    let into_admit = line("/* first */") - line(" admit(const");
+    let trace = t.attach_to(&TURNSTILE_LTO, "", &format!("admit:{into_admit}")).trace();
+    assert_eq!(trace.events().len(), 6);
+    let trace = t.attach_to(&TURNSTILE_LTO, "", "admit --lines -n 1").trace();
+    let (search, admit) = (line(" search(const"), line(" admit(const"));
+    assert!(lines(trace.events()[0]).contains(&line("each bag")));
+    for step in steps(trace.events()[0]) {
+        let is_in_search = (search..admit).contains(&step["line"].as_u64().unwrap());
+        assert_eq!(step["function"], if is_in_search { "search" } else { "admit" }, "{step}");
+    }
+}
+
 case!(why_never_blames_a_rust_error_that_was_dropped, USER.only(Backend::Bpf));
 fn why_never_blames_a_rust_error_that_was_dropped(t: &Test) {
     let trace = t.attach_to(&CLOSING, "", "closing::read_and_close --why").trace();
@@ -151,6 +201,8 @@ fn why_finds_causes_in_gos_library(t: &Test) {
     let trace = t.attach_to(&INTAKE, "", "os.OpenFile --why").trace();
     let (chain, ..) = &causes(&trace)[0];
     assert!(chain.contains("syscall.openat"), "{chain}");
+    let trace = t.attach_to(&INTAKE, "", "os.Stat --why").trace();
+    assert_eq!(causes(&trace)[0].1, "syscall.fstatat");
     let trace = t.attach_to(&INTAKE, "", "encoding/json.Unmarshal --why").trace();
     let found = causes(&trace);
     let [bad_byte, cut_short] = [&found[0], &found[1]];
@@ -167,6 +219,9 @@ fn a_step_has_room_for_a_go_slice_and_an_error(t: &Test) {
     );
     assert_eq!(*results[0], json!({"r0": [1, 2], "r1": "nil"}));
     assert_eq!(results[1]["r1"]["text"], "no digits");
+    let trace = t.attach_to(&INTAKE, "", "strconv.Unquote --calls=1").trace();
+    let result = &steps(trace.events()[0])[0]["values"]["retval"];
+    assert_eq!(*result, json!({"out": "form", "rem": "", "err": "nil"}));
 }
 
 case!(a_path_too_long_for_an_old_verifier_is_refused, USER_AND_GUEST.only(Backend::Bpf));

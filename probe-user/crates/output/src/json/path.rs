@@ -51,9 +51,13 @@ impl Serialize for JsonStep<'_> {
                 let values = Vec::from_iter(call.arguments.iter().chain(&call.result).cloned());
                 add_values(&mut map, &values, call.status)?;
                 map.serialize_entry("latency", &call.latency)?;
-                for (name, _) in [("failed", call.has_failed), ("inlined", call.is_inlined)]
-                    .iter()
-                    .filter(|it| it.1)
+                for (name, _) in [
+                    ("failed", call.has_failed),
+                    ("blamed", call.is_blamed),
+                    ("inlined", call.is_inlined),
+                ]
+                .iter()
+                .filter(|it| it.1)
                 {
                     map.serialize_entry(name, &true)?;
                 }

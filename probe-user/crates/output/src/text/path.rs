@@ -231,7 +231,7 @@ fn time_of<V>(step: &Step<V>) -> u64 {
 }
 
 fn fails<V>(step: &Step<V>) -> bool {
-    matches!(step, Step::Call(call) if call.has_failed || (call.is_inlined && call.steps.iter().any(fails)))
+    matches!(step, Step::Call(call) if call.is_blamed || (call.is_inlined && call.steps.iter().any(fails)))
 }
 
 /// The length of the turn that the steps start with, and how often it runs. A turn with

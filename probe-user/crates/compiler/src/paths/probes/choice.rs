@@ -59,12 +59,14 @@ impl Watched {
                 given.retain(|call| callee(*call).can_fail);
                 helpers.extend((!given.is_empty()).then_some((helper, given)));
             }
-            // Unoptimised code hands a result through other calls, as Rust's `?` does.
+            // Unoptimised code hands a result through other calls, as Rust's `?` does. A call that
+            // has a branch of its own is another part of the line's condition.
             tested.extend(
                 calls
                     .iter()
                     .filter(|(_, line)| line.is_some() && *line == own_line)
-                    .map(|(call, _)| *call),
+                    .map(|(call, _)| *call)
+                    .filter(|call| flow.test_of(*call).is_none()),
             );
             tested.retain(|call| helpers.contains_key(call) || callee(*call).can_fail);
             deciders.insert(node, tested);

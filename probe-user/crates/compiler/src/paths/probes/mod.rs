@@ -72,6 +72,8 @@ pub struct Explorer {
     /// The functions that paths have led to, and that could not be opened.
     left_closed: FxHashSet<Target>,
     pub(super) marks: FxHashMap<Target, Rc<LineMarks>>,
+    /// For the functions without the probes of `--why`, what those would watch.
+    pub(super) unwatched: FxHashMap<Target, Option<Rc<(ResultFlow, Watched)>>>,
     /// The shortest time between two steps so far, which is about what a probe costs.
     pub(super) shortest_step: Option<u64>,
 }
@@ -101,6 +103,7 @@ impl Explorer {
             wanted: Vec::new(),
             left_closed: FxHashSet::default(),
             marks: FxHashMap::default(),
+            unwatched: FxHashMap::default(),
             shortest_step: None,
         };
         let (around, own_sites) = (explorer.around(targets), plan.plan_mut().sites.len());
@@ -321,7 +324,7 @@ impl Explorer {
         self.wish_for(target, 0, true, None, around).why.is_some()
     }
 
-    fn watch(
+    pub(super) fn watch(
         &mut self,
         function: &Rc<Function>,
         verdict: &Rc<Verdict>,

@@ -299,7 +299,7 @@ impl Prober<'_> {
 /// The next smaller limits for a step's values, if there are any.
 fn shortened(limits: Limits) -> Option<Limits> {
     let Limits { max_string, max_array, max_bytes, .. } = limits;
-    let max_bytes = max_bytes.checked_sub(32).filter(|bytes| *bytes > 0)?;
+    let max_bytes = [64, 32, 24, 16].into_iter().find(|bytes| *bytes < max_bytes)?;
     let max_string = max_string.min(max_bytes * 3 / 4);
     Some(Limits { max_string, max_array: max_array.min(max_bytes / 8), max_bytes, ..limits })
 }

@@ -2,7 +2,8 @@
 //!
 //! In each call, the last of these explains the result: a callee whose failure was passed on, a
 //! branch that led to a failure, or an instruction that computed the result. If the branch tested a
-//! callee that had failed, the search goes on in there.
+//! callee that had failed, the search goes on in there. A negative number that the callee has only
+//! computed, such as a sign or a parsed value, is no failure.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +16,7 @@ use crate::paths::analysis::{Function, Passage, ResultFlow, Target, Transfer};
 use crate::paths::probes::{Kind, Watched};
 
 /// What explains the result of one call.
-enum Reason<'f, 'r> {
+pub(super) enum Reason<'f, 'r> {
     PassedOn(&'f Call<'r>),
     /// A node with its row, and the failed call that it tested.
     Decided(usize, &'f Row<'r>, Option<&'f Call<'r>>),
@@ -37,6 +38,8 @@ impl<'r, V> Replay<'_, '_, V> {
                 Some(Reason::PassedOn(call)) => (call, true),
                 Some(Reason::Decided(node, row, tested)) => {
                     (cause, is_decided) = (self.decided_at(frame, node, row, &why.0), true);
+                    let tested =
+                        tested.filter(|it| self.is_real_failure(frame, it, ending) != Some(false));
                     let Some(call) = tested else { break };
                     (call, false)
                 }
@@ -69,14 +72,14 @@ impl<'r, V> Replay<'_, '_, V> {
             let status = own
                 .status
                 .or((steps.is_empty() && is_open_ended).then_some(Shortfall::NotFollowed));
-            let own = path::Call { steps, status, has_failed: true, ..own };
+            let own = path::Call { steps, status, has_failed: true, is_blamed: true, ..own };
             steps = Vec::new();
             self.push_within_inlines(&mut steps, &mut Vec::new(), frame, call.node, own);
         }
         (steps, cause)
     }
 
-    fn reason<'f>(
+    pub(super) fn reason<'f>(
         &mut self,
         frame: &'f Frame<'r>,
         ending: Ending,
@@ -84,7 +87,7 @@ impl<'r, V> Replay<'_, '_, V> {
         watched: &Watched,
     ) -> Option<Reason<'f, 'r>> {
         let (function, word) = (self.function(frame)?, ending.word?);
-        let sources = self.sources(frame, flow, watched);
+        let sources = self.sources(frame, flow);
         let is_dropped = |position| sources.as_ref().is_some_and(|it| !it.contains(&position));
         let mut possible = None;
         for (position, happening) in frame.events.iter().enumerate().rev() {
@@ -137,6 +140,11 @@ impl<'r, V> Replay<'_, '_, V> {
                         continue;
                     };
                     let failed = self.failed_among(frame, ending, position, tested, watched);
+                    // Nothing is read through a null pointer, so another has taken its place.
+                    let failed = failed.filter(|it| {
+                        self.gave_error(frame, it, ending)
+                            || !flow.dereferenced_calls(*node).contains(&it.node)
+                    });
                     let rivals = watched.rivals.get(node).filter(|_| failed.is_none());
                     if rivals.is_some_and(|it| {
                         self.failed_among(frame, ending, position, it, watched).is_some()
@@ -155,25 +163,18 @@ impl<'r, V> Replay<'_, '_, V> {
     }
 
     /// The positions of the events that can have made a call's result. `None` if that can't be told.
-    fn sources(
-        &self,
-        frame: &Frame<'r>,
-        flow: &ResultFlow,
-        watched: &Watched,
-    ) -> Option<BTreeSet<usize>> {
+    fn sources(&self, frame: &Frame<'r>, flow: &ResultFlow) -> Option<BTreeSet<usize>> {
         let opened = self.explorer.opened.get(&frame.function)?;
         let nodes = &opened.function.nodes;
         if matches!(frame.events.last()?, Happening::Call(last) if nodes[last.node].is_tail_call())
         {
             return Some([frame.events.len() - 1].into());
         }
-        let is_live = |step: &(usize, Kind)| {
-            opened.steps.get(step).is_some_and(|id| !self.explorer.steps[*id as usize].is_refused)
-        };
-        let steps = watched.steps(&opened.function).into_iter().filter(is_live);
+        let steps = opened.steps.values().map(|id| &self.explorer.steps[*id as usize]);
         let probed: BTreeSet<_> = steps
-            .filter(|(node, kind)| *kind != Kind::Back && !nodes[*node].is_tail_call())
-            .map(|(node, _)| node)
+            .filter(|it| matches!(it.kind, Kind::Fork | Kind::Computation | Kind::Call))
+            .filter(|it| !it.is_refused && !nodes[it.node].is_tail_call())
+            .map(|it| it.node)
             .collect();
         let (mut positions, mut passages) = (Vec::new(), Vec::new());
         for (position, happening) in frame.events.iter().enumerate() {
@@ -209,6 +210,7 @@ impl<'r, V> Replay<'_, '_, V> {
         tested: &BTreeSet<usize>,
         watched: &Watched,
     ) -> Option<&'f Call<'r>> {
+        let mut is_replaced = false;
         for (position, call) in newest_calls(&frame.events[..position], tested) {
             let given = watched.helpers.get(&call.node).into_iter();
             let mut given = given.flat_map(|nodes| newest_calls(&frame.events[..position], nodes));
@@ -218,17 +220,26 @@ impl<'r, V> Replay<'_, '_, V> {
             let can_fail = call
                 .callee
                 .is_some_and(|it| !it.is_go() || self.explorer.can_fail(it, self.around));
-            if can_fail
-                && self.has_failed(call, self.ending_of(frame, call, ending).word) == Some(true)
-            {
-                return Some(call);
+            let word = self.ending_of(frame, call, ending).word;
+            match self.has_failed(call, word).filter(|_| can_fail) {
+                Some(true) if !is_replaced || self.gave_error(frame, call, ending) => {
+                    return Some(call);
+                }
+                // After a lookup that found nothing, the test is of what was made in its place.
+                Some(false) => is_replaced = true,
+                _ => {}
             }
         }
         None
     }
 
     /// Whether a call failed with more than a null pointer or `false`, which a helper may well accept.
-    fn gave_error(&mut self, frame: &Frame<'r>, call: &Call<'r>, ending: Ending) -> bool {
+    pub(super) fn gave_error(
+        &mut self,
+        frame: &Frame<'r>,
+        call: &Call<'r>,
+        ending: Ending,
+    ) -> bool {
         let word = self.ending_of(frame, call, ending).word;
         let verdict = call
             .callee

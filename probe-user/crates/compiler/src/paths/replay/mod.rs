@@ -1,5 +1,6 @@
 //! From the rows of one call to the path that is shown.
 
+mod blame;
 mod cause;
 mod frames;
 mod lines;

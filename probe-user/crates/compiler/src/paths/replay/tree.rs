@@ -28,6 +28,7 @@ impl<'r, V> Replay<'_, '_, V> {
         });
         let mut walk = marks.as_deref().map(|marks| Walk::new(&function, marks));
         let (mut steps, mut inlines) = (Vec::new(), Vec::new());
+        let blamed = (depth > 0).then(|| self.blamed(frame, ending)).flatten();
         for happening in &frame.events {
             match happening {
                 Happening::Gap => {
@@ -49,7 +50,8 @@ impl<'r, V> Replay<'_, '_, V> {
                     }
                 }
                 Happening::Call(call) if depth > 0 => {
-                    let own = self.call_with_steps(frame, call, ending, depth - 1);
+                    let mut own = self.call_with_steps(frame, call, ending, depth - 1);
+                    own.is_blamed = blamed.is_some_and(|it| std::ptr::eq(it, &**call));
                     match &mut walk {
                         // The lines show which inlined function a call is in.
                         Some(walk) => {
@@ -141,6 +143,7 @@ impl<'r, V> Replay<'_, '_, V> {
             result,
             latency: call.start.zip(ending.time).map(|(start, end)| end.saturating_sub(start.time)),
             has_failed: can_fail && self.has_failed(call, ending.word) == Some(true),
+            is_blamed: false,
             is_inlined: false,
             status: ending.time.is_none().then_some(Shortfall::Unfinished),
             steps: Vec::new(),
@@ -176,6 +179,7 @@ impl<'r, V> Replay<'_, '_, V> {
                     result: None,
                     latency: None,
                     has_failed: false,
+                    is_blamed: false,
                     is_inlined: true,
                     status: None,
                     steps: Vec::new(),

@@ -15,12 +15,18 @@ const COMPUTATIONS: usize = 3;
 impl ResultFlow {
     /// The calls whose results a node tests or computes with, or the memory behind those results.
     pub(crate) fn tested_calls(&self, node: usize) -> BTreeSet<usize> {
-        self.calls_behind(self.inputs_of(node))
+        self.calls_behind(self.inputs_of(node, true), true)
+    }
+
+    /// Those of them whose results it only reads through.
+    pub(crate) fn dereferenced_calls(&self, node: usize) -> BTreeSet<usize> {
+        &self.tested_calls(node) - &self.calls_behind(self.inputs_of(node, false), false)
     }
 
     /// The calls whose results another call gets in these registers.
     pub(crate) fn calls_passed_to(&self, call: usize, registers: &[Register]) -> BTreeSet<usize> {
-        self.calls_behind(registers.iter().map(|it| (call, Slot::of_register(*it))).collect())
+        let inputs = registers.iter().map(|it| (call, Slot::of_register(*it)));
+        self.calls_behind(inputs.collect(), true)
     }
 
     /// The branches that can follow once a node has chosen a failure.
@@ -39,19 +45,52 @@ impl ResultFlow {
         seen.into_iter().filter(|it| self.function.forks(*it)).collect()
     }
 
-    /// The slots that a node depends on, each with the node that reads it. A pointer stands for the
-    /// memory that it leads to.
-    fn inputs_of(&self, node: usize) -> Vec<(usize, Slot)> {
-        let reader = self.comparison(node);
+    /// The slots that a node depends on, each with the node that reads it. `with_pointers`, a pointer
+    /// stands for the memory that it leads to.
+    fn inputs_of(&self, node: usize, with_pointers: bool) -> Vec<(usize, Slot)> {
+        self.comparisons(node)
+            .into_iter()
+            .flat_map(|reader| self.read_by(reader, with_pointers))
+            .collect()
+    }
+
+    /// Where ways meet at a branch, each may have set the flags by a comparison of its own.
+    fn comparisons(&self, node: usize) -> Vec<usize> {
+        let (nodes, only) = (&self.function.nodes, self.comparison(node));
+        if only != node || !nodes[node].operation.reads_flags {
+            return vec![only];
+        }
+        let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut pending = nodes[node].predecessors.clone();
+        while let Some(at) = pending.pop().filter(|_| seen.len() < NEARBY) {
+            match (seen.insert(at), nodes[at].operation.sets_flags) {
+                (true, true) => found.push(at),
+                (true, false) => pending.extend(&nodes[at].predecessors),
+                (false, _) => {}
+            }
+        }
+        if found.is_empty() { vec![node] } else { found }
+    }
+
+    /// The branch that tests a call's result right after it.
+    pub(crate) fn test_of(&self, call: usize) -> Option<usize> {
+        let after = std::iter::successors(Some(call), |node| self.function.next(*node));
+        let branch = after.take(NEARBY).find(|node| self.function.forks(*node))?;
+        self.tested_calls(branch).contains(&call).then_some(branch)
+    }
+
+    fn read_by(&self, reader: usize, with_pointers: bool) -> Vec<(usize, Slot)> {
         let slot = |input: &Holder| match (self.slots.slot(reader, *input), input) {
-            (None, Holder::Memory(Address::Based(base, _))) => Some(Slot::of_register(*base)),
+            (None, Holder::Memory(Address::Based(base, _))) if with_pointers => {
+                Some(Slot::of_register(*base))
+            }
             (slot, _) => slot,
         };
         let inputs = &self.function.nodes[reader].operation.inputs;
         inputs.iter().filter_map(slot).map(|slot| (reader, slot)).collect()
     }
 
-    fn calls_behind(&self, mut inputs: Vec<(usize, Slot)>) -> BTreeSet<usize> {
+    fn calls_behind(&self, mut inputs: Vec<(usize, Slot)>, with_pointers: bool) -> BTreeSet<usize> {
         let mut calls = BTreeSet::new();
         for _ in 0..COMPUTATIONS {
             let mut computations = BTreeSet::new();
@@ -65,7 +104,11 @@ impl ResultFlow {
                     _ => {}
                 }
             }
-            inputs = computations.iter().take(NEARBY).flat_map(|at| self.inputs_of(*at)).collect();
+            inputs = computations
+                .iter()
+                .take(NEARBY)
+                .flat_map(|at| self.inputs_of(*at, with_pointers))
+                .collect();
         }
         calls
     }
