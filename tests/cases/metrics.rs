@@ -85,7 +85,8 @@ fn intervals_reset_no_metric(t: &Test) {
             for round in 1..=10 {
                 place(100);
                 let page = Page::of(address);
-                let totals = ["count", "sum"].map(|it| page.total(&format!("bprobe_quantity_{it}")));
+                let totals =
+                    ["count", "sum"].map(|it| page.total(&format!("bprobe_quantity_{it}")));
                 assert_eq!(totals, [100, 50_500].map(|each| f64::from(each * round)), "{}", page.0);
             }
         });
@@ -130,7 +131,9 @@ fn series_are_bounded_and_the_rest_counted(t: &Test) {
         }
         let page = Page::of(address);
         assert_eq!(page.values("bprobe_hits_total"), [2.0; 3]);
-        page.has(&[r#"bprobe_trace_table_losses_total{metric="bprobe_hits_total",reason="dropped"} 4"#]);
+        page.has(&[
+            r#"bprobe_trace_table_losses_total{metric="bprobe_hits_total",reason="dropped"} 4"#,
+        ]);
     });
 }
 

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: bprobe and its peers take turns on the same work, and must agree on the answer.
 
 mod answers;
+mod containers;
 mod hits;
 mod lookups;
 mod measure;
@@ -26,7 +27,7 @@ use crate::{host, workspace};
 
 #[derive(Args)]
 pub struct Options {
-    /// What to measure [default: all but kernel-glob]
+    /// What to measure [default: all but those for a guest]
     works: Vec<Work>,
     /// How many runs each median is taken from
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -71,6 +72,8 @@ enum Work {
     Paths,
     /// Hundreds of kernel functions; run it in a guest
     KernelGlob,
+    /// The memory while a thousand containers come and go; run it in a guest
+    Containers,
     /// bprobe alone, at two sizes of each kind of work
     Scaling,
     /// The same for finding names, for many keys and for large tables
@@ -86,7 +89,7 @@ impl Work {
 pub fn run(mut options: Options) -> Result<ExitCode> {
     if options.works.is_empty() {
         options.works = Work::value_variants().to_vec();
-        options.works.retain(|work| *work != Work::KernelGlob);
+        options.works.retain(|work| !matches!(work, Work::KernelGlob | Work::Containers));
     }
     if let [bprobe, programs] = &options.built[..] {
         let bench = Bench { bprobe: bprobe.clone(), rounds: options.rounds.into() };
@@ -117,8 +120,12 @@ fn measure(options: &Options, bench: &Bench, programs: &path::Path) -> Result<()
     }
     env::set_current_dir(&scratch)?;
 
-    let has_own_table =
-        |work: &Work| matches!(work, Work::Shares | Work::Stacks | Work::Lookups | Work::Scaling);
+    let has_own_table = |work: &Work| {
+        matches!(
+            work,
+            Work::Containers | Work::Shares | Work::Stacks | Work::Lookups | Work::Scaling
+        )
+    };
     if !options.works.iter().all(has_own_table) {
         table::heading("the peer", "bprobe");
     }
@@ -127,6 +134,7 @@ fn measure(options: &Options, bench: &Bench, programs: &path::Path) -> Result<()
         match work {
             Work::Shares | Work::Stacks | Work::Lookups | Work::Scaling => {}
             Work::Paths => paths::run(bench)?,
+            Work::Containers => containers::run(bench)?,
             Work::Keys => peers::keys(bench)?,
             _ if !is_installed(peer) => table::skipped(&work.name(), &format!("no {peer} on PATH")),
             Work::Start => peers::start(bench)?,

@@ -49,6 +49,7 @@ fn build(sh: &Shell) -> Result<()> {
         cmd!(sh, "cc {flags...} workload.c -o {name}").quiet().run()?;
     }
     cmd!(sh, "cc {flags...} -fcf-protection=full workload.c -o guarded").quiet().run()?;
+    cmd!(sh, "cc {flags...} -static workload.c -o static").quiet().run()?;
     cmd!(sh, "go build -o gofmt cmd/gofmt").quiet().run()?;
     let go_root = cmd!(sh, "go env GOROOT").quiet().read()?;
     sh.copy_file(format!("{go_root}/src/net/http/server.go"), "server.go")?;

@@ -117,6 +117,10 @@ int main(int argc, char **argv)
 	if (strcmp(argv[1], "hits") == 0) {
 		for (long i = 0; i < count; i++)
 			hit(i);
+	} else if (strcmp(argv[1], "waits") == 0) {
+		if (puts("ready") < 0 || fflush(stdout) || getchar() != EOF)
+			return 1;
+		hit(count);
 	} else if (strcmp(argv[1], "framed") == 0) {
 		long sum = 0;
 		for (long i = 0; i < count; i++)
