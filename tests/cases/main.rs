@@ -36,6 +36,7 @@ mod moves;
 mod names;
 mod one_call;
 mod output;
+mod overhead;
 mod packages;
 mod paging;
 mod parity;

@@ -54,6 +54,12 @@ impl Arch {
         "thread.fsbase"
     }
 
+    /// The code of a function that only returns. For a uprobe, the kernel emulates its first
+    /// instruction, a `jmp`, or single-steps it, a `ret`.
+    pub const fn idle_function(self, is_emulated: bool) -> &'static [u8] {
+        if is_emulated { &[0xeb, 0, 0xc3] } else { &[0xc3] }
+    }
+
     /// The number of the system call that an optimised uprobe makes.
     pub const fn uprobe_syscall(self) -> Option<i64> {
         Some(336)

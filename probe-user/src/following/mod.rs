@@ -56,6 +56,11 @@ impl<'a> Follower<'a> {
         Ok(self.files.take_arrivals())
     }
 
+    /// As [`Self::conclude`] tells it, for the run so far.
+    pub(crate) fn has_gaps(&self) -> bool {
+        self.files.has_gaps()
+    }
+
     /// Tells whether some process of the scope may have run without its probes. A warning has said which.
     pub(crate) fn conclude(mut self) -> bool {
         if let Source::Rebuilds(rebuilds) = &self.source {

@@ -7,6 +7,7 @@ mod descendants;
 mod endings;
 mod metrics;
 mod open_spans;
+mod overhead;
 mod paths;
 mod pipeline;
 mod refusals;
@@ -21,6 +22,7 @@ use endings::{ProcessEnd, Signals};
 use jiff::tz::TimeZone;
 pub(crate) use metrics::Endpoint;
 use metrics::{Listener, Metrics};
+use overhead::OverheadLimit;
 pub(crate) use paths::Paths;
 use pipeline::Pipeline;
 use probe_backend::Backend;
@@ -59,6 +61,8 @@ pub(crate) struct Options {
     /// The run ends once all is attached, before any probe fires.
     pub(crate) only_checks: bool,
     pub(crate) metrics: Option<Endpoint>,
+    /// In percent of the traced CPU time.
+    pub(crate) max_overhead: Option<f64>,
 }
 
 pub(crate) struct Run<'a, A> {
@@ -109,6 +113,7 @@ where
         follower,
     } = run;
     let listener = options.metrics.as_ref().map(|it| Listener::open(it, plan)).transpose()?;
+    let overhead_limit = options.max_overhead.map(|it| OverheadLimit::new(it, plan)).transpose()?;
     // Opening a FIFO waits for its reader, so until then Ctrl-C keeps its usual effect.
     let sink = Sink::open(options.file.as_deref())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -162,8 +167,17 @@ where
         format!("attached to {live}{inside} through {}; ends {endings}", start.backend)
     };
     let output = Output::new(sink, signals);
-    let trace =
-        Trace { backend, pipeline, follower, output, options, command, command_end, process_end };
+    let trace = Trace {
+        backend,
+        overhead_limit,
+        pipeline,
+        follower,
+        output,
+        options,
+        command,
+        command_end,
+        process_end,
+    };
     let has_uprobes = plan.sites.iter().any(|site| site.trigger.in_user_space());
     let probed = if has_uprobes { &watched_pids[..] } else { &[] };
     let has_warned = warn_of_debugger(probed);
@@ -207,6 +221,7 @@ fn describe_endings(options: &Options, has_command: bool, pids: &[u32]) -> Strin
         },
         options.duration.map(|time| format!("after {}", humantime::format_duration(time))),
         options.max_events.map(|count| format!("after {}", counted(count, "event"))),
+        options.max_overhead.map(|percent| format!("above {percent}% of overhead")),
         Some("on Ctrl-C".to_owned()),
     ];
     Vec::from_iter(endings.into_iter().flatten()).join(" or ")

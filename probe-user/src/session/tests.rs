@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use probe_backend::{Batch, Refusal, Scope};
+use probe_backend::{Batch, Refusal, Scope, Work};
 use probe_common::aggregate::{Home, Kind};
 use probe_common::plan::{Counter, Side, Snapshot, TableId};
 use probe_common::record::{Field, Layout, Purpose, Shape, Slot, StackForm};
@@ -41,6 +41,14 @@ impl Backend for Playback {
 
     fn set_scope(&mut self, _: Scope) -> Result<()> {
         Ok(())
+    }
+
+    fn scope(&self) -> Scope {
+        Scope::default()
+    }
+
+    fn work(&mut self) -> Result<Work> {
+        Ok(Work::default())
     }
 
     fn start(&mut self) -> Result<()> {

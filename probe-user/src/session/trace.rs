@@ -12,6 +12,7 @@ use probe_output::{Reason, Round, Start, losses};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep};
 
 use super::endings::{ProcessEnd, Signals};
+use super::overhead::OverheadLimit;
 use super::pipeline::{Flow, Pipeline};
 use super::sink::Sink;
 use super::{Halt, HeldCommand, Options};
@@ -30,6 +31,7 @@ pub(super) struct Trace<'a> {
     pub(super) backend: Box<dyn Backend + 'a>,
     pub(super) pipeline: Pipeline<'a>,
     pub(super) follower: Option<Follower<'a>>,
+    pub(super) overhead_limit: Option<OverheadLimit>,
     pub(super) output: Output,
     pub(super) options: &'a Options,
     pub(super) command: Option<HeldCommand>,
@@ -111,6 +113,11 @@ impl Trace<'_> {
             if let Some(reason) = self.pipeline.ending() {
                 return Ok(reason);
             }
+            if let Some(limit) = &mut self.overhead_limit
+                && limit.is_exceeded(&mut *self.backend)?
+            {
+                return Ok(Reason::Overhead);
+            }
             self.pipeline.follow_paths(&mut *self.backend)?;
             self.follow_files()?;
             let ending = tokio::select! {
@@ -140,6 +147,7 @@ impl Trace<'_> {
             self.pipeline.decoder.extend(plan, sites);
             self.pipeline.printer.more_sites(&mut self.output.sink.buffer, sites);
         }
+        self.pipeline.books.has_gaps = follower.has_gaps();
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 mod answers;
 mod containers;
 mod hits;
+mod long_run;
 mod lookups;
 mod measure;
 mod paths;
@@ -76,6 +77,8 @@ enum Work {
     Containers,
     /// bprobe alone, at two sizes of each kind of work
     Scaling,
+    /// bprobe's memory over 10,000 and 100,000 short processes
+    LongRun,
     /// The same for finding names, for many keys and for large tables
     Lookups,
 }
@@ -123,7 +126,12 @@ fn measure(options: &Options, bench: &Bench, programs: &path::Path) -> Result<()
     let has_own_table = |work: &Work| {
         matches!(
             work,
-            Work::Containers | Work::Shares | Work::Stacks | Work::Lookups | Work::Scaling
+            Work::Containers
+                | Work::Shares
+                | Work::Stacks
+                | Work::Lookups
+                | Work::Scaling
+                | Work::LongRun
         )
     };
     if !options.works.iter().all(has_own_table) {
@@ -132,7 +140,7 @@ fn measure(options: &Options, bench: &Bench, programs: &path::Path) -> Result<()
     for work in &options.works {
         let peer = if *work == Work::Vmlinux { "perf" } else { "bpftrace" };
         match work {
-            Work::Shares | Work::Stacks | Work::Lookups | Work::Scaling => {}
+            Work::Shares | Work::Stacks | Work::Lookups | Work::Scaling | Work::LongRun => {}
             Work::Paths => paths::run(bench)?,
             Work::Containers => containers::run(bench)?,
             Work::Keys => peers::keys(bench)?,
@@ -158,6 +166,10 @@ fn measure(options: &Options, bench: &Bench, programs: &path::Path) -> Result<()
     if options.works.contains(&Work::Scaling) {
         table::heading("this size", "ten times it");
         scaling::run(bench)?;
+    }
+    if options.works.contains(&Work::LongRun) {
+        table::heading("this size", "ten times it");
+        long_run::run(bench)?;
     }
     if options.works.contains(&Work::Lookups) {
         table::heading("this size", "ten times it");

@@ -9,7 +9,7 @@ use super::table::row;
 
 const GROWTH: u64 = 10;
 /// The most that memory may grow by, where it should not grow at all.
-const FLAT: f64 = 1.1;
+pub const FLAT: f64 = 1.1;
 
 pub fn run(bench: &Bench) -> Result<()> {
     let at_both =

@@ -5,6 +5,7 @@
 
 pub mod anchors;
 pub mod bpf;
+mod breakpoint_cost;
 mod choice;
 mod confinement;
 mod intervals;
@@ -19,6 +20,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+pub use breakpoint_cost::breakpoint_cost;
 pub use choice::{Choice, Chosen, choose, warm_up};
 use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId};
 use probe_ebpf::ScopeChecks;
@@ -160,6 +162,32 @@ pub trait Backend {
     /// `Missed` includes the kernel's own count, and is `None` where there may be misses that nobody counts.
     /// `Unexplained` is whole only after `stop`.
     fn counter(&mut self, counter: Counter) -> Result<Option<u64>>;
+    /// What the probes have done so far.
+    fn work(&mut self) -> Result<Work>;
+    /// As it was last set.
+    fn scope(&self) -> Scope;
+}
+
+/// The figures from which the probes' cost is estimated.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    /// How often a site fired within the scope, also a hidden one, and whatever the filter said.
+    pub firings: u64,
+    /// How often a program ran for a task outside the scope.
+    pub passed_by: u64,
+    /// The nanoseconds in the programs for both, if the kernel tells.
+    pub handler_time: Option<u64>,
+}
+
+impl Work {
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            firings: self.firings.saturating_sub(earlier.firings),
+            passed_by: self.passed_by.saturating_sub(earlier.passed_by),
+            handler_time: (self.handler_time.zip(earlier.handler_time))
+                .map(|(now, before)| now.saturating_sub(before)),
+        }
+    }
 }
 
 /// The kernel skips a uretprobe that is nested too deep, and counts nothing.

@@ -287,6 +287,7 @@ pub enum Reason {
     Count,
     Signal,
     Exit,
+    Overhead,
 }
 
 #[derive(Debug, Serialize)]

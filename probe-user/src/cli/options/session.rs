@@ -23,6 +23,10 @@ pub(in crate::cli) struct SessionArgs {
     #[arg(short, long, value_name = "TIME", value_parser = parse_time)]
     pub(in crate::cli) duration: Option<Duration>,
 
+    /// End once the probes cost more than this share of the traced CPU time
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    max_overhead: Option<f64>,
+
     /// Print and reset the tables every TIME
     #[arg(short, long, value_name = "TIME", value_parser = parse_interval)]
     pub(in crate::cli) interval: Option<Duration>,
@@ -54,6 +58,7 @@ impl SessionArgs {
             format,
             file,
             keep_going,
+            max_overhead: self.max_overhead,
             metrics: self.metrics.endpoint(),
             ..Options::default()
         }
@@ -93,6 +98,13 @@ fn parse_time(text: &str) -> Result<Duration, String> {
     };
     time.filter(|time| *time <= LONGEST_TIME)
         .ok_or_else(|| "expected a time such as 10s, 500ms or 1.5, of at most ten years".to_owned())
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    percent
+        .filter(|it| 0.0 < *it && *it < 100.0)
+        .ok_or("expected a percentage above 0 and below 100")
 }
 
 fn parse_interval(text: &str) -> Result<Duration, String> {

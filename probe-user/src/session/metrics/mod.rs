@@ -110,10 +110,10 @@ impl Pipeline<'_> {
         }
         let (hits, losses) = (backend.counter(Counter::Hits)?.unwrap_or(0), self.losses(backend)?);
         let Some(metrics) = &mut self.metrics else { return Ok(()) };
-        for (reason, count) in losses {
-            let highest = metrics.losses.entry(reason).or_default();
-            *highest = count.max(*highest);
-        }
+        let highest = |(reason, count): (&'static str, u64)| {
+            (reason, count.max(metrics.losses.get(reason).copied().unwrap_or(0)))
+        };
+        metrics.losses = losses.into_iter().map(highest).collect();
         for totals in &mut metrics.totals {
             let current = totals.table().map(|id| backend.read(id)).transpose()?;
             self.decoder.sync();

@@ -44,7 +44,7 @@ use self::uprobes::Reach;
 use super::confinement::Root;
 use super::modules::ModuleWatch;
 use super::tracefs::semaphores::Semaphores;
-use super::{Backend, Batch, Refusal, Scope, Setup, needs_new_run};
+use super::{Backend, Batch, Refusal, Scope, Setup, Work, needs_new_run};
 
 /// The maps and programs of a plan as text, for a recent kernel.
 pub fn listing(plan: &Plan) -> Result<String> {
@@ -340,6 +340,15 @@ impl Backend for Bpf<'_> {
 
     fn read(&mut self, table: TableId) -> Result<Snapshot> {
         self.store.snapshot(table, None)
+    }
+
+    fn work(&mut self) -> Result<Work> {
+        let handler_time = self.loader.runs.as_ref().map(runs::RunCounts::time).transpose()?;
+        Ok(Work { handler_time, ..self.store.work()? })
+    }
+
+    fn scope(&self) -> Scope {
+        self.setup.scope.clone()
     }
 
     fn counter(&mut self, counter: Counter) -> Result<Option<u64>> {

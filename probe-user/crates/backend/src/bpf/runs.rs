@@ -13,7 +13,7 @@ use aya::programs::{ProgramType, loaded_programs};
 use aya::sys::{Stats, enable_stats};
 use probe_ebpf::Program;
 use probe_host::error::{Doing, Result};
-use probe_host::sys::bpf::run_count;
+use probe_host::sys::bpf::{run_count, run_time};
 use probe_host::sys::is_withheld;
 
 use super::links::Links;
@@ -66,7 +66,7 @@ impl RunCounts {
     /// Programs go on running idle until they are detached, which can take long. So that is waited
     /// for only if the two counts differ.
     pub(super) fn unexplained(&self, store: &Store<'_>, links: &mut Links) -> Result<u64> {
-        let gap = || Ok(self.total()?.wrapping_sub(store.accounted_runs()?));
+        let gap = || Ok(self.total(run_count, self.retired)?.wrapping_sub(store.accounted_runs()?));
         if let Ok(0) = gap() {
             return Ok(0);
         }
@@ -80,11 +80,16 @@ impl RunCounts {
         }
     }
 
-    fn total(&self) -> Result<u64> {
+    /// The nanoseconds that the programs which are still loaded have run.
+    pub(super) fn time(&self) -> Result<u64> {
+        self.total(run_time, 0)
+    }
+
+    fn total(&self, figure: fn(BorrowedFd<'_>) -> io::Result<u64>, start: u64) -> Result<u64> {
         let programs = self.programs.borrow();
-        let mut counts = programs.iter().map(|(_, program)| run_count(program.as_fd()));
-        let total = counts
-            .try_fold(self.retired, |sum: u64, count| count.map(|count| sum.wrapping_add(count)));
+        let mut counts = programs.iter().map(|(_, program)| figure(program.as_fd()));
+        let total =
+            counts.try_fold(start, |sum: u64, count| count.map(|count| sum.wrapping_add(count)));
         total.doing(|| "read how often the BPF programs ran")
     }
 }

@@ -15,8 +15,8 @@ use probe_host::notice;
 use probe_host::sys::bpf_map::RawMap;
 
 use super::members::Members;
-use crate::Scope;
 use crate::modules::Placement;
+use crate::{Scope, Work};
 
 /// A handler can wait for a page, and a page can fail to come.
 const LONGEST_HANDLER: Duration = Duration::from_secs(5);
@@ -164,6 +164,15 @@ impl<'a> Store<'a> {
         }
         let others = self.total(Books::counter(Counter::Hits))?;
         Ok(self.settled_hits.into_iter().fold(others, u64::wrapping_add))
+    }
+
+    /// The part of it that the programs count themselves.
+    pub(super) fn work(&self) -> Result<Work> {
+        Ok(Work {
+            firings: self.sum([self.ledger.left(0), self.ledger.left(1)])?,
+            passed_by: self.total(self.ledger.out_of_scope())?,
+            handler_time: None,
+        })
     }
 
     /// The runs of programs that have ended in one of the ways that the books know.

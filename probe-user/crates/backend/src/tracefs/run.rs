@@ -22,7 +22,7 @@ use super::reader::RingReader;
 use super::semaphores::Semaphores;
 use crate::confinement::Confinement;
 use crate::intervals::Intervals;
-use crate::{Backend, Batch, Refusal, Scope, Setup};
+use crate::{Backend, Batch, Refusal, Scope, Setup, Work};
 
 /// How long a hit that perf has counted may take to write its record, as its event is disabled.
 const LONGEST_WRITE: Duration = Duration::from_secs(1);
@@ -257,6 +257,21 @@ impl Backend for Run<'_> {
 
     fn read(&mut self, table: TableId) -> Result<Snapshot> {
         Ok(self.reader.evaluator.read(table))
+    }
+
+    fn work(&mut self) -> Result<Work> {
+        let mut firings = 0;
+        for events in self.reader.streams.iter().map(|stream| &stream.events) {
+            let Counts { sent, seen, .. } = events.counts().doing(|| "read an event's count")?;
+            // In a cgroup, `seen` has the hits of all other tasks too.
+            let count = if events.recipe.cgroup.is_some() { sent } else { seen };
+            firings += count / events.recipe.attr.sample_period.max(1);
+        }
+        Ok(Work { firings, ..Work::default() })
+    }
+
+    fn scope(&self) -> Scope {
+        self.setup.scope.clone()
     }
 
     fn counter(&mut self, counter: Counter) -> Result<Option<u64>> {

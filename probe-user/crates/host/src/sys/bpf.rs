@@ -15,7 +15,8 @@ const BTF_LOAD: u32 = 18;
 
 const SLEEPABLE: u32 = 1 << 4;
 const LOG_SIZE: usize = 16 << 20;
-/// The words of `struct bpf_prog_info` that count runs, and runs skipped to prevent recursion.
+/// The words of `struct bpf_prog_info` with the runs' time and number, and the runs skipped to prevent recursion.
+const RUN_TIME: usize = 24;
 const RUN_COUNT: usize = 25;
 const RECURSION_MISSES: usize = 26;
 
@@ -69,6 +70,11 @@ pub fn recursion_misses(program: BorrowedFd<'_>) -> Option<u64> {
 /// How often a program has run while BPF statistics were on.
 pub fn run_count(program: BorrowedFd<'_>) -> io::Result<u64> {
     info(program)?.get(RUN_COUNT).copied().ok_or_else(|| io::ErrorKind::Unsupported.into())
+}
+
+/// How many nanoseconds those runs took.
+pub fn run_time(program: BorrowedFd<'_>) -> io::Result<u64> {
+    info(program)?.get(RUN_TIME).copied().ok_or_else(|| io::ErrorKind::Unsupported.into())
 }
 
 /// Runs a raw tracepoint's program once, in this thread.

@@ -100,8 +100,9 @@ impl Metric {
                 .and_modify(|total| table.merge(total.to_mut(), cells))
                 .or_insert(cells.into());
         }
-        let bounds =
-            Vec::from_iter(self.bounds.iter().map(|it| (it.max, format!("le=\"{}\"", it.le))));
+        let bounds = Vec::from_iter(
+            self.bounds.iter().map(|it| (it.max, format!("le=\"{}\"", real(it.le)))),
+        );
         for (family, name) in &self.families {
             page.begin(name, *family, &help(aggregate));
             for (labels, cells) in &rows {
@@ -201,7 +202,7 @@ fn real(number: f64) -> String {
     match number {
         f64::INFINITY => "+Inf".to_owned(),
         f64::NEG_INFINITY => "-Inf".to_owned(),
-        _ => format!("{number:?}"),
+        _ => format!("{number:?}").trim_end_matches(".0").to_owned(),
     }
 }
 

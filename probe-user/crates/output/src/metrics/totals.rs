@@ -11,7 +11,7 @@ use crate::{Decoder, Event, ReadTable, TableBuilder};
 
 pub struct Totals<'a> {
     pub(super) aggregate: &'a Aggregate,
-    pub(super) rows: TableBuilder<'a>,
+    pub(crate) rows: TableBuilder<'a>,
     /// The most rows whose series fit on a page.
     pub(super) most_rows: usize,
     /// What the back end's table held at the last look since its last reset. Only what it has gained

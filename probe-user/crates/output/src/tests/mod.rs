@@ -1,6 +1,7 @@
 //! From bytes to every format.
 
 mod events;
+mod metrics;
 mod pictures;
 mod shapes;
 mod tables;
