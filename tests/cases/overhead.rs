@@ -7,10 +7,10 @@ fixture!(PACED, "paced", r#"gcc -O2 -g paced.c -o "$OUT""#);
 case!(a_costly_probe_ends_the_run, USER_AND_GUEST);
 fn a_costly_probe_ends_the_run(t: &Test) {
     // The filter passes nothing, and the hits are those of COMMAND's child.
-    let run = t.attach(&format!("-x {PACED} beat --if 'number < 0' --count --max-overhead 20%"));
+    let run = t.attach(&format!("-x {PACED} beat --if 'number < 0' --count --max-overhead 5%"));
     let trace = run.command(&format!("sh -c '{PACED} 0 60000; true'")).trace();
     assert_eq!(trace.summary()["reason"], "overhead");
-    trace.output.says(&["more than --max-overhead 20"]);
+    trace.output.says(&["more than --max-overhead 5"]);
 }
 
 case!(a_cheap_probe_does_not, USER);

@@ -13,7 +13,7 @@ use probe_host::sys::regular_file;
 /// A probe in the kernel needs no change of mode. This is its price in emulated breakpoints.
 const KERNEL_PROBE: f64 = 0.25;
 /// The same for a handler whose time the kernel doesn't tell, or for the record that tracefs writes.
-const UNTIMED_HANDLER: f64 = 0.5;
+const UNTIMED_HANDLER: f64 = 1.0;
 
 /// In nanoseconds.
 pub(super) struct Prices {
