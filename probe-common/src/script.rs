@@ -66,4 +66,26 @@ pub enum Rendering {
     SignalName,
     UserName,
     CgroupPath,
+    /// The id of a cgroup, shown as one of the names of the container that it is in.
+    Container(ContainerPart),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ContainerPart {
+    Name,
+    Pod,
+    Namespace,
+}
+
+impl ContainerPart {
+    pub const ALL: [Self; 3] = [Self::Name, Self::Pod, Self::Namespace];
+
+    /// What expressions call it.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Name => "container",
+            Self::Pod => "pod",
+            Self::Namespace => "namespace",
+        }
+    }
 }

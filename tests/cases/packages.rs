@@ -8,7 +8,7 @@ use crate::programs::SENDER;
 
 const INSTALLING: Needs = KERNEL.only(Backend::Bpf);
 
-fn package(suffix: &str) -> String {
+pub fn package(suffix: &str) -> String {
     let files = in_target("dist").read_dir().expect("run `cargo xtask dist` first").flatten();
     let mut paths = files.map(|file| file.path());
     quoted(&paths.find(|path| path.to_string_lossy().ends_with(suffix)).expect(suffix))

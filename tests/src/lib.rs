@@ -2,6 +2,7 @@
 //! The cases are in `cases/`. Like any test, a helper here fails by panicking.
 
 mod case;
+mod container;
 mod fixture;
 pub mod kernel_state;
 mod machine;
@@ -22,6 +23,7 @@ pub use serde_json::{Value, json};
 pub use crate::case::{
     ANYWHERE, Backend, Case, GUEST, KERNEL, Needs, Stage, Test, USER, USER_AND_GUEST,
 };
+pub use crate::container::Container;
 pub use crate::fixture::Fixture;
 pub use crate::machine::Feature;
 pub use crate::process::{Output, Process, wait_until};

@@ -20,6 +20,8 @@ pub enum Feature {
     Prometheus,
     /// The kernel whose output the manual shows.
     Linux6_12,
+    /// Kubernetes' API server, etcd and kubectl are on `PATH`.
+    ApiServer,
 }
 
 impl Feature {
@@ -42,13 +44,16 @@ impl Feature {
             }
             Self::KernelDwarf => exists(&format!("/usr/lib/debug/boot/vmlinux-{release}")),
             Self::Modules => exists(&format!("/lib/modules/{release}/kernel/drivers/net")),
-            Self::Prometheus => ["prometheus", "promtool"].iter().all(|tool| {
-                let folders = env::var_os("PATH").unwrap_or_default();
-                env::split_paths(&folders).any(|folder| folder.join(tool).exists())
-            }),
+            Self::Prometheus => ["prometheus", "promtool"].into_iter().all(is_on_path),
+            Self::ApiServer => ["kube-apiserver", "etcd", "kubectl"].into_iter().all(is_on_path),
             Self::Linux6_12 => version(&release).starts_with(&[6, 12]),
         }
     }
+}
+
+fn is_on_path(tool: &str) -> bool {
+    let folders = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&folders).any(|folder| folder.join(tool).exists())
 }
 
 fn version(release: &str) -> Vec<u32> {
@@ -75,7 +80,7 @@ impl Guest {
             Feature::Bpf | Feature::KernelBtf | Feature::Modules => self.kernel != "nobpf",
             Feature::PreemptCount => matches!(self.kernel.as_str(), "6.12" | "latest"),
             Feature::KernelDwarf => self.dwarf,
-            Feature::Prometheus => false,
+            Feature::Prometheus | Feature::ApiServer => false,
             Feature::Linux6_12 => self.kernel == "6.12",
         }
     }

@@ -80,8 +80,19 @@ impl Process {
     /// Closes its stdin, which releases a waiting fixture, and waits for its end.
     #[track_caller]
     pub fn finish(mut self) -> Output {
-        drop(self.child.stdin.take());
+        self.close_stdin();
         self.wait()
+    }
+
+    pub(crate) fn close_stdin(&mut self) {
+        drop(self.child.stdin.take());
+    }
+
+    /// Waits for its end, and keeps its streams for the children that have inherited them.
+    #[track_caller]
+    pub(crate) fn wait_for_success(&mut self) {
+        self.wait_until("end", |process| process.status().is_some());
+        self.output().expect_status(0);
     }
 
     /// Waits for its end with stdin still open.

@@ -1,4 +1,5 @@
-//! `cargo xtask dist`: a tarball and a `.deb`, each with one static binary, man pages and completions.
+//! `cargo xtask dist`: a tarball and a `.deb`, each with one static binary, man pages and completions,
+//! and an OCI image of that binary.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -6,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{host, workspace};
+use crate::{host, image, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const LARGEST_BINARY: u64 = 15_000_000;
@@ -18,7 +19,7 @@ const COMPLETIONS: [(&str, &str); 3] = [
 
 pub struct Packages {
     pub binary: PathBuf,
-    pub files: [PathBuf; 2],
+    pub files: [PathBuf; 3],
 }
 
 /// Makes them in `target/dist`, around the binary that `BPROBE` names or else a new one.
@@ -37,8 +38,12 @@ pub fn build() -> Result<Packages> {
     sh.write_file("root/DEBIAN/control", control(size))?;
     cmd!(sh, "chmod -R u=rwX,go=rX root").quiet().run()?;
     let name = format!("bprobe-{VERSION}-x86_64-linux");
-    let files = [format!("{name}.tar.gz"), format!("bprobe_{VERSION}_amd64.deb")];
-    let ([tarball, deb], rename) = (&files, format!("--transform=s,^usr,{name},"));
+    let files = [
+        format!("{name}.tar.gz"),
+        format!("bprobe_{VERSION}_amd64.deb"),
+        format!("{name}.oci.tar"),
+    ];
+    let ([tarball, deb, archive], rename) = (&files, format!("--transform=s,^usr,{name},"));
     // zsh looks in a vendor's folder only under /usr.
     let local = "--transform=s,zsh/vendor-completions,zsh/site-functions,";
     cmd!(sh, "tar -czf {tarball} --owner=0 --group=0 --sort=name {rename} {local} -C root usr")
@@ -49,6 +54,10 @@ pub fn build() -> Result<Packages> {
         .quiet()
         .ignore_stdout()
         .run()?;
+    let notices = ["copyright", "LICENSE-APACHE", "LICENSE-MIT"];
+    let notices = notices.map(|name| format!("usr/share/doc/bprobe/{name}"));
+    let in_image = [&["usr/bin/bprobe".to_owned()], &notices[..]].concat();
+    image::pack(&sh, &folder.join("root"), &in_image, VERSION, &folder.join(archive))?;
     Ok(Packages { binary, files: files.map(|file| folder.join(file)) })
 }
 

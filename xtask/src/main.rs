@@ -6,6 +6,7 @@ mod dist;
 mod guest;
 mod host;
 mod ignored;
+mod image;
 mod suite;
 mod tally;
 mod workspace;
@@ -50,7 +51,7 @@ enum Task {
         #[arg(long, default_value_t = 1)]
         seed: u64,
     },
-    /// Make a tarball and a .deb in target/dist
+    /// Make a tarball, a .deb and an OCI image in target/dist
     Dist,
     /// Run a command as root in a throw-away guest, and exit with its status
     Vm {

@@ -32,6 +32,10 @@ pub const PACKAGES: &[&str] = &[
     "procps",
     "prometheus",
     "python3",
+    "python3-yaml",
+    "runc",
+    "crun",
+    "skopeo",
     "xz-utils",
 ];
 

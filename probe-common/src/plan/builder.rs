@@ -53,6 +53,10 @@ impl PlanBuilder {
         self.plan.arch
     }
 
+    pub fn note_container_names(&mut self) {
+        self.plan.names_containers = true;
+    }
+
     pub fn anchor(&mut self, anchor: Anchor) -> AnchorId {
         AnchorId::new(self.anchors.insert_full(anchor).0)
     }

@@ -84,6 +84,8 @@ pub struct Plan {
     pub anchors: Vec<Anchor>,
     /// Texts that records refer to by index, such as the names of probes.
     pub labels: Vec<String>,
+    /// Some value is the name of a container, which must be learnt while that runs.
+    pub names_containers: bool,
 }
 
 impl Plan {

@@ -114,6 +114,9 @@ where
     } = run;
     let listener = options.metrics.as_ref().map(|it| Listener::open(it, plan)).transpose()?;
     let overhead_limit = options.max_overhead.map(|it| OverheadLimit::new(it, plan)).transpose()?;
+    if plan.names_containers {
+        probe_host::containers::keep_learning_names()?;
+    }
     // Opening a FIFO waits for its reader, so until then Ctrl-C keeps its usual effect.
     let sink = Sink::open(options.file.as_deref())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

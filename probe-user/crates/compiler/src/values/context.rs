@@ -132,7 +132,7 @@ impl Lowerer<'_> {
 
     /// `$name` in `attach`.
     pub(crate) fn context(&mut self, name: &str) -> Result<Operand> {
-        if let Some(value) = self.context_word(name)? {
+        if let Some(value) = self.context_word(name)?.or_else(|| self.container_name(name)) {
             return self.recordable(value);
         }
         if let Some(part) = source_part(name) {
@@ -158,7 +158,8 @@ impl Lowerer<'_> {
                         .iter()
                         .chain(&CONTEXT_WORDS)
                         .chain(&["params", "vars", "arg1", "failed", "label", "errno", "goid"])
-                        .chain(&["function", "file", "line", "cputime"]);
+                        .chain(&["function", "file", "line", "cputime"])
+                        .chain(&["container", "pod", "namespace"]);
                     let known: BTreeSet<String> = known.map(|word| format!("${word}")).collect();
                     Err(Error::request(format!("there is no `${name}`"))
                         .suggest(&format!("${name}"), known))

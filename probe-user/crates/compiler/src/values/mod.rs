@@ -7,6 +7,7 @@ mod buffer_lengths;
 mod builtins;
 mod capture;
 mod casts;
+mod container_names;
 mod context;
 mod convention;
 mod conversion;

@@ -153,6 +153,7 @@ impl Lowerer<'_> {
     }
 
     fn compare(&mut self, op: Binary, left: Value, right: Value) -> Result<Value> {
+        [&left, &right].into_iter().try_for_each(super::container_names::refuse_comparison)?;
         if let Some(holds) = self.places_compare(op, &left, &right)? {
             return Ok(self.verdict(holds));
         }

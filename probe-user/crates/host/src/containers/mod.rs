@@ -5,6 +5,7 @@
 //! engine's annotations or files give its names (`naming`).
 
 mod gate;
+mod lookout;
 mod machine;
 mod naming;
 mod registry;
@@ -17,8 +18,9 @@ use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 pub use self::gate::Gate;
+pub use self::lookout::{NameLookup, keep_learning_names};
 use self::machine::Machine;
-pub use self::registry::{Names, names_of, remember};
+pub use self::registry::{Names, remember};
 use self::state::{StateFolder, Version};
 use crate::error::Result;
 pub use crate::sys::exec_gate::Held;

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use jiff::fmt::strtime::{BrokenDownTime, Config, PosixCustom};
 use jiff::tz::TimeZone;
 use probe_common::Status;
-use probe_common::script::Rendering;
+use probe_common::script::{ContainerPart, Rendering};
+use probe_host::containers::NameLookup;
 use probe_host::sys::{cgroups, signal, users};
 
 use super::numbers::u64_at;
@@ -19,12 +20,14 @@ pub struct Renderer {
     realtime_offset: i64,
     users: HashMap<u64, Option<String>>,
     cgroups: HashMap<u64, Option<String>>,
+    containers: NameLookup,
 }
 
 impl Renderer {
     /// `realtime_offset` is what turns CLOCK_MONOTONIC into nanoseconds since the epoch.
     pub fn new(zone: TimeZone, realtime_offset: i64) -> Self {
-        Self { zone, realtime_offset, users: HashMap::new(), cgroups: HashMap::new() }
+        let (users, cgroups, containers) = Default::default();
+        Self { zone, realtime_offset, users, cgroups, containers }
     }
 
     /// `None` where bytes are missing.
@@ -65,6 +68,14 @@ impl Renderer {
             Rendering::CgroupPath => {
                 let path = self.cgroups.entry(number?).or_insert_with_key(|id| cgroup_path(*id));
                 text_or_number(path.clone())?
+            }
+            Rendering::Container(part) => {
+                let name = self.containers.of_cgroup(number?).and_then(|names| match part {
+                    ContainerPart::Name => Some(names.container.clone()),
+                    ContainerPart::Pod => names.pod.clone(),
+                    ContainerPart::Namespace => names.namespace.clone(),
+                });
+                name.map_or(Value::Absent(Status::Undefined), |name| Value::Text(name.into()))
             }
         })
     }

@@ -2,6 +2,8 @@
 
 use probe_common::aggregate::Aggregate;
 use probe_common::plan::Plan;
+use probe_common::record::Shape;
+use probe_common::script::Rendering;
 use probe_common::stack::Stack;
 use probe_host::escape::harmless;
 
@@ -18,6 +20,14 @@ pub(super) const VALUE: &str = "value";
 /// The names of the labels of one aggregate's keys, apart from its stacks.
 pub(super) struct Labels(Vec<String>);
 
+/// A script's keys have no names, but dashboards expect these three by theirs.
+fn container_word(aggregate: &Aggregate, index: usize) -> Option<&'static str> {
+    match aggregate.key.as_ref()?.get(index)?.shape {
+        Shape::Rendered(Rendering::Container(part)) => Some(part.word()),
+        _ => None,
+    }
+}
+
 impl Labels {
     pub(super) fn new(plan: &Plan, aggregate: &Aggregate) -> Self {
         let stacks = stack_positions(plan, aggregate);
@@ -25,7 +35,10 @@ impl Labels {
         let keys = aggregate.by.iter().map(String::as_str).enumerate().filter(is_value);
         let mut reserved = vec!["le", "quantile", Stacks::KERNEL, Stacks::USER];
         reserved.extend(aggregate.measure().is_none().then_some(VALUE));
-        Self(names::of_labels(keys.map(|(_, key)| key), &reserved))
+        Self(names::of_labels(
+            keys.map(|(index, key)| container_word(aggregate, index).unwrap_or(key)),
+            &reserved,
+        ))
     }
 
     /// The labels, joined by commas. Two keys can give the same.

@@ -35,9 +35,12 @@ impl Handler<'_> {
         let operand = match name {
             "failed" if !self.lowerer.has_variable_called_failed() => self.lowerer.failed()?,
             "cputime" if !self.lowerer.has_variable(name) => self.lowerer.context(name)?,
-            // `file` and `line` are common names in the traced source, which has the first claim.
+            // `file`, `line` and `container` are common names in the traced source, which has the first claim.
             _ => match (self.lowerer.source_name(name), source_part(name)) {
                 (Err(_), Some(part)) => return self.lowerer.source_place(part),
+                (Err(_), None) if let Some(value) = self.lowerer.container_name(name) => {
+                    return Ok(value);
+                }
                 (operand, _) => operand.map_err(suggest)?,
             },
         };

@@ -116,6 +116,11 @@ impl Handler<'_> {
         {
             return self.lowerer.source_place(part);
         }
+        if self.find(name).is_none()
+            && let Some(value) = self.lowerer.container_name(name.trim_start_matches('$'))
+        {
+            return Ok(value);
+        }
         let variable = self.find(name).map(|at| self.variables[at].clone()).ok_or_else(|| {
             let names = self.variables.iter().map(|variable| shown(&variable.name));
             Error::request(format!("`{}` has no value here", shown(name)))
