@@ -41,9 +41,7 @@ fn names_outlast_their_containers(t: &Test) {
         t.run(&format!("{program} -n 8"));
         drop(containers);
     });
-    let (outside, inside) =
-        (json!({"pod": null, "namespace": null}), json!({"pod": "web-1", "namespace": "shop"}));
-    assert_eq!(trace.counts(), json!([[outside, 8], [inside, 3]]));
+    assert_eq!(trace.counts(), json!([[[null, null], 8], [["web-1", "shop"], 3]]));
 }
 
 case!(a_running_container_is_traced_alone, CONTAINERS);
@@ -85,7 +83,7 @@ fn later_containers_lose_no_hit(t: &Test) {
     });
     assert_eq!(
         trace.counts(),
-        json!([[{"pod": "web-1"}, 5], [{"pod": "web-2"}, 2]]),
+        json!([[["web-1"], 5], [["web-2"], 2]]),
         "{}",
         trace.output
     );
