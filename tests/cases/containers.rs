@@ -81,12 +81,7 @@ fn later_containers_lose_no_hit(t: &Test) {
             );
         }
     });
-    assert_eq!(
-        trace.counts(),
-        json!([[["web-1"], 5], [["web-2"], 2]]),
-        "{}",
-        trace.output
-    );
+    assert_eq!(trace.counts(), json!([[["web-1"], 5], [["web-2"], 2]]), "{}", trace.output);
     assert!(!trace.output.stderr.contains("warning"), "{}", trace.output);
 }
 

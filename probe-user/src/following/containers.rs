@@ -205,7 +205,8 @@ impl Containers {
             let (program, pid) = (&files.programs[index], Some(container.pid));
             let search =
                 || Process::new(pid, &[]).ok()?.find(program.name(), NoticeSink(drop)).ok();
-            match program.seen_by(pid).or_else(search) {
+            // In bprobe's own container, the search takes a path on trust.
+            match program.seen_by(pid).or_else(search).filter(|file| file.reachable.exists()) {
                 Some(file) => _ = files.probe(index, &file, Some(&key), backend),
                 None => notice::warn_once(format!(
                     "container {} has no {}, so that is not probed there",
