@@ -65,14 +65,14 @@ fn a_parent_alone_gets_a_hint(t: &Test) {
     t.attach("-x ./errand handle --children").status(2).refused(&["-p PID"]);
 }
 
-case!(each_of_several_processes_has_its_own_build_probed, USER_AND_GUEST);
+case!(each_of_several_processes_has_its_own_build_probed, USER);
 fn each_of_several_processes_has_its_own_build_probed(t: &Test) {
     t.run("mkdir old new");
     t.run("mkfifo first second");
     t.copy(&ERRAND, "old/errand");
     t.copy(&NEW_ERRAND, "new/errand");
     let (old, new) = (waiting(t, "old/errand 2 first"), waiting(t, "new/errand 1 second"));
-    let run = t.attach(&format!("-x errand handle size=job->size -p {},{}", old.pid(), new.pid()));
+    let run = t.attach(&format!("handle size=job->size -p {},{}", old.pid(), new.pid()));
     let trace = run.trace_attached(|_| {
         t.run("new/errand 50");
         release(t, "first");
@@ -122,6 +122,17 @@ fn two_builds_fill_one_table(t: &Test) {
     let script = "run -e 'uprobe:./errand:handle { @[probe] = sum(args.job->size); }'";
     let trace = across_a_rebuild(t, t.bprobe(script).on_test_backend());
     assert_eq!(Vec::from_iter(trace.rows("@").iter().map(|row| &row["sum"])), [401]);
+}
+
+case!(a_file_that_is_written_over_loses_its_probes, USER);
+fn a_file_that_is_written_over_loses_its_probes(t: &Test) {
+    t.copy(&ERRAND, "errand");
+    t.copy(&NEW_ERRAND, "errand.new");
+    let output = t.attach("-x ./errand handle").status(1).output_attached(|_| {
+        t.run("touch errand");
+        t.run("cp errand.new errand");
+    });
+    output.says(&["overwritten in place", "`mv`"]);
 }
 
 case!(the_backends_of_postgresql_are_its_children, USER);

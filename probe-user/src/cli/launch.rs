@@ -162,7 +162,9 @@ impl Launch {
         let (targets, mut compiled) = self.compile_first(words, containers.as_mut(), first)?;
         let progress = Progress::waiting("finding the sites and their values");
         compiled.spots.iter().filter_map(|spot| spot.binary()).try_for_each(require_running)?;
-        remapping::refuse_copied_code(&targets.process, &compiled.spots)?;
+        for process in [&targets.process].into_iter().chain(processes.iter().skip(1)) {
+            remapping::refuse_copied_code(process, &compiled.spots)?;
+        }
         refuse_unfollowed_watch(&compiled.spots, &scope)?;
         self.look_for_command(words, &targets)?;
         following::note_untraced_children(&scope);

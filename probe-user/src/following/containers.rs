@@ -11,13 +11,14 @@ use std::time::{Duration, Instant};
 use probe_backend::{Backend, Scope};
 use probe_compiler::compile::Compiled;
 use probe_compiler::lang::glob::Glob;
-use probe_compiler::places::{Process, Targets};
+use probe_compiler::places::{FoundFile, Process, Targets};
 use probe_host::containers::{self, Container, Gate, Held};
 use probe_host::error::{Error, Result};
 use probe_host::notice::{self, NoticeSink};
 use probe_host::sys::interrupt;
 
-use super::files::Files;
+use super::files::{Files, has_root};
+use super::rebuilds::Rebuilds;
 
 /// A shorter start of an id could be meant as a name, such as `db`.
 const SHORTEST_ID: usize = 6;
@@ -78,13 +79,18 @@ fn key_of(container: &Container) -> String {
     format!("{}/{}", container.id, container.pid)
 }
 
+struct Member {
+    cgroup_id: u64,
+    rebuilds: Rebuilds,
+}
+
 pub(crate) struct Containers {
     selection: Selection,
     /// `None` until containers are first awaited.
     gate: Option<std::io::Result<Gate>>,
     held: Vec<Held>,
-    /// The id of each cgroup in the scope, by its container's key.
-    members: BTreeMap<String, u64>,
+    /// The containers in the scope, by their keys.
+    members: BTreeMap<String, Member>,
     next_scan: Instant,
     alert_until: Instant,
 }
@@ -175,6 +181,10 @@ impl Containers {
         // What ran before bprobe has missed nothing that was asked for.
         let can_be_late = self.gate.is_some();
         self.open_gate();
+        if matches!(self.gate, Some(Err(_))) {
+            files.gaps = files.gaps.max(1);
+        }
+        self.members.values_mut().try_for_each(|it| it.rebuilds.follow(files, scope, backend))?;
         if !self.is_scan_due() {
             return Ok(());
         }
@@ -186,9 +196,9 @@ impl Containers {
         let ended = Vec::from_iter(self.members.extract_if(.., |key, _| !keys.contains(key)));
         let mut newcomers = present;
         newcomers.retain(|container| !self.members.contains_key(&key_of(container)));
-        newcomers.iter().for_each(|container| self.admit(container, files, backend));
+        newcomers.iter().for_each(|container| self.admit(container, files, scope, backend));
         if !newcomers.is_empty() || !ended.is_empty() {
-            scope.containers = Some(self.members.values().copied().collect());
+            scope.containers = Some(self.members.values().map(|it| it.cgroup_id).collect());
             backend.set_scope(scope.clone())?;
         }
         if can_be_late && !newcomers.is_empty() {
@@ -198,7 +208,17 @@ impl Containers {
         ended.iter().try_for_each(|(key, _)| files.release(key, backend))
     }
 
-    fn admit(&mut self, container: &Container, files: &mut Files<'_>, backend: &mut dyn Backend) {
+    pub(super) fn rebuilds(&self) -> impl Iterator<Item = &Rebuilds> {
+        self.members.values().map(|member| &member.rebuilds)
+    }
+
+    fn admit(
+        &mut self,
+        container: &Container,
+        files: &mut Files<'_>,
+        scope: &Scope,
+        backend: &mut dyn Backend,
+    ) {
         let (key, Ok(cgroup)) = (key_of(container), container.cgroup.metadata()) else { return };
         containers::remember(container);
         for index in 0..files.programs.len() {
@@ -206,7 +226,8 @@ impl Containers {
             let search =
                 || Process::new(pid, &[]).ok()?.find(program.name(), NoticeSink(drop)).ok();
             // In bprobe's own container, the search takes a path on trust.
-            match program.seen_by(pid).or_else(search).filter(|file| file.reachable.exists()) {
+            let is_there = |file: &FoundFile| file.reachable.exists() && has_root(container.pid);
+            match program.seen_by(pid).or_else(search).filter(is_there) {
                 Some(file) => _ = files.probe(index, &file, Some(&key), backend),
                 None => notice::warn_once(format!(
                     "container {} has no {}, so that is not probed there",
@@ -215,7 +236,8 @@ impl Containers {
                 )),
             }
         }
-        self.members.insert(key, cgroup.ino());
+        let rebuilds = Rebuilds::new(files, scope, Some(container.pid), Some(key.clone()));
+        self.members.insert(key, Member { cgroup_id: cgroup.ino(), rebuilds });
         if self.members.len() > probe_backend::MAX_CONTAINERS {
             files.note_gap(format!(
                 "container {} is not traced, since a run has at most {}",

@@ -11,6 +11,7 @@ use std::time::SystemTime;
 
 use probe_backend::Backend;
 use probe_binary::debuginfo::binary::Binary;
+use probe_common::arch::PAGE_SIZE;
 use probe_common::ordered::groups;
 use probe_common::plan::{Plan, Site};
 use probe_common::site_info::SiteInfo;
@@ -18,13 +19,15 @@ use probe_compiler::compile::{Compiled, Earlier};
 use probe_compiler::places::{FoundFile, Process, Targets};
 use probe_host::error::{Doing, Error, Result, counted};
 use probe_host::notice;
-use probe_host::sys::{inputs, regular_file};
+use probe_host::sys::{inputs, maps, regular_file};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::symbolize::Spots;
 
 /// Each build's debug info stays mapped until the run ends.
 const MAX_BUILDS: usize = 256;
+/// Each takes the kernel some megabytes, and a replaced one keeps its room on the disk.
+const MAX_FILES: usize = 1024;
 const OVERLAYFS_MAGIC: u32 = 0x794c_7630;
 
 /// The sites of a new build, and a plan that has all the run's layouts and labels so far.
@@ -47,11 +50,10 @@ pub(super) struct Program {
 pub(super) enum Inode {
     Plain((u64, u64)),
     /// A uprobe goes on the file below an overlay, which all containers of an image share. Each
-    /// overlay has a device of its own, so the time of birth tells such files apart.
+    /// overlay has a device of its own, so the time of birth tells such files apart, or else the size.
     BelowOverlay {
         number: u64,
-        size: u64,
-        born: Option<SystemTime>,
+        born: Result<SystemTime, u64>,
     },
 }
 
@@ -60,6 +62,13 @@ struct Probed {
     batch: Option<usize>,
     /// The ids of the containers that have it.
     users: HashSet<String>,
+    outline: Option<(u64, u64)>,
+}
+
+impl Probed {
+    fn new(path: &Path, batch: Option<usize>) -> Self {
+        Self { batch, users: HashSet::new(), outline: outline_of(path).ok() }
+    }
 }
 
 pub(crate) struct Files<'a> {
@@ -72,16 +81,15 @@ pub(crate) struct Files<'a> {
     /// By program and hash of the content: a plan with just the sites in that build.
     builds: HashMap<(usize, u128), Result<Plan>>,
     probed: HashMap<Inode, Probed>,
-    batches: usize,
     arrivals: Vec<Arrival>,
-    has_gaps: bool,
+    pub(super) gaps: u64,
 }
 
 impl Inode {
     pub(super) fn of(path: &Path, metadata: &Metadata) -> Self {
         if rustix::fs::statfs(path).is_ok_and(|it| it.f_type as u32 == OVERLAYFS_MAGIC) {
-            let (number, size, born) = (metadata.ino(), metadata.len(), metadata.created().ok());
-            return Self::BelowOverlay { number, size, born };
+            let born = metadata.created().map_err(|_| metadata.len());
+            return Self::BelowOverlay { number: metadata.ino(), born };
         }
         Self::Plain(inputs::identity(metadata))
     }
@@ -91,7 +99,10 @@ impl Program {
     /// The file that a process has in the program's place. With `None`, that process is bprobe.
     pub(super) fn seen_by(&self, pid: Option<u32>) -> Option<FoundFile> {
         let pid = pid.unwrap_or_else(std::process::id);
-        self.places.iter().find_map(|place| FoundFile::seen_by(pid, place))
+        self.places
+            .iter()
+            .find_map(|place| FoundFile::seen_by(pid, place))
+            .filter(|_| has_root(pid))
     }
 
     pub(super) fn name(&self) -> &str {
@@ -121,22 +132,11 @@ impl<'a> Files<'a> {
                 image.path.metadata().ok().filter(|it| inputs::identity(it) == image.identity);
             let inode =
                 metadata.map_or(Inode::Plain(image.identity), |it| Inode::of(&image.path, &it));
-            probed.insert(inode, Probed { batch: None, users: HashSet::new() });
+            probed.insert(inode, Probed::new(&image.path, None));
             programs.push(Program { names, places, first });
         }
         let (builds, arrivals) = Default::default();
-        Self {
-            targets,
-            compile,
-            spots,
-            programs,
-            latest: plan,
-            builds,
-            probed,
-            batches: 1,
-            arrivals,
-            has_gaps: false,
-        }
+        Self { targets, compile, spots, programs, latest: plan, builds, probed, arrivals, gaps: 0 }
     }
 
     /// Remembers the content of the first files, so that their copies need no compiling.
@@ -151,15 +151,35 @@ impl<'a> Files<'a> {
     /// Probes the files that a further process of `-p` has for the programs.
     pub(super) fn probe_process(&mut self, process: &Process, backend: &mut dyn Backend) {
         for index in 0..self.programs.len() {
-            match process.find(self.programs[index].name(), self.targets.notices) {
+            // Where no file was named, each process has its own program probed.
+            let name = self.programs[index].name();
+            let is_implied = self.targets.options.binary.is_none()
+                && self.targets.process.worker() == Some(Path::new(name));
+            let own = process.worker().and_then(Path::to_str).filter(|_| is_implied);
+            match process.find(own.unwrap_or(name), self.targets.notices) {
                 Ok(file) => _ = self.probe(index, &file, None, backend),
-                Err(error) => notice::warn_about(&error),
+                Err(error) => {
+                    self.note_gap(format!("a process is not traced: {}", error.message()))
+                }
             }
         }
     }
 
     pub(super) fn is_probed(&self, inode: Inode) -> bool {
         self.probed.contains_key(&inode)
+    }
+
+    /// The probes stay at their offsets when a file is written over, and would break the new code.
+    pub(super) fn refuse_overwritten(&self, inode: Inode, file: &FoundFile) -> Result<()> {
+        let before = self.probed.get(&inode).and_then(|probed| probed.outline);
+        if before.zip(outline_of(&file.reachable).ok()).is_none_or(|(before, now)| before == now) {
+            return Ok(());
+        }
+        Err(Error::system(format!(
+            "{} was overwritten in place, so its probes are removed",
+            file.path.display()
+        ))
+        .hint("replace it with `install` or `mv`, and bprobe follows the new build"))
     }
 
     /// Tells whether the file has the probes now, and warns if not. With the id of a container, they
@@ -190,14 +210,18 @@ impl<'a> Files<'a> {
         let metadata = path.metadata().doing(reading)?;
         let inode = Inode::of(path, &metadata);
         if !self.is_probed(inode) {
+            if self.probed.len() >= MAX_FILES {
+                return Err(Error::system(format!(
+                    "a run probes {MAX_FILES} files; start it again"
+                )));
+            }
             let mut plan = self.build(program, hash_of(path).doing(reading)?, file)?;
             for code in plan.sites.iter_mut().filter_map(|site| site.trigger.user_code_mut()) {
                 (code.path, code.identity) = (path.clone(), inputs::identity(&metadata));
             }
+            let batch = user.map(|_| backend.next_batch());
             let refused = backend.add_sites(&plan)?;
-            let batch = user.map(|_| self.batches);
-            self.batches += 1;
-            self.probed.insert(inode, Probed { batch, users: HashSet::new() });
+            self.probed.insert(inode, Probed::new(path, batch));
             if let Some(first) = refused.first() {
                 let (sites, path) = (counted(refused.len() as u64, "site"), file.path.display());
                 self.note_gap(format!("can't probe {sites} in another {path}: {}", first.reason));
@@ -228,6 +252,11 @@ impl<'a> Files<'a> {
 
     fn compile_for(&mut self, program: usize, file: &FoundFile) -> Result<Plan> {
         let binary = self.targets.open_file(file, true)?;
+        // A write on an overlay makes another file under the same numbers, which `targets` goes by.
+        let is_read = |site| self.spots.get(site)?.binary().map(|it| std::ptr::eq(it, binary));
+        if (0..self.spots.count() as usize).any(|site| is_read(site) == Some(true)) {
+            return Err(Error::system("it was written over in place"));
+        }
         self.programs[program].names.iter().for_each(|name| self.targets.rebind(name, binary));
         let earlier = Earlier { plan: Some(self.latest), sites: self.spots.count() };
         let Compiled { plan, sites, spots, .. } = (self.compile)(earlier)?;
@@ -262,13 +291,14 @@ impl<'a> Files<'a> {
 
     /// Warns of hits that no count includes.
     pub(super) fn note_gap(&mut self, warning: String) {
-        self.has_gaps = true;
+        self.gaps += 1;
         notice::warn_once(warning);
     }
+}
 
-    pub(super) fn has_gaps(&self) -> bool {
-        self.has_gaps
-    }
+/// A search in the view of a process that has ended finds bprobe's own files, so ask this after it.
+pub(super) fn has_root(pid: u32) -> bool {
+    pid == std::process::id() || maps::proc_folder(pid).join("root").exists()
 }
 
 fn is_in(site: &Site, binary: &Binary) -> bool {
@@ -280,6 +310,13 @@ fn sites_in(plan: &Plan, binary: &Binary) -> Plan {
     let mut plan = plan.clone();
     plan.sites.retain(|site| is_in(site, binary));
     plan
+}
+
+/// The size, and a hash of the first page, which has the headers and any build-id.
+fn outline_of(path: &Path) -> io::Result<(u64, u64)> {
+    let ((file, metadata), mut hasher) = (regular_file::open(path)?, Xxh3::new());
+    io::copy(&mut io::Read::take(file, PAGE_SIZE), &mut hasher)
+        .map(|_| (metadata.len(), hasher.digest()))
 }
 
 /// A build-id would be quicker, but many programs have none.

@@ -21,13 +21,9 @@ pub(crate) struct Follower<'a> {
     scope: Scope,
     /// The processes of `-p` after the first, until their files are probed.
     others: Vec<Process>,
-    source: Source,
-}
-
-/// Where new files come from.
-enum Source {
-    Containers(Box<Containers>),
-    Rebuilds(Rebuilds),
+    containers: Option<Containers>,
+    /// One for each process of `-p`, or else for bprobe's own view. Containers have theirs.
+    rebuilds: Vec<Rebuilds>,
 }
 
 impl<'a> Follower<'a> {
@@ -37,11 +33,14 @@ impl<'a> Follower<'a> {
         others: Vec<Process>,
         containers: Option<Containers>,
     ) -> Self {
-        let source = match containers {
-            Some(containers) => Source::Containers(containers.into()),
-            None => Source::Rebuilds(Rebuilds::new(&files, &scope)),
+        let viewers = match (&scope.pids, &containers) {
+            (_, Some(_)) => Vec::new(),
+            (Some(pids), None) => pids.iter().copied().map(Some).collect(),
+            (None, None) => vec![None],
         };
-        Self { files, scope, others, source }
+        let rebuilds =
+            viewers.into_iter().map(|pid| Rebuilds::new(&files, &scope, pid, None)).collect();
+        Self { files, scope, others, containers, rebuilds }
     }
 
     /// Call it often, and before the next drain. It gives the sites that records can have from now on.
@@ -49,24 +48,24 @@ impl<'a> Follower<'a> {
         for process in std::mem::take(&mut self.others) {
             self.files.probe_process(&process, backend);
         }
-        match &mut self.source {
-            Source::Containers(it) => it.follow(&mut self.files, &mut self.scope, backend)?,
-            Source::Rebuilds(it) => it.follow(&mut self.files, &self.scope, backend),
-        }
-        Ok(self.files.take_arrivals())
+        let Self { files, scope, .. } = self;
+        self.containers.iter_mut().try_for_each(|it| it.follow(files, scope, backend))?;
+        self.rebuilds.iter_mut().try_for_each(|it| it.follow(files, scope, backend))?;
+        Ok(files.take_arrivals())
     }
 
-    /// As [`Self::conclude`] tells it, for the run so far.
-    pub(crate) fn has_gaps(&self) -> bool {
-        self.files.has_gaps()
+    /// How often some process of the scope may have run without its probes. Warnings have said which.
+    pub(crate) fn gaps(&self) -> u64 {
+        self.files.gaps
     }
 
-    /// Tells whether some process of the scope may have run without its probes. A warning has said which.
-    pub(crate) fn conclude(mut self) -> bool {
-        if let Source::Rebuilds(rebuilds) = &self.source {
+    /// Gives the gaps of the whole run.
+    pub(crate) fn conclude(mut self) -> u64 {
+        let in_containers = self.containers.iter().flat_map(Containers::rebuilds);
+        for rebuilds in self.rebuilds.iter().chain(in_containers) {
             rebuilds.conclude(&mut self.files, &self.scope);
         }
-        self.files.has_gaps()
+        self.gaps()
     }
 }
 

@@ -5,12 +5,15 @@ use std::time::{Duration, Instant, SystemTime};
 
 use probe_backend::{Backend, Scope};
 use probe_compiler::places::FoundFile;
+use probe_host::error::Result;
 use probe_host::notice;
 use probe_host::sys::maps;
 
 use super::files::{Files, Inode};
 
 const CHECK_PERIOD: Duration = Duration::from_millis(50);
+/// There can be thousands of containers, and few ever change their files.
+const CONTAINER_CHECK_PERIOD: Duration = Duration::from_millis(500);
 
 /// It changes while a file is being written.
 type Stamp = (Inode, u64, Option<SystemTime>);
@@ -18,6 +21,8 @@ type Stamp = (Inode, u64, Option<SystemTime>);
 pub(super) struct Rebuilds {
     /// The process whose view of the files counts.
     viewer: Option<u32>,
+    /// The key of that process's container, if the scope goes by containers.
+    container: Option<String>,
     /// One for each program.
     places: Vec<Place>,
     last_check: Instant,
@@ -35,12 +40,16 @@ fn stamp_of(file: &FoundFile) -> Option<Stamp> {
 }
 
 impl Rebuilds {
-    pub(super) fn new(files: &Files<'_>, scope: &Scope) -> Self {
-        let viewer = scope.pids.as_ref().and_then(|pids| pids.first().copied());
+    pub(super) fn new(
+        files: &Files<'_>,
+        scope: &Scope,
+        viewer: Option<u32>,
+        container: Option<String>,
+    ) -> Self {
         let stamps = files.programs.iter().map(|it| it.seen_by(viewer).as_ref().and_then(stamp_of));
         // A process may run an old build already, while the children that it starts get the new one.
         let places = stamps.map(|stamp| Place { stamp, is_pending: scope.children }).collect();
-        Self { viewer, places, last_check: Instant::now() }
+        Self { viewer, container, places, last_check: Instant::now() }
     }
 
     pub(super) fn follow(
@@ -48,9 +57,10 @@ impl Rebuilds {
         files: &mut Files<'_>,
         scope: &Scope,
         backend: &mut dyn Backend,
-    ) {
-        if self.last_check.elapsed() < CHECK_PERIOD {
-            return;
+    ) -> Result<()> {
+        let period = if self.container.is_some() { CONTAINER_CHECK_PERIOD } else { CHECK_PERIOD };
+        if self.last_check.elapsed() < period {
+            return Ok(());
         }
         self.last_check = Instant::now();
         for (program, place) in self.places.iter_mut().enumerate() {
@@ -58,9 +68,14 @@ impl Rebuilds {
             let stamp = file.as_ref().and_then(stamp_of);
             let has_changed = std::mem::replace(&mut place.stamp, stamp) != stamp;
             let has_settled = std::mem::replace(&mut place.is_pending, has_changed) && !has_changed;
-            if let (Some(file), Some((inode, ..)), true) = (file, stamp, has_settled)
-                && !files.is_probed(inode)
-                && files.probe(program, &file, None, backend)
+            let (Some(file), Some((inode, ..))) = (file, stamp) else { continue };
+            if has_changed {
+                files.refuse_overwritten(inode, &file)?;
+            }
+            let is_new = !files.is_probed(inode);
+            if has_settled
+                && files.probe(program, &file, self.container.as_deref(), backend)
+                && is_new
             {
                 let news = format!(
                     "{} was replaced, and the new build is traced too",
@@ -72,6 +87,7 @@ impl Rebuilds {
                 }
             }
         }
+        Ok(())
     }
 
     /// Call it at the end. A build that came too late to be probed is a gap too.

@@ -27,8 +27,8 @@ pub(super) struct Books {
     /// What the handler that lists the open spans has counted, by [`Counter`]. It runs here.
     pub(super) listed: [u64; Counter::ALL.len()],
     pub(super) spans: Option<SpanLosses>,
-    /// A new container or build ran before it was probed.
-    pub(super) has_gaps: bool,
+    /// How often a new container or build may have run before it was probed.
+    pub(super) gaps: u64,
     /// The part of `missed` that found no scratch memory.
     no_scratch: u64,
     /// The copies of a script's `ustack` that found no room in the buffer.
@@ -64,7 +64,7 @@ impl Books {
         let no_scratch = backend.counter(Counter::NoScratch)?.unwrap_or(0);
         Ok(match backend.counter(Counter::Missed)? {
             None if no_scratch == 0 => None,
-            Some(0) if no_scratch == 0 && self.has_gaps => None,
+            Some(0) if no_scratch == 0 && self.gaps > 0 => None,
             missed => Some(missed.unwrap_or(0).saturating_add(no_scratch)),
         })
     }

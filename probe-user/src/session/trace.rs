@@ -147,7 +147,7 @@ impl Trace<'_> {
             self.pipeline.decoder.extend(plan, sites);
             self.pipeline.printer.more_sites(&mut self.output.sink.buffer, sites);
         }
-        self.pipeline.books.has_gaps = follower.has_gaps();
+        self.pipeline.books.gaps = follower.gaps();
         Ok(())
     }
 
@@ -155,7 +155,7 @@ impl Trace<'_> {
         let stopped_at = now();
         self.pipeline.metrics = None;
         self.backend.stop()?;
-        self.pipeline.books.has_gaps = self.follower.take().is_some_and(Follower::conclude);
+        self.pipeline.books.gaps = self.follower.take().map_or(0, Follower::conclude);
         self.drain_all().await?;
         self.backend.finish()?;
         self.pipeline.is_finishing = true;
@@ -187,7 +187,7 @@ impl Trace<'_> {
         let is_told = pipeline.is_listing() && summary.unfinished == summary.hits;
         let unfinished = losses::of_unfinished(summary.unfinished, summary.spans.is_some());
         unfinished.filter(|_| !is_told).into_iter().for_each(notice::note);
-        if summary.missed.is_none() && !pipeline.books.has_gaps {
+        if summary.missed.is_none() && pipeline.books.gaps == 0 {
             notice::note(losses::UNCOUNTED_MISSES);
         }
         outcome.transpose()?;

@@ -140,7 +140,7 @@ impl AddressSpaces {
             let is_listed = |(_, known): &Made| known.mapping.range == mapping.range;
             let is_covered = is_known(mapping.range.start) && is_known(mapping.range.end - 1);
             let known = life.state.mapped.at(mapping.range.start);
-            if !known.iter().any(is_listed) && !(is_covered && mapping.inode == 0) {
+            if !(known.iter().any(is_listed) || (is_covered && mapping.inode == 0)) {
                 add_mapping(life, pid, life.since, mapping, &mut self.perf_maps);
             }
         }

@@ -17,7 +17,7 @@ impl Spots {
         self.0.borrow().len() as u32
     }
 
-    pub(super) fn get(&self, site: usize) -> Option<&'static Spot> {
+    pub(crate) fn get(&self, site: usize) -> Option<&'static Spot> {
         self.0.borrow().get(site).copied()
     }
 }

@@ -131,7 +131,11 @@ pub trait Backend {
     /// tables and anchors of [`Setup::plan`]. The sites start together, their `Begin` sites first:
     /// at `start`, or before this returns if the run has started. After an error, none of them fires.
     fn add_sites(&mut self, plan: &Plan) -> Result<Vec<Refusal>>;
-    /// Detaches the uprobes that the call of `add_sites` with this number attached, counted from 0.
+    /// The number by which `remove_sites` knows the sites of the next call of `add_sites`.
+    fn next_batch(&self) -> usize {
+        0
+    }
+    /// Detaches the uprobes that one call of `add_sites` attached.
     /// What they have counted stays. A back end may leave them in place, so nothing must hit them again.
     fn remove_sites(&mut self, _batch: usize) -> Result<()> {
         Ok(())

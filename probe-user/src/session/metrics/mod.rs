@@ -131,6 +131,7 @@ impl Pipeline<'_> {
         let mut losses = vec![
             ("lost", Some(self.books.lost(backend)?)),
             ("missed", self.books.missed(backend)?),
+            ("gap", Some(self.books.gaps)),
             ("undecided", backend.counter(Counter::Undecided)?),
             ("stackless", backend.counter(Counter::LostStacks)?),
         ];

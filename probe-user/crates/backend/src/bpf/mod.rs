@@ -155,7 +155,7 @@ impl<'a> Bpf<'a> {
         let map = store.maps.remove(&MapId::Control);
         let map = map.ok_or_else(|| Error::system("the BPF programs have no control data"))?;
         Ok(ControlMap {
-            batch: self.direct.len(),
+            batch: self.next_batch(),
             map,
             bytes: object.control.clone(),
             anchor_words: object.anchor_words,
@@ -248,6 +248,10 @@ impl Backend for Bpf<'_> {
             self.start_sites(self.direct.len() - 1)?;
         }
         Ok(refused.into_iter().map(|(owner, reason)| Refusal { owner, reason }).collect())
+    }
+
+    fn next_batch(&self) -> usize {
+        self.direct.len()
     }
 
     fn remove_sites(&mut self, batch: usize) -> Result<()> {

@@ -71,7 +71,7 @@ impl Process {
 
     /// Like [`Self::program`], but it looks past wrappers such as `env` and `timeout`, and stays the
     /// same once the process has ended.
-    pub(crate) fn worker(&self) -> Option<&Path> {
+    pub fn worker(&self) -> Option<&Path> {
         let worker = self.invocations.iter().find(|it| !it.is_wrapper);
         let find = || worker.map(|it| it.program.path.clone()).or_else(|| self.program());
         self.worker.get_or_init(find).as_deref()
