@@ -85,6 +85,8 @@ pub struct Call<V> {
     pub position: Position,
     pub arguments: Vec<V>,
     pub result: Option<V>,
+    /// When it began, on the events' clock.
+    pub time: Option<u64>,
     pub latency: Option<u64>,
     /// By the type of its result.
     pub has_failed: bool,

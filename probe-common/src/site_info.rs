@@ -102,10 +102,20 @@ pub struct ValueInfo {
     pub expr: String,
     pub ctype: String,
     pub shape: &'static str,
+    /// `ns` for a duration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<&'static str>,
     #[serde(rename = "where")]
     pub location: String,
     #[serde(serialize_with = "status_or_ok")]
     pub status: Option<Status>,
+}
+
+impl ValueInfo {
+    /// Whether it is the time that its call or span took. A variable called `latency` has no unit.
+    pub fn is_latency(&self) -> bool {
+        self.expr == "$latency" || (self.expr == "latency" && self.unit.is_some())
+    }
 }
 
 pub fn hex_address<S: Serializer>(address: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {

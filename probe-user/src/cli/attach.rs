@@ -30,7 +30,7 @@ impl Attach {
             keep_going: session.keep_going,
             earlier,
         };
-        let request = self.request.request(session.output.format().draws_stacks())?;
+        let request = self.request.request(session.output.format())?;
         let compiled = compile(&request, targets, options)?;
         let has_tables = !compiled.plan.aggregates.is_empty();
         if has_tables && session.max_events.is_some() {
@@ -52,6 +52,7 @@ impl Attach {
     }
 
     pub(super) fn run(self) -> Result<u8> {
+        self.launch.session.output.refuse_terminal()?;
         let options = self.launch.session.options();
         self.launch
             .run(&self.command, &options, |targets, _, earlier| self.compile(targets, earlier))

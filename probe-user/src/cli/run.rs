@@ -108,6 +108,11 @@ type NamedParameter = (String, Option<String>);
 impl Run {
     pub(super) fn run(mut self) -> Result<u8> {
         self.bpftrace.refuse()?;
+        self.launch.session.output.refuse_terminal()?;
+        if self.launch.session.output.format() == Format::Timeline {
+            return Err(Error::request("a timeline shows events, and a script has text and maps")
+                .hint("use `bprobe attach FUNC%return`, or `attach POINT --until POINT2`"));
+        }
         let (named, command) = split_rest(&self.rest);
         let command = command.to_vec();
         let tool = self.words.first().filter(|_| self.program.is_none()).and_then(|it| tool(it));

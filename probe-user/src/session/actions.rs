@@ -75,8 +75,7 @@ impl Pipeline<'_> {
                 return Ok(false);
             }
         };
-        if self.options.format.draws_stacks() {
-            // A picture has no place for text.
+        if !self.options.format.has_place_for_text() {
             text.lines().for_each(notice::plain);
         } else {
             self.printer.printed(out, &text);

@@ -150,9 +150,15 @@ where
         return Ok(0);
     }
 
+    let machine = rustix::system::uname();
     let start = Start {
         backend: backend.name(),
         kernel: &kernel::release(),
+        host: Some(&machine.nodename().to_string_lossy()),
+        architecture: Some(&machine.machine().to_string_lossy()),
+        command_line: &Vec::from_iter(std::env::args_os().map(|it| it.display().to_string())),
+        outstanding: plan.open_spans.as_ref().is_some_and(|spans| spans.listing.is_some()),
+        aggregates: &plan.aggregates,
         realtime_offset: clock::realtime_offset(),
         sites: &sites,
     };

@@ -5,6 +5,7 @@ mod path;
 use std::fmt::Display;
 
 use probe_common::Status;
+use probe_common::site_info::SiteInfo;
 use probe_common::stack::Stack;
 use probe_host::escape::push_json;
 use serde::Serialize;
@@ -48,6 +49,9 @@ enum Record<'a> {
         omitted: u64,
         rows: Vec<KeyedRow<'a>>,
     },
+    Sites {
+        sites: &'a [SiteInfo],
+    },
     Print {
         text: &'a str,
     },
@@ -70,6 +74,9 @@ impl Printer for JsonLines {
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>) {
         out.extend_from_slice(br#"{"type":"event","time":"#);
         push_number(out, event.time);
+        if let Some(host) = event.host {
+            push_after(out, r#","host":"#, &host);
+        }
         push_after(out, r#","cpu":"#, &event.cpu);
         push_after(out, r#","pid":"#, &event.pid);
         push_after(out, r#","tid":"#, &event.tid);

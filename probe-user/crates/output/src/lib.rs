@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! bytes ─▶ Decoder ─▶ Value ─▶ Event ─────────────────┐
-//!                       ├────▶ TableBuilder ─▶ Table ─┼─▶ Printer: text, bpftrace, JSON, pictures
+//!                       ├────▶ TableBuilder ─▶ Table ─┼─▶ Printer: text, JSON, CSV, pictures, …
 //!                       └────▶ printf ─▶ text ────────┤
 //! a recording ─▶ report ─▶ Table, text ───────────────┘
 //! ```
@@ -10,6 +10,7 @@
 //! Nothing here knows a back end or writes to a file: a printer appends to a buffer.
 
 pub mod bpftrace;
+mod csv;
 mod decode;
 #[cfg(test)]
 pub(crate) mod hostile_text;
@@ -18,11 +19,13 @@ pub mod losses;
 pub mod metrics;
 mod model;
 mod picture;
+mod pprof;
 pub mod report;
 mod rows;
 #[cfg(test)]
 mod tests;
 mod text;
+mod timeline;
 mod value;
 
 use std::path::Path;
@@ -50,6 +53,9 @@ pub enum Format {
     Json,
     Folded,
     Flamegraph,
+    Pprof,
+    Timeline,
+    Csv,
 }
 
 impl Format {
@@ -59,6 +65,12 @@ impl Format {
             "jsonl" | "json" | "ndjson" => Some(Self::Json),
             "folded" => Some(Self::Folded),
             "svg" => Some(Self::Flamegraph),
+            "pprof" => Some(Self::Pprof),
+            "gz" if Path::new(path.file_stem()?).extension()?.eq_ignore_ascii_case("pb") => {
+                Some(Self::Pprof)
+            }
+            "trace" => Some(Self::Timeline),
+            "csv" => Some(Self::Csv),
             _ => None,
         }
     }
@@ -70,7 +82,12 @@ impl Format {
 
     /// Whether it shows stacks and their weights, and nothing else.
     pub fn draws_stacks(self) -> bool {
-        matches!(self, Self::Folded | Self::Flamegraph)
+        matches!(self, Self::Folded | Self::Flamegraph | Self::Pprof)
+    }
+
+    /// Whether it can hold what a script prints.
+    pub fn has_place_for_text(self) -> bool {
+        matches!(self, Self::Text | Self::Bpftrace | Self::Json)
     }
 
     /// `realtime_offset` is what turns an event's time into nanoseconds since the epoch.
@@ -84,6 +101,9 @@ impl Format {
             Self::Json => Box::new(json::JsonLines),
             Self::Folded => Box::new(picture::Picture::default()),
             Self::Flamegraph => Box::new(picture::Picture::flame_graph()),
+            Self::Pprof => Box::new(pprof::Pprof::default()),
+            Self::Timeline => Box::new(timeline::Timeline::default()),
+            Self::Csv => Box::new(csv::Csv::new(realtime_offset)),
         }
     }
 }

@@ -3,24 +3,35 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use probe_common::aggregate::{Amount, Bucket, Figure, Kind};
+use probe_common::aggregate::{Aggregate, Amount, Bucket, Figure, Kind};
 use probe_common::plan::Side;
 use probe_common::site_info::SiteInfo;
 use probe_common::stack::Stack;
 use serde::{Deserialize, Serialize};
 
-use super::value::{Named, Value};
+use super::value::{Named, Value, function_name};
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Start<'a> {
     pub backend: &'a str,
     pub kernel: &'a str,
+    pub host: Option<&'a str>,
+    pub architecture: Option<&'a str>,
+    pub command_line: &'a [String],
     pub realtime_offset: i64,
+    /// The events are spans that are still open, and their time is when they opened.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outstanding: bool,
     pub sites: &'a [SiteInfo],
+    /// The tables to come, where they are known ahead.
+    #[serde(skip)]
+    pub aggregates: &'a [Aggregate],
 }
 
 #[derive(Debug, Default)]
 pub struct Event<'a> {
+    /// Only in a report of several recordings.
+    pub host: Option<&'a str>,
     pub time: u64,
     pub cpu: u32,
     pub pid: Option<u32>,
@@ -59,6 +70,16 @@ impl Stacks {
     pub fn named(&self) -> impl Iterator<Item = (&'static str, &Stack)> {
         let kernel = self.kernel.iter().map(|stack| (Self::KERNEL, stack));
         kernel.chain(self.user.iter().map(|stack| (Self::USER, stack)))
+    }
+
+    /// The functions of both, innermost first. The reason for missing frames stands in their place.
+    pub(crate) fn functions(&self) -> Vec<Cow<'_, str>> {
+        let mut names = Vec::new();
+        for (_, stack) in self.named() {
+            names.extend(stack.frames.iter().map(|frame| function_name(frame)));
+            names.extend(stack.status.map(|status| format!("[{status}]").into()));
+        }
+        names
     }
 }
 
@@ -101,6 +122,11 @@ impl Table {
             parts.insert(parts.len().min(*position), Value::Stack(stack));
         }
         parts
+    }
+
+    /// Whether it is a script's `@map`.
+    pub(crate) fn is_map(&self) -> bool {
+        self.name.starts_with('@')
     }
 
     pub fn hits(&self) -> u64 {

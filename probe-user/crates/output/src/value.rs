@@ -120,6 +120,21 @@ impl<'a> Value<'a> {
     }
 }
 
+/// What stands for a frame without a name, and for the frames that a stack has lost.
+pub(crate) const UNKNOWN: &str = "[unknown]";
+pub(crate) const TRUNCATED: &str = "[truncated]";
+
+/// A frame's function, or else its module in brackets.
+pub(crate) fn function_name(frame: &Frame) -> Cow<'_, str> {
+    let function = frame.function.as_deref().filter(|name| !name.is_empty());
+    let module = frame.module.as_deref().and_then(|path| path.rsplit('/').next());
+    match (function, module.map(|name| name.trim_matches(['[', ']']))) {
+        (Some(function), _) => function.into(),
+        (None, None | Some("")) => UNKNOWN.into(),
+        (None, Some(module)) => format!("[{module}]").into(),
+    }
+}
+
 /// A frame in one word, as in `main+24`. The offset is decimal, as bpftrace prints it.
 pub(crate) fn short_name(frame: &Frame) -> String {
     match (&frame.function, &frame.offset, frame.address) {

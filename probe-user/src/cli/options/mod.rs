@@ -24,6 +24,9 @@ const FORMATS: Choices<Format> = &[
     ("json", "One JSON object a line", Format::Json),
     ("folded", "One line a stack, as flame graph tools read them", Format::Folded),
     ("flamegraph", "An interactive SVG flame graph", Format::Flamegraph),
+    ("pprof", "Stacks as a profile for `go tool pprof`", Format::Pprof),
+    ("timeline", "Calls, spans and events in the Trace Event Format of Perfetto", Format::Timeline),
+    ("csv", "A row for each event or each row of a table", Format::Csv),
 ];
 
 pub(super) fn one_of<T: Copy + Send + Sync>(

@@ -8,6 +8,7 @@ use probe_compiler::lang::probe_list::{ProbeSpec, parse_probe, read_probe_list};
 use probe_compiler::places::Inlines;
 use probe_compiler::values::Limits;
 use probe_host::error::{Error, Result};
+use probe_output::Format;
 
 use super::paths::PathArgs;
 use super::spans::SpanArgs;
@@ -88,8 +89,9 @@ pub(in crate::cli) struct RequestArgs {
 }
 
 impl RequestArgs {
-    /// With `draws_stacks`, the request has the stacks and the weights that a flame graph needs.
-    pub(in crate::cli) fn request(&self, draws_stacks: bool) -> Result<Request> {
+    /// The request also has what the format needs, such as a flame graph's stacks and weights.
+    pub(in crate::cli) fn request(&self, format: Format) -> Result<Request> {
+        let draws_stacks = format.draws_stacks();
         let Self { max_string, max_array, max_bytes, max_sites, .. } = *self;
         let path = self.path.request();
         let asks_why = path.as_ref().is_some_and(|path| path.why);
@@ -103,9 +105,10 @@ impl RequestArgs {
                 (_, true) => Inlines::Never,
                 _ => Inlines::Default,
             },
-            tables: self.tables.requests(draws_stacks)?,
+            tables: self.tables.requests(format)?,
             keys: self.tables.keys(),
             times_calls: self.tables.latency,
+            needs_latency: format == Format::Timeline,
             path,
             limits: Limits { max_string, max_array, max_bytes, max_sites },
             max_keys: self.max_keys,

@@ -1,9 +1,11 @@
 //! The options that say how long a trace runs and where its output goes.
 
+use std::io::{IsTerminal, stdout};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
+use probe_host::error::{Error, Result};
 use probe_output::Format;
 
 use super::metrics::MetricsArgs;
@@ -70,7 +72,7 @@ pub(in crate::cli) struct OutputArgs {
     /// The output's format [default: by the suffix of -o, else text]
     #[arg(long, value_parser = one_of(FORMATS))]
     format: Option<Format>,
-    /// Write to FILE in place of stdout; the suffixes .jsonl, .folded and .svg select a format
+    /// Write to FILE in place of stdout; the suffixes .jsonl, .csv, .trace, .pprof, .pb.gz, .folded and .svg select a format
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 }
@@ -78,6 +80,14 @@ pub(in crate::cli) struct OutputArgs {
 impl OutputArgs {
     pub(in crate::cli) fn format(&self) -> Format {
         self.format.or_else(|| Format::of_file(self.file()?)).unwrap_or(Format::Text)
+    }
+
+    pub(in crate::cli) fn refuse_terminal(&self) -> Result<()> {
+        if self.format() == Format::Pprof && self.file().is_none() && stdout().is_terminal() {
+            return Err(Error::request("a profile is binary, and stdout is a terminal")
+                .hint("write it to a file with -o FILE.pb.gz"));
+        }
+        Ok(())
     }
 
     /// COMMAND's lines may mix with text, but would break any other format.

@@ -6,12 +6,13 @@ use probe_compiler::compile::TableRequest;
 use probe_compiler::lang::ast::{self, ExprKind, Unary};
 use probe_compiler::lang::parser::{parse_argument, split_list};
 use probe_host::error::{Error, Result};
+use probe_output::Format;
 
 const MAX_LINEAR_BUCKETS: u64 = 2000;
 
 #[derive(Args)]
 #[command(next_help_heading = "Tables, in place of events")]
-pub(super) struct TableArgs {
+pub(in crate::cli) struct TableArgs {
     /// Count the hits
     #[arg(long)]
     count: bool,
@@ -39,12 +40,12 @@ pub(super) struct TableArgs {
 }
 
 impl TableArgs {
-    pub(super) fn keys(&self) -> Vec<String> {
+    pub(in crate::cli) fn keys(&self) -> Vec<String> {
         self.by.iter().flat_map(|list| split_list(list)).map(String::from).collect()
     }
 
-    /// With `needs_weight`, the hits are counted unless something is summed.
-    pub(super) fn requests(&self, needs_weight: bool) -> Result<Vec<TableRequest>> {
+    /// For a format that draws stacks, the hits are counted unless something is summed.
+    pub(in crate::cli) fn requests(&self, format: Format) -> Result<Vec<TableRequest>> {
         let of = |kind, inputs: &[String]| {
             inputs
                 .iter()
@@ -61,12 +62,16 @@ impl TableArgs {
             linear,
         ]
         .concat();
-        wanted.extend(
-            self.latency.then(|| TableRequest { kind: Kind::Hist, input: Some("$latency".into()) }),
-        );
-        let is_weight = needs_weight && self.sum.is_empty();
+        // A profile has no place for a histogram.
+        let kind = if format == Format::Pprof { Kind::Sum } else { Kind::Hist };
+        wanted.extend(self.latency.then(|| TableRequest { kind, input: Some("$latency".into()) }));
+        let is_weight = format.draws_stacks() && self.sum.is_empty();
         if self.count || is_weight || (wanted.is_empty() && !self.by.is_empty()) {
             wanted.insert(0, TableRequest { kind: Kind::Count, input: None });
+        }
+        if format == Format::Timeline && !wanted.is_empty() {
+            return Err(Error::request("a timeline shows events, and tables take their place")
+                .hint("leave out the table options, or write the tables with --format csv"));
         }
         Ok(wanted)
     }

@@ -1,7 +1,7 @@
 //! The front end of `attach` and `explain`: from a request to a plan.
 
 mod coverage;
-mod naming;
+pub mod naming;
 mod request;
 mod site;
 mod spans;

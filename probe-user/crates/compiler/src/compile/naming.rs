@@ -5,14 +5,14 @@ use probe_host::error::{Error, Result};
 use crate::lang::ast::{Argument, ExprKind};
 
 /// A value's possible names.
-pub(super) struct Naming {
-    pub(super) given: Option<String>,
-    pub(super) short: String,
+pub struct Naming {
+    pub given: Option<String>,
+    pub short: String,
     pub(super) full: String,
 }
 
 impl Naming {
-    pub(super) fn of(text: &str, argument: &Argument) -> Self {
+    pub fn of(text: &str, argument: &Argument) -> Self {
         let typed = text.get(argument.expr.mark.range.clone()).unwrap_or(text);
         let short = match &argument.expr.kind {
             ExprKind::Name(name) => name.split_once('@').map_or(name.as_str(), |(name, _)| name),
@@ -28,7 +28,7 @@ impl Naming {
 }
 
 /// Each value's name; `None` for one that only repeats an earlier value.
-pub(super) fn names(values: &[&Naming]) -> Result<Vec<Option<String>>> {
+pub fn names(values: &[&Naming]) -> Result<Vec<Option<String>>> {
     let name = |(at, value): (usize, &&Naming)| {
         let others = || values.iter().filter(|other| other.full != value.full);
         let is_taken = |name: &str| {

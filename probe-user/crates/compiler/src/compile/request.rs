@@ -22,6 +22,8 @@ pub struct Request {
     pub keys: Vec<String>,
     /// Each point stands for its function's return, and several get a row each.
     pub times_calls: bool,
+    /// The event of each call or span has its latency, whatever else it shows.
+    pub needs_latency: bool,
     /// Each point stands for its function's return, and its events show the inside of the call.
     pub path: Option<PathRequest>,
     pub limits: Limits,
@@ -67,6 +69,13 @@ pub struct TableRequest {
 }
 
 impl Request {
+    /// The values of an event for which the user has asked for `exprs`.
+    pub(super) fn shown(&self, exprs: &[String], has_latency: bool) -> Vec<String> {
+        let is_there = exprs.iter().any(|it| matches!(it.trim(), "$latency" | "latency"));
+        let added = (self.needs_latency && has_latency && !is_there).then(|| "$latency".to_owned());
+        exprs.iter().cloned().chain(added).collect()
+    }
+
     /// Whether some site sends a copy of a user stack, for bprobe to unwind.
     pub(super) fn unwinds_any(&self, spots: &[&Spot]) -> bool {
         self.unwind == Unwind::Dwarf

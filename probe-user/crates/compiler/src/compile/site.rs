@@ -12,7 +12,7 @@ use probe_common::Status;
 use probe_common::plan::{
     BufferId, BufferRange, Context, Counter, Expr, LayoutId, Scoping, Stmt, Width,
 };
-use probe_common::record::{Field, Header, Layout, Purpose, Shape, SourcePart};
+use probe_common::record::{Field, Header, Layout, Purpose, Shape, SourcePart, Style};
 use probe_common::site_info::{SiteInfo, SiteKind, ValueInfo};
 use probe_host::error::{Error, Result};
 
@@ -24,7 +24,7 @@ use crate::lang::ast::{Argument, ExprKind};
 use crate::lang::is_variable_group;
 use crate::paths::RootLog;
 use crate::spans::{self, within::Within};
-use crate::values::{Captured, Lowerer, Operand, Value, bound_by_lengths};
+use crate::values::{Captured, Form, Lowerer, Operand, Value, bound_by_lengths};
 
 pub(super) struct SiteCompiler<'a> {
     pub(super) lowerer: Lowerer<'a>,
@@ -245,8 +245,9 @@ impl SiteCompiler<'_> {
         if self.lowerer.spot.kind == SiteKind::Counter {
             defaults.push("$function".to_owned());
         }
+        let asked = self.request.shown(exprs, self.lowerer.spot.kind == SiteKind::Return);
         let (fields, body) =
-            self.fields(if exprs.is_empty() { &defaults } else { exprs }, header.buffer, false)?;
+            self.fields(if exprs.is_empty() { &defaults } else { &asked }, header.buffer, false)?;
         if exprs.is_empty() {
             defaults.iter().for_each(|text| self.coverage.excuse(text));
         }
@@ -332,6 +333,7 @@ fn describe(naming: Naming, expr: String, operand: &Operand, status: Option<Stat
         expr,
         ctype: operand.ty.to_string(),
         shape: "integer",
+        unit: matches!(operand.form, Form::Styled(Style::Duration)).then_some("ns"),
         location,
         status,
     }

@@ -13,6 +13,14 @@ pub(super) fn push(out: &mut Vec<u8>, path: &Path) {
     if let Some(status) = path.status {
         push_after(out, r#","path_status":"#, &status);
     }
+    push_after(out, r#","path_function":"#, &path.function);
+    push_after(out, r#","path_latency":"#, &path.latency);
+    for (field, is_set) in [("path_failed", path.has_failed), ("path_is_chain", path.is_chain)] {
+        if is_set {
+            push_after(out, ",", &field);
+            push_after(out, ":", &true);
+        }
+    }
     push_after(out, r#","probe_hits":"#, &path.probe_hits);
     push_after(out, r#","probe_time":"#, &path.probe_time);
     if let Some(cause) = &path.cause {
@@ -50,6 +58,7 @@ impl Serialize for JsonStep<'_> {
                 add_position(&mut map, &call.position)?;
                 let values = Vec::from_iter(call.arguments.iter().chain(&call.result).cloned());
                 add_values(&mut map, &values, call.status)?;
+                map.serialize_entry("time", &call.time)?;
                 map.serialize_entry("latency", &call.latency)?;
                 for (name, _) in [
                     ("failed", call.has_failed),

@@ -6,15 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use probe_common::Status;
 use probe_common::aggregate::Kind;
-use probe_common::stack::{Frame, Stack};
+use probe_common::stack::Stack;
 use probe_host::error::{abridged, counted};
 use probe_host::escape::printable;
 
 use super::model::{Event, Round, Stacks, Start, Table};
-use super::value::Value;
+use super::value::{TRUNCATED, UNKNOWN, Value, function_name};
 use super::{Printer, text};
-
-const UNKNOWN: &str = "[unknown]";
 
 /// One step on the way from the root to a leaf.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -160,22 +158,12 @@ impl Printer for Picture {
 fn push_stack(path: &mut Vec<Layer>, stack: Option<&Stack>, [called, inlined]: [Origin; 2]) {
     let Some(stack) = stack else { return };
     if stack.status == Some(Status::Truncated) {
-        path.push(label("[truncated]"));
+        path.push(label(TRUNCATED));
     }
     path.extend(stack.frames.iter().rev().map(|frame| Layer {
-        name: frame_name(frame),
+        name: inert(&function_name(frame)),
         origin: if frame.inlined { inlined } else { called },
     }));
-}
-
-fn frame_name(frame: &Frame) -> String {
-    let function = frame.function.as_deref().filter(|name| !name.is_empty());
-    let module = frame.module.as_deref().and_then(|path| path.rsplit('/').next());
-    match (function, module.map(|name| name.trim_matches(['[', ']']))) {
-        (Some(function), _) => inert(function),
-        (None, None | Some("")) => UNKNOWN.to_owned(),
-        (None, Some(module)) => inert(&format!("[{module}]")),
-    }
 }
 
 fn label(text: &str) -> Layer {

@@ -97,8 +97,8 @@ impl<'a> Report<'a> {
     fn new(name: &'a str, request: &'a Request, destination: &'a mut dyn Destination) -> Self {
         let detail = match request.format {
             Format::Text => Detail::Leaves,
-            Format::Bpftrace | Format::Json => Detail::None,
-            Format::Folded | Format::Flamegraph => Detail::Stacks,
+            Format::Bpftrace | Format::Json | Format::Csv | Format::Timeline => Detail::None,
+            Format::Folded | Format::Flamegraph | Format::Pprof => Detail::Stacks,
         };
         let mut fields = request.sort.clone();
         if fields.is_empty() && detail != Detail::Stacks {
@@ -175,7 +175,7 @@ impl<'a> Report<'a> {
                 ..SiteInfo::default()
             };
             let sites: Vec<SiteInfo> = start.sites.into_iter().map(site).collect();
-            let start = Start { backend: "", kernel: "", realtime_offset, sites: &sites };
+            let start = Start { realtime_offset, sites: &sites, ..Start::default() };
             self.printer.start(&mut Vec::new(), &start);
         } else {
             self.printer = format.printer(self.destination.screen(), realtime_offset);

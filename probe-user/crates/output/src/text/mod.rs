@@ -19,7 +19,7 @@ pub(super) use histogram::label as bucket_label;
 use probe_host::escape::{harmless, printable};
 pub use screen::Screen;
 use screen::{DIM, HEADING, NAME};
-pub(super) use spell::key;
+pub(super) use spell::{key, plain};
 pub(super) use units::{binary_up_to, duration};
 
 use super::Printer;
@@ -70,6 +70,10 @@ impl Printer for Text {
     fn event(&mut self, out: &mut Vec<u8>, event: &Event<'_>) {
         self.clock.push_precise(out, event.time);
         out.push(b' ');
+        if let Some(host) = event.host {
+            spell::push_bare(out, host);
+            out.push(b' ');
+        }
         let comm = event.comm.as_deref().unwrap_or("?");
         spell::push_bare(out, comm);
         let mut digits = itoa::Buffer::new();

@@ -68,6 +68,17 @@ pub fn key(key: &Value<'_>) -> String {
     }
 }
 
+/// A value for a format with quotes of its own: a string as it is, and a number without its gloss.
+pub fn plain(it: &Value<'_>) -> String {
+    match it {
+        Value::Integer(number, _) => number.to_string(),
+        Value::Text(text) | Value::Verbatim(text) => printable(text).into(),
+        Value::RawText(bytes) => escape_invalid(bytes, |text| printable(text).into()),
+        Value::Truncated(start) => plain(start) + "...",
+        _ => value(it),
+    }
+}
+
 pub(super) fn value(value: &Value<'_>) -> String {
     let mut out = Vec::new();
     push_value(&mut out, value);

@@ -118,7 +118,8 @@ impl SiteCompiler<'_> {
         }
         defaults.push("$latency".to_owned());
         let has_defaults = exprs.is_empty() && tables.is_none();
-        let texts = if has_defaults { &defaults } else { tables.map_or(exprs, |it| &it.keys) };
+        let asked = self.request.shown(exprs, true);
+        let texts = if has_defaults { &defaults } else { tables.map_or(&asked, |it| &it.keys) };
         let (record, fields) = self.begin_record(pairing, texts, tables, &mut row)?;
         if has_defaults {
             defaults.iter().for_each(|text| self.coverage.excuse(text));
