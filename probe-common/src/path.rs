@@ -122,6 +122,9 @@ pub enum Shortfall {
 }
 
 impl Shortfall {
+    pub const ALL: [Self; 4] =
+        [Self::NotFollowed, Self::Refused, Self::Unfinished, Self::Undecided];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::NotFollowed => "not_followed",

@@ -67,6 +67,13 @@ pub enum SiteKind {
 }
 
 impl SiteKind {
+    /// The kind that has this name in the output.
+    pub fn named(name: &str) -> Option<Self> {
+        use SiteKind::*;
+        let kinds = [Entry, Return, Line, Address, Tracepoint, Marker, Watch, Counter, Timer];
+        kinds.into_iter().find(|kind| kind.name() == name)
+    }
+
     /// Its name in the output. The JSON schema has one name for all that no traced task causes.
     pub fn name(self) -> &'static str {
         match self {

@@ -5,6 +5,7 @@
 mod cli;
 mod following;
 mod output_file;
+mod recorded_expr;
 mod session;
 mod symbolize;
 #[cfg(test)]

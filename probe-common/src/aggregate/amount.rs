@@ -28,6 +28,13 @@ impl Amount {
         }
     }
 
+    pub fn plus(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Integer(a), Self::Integer(b)) => Self::Integer(a.saturating_add(b)),
+            (a, b) => Self::Real(a.real() + b.real()),
+        }
+    }
+
     /// An integer is rounded towards zero. The divisor is not 0.
     pub fn divided_by(self, divisor: u64) -> Self {
         match self {

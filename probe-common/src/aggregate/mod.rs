@@ -346,9 +346,33 @@ impl Measure {
 
     /// The value that so many thousandths of the hits do not exceed.
     pub fn quantile(self, cells: &[u64], thousandths: u32) -> Option<Amount> {
-        let rank = (u128::from(self.count(cells)) * u128::from(thousandths)).div_ceil(1000).max(1);
+        self.quantile_of(&self.buckets(cells), thousandths)
+    }
+
+    /// The bucket of a histogram or of quantiles that holds only this value, which may be of either
+    /// sign. `None` if it takes more than 64 bits.
+    pub fn bucket_of(self, value: Amount) -> Option<Bucket> {
+        let number = match value {
+            _ if self.is_real && self.kind == Kind::Quantiles => {
+                (value.real() * (1 << QUANTILE_SCALE) as f64) as i128
+            }
+            Amount::Real(number) => number.floor() as i128,
+            Amount::Integer(number) => number,
+        };
+        let bits = u64::try_from(number).or(i64::try_from(number).map(i64::cast_unsigned)).ok()?;
+        let measure = Self { signed: i64::try_from(number).is_ok(), is_real: false, ..self };
+        let updates =
+            measure.updates(Expr::Const(bits), &mut HandlerBuilder::default(), &mut Vec::new());
+        let (min, max) = measure.bounds(updates.first()?.cell.as_const()? as u32);
+        Some(Bucket { min, max, count: 1 })
+    }
+
+    /// As [`Self::quantile`], from buckets that come lowest first.
+    pub fn quantile_of(self, buckets: &[Bucket], thousandths: u32) -> Option<Amount> {
+        let count: u128 = buckets.iter().map(|bucket| u128::from(bucket.count)).sum();
+        let rank = (count * u128::from(thousandths)).div_ceil(1000).max(1);
         let mut seen = 0;
-        let bucket = self.buckets(cells).into_iter().find(|bucket| {
+        let bucket = buckets.iter().find(|bucket| {
             seen += u128::from(bucket.count);
             seen >= rank
         })?;

@@ -66,7 +66,9 @@ pub(super) const REPORT: &str = "\
 Examples:
   bprobe attach tcp_sendmsg size --stack -o send.jsonl    make a recording
   bprobe report send.jsonl --sort comm,size               a tree of its events
-  bprobe report send.jsonl -o send.svg                    a flame graph of its stacks";
+  bprobe report send.jsonl -o send.svg                    a flame graph of its stacks
+  bprobe report *.jsonl --sum size --by host              a table over several machines
+  bprobe report send.jsonl --if 'size > 999' -o big.csv   some events for a spreadsheet";
 
 pub(super) const CACHE: &str = "\
 Examples:

@@ -63,7 +63,7 @@ enum Command {
     /// Show a type's layout
     #[command(before_help = examples::TYPE)]
     Type(layout::Layout),
-    /// Sort and draw a recording
+    /// Merge, filter, add up and convert recordings
     #[command(before_help = examples::REPORT)]
     Report(report::Report),
     /// Manage the index of binaries

@@ -41,8 +41,7 @@ use probe_common::site_info::SiteInfo;
 pub use rows::TableBuilder;
 pub use text::Screen;
 pub use text::width_of;
-pub(crate) use value::Gloss;
-pub use value::{Named, Value};
+pub use value::{Gloss, Named, Value};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {

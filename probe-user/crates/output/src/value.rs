@@ -58,7 +58,7 @@ pub enum Gloss<'a> {
 
 impl<'a> Value<'a> {
     /// A string of the traced program's.
-    pub(super) fn string(bytes: &'a [u8]) -> Self {
+    pub fn string(bytes: &'a [u8]) -> Self {
         str::from_utf8(bytes)
             .map_or_else(|_| Self::RawText(bytes.to_vec()), |text| Self::Text(text.into()))
     }
@@ -82,7 +82,7 @@ impl<'a> Value<'a> {
     }
 
     /// A copy that outlives the record.
-    pub(crate) fn detached(&self) -> Value<'static> {
+    pub fn detached(&self) -> Value<'static> {
         let own = |text: &str| Cow::Owned(text.to_owned());
         match self {
             Self::Integer(number, gloss) => Value::Integer(

@@ -14,6 +14,7 @@ use probe_output::Format;
 pub(super) use request::{RequestArgs, UnwindArgs};
 pub(super) use scope::ScopeArgs;
 pub(super) use session::{OutputArgs, SessionArgs};
+pub(super) use tables::TableArgs;
 pub(super) use target::TargetArgs;
 
 /// The words that an option takes, each with its help and its meaning.

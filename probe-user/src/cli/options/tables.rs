@@ -33,7 +33,7 @@ pub(in crate::cli) struct TableArgs {
     quantiles: Vec<String>,
     /// A histogram of how long the function or the span takes; for several functions, one each
     #[arg(long)]
-    pub(super) latency: bool,
+    pub(in crate::cli) latency: bool,
     /// One row for each combination of these values; alone, it implies --count
     #[arg(long, value_name = "EXPR,...", allow_hyphen_values = true)]
     by: Vec<String>,

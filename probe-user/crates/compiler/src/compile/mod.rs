@@ -1,7 +1,7 @@
 //! The front end of `attach` and `explain`: from a request to a plan.
 
 mod coverage;
-pub mod naming;
+mod naming;
 mod request;
 mod site;
 mod spans;
@@ -9,6 +9,7 @@ mod stacks;
 mod tables;
 
 use coverage::Coverage;
+pub use naming::{key_names, table_names};
 use probe_common::plan::{Plan, PlanBuilder};
 use probe_common::site_info::{SiteInfo, SiteKind};
 use probe_host::error::{Error, Result};

@@ -2,17 +2,20 @@
 
 use probe_host::error::{Error, Result};
 
+use super::request::TableRequest;
 use crate::lang::ast::{Argument, ExprKind};
+use crate::lang::is_variable_group;
+use crate::lang::parser::parse_argument;
 
 /// A value's possible names.
-pub struct Naming {
-    pub given: Option<String>,
-    pub short: String,
+pub(super) struct Naming {
+    pub(super) given: Option<String>,
+    pub(super) short: String,
     pub(super) full: String,
 }
 
 impl Naming {
-    pub fn of(text: &str, argument: &Argument) -> Self {
+    pub(super) fn of(text: &str, argument: &Argument) -> Self {
         let typed = text.get(argument.expr.mark.range.clone()).unwrap_or(text);
         let short = match &argument.expr.kind {
             ExprKind::Name(name) => name.split_once('@').map_or(name.as_str(), |(name, _)| name),
@@ -28,7 +31,7 @@ impl Naming {
 }
 
 /// Each value's name; `None` for one that only repeats an earlier value.
-pub fn names(values: &[&Naming]) -> Result<Vec<Option<String>>> {
+pub(super) fn names(values: &[&Naming]) -> Result<Vec<Option<String>>> {
     let name = |(at, value): (usize, &&Naming)| {
         let others = || values.iter().filter(|other| other.full != value.full);
         let is_taken = |name: &str| {
@@ -54,10 +57,39 @@ pub fn names(values: &[&Naming]) -> Result<Vec<Option<String>>> {
     values.iter().enumerate().map(name).collect()
 }
 
+/// The names of the values of `--by`.
+pub fn key_names(keys: &[String]) -> Result<Vec<String>> {
+    let mut namings = Vec::new();
+    for text in keys {
+        let argument = parse_argument(text, &|_| false)?;
+        if matches!(&argument.expr.kind, ExprKind::Variable(group) if is_variable_group(group)) {
+            return Err(Error::request(format!("--by needs each value by name, not `{text}`"))
+                .hint("`bprobe vars POINT` lists them"));
+        }
+        namings.push(Naming::of(text, &argument));
+    }
+    Ok(names(&namings.iter().collect::<Vec<_>>())?.into_iter().flatten().collect())
+}
+
+/// Such as `count` and `hist(size)`.
+pub fn table_names(tables: &[TableRequest]) -> Result<Vec<String>> {
+    let mut names: Vec<String> = Vec::new();
+    for wanted in tables {
+        let mut name = wanted.kind.name().to_owned();
+        if let Some(text) = &wanted.input {
+            let Naming { given, short, .. } = Naming::of(text, &parse_argument(text, &|_| false)?);
+            let is_taken = names.contains(&format!("{name}({short})"));
+            name =
+                format!("{name}({})", given.unwrap_or(if is_taken { text.clone() } else { short }));
+        }
+        names.push(name);
+    }
+    Ok(names)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::lang::parser::parse_argument;
 
     fn named(texts: &[&str]) -> Result<Vec<String>, String> {
         let namings: Vec<_> = texts

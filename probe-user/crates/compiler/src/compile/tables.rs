@@ -8,12 +8,11 @@ use probe_common::record::{Header, Layout, Purpose, Slot, Style};
 use probe_common::site_info::ValueInfo;
 use probe_host::error::{Error, Result};
 
-use super::naming::{Naming, names};
+use super::naming::{key_names, table_names};
 use super::request::TableRequest;
 use super::site::{SiteCompiler, absence};
 use super::{CompileOptions, Request};
 use crate::lang::ast::ExprKind;
-use crate::lang::is_variable_group;
 use crate::lang::parser::parse_argument;
 use crate::places::Spot;
 use crate::values::{Form, Lowerer, Number, Opened, Operand, Surroundings, Value};
@@ -51,42 +50,18 @@ fn is_probe(key: &str) -> bool {
     })
 }
 
-fn key_names(keys: &[String]) -> Result<Vec<String>> {
-    let mut namings = Vec::new();
-    for text in keys {
-        let argument = parse_argument(text, &|_| false)?;
-        if matches!(&argument.expr.kind, ExprKind::Variable(group) if is_variable_group(group)) {
-            return Err(Error::request(format!("--by needs each value by name, not `{text}`"))
-                .hint("`bprobe vars POINT` lists them"));
-        }
-        namings.push(Naming::of(text, &argument));
-    }
-    Ok(names(&namings.iter().collect::<Vec<_>>())?.into_iter().flatten().collect())
-}
-
 impl Tables {
     pub(super) fn new(request: &Request, options: CompileOptions) -> Result<Option<Self>> {
-        let mut columns: Vec<Column> = Vec::new();
-        for wanted in request.tables.iter().cloned() {
-            let mut name = wanted.kind.name().to_owned();
-            if let Some(text) = &wanted.input {
-                let argument = parse_argument(text, &|_| false)?;
-                let Naming { given, short, .. } = Naming::of(text, &argument);
-                let is_taken = columns.iter().any(|other| other.name == format!("{name}({short})"));
-                name = format!(
-                    "{name}({})",
-                    given.unwrap_or(if is_taken { text.clone() } else { short })
-                );
-            }
-            columns.push(Column {
-                wanted,
-                name,
-                signed: true,
-                is_real: false,
-                is_duration: false,
-                sums_buckets: options.has_metrics,
-            });
-        }
+        let column = |(wanted, name)| Column {
+            wanted,
+            name,
+            signed: true,
+            is_real: false,
+            is_duration: false,
+            sums_buckets: options.has_metrics,
+        };
+        let names = table_names(&request.tables)?;
+        let columns = request.tables.iter().cloned().zip(names).map(column).collect();
         let tables = Self {
             columns,
             keys: request.keys.clone(),

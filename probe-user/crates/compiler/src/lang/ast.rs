@@ -29,7 +29,7 @@ impl PartialEq for Mark {
 
 impl Mark {
     /// Makes an error point here, unless it points somewhere already.
-    pub(crate) fn blame(&self, error: Error) -> Error {
+    pub fn blame(&self, error: Error) -> Error {
         let error = error.at(self.range.clone()).within(&self.file.text);
         self.file.name.iter().fold(error, Error::in_origin)
     }
@@ -248,6 +248,13 @@ pub struct TypeName {
     /// What is applied to the base, innermost first: `char *[4]` is a pointer, then an array.
     pub(crate) derived: Vec<Derived>,
     pub range: TextRange,
+}
+
+impl TypeName {
+    /// Whether it is neither a pointer nor an array.
+    pub fn is_plain(&self) -> bool {
+        self.derived.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,7 +1,7 @@
 //! Events grouped by the fields of `--sort`. Only the groups are kept, never the events.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::hash::RandomState;
 use std::mem;
 use std::rc::Rc;
@@ -9,13 +9,13 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 use probe_common::aggregate::Kind;
 
-use super::Order;
+use super::fields::{self, value_name};
+use super::order::compare_each;
 use super::records::Event;
-use super::values::{self, Shapes};
-use crate::{Figures, Gloss, Group, Key, Leaf, Leaves, Row, Stacks, Table, Value};
+use super::request::Order;
+use super::values::Shapes;
+use crate::{Figures, Group, Key, Leaf, Leaves, Row, Stacks, Table, Value};
 
-/// What every event has beside its values.
-pub(super) const CONTEXT: [&str; 6] = ["comm", "pid", "tid", "uid", "cpu", "probe"];
 /// How many different sets of other values a group lists.
 const MOST_LEAVES: usize = 10;
 
@@ -47,47 +47,34 @@ pub(super) struct Groups {
     tallies: IndexMap<GroupKey, Tally, RandomState>,
     /// Each list of names that a leaf has.
     leaf_names: HashSet<Rc<[String]>>,
-    /// The names of all values so far.
-    pub(super) names: BTreeSet<String>,
-    pub(super) has_stacks: bool,
+    max_keys: usize,
+    /// The events whose key was new when there were `max_keys` groups.
+    pub(super) dropped: u64,
 }
 
 impl Groups {
-    pub(super) fn new(fields: Vec<String>, detail: Detail) -> Self {
-        let (tallies, leaf_names, names) = Default::default();
-        Self { fields, detail, tallies, leaf_names, names, has_stacks: false }
+    pub(super) fn new(fields: Vec<String>, detail: Detail, max_keys: usize) -> Self {
+        let (tallies, leaf_names) = Default::default();
+        Self { fields, detail, tallies, leaf_names, max_keys, dropped: 0 }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.tallies.is_empty()
-    }
-
-    pub(super) fn add(&mut self, mut event: Event, shapes: &Shapes) {
-        for name in event.values.keys() {
-            if !self.names.contains(name) {
-                self.names.insert(name.clone());
-            }
-        }
-        let is_value = |name: &str| event.values.contains_key(name);
-        let stacks = values::stacks(
-            event.kstack.take(),
-            event.ustack.take(),
-            &event.status,
-            event.stack_status.as_ref(),
-            is_value,
-        );
-        self.has_stacks |= stacks != Stacks::default();
+    pub(super) fn add(&mut self, event: &Event, stacks: Stacks, shapes: &Shapes) {
+        let field = |name: &String| fields::of_event(event, name, shapes).unwrap_or(Value::Unknown);
         let key = GroupKey {
-            values: self.fields.iter().map(|name| field(&event, name, shapes)).collect(),
+            values: self.fields.iter().map(field).collect(),
             stacks: (self.detail == Detail::Stacks).then(|| Box::new(stacks)),
         };
+        if self.tallies.len() >= self.max_keys && !self.tallies.contains_key(&key) {
+            self.dropped += 1;
+            return;
+        }
         let tally = self.tallies.entry(key).or_default();
         tally.count += 1;
         if self.detail == Detail::Leaves {
             let is_other = |name: &str| !self.fields.iter().any(|it| value_name(it) == name);
             let others = event.values.iter().filter(|(name, _)| is_other(name));
             let (names, values) =
-                others.map(|(name, json)| (name, shapes.value(name, json, &event))).unzip();
+                others.map(|(name, json)| (name, shapes.value(name, json, event))).unzip();
             add_leaf(&mut tally.leaves, names, values, &mut self.leaf_names);
         }
     }
@@ -105,14 +92,14 @@ impl Groups {
         keeps_first: bool,
     ) -> (Vec<Group<'_>>, u64) {
         for Tally { leaves, .. } in self.tallies.values_mut() {
-            leaves.listed.sort_by(|a, b| values::compare_each(&a.values, &b.values, order));
+            leaves.listed.sort_by(|a, b| compare_each(&a.values, &b.values, order));
         }
         let mut groups = Vec::from_iter(self.tallies.iter().map(|(key, tally)| Group {
             key: &key.values,
             count: tally.count,
             leaves: &tally.leaves,
         }));
-        let in_order = |a: &Group<'_>, b: &Group<'_>| values::compare_each(a.key, b.key, order);
+        let in_order = |a: &Group<'_>, b: &Group<'_>| compare_each(a.key, b.key, order);
         let mut omitted = 0;
         if let Some(top) = top.filter(|top| *top < groups.len()) {
             groups.select_nth_unstable_by(top, |a, b| match keeps_first {
@@ -144,32 +131,10 @@ impl Groups {
             kind: Some(Kind::Count),
             by: self.fields.iter().map(|name| name.trim_start_matches('$').to_owned()).collect(),
             lost,
+            dropped: self.dropped,
             ..Table::default()
         }
     }
-}
-
-/// A recording names the value `$retval` as `retval`. But `$pid` and the like keep their `$`, so
-/// that they never match a variable called `pid`.
-pub(super) fn value_name(field: &str) -> &str {
-    field.strip_prefix('$').filter(|bare| !CONTEXT.contains(bare)).unwrap_or(field)
-}
-
-fn field(event: &Event, name: &str, shapes: &Shapes) -> Value<'static> {
-    if let Some(json) = event.values.get(value_name(name)) {
-        return shapes.value(value_name(name), json, event);
-    }
-    let id = |id: Option<u32>| id.map(|id| Value::Integer(id.into(), Gloss::None));
-    let value = match name.trim_start_matches('$') {
-        "comm" => event.comm.clone().map(|comm| Value::Text(comm.into())),
-        "probe" => Some(Value::Word(event.probe.clone().into())),
-        "pid" => id(event.pid),
-        "tid" => id(event.tid),
-        "uid" => id(event.uid),
-        "cpu" => id(event.cpu),
-        _ => None,
-    };
-    value.unwrap_or(Value::Unknown)
 }
 
 fn add_leaf(

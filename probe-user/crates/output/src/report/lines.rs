@@ -95,7 +95,7 @@ impl<'a, R: BufRead> Lines<'a, R> {
         match record {
             Record::Start(_) => self.unfinished += 1,
             Record::Event(_) => self.events += 1,
-            Record::Aggregate(_) | Record::Print(_) => {}
+            Record::Sites(_) | Record::Aggregate(_) | Record::Print(_) => {}
             Record::Summary(summary) => {
                 self.unfinished = self.unfinished.saturating_sub(1);
                 self.promised_events = self.promised_events.saturating_add(summary.events);
@@ -103,9 +103,13 @@ impl<'a, R: BufRead> Lines<'a, R> {
         }
     }
 
+    pub(super) fn is_cut(&self) -> bool {
+        self.unfinished > 0
+    }
+
     /// What was wrong with the lines, once all are read.
     pub(super) fn warnings(&self) -> Vec<String> {
-        let is_cut = self.unfinished > 0;
+        let is_cut = self.is_cut();
         let damaged = self.damaged - u64::from(is_cut && self.ends_in_damage);
         let skipped = self.first_damage.as_ref().filter(|_| damaged > 0).map(|(number, why)| {
             let lines = counted(damaged, "damaged line");

@@ -3,8 +3,9 @@
 use probe_common::aggregate::{Amount, Bucket, Kind};
 use serde_json::Number;
 
-use super::records;
+use super::request::Request;
 use super::values::{self, Shapes};
+use super::{fields, records};
 use crate::{Figures, Key, Row, Table};
 
 /// A recording doesn't keep the parameters of `lhist`. Its buckets carry their own bounds.
@@ -22,16 +23,13 @@ pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<T
     let counted_hits = recorded.hits;
     let mut kinds = KINDS.into_iter().map(Some).chain([None]);
     let kind = kinds.find(|kind| Table::kind_name(*kind) == recorded.kind)?;
-    let buckets = recorded.rows.iter().flat_map(|row| row.buckets.iter().flatten());
-    let widths = buckets.filter_map(|it| Some(integer(&it.max)? - integer(&it.min)? + 1));
-    let step = widths.max().filter(|step| *step > 0);
     let shapes: Vec<&str> = by.iter().map(|name| shapes.of(name)).collect();
     let restore_row = |row: records::RecordedRow| {
         let buckets = row.buckets.as_ref().map_or(0, Vec::len);
         if row.key.len() < by.len() || by.len() > MAX_KEY_PARTS || buckets > MAX_BUCKETS {
             return None;
         }
-        let figures = figures(kind, &row, step)?;
+        let figures = figures(kind, &row)?;
         let value = |((name, shape), json): ((&String, &&str), _)| {
             values::value(json, shape, row.key_status.of(name), row.key_bytes.of(name))
         };
@@ -48,7 +46,7 @@ pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<T
     };
     let rows = recorded.rows.into_iter().map(restore_row).collect::<Option<_>>()?;
     let is_duration = recorded.unit.is_some_and(|unit| unit == "ns");
-    Some(Table {
+    let mut table = Table {
         name,
         kind,
         by,
@@ -61,7 +59,36 @@ pub(super) fn restore(recorded: records::Aggregate, shapes: &Shapes) -> Option<T
         counted_hits,
         figure: kind.map(Kind::figure).unwrap_or_default(),
         ..Table::default()
-    })
+    };
+    fill_gaps(&mut table);
+    Some(table)
+}
+
+/// Applies `--if` to the rows, and gives them the keys of `--by`. Returns the hits of the rows for
+/// which the filter had no value.
+pub(super) fn select(
+    table: &mut Table,
+    request: &Request,
+    host: Option<&str>,
+    shapes: &Shapes,
+) -> u64 {
+    let (mut undecided, mut removed) = (0u64, 0u64);
+    table.rows.retain_mut(|row| {
+        let lookup = |text: &str| fields::of_row((&table.by, &row.key.values), host, text, shapes);
+        let verdict = request.admits(&lookup);
+        if verdict != Some(true) {
+            undecided = undecided.saturating_add(if verdict.is_none() { row.count } else { 0 });
+            removed = removed.saturating_add(row.count);
+        } else if !request.keys.is_empty() {
+            row.key.values = request.key(&lookup);
+        }
+        verdict == Some(true)
+    });
+    table.counted_hits = table.counted_hits.map(|hits| hits.saturating_sub(removed));
+    if !request.keys.is_empty() {
+        table.by = request.keys.iter().map(|(name, _)| name.clone()).collect();
+    }
+    undecided
 }
 
 fn integer(number: &Option<Number>) -> Option<i128> {
@@ -72,7 +99,7 @@ fn amount(number: &Option<Number>) -> Option<Amount> {
     integer(number).map(Amount::Integer).or_else(|| number.as_ref()?.as_f64().map(Amount::Real))
 }
 
-fn figures(kind: Option<Kind>, row: &records::RecordedRow, step: Option<i128>) -> Option<Figures> {
+fn figures(kind: Option<Kind>, row: &records::RecordedRow) -> Option<Figures> {
     Some(match kind {
         Some(Kind::Sum) => Figures::Sum(amount(&row.sum)?),
         None => {
@@ -87,11 +114,13 @@ fn figures(kind: Option<Kind>, row: &records::RecordedRow, step: Option<i128>) -
             max: amount(&row.max)?,
             avg: row.avg?,
         },
-        Some(Kind::Hist | Kind::FineHist { .. }) => {
-            Figures::Buckets(with_gaps(row.buckets.as_ref()?, |min| Some(min.max(1))))
-        }
-        Some(Kind::LinearHist { .. }) => {
-            Figures::Buckets(with_gaps(row.buckets.as_ref()?, |_| step))
+        Some(Kind::Hist | Kind::FineHist { .. } | Kind::LinearHist { .. }) => {
+            let bucket = |it: &records::Bucket| Bucket {
+                min: integer(&it.min),
+                max: integer(&it.max),
+                count: it.count,
+            };
+            Figures::Buckets(row.buckets.as_ref()?.iter().map(bucket).collect())
         }
         Some(Kind::Quantiles) => Figures::Quantiles([
             amount(&row.p50)?,
@@ -103,11 +132,29 @@ fn figures(kind: Option<Kind>, row: &records::RecordedRow, step: Option<i128>) -
     })
 }
 
-/// Puts back the empty buckets between the recorded ones. `width_at` may know how wide they are.
-fn with_gaps(recorded: &[records::Bucket], width_at: impl Fn(i128) -> Option<i128>) -> Vec<Bucket> {
+/// Puts the empty buckets of a histogram back between those with hits.
+pub(super) fn fill_gaps(table: &mut Table) {
+    let histograms = table.rows.iter_mut().filter_map(|row| match &mut row.figures {
+        Figures::Buckets(buckets) => Some(buckets),
+        _ => None,
+    });
+    let histograms = Vec::from_iter(histograms);
+    let widths =
+        histograms.iter().flat_map(|it| it.iter()).filter_map(|it| Some(it.max? - it.min? + 1));
+    let step = match table.kind {
+        Some(kind @ Kind::LinearHist { step, .. }) if kind != LINEAR => Some(step.into()),
+        _ => widths.max().filter(|step| *step > 0),
+    };
+    let is_linear = matches!(table.kind, Some(Kind::LinearHist { .. }));
+    for buckets in histograms {
+        *buckets = with_gaps(buckets, |min| if is_linear { step } else { Some(min.max(1)) });
+    }
+}
+
+/// `width_at` may know how wide the empty buckets are.
+fn with_gaps(recorded: &[Bucket], width_at: impl Fn(i128) -> Option<i128>) -> Vec<Bucket> {
     let mut buckets: Vec<Bucket> = Vec::new();
-    for next in recorded {
-        let next = Bucket { min: integer(&next.min), max: integer(&next.max), count: next.count };
+    for &next in recorded {
         for _ in 0..MOST_EMPTY_BUCKETS {
             let gap = buckets.last().and_then(|last| last.max).map(|max| max + 1).zip(next.min);
             let Some((min, end)) = gap.filter(|(min, end)| min < end) else { break };

@@ -1,5 +1,6 @@
 //! From a recording's text to its report.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufReader, Read};
 use std::iter;
 
@@ -8,6 +9,7 @@ use probe_testing::{any_damage, damaged, seeded};
 use proptest::prelude::*;
 use serde_json::{Value as Json, json};
 
+use super::lines::Lines;
 use super::*;
 use crate::hostile_text::{is_inert, nasty_text};
 
@@ -28,13 +30,17 @@ impl Destination for Vec<u8> {
 
 fn by(fields: &str, format: Format) -> Request {
     let sort = fields.split_terminator(',').map(String::from).collect();
-    Request { sort, order: None, top: None, format }
+    Request { sort, format, ..Request::default() }
+}
+
+fn input(recording: &[u8]) -> Input<'_> {
+    Input { name: "FILE", reader: Box::new(recording) }
 }
 
 /// The report and its warnings, or the error.
 fn shown(recording: impl AsRef<[u8]>, request: &Request) -> String {
     let mut out = Vec::new();
-    match report(recording.as_ref(), "FILE", request, &mut out) {
+    match report(vec![input(recording.as_ref())], request, &mut out) {
         Ok(warnings) => String::from_utf8(out).unwrap() + &warnings.join("\n"),
         Err(error) => {
             let text = error.render(annotate_snippets::Level::ERROR);
@@ -246,7 +252,7 @@ fn refusals_name_the_cause() {
         error: no event in FILE has `itme`
          |
          = help: did you mean `item`?
-         = help: its fields are comm, cpu, credit, id, item, pid, probe, shipping, tid, uid
+         = help: its fields are comm, cpu, credit, host, id, item, pid, probe, shipping, tid, uid
         error: no table's key in FILE has `pid`
          |
          = help: its fields are item
@@ -294,9 +300,16 @@ fn one_wide_key_does_not_pad_the_other_rows() {
 
 /// The report in each format, if there is one. Whatever it says, the format must hold.
 fn check_formats(recording: &[u8], sort: &str) -> Result<(), TestCaseError> {
-    for format in [Format::Text, Format::Json, Format::Folded, Format::Flamegraph] {
+    for format in [
+        Format::Text,
+        Format::Json,
+        Format::Folded,
+        Format::Flamegraph,
+        Format::Csv,
+        Format::Timeline,
+    ] {
         let mut out = Vec::new();
-        if let Err(error) = report(recording, "FILE", &by(sort, format), &mut out) {
+        if let Err(error) = report(vec![input(recording)], &by(sort, format), &mut out) {
             prop_assert_eq!(error.exit_status(), 2);
             continue;
         }
@@ -307,6 +320,11 @@ fn check_formats(recording: &[u8], sort: &str) -> Result<(), TestCaseError> {
             |line: &str| line.rsplit_once(' ').is_some_and(|(_, it)| it.parse::<u128>().is_ok());
         let is_valid = match format {
             Format::Text | Format::Bpftrace => true,
+            Format::Pprof => false,
+            Format::Csv => {
+                ::csv::Reader::from_reader(text.as_bytes()).records().all(|it| it.is_ok())
+            }
+            Format::Timeline => is_json(&text),
             Format::Json => text.lines().all(is_json),
             Format::Folded => text.lines().all(has_weight),
             Format::Flamegraph => roxmltree::Document::parse(&text).is_ok_and(|svg| {

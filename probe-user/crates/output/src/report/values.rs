@@ -1,43 +1,78 @@
-//! From a recording's JSON back to values and stacks, and the order of values.
+//! From a recording's JSON back to values and stacks.
 
-use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use probe_common::Status;
+use probe_common::site_info::SiteInfo;
 use probe_common::stack::{Frame, Stack};
 use serde_json::Value as Json;
 
-use super::Order;
-use super::records::{Event, Site};
+use super::fields::value_name;
+use super::records::Event;
 use super::remarks::{Statuses, Subtree};
 use crate::{Gloss, Stacks, Value};
 
-/// The shape of each value by its name, which tells a string from a pointer or an enumerator.
+/// What the sites say of the values.
 #[derive(Default)]
-pub(super) struct Shapes(HashMap<String, String>);
+pub(super) struct Shapes {
+    /// The shape of each value by its name, which tells a string from a pointer or an enumerator.
+    by_name: HashMap<String, String>,
+    /// For each expression, the probes that traced it, each with its name for the value.
+    traced: HashMap<String, BTreeSet<(String, String)>>,
+    durations: HashSet<String>,
+    /// The probes that events can come from.
+    pub(super) probes: HashSet<String>,
+}
+
+/// An expression without its spaces and its outer parentheses.
+fn condensed(expr: &str) -> String {
+    expr.trim_matches(['(', ')']).split_whitespace().collect()
+}
 
 impl Shapes {
-    pub(super) fn learn(&mut self, sites: &[Site]) {
-        let values = sites.iter().flat_map(|site| &site.values);
-        for value in values {
-            let shape = self.0.entry(value.name.clone()).or_insert_with(|| value.shape.clone());
-            if shape == "absent" {
-                shape.clone_from(&value.shape);
+    pub(super) fn learn(&mut self, sites: &[SiteInfo]) {
+        for site in sites {
+            self.probes.extend(site.role.is_none().then(|| site.probe.clone()));
+            for value in &site.values {
+                let name = || value.name.clone();
+                let shape = self.by_name.entry(name()).or_insert_with(|| value.shape.to_owned());
+                if shape == "absent" {
+                    value.shape.clone_into(shape);
+                }
+                let names = self.traced.entry(condensed(&value.expr)).or_default();
+                names.insert((site.probe.clone(), name()));
+                self.durations.extend((value.unit == Some("ns") || value.is_latency()).then(name));
             }
         }
     }
 
+    /// The probes that traced an expression, each with its name for the value.
+    pub(super) fn names_for(&self, expr: &str) -> impl Iterator<Item = (&str, &str)> + use<'_> {
+        let names = self.traced.get(&condensed(expr)).into_iter().flatten();
+        names.map(|(probe, name)| (probe.as_str(), name.as_str()))
+    }
+
+    /// The name of a value that is given by its name or by its expression.
+    pub(super) fn name_for<'a>(&'a self, text: &'a str) -> &'a str {
+        let traced = || self.names_for(text).next().map(|(_, name)| name);
+        Some(value_name(text)).filter(|name| self.has(name)).or_else(traced).unwrap_or(text)
+    }
+
+    pub(super) fn is_duration(&self, text: &str) -> bool {
+        self.durations.contains(self.name_for(text))
+    }
+
     pub(super) fn names(&self) -> impl Iterator<Item = &String> {
-        self.0.keys()
+        self.by_name.keys()
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+        self.by_name.contains_key(name)
     }
 
     pub(super) fn of(&self, name: &str) -> &str {
-        self.0.get(name).map_or("", String::as_str)
+        self.by_name.get(name).map_or("", String::as_str)
     }
 
     pub(super) fn value(&self, name: &str, json: &Json, event: &Event) -> Value<'static> {
@@ -89,6 +124,12 @@ fn string(text: &str, shape: &str) -> Value<'static> {
     }
 }
 
+pub(super) fn take_stacks(event: &mut Event) -> Stacks {
+    let (kernel, user) = (event.kstack.take(), event.ustack.take());
+    let is_value = |name: &str| event.values.contains_key(name);
+    stacks(kernel, user, &event.status, event.stack_status.as_ref(), is_value)
+}
+
 pub(super) fn stacks(
     kernel: Option<Vec<Rc<Frame>>>,
     user: Option<Vec<Rc<Frame>>>,
@@ -108,56 +149,4 @@ pub(super) fn stacks(
             .then(|| Stack { frames: frames.unwrap_or_default(), status })
     };
     Stacks { kernel: stack(kernel, Stacks::KERNEL), user: stack(user, Stacks::USER) }
-}
-
-/// Absent values come last in either order.
-pub(super) fn compare(left: &Value<'_>, right: &Value<'_>, order: Order) -> Ordering {
-    let is_absent = |value: &Value<'_>| matches!(value, Value::Absent(_) | Value::Unknown);
-    let natural = rank(left).cmp(&rank(right)).then_with(|| left.cmp(right));
-    let directed = if order == Order::Desc { natural.reverse() } else { natural };
-    is_absent(left).cmp(&is_absent(right)).then(directed)
-}
-
-pub(super) fn compare_each(left: &[Value<'_>], right: &[Value<'_>], order: Order) -> Ordering {
-    let mut each = left.iter().zip(right).map(|(left, right)| compare(left, right, order));
-    each.find(|ordering| ordering.is_ne()).unwrap_or_else(|| left.len().cmp(&right.len()))
-}
-
-/// What a value counts as in an order, whichever way it is spelled.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Rank<'a> {
-    /// The nearest float, as bits that sort like it, and then the exact integer to break ties.
-    Number(i64, i128),
-    Text(&'a [u8]),
-    Stack(&'a Stack),
-    Parts(Vec<Rank<'a>>),
-    Absent,
-}
-
-fn rank<'a>(value: &'a Value<'_>) -> Rank<'a> {
-    let number = |float: f64, exact| {
-        let magnitude = float.abs().to_bits().cast_signed();
-        Rank::Number(if float < 0.0 { -magnitude } else { magnitude }, exact)
-    };
-    let integer = |exact: i128| number(exact as f64, exact);
-    let float = |float: f64| number(float, float as i128);
-    match value {
-        Value::Integer(exact, _) | Value::Enumerator(exact, _) => integer(*exact),
-        Value::Hex(exact) => integer((*exact).into()),
-        Value::Bool(flag) => integer((*flag).into()),
-        Value::Single(bits) => float(f32::from_bits(*bits).into()),
-        Value::Double(bits) => float(f64::from_bits(*bits)),
-        Value::Word(text) | Value::Text(text) | Value::Verbatim(text) => {
-            Rank::Text(text.as_bytes())
-        }
-        Value::RawText(bytes) => Rank::Text(bytes),
-        Value::Bytes(bytes) => Rank::Text(bytes),
-        Value::Stack(stack) => Rank::Stack(stack),
-        Value::List(items) | Value::Tuple(items) | Value::Map(items) => {
-            Rank::Parts(items.iter().map(rank).collect())
-        }
-        Value::Struct(members) => Rank::Parts(members.iter().map(|(_, it)| rank(it)).collect()),
-        Value::Variant(_, start) | Value::Object(_, start) | Value::Truncated(start) => rank(start),
-        Value::Absent(_) | Value::Unknown => Rank::Absent,
-    }
 }

@@ -119,9 +119,14 @@ fn a_key_shows_them_and_a_report_reads_them_back() {
     "#]].assert_eq(&(of_attach.concat() + &of_script.concat()));
 
     for [_, _, json, _] in [of_attach, of_script] {
-        let request = Request { sort: Vec::new(), order: None, top: None, format: Format::Json };
+        let request = Request { format: Format::Json, ..Request::default() };
         let mut again = Vec::new();
-        report(json.as_bytes(), "recording", &request, &mut again).unwrap();
+        report(
+            vec![crate::report::Input { name: "recording", reader: Box::new(json.as_bytes()) }],
+            &request,
+            &mut again,
+        )
+        .unwrap();
         assert_eq!(String::from_utf8(again).unwrap(), json);
     }
 }
