@@ -19,6 +19,7 @@ mod explain;
 mod expressions;
 mod fallback;
 mod following;
+mod formats;
 mod generated;
 mod hazards;
 mod hotplug;

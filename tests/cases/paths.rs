@@ -4,7 +4,8 @@ use std::io::Write;
 
 use probe_tests::*;
 
-fixture!(TURNSTILE, "turnstile", r#"gcc -O2 -g turnstile.c -o "$OUT""#);
+use crate::programs::TURNSTILE;
+
 fixture!(TURNSTILE_CLANG, "turnstile", r#"clang -O2 -g -fno-plt turnstile.c -o "$OUT""#);
 fixture!(TURNSTILE_O0, "turnstile", r#"gcc -g turnstile.c -o "$OUT""#);
 fixture!(TURNSTILE_BARE, "turnstile", r#"gcc -O2 turnstile.c -o "$OUT""#);

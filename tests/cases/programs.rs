@@ -5,6 +5,7 @@ use probe_tests::*;
 fixture!(ORDERS, "orders", r#"gcc -O2 -g -pthread orders.c -o "$OUT""#);
 fixture!(SHAPES, "shapes", r#"gcc -O2 -g shapes.c -o "$OUT""#);
 fixture!(SENDER, "sender", r#"gcc -O2 -g sender.c -o "$OUT""#);
+fixture!(TURNSTILE, "turnstile", r#"gcc -O2 -g turnstile.c -o "$OUT""#);
 
 /// The pid that one of these programs printed.
 pub fn printed_pid(stdout: &str) -> u32 {

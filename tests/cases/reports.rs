@@ -102,3 +102,32 @@ fn a_refused_report_leaves_files_alone(t: &Test) {
     t.bprobe("report missing").refused(&["no file missing"]);
     assert_eq!(t.read("events"), SCHEMA_1_EVENTS);
 }
+
+case!(a_report_makes_the_tables_of_a_live_trace, USER);
+fn a_report_makes_the_tables_of_a_live_trace(t: &Test) {
+    let tables = "--if 'order->shipping == COURIER && quantity > 10' --by order->item --count \
+                  --sum 'quantity * 2' --hist quantity --lhist quantity,0,100,10 --stats quantity \
+                  --quantiles quantity --quantiles 'third=quantity / 3.0'";
+    t.attach_to(&ORDERS, "-n 40", &format!("place_order {tables} -o live.txt")).output();
+    t.attach_to(&ORDERS, "-n 40", "place_order order->item order->shipping quantity -o all.jsonl")
+        .output();
+    assert_eq!(t.bprobe(&format!("report all.jsonl {tables}")).output().stdout, t.read("live.txt"));
+    t.bprobe("report all.jsonl --if 'quantiy > 1'").refused(&["did you mean `quantity`"]);
+    t.bprobe("report all.jsonl --sum order->id").refused(&["has `order->id`"]);
+    t.bprobe("report all.jsonl --by 'ksym(quantity)'").refused(&["not recorded"]);
+}
+
+case!(recordings_say_where_they_were_made_and_merge_by_host, USER);
+fn recordings_say_where_they_were_made_and_merge_by_host(t: &Test) {
+    t.attach_to(&ORDERS, "", "place_order --count --by order->item -o here.jsonl").output();
+    let (recording, host) = (t.read("here.jsonl"), t.run("uname -n").trim().to_owned());
+    let start: Value = serde_json::from_str(recording.lines().next().unwrap()).unwrap();
+    assert_eq!([&start["host"], &start["architecture"]], [&host, t.run("uname -m").trim()]);
+    assert!(start["command_line"].as_array().unwrap().contains(&json!("order->item")), "{start}");
+    save(t, "there.jsonl", &recording.replace(&format!(r#""host":"{host}""#), r#""host":"~far""#));
+    let both = |options| counts(t, &format!("here.jsonl there.jsonl {options}"));
+    assert_eq!(both(""), json!([["bolt", 2], ["nut", 2], ["washer", 2]]));
+    assert_eq!(both(r#"--by host --if 'item != "nut"'"#), json!([[host, 2], ["~far", 2]]));
+    t.bprobe("report here.jsonl --sum quantity").refused(&["no events"]);
+    t.bprobe("report here.jsonl there.jsonl -o there.jsonl").refused(&["overwrite"]);
+}

@@ -5,6 +5,8 @@
 //! that was traced as that. What was not traced is computed from its parts.
 
 mod operators;
+#[cfg(test)]
+mod tests;
 
 use probe_common::Status;
 use probe_compiler::lang::ast::{Argument, BaseType, Binary, Conversion, Expr, ExprKind, Unary};

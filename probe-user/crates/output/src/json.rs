@@ -18,8 +18,6 @@ use super::{Printer, push_number};
 /// Goes up when a reader of the older form would misread the newer.
 pub(crate) const SCHEMA: u32 = 1;
 
-use probe_common::site_info::SiteInfo;
-
 pub(super) struct JsonLines;
 
 #[derive(Serialize)]
@@ -48,9 +46,6 @@ enum Record<'a> {
         lost: u64,
         omitted: u64,
         rows: Vec<KeyedRow<'a>>,
-    },
-    Sites {
-        sites: &'a [SiteInfo],
     },
     Print {
         text: &'a str,

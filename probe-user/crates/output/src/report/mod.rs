@@ -226,7 +226,7 @@ impl<'a> Report<'a> {
 
     fn add_sites(&mut self, sites: Vec<records::Site>) {
         let (sites, before) = (self.learn(sites), self.out.len());
-        self.printer.sites(&mut self.out, &sites);
+        self.printer.more_sites(&mut self.out, &sites);
         self.keep_only_in_listing(before);
     }
 

@@ -1,5 +1,6 @@
 //! From bytes to every format.
 
+mod csv;
 mod events;
 mod metrics;
 mod pictures;

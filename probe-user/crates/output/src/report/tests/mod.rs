@@ -1,5 +1,7 @@
 //! From a recording's text to its report.
 
+mod merging;
+
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, Read};
 use std::iter;
@@ -13,9 +15,9 @@ use super::lines::Lines;
 use super::*;
 use crate::hostile_text::{is_inert, nasty_text};
 
-const EVENTS: &str = include_str!("../../../../../tests/fixtures/schema-1-events.jsonl");
-const TABLES: &str = include_str!("../../../../../tests/fixtures/schema-1-tables.jsonl");
-const SCRIPT: &str = include_str!("../../../../../tests/fixtures/schema-1-script.jsonl");
+const EVENTS: &str = include_str!("../../../../../../tests/fixtures/schema-1-events.jsonl");
+const TABLES: &str = include_str!("../../../../../../tests/fixtures/schema-1-tables.jsonl");
+const SCRIPT: &str = include_str!("../../../../../../tests/fixtures/schema-1-script.jsonl");
 
 impl Destination for Vec<u8> {
     fn screen(&self) -> Screen {
