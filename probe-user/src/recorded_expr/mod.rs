@@ -125,10 +125,11 @@ fn check(expr: &Expr, fields: &Fields<'_>) -> Result<()> {
         | ExprKind::Conditional { .. } => {}
         ExprKind::Cast(to, _)
             if to.is_plain() && !matches!(to.base, BaseType::Void | BaseType::Named(..)) => {}
-        ExprKind::Call { name, arguments } if FUNCTIONS.contains(&(name, arguments.len())) => {}
+        ExprKind::Call { name, arguments }
+            if FUNCTIONS.contains(&(name.as_str(), arguments.len())) => {}
         _ => return Err(needs_program(expr, text)),
     }
-    expr.operands().into_iter().try_for_each(|operand| check(operand, fields))
+    expr.kind.operands().into_iter().try_for_each(|operand| check(operand, fields))
 }
 
 /// The parser bounds how deep this recurses.

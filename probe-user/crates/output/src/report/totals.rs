@@ -69,9 +69,9 @@ impl Total {
             Kind::Stats => {
                 Figures::Stats { sum: amount, min: amount, max: amount, avg: amount.real() }
             }
-            kind => {
-                Figures::Buckets(vec![Measure { kind, signed: true, is_real }.bucket_of(amount)?])
-            }
+            kind => Figures::Buckets(vec![
+                Measure { is_real, ..Measure::real(kind) }.bucket_of(amount)?,
+            ]),
         })
     }
 
@@ -113,8 +113,7 @@ impl Total {
         table.unreadable = table.unreadable.saturating_add(unreadable);
         let row = |(key, (count, figures))| Row { key, count, figures };
         table.rows.splice(..0, rows.into_iter().map(row));
-        let measure =
-            Measure { kind: Kind::Quantiles, signed: true, is_real: is_real == Some(true) };
+        let measure = Measure { is_real: is_real == Some(true), ..Measure::real(Kind::Quantiles) };
         for row in table.rows.iter_mut().filter(|_| table.kind == Some(Kind::Quantiles)) {
             if let Figures::Buckets(buckets) = &row.figures {
                 let quantile = |(_, rank)| measure.quantile_of(buckets, rank).unwrap_or(0.into());

@@ -122,7 +122,7 @@ proptest! {
 
     #[test]
     fn quantiles_are_those_of_a_live_table(events in any_events()) {
-        let measure = Measure { kind: Kind::Quantiles, signed: true, is_real: false };
+        let measure = Measure { is_real: false, ..Measure::real(Kind::Quantiles) };
         let mut cells = vec![0; measure.cells() as usize];
         events.iter().for_each(|(.., n)| measure.record(&mut cells, n.cast_unsigned()));
         let (text, _) = merged(&[machine("a", 0, &events)], &tables(&[Kind::Quantiles], "host"));
