@@ -116,6 +116,7 @@ pub(super) struct RecordedStep {
     pub(super) time: Option<u64>,
     pub(super) latency: Option<u64>,
     pub(super) failed: bool,
+    pub(super) blamed: bool,
     pub(super) inlined: bool,
     pub(super) follows_gap: bool,
     pub(super) path: Vec<RecordedStep>,

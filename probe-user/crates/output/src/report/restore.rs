@@ -133,6 +133,7 @@ impl Restorer {
                         time: step.time.map(time),
                         latency: step.latency,
                         has_failed: step.failed,
+                        is_blamed: step.blamed,
                         is_inlined: step.inlined,
                         status: shortfall(step),
                         steps: self.steps(&step.path, time),
