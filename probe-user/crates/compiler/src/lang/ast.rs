@@ -49,7 +49,7 @@ impl Mark {
 pub struct Argument {
     pub name: Option<String>,
     pub expr: Expr,
-    pub(crate) conversion: Option<Conversion>,
+    pub conversion: Option<Conversion>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
