@@ -139,7 +139,7 @@ pub(crate) fn request_of<'a>(
         #[command(flatten)]
         request: options::RequestArgs,
     }
-    Arguments::parse_from(words).request.request(false).unwrap()
+    Arguments::parse_from(words).request.request(probe_output::Format::Text).unwrap()
 }
 
 #[cfg(test)]
