@@ -37,7 +37,7 @@ impl Dictionary {
         Self(names.map(|name| (Outline::of(&name), name)).collect())
     }
 
-    /// All the names that [`crate::error::near_names`] could pick, and few others.
+    /// All the names that `near_names` could pick, and few others.
     pub fn candidates(&self, typo: &str) -> impl Iterator<Item = &str> {
         let typo = Outline::of(typo);
         self.0.iter().filter(move |(own, _)| typo.may_be_typo_of(*own)).map(|(_, name)| &**name)

@@ -126,10 +126,10 @@ fn stacks_follow_their_event() {
     // Their types say which is which, whatever their names.
     let fields = vec![
         field("ustack", slot(BODY, stack(Side::Kernel))),
-        field("other", Slot { offset: BODY, status: Some(BODY + 40), shape: stack(Side::User) }),
+        field("other", Slot { offset: BODY, status: Some(BODY + 48), shape: stack(Side::User) }),
     ];
     let (text, json) =
-        both(fields, &words(&[0, 24, 0x200, 0x100, 0x7000, Status::Null.code().into()]));
+        both(fields, &words(&[0, 24, 0, 0x200, 0x100, 0x7000, Status::Null.code().into()]));
     expect![[r#"
         01:02:03.000045 app                  41 hit
                 f2 at app.c:7 (inlined)
