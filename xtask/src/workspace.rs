@@ -51,8 +51,9 @@ pub fn static_bprobe() -> Result<PathBuf> {
     let command = "rustc --locked --release --package probe-user --bin bprobe -- \
         -C target-feature=+crt-static -C strip=symbols";
     // On x86-64 Rust links with lld, which can fold the many equal copies of generic functions.
-    let folding = cfg!(target_arch = "x86_64").then_some("-Clink-arg=-Wl,--icf=all");
-    build(&Vec::from_iter(command.split(' ').chain(folding)))?;
+    let script = concat!("-Clink-arg=-T", env!("CARGO_MANIFEST_DIR"), "/src/no_unwind_tables.ld");
+    let for_lld = cfg!(target_arch = "x86_64").then_some(["-Clink-arg=-Wl,--icf=all", script]);
+    build(&Vec::from_iter(command.split(' ').chain(for_lld.into_iter().flatten())))?;
     built("release/bprobe")
 }
 
