@@ -131,3 +131,12 @@ fn recordings_say_where_they_were_made_and_merge_by_host(t: &Test) {
     t.bprobe("report here.jsonl --sum quantity").refused(&["no events"]);
     t.bprobe("report here.jsonl there.jsonl -o there.jsonl").refused(&["overwrite"]);
 }
+
+case!(recorded_tables_add_up_over_stacks_and_tell_of_cut_rows, USER);
+fn recorded_tables_add_up_over_stacks_and_tell_of_cut_rows(t: &Test) {
+    t.attach_to(&ORDERS, "", "place_order --by order->item --stack -o stacks.jsonl").output();
+    let by_host = t.bprobe("report stacks.jsonl --by host").output();
+    assert!(by_host.lines_with("place_order").is_empty(), "{by_host}");
+    t.attach_to(&ORDERS, "", "place_order --by order->item --top 1 -o top.jsonl").output();
+    t.bprobe("report top.jsonl --by host --format csv").output().says(&["2 hits missing", "--top"]);
+}

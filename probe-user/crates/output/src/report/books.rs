@@ -16,6 +16,10 @@ pub(super) struct Books {
     pub(super) skipped_tables: BTreeSet<String>,
     /// The hits for which the report's own filter had no value.
     pub(super) undecided: u64,
+    /// The same for each recorded table. The tables of a run all have the same hits.
+    pub(super) undecided_rows: BTreeMap<String, u64>,
+    /// The hits that `--top` had cut from the tables that are added up.
+    pub(super) cut: BTreeMap<String, u64>,
 }
 
 impl Books {
@@ -76,12 +80,17 @@ impl Books {
             format!("skipped the table `{name}`, which is damaged or needs a newer bprobe")
         });
         let unfiltered = losses::warning(
-            self.undecided,
+            self.undecided.saturating_add(self.undecided_rows.values().copied().max().unwrap_or(0)),
             "hit",
             "left out because --if had no value: one of its values is absent, is of another type, \
              or belongs to another probe, which `probe == \"NAME\" && …` keeps out",
         );
         let recorded = recorded.map(|warning| format!("while recording: {warning}"));
-        recorded.chain(skipped).chain(unfiltered)
+        let cut = self.cut.iter().filter_map(|(name, hits)| {
+            let fate =
+                format!("missing from the totals of `{name}`, which was recorded with --top");
+            losses::warning(*hits, "hit", &fate)
+        });
+        recorded.chain(skipped).chain(unfiltered).chain(cut)
     }
 }

@@ -328,7 +328,14 @@ impl<'a> Report<'a> {
         self.has_stacks |= table.has_stacks();
         let request = self.request;
         let undecided = tables::select(&mut table, request, origin.host.as_deref(), &self.shapes);
-        self.books.undecided = self.books.undecided.saturating_add(undecided);
+        let is_added_up = self.has_several_inputs || !request.keys.is_empty();
+        let cut = if is_added_up { table.omitted } else { 0 };
+        for (totals, hits) in
+            [(&mut self.books.undecided_rows, undecided), (&mut self.books.cut, cut)]
+        {
+            let total = totals.entry(name.clone()).or_default();
+            *total = total.saturating_add(hits);
+        }
         self.has_rows |= !table.rows.is_empty();
 
         // Open spans, and a map that a script prints on its way, may show the same hits again.

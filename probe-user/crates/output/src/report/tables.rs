@@ -6,7 +6,7 @@ use serde_json::Number;
 use super::request::Request;
 use super::values::{self, Shapes};
 use super::{fields, records};
-use crate::{Figures, Key, Row, Table};
+use crate::{Figures, Key, Row, Stacks, Table};
 
 /// A recording doesn't keep the parameters of `lhist`. Its buckets carry their own bounds.
 const LINEAR: Kind = Kind::LinearHist { min: i64::MIN, max: i64::MAX, step: 1 };
@@ -81,6 +81,9 @@ pub(super) fn select(
             removed = removed.saturating_add(row.count);
         } else if !request.keys.is_empty() {
             row.key.values = request.key(&lookup);
+            if !request.by_stack && !request.format.draws_stacks() {
+                row.key.stacks = Stacks::default();
+            }
         }
         verdict == Some(true)
     });
