@@ -98,9 +98,9 @@ pub fn run(bench: &Bench) -> Result<()> {
         if SIZES.contains(&(done + AT_ONCE)) {
             // The probes of ended containers are removed just after the first exec is let go.
             (0..2).try_for_each(|_| wait_until_probed())?;
-            let pages = fs::read_to_string(format!("{own}/statm"))?;
-            let pages: f64 = pages.split(' ').nth(1).context("no resident size")?.parse()?;
-            memory.push(pages * rustix::param::page_size() as f64);
+            let status = fs::read_to_string(format!("{own}/status"))?;
+            let mut words = status.split_whitespace().skip_while(|word| *word != "VmRSS:");
+            memory.push(1024.0 * words.nth(1).context("no resident size")?.parse::<f64>()?);
             files.push(fs::read_dir(format!("{own}/fd"))?.count() as f64);
         }
     }
