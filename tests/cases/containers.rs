@@ -5,9 +5,8 @@ use probe_tests::*;
 fixture!(ORDERS_ALONE, "orders", r#"gcc -O2 -g -static -pthread orders.c -o "$OUT""#);
 fixture!(ORDERS_REBUILT, "orders", r#"gcc -O0 -g -static -pthread orders.c -o "$OUT""#);
 
-/// Each run looks at all containers, and holds every runtime.
-pub const CONTAINERS: Needs = KERNEL.only(Backend::Bpf).alone();
-pub const IN_ONE_GUEST: Needs = CONTAINERS.with(&[Feature::Linux6_12]);
+/// Each run looks at all containers, and holds every runtime. Linux 5.10 can't keep to containers.
+pub const IN_ONE_GUEST: Needs = KERNEL.only(Backend::Bpf).alone().with(&[Feature::Linux6_12]);
 
 /// A container that runs `/app/orders`, and lingers after its orders.
 pub fn orders<'t>(
@@ -44,7 +43,7 @@ fn names_outlast_their_containers(t: &Test) {
     assert_eq!(trace.counts(), json!([[[null, null], 8], [["web-1", "shop"], 3]]));
 }
 
-case!(a_running_container_is_traced_alone, CONTAINERS);
+case!(a_running_container_is_traced_alone, IN_ONE_GUEST);
 fn a_running_container_is_traced_alone(t: &Test) {
     let mut chosen = orders(t, "runc", &ORDERS_ALONE, "-w -n 2").start();
     // It runs the very same file, as the containers of one image do.
@@ -65,7 +64,7 @@ fn a_running_container_is_traced_alone(t: &Test) {
         .refused(&["no running container", "nobody"]);
 }
 
-case!(later_containers_lose_no_hit, CONTAINERS);
+case!(later_containers_lose_no_hit, IN_ONE_GUEST);
 fn later_containers_lose_no_hit(t: &Test) {
     let _first = orders(t, "runc", &ORDERS_ALONE, "-w").in_pod("shop", "web-0", "app").start();
     let arguments = "--pod shop/web-* -x /app/orders place_order --if 'quantity == 10 * order->id' --count --by $pod";
