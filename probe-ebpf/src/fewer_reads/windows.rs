@@ -89,20 +89,10 @@ fn split(expr: &Expr) -> Option<(Base, Range<i128>)> {
     if *space == Space::Record {
         return None;
     }
-    let (base, offset) = base_and_offset(address);
+    let (base, offset) = address.base_and_offset();
+    let base = base.cloned().unwrap_or(Expr::Const(0));
     let offset = i128::from(offset.cast_signed());
     Some(((*space, base), offset..offset + i128::from(width.bytes())))
-}
-
-fn base_and_offset(address: &Expr) -> (Expr, u64) {
-    match address {
-        Expr::Const(offset) => (Expr::Const(0), *offset),
-        Expr::Binary(BinaryOp::Add, base, offset) if let Some(offset) = offset.as_const() => {
-            let (base, inner) = base_and_offset(base);
-            (base, inner.wrapping_add(offset))
-        }
-        base => (base.clone(), 0),
-    }
 }
 
 fn stack_loads(body: &[Stmt], arch: Arch) -> Loads {
