@@ -86,7 +86,7 @@ impl Add {
             inlines: if self.no_inlines { Inlines::Never } else { Inlines::Default },
             ..Request::default()
         };
-        let targets = self.returns.targets(&self.target, &[])?;
+        let targets = self.returns.apply(self.target.open(&[])?);
         let mut compiled = compile(&request, &targets, CompileOptions::default())?;
         // An event at a return can't have the parameters or the latency.
         let is_return = compiled.spots.iter().all(|spot| spot.kind == SiteKind::Return);

@@ -59,10 +59,9 @@ pub(super) struct ReturnOptions {
 }
 
 impl ReturnOptions {
-    pub(super) fn targets(&self, target: &TargetArgs, command: &[OsString]) -> Result<Targets> {
-        let mut targets = target.open(command)?;
+    pub(super) fn apply(&self, mut targets: Targets) -> Targets {
         targets.return_probes = self.return_probes;
-        Ok(targets)
+        targets
     }
 }
 
@@ -98,10 +97,7 @@ impl Launch {
 
     /// With a container's pid, files are found in that container.
     fn targets_as(&self, container: Option<u32>, command: &[OsString]) -> Result<Targets> {
-        let mut targets =
-            self.target.open_as(container.or(self.target.pid.first().copied()), command)?;
-        targets.return_probes = self.engine.returns.return_probes;
-        Ok(targets)
+        Ok(self.engine.returns.apply(self.target.open_in(container, command)?))
     }
 
     /// Compiles for the files of COMMAND, of the first process or of the first container.

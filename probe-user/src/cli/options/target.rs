@@ -33,15 +33,16 @@ pub(in crate::cli) struct TargetArgs {
 
 impl TargetArgs {
     pub(in crate::cli) fn open(&self, command: &[OsString]) -> Result<Targets> {
-        self.open_as(self.pid.first().copied(), command)
+        self.open_in(None, command)
     }
 
-    /// Files are found as the process with this pid finds them.
-    pub(in crate::cli) fn open_as(
+    /// Files are found in the container with this pid, or else as the first process of `-p` finds them.
+    pub(in crate::cli) fn open_in(
         &self,
-        pid: Option<u32>,
+        container: Option<u32>,
         command: &[OsString],
     ) -> Result<Targets> {
+        let pid = container.or(self.pid.first().copied());
         let Self { binary, module, vmlinux, debug_dir, source_dir, .. } = self.clone();
         let options = TargetOptions { binary, module, vmlinux, debug_dir, source_dir, pid };
         Targets::new(options, command, notice::TO_STDERR)
