@@ -140,3 +140,29 @@ fn recorded_tables_add_up_over_stacks_and_tell_of_cut_rows(t: &Test) {
     t.attach_to(&ORDERS, "", "place_order --by order->item --top 1 -o top.jsonl").output();
     t.bprobe("report top.jsonl --by host --format csv").output().says(&["2 hits missing", "--top"]);
 }
+
+case!(a_saved_table_is_a_recording, ANYWHERE);
+fn a_saved_table_is_a_recording(t: &Test) {
+    let events = SCHEMA_1_EVENTS.replace(r#""schema":1"#, r#""schema":1,"host":"far""#);
+    save(t, "events", &events.replace(r#""missed":0"#, r#""missed":7"#));
+    t.bprobe("report events --sum id --hist id --by item -o sums.jsonl").output();
+    t.bprobe("report sums.jsonl").output().says(&["while recording", "7 hits"]);
+    assert_eq!(counts(t, "sums.jsonl --count --by host"), json!([["far", 6]]));
+    t.bprobe("report sums.jsonl --sum id").refused(&["no events", "--events"]);
+    t.bprobe("report events --sort pid --sum id").refused(&["add --by pid"]);
+}
+
+case!(a_report_says_what_its_format_lacks, ANYWHERE);
+fn a_report_says_what_its_format_lacks(t: &Test) {
+    save(t, "events", SCHEMA_1_EVENTS);
+    save(t, "tables", SCHEMA_1_TABLES);
+    for files in ["events tables", "tables events"] {
+        t.bprobe(&format!("report {files} -o both.csv")).refused(&["CSV", "--count"]);
+    }
+    let by_id = t.bprobe("report events tables --count --by id --format csv").output();
+    by_id.shows(&["table,id,count,notes", "count,1,1,", "id=<unknown>"]);
+    for file in ["none.svg", "none.pprof"] {
+        let empty = t.bprobe(&format!("report events --if 'id > 99' -o {file}")).output();
+        empty.says(&["nothing to draw", "--if"]);
+    }
+}

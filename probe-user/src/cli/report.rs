@@ -126,6 +126,8 @@ impl Report {
             filter: self.filter.as_deref().map(RecordedExpr::condition).transpose()?,
             tables: wanted.iter().zip(table_names(&wanted)?).map(table).collect::<Result<_>>()?,
             keys: key_names(&keys)?.into_iter().zip(&keys).map(key).collect::<Result<_>>()?,
+            counts_rows: self.tables.count,
+            is_saved: self.output.file().is_some(),
             by_stack: self.stack,
             times_calls: self.tables.latency,
             max_keys: Some(self.max_keys),

@@ -212,7 +212,7 @@ fn number(number: Option<impl ToString>) -> Cell {
 fn cell(value: &Value<'_>) -> Cell {
     let is_number = match value {
         Value::Absent(status) => return Cell::Absent(Some(status.name())),
-        Value::Unknown => return Cell::Absent(None),
+        Value::Unknown => return Cell::Absent(Some("unknown")),
         Value::Single(bits) => f32::from_bits(*bits).is_finite(),
         Value::Double(bits) => f64::from_bits(*bits).is_finite(),
         other => matches!(other, Value::Integer(..)),

@@ -15,7 +15,7 @@ const MAX_LINEAR_BUCKETS: u64 = 2000;
 pub(in crate::cli) struct TableArgs {
     /// Count the hits
     #[arg(long)]
-    count: bool,
+    pub(in crate::cli) count: bool,
     /// Add up a value
     #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
     sum: Vec<String>,

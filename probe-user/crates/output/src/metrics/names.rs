@@ -60,9 +60,7 @@ impl<'a> MetricNames<'a> {
         let unit = if aggregate.is_duration { "_seconds" } else { "" };
         let named = |stem: String| {
             Vec::from_iter(Family::all_of(aggregate).iter().map(|(family, part)| {
-                let is_bare_counter = *family == Family::Counter && !stem.ends_with("_total");
-                let total = if is_bare_counter { "_total" } else { "" };
-                (*family, format!("{stem}{part}{unit}{total}"))
+                (*family, with_fitting_end(*family, format!("{stem}{part}{unit}")))
             }))
         };
         let stems = std::iter::once(stem.clone()).chain(numbered(format!("{stem}_{kind}")));
@@ -72,6 +70,20 @@ impl<'a> MetricNames<'a> {
         self.taken.extend(series_names(&families));
         families
     }
+}
+
+/// Some endings belong to one type of metric, and Prometheus's linter objects to them in any other.
+fn with_fitting_end(family: Family, name: String) -> String {
+    let foreign: &[&str] = match family {
+        Family::Counter if name.ends_with("_total") => &[],
+        Family::Counter => return name + "_total",
+        Family::Histogram => &["_total"],
+        Family::Summary => &["_total", "_bucket"],
+        Family::Minimum | Family::Maximum | Family::Value => {
+            &["_total", "_bucket", "_sum", "_count"]
+        }
+    };
+    if foreign.iter().any(|end| name.ends_with(end)) { name + "_value" } else { name }
 }
 
 /// What a table is about: `size` for `hist(size)`, and `bytes` for `@bytes`.

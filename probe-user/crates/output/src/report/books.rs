@@ -13,6 +13,8 @@ pub(super) struct Books {
     has_uncounted_misses: bool,
     /// Each table's dropped and unreadable hits.
     table_losses: BTreeMap<String, (u64, u64)>,
+    /// The hits of each table that the report has printed.
+    shown: BTreeMap<String, u64>,
     pub(super) skipped_tables: BTreeSet<String>,
     /// The hits for which the report's own filter had no value.
     pub(super) undecided: u64,
@@ -43,24 +45,35 @@ impl Books {
         *unreadable = unreadable.saturating_add(table.unreadable);
     }
 
-    /// The summary of a listing of so many events. Its reason is that of the last run to end.
-    pub(super) fn summary(&self, events: u64) -> Option<Summary> {
+    pub(super) fn add_shown(&mut self, table: &Table) {
+        let hits = self.shown.entry(table.name.clone()).or_default();
+        *hits = hits.saturating_add(table.hits());
+    }
+
+    /// The summary of a listing of so many events, or else of the printed tables. Its reason is that
+    /// of the last run to end.
+    pub(super) fn summary(&self, events: Option<u64>) -> Option<Summary> {
+        let in_tables = self.shown.values().copied().max().unwrap_or(0);
         let records::Summary { lost, undecided, missed, unfinished, unexplained, spans, .. } =
             self.total;
         Some(Summary {
             reason: Reason::deserialize(&self.total.reason).ok()?,
             command_status: None,
-            hits: events.saturating_add(lost),
-            events,
+            hits: events.map_or(in_tables, |events| events.saturating_add(lost)),
+            events: events.unwrap_or(0),
             lost,
             discarded: 0,
-            undecided: undecided.saturating_add(self.undecided),
+            undecided: undecided.saturating_add(self.own_undecided()),
             missed: missed.filter(|count| *count > 0 || !self.has_uncounted_misses),
             unfinished,
             unexplained,
             skipped: None,
             spans,
         })
+    }
+
+    fn own_undecided(&self) -> u64 {
+        self.undecided.saturating_add(self.undecided_rows.values().copied().max().unwrap_or(0))
     }
 
     pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
@@ -80,7 +93,7 @@ impl Books {
             format!("skipped the table `{name}`, which is damaged or needs a newer bprobe")
         });
         let unfiltered = losses::warning(
-            self.undecided.saturating_add(self.undecided_rows.values().copied().max().unwrap_or(0)),
+            self.own_undecided(),
             "hit",
             "left out because --if had no value: one of its values is absent, is of another type, \
              or belongs to another probe, which `probe == \"NAME\" && …` keeps out",

@@ -48,6 +48,10 @@ pub struct Request {
     pub tables: Vec<TableRequest>,
     /// The parts of the tables' keys, with their names.
     pub keys: Vec<(String, Box<dyn Formula>)>,
+    /// Recorded tables show only their counts.
+    pub counts_rows: bool,
+    /// It goes to a file, which a later report may read.
+    pub is_saved: bool,
     /// The events' stacks are part of the key.
     pub by_stack: bool,
     /// Where several probes were recorded, the key starts with the probe.
@@ -61,6 +65,11 @@ impl Request {
         self.events
             || self.format == Format::Timeline
             || (self.format == Format::Csv && !has_groups)
+    }
+
+    /// Whether the output has a start and a summary, which say where it is from and what was lost.
+    pub(super) fn makes_recording(&self) -> bool {
+        self.lists_events() || (self.is_saved && self.format == Format::Json)
     }
 
     pub(super) fn max_keys(&self) -> usize {

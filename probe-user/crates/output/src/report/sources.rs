@@ -24,6 +24,8 @@ pub(super) struct Origin {
     pub(super) host: Option<Rc<str>>,
     pub(super) realtime_offset: i64,
     pub(super) is_outstanding: bool,
+    /// The name of the first table since.
+    pub(super) first_table: Option<String>,
 }
 
 struct Source<'a> {
@@ -73,6 +75,7 @@ impl<'a> Sources<'a> {
                     host: start.host.as_deref().map(Rc::from),
                     realtime_offset: start.realtime_offset,
                     is_outstanding: start.outstanding,
+                    first_table: None,
                 };
                 source.site_ids.clear();
                 source.renumber(&mut start.sites, &mut self.site_count);
@@ -81,6 +84,9 @@ impl<'a> Sources<'a> {
             Record::Event(event) => {
                 event.site = source.site_ids.get(&event.site).copied().unwrap_or(event.site);
                 event.host = event.host.take().or_else(|| source.origin.host.clone());
+            }
+            Record::Aggregate(table) => {
+                source.origin.first_table.get_or_insert_with(|| table.name.clone());
             }
             _ => {}
         }

@@ -94,6 +94,19 @@ pub(super) fn select(
     undecided
 }
 
+/// A script's map keeps its name, and one of assigned values has no counts to show.
+pub(super) fn keep_only_counts(table: &mut Table) {
+    if table.kind.is_none() {
+        return;
+    }
+    if !table.is_map() {
+        table.name = Kind::Count.name().to_owned();
+    }
+    (table.kind, table.figure, table.is_duration) =
+        (Some(Kind::Count), Kind::Count.figure(), false);
+    table.rows.iter_mut().for_each(|row| row.figures = Figures::None);
+}
+
 fn integer(number: &Option<Number>) -> Option<i128> {
     number.as_ref()?.as_i128()
 }
