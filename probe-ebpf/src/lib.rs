@@ -23,8 +23,8 @@ pub use ledger::Ledger;
 pub use lower::AnchorWords;
 pub use object::{Attachment, Kind, LICENSE, Object, Program};
 pub use target::{
-    Features, PerCpuPlace, PidNamespace, PreemptCount, Scope, ScopeChecks, Target, TaskMembers,
-    VmaMembers,
+    CgroupMembers, Features, PerCpuPlace, PidNamespace, PreemptCount, Scope, ScopeChecks, Target,
+    TaskMembers, VmaMembers,
 };
 
 /// Why a plan can't become BPF.

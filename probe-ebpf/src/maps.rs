@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use probe_common::eval::padded_comm;
-use probe_common::plan::{Counter, Node, Plan, Stmt, Table, TableId, Tally};
+use probe_common::plan::{Counter, Plan, Table, TableId, Tally};
 
 use crate::Target;
 
@@ -182,40 +182,23 @@ pub struct Storage {
 impl Storage {
     /// One for each of the plan's tables.
     pub fn choose(plan: &Plan, target: &Target) -> Vec<Self> {
-        let storages =
-            plan.tables.iter().zip(Self::needs_whole_rows(plan)).map(|(table, whole)| {
-                let digests = table.key_size > NARROW_KEY && !target.features.wide_keys;
-                let can_split = !whole && table.value_size() <= PER_CPU_VALUE_LIMIT;
-                let one_share = u64::from(table.value_size()) * u64::from(table.max_keys);
-                let modest = one_share.saturating_mul(target.cpus.into()) <= PER_CPU_TABLE_LIMIT;
-                let max_would_race = !table.max_cells.is_empty() && !target.features.atomics;
-                let kind = match table.key_size {
-                    0 if can_split => MapKind::PerCpuArray,
-                    0 => MapKind::Array,
-                    _ if table.evicts => MapKind::LruHash,
-                    _ if can_split && (modest && !digests || max_would_race) => MapKind::PerCpuHash,
-                    _ => MapKind::Hash,
-                };
-                let spare_rows =
-                    if kind == MapKind::LruHash { LRU_RESERVE * target.cpus } else { 0 };
-                Self { kind, digests, spare_rows }
-            });
+        let storages = plan.tables.iter().zip(plan.needs_whole_rows()).map(|(table, whole)| {
+            let digests = table.key_size > NARROW_KEY && !target.features.wide_keys;
+            let can_split = !whole && table.value_size() <= PER_CPU_VALUE_LIMIT;
+            let one_share = u64::from(table.value_size()) * u64::from(table.max_keys);
+            let modest = one_share.saturating_mul(target.cpus.into()) <= PER_CPU_TABLE_LIMIT;
+            let max_would_race = !table.max_cells.is_empty() && !target.features.atomics;
+            let kind = match table.key_size {
+                0 if can_split => MapKind::PerCpuArray,
+                0 => MapKind::Array,
+                _ if table.evicts => MapKind::LruHash,
+                _ if can_split && (modest && !digests || max_would_race) => MapKind::PerCpuHash,
+                _ => MapKind::Hash,
+            };
+            let spare_rows = if kind == MapKind::LruHash { LRU_RESERVE * target.cpus } else { 0 };
+            Self { kind, digests, spare_rows }
+        });
         storages.collect()
-    }
-
-    /// For each table, whether some handler does more with its rows than to fold values in.
-    pub fn needs_whole_rows(plan: &Plan) -> Vec<bool> {
-        let mut needs = vec![false; plan.tables.len()];
-        for handler in &plan.handlers {
-            handler.walk(&mut |node| {
-                if let Node::Stmt(stmt) = node
-                    && let Some((table, _)) = stmt.row_access()
-                {
-                    needs[table.index()] |= !matches!(stmt, Stmt::Accumulate { .. });
-                }
-            });
-        }
-        needs
     }
 
     /// Whether each CPU has a share of its own, so that no program sees a whole row.

@@ -17,6 +17,8 @@ pub struct Features {
     pub atomics: bool,
     /// `bpf_for_each_map_elem`.
     pub for_each: bool,
+    /// `bpf_get_current_ancestor_cgroup_id`.
+    pub cgroup_ancestors: bool,
     /// `bpf_loop`.
     pub long_loops: bool,
     /// `bpf_task_pt_regs`.
@@ -36,6 +38,7 @@ impl Features {
         sleepable: true,
         atomics: true,
         for_each: true,
+        cgroup_ancestors: true,
         long_loops: true,
         task_registers: true,
         wide_keys: true,
@@ -114,6 +117,15 @@ pub struct TaskMembers {
     pub uid_in_cred: i16,
 }
 
+/// The ways through a task's cgroups. Each lists the offsets of the pointers to follow.
+#[derive(Clone, Copy, Debug)]
+pub struct CgroupMembers {
+    /// From `struct task_struct` to its cgroup of version 2.
+    pub of_task: [u32; 2],
+    pub parent: [u32; 1],
+    pub id: [u32; 2],
+}
+
 /// Offsets in `struct vm_area_struct`, and on the way from there to its file system.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct VmaMembers {
@@ -151,6 +163,8 @@ pub struct Target {
     pub start_stack_offsets: Option<[u32; 2]>,
     /// Without them, helpers give the name and the uid.
     pub task_members: Option<TaskMembers>,
+    /// With them, programs walk up a task's cgroups without the helper that does so.
+    pub cgroup_members: Option<CgroupMembers>,
     /// With them, a uprobe's program may sleep to fault a page in.
     pub vma_members: Option<VmaMembers>,
     /// `kernel.perf_event_max_stack`: the most frames that the kernel follows.

@@ -1,12 +1,14 @@
 //! Real containers of runc and crun: their names, and `--container` and `--pod` as they come and go.
 
+use probe_tests::prometheus::{http, metrics_address};
 use probe_tests::*;
 
 fixture!(ORDERS_ALONE, "orders", r#"gcc -O2 -g -static -pthread orders.c -o "$OUT""#);
 fixture!(ORDERS_REBUILT, "orders", r#"gcc -O0 -g -static -pthread orders.c -o "$OUT""#);
 
-/// Each run looks at all containers, and holds every runtime. Linux 5.10 can't keep to containers.
-pub const IN_ONE_GUEST: Needs = KERNEL.only(Backend::Bpf).alone().with(&[Feature::Linux6_12]);
+/// Each run looks at all containers, and holds every runtime.
+const IN_EACH_GUEST: Needs = KERNEL.only(Backend::Bpf).alone().with(&[Feature::KernelBtf]);
+pub const IN_ONE_GUEST: Needs = IN_EACH_GUEST.with(&[Feature::Linux6_12]);
 
 /// A container that runs `/app/orders`, and lingers after its orders.
 pub fn orders<'t>(
@@ -64,7 +66,7 @@ fn a_running_container_is_traced_alone(t: &Test) {
         .refused(&["no running container", "nobody"]);
 }
 
-case!(later_containers_lose_no_hit, IN_ONE_GUEST);
+case!(later_containers_lose_no_hit, IN_EACH_GUEST);
 fn later_containers_lose_no_hit(t: &Test) {
     let _first = orders(t, "runc", &ORDERS_ALONE, "-w").in_pod("shop", "web-0", "app").start();
     let arguments = "--pod shop/web-* -x /app/orders place_order --if 'quantity == 10 * order->id' --count --by $pod";
@@ -87,8 +89,15 @@ fn later_containers_lose_no_hit(t: &Test) {
 case!(a_script_waits_for_its_first_pod, IN_ONE_GUEST);
 fn a_script_waits_for_its_first_pod(t: &Test) {
     let script = "uprobe:/app/orders:place_order { @[container, $pod] = count(); }";
-    let mut bprobe = t.bprobe(&format!("run --pod web-* -e '{script}'")).spawn();
+    let mut sidecar = Container::new(t, "crun", &["/proxy", "-w"]).with_program(&ORDERS_ALONE);
+    sidecar = sidecar.in_pod("shop", "web-1", "proxy").start();
+    let mut bprobe = t.bprobe(&format!("run --pod web-* --listen 0 -e '{script}'")).spawn();
     bprobe.wait_for("waiting for the first container");
+    let address = metrics_address(&mut bprobe);
+    for (request, body) in [("GET /healthz", "ok\n"), ("GET /metrics", "")] {
+        assert_eq!(http(&address, request).unwrap(), (200, body.to_owned()));
+    }
+    drop(sidecar);
     let mut first = orders(t, "crun", &ORDERS_ALONE, "-w").in_pod("shop", "web-1", "app").start();
     bprobe.wait_for("attached");
     place_orders(&mut first);
@@ -98,7 +107,66 @@ fn a_script_waits_for_its_first_pod(t: &Test) {
     place_orders(&mut orders(t, "crun", &ORDERS_ALONE, "-n 1").start());
     bprobe.signal(Signal::CONT);
     bprobe.signal(Signal::INT);
-    bprobe.finish().shows(&["@[app, web-1]: 3"]);
+    let output = bprobe.finish();
+    output.shows(&["@[app, web-1]: 3"]);
+    output.says(&["came and went before it was seen"]);
+}
+
+case!(containers_come_and_go_and_leave_nothing_behind, IN_ONE_GUEST);
+fn containers_come_and_go_and_leave_nothing_behind(t: &Test) {
+    let start =
+        |options| orders(t, "crun", &ORDERS_ALONE, options).in_pod("shop", "web", "app").start();
+    let _first = start("-w");
+    let arguments = "--pod web -x /app/orders place_order --by $pod --stack --max-keys 3";
+    let trace = t.attach(arguments).trace_attached(|bprobe| {
+        let own = bprobe.pid();
+        t.run(&format!("sh -c 'kill -KILL $(cat /proc/{own}/task/{own}/children)'"));
+        bprobe.wait_for("is started again");
+        for _ in 0..5 {
+            let mut container = start("-n 1");
+            place_orders(&mut container);
+            // bprobe has had a turn with the container's hits once it has let this through.
+            t.run("crun --version");
+        }
+        let maps = std::fs::read_to_string(format!("/proc/{own}/maps")).unwrap();
+        assert_eq!(maps.matches("/app/orders").count(), 1, "{maps}");
+        bprobe.signal(Signal::INT);
+    });
+    assert_eq!(trace.counts(), json!([[["web"], 5]]), "{}", trace.output);
+    assert_eq!(functions(&trace.rows("count")[0]["ustack"])[..2], ["place_order", "place_all"]);
+}
+
+case!(a_new_build_in_a_container_is_traced, IN_ONE_GUEST);
+fn a_new_build_in_a_container_is_traced(t: &Test) {
+    let container = orders(t, "crun", &ORDERS_ALONE, "-w").start();
+    let (id, program) = (&container.id, quoted(&container.root().join("app/orders")));
+    let run = t.attach(&format!("--container {id} -x /app/orders place_order order->id"));
+    let trace = run.trace_attached(|bprobe| {
+        t.run(&format!("install {ORDERS_REBUILT} {program}"));
+        bprobe.wait_for("the new build is traced too");
+        t.run(&format!("crun exec {id} /app/orders -n 2"));
+        bprobe.signal(Signal::INT);
+    });
+    assert_eq!((trace.column("id"), trace.field("site")), (json!([1, 2]), json!([1, 1])));
+}
+
+fixture!(
+    LIKE_NODE,
+    "orders",
+    r#"gcc -O2 -g -static -pthread orders.c -x c - -o "$OUT" <<< 'void node_module_register(void) {}'"#
+);
+
+case!(a_later_container_that_copies_its_code_gets_no_breakpoint, IN_ONE_GUEST);
+fn a_later_container_that_copies_its_code_gets_no_breakpoint(t: &Test) {
+    let create = |options| orders(t, "crun", &LIKE_NODE, options).in_pod("shop", "web", "app");
+    let _first = create("-w").start();
+    let trace = t.attach("--pod web -x /app/orders place_order --count").trace_during(|| {
+        let mut copying = create("-n 2");
+        copying.config["process"]["env"] = json!(["NODE_OPTIONS=--use-largepages=on"]);
+        place_orders(&mut copying.start());
+    });
+    assert_eq!([&trace.summary()["hits"], &trace.summary()["missed"]], [&json!(0), &Value::Null]);
+    trace.output.says(&["in container app", "--use-largepages"]);
 }
 
 case!(a_name_is_not_compared, ANYWHERE);

@@ -130,6 +130,7 @@ impl PlanBuilder {
                 }
             }
         }
+        plan.choose_gathered();
         plan
     }
 }

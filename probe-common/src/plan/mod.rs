@@ -4,6 +4,7 @@ mod builder;
 mod constructors;
 mod expr;
 pub mod float;
+mod gathering;
 mod listing;
 mod open_spans;
 mod operators;
@@ -86,6 +87,9 @@ pub struct Plan {
     pub labels: Vec<String>,
     /// Some value is the name of a container, which must be learnt while that runs.
     pub names_containers: bool,
+    /// The indexes of the aggregates whose rows user space takes over now and then. A container's
+    /// name is its cgroup to a handler, so a table would keep a row for each container that ever ran.
+    pub gathered: Vec<usize>,
 }
 
 impl Plan {

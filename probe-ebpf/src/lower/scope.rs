@@ -197,14 +197,40 @@ impl Lowering<'_> {
     /// `test` gets the id of each cgroup above the task in `r0`, and jumps to its label on a match.
     fn leave_unless_an_ancestor(&mut self, outside: Label, test: impl FnOnce(&mut Self, Label)) {
         let inside = self.asm.label();
-        self.repeat(CGROUP_DEPTH, |this, level| {
-            this.recall(R1, level);
-            this.asm.call(Helper::GetCurrentAncestorCgroupId);
-            this.asm.branch(Cond::Eq, R0, 0, outside);
-            test(this, inside);
-        });
+        match self.shared.target.cgroup_members {
+            None => self.repeat(CGROUP_DEPTH, |this, level| {
+                this.recall(R1, level);
+                this.asm.call(Helper::GetCurrentAncestorCgroupId);
+                this.asm.branch(Cond::Eq, R0, 0, outside);
+                test(this, inside);
+            }),
+            Some(members) => self.scoped(|this| {
+                this.asm.call(Helper::GetCurrentTask);
+                this.follow_pointers(&members.of_task);
+                let cgroup = this.keep(R0);
+                this.repeat(CGROUP_DEPTH, |this, _| {
+                    this.recall(R0, cgroup);
+                    this.asm.branch(Cond::Eq, R0, 0, outside);
+                    this.follow_pointers(&members.id);
+                    test(this, inside);
+                    this.recall(R0, cgroup);
+                    this.follow_pointers(&members.parent);
+                    this.update(cgroup, R0);
+                });
+            }),
+        }
         self.asm.jump(outside);
         self.asm.bind(inside);
+    }
+
+    /// Replaces `r0` by the kernel's word at each offset from it in turn. A failed read gives 0.
+    fn follow_pointers(&mut self, offsets: &[u32]) {
+        for offset in offsets {
+            self.address(R3, Memory { base: R0, offset: 0 }.plus(*offset));
+            self.output([R1, R2], Fixed::WORD, 8);
+            self.asm.call(Helper::ProbeReadKernel);
+            self.asm.load(W64, R0, Fixed::WORD);
+        }
     }
 
     /// The pids are those that were there at the start, and the family has all that came later.

@@ -21,7 +21,7 @@ use probe_host::sys::{inputs, interrupt, is_withheld, limits, modules};
 
 use super::options::{Choices, ScopeArgs, SessionArgs, TargetArgs, one_of};
 use crate::following::{self, Containers, Files, Follower};
-use crate::session::{self, HeldCommand, Options, Paths, Run};
+use crate::session::{self, HeldCommand, Listener, Options, Paths, Run};
 use crate::symbolize::{LiveSymbolizer, Spots};
 
 const BACKENDS: Choices<Choice> =
@@ -105,6 +105,7 @@ impl Launch {
         &self,
         words: &[OsString],
         containers: Option<&mut Containers>,
+        listener: &mut Option<Listener<'_>>,
         compile: impl Fn(&Targets) -> Result<Compiled>,
     ) -> Result<(Targets, Compiled)> {
         let compile_as = |container| {
@@ -117,7 +118,9 @@ impl Launch {
             Ok((targets, compiled))
         };
         match containers {
-            Some(containers) => containers.compile_for_first(compile_as),
+            Some(containers) => containers.compile_for_first(compile_as, || {
+                listener.iter_mut().try_for_each(Listener::stand_by)
+            }),
             None => compile_as(None).and_then(|(targets, compiled)| Ok((targets, compiled?))),
         }
     }
@@ -152,10 +155,12 @@ impl Launch {
         let processes: Vec<Process> = processes.collect::<Result<_>>()?;
         let pids = Vec::from_iter(BTreeSet::from_iter(processes.iter().filter_map(Process::id)));
         let scope = self.scope.scope(&pids, command_pid)?;
+        let mut listener = options.metrics.as_ref().map(Listener::open).transpose()?;
         probe_backend::warm_up(self.engine.backend);
         let mut containers = self.scope.containers().map(Containers::new);
         let first = |targets: &Targets| compile(targets, command_pid, Earlier::default());
-        let (targets, mut compiled) = self.compile_first(words, containers.as_mut(), first)?;
+        let (targets, mut compiled) =
+            self.compile_first(words, containers.as_mut(), &mut listener, first)?;
         let progress = Progress::waiting("finding the sites and their values");
         compiled.spots.iter().filter_map(|spot| spot.binary()).try_for_each(require_running)?;
         for process in [&targets.process].into_iter().chain(processes.iter().skip(1)) {
@@ -188,7 +193,7 @@ impl Launch {
             files.expect_copies();
         }
         let others = processes.into_iter().skip(1).collect();
-        let follower = Follower::new(files, scope.clone(), others, containers);
+        let follower = Follower::new(files, &scope, others, containers);
         let kernel_member = |record: &str, path: &str| kernel_member(&targets, record, path);
         let setup = Setup {
             plan,
@@ -207,6 +212,7 @@ impl Launch {
             sites,
             options,
             command,
+            listener,
             watched_pids: pids,
             max_keys,
             open_backend,

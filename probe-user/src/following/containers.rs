@@ -1,30 +1,26 @@
 //! The containers of `--container` and `--pod`: those that run, and those that start later.
-//!
-//! A runtime first creates a container, and then runs its own binary again to start it. The gate
-//! holds that exec until the container is in the scope and its files are probed.
 
 use std::collections::{BTreeMap, HashSet};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use probe_backend::{Backend, Scope};
 use probe_compiler::compile::Compiled;
 use probe_compiler::lang::glob::Glob;
-use probe_compiler::places::{FoundFile, Process, Targets};
-use probe_host::containers::{self, Container, Gate, Held};
+use probe_compiler::places::{FoundFile, Process, Targets, remapping};
+use probe_host::containers::{self, Container};
 use probe_host::error::{Error, Result};
 use probe_host::notice::{self, NoticeSink};
 use probe_host::sys::interrupt;
 
-use super::files::{Files, has_root};
+use super::files::Files;
 use super::rebuilds::Rebuilds;
+use super::sentry::Sentry;
 
 /// A shorter start of an id could be meant as a name, such as `db`.
 const SHORTEST_ID: usize = 6;
-const SCAN_PERIOD: Duration = Duration::from_millis(500);
-/// `runc run` creates and starts in one exec, so for this long after any exec, each turn scans.
-const ALERT_TIME: Duration = Duration::from_secs(2);
 const WAITING_PAUSE: Duration = Duration::from_millis(16);
 
 /// A container must match one of the names and one of the pods, where any are given.
@@ -87,79 +83,78 @@ struct Member {
 pub(crate) struct Containers {
     selection: Selection,
     /// `None` until containers are first awaited.
-    gate: Option<std::io::Result<Gate>>,
-    held: Vec<Held>,
+    sentry: Option<Sentry>,
     /// The containers in the scope, by their keys.
     members: BTreeMap<String, Member>,
-    next_scan: Instant,
-    alert_until: Instant,
 }
 
 impl Containers {
     pub(crate) fn new(selection: Selection) -> Self {
-        let (now, held, members) = (Instant::now(), Vec::new(), BTreeMap::new());
-        Self { selection, gate: None, held, members, next_scan: now, alert_until: now }
+        Self { selection, sentry: None, members: BTreeMap::new() }
     }
 
     /// Compiles for the first container that has the programs, and waits for one if a pod is yet to
-    /// come. `compile` finds files as the process with the given pid does.
+    /// come. `compile` finds files as the process with the given pid does. `stand_by` is called
+    /// often during the wait.
     pub(crate) fn compile_for_first(
         &mut self,
         compile: impl Fn(Option<u32>) -> Result<(Targets, Result<Compiled>)>,
+        mut stand_by: impl FnMut() -> Result<()>,
     ) -> Result<(Targets, Compiled)> {
-        let compile_for = |container: &Container| {
-            compile(Some(container.pid)).and_then(|(targets, compiled)| Ok((targets, compiled?)))
+        // With an error, it tells whether a later container may have what this one lacks.
+        let can_wait = !self.selection.pods.is_empty();
+        let compile_for = |container: &Container| match compile(Some(container.pid)) {
+            Ok((targets, Ok(compiled))) => Ok((targets, compiled)),
+            Ok((targets, Err(error))) => Err((error, can_wait && targets.lacks_program())),
+            Err(error) => Err((error, can_wait && !is_alive(container))),
         };
-        let mut first_error = None;
+        let (mut tried, mut errors) = (HashSet::new(), Vec::new());
         for container in self.selection.at_start()? {
+            tried.insert(key_of(&container));
             match compile_for(&container) {
                 Ok(prepared) => return Ok(prepared),
-                Err(error) => _ = first_error.get_or_insert(error),
+                Err(error) => errors.push(error),
             }
         }
-        first_error.map_or(Ok(()), Err)?;
-        let (targets, compiled) = compile(None)?;
-        if !targets.has_sought_programs() {
-            return Ok((targets, compiled?));
-        }
-        self.open_gate();
-        notice::plain("waiting for the first container of the pods, to read its program");
-        let mut tried = HashSet::new();
-        loop {
-            interrupt::check()?;
-            let found = if self.is_scan_due() { self.scan()? } else { Vec::new() };
-            for container in found.iter().filter(|it| tried.insert(key_of(it))) {
-                match compile_for(container) {
-                    Ok(prepared) => return Ok(prepared),
-                    Err(error) => notice::warn_about(&error),
+        match errors.into_iter().min_by_key(|(_, is_worth_waiting)| *is_worth_waiting) {
+            Some((error, false)) => return Err(error),
+            Some((error, true)) => notice::warn_about(&error),
+            None => {
+                let (targets, compiled) = compile(None)?;
+                if !targets.has_sought_programs() {
+                    return Ok((targets, compiled?));
                 }
             }
-            self.held.clear();
+        }
+        self.sentry();
+        stand_by()?;
+        notice::plain(
+            "waiting for the first container of the pods that has the program, to read it",
+        );
+        loop {
+            interrupt::check()?;
+            if self.sentry().is_scan_due() {
+                let found = self.scan()?;
+                tried.retain(|key| found.iter().any(|it| key_of(it) == *key));
+                for container in found.iter().filter(|it| tried.insert(key_of(it))) {
+                    match compile_for(container) {
+                        Ok(prepared) => return Ok(prepared),
+                        Err((error, _)) => notice::warn_about(&error),
+                    }
+                }
+                self.sentry().release();
+            }
+            stand_by()?;
             thread::sleep(WAITING_PAUSE);
         }
     }
 
-    fn open_gate(&mut self) {
-        let warn = |cause: &std::io::Error| {
-            notice::warn(format_args!(
-                "can't hold new containers until they are probed ({cause}), so their first hits will be missing"
-            ));
-        };
-        self.gate.get_or_insert_with(|| Gate::open().inspect_err(warn));
-    }
-
-    fn is_scan_due(&mut self) -> bool {
-        self.held.extend(self.gate.iter_mut().flatten().flat_map(|gate| gate.arrivals()));
-        let now = Instant::now();
-        if !self.held.is_empty() {
-            self.alert_until = now + ALERT_TIME;
-        }
-        now < self.alert_until || now >= self.next_scan
+    fn sentry(&mut self) -> &mut Sentry {
+        self.sentry.get_or_insert_with(Sentry::post)
     }
 
     fn scan(&mut self) -> Result<Vec<Container>> {
-        self.next_scan = Instant::now() + SCAN_PERIOD;
-        let mut all = containers::running()?;
+        let mut all = self.sentry().scan()?;
         all.retain(|container| self.selection.admits(container));
         Ok(all)
     }
@@ -169,66 +164,76 @@ impl Containers {
         let warn = |error: &Error| {
             files.note_gap(format!("new containers may be missed: {}", error.message()))
         };
-        self.scan().inspect_err(warn).ok()
+        let present = self.scan().inspect_err(warn).ok();
+        self.sentry().take_gaps().into_iter().for_each(|warning| files.note_gap(warning));
+        present
     }
 
     pub(super) fn follow(
         &mut self,
         files: &mut Files<'_>,
-        scope: &mut Scope,
         backend: &mut dyn Backend,
     ) -> Result<()> {
         // What ran before bprobe has missed nothing that was asked for.
-        let can_be_late = self.gate.is_some();
-        self.open_gate();
-        if matches!(self.gate, Some(Err(_))) {
-            files.gaps = files.gaps.max(1);
-        }
-        self.members.values_mut().try_for_each(|it| it.rebuilds.follow(files, scope, backend))?;
-        if !self.is_scan_due() {
+        let can_be_late = self.sentry.is_some();
+        self.members.values_mut().try_for_each(|it| it.rebuilds.follow(files, backend))?;
+        if !self.sentry().is_scan_due() {
             return Ok(());
         }
         let Some(present) = self.scan_or_warn(files) else {
-            self.held.clear();
+            self.sentry().release();
             return Ok(());
         };
         let keys = HashSet::<String>::from_iter(present.iter().map(key_of));
         let ended = Vec::from_iter(self.members.extract_if(.., |key, _| !keys.contains(key)));
         let mut newcomers = present;
         newcomers.retain(|container| !self.members.contains_key(&key_of(container)));
-        newcomers.iter().for_each(|container| self.admit(container, files, scope, backend));
+        newcomers.iter().try_for_each(|container| self.admit(container, files, backend))?;
         if !newcomers.is_empty() || !ended.is_empty() {
-            scope.containers = Some(self.members.values().map(|it| it.cgroup_id).collect());
-            backend.set_scope(scope.clone())?;
+            let containers = Some(self.members.values().map(|it| it.cgroup_id).collect());
+            backend.set_scope(Scope { containers, ..backend.scope().clone() })?;
         }
-        if can_be_late && !newcomers.is_empty() {
-            self.note_latecomers(&newcomers, files);
+        if can_be_late {
+            newcomers
+                .iter()
+                .filter(|it| !it.still_waits())
+                .for_each(|it| note_latecomer(it, files));
         }
-        self.held.clear();
-        ended.iter().try_for_each(|(key, _)| files.release(key, backend))
+        self.sentry().release();
+        ended.iter().try_for_each(|(key, _)| files.release(key, backend).map(drop))
     }
 
-    pub(super) fn rebuilds(&self) -> impl Iterator<Item = &Rebuilds> {
-        self.members.values().map(|member| &member.rebuilds)
+    /// Call it at the end, for the containers and builds that came after the last turn.
+    pub(super) fn conclude(&mut self, files: &mut Files<'_>, scope: &Scope) {
+        for container in self.scan_or_warn(files).unwrap_or_default() {
+            if container.has_started && !self.members.contains_key(&key_of(&container)) {
+                note_latecomer(&container, files);
+            }
+        }
+        self.members.values().for_each(|member| member.rebuilds.conclude(files, scope));
     }
 
     fn admit(
         &mut self,
         container: &Container,
         files: &mut Files<'_>,
-        scope: &Scope,
         backend: &mut dyn Backend,
-    ) {
-        let (key, Ok(cgroup)) = (key_of(container), container.cgroup.metadata()) else { return };
+    ) -> Result<()> {
+        let (key, Ok(cgroup)) = (key_of(container), container.cgroup.metadata()) else {
+            return Ok(());
+        };
         containers::remember(container);
+        let Some(process) = process_of(container) else { return Ok(()) };
         for index in 0..files.programs.len() {
-            let (program, pid) = (&files.programs[index], Some(container.pid));
-            let search =
-                || Process::new(pid, &[]).ok()?.find(program.name(), NoticeSink(drop)).ok();
+            let program = &files.programs[index];
             // In bprobe's own container, the search takes a path on trust.
-            let is_there = |file: &FoundFile| file.reachable.exists() && has_root(container.pid);
-            match program.seen_by(pid).or_else(search).filter(is_there) {
+            let search = || {
+                let found = process.find(program.name(), NoticeSink(drop)).ok();
+                found.filter(|file| file.reachable.exists() && is_alive(container))
+            };
+            match program.seen_by(Some(container.pid)).or_else(search) {
                 Some(file) => _ = files.probe(index, &file, Some(&key), backend),
+                None if !is_alive(container) => {}
                 None => notice::warn_once(format!(
                     "container {} has no {}, so that is not probed there",
                     container.name,
@@ -236,7 +241,17 @@ impl Containers {
                 )),
             }
         }
-        let rebuilds = Rebuilds::new(files, scope, Some(container.pid), Some(key.clone()));
+        if let Err(error) = remapping::refuse_copied_code(&process, files.spots_of(&key)) {
+            let message = format!("in container {}, {}", container.name, error.message());
+            // Code that is yet to be copied must have no breakpoint, whoever else wants it there.
+            if !container.has_started && !files.release(&key, backend)? {
+                return Err(Error::system(message)
+                    .hint("it shares that file with other containers, so the trace ends"));
+            }
+            files.note_gap(format!("{message}; its hits are missing"));
+        }
+        let rebuilds =
+            Rebuilds::new(files, backend.scope(), Some(container.pid), Some(key.clone()));
         self.members.insert(key, Member { cgroup_id: cgroup.ino(), rebuilds });
         if self.members.len() > probe_backend::MAX_CONTAINERS {
             files.note_gap(format!(
@@ -245,19 +260,28 @@ impl Containers {
                 probe_backend::MAX_CONTAINERS
             ));
         }
+        Ok(())
     }
+}
 
-    /// A container that still waits for its start has missed nothing.
-    fn note_latecomers(&mut self, newcomers: &[Container], files: &mut Files<'_>) {
-        let present = self.scan_or_warn(files).unwrap_or_default();
-        let waiting = Vec::from_iter(present.iter().filter(|it| !it.has_started).map(key_of));
-        for late in newcomers.iter().filter(|container| !waiting.contains(&key_of(container))) {
-            files.note_gap(format!(
-                "container {} started before it was probed, so its first hits are missing",
-                late.name
-            ));
-        }
-    }
+/// Until its start, a container's process is still the runtime, so its configuration says what will run.
+fn process_of(container: &Container) -> Option<Process> {
+    let process = Process::new(Some(container.pid), &[]).ok()?;
+    Some(match (!container.has_started).then(|| container.command()).flatten() {
+        Some(command) => process.about_to_run(&command),
+        None => process,
+    })
+}
+
+fn is_alive(container: &Container) -> bool {
+    FoundFile::seen_by(container.pid, Path::new("/")).is_some()
+}
+
+fn note_latecomer(container: &Container, files: &mut Files<'_>) {
+    files.note_gap(format!(
+        "container {} started before it was probed, so its first hits are missing",
+        container.name
+    ));
 }
 
 #[cfg(test)]
@@ -273,6 +297,8 @@ mod tests {
             cgroup: "/".into(),
             pid: 1,
             has_started: true,
+            config: "/".into(),
+            state: "/".into(),
         };
         let owned = |texts: &[&str]| Vec::from_iter(texts.iter().map(|it| it.to_string()));
         Selection::new(&owned(names), &owned(pods)).unwrap().admits(&container)

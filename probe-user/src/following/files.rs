@@ -9,17 +9,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use probe_backend::Backend;
+use probe_backend::{Backend, BatchId};
 use probe_binary::debuginfo::binary::Binary;
 use probe_common::arch::PAGE_SIZE;
 use probe_common::ordered::groups;
 use probe_common::plan::{Plan, Site};
 use probe_common::site_info::SiteInfo;
 use probe_compiler::compile::{Compiled, Earlier};
-use probe_compiler::places::{FoundFile, Process, Targets};
+use probe_compiler::places::{FoundFile, Process, Spot, Targets};
 use probe_host::error::{Doing, Error, Result, counted};
 use probe_host::notice;
-use probe_host::sys::{inputs, maps, regular_file};
+use probe_host::sys::{inputs, regular_file};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::symbolize::Spots;
@@ -57,17 +57,25 @@ pub(super) enum Inode {
     },
 }
 
+#[derive(Clone)]
+struct Build {
+    binary: &'static Binary,
+    /// It has just the sites in that binary.
+    plan: Plan,
+}
+
 struct Probed {
     /// The call of `add_sites` that attached it, if it is to be detached with its last user.
-    batch: Option<usize>,
+    batch: Option<BatchId>,
+    build: &'static Binary,
     /// The ids of the containers that have it.
     users: HashSet<String>,
     outline: Option<(u64, u64)>,
 }
 
 impl Probed {
-    fn new(path: &Path, batch: Option<usize>) -> Self {
-        Self { batch, users: HashSet::new(), outline: outline_of(path).ok() }
+    fn new(path: &Path, build: &'static Binary, batch: Option<BatchId>) -> Self {
+        Self { batch, build, users: HashSet::new(), outline: outline_of(path).ok() }
     }
 }
 
@@ -78,8 +86,8 @@ pub(crate) struct Files<'a> {
     pub(super) programs: Vec<Program>,
     /// The plan that was compiled last.
     latest: &'static Plan,
-    /// By program and hash of the content: a plan with just the sites in that build.
-    builds: HashMap<(usize, u128), Result<Plan>>,
+    /// By program and hash of the content.
+    builds: HashMap<(usize, u128), Result<Build>>,
     probed: HashMap<Inode, Probed>,
     arrivals: Vec<Arrival>,
     pub(super) gaps: u64,
@@ -95,14 +103,19 @@ impl Inode {
     }
 }
 
+impl Build {
+    fn of(binary: &'static Binary, whole: &Plan) -> Self {
+        let mut plan = whole.clone();
+        plan.sites.retain(|site| is_in(site, binary));
+        Self { binary, plan }
+    }
+}
+
 impl Program {
     /// The file that a process has in the program's place. With `None`, that process is bprobe.
     pub(super) fn seen_by(&self, pid: Option<u32>) -> Option<FoundFile> {
         let pid = pid.unwrap_or_else(std::process::id);
-        self.places
-            .iter()
-            .find_map(|place| FoundFile::seen_by(pid, place))
-            .filter(|_| has_root(pid))
+        self.places.iter().find_map(|place| FoundFile::seen_by(pid, place))
     }
 
     pub(super) fn name(&self) -> &str {
@@ -132,7 +145,7 @@ impl<'a> Files<'a> {
                 image.path.metadata().ok().filter(|it| inputs::identity(it) == image.identity);
             let inode =
                 metadata.map_or(Inode::Plain(image.identity), |it| Inode::of(&image.path, &it));
-            probed.insert(inode, Probed::new(&image.path, None));
+            probed.insert(inode, Probed::new(&image.path, first, None));
             programs.push(Program { names, places, first });
         }
         let (builds, arrivals) = Default::default();
@@ -143,7 +156,7 @@ impl<'a> Files<'a> {
     pub(crate) fn expect_copies(&mut self) {
         for (index, Program { first, .. }) in self.programs.iter().enumerate() {
             if let Some(hash) = first.image.and_then(|image| hash_of(&image.path).ok()) {
-                self.builds.insert((index, hash), Ok(sites_in(self.latest, first)));
+                self.builds.insert((index, hash), Ok(Build::of(first, self.latest)));
             }
         }
     }
@@ -215,13 +228,14 @@ impl<'a> Files<'a> {
                     "a run probes {MAX_FILES} files; start it again"
                 )));
             }
-            let mut plan = self.build(program, hash_of(path).doing(reading)?, file)?;
+            let Build { binary, mut plan } =
+                self.build(program, hash_of(path).doing(reading)?, file)?;
             for code in plan.sites.iter_mut().filter_map(|site| site.trigger.user_code_mut()) {
                 (code.path, code.identity) = (path.clone(), inputs::identity(&metadata));
             }
             let batch = user.map(|_| backend.next_batch());
             let refused = backend.add_sites(&plan)?;
-            self.probed.insert(inode, Probed::new(path, batch));
+            self.probed.insert(inode, Probed::new(path, binary, batch));
             if let Some(first) = refused.first() {
                 let (sites, path) = (counted(refused.len() as u64, "site"), file.path.display());
                 self.note_gap(format!("can't probe {sites} in another {path}: {}", first.reason));
@@ -231,7 +245,7 @@ impl<'a> Files<'a> {
         Ok(())
     }
 
-    fn build(&mut self, program: usize, hash: u128, file: &FoundFile) -> Result<Plan> {
+    fn build(&mut self, program: usize, hash: u128, file: &FoundFile) -> Result<Build> {
         if let Some(known) = self.builds.get(&(program, hash)) {
             return known.clone();
         }
@@ -250,7 +264,7 @@ impl<'a> Files<'a> {
         build
     }
 
-    fn compile_for(&mut self, program: usize, file: &FoundFile) -> Result<Plan> {
+    fn compile_for(&mut self, program: usize, file: &FoundFile) -> Result<Build> {
         let binary = self.targets.open_file(file, true)?;
         // A write on an overlay makes another file under the same numbers, which `targets` goes by.
         let is_read = |site| self.spots.get(site)?.binary().map(|it| std::ptr::eq(it, binary));
@@ -265,8 +279,8 @@ impl<'a> Files<'a> {
                 "its values don't fit the run's tables; start the run again",
             ));
         }
-        let own = sites_in(&plan, binary);
-        if own.sites.is_empty() {
+        let own = Build::of(binary, &plan);
+        if own.plan.sites.is_empty() {
             return Err(Error::system("it has none of the points"));
         }
         // Records and rows may name these sites and layouts until the run ends.
@@ -277,12 +291,26 @@ impl<'a> Files<'a> {
     }
 
     /// Takes the probes off the files that only this container had, which lets the kernel free them.
-    pub(super) fn release(&mut self, user: &str, backend: &mut dyn Backend) -> Result<()> {
+    /// Tells whether those were all of its files.
+    pub(super) fn release(&mut self, user: &str, backend: &mut dyn Backend) -> Result<bool> {
+        let mut has_shared = false;
         let is_unused = |_: &Inode, it: &mut Probed| {
-            it.users.remove(user) && it.users.is_empty() && it.batch.is_some()
+            let was_used = it.users.remove(user);
+            let is_kept = !it.users.is_empty() || it.batch.is_none();
+            has_shared |= was_used && is_kept;
+            was_used && !is_kept
         };
-        let mut batches = self.probed.extract_if(is_unused).filter_map(|(_, it)| it.batch);
-        batches.try_for_each(|batch| backend.remove_sites(batch))
+        let unused = self.probed.extract_if(is_unused);
+        unused.filter_map(|(_, it)| it.batch).try_for_each(|batch| backend.remove_sites(batch))?;
+        Ok(!has_shared)
+    }
+
+    /// The spots in the files of a container.
+    pub(super) fn spots_of(&self, user: &str) -> Vec<&'static Spot> {
+        let own = self.probed.values().filter(|probed| probed.users.contains(user));
+        let builds = Vec::from_iter(own.map(|probed| std::ptr::from_ref(probed.build)));
+        let is_own = |spot: &&Spot| spot.binary().is_some_and(|it| builds.contains(&(it as _)));
+        (0..).map_while(|site| self.spots.get(site)).filter(is_own).collect()
     }
 
     pub(super) fn take_arrivals(&mut self) -> Vec<Arrival> {
@@ -296,20 +324,9 @@ impl<'a> Files<'a> {
     }
 }
 
-/// A search in the view of a process that has ended finds bprobe's own files, so ask this after it.
-pub(super) fn has_root(pid: u32) -> bool {
-    pid == std::process::id() || maps::proc_folder(pid).join("root").exists()
-}
-
 fn is_in(site: &Site, binary: &Binary) -> bool {
     let code = site.trigger.user_code().map(|(code, _)| code);
     code.zip(binary.image).is_some_and(|(code, image)| code.identity == image.identity)
-}
-
-fn sites_in(plan: &Plan, binary: &Binary) -> Plan {
-    let mut plan = plan.clone();
-    plan.sites.retain(|site| is_in(site, binary));
-    plan
 }
 
 /// The size, and a hash of the first page, which has the headers and any build-id.

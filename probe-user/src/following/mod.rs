@@ -6,6 +6,7 @@
 mod containers;
 mod files;
 mod rebuilds;
+mod sentry;
 
 pub(crate) use containers::{Containers, Selection};
 pub(crate) use files::{Arrival, Files};
@@ -18,7 +19,6 @@ use rebuilds::Rebuilds;
 
 pub(crate) struct Follower<'a> {
     files: Files<'a>,
-    scope: Scope,
     /// The processes of `-p` after the first, until their files are probed.
     others: Vec<Process>,
     containers: Option<Containers>,
@@ -29,7 +29,7 @@ pub(crate) struct Follower<'a> {
 impl<'a> Follower<'a> {
     pub(crate) fn new(
         files: Files<'a>,
-        scope: Scope,
+        scope: &Scope,
         others: Vec<Process>,
         containers: Option<Containers>,
     ) -> Self {
@@ -39,8 +39,8 @@ impl<'a> Follower<'a> {
             (None, None) => vec![None],
         };
         let rebuilds =
-            viewers.into_iter().map(|pid| Rebuilds::new(&files, &scope, pid, None)).collect();
-        Self { files, scope, others, containers, rebuilds }
+            viewers.into_iter().map(|pid| Rebuilds::new(&files, scope, pid, None)).collect();
+        Self { files, others, containers, rebuilds }
     }
 
     /// Call it often, and before the next drain. It gives the sites that records can have from now on.
@@ -48,9 +48,9 @@ impl<'a> Follower<'a> {
         for process in std::mem::take(&mut self.others) {
             self.files.probe_process(&process, backend);
         }
-        let Self { files, scope, .. } = self;
-        self.containers.iter_mut().try_for_each(|it| it.follow(files, scope, backend))?;
-        self.rebuilds.iter_mut().try_for_each(|it| it.follow(files, scope, backend))?;
+        let files = &mut self.files;
+        self.containers.iter_mut().try_for_each(|it| it.follow(files, backend))?;
+        self.rebuilds.iter_mut().try_for_each(|it| it.follow(files, backend))?;
         Ok(files.take_arrivals())
     }
 
@@ -60,11 +60,9 @@ impl<'a> Follower<'a> {
     }
 
     /// Gives the gaps of the whole run.
-    pub(crate) fn conclude(mut self) -> u64 {
-        let in_containers = self.containers.iter().flat_map(Containers::rebuilds);
-        for rebuilds in self.rebuilds.iter().chain(in_containers) {
-            rebuilds.conclude(&mut self.files, &self.scope);
-        }
+    pub(crate) fn conclude(mut self, scope: &Scope) -> u64 {
+        self.containers.iter_mut().for_each(|it| it.conclude(&mut self.files, scope));
+        self.rebuilds.iter().for_each(|it| it.conclude(&mut self.files, scope));
         self.gaps()
     }
 }

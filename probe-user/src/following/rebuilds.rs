@@ -55,7 +55,6 @@ impl Rebuilds {
     pub(super) fn follow(
         &mut self,
         files: &mut Files<'_>,
-        scope: &Scope,
         backend: &mut dyn Backend,
     ) -> Result<()> {
         let period = if self.container.is_some() { CONTAINER_CHECK_PERIOD } else { CHECK_PERIOD };
@@ -81,7 +80,7 @@ impl Rebuilds {
                     "{} was replaced, and the new build is traced too",
                     file.path.display()
                 );
-                match may_have_run(&file, scope) {
+                match may_have_run(&file, backend.scope()) {
                     true => files.note_gap(format!("{news}; its hits until now are missing")),
                     false => notice::note(news),
                 }

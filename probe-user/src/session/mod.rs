@@ -20,8 +20,8 @@ mod trace;
 pub(crate) use command::{HeldCommand, not_found};
 use endings::{ProcessEnd, Signals};
 use jiff::tz::TimeZone;
-pub(crate) use metrics::Endpoint;
-use metrics::{Listener, Metrics};
+use metrics::Metrics;
+pub(crate) use metrics::{Endpoint, Listener};
 use overhead::OverheadLimit;
 pub(crate) use paths::Paths;
 use pipeline::Pipeline;
@@ -71,6 +71,8 @@ pub(crate) struct Run<'a, A> {
     pub(crate) sites: Vec<SiteInfo>,
     pub(crate) options: &'a Options,
     pub(crate) command: Option<HeldCommand>,
+    /// The port of [`Options::metrics`].
+    pub(crate) listener: Option<Listener<'a>>,
     /// The run ends with the last of these processes.
     pub(crate) watched_pids: Vec<u32>,
     /// The most rows of an aggregate that lives in user space.
@@ -105,6 +107,7 @@ where
         mut sites,
         options,
         command,
+        listener,
         watched_pids,
         max_keys,
         open_backend,
@@ -112,7 +115,7 @@ where
         mut paths,
         follower,
     } = run;
-    let listener = options.metrics.as_ref().map(|it| Listener::open(it, plan)).transpose()?;
+    listener.iter().try_for_each(|_| Listener::check(plan))?;
     let overhead_limit = options.max_overhead.map(|it| OverheadLimit::new(it, plan)).transpose()?;
     if plan.names_containers {
         probe_host::containers::keep_learning_names()?;

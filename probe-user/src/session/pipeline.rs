@@ -14,7 +14,12 @@ use probe_output::{Decoder, Event, Printer, Reason, Summary, TableBuilder};
 
 use super::books::Books;
 use super::metrics::Metrics;
+use super::tables::Gathering;
 use super::{Options, Paths};
+
+/// After a chore such as a page of metrics, the trace has this many times as long to itself. So the
+/// chore takes at most a fifth of its time, however often it is wanted.
+pub(super) const REST_FACTOR: u32 = 4;
 
 /// `tables.rs` has its methods for aggregates, and `actions.rs` those for a script's actions.
 pub(super) struct Pipeline<'a> {
@@ -39,6 +44,7 @@ pub(super) struct Pipeline<'a> {
     pub(super) long_files: HashSet<String>,
     /// With `--listen`, until the probes stop.
     pub(super) metrics: Option<Metrics<'a>>,
+    pub(super) gathering: Gathering,
     paths: Option<Paths<'a>>,
     max_keys: usize,
     batch: Batch,
@@ -77,6 +83,7 @@ impl<'a> Pipeline<'a> {
             earlier_rounds: (0, 0),
             long_files: HashSet::new(),
             metrics: None,
+            gathering: Gathering::default(),
             paths,
             max_keys,
             batch: Batch::default(),

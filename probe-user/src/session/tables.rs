@@ -1,14 +1,32 @@
 //! Taking the plan's aggregates from the back end, and printing them as tables.
 
 use std::mem;
+use std::time::{Duration, Instant};
 
 use probe_backend::Backend;
 use probe_common::aggregate::{Content, Figure};
 use probe_common::plan::{Reset, Snapshot};
+use probe_host::containers;
 use probe_host::error::{Error, Result};
 use probe_output::{Round, Table};
 
-use super::pipeline::Pipeline;
+use super::pipeline::{Pipeline, REST_FACTOR};
+
+/// Cgroups that are no containers come and go unnoticed, so rows are gathered at least this often.
+const GATHERING_PERIOD: Duration = Duration::from_secs(60);
+
+/// How things stood when rows were last gathered.
+#[derive(Clone, Copy)]
+pub(super) struct Gathering {
+    cgroups: u64,
+    rests_until: Instant,
+}
+
+impl Default for Gathering {
+    fn default() -> Self {
+        Self { cgroups: containers::cgroups_learnt(), rests_until: Instant::now() }
+    }
+}
 
 impl Pipeline<'_> {
     /// Prints the aggregates and resets them. A script's plain maps are its memory, so they stay
@@ -85,8 +103,8 @@ impl Pipeline<'_> {
         let Some(map) = self.plan.aggregates.get(index) else {
             return Err(Error::system("an action names no map; this is a bug in bprobe"));
         };
+        let kept = self.builders[index].after(reset);
         let Some(id) = map.table() else {
-            let kept = self.builders[index].after(reset);
             let table = self.table(index, &Snapshot::default(), top, backend)?;
             self.builders[index] = kept;
             reset.iter().for_each(|_| self.books.enter(index, &table));
@@ -111,10 +129,52 @@ impl Pipeline<'_> {
             snapshot.rows.clear();
         }
         let table = self.table(index, &snapshot, top, backend)?;
+        self.builders[index] = kept;
         if reset.is_some() {
             self.books.enter(index, &table);
         }
         Ok(table)
+    }
+
+    /// Takes over the rows of the plan's gathered aggregates if a container is new, so that those
+    /// of one name become one, and the back end has room for the containers to come.
+    pub(super) fn gather_rows(&mut self, backend: &mut dyn Backend) -> Result<()> {
+        let (plan, began) = (self.plan, Instant::now());
+        let Gathering { cgroups, rests_until } = self.gathering;
+        if plan.gathered.is_empty() || began < rests_until {
+            return Ok(());
+        }
+        let learnt = containers::cgroups_learnt();
+        if learnt == cgroups && began < rests_until + GATHERING_PERIOD {
+            return Ok(());
+        }
+        let tables = plan.gathered.iter().filter_map(|index| plan.aggregates[*index].table());
+        let tables = Vec::from_iter(tables);
+        backend.rotate(&tables)?;
+        // The back end notes a generation's hits only when it is asked.
+        backend.settled_hits()?;
+        self.decoder.sync();
+        for (index, table) in plan.gathered.iter().zip(tables) {
+            let snapshot = backend.take(table, Reset::Empty)?;
+            self.keep_for_metrics(*index, &snapshot, backend)?;
+            self.add_rows(*index, &snapshot, backend)?;
+        }
+        let rests_until = Instant::now() + began.elapsed() * REST_FACTOR;
+        self.gathering = Gathering { cgroups: learnt, rests_until };
+        Ok(())
+    }
+
+    fn add_rows(
+        &mut self,
+        index: usize,
+        snapshot: &Snapshot,
+        backend: &mut dyn Backend,
+    ) -> Result<()> {
+        let gathered =
+            self.plan.aggregates[index].table().filter(|_| self.plan.gathered.contains(&index));
+        let max_keys = gathered.map_or(usize::MAX, |id| self.plan.table(id).max_keys as usize);
+        let read_table = &mut |table| backend.read(table);
+        self.builders[index].add_snapshot(max_keys, snapshot, &mut self.decoder, read_table)
     }
 
     /// The table of a snapshot, and of the samples that have come since the aggregate's last table.
@@ -125,8 +185,8 @@ impl Pipeline<'_> {
         top: Option<usize>,
         backend: &mut dyn Backend,
     ) -> Result<Table> {
+        self.add_rows(index, snapshot, backend)?;
         let builder = &mut self.builders[index];
-        builder.add_snapshot(snapshot, &mut self.decoder, &mut |table| backend.read(table))?;
         builder.settle_names(self.decoder.symbolizer);
         let mut table = builder.take(self.plan, top);
         if self.options.hides_zero_rows {

@@ -43,8 +43,8 @@ impl Backend for Playback {
         Ok(())
     }
 
-    fn scope(&self) -> Scope {
-        Scope::default()
+    fn scope(&self) -> &Scope {
+        Box::leak(Box::default())
     }
 
     fn work(&mut self) -> Result<Work> {
@@ -119,6 +119,7 @@ fn run_to(
             ..options
         },
         command: (!words.is_empty()).then(|| HeldCommand::spawn(&words, false).unwrap()),
+        listener: None,
         watched_pids: Vec::new(),
         max_keys: MAX_KEYS,
         open_backend: || Ok(Box::new(backend?) as Box<dyn Backend>),

@@ -106,6 +106,7 @@ impl Trace<'_> {
             }
             let has_room = sink.has_room();
             self.pipeline.answer_scrapes(&mut *self.backend, &mut sink.buffer, has_room)?;
+            self.pipeline.gather_rows(&mut *self.backend)?;
             self.pipeline.forget_ended_processes(&mut *self.backend)?;
             self.pipeline.forget_sent_stacks(&mut *self.backend)?;
             sink.submit()?;
@@ -155,7 +156,8 @@ impl Trace<'_> {
         let stopped_at = now();
         self.pipeline.metrics = None;
         self.backend.stop()?;
-        self.pipeline.books.gaps = self.follower.take().map_or(0, Follower::conclude);
+        let scope = self.backend.scope();
+        self.pipeline.books.gaps = self.follower.take().map_or(0, |it| it.conclude(scope));
         self.drain_all().await?;
         self.backend.finish()?;
         self.pipeline.is_finishing = true;

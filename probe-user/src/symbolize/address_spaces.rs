@@ -293,7 +293,7 @@ impl AddressSpaces {
                 .metadata()
                 .is_ok_and(|now| now.ino() == mapping.inode || file.reachable.starts_with("/proc"));
             is_same_file
-                .then(|| targets.open(&file).ok())
+                .then(|| targets.open_any_copy(&file).ok())
                 .flatten()
                 .or_else(|| targets.opened_before(&mapping.path, mapping.inode))
         })

@@ -4,6 +4,7 @@
 //! and any number of times after it.
 
 pub mod anchors;
+mod batches;
 pub mod bpf;
 mod breakpoint_cost;
 mod choice;
@@ -20,6 +21,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+pub use batches::BatchId;
 pub use breakpoint_cost::breakpoint_cost;
 pub use choice::{Choice, Chosen, choose, warm_up};
 use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId};
@@ -131,13 +133,13 @@ pub trait Backend {
     /// tables and anchors of [`Setup::plan`]. The sites start together, their `Begin` sites first:
     /// at `start`, or before this returns if the run has started. After an error, none of them fires.
     fn add_sites(&mut self, plan: &Plan) -> Result<Vec<Refusal>>;
-    /// The number by which `remove_sites` knows the sites of the next call of `add_sites`.
-    fn next_batch(&self) -> usize {
-        0
+    /// What `remove_sites` knows the sites of the next call of `add_sites` by.
+    fn next_batch(&self) -> BatchId {
+        BatchId::default()
     }
     /// Detaches the uprobes that one call of `add_sites` attached.
     /// What they have counted stays. A back end may leave them in place, so nothing must hit them again.
-    fn remove_sites(&mut self, _batch: usize) -> Result<()> {
+    fn remove_sites(&mut self, _batch: BatchId) -> Result<()> {
         Ok(())
     }
     /// Changes the pids, uid, name, cgroup or containers for all hits that come after this returns. The same parts
@@ -169,7 +171,7 @@ pub trait Backend {
     /// What the probes have done so far.
     fn work(&mut self) -> Result<Work>;
     /// As it was last set.
-    fn scope(&self) -> Scope;
+    fn scope(&self) -> &Scope;
 }
 
 /// The figures from which the probes' cost is estimated.

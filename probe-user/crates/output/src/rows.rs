@@ -83,18 +83,9 @@ impl<'a> TableBuilder<'a> {
         left
     }
 
-    /// Adds the content of the aggregate's table in the back end.
+    /// Adds the content of the aggregate's table in the back end. The hits of new keys past
+    /// `max_keys` are dropped.
     pub fn add_snapshot(
-        &mut self,
-        snapshot: &Snapshot,
-        decoder: &mut Decoder<'_>,
-        read_table: ReadTable<'_>,
-    ) -> Result<()> {
-        self.add_snapshot_within(usize::MAX, snapshot, decoder, read_table)
-    }
-
-    /// The same, but the hits of new keys past `max_keys` are dropped.
-    pub(crate) fn add_snapshot_within(
         &mut self,
         max_keys: usize,
         snapshot: &Snapshot,

@@ -14,11 +14,7 @@ use probe_host::notice;
 use probe_output::metrics::{Exposition, RunCounts, Totals};
 use server::Server;
 
-use super::pipeline::Pipeline;
-
-/// After a page, the trace has this many times as long to itself. So scrapes take at most a fifth
-/// of its time, however many come.
-const REST_FACTOR: u32 = 4;
+use super::pipeline::{Pipeline, REST_FACTOR};
 
 /// Where the metrics are served, and under what name.
 pub(crate) struct Endpoint {
@@ -26,19 +22,16 @@ pub(crate) struct Endpoint {
     pub(crate) prefix: String,
 }
 
-/// The port, taken before anything is attached. Clients wait in its backlog until the trace starts.
-pub(super) struct Listener<'a> {
+/// The port, taken before anything is attached. Clients wait in its backlog until the trace starts,
+/// unless it stands by.
+pub(crate) struct Listener<'a> {
     socket: TcpListener,
+    server: Option<Server>,
     prefix: &'a str,
 }
 
 impl<'a> Listener<'a> {
-    pub(super) fn open(Endpoint { address, prefix }: &'a Endpoint, plan: &Plan) -> Result<Self> {
-        if plan.aggregates.is_empty() {
-            return Err(Error::request("--listen serves tables, and this trace has none").hint(
-                "add one, such as --count or --hist EXPR, or in a script `@calls = count()`",
-            ));
-        }
+    pub(crate) fn open(Endpoint { address, prefix }: &'a Endpoint) -> Result<Self> {
         let socket = TcpListener::bind(address).map_err(|cause| {
             let refusal = |why| Error::system(format!("can't listen on {address}: {why}"));
             match cause.kind() {
@@ -50,7 +43,36 @@ impl<'a> Listener<'a> {
                     .hint("give an address of this machine, or only a port for 127.0.0.1"),
             }
         })?;
-        Ok(Self { socket, prefix })
+        Ok(Self { socket, server: None, prefix })
+    }
+
+    /// Call it often while there is nothing to trace yet, which may last for good on a node without
+    /// the pods. The health check passes, and a scrape gets no series.
+    pub(crate) fn stand_by(&mut self) -> Result<()> {
+        let server = self.take_server()?;
+        server.waiting().into_iter().for_each(|scrapes| server.answer(scrapes, String::new()));
+        self.server = Some(server);
+        Ok(())
+    }
+
+    fn take_server(&mut self) -> Result<Server> {
+        if let Some(server) = self.server.take() {
+            return Ok(server);
+        }
+        let address = self.socket.local_addr().doing(|| "read the address of --listen")?;
+        let server = self.socket.try_clone().and_then(Server::start);
+        let server = server.doing(|| "start the server of --listen")?;
+        notice::plain(format_args!("serving metrics at http://{address}/metrics"));
+        Ok(server)
+    }
+
+    pub(super) fn check(plan: &Plan) -> Result<()> {
+        if plan.aggregates.is_empty() {
+            return Err(Error::request("--listen serves tables, and this trace has none").hint(
+                "add one, such as --count or --hist EXPR, or in a script `@calls = count()`",
+            ));
+        }
+        Ok(())
     }
 }
 
@@ -65,14 +87,11 @@ pub(super) struct Metrics<'a> {
 }
 
 impl<'a> Metrics<'a> {
-    pub(super) fn serve(Listener { socket, prefix }: Listener<'_>, plan: &'a Plan) -> Result<Self> {
-        let address = socket.local_addr().doing(|| "read the address of --listen")?;
-        let server = Server::start(socket).doing(|| "start the server of --listen")?;
-        notice::plain(format_args!("serving metrics at http://{address}/metrics"));
+    pub(super) fn serve(mut listener: Listener<'_>, plan: &'a Plan) -> Result<Self> {
         Ok(Self {
             totals: plan.aggregates.iter().map(Totals::new).collect(),
-            exposition: Exposition::new(prefix, plan),
-            server,
+            exposition: Exposition::new(listener.prefix, plan),
+            server: listener.take_server()?,
             losses: BTreeMap::new(),
             rests_until: Instant::now(),
         })

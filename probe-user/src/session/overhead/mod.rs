@@ -50,7 +50,7 @@ impl OverheadLimit {
             return Ok(false);
         }
         let is_first = self.last_check.replace(Instant::now()).is_none();
-        self.window = self.window + self.traced_time.gain(&backend.scope());
+        self.window = self.window + self.traced_time.gain(backend.scope());
         if !is_first && self.window.total < LEAST_CPU_TIME {
             return Ok(false);
         }

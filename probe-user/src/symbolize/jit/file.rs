@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use probe_compiler::places::FoundFile;
-use probe_host::sys::{clock, inputs, maps, regular_file, status, tasks};
+use probe_host::sys::{clock, inputs, regular_file, status, tasks};
 use rustc_hash::FxHashMap;
 
 use super::ranges::CodeRanges;
@@ -55,10 +55,10 @@ impl MapFile {
         folders: &mut FxHashMap<(u64, u64), Rc<File>>,
     ) -> Option<Self> {
         let own_pid = status::numbers_of(pid, "NSpid:").pop();
-        let found = FoundFile::seen_by(pid, Path::new(FOLDER))?;
+        let seen = FoundFile::seen_by(pid, Path::new(FOLDER));
         // A zombie still tells its pid in a container, but no longer its root.
-        let has_root =
-            found.reachable != found.path || maps::proc_folder(pid).join("root").exists();
+        let has_root = seen.is_some() || FoundFile::seen_by(pid, Path::new("/")).is_some();
+        let found = seen.or_else(|| (!has_root).then(|| FoundFile::local(Path::new(FOLDER))))?;
         let own_pid = own_pid.filter(|_| has_root).unwrap_or(pid);
         let folder = regular_file::open_folder(&found.reachable).ok()?;
         let folder_identity = inputs::identity(&folder.metadata().ok()?);

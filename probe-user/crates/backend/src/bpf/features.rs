@@ -122,6 +122,7 @@ fn try_features() -> Features {
             && load(Trial::Empty, AttachType::None, true).is_ok(),
         atomics: !is_withheld("atomics") && loads(Trial::CompareExchange),
         for_each: has_helper(BpfHelper::BPF_FUNC_for_each_map_elem),
+        cgroup_ancestors: has_helper(BpfHelper::BPF_FUNC_get_current_ancestor_cgroup_id),
         long_loops: !is_withheld("long_loops") && has_helper(BpfHelper::BPF_FUNC_loop),
         task_registers: btf && loads(Trial::TaskRegisters),
         kernel_reads: has_helper(BpfHelper::BPF_FUNC_probe_read_kernel),

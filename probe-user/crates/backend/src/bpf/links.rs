@@ -13,6 +13,7 @@ use super::events::KprobeEvents;
 use super::timers::Profiles;
 use super::uprobes::ScopedEvents;
 use super::watchpoints::Watchpoints;
+use crate::batches::ByBatch;
 use crate::confinement::TaskEvent;
 
 /// Closing a link mostly waits for a grace period of the kernel, and many can share one.
@@ -43,10 +44,8 @@ pub(super) enum Hook {
 
 #[derive(Default)]
 pub(super) struct Links {
-    /// Each with the number of the call of `add_sites` that made it.
-    pub(super) hooks: Vec<(usize, Hook)>,
-    /// That number for the next hooks.
-    pub(super) batch: usize,
+    /// Once one is dropped, its program runs no more.
+    pub(super) hooks: ByBatch<Hook>,
     /// The programs that the kernel skips while another one runs.
     skippable: Vec<OwnedFd>,
     closing: Vec<JoinHandle<()>>,
@@ -62,12 +61,7 @@ pub(super) struct Links {
 
 impl Links {
     pub(super) fn add(&mut self, hook: Hook) {
-        self.hooks.push((self.batch, hook));
-    }
-
-    /// Returns once their programs run no more.
-    pub(super) fn remove(&mut self, batch: usize) {
-        self.hooks.retain(|(own, _)| *own != batch);
+        self.hooks.push(hook);
     }
 
     pub(super) fn add_skippable(&mut self, program: OwnedFd) {
@@ -75,7 +69,7 @@ impl Links {
     }
 
     pub(super) fn missed(&self) -> Missed {
-        let by_hooks = self.hooks.iter().map(|(_, hook)| match hook {
+        let by_hooks = self.hooks.iter().map(|hook| match hook {
             Hook::Kprobe { link, .. } => link.as_ref()?.kprobe_missed(),
             Hook::ManyKprobes(link) => link.kprobes_missed(),
             Hook::ScopedUprobes { .. } | Hook::Other { .. } => Some(0),
@@ -102,7 +96,7 @@ impl Links {
     }
 
     fn tells_of_misses(&self) -> bool {
-        self.hooks.iter().any(|(_, hook)| match hook {
+        self.hooks.iter().any(|hook| match hook {
             Hook::Kprobe { link: Some(link), .. }
             | Hook::ManyKprobes(link)
             | Hook::Other { link: Some(link), .. } => link.kprobe_missed().is_some(),
@@ -118,8 +112,9 @@ impl Links {
     /// Takes the probes down in the background. Dropping `self` waits for that.
     pub(super) fn close(&mut self) {
         (self.profiles, self.counters, self.watchpoints) = Default::default();
-        let threads = self.hooks.len().min(CLOSING_THREADS);
-        let hooks = Arc::new(Mutex::new(std::mem::take(&mut self.hooks)));
+        let hooks = self.hooks.take_all();
+        let threads = hooks.len().min(CLOSING_THREADS);
+        let hooks = Arc::new(Mutex::new(hooks));
         for _ in 0..threads {
             let hooks = Arc::clone(&hooks);
             let next = move || hooks.lock().unwrap_or_else(PoisonError::into_inner).pop();

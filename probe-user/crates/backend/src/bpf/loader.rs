@@ -156,7 +156,7 @@ fn rejected(Rejection { cause, log }: &Rejection, verbosity: u8) -> Error {
     match cause.kind() {
         _ if verdict.contains("bpf_probe_read") => error.hint(rights::why_denied()),
         _ if verdict.contains("ancestor_cgroup_id") => {
-            error.hint("this kernel is too old for --container and --pod; use --cgroup, or -p PID --children")
+            error.hint("a kernel this old needs BTF or its debug info for --container and --pod; or use --cgroup, or -p PID --children")
         }
         io::ErrorKind::ArgumentListTooLong => {
             error.hint("it is too much for the verifier: try fewer values, or a smaller --max-array or --max-string")

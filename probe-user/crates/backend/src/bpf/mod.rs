@@ -44,7 +44,7 @@ use self::uprobes::Reach;
 use super::confinement::Root;
 use super::modules::ModuleWatch;
 use super::tracefs::semaphores::Semaphores;
-use super::{Backend, Batch, Refusal, Scope, Setup, Work, needs_new_run};
+use super::{Backend, Batch, BatchId, Refusal, Scope, Setup, Work, needs_new_run};
 
 /// The maps and programs of a plan as text, for a recent kernel.
 pub fn listing(plan: &Plan) -> Result<String> {
@@ -120,7 +120,7 @@ impl<'a> Bpf<'a> {
     /// Compiles sites for the tables that the run has.
     fn compile(&self, setup: &Setup<'_>, reach: Reach) -> Result<Object> {
         let target = target::running(setup, self.features, reach == Reach::Scope, self.has_family)?;
-        let mut tables = self.store.storage.iter().zip(Storage::needs_whole_rows(setup.plan));
+        let mut tables = self.store.storage.iter().zip(setup.plan.needs_whole_rows());
         if tables.any(|(kept, needs_whole_rows)| kept.is_per_cpu() && needs_whole_rows) {
             return Err(needs_new_run("the new sites read a table that the run keeps per CPU"));
         }
@@ -154,12 +154,44 @@ impl<'a> Bpf<'a> {
         store.set_scope(&self.setup.scope)?;
         let map = store.maps.remove(&MapId::Control);
         let map = map.ok_or_else(|| Error::system("the BPF programs have no control data"))?;
-        Ok(ControlMap {
-            batch: self.next_batch(),
-            map,
-            bytes: object.control.clone(),
-            anchor_words: object.anchor_words,
-        })
+        Ok(ControlMap { map, bytes: object.control.clone(), anchor_words: object.anchor_words })
+    }
+
+    /// Attaches a plan's sites, which stay idle until they are started.
+    fn attach(&mut self, plan: &Plan) -> Result<Vec<Refusal>> {
+        let plan = &*self.setup.admit(plan, &mut self.semaphores, self.has_started)?;
+        let setup = Setup { plan, ..self.setup.clone() };
+        let reach = Reach::choose(&setup, &mut self.links, self.has_started);
+        let object = self.compile(&setup, reach)?;
+        let mut control = self.create_maps(plan, &object)?;
+
+        self.links.counts_runs = self.loader.runs.is_some();
+        self.links.watchpoints.roots = Root::of(&setup.scope).unwrap_or_default();
+        let _checked = super::map_probed_files(plan);
+        let mut attacher = Attacher::new(&mut self.loader, &mut self.links, self.features, reach);
+        attacher.refused.extend(object.refused.iter().cloned());
+        let mut direct = Vec::new();
+        for program in &object.programs {
+            match (program.kind, program.attachments.first()) {
+                (Kind::Direct, Some(only)) => {
+                    direct.push((only.trigger.clone(), attacher.loader.load(program)?))
+                }
+                _ => attacher.attach(program)?,
+            }
+        }
+        let Attacher { refused, .. } = attacher;
+        let attachments = object.programs.iter().flat_map(|program| &program.attachments);
+        for (owner, switch) in attachments.flat_map(|attachment| &attachment.switches) {
+            control.bytes[*switch as usize] = refused.contains_key(owner).into();
+        }
+
+        self.store.add_control(control);
+        self.direct.push(direct.into());
+        self.modules.add(plan);
+        self.has_family |= uses_family(&object);
+        self.has_pid_filter |= reach.pid_filter().is_some();
+        self.misses_returns_unseen |= super::misses_returns_unseen(plan);
+        Ok(refused.into_iter().map(|(owner, reason)| Refusal { owner, reason }).collect())
     }
 
     /// Starts the sites of each call of `add_sites` from number `first` on.
@@ -210,53 +242,30 @@ impl Backend for Bpf<'_> {
     }
 
     fn add_sites(&mut self, plan: &Plan) -> Result<Vec<Refusal>> {
-        let plan = &*self.setup.admit(plan, &mut self.semaphores, self.has_started)?;
-        let setup = Setup { plan, ..self.setup.clone() };
-        let reach = Reach::choose(&setup, &mut self.links, self.has_started);
-        let object = self.compile(&setup, reach)?;
-        let mut control = self.create_maps(plan, &object)?;
-
-        self.links.batch = self.direct.len();
-        self.loader.runs.iter_mut().for_each(|runs| runs.batch = self.direct.len());
-        self.links.counts_runs = self.loader.runs.is_some();
-        self.links.watchpoints.roots = Root::of(&setup.scope).unwrap_or_default();
-        let _checked = super::map_probed_files(plan);
-        let mut attacher = Attacher::new(&mut self.loader, &mut self.links, self.features, reach);
-        attacher.refused.extend(object.refused.iter().cloned());
-        let mut direct = Vec::new();
-        for program in &object.programs {
-            match (program.kind, program.attachments.first()) {
-                (Kind::Direct, Some(only)) => {
-                    direct.push((only.trigger.clone(), attacher.loader.load(program)?))
-                }
-                _ => attacher.attach(program)?,
+        let (batch, outcome) = (self.next_batch(), self.attach(plan));
+        self.links.hooks.seal(batch);
+        self.store.controls.seal(batch);
+        self.semaphores.seal(batch);
+        self.loader.runs.iter_mut().for_each(|runs| runs.seal(batch));
+        match outcome {
+            Ok(_) if self.has_started && self.missed_at_stop.is_none() => {
+                self.start_sites(batch.0)?
             }
+            // The run goes on without these sites, so nothing of them may stay.
+            Err(_) if self.has_started => self.remove_sites(batch)?,
+            _ => {}
         }
-        let Attacher { refused, .. } = attacher;
-        let attachments = object.programs.iter().flat_map(|program| &program.attachments);
-        for (owner, switch) in attachments.flat_map(|attachment| &attachment.switches) {
-            control.bytes[*switch as usize] = refused.contains_key(owner).into();
-        }
-
-        self.store.add_control(control);
-        self.direct.push(direct.into());
-        self.modules.add(plan);
-        self.has_family |= uses_family(&object);
-        self.has_pid_filter |= reach.pid_filter().is_some();
-        self.misses_returns_unseen |= super::misses_returns_unseen(plan);
-        if self.has_started && self.missed_at_stop.is_none() {
-            self.start_sites(self.direct.len() - 1)?;
-        }
-        Ok(refused.into_iter().map(|(owner, reason)| Refusal { owner, reason }).collect())
+        outcome
     }
 
-    fn next_batch(&self) -> usize {
-        self.direct.len()
+    fn next_batch(&self) -> BatchId {
+        BatchId(self.direct.len())
     }
 
-    fn remove_sites(&mut self, batch: usize) -> Result<()> {
-        self.links.remove(batch);
-        self.store.remove_control(batch);
+    fn remove_sites(&mut self, batch: BatchId) -> Result<()> {
+        self.semaphores.lower(batch);
+        self.links.hooks.remove(batch);
+        self.store.controls.remove(batch);
         let mut runs = self.loader.runs.iter_mut();
         runs.try_for_each(|runs| runs.retire(batch)).doing(|| "read how often a BPF program ran")
     }
@@ -351,8 +360,8 @@ impl Backend for Bpf<'_> {
         Ok(Work { handler_time, ..self.store.work()? })
     }
 
-    fn scope(&self) -> Scope {
-        self.setup.scope.clone()
+    fn scope(&self) -> &Scope {
+        &self.setup.scope
     }
 
     fn counter(&mut self, counter: Counter) -> Result<Option<u64>> {

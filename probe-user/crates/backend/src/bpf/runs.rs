@@ -18,6 +18,7 @@ use probe_host::sys::is_withheld;
 
 use super::links::Links;
 use super::store::Store;
+use crate::batches::{BatchId, ByBatch};
 
 /// How long a run that has entered itself in the books may take to reach the kernel's count.
 const LONGEST_RETURN: Duration = Duration::from_secs(1);
@@ -26,12 +27,10 @@ const PAUSE: Duration = Duration::from_millis(1);
 pub(super) struct RunCounts {
     /// The kernel counts for as long as this is open.
     _statistics: OwnedFd,
-    /// Each with the number of the call of `add_sites` that loaded it.
-    programs: RefCell<Vec<(usize, OwnedFd)>>,
-    /// That number for the next programs.
-    pub(super) batch: usize,
-    /// The runs of the programs that have been let go.
-    retired: u64,
+    programs: RefCell<ByBatch<OwnedFd>>,
+    /// The runs and the nanoseconds of the programs that have been let go.
+    retired_runs: u64,
+    retired_time: u64,
 }
 
 impl RunCounts {
@@ -41,22 +40,27 @@ impl RunCounts {
             return None;
         }
         let _statistics = enable_stats(Stats::RunTime).ok()?;
-        Some(Self { _statistics, programs: RefCell::default(), batch: 0, retired: 0 })
+        Some(Self { _statistics, programs: RefCell::default(), retired_runs: 0, retired_time: 0 })
     }
 
     /// Keeps a program loaded, so that its count can be read after it is detached. One that serves
     /// no site, but follows processes, keeps no books.
     pub(super) fn add(&self, program: &Program, loaded: BorrowedFd<'_>) -> io::Result<()> {
         if program.attachments.iter().any(|attachment| !attachment.owners.is_empty()) {
-            self.programs.borrow_mut().push((self.batch, loaded.try_clone_to_owned()?));
+            self.programs.borrow_mut().push(loaded.try_clone_to_owned()?);
         }
         Ok(())
     }
 
+    pub(super) fn seal(&mut self, batch: BatchId) {
+        self.programs.get_mut().seal(batch);
+    }
+
     /// Lets go of programs that have been detached, and keeps their counts.
-    pub(super) fn retire(&mut self, batch: usize) -> io::Result<()> {
-        for (_, program) in self.programs.get_mut().extract_if(.., |(own, _)| *own == batch) {
-            self.retired = self.retired.wrapping_add(run_count(program.as_fd())?);
+    pub(super) fn retire(&mut self, batch: BatchId) -> io::Result<()> {
+        for program in self.programs.get_mut().remove(batch) {
+            self.retired_runs = self.retired_runs.wrapping_add(run_count(program.as_fd())?);
+            self.retired_time = self.retired_time.wrapping_add(run_time(program.as_fd())?);
         }
         Ok(())
     }
@@ -66,7 +70,8 @@ impl RunCounts {
     /// Programs go on running idle until they are detached, which can take long. So that is waited
     /// for only if the two counts differ.
     pub(super) fn unexplained(&self, store: &Store<'_>, links: &mut Links) -> Result<u64> {
-        let gap = || Ok(self.total(run_count, self.retired)?.wrapping_sub(store.accounted_runs()?));
+        let gap =
+            || Ok(self.total(run_count, self.retired_runs)?.wrapping_sub(store.accounted_runs()?));
         if let Ok(0) = gap() {
             return Ok(0);
         }
@@ -80,14 +85,14 @@ impl RunCounts {
         }
     }
 
-    /// The nanoseconds that the programs which are still loaded have run.
+    /// The nanoseconds that the programs have run.
     pub(super) fn time(&self) -> Result<u64> {
-        self.total(run_time, 0)
+        self.total(run_time, self.retired_time)
     }
 
     fn total(&self, figure: fn(BorrowedFd<'_>) -> io::Result<u64>, start: u64) -> Result<u64> {
         let programs = self.programs.borrow();
-        let mut counts = programs.iter().map(|(_, program)| figure(program.as_fd()));
+        let mut counts = programs.iter().map(|program| figure(program.as_fd()));
         let total =
             counts.try_fold(start, |sum: u64, count| count.map(|count| sum.wrapping_add(count)));
         total.doing(|| "read how often the BPF programs ran")

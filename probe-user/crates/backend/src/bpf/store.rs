@@ -15,6 +15,7 @@ use probe_host::notice;
 use probe_host::sys::bpf_map::RawMap;
 
 use super::members::Members;
+use crate::batches::ByBatch;
 use crate::modules::Placement;
 use crate::{Scope, Work};
 
@@ -31,7 +32,7 @@ pub(super) struct Store<'a> {
     ledger: Ledger,
     pub(super) members: Members,
     /// One for each call of `add_sites` whose sites are still attached.
-    controls: Vec<ControlMap>,
+    pub(super) controls: ByBatch<ControlMap>,
     /// The control words that are the same in all of them.
     words: [u8; Control::ZEROS as usize],
     /// What each tally stood at when its table was last taken. Only programs write the books.
@@ -42,7 +43,6 @@ pub(super) struct Store<'a> {
 
 /// The control data of one object.
 pub(super) struct ControlMap {
-    pub(super) batch: usize,
     pub(super) map: RawMap,
     /// Our copy. It is sent whole, which undoes what programs have written there.
     pub(super) bytes: Vec<u8>,
@@ -57,7 +57,7 @@ impl<'a> Store<'a> {
             storage,
             ledger: Ledger::of(plan),
             members: Members::of(scope),
-            controls: Vec::new(),
+            controls: ByBatch::default(),
             words: Default::default(),
             taken: HashMap::new(),
             settled_hits: [0; 2],
@@ -69,10 +69,6 @@ impl<'a> Store<'a> {
         control.bytes[..self.words.len()].copy_from_slice(&self.words);
         control.bytes[Control::RUNNING as usize] = 0;
         self.controls.push(control);
-    }
-
-    pub(super) fn remove_control(&mut self, batch: usize) {
-        self.controls.retain(|control| control.batch != batch);
     }
 
     fn map(&self, id: MapId) -> Result<&RawMap> {
@@ -121,7 +117,7 @@ impl<'a> Store<'a> {
 
     /// Tells the programs where the modules' sections are now.
     pub(super) fn place_anchors(&mut self, placements: &BTreeMap<usize, Placement>) -> Result<()> {
-        for ControlMap { bytes, anchor_words: words, .. } in &mut self.controls {
+        for ControlMap { bytes, anchor_words: words, .. } in self.controls.iter_mut() {
             for (index, Placement { address, descriptor, .. }) in placements {
                 for (offset, word) in
                     [(words.address(*index), address), (words.descriptor(*index), descriptor)]

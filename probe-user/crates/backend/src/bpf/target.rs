@@ -7,7 +7,9 @@ use std::os::unix::fs::MetadataExt;
 use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::{Context, Expr, KernelCode, Node, Plan, Scoping, Site, Stmt, Trigger};
 use probe_ebpf::trial::Trial;
-use probe_ebpf::{PerCpuPlace, PidNamespace, PreemptCount, Scope, Target, TaskMembers, VmaMembers};
+use probe_ebpf::{
+    CgroupMembers, PerCpuPlace, PidNamespace, PreemptCount, Scope, Target, TaskMembers, VmaMembers,
+};
 use probe_host::error::{Doing, Error, Result};
 use probe_host::sys::limits::max_stack;
 use probe_host::sys::{cpus, in_first_pid_namespace, kallsyms};
@@ -59,6 +61,7 @@ pub(super) fn running(
         task_stack: task_member(needs_task_stack, "stack"),
         task_members: features.btf.then(|| task_members(setup)).flatten(),
         vma_members: features.code.sleepable.then(|| vma_members(setup, features)).flatten(),
+        cgroup_members: (!features.code.cgroup_ancestors).then(|| cgroup_members(setup)).flatten(),
         max_stack: max_stack(),
         preempt_count: preempt_count(setup),
         argument_words: if by_fentry { argument_words(setup) } else { HashMap::new() },
@@ -113,6 +116,19 @@ fn task_members(setup: &Setup<'_>) -> Option<TaskMembers> {
         uid_in_cred: offset("cred", "uid")?,
     };
     loads(Trial::TaskMembers(members)).then_some(members)
+}
+
+/// Only where the scope goes by containers.
+fn cgroup_members(setup: &Setup<'_>) -> Option<CgroupMembers> {
+    setup.scope.containers.as_ref()?;
+    let offset = setup.kernel_member;
+    // `self` is a cgroup's first member, so the parent's `self` is the parent.
+    offset("cgroup", "self").filter(|offset| *offset == 0)?;
+    Some(CgroupMembers {
+        of_task: [offset("task_struct", "cgroups")?, offset("css_set", "dfl_cgrp")?],
+        parent: [offset("cgroup", "self.parent")?],
+        id: [offset("cgroup", "kn")?, offset("kernfs_node", "id")?],
+    })
 }
 
 /// Only where a uprobe reads the program's memory.

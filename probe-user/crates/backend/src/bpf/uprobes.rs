@@ -75,7 +75,7 @@ impl Links {
             return Ok(());
         };
         confinement.set_roots(&roots)?;
-        for (_, hook) in &mut self.hooks {
+        for hook in self.hooks.iter_mut() {
             if let Hook::ScopedUprobes { id, on_tasks, .. } = hook {
                 confinement.follow_roots(on_tasks, counter(*id), &[None], &mut 0)?;
             }

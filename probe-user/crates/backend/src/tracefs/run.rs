@@ -270,8 +270,8 @@ impl Backend for Run<'_> {
         Ok(Work { firings, ..Work::default() })
     }
 
-    fn scope(&self) -> Scope {
-        self.setup.scope.clone()
+    fn scope(&self) -> &Scope {
+        &self.setup.scope
     }
 
     fn counter(&mut self, counter: Counter) -> Result<Option<u64>> {

@@ -18,6 +18,7 @@ use probe_host::sys::watcher::{Listener, Watcher};
 
 use super::group::{Group, open_lock_file};
 use crate::Scope;
+use crate::batches::{BatchId, ByBatch};
 use crate::confinement::Root;
 use crate::semaphore_flags::layout::Layouts;
 use crate::semaphore_flags::{Flag, Flags};
@@ -31,7 +32,7 @@ const TOO_LATE: &str = "a process started before bprobe had raised a marker's se
 
 #[derive(Default)]
 pub(crate) struct Semaphores {
-    raised: Vec<Raised>,
+    raised: ByBatch<Raised>,
     /// A watcher that is gone now was late.
     was_late: bool,
 }
@@ -87,11 +88,21 @@ impl Semaphores {
         Ok(Cow::Owned(rest))
     }
 
+    pub(crate) fn seal(&mut self, batch: BatchId) {
+        self.raised.seal(batch);
+    }
+
+    /// Lowers those of some sites, and frees their watchers and locks.
+    pub(crate) fn lower(&mut self, batch: BatchId) {
+        self.was_late = self.may_have_missed();
+        self.raised.remove(batch);
+    }
+
     /// Raises the semaphores in the processes that join the scope, and lowers them in those that leave.
     pub(crate) fn set_scope(&mut self, scope: &Scope) -> Result<()> {
         let (Some(pids), false) = (&scope.pids, scope.children) else { return Ok(()) };
         self.was_late = self.may_have_missed();
-        for raised in &mut self.raised {
+        for raised in self.raised.iter_mut() {
             let has_left =
                 |root: &Option<Root>, _: &mut _| root.is_some_and(|it| !pids.contains(&it.pid()));
             for (root, watcher) in raised.watchers.extract_if(has_left) {

@@ -23,9 +23,11 @@ impl FoundFile {
         Self { reachable: path.clone(), path, root: None }
     }
 
-    /// What a process finds at an absolute path. One that has ended finds what we do.
+    /// What a process finds at an absolute path. One that has ended finds nothing.
     pub fn seen_by(pid: u32, path: &Path) -> Option<Self> {
-        FileView { root: foreign_root(pid), ..FileView::default() }.find(path)
+        let found = FileView { root: foreign_root(pid), ..FileView::default() }.find(path);
+        // Without a root, the search has looked at our own files. So this comes after it.
+        found.filter(|_| pid == std::process::id() || maps::proc_folder(pid).join("root").exists())
     }
 
     /// A file that a running process has mapped.

@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use probe_host::containers::Command;
 use probe_host::sys::maps;
 
 use super::file_view::{FileView, FoundFile};
@@ -117,8 +118,21 @@ impl Context {
 pub(super) fn of_command(command: &[OsString]) -> Vec<Invocation> {
     let Some((name, arguments)) = command.split_first() else { return Vec::new() };
     let arguments = arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    starting_with(Path::new(name), arguments, Context::ours())
+}
+
+/// The same for a container that has the files of `view`.
+pub(super) fn of_container(command: &Command, mut view: FileView) -> Vec<Invocation> {
+    let Some((name, arguments)) = command.args.split_first() else { return Vec::new() };
+    view.current_folder.clone_from(&command.cwd);
+    let mut context = Context { view, environment: BTreeMap::new(), loader: None };
+    command.env.iter().for_each(|entry| _ = context.assign(entry));
+    starting_with(Path::new(name), arguments.to_vec(), context)
+}
+
+fn starting_with(name: &Path, arguments: Vec<String>, context: Context) -> Vec<Invocation> {
     let mut all = Vec::new();
-    follow(Path::new(name), arguments, Context::ours(), 0, &mut all);
+    follow(name, arguments, context, 0, &mut all);
     all.sort_by_key(|invocation| invocation.is_wrapper);
     all
 }

@@ -4,6 +4,7 @@ mod address;
 mod body;
 mod callers;
 mod code_spot;
+mod copies_of_files;
 mod entrances;
 mod exits;
 mod file_view;

@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use probe_binary::debuginfo::elf::Elf;
+use probe_host::containers::Command;
 use probe_host::error::{Error, Result};
 use probe_host::sys::maps;
 
@@ -40,6 +41,11 @@ impl Process {
             files: OnceCell::new(),
             worker: OnceCell::new(),
         })
+    }
+
+    /// A container's first process, which is yet to exec this command.
+    pub fn about_to_run(self, command: &Command) -> Self {
+        Self { invocations: invocation::of_container(command, self.context.view.clone()), ..self }
     }
 
     pub fn id(&self) -> Option<u32> {

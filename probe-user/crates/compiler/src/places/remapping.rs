@@ -16,11 +16,14 @@ const HUGE_PAGE: u64 = 2 << 20;
 /// A shell's status for a command that SIGTRAP has killed.
 const KILLED_BY_SIGTRAP: u8 = 128 + libc::SIGTRAP as u8;
 
-/// Refuses the sites whose code COMMAND is going to copy, or the `-p` process has copied.
-pub fn refuse_copied_code(process: &Process, spots: &[Spot]) -> Result<()> {
+/// Refuses the sites whose code a process is going to copy, or has copied.
+pub fn refuse_copied_code<'a>(
+    process: &Process,
+    spots: impl IntoIterator<Item = &'a Spot>,
+) -> Result<()> {
     let mappings = process.id().map(maps::all).unwrap_or_default();
     let mut checked = Vec::new();
-    for (spot, code) in spots.iter().filter_map(|spot| Some((spot, spot.code.as_ref()?))) {
+    for (spot, code) in spots.into_iter().filter_map(|spot| Some((spot, spot.code.as_ref()?))) {
         let Some(image) = code.binary.image.filter(|_| code.binary.is_user()) else { continue };
         if is_copied(code, image, &mappings) {
             return Err(Error::request(format!(

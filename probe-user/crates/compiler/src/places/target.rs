@@ -13,6 +13,7 @@ use probe_binary::debuginfo::search::Search;
 use probe_host::error::{Error, Result};
 use rustc_hash::FxHashMap;
 
+use super::copies_of_files::Copies;
 use super::file_view::identity;
 use super::returns::ReturnProbes;
 use super::{CodeSpot, FoundFile, Process, SourceLines, Spot};
@@ -41,6 +42,8 @@ pub struct Targets {
     btf_kernel: OnceCell<Result<Kernel>>,
     prefers_btf: Cell<bool>,
     has_sought_programs: Cell<bool>,
+    lacks_program: Cell<bool>,
+    copies: Copies,
     opened: RefCell<Vec<((u64, u64), &'static Binary)>>,
     /// By whether it is a program and not a module, and by the name that was typed.
     named: RefCell<FxHashMap<(bool, String), &'static Binary>>,
@@ -69,6 +72,8 @@ impl Targets {
             btf_kernel: OnceCell::new(),
             prefers_btf: Cell::new(false),
             has_sought_programs: Cell::new(false),
+            lacks_program: Cell::new(false),
+            copies: Copies::default(),
             opened: RefCell::default(),
             named: RefCell::default(),
             sources: RefCell::default(),
@@ -132,7 +137,12 @@ impl Targets {
         let known = self.named.borrow().get(&key).copied();
         let main = match (known, binary) {
             (Some(known), _) => known,
-            (None, Some(_)) => self.open_file(&self.process.find(name, self.notices)?, true)?,
+            (None, Some(_)) => {
+                let file = self.process.find(name, self.notices);
+                let is_there = file.as_ref().is_ok_and(|file| file.reachable.exists());
+                self.lacks_program.update(|before| before || !is_there);
+                self.open_file(&file?, true)?
+            }
             (None, None) => self.kernel()?.module(name)?,
         };
         self.named.borrow_mut().insert(key, main);
@@ -147,6 +157,11 @@ impl Targets {
     /// Whether some point was looked for in a program, whatever came of it.
     pub fn has_sought_programs(&self) -> bool {
         self.has_sought_programs.get()
+    }
+
+    /// Whether some program that was named is not there.
+    pub fn lacks_program(&self) -> bool {
+        self.lacks_program.get()
     }
 
     /// The programs and libraries that points were looked for in, by the names that were typed.
@@ -184,6 +199,7 @@ impl Targets {
             .iter()
             .find(|((_, own), binary)| *own == inode && Path::new(&binary.name) == path)
             .map(|(_, binary)| *binary)
+            .or_else(|| self.copies.found_before(path, inode))
     }
 
     /// The binary with this device and inode.
@@ -206,6 +222,13 @@ impl Targets {
     /// Opens a binary that the user didn't name.
     pub fn open(&self, file: &FoundFile) -> Result<&'static Binary> {
         self.open_file(file, false)
+    }
+
+    /// Opens a binary only to name its addresses, for which any copy of it will do. Each container
+    /// has its own copy of a file, and what is opened stays mapped until the end.
+    pub fn open_any_copy(&self, file: &FoundFile) -> Result<&'static Binary> {
+        let original = self.copies.original_of(file, &self.opened.borrow());
+        original.map_or_else(|| self.open(file), Ok)
     }
 
     pub fn open_file(&self, file: &FoundFile, may_download: bool) -> Result<&'static Binary> {

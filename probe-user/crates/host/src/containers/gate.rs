@@ -52,8 +52,14 @@ impl Gate {
         ExecGate::open(regular_file::open_folder(&machine.root)?.into(), &paths, DEADLINE).map(Self)
     }
 
-    /// The execs of runtimes that have begun since the last call. It never blocks.
-    pub fn arrivals(&self) -> Vec<Held> {
+    /// Whether any runtime's binary was found.
+    pub fn has_runtimes(&self) -> bool {
+        !self.0.is_idle
+    }
+
+    /// The execs of runtimes that have begun since the last call. It never blocks, and gives `None`
+    /// once the gate's process has been killed.
+    pub fn arrivals(&self) -> Option<Vec<Held>> {
         self.0.arrivals()
     }
 }

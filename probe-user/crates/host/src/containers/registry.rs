@@ -23,6 +23,7 @@ pub(super) struct Registry {
     /// With the turn at which each was last seen or asked for.
     by_cgroup: HashMap<u64, (Arc<Names>, u64)>,
     turn: u64,
+    learnt: u64,
 }
 
 fn registry() -> MutexGuard<'static, Registry> {
@@ -33,6 +34,11 @@ fn registry() -> MutexGuard<'static, Registry> {
 /// Keeps a container's names for its cgroup, and for those that are below it now.
 pub fn remember(container: &Container) {
     registry().remember(container);
+}
+
+/// A number that grows whenever a container or one of its cgroups is new.
+pub fn cgroups_learnt() -> u64 {
+    registry().learnt
 }
 
 pub fn names_of(cgroup: u64) -> Option<Arc<Names>> {
@@ -56,7 +62,7 @@ impl Registry {
 
     fn insert(&mut self, cgroup: u64, names: Arc<Names>) {
         self.turn += 1;
-        self.by_cgroup.insert(cgroup, (names, self.turn));
+        self.learnt += u64::from(self.by_cgroup.insert(cgroup, (names, self.turn)).is_none());
         if self.by_cgroup.len() > MOST_CGROUPS {
             let mut turns = Vec::from_iter(self.by_cgroup.values().map(|(_, turn)| *turn));
             let median = *turns.select_nth_unstable(MOST_CGROUPS / 2).1;

@@ -51,7 +51,13 @@ pub struct Mount {
     pub source: PathBuf,
 }
 
-pub fn folders(machine: &Machine) -> Result<Vec<StateFolder>> {
+/// A folder in which a runtime keeps its state folders. It need not exist.
+pub struct Root {
+    pub path: PathBuf,
+    user: Option<u32>,
+}
+
+pub fn roots(machine: &Machine) -> Result<Vec<Root>> {
     let run = machine.path("/run");
     // Podman and CRI-O leave each runtime its default folder.
     let defaults = |run: &Path| [run.join("runc"), run.join("crun")];
@@ -62,20 +68,27 @@ pub fn folders(machine: &Machine) -> Result<Vec<StateFolder>> {
     for parent in docker.chain([run.join("containerd/runc")]) {
         roots.extend(subfolders(&parent)?.into_iter().map(|(_, path)| path));
     }
-    let mut folders = Vec::new();
-    let mut add = |found: Vec<(String, PathBuf)>, user| {
-        folders.extend(found.into_iter().map(|(id, path)| StateFolder { id, path, user }));
-    };
-    for root in roots {
-        add(subfolders(&root)?, None);
-    }
+    let mut roots = Vec::from_iter(roots.into_iter().map(|path| Root { path, user: None }));
     for (uid, run) in subfolders(&run.join("user")).unwrap_or_default() {
         let Ok(uid) = uid.parse() else { continue };
-        for root in defaults(&run) {
-            add(subfolders(&root).unwrap_or_default(), Some(uid).filter(|uid| *uid != 0));
-        }
+        roots.extend(defaults(&run).map(|path| Root { path, user: (uid != 0).then_some(uid) }));
     }
-    Ok(folders)
+    Ok(roots)
+}
+
+impl Root {
+    pub fn folders(&self) -> Result<Vec<StateFolder>> {
+        let found = match subfolders(&self.path) {
+            Err(_) if self.user.is_some() => Vec::new(),
+            found => found?,
+        };
+        Ok(found.into_iter().map(|(id, path)| StateFolder { id, path, user: self.user }).collect())
+    }
+}
+
+/// Both runtimes make the init process wait on this pipe, and remove it at `start`.
+pub fn waits_for_start(folder: &Path) -> bool {
+    folder.join("exec.fifo").exists()
 }
 
 impl StateFolder {
@@ -95,11 +108,6 @@ impl StateFolder {
             }
         }
         Ok(None)
-    }
-
-    /// Both runtimes make the init process wait on this pipe, and remove it at `start`.
-    pub fn waits_for_start(&self) -> bool {
-        self.path.join("exec.fifo").exists()
     }
 
     pub fn read(&self, runtime: Runtime) -> Result<Option<State>> {

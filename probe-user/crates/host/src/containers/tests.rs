@@ -57,7 +57,7 @@ impl Mock {
     }
 
     fn running(&mut self) -> Result<Vec<Container>> {
-        self.finder.running(&self.machine)
+        Ok(self.finder.census(&self.machine)?.containers)
     }
 }
 

@@ -26,6 +26,8 @@ const BATCH: usize = 64;
 pub struct ExecGate {
     keeper: Pid,
     line: Arc<UnixStream>,
+    /// None of the paths led to a file at the start.
+    pub is_idle: bool,
 }
 
 /// An exec that waits until this is dropped.
@@ -44,10 +46,10 @@ impl ExecGate {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let keeper = Keeper { group, line: theirs, root, paths, deadline };
-        keeper.mark()?;
+        let is_idle = keeper.mark()? == 0;
         // SAFETY: the child makes only async-signal-safe calls, and neither allocates nor locks.
         match Pid::from_raw(checked(unsafe { libc::fork() })?) {
-            Some(keeper) => Ok(Self { keeper, line: Arc::new(ours) }),
+            Some(keeper) => Ok(Self { keeper, line: Arc::new(ours), is_idle }),
             None => {
                 keeper.leave_parent();
                 keeper.serve();
@@ -57,10 +59,14 @@ impl ExecGate {
         }
     }
 
-    /// The execs that have begun since the last call. It never blocks.
-    pub fn arrivals(&self) -> Vec<Held> {
-        let count = (&*self.line).read(&mut [0; BATCH]).unwrap_or(0);
-        (0..count).map(|_| Held(self.line.clone())).collect()
+    /// The execs that have begun since the last call. It never blocks, and gives `None` once the
+    /// keeper has ended, after which nothing is held.
+    pub fn arrivals(&self) -> Option<Vec<Held>> {
+        match (&*self.line).read(&mut [0; BATCH]) {
+            Ok(count @ 1..) => Some((0..count).map(|_| Held(self.line.clone())).collect()),
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => Some(Vec::new()),
+            _ => None,
+        }
     }
 }
 
@@ -92,7 +98,9 @@ struct Keeper<'a> {
 
 impl Keeper<'_> {
     /// The kernel denies an exec whose file the keeper can't open, so only readable files are marked.
-    fn mark(&self) -> io::Result<()> {
+    /// Returns their number.
+    fn mark(&self) -> io::Result<usize> {
+        let mut marked = 0;
         let (flags, mode) = (OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty());
         for path in self.paths {
             let file = match openat2(&self.root, &**path, flags, mode, ResolveFlags::IN_ROOT) {
@@ -106,8 +114,9 @@ impl Keeper<'_> {
             checked(unsafe {
                 libc::fanotify_mark(group, libc::FAN_MARK_ADD, mask, file.as_raw_fd(), no_path)
             })?;
+            marked += 1;
         }
-        Ok(())
+        Ok(marked)
     }
 
     /// Leaves the terminal's signals behind, and bprobe's files, whose copies would keep probes alive.
@@ -231,14 +240,14 @@ mod tests {
 
     fn next_arrivals(gate: &ExecGate) -> Vec<Held> {
         assert_eq!(wait([gate.line.as_fd()], Duration::from_secs(60)), Some([true]));
-        gate.arrivals()
+        gate.arrivals().unwrap()
     }
 
     #[test]
     #[ignore = "needs a guest"]
     fn an_exec_waits_until_it_is_let_go_or_the_gate_ends() {
         let (gate, folder) = gated_program(Duration::from_secs(3600));
-        assert!(gate.arrivals().is_empty());
+        assert!(gate.arrivals().unwrap().is_empty());
         let mut first = start(&folder);
         let held = next_arrivals(&gate);
         assert_eq!(held.len(), 1);
@@ -260,8 +269,8 @@ mod tests {
         for _ in 0..3 {
             assert!(start(&folder).wait().unwrap().success());
         }
-        assert_eq!(gate.arrivals().len(), 1);
+        assert_eq!(gate.arrivals().unwrap().len(), 1);
         assert!(start(&folder).wait().unwrap().success());
-        assert_eq!(gate.arrivals().len(), 1);
+        assert_eq!(gate.arrivals().unwrap().len(), 1);
     }
 }

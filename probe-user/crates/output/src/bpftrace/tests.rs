@@ -57,7 +57,9 @@ fn map_text(key: Slot, content: Content, rows: Vec<(Vec<u8>, Vec<u64>)>, view: V
         Plan { tables: vec![table.unwrap_or(plan::Table::plain("@m", 16, 1, 9))], ..script() };
     let (snapshot, mut builder) =
         (Snapshot { rows, ..Snapshot::default() }, TableBuilder::new(&map));
-    decoding(&plan, |decoder, read| builder.add_snapshot(&snapshot, decoder, read).unwrap());
+    decoding(&plan, |decoder, read| {
+        builder.add_snapshot(usize::MAX, &snapshot, decoder, read).unwrap()
+    });
     let (table, mut out) =
         (Table { divisor: view.divisor, ..builder.take(&plan, view.top) }, Vec::new());
     BpftraceText.tables(&mut out, &[table], Round::Requested { time: 0 });

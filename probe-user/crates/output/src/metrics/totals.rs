@@ -82,7 +82,7 @@ impl<'a> Totals<'a> {
             // A script's plain map is shown as it is now.
             self.rows.assigned.clear();
             let max_keys = self.most_rows.min(table.max_keys as usize);
-            self.rows.add_snapshot_within(max_keys, &gained, decoder, read_table)?;
+            self.rows.add_snapshot(max_keys, &gained, decoder, read_table)?;
         }
         self.rows.settle_names(decoder.symbolizer);
         Ok(())

@@ -41,7 +41,9 @@ fn table(plan: Plan, aggregate: &Aggregate, key: &[u64]) -> [String; 4] {
     let plan = Plan { tables, ..plan };
     let snapshot = Snapshot { rows: vec![(words(key), vec![3])], ..Snapshot::default() };
     let mut builder = TableBuilder::new(aggregate);
-    decoding(&plan, |decoder, read| builder.add_snapshot(&snapshot, decoder, read).unwrap());
+    decoding(&plan, |decoder, read| {
+        builder.add_snapshot(usize::MAX, &snapshot, decoder, read).unwrap()
+    });
     let tables = [builder.take(&plan, None)];
     in_each_format(|printer, out| printer.tables(out, &tables, Round::WholeRun))
 }
