@@ -1,7 +1,7 @@
 //! `--max-overhead`: estimating what the probes cost the traced tasks, over a recent window.
 //!
 //! No clock runs over a whole hit. The cost is the number of firings times the price of a trap, plus
-//! the time of the handlers. All of that is spent in the kernel, so the tasks' system time caps it.
+//! the time of the handlers. Most of that is spent in the kernel, so the tasks' system time bounds it.
 
 mod prices;
 mod traced_time;

@@ -14,6 +14,9 @@ use probe_host::sys::regular_file;
 const KERNEL_PROBE: f64 = 0.25;
 /// The same for a handler whose time the kernel doesn't tell, or for the record that tracefs writes.
 const UNTIMED_HANDLER: f64 = 1.0;
+/// The way into the kernel and back counts as user time, so a hit costs more than its system time:
+/// up to one and a half times as much, where it was measured.
+const BEYOND_SYSTEM_TIME: f64 = 2.0;
 
 /// In nanoseconds.
 pub(super) struct Prices {
@@ -54,8 +57,13 @@ impl Prices {
             Some(all) => all as f64 * firings / (firings + work.passed_by as f64).max(1.0),
             None => firings * self.untimed_handler,
         };
-        let most = if self.has_interrupts { time.total } else { time.system };
-        (firings * self.trap + handlers).min(most as f64) / time.total.max(1) as f64
+        let total = time.total as f64;
+        let most = if self.has_interrupts {
+            total
+        } else {
+            total.min(time.system as f64 * BEYOND_SYSTEM_TIME)
+        };
+        (firings * self.trap + handlers).min(most) / total.max(1.0)
     }
 }
 
@@ -85,7 +93,7 @@ mod tests {
         assert_eq!(share(&prices, 0, None, 9000), 0.15);
         assert_eq!(share(&prices, 0, Some(2000), 9000), 0.3);
         assert_eq!(share(&prices, 30, Some(4000), 9000), 0.2);
-        assert_eq!(share(&prices, 0, None, 500), 0.05);
+        assert_eq!(share(&prices, 0, None, 500), 0.1);
         assert_eq!(share(&Prices { has_interrupts: true, ..prices }, 0, None, 500), 0.15);
     }
 }
