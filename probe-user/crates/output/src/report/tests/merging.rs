@@ -3,6 +3,7 @@
 use probe_common::aggregate::{Kind, Measure};
 
 use super::*;
+use crate::Value;
 
 /// The value of one field.
 struct Field(&'static str);
