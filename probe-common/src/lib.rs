@@ -5,6 +5,7 @@
 pub mod aggregate;
 pub mod arch;
 pub mod eval;
+pub mod meaning;
 pub mod ordered;
 pub mod path;
 pub mod plan;

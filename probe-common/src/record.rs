@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::Status;
 use crate::arch::{Arch, Register};
+use crate::meaning::Meaning;
 use crate::plan::{Side, TableId};
 use crate::script::{Action, Rendering};
 
@@ -61,6 +62,14 @@ pub enum Shape {
     },
     /// 8 bytes.
     Pointer,
+    /// 8 bytes. Text adds the error's name to an `ERR_PTR`.
+    KernelPointer,
+    /// The first slot is the value. Text adds the second, where that is there and not empty, or
+    /// with `replaces` shows it in the value's place.
+    Explained {
+        slots: Box<[Slot; 2]>,
+        replaces: bool,
+    },
     /// An address to show by name: 8 bytes, then the pid in 4 (or [`UNKNOWN`]).
     Symbol,
     /// Laid out as `Symbol`: a return address, shown as the name of the function that called.
@@ -212,11 +221,12 @@ impl Bits {
 
 pub type Names = Arc<[(u64, String)]>;
 
-/// How an integer is shown. All but `Hex` are plain numbers in JSON.
+/// How an integer is shown. All but `Hex` and `Octal` are plain numbers in JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Style {
     Decimal,
     Hex,
+    Octal,
     /// Text adds the character.
     Char,
     /// Text adds the error's name to -4095 to -1.
@@ -225,6 +235,13 @@ pub enum Style {
     Duration,
     /// Text adds the constant's name.
     Named(Names),
+    Meaning(Arc<Meaning>),
+}
+
+impl From<Meaning> for Style {
+    fn from(meaning: Meaning) -> Self {
+        Self::Meaning(meaning.into())
+    }
 }
 
 /// How many elements the source had. With more than the record has room for, it is `truncated`.
@@ -316,6 +333,7 @@ impl Slot {
             Shape::Collection { item: only, .. } | Shape::Packed { slot: only, .. } => {
                 (std::slice::from_ref(only), &[], &[])
             }
+            Shape::Explained { slots, .. } => (&slots[..], &[], &[]),
             Shape::Struct(members) => (&[], members, &[]),
             Shape::Choice(alternatives) => (&[], &[], alternatives),
             _ => (&[], &[], &[]),

@@ -52,6 +52,12 @@ pub enum Rendering {
     Inet,
     /// 6 bytes.
     MacAddress,
+    /// The length of a `struct sockaddr` in 8 bytes, then its bytes.
+    SocketAddress,
+    /// Laid out as [`crate::meaning::Endpoints`].
+    Endpoints,
+    /// Laid out as [`crate::meaning::OpenFile`].
+    OpenFile,
     /// No bytes: a string of the script's own, whose escapes are meant for the terminal.
     Verbatim {
         text: String,
@@ -62,12 +68,17 @@ pub enum Rendering {
         format: String,
     },
     ErrorText,
+    /// With [`Self::COMPAT_CALL`] added for a call of the 32-bit ABI.
     SyscallName,
     SignalName,
     UserName,
     CgroupPath,
     /// The id of a cgroup, shown as one of the names of the container that it is in.
     Container(ContainerPart),
+}
+
+impl Rendering {
+    pub const COMPAT_CALL: u64 = 1 << 62;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -13,7 +13,7 @@ use crate::maps::{Control, Map, MapId, MapKind, ScopeData, Storage};
 use crate::uprobe_events::{self, Numbering};
 use crate::{
     AnchorWords, Attachment, Code, Error, Kind, Ledger, Object, Program, Target, elastic,
-    fewer_reads,
+    fewer_reads, syscall_table,
 };
 
 const FAMILY_SIZE: u32 = 32 << 10;
@@ -82,7 +82,19 @@ pub fn compile(plan: &Plan, target: &Target, tables: &[Storage]) -> Result<Objec
     if let Some(code) = lower::unload_program(compiler.shared)? {
         compiler.add_ownerless("unload", "module_free".into(), code);
     }
-    let (packed, single): (Vec<_>, Vec<_>) = stops.partition(|stop| compiler.packs(stop.kind));
+    let (calls, stops): (Vec<_>, Vec<_>) =
+        stops.partition(|stop| syscall_table::is_exit(stop.trigger).is_some());
+    let (packed, mut single): (Vec<_>, Vec<_>) =
+        stops.into_iter().partition(|stop| compiler.packs(stop.kind));
+    // A tracepoint runs its probes in the order in which they were attached, and a raw
+    // tracepoint's handler may need what the handler on the fields has saved.
+    single.sort_by_key(|stop| stop.kind == Kind::RawTracepoint);
+    // The ends come first, so that each call whose start is seen has its end seen too.
+    let mut ends_and_starts = groups(calls, |stop| syscall_table::is_exit(stop.trigger));
+    ends_and_starts.sort_by_key(|stops| syscall_table::is_exit(stops[0].trigger) != Some(true));
+    for stops in ends_and_starts {
+        compiler.batches(stops).iter().try_for_each(|batch| compiler.add_or_halve(batch))?;
+    }
     for stops in groups(single, |stop| compiler.program_key(stop)) {
         compiler.add_program(&[stops])?;
     }
@@ -136,15 +148,19 @@ impl<'a> Compiler<'a> {
         scope.confines_uprobes && knows_its_place
     }
 
-    fn add_packed(&mut self, stops: Vec<Stop<'a>>) -> Result<(), Error> {
-        let Shared { plan, target, .. } = self.shared;
+    /// The variants of these stops, in lots that should fit in a program each.
+    fn batches(&self, stops: Vec<Stop<'a>>) -> Vec<Vec<Variant<'a>>> {
+        let plan = self.shared.plan;
         let weight = |variant: &Variant<'_>| {
             let handlers = variant[0].sites.iter().map(|site| plan.handler(site.handler));
             handlers.map(Handler::weight).fold(0, usize::saturating_add)
         };
-        let variants = groups(stops, |stop| self.shape(stop));
-        for batch in uprobe_events::batches(variants, weight) {
-            if target.features.cookies {
+        uprobe_events::batches(groups(stops, |stop| self.shape(stop)), weight)
+    }
+
+    fn add_packed(&mut self, stops: Vec<Stop<'a>>) -> Result<(), Error> {
+        for batch in self.batches(stops) {
+            if self.shared.target.features.cookies {
                 self.add_or_halve(&batch)?;
                 continue;
             }
@@ -260,6 +276,14 @@ impl<'a> Compiler<'a> {
         // The verifier takes any variant to read any row.
         self.control.resize(last as usize + widest, 0);
         let row = match attachments.len() {
+            _ if let Some(is_exit) = syscall_table::is_exit(first.trigger) => {
+                let (bytes, merged) =
+                    syscall_table::merge(self.shared.plan.arch, attachments, is_exit);
+                let table = self.control.len() as u32;
+                self.control.extend(bytes);
+                attachments = vec![merged];
+                RowLookup::BySyscall { last, table }
+            }
             _ if self.control.len() == first_row => RowLookup::None,
             1 => RowLookup::At(last),
             _ if self.packs(first.kind) => self.add_tables(&mut attachments, last),

@@ -12,6 +12,7 @@ mod ledger;
 mod lower;
 pub mod maps;
 mod object;
+mod syscall_table;
 mod target;
 pub mod trial;
 mod uprobe_events;

@@ -97,7 +97,10 @@ impl Kind {
             Trigger::Instruction(_) => {
                 return Err("this kernel has no kprobes, so only the entries and returns of out-of-line functions can be probed".into());
             }
-            Trigger::Tracepoint { .. } => Self::Tracepoint,
+            Trigger::Syscall { .. } if target.task_compat_flag.is_none() => {
+                return Err("this kernel has no BTF, which it takes to tell a 32-bit call from a 64-bit one; use `syscalls:sys_enter_NAME`".into());
+            }
+            Trigger::Tracepoint { .. } | Trigger::Syscall { .. } => Self::Tracepoint,
             Trigger::RawTracepoint { .. } => Self::RawTracepoint,
             Trigger::Timer { .. } | Trigger::Counter(_) | Trigger::Watch(_) => Self::Timer,
             Trigger::Begin | Trigger::Started | Trigger::End | Trigger::Interval { .. } => {
@@ -176,6 +179,7 @@ fn write_trigger(f: &mut fmt::Formatter<'_>, trigger: &Trigger) -> fmt::Result {
         | Trigger::Marker { code, .. } => write!(f, "{}:{:#x}", code.path.display(), code.offset),
         Trigger::Tracepoint { group, name } => write!(f, "{group}:{name}"),
         Trigger::RawTracepoint { name } => f.write_str(name),
+        Trigger::Syscall { call, .. } => write!(f, "{call:?}"),
         Trigger::Timer { period_ns } => write!(f, "each CPU, every {period_ns} ns"),
         Trigger::Interval { period_ns } => write!(f, "every {period_ns} ns"),
         Trigger::Counter(it) => write!(f, "each CPU, every {} {}", it.period, it.name),

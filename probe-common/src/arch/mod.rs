@@ -7,12 +7,15 @@ mod calls;
 mod debug_registers;
 mod kernel;
 mod register;
+mod syscalls;
 mod tls;
 
 use std::fmt;
 
 pub use kernel::{RegistersTest, UserRegisters};
 pub use register::Register;
+
+pub use self::syscalls::SyscallId;
 
 #[cfg(not(target_arch = "x86_64"))]
 compile_error!("bprobe is not ported to this architecture: it supports only x86-64");

@@ -19,7 +19,9 @@ pub use constructors::HandlerBuilder;
 pub use expr::{BinaryOp, Context, Expr, Place, Space, UnaryOp, Width};
 pub use open_spans::OpenSpans;
 pub use operators::Word;
-pub use site::{Anchor, Code, KernelCode, PerfCounter, Scoping, Site, Trigger, UserCode};
+pub use site::{
+    Anchor, Code, KernelCode, PerfCounter, Scoping, Site, SyscallRecord, Trigger, UserCode,
+};
 pub use stmt::{BufferRange, Counter, Handler, Side, Stmt, Tally, Update};
 pub use table::{Fold, Reset, Snapshot, Table};
 pub use walk::{Node, NodeMut};

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::{HandlerId, Side, WatchedMemory, Watchpoint};
+use crate::arch::SyscallId;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
@@ -49,6 +50,9 @@ pub enum Trigger {
     Tracepoint { group: String, name: String },
     /// A kernel tracepoint before it formats. [`super::Space::Record`] holds its arguments, 8 bytes each.
     RawTracepoint { name: String },
+    /// The start or the end of one system call. [`super::Space::Record`] holds the fields of the
+    /// tracepoint `raw_syscalls:sys_enter` or `sys_exit`, as [`SyscallRecord`] has them.
+    Syscall { call: SyscallId, is_exit: bool },
     /// A timer on each CPU.
     Timer { period_ns: u64 },
     /// A timer on one CPU.
@@ -63,6 +67,16 @@ pub enum Trigger {
     Begin,
     /// Once, after every other site has stopped.
     End,
+}
+
+/// The offsets of the fields of a [`Trigger::Syscall`], which have 8 bytes each.
+pub struct SyscallRecord;
+
+impl SyscallRecord {
+    pub const NUMBER: u64 = 8;
+    /// At the start, six arguments follow the number.
+    pub const ARGUMENTS: u64 = 16;
+    pub const RESULT: u64 = 16;
 }
 
 /// One of perf's generic events.

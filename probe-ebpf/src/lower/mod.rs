@@ -66,6 +66,11 @@ pub(crate) enum RowLookup {
         table: u32,
         by_cookie: bool,
     },
+    /// The table of [`crate::syscall_table`] has the row's offset, at most `last`.
+    BySyscall {
+        last: u32,
+        table: u32,
+    },
 }
 
 #[derive(Clone, Copy)]

@@ -1,13 +1,15 @@
 //! The prologue and epilogue of a handler: the test of whether the run is live, the count of
 //! running handlers, and the claim of a scratch slot.
 
-use probe_common::arch::PAGE_SIZE;
+use probe_common::arch::{PAGE_SIZE, SyscallId};
 use probe_common::plan::Width::{W32, W64};
-use probe_common::plan::{Context, Counter, Expr, Handler, Node, Plan, Scoping, Stmt};
+use probe_common::plan::{
+    Context, Counter, Expr, Handler, Node, Plan, Scoping, Stmt, SyscallRecord,
+};
 
 use super::paging::PAGING_STACK;
 use super::{Catch, Lowering, Part, Routine, RowLookup, Shared};
-use crate::asm::Reg::{R0, R1, R2};
+use crate::asm::Reg::{R0, R1, R2, R3};
 use crate::asm::{Alu, Code, Cond, Helper, Insn, Label, Near, STACK_SIZE};
 use crate::frame::{BOOKS, CONTEXT, Fixed, Frame, Memory, SCRATCH};
 use crate::maps::{Books, Control, MapId};
@@ -160,8 +162,41 @@ impl<'a> Lowering<'a> {
                 self.asm.load(W32, R0, Near(R1, 0));
                 self.row_at_offset(last, exit);
             }
+            RowLookup::BySyscall { last, table } => {
+                let is_traced = self.asm.label();
+                self.syscall_entry(table);
+                self.asm.branch(Cond::Ne, R0, 0, is_traced);
+                self.add_to_books(self.ledger().out_of_scope(), 1);
+                self.asm.jump(exit);
+                self.asm.bind(is_traced);
+                self.row_at_offset(last, exit);
+            }
         }
         self.asm.store(W64, Fixed::ROW, R1);
+    }
+
+    /// Leaves in `r0` what the table has for the current system call.
+    fn syscall_entry(&mut self, table: u32) {
+        let ([is_listed, is_native], numbers) =
+            ([(); 2].map(|()| self.asm.label()), i32::from(SyscallId::NUMBERS));
+        let flag = self.shared.target.task_compat_flag.unwrap_or(0);
+        self.asm.call(Helper::GetCurrentTask);
+        self.address(R3, Memory { base: R0, offset: 0 }.plus(flag));
+        self.output([R1, R2], Fixed::WORD, 8);
+        self.asm.call(Helper::ProbeReadKernel);
+        self.asm.load(W64, R0, Near(CONTEXT, SyscallRecord::NUMBER as i16));
+        self.asm.branch(Cond::Lt, R0, numbers, is_listed);
+        self.asm.mov(R0, numbers - 1);
+        self.asm.bind(is_listed);
+        self.asm.load(W64, R1, Fixed::WORD);
+        self.asm.alu(Alu::And, R1, self.shared.plan.arch.compat_call_flag().1.cast_signed());
+        self.asm.branch(Cond::Eq, R1, 0, is_native);
+        self.asm.alu(Alu::Add, R0, numbers);
+        self.asm.bind(is_native);
+        self.asm.alu(Alu::Shl, R0, 2);
+        self.asm.push(Insn::Control(R1, table));
+        self.asm.alu(Alu::Add, R1, R0);
+        self.asm.load(W32, R0, Near(R1, 0));
     }
 
     /// Leaves in `r1` the address of the row whose offset is in `r0`.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anstyle::Style;
 use clap::Args;
 use probe_binary::debuginfo::binary::Binary;
+use probe_common::arch::Arch;
 use probe_common::plan::PerfCounter;
 use probe_compiler::lang::counters::COUNTERS;
 use probe_compiler::lang::glob::Glob;
@@ -19,7 +20,7 @@ use super::printing::{FormatOption, Page};
 
 #[derive(Args)]
 pub(super) struct List {
-    /// Only the names that match, such as 'tcp_*', 'sched:*', 'perf:*' or 'watch:*'
+    /// Only the names that match, such as 'tcp_*', 'sched:*', 'syscall:*', 'perf:*' or 'watch:*'
     #[arg(value_name = "GLOB", default_value = "*")]
     pattern: String,
     /// Also the functions that exist only inlined
@@ -56,6 +57,7 @@ impl List {
         }
         points.extend(match self.pattern.split_once(':').filter(|_| has_provider) {
             Some(("perf", _)) => counters(&glob),
+            Some(("syscall", _)) => system_calls(&glob),
             Some(("watch", _)) => variables(&target, &glob),
             _ => static_points(&target, &glob, has_provider),
         });
@@ -114,6 +116,12 @@ fn counters(glob: &Glob) -> Vec<Listed> {
     let has_pmu = cpus::have_pmu();
     let usable = COUNTERS.iter().filter(|counter| counter.is_software() || has_pmu);
     usable.map(listed).filter(|it| glob.matches(&it.name)).collect()
+}
+
+fn system_calls(glob: &Glob) -> Vec<Listed> {
+    let names: BTreeSet<_> = Arch::HOST.syscalls().map(|(it, _)| format!("syscall:{it}")).collect();
+    let listed = |name| Listed { name, kind: "syscall", module: "vmlinux".to_owned() };
+    names.into_iter().filter(|name| glob.matches(name)).map(listed).collect()
 }
 
 fn variables(target: &Target<'_>, glob: &Glob) -> Vec<Listed> {

@@ -58,6 +58,10 @@ impl RecordedExpr {
             Some(Conversion::Hex { bits }) => {
                 Value::Hex(operators::cast(&value, bits, false)?.number().unwrap_or(0) as u64)
             }
+            Some(Conversion::Radix(radix)) => {
+                let number = operators::cast(&value, 64, false)?.number().unwrap_or(0) as u64;
+                if radix == 8 { Value::octal(number) } else { Value::Hex(number) }
+            }
             _ => value,
         };
         if self.is_condition { truth(&value).map(Value::Bool) } else { Ok(value) }
@@ -72,7 +76,10 @@ impl Formula for RecordedExpr {
     fn check(&self, fields: &Fields<'_>) -> Result<()> {
         let Argument { expr, conversion, .. } = &self.argument;
         match conversion {
-            None | Some(Conversion::Integer { .. } | Conversion::Hex { .. }) => check(expr, fields),
+            None
+            | Some(Conversion::Integer { .. } | Conversion::Hex { .. } | Conversion::Radix(_)) => {
+                check(expr, fields)
+            }
             Some(_) => Err(needs_program(expr, &expr.mark.file.text)),
         }
     }

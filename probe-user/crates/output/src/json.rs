@@ -188,7 +188,7 @@ impl Remarks {
             }
             Value::RawText(bytes) => self.bytes.push((path.to_string(), hex::encode(bytes))),
             Value::Variant(name, content) => self.add(&format_args!("{path}.{name}"), content),
-            Value::Object(_, object) => self.add(path, object),
+            Value::Object(_, object) | Value::Explained(object, _) => self.add(path, object),
             Value::List(items) | Value::Tuple(items) | Value::Map(items) => {
                 for (index, item) in items.iter().enumerate() {
                     self.add(&format_args!("{path}[{index}]"), item);
@@ -264,7 +264,9 @@ impl Serialize for Value<'_> {
             }
             Self::Struct(members) => Object(members).serialize(serializer),
             Self::Variant(name, content) => serializer.collect_map([(name, content)]),
-            Self::Truncated(start) | Self::Object(_, start) => start.serialize(serializer),
+            Self::Truncated(start) | Self::Object(_, start) | Self::Explained(start, _) => {
+                start.serialize(serializer)
+            }
             Self::Absent(_) | Self::Unknown => serializer.serialize_none(),
         }
     }

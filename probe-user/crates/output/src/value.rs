@@ -43,6 +43,15 @@ pub enum Value<'a> {
     Absent(Status),
     /// Absent from a recording, which gives no reason.
     Unknown,
+    /// A value with what it means. Only text shows that.
+    Explained(Box<Value<'a>>, Remark),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Remark {
+    /// In parentheses, after the value.
+    After(String),
+    Instead(String),
 }
 
 pub type Named<'a> = (Cow<'a, str>, Value<'a>);
@@ -63,11 +72,17 @@ impl<'a> Value<'a> {
             .map_or_else(|_| Self::RawText(bytes.to_vec()), |text| Self::Text(text.into()))
     }
 
+    /// A number as C writes it in base 8.
+    pub fn octal(number: u64) -> Self {
+        Self::Word(if number == 0 { "0".into() } else { format!("0{number:o}").into() })
+    }
+
     /// The integer that it stands for, if it is one.
     pub fn number(&self) -> Option<i128> {
         match self {
             Self::Integer(number, _) | Self::Enumerator(number, _) => Some(*number),
             Self::Bool(flag) => Some((*flag).into()),
+            Self::Explained(value, _) => value.number(),
             Self::Hex(number) => Some((*number).into()),
             _ => None,
         }
@@ -116,6 +131,9 @@ impl<'a> Value<'a> {
             Self::Truncated(start) => Value::Truncated(Box::new(start.detached())),
             Self::Absent(status) => Value::Absent(*status),
             Self::Unknown => Value::Unknown,
+            Self::Explained(value, remark) => {
+                Value::Explained(Box::new(value.detached()), remark.clone())
+            }
         }
     }
 }

@@ -108,6 +108,7 @@ impl RequestArgs {
             tables: self.tables.requests(format)?,
             keys: self.tables.keys(),
             times_calls: self.tables.latency,
+            shows_details: format == Format::Text,
             needs_latency: format == Format::Timeline,
             path,
             limits: Limits { max_string, max_array, max_bytes, max_sites },

@@ -53,6 +53,10 @@ pub(super) fn running(
         anchors: anchors::resolve(&plan.anchors)?,
         buffer_size: buffer_size(plan, setup.buffer_size),
         logs: setup.verbosity >= 2,
+        task_compat_flag: task_member(
+            plan.sites.iter().any(|site| matches!(site.trigger, Trigger::Syscall { .. })),
+            plan.arch.compat_call_flag().0,
+        ),
         task_thread_pointer: task_member(
             reads_thread_pointer || bounds_stacks,
             plan.arch.thread_pointer_member(),
@@ -82,6 +86,7 @@ pub(super) fn imagined(plan: &Plan) -> Target {
         cpus: 1,
         anchors: vec![0; plan.anchors.len()],
         buffer_size: buffer_size(plan, None),
+        task_compat_flag: Some(0),
         task_thread_pointer: Some(0),
         task_members: Some(TaskMembers { comm: 0, cred: 0, uid_in_cred: 0 }),
         vma_members: Some(VmaMembers { userfaultfd: Some(0), ..VmaMembers::default() }),

@@ -99,8 +99,11 @@ fn gather(plan: &Plan, apart: bool) -> Vec<Probe<'_>> {
 
 pub(super) fn obstacle(trigger: &Trigger, features: Features) -> Option<&'static str> {
     match trigger {
-        Trigger::RawTracepoint { .. } => {
-            Some("a raw tracepoint needs BPF; use the tracepoint of that name")
+        Trigger::RawTracepoint { .. } => Some(
+            "a raw tracepoint needs BPF, and so do a tracepoint's own arguments; use its fields",
+        ),
+        Trigger::Syscall { .. } => {
+            Some("`syscall:` needs BPF; use `syscalls:sys_enter_NAME` and `syscalls:sys_exit_NAME`")
         }
         Trigger::Watch(_) => {
             Some("a watchpoint needs BPF, since perf's own samples don't hold the value written")

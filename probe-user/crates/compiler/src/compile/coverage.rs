@@ -6,7 +6,11 @@ use probe_common::Status;
 use probe_host::error::{Error, Result};
 
 #[derive(Default)]
-pub(super) struct Coverage(Vec<Value>);
+pub(super) struct Coverage {
+    values: Vec<Value>,
+    /// For each site with a filter, why that can never be true there.
+    filters: Vec<Option<Error>>,
+}
 
 struct Value {
     text: String,
@@ -38,17 +42,17 @@ impl Value {
 
 impl Coverage {
     fn entry(&mut self, text: &str) -> &mut Value {
-        let at = self.0.iter().position(|value| value.text == text).unwrap_or_else(|| {
-            self.0.push(Value {
+        let at = self.values.iter().position(|value| value.text == text).unwrap_or_else(|| {
+            self.values.push(Value {
                 text: text.to_owned(),
                 present: 0,
                 lacking: BTreeMap::new(),
                 reason: None,
                 mistake: None,
             });
-            self.0.len() - 1
+            self.values.len() - 1
         });
-        &mut self.0[at]
+        &mut self.values[at]
     }
 
     /// Whether an error about this value might still be shown, and so is worth good advice.
@@ -72,15 +76,28 @@ impl Coverage {
         self.lacking(text, Status::Undefined, Some(error));
     }
 
+    pub(super) fn filtered(&mut self, never_true: Option<Error>) {
+        self.filters.push(never_true);
+    }
+
     /// The user didn't ask for this value, so its absence needs no word.
     pub(super) fn excuse(&mut self, text: &str) {
-        self.0.retain(|value| value.text != text);
+        self.values.retain(|value| value.text != text);
     }
 
     /// The notes for a point whose values can all be had somewhere.
     pub(super) fn verdict(self, point: &str) -> Result<Vec<String>> {
-        let mut all = Vec::new();
-        for value in self.0 {
+        let (mut all, sites) = (Vec::new(), self.filters.len());
+        match &Vec::from_iter(self.filters.into_iter().flatten())[..] {
+            [] => {}
+            never @ [first, ..] if never.len() == sites => return Err(first.clone()),
+            never @ [first, ..] => all.push(format!(
+                "no hit passes the filter at {} of the {sites} sites of {point}; at the first, {}",
+                never.len(),
+                first.message()
+            )),
+        }
+        for value in self.values {
             let notes = value.notes(point);
             match value.reason.filter(|_| value.present == 0) {
                 Some(reason) if notes.len() == 1 => return Err(reason),

@@ -78,7 +78,8 @@ struct Compiler<'a> {
 }
 
 pub fn compile(request: &Request, targets: &Targets, options: CompileOptions) -> Result<Compiled> {
-    let compile = || compile_specs(request, &request.probes, targets, options);
+    let compile =
+        || targets.until_settled(|| compile_specs(request, &request.probes, targets, options));
     // With these options, what only DWARF can give would be left out and not be an error.
     if request.inlines == Inlines::Always || options.keep_going {
         return compile();
@@ -206,7 +207,12 @@ fn resolve(request: &Request, targets: &Targets, spec: &ProbeSpec) -> Result<Vec
 fn resolve_in(request: &Request, target: &Target<'_>, spec: &ProbeSpec) -> Result<Vec<Spot>> {
     let (mut point, mut label) = (Point::parse(&spec.point)?, spec.point.clone());
     let is_call = request.path.is_some() || (request.times_calls && request.spans.until.is_none());
-    if is_call && !matches!(point, Point::Code { modifier: Some(Modifier::Return), .. }) {
+    let is_at_end = match point {
+        Point::Code { modifier, .. } => modifier == Some(Modifier::Return),
+        Point::Syscall(_) => request.path.is_none(),
+        _ => false,
+    };
+    if is_call && !is_at_end {
         point = point.at_return().map_err(|error| error.at(0..label.len()).within(&label))?;
         // The sites are shown under the name that the user could have typed for them.
         label.push_str(if request.times_calls { "%return" } else { "" });
@@ -267,7 +273,8 @@ impl Compiler<'_> {
         let mut coverage = Coverage::default();
         let added = spots.iter().try_for_each(|spot| {
             let id = self.options.earlier.sites + self.sites.len() as u32;
-            let lowerer = Lowerer::new(around, spot, &mut self.plan);
+            let mut lowerer = Lowerer::new(around, spot, &mut self.plan);
+            lowerer.adds_details = self.request.shows_details;
             let site = SiteCompiler {
                 lowerer,
                 coverage: &mut coverage,

@@ -24,6 +24,8 @@ pub struct Request {
     pub times_calls: bool,
     /// The event of each call or span has its latency, whatever else it shows.
     pub needs_latency: bool,
+    /// Events are for people, who want to see what a file's or a socket's pointer stands for.
+    pub shows_details: bool,
     /// Each point stands for its function's return, and its events show the inside of the call.
     pub path: Option<PathRequest>,
     pub limits: Limits,

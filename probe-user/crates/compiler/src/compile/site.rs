@@ -89,6 +89,7 @@ impl SiteCompiler<'_> {
             let condition = lowerer.truth(Value::Object(operand.clone()))?;
             Ok((absence(&condition), condition))
         })?;
+        self.coverage.filtered(self.lowerer.impossible_filter(&argument.expr));
         Ok(Stmt::filter(text.to_owned(), condition))
     }
 
@@ -201,6 +202,8 @@ impl SiteCompiler<'_> {
     ) -> Result<()> {
         let lowerer = &mut self.lowerer;
         let (all, first) = (lowerer.visible(), shown.len());
+        // A tracepoint's own arguments need BPF, so they are read only when they are named.
+        let with_locals = with_locals && lowerer.spot.kind != SiteKind::Tracepoint;
         let wanted = || all.iter().filter(|visible| with_locals || visible.parameter.is_some());
         for visible in wanted() {
             let read = lowerer.read(visible).and_then(|operand| {
@@ -346,7 +349,8 @@ fn shape_name(shape: &Shape) -> &'static str {
         Shape::Bool(_) => "bool",
         Shape::Enum(..) => "enum",
         Shape::Float { .. } => "float",
-        Shape::Pointer => "pointer",
+        Shape::Pointer | Shape::KernelPointer => "pointer",
+        Shape::Explained { slots, .. } => shape_name(&slots[0].shape),
         Shape::Symbol => "symbol",
         Shape::String { .. }
         | Shape::BoundedString { .. }

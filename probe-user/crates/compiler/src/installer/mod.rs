@@ -94,6 +94,18 @@ impl<'a> Installer<'a> {
             (Source::Tracepoint { group, name, .. }, _) => {
                 Trigger::Tracepoint { group: group.clone(), name: name.clone() }
             }
+            (Source::Syscall(call), _) => {
+                let (is_end, usual) = (spot.kind == SiteKind::Return, self.scoping);
+                // An exec may take the task out of the scope. Its row shows that it began within.
+                if is_end && call.is_exec() {
+                    self.scoping = Scoping::Everyone;
+                }
+                for trigger in call.triggers(self.arch(), is_end) {
+                    self.add_site(trigger, builder.clone(), body.clone());
+                }
+                self.scoping = usual;
+                return Ok(());
+            }
             (Source::Watch(watched), _) => return self.add_watch(watched, builder, body),
             (_, None) => return Err(Error::request("this point is no place in code")),
             (Source::Return(_), Some(code)) => {

@@ -54,8 +54,15 @@ pub struct Argument {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Conversion {
-    Integer { bits: u8, signed: bool },
-    Hex { bits: u8 },
+    Integer {
+        bits: u8,
+        signed: bool,
+    },
+    Hex {
+        bits: u8,
+    },
+    /// In base 8 or 16, with the value's own width.
+    Radix(u8),
     String,
     UserString,
     Symbol,

@@ -33,6 +33,8 @@ pub enum Point {
     Counter(PerfCounter),
     /// With the text of the expression that names the object.
     Watch(String),
+    /// The system calls that match a glob.
+    Syscall(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -26,6 +26,7 @@ mod returns;
 mod source;
 mod source_version;
 mod statics;
+mod syscalls;
 mod tail_calls;
 mod target;
 mod vdso;
@@ -63,6 +64,7 @@ pub use returns::ReturnProbes;
 pub(crate) use source::SourceLines;
 pub use source::read_source;
 pub use statics::{Statics, full_name};
+pub use syscalls::Syscall;
 pub use target::{Target, TargetOptions, Targets};
 pub use watched::{Watched, watchable_variables};
 pub(crate) use watched::{WatchedAddress, start_of_code};
@@ -95,7 +97,11 @@ pub enum Source {
         group: String,
         name: String,
         fields: Rc<[EventField]>,
+        /// Its `print fmt`.
+        print: Rc<str>,
     },
+    /// At its end if the spot is a return, and else at its start.
+    Syscall(Rc<Syscall>),
     Watch(Rc<Watched>),
     /// One that needs nothing from a binary: a timer, a counter, an interval, `begin`, `end` or a raw tracepoint.
     Trigger(Trigger),
@@ -129,6 +135,7 @@ pub(crate) fn resolve_point(
             let timer = Trigger::Timer { period_ns: 1_000_000_000 / u64::from(hertz.max(1)) };
             Ok(vec![Spot::of_trigger(text.to_owned(), SiteKind::Timer, timer)])
         }
+        Point::Syscall(pattern) => syscalls::resolve(&pattern).map_err(whole),
         Point::Counter(counter) => Ok(vec![Spot::of_counter(text.to_owned(), counter)]),
         // Its expression takes a lowerer, so `points::resolve_point` sees to it.
         Point::Watch(_) => Err(whole(Error::request("a watchpoint can't be used here"))),
@@ -150,7 +157,9 @@ fn as_system_call(error: Error, place: &CodePlace, target: &Target<'_>) -> Error
     if !target.is_default || target.main().symbols().named(&symbol).is_empty() {
         return error;
     }
-    error.hint(format!("for the system call with its arguments, probe `syscalls:sys_enter_{call}`; its function is `{symbol}`"))
+    error.hint(format!(
+        "for the system call with its arguments, probe `syscall:{call}`; its function is `{symbol}`"
+    ))
 }
 
 fn resolve_code(
@@ -281,6 +290,15 @@ impl Spot {
         Self::of_trigger(probe, SiteKind::Counter, trigger)
     }
 
+    /// The raw tracepoint that serves in this tracepoint's place, if the run reads its arguments.
+    pub(crate) fn raw_twin(&self, targets: &Targets) -> Option<Self> {
+        let Source::Tracepoint { name, .. } = &self.source else { return None };
+        let trigger = Trigger::RawTracepoint { name: name.clone() };
+        targets
+            .wants_arguments_of(name)
+            .then(|| Self::of_trigger(self.probe.clone(), self.kind, trigger))
+    }
+
     pub fn watched(&self) -> Option<&Watched> {
         if let Source::Watch(watched) = &self.source { Some(watched) } else { None }
     }
@@ -327,6 +345,11 @@ impl Spot {
         let info = SiteInfo { probe, label, kind: self.kind, ..SiteInfo::default() };
         if let Some(watched) = self.watched() {
             return watched.describe(info);
+        }
+        if let Source::Syscall(call) = &self.source {
+            let function =
+                format!("{}{}", call.name, if call.id.is_compat { " (32-bit)" } else { "" });
+            return SiteInfo { module: Some("vmlinux".into()), function: Some(function), ..info };
         }
         let Some(code) = &self.code else {
             return SiteInfo {

@@ -10,7 +10,7 @@ use probe_binary::debuginfo::elf::Marker;
 use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result};
 use probe_host::sys::tracefs::Tracefs;
-use probe_host::sys::tracefs_format::FieldForm;
+use probe_host::sys::tracefs_format::{EventFormat, FieldForm};
 
 use super::{CodeSpot, FoundFile, Source, Spot, Target};
 use crate::lang::glob::Glob;
@@ -118,7 +118,7 @@ pub(super) fn resolve(
     if !tracepoints.is_empty() {
         let tracefs = Tracefs::open()?;
         for (group, name) in tracepoints {
-            let mut fields = tracefs.format(group, name)?.fields;
+            let EventFormat { mut fields, print, .. } = tracefs.format(group, name)?;
             // Newer kernels append a copy of what an argument points to, as `__NAME_val`. They make
             // it only after BPF programs have run, and the argument itself gives the same.
             fields.retain(|field| group != "syscalls" || field.form != FieldForm::Dynamic);
@@ -126,6 +126,7 @@ pub(super) fn resolve(
                 group: group.clone(),
                 name: name.clone(),
                 fields: fields.into(),
+                print: print.into(),
             };
             spots.push(Spot {
                 label: None,

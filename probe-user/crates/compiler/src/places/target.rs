@@ -10,8 +10,9 @@ use probe_binary::debuginfo::debuginfod;
 use probe_binary::debuginfo::elf::Elf;
 use probe_binary::debuginfo::kernel::Kernel;
 use probe_binary::debuginfo::search::Search;
+use probe_common::meaning::Flag;
 use probe_host::error::{Error, Result};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::copies_of_files::Copies;
 use super::file_view::identity;
@@ -44,6 +45,10 @@ pub struct Targets {
     has_sought_programs: Cell<bool>,
     lacks_program: Cell<bool>,
     copies: Copies,
+    /// The tracepoints whose own arguments some expression reads.
+    with_arguments: RefCell<FxHashSet<String>>,
+    /// The running kernel's `GFP_*`, once they have been asked for.
+    pub(crate) gfp_flags: OnceCell<Vec<Flag>>,
     opened: RefCell<Vec<((u64, u64), &'static Binary)>>,
     /// By whether it is a program and not a module, and by the name that was typed.
     named: RefCell<FxHashMap<(bool, String), &'static Binary>>,
@@ -74,6 +79,8 @@ impl Targets {
             has_sought_programs: Cell::new(false),
             lacks_program: Cell::new(false),
             copies: Copies::default(),
+            with_arguments: RefCell::default(),
+            gfp_flags: OnceCell::new(),
             opened: RefCell::default(),
             named: RefCell::default(),
             sources: RefCell::default(),
@@ -123,6 +130,26 @@ impl Targets {
         self.prefers_btf.set(false);
         self.named.borrow_mut().retain(|_, binary| binary.is_user());
         compile()
+    }
+
+    pub(crate) fn want_arguments_of(&self, tracepoint: &str) {
+        self.with_arguments.borrow_mut().insert(tracepoint.to_owned());
+    }
+
+    pub(crate) fn wants_arguments_of(&self, tracepoint: &str) -> bool {
+        self.with_arguments.borrow().contains(tracepoint)
+    }
+
+    /// Compiles again if that has shown a need for a tracepoint's arguments, since its sites then
+    /// read their fields in another way.
+    pub(crate) fn until_settled<T>(&self, compile: impl Fn() -> T) -> T {
+        loop {
+            let before = self.with_arguments.borrow().len();
+            let outcome = compile();
+            if self.with_arguments.borrow().len() == before {
+                return outcome;
+            }
+        }
     }
 
     /// The target that a probe names for itself, or else the one that the options name.

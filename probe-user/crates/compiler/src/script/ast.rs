@@ -85,6 +85,9 @@ pub enum AttachPoint {
     RawTracepoint {
         name: String,
     },
+    Syscall {
+        name: String,
+    },
     /// Without a provider in the text, that is `*`.
     Marker {
         binary: Option<String>,
@@ -124,6 +127,7 @@ impl AttachPoint {
             },
             Self::Tracepoint { .. } => "tracepoint",
             Self::RawTracepoint { .. } => "rawtracepoint",
+            Self::Syscall { .. } => "syscall",
             Self::Marker { .. } => "usdt",
         }
     }

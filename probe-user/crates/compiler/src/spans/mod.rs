@@ -5,6 +5,7 @@
 //! from its function's entry, reads the row and leaves it.
 
 mod calls;
+mod kernel_events;
 pub(crate) mod keys;
 mod rows;
 #[cfg(test)]
@@ -46,8 +47,11 @@ fn install_site(
     mut body: Vec<Stmt>,
     counts_calls: bool,
 ) -> Result<Option<String>> {
-    let spot = lowerer.spot;
-    let is_return = matches!(spot.source, Source::Return(_));
+    let raw_twin = lowerer.spot.raw_twin(lowerer.around.targets);
+    let spot = raw_twin.as_ref().unwrap_or(lowerer.spot);
+    let is_syscall = matches!(spot.source, Source::Syscall(_));
+    let is_return = is_syscall || matches!(spot.source, Source::Return(_));
+    body.splice(..0, lowerer.argv.take().into_iter().flat_map(|(_, steps)| steps));
     // A return always has its entry, since the calls that don't end are counted too.
     if is_return {
         lowerer.span()?;
@@ -59,6 +63,8 @@ fn install_site(
     installer.counts_calls = counts_calls;
     body.splice(..0, installer.skip_foreign_hits(spot, &mut builder)?);
     match span {
+        Some(span) if is_syscall => installer.add_syscall(&span, builder, body)?,
+        Some(span) if raw_twin.is_some() => installer.add_with_fields(&span, builder, body)?,
         Some(span) if is_return => calls::install(&mut installer, span, builder, body)?,
         Some(span) => {
             body.insert(0, installer.find_row(&span, &mut builder, arch.call_with_cfa(cfa)).1);

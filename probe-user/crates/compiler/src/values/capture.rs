@@ -1,5 +1,6 @@
 //! Writing a value into a record, together with the description of how to read it back.
 
+mod details;
 mod error_codes;
 mod parts;
 mod tail;
@@ -88,7 +89,10 @@ impl<'a, 'b> Capture<'a, 'b> {
     fn whole(mut self, operand: &Operand) -> Result<Captured> {
         self.is_raw = matches!(operand.form, Form::Raw);
         let operand = self.lowerer.outlasting(operand.clone())?;
-        self.value(&operand)
+        match self.is_raw {
+            true => self.value(&operand),
+            false => self.with_detail(&self.lowerer.with_meaning(operand, "", "")),
+        }
     }
 
     fn room(&mut self, size: u64) -> Result<BufferRange> {
@@ -309,6 +313,10 @@ impl Parts for Capture<'_, '_> {
 
     fn is_raw(&self) -> bool {
         self.is_raw
+    }
+
+    fn with_meaning(&self, member: Operand, owner: &str, name: &str) -> Operand {
+        if self.is_raw { member } else { self.lowerer.with_meaning(member, owner, name) }
     }
 
     fn leads_elsewhere(&self, operand: &Operand) -> bool {

@@ -109,7 +109,7 @@ impl Lowerer<'_> {
     }
 
     /// The kernel's `current`.
-    fn task(&self) -> Operand {
+    pub(super) fn task(&self) -> Operand {
         let own = self
             .in_own_unit(Global::Struct, "task_struct")
             .filter(|_| self.pointer_space() != Space::User)
@@ -171,11 +171,14 @@ impl Lowerer<'_> {
     /// The argument of a function or a marker, counting from 1.
     pub(crate) fn numbered_argument(&mut self, number: usize) -> Result<Operand> {
         match self.spot.kind {
-            SiteKind::Marker => {
-                let count = counted(self.own_values().len() as u64, "argument");
-                let own = number.checked_sub(1).and_then(|position| self.own_value(position));
+            kind if kind == SiteKind::Marker || self.syscall().is_some() => {
+                let (count, what) =
+                    (self.own_values().len(), self.syscall().map_or("marker", |_| "call"));
+                let position = number.checked_sub(1).filter(|position| *position < count);
+                let own = position.map(|position| self.own_value(position)).transpose()?.flatten();
                 own.ok_or_else(|| {
-                    Error::request(format!("this marker has {count}, numbered from 1"))
+                    let count = counted(count as u64, "argument");
+                    Error::request(format!("this {what} has {count}, numbered from 1"))
                 })
             }
             SiteKind::Tracepoint => Err(Error::request("a tracepoint's fields go by name")

@@ -3,7 +3,7 @@
 use probe_binary::arch::abi;
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Kind, Type};
-use probe_common::plan::{BinaryOp, Expr, Space, Stmt};
+use probe_common::plan::{BinaryOp, Expr, Space, Stmt, Width};
 use probe_common::record::Style;
 use probe_host::error::{Error, Result};
 
@@ -59,6 +59,12 @@ impl Lowerer<'_> {
             (Conversion::Integer { bits, signed }, _) => integer(bits, signed),
             (Conversion::Hex { bits }, _) => {
                 Ok(integer(bits, false)?.in_form(Form::Styled(Style::Hex)))
+            }
+            (Conversion::Radix(radix), kind) => {
+                let size = operand.ty.size().filter(|_| !matches!(kind, Kind::Array { .. }));
+                let bits = size.and_then(Width::from_bytes).map_or(64, Width::bits);
+                let style = if radix == 8 { Style::Octal } else { Style::Hex };
+                Ok(integer(bits, false)?.in_form(Form::Styled(style)))
             }
             (Conversion::Raw, _) => Ok(operand),
             (Conversion::Bytes, _) => {

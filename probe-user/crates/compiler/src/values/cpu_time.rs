@@ -84,7 +84,7 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn cpu_time_of_call(&mut self) -> Result<Operand> {
-        self.returning("$cputime")?;
+        self.require_end_of_call("$cputime")?;
         let latency = self.latency()?.number()?.value;
         let start = self.at_entry("$cputime", |entry| {
             let clock = entry.cpu_clock()?;

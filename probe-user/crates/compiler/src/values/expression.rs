@@ -56,12 +56,8 @@ pub(crate) trait FrontEnd<'a>: Sized {
 
     /// As `value`, but a library type stays as it is, so that its parts can be taken.
     fn object(&mut self, expr: &ast::Expr) -> Result<Value> {
-        match (self.place(expr)?, self.lowerer()) {
-            (Value::Object(it), lowerer) if View::of(&it).is_some() || lowerer.is_outlived(&it) => {
-                Ok(Value::Object(it))
-            }
-            (place, lowerer) => lowerer.rvalue(place),
-        }
+        let place = self.place(expr)?;
+        object_at(self.lowerer(), place)
     }
 
     fn call_argument<'e>(&mut self, expr: &'e ast::Expr) -> Result<CallArgument<'e>> {
@@ -81,6 +77,15 @@ pub(crate) trait FrontEnd<'a>: Sized {
     fn operand_of(&mut self, expr: &ast::Expr) -> Result<Operand> {
         let value = self.value(expr)?;
         self.lowerer().operand(value).map_err(|error| expr.mark.blame(error))
+    }
+}
+
+fn object_at(lowerer: &mut Lowerer<'_>, place: Value) -> Result<Value> {
+    match place {
+        Value::Object(it) if View::of(&it).is_some() || lowerer.is_outlived(&it) => {
+            Ok(Value::Object(it))
+        }
+        place => lowerer.rvalue(place),
     }
 }
 
@@ -216,7 +221,8 @@ fn binary<'a>(
     left: &ast::Expr,
     right: &ast::Expr,
 ) -> Result<Value> {
-    let (written, left, lowerer) = (&left.mark, front.object(left)?, front.lowerer());
+    let (first, written) = ((left, &front.place(left)?), &left.mark);
+    let (left, lowerer) = (object_at(front.lowerer(), first.1.clone())?, front.lowerer());
     if let (Binary::Eq | Binary::Ne, ExprKind::Call { name, arguments }) = (op, &right.kind)
         && let Ok(object) = lowerer.operand(left.clone())
         && matches!(View::of(&object), Some(View::Choice(_)))
@@ -234,7 +240,9 @@ fn binary<'a>(
     {
         return Ok(lowerer.verdict(if op == Binary::Eq { is_it } else { is_it.is_zero() }));
     }
-    let (left, right) = (lowerer.rvalue(left)?, front.value(right)?);
+    let (left, second) = (lowerer.rvalue(left)?, front.place(right)?);
+    front.lowerer().check_comparison(op, first, (right, &second));
+    let right = front.lowerer().rvalue(second).map_err(|error| right.mark.blame(error))?;
     front.lowerer().binary(op, left, right)
 }
 
@@ -323,6 +331,9 @@ fn call<'a>(front: &mut impl FrontEnd<'a>, name: &str, arguments: &[ast::Expr]) 
         return entry_value(front, inner, None);
     }
     if let Some(value) = front.lowerer().context_call(name, arguments)? {
+        return Ok(value);
+    }
+    if let Some(value) = super::kernel::per_cpu_call(front, name, arguments)? {
         return Ok(value);
     }
     let builtin = builtins::find(name).ok_or_else(|| front.unknown_function(name))?;

@@ -222,16 +222,23 @@ impl Lowerer<'_> {
         }
     }
 
+    /// Where the running CPU has a per-CPU variable; within `per_cpu()` and its kin, its offset.
     pub(super) fn per_cpu_address(&mut self, binary: &'static Binary, address: u64) -> Expr {
-        let offsets = self.vmlinux().and_then(|kernel| {
+        let offset = self.loaded_address(binary, address);
+        if let Some(named) = &mut self.per_cpu_offsets {
+            *named += 1;
+            return offset;
+        }
+        offset + self.per_cpu_base(Expr::Context(Context::Cpu))
+    }
+
+    /// What a CPU adds to the offset of a per-CPU variable.
+    pub(super) fn per_cpu_base(&mut self, cpu: Expr) -> Expr {
+        let bases = self.vmlinux().and_then(|kernel| {
             Some((kernel, kernel.symbols().named("__per_cpu_offset").first()?.address))
         });
-        let Some((kernel, offsets)) = offsets else { return Expr::Absent(Status::Unsupported) };
-        let own = self
-            .loaded_address(kernel, offsets)
-            .binary(BinaryOp::Add, Expr::Context(Context::Cpu).with_const(BinaryOp::Mul, 8));
-        self.loaded_address(binary, address)
-            .binary(BinaryOp::Add, Expr::load(Space::Kernel, Width::W64, own))
+        let Some((kernel, bases)) = bases else { return Expr::Absent(Status::Unsupported) };
+        Expr::load(Space::Kernel, Width::W64, self.loaded_address(kernel, bases) + cpu * 8)
     }
 
     pub(super) fn thread_local_address(&mut self, binary: &'static Binary, offset: Expr) -> Expr {

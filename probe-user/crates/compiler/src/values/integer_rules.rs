@@ -126,13 +126,13 @@ pub(super) fn sized((ty, value): (Ty, Expr)) -> Number {
 }
 
 /// C computes with nothing narrower than `int`.
-fn promoted(number: (Ty, Expr)) -> Number {
+pub(super) fn promoted(number: (Ty, Expr)) -> Number {
     let number = sized(number);
     if number.bits < 32 { number.convert(32, true) } else { number }
 }
 
 /// C's usual arithmetic conversions, of two promoted numbers.
-fn balance(a: Number, b: Number) -> (Number, Number) {
+pub(super) fn balance(a: Number, b: Number) -> (Number, Number) {
     let bits = a.bits.max(b.bits);
     let signed = [&a, &b].iter().all(|number| number.signed || number.bits < bits);
     (a.convert(bits, signed), b.convert(bits, signed))

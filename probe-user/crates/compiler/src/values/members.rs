@@ -47,9 +47,10 @@ impl Lowerer<'_> {
             ));
             return Err(error.at(range.clone()).hint("probe a place in a file that defines it"));
         }
+        let owner = record.name.as_deref().unwrap_or_default();
         let at_name = |error: Error| error.at(range.clone());
         if let Some(field) = object.member(name).map_err(at_name)? {
-            return Ok(field);
+            return Ok(self.with_meaning(field, owner, name));
         }
         if let Some(part) = self.library_member(&object, name, range).map_err(at_name)? {
             return Ok(part);
@@ -58,7 +59,7 @@ impl Lowerer<'_> {
             .expand_macro(&object.ty, name)
             .ok_or_else(|| no_member(&object.ty, name, self.gives_advice).at(range.clone()))?;
         self.expansions.push((range.clone(), path));
-        Ok(object.styled_field(&member))
+        Ok(self.with_meaning(object.styled_field(&member), owner, name))
     }
 
     /// What a library type offers beside its raw members.

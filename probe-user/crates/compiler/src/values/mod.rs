@@ -7,6 +7,7 @@ mod buffer_lengths;
 mod builtins;
 mod capture;
 mod casts;
+mod comparisons;
 mod container_names;
 mod context;
 mod convention;
@@ -25,6 +26,7 @@ mod go_packages;
 mod go_stack;
 mod goroutine;
 mod integer_rules;
+mod kernel;
 mod library;
 mod locating;
 mod members;
@@ -128,6 +130,14 @@ pub struct Lowerer<'a> {
     pub(crate) probed_at: Option<Option<u64>>,
     /// At a return, the address of a result in memory, if that is known without the entry.
     pub(crate) result_address: Option<probe_common::plan::Expr>,
+    /// Whether events show what a `struct file *`, a `struct sock *` or a descriptor stands for.
+    pub(crate) adds_details: bool,
+    /// The comparisons that no value can satisfy, each with its place in the text.
+    never_true: Vec<(TextRange, probe_host::error::Error)>,
+    /// While per-CPU variables stand for their offsets, how many have been named.
+    per_cpu_offsets: Option<u32>,
+    /// An exec's `argv`, with the steps that the handler must begin with for it.
+    pub(crate) argv: Option<(Operand, Vec<probe_common::plan::Stmt>)>,
     /// What `@entry()` has saved so far.
     entry_values: Vec<(EntryValue, Operand)>,
     /// The tails of the records that are being filled.
@@ -157,6 +167,10 @@ impl<'a> Lowerer<'a> {
             compares_sent_stacks: false,
             probed_at: None,
             result_address: None,
+            adds_details: false,
+            never_true: Vec::new(),
+            per_cpu_offsets: None,
+            argv: None,
             entry_values: Vec::new(),
             tails: Default::default(),
             spent_on_views: 0,

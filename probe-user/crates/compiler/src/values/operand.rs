@@ -8,6 +8,7 @@ use probe_common::record::{Shape, Style};
 use probe_host::error::{Error, Result, with_article};
 
 use super::copying::possible_absences;
+use super::kernel::Detail;
 
 /// A longer formula, such as the search through a map, tells a reader nothing.
 const MAX_SPELLED_NODES: usize = 100;
@@ -48,6 +49,10 @@ pub enum Form {
     Shown(Shape),
     /// A return address, which stands for the calling function's name.
     Caller,
+    /// It is shown with this detail.
+    Explained(Detail),
+    /// A pointer to a `struct sockaddr` of so many bytes, which is shown in its place.
+    SocketAddress(Expr),
 }
 
 /// An integer or a pointer, extended to 64 bits.

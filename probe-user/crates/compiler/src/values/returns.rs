@@ -5,6 +5,7 @@ mod failure;
 use std::cell::LazyCell;
 use std::ops::Range;
 
+pub(super) use failure::is_errno;
 use probe_binary::arch::abi::{self, Convention};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{Language, Scope, Variable};
@@ -47,7 +48,21 @@ impl<'a> Lowerer<'a> {
         }
     }
 
+    /// Fails unless the site is at the end of a function's call or of a system call.
+    pub(super) fn require_end_of_call(&self, word: &str) -> Result<()> {
+        if self.ending_syscall().is_some() { Ok(()) } else { self.returning(word).map(drop) }
+    }
+
+    /// A `long` that is shown with its error's name.
+    pub(super) fn error_code(&self, value: Expr) -> Operand {
+        Operand::computed(Type::integer(64, true), value, self.pointer_space())
+            .in_form(Form::Styled(Style::Errno))
+    }
+
     pub(crate) fn result(&mut self) -> Result<Operand> {
+        if let Some(call) = self.ending_syscall() {
+            return Ok(self.syscall_result(call));
+        }
         let (code, space) = (self.returning("$retval")?, self.pointer_space());
         if !self.has_result() {
             return Err(Error::request("this function returns nothing"));
@@ -95,7 +110,10 @@ impl<'a> Lowerer<'a> {
     }
 
     pub(super) fn latency(&mut self) -> Result<Operand> {
-        self.returning("$latency")?;
+        self.require_end_of_call("$latency")?;
+        if self.syscall().is_some_and(|call| !call.returns()) {
+            return Ok(self.duration(Expr::Absent(Status::Undefined)));
+        }
         let nanoseconds = |value, space| Operand::computed(Type::integer(64, false), value, space);
         let start = self.at_entry("$latency", |entry| {
             Ok(nanoseconds(Expr::Context(Context::Time), entry.pointer_space()))

@@ -87,6 +87,10 @@ impl Span {
 
     /// The call that a site is in, or returns from.
     fn of_call(site: &Spot, closing: &mut HandlerBuilder) -> Result<Self> {
+        if matches!(site.source, Source::Syscall(_)) {
+            let open = Spot { kind: SiteKind::Entry, ..site.clone() };
+            return Ok(Self::new(open, site.clone(), SpanKey::Thread, closing));
+        }
         let entry = match site.kind {
             SiteKind::Return => site.code.clone(),
             _ => site.code.as_ref().and_then(CodeSpot::function_start).filter(|start| {

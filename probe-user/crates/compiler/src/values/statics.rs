@@ -5,8 +5,9 @@ use probe_binary::debuginfo::location::Location;
 use probe_binary::debuginfo::symbols::SymbolKind;
 use probe_binary::types::{Kind, Tag, Type};
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, Expr, Space, Width};
+use probe_common::plan::{BinaryOp, Expr, Space, Trigger, Width};
 use probe_common::record::Style;
+use probe_host::error::Result;
 use probe_host::sys::tracefs_format::{EventField, FieldForm};
 
 use super::{Form, Lowerer, Operand};
@@ -25,20 +26,25 @@ impl Lowerer<'_> {
                 .zip(arch::marker_arguments(self.arch(), marker.arguments))
                 .map(|(number, argument)| (format!("arg{number}"), argument_type(&argument)))
                 .collect(),
+            Source::Trigger(Trigger::RawTracepoint { name }) => self.tracepoint_arguments(name),
+            Source::Syscall(call) => self.syscall_values(call),
             Source::Watch(watched) => super::writes::names_and_types(watched),
             _ => Vec::new(),
         }
     }
 
-    pub(super) fn own_value(&mut self, position: usize) -> Option<Operand> {
-        match &self.spot.source {
+    pub(super) fn own_value(&mut self, position: usize) -> Result<Option<Operand>> {
+        Ok(match &self.spot.source {
             Source::Tracepoint { fields, .. } => {
-                fields.get(position).map(|field| self.field(field))
+                fields.get(position).map(|field| self.tracepoint_field(field)).transpose()?
             }
+            Source::Trigger(Trigger::RawTracepoint { .. }) => {
+                self.own_values().get(position).and_then(|(name, _)| self.tracepoint_argument(name))
+            }
+            Source::Syscall(call) => Some(self.syscall_value(call, position)?),
             Source::Marker(marker) => {
-                let argument = arch::marker_arguments(self.arch(), marker.arguments)
-                    .into_iter()
-                    .nth(position)?;
+                let arguments = arch::marker_arguments(self.arch(), marker.arguments);
+                let Some(argument) = arguments.into_iter().nth(position) else { return Ok(None) };
                 let location =
                     argument.operand.as_ref().and_then(|operand| self.marker_location(operand));
                 Some(Operand::new(
@@ -49,7 +55,7 @@ impl Lowerer<'_> {
             }
             Source::Watch(watched) => self.written_value(watched, position),
             _ => None,
-        }
+        })
     }
 
     fn marker_location(&mut self, operand: &arch::Operand<'_>) -> Option<Location> {
@@ -98,7 +104,7 @@ impl Lowerer<'_> {
         Some(address.plus(sum.number))
     }
 
-    fn field(&mut self, field: &EventField) -> Operand {
+    pub(super) fn field(&mut self, field: &EventField) -> Operand {
         let (ty, own) = (self.field_type(field), Expr::Const(field.offset.into()));
         let at = |address| {
             Operand::new(ty.clone(), Location::Memory(Space::Record, address), Space::Either)
@@ -122,7 +128,7 @@ impl Lowerer<'_> {
     }
 
     /// The type that the format spells, as far as the kernel's types are known; else one of the field's size.
-    fn field_type(&self, field: &EventField) -> Type {
+    pub(super) fn field_type(&self, field: &EventField) -> Type {
         let parsed = parse_type_name(&field.ctype).ok();
         let spelled = parsed.as_ref().and_then(|name| match &name.base {
             BaseType::Named(tag, own) => {

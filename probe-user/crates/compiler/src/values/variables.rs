@@ -9,7 +9,7 @@ use probe_binary::debuginfo::names::short_name;
 use probe_binary::debuginfo::symbols::{Symbol, SymbolKind};
 use probe_binary::types::{Kind, Type};
 use probe_common::Status;
-use probe_common::plan::Expr;
+use probe_common::plan::{Expr, Space};
 use probe_common::record::Style;
 use probe_common::site_info::SiteKind;
 use probe_host::constants;
@@ -35,6 +35,7 @@ impl Visible {
         match (self.parameter, self.is_static) {
             (Some(_), _) => "parameter",
             (None, true) => "static",
+            (None, false) if self.variable.is_none() => "argument",
             (None, false) => "local",
         }
     }
@@ -50,7 +51,9 @@ impl Lowerer<'_> {
 
     /// The parameters of a tracepoint, a marker or a watchpoint are its own values.
     fn with_own_values(&self, mut from_source: Vec<Visible>) -> Vec<Visible> {
-        if !matches!(self.spot.kind, SiteKind::Tracepoint | SiteKind::Marker | SiteKind::Watch) {
+        if !matches!(self.spot.kind, SiteKind::Tracepoint | SiteKind::Marker | SiteKind::Watch)
+            && self.syscall().is_none()
+        {
             return from_source;
         }
         let own = self.own_values().into_iter().enumerate().map(|(at, (name, ty))| Visible {
@@ -60,7 +63,14 @@ impl Lowerer<'_> {
             is_static: false,
             variable: None,
         });
-        let own: Vec<Visible> = own.collect();
+        let arguments = self.arguments_beside_fields().into_iter().map(|(name, ty)| Visible {
+            name,
+            ty,
+            parameter: None,
+            is_static: false,
+            variable: None,
+        });
+        let own: Vec<Visible> = own.chain(arguments).collect();
         from_source.retain(|visible| {
             visible.variable.is_some() && own.iter().all(|own| own.name != visible.name)
         });
@@ -136,7 +146,11 @@ impl Lowerer<'_> {
     }
 
     pub fn read(&mut self, visible: &Visible) -> Result<Operand> {
-        if let Some(own) = visible.parameter.and_then(|position| self.own_value(position)) {
+        let own = match visible.parameter {
+            Some(position) => self.own_value(position)?,
+            None => self.tracepoint_argument(&visible.name),
+        };
+        if let Some(own) = own {
             return Ok(own);
         }
         let operand = match (self.code(), &visible.variable) {
@@ -164,7 +178,11 @@ impl Lowerer<'_> {
         let operand = operand.variable_in_its_space(false);
         let is_error_code = ["ret", "retval", "err", "error", "rc", "res", "result", "status"]
             .contains(&visible.name.as_str());
-        Ok(if is_error_code { operand.in_form(Form::Styled(Style::Errno)) } else { operand })
+        if is_error_code {
+            return Ok(operand.in_form(Form::Styled(Style::Errno)));
+        }
+        let function = self.code().and_then(|code| code.symbol).map(|symbol| symbol.stem());
+        Ok(self.with_meaning(operand, function.unwrap_or_default(), &visible.name))
     }
 
     pub(crate) fn has_variable(&mut self, name: &str) -> bool {
@@ -218,13 +236,21 @@ impl Lowerer<'_> {
         if name == "errno" && self.means_thread_errno() {
             return self.errno();
         }
+        if name == "current" && self.pointer_space() != Space::User {
+            return Ok(self.task());
+        }
         // A word that other sites have as a variable is never some unrelated global here.
         for binary in self.binaries().into_iter().filter(|_| !BARE_WORDS.contains(&name)) {
             if let Some(operand) = self.name_in_binary(binary, name)? {
                 return Ok(operand);
             }
         }
-        if name == "goid" { self.goroutine_id() } else { Err(self.unknown_name(name)) }
+        match name {
+            "goid" => self.goroutine_id(),
+            "current" if self.speaks_of_kernel() => Ok(self.task()),
+            _ => (self.speaks_of_kernel().then(|| self.kernel_constant(name)).flatten())
+                .ok_or_else(|| self.unknown_name(name)),
+        }
     }
 
     /// Go's `package.name`, unless a variable in scope hides the package.
@@ -335,7 +361,11 @@ impl Lowerer<'_> {
         Some(self.at_symbol(binary, &symbol, ty, false))
     }
 
-    fn name_in_binary(&mut self, binary: &'static Binary, name: &str) -> Result<Option<Operand>> {
+    pub(super) fn name_in_binary(
+        &mut self,
+        binary: &'static Binary,
+        name: &str,
+    ) -> Result<Option<Operand>> {
         let short = short_name(name);
         if let Some(dwarf) = binary.dwarf() {
             let enclosing = self.enclosing();
@@ -408,7 +438,10 @@ impl Lowerer<'_> {
                 }
                 let name = "variable without a type".into();
                 let untyped = Kind::Opaque { name, size: Some(symbol.size) };
-                (if symbol.is_function() { Type::function() } else { untyped.into() }, false)
+                (
+                    if symbol.is_function() { Type::function() } else { untyped.into() },
+                    is_per_cpu(binary, &symbol),
+                )
             });
         Ok(Some(self.at_symbol(binary, &symbol, ty, is_per_cpu)))
     }
@@ -457,6 +490,14 @@ fn as_int(enumeration: Type, value: u64) -> Type {
         }
         _ => enumeration,
     }
+}
+
+/// Whether a symbol lies among the kernel's per-CPU variables.
+fn is_per_cpu(binary: &'static Binary, symbol: &Symbol) -> bool {
+    let bound = |name| Some(binary.symbols().named(name).first()?.address);
+    let bounds =
+        (!binary.is_user()).then(|| Some(bound("__per_cpu_start")?..bound("__per_cpu_end")?));
+    bounds.flatten().is_some_and(|bounds| bounds.contains(&symbol.address))
 }
 
 fn data_symbol(binary: &'static Binary, name: &str) -> Option<Symbol> {

@@ -5,6 +5,8 @@ pub struct EventFormat {
     pub id: u64,
     /// The event's own fields, without the `common_` ones that all events start with.
     pub fields: Vec<EventField>,
+    /// Its `print fmt`: a format as for `printk`, then the arguments for that in C.
+    pub print: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,13 +38,14 @@ impl EventFormat {
         let lines = text.lines().filter_map(|line| line.trim_start().strip_prefix("field:"));
         let mut fields = lines.map(EventField::parse).collect::<Option<Vec<_>>>()?;
         fields.retain(|field| !field.name.starts_with("common_"));
-        Some(Self { id, fields })
+        let print = text.split_once("print fmt: ").map_or("", |(_, print)| print.trim());
+        Some(Self { id, fields, print: print.to_owned() })
     }
 }
 
 impl EventField {
     /// Takes, say, `char comm[16]; offset:8; size:16; signed:0;`.
-    fn parse(line: &str) -> Option<Self> {
+    pub fn parse(line: &str) -> Option<Self> {
         let (declaration, properties) = line.split_once(';')?;
         let number = |key: &str| -> Option<u32> {
             properties.split(';').find_map(|part| part.trim().strip_prefix(key))?.parse().ok()

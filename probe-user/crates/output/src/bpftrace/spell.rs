@@ -58,6 +58,7 @@ impl Display for Spelled<'_> {
             Value::Truncated(start) => write!(f, "{}{CUT}", Spelled(start)),
             Value::Absent(status) => write!(f, "<{status}>"),
             Value::Unknown => f.write_char('?'),
+            Value::Explained(value, _) => Spelled(value).fmt(f),
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Decoding records and keys by their layouts. Bytes that are missing or make no sense read as `fault`.
 
 mod collections;
+mod meanings;
 mod numbers;
 mod render;
 mod sent_stacks;
 mod shapes;
+mod sockets;
 mod stacks;
 
 pub(crate) use numbers::sample_input;

@@ -8,11 +8,13 @@ use jiff::Timestamp;
 use jiff::fmt::strtime::{BrokenDownTime, Config, PosixCustom};
 use jiff::tz::TimeZone;
 use probe_common::Status;
+use probe_common::arch::Arch;
 use probe_common::script::{ContainerPart, Rendering};
 use probe_host::containers::NameLookup;
 use probe_host::sys::{cgroups, signal, users};
 
 use super::numbers::u64_at;
+use super::sockets;
 use crate::value::Value;
 
 pub struct Renderer {
@@ -50,16 +52,23 @@ impl Renderer {
             Rendering::MacAddress => {
                 word(own.first_chunk::<6>()?.map(|byte| format!("{byte:02X}")).join(":"))
             }
+            Rendering::SocketAddress => word(sockets::socket_address(own)?),
+            Rendering::Endpoints => word(sockets::endpoints(own)?),
+            Rendering::OpenFile => word(sockets::open_file(own)?),
             Rendering::Verbatim { text } => Value::Verbatim(text.into()),
             Rendering::Time { format } => match self.time(format, number?) {
                 Some(time) => Value::Verbatim(time.into()),
                 None => Value::Absent(Status::Undefined),
             },
             Rendering::ErrorText => Value::Text(error_text(number? as i32).into()),
-            Rendering::SyscallName => match syscalls::Sysno::new(number? as usize) {
-                Some(known) => Value::Word(known.name().into()),
-                None => word(number?.cast_signed().to_string()),
-            },
+            Rendering::SyscallName => {
+                let is_compat = number? >> 32 == Rendering::COMPAT_CALL >> 32;
+                let number = number? - if is_compat { Rendering::COMPAT_CALL } else { 0 };
+                match Arch::HOST.syscall_name(number, is_compat) {
+                    Some(name) => Value::Word(name.into()),
+                    None => word(number.cast_signed().to_string()),
+                }
+            }
             Rendering::SignalName => text_or_number(signal::description(number? as i32))?,
             Rendering::UserName => {
                 let name = self.users.entry(number?).or_insert_with_key(|uid| user_name(*uid));

@@ -6,12 +6,12 @@ use probe_common::Status;
 use probe_common::record::{Bits, Names, Shape, Slot, SourcePart, Style, until_nul};
 use probe_common::script::Convention;
 use probe_common::stack::{Frame, Moment, SymbolOffset};
-use probe_host::constants::errno_name;
 
 use super::Decoder;
 use super::collections::tail;
+use super::meanings::{error_name, explained, meant};
 use super::numbers::{count_of, extended_float, id_at, integer, status_of, u32_at, u64_at};
-use crate::value::{Gloss, Value};
+use crate::value::{Gloss, Remark, Value};
 
 impl<'a> Decoder<'a> {
     #[inline]
@@ -67,6 +67,19 @@ impl<'a> Decoder<'a> {
             Shape::Float { size: 10 } => Value::Double(extended_float(own)?.to_bits()),
             Shape::Float { .. } => Value::Absent(Status::Unsupported),
             Shape::Pointer => Value::Hex(u64_at(own, 0)?),
+            Shape::KernelPointer => {
+                let address = u64_at(own, 0)?;
+                match error_name(address.cast_signed().into()) {
+                    Some(name) => {
+                        Value::Explained(Box::new(Value::Hex(address)), Remark::After(name.into()))
+                    }
+                    None => Value::Hex(address),
+                }
+            }
+            Shape::Explained { slots, replaces } => {
+                let [value, detail] = slots.each_ref().map(|slot| self.value(slot, bytes, time));
+                explained(value, &detail, *replaces)
+            }
             Shape::Symbol | Shape::Caller => {
                 let address = u64_at(own, 0)?;
                 let moment = Moment { pid: id_at(own, 8), time };
@@ -144,21 +157,20 @@ impl<'a> Decoder<'a> {
 
 #[inline]
 pub(super) fn styled(number: i128, bits: Bits, style: &Style) -> Value<'_> {
+    let unsigned = || number as u64 & u64::MAX >> (64 - bits.count.clamp(1, 64));
     let gloss = match style {
-        Style::Hex => {
-            return Value::Hex(number as u64 & u64::MAX >> (64 - bits.count.clamp(1, 64)));
-        }
+        Style::Hex => return Value::Hex(unsigned()),
+        Style::Octal => return Value::octal(unsigned()),
+        Style::Meaning(meaning) => return meant(number, bits, meaning),
         Style::Char if bits.count == 32 => {
             let character = u32::try_from(number).ok().and_then(char::from_u32);
             character.map_or(Gloss::None, |it| Gloss::Name(format!("{it:?}").into()))
         }
         Style::Char => Gloss::Char,
         Style::Duration => Gloss::Duration,
-        Style::Errno if (-4095..0).contains(&number) => {
-            errno_name(-number as i64).map_or(Gloss::None, |name| Gloss::Name(name.into()))
-        }
+        Style::Errno => error_name(number).map_or(Gloss::None, |name| Gloss::Name(name.into())),
         Style::Named(names) => name_of(number, names).map_or(Gloss::None, Gloss::Name),
-        Style::Decimal | Style::Errno => Gloss::None,
+        Style::Decimal => Gloss::None,
     };
     Value::Integer(number, gloss)
 }

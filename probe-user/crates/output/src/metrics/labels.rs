@@ -67,6 +67,7 @@ pub(super) fn spell(value: &Value<'_>) -> String {
         Value::RawText(bytes) => escape_invalid(bytes, str::to_owned),
         Value::Integer(number, Gloss::Duration) => (*number as f64 / 1e9).to_string(),
         Value::Integer(number, _) => number.to_string(),
+        Value::Explained(value, _) => spell(value),
         Value::Truncated(start) => spell(start) + "...",
         Value::Stack(stack) => spell_stack(stack),
         other => text::key(other),

@@ -81,7 +81,10 @@ fn rank<'a>(value: &'a Value<'_>) -> Rank<'a> {
             Rank::Parts(items.iter().map(rank).collect())
         }
         Value::Struct(members) => Rank::Parts(members.iter().map(|(_, it)| rank(it)).collect()),
-        Value::Variant(_, start) | Value::Object(_, start) | Value::Truncated(start) => rank(start),
+        Value::Variant(_, start)
+        | Value::Object(_, start)
+        | Value::Truncated(start)
+        | Value::Explained(start, _) => rank(start),
         Value::Absent(_) | Value::Unknown => Rank::Absent,
     }
 }

@@ -10,7 +10,7 @@ use super::screen::{DIM, Screen};
 use super::units;
 use crate::model::Stacks;
 use crate::push_number;
-use crate::value::{Gloss, Value, escape_invalid, short_name};
+use crate::value::{Gloss, Remark, Value, escape_invalid, short_name};
 
 pub(super) fn push_value(out: &mut Vec<u8>, value: &Value<'_>) {
     match value {
@@ -57,6 +57,11 @@ pub(super) fn push_value(out: &mut Vec<u8>, value: &Value<'_>) {
         }
         Value::Absent(status) => push_formatted(out, format_args!("<{status}>")),
         Value::Unknown => out.push(b'?'),
+        Value::Explained(_, Remark::Instead(meaning)) => push_bare(out, meaning),
+        Value::Explained(value, Remark::After(meaning)) => {
+            push_value(out, value);
+            push_remark(out, meaning);
+        }
     }
 }
 
@@ -75,6 +80,7 @@ pub fn plain(it: &Value<'_>) -> String {
         Value::Text(text) | Value::Verbatim(text) => printable(text).into(),
         Value::RawText(bytes) => escape_invalid(bytes, |text| printable(text).into()),
         Value::Truncated(start) => plain(start) + "...",
+        Value::Explained(value, _) => plain(value),
         _ => value(it),
     }
 }
@@ -125,16 +131,18 @@ fn push_integer(out: &mut Vec<u8>, number: i128, gloss: &Gloss<'_>) {
         Err(_) => push_number(out, number),
     }
     match (gloss, u8::try_from(number)) {
-        (Gloss::Name(name), _) => {
-            out.extend_from_slice(b" (");
-            push_bare(out, name);
-            out.push(b')');
-        }
+        (Gloss::Name(name), _) => push_remark(out, name),
         (Gloss::Char, Ok(byte @ (b' '..=b'~' | b'\t' | b'\n' | b'\r'))) => {
             push_formatted(out, format_args!(" ({:?})", char::from(byte)));
         }
         _ => {}
     }
+}
+
+fn push_remark(out: &mut Vec<u8>, remark: &str) {
+    out.extend_from_slice(b" (");
+    push_bare(out, remark);
+    out.push(b')');
 }
 
 fn push_joined<T>(
@@ -179,7 +187,11 @@ pub(super) fn stack_lines(stacks: &Stacks, screen: &Screen) -> Vec<String> {
 
 fn frame_text(frame: &Frame, screen: &Screen) -> String {
     let mut text = match (&frame.function, frame.address) {
-        (Some(function), _) => printable(function).into_owned(),
+        // Without a line, only the offset tells the places of a function apart.
+        (Some(function), _) => match frame.offset.as_ref().filter(|_| frame.line.is_none()) {
+            Some(at) => format!("{}{}+{:#x}", printable(function), printable(at.suffix), at.bytes),
+            None => printable(function).into_owned(),
+        },
         (None, Some(address)) => format!("{address:#x}"),
         (None, None) => "?".to_owned(),
     };

@@ -159,7 +159,7 @@ impl Speller<'_> {
             Shape::Integer(bits, _) | Shape::Bool(bits) | Shape::Enum(bits, _) => {
                 (*bits, Look::Decimal)
             }
-            Shape::Pointer => (Bits::whole(64, false), Look::Hex),
+            Shape::Pointer | Shape::KernelPointer => (Bits::whole(64, false), Look::Hex),
             Shape::Symbol => (Bits::whole(64, false), Look::Symbol),
             Shape::Absent(_) => return Err("it is optimized out, or where no probe can reach"),
             Shape::Float { .. } => {

@@ -105,6 +105,14 @@ impl Pairing {
         let (spans, all) = (&request.spans, || opening.iter().copied().chain(closing));
         let key = match &spans.until {
             None if !spans.outstanding => return Ok(None),
+            None if opening
+                .iter()
+                .any(|spot| matches!(spot.source, crate::places::Source::Syscall(_))) =>
+            {
+                return Err(Error::request("--outstanding doesn't take `syscall:`").hint(
+                    "write `raw_syscalls:sys_enter --until raw_syscalls:sys_exit --outstanding`",
+                ));
+            }
             None if opening.iter().all(|spot| spot.kind == SiteKind::Return) => Key::Call,
             None => {
                 return Err(Error::request("--outstanding needs to know what ends a span").hint(

@@ -20,7 +20,7 @@ use super::ast::{Argument, Conversion, Expr, ExprKind, SourceFile, TypeName};
 use super::lexer::{Token, split_outside_brackets, tokenize};
 use super::{Dialect, check_length, excerpt};
 
-const CONVERSIONS: [(&str, Conversion); 17] = [
+const CONVERSIONS: [(&str, Conversion); 19] = [
     ("u8", Conversion::Integer { bits: 8, signed: false }),
     ("u16", Conversion::Integer { bits: 16, signed: false }),
     ("u32", Conversion::Integer { bits: 32, signed: false }),
@@ -33,6 +33,8 @@ const CONVERSIONS: [(&str, Conversion); 17] = [
     ("x16", Conversion::Hex { bits: 16 }),
     ("x32", Conversion::Hex { bits: 32 }),
     ("x64", Conversion::Hex { bits: 64 }),
+    ("x", Conversion::Radix(16)),
+    ("o", Conversion::Radix(8)),
     ("string", Conversion::String),
     ("ustring", Conversion::UserString),
     ("symbol", Conversion::Symbol),
@@ -117,7 +119,7 @@ fn conversion_of(
 
 fn conversion(parser: &mut Parser<'_>, end: &Token<'_>) -> Result<Conversion> {
     const KNOWN: &str =
-        "the types are u8 to u64, s8 to s64, x8 to x64, string, ustring, symbol and bytes";
+        "the types are u8 to u64, s8 to s64, x8 to x64, x, o, string, ustring, symbol and bytes";
     let word = parser.word("a type after `:`").map_err(|error| error.hint(KNOWN))?;
     let range = parser.behind();
     let Some((_, conversion)) = CONVERSIONS.into_iter().find(|(name, _)| *name == word) else {

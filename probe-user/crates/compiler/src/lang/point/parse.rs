@@ -40,6 +40,10 @@ impl Point {
         let place = match self {
             Self::Code { place, modifier: None | Some(Modifier::Return) } => Some(place),
             Self::Static { .. } => return Err(static_has_no_code()),
+            Self::Syscall(_) => {
+                return Err(Error::request("a system call has no code of its own to follow")
+                    .hint("name the kernel's function for it"));
+            }
             Self::Counter(_) | Self::Watch(_) => {
                 return Err(Error::request("a counter or a watchpoint has no return or latency"));
             }
@@ -77,6 +81,9 @@ fn point(whole: Fragment<'_>) -> Result<Point> {
     let after = |prefix| whole.strip_prefix(prefix).filter(|rest| !rest.mask.starts_with(':'));
     if let Some(event) = after("perf:") {
         return counter(event);
+    }
+    if let Some(name) = after("syscall:") {
+        return Ok(Point::Syscall(name.text.trim_end_matches("%return").to_owned()));
     }
     if let Some(object) = after("watch:") {
         if object.text.trim().is_empty() {

@@ -173,7 +173,10 @@ impl Handler<'_> {
 
     /// The strings of an `argv`.
     fn strings_up_to_null(&mut self, list: &ast::Expr) -> Result<Value> {
-        let (ty, address) = self.integer(list)?;
+        let (ty, address) = match self.value(list)? {
+            known @ Value::Object(Operand { form: Form::Slice(_), .. }) => return Ok(known),
+            other => self.lowerer.number(other).map_err(|error| list.mark.blame(error))?,
+        };
         let (space, mut steps) = (self.lowerer.address_space(&ty), Vec::new());
         let builder = &mut self.lowerer.builder;
         let (start, count) = (builder.local(), builder.local());

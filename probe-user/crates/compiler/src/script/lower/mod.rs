@@ -118,6 +118,10 @@ struct Handler<'a> {
 }
 
 pub fn compile(script: &Script, targets: &Targets, options: Options) -> Result<Compiled> {
+    targets.until_settled(|| compile_once(script, targets, options))
+}
+
+fn compile_once(script: &Script, targets: &Targets, options: Options) -> Result<Compiled> {
     let max_string = options.max_string.or(script
         .config
         .max_strlen

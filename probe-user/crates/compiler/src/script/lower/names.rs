@@ -89,6 +89,7 @@ impl Handler<'_> {
                 if matches!(
                     self.site.attach_point,
                     AttachPoint::Code { provider: CodeProvider::Fexit, .. }
+                        | AttachPoint::Syscall { .. }
                 ) =>
             {
                 Value::Object(self.lowerer.result()?)
@@ -158,14 +159,17 @@ impl Handler<'_> {
                     return raw(Expr::Register(*register));
                 }
             }
-            (AttachPoint::Code { .. } | AttachPoint::Marker { .. }, _) => {}
+            (
+                AttachPoint::Code { .. } | AttachPoint::Marker { .. } | AttachPoint::Syscall { .. },
+                _,
+            ) => {}
             _ => {
                 return Err(Error::request("this probe has no numbered arguments")
                     .hint("a tracepoint's fields are `args.NAME`"));
             }
         }
         let argument = Value::Object(self.lowerer.numbered_argument(usize::from(position) + 1)?);
-        if spot.kind == SiteKind::Marker {
+        if spot.kind == SiteKind::Marker || spot.code.is_none() {
             Ok(argument)
         } else {
             raw(self.lowerer.number(argument)?.1)

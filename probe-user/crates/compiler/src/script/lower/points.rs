@@ -116,6 +116,10 @@ fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Spot
                 places::resolve_point(point, &label, &targets.whole_kernel()?, Inlines::Default)?;
             return Ok(events.into_iter().filter_map(raw_tracepoint).collect());
         }
+        AttachPoint::Syscall { name } => {
+            let (point, kernel) = (Point::Syscall(name.clone()), targets.whole_kernel()?);
+            return places::resolve_point(point, &mark.label(), &kernel, Inlines::Default);
+        }
         AttachPoint::Tracepoint { group, name } => {
             (targets.whole_kernel()?, of_static(StaticKind::Tracepoint, group, name), None)
         }

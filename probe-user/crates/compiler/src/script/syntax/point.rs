@@ -10,7 +10,7 @@ use crate::lang::{counters, excerpt};
 use crate::script::ast::{AttachPoint, CodeProvider};
 
 /// Each provider's name, its other names, and how its points are written.
-const PROVIDERS: [(&str, &[&str], &str); 16] = [
+const PROVIDERS: [(&str, &[&str], &str); 17] = [
     ("begin", &[], "`begin`"),
     ("end", &[], "`end`"),
     ("interval", &["i"], "`interval:1s`, `interval:ms:100` or `interval:hz:10`"),
@@ -23,6 +23,7 @@ const PROVIDERS: [(&str, &[&str], &str); 16] = [
     ("fexit", &["fr", "kretfunc"], "`fexit:[MODULE:]FUNCTION`"),
     ("tracepoint", &["t"], "`tracepoint:GROUP:NAME`"),
     ("rawtracepoint", &["rt"], "`rawtracepoint:NAME`"),
+    ("syscall", &[], "`syscall:NAME`"),
     ("usdt", &["U"], "`usdt:BINARY:[PROVIDER:]NAME`"),
     ("software", &["s"], "`software:EVENT[:PERIOD]`"),
     ("hardware", &["h"], "`hardware:EVENT[:PERIOD]`"),
@@ -144,6 +145,7 @@ fn point(provider: &str, parts: &[&str]) -> Option<AttachPoint> {
         ("watchpoint", [binary, object]) if script_integer(binary).is_none() => {
             AttachPoint::Watch { binary: named(binary), object: (*object).into() }
         }
+        ("syscall", [name]) => AttachPoint::Syscall { name: (*name).to_owned() },
         ("usdt", [name]) => marker("", "", name),
         ("usdt", [binary, name]) => marker(binary, "", name),
         ("usdt", [binary, provider, name]) => marker(binary, provider, name),

@@ -1,6 +1,7 @@
 //! The functions that give a value, in `attach` and in scripts alike.
 
 mod addresses;
+mod kernel;
 mod network;
 mod paths;
 mod strings;
@@ -41,7 +42,7 @@ const fn special_form(name: &'static str, parameters: &'static str) -> Builtin {
 }
 
 #[rustfmt::skip]
-static BUILTINS: [Builtin; 36] = [
+static BUILTINS: &[Builtin] = &[
     function("str", "ADDRESS[, LENGTH]", 1..=2, |l, a| l.string_at(&a[0], a.get(1))),
     function("buf", "ADDRESS[, LENGTH]", 1..=2, |l, a| l.buffer_at(&a[0], a.get(1))),
     function("strlen", "STRING", 1..=1, |l, a| l.length_of_string(&a[0])),
@@ -65,7 +66,10 @@ static BUILTINS: [Builtin; 36] = [
     function("macaddr", "ADDRESS", 1..=1, |l, a| l.mac_address(&a[0])),
 
     function("strerror", "NUMBER", 1..=1, |l, a| a[0].rendered(l, Rendering::ErrorText)),
-    function("syscall_name", "NUMBER", 1..=1, |l, a| a[0].rendered(l, Rendering::SyscallName)),
+    function("syscall_name", "NUMBER[, IS_32_BIT]", 1..=2, |l, a| {
+        let is_compat = a.get(1).map(|it| it.integer(l)).transpose()?.map(|(_, it)| it);
+        a[0].integer(l).map(|(_, number)| l.syscall_name(number, is_compat))
+    }),
     function("signal_name", "NUMBER", 1..=1, |l, a| a[0].rendered(l, Rendering::SignalName)),
     function("strftime", "FORMAT, NSECS", 2..=2, |l, a| {
         a[0].format(l).and_then(|format| a[1].rendered(l, Rendering::Time { format }))
@@ -82,6 +86,28 @@ static BUILTINS: [Builtin; 36] = [
     function("kptr", "ADDRESS", 1..=1, |l, a| l.pointer_into(Space::Either, &a[0])),
     function("uptr", "ADDRESS", 1..=1, |l, a| l.pointer_into(Space::User, &a[0])),
     function("reg", "NAME", 1..=1, |l, a| l.register_named(&a[0])),
+
+    function("IS_ERR", "POINTER", 1..=1, |l, a| l.is_error_pointer(&a[0], false)),
+    function("is_err", "POINTER", 1..=1, |l, a| l.is_error_pointer(&a[0], false)),
+    function("IS_ERR_OR_NULL", "POINTER", 1..=1, |l, a| l.is_error_pointer(&a[0], true)),
+    function("PTR_ERR", "POINTER", 1..=1, |l, a| l.pointer_error(&a[0])),
+    function("MAJOR", "DEVICE", 1..=1, |l, a| l.device_part(&a[0], true)),
+    function("MINOR", "DEVICE", 1..=1, |l, a| l.device_part(&a[0], false)),
+    function("file_inode", "FILE", 1..=1, |l, a| l.file_inode(&a[0])),
+    function("tcp_sk", "SK", 1..=1, |l, a| l.socket_as(&a[0], "tcp_sock")),
+    function("udp_sk", "SK", 1..=1, |l, a| l.socket_as(&a[0], "udp_sock")),
+    function("inet_sk", "SK", 1..=1, |l, a| l.socket_as(&a[0], "inet_sock")),
+    function("inet_csk", "SK", 1..=1, |l, a| l.socket_as(&a[0], "inet_connection_sock")),
+    function("eth_hdr", "SKB", 1..=1, |l, a| l.packet_header(&a[0], "mac_header", "ethhdr")),
+    function("ip_hdr", "SKB", 1..=1, |l, a| l.packet_header(&a[0], "network_header", "iphdr")),
+    function("ipv6_hdr", "SKB", 1..=1, |l, a| l.packet_header(&a[0], "network_header", "ipv6hdr")),
+    function("tcp_hdr", "SKB", 1..=1, |l, a| l.packet_header(&a[0], "transport_header", "tcphdr")),
+    function("udp_hdr", "SKB", 1..=1, |l, a| l.packet_header(&a[0], "transport_header", "udphdr")),
+    function("in_compat_syscall", "", 0..=0, |l, _| l.in_compat_syscall().map(Value::boolean)),
+    special_form("per_cpu", "VARIABLE, CPU"),
+    special_form("per_cpu_ptr", "POINTER, CPU"),
+    special_form("this_cpu_ptr", "POINTER"),
+    special_form("percpu_kaddr", "NAME[, CPU]"),
 
     special_form("container_of", "POINTER, struct NAME, MEMBER"),
     special_form("offsetof", "struct NAME, MEMBER"),

@@ -2,11 +2,11 @@
 
 use probe_binary::types::Tag;
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, Expr, LocalId, Space, Stmt, Width};
+use probe_common::plan::{BinaryOp, BufferRange, Expr, LocalId, Space, Stmt, Width, Word};
 use probe_host::error::{Error, Result};
 
 use super::CallArgument;
-use crate::values::{Lowerer, Ty, Value, member_path};
+use crate::values::{Lowerer, Operand, Ty, Value, member_path};
 
 /// The most folders and mounts that a path may lead through.
 const MAX_STEPS: u32 = 48;
@@ -24,9 +24,17 @@ impl Lowerer<'_> {
             return Err(Error::request("the length of a path must be 1 or more"));
         }
         let max = i64::from(self.around.limits.max_string).min(length) as u32;
-        let operand = pointer.operand(self)?;
-        let mut object =
-            if operand.element_type().is_some() { operand.dereference()? } else { operand };
+        let (text, fill) = self.path_of(&pointer.operand(self)?, max)?;
+        Ok(Value::Stored(Ty::Text(max + 1), text, fill))
+    }
+
+    /// The room with the path of a `struct file` or a `struct path`, and the steps that fill it.
+    pub(in crate::values) fn path_of(
+        &mut self,
+        of: &Operand,
+        max: u32,
+    ) -> Result<(BufferRange, Vec<Stmt>)> {
+        let mut object = if of.element_type().is_some() { of.dereference()? } else { of.clone() };
         if let Some(member) = object.ty.member("f_path") {
             object = object.field(&member);
         }
@@ -52,12 +60,12 @@ impl Lowerer<'_> {
         let (parent, name) = (offset("dentry", "d_parent")?, offset("dentry", "d_name.name")?);
 
         let builder = &mut self.builder;
-        let [entry, mount, step, depth, is_done, end, length, at] =
-            std::array::from_fn(|_| builder.local());
+        let [entry, mount, step, depth, is_done, end, length] = builder.locals();
         let (names, part, text) = (
             builder.buffer(MAX_STEPS * 8),
             builder.buffer(MAX_NAME),
-            builder.buffer(Ty::Text(max + 1).size()),
+            // A name is pasted with all its room, wherever the path has got to.
+            builder.buffer(max + 1 + MAX_NAME),
         );
         let field = |of: LocalId, offset| {
             Expr::load(Space::Kernel, Width::W64, Expr::Local(of).plus(offset))
@@ -82,33 +90,23 @@ impl Lowerer<'_> {
             Stmt::when(is(entry, field(entry, parent)), done),
             Stmt::Set(entry, field(entry, parent)),
         ];
-        let append = |byte| {
-            vec![
-                Stmt::when(is(end, Expr::Const(max.into())), vec![Stmt::fail(Status::Truncated)]),
-                Stmt::Poke(text.indexed(0, Expr::Local(end)), Width::W8, byte),
-                Stmt::Set(end, Expr::Local(end).plus(1)),
-            ]
-        };
         let outermost_first = Expr::Local(depth)
             .binary(BinaryOp::Sub, Expr::Local(step))
             .with_const(BinaryOp::Sub, 1)
             .with_const(BinaryOp::Mul, 8);
-        let mut descend = append(Expr::Const(b'/'.into()));
-        descend.extend([
+        let descend = vec![
+            Stmt::Clear(part.buffer),
             Stmt::ReadString {
                 to: part,
                 space: Space::Kernel,
                 address: Expr::Peek(names.indexed(0, outermost_first), Width::W64),
                 length: Some(length),
             },
-            Stmt::Loop {
-                counter: at,
-                count: Expr::Local(length),
-                limit: MAX_NAME,
-                is_elastic: false,
-                body: append(Expr::Peek(part.indexed(0, Expr::Local(at)), Width::W8)),
-            },
-        ]);
+            Stmt::require((end + length).below(u64::from(max)), Status::Truncated),
+            Stmt::Poke(text.indexed(0, end.into()), Width::W8, Expr::Const(b'/'.into())),
+            Stmt::Paste { to: text.indexed(1, end.into()), from: part },
+            end.set(end + length + 1),
+        ];
         let fill = vec![
             Stmt::Set(entry, start("dentry")?),
             Stmt::Set(mount, start("mnt")?.with_const(BinaryOp::Sub, in_mount)),
@@ -132,6 +130,6 @@ impl Lowerer<'_> {
                 body: descend,
             },
         ];
-        Ok(Value::Stored(Ty::Text(max + 1), text, fill))
+        Ok((text.part(0, Ty::Text(max + 1).size()), fill))
     }
 }

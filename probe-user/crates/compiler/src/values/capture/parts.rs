@@ -38,6 +38,11 @@ pub(super) trait Parts {
         false
     }
 
+    /// A member of the struct called `owner`, in the style that says what its number means.
+    fn with_meaning(&self, member: Operand, _owner: &str, _name: &str) -> Operand {
+        member
+    }
+
     /// Whether a struct stands for other memory than its own, as a Go string does.
     fn leads_elsewhere(&self, operand: &Operand) -> bool;
 
@@ -59,7 +64,11 @@ pub(super) trait Parts {
         for member in members {
             let start = start.filter(|_| is_inside(&member, size));
             let start = start.map(|start| start + member.bit_offset);
-            let part = self.part(&object.field_in_its_space(&member), start, member.bits)?;
+            let (owner, name) = (object.ty.underlying().name(), member.name.as_deref());
+            let field = object.field_in_its_space(&member);
+            let field =
+                self.with_meaning(field, owner.unwrap_or_default(), name.unwrap_or_default());
+            let part = self.part(&field, start, member.bits)?;
             fields.push(Field { name: member.name.unwrap_or_default(), slot: part.slot });
             body.extend(part.body);
         }
@@ -239,7 +248,7 @@ pub(super) fn scalar_shape(operand: &Operand, field: Option<(u8, u8)>) -> Option
         (Kind::Pointer(target), _)
             if !target.is_char() && !matches!(target.kind(), Kind::Function(_)) =>
         {
-            Shape::Pointer
+            if operand.space == Space::User { Shape::Pointer } else { Shape::KernelPointer }
         }
         _ => return None,
     })

@@ -3,7 +3,7 @@
 use probe_binary::debuginfo::location::{Location, words};
 use probe_binary::types::Type;
 use probe_common::Status;
-use probe_common::plan::{BufferRange, Expr, Space, Stmt, Width, Word};
+use probe_common::plan::{BufferRange, Expr, Space, Stmt, UnaryOp, Width, Word};
 
 use super::items::MAX_BYTES;
 use super::{Tenure, View};
@@ -104,6 +104,26 @@ impl Lowerer<'_> {
                 }
                 _ => operand.clone(),
             })
+        })
+    }
+
+    /// So many bytes at an address, as a [`Form::Counted`].
+    pub(in crate::values) fn counted_bytes(
+        &mut self,
+        data: Expr,
+        length: Expr,
+        space: Space,
+    ) -> Operand {
+        self.new_counted(space, |lowerer, room, total| {
+            let mut steps = Vec::new();
+            let length = lowerer.builder.keep(length, &mut steps);
+            let address = data.unary(UnaryOp::NonNull);
+            let read = Stmt::Read { to: room, space, address, length: Some(length.clone()) };
+            steps.extend([
+                total.poke(0, Width::W64, length.clone()),
+                Stmt::when(length, vec![read]),
+            ]);
+            steps
         })
     }
 

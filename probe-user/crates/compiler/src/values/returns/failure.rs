@@ -13,8 +13,16 @@ use crate::values::{Lowerer, Operand};
 /// The kernel's `MAX_ERRNO`. An `ERR_PTR` is one of so many addresses at the top, as `MAP_FAILED` is.
 const MAX_ERRNO: u64 = 4095;
 
+/// Whether a word is a negated errno, or an `ERR_PTR`.
+pub(in crate::values) fn is_errno(word: Expr) -> Expr {
+    Expr::Const(MAX_ERRNO.wrapping_neg()).at_most(word)
+}
+
 impl Lowerer<'_> {
     pub(crate) fn failed(&mut self) -> Result<Operand> {
+        if let Some(call) = self.ending_syscall() {
+            return Ok(self.syscall_failed(call));
+        }
         let code = self.returning("$failed")?;
         let Some(prototype) = self.prototype() else {
             let error = Error::request("$failed needs the type of the function's result")
@@ -57,7 +65,6 @@ impl Lowerer<'_> {
 
     /// `None` for a type of which no value means a failure.
     fn is_failure(&mut self, result: &Operand) -> Option<Expr> {
-        let is_errno = |word: Expr| Expr::Const(MAX_ERRNO.wrapping_neg()).at_most(word);
         let is_negative = |size: u8| result.location.bits(u64::from(size) * 8 - 1, 1) & 1;
         let scope = self.code()?.scope;
         let is_rust = scope.is_some_and(|it| it.source_unit().language == Language::Rust);

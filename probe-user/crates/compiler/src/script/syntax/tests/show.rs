@@ -51,6 +51,7 @@ fn point(point: &AttachPoint) -> String {
             format!("{} {binary:?} {module:?} {place}", point.kind())
         }
         AttachPoint::Tracepoint { group, name } => format!("tracepoint {group} {name}"),
+        AttachPoint::Syscall { name } => format!("syscall {name}"),
         AttachPoint::RawTracepoint { name } => format!("raw {name}"),
         AttachPoint::Marker { binary, provider, name } => {
             format!("marker {binary:?} {provider} {name}")
