@@ -13,7 +13,9 @@ pub enum Meaning {
     Device,
     /// A file's type and permissions.
     Mode,
-    /// Text shows it in hex, unless it is a negated errno.
+    /// Text shows it in hex.
+    Hex,
+    /// Likewise, unless it is a negated errno.
     Address,
     Phrase(Phrase),
 }

@@ -2,6 +2,7 @@
 
 use probe_tests::*;
 
+use crate::kernel_values::ERRANDS;
 use crate::programs::printed_pid;
 
 fixture!(CHORES, "chores", r#"gcc -O2 -g -fno-omit-frame-pointer chores.c -o "$OUT""#);
@@ -81,6 +82,16 @@ fn syscount(t: &Test) {
     seen.has(1..=1, "@calls[");
     seen.has(1..=1, "@calls[getppid]: 777");
     seen.has(1..=1, &format!("@processes[chores, {}]", seen.pid));
+}
+
+case!(the_snoops_and_syscount_see_32_bit_calls, TOOL);
+fn the_snoops_and_syscount_see_32_bit_calls(t: &Test) {
+    let run = |tool: &str| t.bprobe(&format!("run {tool}")).command(&ERRANDS.to_string()).output();
+    run("syscount --comm errands").shows(&["@calls[getppid]: 338\n"]);
+    assert_eq!(run("opensnoop").lines_with(" -2 /no/such/errand").len(), 2);
+    let started = run("execsnoop");
+    assert_eq!(started.lines_with(" /bin/true from32").len(), 2, "{started}");
+    assert_eq!(started.lines_with(" true by descriptor").len(), 1, "{started}");
 }
 
 case!(tcpconnect, TOOL);

@@ -25,6 +25,7 @@ mod hazards;
 mod hotplug;
 mod inspect;
 mod jit;
+mod kernel_values;
 mod kubernetes;
 mod languages;
 mod library;

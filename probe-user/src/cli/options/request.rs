@@ -39,7 +39,7 @@ pub(in crate::cli) struct UnwindArgs {
 
 #[derive(Args)]
 pub(in crate::cli) struct RequestArgs {
-    /// Where: FUNC, FUNC%return, FUNC:N, FUNC:*, FILE:LINE, FILE:A-B, 0xADDRESS, a glob, provider:name, watch:EXPR, perf:EVENT or profile:HZ
+    /// Where: FUNC, FUNC%return, FUNC:N, FUNC:*, FILE:LINE, FILE:A-B, 0xADDRESS, a glob, provider:name, syscall:NAME, watch:EXPR, perf:EVENT or profile:HZ
     #[arg(value_name = "POINT", required_unless_present_any = ["probes", "probe_files"])]
     point: Option<String>,
     /// What to show: C expressions, such as `sk->sk_state` or `NAME=EXPR` [default: $params]

@@ -5,7 +5,7 @@ use probe_common::plan::Side;
 
 use crate::lang::probe_list::ProbeSpec;
 use crate::paths::PathRequest;
-use crate::places::{Inlines, Spot};
+use crate::places::{Inlines, Source, Spot};
 use crate::values::Limits;
 
 #[derive(Clone, Default)]
@@ -92,6 +92,8 @@ impl Request {
             Some(None) if spot.fires_on_both_sides() => vec![Side::Kernel, Side::User],
             Some(Some(StackSides::User)) => vec![Side::User],
             Some(None) if spot.is_in_user_space() => vec![Side::User],
+            // The kernel's stack is the same at the end of each system call.
+            Some(None) if matches!(spot.source, Source::Syscall(_)) => vec![Side::User],
             Some(_) => vec![Side::Kernel],
         }
     }

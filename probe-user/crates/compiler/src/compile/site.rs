@@ -206,9 +206,12 @@ impl SiteCompiler<'_> {
         let with_locals = with_locals && lowerer.spot.kind != SiteKind::Tracepoint;
         let wanted = || all.iter().filter(|visible| with_locals || visible.parameter.is_some());
         for visible in wanted() {
+            let room = lowerer.room_for_unnamed(visible.parameter);
+            let usual = std::mem::replace(&mut lowerer.around.limits.max_string, room);
             let read = lowerer.read(visible).and_then(|operand| {
                 Ok((capture(lowerer, &operand, record, is_key, &visible.name)?, operand))
             });
+            lowerer.around.limits.max_string = usual;
             // One variable that can't be shown must not cost the others.
             let ((status, captured), operand) = match read {
                 Ok(read) => read,

@@ -26,7 +26,7 @@ pub(super) fn meant(number: i128, bits: Bits, meaning: &Meaning) -> Value<'stati
         Meaning::Device => format!("{}:{}", word >> MINOR_BITS, word % (1 << MINOR_BITS)),
         Meaning::Mode => mode(word),
         Meaning::Address if let Some(name) = error_name(number) => name.to_owned(),
-        Meaning::Address => {
+        Meaning::Hex | Meaning::Address => {
             let hex = Remark::Instead(format!("{:#x}", word << spare >> spare));
             return Value::Explained(Box::new(Value::Integer(number, Gloss::None)), hex);
         }

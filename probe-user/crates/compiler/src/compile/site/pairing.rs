@@ -22,7 +22,7 @@ use rustc_hash::FxHashMap;
 use super::{SiteCompiler, absence};
 use crate::compile::Request;
 use crate::compile::coverage::Coverage;
-use crate::places::{Spot, Targets};
+use crate::places::{Source, Spot, Targets};
 use crate::spans::keys::Runner;
 use crate::values::{Kept, Lowerer, Opened, SpanRow, Surroundings, Timing};
 
@@ -105,10 +105,7 @@ impl Pairing {
         let (spans, all) = (&request.spans, || opening.iter().copied().chain(closing));
         let key = match &spans.until {
             None if !spans.outstanding => return Ok(None),
-            None if opening
-                .iter()
-                .any(|spot| matches!(spot.source, crate::places::Source::Syscall(_))) =>
-            {
+            None if opening.iter().any(|spot| matches!(spot.source, Source::Syscall(_))) => {
                 return Err(Error::request("--outstanding doesn't take `syscall:`").hint(
                     "write `raw_syscalls:sys_enter --until raw_syscalls:sys_exit --outstanding`",
                 ));

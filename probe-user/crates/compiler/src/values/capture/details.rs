@@ -51,8 +51,9 @@ impl Capture<'_, '_> {
         let lowerer = &mut *self.lowerer;
         // What a pointer leads to costs more reads, and would split the rows of a table.
         let follows_pointers = lowerer.adds_details && !self.is_key;
-        let is_kernels =
-            operand.form == Form::Plain && operand.space != Space::User && lowerer.follows_c();
+        let is_kernels = matches!(operand.form, Form::Plain | Form::Styled(Style::Errno))
+            && operand.space != Space::User
+            && lowerer.follows_c();
         let as_address = || operand.clone().in_form(Form::IpAddress);
         let after = |detail| (detail, false);
         Ok(match (&operand.form, operand.pointee_name()) {

@@ -26,7 +26,7 @@ impl Printed {
     pub(super) fn form(self) -> Form {
         match self {
             Self::Phrase(phrase) => Form::Styled(Meaning::Phrase(phrase).into()),
-            Self::Hex => Form::Styled(Meaning::Address.into()),
+            Self::Hex => Form::Styled(Meaning::Hex.into()),
             Self::Detail(detail) => Form::Explained(detail),
         }
     }

@@ -92,7 +92,7 @@ pub(super) fn style(call: &str, parameter: &str) -> Option<Style> {
         ("rseq", "sig") => return None,
         (_, "sig") => return one_of("SIG"),
         ("umask", "mask") => return Some(Meaning::Mode.into()),
-        ("ioctl", "cmd" | "arg") => return Some(Meaning::Address.into()),
+        ("ioctl", "cmd" | "arg") => return Some(Meaning::Hex.into()),
         _ => return None,
     }))
 }

@@ -98,11 +98,20 @@ impl<'a> Lowerer<'a> {
                     own.in_form(Form::Styled(Meaning::Mode.into()))
                 }
                 None if call.has_unknown_parameters => {
-                    own.in_form(Form::Styled(Meaning::Address.into()))
+                    own.in_form(Form::Styled(Meaning::Hex.into()))
                 }
                 None => own,
             },
         })
+    }
+
+    /// The most bytes to show of a parameter that the user didn't name. Data would drown the rest.
+    pub(crate) fn room_for_unnamed(&self, position: Option<usize>) -> u32 {
+        const DATA: u32 = 32;
+        let parameters = self.syscall().map(|call| self.syscall_parameters(call));
+        let role = parameters.and_then(|all| Some(all.get(position?)?.role));
+        let most = self.around.limits.max_string;
+        if matches!(role, Some(Role::Input | Role::Output)) { most.min(DATA) } else { most }
     }
 
     /// A parameter as the number or the pointer that it is.
