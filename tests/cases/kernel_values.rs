@@ -59,7 +59,7 @@ case!(calls_of_both_widths_are_counted, WITH_BTF);
 fn calls_of_both_widths_are_counted(t: &Test) {
     let probes = ["syscall:getppid", "syscall:clone", "syscall:execve"];
     let trace = attach(t, &probes, "--by probe --if !$failed").trace();
-    let counts = json!([["syscall:getppid", 338], ["syscall:clone", 1], ["syscall:execve", 1]]);
+    let counts = json!([[["syscall:getppid"], 338], [["syscall:clone"], 1], [["syscall:execve"], 1]]);
     assert_eq!((trace.counts(), &trace.summary()["unfinished"]), (counts, &json!(0)));
 }
 
@@ -93,6 +93,7 @@ fn text_has_the_meaning_and_json_the_number(t: &Test) {
     assert_eq!(exec["filename"], ERRANDS.to_string());
 }
 
+// A kernel with `PreemptCount` has its per-CPU variables in its BTF.
 case!(
     scripts_speak_the_kernels_words,
     WITH_BTF.with(&[Feature::KernelBtf, Feature::PreemptCount]).alone()
