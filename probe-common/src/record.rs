@@ -10,6 +10,7 @@ use crate::arch::{Arch, Register};
 use crate::meaning::Meaning;
 use crate::plan::{Side, TableId};
 use crate::script::{Action, Rendering};
+use crate::stack::StackView;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
@@ -140,9 +141,10 @@ pub enum Shape {
         form: StackForm,
         size: u32,
         table: TableId,
+        view: StackView,
     },
     /// 8 bytes: the id of an earlier record of [`Purpose::Stacks`].
-    SentStack(Side),
+    SentStack(Side, StackView),
 }
 
 impl Shape {
@@ -150,7 +152,7 @@ impl Shape {
     pub fn stack_side(&self) -> Option<Side> {
         match self {
             Self::Stack { form, .. } | Self::InternedStack { form, .. } => Some(form.side()),
-            Self::SentStack(side) => Some(*side),
+            Self::SentStack(side, _) => Some(*side),
             _ => None,
         }
     }

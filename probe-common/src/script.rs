@@ -24,8 +24,10 @@ pub enum Action {
     PrintValue,
     /// Prints the items of the one field, a list of strings, up to the first that is null.
     Join { separator: String },
-    /// Prints the file whose path is the formatted fields.
-    Cat { format: String },
+    /// Prints the file whose path is the formatted fields, up to `max_bytes`.
+    Cat { format: String, max_bytes: u32 },
+    /// Has the shell run the format, with each field as one word, and prints its output.
+    System { format: String },
     /// Prints the plan's aggregate at `index`, resets it, or does both in one step so that no hit
     /// falls between. The optional fields are how many rows to print, and what to divide them by.
     Map { index: usize, prints: bool, reset: Option<Reset> },
@@ -72,6 +74,8 @@ pub enum Rendering {
     SyscallName,
     SignalName,
     UserName,
+    /// A pid, shown as the name that its process has by then.
+    ProcessName,
     CgroupPath,
     /// The id of a cgroup, shown as one of the names of the container that it is in.
     Container(ContainerPart),

@@ -62,6 +62,7 @@ pub enum SiteKind {
     Counter,
     Timer,
     Interval,
+    Iterator,
     Begin,
     End,
 }
@@ -85,7 +86,7 @@ impl SiteKind {
             Self::Marker => "marker",
             Self::Watch => "watch",
             Self::Counter => "counter",
-            Self::Timer | Self::Interval | Self::Begin | Self::End => "timer",
+            Self::Timer | Self::Interval | Self::Iterator | Self::Begin | Self::End => "timer",
         }
     }
 }

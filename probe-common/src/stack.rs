@@ -1,6 +1,7 @@
 //! Call stacks as they are shown, and what it takes to name their addresses.
 
 use std::hash::{Hash, Hasher};
+use std::num::NonZeroU32;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -58,6 +59,40 @@ pub struct Stack {
     pub frames: Vec<Rc<Frame>>,
     /// Set if the stack was cut short, or lacks some frames in between.
     pub status: Option<Status>,
+    pub mode: StackMode,
+}
+
+impl Stack {
+    /// Keeps as many frames as the view has. An inlined function shares its caller's frame.
+    pub fn viewed(mut self, view: StackView) -> Self {
+        let mut own_frames = self.frames.iter().enumerate().filter(|(_, frame)| !frame.inlined);
+        if let Some((last, _)) = view.depth.and_then(|it| own_frames.nth(it.get() as usize - 1)) {
+            self.frames.truncate(last + 1);
+            self.status = None;
+        }
+        Self { mode: view.mode, ..self }
+    }
+}
+
+/// What a script asks for with `kstack(MODE, DEPTH)`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct StackView {
+    pub depth: Option<NonZeroU32>,
+    pub mode: StackMode,
+}
+
+/// How bpftrace's text shows a frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum StackMode {
+    /// `main+24`
+    #[default]
+    Names,
+    /// `main+24@app.c:7`
+    Lines,
+    /// `401136 main+24 (/bin/app)`
+    Perf,
+    /// `401136`
+    Raw,
 }
 
 /// The process that an address belongs to, and the time, since a process's mappings change.

@@ -62,6 +62,7 @@ pub enum Kind {
     Fexit(u8),
     Tracepoint,
     RawTracepoint,
+    Iterator,
     /// A perf event runs it as it overflows: a timer, a counter or a watchpoint.
     Timer,
     /// User space runs it.
@@ -102,6 +103,7 @@ impl Kind {
             }
             Trigger::Tracepoint { .. } | Trigger::Syscall { .. } => Self::Tracepoint,
             Trigger::RawTracepoint { .. } => Self::RawTracepoint,
+            Trigger::Iterator { .. } => Self::Iterator,
             Trigger::Timer { .. } | Trigger::Counter(_) | Trigger::Watch(_) => Self::Timer,
             Trigger::Begin | Trigger::Started | Trigger::End | Trigger::Interval { .. } => {
                 Self::Direct
@@ -136,6 +138,7 @@ impl Program {
             Kind::Fexit(_) => "fexit",
             Kind::Tracepoint => "tracepoint",
             Kind::RawTracepoint | Kind::Direct => "raw_tracepoint",
+            Kind::Iterator => "iter",
             Kind::Timer => "perf_event",
         };
         format!("{kind}{}/{}", if self.sleepable { ".s" } else { "" }, self.name)
@@ -178,8 +181,8 @@ fn write_trigger(f: &mut fmt::Formatter<'_>, trigger: &Trigger) -> fmt::Result {
         | Trigger::Instruction(Location::User(code))
         | Trigger::Marker { code, .. } => write!(f, "{}:{:#x}", code.path.display(), code.offset),
         Trigger::Tracepoint { group, name } => write!(f, "{group}:{name}"),
-        Trigger::RawTracepoint { name } => f.write_str(name),
         Trigger::Syscall { call, .. } => write!(f, "{call:?}"),
+        Trigger::RawTracepoint { name } | Trigger::Iterator { name } => f.write_str(name),
         Trigger::Timer { period_ns } => write!(f, "each CPU, every {period_ns} ns"),
         Trigger::Interval { period_ns } => write!(f, "every {period_ns} ns"),
         Trigger::Counter(it) => write!(f, "each CPU, every {} {}", it.period, it.name),

@@ -29,6 +29,16 @@ pub struct Aggregate {
     pub home: Home,
     /// For metrics, a second table that takes the same hits, where handlers remove rows of the first.
     pub lasting_table: Option<TableId>,
+    pub series: Option<Series>,
+}
+
+/// Makes an aggregate a time series. The last part of each key is then the start of an interval,
+/// in nanoseconds since the epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Series {
+    pub interval_ns: u64,
+    /// How many of the latest intervals are kept.
+    pub length: u32,
 }
 
 impl Aggregate {

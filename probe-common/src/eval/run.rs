@@ -147,6 +147,8 @@ impl Hit<'_, '_> {
             }
             Stmt::Accumulate { table, key, updates } => self.accumulate(*table, *key, updates)?,
             Stmt::Tally(table, tally) => self.state.tables[table.index()].current.tally(*tally),
+            // The evaluator runs long after the hit.
+            Stmt::Signal { .. } => return Err(Status::Unsupported.into()),
         }
         Ok(())
     }

@@ -179,6 +179,13 @@ impl Display for Stmt {
                 Ok(())
             }
             Self::Tally(table, tally) => write!(f, "count {} in {table}", lowercase(tally)),
+            Self::Signal { number, to_thread } => {
+                write!(
+                    f,
+                    "signal {number} to the {}",
+                    if *to_thread { "thread" } else { "process" }
+                )
+            }
         }
     }
 }

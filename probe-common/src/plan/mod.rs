@@ -80,6 +80,8 @@ pub struct Plan {
     /// A script's are in the order of their names.
     pub aggregates: Vec<Aggregate>,
     pub convention: Convention,
+    /// What a script has chosen to follow a string that was cut.
+    pub cut_mark: Option<String>,
     /// Its one cell is 0 until a script calls `exit`, and then 1 more than the status.
     pub exit_table: Option<TableId>,
     /// With `--until` or `--outstanding`.

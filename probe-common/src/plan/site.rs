@@ -53,6 +53,9 @@ pub enum Trigger {
     /// The start or the end of one system call. [`super::Space::Record`] holds the fields of the
     /// tracepoint `raw_syscalls:sys_enter` or `sys_exit`, as [`SyscallRecord`] has them.
     Syscall { call: SyscallId, is_exit: bool },
+    /// Each object that this BPF iterator of the kernel visits, once, just after the start.
+    /// [`super::Space::Record`] holds the iterator's context.
+    Iterator { name: String },
     /// A timer on each CPU.
     Timer { period_ns: u64 },
     /// A timer on one CPU.

@@ -154,6 +154,12 @@ pub enum Stmt {
         updates: Vec<Update>,
     },
     Tally(TableId, Tally),
+    /// Sends a signal to the running process, or to its running thread, before that goes on. It
+    /// is `unsupported` where the kernel refuses, as it does for a kernel thread.
+    Signal {
+        number: Expr,
+        to_thread: bool,
+    },
 }
 
 impl Stmt {

@@ -23,6 +23,7 @@ macro_rules! each_part {
                 Stmt::Set(_, value)
                 | Stmt::Check(value)
                 | Stmt::UserState { top: value, .. }
+                | Stmt::Signal { number: value, .. }
                 | Stmt::ReadString { address: value, .. } => $visit(expr(value)),
                 Stmt::Poke(Place { index, .. }, _, value) => {
                     $visit(expr(value));

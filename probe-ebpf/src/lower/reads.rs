@@ -71,7 +71,7 @@ impl Lowering<'_> {
     /// Makes the address in `r0` a reading helper's source, in `r3`.
     fn source(&mut self, space: Space) {
         match (space, self.routine.kind) {
-            (Space::Record, kind @ (Kind::Tracepoint | Kind::RawTracepoint)) => {
+            (Space::Record, kind @ (Kind::Tracepoint | Kind::RawTracepoint | Kind::Iterator)) => {
                 if kind == Kind::Tracepoint {
                     self.fail_if(Cond::Lt, R0, COMMON_FIELDS, Status::Unsupported);
                 }

@@ -1,5 +1,6 @@
 //! Statements, and the flow between them.
 
+use probe_common::Status;
 use probe_common::plan::{BufferId, Counter, Expr, LocalId, Node, Stmt, Width};
 
 use super::{Catch, Lowering};
@@ -92,6 +93,16 @@ impl Lowering<'_> {
             Stmt::Delete { table, key, found } => self.delete(*table, *key, *found),
             Stmt::Accumulate { table, key, updates } => self.accumulate(*table, *key, updates),
             Stmt::Tally(table, tally) => self.tally(*table, *tally),
+            Stmt::Signal { number, to_thread } => {
+                self.value(R0, number);
+                self.asm.mov(R1, R0);
+                self.asm.call(if *to_thread {
+                    Helper::SendSignalThread
+                } else {
+                    Helper::SendSignal
+                });
+                self.fail_if(Cond::Ne, R0, 0, Status::Unsupported);
+            }
         }
     }
 

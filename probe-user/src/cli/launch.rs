@@ -9,6 +9,7 @@ use probe_backend::{Choice, Chosen, Scope, Setup};
 use probe_binary::debuginfo::binary::{Binary, Role};
 use probe_binary::debuginfo::elf::Elf;
 use probe_binary::types::Tag;
+use probe_common::plan::{Node, Plan, Stmt};
 use probe_compiler::compile::{Compiled, Earlier};
 use probe_compiler::moves::Mover;
 use probe_compiler::places::{Process, ReturnProbes, Spot, Targets, remapping};
@@ -69,7 +70,7 @@ impl ReturnOptions {
 #[derive(Args)]
 pub(super) struct Launch {
     #[command(flatten)]
-    target: TargetArgs,
+    pub(super) target: TargetArgs,
     #[command(flatten)]
     scope: ScopeArgs,
     #[command(flatten, next_help_heading = "Run and output")]
@@ -90,6 +91,10 @@ fn parse_size(text: &str) -> Result<u64, String> {
 }
 
 impl Launch {
+    pub(super) fn is_verbose(&self) -> bool {
+        self.engine.verbose > 0
+    }
+
     pub(super) fn targets(&self, command: &[OsString]) -> Result<Targets> {
         let containers = self.scope.containers().map(|it| it.at_start()).transpose()?;
         self.targets_as(containers.and_then(|all| Some(all.first()?.pid)), command)
@@ -172,6 +177,9 @@ impl Launch {
 
         let backend = probe_backend::choose(self.engine.backend)?;
         let is_bpf = matches!(backend, Chosen::Bpf);
+        if !is_bpf {
+            refuse_signals(&compiled.plan)?;
+        }
         let mover = is_bpf.then(|| self.move_probes(&mut compiled, &targets)).flatten();
         let Compiled { plan, sites, spots, max_keys, explorer } = compiled;
         let paths = explorer.map(|explorer| Paths { explorer, targets: &targets, mover });
@@ -239,6 +247,17 @@ impl Launch {
         }
         Ok(())
     }
+}
+
+fn refuse_signals(plan: &Plan) -> Result<()> {
+    let signals = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Signal { .. }));
+    if plan.handlers.iter().any(|handler| handler.any(signals)) {
+        return Err(Error::request(
+            "signal() needs BPF, since with tracefs a probe runs after its hit",
+        )
+        .hint(r#"for a signal that may come late, write system("kill -USR1 %d", pid)"#));
+    }
+    Ok(())
 }
 
 /// A program's watchpoint is set in each process, and only COMMAND's descendants are given one.

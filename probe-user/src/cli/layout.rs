@@ -5,6 +5,7 @@ use clap::Args;
 use probe_binary::types::{Kind, Member, Type};
 use probe_compiler::lang::ast::BaseType;
 use probe_compiler::lang::parser::parse_type_name;
+use probe_compiler::places::Targets;
 use probe_compiler::values::{find_type, unknown_type};
 use probe_host::error::{Error, Result, counted};
 use serde::Serialize;
@@ -38,32 +39,41 @@ struct Placed<'a> {
 
 impl Layout {
     pub(super) fn run(self) -> Result<()> {
-        let (targets, text) = (self.target.open(&[])?, self.words.join(" "));
-        let target = targets.select(None, None)?;
-        // The names of templates are no C, but debug info has them.
-        let (tag, name) = match parse_type_name(&text).map(|parsed| parsed.base) {
-            Ok(BaseType::Named(tag, name)) => (tag, name),
-            _ => (None, text.clone()),
-        };
-        let found = target
-            .binaries()
-            .into_iter()
-            .find_map(|binary| find_type(binary, tag, &name).transpose())
-            .transpose()?;
-        let ty = found.ok_or_else(|| unknown_type(Some(target.main()), tag, &name))?;
-        if ty.record().is_some_and(|record| record.body().is_none()) {
-            return Err(Error::request(format!(
-                "`{ty}` is only declared, so its members are not known"
-            )));
-        }
-        let mut page = Page::default();
-        if self.format.is_json() {
-            records(&mut page, &ty);
-        } else {
-            describe(&mut page, &ty);
-        }
+        let (targets, mut page) = (self.target.open(&[])?, Page::default());
+        add_layout(&mut page, &targets, &self.words.join(" "), self.format.is_json())?;
         page.print(None)
     }
+}
+
+pub(super) fn add_layout(
+    page: &mut Page,
+    targets: &Targets,
+    text: &str,
+    is_json: bool,
+) -> Result<()> {
+    let target = targets.select(None, None)?;
+    // The names of templates are no C, but debug info has them.
+    let (tag, name) = match parse_type_name(text).map(|parsed| parsed.base) {
+        Ok(BaseType::Named(tag, name)) => (tag, name),
+        _ => (None, text.to_owned()),
+    };
+    let found = target
+        .binaries()
+        .into_iter()
+        .find_map(|binary| find_type(binary, tag, &name).transpose())
+        .transpose()?;
+    let ty = found.ok_or_else(|| unknown_type(Some(target.main()), tag, &name))?;
+    if ty.record().is_some_and(|record| record.body().is_none()) {
+        return Err(Error::request(format!(
+            "`{ty}` is only declared, so its members are not known"
+        )));
+    }
+    if is_json {
+        records(page, &ty);
+    } else {
+        describe(page, &ty);
+    }
+    Ok(())
 }
 
 fn place(member: &Member) -> Placed<'_> {

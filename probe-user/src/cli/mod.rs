@@ -2,6 +2,7 @@
 
 mod add;
 mod attach;
+mod bpftrace_flags;
 mod cache;
 mod doctor;
 mod examples;
@@ -13,6 +14,7 @@ mod list;
 mod man_pages;
 mod options;
 mod printing;
+mod probe_listing;
 mod report;
 mod run;
 mod vars;
@@ -89,13 +91,28 @@ pub(crate) fn main() -> ExitCode {
     }
     fatal_errors::catch_fatal_signals();
     name_service::avoid_plug_ins();
-    match run(Cli::parse().command) {
+    match run(command_line()) {
         Ok(status) => status.into(),
         Err(error) => {
             notice::fail(&error);
             error.exit_status().into()
         }
     }
+}
+
+/// As with bpftrace, `bprobe FILE.bt` and `bprobe -e PROGRAM` need no `run`.
+fn command_line() -> Command {
+    let mut words = Vec::from_iter(std::env::args_os());
+    let implies_run = |first| bpftrace_flags::implies_run(first, Command::has_subcommand);
+    let is_implied = words.get(1).is_some_and(implies_run);
+    if is_implied {
+        words.insert(1, "run".into());
+    }
+    let mut command = Cli::parse_from(words).command;
+    if let Command::Run(script) = &mut command {
+        script.is_implied = is_implied;
+    }
+    command
 }
 
 fn run(command: Command) -> Result<u8> {

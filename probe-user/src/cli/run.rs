@@ -14,18 +14,21 @@ use probe_compiler::script::library::{TOOLS, Tool};
 use probe_compiler::script::lower;
 use probe_compiler::script::syntax::{self, Parameters};
 use probe_host::error::{Error, Result};
+use probe_host::escape::printable;
 use probe_host::sys::{clock, inputs, limits};
 use probe_output::Format;
 
+use super::bpftrace_flags::BpftraceFlags;
 use super::explain::Emit;
 use super::launch::Launch;
 use super::options::{Choices, UnwindArgs, one_of};
 use super::printing::{self, Page};
+use super::probe_listing;
 use crate::session::Options;
 
 const USAGE: &str = "\
 bprobe run [OPTIONS] (-e PROGRAM | FILE | NAME) [ARG]... [-- [--PARAM=VALUE]... [COMMAND [ARG]...]]
-       bprobe run --list";
+       bprobe run --list [PATTERN]";
 
 const LISTINGS: Choices<Emit> = &[
     ("bpf", "The BPF program", Emit::Bpf),
@@ -41,19 +44,22 @@ pub(super) struct Run {
     /// The script itself
     #[arg(short = 'e', long, value_name = "PROGRAM")]
     program: Option<String>,
-    /// Show the tools of the library
+    /// Show the tools of the library; with a PATTERN or a script, the probes that it names, and with -v their arguments
     #[arg(short, long)]
     list: bool,
     /// Print the script in place of running it
     #[arg(long, conflicts_with_all = ["check", "emit"])]
     source: bool,
     /// Compile, load and attach, then end; nothing runs
-    #[arg(long, conflicts_with = "emit")]
+    #[arg(long, visible_alias = "dry-run", conflicts_with = "emit")]
     check: bool,
+    /// Let the script call system() and signal()
+    #[arg(long = "unsafe")]
+    allows_unsafe: bool,
     /// Print what the script compiles to; needs no root
     #[arg(long, value_name = "FORM", value_parser = one_of(LISTINGS))]
     emit: Option<Emit>,
-    /// Print help; after NAME, that tool's
+    /// Print help; after a script, its own
     #[arg(short, long)]
     help: bool,
     #[command(flatten)]
@@ -74,62 +80,48 @@ pub(super) struct Run {
     /// Values for the script's getopt(), then a command to start once all is attached
     #[arg(last = true, value_name = "--PARAM=VALUE|COMMAND", help_heading = None)]
     rest: Vec<OsString>,
-}
-
-// Known only so that each is answered with what to write in its place.
-#[derive(Args)]
-struct BpftraceFlags {
-    #[arg(short = 'c', hide = true, value_name = "COMMAND")]
-    bpftrace_command: Option<String>,
-    #[arg(short = 'f', hide = true, value_name = "FORMAT")]
-    bpftrace_format: Option<String>,
-    #[arg(short = 'q', hide = true)]
-    bpftrace_quiet: bool,
-}
-
-impl BpftraceFlags {
-    fn refuse(&self) -> Result<()> {
-        let (flag, advice) = if let Some(command) = &self.bpftrace_command {
-            ("-c", format!("end the line with `-- {command}`"))
-        } else if let Some(format) = &self.bpftrace_format {
-            ("-f", format!("write `--format {format}`"))
-        } else if self.bpftrace_quiet {
-            ("-q", "leave it out: bprobe's own messages go to stderr, never to stdout".to_owned())
-        } else {
-            return Ok(());
-        };
-        Err(Error::request(format!("`{flag}` is an option of bpftrace, not of bprobe"))
-            .hint(advice))
-    }
+    /// The command line had no `run`, as bpftrace's has none.
+    #[arg(skip)]
+    pub(super) is_implied: bool,
 }
 
 type NamedParameter = (String, Option<String>);
 
 impl Run {
     pub(super) fn run(mut self) -> Result<u8> {
-        self.bpftrace.refuse()?;
+        self.bpftrace.apply(&mut self.launch);
         self.launch.session.output.refuse_terminal()?;
         if self.launch.session.output.format() == Format::Timeline {
             return Err(Error::request("a timeline shows events, and a script has text and maps")
                 .hint("use `bprobe attach FUNC%return`, or `attach POINT --until POINT2`"));
         }
         let (named, command) = split_rest(&self.rest);
-        let command = command.to_vec();
+        let command = self.bpftrace.command_or(command)?;
         let tool = self.words.first().filter(|_| self.program.is_none()).and_then(|it| tool(it));
+        let has_script = self.program.is_some() || !self.words.is_empty();
         if self.help || named.iter().any(|(name, _)| name == "help") {
-            return help(tool).map(|()| 0);
+            let text = match tool {
+                Some(tool) => format!("{}\n", tool.help().trim_end()),
+                None if has_script => self.help_of_script()?,
+                None => own_help(),
+            };
+            return printing::write(None, text.as_bytes()).map(|()| 0);
         }
-        if self.list {
+        if self.list && !has_script && !self.is_implied {
             return self.list_tools().map(|()| 0);
         }
-        let (file, positional) = self.source_file(tool)?;
-        let path = self.words.first().filter(|_| self.program.is_none() && tool.is_none());
-        if self.source {
-            return printing::write(self.launch.session.output.file(), file.text.as_bytes())
-                .map(|()| 0);
+        let is_file = self.words.first().is_some_and(|word| Path::new(word).is_file());
+        if self.list && self.program.is_none() && tool.is_none() && !is_file {
+            return probe_listing::of_patterns(&self.words, &self.launch, &command).map(|()| 0);
         }
-        let folder = path.and_then(|path| Path::new(path).parent()).map(Path::to_owned);
-        let script = syntax::parse(file, &Parameters { positional, named, folder })?;
+        if self.source {
+            let text = self.source_file(tool)?.0.text;
+            return printing::write(self.launch.session.output.file(), text.as_bytes()).map(|()| 0);
+        }
+        let script = self.parse(tool, named)?;
+        if self.list {
+            return probe_listing::of_script(&script, &self.launch, &command).map(|()| 0);
+        }
         if let Some(emit) = self.emit {
             return self.print_listing(emit, &script, &command).map(|()| 0);
         }
@@ -147,6 +139,26 @@ impl Run {
         self.launch.run(&command, &options, |targets, command_pid, earlier| {
             compile(&script, targets, lower::Options { command_pid, earlier, ..fixed })
         })
+    }
+
+    fn parse(&self, tool: Option<&Tool>, named: Vec<NamedParameter>) -> Result<Script> {
+        let (file, positional) = self.source_file(tool)?;
+        let path = self.words.first().filter(|_| self.program.is_none() && tool.is_none());
+        let folder = path.and_then(|path| Path::new(path).parent()).map(Path::to_owned);
+        let text = |it: OsString| it.display().to_string();
+        let environment = std::env::vars_os().map(|(name, it)| (text(name), text(it))).collect();
+        syntax::parse(file, &Parameters { positional, named, folder, environment })
+    }
+
+    fn help_of_script(&self) -> Result<String> {
+        let options = self.parse(None, Vec::new())?.options;
+        if options.is_empty() {
+            return Ok(
+                "The script has no options. `bprobe run --help` shows bprobe's own.\n".into()
+            );
+        }
+        let lines = options.iter().map(|line| format!("  {}\n", printable(line)));
+        Ok(format!("The script's options, which go after `--`:\n{}", String::from_iter(lines)))
     }
 
     /// The script's text, and its positional parameters.
@@ -173,6 +185,8 @@ impl Run {
             has_metrics: self.launch.session.metrics.listen.is_some(),
             keep_going: self.launch.session.keep_going,
             started: clock::now(),
+            realtime_offset: clock::realtime_offset(),
+            allows_unsafe: self.allows_unsafe,
             earlier: Earlier::default(),
         }
     }
@@ -189,10 +203,6 @@ impl Run {
     }
 
     fn list_tools(&self) -> Result<()> {
-        if !self.words.is_empty() || self.program.is_some() {
-            return Err(Error::request("--list shows the library's tools, and takes no argument")
-                .hint("`bprobe list` shows what can be probed, as `bpftrace -l` does"));
-        }
         let mut page = Page::default();
         if self.launch.session.output.format() == Format::Json {
             for tool in TOOLS {
@@ -223,17 +233,11 @@ fn tool(name: &str) -> Option<&'static Tool> {
     TOOLS.iter().find(|tool| tool.name == name)
 }
 
-fn help(tool: Option<&Tool>) -> Result<()> {
-    let text = match tool {
-        Some(tool) => format!("{}\n", tool.help().trim_end()),
-        None => {
-            let mut cli = super::Cli::command();
-            cli.build();
-            let run = cli.find_subcommand_mut("run");
-            run.map(|run| run.render_help().ansi().to_string()).unwrap_or_default()
-        }
-    };
-    printing::write(None, text.as_bytes())
+fn own_help() -> String {
+    let mut cli = super::Cli::command();
+    cli.build();
+    let run = cli.find_subcommand_mut("run");
+    run.map(|run| run.render_help().ansi().to_string()).unwrap_or_default()
 }
 
 fn read_script(name: &str) -> Result<String> {

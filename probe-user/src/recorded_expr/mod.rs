@@ -131,7 +131,8 @@ fn check(expr: &Expr, fields: &Fields<'_>) -> Result<()> {
         | ExprKind::Binary(..)
         | ExprKind::Conditional { .. } => {}
         ExprKind::Cast(to, _)
-            if to.is_plain() && !matches!(to.base, BaseType::Void | BaseType::Named(..)) => {}
+            if to.is_plain()
+                && !matches!(to.base, BaseType::Void | BaseType::Named(..) | BaseType::Of(_)) => {}
         ExprKind::Call { name, arguments }
             if FUNCTIONS.contains(&(name.as_str(), arguments.len())) => {}
         _ => return Err(needs_program(expr, text)),

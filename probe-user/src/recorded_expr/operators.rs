@@ -175,7 +175,7 @@ pub(super) fn cast_to(value: &Value<'_>, to: &BaseType) -> Outcome {
         BaseType::Bool => truth(value).map(Value::Bool),
         BaseType::Float { size: 4 } => Ok(double((real(value)? as f32).into())),
         BaseType::Float { .. } => real(value).map(double),
-        BaseType::Void | BaseType::Named(..) => Err(None),
+        BaseType::Void | BaseType::Named(..) | BaseType::Of(_) => Err(None),
     }
 }
 

@@ -10,13 +10,11 @@ use probe_common::script::Action;
 use probe_host::error::{Error, Result};
 use probe_host::escape::harmless;
 use probe_host::notice;
-use probe_host::sys::clock;
+use probe_host::sys::{clock, interrupt};
 use probe_output::{Round, Table, Value, bpftrace};
 
 use super::pipeline::Pipeline;
-
-/// How much of a file `cat` prints.
-const CAT_LIMIT: usize = 10 << 10;
+use super::shell;
 
 impl Pipeline<'_> {
     /// Returns whether the action added to the output.
@@ -37,7 +35,21 @@ impl Pipeline<'_> {
             Action::Join { separator } => {
                 arguments.iter().map(|list| bpftrace::joined(list, separator) + "\n").collect()
             }
-            Action::Cat { format } => self.cat(&bpftrace::path(format, &arguments)?),
+            Action::Cat { format, max_bytes } => {
+                self.cat(&bpftrace::path(format, &arguments)?, *max_bytes as usize)
+            }
+            // After Ctrl-C, a backlog of commands must not keep the run from ending.
+            Action::System { .. } if !self.is_finishing && interrupt::check().is_err() => {
+                self.books.abandoned += 1;
+                return Ok(false);
+            }
+            Action::System { format } => match bpftrace::shell_command(format, &arguments) {
+                Ok(command) => shell::output_of(&command)?,
+                Err(error) => {
+                    notice::warn_about(&error);
+                    return Ok(false);
+                }
+            },
             Action::Complain { format, is_error } => {
                 for line in bpftrace::printf(format, &arguments)?.lines() {
                     if *is_error { notice::fail(&Error::system(line)) } else { notice::warn(line) }
@@ -83,24 +95,24 @@ impl Pipeline<'_> {
         Ok(true)
     }
 
-    fn cat(&mut self, path: &str) -> String {
-        let mut bytes = start_of(path).unwrap_or_else(|cause| {
+    fn cat(&mut self, path: &str, max_bytes: usize) -> String {
+        let mut bytes = start_of(path, max_bytes).unwrap_or_else(|cause| {
             notice::warn(format_args!("cat can't read {path}: {cause}"));
             Vec::new()
         });
-        if bytes.len() > CAT_LIMIT && self.long_files.insert(path.to_owned()) {
-            notice::warn(format_args!("cat prints only the first {CAT_LIMIT} bytes of {path}"));
+        if bytes.len() > max_bytes && self.long_files.insert(path.to_owned()) {
+            notice::warn(format_args!("cat prints only the first {max_bytes} bytes of {path}"));
         }
-        bytes.truncate(CAT_LIMIT);
+        bytes.truncate(max_bytes);
         harmless(&String::from_utf8_lossy(&bytes)).into_owned()
     }
 }
 
 /// One byte more than `cat` prints. A pipe or a terminal must not hold up the trace.
-fn start_of(path: &str) -> io::Result<Vec<u8>> {
+fn start_of(path: &str, max_bytes: usize) -> io::Result<Vec<u8>> {
     let file =
         OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
     let mut bytes = Vec::new();
-    file.take(CAT_LIMIT as u64 + 1).read_to_end(&mut bytes)?;
+    file.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }

@@ -11,6 +11,7 @@ mod overhead;
 mod paths;
 mod pipeline;
 mod refusals;
+mod shell;
 mod sink;
 mod tables;
 #[cfg(test)]
@@ -149,7 +150,7 @@ where
     let inside = paths.as_ref().map(Paths::describe).unwrap_or_default();
     let live = counted(sites.iter().filter(|site| site.error.is_none()).count() as u64, "site");
     if options.only_checks {
-        notice::plain(format_args!("the script attaches to {live} through {}", backend.name()));
+        notice::status(format_args!("the script attaches to {live} through {}", backend.name()));
         return Ok(0);
     }
 
@@ -173,7 +174,7 @@ where
     pipeline.metrics = listener.map(|it| Metrics::serve(it, plan)).transpose()?;
     // This line tells people and scripts that every probe is live.
     let greeting = if command.is_none() && pipeline.has_nothing_to_await() {
-        format!("attached only to `begin` and `end`, through {}", start.backend)
+        format!("attached only to probes that run once, through {}", start.backend)
     } else {
         let endings = describe_endings(options, command.is_some(), &watched_pids);
         format!("attached to {live}{inside} through {}; ends {endings}", start.backend)

@@ -235,9 +235,11 @@ impl<'a> Pipeline<'a> {
         Ok(())
     }
 
-    /// Whether nothing can happen between `begin` and `end`.
+    /// Whether nothing can happen once `begin` and the iterators have run.
     pub(super) fn has_nothing_to_await(&self) -> bool {
-        let runs_once = |site: &Site| matches!(site.trigger, Trigger::Begin | Trigger::End);
+        let runs_once = |site: &Site| {
+            matches!(site.trigger, Trigger::Begin | Trigger::End | Trigger::Iterator { .. })
+        };
         self.is_script() && self.plan.sites.iter().all(runs_once)
     }
 

@@ -227,7 +227,8 @@ fn a_closed_pipe_ends_an_idle_run_quietly() {
 #[test]
 fn keys_that_read_alike_share_a_row() {
     let form = StackForm::Addresses(Side::Kernel);
-    let stack = Shape::InternedStack { form, size: 16, table: TableId(1) };
+    let stack =
+        Shape::InternedStack { form, size: 16, table: TableId(1), view: Default::default() };
     let fields = vec![field("caller", slot(8, Shape::Caller)), field("kstack", slot(24, stack))];
     let mut plan = plan_with(Purpose::Key, fields);
     plan.aggregates.push(aggregate("count", Kind::Count, &["caller"], Home::Table(TableId(0))));

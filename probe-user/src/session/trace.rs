@@ -47,7 +47,7 @@ impl Trace<'_> {
         self.pipeline.printer.start(&mut self.output.sink.buffer, start);
         self.follow_files()?;
         self.output.flush().await?;
-        notice::plain(greeting);
+        notice::status(greeting);
         // After a Ctrl-C during the attach, COMMAND must not run.
         self.output.signals.pause(Duration::ZERO).await;
         let reason = if self.output.signals.has_arrived {
@@ -210,7 +210,7 @@ impl Trace<'_> {
                 true => counted(summary.events, "event"),
                 false => format!("the tables of {}", counted(summary.hits, "hit")),
             };
-            notice::plain(format_args!("wrote {amount} to {}", file.display()));
+            notice::status(format_args!("wrote {amount} to {}", file.display()));
         }
         Ok(pipeline.exit_status.or(pipeline.marked_exit).or(command_status).unwrap_or(0))
     }

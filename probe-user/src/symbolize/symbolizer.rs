@@ -343,6 +343,7 @@ impl Symbolizer for LiveSymbolizer<'_> {
         Stack {
             frames: self.name_chain(raw, chain),
             status: (is_cut || is_astray || is_stuck || has_gaps).then_some(Status::Truncated),
+            ..Stack::default()
         }
     }
 

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use annotate_snippets::Level;
 use anstyle::{AnsiColor, Style};
@@ -47,12 +49,32 @@ pub const TO_STDERR: NoticeSink = NoticeSink(|notice| match notice {
     Notice::Skipped(error) => warn_about(&error),
 });
 
+static SHOWS_NOTES: AtomicBool = AtomicBool::new(true);
+static SHOWS_WARNINGS: AtomicBool = AtomicBool::new(true);
+
+/// Chooses what is said from now on. Errors always are.
+pub fn show(notes: bool, warnings: bool) {
+    SHOWS_NOTES.store(notes, Relaxed);
+    SHOWS_WARNINGS.store(warnings, Relaxed);
+}
+
 pub fn note(message: impl Display) {
-    labelled(AnsiColor::Cyan, "note", message);
+    if SHOWS_NOTES.load(Relaxed) {
+        labelled(AnsiColor::Cyan, "note", message);
+    }
 }
 
 pub fn warn(message: impl Display) {
-    labelled(AnsiColor::Yellow, "warning", message);
+    if SHOWS_WARNINGS.load(Relaxed) {
+        labelled(AnsiColor::Yellow, "warning", message);
+    }
+}
+
+/// A note without a label, such as the one that says that tracing has begun.
+pub fn status(message: impl Display) {
+    if SHOWS_NOTES.load(Relaxed) {
+        plain(message);
+    }
 }
 
 pub fn warn_once(message: String) {
@@ -67,14 +89,16 @@ fn is_new(message: &str) -> bool {
 }
 
 pub fn warn_about(error: &Error) {
-    say(error.render(Level::WARNING));
+    if SHOWS_WARNINGS.load(Relaxed) {
+        say(error.render(Level::WARNING));
+    }
 }
 
 pub fn fail(error: &Error) {
     say(error.render(Level::ERROR));
 }
 
-/// A line without a label, such as the one that says that tracing has begun.
+/// A line without a label.
 pub fn plain(message: impl Display) {
     say(printable(&message.to_string()));
 }

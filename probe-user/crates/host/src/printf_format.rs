@@ -41,7 +41,13 @@ pub fn parse(format: &str) -> Result<Vec<Piece<'_>>> {
     while let Some((text, after)) = rest.split_once('%') {
         pieces.push(Piece::Text(text));
         rest = after;
-        pieces.push(match take(&mut rest, "%") {
+        // As in bpftrace, a sign that starts no conversion stands for itself.
+        let after_flags = rest.trim_start_matches(is_flag);
+        let is_lone = !after_flags.starts_with(|c: char| c.is_alphanumeric())
+            && !after_flags
+                .strip_prefix('.')
+                .is_some_and(|it| it.starts_with(char::is_alphanumeric));
+        pieces.push(match take(&mut rest, "%") || is_lone {
             true => Piece::Text("%"),
             false => Piece::Conversion(conversion(&mut rest)?),
         });
@@ -54,7 +60,7 @@ pub fn parse(format: &str) -> Result<Vec<Piece<'_>>> {
 /// Reads what follows a `%`.
 fn conversion(rest: &mut &str) -> Result<Conversion> {
     let whole = *rest;
-    let flags = take_while(rest, |c| "-+ #0".contains(c));
+    let flags = take_while(rest, is_flag);
     let width = number(rest)?;
     let precision = take(rest, ".").then(|| number(rest)).transpose()?;
     let modifiers = [("hh", 8), ("h", 16), ("ll", 64), ("l", 64), ("z", 64), ("j", 64), ("t", 64)];
@@ -81,6 +87,10 @@ fn conversion(rest: &mut &str) -> Result<Conversion> {
         letter,
         variant: variant.map(|(_, variant)| variant),
     })
+}
+
+fn is_flag(c: char) -> bool {
+    "-+ #0".contains(c)
 }
 
 fn number(rest: &mut &str) -> Result<usize> {
@@ -115,12 +125,12 @@ mod tests {
     fn conversions_come_in_order() {
         assert_eq!(letters("%-8s|%05lld 100%% %#.3hhx %rx%rh %p\n"), Ok("sdxrrp".into()));
         assert_eq!(letters("naïve"), Ok(String::new()));
+        assert_eq!(letters("(%d%) 5%.\n%.2f% \n50%"), Ok("df".into()));
     }
 
     #[test]
     fn a_bad_conversion_is_named() {
         assert_eq!(letters("%5.2y s"), Err("`%5.2y` is no conversion".into()));
-        assert_eq!(letters("50%"), Err("`%` is no conversion".into()));
         assert_eq!(letters("%é"), Err("`%é` is no conversion".into()));
         assert!(letters("%99999999999999999999d").is_err());
     }

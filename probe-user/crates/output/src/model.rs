@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use probe_common::aggregate::{Aggregate, Amount, Bucket, Figure, Kind};
+use probe_common::aggregate::{Aggregate, Amount, Bucket, Figure, Kind, Series};
 use probe_common::plan::Side;
 use probe_common::site_info::SiteInfo;
 use probe_common::stack::Stack;
@@ -97,6 +97,7 @@ pub struct Table {
     pub by: Vec<String>,
     /// Where a row's stacks stood among the parts of the key, as the user wrote it.
     pub stack_positions: Vec<(usize, Side)>,
+    pub series: Option<Series>,
     pub is_duration: bool,
     /// Largest first.
     pub rows: Vec<Row>,

@@ -177,6 +177,7 @@ impl<'a> TableBuilder<'a> {
             figure,
             by,
             stack_positions,
+            series: aggregate.series,
             is_duration: aggregate.is_duration,
             dropped,
             unreadable,
@@ -195,7 +196,10 @@ impl<'a> TableBuilder<'a> {
                 rows.sort_by_cached_key(|row| (row.number(figure), table.key_parts(&row.key)));
                 rows.reverse();
                 table.rows = rows;
-                top.into_iter().for_each(|top| table.keep_first(top));
+                // The rows of a series are its intervals, which a chart needs all of.
+                top.filter(|_| table.series.is_none())
+                    .into_iter()
+                    .for_each(|top| table.keep_first(top));
             }
         }
         table

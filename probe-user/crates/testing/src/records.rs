@@ -37,7 +37,7 @@ impl Symbolizer for FakeSymbolizer {
             })
         };
         let frames = raw.bytes.as_chunks().0.iter().map(frame).collect();
-        Stack { frames, status: raw.is_full.then_some(Status::Truncated) }
+        Stack { frames, status: raw.is_full.then_some(Status::Truncated), ..Stack::default() }
     }
 }
 
@@ -71,6 +71,7 @@ pub fn aggregate(name: &str, kind: Kind, by: &[&str], home: Home) -> Aggregate {
         is_duration: false,
         home,
         lasting_table: None,
+        series: None,
     }
 }
 

@@ -20,7 +20,7 @@ pub(super) use target::TargetArgs;
 /// The words that an option takes, each with its help and its meaning.
 pub(super) type Choices<T> = &'static [(&'static str, &'static str, T)];
 
-const FORMATS: Choices<Format> = &[
+pub(super) const FORMATS: Choices<Format> = &[
     ("text", "Lines and tables for people", Format::Text),
     ("json", "One JSON object a line", Format::Json),
     ("folded", "One line a stack, as flame graph tools read them", Format::Folded),

@@ -71,7 +71,7 @@ impl SessionArgs {
 pub(in crate::cli) struct OutputArgs {
     /// The output's format [default: by the suffix of -o, else text]
     #[arg(long, value_parser = one_of(FORMATS))]
-    format: Option<Format>,
+    pub(in crate::cli) format: Option<Format>,
     /// Write to FILE in place of stdout; the suffixes .jsonl, .csv, .trace, .pprof, .pb.gz, .folded and .svg select a format
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,

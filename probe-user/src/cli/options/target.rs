@@ -22,7 +22,7 @@ pub(in crate::cli) struct TargetArgs {
     vmlinux: Option<PathBuf>,
     /// One more folder to look for debug files in
     #[arg(long, value_name = "DIR")]
-    debug_dir: Vec<PathBuf>,
+    pub(in crate::cli) debug_dir: Vec<PathBuf>,
     /// One more folder to look for source files in
     #[arg(short, long, value_name = "DIR")]
     source_dir: Vec<PathBuf>,

@@ -139,6 +139,9 @@ impl<'a> Attacher<'a> {
                 self.attach_event(id, program, attachment)?
             }
             Trigger::RawTracepoint { name } => plain(Link::raw_tracepoint(program, Some(name))?),
+            Trigger::Iterator { .. } => {
+                return Link::iterator(program).map(|link| self.links.iterators.push(link));
+            }
             Trigger::Timer { period_ns } => return self.links.profiles.add(program, *period_ns),
             Trigger::Counter(it) => return self.links.counters.add(program, vec![sampling(*it)]),
             Trigger::Watch(watchpoint) => return self.attach_watchpoint(program, watchpoint),

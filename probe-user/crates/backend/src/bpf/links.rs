@@ -51,6 +51,8 @@ pub(super) struct Links {
     closing: Vec<JoinHandle<()>>,
     pub(super) events: KprobeEvents,
     pub(super) profiles: Profiles,
+    /// Those that have yet to run.
+    pub(super) iterators: Vec<Link>,
     pub(super) counters: Counters,
     pub(super) watchpoints: Watchpoints,
     /// The kernel counts how often each program runs.

@@ -8,6 +8,7 @@ use aya::maps::{MapData, RingBuf};
 use aya::{Btf, Ebpf};
 use aya_log::EbpfLogger;
 use aya_obj::btf::BtfKind;
+use probe_common::plan::Trigger;
 use probe_ebpf::maps::{Map, MapId};
 use probe_ebpf::{Kind, Program};
 use probe_host::error::{Doing, Error, Result};
@@ -25,7 +26,7 @@ pub(super) struct Loader {
     pub(super) runs: Option<RunCounts>,
     /// The maps that the next program is linked to.
     descriptors: HashMap<MapId, OwnedFd>,
-    /// For fentry and fexit.
+    /// For fentry, fexit and iterators.
     kernel_btf: Option<Btf>,
     verbosity: u8,
 }
@@ -83,6 +84,7 @@ impl Loader {
     pub(super) fn load(&mut self, program: &Program) -> Result<OwnedFd> {
         let (attach_type, attach_btf_id) = match program.kind {
             Kind::Fentry(_) => (AttachType::Fentry, self.btf_id_of_function(program)?),
+            Kind::Iterator => (AttachType::Iterator, self.btf_id_of_function(program)?),
             Kind::Fexit(_) => (AttachType::Fexit, self.btf_id_of_function(program)?),
             _ => (AttachType::None, 0),
         };
@@ -96,8 +98,11 @@ impl Loader {
     }
 
     fn btf_id_of_function(&mut self, program: &Program) -> Result<u32> {
-        let code = program.attachments.first().and_then(|first| first.trigger.kernel_code());
-        let function = code.map_or("", |code| &code.symbol);
+        let function = &match program.attachments.first().map(|first| &first.trigger) {
+            Some(Trigger::Iterator { name }) => format!("bpf_iter_{name}"),
+            Some(trigger) if let Some(code) = trigger.kernel_code() => code.symbol.clone(),
+            _ => String::new(),
+        };
         let failed = |error| Error::system(format!("can't load a BPF program: {error}"));
         let btf = self.kernel_btf.take().map_or_else(Btf::from_sys_fs, Ok).map_err(failed)?;
         self.kernel_btf.insert(btf).id_by_type_name_kind(function, BtfKind::Func).map_err(failed)
@@ -111,7 +116,7 @@ impl Loader {
     ) -> Result<OwnedFd> {
         let program_type = match program.kind {
             Kind::Kprobe | Kind::Kretprobe | Kind::Uprobe | Kind::Uretprobe => ProgramType::Kprobe,
-            Kind::Fentry(_) | Kind::Fexit(_) => ProgramType::Tracing,
+            Kind::Fentry(_) | Kind::Fexit(_) | Kind::Iterator => ProgramType::Tracing,
             Kind::Tracepoint => ProgramType::Tracepoint,
             Kind::RawTracepoint | Kind::Direct => ProgramType::RawTracepoint,
             Kind::Timer => ProgramType::PerfEvent,

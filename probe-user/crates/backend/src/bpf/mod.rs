@@ -211,6 +211,8 @@ impl<'a> Bpf<'a> {
         start_timers().doing(|| "start a timer")?;
         self.links.counters.start().doing(|| "start a counter")?;
         self.links.watchpoints.start().doing(|| "set a watchpoint")?;
+        let mut iterators = self.links.iterators.drain(..);
+        iterators.try_for_each(|link| link.iterate()).doing(|| "run an iterator")?;
         run_sites(direct, &Trigger::Started)
     }
 

@@ -217,6 +217,7 @@ impl<'a> Survey<'_, 'a> {
             | Stmt::Return
             | Stmt::Count(_)
             | Stmt::Uncount(_)
+            | Stmt::Signal { .. }
             | Stmt::Tally(..) => {}
         }
     }

@@ -105,6 +105,7 @@ pub(super) fn obstacle(trigger: &Trigger, features: Features) -> Option<&'static
         Trigger::Syscall { .. } => {
             Some("`syscall:` needs BPF; use `syscalls:sys_enter_NAME` and `syscalls:sys_exit_NAME`")
         }
+        Trigger::Iterator { .. } => Some("an iterator needs BPF"),
         Trigger::Watch(_) => {
             Some("a watchpoint needs BPF, since perf's own samples don't hold the value written")
         }

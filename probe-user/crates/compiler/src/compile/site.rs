@@ -369,7 +369,7 @@ fn shape_name(shape: &Shape) -> &'static str {
         Shape::Choice(_) => "alternative",
         Shape::Packed { slot, .. } => shape_name(&slot.shape),
         Shape::Struct(_) => "struct",
-        Shape::Stack { .. } | Shape::InternedStack { .. } | Shape::SentStack(_) => "stack",
+        Shape::Stack { .. } | Shape::InternedStack { .. } | Shape::SentStack(..) => "stack",
         Shape::Path => "path",
     }
 }

@@ -4,10 +4,11 @@ use probe_binary::arch::{self, MachineCode};
 use probe_common::Status;
 use probe_common::plan::PlanBuilder;
 use probe_common::plan::{
-    BinaryOp, BufferId, BufferRange, Context, Expr, LocalId, Side, Stmt, Table, Width,
+    BinaryOp, BufferId, BufferRange, Context, Expr, LocalId, Side, Stmt, Table, Width, Word,
 };
 use probe_common::record::{Field, Header, Layout, Purpose, Shape, Slot, StackForm, StackHeader};
 use probe_common::site_info::SiteKind;
+use probe_common::stack::StackView;
 use probe_host::error::Result;
 
 use super::request::Unwind;
@@ -84,8 +85,13 @@ impl SiteCompiler<'_> {
         for side in self.request.stack_sides(self.lowerer.spot) {
             // With intervals, the stacks of long-gone rows must make room.
             let evicts = self.options.has_intervals;
-            let shape =
-                interned_shape(self.lowerer.plan, side, max_keys << u32::from(evicts), evicts);
+            let shape = interned_shape(
+                self.lowerer.plan,
+                side,
+                max_keys << u32::from(evicts),
+                evicts,
+                StackView::default(),
+            );
             let id = StackWriter { lowerer: &mut self.lowerer, site: self.id }
                 .intern(&shape, if_full.to_vec());
             let builder = &mut self.lowerer.builder;
@@ -110,12 +116,14 @@ pub(crate) fn interned_shape(
     side: Side,
     max_keys: u32,
     evicts: bool,
+    view: StackView,
 ) -> Shape {
     let table = Table { evicts, ..Table::plain(field_name(side), 8, 0, max_keys) };
     Shape::InternedStack {
         form: StackForm::Addresses(side),
         size: ADDRESSES_SIZE,
         table: plan.table(table),
+        view,
     }
 }
 
@@ -127,7 +135,7 @@ pub struct StackWriter<'a, 'b> {
 impl StackWriter<'_, '_> {
     /// The id of the present stack, in the table of an `interned_shape`.
     pub(crate) fn intern(&mut self, shape: &Shape, if_full: Vec<Stmt>) -> Expr {
-        let Shape::InternedStack { form, size, table } = *shape else {
+        let Shape::InternedStack { form, size, table, view } = *shape else {
             return Expr::Absent(Status::Unsupported);
         };
         let builder = &mut self.lowerer.builder;
@@ -158,6 +166,7 @@ impl StackWriter<'_, '_> {
         let keep =
             Stmt::Store { table, key: Some(id.buffer), value: stack.buffer, stored: Some(is_kept) };
         let mut steps = self.write_stack(form, stack, length);
+        steps.extend(view.depth.into_iter().flat_map(|it| self.cut(form, stack, length, it.get())));
         steps.extend([
             Stmt::Set(hash, Expr::Const(1)),
             Stmt::Loop {
@@ -175,6 +184,23 @@ impl StackWriter<'_, '_> {
             ),
         ]);
         Expr::Local(hash).after(steps)
+    }
+
+    /// Shortens a stack to the addresses that so many frames take, so that stacks which differ only
+    /// beyond them get one id.
+    fn cut(&self, form: StackForm, stack: BufferRange, length: LocalId, depth: u32) -> [Stmt; 2] {
+        let mut addresses = Expr::Const(depth.into());
+        if form.side() == Side::User {
+            // The function that returns is not shown, and nor is the 0 of `with_caller`.
+            let has_own_frame = matches!(self.lowerer.spot.source, Source::Return(Some(_)));
+            let has_gap = stack.peek(StackHeader::SIZE + 8, Width::W64).is_zero();
+            addresses = addresses.plus(has_own_frame.into()) + has_gap;
+        }
+        let room = addresses * 8;
+        [
+            length.set(room.clone().at_most(length).select(room, length.into())),
+            stack.poke(StackHeader::LENGTH, Width::W64, length.into()),
+        ]
     }
 
     /// Until a function has set its frame pointer, the kernel's walk by frame pointers skips its

@@ -249,6 +249,7 @@ impl Tables {
                 is_duration: column.is_duration,
                 home,
                 lasting_table: None,
+                series: None,
             };
             plan.plan_mut().aggregates.push(aggregate);
         }

@@ -117,6 +117,13 @@ pub enum ExprKind {
         then: Box<Expr>,
         otherwise: Box<Expr>,
     },
+    /// `first ?: otherwise`, which is `first` if that is true.
+    FirstTrue {
+        first: Box<Expr>,
+        otherwise: Box<Expr>,
+    },
+    /// A type where a value could stand: in `typeof()`, or as a macro's argument.
+    Type(Box<TypeName>),
     Cast(Box<TypeName>, Box<Expr>),
     SizeOfType(Box<TypeName>),
     OffsetOf(Box<TypeName>, Vec<String>),
@@ -149,6 +156,8 @@ pub enum ExprKind {
         key: Option<Box<Expr>>,
     },
     Tuple(Vec<Expr>),
+    /// `(name = value, …)`.
+    Record(Vec<(String, Expr)>),
     /// `++` or `--` on a `Variable` or a `Map`.
     Step {
         target: Box<Expr>,
@@ -173,9 +182,9 @@ impl ExprKind {
             | Self::Cast(_, of)
             | Self::Fetch { base: of, .. }
             | Self::ContainerOf { pointer: of, .. } => vec![of],
-            Self::Index { of: left, index: right } | Self::Binary(_, left, right) => {
-                vec![left, right]
-            }
+            Self::Index { of: left, index: right }
+            | Self::Binary(_, left, right)
+            | Self::FirstTrue { first: left, otherwise: right } => vec![left, right],
             Self::Slice { of, from, to } => vec![of, from, to],
             Self::Conditional { condition, then, otherwise } => vec![condition, then, otherwise],
             Self::Call { arguments, .. } => arguments.iter().collect(),
@@ -279,6 +288,8 @@ pub enum BaseType {
     },
     /// A typedef, or with a tag a struct, union or enum.
     Named(Option<Tag>, String),
+    /// `typeof(EXPR)` or `typeof(TYPE)`.
+    Of(Box<Expr>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ mod tests;
 
 use std::ops::RangeInclusive;
 
-pub(super) use parse::has_source_suffix;
+pub(crate) use parse::has_source_suffix;
 pub use parse::line_range;
 use probe_common::plan::PerfCounter;
 

@@ -3,8 +3,12 @@
 use probe_binary::types::Tag;
 
 use probe_common::plan::PerfCounter;
+use probe_common::stack::StackMode;
 
 use crate::lang::ast::{Expr, Mark, Stmt, TypeName};
+
+/// The BPF iterators that a script can name.
+pub(crate) const ITERATORS: [&str; 3] = ["task", "task_file", "task_vma"];
 
 #[derive(Default)]
 pub struct Script {
@@ -13,15 +17,24 @@ pub struct Script {
     /// Every map that some statement assigns to, or that `let` declares.
     pub maps: Vec<MapDeclaration>,
     pub probes: Vec<Probe>,
+    /// A line of help for each named parameter that `getopt` asks for.
+    pub options: Vec<String>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Config {
     pub(crate) max_strlen: Option<u32>,
     pub(crate) max_map_keys: Option<u32>,
     pub missing_probes: MissingProbes,
     pub hides_maps_on_exit: bool,
     pub hides_zero_rows: bool,
+    pub(crate) max_cat_bytes: Option<u32>,
+    pub(crate) stack_mode: StackMode,
+    /// `show_debug_info`, which adds the source line to each frame.
+    pub(crate) shows_lines: bool,
+    pub(crate) cut_mark: Option<String>,
+    /// About each setting that would change bpftrace's output, and doesn't change bprobe's.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -33,8 +46,15 @@ pub enum MissingProbes {
 }
 
 pub enum Definition {
-    Record { tag: Tag, name: String, members: Vec<MemberDefinition>, is_packed: bool, mark: Mark },
+    Record { tag: Tag, name: String, members: Vec<MemberDefinition>, packing: Packing, mark: Mark },
     Enum { name: Option<String>, values: Vec<(String, i64)> },
+}
+
+/// What the attributes `packed` and `aligned(N)` say.
+#[derive(Clone, Copy, Default)]
+pub struct Packing {
+    pub is_packed: bool,
+    pub least_alignment: u64,
 }
 
 pub struct MemberDefinition {
@@ -56,6 +76,7 @@ pub struct Probe {
     pub body: Vec<Stmt>,
 }
 
+#[derive(Clone)]
 pub enum AttachPoint {
     Begin,
     End,
@@ -87,6 +108,10 @@ pub enum AttachPoint {
     },
     Syscall {
         name: String,
+    },
+    /// One of [`ITERATORS`].
+    Iterator {
+        name: &'static str,
     },
     /// Without a provider in the text, that is `*`.
     Marker {
@@ -128,7 +153,17 @@ impl AttachPoint {
             Self::Tracepoint { .. } => "tracepoint",
             Self::RawTracepoint { .. } => "rawtracepoint",
             Self::Syscall { .. } => "syscall",
+            Self::Iterator { .. } => "iter",
             Self::Marker { .. } => "usdt",
+        }
+    }
+
+    /// The name of its program or library, if it is a uprobe or a marker.
+    pub(crate) fn binary_mut(&mut self) -> Option<&mut Option<String>> {
+        match self {
+            Self::Code { provider, binary, .. } if !provider.is_in_kernel() => Some(binary),
+            Self::Marker { binary, .. } => Some(binary),
+            _ => None,
         }
     }
 }

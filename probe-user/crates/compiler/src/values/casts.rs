@@ -51,6 +51,18 @@ impl Lowerer<'_> {
                 // The integer's own bytes may be fewer than the array's.
                 Operand::computed(array, self.number(inner)?.1, source.space)
             }
+            // In a script, an array can be read as one of other elements.
+            (Kind::Array { element, len }, Kind::Array { .. })
+                if !self.follows_c()
+                    && let Some(fitting) = source
+                        .ty
+                        .size()
+                        .zip(element.size())
+                        .and_then(|(all, one)| all.checked_div(one))
+                    && *len <= Some(fitting) =>
+            {
+                same_bytes(element.array(len.filter(|len| *len > 0).or(Some(fitting))))
+            }
             (Kind::Float { size, .. }, Kind::Float { size: own, .. }) if size == own => source,
             (&Kind::Float { size: size @ (4 | 8), .. }, _) => {
                 Operand::computed(ty, self.as_float(inner, size == 4)?, space)

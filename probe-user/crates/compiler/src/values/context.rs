@@ -64,8 +64,7 @@ impl Lowerer<'_> {
                 ))
             }
             "curtask" => Value::Object(self.task()),
-            "ppid" => self.of_task(&["real_parent", "tgid"])?,
-            "pcomm" => self.of_task(&["real_parent", "group_leader", "comm"])?,
+            "ppid" | "pcomm" => return self.bare_builtin(word),
             "username" => {
                 Value::Word(Ty::rendered(Rendering::UserName), Expr::Context(Context::Uid))
             }
@@ -123,7 +122,10 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn of_task(&mut self, members: &[&str]) -> Result<Value> {
-        let mut reached = self.task();
+        self.following(self.task(), members)
+    }
+
+    pub(super) fn following(&mut self, mut reached: Operand, members: &[&str]) -> Result<Value> {
         for member in members {
             reached = self.member(&reached, member, &(0..0)).map_err(Error::unmarked)?;
         }
@@ -149,6 +151,7 @@ impl Lowerer<'_> {
             "label" => Ok(self.label(self.spot.label.as_ref().unwrap_or(&self.spot.probe))),
             "errno" => self.errno(),
             "goid" => self.goroutine_id(),
+            _ if let Some(value) = self.bare_builtin(name)? => self.recordable(value),
             "params" | "vars" => Err(Error::request(format!("${name} stands for several values"))
                 .hint("give it as an EXPR of its own, with no name or type")),
             _ => match name.strip_prefix("arg").and_then(|number| number.parse::<u8>().ok()) {

@@ -3,29 +3,37 @@
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::Kind;
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, Expr, Width};
+use probe_common::plan::{BinaryOp, Expr, Width, Word};
 use probe_host::error::{Error, Result};
 
 use super::{Form, Lowerer, Operand, Ty, Value};
 
 impl Value {
     pub(super) fn is_tuple(&self) -> bool {
-        matches!(self, Self::Tuple(_) | Self::Stored(Ty::Tuple(_), ..))
+        matches!(self, Self::Tuple(..) | Self::Stored(Ty::Tuple(..), ..))
     }
 }
 
 impl Lowerer<'_> {
-    /// `position` is `None` for a name that is not a number.
-    pub(super) fn tuple_part(&mut self, tuple: Value, position: Option<usize>) -> Result<Value> {
+    /// `name` is a field's, or the digits of a position.
+    pub(super) fn tuple_part(&mut self, tuple: Value, name: &str) -> Result<Value> {
         let ty = self.type_of(&tuple)?;
         let parts = ty.parts();
-        let position = position.filter(|position| *position < parts.len()).ok_or_else(|| {
-            Error::request(format!("this tuple has {} parts, numbered from 0", parts.len()))
-        })?;
+        let position = ty.position_named(name).or(name.parse().ok());
+        let position =
+            position.filter(|position| *position < parts.len()).ok_or_else(|| match &ty {
+                Ty::Tuple(_, Some(names)) => {
+                    Error::request(format!("this record has no field `{name}`"))
+                        .hint(format!("it has: {}", names.join(", ")))
+                }
+                _ => {
+                    Error::request(format!("this tuple has {} parts, numbered from 0", parts.len()))
+                }
+            })?;
         let is_needless =
             |(at, part): (usize, &Value)| at == position || part.clone().effects().is_empty();
         let (range, fill) = match tuple {
-            Value::Tuple(mut parts) if parts.iter().enumerate().all(is_needless) => {
+            Value::Tuple(mut parts, _) if parts.iter().enumerate().all(is_needless) => {
                 return Ok(parts.swap_remove(position));
             }
             Value::Stored(_, range, fill) => (range, fill),
@@ -34,6 +42,26 @@ impl Lowerer<'_> {
         };
         let (offset, part) = parts[position];
         Ok(Value::in_buffer(part.clone(), range.part(offset, part.size()), fill))
+    }
+
+    /// A script's index must lie within its array, as in bpftrace. An array of no or one element
+    /// is C's way to end a struct with any number of them.
+    pub(super) fn bounded_index(&mut self, of: &Operand, index: Expr) -> Result<Expr> {
+        let (&Kind::Array { len: Some(len @ 2..), .. }, false) = (of.ty.kind(), self.follows_c())
+        else {
+            return Ok(index);
+        };
+        match index.as_const() {
+            Some(known) if known < len => Ok(index),
+            Some(known) => Err(Error::request(format!(
+                "the index {} is outside an array of {len}",
+                known.cast_signed()
+            ))
+            .hint("to read past its end, cast the array to a pointer")),
+            None => Ok(self.builder.with(index, |_, index| {
+                index.clone().below(len).select(index, Expr::Absent(Status::Undefined))
+            })),
+        }
     }
 
     pub(super) fn element(&mut self, mut of: Operand, index: Expr) -> Result<Operand> {

@@ -14,6 +14,7 @@ use probe_host::error::{Error, Result};
 use super::builtins::{self, CallArgument};
 use super::library::View;
 use super::operand::stride;
+use super::type_queries::{size_of, type_named};
 use super::{Form, Lowerer, Operand, Ty, Value, member_path};
 use crate::lang::ast::{self, Binary, Conversion, ExprKind, Mark, TypeName, Unary};
 use crate::lang::limits::MAX_STRING_LEN;
@@ -25,6 +26,7 @@ pub(crate) trait FrontEnd<'a>: Sized {
     /// first, and must answer for names and for all that has a sigil.
     fn own_value(&mut self, expr: &ast::Expr) -> Result<Option<Value>>;
 
+    /// The type of a name that has no `typeof`.
     fn resolve_type(&self, name: &TypeName) -> Result<Type>;
 
     /// Lowers the value in the handler at the function's entry, and gives this site's copy of it.
@@ -141,17 +143,19 @@ fn shared_value<'a>(front: &mut impl FrontEnd<'a>, kind: &ExprKind) -> Result<Va
         ExprKind::Conditional { condition, then, otherwise } => {
             choice(front, condition, then, otherwise)
         }
+        ExprKind::FirstTrue { first, otherwise } => first_true(front, first, otherwise),
+        ExprKind::Type(_) => Err(Error::request("a value is needed here, not a type")),
         ExprKind::Cast(name, inner) => {
-            let (ty, inner) = (front.resolve_type(name)?, front.value(inner)?);
+            let (ty, inner) = (type_named(front, name)?, front.value(inner)?);
             front.lowerer().cast(inner, ty).map(Value::Object)
         }
         ExprKind::SizeOfType(name) => {
-            stride(&front.resolve_type(name)?).map(|size| front.lowerer().size_value(size))
+            stride(&type_named(front, name)?).map(|size| front.lowerer().size_value(size))
         }
         ExprKind::SizeOf(inner) => {
             size_of(front, inner).map(|size| front.lowerer().size_value(size))
         }
-        ExprKind::OffsetOf(name, path) => offset_of(&front.resolve_type(name)?, path)
+        ExprKind::OffsetOf(name, path) => offset_of(&type_named(front, name)?, path)
             .map(|offset| front.lowerer().size_value(offset)),
         ExprKind::ContainerOf { pointer, container, path } => {
             container_of(front, pointer, container, path)
@@ -180,7 +184,7 @@ fn member<'a>(
     let of = front.object(of)?;
     let lowerer = front.lowerer();
     if of.is_tuple() {
-        return lowerer.tuple_part(of, name.parse().ok());
+        return lowerer.tuple_part(of, name);
     }
     let of = lowerer.operand(of)?;
     lowerer.member(&of, name, &mark.range).map(Value::Object).map_err(|error| mark.blame(error))
@@ -196,8 +200,12 @@ fn element<'a>(front: &mut impl FrontEnd<'a>, of: &ast::Expr, index: &ast::Expr)
     }
     let index = lowerer.number(key).map_err(|error| index.mark.blame(error))?.1;
     match index.as_const() {
-        Some(position) if of.is_tuple() => lowerer.tuple_part(of, position.try_into().ok()),
-        _ => lowerer.element(lowerer.operand(of)?, index).map(Value::Object),
+        Some(position) if of.is_tuple() => lowerer.tuple_part(of, &position.to_string()),
+        _ => {
+            let of = lowerer.operand(of)?;
+            let index = lowerer.bounded_index(&of, index)?;
+            lowerer.element(of, index).map(Value::Object)
+        }
     }
 }
 
@@ -265,19 +273,17 @@ fn choice<'a>(
     }
 }
 
-/// A script is parsed before its sites are known, so there `sizeof(name)` may still mean a typedef.
-fn size_of<'a>(front: &mut impl FrontEnd<'a>, inner: &ast::Expr) -> Result<u64> {
-    let object = front.object(inner).and_then(|it| front.lowerer().operand(it));
-    match (object.map_err(|error| inner.mark.blame(error)), &inner.kind) {
-        (Err(error), ExprKind::Name(name)) => {
-            stride(&front.lowerer().named_type(None, name)?.ok_or(error)?)
-        }
-        (Err(error), ExprKind::Member { of, name, .. }) => {
-            let ExprKind::Name(package) = &of.kind else { return Err(error) };
-            stride(&front.lowerer().named_type(None, &format!("{package}.{name}"))?.ok_or(error)?)
-        }
-        (operand, _) => operand?.stride(),
-    }
+fn first_true<'a>(
+    front: &mut impl FrontEnd<'a>,
+    first: &ast::Expr,
+    otherwise: &ast::Expr,
+) -> Result<Value> {
+    let (first, otherwise, lowerer) =
+        (front.value(first)?, front.value(otherwise)?, front.lowerer());
+    let (first, steps) = lowerer.kept(first)?;
+    let condition = lowerer.truth(first.clone())?;
+    let chosen = lowerer.choose(condition, first, otherwise)?;
+    lowerer.after(chosen, steps)
 }
 
 fn offset_of(ty: &Type, path: &[String]) -> Result<u64> {
@@ -290,7 +296,7 @@ fn container_of<'a>(
     container: &TypeName,
     path: &[String],
 ) -> Result<Value> {
-    let (pointer, container) = (front.operand_of(pointer)?, front.resolve_type(container)?);
+    let (pointer, container) = (front.operand_of(pointer)?, type_named(front, container)?);
     let address = pointer.number()?.value.unary(UnaryOp::NonNull);
     let start = address.with_const(BinaryOp::Sub, offset_of(&container, path)?);
     Ok(Value::Word(Ty::Pointer(container, pointer.space), start))

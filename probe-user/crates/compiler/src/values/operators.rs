@@ -111,7 +111,7 @@ impl Lowerer<'_> {
                 operand.address().map(Value::Object)
             }
             _ => Err(Error::request("this has no address in the traced program")
-                .hint("`&` takes a variable of the source, a member or an element")),
+                .hint("`&` takes a variable, a member or an element")),
         }
     }
 
@@ -127,10 +127,16 @@ impl Lowerer<'_> {
     }
 
     fn arithmetic(&mut self, op: Binary, left: Value, right: Value) -> Result<Value> {
-        let ((a_type, a), (b_type, b)) = (self.number(left)?, self.number(right)?);
         let scaled = |count: Expr, target: &Type| {
             self.pointer_step(target).map(|step| count.with_const(BinaryOp::Mul, step))
         };
+        if let (Binary::Add | Binary::Sub, Value::Word(ty, offset)) = (op, &left)
+            && let Ty::Reference { target: Some(target), .. } = ty
+        {
+            let bytes = scaled(self.number(right)?.1, target)?;
+            return Ok(Value::Word(ty.clone(), offset.clone().binary(plan_op(op, false), bytes)));
+        }
+        let ((a_type, a), (b_type, b)) = (self.number(left)?, self.number(right)?);
         Ok(match (op, &a_type, &b_type) {
             (Binary::Sub, Ty::Pointer(target, _), Ty::Pointer(..)) => {
                 let (bytes, step) = (a.binary(BinaryOp::Sub, b), self.pointer_step(target)?.max(1));

@@ -13,18 +13,20 @@ impl Lowerer<'_> {
     pub(crate) fn store(&mut self, value: Value, ty: &Ty, to: BufferRange) -> Result<Vec<Stmt>> {
         Ok(match (value, ty) {
             (Value::Word(_, value), _) => vec![to.poke(0, Width::W64, value)],
-            (Value::Tuple(parts), _) => {
-                let stores = parts
-                    .into_iter()
-                    .zip(ty.parts())
-                    .map(|(part, (at, ty))| self.store(part, ty, to.part(at, ty.size())));
+            (Value::Tuple(parts, names), _) => {
+                let places = ty.parts();
+                let stores = parts.into_iter().enumerate().filter_map(|(position, part)| {
+                    let (at, ty) = *places.get(ty.position_of(position, &names)?)?;
+                    Some(self.store(part, ty, to.part(at, ty.size())))
+                });
                 stores.collect::<Result<Vec<_>>>()?.concat()
             }
-            (Value::Stored(own @ Ty::Tuple(_), from, fill), _) => {
+            (Value::Stored(ref own @ Ty::Tuple(_, ref names), from, ref fill), _) => {
                 let parts = own.parts().into_iter().map(|(at, part)| {
                     Value::in_buffer(part.clone(), from.part(at, part.size()), Vec::new())
                 });
-                [fill, self.store(Value::Tuple(parts.collect()), ty, to)?].concat()
+                let parts = Value::Tuple(parts.collect(), names.clone());
+                [fill.clone(), self.store(parts, ty, to)?].concat()
             }
             (Value::Stored(Ty::Function(_), ..), Ty::Shown(_)) => {
                 return Err(Error::request(
@@ -72,6 +74,24 @@ impl Lowerer<'_> {
                 .chain(self.store(value, ty, range)?)
                 .collect(),
         ))
+    }
+
+    /// A value that can be used many times, and the statements that work it out once.
+    pub(crate) fn kept(&mut self, value: Value) -> Result<(Value, Vec<Stmt>)> {
+        let mut steps = Vec::new();
+        let value = match value {
+            Value::Word(ty, word) => Value::Word(ty, self.builder.keep(word, &mut steps)),
+            Value::Stored(ty, range, fill) => return Ok((Value::Stored(ty, range, steps), fill)),
+            // Only a script's expressions have effects.
+            other if self.follows_c() => other,
+            other => {
+                let other = self.with_text_read(other)?;
+                let ty = self.type_of(&other)?;
+                let (range, fill) = self.fresh_copy(other, &ty)?;
+                return Ok((Value::in_buffer(ty, range, steps), fill));
+            }
+        };
+        Ok((value, steps))
     }
 
     /// The value, once `body` has run.

@@ -10,7 +10,7 @@ use super::copying::copy_into;
 use super::{Form, Lowerer, Operand};
 
 /// The characters of a string, and how many there are at most if it is an array.
-fn characters(text: &Operand) -> Result<(Location, Option<u64>)> {
+pub(super) fn characters(text: &Operand) -> Result<(Location, Option<u64>)> {
     match text.ty.kind() {
         _ if matches!(text.form, Form::Counted) => {
             Ok((text.location.clone(), text.ty.size().map(|size| size - 8)))
@@ -26,7 +26,7 @@ pub(super) fn literal(text: &Operand) -> Option<Vec<u8>> {
     bytes.split(|byte| *byte == 0).next().map(<[u8]>::to_vec)
 }
 
-fn require_string(text: &Operand) -> Result<()> {
+pub(super) fn require_string(text: &Operand) -> Result<()> {
     if text.is_string() {
         Ok(())
     } else {
@@ -223,34 +223,5 @@ impl Lowerer<'_> {
             room,
             Some(length),
         )?))
-    }
-
-    pub(super) fn string_contains(&mut self, text: &Operand, part: &Operand) -> Result<Expr> {
-        require_string(text)?;
-        let wanted = literal(part).ok_or_else(|| {
-            Error::request("contains() or strcontains() looks only for a string in quotes")
-                .hint("`==`, startswith() and strncmp() compare any two strings")
-        })?;
-        let max = self.around.limits.max_string;
-        let size = string_room(text, max)?;
-        let room = self.builder.buffer(size + wanted.len() as u32);
-        let (at, length, found) =
-            (self.builder.local(), self.builder.local(), self.builder.local());
-        let is_here = bytes_are(&wanted, |offset, width| {
-            Expr::Peek(room.indexed(offset, Expr::Local(at)), width)
-        });
-        let mut body = string_into(text, room.part(0, size), Some(length))?;
-        body.push(Stmt::Set(found, Expr::Const(0)));
-        body.push(Stmt::Loop {
-            counter: at,
-            count: Expr::Local(length).plus(1),
-            limit: size,
-            is_elastic: false,
-            body: vec![Stmt::when(is_here, vec![Stmt::Set(found, Expr::Const(1)), Stmt::Break])],
-        });
-        let if_missing = Expr::Local(length)
-            .with_const(BinaryOp::Gt { signed: false }, max.into())
-            .select(Expr::Absent(Status::Truncated), Expr::Const(0));
-        Ok(Expr::Local(found).select(Expr::Const(1), if_missing).after(body))
     }
 }

@@ -119,6 +119,11 @@ impl Lowerer<'_> {
             BaseType::Integer { bits, signed } => Type::integer(*bits, *signed),
             BaseType::Float { size: 16 } => Type::long_double(self.arch()),
             BaseType::Float { size } => Type::float(*size),
+            BaseType::Of(_) => {
+                return Err(
+                    Error::request("`typeof` can only stand in a probe").at(name.range.clone())
+                );
+            }
             BaseType::Named(tag, own) => self.named_type(*tag, own)?.ok_or_else(|| {
                 unknown_type(self.binaries().first().copied(), *tag, own).at(name.range.clone())
             })?,

@@ -8,6 +8,7 @@ use probe_host::error::{Error, Result, with_article};
 use super::library::View;
 use super::storing::site_text_room;
 use super::strings::{literal, string_room};
+use super::value_type::FieldNames;
 use super::{Form, Lowerer, Number, Operand, Ty};
 use crate::lang::excerpt;
 use crate::lang::limits::{MAX_TUPLE_DEPTH, MAX_TUPLE_PARTS, MAX_VALUE_SIZE, too_many};
@@ -20,7 +21,7 @@ pub(crate) enum Value {
     Object(Operand),
     /// In a buffer, once the statements have run.
     Stored(Ty, BufferRange, Vec<Stmt>),
-    Tuple(Vec<Value>),
+    Tuple(Vec<Value>, FieldNames),
     /// The name of the probed function.
     Function(String),
     /// What a call such as `printf` gives.
@@ -72,13 +73,19 @@ impl Value {
         Self::Word(Ty::Bool, value)
     }
 
+    pub(crate) fn record(fields: impl IntoIterator<Item = (impl Into<String>, Self)>) -> Self {
+        let (names, parts): (Vec<String>, _) =
+            fields.into_iter().map(|(name, it)| (name.into(), it)).unzip();
+        Self::Tuple(parts, Some(names.into()))
+    }
+
     /// What evaluating it does, apart from giving a value.
     pub(crate) fn effects(self) -> Vec<Stmt> {
         match self {
             Self::Word(_, Expr::Const(_)) | Self::Object(_) | Self::Function(_) => Vec::new(),
             Self::Word(_, value) => vec![Stmt::Check(value)],
             Self::Stored(.., body) | Self::Nothing(body) => body,
-            Self::Tuple(parts) => parts.into_iter().flat_map(Self::effects).collect(),
+            Self::Tuple(parts, _) => parts.into_iter().flat_map(Self::effects).collect(),
         }
     }
 
@@ -98,7 +105,7 @@ impl Value {
             Self::Word(_, word) => word.node_count(),
             Self::Object(operand) => operand.location.node_count(),
             Self::Stored(ty, _, fill) => ty.part_count() + of_statements(fill),
-            Self::Tuple(parts) => parts.iter().map(Self::node_count).sum(),
+            Self::Tuple(parts, _) => parts.iter().map(Self::node_count).sum(),
             Self::Function(_) => 0,
             Self::Nothing(body) => of_statements(body),
         }
@@ -116,7 +123,7 @@ impl Value {
 
 impl Lowerer<'_> {
     /// What an lvalue gives where its value is used.
-    pub(super) fn rvalue(&mut self, place: Value) -> Result<Value> {
+    pub(crate) fn rvalue(&mut self, place: Value) -> Result<Value> {
         let Value::Object(operand) = place else { return Ok(place) };
         if matches!(operand.form, Form::IpAddress) {
             return Ok(self.stored_ip_address(&operand, None));
@@ -132,9 +139,10 @@ impl Lowerer<'_> {
         let ty = match value {
             Value::Word(ty, _) | Value::Stored(ty, ..) => ty.clone(),
             Value::Object(operand) => self.type_of_operand(operand)?,
-            Value::Tuple(parts) => {
-                Ty::Tuple(parts.iter().map(|part| self.type_of(part)).collect::<Result<_>>()?)
-            }
+            Value::Tuple(parts, names) => Ty::Tuple(
+                parts.iter().map(|part| self.type_of(part)).collect::<Result<_>>()?,
+                names.clone(),
+            ),
             Value::Function(name) => Ty::Function(site_text_room(name)),
             Value::Nothing(_) => return Err(Error::request("this gives no value")),
         };
@@ -292,10 +300,10 @@ impl Lowerer<'_> {
         change: fn(&mut Self, Operand) -> Result<Operand>,
     ) -> Result<Value> {
         match value {
-            Value::Tuple(parts) => {
+            Value::Tuple(parts, names) => {
                 let parts =
                     parts.into_iter().map(|it| self.with_objects_changed(it, applies, change));
-                parts.collect::<Result<_>>().map(Value::Tuple)
+                parts.collect::<Result<_>>().map(|parts| Value::Tuple(parts, names))
             }
             Value::Object(_) | Value::Stored(Ty::Object(..), ..)
                 if let Some(object) = self.operand(value.clone()).ok().filter(applies) =>

@@ -1,13 +1,19 @@
 //! The types of computed values, and how they are laid out in maps and records.
 
 use std::fmt;
+use std::rc::Rc;
 
 use probe_binary::types::{Kind, Type};
+use probe_common::Status;
 use probe_common::plan::{Side, Space};
 use probe_common::record::{Bits, Count, Field, Names, Shape, Slot, SourcePart, Style};
 use probe_common::script::Rendering;
 
 use super::capture::slot_of_copy;
+use super::type_queries::alignment_of;
+
+/// A tuple whose parts have names is a record.
+pub(crate) type FieldNames = Option<Rc<[String]>>;
 
 #[derive(Clone)]
 pub(crate) enum Ty {
@@ -31,7 +37,13 @@ pub(crate) enum Ty {
     Text(u32),
     /// The text of `func`, which also goes where a symbol is expected.
     Function(u32),
-    Tuple(Vec<Ty>),
+    Tuple(Vec<Ty>, FieldNames),
+    /// What `&$x` gives in a script. Its word is an offset into the variable with this key, which
+    /// has no address. After a cast, the bytes there are read as `target`.
+    Reference {
+        variable: (u32, u32),
+        target: Option<Type>,
+    },
     /// A struct or an array, by value.
     Object(Type, Space),
     /// Something that can only be kept and shown, such as a stack or an address.
@@ -66,8 +78,8 @@ impl Ty {
 
     pub(crate) fn has_sent_stack(&self) -> bool {
         match self {
-            Self::Tuple(parts) => parts.iter().any(Self::has_sent_stack),
-            _ => matches!(self, Self::Shown(Shape::SentStack(_))),
+            Self::Tuple(parts, _) => parts.iter().any(Self::has_sent_stack),
+            _ => matches!(self, Self::Shown(Shape::SentStack(..))),
         }
     }
 
@@ -88,14 +100,16 @@ impl Ty {
 
     /// Whether it fits one of the plan's words.
     pub(crate) fn is_word(&self) -> bool {
-        self.is_number() || (matches!(self, Self::Shown(_)) && self.size() == 8)
+        self.is_number()
+            || matches!(self, Self::Reference { .. })
+            || (matches!(self, Self::Shown(_)) && self.size() == 8)
     }
 
     /// The bytes that it takes where it is kept, which is a multiple of 8.
     pub(crate) fn size(&self) -> u32 {
         let size = match self {
             Self::Text(room) | Self::Function(room) => *room,
-            Self::Tuple(parts) => {
+            Self::Tuple(parts, _) => {
                 parts.iter().fold(0u32, |total, part| total.saturating_add(part.size()))
             }
             Self::Object(ty, _) => {
@@ -112,13 +126,13 @@ impl Ty {
 
     /// A tuple's parts, and the parts of the tuples among them.
     pub(crate) fn part_count(&self) -> usize {
-        let Self::Tuple(parts) = self else { return 0 };
+        let Self::Tuple(parts, _) = self else { return 0 };
         parts.len() + parts.iter().map(Self::part_count).sum::<usize>()
     }
 
     /// How many tuples stand within one another.
     pub(crate) fn depth(&self) -> usize {
-        let Self::Tuple(parts) = self else { return 0 };
+        let Self::Tuple(parts, _) = self else { return 0 };
         1 + parts.iter().map(Self::depth).max().unwrap_or(0)
     }
 
@@ -149,8 +163,9 @@ impl Ty {
             }
             (Self::Function(_), Self::Shown(Shape::Symbol))
             | (Self::Shown(Shape::Symbol), Self::Function(_)) => Self::Shown(Shape::Symbol),
-            (Self::Tuple(a), Self::Tuple(b)) if a.len() == b.len() => {
-                Self::Tuple(a.iter().zip(b).map(|(a, b)| a.unify(b)).collect::<Option<_>>()?)
+            (Self::Tuple(a, names), Self::Tuple(b, _)) if a.len() == b.len() => {
+                let both = |(at, own): (usize, &Self)| own.unify(&b[other.position_of(at, names)?]);
+                Self::Tuple(a.iter().enumerate().map(both).collect::<Option<_>>()?, names.clone())
             }
             (
                 Self::Shown(Shape::Bytes { max: a, .. }),
@@ -161,7 +176,11 @@ impl Ty {
             {
                 self.clone()
             }
-            (Self::Object(..) | Self::Shown(_), _) if self.is_like(other) => self.clone(),
+            (Self::Object(..) | Self::Shown(_) | Self::Reference { .. }, _)
+                if self.is_like(other) =>
+            {
+                self.clone()
+            }
             _ => return None,
         })
     }
@@ -169,14 +188,19 @@ impl Ty {
     /// Whether the two are the same in all that lowering depends on.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Tuple(a), Self::Tuple(b)) => {
-                a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.is_like(b))
+            (Self::Reference { variable: a, .. }, Self::Reference { variable: b, .. })
+                if a != b =>
+            {
+                false
+            }
+            (Self::Tuple(a, names), Self::Tuple(b, same)) => {
+                names == same && a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.is_like(b))
             }
             // A table's id may differ from round to round.
             (
-                Self::Shown(Shape::InternedStack { form: a, .. }),
-                Self::Shown(Shape::InternedStack { form: b, .. }),
-            ) => a == b,
+                Self::Shown(Shape::InternedStack { form: a, view, .. }),
+                Self::Shown(Shape::InternedStack { form: b, view: same, .. }),
+            ) => (a, view) == (b, same),
             (Self::Shown(a), Self::Shown(b)) => a == b,
             (Self::Enum { names: a, .. }, Self::Enum { names: b, .. }) if a != b => false,
             (Self::Text(a), Self::Text(b)) | (Self::Function(a), Self::Function(b)) => a == b,
@@ -189,7 +213,7 @@ impl Ty {
 
     /// Each part of a tuple with its offset; anything else is its own only part.
     pub(crate) fn parts(&self) -> Vec<(u32, &Self)> {
-        let Self::Tuple(parts) = self else { return vec![(0, self)] };
+        let Self::Tuple(parts, _) = self else { return vec![(0, self)] };
         parts
             .iter()
             .scan(0u32, |offset, part| {
@@ -198,8 +222,42 @@ impl Ty {
             .collect()
     }
 
-    /// How to read one that is kept at `offset`. `stack` gives this round's shape for a stack's.
-    pub(crate) fn slot(&self, offset: u32, stack: &mut dyn FnMut(&Shape) -> Shape) -> Slot {
+    /// Where this tuple has the part that another has at `position`. Records go by the names, so
+    /// their fields may be written in any order.
+    pub(super) fn position_of(&self, position: usize, names: &FieldNames) -> Option<usize> {
+        match (self, names) {
+            (Self::Tuple(_, None), None) => Some(position),
+            (_, Some(names)) => self.position_named(names.get(position)?),
+            _ => None,
+        }
+    }
+
+    pub(super) fn position_named(&self, name: &str) -> Option<usize> {
+        let Self::Tuple(_, Some(names)) = self else { return None };
+        names.iter().position(|own| own == name)
+    }
+
+    /// The size and the alignment that C would give it.
+    pub(super) fn c_layout(&self) -> (u64, u64) {
+        let size = match self {
+            Self::Int { bits, .. } | Self::Enum { bits, .. } => u64::from(bits / 8).max(1),
+            Self::Bool => 1,
+            Self::Text(room) => return ((*room).into(), 1),
+            Self::Object(ty, _) => return (ty.size().unwrap_or(0), alignment_of(ty, 0, &|_| None)),
+            Self::Tuple(parts, _) => {
+                let add = |(end, widest): (u64, u64), (size, alignment): (u64, u64)| {
+                    (end.next_multiple_of(alignment) + size, widest.max(alignment))
+                };
+                let (end, alignment) = parts.iter().map(Self::c_layout).fold((0, 1), add);
+                return (end.next_multiple_of(alignment), alignment);
+            }
+            _ => self.size().into(),
+        };
+        (size, size.min(8))
+    }
+
+    /// How to read one that is kept at `offset`. `adapt` fits a stack's or a string's shape to the run.
+    pub(crate) fn slot(&self, offset: u32, adapt: &mut dyn FnMut(&Shape) -> Shape) -> Slot {
         let shape = match self {
             Self::Int { bits, signed } => {
                 Shape::Integer(Bits::whole(*bits, *signed), Style::Decimal)
@@ -210,16 +268,18 @@ impl Ty {
             Self::Literal => Shape::Integer(Bits::whole(64, true), Style::Decimal),
             Self::Bool => Shape::Bool(Bits::whole(8, false)),
             Self::Pointer(..) => Shape::Pointer,
-            Self::Text(room) | Self::Function(room) => Shape::String { size: *room, max: *room },
-            Self::Tuple(_) => {
+            Self::Text(room) => adapt(&Shape::String { size: *room, max: *room }),
+            Self::Function(room) => Shape::String { size: *room, max: *room },
+            Self::Reference { .. } => Shape::Absent(Status::Unsupported),
+            Self::Tuple(_, names) => {
                 let field = |(index, (at, part)): (usize, (u32, &Self))| Field {
-                    name: index.to_string(),
-                    slot: part.slot(offset + at, stack),
+                    name: names.as_ref().map_or_else(|| index.to_string(), |it| it[index].clone()),
+                    slot: part.slot(offset + at, adapt),
                 };
                 Shape::Struct(self.parts().into_iter().enumerate().map(field).collect())
             }
             Self::Object(ty, _) => return slot_of_copy(ty, offset),
-            Self::Shown(shape @ Shape::InternedStack { .. }) => stack(shape),
+            Self::Shown(shape @ Shape::InternedStack { .. }) => adapt(shape),
             Self::Shown(shape) => shape.clone(),
         };
         Slot { offset, status: None, shape }
@@ -235,14 +295,20 @@ impl fmt::Display for Ty {
             Self::Bool => f.write_str("bool"),
             Self::Pointer(target, _) => target.pointer().fmt(f),
             Self::Text(_) | Self::Function(_) => f.write_str("string"),
-            Self::Tuple(parts) => {
-                write!(f, "({})", parts.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
+            Self::Tuple(parts, names) => {
+                let name = |at: usize| names.as_ref().map(|names| format!("{} = ", names[at]));
+                let part = |(at, part)| format!("{}{part}", name(at).unwrap_or_default());
+                write!(f, "({})", Vec::from_iter(parts.iter().enumerate().map(part)).join(", "))
+            }
+            Self::Reference { target: None, .. } => f.write_str("pointer to a variable"),
+            Self::Reference { target: Some(target), .. } => {
+                write!(f, "{} into a variable", target.pointer())
             }
             Self::Object(ty, _) => ty.fmt(f),
             Self::Shown(Shape::InternedStack { form, .. }) => {
                 f.write_str(if form.side() == Side::User { "ustack" } else { "kstack" })
             }
-            Self::Shown(Shape::SentStack(_)) => f.write_str("ustack"),
+            Self::Shown(Shape::SentStack(..)) => f.write_str("ustack"),
             Self::Shown(Shape::Rendered(Rendering::Inet)) => f.write_str("IP address"),
             Self::Shown(Shape::Bytes { .. }) => f.write_str("buffer"),
             Self::Shown(Shape::Rendered(Rendering::Time { .. })) => f.write_str("timestamp"),

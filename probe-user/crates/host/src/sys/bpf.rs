@@ -94,7 +94,7 @@ pub enum ProgramType {
     Tracepoint = 5,
     PerfEvent = 7,
     RawTracepoint = 17,
-    /// fentry and fexit.
+    /// fentry, fexit and iterators.
     Tracing = 26,
 }
 
@@ -104,6 +104,7 @@ pub enum AttachType {
     None = 0,
     Fentry = 24,
     Fexit = 25,
+    Iterator = 28,
     PerfEvent = 41,
     KprobeMulti = 42,
     UprobeMulti = 48,
@@ -113,7 +114,7 @@ pub struct Load<'a> {
     pub name: &'a str,
     pub program_type: ProgramType,
     pub attach_type: AttachType,
-    /// For fentry and fexit, the function's id in the kernel's BTF. Otherwise it is 0.
+    /// For fentry, fexit and iterators, the function's id in the kernel's BTF. Otherwise it is 0.
     pub attach_btf_id: u32,
     pub sleepable: bool,
     pub instructions: &'a [u8],

@@ -9,6 +9,7 @@ use super::bpf::{AttachType, address, create, info};
 
 const RAW_TRACEPOINT_OPEN: u32 = 17;
 const LINK_CREATE: u32 = 28;
+const ITER_CREATE: u32 = 33;
 const AT_RETURN: u64 = 1;
 
 // The words of `struct bpf_link_info` that count missed hits. A kernel whose struct reaches
@@ -67,6 +68,26 @@ impl Link {
     ) -> io::Result<Self> {
         // SAFETY: there is no address.
         unsafe { Self::create(program, Some(event), AttachType::PerfEvent, [cookie]) }
+    }
+
+    /// Links a program to the iterator that it was loaded for.
+    pub fn iterator(program: BorrowedFd<'_>) -> io::Result<Self> {
+        // SAFETY: there is no address.
+        unsafe { Self::create(program, None, AttachType::Iterator, []) }
+    }
+
+    /// Has an iterator's program visit each of its objects.
+    pub fn iterate(&self) -> io::Result<()> {
+        // SAFETY: the attribute is a descriptor and flags, with no address.
+        let visit = unsafe { create(ITER_CREATE, &mut [self.0.as_raw_fd(), 0]) }?;
+        let mut visit = std::fs::File::from(visit);
+        loop {
+            match io::copy(&mut visit, &mut io::sink()) {
+                // The kernel pauses after each million objects.
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+                outcome => return outcome.map(drop),
+            }
+        }
     }
 
     /// Without a name, links an fentry or fexit program to the function that it was loaded for.

@@ -26,6 +26,12 @@ pub fn present() -> io::Result<Vec<u32>> {
         .collect())
 }
 
+/// A CPU's NUMA node. A kernel without NUMA has only node 0.
+pub fn node_of(cpu: u32) -> u32 {
+    let mut entries = fs::read_dir(format!("{FOLDER}/cpu{cpu}")).into_iter().flatten().flatten();
+    entries.find_map(|it| it.file_name().to_str()?.strip_prefix("node")?.parse().ok()).unwrap_or(0)
+}
+
 /// Whether perf can use the CPUs' hardware counters, which most virtual machines hide.
 pub fn have_pmu() -> bool {
     let sources = fs::read_dir("/sys/bus/event_source/devices").into_iter().flatten().flatten();

@@ -2,6 +2,8 @@
 
 mod bars;
 mod printf;
+mod series;
+mod shell;
 mod spell;
 #[cfg(test)]
 mod tests;
@@ -9,6 +11,7 @@ mod tests;
 pub use printf::{joined, path, printf};
 use probe_common::aggregate::{Amount, Figure};
 use probe_host::escape::printable;
+pub use shell::{ShellCommand, shell_command};
 use spell::{Spelled, separated};
 
 use super::Printer;
@@ -33,11 +36,12 @@ impl Printer for BpftraceText {
             Round::WholeRun | Round::LastInterval { .. } => b"\n\n",
         });
         for table in tables {
+            if let Some(series) = table.series {
+                self.printed(out, &series::charts(table, series));
+                continue;
+            }
             for row in table.rows.iter().rev() {
-                let key = match &table.key_parts(&row.key)[..] {
-                    [] => String::new(),
-                    parts => format!("[{}]", separated(parts.iter().map(Spelled), ", ")),
-                };
+                let key = subscript(&table.key_parts(&row.key));
                 self.printed(out, &format!("{}{key}:{}\n", table.name, content(table, row)));
             }
         }
@@ -49,6 +53,14 @@ impl Printer for BpftraceText {
 
     fn shows_unset_maps(&self) -> bool {
         true
+    }
+}
+
+/// What follows a map's name.
+fn subscript(key: &[Value<'_>]) -> String {
+    match key {
+        [] => String::new(),
+        parts => format!("[{}]", separated(parts.iter().map(Spelled), ", ")),
     }
 }
 

@@ -18,12 +18,16 @@ pub fn printf(format: &str, arguments: &[Value<'_>]) -> Result<String> {
 
 /// Like [`printf`], but strings stay as they are, since they name a file.
 pub fn path(format: &str, arguments: &[Value<'_>]) -> Result<String> {
-    fill(format, arguments, |conversion, argument| match argument {
+    fill(format, arguments, unescaped)
+}
+
+pub(super) fn unescaped(conversion: &Conversion, argument: &Value<'_>) -> String {
+    match argument {
         Value::Text(text) | Value::Word(text) => {
             padded(conversion, shortened(conversion, text).to_owned())
         }
         _ => convert(conversion, argument),
-    })
+    }
 }
 
 /// The strings of a list up to its null.

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
+use probe_common::stack::{Frame, StackMode};
 use probe_host::escape::printable;
 
 use crate::value::{Value, escape_invalid, short_name};
@@ -34,8 +35,8 @@ impl Display for Spelled<'_> {
             }),
             Value::Stack(stack) => {
                 f.write_char('\n')?;
-                for frame in &stack.frames {
-                    writeln!(f, "{FRAME_INDENT}{}", printable(&short_name(frame)))?;
+                for line in stack.frames.iter().filter_map(|it| frame_line(it, stack.mode)) {
+                    writeln!(f, "{}", printable(&line))?;
                 }
                 stack.status.iter().try_for_each(|status| writeln!(f, "{FRAME_INDENT}<{status}>"))
             }
@@ -61,6 +62,26 @@ impl Display for Spelled<'_> {
             Value::Explained(value, _) => Spelled(value).fmt(f),
         }
     }
+}
+
+/// `None` for a frame that the mode leaves out.
+fn frame_line(frame: &Frame, mode: StackMode) -> Option<String> {
+    let (name, address) = (short_name(frame), frame.address.unwrap_or(0));
+    Some(match mode {
+        StackMode::Lines if let Some((file, line)) = frame.file.as_ref().zip(frame.line) => {
+            match frame.function.as_ref().filter(|_| frame.inlined) {
+                Some(function) => format!("{FRAME_INDENT}[inlined] {function}@{file}:{line}"),
+                None => format!("{FRAME_INDENT}{name}@{file}:{line}"),
+            }
+        }
+        StackMode::Perf => match frame.module.as_ref().filter(|_| !frame.inlined) {
+            Some(module) => format!("{FRAME_INDENT}{address:x} {name} ({module})"),
+            None => format!("{FRAME_INDENT}{address:x} {name}"),
+        },
+        StackMode::Raw if frame.inlined => return None,
+        StackMode::Raw => format!("{address:x}"),
+        StackMode::Names | StackMode::Lines => format!("{FRAME_INDENT}{name}"),
+    })
 }
 
 pub(super) fn separated(parts: impl IntoIterator<Item = impl Display>, separator: &str) -> String {

@@ -156,7 +156,8 @@ fn tuples_and_structs_differ() {
 #[test]
 fn the_stacks_are_read_once_for_all_misses() {
     let form = StackForm::Addresses(Side::Kernel);
-    let stack = slot(0, Shape::InternedStack { form, size: 64, table: STACKS });
+    let stack =
+        slot(0, Shape::InternedStack { form, size: 64, table: STACKS, view: Default::default() });
     let (texts, reads) = decoding(&script(), |decoder, read| {
         let texts = [7, 8].map(|id| spelled(decoder, read, &stack, &words(&[id])));
         decoder.sync();
@@ -247,7 +248,7 @@ proptest! {
             Value::Enumerator(1, nasty.clone().into()),
             Value::Bytes(nasty.as_bytes().into()),
             Value::Struct(vec![(nasty.clone().into(), text(&nasty))]),
-            Value::Stack(Stack { frames: vec![frame.into()], status: None }),
+            Value::Stack(Stack { frames: vec![frame.into()], ..Stack::default() }),
         ];
         let list = Value::List(parts.clone());
         for printed in [printf("%s%s%r%s%s", &parts).unwrap(), joined(&list, " "), Spelled(&list).to_string()] {

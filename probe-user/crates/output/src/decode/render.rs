@@ -74,6 +74,10 @@ impl Renderer {
                 let name = self.users.entry(number?).or_insert_with_key(|uid| user_name(*uid));
                 text_or_number(name.clone())?
             }
+            Rendering::ProcessName => match std::fs::read(format!("/proc/{}/comm", number?)) {
+                Ok(line) => Value::string(line.strip_suffix(b"\n").unwrap_or(&line)).detached(),
+                Err(_) => Value::Absent(Status::Undefined),
+            },
             Rendering::CgroupPath => {
                 let path = self.cgroups.entry(number?).or_insert_with_key(|id| cgroup_path(*id));
                 text_or_number(path.clone())?

@@ -105,7 +105,15 @@ impl<'a> Decoder<'a> {
                 let (address, moment) = (u64_at(own, 0)?, Moment { pid: id_at(own, 8), time });
                 source_part(self.symbolizer.frame(moment, address, *is_past).as_deref(), *part)
             }
-            Shape::String { size, max } => string(own.get(..*size as usize)?, *max),
+            Shape::String { size, max } => {
+                match (string(own.get(..*size as usize)?, *max), &self.plan.cut_mark) {
+                    (Value::Truncated(_), Some(mark)) => {
+                        Value::string(&[own.get(..*max as usize)?, mark.as_bytes()].concat())
+                            .detached()
+                    }
+                    (whole, _) => whole,
+                }
+            }
             Shape::BoundedString { size, max, length } => {
                 let length = match self.value(length, bytes, time) {
                     Value::Integer(length, _) => u32::try_from(length).unwrap_or(*size),
@@ -148,7 +156,7 @@ impl<'a> Decoder<'a> {
             }
             Shape::Path => Value::Absent(Status::Unsupported),
             Shape::Rendered(rendering) => self.renderer.render(rendering, own)?,
-            Shape::Stack { .. } | Shape::InternedStack { .. } | Shape::SentStack(_) => {
+            Shape::Stack { .. } | Shape::InternedStack { .. } | Shape::SentStack(..) => {
                 Value::Stack(self.stack(slot, bytes, time))
             }
         })

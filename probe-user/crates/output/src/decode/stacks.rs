@@ -53,7 +53,12 @@ impl Decoder<'_> {
 
     pub(super) fn stack(&mut self, slot: &Slot, bytes: &[u8], time: Option<u64>) -> Stack {
         let stack = self.symbolized(slot, bytes, time);
-        stack.unwrap_or_else(|status| Stack { frames: Vec::new(), status: Some(status) })
+        let stack =
+            stack.unwrap_or_else(|status| Stack { status: Some(status), ..Stack::default() });
+        match slot.shape {
+            Shape::InternedStack { view, .. } | Shape::SentStack(_, view) => stack.viewed(view),
+            _ => stack,
+        }
     }
 
     fn symbolized(
@@ -66,12 +71,12 @@ impl Decoder<'_> {
         let own = bytes.get(slot.offset as usize..).unwrap_or_default();
         let (own, form, size) = match slot.shape {
             Shape::Stack { form, size } => (own, form, size),
-            Shape::InternedStack { form, size, table } => {
+            Shape::InternedStack { form, size, table, .. } => {
                 // A stack is missing from its table if that was full.
                 let kept = u64_at(own, 0).and_then(|id| self.interned.get(table, id));
                 (kept.ok_or(Status::Truncated)?, form, size)
             }
-            Shape::SentStack(side) => {
+            Shape::SentStack(side, _) => {
                 let sent = u64_at(own, 0).and_then(|id| self.sent_stacks.get(id)?.of(side));
                 return sent.cloned().ok_or(Status::Truncated);
             }

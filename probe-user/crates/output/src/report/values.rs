@@ -145,8 +145,11 @@ pub(super) fn stacks(
                 statuses.of(name).own().copied().filter(|_| frames.is_some() || !is_value(name))
             }
         };
-        (frames.is_some() || status.is_some())
-            .then(|| Stack { frames: frames.unwrap_or_default(), status })
+        (frames.is_some() || status.is_some()).then(|| Stack {
+            frames: frames.unwrap_or_default(),
+            status,
+            ..Stack::default()
+        })
     };
     Stacks { kernel: stack(kernel, Stacks::KERNEL), user: stack(user, Stacks::USER) }
 }

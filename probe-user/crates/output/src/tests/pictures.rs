@@ -20,7 +20,7 @@ fn stack(names: &[&str]) -> Option<Stack> {
         inlined: name.starts_with('~'),
         ..Frame::default()
     };
-    Some(Stack { frames: names.iter().map(frame).map(Rc::new).collect(), status: None })
+    Some(Stack { frames: names.iter().map(frame).map(Rc::new).collect(), ..Stack::default() })
 }
 
 fn row(comm: &str, user: &[&str], kernel: &[&str], count: u64) -> Row {

@@ -17,7 +17,10 @@ const BODY: [u64; 2] = [2, 7];
 
 fn fields(at: u32) -> Vec<Field> {
     let form = StackForm::Addresses(Side::Kernel);
-    let stack = slot(at + 8, Shape::InternedStack { form, size: 64, table: TableId(1) });
+    let stack = slot(
+        at + 8,
+        Shape::InternedStack { form, size: 64, table: TableId(1), view: Default::default() },
+    );
     let pair = vec![field("0", slot(at, long())), field("1", stack.clone())];
     vec![
         field("why", slot(at, Shape::Rendered(Rendering::ErrorText))),

@@ -247,7 +247,11 @@ impl SiteCompiler<'_> {
         }));
         let field = |side| Field {
             name: field_name(side),
-            slot: Slot { offset: slot.offset, status: None, shape: Shape::SentStack(side) },
+            slot: Slot {
+                offset: slot.offset,
+                status: None,
+                shape: Shape::SentStack(side, Default::default()),
+            },
         };
         Ok(self.request.stack_sides(self.lowerer.spot).into_iter().map(field).collect())
     }

@@ -7,7 +7,7 @@ use super::Parser;
 use super::statement::check_target;
 use crate::lang::ast::{BaseType, Binary, Conversion, Derived, Expr, ExprKind, TypeName, Unary};
 use crate::lang::lexer::Token;
-use crate::lang::{excerpt, literal, unsupported};
+use crate::lang::{excerpt, literal};
 
 /// In `attach` these are ordinary names.
 const KEYWORDS: [&str; 10] =
@@ -62,6 +62,10 @@ impl Parser<'_> {
     fn conditional(&mut self, condition: Expr) -> Result<Expr> {
         self.link()?;
         let (start, condition) = (condition.mark.range.start, Box::new(condition));
+        if self.eat(":") {
+            let otherwise = Box::new(self.expression()?);
+            return Ok(self.node(start, ExprKind::FirstTrue { first: condition, otherwise }));
+        }
         let then = Box::new(self.expression()?);
         self.expect(":")?;
         let otherwise = Box::new(self.expression()?);
@@ -131,6 +135,18 @@ impl Parser<'_> {
             Some(ty) => Ok(ExprKind::SizeOfType(ty)),
             None => self.operand().map(ExprKind::SizeOf),
         }
+    }
+
+    /// Takes the `(TYPE)` or `(EXPR)` after `typeof` or `typeinfo`.
+    pub(super) fn type_or_value(&mut self) -> Result<Expr> {
+        let start = self.here().start;
+        self.nested(|parser| match parser.type_in_parentheses(|_, _| false)? {
+            Some(ty) => Ok(parser.node(start, ExprKind::Type(ty))),
+            None => {
+                let (open, inner) = (parser.expect("(")?, parser.expression()?);
+                parser.close(")", open).map(|()| inner)
+            }
+        })
     }
 
     /// The offset of a `+8(`, `-8(` or `+u8(` that comes next, and whether it has the `u`.
@@ -246,6 +262,9 @@ impl Parser<'_> {
             (Token::Sign("%"), _) if !is_script => self.register(),
             (Token::Sign("("), Token::Sign("*")) => self.go_conversion(),
             (Token::Sign("("), _) => self.parenthesized(),
+            (Token::Word("typeof"), Token::Sign("(")) => {
+                self.type_name().map(|ty| ExprKind::Type(Box::new(ty)))
+            }
             (Token::Word("offsetof"), Token::Sign("(")) => self.offset_of(),
             (Token::Word("container_of"), Token::Sign("(")) => self.container_of(),
             (&Token::Word(name), Token::Sign("(")) if !self.is_keyword(name) => self.call(name),
@@ -274,10 +293,23 @@ impl Parser<'_> {
             return self.close(")", open).map(|()| inner.kind);
         }
         if let (Token::Word(_), Token::Sign("=")) = (self.peek(0), self.peek(1)) {
-            let error = unsupported("records, as in `(name = value)`").at(self.here());
-            return Err(error.hint("use a tuple, `(a, b)`; to compare, write `==`"));
+            return self.record();
         }
         self.one_or_tuple(")")
+    }
+
+    fn record(&mut self) -> Result<ExprKind> {
+        let mut names = rustc_hash::FxHashSet::default();
+        let fields = self.list(")", |parser| {
+            let name = parser.word("a field's name")?;
+            if !names.insert(name) {
+                let message = format!("this record has two fields `{}`", excerpt(name));
+                return Err(Error::request(message).at(parser.behind()));
+            }
+            parser.expect("=")?;
+            Ok((name.to_owned(), parser.expression()?))
+        });
+        fields.map(ExprKind::Record)
     }
 
     /// Takes `(*main.Order)(p)`, or else a value in parentheses.
@@ -299,13 +331,11 @@ impl Parser<'_> {
     }
 
     fn call(&mut self, name: &str) -> Result<ExprKind> {
-        if matches!(name, "typeof" | "typeinfo") {
-            return Err(unsupported(format_args!("`{name}`"))
-                .at(self.here())
-                .hint("name the type"));
-        }
-        self.skip(2);
-        let arguments = self.list(")", Self::expression)?;
+        self.skip(1);
+        let arguments = match name {
+            "typeinfo" => vec![self.type_or_value()?],
+            _ => self.expect("(").and_then(|_| self.list(")", Self::expression))?,
+        };
         Ok(ExprKind::Call { name: name.to_owned(), arguments })
     }
 
@@ -333,7 +363,7 @@ impl Parser<'_> {
         let (open, pointer) = (self.behind(), Box::new(self.expression()?));
         let has_type = matches!(
             (self.peek(1), self.peek(2)),
-            (Token::Word(_), Token::Word(_) | Token::Sign(","))
+            (Token::Word(_), Token::Word(_) | Token::Sign(",")) | (Token::Word("typeof"), _)
         );
         // A script may define a macro of this name, whose arguments are all expressions.
         if self.is_script() && !(self.sees(",") && has_type) {

@@ -5,7 +5,6 @@ use probe_host::error::{Error, Result};
 use super::{Parser, binary_operator};
 use crate::lang::ast::{Binary, Expr, ExprKind, Stmt, StmtKind};
 use crate::lang::lexer::Token;
-use crate::lang::unsupported;
 
 /// Refuses what can't be assigned to.
 pub(super) fn check_target(target: &Expr) -> Result<()> {
@@ -125,9 +124,7 @@ impl Parser<'_> {
         } else if self.eat("continue") {
             Ok(StmtKind::Continue)
         } else if self.eat("return") {
-            let error = || unsupported("`return` with a value").at(self.here());
-            let hint = "a macro's value is its last expression; `exit(N)` sets the status";
-            self.check_end().map(|()| StmtKind::Return).map_err(|_| error().hint(hint))
+            self.return_statement()
         } else if self.eat("let") {
             self.declaration()
         } else if self.sees("_") && *self.peek(1) == Token::Sign("=") {
@@ -136,6 +133,17 @@ impl Parser<'_> {
         } else {
             self.assignment_or_expression()
         }
+    }
+
+    /// As in bpftrace, a probe may return a value, which nothing takes.
+    fn return_statement(&mut self) -> Result<StmtKind> {
+        if self.check_end().is_ok() {
+            return Ok(StmtKind::Return);
+        }
+        let start = self.behind().start;
+        let value = discarding(self.expression()?);
+        let body = vec![value, Stmt { kind: StmtKind::Return, mark: self.since(start) }];
+        Ok(StmtKind::Expr(self.node(start, ExprKind::Block(body, None))))
     }
 
     fn assignment_or_expression(&mut self) -> Result<StmtKind> {

@@ -6,7 +6,6 @@ use probe_host::error::{Error, Result, TextRange};
 use super::Parser;
 use crate::lang::ast::{BaseType, Derived, ExprKind, TypeName};
 use crate::lang::lexer::Token;
-use crate::lang::unsupported;
 
 const QUALIFIERS: [&str; 6] = ["const", "volatile", "restrict", "__restrict", "__user", "__rcu"];
 const SPECIFIERS: [&str; 12] = [
@@ -22,7 +21,12 @@ impl Parser<'_> {
         let is_integer = word.contains("int") && sized_integer(word).is_some();
         is_keyword(word)
             || self.tag().is_some()
-            || (self.is_script() && (is_integer || word == "typeof"))
+            || self.sees_typeof()
+            || (self.is_script() && is_integer)
+    }
+
+    fn sees_typeof(&self) -> bool {
+        self.sees("typeof") && *self.peek(1) == Token::Sign("(")
     }
 
     /// The `struct`, `union` or `enum` that comes next.
@@ -54,15 +58,16 @@ impl Parser<'_> {
             let mismatch = || Error::request("C has no such type").at(self.since(start).range);
             return built_in(keywords).ok_or_else(mismatch);
         }
+        if self.sees_typeof() {
+            self.skip(1);
+            return self.type_or_value().map(|inner| BaseType::Of(Box::new(inner)));
+        }
         let tag = self.tag();
         self.skip(tag.is_some().into());
         let name = &*self.named_type()?;
         self.skip_qualifiers();
         // A script's sized integers need no debug info. In `attach`, a program's own typedef wins.
         match (tag.is_none() && self.is_script(), sized_integer(name)) {
-            (true, _) if name == "typeof" => {
-                Err(unsupported("`typeof`").hint("name the type").at(self.since(start).range))
-            }
             (true, Some((bits, signed))) => Ok(BaseType::Integer { bits, signed }),
             _ => Ok(BaseType::Named(tag, name.into())),
         }

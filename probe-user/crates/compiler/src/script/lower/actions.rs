@@ -7,11 +7,13 @@ use probe_common::plan::{
 };
 use probe_common::record::{Field, Layout, Purpose, Shape, Slot, SourcePart};
 use probe_common::script::{Action, Rendering};
+use probe_common::site_info::SiteKind;
+use probe_host::constants::constant;
 use probe_host::error::{Error, Result, counted, with_article};
 use probe_host::escape::harmless;
 use probe_host::printf_format::conversions;
 
-use super::{Handler, effort};
+use super::{DEFAULT_MAX_CAT_BYTES, Handler, effort};
 use crate::lang::ast::{self, ExprKind};
 use crate::values::{Captured, Form, FrontEnd, Operand, Ty, Value, guarded};
 
@@ -29,11 +31,21 @@ impl Handler<'_> {
             return Ok(Some(steps));
         }
         let (action, values) = match (name, arguments) {
-            ("printf" | "errorf" | "warnf" | "cat", [format, rest @ ..]) => {
+            ("signal" | "signal_thread" | "system", _) if !self.program.options.allows_unsafe => {
+                return Err(Error::request(format!("{name}() changes the system"))
+                    .hint("if you trust the script, add --unsafe"));
+            }
+            ("signal" | "signal_thread", [signal]) => {
+                return self.signal(signal, name == "signal_thread").map(|it| Some(vec![it]));
+            }
+            ("printf" | "errorf" | "warnf" | "cat" | "system", [format, rest @ ..]) => {
+                let max_bytes =
+                    self.program.script.config.max_cat_bytes.unwrap_or(DEFAULT_MAX_CAT_BYTES);
                 let (format, values) = self.formatted(format, rest)?;
                 let action = match name {
                     "printf" => Action::Print { format },
-                    "cat" => Action::Cat { format },
+                    "cat" => Action::Cat { format, max_bytes },
+                    "system" => Action::System { format },
                     _ => Action::Complain { format, is_error: name == "errorf" },
                 };
                 (action, values)
@@ -65,6 +77,30 @@ impl Handler<'_> {
             _ => return Ok(None),
         };
         self.emit(action, values).map(Some)
+    }
+
+    /// `signal` is a number, or a name such as `"SIGSTOP"` or `"stop"`.
+    fn signal(&mut self, signal: &ast::Expr, to_thread: bool) -> Result<Stmt> {
+        use SiteKind::{Begin, End, Interval, Iterator};
+        if matches!(self.site.spot.kind, Begin | End | Interval | Iterator) {
+            return Err(Error::request(
+                "this probe runs in bprobe, which would get the signal itself",
+            )
+            .hint(r#"to signal another process, write system("kill -USR1 %d", PID)"#));
+        }
+        let number = match self.format(signal) {
+            Ok(name) => {
+                let name = format!("SIG{}", name.to_uppercase().trim_start_matches("SIG"));
+                let number = constant(&name)
+                    .ok_or_else(|| Error::request(format!("there is no signal {name}")));
+                Expr::Const(number?.cast_unsigned())
+            }
+            Err(_) => self.integer(signal)?.1,
+        };
+        if number.as_const().is_some_and(|known| !(1..=64).contains(&known)) {
+            return Err(signal.mark.blame(Error::request("a signal's number is 1 to 64")));
+        }
+        Ok(Stmt::Signal { number, to_thread })
     }
 
     /// The status also goes to a table, since a full buffer must not keep the run from ending.
@@ -251,7 +287,7 @@ impl Handler<'_> {
             self.lowerer.builder.extend(record, ty.size(), 8),
         );
         let mut steps = self.lowerer.store(value, &ty, range)?;
-        if matches!(ty, Ty::Tuple(_)) {
+        if matches!(ty, Ty::Tuple(..)) {
             steps.insert(0, Stmt::Fill(range, Vec::new()));
         }
         let slot = ty

@@ -25,6 +25,10 @@ pub(super) fn figure_of(function: &str) -> Option<Figure> {
     })
 }
 
+pub(super) fn is_aggregation(function: &str) -> bool {
+    function == "tseries" || figure_of(function).is_some()
+}
+
 impl Handler<'_> {
     pub(super) fn measure(
         &mut self,

@@ -4,7 +4,7 @@ use probe_common::plan::{BufferId, Expr, Stmt};
 use probe_host::error::{Error, Result};
 
 use super::Handler;
-use super::aggregations::figure_of;
+use super::aggregations::{figure_of, is_aggregation};
 use super::statements::skippable;
 use crate::lang::ast::{self, Binary, ExprKind, Mark};
 use crate::values::{FrontEnd, Ty, Value};
@@ -22,6 +22,14 @@ pub(super) fn step_by(by: i64) -> (Binary, Value) {
     (op, Value::Word(Ty::Literal, Expr::Const(by.unsigned_abs())))
 }
 
+fn aggregates(value: &ast::Expr) -> bool {
+    match &value.kind {
+        ExprKind::Call { name, .. } => is_aggregation(name),
+        ExprKind::Block(_, Some(last)) => aggregates(last),
+        _ => false,
+    }
+}
+
 fn unassignable(target: &ast::Expr) -> Error {
     target.mark.blame(Error::request("only a `$variable` or a `@map` can be assigned to"))
 }
@@ -33,12 +41,10 @@ impl Handler<'_> {
         value: &ast::Expr,
         mark: &Mark,
     ) -> Result<Vec<Stmt>> {
-        if let (ExprKind::Map { name, key }, ExprKind::Call { name: function, arguments }) =
-            (&target.kind, &value.kind)
-            && let Some(figure) = figure_of(function)
+        if let ExprKind::Map { name, key } = &target.kind
+            && let Some(steps) = self.aggregation(target, (name, key.as_deref()), value, mark)
         {
-            let steps = self.measure(name, key.as_deref(), function, figure, arguments);
-            return Ok(skippable(mark, steps.map_err(|error| value.mark.blame(error))?));
+            return steps.map_err(|error| value.mark.blame(error));
         }
         let value = self.value(value)?;
         match &target.kind {
@@ -53,6 +59,29 @@ impl Handler<'_> {
             }
             _ => Err(unassignable(target)),
         }
+    }
+
+    /// `None` unless the value is `count()` or the like, or a block that ends in one.
+    fn aggregation(
+        &mut self,
+        target: &ast::Expr,
+        (name, key): (&str, Option<&ast::Expr>),
+        value: &ast::Expr,
+        mark: &Mark,
+    ) -> Option<Result<Vec<Stmt>>> {
+        Some(match &value.kind {
+            ExprKind::Call { name: function, arguments } if function == "tseries" => {
+                self.scoped(|handler| handler.add_to_series(name, key, arguments, mark))
+            }
+            ExprKind::Call { name: function, arguments } => {
+                let steps = self.measure(name, key, function, figure_of(function)?, arguments);
+                steps.map(|steps| skippable(mark, steps))
+            }
+            ExprKind::Block(body, Some(last)) if aggregates(last) => self.scoped(|handler| {
+                Ok([handler.statements(body)?, handler.assign(target, last, mark)?].concat())
+            }),
+            _ => return None,
+        })
     }
 
     /// `target op= value`.

@@ -12,14 +12,15 @@ use rustc_hash::FxHashMap;
 use crate::lang::ast::{BaseType, Derived, TypeName};
 use crate::lang::limits::{MAX_DEFINITION_DEPTH, too_many};
 use crate::places::Spot;
-use crate::script::ast::{Definition, MemberDefinition, Script};
-use crate::values::{Lowerer, Surroundings, derived_from};
+use crate::script::ast::{Definition, MemberDefinition, Packing, Script};
+use crate::values::{Lowerer, Surroundings, alignment_of, derived_from};
 
 #[derive(Default)]
 pub(super) struct Definitions {
     /// With their alignments.
     types: FxHashMap<String, (Type, u64)>,
-    enumerators: FxHashMap<String, i64>,
+    /// With their enums.
+    enumerators: FxHashMap<String, (i64, Type)>,
     /// How many levels of other types lie below each record.
     depths: FxHashMap<String, usize>,
 }
@@ -44,20 +45,18 @@ impl Definitions {
         for definition in &script.definitions {
             match definition {
                 Definition::Enum { name, values } => {
-                    known.enumerators.extend(values.iter().cloned());
-                    let values = values
-                        .iter()
-                        .map(|(name, value)| (value.cast_unsigned(), name.clone()))
-                        .collect();
-                    let ty = Kind::Enum { name: name.clone(), size: 4, signed: true, values };
-                    known.types.extend(name.clone().map(|name| (name, (ty.into(), 4))));
+                    let ty = enumeration(name.clone(), values);
+                    let typed = values.iter().map(|(name, it)| (name.clone(), (*it, ty.clone())));
+                    known.enumerators.extend(typed);
+                    let alignment = ty.size().unwrap_or(4);
+                    known.types.extend(name.clone().map(|name| (name, (ty, alignment))));
                 }
-                Definition::Record { tag, name, members, is_packed, mark } => {
+                Definition::Record { tag, name, members, packing, mark } => {
                     known.note_depth(name, members).map_err(|error| mark.blame(error))?;
                     let Some((ty, body)) = declared.next() else { break };
                     known.types.insert(name.clone(), (ty.clone(), 1));
                     let (laid_out, alignment) = known
-                        .lay_out(&lowerer, *tag, members, *is_packed)
+                        .lay_out(&lowerer, *tag, members, *packing)
                         .map_err(|error| mark.blame(error.unmarked()))?;
                     body.set(Some(laid_out));
                     known.types.insert(name.clone(), (ty, alignment));
@@ -83,8 +82,8 @@ impl Definitions {
         Ok(())
     }
 
-    pub(super) fn enumerator(&self, name: &str) -> Option<i64> {
-        self.enumerators.get(name).copied()
+    pub(super) fn enumerator(&self, name: &str) -> Option<&(i64, Type)> {
+        self.enumerators.get(name)
     }
 
     /// The script's own types come first. A probe in a program can name the kernel's too.
@@ -113,9 +112,10 @@ impl Definitions {
         lowerer: &Lowerer<'_>,
         tag: Tag,
         defined: &[MemberDefinition],
-        is_packed: bool,
+        Packing { is_packed, least_alignment }: Packing,
     ) -> Result<(Body, u64)> {
-        let (mut members, mut end, mut widest) = (Vec::new(), 0u64, 1);
+        let (mut members, mut end, mut widest) = (Vec::new(), 0u64, least_alignment.max(1));
+        let of_own = |name: &str| self.types.get(name).map(|(_, alignment)| *alignment);
         for member in defined {
             // What a pointer leads to need not be known.
             let unknown = |error| {
@@ -134,7 +134,7 @@ impl Definitions {
                     member.name
                 ))
             })?;
-            let alignment = if is_packed { 1 } else { self.alignment(&ty, 0) };
+            let alignment = if is_packed { 1 } else { alignment_of(&ty, 0, &of_own) };
             let start = if tag == Tag::Union { 0 } else { end };
             let bit_offset = match member.bits.map(u64::from) {
                 Some(width) if width > bits.min(64) => {
@@ -157,26 +157,15 @@ impl Definitions {
         }
         Ok((Body::plain(end.div_ceil(8).next_multiple_of(widest), members), widest))
     }
+}
 
-    fn alignment(&self, ty: &Type, depth: u8) -> u64 {
-        match ty.kind() {
-            _ if depth > 16 => 8,
-            Kind::Array { element, .. } => self.alignment(element, depth + 1),
-            Kind::Record(record) => {
-                match record.name.as_ref().and_then(|name| self.types.get(name)) {
-                    Some((_, own)) => *own,
-                    None => record
-                        .body()
-                        .into_iter()
-                        .flat_map(|body| &body.members)
-                        .map(|member| self.alignment(&member.ty, depth + 1))
-                        .max()
-                        .unwrap_or(1),
-                }
-            }
-            _ => ty.size().unwrap_or(1).clamp(1, 16),
-        }
-    }
+/// As C compilers do, it takes the first of `unsigned`, `int` and `long` that holds all the values.
+fn enumeration(name: Option<String>, values: &[(String, i64)]) -> Type {
+    let signed = values.iter().any(|(_, value)| *value < 0);
+    let fits = |it: i64| if signed { i32::try_from(it).is_ok() } else { u32::try_from(it).is_ok() };
+    let size = if values.iter().all(|(_, value)| fits(*value)) { 4 } else { 8 };
+    let values = values.iter().map(|(name, value)| (value.cast_unsigned(), name.clone())).collect();
+    Kind::Enum { name, size, signed, values }.into()
 }
 
 /// A record, and the cell for its body.

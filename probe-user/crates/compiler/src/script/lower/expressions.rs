@@ -1,13 +1,12 @@
 //! What only a script's expressions have: variables, maps, tuples and blocks. `values` lowers the rest.
 
 use probe_binary::types::Type;
-use probe_common::plan::Expr;
 use probe_host::error::{Error, Result};
 
 use super::{Handler, usage};
 use crate::lang::ast::{self, Binary, ExprKind, TypeName, Unary};
 use crate::lang::limits::weight;
-use crate::values::{EntryValue, FrontEnd, Lowerer, Operand, Ty, Value};
+use crate::values::{EntryValue, FrontEnd, Lowerer, Operand, Value};
 
 impl<'a> FrontEnd<'a> for Handler<'a> {
     fn lowerer(&mut self) -> &mut Lowerer<'a> {
@@ -16,6 +15,9 @@ impl<'a> FrontEnd<'a> for Handler<'a> {
 
     fn own_value(&mut self, expr: &ast::Expr) -> Result<Option<Value>> {
         self.choose_typed_result(&expr.kind);
+        if let Some(value) = self.with_reference(expr)? {
+            return Ok(Some(value));
+        }
         match &expr.kind {
             ExprKind::Name(_) if self.typed_result.as_ref() == Some(&expr.mark.range) => {
                 self.lowerer.result().map(Value::Object)
@@ -27,7 +29,12 @@ impl<'a> FrontEnd<'a> for Handler<'a> {
                 self.read_row(name, key, fill)
             }
             ExprKind::Tuple(parts) => {
-                parts.iter().map(|part| self.value(part)).collect::<Result<_>>().map(Value::Tuple)
+                let parts = parts.iter().map(|part| self.value(part)).collect::<Result<_>>();
+                parts.map(|parts| Value::Tuple(parts, None))
+            }
+            ExprKind::Record(fields) => {
+                let fields = fields.iter().map(|(name, part)| Ok((name, self.value(part)?)));
+                fields.collect::<Result<Vec<_>>>().map(Value::record)
             }
             ExprKind::Member { of, name, .. } if matches!(&of.kind, ExprKind::Name(args) if args == "args") => {
                 self.named_argument(name).map(Value::Object)
@@ -90,15 +97,6 @@ impl Handler<'_> {
 
     pub(super) fn format(&mut self, expr: &ast::Expr) -> Result<String> {
         self.call_argument(expr)?.format(&mut self.lowerer)
-    }
-
-    pub(super) fn declared_type(&mut self, name: &TypeName) -> Result<Ty> {
-        let example = Operand::computed(
-            self.resolve_type(name)?,
-            Expr::Const(0),
-            self.lowerer.pointer_space(),
-        );
-        self.lowerer.type_of(&Value::Object(example))
     }
 
     /// `retval` is the raw register, as in bpftrace. But where the expression uses it as the struct

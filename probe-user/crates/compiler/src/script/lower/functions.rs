@@ -24,16 +24,16 @@ impl Handler<'_> {
             }
             ("len", Some(ExprKind::Map { name, key: None }), [_]) => self.map_length(name),
             ("assert", _, [condition, message]) => self.assertion(condition, message),
-            ("kstack" | "ustack", ..) => {
-                if !arguments.is_empty() {
-                    self.inference
-                        .notes
-                        .insert(format!("{name}() always gives the whole stack, in one format"));
-                }
-                Ok(self.stack(if name == "kstack" { Side::Kernel } else { Side::User }))
+            ("len", _, [stack]) if self.is_stack(stack) => self.depth_of(stack),
+            ("find", Some(ExprKind::Map { name, key: None }), [_, key, result])
+                if let ExprKind::Variable(variable) = &result.kind =>
+            {
+                self.find_row(name, key, variable)
             }
-            (_, _, []) => return self.builtin(name),
-            _ => return Ok(None),
+            ("kstack", ..) => self.stack(Side::Kernel, arguments),
+            ("ustack" | "dw_ustack", ..) => self.stack(Side::User, arguments),
+            (_, _, []) => return self.any_builtin(name),
+            _ => return self.inquiry(name, arguments),
         }
         .map(Some)
     }

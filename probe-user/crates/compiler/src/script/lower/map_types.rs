@@ -1,6 +1,6 @@
 //! What the rounds find out about each `@map`, and the table that follows from it.
 
-use probe_common::aggregate::{Aggregate, Content, Figure, Home, Kind, Measure};
+use probe_common::aggregate::{Aggregate, Content, Figure, Home, Kind, Measure, Series};
 use probe_common::plan::{PlanBuilder, Table, TableId};
 use probe_common::record::{Shape, Slot};
 use probe_host::error::{Error, Result};
@@ -9,6 +9,8 @@ use super::map_actions::make_rotate;
 use super::{Handler, Program};
 use crate::values::Ty;
 
+const MAX_SERIES_ROWS: u32 = 1 << 18;
+
 #[derive(Clone, Default)]
 pub(super) struct MapType {
     /// An empty tuple for a map without keys.
@@ -16,6 +18,7 @@ pub(super) struct MapType {
     pub(super) held: Option<Held>,
     /// Some handler deletes its rows.
     pub(super) has_deletions: bool,
+    pub(super) series: Option<Series>,
 }
 
 #[derive(Clone)]
@@ -51,7 +54,13 @@ impl MapType {
     pub(super) fn max_keys(&self, name: &str, program: &Program<'_>) -> u32 {
         let declared = program.script.maps.iter().find(|map| map.name == name);
         let most = declared.and_then(|map| map.max_keys).unwrap_or(program.max_keys);
-        if self.has_keys() { most } else { 1 }
+        match self.series {
+            // Each CPU may add a row before another has deleted the oldest.
+            Some(series) if self.key_size() == 8 => 2 * series.length + 64,
+            Some(series) => most.saturating_mul(series.length + 1).min(MAX_SERIES_ROWS).max(most),
+            None if self.has_keys() => most,
+            None => 1,
+        }
     }
 
     fn table(&self, name: &str, program: &Program<'_>, plan: &mut PlanBuilder) -> TableId {
@@ -102,7 +111,9 @@ impl MapType {
         let mut key: Vec<Slot> = self
             .key
             .iter()
-            .flat_map(Ty::parts)
+            .flat_map(|key| {
+                if matches!(key, Ty::Tuple(_, Some(_))) { vec![(0, key)] } else { key.parts() }
+            })
             .map(|(offset, part)| part.slot(offset, &mut current))
             .collect();
         // A key that is one tuple reads like the tuple's parts.
@@ -127,6 +138,7 @@ impl MapType {
             is_duration: false,
             home: table.map_or(Home::UserSpace, Home::Table),
             lasting_table,
+            series: self.series,
         }
     }
 }

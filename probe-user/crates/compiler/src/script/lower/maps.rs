@@ -6,8 +6,8 @@ use probe_common::plan::{
 };
 use probe_host::error::{Error, Result, with_article};
 
-use super::Handler;
 use super::map_types::{Held, measure_of};
+use super::{Handler, LastResort};
 use crate::lang::ast::{self, Binary};
 use crate::values::{FrontEnd, Ty, Value};
 
@@ -26,7 +26,8 @@ impl Handler<'_> {
         name: &str,
         key: Option<&ast::Expr>,
     ) -> Result<(BufferId, Vec<Stmt>)> {
-        let value = key.map_or(Ok(Value::Tuple(Vec::new())), |key| self.value(key))?;
+        self.check_series_key(name, key)?;
+        let value = key.map_or(Ok(Value::Tuple(Vec::new(), None)), |key| self.value(key))?;
         let value = self.lowerer.as_key(value)?;
         let (own, known) = (self.lowerer.type_of(&value)?, self.map_type(name)?.key.clone());
         let ty = self.widen(known.as_ref(), &own).ok_or_else(|| {
@@ -54,7 +55,8 @@ impl Handler<'_> {
         name: &str,
         fill: impl FnOnce(BufferRange) -> Vec<Stmt>,
     ) -> Result<(BufferId, Value)> {
-        let guess = self.inference.guesses_integers.then_some(Held::Plain(Ty::Literal));
+        let guess = (self.inference.last_resort == LastResort::Integers)
+            .then_some(Held::Plain(Ty::Literal));
         let held = self.map_type(name)?.held.clone().or(guess);
         match held.ok_or_else(|| Error::request(format!("`{name}` has no type yet")))? {
             Held::Plain(ty) => {
@@ -102,6 +104,24 @@ impl Handler<'_> {
         let ((key, mut fill), table, found) =
             (self.key(name, key)?, self.map_table(name)?, self.lowerer.builder.local());
         fill.push(Stmt::Lookup { table, key: Some(key), value: None, found });
+        Ok(Value::boolean(Expr::Local(found).after(fill)))
+    }
+
+    /// `find(@map, KEY, $variable)`: whether the row is there, with its value in the variable if so.
+    pub(super) fn find_row(
+        &mut self,
+        name: &str,
+        key: &ast::Expr,
+        variable: &str,
+    ) -> Result<Value> {
+        self.key_of_variable(variable)?;
+        let ((key, mut fill), table, found) =
+            (self.key(name, Some(key))?, self.map_table(name)?, self.lowerer.builder.local());
+        let (row, value) = self.row_value(name, |_| Vec::new())?;
+        fill.extend([
+            Stmt::Lookup { table, key: Some(key), value: Some(row), found },
+            Stmt::when(found.into(), self.assign_variable(variable, value, "find()")?),
+        ]);
         Ok(Value::boolean(Expr::Local(found).after(fill)))
     }
 
@@ -191,6 +211,7 @@ impl Handler<'_> {
     }
 
     fn each_row(&mut self, name: &str) -> Result<(EachRow, BufferRange)> {
+        self.check_series_key(name, None)?;
         let (table, ty) = (self.map_table(name)?, self.map_type(name)?.clone());
         let size = self.lowerer.plan.plan_mut().table(table).value_size();
         let (key, row) =
@@ -208,7 +229,7 @@ impl Handler<'_> {
             (self.each_row(name)?, self.row_value(name, |_| Vec::new())?);
         Ok(Some((
             EachRow(table, key.buffer, row),
-            Value::Tuple(vec![Value::in_buffer(key_type, key, Vec::new()), value]),
+            Value::Tuple(vec![Value::in_buffer(key_type, key, Vec::new()), value], None),
         )))
     }
 

@@ -10,11 +10,15 @@ mod definitions;
 mod effort;
 mod expressions;
 mod functions;
+mod inquiries;
+mod listing;
 mod map_actions;
 mod map_types;
 mod maps;
 mod names;
 mod points;
+mod references;
+mod series;
 mod stacks;
 mod statements;
 mod usage;
@@ -24,9 +28,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use definitions::Definitions;
 use effort::Effort;
+pub use listing::{ListedProbe, list_probes};
 use map_types::MapType;
 use points::ScriptSite;
-use probe_common::plan::{Counter, Node, PlanBuilder, Scoping, Stmt};
+use probe_common::plan::{Counter, Expr, Node, PlanBuilder, Scoping, Space, Stmt, Width};
 use probe_common::script::Convention;
 use probe_common::site_info::{SiteInfo, SiteKind};
 use probe_host::error::{Error, Result, TextRange};
@@ -45,7 +50,8 @@ use crate::values::{FrontEnd, Limits, Lowerer, Surroundings};
 
 /// Types only ever widen, and real scripts settle in two or three rounds.
 const MAX_ROUNDS: usize = 16;
-const DEFAULT_MAX_STRING: u32 = 1023;
+const DEFAULT_MAX_STRING: u32 = 1024;
+const DEFAULT_MAX_CAT_BYTES: u32 = 10 << 10;
 const DEFAULT_MAX_KEYS: u32 = 4096;
 
 #[derive(Clone, Copy)]
@@ -63,6 +69,10 @@ pub struct Options {
     pub keep_going: bool,
     /// The time from which `elapsed` counts.
     pub started: u64,
+    /// What turns that clock into nanoseconds since the epoch.
+    pub realtime_offset: i64,
+    /// `--unsafe`.
+    pub allows_unsafe: bool,
     pub earlier: Earlier,
 }
 
@@ -72,6 +82,18 @@ struct Program<'a> {
     options: Options,
     definitions: Definitions,
     max_keys: u32,
+    max_string: u32,
+}
+
+/// Where a map gets its type once no statement that runs gives it one. They are tried in this order.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum LastResort {
+    #[default]
+    None,
+    /// From the arms of an `if` that a constant has switched off.
+    DeadCode,
+    /// It holds integers, as in `@n = @n + 1`.
+    Integers,
 }
 
 /// What the rounds have found out.
@@ -80,8 +102,7 @@ struct Inference {
     maps: BTreeMap<String, MapType>,
     variables: FxHashMap<VariableKey, VariableType>,
     has_changed: bool,
-    /// Once nothing else tells what a map holds, as in `@n = @n + 1`, it is read as an integer.
-    guesses_integers: bool,
+    last_resort: LastResort,
     unwind: Unwind,
     /// What the script does that only works where equal stacks have equal ids.
     needs_stack_ids: Option<String>,
@@ -122,12 +143,9 @@ pub fn compile(script: &Script, targets: &Targets, options: Options) -> Result<C
 }
 
 fn compile_once(script: &Script, targets: &Targets, options: Options) -> Result<Compiled> {
-    let max_string = options.max_string.or(script
-        .config
-        .max_strlen
-        .map(|size| size.saturating_sub(1).clamp(1, MAX_STRING_LEN as u32)));
-    let limits =
-        Limits { max_string: max_string.unwrap_or(DEFAULT_MAX_STRING), ..Limits::default() };
+    let max_string = options.max_string.or(script.config.max_strlen);
+    let max_string = max_string.unwrap_or(DEFAULT_MAX_STRING).min(MAX_STRING_LEN as u32);
+    let limits = Limits { max_string, ..Limits::default() };
     let around = Surroundings { targets, limits, dialect: Dialect::Script, shadowed: &[] };
     let sites = points::resolve(script, targets, options)?;
     let program = Program {
@@ -135,6 +153,7 @@ fn compile_once(script: &Script, targets: &Targets, options: Options) -> Result<
         options,
         definitions: Definitions::new(script, around)?,
         max_keys: options.max_keys.or(script.config.max_map_keys).unwrap_or(DEFAULT_MAX_KEYS),
+        max_string,
     };
     let mut inference = Inference::new(script, options.unwind);
     for _ in 0..MAX_ROUNDS {
@@ -155,13 +174,23 @@ fn compile_once(script: &Script, targets: &Targets, options: Options) -> Result<
         if inference.has_changed {
             continue;
         }
-        if inference.error.is_some() && untyped_maps > 0 && !inference.guesses_integers {
-            inference.guesses_integers = true;
+        if inference.error.is_some()
+            && untyped_maps > 0
+            && inference.last_resort != LastResort::Integers
+        {
+            inference.last_resort = match inference.last_resort {
+                LastResort::None => LastResort::DeadCode,
+                _ => LastResort::Integers,
+            };
             inference.variables.clear();
             continue;
         }
         inference.error.map_or(Ok(()), Err)?;
-        inference.notes.iter().for_each(|note| targets.notices.note(note));
+        inference
+            .notes
+            .iter()
+            .chain(&script.config.notes)
+            .for_each(|note| targets.notices.note(note));
         inference.effort.begin_probe(1);
         for (name, ty) in &inference.maps {
             let map = ty.describe(name, &program, &mut plan);
@@ -169,6 +198,7 @@ fn compile_once(script: &Script, targets: &Targets, options: Options) -> Result<
             plan.plan_mut().aggregates.push(map);
         }
         plan.plan_mut().convention = Convention::Bpftrace;
+        plan.plan_mut().cut_mark = script.config.cut_mark.clone();
         let spots = sites.into_iter().map(|site| site.spot).collect();
         return Ok(Compiled {
             plan: plan.finish(),
@@ -233,6 +263,10 @@ impl<'a> Handler<'a> {
         let (site, probe) = (self.site, self.site.probe);
         self.spend(weight(site.mark.text().len()))?;
         let mut body = Vec::new();
+        if site.spot.kind == SiteKind::Iterator {
+            // The kernel calls once more at the end. The word after `meta` is then a null `task`.
+            body.push(Stmt::filter(String::new(), Expr::load(Space::Record, Width::W64, 8.into())));
+        }
         if let Some(predicate) = &probe.predicate {
             let condition = self.condition(predicate);
             let condition = self.recover(condition, &predicate.mark)?;
@@ -251,9 +285,14 @@ impl<'a> Handler<'a> {
         let prints = body.iter().any(|stmt| Node::Stmt(stmt).any(emits));
         // A probe that prints must not see bprobe do the printing; one that only counts may count all.
         let scoping = match (site.spot.kind, prints) {
-            (SiteKind::Timer | SiteKind::Interval | SiteKind::Begin | SiteKind::End, _) => {
-                Scoping::Everyone
-            }
+            (
+                SiteKind::Timer
+                | SiteKind::Interval
+                | SiteKind::Iterator
+                | SiteKind::Begin
+                | SiteKind::End,
+                _,
+            ) => Scoping::Everyone,
             _ if site.spot.is_in_user_space() => Scoping::Scoped,
             (_, true) => Scoping::BeyondCommand,
             (_, false) => Scoping::BeyondCommandWithOwn,

@@ -1,5 +1,7 @@
 //! What a bare name means in a script.
 
+use probe_binary::debuginfo::location::Location;
+use probe_binary::types::Tag;
 use probe_common::plan::{BinaryOp, Context, Expr, Side, Space, Width};
 use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result};
@@ -24,11 +26,15 @@ impl Handler<'_> {
             }
             return Ok(builtin);
         }
-        if let Some(value) = self.program.definitions.enumerator(name) {
-            return Ok(Value::Word(
-                if value < 0 { Ty::I64 } else { Ty::Literal },
-                Expr::Const(value.cast_unsigned()),
-            ));
+        if let Some((value, ty)) = self.program.definitions.enumerator(name) {
+            let (value, space) = (value.cast_unsigned().into(), self.lowerer.pointer_space());
+            return Ok(Value::Object(Operand::computed(ty.clone(), value, space)));
+        }
+        // bpftrace's own library spells the builtins so.
+        if let Some(name) = name.strip_prefix("__builtin_")
+            && let Some(value) = self.any_builtin(name)?
+        {
+            return Ok(value);
         }
         let suggest =
             |error: Error| error.unmarked().suggest(name, CONTEXT_WORDS.iter().chain(&OWN_WORDS));
@@ -41,21 +47,36 @@ impl Handler<'_> {
                 (Err(_), None) if let Some(value) = self.lowerer.container_name(name) => {
                     return Ok(value);
                 }
+                (Err(_), None) if let Some(value) = self.any_builtin(name)? => return Ok(value),
                 (operand, _) => operand.map_err(suggest)?,
             },
         };
         match Value::read(operand.clone())? {
-            // Constants and enumerators mix with any integer, as literals do.
-            Value::Word(Ty::Int { .. } | Ty::Enum { .. }, Expr::Const(known))
-                if known.cast_signed() >= 0 =>
-            {
+            // Constants mix with any integer, as literals do.
+            Value::Word(Ty::Int { .. }, Expr::Const(known)) if known.cast_signed() >= 0 => {
                 Ok(Value::Word(Ty::Literal, Expr::Const(known)))
             }
             _ => Ok(Value::Object(operand)),
         }
     }
 
-    pub(super) fn builtin(&mut self, name: &str) -> Result<Option<Value>> {
+    /// Also the builtins whose bare names yield to those of the traced source.
+    pub(super) fn any_builtin(&mut self, name: &str) -> Result<Option<Value>> {
+        Ok(Some(match name {
+            "config" => self.settings(),
+            "has_cpid" => {
+                Value::boolean(u64::from(self.program.options.command_pid.is_some()).into())
+            }
+            "default_str_length" => {
+                Value::Word(Ty::Literal, u64::from(self.program.max_string).into())
+            }
+            "dw_ustack" => self.stack(Side::User, &[])?,
+            _ if let Some(value) = self.builtin(name)? => value,
+            _ => return self.lowerer.bare_builtin(name),
+        }))
+    }
+
+    fn builtin(&mut self, name: &str) -> Result<Option<Value>> {
         let unsigned = |bits, value| Value::Word(Ty::Int { bits, signed: false }, value);
         Ok(Some(match name {
             "elapsed" => unsigned(
@@ -79,8 +100,11 @@ impl Handler<'_> {
                 let kind = self.site.attach_point.kind();
                 Value::Object(Operand::text(kind.as_bytes(), self.lowerer.pointer_space()))
             }
-            "kstack" => self.stack(Side::Kernel),
-            "ustack" => self.stack(Side::User),
+            "kstack" => self.stack(Side::Kernel, &[])?,
+            "ustack" => self.stack(Side::User, &[])?,
+            "ctx" if let AttachPoint::Iterator { name } = self.site.attach_point => {
+                Value::Object(self.iterator_context(name)?)
+            }
             "retval" if self.lowerer.spot.kind != SiteKind::Return => {
                 return Err(Error::request("`retval` is known only at a return")
                     .hint("use kretprobe, uretprobe or fexit"));
@@ -95,15 +119,34 @@ impl Handler<'_> {
                 Value::Object(self.lowerer.result()?)
             }
             "retval" => unsigned(64, Expr::Register(self.lowerer.arch().result_register())),
-            "args" => {
-                return Err(Error::request("`args` needs a member, as in `args.fd`")
-                    .hint("`bprobe vars POINT` lists them"));
-            }
+            "args" => self.all_arguments()?,
             _ => match name.strip_prefix("arg").and_then(|number| number.parse::<u8>().ok()) {
                 Some(position) => self.positional_argument(position)?,
                 None => return self.lowerer.context_word(name),
             },
         }))
+    }
+
+    /// The parameters, as a record.
+    fn all_arguments(&mut self) -> Result<Value> {
+        let visible = self.lowerer.visible();
+        let mut fields = Vec::new();
+        for parameter in visible.iter().filter(|it| it.parameter.is_some()) {
+            let place = Value::Object(self.lowerer.read(parameter)?);
+            fields.push((parameter.name.as_str(), self.lowerer.rvalue(place)?));
+        }
+        if fields.is_empty() {
+            return Err(Error::request(format!("{} has no named arguments", self.site.spot.probe))
+                .hint("`arg0`, `arg1` and so on need no debug info"));
+        }
+        Ok(Value::record(fields))
+    }
+
+    fn iterator_context(&self, name: &str) -> Result<Operand> {
+        let ty = self.lowerer.kernel_type(Some(Tag::Struct), &format!("bpf_iter__{name}"));
+        let ty =
+            ty.ok_or_else(|| Error::request(format!("this kernel has no iterator `{name}`")))?;
+        Ok(Operand::new(ty, Location::memory(Space::Record, 0.into()), Space::Record))
     }
 
     pub(super) fn named_argument(&mut self, name: &str) -> Result<Operand> {

@@ -1,6 +1,7 @@
 //! The sites of a script's probes.
 
 use std::hash::Hash;
+use std::path::PathBuf;
 
 use probe_common::arch::is_kernel_address;
 use probe_common::plan::Trigger;
@@ -11,6 +12,7 @@ use rustc_hash::FxHashSet;
 use super::Options;
 use crate::compile::check_site_count;
 use crate::lang::ast::Mark;
+use crate::lang::glob::Glob;
 use crate::lang::literal::script_integer;
 use crate::lang::point::{Point, StaticKind};
 use crate::places::{self, Inlines, Source, Spot, Targets};
@@ -81,7 +83,51 @@ fn place(spot: &Spot) -> Option<impl Hash + Eq + use<>> {
     Some((std::ptr::from_ref(code.binary), code.position, spot.kind.name()))
 }
 
-fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Spot>> {
+/// A point whose binary is a wildcard has the spots of each file that has any.
+pub(super) fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Spot>> {
+    let mut point = point.clone();
+    let is_marker = matches!(point, AttachPoint::Marker { .. });
+    let has_process = || targets.has_default() && !targets.process.files().is_empty();
+    let files = match point.binary_mut() {
+        Some(Some(pattern)) if pattern.contains('*') => files_matching(pattern),
+        Some(None) if has_process() => {
+            targets.process.files().iter().map(|it| it.path.clone()).collect()
+        }
+        Some(None) if targets.has_default() && !is_marker => {
+            return Err(Error::request("this uprobe names no program")
+                .hint("write `uprobe:BINARY:FUNCTION`, or give -p, -x or a COMMAND"));
+        }
+        _ => return spots_in_one(&point, mark, targets),
+    };
+    let (mut all, mut first_miss) = (Vec::new(), None);
+    for file in files {
+        point.binary_mut().into_iter().for_each(|it| *it = Some(file.display().to_string()));
+        match spots_in_one(&point, mark, targets) {
+            Ok(found) => all.extend(found),
+            Err(error) => _ = first_miss.get_or_insert(error),
+        }
+    }
+    if all.is_empty() {
+        return Err(first_miss.unwrap_or_else(|| Error::request("no file matches this binary")));
+    }
+    Ok(all)
+}
+
+/// Only the last part of the path can have a `*`.
+fn files_matching(pattern: &str) -> Vec<PathBuf> {
+    let (folder, name) = pattern.rsplit_once('/').unwrap_or((".", pattern));
+    let (entries, glob) = (std::fs::read_dir(format!("{folder}/")), Glob::new(name));
+    let matching = entries
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|it| glob.matches(&it.file_name().to_string_lossy()));
+    let mut files = Vec::from_iter(matching.map(|it| it.path()).filter(|path| path.is_file()));
+    files.sort();
+    files
+}
+
+fn spots_in_one(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Spot>> {
     let single = |kind, trigger| Ok(vec![Spot::of_trigger(mark.label(), kind, trigger)]);
     let of_static = |kind, provider: &str, name: &str| {
         let point =
@@ -97,6 +143,9 @@ fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Spot
         }
         &AttachPoint::Profile { period_ns } => {
             return single(SiteKind::Timer, Trigger::Timer { period_ns });
+        }
+        &AttachPoint::Iterator { name } => {
+            return single(SiteKind::Iterator, Trigger::Iterator { name: name.into() });
         }
         &AttachPoint::Counter(counter) => return Ok(vec![Spot::of_counter(mark.label(), counter)]),
         AttachPoint::Watch { binary, object } => {

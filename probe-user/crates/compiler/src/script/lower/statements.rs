@@ -8,7 +8,7 @@ use probe_host::error::{Error, Result};
 
 use super::assignments::step_by;
 use super::map_actions::Fusion;
-use super::{Handler, effort};
+use super::{Handler, LastResort, effort};
 use crate::lang::ast::{self, ExprKind, Mark, StmtKind, TypeName};
 use crate::lang::limits::{MAX_LOOP_DEPTH, MAX_NESTED_TURNS, MAX_TURNS};
 use crate::values::{FrontEnd, Ty, Value};
@@ -107,7 +107,12 @@ impl Handler<'_> {
             }
             StmtKind::If { condition, then, otherwise } => match self.condition(condition)? {
                 // A parameter may switch off code that makes no sense with it.
-                Expr::Const(known) => self.block(if known != 0 { then } else { otherwise })?,
+                Expr::Const(known) => {
+                    let (live, dead) =
+                        if known != 0 { (then, otherwise) } else { (otherwise, then) };
+                    self.learn_map_types(dead);
+                    self.block(live)?
+                }
                 test => skippable(
                     &condition.mark,
                     vec![Stmt::If {
@@ -138,6 +143,27 @@ impl Handler<'_> {
             StmtKind::Continue => vec![Stmt::Continue],
             StmtKind::Return => vec![Stmt::Return],
         })
+    }
+
+    /// Takes from code that never runs the types of the maps that no other code gives one.
+    fn learn_map_types(&mut self, dead: &[ast::Stmt]) {
+        if self.inference.last_resort == LastResort::None || self.inference.untyped_maps() == 0 {
+            return;
+        }
+        let (known, own) = (&self.inference, (self.variables.clone(), self.declared));
+        let (mut maps, rest) =
+            (known.maps.clone(), (known.variables.clone(), known.error.clone(), known.has_changed));
+        _ = self.block(dead);
+        let known = &mut *self.inference;
+        (known.variables, known.error, known.has_changed) = rest;
+        (self.variables, self.declared) = own;
+        for (name, learnt) in std::mem::take(&mut known.maps) {
+            if learnt.held.is_some() && maps.get(&name).is_some_and(|it| it.held.is_none()) {
+                known.has_changed = true;
+                maps.insert(name, learnt);
+            }
+        }
+        known.maps = maps;
     }
 
     fn declaration(

@@ -2,12 +2,12 @@
 
 use probe_host::error::Error;
 
-use super::aggregations::figure_of;
+use super::aggregations::is_aggregation;
 use crate::lang::unsupported;
 use crate::values::{builtin_names, wrong_arguments};
 
 /// Each function that only scripts have, with how it is called.
-const USAGES: [&str; 14] = [
+const USAGES: [&str; 28] = [
     "assert(CONDITION, MESSAGE)",
     "printf(FORMAT, ...)",
     "errorf(FORMAT, ...)",
@@ -22,16 +22,35 @@ const USAGES: [&str; 14] = [
     "time([FORMAT])",
     "cat(PATH, ...)",
     "join(ARGV[, SEPARATOR])",
+    "find(@map, KEY, $variable)",
+    "system(FORMAT, ...)",
+    "signal(SIGNAL)",
+    "signal_thread(SIGNAL)",
+    "fail(FORMAT, ...)",
+    "static_assert(CONDITION, MESSAGE)",
+    "assert_str(VALUE)",
+    "typeinfo(VALUE)",
+    "is_literal(VALUE)",
+    "is_str(VALUE)",
+    "is_ptr(VALUE)",
+    "is_array(VALUE)",
+    "is_integer(VALUE)",
+    "is_unsigned_integer(VALUE)",
 ];
 
 pub(super) fn bad_call(name: &str) -> Error {
     let function = |usage: &'static str| usage.split('(').next().unwrap_or(usage);
     match name {
-        "system" | "signal" | "signal_thread" | "override" => {
-            Error::request(format!("{name}() changes the system, and bprobe only looks"))
+        "override" | "write_user" => Error::request(format!(
+            "{name}() changes what the traced code computes, which bprobe never does"
+        )),
+        "debugf" => unsupported("debugf()").hint("use printf() or warnf()"),
+        "skboutput" => unsupported("skboutput()").hint("buf() shows a packet's bytes"),
+        "socket_cookie" => {
+            unsupported("socket_cookie()").hint("use the socket's address as the key")
         }
-        "tseries" => unsupported("tseries()").hint("print and clear a map in an `interval` probe"),
-        _ if figure_of(name).is_some() => {
+        "unwatch" | "kfunc_exist" | "kfunc_allowed" => unsupported(format_args!("{name}()")),
+        _ if is_aggregation(name) => {
             Error::request(format!("{name}() can only be assigned to a map"))
                 .hint(format!("write `@name = {name}(...)`"))
         }

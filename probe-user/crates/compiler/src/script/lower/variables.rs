@@ -121,12 +121,26 @@ impl Handler<'_> {
         {
             return Ok(value);
         }
-        let variable = self.find(name).map(|at| self.variables[at].clone()).ok_or_else(|| {
+        self.read_variable_at(self.key_of_variable(name)?)
+    }
+
+    pub(super) fn type_of_variable(&self, name: &str) -> Option<&Ty> {
+        self.variables[self.find(name)?].home.as_ref().map(|(ty, _)| ty)
+    }
+
+    pub(super) fn key_of_variable(&self, name: &str) -> Result<VariableKey> {
+        self.find(name).map(|at| self.variables[at].key).ok_or_else(|| {
             let names = self.variables.iter().map(|variable| shown(&variable.name));
             Error::request(format!("`{}` has no value here", shown(name)))
                 .suggest(shown(name), names)
                 .hint("assign to it first, in this block or one around it")
-        })?;
+        })
+    }
+
+    pub(super) fn read_variable_at(&mut self, key: VariableKey) -> Result<Value> {
+        let variable = self.variables.iter().rfind(|variable| variable.key == key).cloned();
+        let variable = variable
+            .ok_or_else(|| Error::request("this points to a variable whose block has ended"))?;
         let Some((ty, home)) = variable.home else {
             return Ok(Value::Word(Ty::Literal, Expr::Const(0)));
         };

@@ -5,7 +5,6 @@ use std::rc::Rc;
 use probe_host::error::{Error, Result};
 use rustc_hash::FxHashMap;
 
-use crate::lang::ast::ExprKind;
 use crate::lang::lexer::{Placed, Token};
 use crate::lang::limits::{MAX_DEPTH, MAX_EXPANSION, too_deep};
 
@@ -24,12 +23,7 @@ pub(super) struct Defines<'a> {
 
 impl<'a> Defines<'a> {
     pub(super) fn new(made: usize) -> Self {
-        let mut all = Self { by_name: FxHashMap::default(), active: Vec::new(), depth: 0, made };
-        all.insert(
-            "BPFTRACE_HAVE_BTF",
-            Define { parameters: None, body: vec![Token::Literal(ExprKind::long(1))] },
-        );
-        all
+        Self { by_name: FxHashMap::default(), active: Vec::new(), depth: 0, made }
     }
 
     pub(super) fn insert(&mut self, name: &'a str, define: Define<'a>) {

@@ -3,14 +3,14 @@
 use probe_binary::types::Tag;
 use probe_host::error::{Error, Result};
 
+use super::constants::fold;
 use super::item::Items;
 use super::unsupported;
-use crate::lang::ast::{BaseType, Binary, Derived, Expr, ExprKind, TypeName, Unary};
+use crate::lang::ast::{BaseType, Derived, TypeName};
 use crate::lang::lexer::Token;
 use crate::lang::limits::{MAX_MEMBERS, too_many};
 use crate::lang::parser::Parser;
-use crate::script::ast::{Definition, MemberDefinition};
-use crate::values::plan_op;
+use crate::script::ast::{Definition, MemberDefinition, Packing};
 
 impl Parser<'_> {
     /// Takes `struct NAME { … }` or the like, and gives the type that it defines.
@@ -18,7 +18,8 @@ impl Parser<'_> {
         let start = self.here().start;
         let tag = self.tag().ok_or_else(|| self.expected("`struct`, `union` or `enum`"))?;
         self.skip(1);
-        let mut is_packed = self.attributes()?;
+        let mut packing = Packing::default();
+        self.attributes(items, &mut packing)?;
         let name = (!self.sees("{")).then(|| self.word("a name")).transpose()?.map(str::to_owned);
         let mark = self.since(start);
         if let Some(name) = name.as_ref().filter(|_| self.sees(";")) {
@@ -39,26 +40,41 @@ impl Parser<'_> {
             }
         }
         self.close("}", open)?;
-        is_packed |= self.attributes()?;
+        self.attributes(items, &mut packing)?;
         let definitions = &mut items.script.definitions;
         let name = name.unwrap_or_else(|| format!("(unnamed {})", definitions.len()));
-        definitions.push(Definition::Record { tag, name: name.clone(), members, is_packed, mark });
+        definitions.push(Definition::Record { tag, name: name.clone(), members, packing, mark });
         Ok(BaseType::Named(Some(tag), name))
     }
 
-    /// Tells whether `__attribute__((packed))` was there.
-    fn attributes(&mut self) -> Result<bool> {
-        if !self.eat("__attribute__") {
-            return Ok(false);
+    /// Takes each `__attribute__((…))` that comes next.
+    fn attributes(&mut self, items: &Items, packing: &mut Packing) -> Result<()> {
+        while self.eat("__attribute__") {
+            self.expect("(")?;
+            self.expect("(")?;
+            self.list(")", |parser| parser.attribute(items, packing))?;
+            self.expect(")")?;
         }
-        self.expect("(")?;
-        self.expect("(")?;
-        if !self.eat("packed") && !self.eat("__packed__") {
-            let error = unsupported("an attribute other than `packed`").at(self.here());
-            return Err(error.hint("add members as padding"));
+        Ok(())
+    }
+
+    fn attribute(&mut self, items: &Items, packing: &mut Packing) -> Result<()> {
+        match self.word("an attribute")?.trim_matches('_') {
+            "packed" => packing.is_packed = true,
+            "aligned" => {
+                let (open, alignment) = (self.expect("(")?, self.size::<u16>(items)?);
+                if !alignment.is_power_of_two() {
+                    return Err(Error::request("an alignment is a power of two").at(self.behind()));
+                }
+                packing.least_alignment = alignment.into();
+                self.close(")", open)?;
+            }
+            _ => {
+                let error = unsupported("an attribute other than `packed` and `aligned`");
+                return Err(error.at(self.behind()).hint("add members as padding"));
+            }
         }
-        self.expect(")")?;
-        self.expect(")").map(|_| true)
+        Ok(())
     }
 
     fn enumerators(&mut self, items: &mut Items) -> Result<Vec<(String, i64)>> {
@@ -80,7 +96,7 @@ impl Parser<'_> {
         let base = if defines { self.definition(items)? } else { self.base_type()? };
         loop {
             let mut derived = self.pointers();
-            let is_unnamed = self.sees(":") || (defines && self.sees(";"));
+            let is_unnamed = self.sees(":") || (defines && (self.sees(";") || self.sees("}")));
             let name = if is_unnamed {
                 ""
             } else if self.sees("(") {
@@ -95,7 +111,8 @@ impl Parser<'_> {
             let bits = self.eat(":").then(|| self.size(items)).transpose()?;
             members.push(MemberDefinition { name: name.to_owned(), ty, bits });
             if !self.eat(",") {
-                return self.expect(";").map(drop);
+                // As in bpftrace, the last member needs no `;`.
+                return if self.sees("}") { Ok(()) } else { self.expect(";").map(drop) };
             }
         }
     }
@@ -109,24 +126,9 @@ impl Parser<'_> {
 
     fn constant(&mut self, items: &Items) -> Result<i64> {
         let expr = self.expression()?;
-        fold(&expr, items).ok_or_else(|| {
+        fold(&expr, &|name| items.enumerators.get(name).copied()).ok_or_else(|| {
             let hint = "use numbers, arithmetic, and names from `#define` or an earlier `enum`";
             expr.mark.blame(Error::request("this is not a constant").hint(hint))
         })
-    }
-}
-
-fn fold(expr: &Expr, items: &Items) -> Option<i64> {
-    match &expr.kind {
-        ExprKind::Integer { value, .. } => Some(value.cast_signed()),
-        ExprKind::Name(name) => items.enumerators.get(name).copied(),
-        ExprKind::Unary(Unary::Plus, of) => fold(of, items),
-        ExprKind::Unary(Unary::Negate, of) => fold(of, items).map(i64::wrapping_neg),
-        ExprKind::Unary(Unary::Complement, of) => fold(of, items).map(|value| !value),
-        ExprKind::Binary(op, left, right) if !matches!(op, Binary::And | Binary::Or) => {
-            let [left, right] = [fold(left, items)?, fold(right, items)?].map(i64::cast_unsigned);
-            plan_op(*op, true).apply(left, right).ok().map(u64::cast_signed)
-        }
-        _ => None,
     }
 }

@@ -42,7 +42,7 @@ impl ScriptLoader<'_> {
         }
         let file = Rc::new(source);
         let start = Mark { file: Rc::clone(&file), range: 0..0 };
-        let tokens = preprocess::tokenize(&file.text, &mut self.expanded_tokens)
+        let tokens = preprocess::tokenize(&file, &mut self.expanded_tokens)
             .map_err(|error| start.blame(error))?;
         // A script is parsed before its sites are known, so `(name) - 1` is never a cast.
         let mut parser = Parser::new(&file, tokens, Dialect::Script, &|_| false);

@@ -2,12 +2,14 @@
 //! macros and parameters are put in.
 
 mod config;
+mod constants;
 mod defines;
 mod definition;
 mod expand;
 mod imports;
 mod item;
 mod parameters;
+mod patterns;
 mod point;
 mod preprocess;
 mod scanning;
@@ -18,7 +20,9 @@ use std::path::PathBuf;
 
 use probe_host::error::{Error, Result};
 
+pub(crate) use self::config::{STACK_MODES, stack_mode};
 pub use self::imports::read_text;
+pub use self::patterns::{Pattern, parse_pattern};
 use super::ast::Script;
 use crate::lang::ast::SourceFile;
 use crate::lang::unsupported;
@@ -31,11 +35,14 @@ pub struct Parameters {
     pub named: Vec<(String, Option<String>)>,
     /// Where imports are looked for.
     pub folder: Option<PathBuf>,
+    /// Those of its variables that start with `BPFTRACE_` are settings.
+    pub environment: Vec<(String, String)>,
 }
 
 pub fn parse(source: SourceFile, parameters: &Parameters) -> Result<Script> {
     let origin = source.name.clone();
-    let items = imports::read_all(source, parameters)?;
+    let mut items = imports::read_all(source, parameters)?;
+    items.script.config.obey_environment(&parameters.environment)?;
     if items.script.probes.is_empty() {
         let error = Error::request("the script has no probe")
             .hint(r#"write one as in `begin { printf("hello\n"); }`"#);

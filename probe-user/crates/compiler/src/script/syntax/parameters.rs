@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use probe_host::error::{Error, Result};
 
 use super::Parameters;
+use super::config::truth_of;
 use crate::lang::ast::{Expr, ExprKind, Mark, Unary};
 use crate::lang::excerpt;
 use crate::lang::literal::script_integer;
@@ -70,9 +71,8 @@ impl<'p> Arguments<'p> {
             return Ok(default.clone());
         };
         let value = match (default, given.as_deref()) {
-            (ExprKind::Bool(_), None | Some("true" | "1")) => Some(ExprKind::Bool(true)),
-            (ExprKind::Bool(_), Some("false" | "0")) => Some(ExprKind::Bool(false)),
-            (ExprKind::Bool(_), _) | (_, None) => None,
+            (ExprKind::Bool(_), text) => text.map_or(Some(true), truth_of).map(ExprKind::Bool),
+            (_, None) => None,
             (ExprKind::String(_), Some(text)) => Some(ExprKind::String(text.into())),
             (_, Some(text)) => number(text, mark),
         };
@@ -85,10 +85,12 @@ impl<'p> Arguments<'p> {
         })
     }
 
-    /// Refuses a named parameter that no `getopt` has asked for.
-    pub(super) fn check_all_known(&self) -> Result<()> {
+    /// The lines of help. A named parameter that no `getopt` has asked for is refused.
+    pub(super) fn finish(self) -> Result<Vec<String>> {
         let mut names = self.given.named.iter().map(|(name, _)| name);
-        let Some(name) = names.find(|name| !self.known.contains_key(*name)) else { return Ok(()) };
+        let Some(name) = names.find(|name| !self.known.contains_key(*name)) else {
+            return Ok(self.known.into_values().collect());
+        };
         let error = Error::request(format!("the script has no parameter `--{}`", excerpt(name)));
         if self.known.is_empty() {
             return Err(error.hint("it calls no `getopt`; bprobe's own options go before `--`"));

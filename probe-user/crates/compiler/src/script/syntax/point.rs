@@ -5,19 +5,19 @@ use probe_host::error::{Error, Result};
 use super::unsupported;
 use crate::lang::limits::MAX_TEXT_LEN;
 use crate::lang::literal::{SECOND, nanoseconds_in, script_integer};
-use crate::lang::point::line_range;
+use crate::lang::point::{has_source_suffix, line_range};
 use crate::lang::{counters, excerpt};
-use crate::script::ast::{AttachPoint, CodeProvider};
+use crate::script::ast::{AttachPoint, CodeProvider, ITERATORS};
 
 /// Each provider's name, its other names, and how its points are written.
-const PROVIDERS: [(&str, &[&str], &str); 17] = [
+pub(super) const PROVIDERS: [(&str, &[&str], &str); 18] = [
     ("begin", &[], "`begin`"),
     ("end", &[], "`end`"),
     ("interval", &["i"], "`interval:1s`, `interval:ms:100` or `interval:hz:10`"),
     ("profile", &["p"], "`profile:hz:99`, `profile:ms:10` or `profile:10ms`"),
     ("kprobe", &["k"], "`kprobe:[MODULE:]FUNCTION` or `kprobe:\"FILE:LINE\"`"),
     ("kretprobe", &["kr"], "`kretprobe:[MODULE:]FUNCTION`"),
-    ("uprobe", &["u"], "`uprobe:BINARY:FUNCTION` or `uprobe:BINARY:\"FILE:LINE\"`"),
+    ("uprobe", &["u"], "`uprobe:BINARY:FUNCTION` or `uprobe:BINARY@FILE:LINE`"),
     ("uretprobe", &["ur"], "`uretprobe:BINARY:FUNCTION`"),
     ("fentry", &["f", "kfunc"], "`fentry:[MODULE:]FUNCTION`"),
     ("fexit", &["fr", "kretfunc"], "`fexit:[MODULE:]FUNCTION`"),
@@ -28,15 +28,11 @@ const PROVIDERS: [(&str, &[&str], &str); 17] = [
     ("software", &["s"], "`software:EVENT[:PERIOD]`"),
     ("hardware", &["h"], "`hardware:EVENT[:PERIOD]`"),
     ("watchpoint", &["w"], "`watchpoint:[BINARY:]VARIABLE` or `watchpoint:0xADDRESS:LENGTH:w`"),
+    ("iter", &["it"], "`iter:task`, `iter:task_file` or `iter:task_vma`"),
 ];
 
-const LACKING: [(&str, &str); 5] = [
-    ("asyncwatchpoint", "aw"),
-    ("iter", "it"),
-    ("self", "self"),
-    ("bench", "bench"),
-    ("test", "test"),
-];
+const LACKING: [(&str, &str); 4] =
+    [("asyncwatchpoint", "aw"), ("self", "self"), ("bench", "bench"), ("test", "test")];
 
 pub(super) fn parse(text: &str, positional: &[String]) -> Result<AttachPoint> {
     let longest_argument = positional.iter().map(String::len).max().unwrap_or(0);
@@ -146,6 +142,9 @@ fn point(provider: &str, parts: &[&str]) -> Option<AttachPoint> {
             AttachPoint::Watch { binary: named(binary), object: (*object).into() }
         }
         ("syscall", [name]) => AttachPoint::Syscall { name: (*name).to_owned() },
+        ("iter", [name]) => {
+            AttachPoint::Iterator { name: ITERATORS.into_iter().find(|it| it == name)? }
+        }
         ("usdt", [name]) => marker("", "", name),
         ("usdt", [binary, name]) => marker(binary, "", name),
         ("usdt", [binary, provider, name]) => marker(binary, provider, name),
@@ -175,6 +174,14 @@ fn in_kernel(provider: CodeProvider, parts: &[&str]) -> Option<AttachPoint> {
 fn in_binary(provider: CodeProvider, parts: &[&str]) -> Option<AttachPoint> {
     let (binary, point) = match parts {
         [] => return None,
+        [place, line]
+            if line.parse::<u32>().is_ok()
+                && let Some((binary, file)) = place.rsplit_once('@')
+                && has_source_suffix(file) =>
+        {
+            let (binary, point) = (named(binary), format!("{file}:{line}"));
+            return Some(AttachPoint::Code { provider, binary, module: None, point });
+        }
         [_] => (None, parts),
         [binary, "cpp", point @ ..] if !point.is_empty() => (named(binary), point),
         [binary, point @ ..] => (named(binary), point),

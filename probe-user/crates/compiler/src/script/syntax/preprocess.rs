@@ -1,33 +1,65 @@
-//! Turns a file into tokens, obeying `#define`, `#ifdef` and the like on the way.
+//! Turns a file into tokens, obeying `#define`, `#if` and the like on the way.
 
+use std::env::consts::ARCH;
+use std::rc::Rc;
+use std::sync::LazyLock;
+
+use probe_binary::debuginfo::kernel;
 use probe_host::error::{Error, Result, TextRange};
 
+use super::constants::fold;
 use super::defines::{Define, Defines};
-use super::unsupported;
+use crate::lang::ast::{ExprKind, SourceFile};
 use crate::lang::lexer::{Lexer, Placed, Token};
+use crate::lang::parser::Parser;
 use crate::lang::{Dialect, excerpt};
 
-/// An `#ifdef` or `#ifndef` that is still open.
+/// An `#if`, `#ifdef` or `#ifndef` that is still open.
 struct Branch {
     opening: TextRange,
+    /// Whether the present arm counts.
     is_taken: bool,
-    /// Whether all of it lies in a branch that isn't taken.
-    is_skipped: bool,
+    /// No later arm can count: one has, or all lie in an arm that doesn't.
+    is_settled: bool,
     has_else: bool,
 }
 
 struct Preprocessor<'a> {
+    file: &'a Rc<SourceFile>,
     lexer: Lexer<'a>,
     defines: Defines<'a>,
     branches: Vec<Branch>,
+    has_included: bool,
 }
 
-pub(super) fn tokenize<'a>(text: &'a str, expanded: &mut usize) -> Result<Vec<Placed<'a>>> {
+/// What the kernel's headers and a C compiler would define.
+static PREDEFINED: LazyLock<String> = LazyLock::new(|| {
+    let release = kernel::release();
+    let numbers = release.split(|c: char| !c.is_ascii_digit()).map(|it| it.parse().unwrap_or(0u32));
+    let version = numbers.chain([0; 3]).take(3).fold(0, |code, it| code << 8 | it.min(255));
+    format!(
+        "#define BPFTRACE_HAVE_BTF 1
+        #define __{ARCH}__ 1
+        #define LINUX_VERSION_CODE {version}
+        #define KERNEL_VERSION(a, b, c) (((a) << 16) + ((b) << 8) + ((c) > 255 ? 255 : (c)))"
+    )
+});
+
+pub(super) fn tokenize<'a>(
+    file: &'a Rc<SourceFile>,
+    expanded: &mut usize,
+) -> Result<Vec<Placed<'a>>> {
     let mut state = Preprocessor {
-        lexer: Lexer::new(text, Dialect::Script),
+        file,
+        lexer: Lexer::new(&PREDEFINED, Dialect::Script),
         defines: Defines::new(*expanded),
         branches: Vec::new(),
+        has_included: false,
     };
+    while state.lexer.skip_space(false)? {
+        state.directive()?;
+    }
+    state.lexer = Lexer::new(&file.text, Dialect::Script);
     let (mut done, mut pending) = (Vec::new(), Vec::new());
     let (mut open_brackets, mut may_start_point) = (0usize, true);
     while state.lexer.skip_space(false)? {
@@ -60,7 +92,7 @@ pub(super) fn tokenize<'a>(text: &'a str, expanded: &mut usize) -> Result<Vec<Pl
 
 impl<'a> Preprocessor<'a> {
     fn is_active(&self) -> bool {
-        self.branches.last().is_none_or(|branch| branch.is_taken && !branch.is_skipped)
+        self.branches.last().is_none_or(|branch| branch.is_taken)
     }
 
     fn directive(&mut self) -> Result<()> {
@@ -79,43 +111,82 @@ impl<'a> Preprocessor<'a> {
 
     fn obey(&mut self, directive: &str, opening: TextRange) -> Result<()> {
         let is_skipped = !self.is_active();
-        let in_skipped_branch = self.branches.last().is_some_and(|branch| branch.is_skipped);
-        let unopened = || Error::request(format!("this `#{directive}` follows no `#ifdef`"));
+        let unopened = || Error::request(format!("this `#{directive}` follows no `#if`"));
         match directive {
-            "ifdef" | "ifndef" | "if" if is_skipped => {
-                self.branches.push(Branch { opening, is_taken: false, is_skipped, has_else: false })
+            "ifdef" | "ifndef" | "if" => {
+                let is_taken = !is_skipped && self.holds(directive)?;
+                let is_settled = is_skipped || is_taken;
+                self.branches.push(Branch { opening, is_taken, is_settled, has_else: false });
             }
-            "ifdef" | "ifndef" => {
-                let name = self.name()?;
-                let is_taken = self.defines.contains(name) == (directive == "ifdef");
-                self.branches.push(Branch { opening, is_taken, is_skipped, has_else: false });
-            }
-            "else" => {
-                let branch = self.branches.last_mut().filter(|branch| !branch.has_else);
-                let branch = branch.ok_or_else(unopened)?;
-                (branch.is_taken, branch.has_else) = (!branch.is_taken, true);
+            "elif" | "else" => {
+                let branch = self.branches.pop().filter(|it| !it.has_else).ok_or_else(unopened)?;
+                let is_taken = !branch.is_settled && self.holds(directive)?;
+                let (is_settled, has_else) = (branch.is_settled || is_taken, directive == "else");
+                self.branches.push(Branch { is_taken, is_settled, has_else, ..branch });
             }
             "endif" => _ = self.branches.pop().ok_or_else(unopened)?,
-            "if" | "elif" if !in_skipped_branch => {
-                let error = unsupported(format_args!("`#{directive}`"));
-                return Err(error.hint("use `#ifdef`, `#ifndef` and `#else`"));
-            }
             _ if is_skipped => {}
             // Types and constants come from BTF and debug info.
-            "include" | "pragma" => {}
+            "include" => self.has_included = true,
+            "pragma" => {}
+            "error" => {
+                return Err(Error::request(self.lexer.rest().lines().next().unwrap_or("").trim()));
+            }
             "define" => self.define()?,
             "undef" => {
                 let name = self.name()?;
                 self.defines.remove(name);
             }
             _ => {
-                let known = ["define", "undef", "include", "ifdef", "ifndef", "else", "endif"];
+                let known = [
+                    "define", "undef", "include", "if", "ifdef", "ifndef", "elif", "else", "endif",
+                ];
                 return Err(Error::request(format!("there is no `#{}`", excerpt(directive)))
                     .suggest(directive, known)
                     .hint("a comment starts with `//`"));
             }
         }
         Ok(())
+    }
+
+    /// Reads the condition of a directive that starts an arm.
+    fn holds(&mut self, directive: &str) -> Result<bool> {
+        match directive {
+            "else" => Ok(true),
+            "if" | "elif" => self.condition(),
+            _ => self.name().map(|name| self.defines.contains(name) == (directive == "ifdef")),
+        }
+    }
+
+    fn condition(&mut self) -> Result<bool> {
+        let (mut written, mut tokens) = (Vec::new(), Vec::new());
+        while self.lexer.skip_space(true)? {
+            let (mut token, range) = self.lexer.token(written.last())?;
+            if token == Token::Word("defined") {
+                let (is_enclosed, name) = (self.eat('(')?, self.name()?);
+                if is_enclosed && !self.eat(')')? {
+                    return Err(Error::request("this `defined(` is never closed").at(range));
+                }
+                token = Token::Literal(ExprKind::long(self.defines.contains(name).into()));
+            }
+            written.push((token, range));
+        }
+        if written.is_empty() {
+            return Err(Error::request("a condition is missing on this line"));
+        }
+        self.defines.expand(&written, &mut tokens)?;
+        let mut parser = Parser::new(self.file, tokens, Dialect::Script, &|_| false);
+        let condition = parser.expression()?;
+        if *parser.peek(0) != Token::End {
+            return Err(parser.expected("the end of the condition"));
+        }
+        // C takes an unknown name for 0, but a header that was not read might have defined it.
+        let value = fold(&condition, &|_| (!self.has_included).then_some(0));
+        value.map(|value| value != 0).ok_or_else(|| {
+            let hint =
+                "headers are not read, so use numbers, `defined(NAME)` and names from `#define`";
+            condition.mark.blame(Error::request("this is not a constant").hint(hint))
+        })
     }
 
     fn name(&mut self) -> Result<&'a str> {

@@ -5,6 +5,7 @@ mod kernel;
 mod network;
 mod paths;
 mod strings;
+mod tasks;
 
 use std::ops::RangeInclusive;
 
@@ -51,6 +52,10 @@ static BUILTINS: &[Builtin] = &[
     function("startswith", "STRING, START", 2..=2, |l, a| l.starts_with(&a[0], &a[1])),
     function("contains", "STRING, PART", 2..=2, |l, a| l.contains(&a[0], &a[1])),
     function("strcontains", "STRING, PART", 2..=2, |l, a| l.contains(&a[0], &a[1])),
+    function("strstr", "STRING, PART", 2..=2, |l, a| l.position(&a[0], &a[1])),
+    function("str_concat", "STRING, STRING", 2..=2, |l, a| l.concatenation(&a[0], &a[1])),
+    function("strcap", "STRING", 1..=1, |l, a| l.capacity(&a[0])),
+    function("memcmp", "A, B, LENGTH", 3..=3, |l, a| l.compare_bytes([&a[0], &a[1]], &a[2])),
     function("path", "POINTER[, LENGTH]", 1..=2, |l, a| l.path(&a[0], a.get(1))),
 
     function("ntohs", "INTEGER", 1..=1, |l, a| l.swap_bytes(&a[0], Some(Width::W16))),
@@ -76,6 +81,14 @@ static BUILTINS: &[Builtin] = &[
     }),
     function("cgroup_path", "ID", 1..=2, |l, a| l.cgroup_path(&a[0], a.get(1))),
     function("cgroupid", "PATH", 1..=1, |l, a| l.cgroup_id(&a[0])),
+
+    function("ppid", "[TASK]", 0..=1, |l, a| l.of_given_task(a.first(), &["real_parent", "tgid"])),
+    function("pcomm", "[TASK]", 0..=1, |l, a| l.of_given_task(a.first(), &["real_parent", "comm"])),
+    function("leader_tid", "[TASK]", 0..=1, |l, a| l.of_given_task(a.first(), &["group_leader", "pid"])),
+    function("leader_comm", "[TASK]", 0..=1, |l, a| l.of_given_task(a.first(), &["group_leader", "comm"])),
+    function("comm", "[PID]", 1..=1, |l, a| a[0].rendered(l, Rendering::ProcessName)),
+    function("numaid", "", 0..=0, |l, _| l.numa_node()),
+    function("usermode", "", 0..=0, |l, _| l.in_user_mode()),
 
     function("ksym", "ADDRESS", 1..=1, |l, a| l.symbol_at(&a[0], false)),
     function("usym", "ADDRESS", 1..=1, |l, a| l.symbol_at(&a[0], true)),
@@ -130,6 +143,14 @@ pub(crate) fn wrong_arguments(name: &str, usage: &str) -> Error {
     Error::request(format!("{name}() doesn't take these arguments")).hint(format!("write {usage}"))
 }
 
+impl Lowerer<'_> {
+    /// A builtin that needs no argument also goes by its bare name.
+    pub(crate) fn bare_builtin(&mut self, name: &str) -> Result<Option<Value>> {
+        let lower = find(name).and_then(|builtin| builtin.taking(0).ok());
+        lower.map(|lower| lower(self, &[])).transpose()
+    }
+}
+
 impl Builtin {
     /// How to lower a call with so many arguments.
     pub(super) fn taking(&self, count: usize) -> Result<Lower> {
@@ -159,7 +180,7 @@ impl CallArgument<'_> {
         lowerer.operand(self.value.clone()).map_err(|error| self.blame(error))
     }
 
-    fn string(&self, lowerer: &mut Lowerer<'_>) -> Result<Operand> {
+    pub(crate) fn string(&self, lowerer: &mut Lowerer<'_>) -> Result<Operand> {
         lowerer.text(self.value.clone()).map_err(|error| self.blame(error))
     }
 

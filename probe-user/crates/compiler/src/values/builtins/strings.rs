@@ -3,12 +3,13 @@
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Kind, Type};
 use probe_common::Status;
-use probe_common::plan::{BinaryOp, BufferRange, Expr, Space, Stmt, UnaryOp, Width};
+use probe_common::plan::{BinaryOp, BufferRange, Expr, Space, Stmt, UnaryOp, Width, Word};
 use probe_host::error::{Error, Result};
 
 use super::CallArgument;
 use crate::values::copying::copy_into;
 use crate::values::library::View;
+use crate::values::string_search::NOT_FOUND;
 use crate::values::strings::{literal, string_into};
 use crate::values::{Form, Lowerer, Operand, Ty, Value};
 
@@ -66,7 +67,75 @@ impl Lowerer<'_> {
             return Ok(Value::boolean(found));
         }
         let (text, part) = (text.string(self)?, part.string(self)?);
-        self.string_contains(&text, &part).map(Value::boolean)
+        Ok(Value::boolean(self.string_position(&text, &part)?.differs_from(NOT_FOUND)))
+    }
+
+    pub(super) fn position(
+        &mut self,
+        text: &CallArgument<'_>,
+        part: &CallArgument<'_>,
+    ) -> Result<Value> {
+        let (text, part) = (text.string(self)?, part.string(self)?);
+        Ok(Value::Word(Ty::I64, self.string_position(&text, &part)?))
+    }
+
+    pub(super) fn concatenation(
+        &mut self,
+        first: &CallArgument<'_>,
+        second: &CallArgument<'_>,
+    ) -> Result<Value> {
+        let (first, second) = (first.string(self)?, second.string(self)?);
+        self.joined_strings(&first, &second)
+    }
+
+    /// The size of a string's array, or else its length.
+    pub(super) fn capacity(&mut self, text: &CallArgument<'_>) -> Result<Value> {
+        let size = text.string(self)?.ty;
+        match size.size().filter(|_| matches!(size.kind(), Kind::Array { .. })) {
+            Some(size) => Ok(Value::Word(Ty::I64, size.into())),
+            None => self.length_of_string(text),
+        }
+    }
+
+    /// The difference of the first bytes that differ, or zero.
+    pub(super) fn compare_bytes(
+        &mut self,
+        sides: [&CallArgument<'_>; 2],
+        count: &CallArgument<'_>,
+    ) -> Result<Value> {
+        let most = self.around.limits.max_string;
+        let count = u32::try_from(count.constant(self)?).ok().filter(|count| *count <= most);
+        let count =
+            count.ok_or_else(|| Error::request(format!("memcmp() compares 0 to {most} bytes")))?;
+        let [at, difference] = self.builder.locals();
+        let (mut steps, mut bytes) = (Vec::new(), Vec::new());
+        for side in sides {
+            let ((location, size, _), copy) =
+                (self.bytes_of(side.value.clone())?, self.builder.buffer(count + 1));
+            if let Some(size) = size.filter(|size| *size < count.into()) {
+                return Err(side.blame(Error::request(format!("this has only {size} bytes"))));
+            }
+            steps.extend(copy_into(&location, copy.part(0, count)));
+            bytes.push(Expr::Peek(copy.indexed(0, at.into()), Width::W8));
+        }
+        let body = vec![
+            difference.set(&bytes[0] - &bytes[1]),
+            Stmt::when(difference.into(), vec![Stmt::Break]),
+        ];
+        steps.extend([
+            difference.set(0),
+            Stmt::Loop {
+                counter: at,
+                count: u64::from(count).into(),
+                limit: count,
+                is_elastic: false,
+                body,
+            },
+        ]);
+        Ok(Value::Word(
+            Ty::I64,
+            if count == 0 { 0.into() } else { Expr::Local(difference).after(steps) },
+        ))
     }
 
     /// How many bytes `str()` or `buf()` is asked for: the `given` number, or else those of a
@@ -95,10 +164,10 @@ impl Lowerer<'_> {
         })))
     }
 
-    /// The most bytes that `str()` or `buf()` counts. `attach` counts one more than it shows, so that
-    /// it can mark a longer value as truncated; a script cuts silently, as bpftrace does.
+    /// The most bytes that `str()` or `buf()` counts. That is one more than are shown, so that a
+    /// longer value can be marked as cut.
     fn most_bytes(&self) -> u64 {
-        u64::from(self.around.limits.max_string) + u64::from(self.follows_c())
+        u64::from(self.around.limits.max_string) + 1
     }
 
     pub(super) fn string_at(

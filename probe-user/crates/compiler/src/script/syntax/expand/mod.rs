@@ -10,10 +10,11 @@ use self::scope::{Call, Scope};
 use super::Parameters;
 use super::item::{Items, Macro};
 use super::parameters::Arguments;
-use crate::lang::ast::{Binary, Expr, ExprKind, Mark, Stmt, StmtKind};
+use crate::lang::ast::{BaseType, Binary, Expr, ExprKind, Mark, Stmt, StmtKind, TypeName};
 use crate::lang::limits::{MAX_DEPTH, MAX_EXPANSION, MAX_MAPS, too_deep, too_many};
 use crate::lang::parser::{discarding, is_parameter};
 use crate::script::ast::{MapDeclaration, Script};
+use crate::values::{CONTEXT_WORDS, builtin_names};
 
 struct Expander<'a> {
     macros: &'a FxHashMap<String, Vec<Macro>>,
@@ -40,7 +41,7 @@ pub(super) fn expand(items: Items, parameters: &Parameters) -> Result<Script> {
         probe.predicate = expander.optional(probe.predicate.as_ref(), Scope(None))?;
         probe.body = expander.statements(&probe.body, Scope(None))?;
     }
-    expander.arguments.check_all_known()?;
+    script.options = expander.arguments.finish()?;
     Ok(script)
 }
 
@@ -104,7 +105,7 @@ impl Expander<'_> {
             },
             StmtKind::Let { name, ty, value } => StmtKind::Let {
                 name: scope.variable(name),
-                ty: ty.clone(),
+                ty: ty.as_ref().map(|ty| self.type_name(ty, scope)).transpose()?.map(|ty| *ty),
                 value: self.optional(value.as_ref(), scope)?,
             },
             StmtKind::If { condition, .. } => {
@@ -171,6 +172,18 @@ impl Expander<'_> {
         Ok(Expr { kind, mark: mark.clone() })
     }
 
+    /// A macro's parameter can stand for a type.
+    fn type_name(&mut self, ty: &TypeName, scope: Scope<'_>) -> Result<Box<TypeName>> {
+        let base = match &ty.base {
+            BaseType::Of(inner) => BaseType::Of(self.boxed(inner, scope)?),
+            BaseType::Named(None, name) if let Some((passed, outer)) = scope.argument(name) => {
+                BaseType::Of(self.boxed(passed, outer)?)
+            }
+            other => other.clone(),
+        };
+        Ok(Box::new(TypeName { base, derived: ty.derived.clone(), range: ty.range.clone() }))
+    }
+
     /// A block that is only a value gives way to it, so that a constant stays one.
     fn block(&mut self, body: &[Stmt], value: Option<&Expr>, scope: Scope<'_>) -> Result<ExprKind> {
         Ok(match (self.statements(body, scope)?, self.optional(value, scope)?) {
@@ -190,6 +203,21 @@ impl Expander<'_> {
                 key: self.optional(key.as_deref(), scope)?.map(Box::new),
             },
             ExprKind::Tuple(items) => ExprKind::Tuple(self.each(items, scope)?),
+            ExprKind::Record(fields) => {
+                let field = |(name, value): &(String, Expr)| {
+                    Ok((name.clone(), self.expression(value, scope)?))
+                };
+                ExprKind::Record(fields.iter().map(field).collect::<Result<_>>()?)
+            }
+            ExprKind::FirstTrue { first, otherwise } => ExprKind::FirstTrue {
+                first: self.boxed(first, scope)?,
+                otherwise: self.boxed(otherwise, scope)?,
+            },
+            ExprKind::Type(ty) => ExprKind::Type(self.type_name(ty, scope)?),
+            ExprKind::SizeOfType(ty) => ExprKind::SizeOfType(self.type_name(ty, scope)?),
+            ExprKind::OffsetOf(ty, path) => {
+                ExprKind::OffsetOf(self.type_name(ty, scope)?, path.clone())
+            }
             ExprKind::Member { of, name, name_mark } => ExprKind::Member {
                 of: self.boxed(of, scope)?,
                 name: name.clone(),
@@ -205,7 +233,7 @@ impl Expander<'_> {
             }
             ExprKind::ContainerOf { pointer, container, path } => ExprKind::ContainerOf {
                 pointer: self.boxed(pointer, scope)?,
-                container: container.clone(),
+                container: self.type_name(container, scope)?,
                 path: path.clone(),
             },
             ExprKind::Index { of, index } => {
@@ -223,7 +251,9 @@ impl Expander<'_> {
                 then: self.boxed(then, scope)?,
                 otherwise: self.boxed(otherwise, scope)?,
             },
-            ExprKind::Cast(ty, of) => ExprKind::Cast(ty.clone(), self.boxed(of, scope)?),
+            ExprKind::Cast(ty, of) => {
+                ExprKind::Cast(self.type_name(ty, scope)?, self.boxed(of, scope)?)
+            }
             ExprKind::SizeOf(of) => ExprKind::SizeOf(self.boxed(of, scope)?),
             leaf => leaf.clone(),
         })
@@ -249,7 +279,9 @@ impl<'a> Expander<'a> {
         if let Some(called) = self.find_macro(name, arguments, scope) {
             return self.macro_call(name, called, arguments, scope);
         }
-        if let Some(namesakes) = self.macros.get(name) {
+        // A builtin stays in reach with the arguments that no macro of its name takes.
+        let is_builtin = || CONTEXT_WORDS.contains(&name) || builtin_names().any(|it| it == name);
+        if let Some(namesakes) = self.macros.get(name).filter(|_| !is_builtin()) {
             return Err(unsuited(name, namesakes));
         }
         if name == "str"

@@ -11,7 +11,8 @@ pub(super) fn of_expression(kind: &ExprKind) -> usize {
         | ExprKind::Map { name, .. }
         | ExprKind::Member { name, .. }
         | ExprKind::Call { name, .. } => name.len(),
-        ExprKind::Cast(ty, _) | ExprKind::SizeOfType(ty) => bytes_of(ty),
+        ExprKind::Record(fields) => fields.iter().map(|(name, _)| name.len()).sum(),
+        ExprKind::Cast(ty, _) | ExprKind::SizeOfType(ty) | ExprKind::Type(ty) => bytes_of(ty),
         ExprKind::OffsetOf(ty, path) | ExprKind::ContainerOf { container: ty, path, .. } => {
             bytes_of(ty) + size_of_val(&path[..]) + path.iter().map(String::len).sum::<usize>()
         }

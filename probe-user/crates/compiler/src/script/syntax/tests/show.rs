@@ -29,12 +29,15 @@ pub(super) fn script(script: &Script) -> String {
 fn definition(definition: &Definition) -> String {
     match definition {
         Definition::Enum { name, values } => format!("enum {name:?} {values:?}"),
-        Definition::Record { tag, name, members, is_packed, .. } => {
+        Definition::Record { tag, name, members, packing, .. } => {
             let members = joined(members, "; ", |member| {
                 let bits = member.bits.map(|bits| format!(":{bits}")).unwrap_or_default();
                 format!("{} {}{bits}", ty(&member.ty), member.name)
             });
-            format!("{tag:?} {name} {{ {members} }}{}", if *is_packed { " packed" } else { "" })
+            format!(
+                "{tag:?} {name} {{ {members} }}{}",
+                if packing.is_packed { " packed" } else { "" }
+            )
         }
     }
 }
@@ -53,6 +56,7 @@ fn point(point: &AttachPoint) -> String {
         AttachPoint::Tracepoint { group, name } => format!("tracepoint {group} {name}"),
         AttachPoint::Syscall { name } => format!("syscall {name}"),
         AttachPoint::RawTracepoint { name } => format!("raw {name}"),
+        AttachPoint::Iterator { name } => format!("iter {name}"),
         AttachPoint::Marker { binary, provider, name } => {
             format!("marker {binary:?} {provider} {name}")
         }
@@ -66,6 +70,7 @@ fn ty(ty: &TypeName) -> String {
         }
         BaseType::Named(None, name) => name.clone(),
         BaseType::Named(Some(tag), name) => format!("{tag:?} {name}").to_lowercase(),
+        BaseType::Of(inner) => format!("typeof({})", expr(inner)),
         other => format!("{other:?}").to_lowercase(),
     };
     base + &joined(&ty.derived, "", |derived| match derived {
@@ -118,6 +123,13 @@ fn expr(value: &Expr) -> String {
         }
         ExprKind::Map { name, key: Some(key) } => format!("{name}[{}]", expr(key)),
         ExprKind::Tuple(items) => format!("({})", joined(items, ", ", expr)),
+        ExprKind::Record(fields) => {
+            format!("({})", joined(fields, ", ", |(name, it)| format!("{name} = {}", expr(it))))
+        }
+        ExprKind::FirstTrue { first, otherwise } => {
+            format!("({} ?: {})", expr(first), expr(otherwise))
+        }
+        ExprKind::Type(name) => ty(name),
         ExprKind::Member { of, name, .. } => format!("{}.{name}", expr(of)),
         ExprKind::Index { of, index } => format!("{}[{}]", expr(of), expr(index)),
         ExprKind::Unary(op, of) => {

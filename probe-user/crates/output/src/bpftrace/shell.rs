@@ -1,0 +1,178 @@
+//! The command of `system()`. Its arguments reach the shell as positional parameters, whose values
+//! the shell never parses. The quotes around a conversion only decide how that parameter is
+//! spelled so as to stay one word: `grep '%s' %s` becomes `grep ''"${1}"'' "${2}"`.
+
+use probe_host::error::{Error, Result};
+use probe_host::printf_format::{Conversion, Piece, parse};
+
+use super::printf::unescaped;
+use super::spell::Spelled;
+use crate::value::Value;
+
+#[derive(Debug, Default)]
+pub struct ShellCommand {
+    /// For `sh -c`.
+    pub script: String,
+    /// Its `$1`, `$2` and so on.
+    pub words: Vec<Vec<u8>>,
+    /// Some word is not a number.
+    pub has_text: bool,
+}
+
+/// What the shell has seen open, and not yet close.
+#[derive(Clone, Copy, PartialEq)]
+enum Open {
+    SingleQuote,
+    DoubleQuote,
+    Backquote,
+    Parenthesis,
+    Arithmetic,
+}
+
+#[derive(Default)]
+struct Quoting {
+    open: Vec<Open>,
+    /// The text ends in a backslash that escapes what follows.
+    is_escaped: bool,
+}
+
+/// Fails where the command must not run, since an argument is not whole.
+pub fn shell_command(format: &str, arguments: &[Value<'_>]) -> Result<ShellCommand> {
+    let (mut command, mut quoting) = (ShellCommand::default(), Quoting::default());
+    for piece in parse(format)? {
+        match piece {
+            Piece::Text(text) => {
+                quoting.read(text);
+                command.script.push_str(text);
+            }
+            Piece::Conversion(conversion) => {
+                let argument = arguments.get(command.words.len()).unwrap_or(&Value::Unknown);
+                let is_text = argument.number().is_none() || "sc".contains(conversion.letter);
+                // Some shells evaluate a word in `$((…))`, and run the commands in it.
+                if is_text && quoting.open.contains(&Open::Arithmetic) {
+                    return Err(not_run(format, "text stands in its arithmetic"));
+                }
+                command.words.push(word(&conversion, argument).ok_or_else(|| {
+                    not_run(format, format!("an argument is {}", Spelled(argument)))
+                })?);
+                command.has_text |= is_text;
+                quoting.refer_to(command.words.len(), &mut command.script);
+            }
+        }
+    }
+    Ok(command)
+}
+
+fn not_run(format: &str, reason: impl std::fmt::Display) -> Error {
+    Error::system(format!("`{format}` was not run: {reason}"))
+}
+
+/// A path that was cut could name another file, so only a whole value will do.
+fn word(conversion: &Conversion, argument: &Value<'_>) -> Option<Vec<u8>> {
+    let bytes = match argument {
+        Value::Absent(_) | Value::Truncated(_) | Value::Unknown => return None,
+        Value::RawText(bytes) if conversion.precision.is_none() => bytes.clone(),
+        _ => unescaped(conversion, argument).into_bytes(),
+    };
+    (!bytes.contains(&0)).then_some(bytes)
+}
+
+impl Quoting {
+    fn read(&mut self, mut text: &str) {
+        while let Some(next) = text.chars().next() {
+            let innermost = self.open.last().copied();
+            let mut length = next.len_utf8();
+            match (next, innermost) {
+                _ if std::mem::take(&mut self.is_escaped) => {}
+                ('\'', Some(Open::SingleQuote))
+                | ('"', Some(Open::DoubleQuote))
+                | ('`', Some(Open::Backquote))
+                | (')', Some(Open::Parenthesis)) => _ = self.open.pop(),
+                (_, Some(Open::SingleQuote)) => {}
+                (')', Some(Open::Arithmetic)) if text.starts_with("))") => {
+                    self.open.pop();
+                    length = 2;
+                }
+                ('\\', _) => self.is_escaped = true,
+                ('$', _) if text.starts_with("$((") => {
+                    self.open.push(Open::Arithmetic);
+                    length = 3;
+                }
+                ('$', _) if text.starts_with("$(") => {
+                    self.open.push(Open::Parenthesis);
+                    length = 2;
+                }
+                ('`', _) => self.open.push(Open::Backquote),
+                (_, Some(Open::DoubleQuote)) => {}
+                ('"', _) => self.open.push(Open::DoubleQuote),
+                ('\'', _) => self.open.push(Open::SingleQuote),
+                ('(', _) => self.open.push(Open::Parenthesis),
+                _ => {}
+            }
+            text = &text[length..];
+        }
+    }
+
+    /// Appends the parameter with this number.
+    fn refer_to(&mut self, number: usize, script: &mut String) {
+        if std::mem::take(&mut self.is_escaped) {
+            script.push('\\');
+        }
+        let parameter = format!("${{{number}}}");
+        script.push_str(&match self.open.last() {
+            _ if self.open.contains(&Open::Arithmetic) => parameter,
+            // The quotes are closed and opened, so that a `$` before them joins nothing.
+            Some(Open::DoubleQuote) => format!("\"\"{parameter}"),
+            Some(Open::SingleQuote) => format!("'\"{parameter}\"'"),
+            _ => format!("\"{parameter}\""),
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+    use std::process::Command;
+
+    use probe_common::Status;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::value::Gloss;
+
+    fn output(format: &str, arguments: &[Value<'_>]) -> String {
+        let command = shell_command(format, arguments).unwrap();
+        let words = command.words.iter().map(|word| OsStr::from_bytes(word));
+        let output = Command::new("sh").args(["-c", &command.script, "sh"]).args(words).output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(19), ..Default::default() })]
+
+        #[test]
+        fn any_text_is_one_word_in_any_quotes(text in r#"[a-c '"`$();|&*\\\n{}#~-]{0,12}"#) {
+            let format = r#"printf '[%%s]' %s '<%s>' "<%s>" "$(printf '%%s.' %s)" "`printf '%%s.' %s`""#;
+            let arguments = vec![Value::Text(text.as_str().into()); 5];
+            let wanted = format!("[{text}][<{text}>][<{text}>][{text}.][{text}.]");
+            prop_assert_eq!(output(format, &arguments), wanted);
+        }
+    }
+
+    #[test]
+    fn numbers_serve_in_arithmetic_and_text_does_not() {
+        let two = Value::Integer(2, Gloss::None);
+        assert_eq!(output("echo $(( (%d + 1) * 2 )) %x", &[two.clone(), two]), "6 2\n");
+        assert!(shell_command("echo $((%s))", &[Value::Text("2".into())]).is_err());
+    }
+
+    #[test]
+    fn a_command_needs_whole_arguments() {
+        let cut = Value::Truncated(Value::Text("/tmp/a".into()).into());
+        for argument in [cut, Value::Absent(Status::Fault), Value::Text("a\0b".into())] {
+            assert!(shell_command("rm %s", &[argument]).is_err());
+        }
+    }
+}
