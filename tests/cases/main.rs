@@ -6,6 +6,7 @@
 mod advice;
 mod aggregates;
 mod books;
+mod bpftrace_habits;
 mod command;
 mod containers;
 mod copied_code;
@@ -54,6 +55,8 @@ mod reports;
 mod returns;
 mod samples;
 mod scope;
+mod script_effects;
+mod script_language;
 mod script_mistakes;
 mod script_values;
 mod scripts;

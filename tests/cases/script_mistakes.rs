@@ -10,14 +10,24 @@ case!(what_scripts_lack_is_named, ANYWHERE);
 fn what_scripts_lack_is_named(t: &Test) {
     let mistakes = [
         ("let $w: int8 = 1; $w = 300;", "`$w` is an `int8`, which can't hold 300"),
-        ("$x = 1; print(&$x);", "no address"),
+        ("$x = 1; print((uint64)&$x);", "no address"),
+        ("let $p; { $x = 1; $p = &$x; } print(*$p);", "whose block has ended"),
         (r#"print(cgroup_path(cgroup, "memory"));"#, "`unified` hierarchy"),
-        ("print(strcontains(comm, comm));", "strcontains() looks only"),
-        ("@ = tseries(1, 1s, 5);", "support tseries()"),
-        ("print(len(ustack));", "can only be kept"),
+        ("@ = tseries(1, 1s, 5); print(@ + 1);", "can only be printed or cleared"),
+        ("@ = tseries(1, 1s, 5); @ = tseries(1, 2s, 5);", "other intervals"),
+        ("print(order->customer->name[16]);", "outside an array of 16"),
+        ("$r = (a = 1); print($r.b);", "no field `b`"),
+        ("$r = (a = 1); $r = (b = 1);", "holds a `(a = integer)`"),
+        ("print(ustack(0));", "1 or more"),
+        (
+            r#"if (sizeof(quantity) != 8) { fail("%s of %d", "size", sizeof(quantity)); }"#,
+            "size of 4",
+        ),
+        (r#"system("true");"#, "--unsafe"),
+        ("signal(9);", "--unsafe"),
+        ("override(1);", "never does"),
         ("print(1.5 % 2);", "needs integers"),
         ("@ = order->item[0..quantity];", "pass it to str() or buf()"),
-        ("print(args);", "`args` needs a member"),
         (r#"$x = 1; $x = "a";"#, "holds an `integer`, and this is a `string`"),
         (r#"printf("%d %d", 1);"#, "takes 2 values, but gets 1"),
         (r#"printf("%d");"#, "takes 1 value, but gets 0"),
@@ -32,14 +42,6 @@ fn an_argument_that_is_no_number_is_shown(t: &Test) {
     for text in ["begin { print($1 + 1); }", "begin /pid == $1/ { }", "begin { @ = sum($1); }"] {
         script(t, "abc", text).refused(&["a number is needed", "`abc`"]);
     }
-}
-
-case!(flags_of_bpftrace_get_advice, ANYWHERE);
-fn flags_of_bpftrace_get_advice(t: &Test) {
-    t.bprobe("run -e 'begin { }' -c 'ls -l'").refused(&["`-- ls -l`"]);
-    t.bprobe("run -f json -e 'begin { }'").refused(&["`--format json`"]);
-    t.bprobe("run -qe 'begin { }'").refused(&["`-q`", "stderr"]);
-    t.bprobe("run -l 'kprobe:tcp*'").refused(&["`bprobe list`"]);
 }
 
 case!(scripts_and_imports_must_be_utf8, ANYWHERE);

@@ -29,7 +29,7 @@ pub(super) struct BpftraceFlags {
     /// Leave out the warnings, those about losses too
     #[arg(long)]
     no_warnings: bool,
-    #[arg(short = 'f', hide = true, value_parser = one_of(FORMATS), conflicts_with = "format")]
+    #[arg(short = 'f', hide = true, value_name = "FORMAT", value_parser = one_of(FORMATS), conflicts_with = "format")]
     short_format: Option<Format>,
     #[arg(long, hide = true, value_delimiter = ':')]
     debuginfo: Vec<PathBuf>,

@@ -335,7 +335,7 @@ mod tests {
             1 => Ty::Bool,
             2 | 3 => Ty::Int { bits: 8 << (choice >> 3 & 3), signed: choice % 6 == 2 },
             4 => Ty::Text(choice.into()),
-            _ => Ty::Tuple(vec![any_type(choice / 6), Ty::Text(3)]),
+            _ => Ty::Tuple(vec![any_type(choice / 6), Ty::Text(3)], None),
         }
     }
 

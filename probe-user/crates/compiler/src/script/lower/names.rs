@@ -17,7 +17,7 @@ const OWN_WORDS: [&str; 8] =
 impl Handler<'_> {
     pub(super) fn name(&mut self, name: &str) -> Result<Value> {
         if let Some(builtin) = self.builtin(name)? {
-            if self.lowerer.spot.kind != SiteKind::Tracepoint
+            if !matches!(self.lowerer.spot.kind, SiteKind::Tracepoint | SiteKind::Marker)
                 && self.lowerer.visible().iter().any(|visible| visible.name == name)
             {
                 self.inference.notes.insert(format!(

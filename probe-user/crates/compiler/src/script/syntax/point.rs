@@ -70,13 +70,15 @@ fn unknown_provider(written: &str) -> Error {
 
 /// Splits at the colons outside quotes, with the parameters put in.
 fn split(text: &str, positional: &[String]) -> Result<Vec<String>> {
+    // A NUL stands in for an escaped quote, which is part of a name.
+    let text = text.replace("\\\"", "\0");
     if text.matches('"').count() % 2 == 1 {
         return Err(Error::request("a quote in this point is never closed"));
     }
     let (mut parts, mut part) = (Vec::new(), String::new());
     for (index, stretch) in text.split('"').enumerate() {
         if index % 2 == 1 {
-            part.push_str(stretch);
+            part.push_str(&stretch.replace('\0', "\""));
             continue;
         }
         for c in with_parameters(stretch, positional)?.chars() {

@@ -42,7 +42,8 @@ impl Lowerer<'_> {
 
     pub(super) fn register_named(&mut self, name: &CallArgument<'_>) -> Result<Value> {
         let text = name.literal(self)?;
-        let register = Register::from_name(&text).ok_or_else(|| {
+        let by_role = (text == "pc").then(|| self.arch().program_counter());
+        let register = Register::from_name(&text).or(by_role).ok_or_else(|| {
             Error::request(format!("there is no register `{text}`"))
                 .suggest(&text, Register::all().map(Register::name))
         })?;

@@ -83,7 +83,7 @@ static BUILTINS: &[Builtin] = &[
     function("cgroupid", "PATH", 1..=1, |l, a| l.cgroup_id(&a[0])),
 
     function("ppid", "[TASK]", 0..=1, |l, a| l.of_given_task(a.first(), &["real_parent", "tgid"])),
-    function("pcomm", "[TASK]", 0..=1, |l, a| l.of_given_task(a.first(), &["real_parent", "comm"])),
+    function("pcomm", "[TASK]", 0..=1, |l, a| l.of_given_task(a.first(), &["real_parent", "group_leader", "comm"])),
     function("leader_tid", "[TASK]", 0..=1, |l, a| l.of_given_task(a.first(), &["group_leader", "pid"])),
     function("leader_comm", "[TASK]", 0..=1, |l, a| l.of_given_task(a.first(), &["group_leader", "comm"])),
     function("comm", "[PID]", 1..=1, |l, a| a[0].rendered(l, Rendering::ProcessName)),
