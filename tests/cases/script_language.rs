@@ -154,6 +154,16 @@ fn a_series_keeps_its_latest_intervals(t: &Test) {
     );
 }
 
+case!(a_process_is_named_by_its_pid, USER);
+fn a_process_is_named_by_its_pid(t: &Test) {
+    let output =
+        script(t, "", "begin { print((comm(pid), comm(1 << 30))); print(comm); }").output();
+    let [both, own] = Vec::from_iter(output.stdout.lines())[..] else {
+        panic!("{}", output.stdout)
+    };
+    assert_eq!(both, format!("({own}, <undefined>)"));
+}
+
 case!(iterators_visit_the_kernels_objects, GUEST);
 fn iterators_visit_the_kernels_objects(t: &Test) {
     let text = r#"iter:task /ctx.task.pid == 2/ { print((ctx.task.comm, ppid(ctx.task), numaid)); }

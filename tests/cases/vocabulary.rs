@@ -18,6 +18,12 @@ const ON_ANY_BACKEND: &[(&str, &str)] = &[
     (r#"startswith(parcel->sender, "mill")"#, "true"),
     (r#"contains(parcel->sender, "l r")"#, "true"),
     (r#"strcontains(parcel->city, "ab")"#, "false"),
+    (r#"strstr(parcel->sender, "road")"#, "5"),
+    (r#"str_concat(parcel->sender, " 7")"#, "mill road 7"),
+    ("strcap(parcel->city) == sizeof(parcel->city) ? 1 : 2", "1"),
+    (r#"memcmp(parcel->sender, "milk", 4)"#, "1"),
+    ("(index - 2) ?: (typeof(index))7", "7"),
+    ("usermode() + (numaid() < 1024)", "2"),
     (r#"index ? parcel->sender : "none""#, "mill road"),
     ("ntohs(parcel->port)", "8080"),
     ("htons(0x1234)", "13330"),
@@ -54,6 +60,9 @@ const ON_ANY_BACKEND: &[(&str, &str)] = &[
 /// These read the kernel's memory or its symbols.
 const IN_THE_KERNEL: &[(&str, &str)] = &[
     (r#"contains(path(curtask()->mm->exe_file), "/parcel")"#, "true"),
+    ("leader_comm()", "parcel"),
+    ("leader_tid() == curtask()->pid && ppid(curtask()) == ppid() ? 1 : 2", "1"),
+    ("pcomm() == pcomm(curtask()) ? 1 : 2", "1"),
     (r#"ksym(kaddr("vfs_read"))"#, "vfs_read"),
 ];
 

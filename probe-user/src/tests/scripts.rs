@@ -93,6 +93,8 @@ pub(super) fn plan_of(text: String) -> Result<Plan> {
     // With no kernel to be found, each run is quick and the same on every machine.
     let target = TargetOptions { vmlinux: Some("/dev/null".into()), ..TargetOptions::default() };
     let options = Options {
+        realtime_offset: 0,
+        allows_unsafe: false,
         unwind: Default::default(),
         max_string: Some(64),
         max_keys: None,
