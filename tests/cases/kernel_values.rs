@@ -25,6 +25,7 @@ fn a_system_call_reads_like_a_line_of_strace(t: &Test) {
         "open*",
         "connect",
         "accept",
+        "*msg",
         "read",
         "pwrite64",
         "kill",
@@ -47,6 +48,7 @@ fn a_system_call_reads_like_a_line_of_strace(t: &Test) {
         r#"filename="/bin/true" argv=["/bin/true", "from32"] envp=0x0 retval=0 "#,
         "number=900 retval=-38 (ENOSYS)",
     ]);
+    assert_eq!(output.lines_with(" msg_name=127.0.0.1:4570 retval=0").len(), 2, "{output}");
     assert_eq!(output.lines_with("syscall:execveat").len(), 1, "{output}");
     assert_eq!(
         output.lines_with("exit_group error_code=0 retval=<undefined>").len(),
@@ -55,11 +57,19 @@ fn a_system_call_reads_like_a_line_of_strace(t: &Test) {
     );
 }
 
+case!(the_length_of_a_long_argv_is_exact_or_absent, WITH_BTF);
+fn the_length_of_a_long_argv_is_exact_or_absent(t: &Test) {
+    let command = "sh -c '/no/such $(seq 99) 2>&-; /bin/true $(seq 199)'";
+    let output = t.bprobe("attach syscall:execve filename n=len(argv)").command(command).output();
+    output.shows(&[r#"filename="/no/such" n=<truncated>"#, r#"filename="/bin/true" n=200"#]);
+}
+
 case!(calls_of_both_widths_are_counted, WITH_BTF);
 fn calls_of_both_widths_are_counted(t: &Test) {
     let probes = ["syscall:getppid", "syscall:clone", "syscall:execve"];
     let trace = attach(t, &probes, "--by probe --if !$failed").trace();
-    let counts = json!([[["syscall:getppid"], 338], [["syscall:clone"], 1], [["syscall:execve"], 1]]);
+    let counts =
+        json!([[["syscall:getppid"], 338], [["syscall:clone"], 1], [["syscall:execve"], 1]]);
     assert_eq!((trace.counts(), &trace.summary()["unfinished"]), (counts, &json!(0)));
 }
 

@@ -6,6 +6,7 @@ use crate::kernel_values::ERRANDS;
 use crate::programs::printed_pid;
 
 fixture!(CHORES, "chores", r#"gcc -O2 -g -fno-omit-frame-pointer chores.c -o "$OUT""#);
+fixture!(WAITS, "waits", r#"gcc -O2 -g -pthread waits.c -o "$OUT""#);
 
 /// The tools watch the whole system.
 const TOOL: Needs = KERNEL.only(Backend::Bpf).with(&[Feature::KernelBtf]).alone();
@@ -17,11 +18,21 @@ struct Watched {
     pid: u32,
     /// The client's and the server's `ADDRESS PORT`, for each connection.
     connections: Vec<(String, String)>,
+    /// The kernel's own counts of TCP, before and after.
+    tcp_counts: [String; 2],
 }
 
 impl Watched {
     fn count(&self, text: &str) -> usize {
         self.lines.iter().filter(|line| line.contains(text)).count()
+    }
+
+    fn by_the_kernel(&self, counter: &str) -> usize {
+        let [before, after] = self.tcp_counts.each_ref().map(|text| {
+            let mut words = text.split_whitespace().skip_while(|word| *word != counter);
+            words.nth(1).expect(counter).parse::<usize>().unwrap()
+        });
+        after - before
     }
 
     #[track_caller]
@@ -31,17 +42,24 @@ impl Watched {
 }
 
 fn watch(t: &Test, tool: &str) -> Watched {
-    let mut said = String::new();
+    let seen = watch_over(t, tool, &CHORES.to_string());
+    assert_eq!(seen.connections.len(), 2);
+    seen
+}
+
+fn watch_over(t: &Test, tool: &str, workload: &str) -> Watched {
+    let (mut said, mut tcp_counts) = (String::new(), <[String; 2]>::default());
     let output = t.bprobe(&format!("run {tool}")).output_attached(|bprobe| {
-        said = t.run(&CHORES.to_string());
+        tcp_counts[0] = t.run("nstat -asz Tcp*");
+        said = t.run(workload);
+        tcp_counts[1] = t.run("nstat -asz Tcp*");
         bprobe.signal(Signal::INT);
     });
     let ends = said.lines().filter_map(|line| line.strip_prefix("from ")?.split_once(" to "));
     let connections: Vec<_> = ends.map(|(from, to)| (from.to_owned(), to.to_owned())).collect();
-    assert_eq!(connections.len(), 2, "{said}");
     let squeezed = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
     let lines = output.stdout.lines().map(squeezed).collect();
-    Watched { lines, pid: printed_pid(&said), connections }
+    Watched { lines, pid: printed_pid(&said), connections, tcp_counts }
 }
 
 fn record(t: &Test, tool: &str) -> Trace {
@@ -97,6 +115,7 @@ fn the_snoops_and_syscount_see_32_bit_calls(t: &Test) {
 case!(tcpconnect, TOOL);
 fn tcpconnect(t: &Test) {
     let seen = watch(t, "tcpconnect");
+    assert_eq!(seen.count(" chores "), seen.by_the_kernel("TcpActiveOpens"));
     for (client, server) in &seen.connections {
         seen.has(1..=1, &format!("{} chores {client} {server}", seen.pid));
     }
@@ -105,6 +124,7 @@ fn tcpconnect(t: &Test) {
 case!(tcpaccept, TOOL);
 fn tcpaccept(t: &Test) {
     let seen = watch(t, "tcpaccept");
+    assert_eq!(seen.count(" chores "), seen.by_the_kernel("TcpPassiveOpens"));
     for (client, server) in &seen.connections {
         seen.has(1..=1, &format!("{} chores {server} {client}", seen.pid));
     }
@@ -122,6 +142,7 @@ fn tcplife(t: &Test) {
 case!(tcpretrans, TOOL);
 fn tcpretrans(t: &Test) {
     let seen = watch(t, "tcpretrans");
+    assert_eq!(seen.count(" ESTABLISHED"), seen.by_the_kernel("TcpRetransSegs"));
     for (client, server) in &seen.connections {
         seen.has(1.., &format!("{client} {server} ESTABLISHED"));
     }
@@ -134,19 +155,87 @@ fn tcpdrop(t: &Test) {
         seen.has(1.., &format!("{client} {server} {place}"));
     }
     seen.has(2.., "tcp_sendmsg+");
+    let format = t.run("cat /sys/kernel/tracing/events/skb/kfree_skb/format");
+    seen.has(2.., if format.contains("reason") { "SOCKET_FILTER" } else { " -" });
 }
 
-case!(biolatency, TOOL.with(&[Feature::KernelBtf, Feature::Modules]));
+case!(tcpconnlat, TOOL);
+fn tcpconnlat(t: &Test) {
+    let seen = watch_over(t, "tcpconnlat", &format!("sh -c \"{CHORES}; {WAITS}\""));
+    for (client, server) in &seen.connections {
+        seen.has(1..=1, &format!(" chores {client} {server} "));
+    }
+    let [all, failed] = ["TcpActiveOpens", "TcpAttemptFails"].map(|it| seen.by_the_kernel(it));
+    assert_eq!((all, failed), (3, 1));
+    seen.has(2..=2, " connected");
+    seen.has(1..=1, " Connection refused");
+}
+
+case!(fileslower, TOOL);
+fn fileslower(t: &Test) {
+    let seen = watch_over(t, "fileslower --comm waits -- --min=0", &WAITS.to_string());
+    let of_ledger = seen.lines.iter().filter(|line| line.ends_with("ledger"));
+    let calls = of_ledger.map(|line| Vec::from_iter(line.split(' '))[3..5].join(" "));
+    assert_eq!(Vec::from_iter(calls.skip(1)), ["write 4096", "fsync 0", "preadv 1000"]);
+    seen.has(4..=4, "ledger");
+    // The terminal is opened, and its slow reads are left out.
+    seen.has(1..=1, "/pts/");
+}
+
+case!(sigsnoop, TOOL);
+fn sigsnoop(t: &Test) {
+    let seen = watch_over(t, "sigsnoop", &WAITS.to_string());
+    let own = format!("{} waits", seen.pid);
+    for signal in ["10 sent User defined signal 1", "10 pending", "28 ignored"] {
+        seen.has(1..=1, &format!("{own} {own} {signal}"));
+    }
+    seen.has(1..=1, &format!(" 0 [kernel] {own} 14 sent"));
+}
+
+case!(klockwait, TOOL);
+fn klockwait(t: &Test) {
+    if !std::path::Path::new("/sys/kernel/tracing/events/lock/contention_begin").exists() {
+        return t.bprobe("run klockwait").refused(&["lock:contention_begin", "5.19"]);
+    }
+    let trace =
+        t.bprobe("run klockwait --comm waits").command(&format!("--top=99 {WAITS}")).trace();
+    let mut rows = trace.rows("@total_ns");
+    rows.retain(|row| row["key"][0] == "mutex");
+    let waited = sum_through(&rows, "kstack", "n_tty_read");
+    assert!(waited >= 100_000_000, "{}", trace.output);
+}
+
+case!(ulockwait, TOOL);
+fn ulockwait(t: &Test) {
+    let trace = t.bprobe("run ulockwait").command(&WAITS.to_string()).trace();
+    let rows = trace.rows("@total_us");
+    let waited =
+        ["wants_lock", "wants_condition", "main"].map(|it| sum_through(&rows, "ustack", it));
+    assert!(matches!(waited, [(100_000..), 0, 0]), "{waited:?}\n{}", trace.output);
+}
+
+case!(biolatency, KERNEL.with(&[Feature::KernelBtf, Feature::Modules]).alone());
 fn biolatency(t: &Test) {
     t.run("modprobe loop");
     t.run("truncate -s 1M disk");
     let device = t.run("losetup --find --show disk");
+    let device = device.trim();
+    let minor: u32 = device.trim_start_matches("/dev/loop").parse().unwrap();
+    let reads_and_flushes = || {
+        let stat = t.run(&format!("cat /sys/block/loop{minor}/stat"));
+        [0, 15].map(|field| stat.split_whitespace().nth(field).unwrap().parse::<u64>().unwrap())
+    };
+    let before = reads_and_flushes();
     let read = format!("dd if={device} of=/dev/null iflag=direct bs=4096 count=9");
-    let trace = t.bprobe("run biolatency").command(&read).trace();
+    // Only BPF tells two requests for one sector apart.
+    let then = if t.backend() == Some(Backend::Bpf) { "&" } else { ";" };
+    let work = format!("sh -c '{read} {then} {read}; wait; sync {device} {device} {device}'");
+    let trace = t.bprobe("run biolatency").on_test_backend().command(&work).trace();
+    let after = reads_and_flushes();
     t.run(&format!("losetup --detach {device}"));
-    let minor: u32 = device.trim().trim_start_matches("/dev/loop").parse().unwrap();
+    assert_eq!([after[0] - before[0], after[1] - before[1]], [18, 3]);
     let rows = trace.rows("@us");
-    assert_eq!((&rows[0]["key"], at_least(rows[0], 0)), (&json!([7, minor]), 9));
+    assert_eq!((&rows[0]["key"], at_least(rows[0], 0)), (&json!([7, minor]), 21));
 }
 
 case!(runqlat, TOOL);
@@ -176,6 +265,50 @@ fn memleak(t: &Test) {
     let [forgotten, tidied] = ["forget", "tidy"].map(|name| sum_through(&rows, "ustack", name));
     assert_eq!((forgotten, &trace.summary()["missed"]), (8700, &json!(0)));
     assert_eq!(tidied, 0);
+}
+
+fixture!(LEAKS, "leaks", r#"g++ -O2 -g leaks.cpp -o "$OUT""#);
+fixture!(LEAKS_STATIC, "leaks", r#"g++ -O2 -g -static leaks.cpp -o "$OUT""#);
+fixture!(
+    CHORES_MUSL,
+    "chores",
+    r#"musl-gcc -O2 -g -static -idirafter /usr/include -idirafter /usr/include/x86_64-linux-gnu chores.c -o "$OUT""#
+);
+
+case!(memleak_follows_any_allocator, USER);
+fn memleak_follows_any_allocator(t: &Test) {
+    let preloaded = ["libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"]
+        .map(|library| format!("env LD_PRELOAD={library} {LEAKS}"));
+    let names = [
+        "lose_malloc",
+        "lose_calloc",
+        "lose_new",
+        "lose_array",
+        "lose_aligned",
+        "lose_realloc",
+        "tidy",
+    ];
+    for command in preloaded.into_iter().chain([LEAKS.to_string(), LEAKS_STATIC.to_string()]) {
+        let trace = t.bprobe("run memleak").command(&format!("--top=99 {command}")).trace();
+        let rows = trace.rows("@bytes");
+        let lost = names.map(|name| sum_through(&rows, "ustack", name));
+        assert_eq!(lost, [1001, 1002, 8, 1004, 640, 100003, 0], "{command}\n{}", trace.output);
+        assert!(!trace.output.stderr.contains("warning"), "{command}\n{}", trace.output);
+    }
+    let trace = t.bprobe("run memleak").command(&CHORES_MUSL.to_string()).trace();
+    let lost = ["forget", "tidy"].map(|name| sum_through(&trace.rows("@bytes"), "ustack", name));
+    assert_eq!(lost, [8700, 0], "{}", trace.output);
+}
+
+case!(functions_of_programs_are_counted_and_timed, USER);
+fn functions_of_programs_are_counted_and_timed(t: &Test) {
+    let counted =
+        t.bprobe(&format!("run funccount -x {WAITS} wants_*")).command(&WAITS.to_string());
+    counted.output().shows(&["[wants_lock]: 1\n", "[wants_condition]: 1\n", "[wants_line]: 2\n"]);
+    let timed =
+        t.bprobe("run funclatency -x libc pthread_cond_wait").command(&WAITS.to_string()).trace();
+    let rows = timed.rows("@ns");
+    assert_eq!((at_least(rows[0], 0), at_least(rows[0], 100_000_000)), (1, 1), "{rows:?}");
 }
 
 case!(funccount, TOOL);

@@ -2,6 +2,7 @@
 
 use probe_tests::*;
 
+use crate::kernel_values::ERRANDS;
 use crate::samples::PARCEL;
 
 /// Expressions at the first call of `ship`, where `index` is 2, and their values as text.
@@ -66,6 +67,35 @@ const IN_THE_KERNEL: &[(&str, &str)] = &[
     (r#"ksym(kaddr("vfs_read"))"#, "vfs_read"),
 ];
 
+/// At the first `tcp_sendmsg` of the errands, from port 4569 to 4568.
+const WITH_A_SOCKET: &[(&str, &str)] = &[
+    ("tcp_sk(sk)->snd_cwnd", "10"),
+    ("ntohs(inet_sk(sk)->inet_sport)", "4569"),
+    ("inet_csk(sk)->icsk_retransmits", "0"),
+    ("&udp_sk(sk)->inet == inet_sk(sk) ? 1 : 2", "1"),
+    ("file_inode(sk->sk_socket->file)->i_mode >> 12", "12"),
+    ("IS_ERR(sk) || !is_err((void *)-2) ? 1 : 2", "2"),
+    ("IS_ERR_OR_NULL((void *)0) ? PTR_ERR((void *)-2) : 0", "-2"),
+    ("MAJOR(0x800001) * 10 + MINOR(0x800001)", "81"),
+    ("in_compat_syscall() ? 1 : 2", "2"),
+];
+
+/// At their first packet.
+const WITH_A_PACKET: &[(&str, &str)] = &[
+    ("ntohs(eth_hdr(skb)->h_proto)", "2048"),
+    ("ip_hdr(skb)->protocol", "6"),
+    ("ipv6_hdr(skb)->version", "4"),
+    ("ntohs(tcp_hdr(skb)->dest)", "4568"),
+    ("ntohs(udp_hdr(skb)->source)", "4569"),
+];
+
+const PER_CPU: &[(&str, &str)] = &[
+    ("per_cpu(runqueues, 1).cpu", "1"),
+    ("per_cpu_ptr(&runqueues, 0)->cpu", "0"),
+    ("this_cpu_ptr(&runqueues)->curr == curtask() ? 1 : 2", "1"),
+    (r#"percpu_kaddr("runqueues", 1)->cpu"#, "1"),
+];
+
 const AT_THE_RETURN: &[(&str, &str)] = &[
     ("entry(str(parcel->sender, index))", "mi"),
     ("entry(strerror(index))", "No such file or directory"),
@@ -75,12 +105,18 @@ const AT_THE_RETURN: &[(&str, &str)] = &[
 
 #[track_caller]
 fn check_both(t: &Test, (point, provider): (&str, &str), rows: &[(&str, &str)]) {
+    let (function, is_program) = (point.trim_end_matches("%return"), provider.starts_with('u'));
+    let (target, command) = match is_program {
+        true => (format!("-x {PARCEL}"), PARCEL.to_string()),
+        false => ("--comm errands".into(), ERRANDS.to_string()),
+    };
     let named = rows.iter().enumerate().map(|(n, (expr, _))| format!(" 'v{n}={expr}'"));
-    let trace = t.attach_to(&PARCEL, "", &format!("{point}{}", String::from_iter(named))).trace();
+    let attach = t.attach(&format!("{target} {point}{}", String::from_iter(named)));
+    let trace = attach.command(&command).trace();
     let prints = String::from_iter(rows.iter().map(|(expr, _)| format!("print({expr}); ")));
-    let script = format!("{provider}:ship {{ {prints} exit(); }}");
-    let run = t.bprobe(&format!("run -x {PARCEL} -e '{script}'")).on_test_backend();
-    let printed = run.command(&PARCEL.to_string()).output().stdout;
+    let script = format!("{provider}:{function} {{ {prints} exit(); }}");
+    let run = t.bprobe(&format!("run {target} -e '{script}'")).on_test_backend();
+    let printed = run.command(&command).output().stdout;
     let mut lines = printed.lines();
     for (n, (expr, expected)) in rows.iter().enumerate() {
         let value = &trace.events()[0]["values"][format!("v{n}")];
@@ -101,11 +137,23 @@ fn builtins_of_the_kernel_agree(t: &Test) {
     check_both(t, ("ship", "uprobe"), IN_THE_KERNEL);
 }
 
+// A kernel with `PreemptCount` has its per-CPU variables in its BTF.
+case!(
+    helpers_of_the_kernel_agree,
+    KERNEL.only(Backend::Bpf).with(&[Feature::KernelBtf, Feature::PreemptCount]).alone()
+);
+fn helpers_of_the_kernel_agree(t: &Test) {
+    check_both(t, ("tcp_sendmsg", "kprobe"), &[WITH_A_SOCKET, PER_CPU].concat());
+    check_both(t, ("tcp_v4_rcv", "kprobe"), WITH_A_PACKET);
+}
+
 case!(every_builtin_has_a_row, ANYWHERE);
 fn every_builtin_has_a_row(t: &Test) {
     let errors = t.attach_to(&PARCEL, "", "ship 'no_such_helper()'").status(2).output().stderr;
     let (_, listed) = errors.split_once("the helpers: ").unwrap();
-    let rows = [ON_ANY_BACKEND, IN_THE_KERNEL, AT_THE_RETURN].concat();
+    let rows =
+        [ON_ANY_BACKEND, IN_THE_KERNEL, AT_THE_RETURN, WITH_A_SOCKET, WITH_A_PACKET, PER_CPU]
+            .concat();
     for name in listed.lines().next().unwrap().split(", ") {
         assert!(rows.iter().any(|(expr, _)| expr.contains(&format!("{name}("))), "{name}");
     }

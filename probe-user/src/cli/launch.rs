@@ -95,6 +95,15 @@ impl Launch {
         self.engine.verbose > 0
     }
 
+    /// What a script's `#ifdef` can ask about the run.
+    pub(super) fn defined_names(&self) -> Vec<&'static str> {
+        let facts = [
+            ("BPROBE_HAVE_BPF", probe_backend::expects_bpf(self.engine.backend)),
+            ("BPROBE_HAVE_PROGRAM", self.target.binary.is_some()),
+        ];
+        facts.into_iter().filter_map(|(name, holds)| holds.then_some(name)).collect()
+    }
+
     pub(super) fn targets(&self, command: &[OsString]) -> Result<Targets> {
         let containers = self.scope.containers().map(|it| it.at_start()).transpose()?;
         self.targets_as(containers.and_then(|all| Some(all.first()?.pid)), command)
@@ -294,7 +303,7 @@ fn code_beside(targets: &Targets, probed: &Path) -> Vec<&'static [u8]> {
     paths.into_iter().filter_map(|path| Some(Elf::open(path).ok()?.section_data(".text"))).collect()
 }
 
-fn kernel_member(targets: &Targets, record: &str, path: &str) -> Option<u32> {
+pub(super) fn kernel_member(targets: &Targets, record: &str, path: &str) -> Option<u32> {
     let vmlinux = targets.kernel().ok()?.vmlinux;
     let from_btf = vmlinux.btf().and_then(|btf| btf.find_type(Some(Tag::Struct), record));
     let ty = from_btf.or_else(|| {

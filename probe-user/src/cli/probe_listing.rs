@@ -8,6 +8,7 @@ use probe_compiler::script::ast::Script;
 use probe_compiler::script::lower::{ListedProbe, list_probes};
 use probe_compiler::script::syntax::parse_pattern;
 use probe_host::error::{Error, Result};
+use probe_host::notice;
 use probe_host::sys::limits;
 use probe_output::Format;
 
@@ -28,17 +29,19 @@ pub(super) fn of_patterns(words: &[String], launch: &Launch, command: &[OsString
         let pattern = parse_pattern(text, has_program)?;
         let fixed =
             pattern.names.into_iter().map(|name| ListedProbe { name, arguments: Vec::new() });
-        let (mut probes, mut miss) = (Vec::from_iter(fixed), None);
+        let (mut probes, mut errors) = (Vec::from_iter(fixed), Vec::new());
         for point in &pattern.points {
             match list_probes(point, &targets, launch.is_verbose()) {
                 Ok(found) => probes.extend(found),
-                Err(error) => _ = miss.get_or_insert(error),
+                Err(error) => errors.push(error),
             }
         }
         if probes.is_empty() {
-            return Err(
-                miss.unwrap_or_else(|| Error::request(format!("no probe matches `{text}`")))
-            );
+            let nothing = || Error::request(format!("no probe matches `{text}`"));
+            return Err(errors.into_iter().next().unwrap_or_else(nothing));
+        }
+        for error in errors.iter().filter(|error| error.is_of_system()) {
+            notice::warn_once(format!("the list is not whole: {}", error.message()));
         }
         show(&mut page, &probes, launch);
     }

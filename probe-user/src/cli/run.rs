@@ -1,5 +1,6 @@
 //! `bprobe run`.
 
+use std::cell::LazyCell;
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
@@ -20,7 +21,7 @@ use probe_output::Format;
 
 use super::bpftrace_flags::BpftraceFlags;
 use super::explain::Emit;
-use super::launch::Launch;
+use super::launch::{Launch, kernel_member};
 use super::options::{Choices, UnwindArgs, one_of};
 use super::printing::{self, Page};
 use super::probe_listing;
@@ -147,7 +148,15 @@ impl Run {
         let folder = path.and_then(|path| Path::new(path).parent()).map(Path::to_owned);
         let text = |it: OsString| it.display().to_string();
         let environment = std::env::vars_os().map(|(name, it)| (text(name), text(it))).collect();
-        syntax::parse(file, &Parameters { positional, named, folder, environment })
+        let targets = LazyCell::new(|| self.launch.target.open_in(None, &[]));
+        let has_member = |record: &str, path: &str| {
+            targets.as_ref().is_ok_and(|targets| kernel_member(targets, record, path).is_some())
+        };
+        let (defined, kernel_has) = (self.launch.defined_names(), Some(&has_member as _));
+        syntax::parse(
+            file,
+            &Parameters { positional, named, folder, environment, defined, kernel_has },
+        )
     }
 
     fn help_of_script(&self) -> Result<String> {

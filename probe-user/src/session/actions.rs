@@ -27,7 +27,10 @@ impl Pipeline<'_> {
         out: &mut Vec<u8>,
     ) -> Result<bool> {
         let slots = layout.fields.iter().map(|field| &field.slot);
-        let arguments = self.decoder.values(slots, record, &mut |table| backend.read(table))?;
+        self.decoder.keeps_cuts = matches!(action, Action::System { .. });
+        let arguments = self.decoder.values(slots, record, &mut |table| backend.read(table));
+        self.decoder.keeps_cuts = false;
+        let arguments = arguments?;
         let number = |index: usize| arguments.get(index).and_then(Value::number);
         let text = match action {
             Action::Print { format } => bpftrace::printf(format, &arguments)?,
@@ -38,17 +41,9 @@ impl Pipeline<'_> {
             Action::Cat { format, max_bytes } => {
                 self.cat(&bpftrace::path(format, &arguments)?, *max_bytes as usize)
             }
-            // After Ctrl-C, a backlog of commands must not keep the run from ending.
-            Action::System { .. } if !self.is_finishing && interrupt::check().is_err() => {
-                self.books.abandoned += 1;
-                return Ok(false);
-            }
-            Action::System { format } => match bpftrace::shell_command(format, &arguments) {
-                Ok(command) => shell::output_of(&command)?,
-                Err(error) => {
-                    notice::warn_about(&error);
-                    return Ok(false);
-                }
+            Action::System { format } => match self.system(format, &arguments) {
+                Some(output) => output,
+                None => return Ok(false),
             },
             Action::Complain { format, is_error } => {
                 for line in bpftrace::printf(format, &arguments)?.lines() {
@@ -93,6 +88,18 @@ impl Pipeline<'_> {
             self.printer.printed(out, &text);
         }
         Ok(true)
+    }
+
+    /// The command's output, if it ran.
+    fn system(&mut self, format: &str, arguments: &[Value<'_>]) -> Option<String> {
+        // After Ctrl-C, only the commands of `end` may keep the run from ending.
+        let must_end = || !self.is_finishing && interrupt::check().is_err();
+        if must_end() {
+            self.books.unrun_commands += 1;
+            return None;
+        }
+        let command = bpftrace::shell_command(format, arguments);
+        command.and_then(|it| shell::output_of(&it, must_end)).inspect_err(notice::warn_about).ok()
     }
 
     fn cat(&mut self, path: &str, max_bytes: usize) -> String {

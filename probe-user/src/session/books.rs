@@ -22,6 +22,8 @@ pub(super) struct Books {
     pub(super) discarded: u64,
     /// Events that a slow reader had no time for after a signal.
     pub(super) abandoned: u64,
+    /// The calls of `system()` that still waited when a signal ended the run.
+    pub(super) unrun_commands: u64,
     /// Records that no layout explains.
     pub(super) damaged: u64,
     /// What the handler that lists the open spans has counted, by [`Counter`]. It runs here.
@@ -56,7 +58,11 @@ impl Books {
 
     /// All records that never got to the output or a table, so far.
     pub(super) fn lost(&self, backend: &mut dyn Backend) -> Result<u64> {
-        Ok(backend.counter(Counter::Lost)?.unwrap_or(0) + self.abandoned + self.damaged)
+        Ok(backend.counter(Counter::Lost)?.unwrap_or(0) + self.lost_here())
+    }
+
+    fn lost_here(&self) -> u64 {
+        self.abandoned + self.unrun_commands + self.damaged
     }
 
     /// `None` where there may be misses that nobody counts.
@@ -135,7 +141,7 @@ impl Books {
     }
 
     pub(super) fn warnings(&self, summary: &Summary) -> Vec<String> {
-        let in_kernel = summary.lost.saturating_sub(self.abandoned + self.damaged);
+        let in_kernel = summary.lost.saturating_sub(self.lost_here());
         let missed = summary.missed.map(|missed| missed.saturating_sub(self.no_scratch));
         let mut warnings = match summary.skipped {
             Some(skipped) => losses::of_script(in_kernel, summary.undecided, missed, skipped),
@@ -147,6 +153,7 @@ impl Books {
             (self.no_scratch, crowded),
             (self.lost_stacks, "kept without a stack; raise --buffer-size, or use --unwind fp"),
             (self.abandoned, "lost at the end because the output was slow; -o FILE is faster"),
+            (self.unrun_commands, "left without a run of system(), since a signal ended the trace"),
             (self.damaged, "lost in damaged records; this is a bug in bprobe"),
         ];
         warnings.extend(

@@ -51,6 +51,16 @@ pub fn choose(choice: Choice) -> Result<Chosen> {
     }
 }
 
+/// What [`choose`] will come to, without a word to the user. It is true where nothing can be traced.
+pub fn expects_bpf(choice: Choice) -> bool {
+    match choice {
+        Choice::Auto => {
+            matches!(bpf::availability(), Availability::Yes) || tracefs::availability().is_err()
+        }
+        chosen => chosen == Choice::Bpf,
+    }
+}
+
 impl Chosen {
     /// Whether a loop can have thousands of turns. Without `bpf_loop`, the verifier walks each of them.
     pub fn has_long_loops(self) -> bool {

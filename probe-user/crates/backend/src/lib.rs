@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 
 pub use batches::BatchId;
 pub use breakpoint_cost::breakpoint_cost;
-pub use choice::{Choice, Chosen, choose, warm_up};
+pub use choice::{Choice, Chosen, choose, expects_bpf, warm_up};
 use probe_common::plan::{Counter, Plan, Reset, Snapshot, TableId};
 use probe_ebpf::ScopeChecks;
 use probe_host::error::{Error, Result};

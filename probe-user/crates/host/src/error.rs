@@ -27,6 +27,7 @@ struct Details {
     origin: Option<String>,
     /// The text is one word of a longer line, so its positions must not be shown as that line's.
     is_fragment: bool,
+    is_miss: bool,
     hints: Vec<String>,
 }
 
@@ -93,8 +94,22 @@ impl Error {
         self.in_origin(line)
     }
 
+    /// Says that a name was only not found, which is no fault in a search of several places.
+    pub fn into_miss(mut self) -> Self {
+        self.0.is_miss = true;
+        self
+    }
+
+    pub fn is_miss(&self) -> bool {
+        self.0.is_miss
+    }
+
     pub fn message(&self) -> &str {
         &self.0.message
+    }
+
+    pub fn is_of_system(&self) -> bool {
+        self.0.status == 1
     }
 
     pub fn exit_status(&self) -> u8 {

@@ -13,7 +13,7 @@ use probe_host::notice;
 pub(in crate::cli) struct TargetArgs {
     /// A program or library: a path, or a name such as `libc` or `python3`
     #[arg(short = 'x', long = "exec", value_name = "PATH|NAME", value_hint = ValueHint::FilePath, conflicts_with = "module")]
-    binary: Option<String>,
+    pub(in crate::cli) binary: Option<String>,
     /// One kernel module
     #[arg(short, long, value_name = "NAME|PATH")]
     module: Option<String>,

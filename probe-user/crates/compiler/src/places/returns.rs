@@ -24,7 +24,7 @@ pub(super) fn of_entries(text: &str, entries: Vec<Spot>, target: &Target<'_>) ->
     if entries.is_empty() {
         let error =
             Error::request("this function is only inlined, and an inlined copy has no return");
-        return Err(error.hint("probe its last line, or the function that it is inlined in; `bprobe explain` shows those"));
+        return Err(error.hint("probe its last line, or the function that it is inlined in; `bprobe explain` shows those").into_miss());
     }
     if !inlined.is_empty() {
         let (count, copies) = (

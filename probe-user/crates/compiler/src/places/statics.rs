@@ -169,7 +169,8 @@ fn not_found(name: &str, kind: Option<StaticKind>, all: Statics) -> Error {
         ))
         .hint("tracepoints need root"),
     }
-    .suggest(name, known);
+    .suggest(name, known)
+    .into_miss();
     if let Some(("kprobe" | "uprobe" | "fentry", function)) = name.split_once(':') {
         error = error.hint(format!("a function needs no prefix: `{function}`"));
     }

@@ -325,6 +325,6 @@ impl Target<'_> {
                 ),
             };
         }
-        self.main.explain_missing_dwarf(error)
+        self.main.explain_missing_dwarf(error.into_miss())
     }
 }

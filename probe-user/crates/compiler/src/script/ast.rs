@@ -32,6 +32,8 @@ pub struct Config {
     pub(crate) stack_mode: StackMode,
     /// `show_debug_info`, which adds the source line to each frame.
     pub(crate) shows_lines: bool,
+    /// What `uprobe:*:` stands for in a run without a program or a process.
+    pub(crate) default_binary: Option<String>,
     pub(crate) cut_mark: Option<String>,
     /// About each setting that would change bpftrace's output, and doesn't change bprobe's.
     pub notes: Vec<String>,

@@ -15,8 +15,8 @@ macro_rules! scripts {
 }
 
 pub const TOOLS: &[Tool] = scripts! { "library":
-    biolatency execsnoop funccount funclatency memleak offcputime opensnoop runqlat syscount
-    tcpaccept tcpconnect tcpdrop tcplife tcpretrans
+    biolatency execsnoop fileslower funccount funclatency klockwait memleak offcputime opensnoop runqlat
+    sigsnoop syscount tcpaccept tcpconnect tcpconnlat tcpdrop tcplife tcpretrans ulockwait
 };
 
 /// What `import` finds when no file has the name.
@@ -47,7 +47,9 @@ mod tests {
 
     #[test]
     fn each_tool_parses_and_explains_itself() {
-        let parameters = Parameters { positional: vec!["vfs_*".into()], ..Parameters::default() };
+        let (positional, kernel_has) =
+            (vec!["vfs_*".into()], Some(&(|_: &str, _: &str| true) as _));
+        let parameters = Parameters { positional, kernel_has, ..Parameters::default() };
         for tool in TOOLS {
             let source = SourceFile { name: Some(tool.name.into()), text: tool.source.into() };
             assert_eq!(

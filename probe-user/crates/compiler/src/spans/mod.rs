@@ -51,7 +51,7 @@ fn install_site(
     let spot = raw_twin.as_ref().unwrap_or(lowerer.spot);
     let is_syscall = matches!(spot.source, Source::Syscall(_));
     let is_return = is_syscall || matches!(spot.source, Source::Return(_));
-    body.splice(..0, lowerer.argv.take().into_iter().flat_map(|(_, steps)| steps));
+    body.splice(..0, std::mem::take(&mut lowerer.prologue));
     // A return always has its entry, since the calls that don't end are counted too.
     if is_return {
         lowerer.span()?;

@@ -26,8 +26,9 @@ impl Lowerer<'_> {
                 continue;
             };
             self.check_byte_order(own, other.0, number);
-            if let Some(error) = self.follows_c().then(|| self.why_never(op, own, known)).flatten()
-            {
+            // A script widens its numbers by other rules, but agrees with C on what has no sign.
+            let is_as_in_c = self.follows_c() || (op, number) == (Binary::Lt, 0);
+            if let Some(error) = is_as_in_c.then(|| self.why_never(op, own, known)).flatten() {
                 self.never_true.push((left.0.mark.range.start..right.0.mark.range.end, error));
             }
         }

@@ -225,8 +225,8 @@ impl Lowerer<'_> {
     /// Where the running CPU has a per-CPU variable; within `per_cpu()` and its kin, its offset.
     pub(super) fn per_cpu_address(&mut self, binary: &'static Binary, address: u64) -> Expr {
         let offset = self.loaded_address(binary, address);
-        if let Some(named) = &mut self.per_cpu_offsets {
-            *named += 1;
+        if let super::kernel::PerCpuNames::Offsets { any } = &mut self.per_cpu_names {
+            *any = true;
             return offset;
         }
         offset + self.per_cpu_base(Expr::Context(Context::Cpu))

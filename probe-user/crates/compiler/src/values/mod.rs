@@ -137,10 +137,11 @@ pub struct Lowerer<'a> {
     pub(crate) adds_details: bool,
     /// The comparisons that no value can satisfy, each with its place in the text.
     never_true: Vec<(TextRange, probe_host::error::Error)>,
-    /// While per-CPU variables stand for their offsets, how many have been named.
-    per_cpu_offsets: Option<u32>,
-    /// An exec's `argv`, with the steps that the handler must begin with for it.
-    pub(crate) argv: Option<(Operand, Vec<probe_common::plan::Stmt>)>,
+    per_cpu_names: kernel::PerCpuNames,
+    /// An exec's `argv`, once it has been named.
+    argv: Option<kernel::Argv>,
+    /// The steps that the handler begins with, for what many of its values refer to.
+    pub(crate) prologue: Vec<probe_common::plan::Stmt>,
     /// What `@entry()` has saved so far.
     entry_values: Vec<(EntryValue, Operand)>,
     /// The tails of the records that are being filled.
@@ -172,7 +173,8 @@ impl<'a> Lowerer<'a> {
             result_address: None,
             adds_details: false,
             never_true: Vec::new(),
-            per_cpu_offsets: None,
+            per_cpu_names: kernel::PerCpuNames::OwnCopies,
+            prologue: Vec::new(),
             argv: None,
             entry_values: Vec::new(),
             tails: Default::default(),

@@ -33,6 +33,8 @@ pub struct Decoder<'a> {
     renderer: Renderer,
     interned: InternedStacks,
     pub sent_stacks: SentStacks,
+    /// A string that was cut stays [`Value::Truncated`], even if the script has a mark for that.
+    pub keeps_cuts: bool,
 }
 
 impl<'a> Decoder<'a> {
@@ -42,8 +44,16 @@ impl<'a> Decoder<'a> {
         symbolizer: &'a mut dyn Symbolizer,
         renderer: Renderer,
     ) -> Self {
-        let (interned, sent_stacks) = Default::default();
-        Self { plan, sites: sites.iter().collect(), symbolizer, renderer, interned, sent_stacks }
+        let (interned, sent_stacks, keeps_cuts) = Default::default();
+        Self {
+            plan,
+            sites: sites.iter().collect(),
+            symbolizer,
+            renderer,
+            interned,
+            sent_stacks,
+            keeps_cuts,
+        }
     }
 
     /// Takes in sites that have joined the run. Their plan has the earlier layouts and labels too.

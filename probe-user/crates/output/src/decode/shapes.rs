@@ -107,7 +107,7 @@ impl<'a> Decoder<'a> {
             }
             Shape::String { size, max } => {
                 match (string(own.get(..*size as usize)?, *max), &self.plan.cut_mark) {
-                    (Value::Truncated(_), Some(mark)) => {
+                    (Value::Truncated(_), Some(mark)) if !self.keeps_cuts => {
                         Value::string(&[own.get(..*max as usize)?, mark.as_bytes()].concat())
                             .detached()
                     }

@@ -150,7 +150,7 @@ fn refusals() {
     expect![[r#"
            =>  ! the expression is empty | a shell expands `$name` unless it is in single quotes
         a->b = 1  =>  ! expected the end of the expression, but found `=` | to compare, write `==`
-        a:strng  =>  ! there is no type `:strng` | did you mean `string`? | the types are u8 to u64, s8 to s64, x8 to x64, string, ustring, symbol and bytes
+        a:strng  =>  ! there is no type `:strng` | did you mean `string`? | the types are u8 to u64, s8 to s64, x8 to x64, x, o, string, ustring, symbol and bytes
         a:u8+1  =>  ! `:u8` must be at the very end | within an expression, use a cast
         %eax  =>  ! there is no register `%eax` | did you mean `%ax`? | the registers are %ax %dx %cx %bx %si %di %bp %sp %r8 %r9 %r10 %r11 %r12 %r13 %r14 %r15 %ip %flags
         (a+1  =>  ! this `(` is never closed | add a `)`

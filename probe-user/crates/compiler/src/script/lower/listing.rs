@@ -7,7 +7,7 @@ use super::points::spots;
 use crate::lang::Dialect;
 use crate::lang::ast::Mark;
 use crate::places::Targets;
-use crate::script::ast::AttachPoint;
+use crate::script::ast::{AttachPoint, Config};
 use crate::values::{Limits, Lowerer, Surroundings};
 
 pub struct ListedProbe {
@@ -27,7 +27,8 @@ pub fn list_probes(
         dialect: Dialect::Script,
         shadowed: &[],
     };
-    let mut spots = spots(point, mark, targets).map_err(|error| mark.blame(error.unmarked()))?;
+    let mut spots = spots(point, mark, &Config::default(), targets)
+        .map_err(|error| mark.blame(error.unmarked()))?;
     spots.sort_by(|a, b| a.probe.cmp(&b.probe));
     spots.dedup_by(|a, b| a.probe == b.probe);
     let mut plan = PlanBuilder::default();

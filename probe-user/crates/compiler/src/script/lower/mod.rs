@@ -271,6 +271,11 @@ impl<'a> Handler<'a> {
             let condition = self.condition(predicate);
             let condition = self.recover(condition, &predicate.mark)?;
             body.extend(condition.map(|condition| Stmt::filter(predicate.mark.label(), condition)));
+            // bpftrace runs such a script, so it is not refused.
+            if let Some(error) = self.lowerer.impossible_filter(predicate) {
+                let (text, reason) = (predicate.mark.label(), error.message());
+                self.lowerer.around.targets.notices.warn(format!("in `{text}`, {reason}"));
+            }
         }
         body.push(Stmt::Count(Counter::Hits));
         body.extend(self.block(&probe.body)?);
@@ -283,8 +288,12 @@ impl<'a> Handler<'a> {
             matches!(node, Node::Stmt(Stmt::Emit { .. } | Stmt::EmitStacks { .. }))
         };
         let prints = body.iter().any(|stmt| Node::Stmt(stmt).any(emits));
-        // A probe that prints must not see bprobe do the printing; one that only counts may count all.
-        let scoping = match (site.spot.kind, prints) {
+        let is_signal = |node: Node<'_>| matches!(node, Node::Stmt(Stmt::Signal { .. }));
+        let signals = body.iter().any(|stmt| Node::Stmt(stmt).any(is_signal));
+        // A probe that prints must not see bprobe do the printing, and none may signal bprobe. One
+        // that only counts may count all.
+        let scoping = match (site.spot.kind, prints || signals) {
+            (SiteKind::Timer, _) if signals => Scoping::BeyondCommand,
             (
                 SiteKind::Timer
                 | SiteKind::Interval

@@ -17,7 +17,7 @@ use crate::lang::literal::script_integer;
 use crate::lang::point::{Point, StaticKind};
 use crate::places::{self, Inlines, Source, Spot, Targets};
 use crate::points;
-use crate::script::ast::{AttachPoint, MissingProbes, Probe, Script};
+use crate::script::ast::{AttachPoint, Config, MissingProbes, Probe, Script};
 
 pub(super) struct ScriptSite<'a> {
     pub(super) probe: &'a Probe,
@@ -44,7 +44,7 @@ pub(super) fn resolve<'a>(
         let mut known = FxHashSet::default();
         for (attach_point, mark) in &probe.points {
             point += 1;
-            let found = match spots(attach_point, mark, targets) {
+            let found = match spots(attach_point, mark, &script.config, targets) {
                 Ok(found) => found,
                 Err(error) => {
                     let blamed = || mark.blame(error.clone().unmarked());
@@ -84,7 +84,12 @@ fn place(spot: &Spot) -> Option<impl Hash + Eq + use<>> {
 }
 
 /// A point whose binary is a wildcard has the spots of each file that has any.
-pub(super) fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Result<Vec<Spot>> {
+pub(super) fn spots(
+    point: &AttachPoint,
+    mark: &Mark,
+    config: &Config,
+    targets: &Targets,
+) -> Result<Vec<Spot>> {
     let mut point = point.clone();
     let is_marker = matches!(point, AttachPoint::Marker { .. });
     let has_process = || targets.has_default() && !targets.process.files().is_empty();
@@ -93,22 +98,33 @@ pub(super) fn spots(point: &AttachPoint, mark: &Mark, targets: &Targets) -> Resu
         Some(None) if has_process() => {
             targets.process.files().iter().map(|it| it.path.clone()).collect()
         }
+        Some(None)
+            if targets.has_default()
+                && let Some(name) = &config.default_binary =>
+        {
+            vec![name.into()]
+        }
         Some(None) if targets.has_default() && !is_marker => {
             return Err(Error::request("this uprobe names no program")
                 .hint("write `uprobe:BINARY:FUNCTION`, or give -p, -x or a COMMAND"));
         }
         _ => return spots_in_one(&point, mark, targets),
     };
-    let (mut all, mut first_miss) = (Vec::new(), None);
+    let (mut all, mut errors) = (Vec::new(), Vec::new());
     for file in files {
         point.binary_mut().into_iter().for_each(|it| *it = Some(file.display().to_string()));
         match spots_in_one(&point, mark, targets) {
             Ok(found) => all.extend(found),
-            Err(error) => _ = first_miss.get_or_insert(error),
+            Err(error) => errors.push((file, error)),
         }
     }
     if all.is_empty() {
-        return Err(first_miss.unwrap_or_else(|| Error::request("no file matches this binary")));
+        let telling = errors.into_iter().map(|(_, error)| error).min_by_key(Error::is_miss);
+        return Err(telling.unwrap_or_else(|| Error::request("no file matches this binary")));
+    }
+    for (file, error) in errors.iter().filter(|(_, error)| !error.is_miss()) {
+        let (text, file, reason) = (mark.label(), file.display(), error.message());
+        targets.notices.warn(format!("`{text}` leaves out {file}: {reason}"));
     }
     Ok(all)
 }

@@ -90,8 +90,9 @@ impl Handler<'_> {
     fn drop_old_rows(&mut self, name: &str, key: &ast::Expr, series: Series) -> Result<Vec<Stmt>> {
         let ((key, mut steps), table) = (self.key(name, Some(key))?, self.map_table(name)?);
         let (key_size, max_keys) = (self.map_type(name)?.key_size(), self.program.max_keys);
-        let starts =
-            self.lowerer.plan.table(Table::plain(format!("{name}.starts"), key_size, 1, max_keys));
+        // Nothing deletes its rows, so the keys that have gone quiet make room.
+        let starts = Table::plain(format!("{name}.starts"), key_size, 1, max_keys);
+        let starts = self.lowerer.plan.table(Table { evicts: true, ..starts });
         let start_in_key = BufferRange { buffer: key, offset: key_size - 8, len: 8 };
         let (row, [start, latest, found, turn]) =
             (self.lowerer.builder.buffer(8), self.lowerer.builder.locals());

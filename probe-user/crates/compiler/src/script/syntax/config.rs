@@ -11,7 +11,8 @@ use crate::lang::literal::script_integer;
 use crate::lang::parser::Parser;
 use crate::script::ast::{Config, MissingProbes};
 
-const OBEYED: [&str; 9] = [
+const OBEYED: [&str; 10] = [
+    "default_binary",
     "max_strlen",
     "max_map_keys",
     "max_cat_bytes",
@@ -98,6 +99,7 @@ impl Config {
             count.filter(|it| *it > 0).ok_or_else(|| wrong("a positive number of 32 bits"))
         };
         match key {
+            "default_binary" => self.default_binary = Some(value.to_owned()),
             "max_strlen" => self.max_strlen = Some(count()?),
             "max_map_keys" => self.max_map_keys = Some(count()?),
             "max_cat_bytes" => self.max_cat_bytes = Some(count()?),

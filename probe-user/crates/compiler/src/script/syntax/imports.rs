@@ -17,7 +17,7 @@ use crate::lang::{Dialect, excerpt, text_file};
 use crate::script::library::HELPERS;
 
 struct ScriptLoader<'p> {
-    parameters: &'p Parameters,
+    parameters: &'p Parameters<'p>,
     items: Items,
     /// The full paths of files, and the names of helpers. Each is read once.
     seen: FxHashSet<PathBuf>,
@@ -42,7 +42,7 @@ impl ScriptLoader<'_> {
         }
         let file = Rc::new(source);
         let start = Mark { file: Rc::clone(&file), range: 0..0 };
-        let tokens = preprocess::tokenize(&file, &mut self.expanded_tokens)
+        let tokens = preprocess::tokenize(&file, self.parameters, &mut self.expanded_tokens)
             .map_err(|error| start.blame(error))?;
         // A script is parsed before its sites are known, so `(name) - 1` is never a cast.
         let mut parser = Parser::new(&file, tokens, Dialect::Script, &|_| false);

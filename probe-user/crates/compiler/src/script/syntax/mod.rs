@@ -29,7 +29,7 @@ use crate::lang::unsupported;
 
 /// What the command line gives a script.
 #[derive(Default)]
-pub struct Parameters {
+pub struct Parameters<'a> {
     pub positional: Vec<String>,
     /// `--name` or `--name=value`, without the dashes.
     pub named: Vec<(String, Option<String>)>,
@@ -37,9 +37,16 @@ pub struct Parameters {
     pub folder: Option<PathBuf>,
     /// Those of its variables that start with `BPFTRACE_` are settings.
     pub environment: Vec<(String, String)>,
+    /// The names that `#ifdef` finds, beside those that every run has.
+    pub defined: Vec<&'static str>,
+    /// Answers `#if kernel_has(STRUCT.MEMBER)`. Without it, the kernel has no member.
+    pub kernel_has: Option<&'a HasMember<'a>>,
 }
 
-pub fn parse(source: SourceFile, parameters: &Parameters) -> Result<Script> {
+/// It is given a struct's name, and a member's path in it.
+pub type HasMember<'a> = dyn Fn(&str, &str) -> bool + 'a;
+
+pub fn parse(source: SourceFile, parameters: &Parameters<'_>) -> Result<Script> {
     let origin = source.name.clone();
     let mut items = imports::read_all(source, parameters)?;
     items.script.config.obey_environment(&parameters.environment)?;

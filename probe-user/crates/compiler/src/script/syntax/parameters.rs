@@ -11,7 +11,7 @@ use crate::lang::excerpt;
 use crate::lang::literal::script_integer;
 
 pub(super) struct Arguments<'p> {
-    given: &'p Parameters,
+    given: &'p Parameters<'p>,
     /// The named parameters that the script asks for, each with a line of help.
     known: BTreeMap<String, String>,
 }

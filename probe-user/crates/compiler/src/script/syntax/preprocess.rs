@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use probe_binary::debuginfo::kernel;
 use probe_host::error::{Error, Result, TextRange};
 
+use super::Parameters;
 use super::constants::fold;
 use super::defines::{Define, Defines};
 use crate::lang::ast::{ExprKind, SourceFile};
@@ -26,6 +27,7 @@ struct Branch {
 
 struct Preprocessor<'a> {
     file: &'a Rc<SourceFile>,
+    given: &'a Parameters<'a>,
     lexer: Lexer<'a>,
     defines: Defines<'a>,
     branches: Vec<Branch>,
@@ -47,10 +49,12 @@ static PREDEFINED: LazyLock<String> = LazyLock::new(|| {
 
 pub(super) fn tokenize<'a>(
     file: &'a Rc<SourceFile>,
+    given: &'a Parameters<'a>,
     expanded: &mut usize,
 ) -> Result<Vec<Placed<'a>>> {
     let mut state = Preprocessor {
         file,
+        given,
         lexer: Lexer::new(&PREDEFINED, Dialect::Script),
         defines: Defines::new(*expanded),
         branches: Vec::new(),
@@ -58,6 +62,10 @@ pub(super) fn tokenize<'a>(
     };
     while state.lexer.skip_space(false)? {
         state.directive()?;
+    }
+    for name in &given.defined {
+        let body = vec![Token::Literal(ExprKind::long(1))];
+        state.defines.insert(name, Define { parameters: None, body });
     }
     state.lexer = Lexer::new(&file.text, Dialect::Script);
     let (mut done, mut pending) = (Vec::new(), Vec::new());
@@ -168,6 +176,8 @@ impl<'a> Preprocessor<'a> {
                     return Err(Error::request("this `defined(` is never closed").at(range));
                 }
                 token = Token::Literal(ExprKind::long(self.defines.contains(name).into()));
+            } else if token == Token::Word("kernel_has") {
+                token = Token::Literal(ExprKind::long(self.kernel_has()?.into()));
             }
             written.push((token, range));
         }
@@ -187,6 +197,21 @@ impl<'a> Preprocessor<'a> {
                 "headers are not read, so use numbers, `defined(NAME)` and names from `#define`";
             condition.mark.blame(Error::request("this is not a constant").hint(hint))
         })
+    }
+
+    /// Reads `(STRUCT.MEMBER)`, by which a script tells the versions of the kernel apart.
+    fn kernel_has(&mut self) -> Result<bool> {
+        let mut names = Vec::new();
+        while self.eat(if names.is_empty() { '(' } else { '.' })? {
+            names.push(self.name()?);
+        }
+        match names.split_first() {
+            Some((record, path @ [_, ..])) if self.eat(')')? => {
+                Ok(self.given.kernel_has.is_some_and(|has| has(record, &path.join("."))))
+            }
+            _ => Err(Error::request("`kernel_has` takes a struct and its member")
+                .hint("write it as in `kernel_has(request.rq_disk)`")),
+        }
     }
 
     fn name(&mut self) -> Result<&'a str> {

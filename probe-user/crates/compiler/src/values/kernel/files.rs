@@ -4,7 +4,7 @@ use probe_binary::debuginfo::location::Location;
 use probe_binary::types::Type;
 use probe_common::Status;
 use probe_common::meaning::{Endpoints, OpenFile};
-use probe_common::plan::{BufferRange, Context, Expr, Space, Stmt, Width, Word};
+use probe_common::plan::{BufferRange, Expr, Space, Stmt, Width, Word};
 use probe_common::record::Shape;
 use probe_common::script::Rendering;
 use probe_host::error::Result;
@@ -87,7 +87,7 @@ impl Lowerer<'_> {
 
     /// What a descriptor of the running task stands for.
     pub(super) fn file_of_descriptor(&mut self, descriptor: Expr) -> Result<Operand> {
-        let task = self.kernel_pointer("task_struct", Expr::Context(Context::Task))?;
+        let task = self.kernel_task()?;
         let mut steps = Vec::new();
         let table = self.builder.keep(task.number_at("files.fdt")?, &mut steps);
         let table = self.kernel_pointer("fdtable", table)?;

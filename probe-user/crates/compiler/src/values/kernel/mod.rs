@@ -11,10 +11,11 @@ mod syscalls;
 mod tracepoints;
 
 pub(super) use meanings::is_big_endian;
-pub(super) use per_cpu::per_cpu_call;
+pub(super) use per_cpu::{PerCpuNames, per_cpu_call};
 use probe_binary::types::{Kind, Tag};
-use probe_common::plan::{Expr, Space};
+use probe_common::plan::{Context, Expr, Space};
 use probe_host::error::{Error, Result};
+pub(super) use syscalls::Argv;
 
 use super::{Lowerer, Operand};
 
@@ -37,6 +38,10 @@ impl Lowerer<'_> {
             Error::request(format!("this needs `struct {record}` from the kernel's BTF or DWARF"))
         })?;
         Ok(Operand::computed(ty.pointer(), address, Space::Kernel))
+    }
+
+    fn kernel_task(&self) -> Result<Operand> {
+        self.kernel_pointer("task_struct", Expr::Context(Context::Task))
     }
 
     /// Whether the kernel's own names count here. In `attach`, a program may have macros of the

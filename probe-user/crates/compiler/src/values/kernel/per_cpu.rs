@@ -7,10 +7,21 @@ use probe_binary::debuginfo::location::Location;
 use probe_binary::types::Kind;
 use probe_common::Status;
 use probe_common::plan::{Context, Expr, Space, Word};
-use probe_host::error::{Error, Result};
+use probe_host::error::{Doing, Error, Result};
+use probe_host::sys::cpus;
 
 use crate::lang::ast;
 use crate::values::{FrontEnd, Lowerer, Operand, Ty, Value};
+
+/// What the name of a per-CPU variable stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::values) enum PerCpuNames {
+    OwnCopies,
+    /// `any` says that one has been named.
+    Offsets {
+        any: bool,
+    },
+}
 
 /// `None` if this is no call of one of them.
 pub(in crate::values) fn per_cpu_call<'a>(
@@ -29,10 +40,10 @@ pub(in crate::values) fn per_cpu_call<'a>(
         let variable = front.call_argument(first)?.literal(front.lowerer())?;
         return front.lowerer().per_cpu_symbol(&variable, cpu).map(Some);
     }
-    let outer = front.lowerer().per_cpu_offsets.replace(0);
+    let outer = front.lowerer().begin_offsets();
     let place = front.place(first);
     let lowerer = front.lowerer();
-    let names_offset = std::mem::replace(&mut lowerer.per_cpu_offsets, outer) > Some(0);
+    let names_offset = lowerer.end_offsets(outer);
     let operand = lowerer.operand(place?)?;
     let pointer = match (name, &operand.location) {
         ("per_cpu", Location::Memory(space, _)) if names_offset || *space == Space::PerCpu => {
@@ -46,7 +57,7 @@ pub(in crate::values) fn per_cpu_call<'a>(
         _ => operand,
     };
     let target = pointer.dereference().map_err(|error| first.mark.blame(error))?.ty;
-    let address = lowerer.on_cpu(pointer.number()?.value, cpu, Expr::Absent(Status::Undefined));
+    let address = lowerer.on_cpu(pointer.number()?.value, cpu, Expr::Absent(Status::Undefined))?;
     Ok(Some(Value::Object(match name {
         "per_cpu" => Operand::new(target, Location::memory(Space::Kernel, address), Space::Kernel),
         _ => Operand::computed(target.pointer(), address, Space::Kernel),
@@ -54,24 +65,37 @@ pub(in crate::values) fn per_cpu_call<'a>(
 }
 
 impl Lowerer<'_> {
+    /// From here on, a per-CPU variable stands for its offset.
+    fn begin_offsets(&mut self) -> PerCpuNames {
+        std::mem::replace(&mut self.per_cpu_names, PerCpuNames::Offsets { any: false })
+    }
+
+    /// Goes back to the outer meaning, and says whether such a variable was named meanwhile.
+    fn end_offsets(&mut self, outer: PerCpuNames) -> bool {
+        std::mem::replace(&mut self.per_cpu_names, outer) == PerCpuNames::Offsets { any: true }
+    }
+
     /// Where one CPU has what is at a per-CPU offset. `otherwise` is for a CPU that can't exist.
-    fn on_cpu(&mut self, offset: Expr, cpu: Expr, otherwise: Expr) -> Expr {
-        let (cpus, mut steps) = (aya::util::nr_cpus().unwrap_or(1) as u64, Vec::new());
+    fn on_cpu(&mut self, offset: Expr, cpu: Expr, otherwise: Expr) -> Result<Expr> {
+        let (cpus, mut steps) = (cpus::possible().doing(|| "count the CPUs")? as u64, Vec::new());
         let cpu = self.builder.keep(cpu, &mut steps);
-        (&cpu).below(cpus).select(offset + self.per_cpu_base(cpu.clone()), otherwise).after(steps)
+        Ok((&cpu)
+            .below(cpus)
+            .select(offset + self.per_cpu_base(cpu.clone()), otherwise)
+            .after(steps))
     }
 
     /// `percpu_kaddr()`, which as in bpftrace is null for a CPU that doesn't exist.
     fn per_cpu_symbol(&mut self, name: &str, cpu: Expr) -> Result<Value> {
         let kernel = self.around.targets.kernel()?.vmlinux;
-        let outer = self.per_cpu_offsets.replace(0);
+        let outer = self.begin_offsets();
         let variable = self.name_in_binary(kernel, name);
-        let is_per_cpu = std::mem::replace(&mut self.per_cpu_offsets, outer) > Some(0);
+        let is_per_cpu = self.end_offsets(outer);
         let variable = variable?.filter(|_| is_per_cpu).ok_or_else(|| {
             Error::request(format!("the kernel has no per-CPU variable `{name}`"))
                 .hint("kaddr() gives the address of any other symbol")
         })?;
-        let address = self.on_cpu(variable.address()?.number()?.value, cpu, Expr::Const(0));
+        let address = self.on_cpu(variable.address()?.number()?.value, cpu, Expr::Const(0))?;
         Ok(match variable.ty.kind() {
             Kind::Opaque { .. } => Value::Word(Ty::U64, address),
             _ => Value::Word(Ty::Pointer(variable.ty, Space::Kernel), address),

@@ -8,9 +8,10 @@ use crate::values::Lowerer;
 
 /// Pointers to bytes that are no string, and whose size is the next parameter.
 const BUFFERS: [&str; 7] = ["buf", "ubuf", "buff", "list", "value", "optval", "u_msg_ptr"];
-/// Addresses that the kernel declares as integers or as strings.
-const ADDRESSES: [&str; 8] =
-    ["addr", "start", "brk", "new_addr", "newsp", "tls", "shmaddr", "optval"];
+/// Addresses that the kernel declares as integers or as strings. What `envp` points to is gone after
+/// an exec.
+const ADDRESSES: [&str; 9] =
+    ["addr", "start", "brk", "new_addr", "newsp", "tls", "shmaddr", "optval", "envp"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {

@@ -7,7 +7,7 @@ use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Kind, Type};
 use probe_common::Status;
 use probe_common::meaning::Meaning;
-use probe_common::plan::{Context, Expr, Space, Stmt, SyscallRecord, Width, Word};
+use probe_common::plan::{Expr, Space, Stmt, SyscallRecord, Width, Word};
 use probe_common::record::Style;
 use probe_common::script::Rendering;
 use probe_common::site_info::SiteKind;
@@ -22,12 +22,22 @@ use crate::values::{Form, Lowerer, Operand, Ty, Value};
 const REGISTERS: u64 = 6;
 const RETURN_ADDRESSES: [&str; 5] = ["mmap", "mmap2", "mremap", "brk", "shmat"];
 
+pub(in crate::values) struct Argv {
+    list: Operand,
+    /// The list holds only the first few.
+    length: Expr,
+}
+
 fn in_record(offset: u64) -> Expr {
     Expr::load(Space::Record, Width::W64, Expr::Const(offset))
 }
 
 fn result() -> Expr {
     in_record(SyscallRecord::RESULT)
+}
+
+fn has_message(call: &Syscall) -> bool {
+    matches!(call.name, "sendmsg" | "recvmsg")
 }
 
 impl<'a> Lowerer<'a> {
@@ -42,8 +52,9 @@ impl<'a> Lowerer<'a> {
 
     pub(in crate::values) fn syscall_values(&self, call: &Syscall) -> Vec<(String, Type)> {
         let own = self.syscall_parameters(call).into_iter().map(|it| (it.name, it.ty));
-        own.chain(call.id.number.is_none().then(|| ("number".into(), Type::integer(64, true))))
-            .collect()
+        let number = call.id.number.is_none().then(|| ("number".into(), Type::integer(64, true)));
+        let address = has_message(call).then(|| ("msg_name".into(), Type::void().pointer()));
+        own.chain(number).chain(address).collect()
     }
 
     pub(in crate::values) fn syscall_value(
@@ -53,6 +64,9 @@ impl<'a> Lowerer<'a> {
     ) -> Result<Operand> {
         let parameters = self.syscall_parameters(call);
         let Some(parameter) = parameters.get(position) else {
+            if has_message(call) {
+                return self.message_address(call);
+            }
             let number = in_record(SyscallRecord::NUMBER);
             return Ok(Operand::computed(Type::integer(64, true), number, Space::User));
         };
@@ -76,15 +90,12 @@ impl<'a> Lowerer<'a> {
             }
             Role::AddressIn => own.in_form(Form::SocketAddress(size()?)),
             Role::AddressOut if is_at_end => {
-                // The kernel writes the address's whole size over that of the room for it.
                 let read = |site: &mut Lowerer<'_>| {
                     let size = site.syscall_value(call, position + 1)?;
                     size.dereference()
                 };
-                let room = self.at_entry("room for the address", read)?.number()?.value;
-                let size = read(self)?.number()?.value.capped_at(room);
-                let size = is_errno(result()).select(Expr::Absent(Status::Undefined), size);
-                own.in_form(Form::SocketAddress(size))
+                let size = read(self)?.number()?.value;
+                own.in_form(Form::SocketAddress(self.received_size(size, read)?))
             }
             Role::Program if is_at_end => {
                 // The kernel puts the name after the new program's environment.
@@ -159,15 +170,13 @@ impl<'a> Lowerer<'a> {
     }
 
     fn of_memory_map(&self, member: &str) -> Result<Expr> {
-        self.kernel_pointer("task_struct", Expr::Context(Context::Task))?
-            .reach("mm")?
-            .number_at(member)
+        self.kernel_task()?.reach("mm")?.number_at(member)
     }
 
     /// After an exec that succeeded, the arguments are on the new program's stack, behind their count.
     fn argv(&mut self, given: Expr) -> Result<Operand> {
         if let Some(known) = &self.argv {
-            return Ok(known.0.clone());
+            return Ok(known.list.clone());
         }
         let most = self.around.limits.max_array + 1;
         let (pointers, [start, width, count, turn, pointer]) =
@@ -187,17 +196,56 @@ impl<'a> Lowerer<'a> {
             Stmt::Loop { counter: turn, count: turns, limit: most, is_elastic: false, body },
         ];
         // The handler fills the list once, before all else, since each of its strings refers to it.
-        let steps = vec![
+        self.prologue.extend([
             Stmt::Clear(pointers.buffer),
             count.set(0),
             Stmt::or_else(fill, vec![count.set(u64::MAX)]),
-        ];
+        ]);
         let count = count.equals(u64::MAX).select(Expr::Absent(Status::Fault), count.into());
-        let list = Type::char().pointer().array(Some(most.into()));
-        let argv = Operand::new(list, Location::Buffer(pointers, Vec::new()), Space::User)
-            .in_form(Form::Slice(count));
-        self.argv = Some((argv.clone(), steps));
-        Ok(argv)
+        let on_stack = Expr::load(Space::User, Width::W32, self.of_memory_map("start_stack")?);
+        let counted =
+            (&count).below(u64::from(most)).select(count.clone(), Expr::Absent(Status::Truncated));
+        let length = result().select(counted, on_stack);
+        // An element is absent whenever the count is.
+        let location = Location::Buffer(pointers, vec![pointer.set(count.clone())]);
+        let list =
+            Operand::new(Type::char().pointer().array(Some(most.into())), location, Space::User)
+                .in_form(Form::Slice(count));
+        self.argv = Some(Argv { list: list.clone(), length });
+        Ok(list)
+    }
+
+    /// The length of a slice that shows `count` elements. Only an exec's `argv` can have more.
+    pub(in crate::values) fn whole_length(&self, count: &Expr) -> Expr {
+        let is_own = |argv: &&Argv| matches!(&argv.list.form, Form::Slice(own) if own == count);
+        self.argv.as_ref().filter(is_own).map_or(count, |argv| &argv.length).clone()
+    }
+
+    /// The socket address in the header that `sendmsg` or `recvmsg` is given.
+    fn message_address(&mut self, call: &Syscall) -> Result<Operand> {
+        let pointer = if call.id.is_compat { Width::W32 } else { Width::W64 };
+        let read_size = |site: &mut Lowerer<'_>| {
+            let header = site.syscall_register(call, 1)?;
+            let size = Expr::load(Space::User, Width::W32, header + u64::from(pointer.bytes()));
+            Ok(Operand::computed(Type::integer(32, false), size, Space::User))
+        };
+        let mut size = read_size(self)?.number()?.value;
+        if call.name == "recvmsg" {
+            size = self.received_size(size, read_size)?;
+        }
+        let address = Expr::load(Space::User, pointer, self.syscall_register(call, 1)?);
+        Ok(Operand::computed(Type::void().pointer(), address, Space::User)
+            .in_form(Form::SocketAddress(size)))
+    }
+
+    /// The kernel writes an address's whole `size` over that of the room for it.
+    fn received_size(
+        &mut self,
+        size: Expr,
+        read_room: impl FnOnce(&mut Lowerer<'_>) -> Result<Operand>,
+    ) -> Result<Expr> {
+        let room = self.at_entry("room for the address", read_room)?.number()?.value;
+        Ok(is_errno(result()).select(Expr::Absent(Status::Undefined), size.capped_at(room)))
     }
 
     pub(in crate::values) fn syscall_result(&self, call: &Syscall) -> Operand {
@@ -217,7 +265,7 @@ impl<'a> Lowerer<'a> {
     /// Whether the running task is in a system call of the 32-bit ABI.
     pub(in crate::values) fn in_compat_syscall(&self) -> Result<Expr> {
         let (member, bit) = self.arch().compat_call_flag();
-        let task = self.kernel_pointer("task_struct", Expr::Context(Context::Task))?;
+        let task = self.kernel_task()?;
         Ok((task.number_at(member)? & u64::from(bit)).truth())
     }
 

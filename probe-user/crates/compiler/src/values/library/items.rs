@@ -172,7 +172,7 @@ impl Lowerer<'_> {
                     (Some(Held { view: View::Array(array), .. }), ..) => {
                         lowerer.length_of(&array)?
                     }
-                    (_, Form::Slice(count), _) => count.clone(),
+                    (_, Form::Slice(count), _) => lowerer.whole_length(count),
                     _ if operand.is_string() => lowerer.string_length(operand)?,
                     (.., Kind::Array { len: Some(len), .. }) => (*len).into(),
                     _ => {

@@ -134,3 +134,28 @@ fn errors_point_at_the_text() {
           |              ^"#]]
     .assert_eq(&shown.join("\n"));
 }
+
+#[test]
+fn conditions_ask_about_the_kernel_and_the_run() {
+    let has = |record: &str, path: &str| (record, path) == ("request", "q.disk");
+    let parameters = Parameters {
+        defined: vec!["BPROBE_HAVE_BPF"],
+        kernel_has: Some(&has),
+        ..Parameters::default()
+    };
+    let conditions = "
+        kernel_has(request.q.disk) && BPROBE_HAVE_BPF
+        kernel_has( request.rq_disk ) || defined BPROBE_HAVE_PROGRAM
+        kernel_has(request)
+        kernel_has(request.q";
+    let chosen = |condition: &str| {
+        let text = format!("#if {condition}\nbegin {{ }}\n#else\nend {{ }}\n#endif");
+        tree(&text, &parameters).map(|all| show::script(&all))
+    };
+    expect![[r#"
+        kernel_has(request.q.disk) && BPROBE_HAVE_BPF  =>  begin { }
+        kernel_has( request.rq_disk ) || defined BPROBE_HAVE_PROGRAM  =>  end { }
+        kernel_has(request)  =>  ! `kernel_has` takes a struct and its member | write it as in `kernel_has(request.rq_disk)`
+        kernel_has(request.q  =>  ! `kernel_has` takes a struct and its member | write it as in `kernel_has(request.rq_disk)`
+    "#]].assert_eq(&lines(conditions, chosen));
+}
