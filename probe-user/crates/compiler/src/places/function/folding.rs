@@ -97,14 +97,15 @@ fn more_folded(count: usize) -> String {
 fn strangers(copy: &Copy) -> BTreeSet<String> {
     let is_bare = copy.scope.is_none() && copy.binary.is_user();
     let Some(own) = copy.symbol.filter(|_| is_bare) else { return BTreeSet::new() };
-    let own_name = demangle(own.stem());
+    let own_name = demangle(own.stem()).replace("[]", "");
     let is_stranger = |other: &Symbol| {
         if !other.is_function() || other.size != own.size {
             return false;
         }
-        // C++ and Rust have no aliases but the variants of one function, which demangle alike.
+        // C++ and Rust have no aliases but the variants of one function, which demangle alike, and
+        // an allocator's `new[]` and `delete[]`.
         if [own, *other].iter().all(|it| demangle(it.stem()) != it.stem()) {
-            return demangle(other.stem()) != own_name;
+            return demangle(other.stem()).replace("[]", "") != own_name;
         }
         !is_alias_name(own.stem(), other.stem()) && linker_can_fold(copy.binary)
     };
