@@ -311,13 +311,15 @@ impl StackHeader {
 pub struct UserState;
 
 impl UserState {
-    pub const WORDS: usize = 3;
+    pub const WORDS: usize = 4;
     pub const SIZE: u32 = 8 * Self::WORDS as u32;
     /// The offset of the stack pointer.
     pub const STACK_POINTER: u32 = 8;
 
+    /// Without a link register, the last word means nothing.
     pub fn registers(arch: Arch) -> [Register; Self::WORDS] {
-        [arch.program_counter(), arch.stack_pointer(), arch.frame_pointer()]
+        let last = arch.link_register().unwrap_or(arch.frame_pointer());
+        [arch.program_counter(), arch.stack_pointer(), arch.frame_pointer(), last]
     }
 }
 

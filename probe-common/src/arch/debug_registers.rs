@@ -5,6 +5,11 @@ use std::ops::Range;
 use super::Arch;
 
 impl Arch {
+    /// Whether a watchpoint traps once the write is done, so that the new value can be read.
+    pub const fn traps_after_write(self) -> bool {
+        matches!(self, Self::X86_64)
+    }
+
     /// How many watchpoints a thread can have at once.
     pub const fn debug_registers(self) -> usize {
         4
@@ -23,7 +28,10 @@ impl Arch {
 
     /// The offset of `addr` in `struct bpf_perf_event_data`, after `pt_regs` and the period.
     pub const fn sample_address_offset(self) -> i16 {
-        22 * 8
+        match self {
+            Self::X86_64 => 22 * 8,
+            Self::Arm64 => 35 * 8,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The system calls of the architecture's own ABI, and of its 32-bit one.
 
-use syscalls::{x86, x86_64};
+use syscalls::{aarch64, arm, x86, x86_64};
 
 use super::Arch;
 
@@ -21,9 +21,15 @@ impl SyscallId {
 impl Arch {
     pub fn syscall_name(self, number: u64, is_compat: bool) -> Option<&'static str> {
         let number = usize::try_from(number).ok()?;
-        let name = match is_compat {
-            true => x86::Sysno::new(number)?.name(),
-            false => x86_64::Sysno::new(number)?.name(),
+        let name = match (self, is_compat) {
+            (Self::X86_64, true) => x86::Sysno::new(number)?.name(),
+            (Self::X86_64, false) => x86_64::Sysno::new(number)?.name(),
+            (Self::Arm64, true) => arm::Sysno::new(number)?.name(),
+            // The table has the numbers that only 32-bit architectures give out, and an older name.
+            (Self::Arm64, false) => match aarch64::Sysno::new(number)?.name() {
+                "fstatat" => "newfstatat",
+                name => Some(name).filter(|name| !name.ends_with("time64"))?,
+            },
         };
         Some(name.trim_start_matches("r#"))
     }
@@ -38,10 +44,21 @@ impl Arch {
         })
     }
 
-    /// The member of `struct task_struct`, and the bit of it, that is set during a 32-bit call. A
-    /// 64-bit program can make one too.
+    /// The member of `struct task_struct`, and the bit of it, that is set during a 32-bit call. On
+    /// x86-64, a 64-bit program can make one too.
     pub const fn compat_call_flag(self) -> (&'static str, u32) {
-        ("thread_info.status", 2)
+        match self {
+            Self::X86_64 => ("thread_info.status", 2),
+            Self::Arm64 => ("thread_info.flags", 1 << 22),
+        }
+    }
+
+    /// The first of the two registers that a 64-bit parameter of a 32-bit call takes, if `free` is next.
+    pub const fn compat_pair_start(self, free: u8) -> u8 {
+        match self {
+            Self::X86_64 => free,
+            Self::Arm64 => free.next_multiple_of(2),
+        }
     }
 
     /// The calls that the kernel may report at the end of an exec that succeeded, whichever began it.
@@ -100,6 +117,9 @@ mod tests {
     fn a_number_has_a_name_in_each_abi() {
         assert_eq!(Arch::X86_64.syscall_name(20, false), Some("writev"));
         assert_eq!(Arch::X86_64.syscall_name(20, true), Some("getpid"));
+        let on_arm64 =
+            [(56, false), (79, false), (5, true)].map(|it| Arch::Arm64.syscall_name(it.0, it.1));
+        assert_eq!(on_arm64, ["openat", "newfstatat", "open"].map(Some));
         assert_eq!(Arch::X86_64.syscall_name((SyscallId::NUMBERS - 1).into(), false), None);
     }
 }

@@ -1,24 +1,57 @@
-//! The layout of thread-local storage (TLS). x86-64 has the ELF ABI's variant II, in which the
-//! blocks of a program and of the libraries that it starts with lie below the thread pointer.
+//! The layout of thread-local storage (TLS). The blocks of a program and of the libraries that it
+//! starts with lie below the thread pointer on x86-64, and above it on arm64. The ELF ABI calls these
+//! variant II and variant I.
 
 use std::ops::Range;
 
 use super::Arch;
-use crate::plan::{BinaryOp, Context, Expr};
+use crate::Status;
+use crate::plan::{BinaryOp, Context, Expr, Space, Width, Word};
+
+/// On arm64, the thread pointer points at a control block of this size.
+const CONTROL_BLOCK: u64 = 16;
+/// No program is mapped below this address, and the static blocks are together much smaller.
+const LOWEST_POINTER: u64 = 4 << 20;
+/// glibc counts the changes to the set of loaded files, which stay far below this.
+const MOST_GENERATIONS: u64 = 1 << 20;
 
 impl Arch {
     /// The offset from the thread pointer of a program's own block, given its `PT_TLS` segment.
     pub fn program_tls_offset(self, segment: Range<u64>, align: u64) -> Option<u64> {
-        Some(segment.start.wrapping_sub(segment.end.checked_next_multiple_of(align.max(1))?))
+        let align = align.max(1);
+        Some(match self {
+            Self::X86_64 => {
+                segment.start.wrapping_sub(segment.end.checked_next_multiple_of(align)?)
+            }
+            Self::Arm64 => CONTROL_BLOCK + segment.start.wrapping_sub(CONTROL_BLOCK) % align,
+        })
     }
 
     /// Whether a TLS descriptor's argument is an offset from the thread pointer, and not a pointer.
     pub fn is_tls_offset(self, argument: Expr) -> Expr {
-        argument.with_const(BinaryOp::Lt { signed: true }, 0)
+        match self {
+            Self::X86_64 => argument.with_const(BinaryOp::Lt { signed: true }, 0),
+            Self::Arm64 => argument.below(LOWEST_POINTER),
+        }
     }
 
     /// Where glibc keeps the pointer to the thread's DTV (dynamic thread vector).
-    pub fn dtv_pointer_address(self) -> Expr {
-        Expr::Context(Context::ThreadPointer).plus(8)
+    pub fn dtv_pointer_address(self, thread_pointer: Expr) -> Expr {
+        match self {
+            Self::X86_64 => thread_pointer.plus(8),
+            Self::Arm64 => thread_pointer,
+        }
+    }
+
+    /// On arm64 a program sets its thread pointer without the kernel, whose copy is that of the last
+    /// context switch. Just after an exec it is the old program's, so it must lead to a DTV.
+    pub fn thread_pointer(self, is_glibc: bool) -> Expr {
+        let copy = Expr::Context(Context::ThreadPointer);
+        if self == Self::X86_64 || !is_glibc {
+            return copy;
+        }
+        let word = |address| Expr::load(Space::User, Width::W64, address);
+        let generation = word(word(self.dtv_pointer_address(copy.clone())));
+        generation.below(MOST_GENERATIONS).select(copy, Expr::Absent(Status::Unsupported))
     }
 }

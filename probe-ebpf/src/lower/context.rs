@@ -26,7 +26,7 @@ impl Lowering<'_> {
         let argument = arch.argument_registers().iter().position(|known| *known == register);
         match (self.routine.kind, argument) {
             (Kind::Kprobe | Kind::Kretprobe | Kind::Uprobe | Kind::Uretprobe | Kind::Timer, _) => {
-                self.asm.load(W64, to, Near(CONTEXT, register.pt_regs_offset().cast_signed()));
+                self.asm.load(W64, to, Near(CONTEXT, arch.pt_regs_offset(register).cast_signed()));
                 if self.routine.kind == Kind::Kprobe && register == arch.program_counter() {
                     self.asm.alu(Alu::Sub, to, arch.kprobe_skid());
                 }

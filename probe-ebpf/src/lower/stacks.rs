@@ -145,7 +145,7 @@ impl Lowering<'_> {
             this.asm.alu(Alu::And, R0, test.mask);
             this.fail_if(Cond::Ne, R0, test.value, Status::Null);
             for (slot, register) in slots {
-                read(this, register.pt_regs_offset());
+                read(this, arch.pt_regs_offset(register));
                 this.store(W64, slot, R0);
             }
         });

@@ -9,6 +9,7 @@ use probe_backend::{Choice, Chosen, Scope, Setup};
 use probe_binary::debuginfo::binary::{Binary, Role};
 use probe_binary::debuginfo::elf::Elf;
 use probe_binary::types::Tag;
+use probe_common::arch::Arch;
 use probe_common::plan::{Node, Plan, Stmt};
 use probe_compiler::compile::{Compiled, Earlier};
 use probe_compiler::moves::Mover;
@@ -280,6 +281,17 @@ fn refuse_unfollowed_watch(spots: &[Spot], scope: &Scope) -> Result<()> {
 }
 
 pub(super) fn require_running(binary: &Binary) -> Result<()> {
+    if binary.arch() != Arch::HOST {
+        return Err(Error::request(format!(
+            "{} is for {}, and this machine is {}",
+            binary.name,
+            binary.arch(),
+            Arch::HOST
+        ))
+        .hint(
+            "trace it on a machine of its own kind; `explain`, `vars` and `lines` read it on any",
+        ));
+    }
     let is_other_build = match binary.role {
         Role::Kernel { is_running } => !is_running,
         Role::Module { is_loaded, .. } => !is_loaded && modules::is_loaded(&binary.name),
@@ -303,7 +315,7 @@ fn code_beside(targets: &Targets, probed: &Path) -> Vec<&'static [u8]> {
     paths.into_iter().filter_map(|path| Some(Elf::open(path).ok()?.section_data(".text"))).collect()
 }
 
-pub(super) fn kernel_member(targets: &Targets, record: &str, path: &str) -> Option<u32> {
+fn kernel_member(targets: &Targets, record: &str, path: &str) -> Option<u32> {
     let vmlinux = targets.kernel().ok()?.vmlinux;
     let from_btf = vmlinux.btf().and_then(|btf| btf.find_type(Some(Tag::Struct), record));
     let ty = from_btf.or_else(|| {

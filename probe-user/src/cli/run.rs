@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anstyle::Style;
 use clap::{Args, CommandFactory, ValueHint};
+use probe_binary::types::Tag;
 use probe_compiler::compile::{Compiled, Earlier};
 use probe_compiler::lang::ast::SourceFile;
 use probe_compiler::places::Targets;
@@ -14,6 +15,7 @@ use probe_compiler::script::ast::{MissingProbes, Script};
 use probe_compiler::script::library::{TOOLS, Tool};
 use probe_compiler::script::lower;
 use probe_compiler::script::syntax::{self, Parameters};
+use probe_compiler::values::member_path;
 use probe_host::error::{Error, Result};
 use probe_host::escape::printable;
 use probe_host::sys::{clock, inputs, limits};
@@ -21,7 +23,7 @@ use probe_output::Format;
 
 use super::bpftrace_flags::BpftraceFlags;
 use super::explain::Emit;
-use super::launch::{Launch, kernel_member};
+use super::launch::Launch;
 use super::options::{Choices, UnwindArgs, one_of};
 use super::printing::{self, Page};
 use super::probe_listing;
@@ -149,8 +151,11 @@ impl Run {
         let text = |it: OsString| it.display().to_string();
         let environment = std::env::vars_os().map(|(name, it)| (text(name), text(it))).collect();
         let targets = LazyCell::new(|| self.launch.target.open_in(None, &[]));
+        // DWARF would take threads, which must wait until COMMAND is forked.
         let has_member = |record: &str, path: &str| {
-            targets.as_ref().is_ok_and(|targets| kernel_member(targets, record, path).is_some())
+            let btf = || targets.as_ref().ok()?.kernel().ok()?.vmlinux.btf();
+            let ty = btf().and_then(|btf| btf.find_type(Some(Tag::Struct), record));
+            ty.is_some_and(|ty| member_path(&ty, path.split('.')).is_ok())
         };
         let (defined, kernel_has) = (self.launch.defined_names(), Some(&has_member as _));
         syntax::parse(

@@ -45,6 +45,11 @@ pub(super) fn of_jit_code(name: &str, size: u64, offset: u64) -> Option<Rules> {
 /// Whether a walk by frame pointers would miss this function's caller.
 pub(super) fn lacks_frame_pointer(rules: &Rules, is_go: bool) -> bool {
     let has_one = match rules.call_frame {
+        // With a link register, the CFI may go by the stack pointer in any function.
+        _ if ARCH.link_register().is_some() => {
+            matches!(rules.return_address, Saved::InFrame(_))
+                && (is_go || rules.frame_pointer != Saved::Unchanged)
+        }
         // Go's CFI goes by the stack pointer, but each function with a frame keeps a frame pointer.
         CallFrame::Offset(base, size) if is_go && base == ARCH.stack_pointer() => {
             size > ARCH.pushed_by_call().cast_signed()
@@ -63,6 +68,10 @@ pub(super) struct Walk<'a> {
     pc: u64,
     sp: u64,
     fp: Option<u64>,
+    /// The link register, which only the first frame has.
+    link: Option<u64>,
+    /// `sp` is only a lower bound, since the last frame had no CFI to tell its size.
+    is_sp_guessed: bool,
 }
 
 /// How a walk ended.
@@ -75,8 +84,9 @@ pub(super) enum End {
 impl<'a> Walk<'a> {
     pub(super) fn new(state: &'a [u8]) -> Option<Self> {
         let (registers, stack) = state.split_at_checked(UserState::SIZE as usize)?;
-        let [pc, sp, fp] = registers.as_chunks().0.first_chunk()?.map(u64::from_le_bytes);
-        Some(Self { stack, start: sp, pc, sp, fp: Some(fp) })
+        let [pc, sp, fp, link] = registers.as_chunks().0.first_chunk()?.map(u64::from_le_bytes);
+        let link = ARCH.link_register().map(|_| link);
+        Some(Self { stack, start: sp, pc, sp, fp: Some(fp), link, is_sp_guessed: false })
     }
 
     /// Reports each frame's address, and whether it is a return address. `visit` answers with the
@@ -89,7 +99,9 @@ impl<'a> Walk<'a> {
             if rules.return_address == Saved::Lost || (known.is_none() && self.fp == Some(0)) {
                 return End::Complete;
             }
-            match self.step(&rules) {
+            let outcome = self.step(&rules);
+            self.is_sp_guessed = known.is_none() && ARCH.link_register().is_some();
+            match outcome {
                 Some(()) if self.pc == 0 => return End::Complete,
                 Some(()) => is_return = !rules.is_signal,
                 None => break,
@@ -100,20 +112,29 @@ impl<'a> Walk<'a> {
 
     fn step(&mut self, rules: &Rules) -> Option<()> {
         let frame = match rules.call_frame {
+            // A frame pointer points at the slot of the one before it.
+            CallFrame::Offset(base, _) if self.is_sp_guessed && base == ARCH.stack_pointer() => {
+                let Saved::InFrame(slot) = rules.frame_pointer else { return None };
+                self.fp?.wrapping_add_signed(slot.wrapping_neg())
+            }
             CallFrame::Offset(register, offset) => self.sum(register, offset)?,
             CallFrame::SavedAt(register, offset) => self.word(self.sum(register, offset)?)?,
         };
         let restore = |saved: Saved, own: Option<u64>| match saved {
             Saved::Unchanged => own,
-            Saved::Lost => None,
+            Saved::Lost | Saved::Unknown => None,
             // Past its epilogue's `pop`, a function's slot is below the stack pointer, and the register is back.
             Saved::InFrame(offset) if frame.wrapping_add_signed(offset) < self.start => own,
             Saved::InFrame(offset) => self.word(frame.wrapping_add_signed(offset)),
             Saved::At(register, offset) => self.word(self.sum(register, offset)?),
         };
-        (self.pc, self.fp) =
-            (restore(rules.return_address, None)?, restore(rules.frame_pointer, self.fp));
-        (std::mem::replace(&mut self.sp, frame) < frame || rules.is_signal).then_some(())
+        let (pc, fp) =
+            (restore(rules.return_address, self.link)?, restore(rules.frame_pointer, self.fp));
+        (self.pc, self.fp) = (pc & ARCH.address_mask(), fp);
+        // With a link register, the first function may have no frame.
+        let may_stay = self.link.take().is_some() && self.sp == frame;
+        (std::mem::replace(&mut self.sp, frame) < frame || may_stay || rules.is_signal)
+            .then_some(())
     }
 
     fn sum(&self, register: Register, offset: i64) -> Option<u64> {
@@ -159,9 +180,9 @@ mod tests {
                 is_signal: false,
             })
         };
-        // pc, sp, fp; then a frame of 16 bytes, and one with a frame pointer.
-        let state = [1, 0x1000, 0x1018, 99, 2, 99, 0, 3];
+        // pc, sp, fp and the link register; then a frame of 16 bytes, and one with a frame pointer.
+        let state = [1, 0x1000, 0x1018, 0, 99, 2, 99, 0, 3];
         assert_eq!(walk(&state, rules), (vec![1, 2, 3], End::Complete));
-        assert_eq!(walk(&state[..7], rules), (vec![1, 2], End::CutShort));
+        assert_eq!(walk(&state[..8], rules), (vec![1, 2], End::CutShort));
     }
 }

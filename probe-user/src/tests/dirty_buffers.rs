@@ -56,7 +56,7 @@ impl Machine for Anything {
     }
 
     fn user_state(&self) -> Result<ThreadState<'_>, Status> {
-        Ok(ThreadState { registers: [0x100, 0x1000, 0], stack: &[1; 16] })
+        Ok(ThreadState { registers: [0x100, 0x1000, 0, 0], stack: &[1; 16] })
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use probe_common::arch::Register;
+use probe_common::arch::Arch;
 
 /// Each crate's folder below `probe-user`, and the crates there that its product code may use.
 const CRATES: [(&str, &[&str]); 6] = [
@@ -114,11 +114,22 @@ fn architecture_specific(line: &str) -> Option<String> {
         let mut ends = code.match_indices(word).map(|(at, _)| &code[at + word.len()..]);
         ends.any(|rest| !rest.starts_with(char::is_alphanumeric))
     };
-    let registers = Register::all().flat_map(|register| {
+    let registers = Arch::ALL.into_iter().flat_map(Arch::registers).flat_map(|register| {
         let name = register.name();
         [format!("Register::{register:?}"), format!("%{name}"), format!("%r{name}")]
     });
-    let others = ["Register::{", "Register::*", "X86_64", "x86_64", "iced_x86", "__x64_", "fsbase"];
+    let others = [
+        "Register::{",
+        "Register::*",
+        "X86_64",
+        "x86_64",
+        "iced_x86",
+        "__x64_",
+        "fsbase",
+        "Arm64",
+        "aarch64",
+        "yaxpeax",
+    ];
     let other = others.into_iter().find(|text| code.contains(text)).map(String::from);
     other.or_else(|| registers.into_iter().find(has_word))
 }

@@ -1,5 +1,7 @@
 //! The common constants that are macros in C, and so are missing from debug info.
 
+use probe_common::arch::Arch;
+
 type Group = &'static [(&'static str, i64)];
 
 /// Takes the values from libc, as the given type, then adds those that libc lacks.
@@ -78,7 +80,7 @@ const GROUPS: &[Group] = &[
     group! { i32:
         O_RDONLY O_WRONLY O_RDWR O_CREAT O_EXCL O_NOCTTY O_TRUNC O_APPEND O_NONBLOCK O_NDELAY
         O_DSYNC O_ASYNC O_DIRECT O_DIRECTORY O_NOFOLLOW O_NOATIME O_CLOEXEC O_SYNC O_PATH O_TMPFILE;
-        O_ACCMODE = 3, O_LARGEFILE = 0o100_000
+        O_ACCMODE = 3, O_LARGEFILE = Arch::HOST.large_file_flag() as i64
     },
     group! { i32:
         AT_FDCWD AT_SYMLINK_NOFOLLOW AT_REMOVEDIR AT_SYMLINK_FOLLOW AT_NO_AUTOMOUNT AT_EMPTY_PATH
@@ -143,7 +145,7 @@ const GROUPS: &[Group] = &[
         CAP_PERFMON = 38, CAP_BPF = 39, CAP_CHECKPOINT_RESTORE = 40
     },
     group! { i32: PATH_MAX EOF;
-        NULL = 0, nullptr = 0, false = 0, true = 1, NAME_MAX = 255, PAGE_SIZE = 4096,
+        NULL = 0, nullptr = 0, false = 0, true = 1, NAME_MAX = 255,
         MAX_ERRNO = 4095, CHAR_BIT = 8, SCHAR_MIN = -128, SCHAR_MAX = 127, UCHAR_MAX = 255,
         SHRT_MIN = -32768, SHRT_MAX = 32767, USHRT_MAX = 65535, UINT_MAX = 0xffff_ffff,
         INT_MIN = -0x8000_0000, INT_MAX = 0x7fff_ffff,
@@ -153,7 +155,8 @@ const GROUPS: &[Group] = &[
 ];
 
 fn all() -> impl Iterator<Item = (&'static str, i64)> {
-    GROUPS.iter().flat_map(|group| group.iter().copied())
+    let page_size = ("PAGE_SIZE", crate::sys::page_size().cast_signed());
+    GROUPS.iter().flat_map(|group| group.iter().copied()).chain([page_size])
 }
 
 pub fn constant(name: &str) -> Option<i64> {

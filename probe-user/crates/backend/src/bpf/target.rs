@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::{Context, Expr, KernelCode, Node, Plan, Scoping, Site, Stmt, Trigger};
 use probe_ebpf::trial::Trial;
 use probe_ebpf::{
@@ -96,7 +95,7 @@ pub(super) fn imagined(plan: &Plan) -> Target {
 
 /// The kernel takes only a power of two, and the largest record must fit.
 fn buffer_size(plan: &Plan, wanted: Option<u64>) -> u32 {
-    let mut least = PAGE_SIZE;
+    let mut least = probe_host::sys::page_size();
     for handler in &plan.handlers {
         handler.walk(&mut |node| {
             if let Node::Stmt(Stmt::Emit { record, .. } | Stmt::EmitStacks { record, .. }) = node {

@@ -11,8 +11,8 @@ use std::io::Read;
 use object::LittleEndian as LE;
 use object::elf::{FileHeader64, PF_W, PT_GNU_RELRO, PT_LOAD, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
-use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::{Trigger, UserCode};
+use probe_host::sys::page_size;
 
 use super::Flag;
 use crate::probed_file::ProbedFile;
@@ -67,6 +67,6 @@ fn read_start(code: &UserCode) -> Option<Vec<u8>> {
 
 fn maps_page_of(segment: &ProgramHeader64<LE>, offset: u64) -> bool {
     let (start, size) = (segment.p_offset(LE), segment.p_filesz(LE));
-    let pages = start / PAGE_SIZE..start.saturating_add(size).div_ceil(PAGE_SIZE);
-    segment.p_type(LE) == PT_LOAD && size > 0 && pages.contains(&(offset / PAGE_SIZE))
+    let pages = start / page_size()..start.saturating_add(size).div_ceil(page_size());
+    segment.p_type(LE) == PT_LOAD && size > 0 && pages.contains(&(offset / page_size()))
 }

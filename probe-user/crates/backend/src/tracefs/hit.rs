@@ -51,7 +51,7 @@ impl Hit<'_> {
 
 impl Machine for Hit<'_> {
     fn register(&self, register: Register) -> Result<u64, Status> {
-        let fetched = self.memory.registers[register as usize];
+        let fetched = self.memory.registers.get(&register).copied();
         fetched.or_else(|| self.sample.register(register)).ok_or(Status::Unsupported)
     }
 

@@ -191,7 +191,7 @@ impl RingReader<'_> {
         if let Some(side) = probe.trigger.side() {
             // A kprobe's own program counter is past the breakpoint, or in a trampoline.
             let ip = word_at(stream.ip_at)?.u64()?;
-            memory.registers[Arch::HOST.program_counter() as usize] = Some(ip);
+            memory.registers.insert(Arch::HOST.program_counter(), ip);
             stacks[side as usize].iter_mut().take(1).for_each(|innermost| *innermost = ip);
             let layout = Layout { side, arguments: &probe.arguments, start };
             memory.load(sample.raw, &layout, &self.anchors);

@@ -71,7 +71,7 @@ impl SampleFormat {
             attr.sample_stack_user = size;
         }
         if self.registers {
-            attr.sample_regs_intr = mask(Register::all());
+            attr.sample_regs_intr = mask(Arch::HOST.registers());
         }
     }
 
@@ -93,7 +93,7 @@ impl SampleFormat {
             sample.user_state = user_state(&mut at)?;
         }
         if self.registers {
-            sample.registers = registers(&mut at, mask(Register::all()))?;
+            sample.registers = registers(&mut at, mask(Arch::HOST.registers()))?;
         }
         if self.cgroup {
             sample.cgroup = Some(at.u64()?);
@@ -104,7 +104,7 @@ impl SampleFormat {
 
 impl Sample<'_> {
     pub(super) fn register(&self, register: Register) -> Option<u64> {
-        register_in(self.registers, mask(Register::all()), register)
+        register_in(self.registers, mask(Arch::HOST.registers()), register)
     }
 
     /// The call chain has a mark before each side's addresses.
@@ -118,7 +118,8 @@ impl Sample<'_> {
 }
 
 fn mask(registers: impl IntoIterator<Item = Register>) -> u64 {
-    registers.into_iter().map(|register| 1 << register.perf_bit()).sum()
+    let bits = registers.into_iter().filter_map(|register| Arch::HOST.perf_bit(register));
+    bits.fold(0, |all, bit| all | 1 << bit)
 }
 
 /// The values of the registers in `mask`; none for a task that has no such registers.
@@ -128,7 +129,7 @@ fn registers<'a>(at: &mut Cursor<'a>, mask: u64) -> Option<&'a [u8]> {
 }
 
 fn register_in(values: &[u8], mask: u64, register: Register) -> Option<u64> {
-    let position = (mask & ((1 << register.perf_bit()) - 1)).count_ones() as usize;
+    let position = (mask & ((1 << Arch::HOST.perf_bit(register)?) - 1)).count_ones() as usize;
     Cursor(values.get(8 * position..)?).u64()
 }
 
@@ -178,7 +179,10 @@ mod tests {
         assert_eq!((sample.raw, sample.cgroup), (&[1, 2, 3, 4][..], Some(77)));
         assert!(sample.stack(Side::Kernel).eq([0xa, 0xb]) && sample.stack(Side::User).eq([0xc]));
         let stack = &0x11u64.to_ne_bytes();
-        assert_eq!(sample.user_state, Some(ThreadState { registers: [0x80, 0x70, 0x60], stack }));
+        assert_eq!(
+            sample.user_state,
+            Some(ThreadState { registers: [0x80, 0x70, 0x60, 0x60], stack })
+        );
     }
 
     proptest! {

@@ -9,6 +9,7 @@ use probe_common::eval::padded_comm;
 use probe_common::plan::Side;
 use probe_common::record::until_nul;
 use probe_host::sys::perf_record::Cursor;
+use rustc_hash::FxHashMap;
 
 use super::address::{Address, Base};
 use super::fetch::Argument;
@@ -22,7 +23,7 @@ const LONGEST_TEXT: usize = 4095;
 #[derive(Debug, Default)]
 pub(super) struct Snapshot {
     record: Vec<u8>,
-    pub(super) registers: [Option<u64>; Register::COUNT],
+    pub(super) registers: FxHashMap<Register, u64>,
     pub(super) comm: Option<[u8; COMM_SIZE]>,
     /// Where each string argument's text is in the record; empty if it failed.
     texts: Vec<Range<usize>>,
@@ -62,7 +63,7 @@ impl Layout<'_> {
 
 impl Snapshot {
     pub(super) fn clear(&mut self) {
-        self.registers = Default::default();
+        self.registers.clear();
         self.comm = None;
         self.stretches.clear();
         self.readable.clear();
@@ -94,7 +95,8 @@ impl Snapshot {
                     continue;
                 }
                 if let Argument::Register(register) = argument {
-                    self.registers[*register as usize] = Cursor(&record[bytes.clone()]).u64();
+                    self.registers
+                        .extend(Some(*register).zip(Cursor(&record[bytes.clone()]).u64()));
                 }
                 let Some(address) = argument.address().and_then(|at| self.resolve(at, anchors))
                 else {
@@ -182,7 +184,7 @@ impl Snapshot {
     fn resolve(&self, address: &Address, anchors: &[u64]) -> Option<u64> {
         let base = match &address.base {
             Base::Zero => 0,
-            Base::Register(register) => self.registers[*register as usize]?,
+            Base::Register(register) => *self.registers.get(register)?,
             Base::Anchor(anchor) => {
                 *anchors.get(anchor.index()).filter(|address| **address != 0)?
             }

@@ -2,16 +2,17 @@
 
 use probe_common::arch::{Arch, Register};
 
-use super::classify::{Class, Classified, classify, classify_result};
+use super::Prologue;
+use super::arm64::aapcs;
+use super::classify::{Classified, classify};
 pub use super::classify::{alignment, scalars, typed_scalars};
-pub use super::go_abi::{
-    GoFrame, GoPassing, GoReads, INTEGER_REGISTERS as GO_ARGUMENTS, go_frame, go_parameters,
-    go_results,
-};
-use super::{Prologue, ms_abi};
-use crate::types::{Kind, Prototype, Type};
+pub use super::go_abi::{GoFrame, GoPassing, go_frame, go_parameters, go_results};
+pub use super::go_code::GoReads;
+use super::x86::{ms_abi, system_v};
+use crate::types::{Prototype, Type};
 
-pub(super) const SSE_REGISTERS: usize = 8;
+/// How many of them carry parameters, on either architecture.
+pub(super) const VECTOR_REGISTERS: usize = 8;
 
 /// Where eight bytes of a value are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +50,8 @@ pub enum Convention {
     SystemV,
     /// That of a function marked `ms_abi`.
     Microsoft,
+    /// Arm's Procedure Call Standard.
+    Aapcs,
 }
 
 impl Convention {
@@ -56,6 +59,7 @@ impl Convention {
     pub fn standard(arch: Arch) -> Self {
         match arch {
             Arch::X86_64 => Self::SystemV,
+            Arch::Arm64 => Self::Aapcs,
         }
     }
 
@@ -69,7 +73,7 @@ impl Convention {
         const LLVM_WIN64: gimli::DwCc = gimli::DwCc(0xc1);
         match code {
             gimli::DW_CC_normal => Some(Self::standard(arch)),
-            LLVM_WIN64 => Some(Self::Microsoft),
+            LLVM_WIN64 => Self::unmarked(arch),
             _ => None,
         }
     }
@@ -81,13 +85,14 @@ impl Convention {
         self == Self::SystemV
             && matches!(ms_abi::result(&prototype.result), Passing::Indirect(_))
             && !prototype.variadic
-            && !parameters(prototype).iter().any(may_use_cx)
+            && !self.parameters(prototype).iter().any(may_use_cx)
             && prologue().takes(Register::Cx)
     }
 
     pub fn parameters(self, prototype: &Prototype) -> Vec<Passing> {
         match self {
-            Self::SystemV => parameters(prototype),
+            Self::SystemV => system_v::parameters(prototype),
+            Self::Aapcs => aapcs::parameters(prototype),
             Self::Microsoft => ms_abi::parameters(prototype),
         }
     }
@@ -96,96 +101,26 @@ impl Convention {
     pub fn passes_address_of(self, ty: &Type) -> bool {
         match self {
             Self::SystemV => matches!(classify(ty), Some(Classified::Reference)),
+            Self::Aapcs => aapcs::classify(ty) == Some(aapcs::Class::Address),
             Self::Microsoft => ty.size().is_some_and(|size| ![1, 2, 4, 8].contains(&size)),
         }
     }
 
+    /// Where the result is at a return. The address of one in memory is where the caller passed it,
+    /// unless [`Arch::returns_result_address`].
     pub fn result(self, ty: &Type) -> Passing {
         match self {
-            Self::SystemV => result(ty),
+            Self::SystemV => system_v::result(ty),
+            Self::Aapcs => aapcs::result(ty),
             Self::Microsoft => ms_abi::result(ty),
         }
-    }
-}
-
-/// By System V, one for each parameter. After a type that can't be classified, nothing is known.
-fn parameters(prototype: &Prototype) -> Vec<Passing> {
-    let integers = Arch::X86_64.argument_registers();
-    let mut free = Free { integers, sse: SSE_REGISTERS, stack_used: 0 };
-    let mut passings = Vec::new();
-    if let Some(result) = classify_result(&prototype.result) {
-        if matches!(result, Classified::Memory | Classified::Reference) {
-            free.integers = &integers[1..];
-        }
-        passings.extend(prototype.parameters.iter().map_while(|(_, ty)| free.pass(ty)));
-    }
-    passings.resize(prototype.parameters.len(), Passing::Unknown);
-    passings
-}
-
-/// Where the result is at a return. `void` has no parts; an x87 register is `Unknown`.
-fn result(ty: &Type) -> Passing {
-    let mut free = Free { integers: &[Register::Ax, Register::Dx], sse: 2, stack_used: 0 };
-    match classify_result(ty) {
-        Some(Classified::Registers(classes)) => {
-            free.registers(&classes).unwrap_or(Passing::Unknown)
-        }
-        Some(Classified::Memory | Classified::Reference) => {
-            Passing::Indirect(Box::new(Passing::Parts(vec![Part::Register(Register::Ax)])))
-        }
-        Some(Classified::X87) | None => Passing::Unknown,
-    }
-}
-
-/// What the parameters so far have left.
-struct Free {
-    integers: &'static [Register],
-    sse: usize,
-    stack_used: u64,
-}
-
-impl Free {
-    fn pass(&mut self, ty: &Type) -> Option<Passing> {
-        match classify(ty)? {
-            // Once an `__int128` finds too few registers, each version of clang has its own way.
-            Classified::Registers(classes) if matches!(ty.kind(), Kind::Int { size: 9.., .. }) => {
-                self.registers(&classes)
-            }
-            Classified::Registers(classes) => self.registers(&classes).or_else(|| self.stack(ty)),
-            Classified::Memory | Classified::X87 => self.stack(ty),
-            Classified::Reference => Some(Passing::Indirect(Box::new(self.pass(&ty.pointer())?))),
-        }
-    }
-
-    /// Takes registers for the whole value, or none.
-    fn registers(&mut self, classes: &[Class]) -> Option<Passing> {
-        let (mut integers, mut sse) = (self.integers.iter(), self.sse);
-        let mut parts = Vec::new();
-        for class in classes {
-            parts.push(match class {
-                Class::Integer => Part::Register(*integers.next()?),
-                Class::Sse => {
-                    sse = sse.checked_sub(1)?;
-                    Part::Vector
-                }
-                _ => Part::Padding,
-            });
-        }
-        (self.integers, self.sse) = (integers.as_slice(), sse);
-        Some(Passing::Parts(parts))
-    }
-
-    fn stack(&mut self, ty: &Type) -> Option<Passing> {
-        let start = self.stack_used.checked_next_multiple_of(alignment(ty)?.max(8))?;
-        self.stack_used = start.checked_add(ty.size()?)?;
-        Some(Passing::Stack { offset: start })
     }
 }
 
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::types::{Body, Member, Passed, Record, Tag};
+    use crate::types::{Body, Kind, Member, Passed, Record, Tag};
 
     pub(in crate::arch) fn long() -> Type {
         Type::integer(64, true)
@@ -200,7 +135,7 @@ pub(super) mod tests {
         class(size, members, Passed::AsItsMembers)
     }
 
-    fn class(size: u64, members: &[(u64, &Type)], passed: Passed) -> Type {
+    pub(in crate::arch) fn class(size: u64, members: &[(u64, &Type)], passed: Passed) -> Type {
         let member = |(at, ty): &(u64, &Type)| Member {
             name: Some("m".into()),
             ty: (*ty).clone(),
@@ -216,7 +151,7 @@ pub(super) mod tests {
         Prototype { result: result.clone(), parameters, variadic: false }
     }
 
-    fn show(passing: &Passing) -> String {
+    fn show(passing: &Passing, pushed: u64) -> String {
         let part = |part: &Part| match part {
             Part::Register(register) => register.name(),
             Part::Vector => "sse",
@@ -224,16 +159,23 @@ pub(super) mod tests {
         };
         match passing {
             Passing::Parts(parts) => parts.iter().map(part).collect::<Vec<_>>().join(":"),
-            Passing::Stack { offset } => format!("sp+{}", offset + 8),
-            Passing::Indirect(pointer) => format!("*{}", show(pointer)),
+            Passing::Stack { offset } => format!("sp+{}", offset + pushed),
+            Passing::Indirect(pointer) => format!("*{}", show(pointer, pushed)),
             Passing::Unknown => "?".into(),
         }
     }
 
     #[track_caller]
+    pub(in crate::arch) fn check_on(arch: Arch, returns: &Type, takes: &[&Type], expected: &str) {
+        let (own, show) =
+            (Convention::standard(arch), |it: &Passing| show(it, arch.pushed_by_call()));
+        let passed = Vec::from_iter(own.parameters(&prototype(returns, takes)).iter().map(show));
+        assert_eq!(format!("{} -> {}", passed.join(" "), show(&own.result(returns))), expected);
+    }
+
+    #[track_caller]
     fn check(returns: &Type, takes: &[&Type], expected: &str) {
-        let passed: Vec<String> = parameters(&prototype(returns, takes)).iter().map(show).collect();
-        assert_eq!(format!("{} -> {}", passed.join(" "), show(&result(returns))), expected);
+        check_on(Arch::X86_64, returns, takes, expected);
     }
 
     #[test]

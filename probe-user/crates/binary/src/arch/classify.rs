@@ -1,4 +1,4 @@
-//! Sorts types into the classes of the System V calling convention.
+//! What calling conventions ask of a type: its alignment, its scalars, and its classes by System V.
 
 use std::ops::Range;
 
@@ -82,7 +82,7 @@ pub(super) fn classify_aggregate(ty: &Type) -> Option<Classified> {
 }
 
 /// Whether it is, or holds, what C++ can't copy byte for byte.
-fn is_by_reference(ty: &Type, budget: &mut Budget, depth: usize) -> Option<bool> {
+pub(super) fn is_by_reference(ty: &Type, budget: &mut Budget, depth: usize) -> Option<bool> {
     budget.spend(depth)?;
     match ty.kind() {
         Kind::Array { element, .. } => is_by_reference(element, budget, depth + 1),

@@ -1,20 +1,21 @@
 //! Where Go's register convention puts parameters and results.
 
-mod code;
-
-pub use code::GoReads;
 use probe_common::arch::Arch;
 use probe_common::arch::Register::{self, Ax, Bx, Cx, Di, R8, R9, R10, R11, Si};
 
 use super::classify::{Budget, alignment};
 use crate::types::{Kind, Prototype, Type};
 
-pub const INTEGER_REGISTERS: [Register; 9] = [Ax, Bx, Cx, Di, Si, R8, R9, R10, R11];
-const SSE_REGISTERS: usize = 15;
+pub(super) const fn float_registers(arch: Arch) -> usize {
+    match arch {
+        Arch::X86_64 => 15,
+        Arch::Arm64 => 16,
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum GoPassing {
-    /// The byte offset, size and register of each scalar in it. None is an SSE register.
+    /// The byte offset, size and register of each scalar in it. None is a vector register.
     Fields(Vec<(u64, u8, Option<Register>)>),
     /// Also for a type that can't be looked into, and for all that follow it.
     Stack,
@@ -24,7 +25,8 @@ impl GoPassing {
     /// In the order in which they are given out.
     pub fn integer_registers(arch: Arch) -> &'static [Register] {
         match arch {
-            Arch::X86_64 => &INTEGER_REGISTERS,
+            Arch::X86_64 => &[Ax, Bx, Cx, Di, Si, R8, R9, R10, R11],
+            Arch::Arm64 => &arch.register_list()[..16],
         }
     }
 }
@@ -54,7 +56,7 @@ pub fn go_frame(
     has_registers: bool,
 ) -> Option<GoFrame> {
     let parameters: Vec<Type> = prototype.parameters.iter().map(|(_, ty)| ty.clone()).collect();
-    let mut end = 0u64;
+    let mut end = arch.go_arguments_offset();
     let mut place = |types: &[Type], on_stack: bool| {
         end = end.checked_next_multiple_of(8)?;
         let slot = |(ty, passing): (&Type, GoPassing)| {
@@ -75,7 +77,7 @@ pub fn go_frame(
 
 fn assign<'a>(arch: Arch, types: impl ExactSizeIterator<Item = &'a Type>) -> Vec<GoPassing> {
     let count = types.len();
-    let (mut integers, mut sse) = (GoPassing::integer_registers(arch), SSE_REGISTERS);
+    let (mut integers, mut sse) = (GoPassing::integer_registers(arch), float_registers(arch));
     let pass = |ty| {
         let mut attempt =
             Attempt { integers, sse, fields: Vec::new(), fits: true, budget: Budget::default() };

@@ -2,12 +2,19 @@
 
 use std::path::PathBuf;
 
-/// The levels of the x86-64 psABI, each with the flags of `/proc/cpuinfo` that it adds.
+use probe_common::arch::Arch;
+
+/// The levels of the x86-64 psABI, each with the flags of `/proc/cpuinfo` that it adds. arm64 has none.
 const LEVELS: [(&str, &str); 3] = [
     ("x86-64-v2", "cx16 lahf_lm popcnt pni sse4_1 sse4_2 ssse3"),
     ("x86-64-v3", "avx avx2 bmi1 bmi2 f16c fma abm movbe"),
     ("x86-64-v4", "avx512f avx512bw avx512cd avx512dq avx512vl"),
 ];
+
+const BASE: &str = match Arch::HOST {
+    Arch::X86_64 => "x86_64",
+    Arch::Arm64 => "aarch64",
+};
 
 pub struct Cpu {
     is_intel: bool,
@@ -52,7 +59,7 @@ impl Cpu {
         match self.is_intel {
             true if self.has("avx512cd avx512er avx512pf") => "xeon_phi",
             true if self.has("avx2 fma bmi1 bmi2 abm movbe popcnt") => "haswell",
-            _ => "x86_64",
+            _ => BASE,
         }
     }
 
@@ -60,7 +67,9 @@ impl Cpu {
     pub fn legacy_subfolders(&self) -> Vec<PathBuf> {
         let has_avx512 = self.is_intel && self.has("avx512cd avx512bw avx512dq avx512vl");
         let names = [Some("tls"), Some(self.platform()), has_avx512.then_some("avx512_1")];
-        let names = Vec::from_iter(names.into_iter().flatten().chain(["x86_64"]));
+        let names = Vec::from_iter(
+            names.into_iter().flatten().chain((Arch::HOST == Arch::X86_64).then_some(BASE)),
+        );
         let selection = |bits: u32| {
             let is_chosen = |at: &usize| bits >> (names.len() - 1 - at) & 1 == 1;
             (0..names.len()).filter(is_chosen).map(|at| names[at]).collect()

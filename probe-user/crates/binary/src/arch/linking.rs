@@ -4,12 +4,24 @@ use gimli::Operation::{self, RegisterOffset, UnsignedConstant};
 use object::{Architecture, elf};
 use probe_common::arch::Arch;
 
-/// The size of the `endbr64` that may come before the jump in a PLT stub.
+/// The size of the `endbr64` or `bti` that may come before the jump in a PLT stub.
 pub const STUB_PREFIX: u64 = 4;
 
 /// `None` for a machine that bprobe is not ported to.
 pub(crate) fn arch_of(machine: Architecture) -> Option<Arch> {
-    (machine == Architecture::X86_64).then_some(Arch::X86_64)
+    match machine {
+        Architecture::X86_64 => Some(Arch::X86_64),
+        Architecture::Aarch64 => Some(Arch::Arm64),
+        _ => None,
+    }
+}
+
+/// The dialect of its call frame information.
+pub(crate) fn cfi_vendor(arch: Arch) -> gimli::Vendor {
+    match arch {
+        Arch::X86_64 => gimli::Vendor::Default,
+        Arch::Arm64 => gimli::Vendor::AArch64,
+    }
 }
 
 /// What a dynamic relocation makes the loader write.
@@ -34,6 +46,11 @@ impl Relocation {
             (Arch::X86_64, elf::R_X86_64_TPOFF64) => Self::TlsOffset,
             (Arch::X86_64, elf::R_X86_64_DTPMOD64) => Self::TlsModule,
             (Arch::X86_64, elf::R_X86_64_TLSDESC) => Self::TlsDescriptor,
+            (Arch::Arm64, elf::R_AARCH64_GLOB_DAT) => Self::GlobalData,
+            (Arch::Arm64, elf::R_AARCH64_IRELATIVE) => Self::Resolver,
+            (Arch::Arm64, elf::R_AARCH64_TLS_TPREL) => Self::TlsOffset,
+            (Arch::Arm64, elf::R_AARCH64_TLS_DTPMOD) => Self::TlsModule,
+            (Arch::Arm64, elf::R_AARCH64_TLSDESC) => Self::TlsDescriptor,
             _ => return None,
         })
     }
@@ -85,6 +102,20 @@ impl Loaders {
                 cache_flags: 0x0303,
                 musl: "/lib/ld-musl-x86_64.so.1",
                 musl_config: "etc/ld-musl-x86_64.path",
+            },
+            Arch::Arm64 => Self {
+                glibc: "/lib/ld-linux-aarch64.so.1",
+                glibc_folders: &[
+                    "/lib/aarch64-linux-gnu",
+                    "/usr/lib/aarch64-linux-gnu",
+                    "/lib64",
+                    "/usr/lib64",
+                    "/lib",
+                    "/usr/lib",
+                ],
+                cache_flags: 0x0a03,
+                musl: "/lib/ld-musl-aarch64.so.1",
+                musl_config: "etc/ld-musl-aarch64.path",
             },
         }
     }

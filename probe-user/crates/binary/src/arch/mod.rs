@@ -2,54 +2,50 @@
 //! instructions are encoded. Registers and the stack's layout are in [`probe_common::arch`].
 
 pub mod abi;
+mod arm64;
 mod classify;
-mod condition;
+mod code;
 mod data_flow;
-mod decode;
-mod emulation;
+mod effects;
 mod go_abi;
-mod hazards;
+mod go_code;
+mod hazard;
 mod hwcaps;
 pub mod linking;
-mod ms_abi;
-mod operand;
+mod marker;
 mod operation;
 mod prologue;
 mod reach;
-mod runtime_offsets;
 pub mod rust_abi;
 mod shift;
 mod stack_access;
-mod stretch;
-mod thunks;
 mod uses;
 mod walk;
 mod ways;
+mod x86;
 
 use probe_common::arch::Arch;
 use probe_common::plan::Expr;
 
-pub use self::condition::Condition;
+pub use self::code::{SwitchTable, Taken, ThreadOffset};
 pub use self::data_flow::{DataFlow, Place};
-pub use self::decode::Taken;
-pub use self::hazards::Hazard;
+pub use self::hazard::Hazard;
 pub use self::hwcaps::Cpu;
-pub use self::operand::{MarkerArgument, Operand, Sum, marker_arguments};
-pub use self::operation::{Address, Holder, Input, Operation, is_caller_saved};
+pub use self::marker::{MarkerArgument, Operand, Sum, marker_arguments};
+pub use self::operation::{Address, Holder, Input, Operation};
 pub use self::prologue::Prologue;
 pub use self::reach::Reach;
-pub use self::runtime_offsets::ThreadOffset;
 pub use self::shift::Shift;
 pub use self::stack_access::{StackAccess, StackEffect};
-pub use self::stretch::Stretch;
-pub(crate) use self::thunks::Thunk;
-pub use self::thunks::{KernelThunk, LONGEST_THUNK};
-pub use self::uses::{preserved_registers, switch_case};
+pub use self::uses::preserved_registers;
 pub use self::walk::reached_from;
 pub use self::ways::{Edge, Join, Ways};
+pub use self::x86::{KernelThunk, LONGEST_THUNK, Stretch, Thunk};
 
-/// The most bytes that an instruction has.
-pub const LONGEST_INSTRUCTION: u64 = 15;
+/// The most bytes that an instruction has. The jump of arm64's PLT stub counts as one.
+pub const LONGEST_INSTRUCTION: u64 = 20;
+/// How much code it takes to tell whether its first instruction is a [`Hazard`].
+pub const HAZARD_REACH: u64 = 128;
 
 /// The bytes of an executable file at some address. Its methods decode and analyse them.
 #[derive(Clone, Copy)]
@@ -117,6 +113,23 @@ impl Instruction {
     }
 }
 
+/// When a conditional branch is taken, or a conditional move is made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    X86(x86::Condition),
+    Arm64(arm64::Condition),
+}
+
+impl Condition {
+    /// Just before the instruction: 1 if it holds, else 0.
+    pub fn holds(self) -> Expr {
+        match self {
+            Self::X86(own) => own.holds(),
+            Self::Arm64(own) => own.holds(),
+        }
+    }
+}
+
 /// Where control goes after an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
@@ -129,9 +142,9 @@ pub enum Flow {
         target: u64,
         condition: Condition,
     },
-    /// `jmp *slot(%rip)`, with the slot's address.
+    /// `jmp *slot(%rip)` or its like, with the slot's address.
     JumpThroughSlot(u64),
     IndirectJump,
-    /// `ud2`, `int3`, `hlt`, or bytes that are no instruction.
+    /// A trap, or bytes that are no instruction.
     Stop,
 }

@@ -1,10 +1,9 @@
 //! Which instructions of a function write to its stack frame, or take an address in it.
 
-use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 use probe_common::arch::Register;
 
 use super::MachineCode;
-use super::shift::{general, writes, written};
+use super::effects::{Access, RegisterSet};
 
 #[derive(Clone, Copy)]
 pub struct StackAccess {
@@ -26,14 +25,11 @@ pub enum StackEffect {
     BlockStore,
 }
 
-/// One bit for each register, by its number.
-type RegisterSet = u32;
-
 impl StackAccess {
     /// Whether what it stores was computed from the value that the caller left in a register.
     /// Branches are not followed, so this is only a hint.
     pub fn stores_argument(&self, register: Register) -> bool {
-        self.sources & 1 << register as u32 != 0
+        self.sources.contains(register)
     }
 }
 
@@ -41,56 +37,41 @@ impl MachineCode<'_> {
     /// The code must be a contiguous part of a function.
     pub fn stack_accesses(self) -> Vec<StackAccess> {
         // For each register, the registers at the start that its value was computed from.
-        let mut origins: [RegisterSet; 16] = std::array::from_fn(|number| 1 << number);
-        let (mut factory, mut accesses) = (InstructionInfoFactory::new(), Vec::new());
-        for one in self.instructions() {
-            let info = factory.info(&one);
-            let is_read = |at: &u32| info.op_access(*at) != OpAccess::Write;
-            let operands = (0..one.op_count()).filter(is_read).map(|at| one.op_register(at));
-            let summed = (one.mnemonic() == Mnemonic::Lea).then(|| one.memory_base());
-            let sources = (operands.chain(summed).filter_map(general))
-                .fold(0, |all, register| all | origins[register as usize]);
-            let stores = info.used_memory().iter().filter(|memory| writes(memory.access()));
-            let stores =
-                stores.filter(|memory| memory.index() == iced_x86::Register::None).map(|memory| {
-                    match one.has_rep_prefix() {
-                        true => (iced_x86::Register::RSP, 0, StackEffect::BlockStore),
-                        false => {
-                            let size = memory.memory_size().size() as u64;
-                            (memory.base(), memory.displacement(), StackEffect::Store(size))
-                        }
-                    }
-                });
-            let taken =
-                address_taken(&one).map(|(base, offset)| (base, offset, StackEffect::TakeAddress));
-            for (base, offset, effect) in stores.chain(taken) {
-                if let Some(base @ (Register::Sp | Register::Bp)) = general(base) {
-                    let offset = offset.cast_signed();
-                    accesses.push(StackAccess { address: one.ip(), base, offset, effect, sources });
+        let (arch, registers) = (self.arch, self.arch.register_list());
+        let mut origins = [RegisterSet::default(); Register::COUNT];
+        arch.registers().for_each(|register| origins[register as usize].insert(register));
+        let mut accesses = Vec::new();
+        for one in self.effects() {
+            let operands = one.operands.among(registers).map(|register| origins[register as usize]);
+            let computed = operands.fold(RegisterSet::default(), RegisterSet::union);
+            let store = |it: &Access| match (it.is_repeated, it.stored) {
+                (true, _) => Some((Register::Sp, 0, StackEffect::BlockStore, computed)),
+                (false, stored) => {
+                    let sources = stored.map_or(computed, |register| origins[register as usize]);
+                    Some((it.base?, it.offset, StackEffect::Store(it.size), sources))
+                }
+            };
+            let stores = one.accesses.iter().filter(|it| it.is_written && !it.is_indexed);
+            let taken = one
+                .address_taken
+                .map(|(base, offset)| (base, offset, StackEffect::TakeAddress, computed));
+            for (base, offset, effect, sources) in stores.filter_map(store).chain(taken) {
+                if base == arch.stack_pointer() || base == arch.frame_pointer() {
+                    let address = one.instruction.address;
+                    accesses.push(StackAccess { address, base, offset, effect, sources });
                 }
             }
-            for register in written(info).filter_map(general) {
-                origins[register as usize] = sources;
+            for register in one.writes.among(registers) {
+                origins[register as usize] = computed;
             }
-            if matches!(one.flow_control(), FlowControl::Call | FlowControl::IndirectCall) {
-                for register in self.arch.argument_registers().iter().copied().chain([Register::Ax])
+            if one.instruction.is_call() || one.is_system_call {
+                for register in
+                    arch.argument_registers().iter().copied().chain([arch.result_register()])
                 {
-                    origins[register as usize] = 0;
+                    origins[register as usize] = RegisterSet::default();
                 }
             }
         }
         accesses
-    }
-}
-
-fn address_taken(one: &Instruction) -> Option<(iced_x86::Register, u64)> {
-    match one.mnemonic() {
-        Mnemonic::Lea => Some((one.memory_base(), one.memory_displacement64())),
-        Mnemonic::Mov if one.op1_kind() == OpKind::Register => {
-            let is_frame_setup = one.op0_register() == iced_x86::Register::RBP;
-            (one.op1_register() == iced_x86::Register::RSP && !is_frame_setup)
-                .then_some((iced_x86::Register::RSP, 0))
-        }
-        _ => None,
     }
 }

@@ -300,7 +300,7 @@ impl Binary {
     /// The code or the GOT entry that a call or a jump names.
     pub fn target_of(&self, branch: &Instruction) -> Option<u64> {
         let code = self.code_from(branch.address, branch.len.into());
-        let (_, target) = code.references(false).next()?;
+        let (_, target) = code.references(false).pop()?;
         target.filter(|_| branch.flow != Flow::Next)
     }
 
@@ -340,7 +340,7 @@ impl Binary {
 
     /// The GOT entry that a PLT stub jumps through.
     pub fn slot_of_stub(&self, stub: u64) -> Option<u64> {
-        const LONGEST_STUB: u64 = 16;
+        const LONGEST_STUB: u64 = 24;
         let code = self.is_stub(stub).then(|| self.code_from(stub, LONGEST_STUB).decode())?;
         match code.iter().find(|instruction| instruction.flow != Flow::Next)?.flow {
             Flow::JumpThroughSlot(slot) => Some(slot),

@@ -1,7 +1,7 @@
 //! Call frame information (CFI): how to find a function's frame, and its caller's, at each of its
 //! instructions.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 
 use gimli::{
@@ -13,10 +13,14 @@ use probe_common::arch::{Arch, Register};
 use super::dwarf::SectionBytes;
 use super::elf::Elf;
 use super::go_table::GoTable;
-use crate::arch::linking::cfa_in_plt;
+use crate::arch::linking::{cfa_in_plt, cfi_vendor};
+use crate::arch::{DataFlow, Flow, MachineCode};
 
 pub struct Frames {
     arch: Arch,
+    image: Option<&'static Elf>,
+    /// The start of the function that was analysed last, and what its code does.
+    analysed: RefCell<Option<(u64, DataFlow)>>,
     eh_frame: Table<EhFrame<SectionBytes>>,
     debug_frame: Option<&'static Elf>,
     parsed_debug_frame: OnceCell<Table<DebugFrame<SectionBytes>>>,
@@ -52,6 +56,8 @@ pub enum Saved {
     Unchanged,
     /// For the return address: this is the outermost frame.
     Lost,
+    /// By a rule that bprobe doesn't follow, such as one that names another register.
+    Unknown,
     /// In memory, at this offset from the CFA.
     InFrame(i64),
     /// In memory, at this offset from a register's value.
@@ -85,19 +91,22 @@ impl Frames {
             .set_eh_frame(address(".eh_frame"))
             .set_text(address(".text"))
             .set_got(address(".got"));
-        let eh_frame = Table::new(
-            EhFrame::new(image.map_or(&[], |image| image.section_data(".eh_frame")), LittleEndian),
-            bases,
-        );
+        let mut section =
+            EhFrame::new(image.map_or(&[], |image| image.section_data(".eh_frame")), LittleEndian);
+        section.set_vendor(cfi_vendor(arch));
+        let eh_frame = Table::new(section, bases);
         let debug_frame =
             debug.into_iter().chain(image).find(|elf| elf.has_section(".debug_frame"));
-        Self { arch, eh_frame, debug_frame, parsed_debug_frame: OnceCell::new(), go_table }
+        let (analysed, parsed_debug_frame) = Default::default();
+        Self { arch, image, analysed, eh_frame, debug_frame, parsed_debug_frame, go_table }
     }
 
     fn debug_frame(&self) -> &Table<DebugFrame<SectionBytes>> {
         self.parsed_debug_frame.get_or_init(|| {
             let bytes = self.debug_frame.map_or(&[][..], |elf| elf.section_data(".debug_frame"));
-            Table::new(DebugFrame::new(bytes, LittleEndian), BaseAddresses::default())
+            let mut section = DebugFrame::new(bytes, LittleEndian);
+            section.set_vendor(cfi_vendor(self.arch));
+            Table::new(section, BaseAddresses::default())
         })
     }
 
@@ -119,8 +128,54 @@ impl Frames {
     pub fn rules(&self, address: u64) -> Option<Rules> {
         self.eh_frame
             .rules(self.arch, address)
+            .map(|rules| self.corrected(rules, address).unwrap_or(rules))
             .or_else(|| self.debug_frame().rules(self.arch, address))
             .or_else(|| self.go_rules(address))
+    }
+
+    /// Before version 15, clang's rules for a link register hold only at calls: they leave out the
+    /// epilogues and the steps of the prologue. The code then tells where the stack pointer is.
+    fn corrected(&self, rules: Rules, address: u64) -> Option<Rules> {
+        let arch = Some(self.arch).filter(|arch| arch.link_register().is_some())?;
+        let (range, _) = self.eh_frame.listed(address)?;
+        let code = MachineCode { arch, bytes: self.image?.bytes(range)?, address: range.start };
+        let is_undoing = |step| {
+            matches!(
+                step,
+                CallFrameInstruction::Restore { .. }
+                    | CallFrameInstruction::DefCfaOffset { offset: 0 }
+            )
+        };
+        let entry = self.eh_frame.entry(address)?;
+        let mut steps = entry.instructions(&self.eh_frame.section, &self.eh_frame.bases);
+        if rules.return_address == Saved::Lost
+            || std::iter::from_fn(|| steps.next().ok()?).any(is_undoing)
+        {
+            return None;
+        }
+        // A cold part starts with its function's frame.
+        let first = self.eh_frame.rules(arch, range.start)?.call_frame;
+        (first == CallFrame::without_frame(arch)).then_some(())?;
+        let mut analysed = self.analysed.borrow_mut();
+        analysed.take_if(|(start, _)| *start != range.start);
+        let (_, flow) = analysed.get_or_insert_with(|| (range.start, DataFlow::of(code)));
+        let is_return = code.starting_at(address).first_flow() == Some(Flow::Return);
+        let top = if is_return { 0 } else { flow.frame_offset(arch.stack_pointer(), address)? };
+        let call_frame = CallFrame::Offset(arch.stack_pointer(), top.wrapping_neg());
+        match rules.call_frame {
+            _ if top == 0 => Some(Rules {
+                call_frame,
+                return_address: Saved::Unchanged,
+                frame_pointer: Saved::Unchanged,
+                ..rules
+            }),
+            CallFrame::Offset(base, _)
+                if base == arch.stack_pointer() || flow.frame_offset(base, address).is_none() =>
+            {
+                Some(Rules { call_frame, ..rules })
+            }
+            _ => None,
+        }
     }
 
     /// The same rules that Go's linker writes to `.debug_frame`.
@@ -129,7 +184,10 @@ impl Frames {
         let size = i64::from(self.go_table?.frame_size(address)?);
         Some(Rules {
             call_frame: CallFrame::Offset(self.arch.stack_pointer(), size + pushed),
-            return_address: Saved::InFrame(-pushed),
+            return_address: self
+                .arch
+                .go_return_address_offset(size)
+                .map_or(Saved::Unchanged, Saved::InFrame),
             frame_pointer: Saved::Unchanged,
             is_signal: false,
         })
@@ -234,10 +292,12 @@ impl<S: UnwindSection<SectionBytes>> Table<S> {
             Some(_) => None,
         };
         let frame_pointer = gimli::Register(arch.dwarf_number(arch.frame_pointer()));
+        // A link register has the return address until a rule says otherwise.
+        let unnamed = arch.link_register().map_or(Saved::Lost, |_| Saved::Unchanged);
         Some(Rules {
             call_frame,
-            return_address: saved(entry.cie().return_address_register(), Saved::Lost)
-                .unwrap_or(Saved::Unchanged),
+            return_address: saved(entry.cie().return_address_register(), unnamed)
+                .unwrap_or(Saved::Unknown),
             frame_pointer: saved(frame_pointer, Saved::Unchanged).unwrap_or(Saved::Lost),
             is_signal: entry.is_signal_trampoline(),
         })

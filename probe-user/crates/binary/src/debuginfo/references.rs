@@ -38,7 +38,7 @@ impl References {
         let found: Vec<(Option<u64>, u64)> = pieces
             .par_iter()
             .flat_map_iter(|(code, range)| {
-                code.references(is_fixed).filter_map(|(one, target)| {
+                code.references(is_fixed).into_iter().filter_map(|(one, target)| {
                     let is_local = one.jump_target().is_some_and(|to| range.contains(&to));
                     let target = target.filter(|target| {
                         !is_local

@@ -206,8 +206,8 @@ impl StackWriter<'_, '_> {
     /// Until a function has set its frame pointer, the kernel's walk by frame pointers skips its
     /// caller. This inserts the return address after the site's own address, or a 0 if the kernel
     /// has already added it.
-    fn with_caller(&mut self, to: BufferRange, length: LocalId) -> Vec<Stmt> {
-        let mut body = vec![Stmt::Stack { to: to.part(8, to.len - 8), side: Side::User, length }];
+    fn with_caller(&mut self, side: Side, to: BufferRange, length: LocalId) -> Vec<Stmt> {
+        let mut body = vec![Stmt::Stack { to: to.part(8, to.len - 8), side, length }];
         let caller = self.lowerer.return_address();
         let caller = self.lowerer.builder.keep(caller, &mut body);
         let is_missing = self.lacks_caller(to.peek(16, Width::W64), caller.clone(), &mut body);
@@ -308,8 +308,8 @@ impl StackWriter<'_, '_> {
         };
         body.push(range.poke(StackHeader::EXIT, Width::W64, exit));
         match form {
-            StackForm::Addresses(Side::User) if self.lowerer.has_no_frame_pointer() => {
-                body.extend(self.with_caller(to, length))
+            StackForm::Addresses(side) if self.lowerer.has_no_frame_pointer(side) => {
+                body.extend(self.with_caller(side, to, length))
             }
             StackForm::Addresses(side) => body.push(Stmt::Stack { to, side, length }),
             StackForm::UserState => {

@@ -6,7 +6,6 @@
 //! row. Nothing else can run between them, since the trap has interrupts off.
 
 use probe_common::Status;
-use probe_common::arch::Register;
 use probe_common::plan::Width::W64;
 use probe_common::plan::{
     BufferRange, Context, Expr, Fold, HandlerBuilder, LocalId, PlanBuilder, Scoping, Seed, Space,
@@ -192,7 +191,7 @@ impl<'a> Tracker<'a> {
         let mut steps = Vec::from(self.look_up(self.writes, cpu, before).1);
         let [hash, piece, seen] = self.builder.locals();
         steps.push(hash.set(Expr::Context(Context::Thread)));
-        steps.extend(Register::all().map(|register| {
+        steps.extend(binary.arch().registers().map(|register| {
             hash.set((Expr::Local(hash) ^ Expr::Register(register)) * 0x9e37_79b9_7f4a_7c15)
         }));
         let pieces = before.peek(WriteRow::PIECES, W64);

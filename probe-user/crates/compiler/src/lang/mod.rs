@@ -16,6 +16,7 @@ pub mod probe_list;
 pub(crate) mod testing;
 pub(crate) mod text_file;
 
+use probe_common::arch::Arch;
 use probe_host::error::{Error, Result};
 
 use self::limits::MAX_TEXT_LEN;
@@ -61,4 +62,11 @@ pub(crate) fn excerpt(text: &str) -> String {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }
+}
+
+pub(crate) fn unknown_register(arch: Arch, name: &str) -> Error {
+    let known = Vec::from_iter(arch.registers().map(|known| known.to_string()));
+    Error::request(format!("there is no register `%{}`", excerpt(name)))
+        .suggest(&format!("%{name}"), &known)
+        .hint(format!("the registers are {}", known.join(" ")))
 }

@@ -125,7 +125,7 @@ impl Neighbourhood {
         let nop = self.at(marker).long_nop_of_marker()?;
         (nop.start / PAGE_SIZE == (nop.end - 1) / PAGE_SIZE).then_some(())?;
         self.entrances(marker)?.to(nop.start).is_only_from_before().then_some(())?;
-        let shift = Shift::undoing(self.at(marker))?;
+        let shift = self.at(marker).undoing()?;
         Some(Candidate::new(nop.start, &Stretch::new(false), vec![shift], vec![marker]))
     }
 
@@ -142,7 +142,7 @@ impl Neighbourhood {
             && hazard_at(self.binary, jump.address).is_none()
             && other_way.is_none_or(|address| self.ends_call(address));
         let mut candidate = self.predicting(head, passed).filter(|_| is_cheap)?;
-        candidate.shifts.push(Shift::along_jump(jump.address, head, is_taken));
+        candidate.shifts.push(Shift::along_jump(self.binary.arch(), jump.address, head, is_taken));
         Some(Candidate { address: jump.address, ..candidate })
     }
 

@@ -34,7 +34,7 @@ impl Body {
         let mut switches = BTreeSet::new();
         for piece in ranges.iter().map(|range| binary.machine_code(range)) {
             switches.extend(piece.switch_jumps());
-            let tables = piece.table_jumps();
+            let tables = piece.table_jumps().into_iter();
             switches.extend(tables.filter(|(_, table)| leads_inside(*table)).map(|(at, _)| at));
         }
         let has_switch = reached.values().any(|one| {

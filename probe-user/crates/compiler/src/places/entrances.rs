@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use probe_binary::arch::{self, Flow, Instruction};
+use probe_binary::arch::{self, Flow, Instruction, SwitchTable};
 use probe_binary::debuginfo::binary::Binary;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -113,14 +113,25 @@ fn trusted_code(binary: &Binary, piece: &Range<u64>) -> Vec<Instruction> {
     arch::reached_from(piece.start, rest).unwrap_or_default().into_values().collect()
 }
 
-/// Position-independent code keeps each case of a `switch` as its distance from the table's start.
-/// Any address that the code names is tried as such a table, for as long as it leads into code.
+/// Each possible table of a `switch` is read for as long as it leads into code. With an unknown
+/// table, any instruction may be a case.
 fn cases_by_distance(binary: &Binary, piece: &Range<u64>) -> FxHashSet<u64> {
-    let case = move |table: u64, index: u64| {
-        arch::switch_case(table, index, |entry| binary.code(entry))
-            .filter(|target| binary.is_code(*target))
+    let (code, is_fixed) =
+        (binary.machine_code(piece), binary.image.is_some_and(|it| it.is_at_fixed_address()));
+    let Some(tables) = code.switch_tables(is_fixed) else {
+        return code.decode().iter().map(|one| one.address).collect();
     };
-    let tables = FxHashSet::from_iter(binary.addresses_named(piece));
-    let cases = |table| (0..LONGEST_TABLE).map_while(move |index| case(table, index));
-    tables.into_iter().flat_map(cases).filter(|target| piece.contains(target)).collect()
+    let cases = |table: SwitchTable| {
+        let case = move |index| {
+            table
+                .case(index, |entry| binary.code(entry))
+                .filter(|it| table.may_lead_to(*it, piece) && binary.is_code(*it))
+        };
+        (0..LONGEST_TABLE).map_while(case)
+    };
+    FxHashSet::from_iter(tables)
+        .into_iter()
+        .flat_map(cases)
+        .filter(|target| piece.contains(target))
+        .collect()
 }

@@ -3,7 +3,7 @@
 //! Most instructions take their own probe. One that is a [`Hazard`] gets an equivalent instead:
 //! probes on all the instructions that lead to it, or one on the next instruction that is safe.
 
-use probe_binary::arch::{Flow, Hazard, Instruction, LONGEST_INSTRUCTION, Shift};
+use probe_binary::arch::{Flow, HAZARD_REACH, Hazard, Instruction, LONGEST_INSTRUCTION, Shift};
 use probe_binary::debuginfo::binary::Binary;
 use probe_common::plan::Expr;
 
@@ -75,7 +75,7 @@ pub fn hazard_at(binary: &Binary, address: u64) -> Option<Hazard> {
         binary.piece_at(address).is_none_or(|piece| piece.start != address || pieces.len() > 1)
             && pieces.iter().any(|range| binary.machine_code(range).may_use_red_zone())
     };
-    let hazard = binary.code_from(address, LONGEST_INSTRUCTION).hazard();
+    let hazard = binary.code_from(address, HAZARD_REACH).hazard();
     hazard.filter(|hazard| *hazard != Hazard::LongNop || has_red_zone())
 }
 
@@ -93,13 +93,15 @@ fn earlier(binary: &Binary, address: u64) -> Option<Placement> {
         let along = |jump: &Instruction, when: Expr| {
             // A branch that is a hazard would have to move past the comparison that it tests.
             let can_tell = when.as_const().is_some() || hazard_at(binary, jump.address).is_none();
-            can_tell.then(|| (jump.address, Shift::along_jump(jump.address, meant.address, when)))
+            can_tell.then(|| {
+                (jump.address, Shift::along_jump(binary.arch(), jump.address, meant.address, when))
+            })
         };
         let running_on = before.map(|before| match before.flow {
             Flow::Branch { .. } => along(&before, before.is_taken().is_zero()),
             _ => {
                 let code = binary.code_from(before.address, LONGEST_INSTRUCTION);
-                Some((before.address, Shift::predicting(code)?))
+                Some((before.address, code.predicting()?))
             }
         });
         for step in jumps.iter().map(|jump| along(jump, jump.is_taken())).chain(running_on) {
@@ -122,7 +124,7 @@ fn earlier(binary: &Binary, address: u64) -> Option<Placement> {
 fn later(binary: &Binary, mut address: u64) -> Option<Placement> {
     let (mut shifts, mut bypasses) = (Vec::new(), Vec::new());
     while hazard_at(binary, address).is_some() {
-        shifts.push(Shift::undoing(binary.code_from(address, LONGEST_INSTRUCTION))?);
+        shifts.push(binary.code_from(address, LONGEST_INSTRUCTION).undoing()?);
         address = binary.instruction_at(address)?.end();
         let Entrances { jumps, has_others, .. } = Entrances::of(binary, address);
         let is_plain = |jump: &Instruction| hazard_at(binary, jump.address).is_none();

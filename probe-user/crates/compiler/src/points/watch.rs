@@ -22,6 +22,13 @@ use crate::values::{Form, Limits, Lowerer, Surroundings};
 type Located = (&'static Binary, WatchedAddress);
 
 pub(super) fn resolve(probe: &str, object: &str, target: &Target<'_>) -> Result<Vec<Spot>> {
+    let arch = target.main().arch();
+    if !arch.traps_after_write() {
+        return Err(Error::request(format!(
+            "`watch:` can't see a new value on {arch}, whose watchpoints trap before the write"
+        ))
+        .hint("probe the lines that write it"));
+    }
     let mut found = find(object, target.main(), None, target);
     // The kernel's own error says the most, unless one of its modules has the name.
     for module in target.binaries().into_iter().skip(1).filter(|it| has_symbol(it, object)) {

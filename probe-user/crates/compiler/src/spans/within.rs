@@ -118,7 +118,8 @@ impl Within {
         visit: &Visit,
         if_unreadable: Stmt,
     ) -> Vec<Stmt> {
-        if !self.is_user || matches!(self.runner, Runner::Goroutine(_)) {
+        let is_on_stack = self.is_user && lowerer.arch().link_register().is_none();
+        if !is_on_stack || matches!(self.runner, Runner::Goroutine(_)) {
             return Vec::new();
         }
         let (saved, status) = (visit.row.peek(RETURN_ADDRESS, Width::W64), lowerer.builder.local());
@@ -175,7 +176,9 @@ impl Within {
             FunctionCopy::OutOfLine(exit) => {
                 let Some(code) = &exit.code else { return Ok(None) };
                 // The kernel's return probe replaces the return address, and a caller has yet to push it.
+                // With a link register, it has no fixed place on the stack.
                 let has_address = matches!(exit.source, Source::Return(Some(_)))
+                    && arch.link_register().is_none()
                     && !matches!(code.route, Route::InCaller(_));
                 let entry = exit.entry();
                 self.add_way_in(

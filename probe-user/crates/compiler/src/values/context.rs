@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::lang::unknown_register;
 use probe_binary::debuginfo::dwarf::Global;
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Tag, Type};
@@ -205,6 +206,9 @@ impl Lowerer<'_> {
     pub(super) fn register(&mut self, register: Register) -> Result<Operand> {
         let code = self.code().ok_or_else(|| Error::request("this site has no registers"))?;
         let arch = self.arch();
+        if !arch.register_list().contains(&register) {
+            return Err(unknown_register(arch, register.name()));
+        }
         // The kernel's breakpoints leave the instruction pointer past themselves.
         let value = match register {
             _ if register == arch.program_counter()

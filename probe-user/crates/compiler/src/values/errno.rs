@@ -11,7 +11,7 @@ use probe_binary::debuginfo::location::Location;
 use probe_binary::debuginfo::symbols::{Symbol, SymbolKind};
 use probe_binary::types::Type;
 use probe_common::Status;
-use probe_common::plan::{Context, Expr, Space, Width, Word};
+use probe_common::plan::{Expr, Space, Width, Word};
 use probe_common::record::Style;
 use probe_host::constants::errno_name;
 use probe_host::error::{Error, Result};
@@ -58,7 +58,9 @@ impl Lowerer<'_> {
     fn in_own_file(&mut self, binary: &'static Binary) -> Option<Expr> {
         let accessor = binary.symbols().named(ACCESSOR).into_iter().find(Symbol::is_function);
         match accessor.and_then(|symbol| offset_by(binary, symbol.address)) {
-            Some(offset) => Some(address_of(offset, |entry| self.loaded_address(binary, entry))),
+            Some(offset) => Some(address_of(self.thread_pointer(), offset, |entry| {
+                self.loaded_address(binary, entry)
+            })),
             None => {
                 let offset = Expr::Const(thread_variable(binary)?.address);
                 Some(self.thread_local_address(binary, offset))
@@ -82,10 +84,11 @@ impl Lowerer<'_> {
             Some((got_entry, exported(libc, name)?))
         })?;
         let bias = word(self.loaded_address(binary, got_entry)).plus(landmark.wrapping_neg());
+        let thread = self.thread_pointer();
         Some(self.builder.with(bias, |_, bias| {
             // The process may have loaded another C library, or a file that interposes the landmark.
             let is_expected = word(bias.clone().plus(accessor)).equals(Expr::Const(first_bytes));
-            let address = address_of(offset, |entry| bias.plus(entry));
+            let address = address_of(thread, offset, |entry| bias.plus(entry));
             is_expected.select(address, Expr::Absent(Status::Unsupported))
         }))
     }
@@ -101,8 +104,7 @@ fn offset_by(libc: &Binary, accessor: u64) -> Option<ThreadOffset> {
 }
 
 /// `loaded` gives the run-time address of a GOT entry of the C library.
-fn address_of(offset: ThreadOffset, loaded: impl FnOnce(u64) -> Expr) -> Expr {
-    let thread = Expr::Context(Context::ThreadPointer);
+fn address_of(thread: Expr, offset: ThreadOffset, loaded: impl FnOnce(u64) -> Expr) -> Expr {
     match offset {
         ThreadOffset::Constant(offset) => thread.plus(offset),
         ThreadOffset::InGotEntry(entry) => thread + word(loaded(entry)),

@@ -3,12 +3,12 @@
 use probe_binary::debuginfo::binary::{Binary, Role};
 use probe_binary::debuginfo::dwarf::{Frame, Position, Scope};
 use probe_binary::debuginfo::elf::ThreadStorage;
-use probe_binary::debuginfo::frames::CallFrame;
+use probe_binary::debuginfo::frames::{CallFrame, Saved};
 use probe_binary::debuginfo::symbols::SymbolKind;
 use probe_binary::types::Type;
 use probe_common::Status;
 use probe_common::arch::{Arch, Register, is_kernel_address};
-use probe_common::plan::{Anchor, BinaryOp, Context, Expr, Space, Width};
+use probe_common::plan::{Anchor, BinaryOp, Context, Expr, Side, Space, Width};
 use probe_common::site_info::SiteKind;
 
 use super::{Lowerer, Operand};
@@ -109,6 +109,35 @@ pub(crate) fn call_frame_at(code: &CodeSpot) -> Expr {
     }
 }
 
+/// Where the function around an instruction returns to.
+pub(crate) fn return_address_at(code: &CodeSpot) -> Expr {
+    let arch = code.binary.arch();
+    let space = if code.binary.is_user() { Space::User } else { Space::Either };
+    if arch.link_register().is_none() || has_return_address_in_register(code) {
+        return arch.return_address(space, arch.call_with_cfa(call_frame_at(code)));
+    }
+    match code.binary.frames().rules(code.address()).map(|rules| rules.return_address) {
+        Some(Saved::InFrame(offset)) => {
+            let slot = call_frame_at(code).plus(offset.cast_unsigned());
+            arch.without_signature(space, Expr::load(space, Width::W64, slot))
+        }
+        _ => Expr::Absent(Status::Unsupported),
+    }
+}
+
+fn has_return_address_in_register(code: &CodeSpot) -> bool {
+    let rules = || code.binary.frames().rules(code.address());
+    code.is_first_instruction() || rules().is_some_and(|it| it.return_address == Saved::Unchanged)
+}
+
+/// With a link register, the CFI doesn't say whether a function has set its frame pointer.
+fn has_set_frame_pointer(code: &CodeSpot) -> bool {
+    let (binary, address) = (code.binary, code.address());
+    let earlier = binary.machine_code(&(code.function_address()..address));
+    !has_return_address_in_register(code)
+        && (earlier.bytes.is_empty() || earlier.sets(binary.arch().frame_pointer()))
+}
+
 impl Lowerer<'_> {
     /// The architecture of the site's code.
     pub(crate) fn arch(&self) -> Arch {
@@ -129,19 +158,39 @@ impl Lowerer<'_> {
         self.spot.kind == SiteKind::Return && self.spot.is_in_user_space()
     }
 
-    /// Whether the site is in a program, at an instruction where the frame pointer is still the
-    /// caller's.
-    pub(crate) fn has_no_frame_pointer(&self) -> bool {
-        let is_by_stack_pointer = |code: &&CodeSpot| {
-            code.is_first_instruction()
-                || self.is_at_return_instruction()
-                || (!code.binary.is_go_at(code.address())
-                    && matches!(
-                        code.binary.frames().call_frame(code.address()),
-                        Some(CallFrame::Offset(base, _)) if base == self.arch().stack_pointer()
-                    ))
+    pub fn return_address(&self) -> Expr {
+        match self.code() {
+            Some(_) if self.is_at_return_instruction() => {
+                self.arch().return_address(Space::User, self.arch().call_without_frame())
+            }
+            Some(code) => return_address_at(code),
+            None => Expr::Absent(Status::Unsupported),
+        }
+    }
+
+    /// Whether the kernel's walk of this side's stack would skip the site's caller, since the frame
+    /// pointer is still that caller's. Without a link register, its own unwinder skips none.
+    pub(crate) fn has_no_frame_pointer(&self, side: Side) -> bool {
+        let Some(code) = self.code().filter(|code| code.binary.is_user() == (side == Side::User))
+        else {
+            return false;
         };
-        self.code().filter(|code| code.binary.is_user()).filter(is_by_stack_pointer).is_some()
+        match (self.spot.kind, self.arch().link_register()) {
+            (SiteKind::Return, _) => side == Side::User,
+            (_, Some(_)) => !has_set_frame_pointer(code),
+            _ if side == Side::Kernel => false,
+            _ => {
+                let rule = code.binary.frames().call_frame(code.address());
+                let is_by_stack_pointer = matches!(rule, Some(CallFrame::Offset(base, _)) if base == self.arch().stack_pointer());
+                code.is_first_instruction()
+                    || (is_by_stack_pointer && !code.binary.is_go_at(code.address()))
+            }
+        }
+    }
+
+    pub(super) fn thread_pointer(&self) -> Expr {
+        let image = self.code().and_then(|code| code.binary.image);
+        self.arch().thread_pointer(image.is_some_and(|image| image.uses_glibc()))
     }
 
     pub(super) fn variable_address(&mut self, binary: &'static Binary, address: u64) -> Expr {
@@ -242,7 +291,7 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn thread_local_address(&mut self, binary: &'static Binary, offset: Expr) -> Expr {
-        let thread = Expr::Context(Context::ThreadPointer);
+        let thread = self.thread_pointer();
         let load = |address| Expr::load(Space::User, Width::W64, address);
         let block = match binary.image.and_then(|image| image.thread_storage()) {
             Some(ThreadStorage::Fixed(offset)) => thread.plus(offset),
@@ -264,7 +313,7 @@ impl Lowerer<'_> {
             {
                 let index = load(self.loaded_address(binary, got_entry));
                 load(
-                    load(binary.arch().dtv_pointer_address())
+                    load(binary.arch().dtv_pointer_address(thread))
                         .binary(BinaryOp::Add, index.with_const(BinaryOp::Mul, 16)),
                 )
                 .unary(probe_common::plan::UnaryOp::NonNull)

@@ -33,7 +33,7 @@ impl Lowerer<'_> {
     /// its `runtime.g`, and a number that no later goroutine gets, if that can be had.
     pub(crate) fn running_goroutine(&mut self, program: &'static Binary) -> (Expr, Expr) {
         let in_go = self.code().and_then(|code| self.goroutine(code));
-        let goroutine = in_go.unwrap_or_else(|| self.arch().goroutine(true));
+        let goroutine = in_go.unwrap_or_else(|| self.arch().goroutine_outside_go());
         let id =
             offset_of_id(program).map(|at| Expr::load(Space::User, Width::W64, &goroutine + at));
         (goroutine.clone(), id.unwrap_or(goroutine))
@@ -45,8 +45,11 @@ impl Lowerer<'_> {
         let is_abi0 = binary.is_go_abi0_at(code.address());
         // With thread-local variables of C beside it, Go's own may be anywhere in their block.
         let block = binary.image?.thread_template();
-        if !is_abi0 || block.is_none_or(|block| block.end - block.start <= 8) {
-            return Some(self.arch().goroutine(is_abi0));
+        let usual = self.arch().goroutine(is_abi0);
+        if matches!(usual, Expr::Register(_))
+            || block.is_none_or(|block| block.end - block.start <= 8)
+        {
+            return Some(usual);
         }
         let symbols = binary.symbols().named("runtime.tlsg");
         let own = symbols.iter().find(|symbol| symbol.kind == SymbolKind::ThreadLocal)?;

@@ -56,7 +56,7 @@ pub(crate) use context::{BARE_WORDS, CONTEXT_WORDS};
 pub(crate) use copying::{guarded, possible_absences};
 pub(crate) use ends::{Kept, Opened, SpanRow, Timing};
 pub(crate) use expression::{EntryValue, FrontEnd};
-pub(crate) use frame::call_frame_at;
+pub(crate) use frame::{call_frame_at, return_address_at};
 pub(crate) use integer_rules::plan_op;
 pub use members::member_path;
 pub(crate) use operand::{Form, Number, Operand};

@@ -122,7 +122,7 @@ impl Lowerer<'_> {
         let location = match () {
             () if code.is_inlined() => None,
             () if is_go_function(code) && code.binary.is_go_abi0_at(code.address()) => {
-                let offset = 8 * position as u64;
+                let offset = self.arch().go_arguments_offset() + 8 * position as u64;
                 passed_location(self.arch(), &Passing::Stack { offset }, Space::User)
                     .filter(|_| is_undeclared)
             }
@@ -176,7 +176,9 @@ impl Lowerer<'_> {
         let Some(GoParameter { ty, passing, slot }) = parameter else {
             return Operand::new(Type::integer(64, true), Location::OPTIMIZED_OUT, Space::User);
         };
-        let on_stack = || Location::Memory(Space::User, self.arch().above_cfa_without_frame(slot));
+        let offset = self.arch().go_arguments_offset() + slot;
+        let on_stack =
+            || Location::Memory(Space::User, self.arch().above_cfa_without_frame(offset));
         Operand::new(ty, go_location(&passing).unwrap_or_else(on_stack), Space::User)
     }
 }

@@ -6,7 +6,8 @@ use std::cell::LazyCell;
 use std::ops::Range;
 
 pub(super) use failure::is_errno;
-use probe_binary::arch::abi::{self, Convention};
+use probe_binary::arch::abi::{self, Convention, Passing};
+use probe_binary::arch::{DataFlow, Place};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{Language, Scope, Variable};
 use probe_binary::debuginfo::location::Location;
@@ -92,8 +93,11 @@ impl<'a> Lowerer<'a> {
                     && code.symbol.is_some_and(|symbol| symbol.is_clone());
                 let location = convention::of(code)
                     .or((is_scalar || is_gccs_clone).then_some(Convention::standard(self.arch())))
-                    .and_then(|own| {
-                        passed_location(self.arch(), &own.result(&prototype.result), space)
+                    .and_then(|own| match own.result(&prototype.result) {
+                        Passing::Indirect(_) if !self.arch().returns_result_address() => {
+                            Some(self.result_at(|entry| entry.passed_result_address()))
+                        }
+                        passing => passed_location(self.arch(), &passing, space),
                     });
                 (prototype.result, location.unwrap_or(Location::Absent(Status::Unsupported)))
             }
@@ -155,9 +159,47 @@ impl<'a> Lowerer<'a> {
             .is_some_and(|kernel| !kernel.symbols().named("kretprobe_trampoline").is_empty())
     }
 
-    pub fn return_address(&self) -> Expr {
-        let arch = self.arch();
-        arch.return_address(self.pointer_space(), arch.call_with_cfa(self.call_frame()))
+    /// A result in memory, whose address the caller has passed at the entry in this place.
+    pub(super) fn result_at(
+        &mut self,
+        place: impl FnOnce(&mut Lowerer<'_>) -> Location,
+    ) -> Location {
+        let space = self.pointer_space();
+        if let Some(address) = &self.result_address {
+            return Location::Memory(space, address.clone());
+        }
+        let address = |entry: &mut Lowerer<'_>| {
+            Ok(Operand::new(Type::integer(64, false), place(entry), space))
+        };
+        match self.at_entry("the address of the result", address) {
+            Ok(saved) => Location::memory(space, saved.location.bits(0, 64)),
+            Err(_) => Location::OPTIMIZED_OUT,
+        }
+    }
+
+    /// At an entry, the address for a large result. The site may be past a prologue that has moved it.
+    fn passed_result_address(&self) -> Location {
+        let register = self.arch().result_address_register();
+        match self.code() {
+            Some(code) if !code.is_first_instruction() => {
+                let function =
+                    code.binary.extent(code.address()).into_iter().next().unwrap_or_default();
+                let flow = DataFlow::of(code.binary.machine_code(&function));
+                self.held_in(flow.holder_of(Place::Register(register), 8, code.address()))
+            }
+            _ => Location::Word(Expr::Register(register)),
+        }
+    }
+
+    pub(super) fn held_in(&self, place: Option<Place>) -> Location {
+        match place {
+            Some(Place::Register(register)) => Location::Word(Expr::Register(register)),
+            Some(Place::Stack(offset)) => Location::memory(
+                self.pointer_space(),
+                self.call_frame().plus(offset.cast_unsigned()),
+            ),
+            None => Location::OPTIMIZED_OUT,
+        }
     }
 
     /// Whether the call was made by a function of that name, which must be in the site's binary.

@@ -188,9 +188,10 @@ impl<'a> StackSlots<'a> {
     /// Whether these bytes may differ from their value in the source: a later statement's store has
     /// already run, or an earlier statement's store or the first store has yet to run.
     fn is_unsettled(&self, slot: StackSlot, bytes: &Range<u64>, is_entry: bool) -> bool {
-        let (saved_frame_pointer, _) = self.code.binary.arch().frame_record();
-        // For a variable that has no slot, Go's DWARF gives the slot of the saved frame pointer.
-        if slot == (None, saved_frame_pointer) && self.scope.unit().language == Language::Go {
+        // For a variable that has no slot, Go's DWARF gives the slot of a saved frame pointer.
+        if slot == (None, self.code.binary.arch().go_frame_pointer_offset())
+            && self.scope.unit().language == Language::Go
+        {
             return true;
         }
         let here = self.code.address();

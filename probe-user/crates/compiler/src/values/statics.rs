@@ -81,11 +81,7 @@ impl Lowerer<'_> {
 
     fn marker_sum(&mut self, sum: &Sum<'_>, is_thread_local: bool) -> Option<Expr> {
         let Some(name) = sum.symbol else {
-            let base = if is_thread_local {
-                Expr::Context(probe_common::plan::Context::ThreadPointer)
-            } else {
-                Expr::Const(0)
-            };
+            let base = if is_thread_local { self.thread_pointer() } else { Expr::Const(0) };
             return Some(base.plus(sum.number));
         };
         let binary = self.code()?.binary;

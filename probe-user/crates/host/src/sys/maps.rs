@@ -8,7 +8,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use probe_common::arch::PAGE_SIZE;
 use probe_common::plan::UserCode;
 
 use super::tasks::threads;
@@ -86,9 +85,9 @@ pub fn read_memory(pid: u32, address: u64, size: usize) -> io::Result<Vec<u8>> {
 /// Whether a task has faulted in any page of a file's mapping, as it must to run code there.
 pub fn has_touched(task: u32, mapping: &Range<u64>) -> io::Result<bool> {
     const PRESENT_FROM_FILE: u64 = 1 << 63 | 1 << 61;
-    let mut entries = vec![[0; 8]; ((mapping.end - mapping.start) / PAGE_SIZE) as usize];
+    let mut entries = vec![[0; 8]; ((mapping.end - mapping.start) / super::page_size()) as usize];
     File::open(format!("/proc/{task}/pagemap"))?
-        .read_exact_at(entries.as_flattened_mut(), mapping.start / PAGE_SIZE * 8)?;
+        .read_exact_at(entries.as_flattened_mut(), mapping.start / super::page_size() * 8)?;
     Ok(entries
         .into_iter()
         .any(|it| u64::from_ne_bytes(it) & PRESENT_FROM_FILE == PRESENT_FROM_FILE))

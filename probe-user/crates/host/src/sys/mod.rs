@@ -56,3 +56,8 @@ pub fn in_first_pid_namespace() -> bool {
     const FIXED_INODE: u64 = 0xefff_fffc;
     std::fs::metadata("/proc/self/ns/pid").map_or(true, |link| link.ino() == FIXED_INODE)
 }
+
+/// The running kernel's. On arm64 it is 4, 16 or 64 KB.
+pub fn page_size() -> u64 {
+    rustix::param::page_size() as u64
+}

@@ -47,14 +47,23 @@ pub(super) fn integer(own: &[u8], bits: Bits) -> Option<i128> {
 
 /// The x87's 80-bit form: a 64-bit mantissa with its leading one, 15 bits of exponent, the sign.
 pub(super) fn extended_float(own: &[u8]) -> Option<f64> {
-    let mantissa = u64_at(own, 0)?;
-    let top = u16::from_le_bytes(*own.get(8..)?.first_chunk()?);
+    Some(wide_float(u64_at(own, 0)?, u16::from_le_bytes(*own.get(8..)?.first_chunk()?)))
+}
+
+/// IEEE's 128-bit form. It has the same exponent and sign, after 112 bits without the leading one.
+pub(super) fn quadruple_float(own: &[u8]) -> Option<f64> {
+    let bits = u128::from_le_bytes(*own.first_chunk()?);
+    let top = (bits >> 112) as u16;
+    Some(wide_float((bits >> 49) as u64 | 1 << 63, top))
+}
+
+fn wide_float(mantissa: u64, top: u16) -> f64 {
     let magnitude = match top & 0x7fff {
         0x7fff if mantissa << 1 == 0 => f64::INFINITY,
         0x7fff => f64::NAN,
         exponent => mantissa as f64 / 2f64.powi(63) * (f64::from(exponent) - 16383.0).exp2(),
     };
-    Some(if top & 0x8000 == 0 { magnitude } else { -magnitude })
+    if top & 0x8000 == 0 { magnitude } else { -magnitude }
 }
 
 /// The count of a slot with these bytes, and the bytes that follow it.

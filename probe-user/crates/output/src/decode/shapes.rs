@@ -10,7 +10,9 @@ use probe_common::stack::{Frame, Moment, SymbolOffset};
 use super::Decoder;
 use super::collections::tail;
 use super::meanings::{error_name, explained, meant};
-use super::numbers::{count_of, extended_float, id_at, integer, status_of, u32_at, u64_at};
+use super::numbers::{
+    count_of, extended_float, id_at, integer, quadruple_float, status_of, u32_at, u64_at,
+};
 use crate::value::{Gloss, Remark, Value};
 
 impl<'a> Decoder<'a> {
@@ -65,6 +67,7 @@ impl<'a> Decoder<'a> {
             Shape::Float { size: 4 } => Value::Single(u32_at(own, 0)?),
             Shape::Float { size: 8 } => Value::Double(u64_at(own, 0)?),
             Shape::Float { size: 10 } => Value::Double(extended_float(own)?.to_bits()),
+            Shape::Float { size: 16 } => Value::Double(quadruple_float(own)?.to_bits()),
             Shape::Float { .. } => Value::Absent(Status::Unsupported),
             Shape::Pointer => Value::Hex(u64_at(own, 0)?),
             Shape::KernelPointer => {

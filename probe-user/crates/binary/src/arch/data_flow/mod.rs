@@ -6,17 +6,13 @@ mod state;
 
 use std::ops::Range;
 
-use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, RflagsBits};
-use probe_common::arch::Register;
+use probe_common::arch::{Arch, Register};
 use rustc_hash::FxHashSet;
 
-use self::state::{Origin, State, inputs, tracked_registers};
-use super::decode::summarize;
+use self::state::{Origin, State};
+use super::effects::{Effects, Source};
 use super::reach::Graph;
-use super::shift::{general, writes, written};
 use super::{Flow, Instruction, MachineCode};
-
-type Decoded = iced_x86::Instruction;
 
 /// Where probes can read something that a call passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,7 +31,8 @@ struct Store {
 }
 
 pub struct DataFlow {
-    decoded: Vec<Decoded>,
+    pub(super) arch: Arch,
+    effects: Vec<Effects>,
     code: Vec<Instruction>,
     /// Before each instruction. Padding has none.
     states: Vec<Option<State>>,
@@ -51,12 +48,13 @@ pub struct DataFlow {
 impl DataFlow {
     /// `function` starts at its entry.
     pub fn of(function: MachineCode<'_>) -> Self {
-        let decoded = Vec::from_iter(function.instructions());
-        let code = Vec::from_iter(decoded.iter().map(summarize));
+        let effects = Vec::from_iter(function.effects());
+        let code = Vec::from_iter(effects.iter().map(|one| one.instruction));
         let mut flow = Self {
             states: vec![None; code.len()],
             first_branch: code.iter().position(|it| it.flow != Flow::Next).unwrap_or(0),
-            decoded,
+            arch: function.arch,
+            effects,
             code,
             read: FxHashSet::default(),
             stack_read: Vec::new(),
@@ -71,36 +69,45 @@ impl DataFlow {
     }
 
     fn find_states(&mut self) {
-        let (graph, mut factory) = (Graph(&self.code), InstructionInfoFactory::new());
-        // Nothing is known where a `switch` or an unwinder comes in.
-        let orphans = graph.orphans(0, &vec![false; self.code.len()]).into_iter();
-        let mut pending = Vec::from_iter(orphans.map(|at| (at, State::UNKNOWN)));
-        pending.push((0, State::at_entry()));
+        self.spread(vec![(0, State::at_entry(self.arch))]);
+        // Where a `switch` or an unwinder comes in, nothing is known but the frame.
+        let mut jumps =
+            self.code.iter().zip(&self.states).filter(|(one, _)| one.flow == Flow::IndirectJump);
+        let frame = jumps.find_map(|(_, state)| state.as_ref()?.only_frame());
+        let orphans = Graph(&self.code).orphans(0, &vec![false; self.code.len()]).into_iter();
+        self.spread(orphans.map(|at| (at, frame.unwrap_or(State::unknown(self.arch)))).collect());
+    }
+
+    fn spread(&mut self, mut pending: Vec<(usize, State)>) {
+        let graph = Graph(&self.code);
         while let Some((index, arriving)) = pending.pop() {
             let state = self.states[index].map_or(arriving, |known| known.meet(&arriving));
             if self.states[index].replace(state) != Some(state) {
-                let one = &self.decoded[index];
-                let next = state.after(one, factory.info(one));
+                let next = state.after(&self.effects[index]);
                 pending.extend(graph.successors(index).map(|successor| (successor, next)));
             }
         }
     }
 
     fn find_uses(&mut self) {
-        let mut factory = InstructionInfoFactory::new();
-        for (index, (one, state)) in self.decoded.iter().zip(&self.states).enumerate() {
-            let (Some(state), info) = (state, factory.info(one)) else { continue };
-            self.read.extend(inputs(one, info).map(|register| state.get(register)));
-            let taken = state.address_in(one).filter(|_| one.mnemonic() == Mnemonic::Lea);
+        for (index, (one, state)) in self.effects.iter().zip(&self.states).enumerate() {
+            let Some(state) = state else { continue };
+            self.read.extend(
+                one.reads.among(self.arch.register_list()).map(|register| state.get(register)),
+            );
+            let taken = one.address_taken.and_then(|(base, offset)| state.in_frame(base, offset));
             self.addressed.extend(taken.filter(|at| *at >= 0));
-            for memory in info.used_memory() {
-                let Some(start) = state.in_frame(memory.base(), memory.displacement()) else {
+            for access in &one.accesses {
+                let Some(start) = access.base.and_then(|base| state.in_frame(base, access.offset))
+                else {
                     continue;
                 };
-                let bytes = start..start.saturating_add(memory.memory_size().size() as i64);
-                if writes(memory.access()) {
-                    let is_plain = memory.index() == iced_x86::Register::None;
-                    let origin = if is_plain { state.copied_by(one) } else { Origin::Unknown };
+                let bytes = start..start.saturating_add_unsigned(access.size);
+                if access.is_written {
+                    let stored = access.stored.filter(|_| !access.is_indexed);
+                    let origin = stored.map_or(Origin::Unknown, |it| {
+                        state.origin_of(Source::Copy(it, access.size))
+                    });
                     self.stores.push(Store { index, bytes, origin });
                 } else if start >= 0 {
                     self.stack_read.push(bytes);
@@ -112,6 +119,11 @@ impl DataFlow {
     fn state_at(&self, address: u64) -> Option<(usize, &State)> {
         let index = Graph(&self.code).index(address)?;
         Some((index, self.states[index].as_ref()?))
+    }
+
+    /// The offset from the CFA that a register points at, just before an address.
+    pub(crate) fn frame_offset(&self, register: Register, address: u64) -> Option<i64> {
+        self.state_at(address)?.1.in_frame(register, 0)
     }
 
     /// Whether it surely uses any of the `size` bytes that the caller left there.
@@ -174,7 +186,7 @@ impl DataFlow {
             is_it(store.origin) && !earlier[at + 1..].iter().any(|it| it.overlaps(&store.bytes))
         };
         let spill = || earlier.iter().enumerate().find(is_kept).map(|(_, it)| it.bytes.start);
-        let register = tracked_registers().find(|register| is_it(state.get(*register)));
+        let register = self.arch.registers().find(|register| is_it(state.get(*register)));
         register.map(Place::Register).or_else(|| spill().map(Place::Stack))
     }
 
@@ -182,7 +194,7 @@ impl DataFlow {
     pub fn spilled_arguments(&self) -> impl Iterator<Item = (i64, Place)> {
         let early = self.stores.iter().take_while(|store| store.index < self.first_branch);
         // A push may only make room for a variable.
-        let fills = |store: &&Store| self.decoded[store.index].mnemonic() != Mnemonic::Push;
+        let fills = |store: &&Store| !self.effects[store.index].is_push;
         early.enumerate().filter_map(move |(at, store)| match store.origin {
             _ if self.stores[..at].iter().filter(fills).any(|it| it.overlaps(&store.bytes)) => None,
             Origin::Argument(place, _) => Some((store.bytes.start, place)),
@@ -214,48 +226,35 @@ impl DataFlow {
 
     /// Whether it computes something in the register that only its caller can have a use for.
     pub fn sets_for_caller(&self, register: Register) -> bool {
-        let mut factory = InstructionInfoFactory::new();
         (0..self.code.len()).any(|at| {
-            self.states[at].is_some_and(|state| state.is_computed(&self.decoded[at], register))
-                && writes(factory.info(&self.decoded[at]).op0_access())
-                && self.is_only_returned(at, register, &mut factory)
+            self.states[at].is_some_and(|state| state.is_computed(&self.effects[at], register))
+                && self.is_only_returned(at, register)
         })
     }
 
     /// Whether what an instruction writes reaches a return, and nothing in the function reads it or
     /// the flags that came with it.
-    fn is_only_returned(
-        &self,
-        writer: usize,
-        register: Register,
-        factory: &mut InstructionInfoFactory,
-    ) -> bool {
+    fn is_only_returned(&self, writer: usize, register: Register) -> bool {
         let next = |index, has_flags| {
             Vec::from_iter(Graph(&self.code).successors(index).map(|next| (next, has_flags)))
         };
-        let mut pending = next(writer, self.decoded[writer].rflags_modified() != 0);
+        let mut pending = next(writer, self.effects[writer].sets_flags);
         let (mut seen, mut is_returned) = (FxHashSet::default(), false);
         while let Some((index, has_flags)) = pending.pop() {
             if !seen.insert((index, has_flags)) {
                 continue;
             }
-            let one = &self.decoded[index];
-            let info = factory.info(one);
-            let mut uses = info.used_registers().iter();
-            let is_read = uses.any(|it| {
-                general(it.register()) == Some(register) && it.access() != OpAccess::Write
-            });
-            let is_system_call = one.mnemonic() == Mnemonic::Syscall;
-            if is_read
-                || is_system_call
+            let one = &self.effects[index];
+            if one.may_read.contains(register)
+                || one.is_system_call
                 || self.may_leave(index)
-                || (has_flags && one.rflags_read() != 0)
+                || (has_flags && one.reads_flags)
             {
                 return false;
             }
             is_returned |= self.code[index].flow == Flow::Return;
-            let has_flags = has_flags && one.rflags_modified() & RflagsBits::CF == 0;
-            if has_flags || !written(info).any(|own| general(own) == Some(register)) {
+            let has_flags = has_flags && !one.replaces_flags;
+            if has_flags || !one.writes.contains(register) {
                 pending.extend(next(index, has_flags));
             }
         }

@@ -1,16 +1,15 @@
 //! How a convention assigns registers and stack slots to one value after another.
 
-use probe_common::arch::{Arch, Register};
+use probe_common::arch::Arch;
 
 use super::layout::{Repr, Scalar, ScalarClass, may_be_function_item, reprs};
 use super::{Abi, Carrier, Changes, Passed, Piece};
 use crate::arch::Place;
-use crate::arch::abi::SSE_REGISTERS;
+use crate::arch::abi::VECTOR_REGISTERS;
+use crate::arch::arm64::aapcs;
 use crate::arch::classify::{Class, Classified, alignment, classify_aggregate};
 use crate::types::{Kind, Type};
 
-pub(super) const ARGUMENTS: &[Register] = Arch::X86_64.argument_registers();
-pub(super) const RESULTS: [Register; 2] = [Register::Ax, Register::Dx];
 /// Argument promotion replaces a pointer by two values at most, and each may be 128 bits wide.
 const MOST_PROMOTED_REGISTERS: usize = 4;
 
@@ -31,17 +30,28 @@ pub(super) enum Form {
 /// What the parameters so far have taken.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) struct Taken {
+    pub(super) arch: Arch,
     pub(super) integers: usize,
     pub(super) vectors: usize,
     pub(super) stack: i64,
 }
 
 /// All the ways in which a convention may pass a parameter, or `None` if that can't be told.
-pub(super) fn forms(abi: Abi, ty: &Type) -> Option<Vec<Form>> {
+pub(super) fn forms(arch: Arch, abi: Abi, ty: &Type) -> Option<Vec<Form>> {
     let size = ty.size()?;
     if abi == Abi::C && is_aggregate(ty) {
-        let (words, alignment) = (c_words(ty)?, alignment(ty)?);
-        return Some(vec![Form::Aggregate { words, size, alignment }]);
+        let words = match arch {
+            Arch::X86_64 => system_v_words(ty)?,
+            Arch::Arm64 => match aapcs::classify_by_members(ty)? {
+                aapcs::Class::Address => return Some(vec![Form::Address]),
+                aapcs::Class::Floats(count) => Some(floats(size, count as u64)),
+                aapcs::Class::Integers => {
+                    let word = |offset: u64| integer(offset, (size - offset).min(8));
+                    Some((0..size).step_by(8).map(word).collect())
+                }
+            },
+        };
+        return Some(vec![Form::Aggregate { words, size, alignment: alignment(ty)? }]);
     }
     let form = |repr| match repr {
         Repr::Scalars(scalars) => Form::Scalars(scalars),
@@ -52,11 +62,12 @@ pub(super) fn forms(abi: Abi, ty: &Type) -> Option<Vec<Form>> {
     Some(reprs(ty)?.into_iter().map(form).chain(nothing).collect())
 }
 
-pub(super) fn result_ways(abi: Abi, ty: &Type) -> Vec<Passed> {
-    let through_pointer = || Passed::Address(Place::Register(ARGUMENTS[0]));
+pub(super) fn result_ways(arch: Arch, abi: Abi, ty: &Type) -> Vec<Passed> {
+    let through_pointer = || Passed::Address(Place::Register(arch.result_address_register()));
     let way = |form| match form {
         Form::Scalars(scalars) | Form::Aggregate { words: Some(scalars), .. } => {
-            let mut free = RESULTS.into_iter().map(|it| Carrier::At(Place::Register(it)));
+            let mut free =
+                arch.result_registers().into_iter().map(|it| Carrier::At(Place::Register(it)));
             let piece = |scalar: Scalar| match scalar.class {
                 ScalarClass::Float => scalar.piece(Carrier::Vector),
                 _ => scalar.piece(free.next().unwrap_or(Carrier::Unknown)),
@@ -65,9 +76,12 @@ pub(super) fn result_ways(abi: Abi, ty: &Type) -> Vec<Passed> {
         }
         _ => through_pointer(),
     };
-    match forms(abi, ty) {
+    match forms(arch, abi, ty) {
         _ if matches!(ty.kind(), Kind::Void) => vec![Passed::Pieces(Vec::new())],
-        _ if ty.size() > Some(16) => vec![through_pointer()],
+        // Only a struct of floats is larger, and still comes back in registers.
+        _ if ty.size() > Some(16) && (arch, abi) != (Arch::Arm64, Abi::C) => {
+            vec![through_pointer()]
+        }
         Some(forms) => {
             forms.into_iter().take(if ty.is_word() { 1 } else { usize::MAX }).map(way).collect()
         }
@@ -80,7 +94,7 @@ fn is_aggregate(ty: &Type) -> bool {
 }
 
 /// The words in which C passes an aggregate if there are registers for them. None for one in memory.
-fn c_words(ty: &Type) -> Option<Option<Vec<Scalar>>> {
+fn system_v_words(ty: &Type) -> Option<Option<Vec<Scalar>>> {
     let (size, Classified::Registers(classes)) = (ty.size()?, classify_aggregate(ty)?) else {
         return Some(None);
     };
@@ -89,6 +103,12 @@ fn c_words(ty: &Type) -> Option<Option<Vec<Scalar>>> {
         ..integer(offset, (size - offset).min(8))
     };
     Some(Some((0..).step_by(8).zip(classes).map(word).collect()))
+}
+
+fn floats(size: u64, count: u64) -> Vec<Scalar> {
+    let float =
+        |at| Scalar { offset: at * size / count, size: size / count, class: ScalarClass::Float };
+    (0..count).map(float).collect()
 }
 
 fn integer(offset: u64, size: u64) -> Scalar {
@@ -122,11 +142,21 @@ impl Taken {
                 let (place, after) = self.word();
                 promoted.chain([(Passed::Address(place), after)]).collect()
             }
-            Form::Aggregate { words: Some(words), .. } if self.has_registers_for(words) => {
-                self.pass_scalars(words, changes)
+            Form::Aggregate { words: Some(words), alignment, .. }
+                if self.aligned(*alignment).has_registers_for(words) =>
+            {
+                self.aligned(*alignment).pass_scalars(words, changes)
             }
-            Form::Aggregate { size, alignment, .. } => {
-                let (place, after) = self.on_stack(*size, *alignment);
+            Form::Aggregate { words, size, alignment } => {
+                let (place, mut after) = self.on_stack(*size, *alignment);
+                // On arm64, no later parameter gets the registers that this one has left over.
+                match words.iter().flatten().next().filter(|_| self.arch == Arch::Arm64) {
+                    Some(Scalar { class: ScalarClass::Float, .. }) => {
+                        after.vectors = VECTOR_REGISTERS
+                    }
+                    Some(_) => after.integers = self.arch.argument_registers().len(),
+                    None => {}
+                }
                 let piece = integer(0, *size).piece(Carrier::At(place));
                 promoted.chain([(Passed::Pieces(vec![piece]), after)]).collect()
             }
@@ -148,14 +178,14 @@ impl Taken {
 
     fn pass_scalar(self, scalar: Scalar, changes: Changes) -> Vec<(Vec<Piece>, Self)> {
         let at = |place| vec![scalar.piece(Carrier::At(place))];
-        let words = scalar.words();
+        let (words, aligned) = (scalar.words(), self.aligned(scalar.size));
         let mut ways = match scalar.class {
-            _ if !self.has_registers_for(&words) => {
+            _ if !aligned.has_registers_for(&words) => {
                 let (place, after) = self.on_stack(scalar.size, scalar.size);
                 // Versions of LLVM differ in whether a later argument gets the register that a
                 // 128-bit one has left over.
-                let none_left =
-                    (words.len() > 1).then_some(Self { integers: ARGUMENTS.len(), ..after });
+                let none_left = (words.len() > 1)
+                    .then_some(Self { integers: self.arch.argument_registers().len(), ..after });
                 [after].into_iter().chain(none_left).map(|after| (at(place), after)).collect()
             }
             ScalarClass::Float => {
@@ -166,10 +196,10 @@ impl Taken {
             }
             _ => {
                 let in_register = |(at, word): (usize, &Scalar)| {
-                    word.piece(Carrier::At(self.with_words(at).word().0))
+                    word.piece(Carrier::At(aligned.with_words(at).word().0))
                 };
                 let pieces = words.iter().enumerate().map(in_register).collect();
-                vec![(pieces, self.with_words(words.len()))]
+                vec![(pieces, aligned.with_words(words.len()))]
             }
         };
         let replacements = match (changes, scalar.class) {
@@ -183,15 +213,21 @@ impl Taken {
         ways
     }
 
+    /// On arm64, what is aligned to 16 bytes starts at an even register.
+    fn aligned(self, alignment: u64) -> Self {
+        let step = if self.arch == Arch::Arm64 && alignment >= 16 { 2 } else { 1 };
+        Self { integers: self.integers.next_multiple_of(step), ..self }
+    }
+
     fn has_registers_for(self, words: &[Scalar]) -> bool {
         let floats = words.iter().filter(|word| word.class == ScalarClass::Float).count();
-        self.vectors + floats <= SSE_REGISTERS
-            && self.integers + words.len() - floats <= ARGUMENTS.len()
+        self.vectors + floats <= VECTOR_REGISTERS
+            && self.integers + words.len() - floats <= self.arch.argument_registers().len()
     }
 
     /// The place of the next integer.
     fn word(self) -> (Place, Self) {
-        match ARGUMENTS.get(self.integers) {
+        match self.arch.argument_registers().get(self.integers) {
             Some(next) => (Place::Register(*next), Self { integers: self.integers + 1, ..self }),
             None => self.on_stack(8, 8),
         }

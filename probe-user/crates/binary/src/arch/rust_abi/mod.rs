@@ -16,7 +16,7 @@ use std::cell::OnceCell;
 use probe_common::arch::Register;
 use rustc_hash::FxHashSet;
 
-use self::assignment::{ARGUMENTS, Form, RESULTS, Taken, forms, result_ways};
+use self::assignment::{Form, Taken, forms, result_ways};
 use self::passed::common;
 pub use self::passed::{Carrier, Passed, Piece, Sighting};
 use super::{DataFlow, Place};
@@ -100,13 +100,14 @@ impl Callee {
 
     /// Where the result is at a return. `is_set` says that a register is known to carry a part of it.
     pub fn result(&self, changes: Changes, is_set: impl Fn(Register) -> bool) -> Passed {
-        let ty = &self.prototype.result;
+        let (ty, arch) = (&self.prototype.result, self.flow.arch);
+        let [_, second] = arch.result_registers();
         let mut ways = match ty.is_word() {
-            true => result_ways(Abi::Rust, ty),
+            true => result_ways(arch, Abi::Rust, ty),
             false => self.candidates(changes).iter().map(|it| it.result.clone()).collect(),
         };
-        let takes_both = |way: &Passed| way.last_register() == Some(RESULTS[1]);
-        if ways.iter().any(takes_both) && !ways.iter().all(takes_both) && is_set(RESULTS[1]) {
+        let takes_both = |way: &Passed| way.last_register() == Some(second);
+        if ways.iter().any(takes_both) && !ways.iter().all(takes_both) && is_set(second) {
             ways.retain(|way| takes_both(way) || *way == Passed::Unknown);
         }
         // Where one of two scalars is dropped, the other comes in the first register.
@@ -131,7 +132,7 @@ impl Callee {
         let mut all = Vec::new();
         for abi in self.abis.iter().copied() {
             let with_hidden = |first, last| {
-                let results = result_ways(abi, &self.prototype.result).into_iter();
+                let results = result_ways(self.flow.arch, abi, &self.prototype.result).into_iter();
                 results.filter_map(|it| self.search(abi, it, changes, (first, last))).collect()
             };
             let environment = if self.has_environment { 2 } else { 0 };
@@ -156,19 +157,23 @@ impl Callee {
         changes: Changes,
         hidden: (usize, usize),
     ) -> Option<Candidates> {
-        let start = |integers| Taken { integers, ..Taken::default() };
+        let arch = self.flow.arch;
+        let start = |integers| Taken { arch, integers, ..Taken::default() };
+        let pointer = arch.result_address_register();
+        let after_pointer = start(usize::from(arch.argument_registers().contains(&pointer)));
         let mut reached = match result {
             Passed::Address(place) => {
-                let is_used = self.flow.reads(place, 8) || self.flow.passes_on(ARGUMENTS[0]);
-                is_used.then(|| FxHashSet::from_iter([start(1)]))?
+                let is_used = self.flow.reads(place, 8) || self.flow.passes_on(pointer);
+                is_used.then(|| FxHashSet::from_iter([after_pointer]))?
             }
-            Passed::Unknown => FxHashSet::from_iter([start(0), start(1)]),
+            Passed::Unknown => FxHashSet::from_iter([start(0), after_pointer]),
             _ => FxHashSet::from_iter([start(0)]),
         };
         let count = self.prototype.parameters.len();
         let declared = self.prototype.parameters.iter().zip(&self.sightings).take(MAX_PARAMETERS);
         let declared = declared.take(count.saturating_sub(self.spreads_tuple.into()));
-        let declared = declared.map_while(|((_, ty), seen)| Some((forms(abi, ty)?, &seen[..])));
+        let declared =
+            declared.map_while(|((_, ty), seen)| Some((forms(arch, abi, ty)?, &seen[..])));
         let unlisted = |most: usize| (Vec::from_iter((0..=most).map(Form::Hidden)), &[][..]);
         let mut steps = Vec::new();
         for (forms, sightings) in [unlisted(hidden.0)].into_iter().chain(declared) {
@@ -204,7 +209,7 @@ impl Callee {
 
     /// Whether the code reads no argument beyond these.
     fn reads_only(&self, taken: Taken) -> bool {
-        let mut free = ARGUMENTS.iter().skip(taken.integers);
+        let mut free = taken.arch.argument_registers().iter().skip(taken.integers);
         self.flow.stack_extent() <= taken.stack
             && !free.any(|register| self.flow.reads(Place::Register(*register), 8))
     }

@@ -252,7 +252,7 @@ fn not_elf(path: &Path, cause: &dyn std::fmt::Display) -> Error {
     Error::request(format!(
         "{} is not a 64-bit ELF file for {} ({cause})",
         path.display(),
-        Arch::HOST
+        Arch::ALL.map(|arch| arch.to_string()).join(" or ")
     ))
     .hint("name a compiled program, a library or a kernel module")
 }

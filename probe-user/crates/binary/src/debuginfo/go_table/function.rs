@@ -142,11 +142,11 @@ impl GoTable {
         let mut rest = gimli::EndianSlice::new(bytes.unwrap_or_default(), gimli::LittleEndian);
         let mut number = move || gimli::leb128::read::unsigned(&mut rest).ok();
         let Range { start, end } = function.range;
-        let (mut address, mut value) = (start, -1i32);
+        let (mut address, mut value, unit) = (start, -1i32, self.header.least_size);
         let next = move || {
             let change = number().filter(|change| *change != 0 || address == start)? as u32;
             value = value.wrapping_add((change >> 1).cast_signed() ^ -(change & 1).cast_signed());
-            let range = address..address.checked_add(number()?)?;
+            let range = address..address.checked_add(number()?.checked_mul(unit)?)?;
             address = range.end;
             (!range.is_empty() && range.end <= end).then_some(Run { range, value })
         };

@@ -67,6 +67,8 @@ pub struct GoTable {
 struct Header {
     address: u64,
     format: Format,
+    /// The unit in which its tables count the lengths of instructions.
+    least_size: u64,
     function_count: usize,
     names: &'static [u8],
     /// For each file of each package, its offset in `files`.
@@ -167,9 +169,9 @@ impl Header {
     fn parse(address: u64, bytes: &'static [u8]) -> Option<Self> {
         // The magic number, padding, the least size of an instruction, and the size of a pointer.
         let format = match bytes.first_chunk()? {
-            [0xfa, 0xff, 0xff, 0xff, 0, 0, 1, 8] => Format::Go116,
-            [0xf0, 0xff, 0xff, 0xff, 0, 0, 1, 8] => Format::Go118,
-            [0xf1, 0xff, 0xff, 0xff, 0, 0, 1, 8] => Format::Go120,
+            [0xfa, 0xff, 0xff, 0xff, 0, 0, 1 | 4, 8] => Format::Go116,
+            [0xf0, 0xff, 0xff, 0xff, 0, 0, 1 | 4, 8] => Format::Go118,
+            [0xf1, 0xff, 0xff, 0xff, 0, 0, 1 | 4, 8] => Format::Go120,
             _ => return None,
         };
         let word = |at: usize| Some(usize::from_le_bytes(*bytes.as_chunks().0.get(at)?));
@@ -179,6 +181,7 @@ impl Header {
         Some(Self {
             address,
             format,
+            least_size: (*bytes.get(6)?).into(),
             function_count: word(1).filter(|count| *count < functions.len() / 8)?,
             names: part(0)?,
             package_files: part(1)?,

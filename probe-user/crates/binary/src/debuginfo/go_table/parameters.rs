@@ -27,7 +27,7 @@ pub struct GoParameter {
     /// An integer, or a struct of the integers `f0`, `f1` and so on.
     pub ty: Type,
     pub passing: GoPassing,
-    /// The offset of its slot from the CFA.
+    /// The offset of its slot among the arguments.
     pub slot: u64,
 }
 
@@ -102,7 +102,7 @@ impl GoTable {
         passings
     }
 
-    fn reads(&self, function: &Function) -> GoReads {
+    pub(super) fn reads(&self, function: &Function) -> GoReads {
         let sizes = Vec::from_iter(self.frame_sizes(function));
         self.code(function).go_reads(|at| value_at(&sizes, at).unwrap_or(0).into())
     }

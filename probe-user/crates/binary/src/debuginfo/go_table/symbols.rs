@@ -53,7 +53,10 @@ impl GoTable {
             true => (self.data(function, Data::ArgumentPointers).is_some()
                 || abi0_callees.contains(&function.range.start))
             .then_some(true),
-            false => Some(self.code(function).looks_up_goroutine()),
+            false => Some(self.code(function).looks_up_goroutine().unwrap_or_else(|| {
+                let reads = self.reads(function);
+                reads.integers == 0 && !reads.takes_float && !reads.slots.is_empty()
+            })),
         }
     }
 }

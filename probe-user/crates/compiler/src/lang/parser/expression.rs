@@ -1,6 +1,7 @@
 //! Expressions, by precedence climbing.
 
-use probe_common::arch::Register;
+use crate::lang::unknown_register;
+use probe_common::arch::{Arch, Register};
 use probe_host::error::{Error, Result};
 
 use super::Parser;
@@ -426,13 +427,8 @@ impl Parser<'_> {
     fn register(&mut self) -> Result<ExprKind> {
         let start = self.expect("%")?.start;
         let name = self.word("a register's name")?;
-        Register::from_name(name).map(ExprKind::Register).ok_or_else(|| {
-            let known: Vec<String> = Register::all().map(|known| known.to_string()).collect();
-            Error::request(format!("there is no register `%{}`", excerpt(name)))
-                .at(self.since(start).range)
-                .suggest(&format!("%{name}"), &known)
-                .hint(format!("the registers are {}", known.join(" ")))
-        })
+        let unknown = || unknown_register(Arch::HOST, name).at(self.since(start).range);
+        Register::from_name(name).map(ExprKind::Register).ok_or_else(unknown)
     }
 }
 

@@ -169,7 +169,8 @@ pub(super) fn in_kernel(target: Target, kernel: &LiveKernel) -> Option<Function>
     for range in binary.extent(address) {
         let (bytes, running) = kernel.code(binary, &range)?;
         let piece = MachineCode { arch: binary.arch(), bytes: &bytes, address: range.start };
-        switches.extend(piece.table_jumps().map(|(at, _)| at));
+        switches
+            .extend(piece.table_jumps().into_iter().map(|(at, _)| at).chain(piece.switch_jumps()));
         code.extend(piece.operations().into_iter().map(|operation| {
             let to = match operation.instruction.flow {
                 Flow::Call(to) => to,
@@ -210,7 +211,7 @@ pub(super) fn in_kernel(target: Target, kernel: &LiveKernel) -> Option<Function>
         match (one.flow, &operation.target) {
             // ftrace's call, with which a traced function starts.
             (Flow::Call(_), _)
-                if one.address.wrapping_sub(address) <= KernelThunk::FTRACE_OFFSET =>
+                if one.address.wrapping_sub(address) <= binary.arch().ftrace_offset() =>
             {
                 Transfer::Next
             }

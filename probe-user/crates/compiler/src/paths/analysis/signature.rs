@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use probe_binary::arch::abi::GO_ARGUMENTS;
+use probe_binary::arch::abi::GoPassing;
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::Prototype;
 use probe_common::Status;
@@ -103,8 +103,8 @@ impl Signature {
 
 /// It stops at the first parameter that is neither a word nor, in Go, a pair such as an `error`.
 fn argument_registers(target: Target, prototype: &Prototype) -> &'static [Register] {
-    let is_go = target.is_go();
-    let all = if is_go { &GO_ARGUMENTS } else { target.binary.arch().argument_registers() };
+    let (is_go, arch) = (target.is_go(), target.binary.arch());
+    let all = if is_go { GoPassing::integer_registers(arch) } else { arch.argument_registers() };
     let words = prototype.parameters.iter().map_while(|(_, ty)| match ty.is_word() {
         true => Some(1),
         false => (is_go && ty.size() == Some(16)).then_some(2),
@@ -261,7 +261,7 @@ impl Formula {
         };
         let machine = MemoryMachine {
             arch: self.arch,
-            registers: Register::all().map(|register| (register, content)).collect(),
+            registers: self.arch.registers().map(|register| (register, content)).collect(),
             memory: in_memory.map(stretch).into_iter().collect(),
             ..MemoryMachine::default()
         };

@@ -3,7 +3,7 @@
 //! A forward pass finds the registers that surely point into the frame, or at the memory for the result,
 //! and those that surely hold a constant.
 
-use probe_binary::arch::{Address, Holder, Input, is_caller_saved};
+use probe_binary::arch::{Address, Holder, Input};
 use probe_common::arch::Register;
 
 use super::function::{Function, Transfer};
@@ -56,7 +56,7 @@ impl Slots {
         let mut slots = Self(vec![None; function.nodes.len()]);
         slots.0[function.entry] = Some(vec![
             start(arch.stack_pointer(), Store::Frame),
-            start(arch.argument_registers()[0], Store::Result),
+            start(arch.result_address_register(), Store::Result),
         ]);
         let mut pending = vec![function.entry];
         while let Some(node) = pending.pop() {
@@ -138,7 +138,7 @@ pub(super) fn is_changed_by_calls(function: &Function, slot: Slot) -> bool {
     let arch = function.target.binary.arch();
     match slot.store {
         Store::Register(register) if function.is_go => register != arch.stack_pointer(),
-        Store::Register(register) => is_caller_saved(arch, register),
+        Store::Register(register) => arch.caller_saved().any(|own| own == register),
         Store::Vector(_) => true,
         Store::Frame | Store::Result | Store::Numbers => false,
     }

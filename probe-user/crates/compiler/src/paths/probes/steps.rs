@@ -183,7 +183,7 @@ impl Prober<'_> {
     /// At a return address, where the call has left a result in memory. It is in terms of the callee's return.
     fn result_address(&self, node: usize) -> Option<Expr> {
         let arch = self.function.target.binary.arch();
-        let memory = self.slots.pointed_at(node.checked_sub(1)?, arch.argument_registers()[0])?;
+        let memory = self.slots.pointed_at(node.checked_sub(1)?, arch.result_address_register())?;
         let (register, near) = self.slots.register_into(node, memory.store)?;
         let popped = if register == arch.stack_pointer() { arch.pushed_by_call() } else { 0 };
         Some(

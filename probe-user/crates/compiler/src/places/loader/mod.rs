@@ -142,7 +142,8 @@ impl<'a> Loader<'a> {
 impl Object {
     /// A library's origin is the folder that it was found in, even if it is a link there.
     fn open(file: &FoundFile, found_as: &Path) -> Option<Self> {
-        Some(Self { elf: Elf::open(&file.reachable).ok()?, origin: found_as.parent()?.into() })
+        let elf = Elf::open(&file.reachable).ok().filter(|elf| elf.arch == Arch::HOST)?;
+        Some(Self { elf, origin: found_as.parent()?.into() })
     }
 }
 

@@ -146,7 +146,7 @@ impl Handler<'_> {
         let ty = self.lowerer.kernel_type(Some(Tag::Struct), &format!("bpf_iter__{name}"));
         let ty =
             ty.ok_or_else(|| Error::request(format!("this kernel has no iterator `{name}`")))?;
-        Ok(Operand::new(ty, Location::memory(Space::Record, 0.into()), Space::Record))
+        Ok(Operand::new(ty, Location::memory(Space::Record, 0.into()), Space::Either))
     }
 
     pub(super) fn named_argument(&mut self, name: &str) -> Result<Operand> {

@@ -1,7 +1,6 @@
 //! The state that follows a call through tail calls. `tail_calls.rs` has the state diagram.
 
-use probe_common::arch::Arch;
-use probe_common::plan::{BinaryOp, BufferId, BufferRange, Counter, Expr, Space, Stmt, Width};
+use probe_common::plan::{BinaryOp, BufferId, BufferRange, Counter, Expr, Stmt, Width};
 
 /// How far a call has come.
 #[derive(Clone, Copy)]
@@ -69,15 +68,8 @@ impl CallRow {
         self.0.peek(Self::RETURN_ADDRESS, Width::W64).binary(BinaryOp::Eq, address)
     }
 
-    pub(super) fn keep_return_address(self, arch: Arch, call: Expr) -> Stmt {
-        Stmt::or_else(
-            vec![self.0.poke(
-                Self::RETURN_ADDRESS,
-                Width::W64,
-                arch.return_address(Space::User, call),
-            )],
-            vec![],
-        )
+    pub(super) fn keep_return_address(self, address: Expr) -> Stmt {
+        Stmt::or_else(vec![self.0.poke(Self::RETURN_ADDRESS, Width::W64, address)], vec![])
     }
 
     /// Moves the call to another counter.

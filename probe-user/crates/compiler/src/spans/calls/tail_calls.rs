@@ -31,7 +31,7 @@ use crate::installer::{At, Installer};
 use crate::installer::{call_at_entry, shifted};
 use crate::places::{CodeSpot, Exits, Lead, Placement, Return, ReturnAddress, Route, TailCall};
 use crate::spans::rows::read_clock;
-use crate::values::Span;
+use crate::values::{Span, return_address_at};
 
 /// How many calls can share the return of an earlier one. Any more count as missed.
 const MOST_INNER_CALLS: u64 = 3;
@@ -109,7 +109,11 @@ fn add_entry(
             let next = Expr::Register(installer.arch().program_counter()).plus(len.into());
             row.0.poke(CallRow::RETURN_ADDRESS, Width::W64, next)
         }
-        _ => row.keep_return_address(installer.arch(), frame.clone()),
+        // The entry's probe may be past the prologue.
+        Route::Direct | Route::Shared { .. } if installer.arch().link_register().is_some() => {
+            row.keep_return_address(return_address_at(code))
+        }
+        _ => row.keep_return_address(installer.arch().return_address(Space::User, frame.clone())),
     };
     steps.extend([
         keep_return_address,
@@ -215,7 +219,10 @@ impl Sites<'_, '_> {
         let Visit { builder, mut steps, found, store, .. } =
             self.visit(frame.clone(), &jump.is_taken);
         steps.push(match jump.is_own {
-            true => self.adopt(&found, Some(self.row.keep_return_address(self.arch, frame))),
+            true => self.adopt(
+                &found,
+                Some(self.row.keep_return_address(self.arch.return_address(Space::User, frame))),
+            ),
             false => self.require_tail_called(&found),
         });
         if jump.lead != Lead::Followed && !self.exits.has_all_callers {
@@ -299,8 +306,8 @@ impl Sites<'_, '_> {
             checks
                 .push(require(found.clone().select(is_ours, Expr::Const(self.exits.forks.into()))));
         }
-        // After a `ret`, the word below the stack pointer still holds this address. If a jump table
-        // led here instead, that word is expected to hold something else.
+        // After a `ret`, the link register or the word below the stack pointer still holds this
+        // address. If a jump table led here instead, it is expected to hold something else.
         let is_by_return =
             self.arch.return_address(Space::User, frame.clone()).binary(BinaryOp::Eq, here);
         checks.extend(place.has_unknown_ways_in.then(|| require(is_by_return)));

@@ -43,9 +43,9 @@ impl Lowerer<'_> {
     pub(super) fn register_named(&mut self, name: &CallArgument<'_>) -> Result<Value> {
         let text = name.literal(self)?;
         let by_role = (text == "pc").then(|| self.arch().program_counter());
-        let register = Register::from_name(&text).or(by_role).ok_or_else(|| {
+        let register = self.arch().register_named(&text).or(by_role).ok_or_else(|| {
             Error::request(format!("there is no register `{text}`"))
-                .suggest(&text, Register::all().map(Register::name))
+                .suggest(&text, self.arch().registers().map(Register::name))
         })?;
         Ok(Value::Word(Ty::U64, Expr::Register(register)))
     }

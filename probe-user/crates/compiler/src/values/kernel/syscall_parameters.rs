@@ -47,8 +47,8 @@ impl Lowerer<'_> {
             let role = role_of(call, field, call.parameters.get(at + 1));
             let is_split =
                 call.id.is_compat && (field.ctype == "loff_t" || field.ctype.ends_with("u64"));
-            let own = register;
-            register += 1 + u8::from(is_split);
+            let own = if is_split { self.arch().compat_pair_start(register) } else { register };
+            register = own + 1 + u8::from(is_split);
             let ty = self.parameter_type(call, field, role);
             Parameter { name: field.name.clone(), ty, role, register: own, is_split }
         };

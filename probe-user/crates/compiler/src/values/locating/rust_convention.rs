@@ -11,14 +11,12 @@ use probe_binary::arch::{DataFlow, Flow, Place};
 use probe_binary::debuginfo::dwarf::{Position, Scope, Variable, View};
 use probe_binary::debuginfo::frames::CallFrame;
 use probe_binary::debuginfo::location::Location;
-use probe_binary::types::Type;
 use probe_common::Status;
 use probe_common::arch::Register;
 use probe_common::plan::Expr;
 
 use crate::places::{CodeSpot, Targets};
-use crate::values::frame::call_frame_at;
-use crate::values::{Lowerer, Operand};
+use crate::values::Lowerer;
 
 /// How many calls of a function are searched for a use of its result.
 const MAX_CALLS: usize = 16;
@@ -57,24 +55,13 @@ impl<'a> Lowerer<'a> {
         let (register, space) = (self.arch().result_register(), self.pointer_space());
         Some(match function.result() {
             Passed::Address(place)
-                if function.changes == Changes::None
+                if (function.changes == Changes::None && self.arch().returns_result_address())
                     || function.callee.flow.returns_argument(place, register) =>
             {
                 Location::Memory(space, Expr::Register(register))
             }
-            Passed::Address(_) if let Some(address) = &self.result_address => {
-                Location::Memory(space, address.clone())
-            }
             // LLVM may spare the function the work of handing the address back.
-            Passed::Address(place) => {
-                let address = |entry: &mut Lowerer<'_>| {
-                    Ok(Operand::new(Type::integer(64, false), entry.passed_in(place, 8), space))
-                };
-                match self.at_entry("the address of the result", address) {
-                    Ok(saved) => Location::memory(space, saved.location.bits(0, 64)),
-                    Err(_) => Location::OPTIMIZED_OUT,
-                }
-            }
+            Passed::Address(place) => self.result_at(|entry| entry.passed_in(place, 8)),
             passed => assembled(&passed, |place, _| match place {
                 Place::Register(register) => Location::Word(Expr::Register(register)),
                 Place::Stack(_) => Location::Absent(Status::Unsupported),
@@ -85,14 +72,7 @@ impl<'a> Lowerer<'a> {
     /// What the caller left in a place. The site may be past a prologue that has moved it.
     fn passed_in(&self, place: Place, size: u64) -> Location {
         let Some(function) = self.rust_function() else { return Location::OPTIMIZED_OUT };
-        match function.callee.flow.holder_of(place, size, function.code.address()) {
-            Some(Place::Register(register)) => Location::Word(Expr::Register(register)),
-            Some(Place::Stack(offset)) => {
-                let address = call_frame_at(function.code).plus(offset.cast_unsigned());
-                Location::memory(self.pointer_space(), address)
-            }
-            None => Location::OPTIMIZED_OUT,
-        }
+        self.held_in(function.callee.flow.holder_of(place, size, function.code.address()))
     }
 }
 

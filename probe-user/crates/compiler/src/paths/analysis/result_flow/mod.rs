@@ -168,7 +168,7 @@ impl ResultFlow {
         if matches!(function.nodes[node].transfer, Transfer::Call(_)) {
             let tag = self.calls.get(&node).and_then(|facts| facts.result).or(self.verdict.slot);
             let arch = function.target.binary.arch();
-            let memory = self.slots.pointed_at(node, arch.argument_registers()[0]);
+            let memory = self.slots.pointed_at(node, arch.result_address_register());
             let filled = memory.zip(tag.filter(|tag| tag.store == Store::Result));
             let is_filled = filled.is_some_and(|(memory, tag)| memory.plus(tag.offset) == slot);
             // gcc keeps values in the scratch registers that it knows a callee to leave alone (IPA-RA).

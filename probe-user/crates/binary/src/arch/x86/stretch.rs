@@ -9,11 +9,15 @@
 //! ```
 
 use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as Operand};
-use probe_common::arch::Register;
+use probe_common::arch::{Arch, Register};
 use probe_common::plan::{BinaryOp, Expr, Space, UnaryOp, Width};
 
-use super::shift::{UNKNOWN, address_of, general, writes};
-use super::{Hazard, MachineCode, Shift};
+use super::shift::address_of;
+use super::{Code, general, writes};
+use crate::arch::shift::UNKNOWN;
+use crate::arch::{Hazard, MachineCode, Shift};
+
+const REGISTERS: usize = Arch::X86_64.register_list().len();
 
 /// A value that takes more nodes than this to compute counts as unknown.
 const LARGEST_VALUE: usize = 24;
@@ -22,7 +26,7 @@ const LARGEST_VALUE: usize = 24;
 #[derive(Clone)]
 pub struct Stretch {
     /// Each register's value at its end.
-    values: [Expr; Register::COUNT],
+    values: [Expr; REGISTERS],
     stores: Vec<Store>,
     /// At its start, the function addresses its frame through the frame pointer.
     has_frame_pointer: bool,
@@ -41,15 +45,17 @@ struct Store {
 
 impl Stretch {
     pub fn new(has_frame_pointer: bool) -> Self {
-        let mut registers = Register::all().map(Expr::Register);
+        let mut registers = Arch::X86_64.registers().map(Expr::Register);
         let values = std::array::from_fn(|_| registers.next().unwrap_or(UNKNOWN));
         Self { values, stores: vec![], has_frame_pointer, may_fault: false, writes_shared: false }
     }
 
-    /// Adds the code's first instruction. `None` if that may branch, trap or take long.
+    /// Adds the code's first instruction. `None` if that may branch, trap or take long, or is not
+    /// of x86-64: probes are moved only there.
     pub fn add(&mut self, code: MachineCode<'_>) -> Option<()> {
         use Mnemonic::{Div, Idiv, Wrfsbase};
-        let (one, step) = (code.instructions().next()?, Shift::predicting(code)?);
+        let code = Some(Code(code)).filter(|code| code.arch == Arch::X86_64)?;
+        let (one, step) = (code.instructions().next()?, code.predicting()?);
         let is_ordinary = matches!(code.hazard(), None | Some(Hazard::Vector | Hazard::LongNop));
         (is_ordinary && !matches!(one.mnemonic(), Div | Idiv | Wrfsbase)).then_some(())?;
 
@@ -84,7 +90,8 @@ impl Stretch {
 
     /// For a probe on its first instruction, and a handler for the one after its last.
     pub fn predicting(&self) -> Shift {
-        let registers = Register::all().map(|register| (register, self.value(register))).collect();
+        let registers =
+            Arch::X86_64.registers().map(|register| (register, self.value(register))).collect();
         let stores = self.stores.iter().map(|store| (store.address.clone(), store.size)).collect();
         Shift { registers, stores, ..Shift::default() }
     }
@@ -93,10 +100,10 @@ impl Stretch {
     /// nothing lives below the first stack pointer, so no handler misses what is stored there.
     pub fn undoing(&self, is_entry: bool) -> Shift {
         let mut shift = Shift {
-            registers: Register::all().map(|register| (register, UNKNOWN)).collect(),
+            registers: Arch::X86_64.registers().map(|register| (register, UNKNOWN)).collect(),
             ..Shift::default()
         };
-        let ends = || Register::all().map(|it| (self.value(it), Expr::Register(it)));
+        let ends = || Arch::X86_64.registers().map(|it| (self.value(it), Expr::Register(it)));
         // A register that is unchanged needs no copy, and a copy in memory is the last resort.
         ends()
             .filter(|(value, end)| value == end)
@@ -288,7 +295,7 @@ mod tests {
         #[test]
         fn undoing_a_prediction_gives_the_first_values(
             picks in prop::collection::vec((0..7usize, 0..4u8, 0..4u8), 1..6),
-            first: [u64; Register::COUNT],
+            first: [u64; REGISTERS],
         ) {
             // mov, add, sub and xor on 64 bits, and the first three on 32.
             const OPCODES: [&str; 7] = ["4889", "4801", "4829", "4831", "89", "01", "29"];

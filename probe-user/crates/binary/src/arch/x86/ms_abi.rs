@@ -2,8 +2,8 @@
 
 use probe_common::arch::Register;
 
-use super::abi::{Part, Passing};
-use super::classify::{Classified, classify};
+use crate::arch::abi::{Part, Passing};
+use crate::arch::classify::{Classified, classify};
 use crate::types::{Kind, Prototype, Type};
 
 const REGISTERS: [Register; 4] = [Register::Cx, Register::Dx, Register::R8, Register::R9];
@@ -27,7 +27,7 @@ fn class(ty: &Type) -> Option<Class> {
     })
 }
 
-pub(super) fn parameters(prototype: &Prototype) -> Vec<Passing> {
+pub(in crate::arch) fn parameters(prototype: &Prototype) -> Vec<Passing> {
     let first = match prototype.result.kind() {
         Kind::Void => Some(0),
         _ => class(&prototype.result).map(|class| usize::from(class == Class::Address)),
@@ -43,7 +43,7 @@ pub(super) fn parameters(prototype: &Prototype) -> Vec<Passing> {
     passings.chain(std::iter::repeat(Passing::Unknown)).take(prototype.parameters.len()).collect()
 }
 
-pub(super) fn result(ty: &Type) -> Passing {
+pub(in crate::arch) fn result(ty: &Type) -> Passing {
     class(ty).map_or(Passing::Unknown, |class| in_register(&class, Register::Ax))
 }
 

@@ -2,13 +2,11 @@
 //!
 //! It single-steps a copy of any other, which takes a second trap and about four times as long.
 
-use super::MachineCode;
-
 const NOP: u8 = 0x90;
 /// Markers have it after their `nop`, for the kernels that turn a probe on it into a system call.
 const TEN_BYTE_NOP: [u8; 10] = [0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0];
 
-impl MachineCode<'_> {
+impl super::Code<'_> {
     /// Whether every kernel with BPF's ring buffer emulates the first instruction.
     pub fn is_emulated(self) -> bool {
         let is_branch = |one: iced_x86::Instruction| {
@@ -19,14 +17,12 @@ impl MachineCode<'_> {
             && self.hazard().is_none()
     }
 
-    /// For a marker's code, the addresses of the long `nop` that follows its own.
     pub fn long_nop_of_marker(self) -> Option<std::ops::Range<u64>> {
         let start = self.address.wrapping_add(1);
         let rest = self.bytes.strip_prefix(&[NOP])?;
         rest.starts_with(&TEN_BYTE_NOP).then(|| start..start + TEN_BYTE_NOP.len() as u64)
     }
 
-    /// The first instruction's name, without its operands.
     pub fn mnemonic(self) -> String {
         let name = |one: iced_x86::Instruction| format!("{:?}", one.mnemonic()).to_lowercase();
         self.instructions().next().map(name).unwrap_or_default()
@@ -35,7 +31,7 @@ impl MachineCode<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::arch::MachineCode;
 
     #[test]
     fn only_pushes_nops_and_direct_branches_are_emulated() {

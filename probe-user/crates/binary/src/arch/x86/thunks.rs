@@ -9,8 +9,8 @@ use iced_x86::{Code, Instruction, Register};
 use probe_common::arch;
 use probe_common::plan::Expr;
 
-use super::shift::general;
-use super::{Flow, MachineCode};
+use super::general;
+use crate::arch::Flow;
 
 /// The most bytes that a thunk has, padding included.
 pub const LONGEST_THUNK: u64 = 48;
@@ -33,25 +33,21 @@ pub enum KernelThunk {
 }
 
 impl KernelThunk {
-    /// How far into a function ftrace's call can stand: after an `endbr64`.
-    pub const FTRACE_OFFSET: u64 = 4;
-
     pub fn named(symbol: &str) -> Option<Self> {
         if symbol.ends_with("_return_thunk") {
             return Some(Self::Return);
         }
         let (kind, register) = symbol.rsplit_once('_')?;
         let is_jump = kind.starts_with("__x86_indirect_") || kind == "__x86_retpoline";
-        arch::Register::from_name(register).filter(|_| is_jump).map(Self::Jump)
+        arch::Arch::X86_64.register_named(register).filter(|_| is_jump).map(Self::Jump)
     }
 }
 
-impl MachineCode<'_> {
-    /// The thunk that starts with the first instruction, if one does.
+impl super::Code<'_> {
     pub fn thunk(self) -> Option<Thunk> {
         let call = self.instructions().find(|one| one.code() != Code::Endbr64)?;
         let target = call.is_call_near().then(|| call.near_branch_target())?;
-        let mut tail = self.starting_at(target).instructions();
+        let mut tail = Self(self.starting_at(target)).instructions();
         let (change, ret) = (tail.next()?, tail.next().filter(|last| last.code() == Code::Retnq)?);
         let is_at = |one: &Instruction, offset| {
             (one.memory_base(), one.memory_index(), one.memory_displacement64())
@@ -75,6 +71,7 @@ impl MachineCode<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::arch::MachineCode;
 
     #[test]
     fn thunks_are_known_by_what_they_do_to_the_return_address() {

@@ -1,13 +1,15 @@
-//! A marker's arguments: operands in the assembler's AT&T syntax, each after its size.
+//! A marker's arguments: operands in the assembler's syntax, each after its size.
 
 use probe_common::arch::{Arch, Register};
+
+use super::{arm64, x86};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MarkerArgument<'a> {
     pub size: u8,
     pub signed: bool,
     pub is_float: bool,
-    /// `None` for one that probes can't read, such as an SSE register.
+    /// `None` for one that probes can't read, such as a vector register.
     pub operand: Option<Operand<'a>>,
 }
 
@@ -35,7 +37,8 @@ const MAX_ARGUMENTS: usize = 255;
 
 pub fn marker_arguments(arch: Arch, text: &str) -> Vec<MarkerArgument<'_>> {
     let parse = match arch {
-        Arch::X86_64 => parse,
+        Arch::X86_64 => x86::marker_operand,
+        Arch::Arm64 => arm64::marker_operand,
     };
     let argument = |word| {
         let (size, is_float, operand) = sized(word).unwrap_or((8, false, word));
@@ -77,45 +80,7 @@ fn split(text: &str) -> impl Iterator<Item = &str> {
     all.filter(|argument| !argument.is_empty())
 }
 
-fn parse(text: &str) -> Option<Operand<'_>> {
-    if let Some(value) = text.strip_prefix('$') {
-        return sum(value).map(Operand::Immediate);
-    }
-    let (address, is_thread_local) =
-        text.strip_prefix("%fs:").map_or((text, false), |address| (address, true));
-    if address.starts_with('%') {
-        return register(address).map(|(register, shift)| Operand::Register(register, shift));
-    }
-    let (distance, within) =
-        address.strip_suffix(')').and_then(|open| open.rsplit_once('(')).unwrap_or((address, ""));
-    let mut parts = within.split(',').map(str::trim);
-    let (base, index, scale) = (
-        parts.next()?,
-        parts.next().unwrap_or_default(),
-        parts.next().unwrap_or("1").parse().ok()?,
-    );
-    let mut sum = sum(distance)?;
-    if let Some(name) = sum.symbol.as_mut().filter(|_| is_thread_local) {
-        *name = name.strip_suffix("@tpoff").or(name.strip_suffix("@TPOFF"))?;
-    }
-    let mut registers = Vec::new();
-    // With a symbol, %rip only says how the linker reaches it.
-    for (name, scale) in [(base, 1), (index, scale)]
-        .into_iter()
-        .filter(|(name, _)| !name.is_empty() && (*name != "%rip" || sum.symbol.is_none()))
-    {
-        registers.push((
-            Register::from_name(name.strip_prefix('%')?)
-                .filter(|register| *register != Register::Ip)?,
-            scale,
-        ));
-    }
-    // A bare number would be an address, but a build with `-masm=intel` means the number itself.
-    let is_bare = registers.is_empty() && sum.symbol.is_none() && !is_thread_local;
-    (!is_bare).then_some(Operand::Memory { sum, registers, is_thread_local })
-}
-
-fn sum(text: &str) -> Option<Sum<'_>> {
+pub(super) fn sum(text: &str) -> Option<Sum<'_>> {
     let mut total = Sum::default();
     let mut is_negative = false;
     for piece in text.split_inclusive(['+', '-']) {
@@ -138,22 +103,6 @@ fn sum(text: &str) -> Option<Sum<'_>> {
         is_negative = piece.ends_with('-');
     }
     Some(total)
-}
-
-/// The whole register of `%rax`, `%eax`, `%ax`, `%al`, `%ah`, `%sil` or `%r8d`.
-fn register(text: &str) -> Option<(Register, u8)> {
-    let name = text.strip_prefix('%')?;
-    let whole = match name.as_bytes() {
-        [letter @ b'a'..=b'd', half @ (b'l' | b'h')] => {
-            return Some((
-                Register::from_name(&format!("{}x", char::from(*letter)))?,
-                if *half == b'h' { 8 } else { 0 },
-            ));
-        }
-        [b'r', b'0'..=b'9', ..] => name.trim_end_matches(['d', 'w', 'b', 'l']),
-        _ => name.strip_prefix('e').or(name.strip_suffix('l')).unwrap_or(name),
-    };
-    Some((Register::from_name(whole)?, 0))
 }
 
 #[cfg(test)]
@@ -193,6 +142,28 @@ mod tests {
             u8 Some(Register(Bx, 0))
         "#]]
             .assert_eq(&marker_arguments(Arch::X86_64, text).into_iter().map(line).collect::<String>());
+    }
+
+    #[test]
+    fn the_forms_of_arm64() {
+        let text = "-4@x0 4@w3 8@sp -4@-3 8@xzr 8@[sp, 24] 1@[x0] 4@[x1, x2, lsl 2] 4@[x1, w2, sxtw 2] \
+                    8@[x0, #:lo12:total] 8f@v0";
+        let line = |it: MarkerArgument<'_>| format!("{} {:x?}\n", it.size, it.operand);
+        expect![[r#"
+            4 Some(Register(X0, 0))
+            4 Some(Register(X3, 0))
+            8 Some(Register(Sp, 0))
+            4 Some(Immediate(Sum { symbol: None, number: fffffffffffffffd }))
+            8 Some(Immediate(Sum { symbol: None, number: 0 }))
+            8 Some(Memory { sum: Sum { symbol: None, number: 18 }, registers: [(Sp, 1)], is_thread_local: false })
+            1 Some(Memory { sum: Sum { symbol: None, number: 0 }, registers: [(X0, 1)], is_thread_local: false })
+            4 Some(Memory { sum: Sum { symbol: None, number: 0 }, registers: [(X1, 1), (X2, 4)], is_thread_local: false })
+            4 None
+            8 Some(Memory { sum: Sum { symbol: Some("total"), number: 0 }, registers: [], is_thread_local: false })
+            8 None
+        "#]].assert_eq(&String::from_iter(
+            marker_arguments(Arch::Arm64, text).into_iter().map(line),
+        ));
     }
 
     #[test]

@@ -2,15 +2,7 @@
 
 use iced_x86::{Code, Instruction, OpKind, Register};
 
-use super::MachineCode;
-
-/// An address that is the thread pointer plus something.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ThreadOffset {
-    Constant(u64),
-    /// The loader puts the offset in the GOT entry at this address.
-    InGotEntry(u64),
-}
+use crate::arch::ThreadOffset;
 
 /// The terms of a sum in the result register.
 #[derive(Default)]
@@ -20,8 +12,7 @@ struct Sum {
     got_entries: Vec<u64>,
 }
 
-impl MachineCode<'_> {
-    /// What a function returns that only adds to the thread pointer, as `__errno_location` does.
+impl super::Code<'_> {
     pub fn thread_offset_returned(self) -> Option<ThreadOffset> {
         let mut sum = Sum::default();
         for one in self.instructions() {
@@ -48,7 +39,6 @@ impl MachineCode<'_> {
         None
     }
 
-    /// The offset of the member that gets the next number of a 64-bit atomic counter.
     pub fn member_set_from_counter(self) -> Option<u64> {
         /// The code adds one to the counter's old value, and may reload the object's address.
         const MOST_STEPS: usize = 4;
@@ -95,6 +85,7 @@ impl Sum {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::arch::MachineCode;
 
     #[test]
     fn the_ways_to_return_a_thread_local_address() {

@@ -4,6 +4,8 @@ use iced_x86::{Code, ConditionCode};
 use probe_common::arch::Register;
 use probe_common::plan::{BinaryOp, Expr};
 
+use crate::arch;
+
 const CARRY: u64 = 1;
 const PARITY: u64 = 1 << 2;
 const ZERO: u64 = 1 << 6;
@@ -25,7 +27,7 @@ enum Counter {
 }
 
 impl Condition {
-    pub(super) fn of(branch: &iced_x86::Instruction) -> Self {
+    pub(super) fn of(branch: &iced_x86::Instruction) -> arch::Condition {
         let counter = match branch.code() {
             Code::Jecxz_rel8_64 => Some(Counter::IsZero(32)),
             Code::Loop_rel8_64_ECX | Code::Loope_rel8_64_ECX | Code::Loopne_rel8_64_ECX => {
@@ -35,7 +37,7 @@ impl Condition {
             _ if branch.is_loop() || branch.is_loopcc() => Some(Counter::IsNotOne(64)),
             _ => None,
         };
-        Self { flags: branch.condition_code(), counter }
+        arch::Condition::X86(Self { flags: branch.condition_code(), counter })
     }
 
     /// 1 if the branch is about to be taken, else 0.
@@ -81,7 +83,9 @@ mod tests {
     use crate::arch::{Flow, MachineCode};
 
     fn is_taken(branch: &[u8], flags: u64, cx: u64) -> bool {
-        let Flow::Branch { condition, .. } = MachineCode::at(branch, 0).decode()[0].flow else {
+        let Flow::Branch { condition: arch::Condition::X86(condition), .. } =
+            MachineCode::at(branch, 0).decode()[0].flow
+        else {
             panic!("no branch")
         };
         match condition.holds_with(&Expr::Const(flags), Expr::Const(cx)) {

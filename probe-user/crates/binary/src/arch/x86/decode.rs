@@ -1,15 +1,14 @@
 //! Decodes and prints instructions.
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, Mnemonic};
-use probe_common::arch::Arch;
 
-use super::{Condition, Flow, Instruction, MachineCode};
+use super::Condition;
+use crate::arch::walk::Step;
+use crate::arch::{Flow, Instruction, Taken};
 
-impl<'a> MachineCode<'a> {
+impl<'a> super::Code<'a> {
     pub(super) fn decoder(self) -> Decoder<'a> {
-        match self.arch {
-            Arch::X86_64 => Decoder::with_ip(64, self.bytes, self.address, DecoderOptions::NONE),
-        }
+        Decoder::with_ip(64, self.bytes, self.address, DecoderOptions::NONE)
     }
 
     /// Ends with the first instruction that can't be decoded. Any start after it would be a guess,
@@ -21,9 +20,15 @@ impl<'a> MachineCode<'a> {
             .take_while(move |one| !std::mem::replace(&mut is_lost, one.is_invalid()))
     }
 
-    /// Bytes that are no instruction give one `Stop`, and end the list.
     pub fn decode(self) -> Vec<Instruction> {
         self.instructions().map(|instruction| summarize(&instruction)).collect()
+    }
+
+    pub fn steps(self) -> Box<dyn Iterator<Item = Step> + 'a> {
+        Box::new(self.instructions().map(|one| {
+            let abort = (one.mnemonic() == Mnemonic::Xbegin).then(|| one.near_branch_target());
+            (!one.is_invalid()).then(|| (summarize(&one), abort))
+        }))
     }
 }
 
@@ -57,16 +62,7 @@ fn flow(instruction: &iced_x86::Instruction) -> Flow {
     }
 }
 
-/// A way in which code gets what may be an address.
-pub enum Taken {
-    Relative(u64),
-    Immediate(u64),
-    /// From the word at this address.
-    FromSlot(u64),
-}
-
-impl MachineCode<'_> {
-    /// What the code loads as values, as an IFUNC's resolver does with its choices.
+impl super::Code<'_> {
     pub fn addresses_taken(self) -> Vec<Taken> {
         let taken = |instruction: iced_x86::Instruction| {
             let relative =
@@ -112,11 +108,10 @@ impl MachineCode<'_> {
 
 #[cfg(test)]
 mod tests {
+    use crate::arch::MachineCode;
     use expect_test::expect;
     use probe_testing::seeded;
     use proptest::prelude::*;
-
-    use super::*;
 
     #[test]
     fn each_kind_of_flow() {
@@ -134,7 +129,7 @@ mod tests {
             1008 call   0x1000: Call(Some(1000))
             100d call   *%rax: Call(None)
             100f syscall: Next
-            1011 je     0x1015: Branch { target: 1015, condition: Condition { flags: e, counter: None } }
+            1011 je     0x1015: Branch { target: 1015, condition: X86(Condition { flags: e, counter: None }) }
             1013 jmp    0x1013: Jump(1013)
             1015 jmpq   *0x10(%rip): JumpThroughSlot(102b)
             101b notrack jmp *%rax: IndirectJump

@@ -5,15 +5,12 @@
 //! pointer. The rules here follow `arch/x86/kernel/uprobes.c` of Linux 5.10 to 7.2. They hold what
 //! any of those kernels refuses, and what any of them takes and then gets wrong.
 
-use std::fmt;
-
 use iced_x86::Register::{RBP, RSP, SS};
 use iced_x86::{EncodingKind, FlowControl, Instruction, Mnemonic};
 
-use super::MachineCode;
 use super::decode::summarize;
+use crate::arch::Hazard;
 
-/// Some kernels turn a uprobe on it into a call, which writes below the stack pointer.
 const FIVE_BYTE_NOP: [u8; 5] = [0x0f, 0x1f, 0x44, 0, 0];
 /// `mov $SYS_rt_sigreturn, %rax; syscall`.
 const SIGNAL_TRAMPOLINE: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
@@ -21,54 +18,7 @@ const SEGMENT_PREFIXES: [u8; 4] = [0x26, 0x2e, 0x36, 0x3e];
 const OTHER_PREFIXES: [u8; 7] = [0x64, 0x65, 0x66, 0x67, 0xf0, 0xf2, 0xf3];
 const OPERAND_SIZE_PREFIX: u8 = 0x66;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hazard {
-    /// `is_prefix_bad` refuses it. For a program that starts later, the kernel refuses in silence.
-    Prefix,
-    /// The table `good_insns_64` refuses it, or it is no instruction.
-    Opcode,
-    /// The kernel means to refuse these, but never looks at its table of two-byte opcodes. While it
-    /// steps one, signals stay blocked, and the child of a `clone` starts in the copy.
-    SystemCall,
-    /// A hypervisor or the kernel may emulate it, and the single step then ends too late.
-    SystemInstruction,
-    /// The kernel reads the opcode after a VEX, EVEX or XOP prefix as a plain one, and so takes some
-    /// of these for a jump, a `nop` or a `ret`.
-    Vector,
-    /// `xchg %r8, %rax` has the opcode of `nop`, and is emulated as one.
-    Exchange,
-    /// Each turn of a `rep` ends the single step, so the probe fires again.
-    Repeat,
-    /// `pushf` would save the trap flag of the single step, and a later `popf` would raise SIGTRAP.
-    TrapFlag,
-    /// A trap aborts a transaction or a restartable sequence, or takes the code out of its range.
-    CriticalSection,
-    /// Unwinders know the signal trampoline by its bytes.
-    SignalTrampoline,
-    /// See [`FIVE_BYTE_NOP`]. It is a hazard only where the function has data in the red zone.
-    LongNop,
-}
-
-impl fmt::Display for Hazard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Prefix => "uprobes can't take an instruction with a lock or segment prefix",
-            Self::Opcode => "uprobes can't take a trap or a privileged instruction",
-            Self::SystemCall => "a uprobe on a system call would block the program's signals",
-            Self::SystemInstruction => "uprobes can't safely step over a system instruction",
-            Self::Vector => "uprobes can't step over an AVX instruction",
-            Self::Exchange => "a uprobe would skip this `xchg`",
-            Self::Repeat => "a uprobe on a `rep` instruction would fire on each turn",
-            Self::TrapFlag => "a uprobe on `pushf` or `popf` would change the program's flags",
-            Self::CriticalSection => "a uprobe would break this transaction or rseq section",
-            Self::SignalTrampoline => "a uprobe would hide the signal trampoline from unwinders",
-            Self::LongNop => "a uprobe on this 5-byte `nop` could overwrite the function's locals",
-        })
-    }
-}
-
-impl MachineCode<'_> {
-    /// Why the first instruction must not take a uprobe, if it must not.
+impl super::Code<'_> {
     pub fn hazard(self) -> Option<Hazard> {
         use Mnemonic::{
             Cpuid, Int, Lss, Mov, Popf, Popfq, Pushf, Pushfq, Syscall, Sysenter, Xabort, Xbegin,
@@ -117,8 +67,7 @@ pub(super) fn is_repeated(one: &Instruction) -> bool {
     one.is_string_instruction() && (one.has_rep_prefix() || one.has_repne_prefix())
 }
 
-impl MachineCode<'_> {
-    /// Whether a function may keep data below its stack pointer, as one without calls is allowed to.
+impl super::Code<'_> {
     pub fn may_use_red_zone(self) -> bool {
         let is_below = |base| {
             self.instructions()
@@ -131,6 +80,7 @@ impl MachineCode<'_> {
 
 #[cfg(test)]
 mod tests {
+    use crate::arch::MachineCode;
     use expect_test::expect;
     use probe_testing::seeded;
     use proptest::prelude::*;
@@ -195,7 +145,7 @@ mod tests {
 
         #[test]
         fn what_is_safe_stays_in_user_mode_and_runs_once(bytes: [u8; 15]) {
-            let one = MachineCode::at(&bytes, 0).instructions().next().unwrap();
+            let one = super::super::Code(MachineCode::at(&bytes, 0)).instructions().next().unwrap();
             let enters_kernel = one.flow_control() == FlowControl::Interrupt
                 || (one.flow_control() == FlowControl::Call && !one.is_call_near());
             prop_assert!(MachineCode::at(&bytes, 0).hazard().is_some() || !(enters_kernel || is_repeated(&one)));

@@ -1,0 +1,165 @@
+//! The addresses that code names, and the tables of its `switch`es.
+//!
+//! An address takes two instructions, and a `switch` several, so the code is read in its order with
+//! what each register is known to hold:
+//!
+//! ```text
+//!   adrp x1, PAGE                x1 has a page
+//!   add  x1, x1, #N              an address
+//!   ldrb w0, [x1, w0, uxtw]      x0 has an entry of the table there
+//!   adr  x2, BASE
+//!   add  x0, x2, w0, sxtb #2     a case
+//!   br   x0
+//! ```
+
+use probe_common::arch::{Arch, Register};
+use yaxpeax_arm::armv8::a64::{Opcode, Operand, ShiftStyle};
+
+use super::decode::Decoded;
+use super::{Code, general, immediate};
+use crate::arch::{Flow, Instruction, SwitchTable, Taken};
+
+#[derive(Clone, Copy)]
+enum Held {
+    Page(u64),
+    Address(u64),
+    /// It was loaded from the table at this address.
+    Entry {
+        table: u64,
+        size: u8,
+        is_signed: bool,
+    },
+    /// The sum of two registers, with its table if it is known to be a case.
+    Sum(Option<SwitchTable>),
+}
+
+struct Reading {
+    instruction: Instruction,
+    /// The address that it completes, or loads a word from.
+    taken: Option<Taken>,
+    named: Option<u64>,
+    /// For an indirect jump, what it jumps to.
+    target: Option<Held>,
+}
+
+type Registers = [Option<Held>; Register::COUNT];
+
+impl Code<'_> {
+    fn readings(self) -> Vec<Reading> {
+        // Compilers set up an address long before its use. So a block that nothing falls into is taken
+        // to start with the latest that each register has had.
+        let (mut held, mut latest): (Registers, Registers) = ([None; _], [None; _]);
+        let read = |one: Decoded| {
+            let (instruction, result) = (one.summary(), result_of(&one, &held));
+            let of = |register: Option<Register>| held[register? as usize];
+            let in_page = one.addressing().and_then(|it| match of(Some(it.base))? {
+                Held::Page(page) if it.index.is_none() => Some(page.wrapping_add_signed(it.offset)),
+                _ => None,
+            });
+            let taken = match result {
+                Some(Held::Address(address)) if one.opcode != Opcode::ORR => {
+                    Some(Taken::Relative(address))
+                }
+                _ => in_page.filter(|_| one.opcode == Opcode::LDR).map(Taken::FromSlot),
+            };
+            let named = match (&taken, one.stub) {
+                (_, Some((slot, _))) => Some(slot),
+                (Some(Taken::Relative(address)), _) => Some(*address),
+                _ => in_page.or(one.relative().filter(|_| one.opcode != Opcode::ADRP)),
+            };
+            let target =
+                of(general(one.operands[0])).filter(|_| instruction.flow == Flow::IndirectJump);
+            for register in one.effects().writes.among(Arch::Arm64.register_list()) {
+                held[register as usize] = None;
+            }
+            if let Some(register) = general(one.operands[0]).filter(|_| result.is_some()) {
+                held[register as usize] = result;
+                if matches!(result, Some(Held::Page(_) | Held::Address(_))) {
+                    latest[register as usize] = result;
+                }
+            }
+            if !instruction.falls_through() {
+                held = latest;
+            }
+            Reading { instruction, taken, named, target }
+        };
+        let mut all = Vec::from_iter(self.instructions().map(read));
+        // The base of a `switch` is code, and no pointer to it gets out.
+        for table in Vec::from_iter(tables_of(&all).flatten().filter(|it| it.base != it.address)) {
+            let takers =
+                all.iter_mut().filter(|it| it.taken.is_some() && it.named == Some(table.base));
+            takers.for_each(|it| (it.taken, it.named) = (None, None));
+        }
+        all
+    }
+
+    pub fn references(self, _is_fixed: bool) -> Vec<(Instruction, Option<u64>)> {
+        self.readings().into_iter().map(|it| (it.instruction, it.named)).collect()
+    }
+
+    pub fn addresses_named(self, _is_fixed: bool) -> Vec<u64> {
+        let others = self.readings().into_iter().filter(|it| it.instruction.flow == Flow::Next);
+        others.filter_map(|it| it.named).collect()
+    }
+
+    pub fn addresses_taken(self) -> Vec<Taken> {
+        self.readings().into_iter().filter_map(|it| it.taken).collect()
+    }
+
+    pub fn switch_jumps(self) -> Vec<u64> {
+        let jumps =
+            self.readings().into_iter().filter(|it| matches!(it.target, Some(Held::Sum(_))));
+        jumps.map(|it| it.instruction.address).collect()
+    }
+
+    pub fn switch_tables(self, _is_fixed: bool) -> Option<Vec<SwitchTable>> {
+        tables_of(&self.readings()).collect()
+    }
+
+    pub fn table_jumps(self) -> Vec<(u64, u64)> {
+        let through_table = |it: Reading| match it.target? {
+            Held::Entry { table, size: 8, .. } => Some((it.instruction.address, table)),
+            _ => None,
+        };
+        self.readings().into_iter().filter_map(through_table).collect()
+    }
+}
+
+fn tables_of(readings: &[Reading]) -> impl Iterator<Item = Option<SwitchTable>> {
+    readings
+        .iter()
+        .filter_map(|it| if let Some(Held::Sum(table)) = it.target { Some(table) } else { None })
+}
+
+/// What an instruction leaves in its first operand.
+fn result_of(one: &Decoded, held: &Registers) -> Option<Held> {
+    use Opcode::{ADD, ADR, ADRP, LDR, LDRB, LDRH, LDRSB, LDRSH, LDRSW, ORR};
+    let [_, first, second, _] = one.operands;
+    let of = |operand| held[general(operand)? as usize];
+    match (one.opcode, of(first), second) {
+        (ADRP, ..) => one.relative().map(Held::Page),
+        (ADR, ..) => one.relative().map(Held::Address),
+        (ORR, ..) if one.source().is_some() => of(second),
+        (ADD, base, Operand::RegShift(style, shift, ..)) => {
+            Some(Held::Sum(match (base, of(second)) {
+                (Some(Held::Address(base)), Some(Held::Entry { table, size, is_signed })) => {
+                    let is_signed = is_signed
+                        || matches!(style, ShiftStyle::SXTB | ShiftStyle::SXTH | ShiftStyle::SXTW);
+                    Some(SwitchTable { address: table, entry_size: size, is_signed, shift, base })
+                }
+                _ => None,
+            }))
+        }
+        (ADD, Some(Held::Page(page)), _) => {
+            Some(Held::Address(page.wrapping_add(immediate(second)?)))
+        }
+        (LDR | LDRB | LDRH | LDRSB | LDRSH | LDRSW, ..) => {
+            let (_, access) =
+                one.accesses().pop().filter(|(_, it)| it.is_indexed && it.size <= 8)?;
+            let Held::Address(table) = held[access.base? as usize]? else { return None };
+            let is_signed = matches!(one.opcode, LDRSB | LDRSH | LDRSW);
+            Some(Held::Entry { table, size: access.size as u8, is_signed })
+        }
+        _ => None,
+    }
+}
