@@ -42,6 +42,7 @@ spec:
       automountServiceAccountToken: false
       nodeSelector:
         kubernetes.io/os: linux
+        # An image holds one architecture. With the arm64 one, write arm64 here.
         kubernetes.io/arch: amd64
       containers:
         - name: bprobe

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use crate::arch::Arch;
 use crate::guest::{Guest, Kernel};
 use crate::{host, workspace};
 
@@ -38,6 +39,8 @@ const STEPS: &[Step] = &[
 ];
 
 pub fn run(kernel: Option<Kernel>) -> Result<ExitCode> {
+    let runs_here = kernel.is_none_or(|kernel| kernel.arch() == Arch::HOST);
+    anyhow::ensure!(runs_here, "the demo runs this machine's programs; choose an x86-64 kernel");
     let bprobe = workspace::bprobe()?;
     if kernel.is_none() {
         if host::is_root() && Path::new("/sys/bus/event_source/devices/kprobe").exists() {

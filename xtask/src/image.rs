@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use xshell::{Shell, cmd};
 
+use crate::arch::Arch;
+
 /// With these, the same files give the same digests.
 const REPRODUCIBLY: [&str; 5] =
     ["--sort=name", "--mtime=@0", "--owner=0", "--group=0", "--numeric-owner"];
@@ -15,6 +17,7 @@ pub fn pack(
     sh: &Shell,
     root: &Path,
     files: &[String],
+    arch: Arch,
     version: &str,
     archive: &Path,
 ) -> Result<()> {
@@ -26,7 +29,7 @@ pub fn pack(
     cmd!(sh, "gzip --no-name layer").quiet().run()?;
     let layer = store(sh, "layer.gz", "layer.v1.tar+gzip")?;
     let config = json!({
-        "architecture": "amd64",
+        "architecture": arch.name(),
         "os": "linux",
         "config": {"Entrypoint": ["/usr/bin/bprobe"], "Env": ["PATH=/usr/bin"]},
         "rootfs": {"type": "layers", "diff_ids": [unpacked]},
@@ -40,6 +43,7 @@ pub fn pack(
     });
     let name = format!("localhost/bprobe:{version}");
     let mut entry = store_json(sh, &manifest, "manifest.v1+json")?;
+    entry["platform"] = json!({"architecture": arch.name(), "os": "linux"});
     entry["annotations"] =
         json!({"org.opencontainers.image.ref.name": name, "io.containerd.image.name": name});
     sh.write_file("index.json", json!({"schemaVersion": 2, "manifests": [entry]}).to_string())?;

@@ -1,6 +1,8 @@
 //! `cargo xtask`: the project's demo, tests, benchmarks, packages and test guests.
 
+mod arch;
 mod bench;
+mod cases;
 mod demo;
 mod dist;
 mod guest;
@@ -51,7 +53,7 @@ enum Task {
         #[arg(long, default_value_t = 1)]
         seed: u64,
     },
-    /// Make a tarball, a .deb and an OCI image in target/dist
+    /// Make a tarball, a .deb and an OCI image for x86-64 and for arm64 in target/dist
     Dist,
     /// Run a command as root in a throw-away guest, and exit with its status
     Vm {
@@ -101,7 +103,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Test(options) => return suite::run(&options),
         Task::Bench(options) => return bench::run(options),
         Task::Soak { kernel, rounds, seed } => return suite::soak(kernel, rounds, seed),
-        Task::Dist => dist::build()?.files.iter().for_each(|file| println!("{}", file.display())),
+        Task::Dist => dist::build_all()?.iter().for_each(|file| println!("{}", file.display())),
         Task::Vm { kernel, no_dwarf, timeout, command } => {
             let guest = Guest { kernel, dwarf: !no_dwarf, timeout };
             if command.is_empty() {
@@ -110,9 +112,9 @@ fn run(task: Task) -> Result<ExitCode> {
             return Ok(guest.run(&command, &mut io::stdout())?.into());
         }
         Task::Setup { kernels } => {
-            host::install(&[suite::PACKAGES, &["clang-tidy", "shellcheck"]].concat())?;
+            host::install(&[cases::PACKAGES, &["clang-tidy", "shellcheck"]].concat())?;
             for kernel in kernels {
-                kernel.prepare()?;
+                guest::prepare(kernel)?;
             }
         }
         Task::BenchTimed { program, arguments } => bench::timed(&program, &arguments)?,

@@ -1,46 +1,17 @@
 //! `cargo xtask test`: unit tests, then the end-to-end cases here and in one boot of each kernel.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 
+use crate::arch::Arch;
+use crate::cases::{Cases, Selection};
 use crate::guest::{Guest, Kernel};
 use crate::ignored::{self, Ignored, Needs};
 use crate::tally::Tally;
-use crate::{dist, host, workspace};
-
-/// What the tests build their fixtures with, and compare against.
-pub const PACKAGES: &[&str] = &[
-    "build-essential",
-    "clang",
-    "libc++-dev",
-    "libc++abi-dev",
-    "libjemalloc2",
-    "libmimalloc2.0",
-    "libtcmalloc-minimal4",
-    "lld",
-    "mold",
-    "musl-tools",
-    "openssl",
-    "dwz",
-    "golang-go",
-    "iproute2",
-    "systemtap-sdt-dev",
-    "gdb",
-    "libc6-dbg",
-    "postgresql",
-    "procps",
-    "prometheus",
-    "python3",
-    "python3-yaml",
-    "runc",
-    "crun",
-    "skopeo",
-    "xz-utils",
-];
+use crate::{host, workspace};
 
 /// The cases that leave a guest unfit for any other.
 const LAST_STAGE: &str = "TEST_STAGE=last";
@@ -57,11 +28,14 @@ pub struct Options {
     )]
     kernels: Vec<Kernel>,
     /// Boot no guest
-    #[arg(long, conflicts_with_all = ["kernels", "only_guests", "no_dwarf"])]
+    #[arg(long, conflicts_with_all = ["kernels", "only_guests", "no_dwarf", "all"])]
     only_native: bool,
     /// Leave out the unit tests and the cases on this kernel
     #[arg(long)]
     only_guests: bool,
+    /// Run every case in the guests, and not only those that are marked for them
+    #[arg(long)]
+    all: bool,
     /// Hide the guest kernels' debug files
     #[arg(long)]
     no_dwarf: bool,
@@ -73,26 +47,32 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let cases = Cases::build()?;
     let filter = options.filter.as_deref();
-    let ignored = Ignored::find(filter)?;
-    let needing = |needs| ignored.iter().filter(|test| test.needs() == needs).collect::<Vec<_>>();
     let kernels = if options.only_native { &[] } else { &options.kernels[..] };
-    // The ignored tests load BPF programs.
-    let has_bpf = |kernel: &Kernel| !matches!(kernel, Kernel::Nobpf);
+    let selection = if options.all { Selection::All } else { Selection::Marked };
+    let has_guest = |arch| kernels.iter().any(|kernel| kernel.arch() == arch);
+    let build =
+        |arch, is_needed: bool| is_needed.then(|| Cases::build(arch, selection)).transpose();
+    let native = build(Arch::HOST, !options.only_guests || has_guest(Arch::HOST))?;
+    let arm64 = build(Arch::Arm64, has_guest(Arch::Arm64))?;
+    let ignored = if native.is_some() { Ignored::find(filter)? } else { Vec::new() };
+    let needing = |needs| ignored.iter().filter(|test| test.needs() == needs).collect::<Vec<_>>();
+    // The ignored tests load BPF programs, and are built for this machine.
+    let runs_ignored = |kernel: &Kernel| !matches!(kernel, Kernel::Nobpf | Kernel::Arm64);
     let (on_host, in_guests) = if host::is_root() && !options.only_guests {
         (needing(Needs::Root), needing(Needs::Guest))
     } else {
         (Vec::new(), ignored.iter().collect())
     };
     let mut tally = Tally::default();
-    if !options.only_guests {
+    if let Some(cases) = native.as_ref().filter(|_| !options.only_guests) {
         tally.stage("Unit tests", |out| {
             let mut cargo = workspace::cargo();
             relay(cargo.args(["test", "--workspace", "--no-fail-fast", "--"]).args(filter), out)
         });
         // What runs in a later stage is counted there.
-        let later = on_host.len() + if kernels.iter().any(has_bpf) { in_guests.len() } else { 0 };
+        let later =
+            on_host.len() + if kernels.iter().any(runs_ignored) { in_guests.len() } else { 0 };
         tally.skipped = tally.skipped.saturating_sub(later as u64);
         if !on_host.is_empty() {
             tally.stage("Unit tests that need root", |out| {
@@ -107,8 +87,10 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let mut runs = Vec::new();
     for &kernel in kernels {
         let guest = Guest { kernel, dwarf: !options.no_dwarf, timeout: options.timeout };
+        let cases = if kernel.arch() == Arch::Arm64 { &arm64 } else { &native };
+        let cases = cases.as_ref().context("no cases were built for this guest")?;
         let mut commands = vec![cases.command(&[], filter)?];
-        if has_bpf(&kernel) {
+        if runs_ignored(&kernel) {
             commands.extend(ignored::commands(&in_guests));
         }
         commands.push(cases.command(&[LAST_STAGE], filter)?);
@@ -124,8 +106,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 /// Runs every case in one guest, even those that are usually left to the host.
 pub fn run_all_in(guest: &Guest) -> Result<ExitCode> {
     let mut tally = Tally::default();
-    let cases = Cases::build()?;
-    let commands = [cases.command(&["TEST_CASES=all"], None)?, cases.command(&[LAST_STAGE], None)?];
+    let cases = Cases::build(guest.kernel.arch(), Selection::All)?;
+    let commands = [cases.command(&[], None)?, cases.command(&[LAST_STAGE], None)?];
     run_in(guest, &commands, &mut tally);
     Ok(finish(&tally))
 }
@@ -137,7 +119,7 @@ pub fn soak(kernel: Kernel, rounds: u32, seed: u64) -> Result<ExitCode> {
     let mut tally = Tally::default();
     run_in(
         &Guest { kernel, dwarf: true, timeout },
-        &[Cases::build()?.command(&settings, None)?],
+        &[Cases::build(kernel.arch(), Selection::All)?.command(&settings, None)?],
         &mut tally,
     );
     Ok(finish(&tally))
@@ -190,35 +172,6 @@ fn script(commands: &[Vec<String>]) -> Result<String> {
 fn finish(tally: &Tally) -> ExitCode {
     println!("{tally}");
     ExitCode::from(u8::from(tally.failed > 0))
-}
-
-/// The end-to-end cases, ready to run.
-struct Cases {
-    program: PathBuf,
-    bprobe: PathBuf,
-}
-
-impl Cases {
-    fn build() -> Result<Self> {
-        host::install(PACKAGES)?;
-        // What is tested is what is shipped.
-        let bprobe = dist::build()?.binary;
-        let program = workspace::build_cases()?;
-        // Compiling in an emulated guest would take minutes.
-        let status = Command::new(&program).arg("--build-fixtures").status()?;
-        ensure!(status.success(), "the fixtures did not build");
-        Ok(Self { program, bprobe })
-    }
-
-    /// The command line that runs them in a guest.
-    fn command(&self, settings: &[&str], filter: Option<&str>) -> Result<Vec<String>> {
-        let mut command =
-            vec!["env".to_owned(), format!("BPROBE={}", workspace::word(&self.bprobe)?)];
-        command.extend(settings.iter().map(|setting| format!("BPROBE_{setting}")));
-        command.push(workspace::word(&self.program)?);
-        command.extend(filter.map(str::to_owned));
-        Ok(command)
-    }
 }
 
 /// Runs a command with its stdout going to `out`, and tells whether it succeeded.

@@ -6,6 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
+
 pub fn root() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
     xtask.parent().unwrap_or(xtask)
@@ -26,11 +28,10 @@ pub fn built(path: &str) -> Result<PathBuf> {
 
 /// The binary that `BPROBE` names, or else a release build: an emulated guest is too slow for any other.
 pub fn bprobe() -> Result<PathBuf> {
-    if let Some(ready) = ready_bprobe()? {
+    if let Some(ready) = ready_bprobe_for(Arch::HOST)? {
         return Ok(ready);
     }
-    build(&["build", "--release", "--package", "probe-user"])?;
-    built("release/bprobe")
+    build(Arch::HOST, "build --release --package probe-user", &[], "release/bprobe")
 }
 
 pub fn ready_bprobe() -> Result<Option<PathBuf>> {
@@ -46,27 +47,59 @@ pub fn ready_bprobe() -> Result<Option<PathBuf>> {
     Ok(Some(path::absolute(ready)?))
 }
 
-/// Only the last link differs from a release build, so the two share all else.
-pub fn static_bprobe() -> Result<PathBuf> {
-    let command = "rustc --locked --release --package probe-user --bin bprobe -- \
-        -C target-feature=+crt-static -C strip=symbols";
-    // On x86-64 Rust links with lld, which can fold the many equal copies of generic functions.
+/// The binary that `BPROBE` names, which must be for this architecture.
+pub fn ready_bprobe_for(arch: Arch) -> Result<Option<PathBuf>> {
+    let Some(ready) = ready_bprobe()? else { return Ok(None) };
+    let own = Arch::of_program(&ready)?;
+    ensure!(
+        own == arch,
+        "BPROBE names a binary for {}, and this needs one for {}; unset it to build, or choose \
+         guests with --only-guests and -k",
+        own.name(),
+        arch.name()
+    );
+    Ok(Some(ready))
+}
+
+/// The binary that `BPROBE` names, or else a static build with this cargo profile. Only the last
+/// link differs from a plain build, so the two share all else.
+pub fn static_bprobe(arch: Arch, profile: &str) -> Result<PathBuf> {
+    if let Some(ready) = ready_bprobe_for(arch)? {
+        return Ok(ready);
+    }
+    let command = format!("rustc --locked --profile {profile} --package probe-user --bin bprobe");
+    build(arch, &command, &static_link_flags(arch)?, &format!("{profile}/bprobe"))
+}
+
+fn static_link_flags(arch: Arch) -> Result<Vec<String>> {
     let script = concat!("-Clink-arg=-T", env!("CARGO_MANIFEST_DIR"), "/src/no_unwind_tables.ld");
-    let for_lld = cfg!(target_arch = "x86_64").then_some(["-Clink-arg=-Wl,--icf=all", script]);
-    build(&Vec::from_iter(command.split(' ').chain(for_lld.into_iter().flatten())))?;
-    built("release/bprobe")
+    // lld can fold the many equal copies of generic functions.
+    let folding = "-Clink-arg=-Wl,--icf=all";
+    let flags = ["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols", folding, script];
+    let mut flags = Vec::from(flags.map(str::to_owned));
+    // Rust takes the lld that it ships only for x86-64, unless gcc is pointed at it.
+    if arch != Arch::Amd64 {
+        let linkers = word(&Arch::HOST.rust_folder()?.join("bin/gcc-ld"))?;
+        flags.extend([format!("-Clink-arg=-B{linkers}"), "-Clink-arg=-fuse-ld=lld".to_owned()]);
+    }
+    Ok(flags)
 }
 
 /// Builds the program that holds the end-to-end cases.
-pub fn build_cases() -> Result<PathBuf> {
-    build(&["build", "--package", "probe-tests"])?;
-    built("debug/e2e")
+pub fn build_cases(arch: Arch) -> Result<PathBuf> {
+    build(arch, "build --package probe-tests", &[], "debug/e2e")
 }
 
-fn build(args: &[&str]) -> Result<()> {
-    let status = cargo().args(args).status().context("could not start cargo")?;
-    ensure!(status.success(), "`cargo {}` failed", args.join(" "));
-    Ok(())
+/// Runs a cargo command, and gives the path of the file that it makes.
+fn build(arch: Arch, command: &str, last_arguments: &[String], file: &str) -> Result<PathBuf> {
+    let mut cargo = cargo();
+    arch.select(cargo.args(command.split(' ')))?;
+    let status = cargo.args(last_arguments).status().context("could not start cargo")?;
+    ensure!(status.success(), "`cargo {command}` failed for {}", arch.name());
+    match arch == Arch::HOST {
+        true => built(file),
+        false => built(&format!("{}/{file}", arch.rust_target())),
+    }
 }
 
 /// A path as a word of a guest's command line.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
+use crate::arch::Arch;
 use crate::host;
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
@@ -17,15 +18,17 @@ pub struct Suite {
 
 impl Suite {
     /// Fetches the suite's package list into `dir`, which holds all of the private state.
-    pub fn open(name: &str, dir: &Path) -> Result<Self> {
+    pub fn open(name: &str, arch: Arch, dir: &Path) -> Result<Self> {
         host::install(&["debian-archive-keyring"])?;
         let sh = host::shell()?;
         sh.change_dir(sh.create_dir(dir)?);
-        for folder in ["lists/partial", "cache", "sources.d", "debs"] {
+        for folder in ["lists/partial", "cache/archives/partial", "sources.d", "debs"] {
             sh.create_dir(folder)?;
         }
         sh.write_file("status", "")?;
-        let source = format!("deb [arch=amd64 signed-by={KEYRING}] {} {name} main\n", mirror(&sh)?);
+        let arch = arch.name();
+        let source =
+            format!("deb [arch={arch} signed-by={KEYRING}] {} {name} main\n", mirror(&sh)?);
         sh.write_file("sources.list", source)?;
 
         let mut options: Vec<String> = [
@@ -41,6 +44,7 @@ impl Suite {
         options
             .extend(["-oAPT::Sandbox::User=root", "-oAcquire::Languages=none"].map(str::to_owned));
         options.extend(["-oAcquire::Retries=3", "-qq"].map(str::to_owned));
+        options.extend(["Architecture", "Architectures"].map(|key| format!("-oAPT::{key}={arch}")));
 
         let args = &options;
         cmd!(sh, "apt-get {args...} update --error-on=any").quiet().run().with_context(|| {
@@ -64,13 +68,19 @@ impl Suite {
 
     /// Unpacks a package's files that match tar's `patterns`, or all of them if there are none.
     pub fn unpack(&self, package: &str, patterns: &[String], into: &Path) -> Result<()> {
-        let deb = self.download(package)?;
-        let pipeline =
-            r#"dpkg-deb --fsys-tarfile "$0" | tar --extract --no-same-owner --wildcards "$@""#;
-        cmd!(self.sh, "bash -o pipefail -c {pipeline} {deb} --directory {into} {patterns...}")
-            .quiet()
-            .run()?;
-        Ok(self.sh.remove_path(deb)?)
+        extract(&self.download(package)?, patterns, into)
+    }
+
+    /// Unpacks these packages and all that they depend on. No install script runs.
+    pub fn unpack_with_dependencies(&self, packages: &[&str], into: &Path) -> Result<()> {
+        let options = &self.options;
+        // The host's own settings may put the downloads elsewhere.
+        let keep = "-oDir::Cache::Archives=archives";
+        let how = ["--download-only", "--no-install-recommends", keep];
+        cmd!(self.sh, "apt-get {options...} install {how...} {packages...}").quiet().run()?;
+        let files = self.sh.read_dir("cache/archives")?;
+        let mut debs = files.iter().filter(|file| file.extension() == Some("deb".as_ref()));
+        debs.try_for_each(|deb| extract(deb, &[], into))
     }
 
     fn download(&self, package: &str) -> Result<PathBuf> {
@@ -79,6 +89,17 @@ impl Suite {
         cmd!(self.sh, "apt-get {options...} download {package}").quiet().run()?;
         self.sh.read_dir(".")?.pop().with_context(|| format!("apt did not download {package}"))
     }
+}
+
+/// Unpacks a `.deb`, and removes it.
+fn extract(deb: &Path, patterns: &[String], into: &Path) -> Result<()> {
+    let sh = host::shell()?;
+    let pipeline = r#"dpkg-deb --fsys-tarfile "$0" | tar --extract "$@""#;
+    let how = ["--no-same-owner", "--keep-directory-symlink", "--wildcards"];
+    cmd!(sh, "bash -o pipefail -c {pipeline} {deb} {how...} --directory {into} {patterns...}")
+        .quiet()
+        .run()?;
+    Ok(sh.remove_path(deb)?)
 }
 
 fn mirror(sh: &Shell) -> Result<String> {

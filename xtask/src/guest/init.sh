@@ -2,7 +2,7 @@
 # shellcheck shell=dash
 # A guest's first process: puts its file system together, then hands over to supervise.sh.
 set -eu
-/busybox mkdir -p /bin /proc /host /memory /guest
+/busybox mkdir -p /bin /proc /host /job /memory /guest
 /busybox mount -t proc proc /proc
 /busybox --install -s /bin
 export PATH=/bin
@@ -14,7 +14,11 @@ done
 mount -t virtiofs -o ro host /host
 mount -t tmpfs memory /memory
 mkdir /memory/changes /memory/scratch
-mount -t overlay -o lowerdir=/host,upperdir=/memory/changes,workdir=/memory/scratch root /guest
+mount -t virtiofs job /job
+root=$(cat /job/root-folder)
+# A link keeps the commas and colons of a path out of the mount's options.
+ln -s "/host$root" /lower
+mount -t overlay -o lowerdir=/lower,upperdir=/memory/changes,workdir=/memory/scratch root /guest
 
 # provide TYPE SOURCE FOLDER
 provide() {
@@ -30,20 +34,32 @@ provide devtmpfs devtmpfs /dev
 provide devpts devpts /dev/pts
 provide tmpfs tmpfs /dev/shm
 provide tmpfs tmpfs /run
-provide virtiofs job /run/job
 job=/guest/run/job
+mkdir "$job"
+mount -o move /job "$job"
 provide virtiofs workspace "$(cat "$job/workspace-folder")"
+
+# lend FOLDER PLACE
+lend() {
+    mkdir -p "/guest$2"
+    mount -o bind "/host$1" "/guest$2"
+}
+while read -r folder; do lend "$folder" "$folder"; done <"$job/borrowed-folders"
+if [ "$root" != / ]; then
+    lend / /host
+    # Only the guest can run the program that writes the loader's cache.
+    chroot /guest /sbin/ldconfig -X
+fi
 
 ln -s /proc/self/fd /guest/dev/fd
 ln -s fd/0 /guest/dev/stdin
 ln -s fd/1 /guest/dev/stdout
 ln -s fd/2 /guest/dev/stderr
 
-kernel=/host$(cat "$job/kernel-folder")
+kernel=$(cat "$job/kernel-folder")
 for folder in /lib/modules /usr/lib/debug/boot /usr/lib/debug/lib/modules; do
     if [ "$folder" = /lib/modules ] || [ "$(cat "$job/dwarf")" = yes ]; then
-        mkdir -p "/guest$folder"
-        mount -o bind "$kernel$folder" "/guest$folder"
+        lend "$kernel$folder" "$folder"
     else
         # The host may have debug files for the very same kernel.
         provide tmpfs tmpfs "$folder"

@@ -13,15 +13,15 @@ use crate::host;
 
 const MODULES: [&str; 3] = ["virtio_pci", "virtiofs", "overlay"];
 
-pub fn build(image: &Image, job: &Path) -> Result<PathBuf> {
+pub fn build(image: &Image, root: &Path, job: &Path) -> Result<PathBuf> {
     host::install(&["busybox-static", "cpio", "kmod", "xz-utils"])?;
     let sh = host::shell()?;
     sh.change_dir(sh.create_dir(job.join("initramfs"))?);
-    sh.copy_file("/bin/busybox", "busybox")?;
+    sh.copy_file(root.join("bin/busybox"), "busybox")?;
     sh.write_file("init", include_str!("init.sh"))?;
     fs::set_permissions(sh.current_dir().join("init"), Permissions::from_mode(0o755))?;
 
-    let Image { dir, release } = image;
+    let Image { dir, release, .. } = image;
     let needed =
         cmd!(sh, "modprobe --config /dev/null --dirname {dir} --set-version {release} --show-depends --all {MODULES...}")
             .read()?;

@@ -1,7 +1,7 @@
 //! The guests' kernels: fetched from Debian once, and kept in the cache.
 
 use std::fmt;
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
@@ -10,11 +10,12 @@ use clap::ValueEnum;
 use xshell::cmd;
 
 use super::apt::Suite;
-use super::nobpf;
+use super::{cache, nobpf};
+use crate::arch::Arch;
 use crate::host;
 
-/// Raise this when the contents of a cached kernel change.
-const CACHE_LAYOUT: u32 = 1;
+/// Raise the number when the contents of a cached kernel change.
+const SHELF: &str = "kernels-v1";
 /// The modules whose debug files are kept. All of them would take gigabytes.
 const MODULES_WITH_DWARF: [&str; 3] = ["dummy", "tun", "veth"];
 
@@ -33,6 +34,8 @@ pub enum Kernel {
     Latest,
     /// 5.10 without bpf() and BTF, built from source on first use
     Nobpf,
+    /// Debian 13's 6.12 for arm64
+    Arm64,
 }
 
 /// A kernel's files, laid out as on a machine that runs it.
@@ -40,6 +43,7 @@ pub struct Image {
     pub dir: PathBuf,
     /// What `uname -r` prints.
     pub release: String,
+    pub arch: Arch,
 }
 
 impl Image {
@@ -55,32 +59,21 @@ impl Image {
 impl Kernel {
     /// The kernel from the cache, where it is put first if need be.
     pub fn prepare(self) -> Result<Image> {
-        let sh = host::shell()?;
-        let cache = sh.create_dir(host::cache_dir()?.join(format!("kernels-v{CACHE_LAYOUT}")))?;
-        let cache = cache.canonicalize()?;
-        let dir = cache.join(self.to_string());
-        let lock = File::create(cache.join(format!("{self}.lock")))?;
-        lock.lock()?;
-        if !dir.exists() {
-            eprintln!("Preparing kernel {self} in {}, once", dir.display());
-            let work = cache.join(format!("{self}.partial"));
-            sh.remove_path(&work)?;
-            let files = sh.create_dir(work.join("files"))?;
-            self.fetch(&work, &files)
-                .with_context(|| format!("could not prepare kernel {self}"))?;
-            fs::rename(&files, &dir)?;
-            sh.remove_path(&work)?;
-        }
-        let release = sh.read_file(dir.join("release"))?;
-        Ok(Image { dir, release })
+        let dir = cache::folder(SHELF, &self.to_string(), |work, files| self.fetch(work, files))?;
+        let release = host::shell()?.read_file(dir.join("release"))?;
+        Ok(Image { dir, release, arch: self.arch() })
+    }
+
+    pub fn arch(self) -> Arch {
+        if self == Self::Arm64 { Arch::Arm64 } else { Arch::Amd64 }
     }
 
     fn fetch(self, work: &Path, files: &Path) -> Result<()> {
         host::install(&["kmod", "xz-utils"])?;
-        let suite = Suite::open(self.suite(), &work.join("apt"))?;
+        let suite = Suite::open(self.suite(), self.arch(), &work.join("apt"))?;
         let release = match self {
             Self::Nobpf => nobpf::build(&suite, work, files)?,
-            _ => unpack_cloud_kernel(&suite, files)?,
+            _ => unpack_cloud_kernel(&suite, self.arch(), files)?,
         };
         let sh = host::shell()?;
         sh.create_dir(files.join("usr/lib/debug/lib/modules"))?;
@@ -92,7 +85,7 @@ impl Kernel {
         match self {
             Self::Bullseye | Self::Nobpf => "bullseye",
             Self::Bookworm => "bookworm",
-            Self::Trixie => "trixie",
+            Self::Trixie | Self::Arm64 => "trixie",
             Self::Latest => "sid",
         }
     }
@@ -105,9 +98,9 @@ impl fmt::Display for Kernel {
 }
 
 /// Unpacks the suite's current cloud kernel, and returns its release.
-fn unpack_cloud_kernel(suite: &Suite, files: &Path) -> Result<String> {
+fn unpack_cloud_kernel(suite: &Suite, arch: Arch, files: &Path) -> Result<String> {
     let release = suite
-        .dependencies("linux-image-cloud-amd64-dbg")?
+        .dependencies(&format!("linux-image-cloud-{}-dbg", arch.name()))?
         .iter()
         .find_map(|name| Some(name.strip_prefix("linux-image-")?.strip_suffix("-dbg")?.to_owned()))
         .context("the suite has no cloud kernel with debug files")?;

@@ -1,16 +1,18 @@
-//! Throw-away QEMU guests. A guest sees the host's files under a RAM overlay, can write to the
+//! Throw-away QEMU guests. A guest sees its root, as a rule the host's, under a RAM overlay, can write to the
 //! workspace, and has no network but loopback.
 
 mod apt;
+mod cache;
 mod initramfs;
 mod kernel;
 mod nobpf;
 mod qemu;
+mod root;
 
 use std::env;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -19,6 +21,7 @@ use anyhow::{Context, Result, bail};
 use self::kernel::Image;
 pub use self::kernel::Kernel;
 use self::qemu::Machine;
+use crate::arch::Arch;
 use crate::workspace;
 
 const POLL: Duration = Duration::from_millis(50);
@@ -33,15 +36,15 @@ pub struct Guest {
 impl Guest {
     /// Runs a command as root in the current folder, relays its output, and returns its exit status.
     pub fn run(&self, command: &[String], stdout: &mut dyn Write) -> Result<u8> {
-        let image = self.kernel.prepare()?;
+        let (image, root) = (self.kernel.prepare()?, root::prepare(self.kernel.arch())?);
         // Everything that passes between host and guest is a file in this folder.
         let folder = tempfile::Builder::new().prefix("bprobe-guest").tempdir()?;
         let job = folder.path();
-        self.write_job(job, &image, command)?;
+        self.write_job(job, &image, &root, command)?;
         let mut guest_stdout = File::create_new(job.join("stdout"))?;
         let mut guest_stderr = File::create_new(job.join("stderr"))?;
 
-        let mut machine = Machine::boot(&image, &initramfs::build(&image, job)?, job)?;
+        let mut machine = Machine::boot(&image, &initramfs::build(&image, &root, job)?, job)?;
         let started = Instant::now();
         loop {
             let ended = machine.has_ended()?;
@@ -63,13 +66,15 @@ impl Guest {
             .with_context(|| format!("the guest stopped before its command ended{}", logs(job)))
     }
 
-    fn write_job(&self, job: &Path, image: &Image, command: &[String]) -> Result<()> {
+    fn write_job(&self, job: &Path, image: &Image, root: &Path, command: &[String]) -> Result<()> {
         let quoted = |path: &Path| -> Result<String> {
             Ok(shlex::try_quote(&workspace::word(path)?)?.into_owned())
         };
         let dwarf = if self.dwarf { "yes" } else { "no" };
         fs::write(job.join("kernel-folder"), workspace::word(&image.dir)?)?;
         fs::write(job.join("workspace-folder"), workspace::word(workspace::root())?)?;
+        fs::write(job.join("root-folder"), workspace::word(root)?)?;
+        fs::write(job.join("borrowed-folders"), borrowed_folders(image.arch)?)?;
         fs::write(job.join("dwarf"), dwarf)?;
         fs::write(job.join("supervise.sh"), include_str!("supervise.sh"))?;
         let script = format!(
@@ -80,6 +85,31 @@ impl Guest {
         );
         Ok(fs::write(job.join("command.sh"), script)?)
     }
+}
+
+/// Fetches all that a guest with this kernel needs, and gives the folder of its root.
+pub fn prepare(kernel: Kernel) -> Result<PathBuf> {
+    qemu::install(kernel.arch())?;
+    kernel.prepare()?;
+    root::prepare(kernel.arch())
+}
+
+/// The host's folders that a guest with a root of its own needs too, one a line.
+fn borrowed_folders(arch: Arch) -> Result<String> {
+    if arch == Arch::HOST {
+        return Ok(String::new());
+    }
+    let mut folders = Vec::new();
+    folders.extend(Some(workspace::built("")?).filter(|it| !it.starts_with(workspace::root())));
+    // The fixtures' debug info names sources in these.
+    folders.push(format!("/usr/{}-linux-gnu/include", arch.machine()).into());
+    for parent in ["/usr/lib", "/usr/share"] {
+        let entries = fs::read_dir(parent)?.flatten();
+        let go = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("go-"));
+        folders.extend(go.map(|entry| entry.path()));
+    }
+    let present = folders.iter().filter(|folder| folder.is_dir());
+    present.map(|folder| Ok(workspace::word(folder)? + "\n")).collect()
 }
 
 /// The last lines of the logs that can explain a failed guest.

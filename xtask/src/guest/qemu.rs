@@ -9,6 +9,7 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use super::kernel::Image;
+use crate::arch::Arch;
 use crate::{host, workspace};
 
 pub const CONSOLE_LOG: &str = "console.log";
@@ -20,6 +21,11 @@ const STANDALONE_VIRTIOFSD: &str = "/usr/libexec/virtiofsd";
 /// The daemon that came with QEMU up to 7.2, as in Debian 12. It needs root.
 const BUNDLED_VIRTIOFSD: &str = "/usr/lib/qemu/virtiofsd";
 
+/// The CPU has pointer authentication and BTI, as servers do. Arm's own signing algorithm and SVE are
+/// slow to emulate, so it signs with QEMU's and has no SVE.
+const ARM64_HARDWARE: &[&str] =
+    &["-machine", "virt", "-accel", "tcg", "-cpu", "max,pauth-impdef=on,sve=off"];
+
 /// A running guest, which stops when this is dropped.
 pub struct Machine {
     qemu: Owned,
@@ -28,11 +34,16 @@ pub struct Machine {
 
 impl Machine {
     pub fn boot(image: &Image, initramfs: &Path, job: &Path) -> Result<Self> {
-        install()?;
-        let mut qemu = Command::new("qemu-system-x86_64");
+        install(image.arch)?;
+        let program = format!("qemu-system-{}", image.arch.machine());
+        let (hardware, boot_options) = match image.arch {
+            Arch::Amd64 => (x86_hardware(), "console=ttyS0 reboot=t"),
+            Arch::Arm64 => (ARM64_HARDWARE, "console=ttyAMA0"),
+        };
+        let mut qemu = Command::new(&program);
         qemu.current_dir(job)
             .stdin(Stdio::null())
-            .args(accelerator())
+            .args(hardware)
             .args(["-nodefaults", "-no-reboot", "-display", "none", "-smp", "2", "-m", MEMORY])
             // virtiofs daemons read and write the guest's memory directly.
             .args(["-object", &format!("memory-backend-memfd,id=memory,share=on,size={MEMORY}")])
@@ -40,7 +51,7 @@ impl Machine {
             .args(["-serial", &format!("file:{CONSOLE_LOG}")])
             .args([
                 "-append",
-                "console=ttyS0 quiet panic=-1 reboot=t mitigations=off cryptomgr.notests",
+                &format!("{boot_options} quiet panic=-1 mitigations=off cryptomgr.notests"),
             ])
             .arg("-kernel")
             .arg(image.vmlinuz())
@@ -64,7 +75,9 @@ impl Machine {
             qemu.args(["-chardev", &format!("socket,id={tag},path={tag}.socket")]);
             qemu.args(["-device", &format!("vhost-user-fs-pci,chardev={tag},tag={tag}")]);
         }
-        let qemu = Owned(qemu.spawn().context("could not start qemu-system-x86_64; install QEMU")?);
+        let qemu = Owned(
+            qemu.spawn().with_context(|| format!("could not start {program}; install QEMU"))?,
+        );
         Ok(Self { qemu, _daemons: daemons })
     }
 
@@ -73,8 +86,11 @@ impl Machine {
     }
 }
 
-fn install() -> Result<()> {
-    host::install(&["qemu-system-x86"])?;
+pub fn install(arch: Arch) -> Result<()> {
+    host::install(match arch {
+        Arch::Amd64 => &["qemu-system-x86"],
+        Arch::Arm64 => &["qemu-system-arm"],
+    })?;
     if !Path::new(BUNDLED_VIRTIOFSD).exists() && !Path::new(STANDALONE_VIRTIOFSD).exists() {
         host::install(&["virtiofsd"])?;
     }
@@ -100,16 +116,16 @@ fn virtiofsd(folder: &Path) -> Result<Command> {
     Ok(daemon)
 }
 
-fn accelerator() -> [&'static str; 4] {
+fn x86_hardware() -> &'static [&'static str] {
     // Some virtual machines have /dev/kvm without the CPU's support, and a guest then hangs.
     let cpu_virtualises = fs::read_to_string("/proc/cpuinfo")
         .is_ok_and(|info| info.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm")));
     if cpu_virtualises && File::options().read(true).write(true).open("/dev/kvm").is_ok() {
-        ["-accel", "kvm", "-cpu", "host"]
+        &["-accel", "kvm", "-cpu", "host"]
     } else {
         // With a thread for each CPU, one may run a stale breakpoint in code that the kernel has
         // patched on another, and the guest panics. The model has no AVX, which is slow to emulate.
-        ["-accel", "tcg,thread=single", "-cpu", "Nehalem"]
+        &["-accel", "tcg,thread=single", "-cpu", "Nehalem"]
     }
 }
 
