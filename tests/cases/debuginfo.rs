@@ -87,7 +87,8 @@ fn thread_locals_however_they_are_reached(t: &Test) {
     fs::write(t.file("main.c"), "int turn(void); int main(void) { return turn() + turn() - 21; }")
         .unwrap();
     t.run("gcc -O2 -g -gsplit-dwarf turn.c main.c -o split");
-    t.run("gcc -O2 -g -fPIC -shared -mtls-dialect=gnu2 turn.c -o libturn.so");
+    let descriptors = x86_or_arm64("gnu2", "desc");
+    t.run(&format!("gcc -O2 -g -fPIC -shared -mtls-dialect={descriptors} turn.c -o libturn.so"));
     t.run("gcc main.c ./libturn.so -o described");
     for (file, program) in [("./split", "./split"), ("./libturn.so", "./described")] {
         let trace = t.attach(&format!("-x {file} turn turns")).command(program).trace();
@@ -95,7 +96,7 @@ fn thread_locals_however_they_are_reached(t: &Test) {
     }
 }
 
-case!(a_source_of_another_version_is_not_used, ANYWHERE);
+case!(a_source_of_another_version_is_not_used, ANYWHERE.with(&[Feature::Tool("clang")]));
 fn a_source_of_another_version_is_not_used(t: &Test) {
     let source = "int main(int count, char **words) {\n    count++;\n    return count;\n}\n";
     for (compiler, sign) in [("gcc", "`main` was at line 1"), ("clang -gdwarf-5", "checksum")] {

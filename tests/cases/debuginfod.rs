@@ -196,7 +196,7 @@ fn ima_signatures_are_enforced(t: &Test) {
     run(&signed, "stranger:vendor").output();
 }
 
-case!(https_goes_by_the_systems_certificates, ANYWHERE);
+case!(https_goes_by_the_systems_certificates, ANYWHERE.with(&[Feature::Tool("python3")]));
 fn https_goes_by_the_systems_certificates(t: &Test) {
     t.run(&format!("install -D kept buildid/{}/debuginfo", strip(t)));
     certify(t, "server");

@@ -28,7 +28,7 @@ fn a_user_site_and_its_values(t: &Test) {
 case!(as_text, ANYWHERE);
 fn as_text(t: &Test) {
     let output = t.bprobe(&format!("explain -x {ORDERS} place_order quantity")).output();
-    for word in ["place_order", "orders.c", "quantity", "si"] {
+    for word in ["place_order", "orders.c", "quantity", &ARGUMENT_REGISTERS[1][1..]] {
         assert!(output.stdout.contains(word), "no {word}\n{output}");
     }
 }
@@ -39,7 +39,7 @@ fn the_tracefs_definition(t: &Test) {
         t.bprobe(&format!("explain -x {ORDERS} place_order quantity --emit tracefs")).output();
     let lines = output.lines_with("/orders:0x");
     assert!(
-        matches!(lines[..], [line] if line.starts_with("p:") && line.contains("%si")),
+        matches!(lines[..], [line] if line.starts_with("p:") && line.contains(ARGUMENT_REGISTERS[1])),
         "{output}"
     );
 }
@@ -79,5 +79,5 @@ fn the_kernel_accepts_the_definition(t: &Test) {
     t.run("sh -c 'cat definition >>/sys/kernel/tracing/kprobe_events'");
     let defined = kernel_state::snapshot();
     t.run("sh -c ': >/sys/kernel/tracing/kprobe_events'");
-    assert!(defined["kprobe_events"].contains("%di"), "{defined:?}\n{output}");
+    assert!(defined["kprobe_events"].contains(ARGUMENT_REGISTERS[0]), "{defined:?}\n{output}");
 }

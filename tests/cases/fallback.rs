@@ -52,8 +52,9 @@ fixture!(LONG_NAMES, "long_names", r#"gcc -O2 -g long_names.c -o "$OUT""#);
 case!(long_strings_make_no_record_too_large, KERNEL.only(Backend::Tracefs));
 fn long_strings_make_no_record_too_large(t: &Test) {
     // The system call's one argument points to the saved registers.
-    let (from, to) = ("((char **)$arg1)[14]", "((char **)$arg1)[13]");
-    let probe = format!("__x64_sys_link 'from={from}' 'to={to}' 'first={from}[0]' 'nul={from}[3]'");
+    let (call, words) = x86_or_arm64(("__x64_sys_link", [14, 13]), ("__arm64_sys_linkat", [1, 3]));
+    let [from, to] = words.map(|word| format!("((char **)$arg1)[{word}]"));
+    let probe = format!("{call} 'from={from}' 'to={to}' 'first={from}[0]' 'nul={from}[3]'");
     let trace = t.attach(&probe).command(&LONG_NAMES.to_string()).trace();
     assert_eq!(trace.column("from"), json!(["a".repeat(256), "end"]));
     assert_eq!(trace.statuses("to"), json!(["truncated", "fault"]));

@@ -135,7 +135,7 @@ fn a_file_that_is_written_over_loses_its_probes(t: &Test) {
     output.says(&["overwritten in place", "`mv`"]);
 }
 
-case!(the_backends_of_postgresql_are_its_children, USER);
+case!(the_backends_of_postgresql_are_its_children, USER.with(&[Feature::Tool("psql")]));
 fn the_backends_of_postgresql_are_its_children(t: &Test) {
     const NOBODY: u32 = 65534;
     let versions = fs::read_dir("/usr/lib/postgresql").expect("Debian's PostgreSQL");

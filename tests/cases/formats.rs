@@ -109,7 +109,7 @@ fn a_call_tree_nests_live_and_from_a_recording(t: &Test) {
     assert_eq!(relisted.lines().nth(1), t.read("saved.jsonl").lines().nth(1));
 }
 
-case!(go_tool_pprof_reads_a_profile, USER);
+case!(go_tool_pprof_reads_a_profile, USER.with(&[Feature::Tool("go")]));
 fn go_tool_pprof_reads_a_profile(t: &Test) {
     let table = "--by order->shipping --sum quantity --latency";
     t.attach_to(&ORDERS, "", &format!("place_order {table} -o live.pb.gz")).output();

@@ -5,7 +5,7 @@ use std::fs;
 
 use probe_tests::*;
 
-fixture!(HAZARDS, "hazards", r#"gcc -O2 hazards.c -o "$OUT""#);
+fixture!(HAZARDS, "hazards", r#"gcc -O2 hazards.c -o "$OUT""#, Arch::X86);
 fixture!(
     BUSY,
     "busy",
@@ -24,7 +24,7 @@ fn values(t: &Test, probe: &str) -> Value {
     trace.field("values")
 }
 
-case!(an_entry_moves_past_a_lock, USER_AND_GUEST);
+case!(an_entry_moves_past_a_lock, USER_AND_GUEST.x86_only());
 fn an_entry_moves_past_a_lock(t: &Test) {
     // What the locked instruction overwrote is gone, and its neighbour is not.
     let probe = "bump 'count=((int *)$arg1)[0]' 'id=((int *)$arg1)[1]'";
@@ -32,7 +32,7 @@ fn an_entry_moves_past_a_lock(t: &Test) {
     assert_eq!(values(t, "bump%return n=$retval:s32"), json!([{"n": 2}]));
 }
 
-case!(a_moved_site_fires_once_with_its_own_registers, USER);
+case!(a_moved_site_fires_once_with_its_own_registers, USER.x86_only());
 fn a_moved_site_fires_once_with_its_own_registers(t: &Test) {
     assert_eq!(values(t, "spin turns=%si"), json!([{"turns": 5}]));
     assert_eq!(values(t, "echo+4 n=%di"), json!([{"n": 3}]));
@@ -43,20 +43,20 @@ fn a_moved_site_fires_once_with_its_own_registers(t: &Test) {
     assert_eq!(values(t, "await+10 call=%ax way=%di"), both_ways);
 }
 
-case!(a_site_with_no_equivalent_is_refused, USER);
+case!(a_site_with_no_equivalent_is_refused, USER.x86_only());
 fn a_site_with_no_equivalent_is_refused(t: &Test) {
     t.attach_to(&HAZARDS, "", "raw_call").status(1).output().says(&["raw_call", "system call"]);
     assert_eq!(values(t, "raw_call%return 'is_pid=$retval > 0'").as_array().map(Vec::len), Some(1));
 }
 
-case!(shared_code_returns_only_for_its_own_calls, USER);
+case!(shared_code_returns_only_for_its_own_calls, USER.x86_only());
 fn shared_code_returns_only_for_its_own_calls(t: &Test) {
     assert_eq!(values(t, "add_two%return n=$retval:s32"), json!([{"n": 12}]));
     assert_eq!(values(t, "add_one%return n=$retval:s32"), json!([{"n": 21}]));
     assert_eq!(values(t, "add_four%return n=$retval:s32"), json!([{"n": 44}]));
 }
 
-case!(a_debugger_on_the_same_process_gets_a_warning, USER);
+case!(a_debugger_on_the_same_process_gets_a_warning, USER.x86_only());
 fn a_debugger_on_the_same_process_gets_a_warning(t: &Test) {
     let trace = format!("{} attach -x {HAZARDS} bump -d 1ms -p %d", quoted(&binary()));
     let run = format!(r#"python gdb.execute("shell {trace} 2>&1" % gdb.selected_inferior().pid)"#);
@@ -65,7 +65,7 @@ fn a_debugger_on_the_same_process_gets_a_warning(t: &Test) {
     assert!(printed.contains("debugs the traced process"), "{printed}");
 }
 
-case!(explain_says_where_a_site_moved, ANYWHERE);
+case!(explain_says_where_a_site_moved, ANYWHERE.x86_only());
 fn explain_says_where_a_site_moved(t: &Test) {
     let output = t.bprobe(&format!("explain -x {HAZARDS} bump")).output();
     assert_eq!(output.lines_with("lock or segment prefix").len(), 1, "{output}");
@@ -88,7 +88,11 @@ fn survives_probes_everywhere(t: &Test, program: &Fixture) {
     let mut instructions: Vec<(&str, &str)> = instructions.collect();
     if std::env::var_os("BPROBE_TEST_EVERY_INSTRUCTION").is_none() {
         let mut kinds = BTreeSet::new();
-        let is_rare = |name: &str| ["syscall", "lock", "rep", "cpuid", "pushf"].contains(&name);
+        let rare = x86_or_arm64(
+            ["syscall", "lock", "rep", "cpuid", "pushf"],
+            ["svc", "ldxr", "ldaxr", "stxr", "stlxr"],
+        );
+        let is_rare = |name: &str| rare.contains(&name);
         instructions.retain(|(_, name)| is_rare(name) || kinds.insert(*name));
     }
     let untraced = t.run(&program.to_string());

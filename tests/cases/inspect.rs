@@ -85,5 +85,5 @@ fn the_disassembly_marks_the_site(t: &Test) {
     let output = explain("--disasm").output();
     let address = sites[0]["address"].as_str().unwrap();
     assert!(matches!(output.lines_with("=>")[..], [line] if line.contains(address)), "{output}");
-    assert!(!output.lines_with("call").is_empty(), "{output}");
+    assert!(!output.lines_with(x86_or_arm64("call", "bl ")).is_empty(), "{output}");
 }

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use probe_tests::*;
 
-fixture!(JITTED, "jitted", r#"gcc -O0 -g jitted.c -o "$OUT""#);
+fixture!(JITTED, "jitted", r#"gcc -O0 -g jitted.c -o "$OUT""#, Arch::X86);
 
 /// The fixture as pid 1 of a container with a `/tmp` of its own. The test writes its map.
 struct Container {
@@ -61,7 +61,7 @@ fn names_after(t: &Test, changes: &[&dyn Fn(&Container)]) -> (Vec<String>, Outpu
     (output.stdout.split("turn=").skip(1).filter_map(inner).collect(), output)
 }
 
-case!(a_process_that_has_ended_has_its_names, USER);
+case!(a_process_that_has_ended_has_its_names, USER.x86_only());
 fn a_process_that_has_ended_has_its_names(t: &Test) {
     for unwind in ["dwarf", "fp"] {
         let probe = format!("leaf 'at=inner+2:symbol' '$caller' --stack --unwind {unwind}");
@@ -80,7 +80,7 @@ fn a_process_that_has_ended_has_its_names(t: &Test) {
     }
 }
 
-case!(a_map_in_a_container_is_followed_as_it_changes, USER);
+case!(a_map_in_a_container_is_followed_as_it_changes, USER.x86_only());
 fn a_map_in_a_container_is_followed_as_it_changes(t: &Test) {
     let rewritten = format!("0x10000008 0x8 rewritten\n{}", "1 1 filler\n".repeat(20));
     let (names, output) = names_after(
@@ -101,7 +101,7 @@ fn a_map_in_a_container_is_followed_as_it_changes(t: &Test) {
     output.says(&["only its last lines count"]);
 }
 
-case!(a_map_that_is_not_the_processs_own_is_left_unread, USER);
+case!(a_map_that_is_not_the_processs_own_is_left_unread, USER.x86_only());
 fn a_map_that_is_not_the_processs_own_is_left_unread(t: &Test) {
     let (names, output) = names_after(
         t,
@@ -128,7 +128,7 @@ fn a_map_that_is_not_the_processs_own_is_left_unread(t: &Test) {
     output.says(&["not a regular file", "belongs to uid 65534", "older than the process"]);
 }
 
-case!(a_table_gets_the_names_that_are_written_after_its_hits, USER);
+case!(a_table_gets_the_names_that_are_written_after_its_hits, USER.x86_only());
 fn a_table_gets_the_names_that_are_written_after_its_hits(t: &Test) {
     let mut container = Container::start(t);
     let run = t.attach(&format!("-x {JITTED} leaf --stack --count -p {}", container.pid));

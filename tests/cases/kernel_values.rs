@@ -19,7 +19,7 @@ fn first<'a>(trace: &'a Trace, probe: &str) -> &'a Value {
     &trace.events().into_iter().find(|event| event["probe"] == probe).expect(probe)["values"]
 }
 
-case!(a_system_call_reads_like_a_line_of_strace, WITH_BTF);
+case!(a_system_call_reads_like_a_line_of_strace, WITH_BTF.on_arm64(&[ERRANDS]));
 fn a_system_call_reads_like_a_line_of_strace(t: &Test) {
     let calls = [
         "open*",
@@ -37,7 +37,8 @@ fn a_system_call_reads_like_a_line_of_strace(t: &Test) {
     let output = attach(t, &probes.each_ref().map(String::as_str), "").output();
     output.shows(&[
         r#"dfd=-100 (AT_FDCWD) filename="errand" flags=577 (O_WRONLY|O_CREAT|O_TRUNC) mode=416 (0640) retval=3 latency="#,
-        r#"syscall:open filename="/no/such/errand32" flags=0 (O_RDONLY) mode=0 retval=-2 (ENOENT)"#,
+        x86_or_arm64("syscall:open filename=", "syscall:openat dfd="),
+        r#" filename="/no/such/errand32" flags=0 (O_RDONLY) mode=0 retval=-2 (ENOENT)"#,
         "syscall:connect fd=5 (TCP 127.0.0.1:4569) uservaddr=127.0.0.1:4568 addrlen=16 retval=0",
         "syscall:accept fd=4 (TCP 127.0.0.1:4568) upeer_sockaddr=127.0.0.1:4569 ",
         r#"fd=6 (TCP 127.0.0.1:4568 -> 127.0.0.1:4569) buf="a\u{0}b" count=16 retval=3 "#,
@@ -86,7 +87,8 @@ case!(text_has_the_meaning_and_json_the_number, WITH_BTF);
 fn text_has_the_meaning_and_json_the_number(t: &Test) {
     attach(t, &PROBES, "").output().shows(&[
         " (127.0.0.1:4569 -> 127.0.0.1:4568) sk_dport=55313 (4568) sk_daddr=16777343 (127.0.0.1) ",
-        "/errand) open_flag=33345 (O_WRONLY|O_CREAT|O_TRUNC|O_LARGEFILE) mode=33184 (S_IFREG|0640) failed=false",
+        x86_or_arm64("/errand) open_flag=33345 (", "/errand) open_flag=131649 ("),
+        " (O_WRONLY|O_CREAT|O_TRUNC|O_LARGEFILE) mode=33184 (S_IFREG|0640) failed=false",
         "retval=0xfffffffffffffffe (ENOENT) ",
         "newstate=2 (TCP_SYN_SENT) daddr=127.0.0.1",
         "to=16777343 (127.0.0.1) port=4568",
@@ -118,7 +120,11 @@ fn scripts_speak_the_kernels_words(t: &Test) {
         tracepoint:raw_syscalls:sys_enter /in_compat_syscall()/ { @[syscall_name(args.id)] = count(); }"#;
     std::fs::write(t.file("words.bt"), script).unwrap();
     let output = t.bprobe("run words.bt").command(&ERRANDS.to_string()).output();
-    output.shows(&[", false, true, 0)\n(1, true)\n(1, true)\n", "@[getppid]: 333", "@[execve]: 2"]);
+    output.shows(&[", false, true, 0)\n(1, true)\n(1, true)\n"]);
+    match ARCH {
+        Arch::X86 => output.shows(&["@[getppid]: 333", "@[execve]: 2"]),
+        Arch::Arm64 => assert!(output.lines_with("@[").is_empty(), "{output}"),
+    }
 }
 
 case!(slips_with_the_kernels_values_are_pointed_out, GUEST.with(&[Feature::KernelBtf]));

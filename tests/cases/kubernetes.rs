@@ -11,7 +11,8 @@ use crate::containers::{IN_ONE_GUEST, ORDERS_ALONE, orders, place_orders};
 use crate::packages::package;
 
 const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/bprobe.yaml");
-const IMAGES_BINARY: &str = "dist/root/usr/bin/bprobe";
+const IMAGES_BINARY: &str =
+    x86_or_arm64("dist/root-amd64/usr/bin/bprobe", "dist/root-arm64/usr/bin/bprobe");
 
 fn manifest(t: &Test, kind: &str) -> Value {
     let convert = "import json, sys, yaml; json.dump(list(yaml.safe_load_all(open(sys.argv[1]))), sys.stdout)";
@@ -20,7 +21,7 @@ fn manifest(t: &Test, kind: &str) -> Value {
     all.into_iter().find(|object| object["kind"] == kind).expect(kind)
 }
 
-case!(skopeo_reads_the_image_that_the_manifests_name, ANYWHERE);
+case!(skopeo_reads_the_image_that_the_manifests_name, ANYWHERE.with(&[Feature::Tool("skopeo")]));
 fn skopeo_reads_the_image_that_the_manifests_name(t: &Test) {
     let daemon_set = manifest(t, "DaemonSet");
     let name = daemon_set["spec"]["template"]["spec"]["containers"][0]["image"].as_str().unwrap();

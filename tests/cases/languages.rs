@@ -21,7 +21,7 @@ fn check(t: &Test, builds: [&Fixture; 2], arguments: &str, expected: Value) {
     }
 }
 
-case!(cpp, USER);
+case!(cpp, USER.on_arm64(&[GARAGE, GARAGE_O0]));
 fn cpp(t: &Test) {
     let check = |arguments, expected| check(t, [&GARAGE, &GARAGE_O0], arguments, expected);
     check(
@@ -32,7 +32,7 @@ fn cpp(t: &Test) {
     check("garage::wash", json!([{"times": -1}, {"times": 5}]));
 }
 
-case!(rust, USER);
+case!(rust, USER.on_arm64(&[ORCHARD, ORCHARD_O0]));
 fn rust(t: &Test) {
     let check = |arguments, expected| check(t, [&ORCHARD, &ORCHARD_O0], arguments, expected);
     check(
@@ -43,7 +43,7 @@ fn rust(t: &Test) {
     check("trees::water", json!([{"litres": -2}, {"litres": 300}]));
 }
 
-case!(go, USER);
+case!(go, USER.on_arm64(&[HARBOUR, HARBOUR_O0]));
 fn go(t: &Test) {
     let check = |arguments, expected| check(t, [&HARBOUR, &HARBOUR_O0], arguments, expected);
     check(

@@ -102,7 +102,7 @@ fn syscount(t: &Test) {
     seen.has(1..=1, &format!("@processes[chores, {}]", seen.pid));
 }
 
-case!(the_snoops_and_syscount_see_32_bit_calls, TOOL);
+case!(the_snoops_and_syscount_see_32_bit_calls, TOOL.x86_only());
 fn the_snoops_and_syscount_see_32_bit_calls(t: &Test) {
     let run = |tool: &str| t.bprobe(&format!("run {tool}")).command(&ERRANDS.to_string()).output();
     run("syscount --comm errands").shows(&["@calls[getppid]: 338\n"]);

@@ -47,7 +47,7 @@ fn musl_has_its_own_libc_and_order(t: &Test) {
     }
 }
 
-case!(the_cpu_chooses_among_subfolders, USER);
+case!(the_cpu_chooses_among_subfolders, USER.x86_only());
 fn the_cpu_chooses_among_subfolders(t: &Test) {
     install(t, &GLIBC, &["lib", "lib/x86_64", "lib/tls", "lib/haswell"]);
     let run = || attach(t, "./app").env("LD_LIBRARY_PATH", "lib");
@@ -61,9 +61,9 @@ fn the_cpu_chooses_among_subfolders(t: &Test) {
 case!(tokens_are_expanded, USER);
 fn tokens_are_expanded(t: &Test) {
     t.run(&format!("cp {GLIBC}-tokens tokens"));
-    install(t, &GLIBC, &["x86_64", "haswell"]);
+    install(t, &GLIBC, &["x86_64", "haswell", "aarch64"]);
     fires(attach(t, "./tokens"));
-    install(t, &GLIBC, &["lib", "lib64", "lib/x86_64-linux-gnu"]);
+    install(t, &GLIBC, &["lib", "lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"]);
     fires(attach(t, "./tokens"));
 }
 
@@ -80,10 +80,11 @@ fn wrappers_and_scripts_are_followed(t: &Test) {
     install(t, &GLIBC, &["lib", "other"]);
     fs::write(t.file("text"), "#!/usr/bin/env -S LD_LIBRARY_PATH=lib ./app\n").unwrap();
     t.run("install text script");
+    let loader = x86_or_arm64("/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-aarch64.so.1");
     for command in [
         "timeout -s KILL 60 nice -n 1 env LD_LIBRARY_PATH=lib ./app",
         "sh -c 'cd lib && LD_LIBRARY_PATH=. ../app'",
-        "/lib64/ld-linux-x86-64.so.2 --library-path lib ./app",
+        &format!("{loader} --library-path lib ./app"),
         "./script",
     ] {
         fires(attach(t, command).env("LD_LIBRARY_PATH", "other"));

@@ -5,6 +5,7 @@
 
 mod advice;
 mod aggregates;
+mod architectures;
 mod books;
 mod bpftrace_habits;
 mod command;

@@ -56,12 +56,12 @@ fn a_line_of_an_unrolled_loop_fires_on_each_turn(t: &Test) {
     assert_eq!(trace.column("i"), json!([0, 0, 1, 0, 0, 1]));
 }
 
-case!(commands_on_programs, USER);
+case!(commands_on_programs, USER.x86_only());
 fn commands_on_programs(t: &Test) {
     run_blocks(t, true);
 }
 
-case!(commands_on_the_kernel, WHOLE_KERNEL);
+case!(commands_on_the_kernel, WHOLE_KERNEL.x86_only());
 const WHOLE_KERNEL: Needs =
     KERNEL.only(Backend::Bpf).with(&[Feature::Linux6_12, Feature::KernelDwarf]).alone();
 fn commands_on_the_kernel(t: &Test) {

@@ -15,7 +15,7 @@ fixture!(
 fixture!(GUARDED_LOADER, "loader", r#"gcc -O2 -DLOADER guarded.c -o "$OUT" -ldl"#);
 fixture!(MISFIRE, "misfire", r#"gcc -O2 misfire.c -o "$OUT""#);
 
-case!(every_form_of_operand, USER);
+case!(every_form_of_operand, USER.on_arm64(&[BEACON, BEACON_FIXED]));
 fn every_form_of_operand(t: &Test) {
     let expected = json!([{
         "arg1": -7, "arg2": 0x34, "arg3": -10, "arg4": 0x34f6, "arg5": -5_000_000_000_i64,
@@ -47,7 +47,7 @@ fn a_glob_names_what_it_matched(t: &Test) {
     assert_eq!(trace.counts(), json!([[["beacon:flash"], 2], [["beacon:forms"], 1]]));
 }
 
-case!(a_semaphore_is_raised_for_the_command, USER_AND_GUEST);
+case!(a_semaphore_is_raised_for_the_command, USER_AND_GUEST.on_arm64(&[BEACON]));
 fn a_semaphore_is_raised_for_the_command(t: &Test) {
     let trace = t.attach("%beacon:guarded").command(&BEACON.to_string()).trace();
     assert_eq!(trace.column("arg1"), json!([42]));
@@ -126,7 +126,7 @@ fn found_through_the_cache(t: &Test) {
     attach().refused(&["2 binaries", "-x"]);
 }
 
-case!(a_tracepoint_has_fields_and_dynamic_strings, KERNEL);
+case!(a_tracepoint_has_fields_and_dynamic_strings, KERNEL.on_arm64(&[MISFIRE]));
 fn a_tracepoint_has_fields_and_dynamic_strings(t: &Test) {
     let run = t.attach("sched:sched_process_exec").command(&MISFIRE.to_string());
     let trace = run.trace();

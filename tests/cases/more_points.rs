@@ -61,7 +61,7 @@ fn a_go_function_with_a_slash_is_no_file(t: &Test) {
     t.attach_to(&INTAKE_O0, "", "encoding/hex.Nothing:3").refused(&["comes from a file"]);
 }
 
-case!(a_watchpoint_tells_who_wrote_what, USER);
+case!(a_watchpoint_tells_who_wrote_what, USER.x86_only());
 fn a_watchpoint_tells_who_wrote_what(t: &Test) {
     for program in [&LEDGER, &LEDGER_STATIC] {
         let trace = t.attach_to(program, "", "watch:total --stack").trace();
@@ -79,7 +79,7 @@ fn a_watchpoint_tells_who_wrote_what(t: &Test) {
     }
 }
 
-case!(a_filter_leaves_the_old_value_right, USER);
+case!(a_filter_leaves_the_old_value_right, USER.x86_only());
 fn a_filter_leaves_the_old_value_right(t: &Test) {
     let by_line = format!("$line != {}", line("deposits"));
     for filter in ["new == 0", r#"$function == "reset""#, &by_line] {
@@ -88,7 +88,7 @@ fn a_filter_leaves_the_old_value_right(t: &Test) {
     }
 }
 
-case!(wide_and_unaligned_objects_fire_once, USER);
+case!(wide_and_unaligned_objects_fire_once, USER.x86_only());
 fn wide_and_unaligned_objects_fire_once(t: &Test) {
     let watch = |object: &str| t.attach_to(&LEDGER, "", &format!("watch:{object}"));
     let accounts = json!([[{"balance": 1, "limit": 2}, {"balance": 3, "limit": 4}]]);
@@ -102,7 +102,7 @@ fn wide_and_unaligned_objects_fire_once(t: &Test) {
     too_many.output().says(&["debug registers are free"]);
 }
 
-case!(a_watchpoint_follows_threads_and_children, USER_AND_GUEST.only(Backend::Bpf));
+case!(a_watchpoint_follows_threads_and_children, USER_AND_GUEST.only(Backend::Bpf).x86_only());
 fn a_watchpoint_follows_threads_and_children(t: &Test) {
     let trace = t.attach_to(&LEDGER, "threads", "watch:total").trace();
     assert_eq!(writes(&trace), (7..807).map(|old| json!([old, old + 1])).collect::<Value>());
@@ -115,13 +115,13 @@ fn a_watchpoint_follows_threads_and_children(t: &Test) {
     }
 }
 
-case!(a_write_by_the_kernel_is_seen, USER);
+case!(a_write_by_the_kernel_is_seen, USER.x86_only());
 fn a_write_by_the_kernel_is_seen(t: &Test) {
     let trace = t.attach_to(&LEDGER, "kernel", "watch:total old new").trace();
     assert_eq!(writes(&trace), json!([[7, 9], [9, 0]]));
 }
 
-case!(a_library_has_watchable_variables, USER);
+case!(a_library_has_watchable_variables, USER.x86_only());
 fn a_library_has_watchable_variables(t: &Test) {
     let watch = |name: &str| {
         t.attach(&format!("-x libfees watch:{name}")).command(&LEDGER.to_string()).trace()
@@ -132,7 +132,7 @@ fn a_library_has_watchable_variables(t: &Test) {
     assert_eq!(copied.column("function"), json!(["main", "charge"]));
 }
 
-case!(a_running_process_is_watched, USER);
+case!(a_running_process_is_watched, USER.x86_only());
 fn a_running_process_is_watched(t: &Test) {
     let mut ledger = t.spawn(&format!("{LEDGER} wait"));
     ledger.wait_for("ready");
@@ -143,7 +143,7 @@ fn a_running_process_is_watched(t: &Test) {
     assert_eq!(seen, expected.collect::<Value>());
 }
 
-case!(scripts_have_lines_and_watchpoints, USER);
+case!(scripts_have_lines_and_watchpoints, USER.x86_only());
 fn scripts_have_lines_and_watchpoints(t: &Test) {
     let script = format!(
         r#"uprobe:{LEDGER}:deposit:4-4 {{ printf("at %s:%d\n", function, $line); }}
@@ -158,7 +158,7 @@ fn scripts_have_lines_and_watchpoints(t: &Test) {
     assert!(text.contains(&expected) && text.contains("@was[reset]: 12"), "{text}");
 }
 
-case!(a_kernel_variable_is_watched, KERNEL.alone());
+case!(a_kernel_variable_is_watched, KERNEL.alone().x86_only());
 fn a_kernel_variable_is_watched(t: &Test) {
     const SETTING: &str = "/proc/sys/vm/swappiness";
     let run = t.attach("watch:vm_swappiness:s32");
@@ -181,7 +181,7 @@ fn a_counter_fires_for_each_event(t: &Test) {
     assert_eq!((&rows[0]["key"], &rows[0]["count"]), (&json!(["touch_pages"]), &json!(200)));
 }
 
-case!(counters_and_variables_are_listed, ANYWHERE);
+case!(counters_and_variables_are_listed, ANYWHERE.x86_only());
 fn counters_and_variables_are_listed(t: &Test) {
     let list = |glob: &str| t.bprobe(&format!("list -x {LEDGER} '{glob}'")).output().stdout;
     assert!(list("perf:*").contains("perf:page-faults"));

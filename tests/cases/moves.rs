@@ -42,7 +42,7 @@ fn moving_changes_nothing(t: &Test, program: &Fixture, arguments: &str) {
     assert_eq!(moved.len(), unmoved.len(), "{program} {arguments}");
 }
 
-case!(values_order_and_stacks_stay_the_same, USER);
+case!(values_order_and_stacks_stay_the_same, USER.x86_only());
 fn values_order_and_stacks_stay_the_same(t: &Test) {
     let list = |suffixes: &[&str]| {
         let points = |name| suffixes.iter().map(move |suffix| format!("{name}{suffix}\n"));
@@ -57,7 +57,7 @@ fn values_order_and_stacks_stay_the_same(t: &Test) {
     moving_changes_nothing(t, &MOVING, "-f points --stack --unwind fp");
 }
 
-case!(a_go_programs_counts_stay_the_same, USER);
+case!(a_go_programs_counts_stay_the_same, USER.x86_only());
 fn a_go_programs_counts_stay_the_same(t: &Test) {
     let trace = |without| {
         let run = t.attach_to(&MOVING_GO, "", "-e main.* -e main.*%return --by $probe");
@@ -68,7 +68,7 @@ fn a_go_programs_counts_stay_the_same(t: &Test) {
     assert_eq!(moved.counts(), unmoved.counts());
 }
 
-case!(explain_says_where_and_why, ANYWHERE);
+case!(explain_says_where_and_why, ANYWHERE.x86_only());
 fn explain_says_where_and_why(t: &Test) {
     let site = |point| t.bprobe(&format!("explain -x {MOVING} {point}")).records().remove(0);
     for point in ["framed", "framed%return --count", "guarded%return"] {
@@ -88,7 +88,7 @@ fn the_call_that_crashes_is_seen(t: &Test) {
     assert_eq!(trace.column("crate"), json!(["0x0"]));
 }
 
-case!(a_marker_with_a_long_nop_fires_once, USER_AND_GUEST);
+case!(a_marker_with_a_long_nop_fires_once, USER_AND_GUEST.x86_only());
 fn a_marker_with_a_long_nop_fires_once(t: &Test) {
     let trace = t.attach_to(&MOVING, "", "moving:marked n=$arg1").trace();
     assert_eq!(trace.column("n"), json!([0, 1, 2, 3, 4, 5, 6, 7]));

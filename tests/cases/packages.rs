@@ -8,10 +8,13 @@ use crate::programs::SENDER;
 
 const INSTALLING: Needs = KERNEL.only(Backend::Bpf);
 
+/// The package for this architecture.
 pub fn package(suffix: &str) -> String {
     let files = in_target("dist").read_dir().expect("run `cargo xtask dist` first").flatten();
-    let mut paths = files.map(|file| file.path());
-    quoted(&paths.find(|path| path.to_string_lossy().ends_with(suffix)).expect(suffix))
+    let marks = x86_or_arm64(["x86_64", "amd64"], ["aarch64", "arm64"]);
+    let is_it = |name: &str| name.ends_with(suffix) && marks.iter().any(|mark| name.contains(mark));
+    let mut found = files.filter(|file| is_it(&file.file_name().to_string_lossy()));
+    quoted(&found.next().expect(suffix).path())
 }
 
 /// Runs the binary where it has no library, and no checkout.

@@ -35,14 +35,16 @@ fn a_pager_does_not_wait_for_itself(t: &Test) {
 
 case!(tracefs_fetches_nothing_that_a_pager_supplies, KERNEL.only(Backend::Tracefs));
 fn tracefs_fetches_nothing_that_a_pager_supplies(t: &Test) {
-    let trace = t.attach_to(&MAPPINGS, "pager", "look text %di").trace();
+    let trace =
+        t.attach_to(&MAPPINGS, "pager", &format!("look text {}", ARGUMENT_REGISTERS[0])).trace();
     assert_eq!(trace.statuses("text"), json!(["unsupported", "unsupported"]));
     trace.output.says(&["userfaultfd"]);
 }
 
 case!(nor_in_a_library_of_the_pager, KERNEL.only(Backend::Tracefs));
 fn nor_in_a_library_of_the_pager(t: &Test) {
-    let run = t.attach("-x libc ioctl text=%dx:string %di");
+    let [first, _, third] = ARGUMENT_REGISTERS;
+    let run = t.attach(&format!("-x libc ioctl text={third}:string {first}"));
     let trace = run.command(&format!("{MAPPINGS} pager")).trace();
     assert_eq!(trace.statuses("text"), json!(["unsupported", "unsupported", "unsupported"]));
     trace.output.says(&["userfaultfd"]);

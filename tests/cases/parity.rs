@@ -27,7 +27,7 @@ fn sent_and_returned(size: u32) -> Value {
     json!([{"sk_state": 1, "size": size}, {"size": size, "retval": size}])
 }
 
-case!(user_values_returns_and_a_marker, BOTH);
+case!(user_values_returns_and_a_marker, BOTH.on_arm64(&[SHAPES]));
 fn user_values_returns_and_a_marker(t: &Test) {
     let members =
         "tilt stock low wide lean sealed grade zero sides tag label empty at mass handler";
@@ -79,14 +79,13 @@ fn a_returns_stack_is_whole_or_says_so(t: &Test) {
     let event = trace.events()[0];
     let stack = functions(&event["kstack"]);
     assert_eq!(stack[0], "tcp_sendmsg");
-    assert_eq!(
-        stack.contains(&"do_syscall_64"),
-        event["status"]["kstack"] != "truncated",
-        "{event}"
-    );
+    assert_eq!(stack.contains(&SYSCALL_ENTRY), event["status"]["kstack"] != "truncated", "{event}");
 }
 
-case!(fentry_and_fexit_stand_in_for_kprobes, GUEST.with(&[Feature::Bpf, Feature::KernelBtf]));
+case!(
+    fentry_and_fexit_stand_in_for_kprobes,
+    GUEST.with(&[Feature::Bpf, Feature::KernelBtf]).on_arm64(&[SENDER])
+);
 fn fentry_and_fexit_stand_in_for_kprobes(t: &Test) {
     let run = t.attach(&format!("--backend bpf {SENDS}")).env("BPROBE_WITHOUT", "kprobes");
     assert_eq!(run.command(&format!("{SENDER} 7")).trace().field("values"), sent_and_returned(7));

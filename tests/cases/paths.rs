@@ -77,7 +77,10 @@ fn causes(trace: &Trace) -> Vec<(String, String, u64)> {
     trace.events().into_iter().map(of).collect()
 }
 
-case!(why_finds_the_deciding_line_and_its_values, USER_AND_GUEST);
+case!(
+    why_finds_the_deciding_line_and_its_values,
+    USER_AND_GUEST.on_arm64(&[TURNSTILE, TURNSTILE_CLANG, TURNSTILE_O0])
+);
 fn why_finds_the_deciding_line_and_its_values(t: &Test) {
     for build in C {
         let trace = t.attach_to(build, "", "admit --why --follow 'scan_*'").trace();
@@ -421,7 +424,7 @@ fn a_path_that_cant_be_had_is_refused(t: &Test) {
     refused("on_signal --why", &["returns nothing"]);
 }
 
-case!(why_follows_a_system_call_through_pointers, KERNEL.alone());
+case!(why_follows_a_system_call_through_pointers, KERNEL.alone().on_arm64(&[REBUFFED]));
 fn why_follows_a_system_call_through_pointers(t: &Test) {
     let run =
         t.attach("__sys_listen --why --follow inet_listen").command(&format!("{REBUFFED} listen"));

@@ -15,7 +15,10 @@ fn a_whole_definition_in_one_argument(t: &Test) {
 
 case!(memory_by_offset_and_register, USER);
 fn memory_by_offset_and_register(t: &Test) {
-    let values = "a=+0(%di):string b=+1(+8(%si)):string c=+u2(%di):u8 d=-1(%di+2):x16 e=+0(%si)";
+    let [one, two, _] = ARGUMENT_REGISTERS;
+    let values = format!(
+        "a=+0({one}):string b=+1(+8({two})):string c=+u2({one}):u8 d=-1({one}+2):x16 e=+0({two})"
+    );
     let trace = t.attach_to(&ROUGH, "", &format!("'yard::erase {values}'")).trace();
     let expected = json!([{"a": "chalk", "b": "halk", "c": 97, "d": "0x6168", "e": "0x0"}]);
     assert_eq!(trace.field("values"), expected);
@@ -23,7 +26,10 @@ fn memory_by_offset_and_register(t: &Test) {
 
 case!(a_type_within_entry_applies_at_the_entry, USER);
 fn a_type_within_entry_applies_at_the_entry(t: &Test) {
-    let probe = "yard::erase%return 'then=@entry($arg1:string)' 'raw=@entry(%di:string)' 'now=@entry(%di):string'";
-    let trace = t.attach_to(&ROUGH, "", probe).trace();
+    let one = ARGUMENT_REGISTERS[0];
+    let probe = format!(
+        "yard::erase%return 'then=@entry($arg1:string)' 'raw=@entry({one}:string)' 'now=@entry({one}):string'"
+    );
+    let trace = t.attach_to(&ROUGH, "", &probe).trace();
     assert_eq!(trace.field("values"), json!([{"then": "chalk", "raw": "chalk", "now": "Xhalk"}]));
 }

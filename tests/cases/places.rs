@@ -193,7 +193,10 @@ fn code_that_the_linker_dropped_is_no_place(t: &Test) {
     }
 }
 
-case!(a_kernel_line_and_an_inlined_function, KERNEL.with(&[Feature::KernelDwarf]));
+case!(
+    a_kernel_line_and_an_inlined_function,
+    KERNEL.with(&[Feature::KernelDwarf]).on_arm64(&[SENDER])
+);
 fn a_kernel_line_and_an_inlined_function(t: &Test) {
     // The line is the one after the call that sets `ret`.
     let run =

@@ -22,7 +22,7 @@ fn assert_printed(trace: &Trace, line: &str) {
     assert!(trace.output.stdout.lines().any(|own| own == line), "{}", trace.output);
 }
 
-case!(results_of_every_type, USER);
+case!(results_of_every_type, USER.on_arm64(&[RESULTS, RESULTS_O0]));
 fn results_of_every_type(t: &Test) {
     for build in [&RESULTS, &RESULTS_O0] {
         let trace = t.attach_to(build, "types", "give_*%return").trace();
@@ -143,7 +143,7 @@ fn a_tail_call_of_dlsym_still_knows_its_caller(t: &Test) {
     assert_eq!(trace.events().len(), 1);
 }
 
-case!(cpp_exceptions_pass_through, USER);
+case!(cpp_exceptions_pass_through, USER.on_arm64(&[THROWER]));
 fn cpp_exceptions_pass_through(t: &Test) {
     let trace = t.attach_to(&THROWER, "", "inspect%return ticket retval").trace();
     assert_printed(&trace, "caught 2, stamped xxx");
@@ -157,14 +157,14 @@ fn cpp_exceptions_pass_through(t: &Test) {
     trace.output.says(&["2 calls began and did not end"]);
 }
 
-case!(a_cpp_object_comes_back_in_memory, USER);
+case!(a_cpp_object_comes_back_in_memory, USER.on_arm64(&[THROWER]));
 fn a_cpp_object_comes_back_in_memory(t: &Test) {
     let probe = "stamp%return ticket text=$retval._M_dataplus._M_p";
     let trace = t.attach_to(&THROWER, "", probe).trace();
     assert_eq!(trace.field("values"), json!([{"ticket": 3, "text": "xxx"}]));
 }
 
-case!(rust_panics_pass_through, USER);
+case!(rust_panics_pass_through, USER.on_arm64(&[PANICKER]));
 fn rust_panics_pass_through(t: &Test) {
     let trace = t.attach_to(&PANICKER, "", "panicker::inspect%return retval").trace();
     assert_printed(&trace, "caught 2");
@@ -172,21 +172,21 @@ fn rust_panics_pass_through(t: &Test) {
     assert_eq!(trace.summary()["unfinished"], 2);
 }
 
-case!(go_has_several_results, USER);
+case!(go_has_several_results, USER.on_arm64(&[BURROW]));
 fn go_has_several_results(t: &Test) {
     let trace = t.attach_to(&BURROW, "", "main.divide%return a retval").trace();
     let expected = json!([{"a": -17, "retval": {"quotient": -3, "rest": -2, "exact": false}}]);
     assert_eq!(trace.field("values"), expected);
 }
 
-case!(go_stacks_may_move_under_a_call, USER);
+case!(go_stacks_may_move_under_a_call, USER.on_arm64(&[BURROW]));
 fn go_stacks_may_move_under_a_call(t: &Test) {
     let trace = t.attach_to(&BURROW, "", &format!("main.dig%return --count {OWN_SUM}")).trace();
     assert_printed(&trace, "dug 2460");
     assert_eq!(trace.counts(), json!([[[], 3 * 41]]));
 }
 
-case!(a_kernel_return_with_its_stack, KERNEL.only(Backend::Bpf));
+case!(a_kernel_return_with_its_stack, KERNEL.only(Backend::Bpf).on_arm64(&[SENDER]));
 fn a_kernel_return_with_its_stack(t: &Test) {
     let run = t.attach("tcp_sendmsg%return size retval latency --stack");
     let trace = run.command(&format!("{SENDER} 5 700")).trace();
@@ -199,7 +199,7 @@ fn a_kernel_return_with_its_stack(t: &Test) {
             assert_eq!(event["status"]["kstack"], "truncated", "{event}");
             assert!(trace.start()["kernel"].as_str().is_some_and(|own| own.starts_with("5.")));
         } else {
-            assert!(names.contains(&"do_syscall_64"), "{names:?}");
+            assert!(names.contains(&SYSCALL_ENTRY), "{names:?}");
         }
         assert!(!names.iter().any(|name| name.contains("trampoline")), "{names:?}");
         assert!(event["values"]["latency"].as_u64() > Some(0), "{event}");

@@ -37,7 +37,8 @@ fixture!(
     "abs",
     r#"echo 'int main(void) { return 0; } int level;' | clang -g -gdwarf-4 -S -x c - -o - |
     sed -z 's/\.byte\t9 *# DW_AT_location\n\t\.byte\t3\n\t\.quad\tlevel\n/.byte 33, 0x70, 0\n.fill 30, 1, 0x19\n.byte 0x9f\n/' |
-    clang -x assembler - -o "$OUT""#
+    clang -x assembler - -o "$OUT""#,
+    Arch::X86
 );
 
 /// The values at each hit.
@@ -58,7 +59,7 @@ fn unusual_parameters_without_optimisation(t: &Test) {
     }
 }
 
-case!(a_slot_is_not_read_before_the_prologue_fills_it, ANYWHERE);
+case!(a_slot_is_not_read_before_the_prologue_fills_it, ANYWHERE.x86_only());
 fn a_slot_is_not_read_before_the_prologue_fills_it(t: &Test) {
     for point in ["plain+1 x", "plain+4 x"] {
         t.bprobe(&format!("explain -x {CALLS} {point}")).refused(&["optimized out"]);
@@ -157,6 +158,10 @@ fn expressions_that_multiply_are_bounded(t: &Test) {
     let nested =
         (0..12).fold("x".to_owned(), |from, _| format!("strlen(str(((char *)x)[{from}..9]))"));
     t.bprobe(&format!("explain -x {CALLS} plain '{nested}'")).refused(&["too many steps"]);
+}
+
+case!(a_location_that_multiplies_is_bounded, ANYWHERE.x86_only());
+fn a_location_that_multiplies_is_bounded(t: &Test) {
     t.bprobe(&format!("explain -x {MANY_ABS} main level:u32")).refused(&["can't reach"]);
 }
 
@@ -169,7 +174,7 @@ fn the_convention_gives_what_dwarf_lacks_at_an_entry(t: &Test) {
     }
 }
 
-case!(microsofts_convention, USER);
+case!(microsofts_convention, USER.x86_only());
 fn microsofts_convention(t: &Test) {
     for program in [&CONVENTIONS, &CONVENTIONS_CLANG] {
         assert_eq!(

@@ -61,8 +61,10 @@ fn a_command_that_was_stopped_ends_too(t: &Test) {
 case!(a_failed_attach_runs_and_leaves_nothing, KERNEL.alone());
 fn a_failed_attach_runs_and_leaves_nothing(t: &Test) {
     let before = kernel_state::with_probes();
-    let run = t.attach("-e tcp_sendmsg -e tcp_recvmsg%return -e exc_int3 -o never.jsonl");
-    run.command("touch ran").status(1).output().says(&["exc_int3", "blacklist"]);
+    let handler = x86_or_arm64("exc_int3", "do_debug_exception");
+    let run =
+        t.attach(&format!("-e tcp_sendmsg -e tcp_recvmsg%return -e {handler} -o never.jsonl"));
+    run.command("touch ran").status(1).output().says(&[handler, "blacklist"]);
     assert_eq!(fs::read_dir(t.file("")).unwrap().count(), 0);
     kernel_state::wait_for(&before);
 }

@@ -4,7 +4,7 @@ use probe_tests::*;
 
 use crate::programs::{ORDERS, SENDER};
 
-case!(a_kernel_histogram_by_process_name, KERNEL);
+case!(a_kernel_histogram_by_process_name, KERNEL.on_arm64(&[SENDER]));
 fn a_kernel_histogram_by_process_name(t: &Test) {
     let run = t.attach("tcp_sendmsg --hist size --by comm");
     let trace = run.command(&format!("{SENDER} 1 4 7 1024")).trace();

@@ -5,20 +5,25 @@ use probe_tests::*;
 fixture!(TAILS, "tails", r#"gcc -O2 -g tails.c -o "$OUT""#);
 fixture!(FIXED, "tails", r#"gcc -O2 -g -fno-pie -static tails.c -o "$OUT""#);
 fixture!(NO_PLT, "tails", r#"clang -O2 -g -fno-plt -fuse-ld=lld tails.c -o "$OUT""#);
-fixture!(RETPOLINES, "tails", r#"clang -O2 -g -mretpoline tails.c -o "$OUT""#);
+fixture!(RETPOLINES, "tails", r#"clang -O2 -g -mretpoline tails.c -o "$OUT""#, Arch::X86);
 fixture!(
     THUNKS,
     "tails",
-    r#"gcc -O2 -g -fcf-protection=none -mindirect-branch=thunk -mfunction-return=thunk tails.c -o "$OUT""#
+    r#"gcc -O2 -g -fcf-protection=none -mindirect-branch=thunk -mfunction-return=thunk tails.c -o "$OUT""#,
+    Arch::X86
 );
 fixture!(
     INLINE_THUNKS,
     "tails",
     r#"gcc -O2 -g -fcf-protection=none -mindirect-branch=thunk-inline -mfunction-return=thunk-inline \
-        tails.c -o "$OUT""#
+        tails.c -o "$OUT""#,
+    Arch::X86
 );
 
-const BUILDS: [&Fixture; 6] = [&TAILS, &FIXED, &NO_PLT, &RETPOLINES, &THUNKS, &INLINE_THUNKS];
+const BUILDS: &[&Fixture] = x86_or_arm64(
+    &[&TAILS, &FIXED, &NO_PLT, &RETPOLINES, &THUNKS, &INLINE_THUNKS],
+    &[&TAILS, &FIXED, &NO_PLT],
+);
 
 /// Checks that the program got to its end, and gives `missed` and `unfinished`.
 #[track_caller]
@@ -27,7 +32,7 @@ fn not_seen(trace: &Trace) -> Value {
     json!([trace.summary()["missed"], trace.summary()["unfinished"]])
 }
 
-case!(known_callers_see_each_return, USER_AND_GUEST);
+case!(known_callers_see_each_return, USER_AND_GUEST.on_arm64(&[TAILS]));
 fn known_callers_see_each_return(t: &Test) {
     let trace = t.attach_to(&TAILS, "", "apply%return n retval").trace();
     let expected = json!([{"n": 3, "retval": 9}, {"n": -5, "retval": -1}, {"n": 5, "retval": 25}]);
@@ -68,7 +73,7 @@ fn a_callback_returns_through_the_library_that_it_jumps_to(t: &Test) {
 
 case!(a_call_between_two_pointers_is_seen_or_counted, USER);
 fn a_call_between_two_pointers_is_seen_or_counted(t: &Test) {
-    for build in [&TAILS, &RETPOLINES, &THUNKS] {
+    for build in x86_or_arm64::<&[_]>(&[&TAILS, &RETPOLINES, &THUNKS], &[&TAILS]) {
         let trace = t.attach_to(build, "", "forward%return retval").trace();
         let seen = (trace.column("retval"), not_seen(&trace));
         assert_eq!(seen, (json!([36]), json!([0, 0])), "{build}");

@@ -30,7 +30,7 @@ fn line_of(text: &str) -> usize {
     1 + lines.position(|line| line.contains(text)).expect("a marked line")
 }
 
-case!(frames_have_the_lines_of_their_calls, USER_AND_GUEST.only(Backend::Bpf));
+case!(frames_have_the_lines_of_their_calls, USER_AND_GUEST.only(Backend::Bpf).on_arm64(&[LADDER]));
 fn frames_have_the_lines_of_their_calls(t: &Test) {
     let trace = t.attach_to(&LADDER, "faces", "summit --stack").trace();
     assert_eq!(routes(&trace), [NORTH, SOUTH, NORTH]);
@@ -125,7 +125,8 @@ case!(a_stub_is_named_after_its_function, USER);
 fn a_stub_is_named_after_its_function(t: &Test) {
     let listing = t.run(&format!("objdump -d {LADDER}"));
     let stub = listing.lines().find_map(|line| line.strip_suffix(" <qsort@plt>:")).expect("a stub");
-    let trace = t.attach_to(&LADDER, "sort", &format!("0x{stub} %di --stack")).trace();
+    let probe = format!("0x{stub} {} --stack", ARGUMENT_REGISTERS[0]);
+    let trace = t.attach_to(&LADDER, "sort", &probe).trace();
     assert_eq!(functions(&trace.events()[0]["ustack"])[..2], ["qsort@plt", "main"]);
 }
 

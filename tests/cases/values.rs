@@ -7,7 +7,7 @@ use crate::programs::{ORDERS, SENDER, printed_pid};
 fixture!(ORDERS_CLANG, "orders", r#"clang -O2 -g -fuse-ld=lld -pthread orders.c -o "$OUT""#);
 fixture!(ORDERS_UNOPTIMISED, "orders", r#"gcc -O0 -g -no-pie -pthread orders.c -o "$OUT""#);
 
-case!(kernel_arguments_and_members, KERNEL);
+case!(kernel_arguments_and_members, KERNEL.on_arm64(&[SENDER]));
 fn kernel_arguments_and_members(t: &Test) {
     let trace =
         t.attach("tcp_sendmsg 'sk->sk_state' size").command(&format!("{SENDER} 5 700")).trace();
@@ -30,7 +30,7 @@ fn kernel_filter(t: &Test) {
     );
 }
 
-case!(user_arguments_and_members, USER_AND_GUEST);
+case!(user_arguments_and_members, USER_AND_GUEST.on_arm64(&[ORDERS]));
 fn user_arguments_and_members(t: &Test) {
     let trace = t
         .attach_to(&ORDERS, "-n 2", "place_order quantity order->id order->item order->shipping")

@@ -3,7 +3,9 @@
 use probe_tests::*;
 
 use crate::programs::SENDER;
-use crate::samples::{DEPOT, DEPOTS, METERED, PARCEL, PARCELS};
+use crate::samples::{
+    DEPOT, DEPOTS, METERED, PARCEL, PARCEL_CLANG, PARCEL_CLANG_O0, PARCEL_O0, PARCELS,
+};
 
 /// Compares the values of all events, in every build of parcel.
 #[track_caller]
@@ -37,12 +39,15 @@ fn bit_fields_and_anonymous_and_packed_members(t: &Test) {
     );
 }
 
-case!(narrow_arguments_in_dirty_registers, USER);
+case!(
+    narrow_arguments_in_dirty_registers,
+    USER.on_arm64(&[PARCEL, PARCEL_O0, PARCEL_CLANG, PARCEL_CLANG_O0])
+);
 fn narrow_arguments_in_dirty_registers(t: &Test) {
     check(t, "narrow", json!([{"tiny": -1, "small": -2, "plain": -3, "byte": 200}]));
 }
 
-case!(arguments_on_the_stack, USER);
+case!(arguments_on_the_stack, USER.on_arm64(&[PARCEL, PARCEL_O0, PARCEL_CLANG, PARCEL_CLANG_O0]));
 fn arguments_on_the_stack(t: &Test) {
     check(
         t,
@@ -51,7 +56,10 @@ fn arguments_on_the_stack(t: &Test) {
     );
 }
 
-case!(arguments_after_a_double_a_struct_and_a_hidden_pointer, USER);
+case!(
+    arguments_after_a_double_a_struct_and_a_hidden_pointer,
+    USER.on_arm64(&[PARCEL, PARCEL_O0, PARCEL_CLANG, PARCEL_CLANG_O0])
+);
 fn arguments_after_a_double_a_struct_and_a_hidden_pointer(t: &Test) {
     check(t, "wrap box layers", json!([{"box": {"width": 30, "height": 40}, "layers": 6}]));
     assert_eq!(t.attach_to(&PARCEL, "", "wrap").trace().statuses("ratio"), json!(["unsupported"]));
@@ -69,7 +77,7 @@ fn statics_and_globals(t: &Test) {
     );
 }
 
-case!(a_line_with_a_local_a_global_and_a_string, USER_AND_GUEST);
+case!(a_line_with_a_local_a_global_and_a_string, USER_AND_GUEST.on_arm64(&[PARCEL]));
 fn a_line_with_a_local_a_global_and_a_string(t: &Test) {
     let trace =
         t.attach_to(&PARCEL, "", "'fold;*folded*' tripled limit parcels_sent depot_name").trace();
@@ -121,7 +129,7 @@ fn the_bytes_after_a_nul_are_no_part_of_a_key(t: &Test) {
     assert_eq!(trace.counts(), json!([[["Oslo"], 2]]));
 }
 
-case!(thread_locals_of_a_program_and_a_library, USER.only(Backend::Bpf));
+case!(thread_locals_of_a_program_and_a_library, USER.only(Backend::Bpf).on_arm64(&[METERED]));
 fn thread_locals_of_a_program_and_a_library(t: &Test) {
     let trace = t.attach_to(&METERED, "", "count own_ticks").trace();
     assert_eq!(trace.column("own_ticks"), json!([500, 500, 501]));
@@ -146,7 +154,10 @@ fn a_value_that_no_site_has_says_where_it_is(t: &Test) {
         .refused(&["no `aisle` in scope", "can be read at depot.c:"]);
 }
 
-case!(per_cpu_variables, KERNEL.only(Backend::Bpf).with(&[Feature::KernelDwarf]));
+case!(
+    per_cpu_variables,
+    KERNEL.only(Backend::Bpf).with(&[Feature::KernelDwarf]).on_arm64(&[SENDER])
+);
 fn per_cpu_variables(t: &Test) {
     let run = t.attach("tcp_sendmsg runqueues.cpu runqueues.curr->comm");
     let trace =

@@ -54,6 +54,9 @@ pub struct Needs {
     pub(crate) backends: &'static [Backend],
     pub(crate) base_features: &'static [Feature],
     pub(crate) more_features: &'static [Feature],
+    pub(crate) x86_only: bool,
+    /// Marks a main case, and holds the fixtures that the host must cross-compile for it.
+    pub(crate) on_arm64: Option<&'static [Fixture]>,
     pub(crate) alone: bool,
     pub(crate) stage: Stage,
 }
@@ -75,6 +78,8 @@ pub const ANYWHERE: Needs = Needs {
     backends: &[],
     base_features: &[],
     more_features: &[],
+    x86_only: false,
+    on_arm64: None,
     alone: false,
     stage: Stage::Usual,
 };
@@ -108,6 +113,16 @@ impl Needs {
     /// The case is skipped where one of these is missing.
     pub const fn with(self, features: &'static [Feature]) -> Self {
         Self { more_features: features, ..self }
+    }
+
+    /// The case holds x86 code or asserts x86 facts, so it needs [`Feature::X86`].
+    pub const fn x86_only(self) -> Self {
+        Self { x86_only: true, ..self }
+    }
+
+    /// A main case: CI also runs it in the arm64 guest, for which it builds only these fixtures.
+    pub const fn on_arm64(self, fixtures: &'static [Fixture]) -> Self {
+        Self { on_arm64: Some(fixtures), ..self }
     }
 
     pub const fn at(self, stage: Stage) -> Self {

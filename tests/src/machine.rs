@@ -3,8 +3,12 @@
 use std::env;
 use std::path::Path;
 
+use crate::{ARCH, Arch};
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Feature {
+    X86,
+    Arm64,
     Root,
     Uprobes,
     Kprobes,
@@ -22,6 +26,8 @@ pub enum Feature {
     Linux6_12,
     /// Kubernetes' API server, etcd and kubectl are on `PATH`.
     ApiServer,
+    /// This program is on `PATH`. The arm64 guest's root lacks the large ones.
+    Tool(&'static str),
 }
 
 impl Feature {
@@ -29,6 +35,8 @@ impl Feature {
         let release = rustix::system::uname().release().to_string_lossy().into_owned();
         let exists = |path: &str| Path::new(path).exists();
         match self {
+            Self::X86 => ARCH == Arch::X86,
+            Self::Arm64 => ARCH == Arch::Arm64,
             Self::Root => rustix::process::geteuid().is_root(),
             Self::Uprobes => exists("/sys/bus/event_source/devices/uprobe"),
             Self::Kprobes => exists("/sys/bus/event_source/devices/kprobe"),
@@ -37,6 +45,8 @@ impl Feature {
                     && version(&release) >= vec![5, 8]
             }
             Self::KernelBtf => exists("/sys/kernel/btf/vmlinux"),
+            // There the count is a member of each task.
+            Self::PreemptCount if ARCH == Arch::Arm64 => Self::KernelBtf.is_present(),
             Self::PreemptCount => {
                 let btf = std::fs::read("/sys/kernel/btf/vmlinux").unwrap_or_default();
                 let mut names = btf.split(|byte| *byte == 0);
@@ -46,6 +56,7 @@ impl Feature {
             Self::Modules => exists(&format!("/lib/modules/{release}/kernel/drivers/net")),
             Self::Prometheus => ["prometheus", "promtool"].into_iter().all(is_on_path),
             Self::ApiServer => ["kube-apiserver", "etcd", "kubectl"].into_iter().all(is_on_path),
+            Self::Tool(name) => is_on_path(name),
             Self::Linux6_12 => version(&release).starts_with(&[6, 12]),
         }
     }
@@ -78,10 +89,12 @@ impl Guest {
         match feature {
             Feature::Root | Feature::Uprobes | Feature::Kprobes => true,
             Feature::Bpf | Feature::KernelBtf | Feature::Modules => self.kernel != "nobpf",
-            Feature::PreemptCount => matches!(self.kernel.as_str(), "6.12" | "latest"),
+            Feature::PreemptCount => matches!(self.kernel.as_str(), "6.12" | "latest" | "arm64"),
             Feature::KernelDwarf => self.dwarf,
             Feature::Prometheus | Feature::ApiServer => false,
-            Feature::Linux6_12 => self.kernel == "6.12",
+            Feature::Linux6_12 => matches!(self.kernel.as_str(), "6.12" | "arm64"),
+            Feature::X86 | Feature::Tool(_) => self.kernel != "arm64",
+            Feature::Arm64 => self.kernel == "arm64",
         }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Once, PoisonError, RwLock};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use crate::machine::Guest;
-use crate::{Backend, Case, Feature, Fixture, Needs, Stage, Test};
+use crate::{Arch, Backend, Case, Feature, Fixture, Needs, Stage, Test, x86_or_arm64};
 
 /// Every running case holds this; one that must be alone holds it for writing.
 static KERNEL_IN_USE: RwLock<()> = RwLock::new(());
@@ -16,23 +16,27 @@ static KERNEL_IN_USE: RwLock<()> = RwLock::new(());
 #[derive(Clone, Copy)]
 enum Selection {
     Host,
-    /// In a guest: the cases that are marked for it.
+    /// In an x86 guest: the cases that are marked for it.
     Marked,
+    /// In the arm64 guest: the main cases.
+    Main,
     /// In a guest: every case.
     All,
 }
 
-/// Takes libtest's arguments, or `--build-fixtures`.
+/// Takes libtest's arguments, or `--build-fixtures amd64|arm64`.
 pub fn main() -> ExitCode {
+    let wants_all = env::var("BPROBE_TEST_CASES").as_deref() == Ok("all");
     if env::args().nth(1).as_deref() == Some("--build-fixtures") {
-        Fixture::build_all();
+        let is_arm64 = env::args().nth(2).as_deref() == Some("arm64");
+        build_fixtures(if is_arm64 { Arch::Arm64 } else { Arch::X86 }, wants_all);
         return ExitCode::SUCCESS;
     }
     let arguments = Arguments::from_args();
-    let selection = match (Guest::current(), env::var("BPROBE_TEST_CASES").as_deref()) {
-        (None, _) => Selection::Host,
-        (Some(_), Ok("all")) => Selection::All,
-        (Some(_), _) => Selection::Marked,
+    let selection = match Guest::current() {
+        None => Selection::Host,
+        Some(_) if wants_all => Selection::All,
+        Some(_) => x86_or_arm64(Selection::Marked, Selection::Main),
     };
     // Shared, so that the kernel is indexed once a boot.
     let cache = tempfile::tempdir().expect("a folder for bprobe's cache");
@@ -51,6 +55,16 @@ pub fn main() -> ExitCode {
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 
+fn build_fixtures(arch: Arch, wants_all: bool) {
+    let fixtures = if arch == Arch::Arm64 && !wants_all {
+        let cases = inventory::iter::<Case>.into_iter();
+        cases.filter_map(|case| case.needs.on_arm64).flatten().copied().collect()
+    } else {
+        Fixture::all(arch)
+    };
+    Fixture::build_ahead(&fixtures, arch);
+}
+
 /// The back end of each run that a case gets. The host's tracefs is never touched.
 fn runs(needs: Needs, selection: Selection) -> Vec<Option<Backend>> {
     let mut runs: Vec<_> = needs.backends.iter().copied().map(Some).collect();
@@ -60,6 +74,9 @@ fn runs(needs: Needs, selection: Selection) -> Vec<Option<Backend>> {
     runs.retain(|&backend| match selection {
         Selection::Host => needs.on_host && backend != Some(Backend::Tracefs),
         Selection::Marked => needs.in_guests,
+        Selection::Main => {
+            needs.on_arm64.is_some() && (needs.in_guests || backend != Some(Backend::Tracefs))
+        }
         Selection::All => true,
     });
     runs
@@ -78,7 +95,8 @@ fn trial(case: &'static Case, backend: Option<Backend>, cache: &Path) -> Trial {
 fn run(case: &Case, backend: Option<Backend>, cache: PathBuf) -> Result<Completion, Failed> {
     let needs = case.needs;
     let bpf = (backend == Some(Backend::Bpf)).then_some(&Feature::Bpf);
-    let mut features = needs.base_features.iter().chain(needs.more_features).chain(bpf);
+    let x86 = needs.x86_only.then_some(&Feature::X86);
+    let mut features = needs.base_features.iter().chain(needs.more_features).chain(bpf).chain(x86);
     if let Some(&missing) = features.find(|feature| !feature.is_present()) {
         return match Guest::current().filter(|guest| guest.promises(missing)) {
             Some(guest) => Err(format!("guest {} should have {missing:?}", guest.kernel).into()),
@@ -129,5 +147,12 @@ mod tests {
         assert_eq!(runs(USER, Selection::Marked), []);
         assert_eq!(runs(USER_AND_GUEST, Selection::Marked), [BPF, TRACEFS]);
         assert_eq!(runs(USER, Selection::All), [BPF, TRACEFS]);
+    }
+
+    #[test]
+    fn the_arm64_guest_gets_the_main_cases_on_their_usual_back_ends() {
+        assert_eq!(runs(KERNEL, Selection::Main), []);
+        assert_eq!(runs(KERNEL.on_arm64(&[]), Selection::Main), [BPF, TRACEFS]);
+        assert_eq!(runs(USER.on_arm64(&[]), Selection::Main), [BPF]);
     }
 }

@@ -47,7 +47,7 @@ fn with_entries(t: &Test, entries: &str) {
     build(t, "s", &format!("{PRELUDE}\n{entries}\n{ending}\n"), "");
 }
 
-case!(types_that_hold_themselves, ANYWHERE);
+case!(types_that_hold_themselves, ANYWHERE.x86_only());
 fn types_that_hold_themselves(t: &Test) {
     for members in ["member odd", ".rept 2000; anonymous odd; .endr; member int"] {
         with_entries(
@@ -62,7 +62,7 @@ fn types_that_hold_themselves(t: &Test) {
     check(t, "explain -x ./program main+2 it", 2, &["doesn't say how to read"]);
 }
 
-case!(types_that_nest_without_end, ANYWHERE);
+case!(types_that_nest_without_end, ANYWHERE.x86_only());
 fn types_that_nest_without_end(t: &Test) {
     // Each member's type is one step from the last, which has been read by then.
     let chain = |count, link: fn(usize) -> String| {
@@ -83,7 +83,7 @@ fn types_that_nest_without_end(t: &Test) {
     check(t, "explain -x ./program main+2 it", 2, &["doesn't say how to read"]);
 }
 
-case!(huge_arrays, ANYWHERE);
+case!(huge_arrays, ANYWHERE.x86_only());
 fn huge_arrays(t: &Test) {
     let source = "struct { long numbers[1L << 58]; char text[1L << 60]; } *vast;
                   struct { struct {} nothing[60][60][60][60][60][60]; } *hollow;
@@ -93,19 +93,19 @@ fn huge_arrays(t: &Test) {
     check(t, "explain -x ./program main '*hollow'", 2, &["more than 60 KB"]);
 }
 
-case!(scopes_that_nest_without_end, ANYWHERE);
+case!(scopes_that_nest_without_end, ANYWHERE.x86_only());
 fn scopes_that_nest_without_end(t: &Test) {
     with_entries(t, "function; .rept 100000; block; .endr; variable int, 0x53");
     check(t, "vars -x ./program main+2", 0, &["`main` is left out", "4096 deep"]);
 }
 
-case!(an_entry_that_is_its_own_origin, ANYWHERE);
+case!(an_entry_that_is_its_own_origin, ANYWHERE.x86_only());
 fn an_entry_that_is_its_own_origin(t: &Test) {
     with_entries(t, "function; own: instance own; variable int, 0x35, 0x9f; close");
     check(t, "vars -x ./program main", 0, &["int it  5"]);
 }
 
-case!(locations_that_never_end, ANYWHERE);
+case!(locations_that_never_end, ANYWHERE.x86_only());
 fn locations_that_never_end(t: &Test) {
     for place in [
         // A jump to itself, a branch to its own condition, and a sum that doubles in a loop.
@@ -123,7 +123,7 @@ fn locations_that_never_end(t: &Test) {
     }
 }
 
-case!(entries_that_share_one_long_list, ANYWHERE);
+case!(entries_that_share_one_long_list, ANYWHERE.x86_only());
 fn entries_that_share_one_long_list(t: &Test) {
     let ranges = ".section .debug_ranges; .rept 20000; .quad main, main + 3; .endr; .quad 0, 0";
     with_entries(t, &format!(".rept 20000; scattered; .endr; {ranges}"));

@@ -9,6 +9,7 @@ mod rust;
 mod score;
 mod types;
 
+use std::ops::Range;
 use std::{env, fs};
 
 use c::C;
@@ -21,6 +22,9 @@ use score::Score;
 /// Declares a case that builds with this command, and needs so many percent of the values right.
 macro_rules! builds {
     ($($name:ident: $language:expr, $command:literal, $percent:literal;)*) => {$(
+        inventory::submit!(GeneratedFixtures(|| {
+            seeds().map(|seed| cross_built(&$language, $command, seed)).collect()
+        }));
         case!($name, USER);
         fn $name(t: &Test) {
             check(t, &$language, $command, $percent);
@@ -51,15 +55,35 @@ fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |text| text.parse().expect("a number"))
 }
 
-fn check(t: &Test, language: &dyn Language, compiler: &str, least_percent: f64) {
+fn seeds() -> Range<u64> {
     let first = setting("BPROBE_TEST_FIRST_SEED", 1);
+    first..first + setting("BPROBE_TEST_SEEDS", 1)
+}
+
+fn generate(language: &dyn Language, seed: u64) -> Program {
+    Program::new(language, seed, setting("BPROBE_TEST_FUNCTIONS", 60) as usize)
+}
+
+/// The arm64 guest has few compilers, so the host builds its programs as fixtures.
+fn cross_built(language: &dyn Language, compiler: &str, seed: u64) -> Fixture {
+    let (file, source) = (language.file_name(), language.source(&generate(language, seed)));
+    let recipe = format!(
+        "cd \"${{OUT%/*}}\"; cat >{file} <<'END'\n{source}\nEND\n{compiler} -o known {file}"
+    );
+    Fixture::new("known", recipe.leak())
+}
+
+fn check(t: &Test, language: &dyn Language, compiler: &str, least_percent: f64) {
     let mut score = Score::default();
-    for seed in first..first + setting("BPROBE_TEST_SEEDS", 1) {
-        let program = Program::new(language, seed, setting("BPROBE_TEST_FUNCTIONS", 60) as usize);
+    for seed in seeds() {
+        let program = generate(language, seed);
         let (file, source) = (language.file_name(), language.source(&program));
         fs::write(t.file(file), &source).expect("the source");
         fs::write(t.file("probes"), score::probes(language, &program, &source)).expect("a list");
-        t.run(&format!("{compiler} -o known {file}"));
+        match ARCH {
+            Arch::X86 => t.run(&format!("{compiler} -o known {file}")),
+            Arch::Arm64 => t.copy(&cross_built(language, compiler, seed), "known"),
+        };
         let trace = t.attach("-x ./known -f probes --keep-going").command("./known").trace();
         if let Ok(folder) = env::var("BPROBE_TEST_KEEP") {
             let name = compiler.replace(|c: char| !c.is_alphanumeric(), "");

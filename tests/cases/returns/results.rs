@@ -16,7 +16,7 @@ fixture!(OUTCOMES_GO, "outcomes", r#"go build -o "$OUT" outcomes.go"#);
 
 static RUST: [&Fixture; 3] = [&SIGNATURES_O0, &SIGNATURES, &SIGNATURES_LTO];
 
-case!(rust_results_of_every_kind, USER);
+case!(rust_results_of_every_kind, USER.on_arm64(&[SIGNATURES_O0, SIGNATURES, SIGNATURES_LTO]));
 fn rust_results_of_every_kind(t: &Test) {
     let expected = json!([
         -2, {"0": 3, "1": 4}, {"Some": 5}, "None", "six", {"Area": 7}, {"Err": 8},

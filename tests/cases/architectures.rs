@@ -1,0 +1,36 @@
+//! Where the architectures part: programs of the other one, and what only one of them can do.
+
+use probe_tests::*;
+
+use crate::more_points::LEDGER;
+
+fixture!(ORDERS_ARM64, "orders", r#"gcc -O2 -g -pthread orders.c -o "$OUT""#, Arch::Arm64);
+
+case!(an_arm64_program_is_read_on_x86, ANYWHERE.x86_only());
+fn an_arm64_program_is_read_on_x86(t: &Test) {
+    let ask = |command: &str, rest: &str| t.bprobe(&format!("{command} -x {ORDERS_ARM64} {rest}"));
+    let symbols = t.run(&format!("aarch64-linux-gnu-nm {ORDERS_ARM64}"));
+    let start = symbols.lines().find_map(|line| line.strip_suffix(" T place_order"));
+    let start = u64::from_str_radix(start.expect("the symbol"), 16).expect("an address");
+
+    let site = &ask("explain", "place_order+0 quantity").records()[0];
+    assert_eq!(site["address"], format!("{start:#x}"));
+    ask("explain", "place_order quantity order->id --emit tracefs")
+        .output()
+        .shows(&["=%x1", "(%x0)"]);
+    ask("explain", "place_order --disasm").output().shows(&["bti", "ret"]);
+    ask("vars", "place_order").output().shows(&["order", "quantity"]);
+    ask("lines", "place_order").output().shows(&["orders.c", "place_order("]);
+}
+
+case!(an_arm64_program_is_not_traced_on_x86, USER.x86_only());
+fn an_arm64_program_is_not_traced_on_x86(t: &Test) {
+    let run = t.attach(&format!("-x {ORDERS_ARM64} place_order")).command("touch ran");
+    run.refused(&["arm64", "x86-64"]);
+    assert!(!t.file("ran").exists());
+}
+
+case!(watchpoints_are_refused_on_arm64, USER.with(&[Feature::Arm64]).on_arm64(&[LEDGER]));
+fn watchpoints_are_refused_on_arm64(t: &Test) {
+    t.attach_to(&LEDGER, "", "watch:total").refused(&["watch", "arm64"]);
+}
