@@ -96,7 +96,9 @@ fn why_finds_the_deciding_line_and_its_values(t: &Test) {
         let values =
             Vec::from_iter(trace.events().into_iter().map(|event| &event["cause"]["values"]));
         assert_eq!(*values[0], json!({"ticket->day": 6, "today": 7}), "{build}");
-        assert_eq!(values[1]["zone"], 9, "{build}");
+        // On arm64 the result can take the parameter's register before the function returns.
+        let is_gone = ARCH == Arch::Arm64 && values[1]["zone"].is_null();
+        assert!(values[1]["zone"] == 9 || is_gone, "{build}: {}", values[1]);
         assert_eq!(values[3]["weight"], 399 * 400 / 2, "{build}");
     }
 }

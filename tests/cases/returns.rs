@@ -24,19 +24,21 @@ fn assert_printed(trace: &Trace, line: &str) {
 
 case!(results_of_every_type, USER.on_arm64(&[RESULTS, RESULTS_O0]));
 fn results_of_every_type(t: &Test) {
+    // Of a struct with a double and an integer, arm64 returns both in general registers.
+    let (ratio, status) = x86_or_arm64((None, Some("unsupported")), (Some(0.5), None));
     for build in [&RESULTS, &RESULTS_O0] {
         let trace = t.attach_to(build, "types", "give_*%return").trace();
         let expected = json!([
             -2, 65535, -22, u64::MAX, true, "GREEN", "plum",
             {"low": 7, "high": -7},
             {"first": 8, "second": -8},
-            {"ratio": null, "count": 9},
+            {"ratio": ratio, "count": 9},
             {"cells": [4, 5, 6], "tag": "big"},
             null, null,
         ]);
         assert_eq!(trace.column("retval"), expected, "{build}");
         let [.., mixed, large, double, nothing] = trace.events()[..] else { panic!("too few") };
-        assert_eq!(mixed["status"], json!({"retval.ratio": "unsupported"}));
+        assert_eq!(mixed["status"], json!(status.map(|it| json!({"retval.ratio": it}))));
         assert_eq!(large["values"]["n"], 4);
         assert_eq!(double["status"], json!({"retval": "unsupported"}));
         assert!(nothing["values"].get("retval").is_none(), "{nothing}");

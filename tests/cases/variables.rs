@@ -51,8 +51,8 @@ case!(arguments_on_the_stack, USER.on_arm64(&[PARCEL, PARCEL_O0, PARCEL_CLANG, P
 fn arguments_on_the_stack(t: &Test) {
     check(
         t,
-        "many f seventh eighth $arg7",
-        json!([{"f": 6, "seventh": -7, "eighth": 8, "arg7": -7}]),
+        "many f seventh eighth ninth tenth $arg7 $arg9",
+        json!([{"f": 6, "seventh": -7, "eighth": 8, "ninth": -9, "tenth": 10, "arg7": -7, "arg9": -9}]),
     );
 }
 
