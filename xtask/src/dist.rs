@@ -51,7 +51,9 @@ pub fn build(arch: Arch) -> Result<Packages> {
     let binary = root.join("usr/bin/bprobe");
     cmd!(sh, "install -D {built} {binary}").quiet().run()?;
     let size = binary.metadata()?.len();
-    ensure!(size < LARGEST_BINARY, "the binary has {size} bytes, and may have {LARGEST_BINARY}");
+    // A ready binary may be a quicker, larger build. The cases that install a package still check its size.
+    let fits = size < LARGEST_BINARY || workspace::ready_bprobe()?.is_some();
+    ensure!(fits, "the binary has {size} bytes, and may have {LARGEST_BINARY}");
 
     add_documents(&sh, &root, arch)?;
     sh.write_file(root.join("DEBIAN/control"), control(arch, size))?;
