@@ -57,7 +57,7 @@ fn names_after(t: &Test, changes: &[&dyn Fn(&Container)]) -> (Vec<String>, Outpu
         container.end(t);
     });
     let inner =
-        |event: &str| event.lines().nth(2).unwrap().split_whitespace().next().map(Into::into);
+        |event: &str| event.lines().nth(2).unwrap().trim().split([' ', '+']).next().map(Into::into);
     (output.stdout.split("turn=").skip(1).filter_map(inner).collect(), output)
 }
 

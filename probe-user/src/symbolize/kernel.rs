@@ -52,7 +52,7 @@ impl KernelMap {
     ) -> Option<KernelPlace> {
         let file = kernel.vmlinux.layout();
         let slide = self.slide.get_or_init(|| {
-            let linked = file?.section_named(".text")?.range.start;
+            let linked = kernel.vmlinux.linked_text_start()?;
             Some(
                 anchors::resolve(&[Anchor::Symbol("_text".into())])
                     .ok()?

@@ -292,8 +292,11 @@ impl SiteCompiler<'_> {
     fn header(&mut self, header: BufferRange, layout: LayoutId) -> Vec<Stmt> {
         let number = |offset, context| header.poke_id(offset, Width::W32, Some(context));
         let comm = header.part(Header::COMM, 16);
+        // A call began at its event's time less its latency, so both come from one reading.
+        let measured = self.lowerer.span.as_ref().and_then(|span| span.now).map(Expr::Local);
+        let time = measured.filter(|_| self.lowerer.spot.kind == SiteKind::Return);
         vec![
-            header.poke(Header::TIME, Width::W64, Expr::Context(Context::Time)),
+            header.poke(Header::TIME, Width::W64, time.unwrap_or(Expr::Context(Context::Time))),
             header.poke(Header::LAYOUT, Width::W32, Expr::Const(layout.0.into())),
             header.poke(
                 Header::SITE,

@@ -70,6 +70,10 @@ pub(super) fn is_supplied(
         return code.symbol.is_some();
     }
     let prologue = function.prologue(code.binary);
+    let after_prologue = || {
+        let address = function.rows().find(|row| row.ends_prologue)?.address;
+        Some((parameter.die.describe(Some(Position { address, view: View::Last })), address))
+    };
     match passing {
         Passing::Parts(parts) => parts.iter().all(|part| match part {
             Part::Register(register) => prologue.takes(*register),
@@ -77,18 +81,18 @@ pub(super) fn is_supplied(
         }),
         Passing::Stack { offset } => {
             let slot = offset.cast_signed();
-            let is_described_there = |address| {
-                let description =
-                    parameter.die.describe(Some(Position { address, view: View::Last }));
-                function.frame_offset(code.binary, &description, address) == Some(slot)
-            };
             prologue.loads(slot)
-                || function
-                    .rows()
-                    .find(|row| row.ends_prologue)
-                    .is_some_and(|row| is_described_there(row.address))
+                || after_prologue().is_some_and(|(description, address)| {
+                    function.frame_offset(code.binary, &description, address) == Some(slot)
+                })
         }
-        Passing::Indirect(pointer) => is_supplied(code, function, parameter, pointer),
+        // A function may only hand the address on, and then DWARF reads through it.
+        Passing::Indirect(pointer) => {
+            let is_it = |register| pointer.uses(register) && !prologue.discards(register);
+            is_supplied(code, function, parameter, pointer)
+                || after_prologue()
+                    .is_some_and(|(description, _)| description.registers_read().any(is_it))
+        }
         Passing::Unknown => false,
     }
 }

@@ -229,8 +229,8 @@ impl Lowerer<'_> {
             (Role::User { .. }, _) => self.load_bias().plus(address),
             (_, None) => Expr::Const(address),
             (Role::Kernel { .. }, Some(_)) if !is_kernel_address(address) => Expr::Const(address),
-            (Role::Kernel { .. }, Some(file)) => match file.section_named(".text") {
-                Some(text) => from(self, Anchor::Symbol("_text".into()), text.range.start),
+            (Role::Kernel { .. }, Some(_)) => match binary.linked_text_start() {
+                Some(start) => from(self, Anchor::Symbol("_text".into()), start),
                 None => Expr::Absent(Status::Unsupported),
             },
             (Role::Module { is_loaded, .. }, Some(file)) => match file

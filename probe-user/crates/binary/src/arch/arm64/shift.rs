@@ -89,7 +89,7 @@ impl Decoded {
     }
 
     fn computed(&self) -> Option<Expr> {
-        let [_, first, second, last] = self.operands;
+        let [target, first, second, last] = self.operands;
         let binary = |op| Some(value_of(first)?.binary(op, value_of(second)?));
         match self.opcode {
             Opcode::ADD | Opcode::ADDS => binary(BinaryOp::Add),
@@ -97,9 +97,28 @@ impl Decoded {
             Opcode::AND | Opcode::ANDS => binary(BinaryOp::And),
             Opcode::ORR => binary(BinaryOp::Or),
             Opcode::EOR => binary(BinaryOp::Xor),
-            Opcode::UBFM | Opcode::SBFM if immediate(second) == Some(0) => Some(
-                value_of(first)?.extend(immediate(last)? as u8 + 1, self.opcode == Opcode::SBFM),
-            ),
+            Opcode::UBFM | Opcode::SBFM | Opcode::BFM => {
+                // It takes a field from bit `start` to bit `top`, or puts the low bits up to `top` higher.
+                let (start, top, bits) =
+                    (immediate(second)? % 64, immediate(last)? % 64, 8 * width(target));
+                let (from, length, to) = if top >= start {
+                    (start, top - start + 1, 0)
+                } else {
+                    (0, top + 1, bits.checked_sub(start)?)
+                };
+                let field = (value_of(first)? >> from)
+                    .extend(length as u8, self.opcode == Opcode::SBFM)
+                    << to;
+                let others = !(u64::MAX >> (64 - length) << to);
+                Some(if self.opcode == Opcode::BFM {
+                    value_of(target)? & others | field
+                } else {
+                    field
+                })
+            }
+            Opcode::MOVK if let Operand::ImmShift(_, shift) = first => {
+                Some(value_of(target)? & !(0xffff << shift) | immediate(first)?)
+            }
             // The loader moves code by whole pages.
             Opcode::ADR | Opcode::ADRP => {
                 Some(Expr::Register(Register::Pc).plus(self.relative()?.wrapping_sub(self.address)))

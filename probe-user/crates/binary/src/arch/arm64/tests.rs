@@ -98,8 +98,8 @@ fn shifts() {
         let stores = shift.stores.iter().map(|(at, size)| format!("{size} at {at}"));
         Vec::from_iter(registers.chain(stores)).join("; ")
     };
-    let words =
-        "a8c27bfd a9be7bfd 128002a0 38c01c20 8b0b094a f0000000 d50323bf 88dffc20 9b020c20 d4000001";
+    let words = "a8c27bfd a9be7bfd 128002a0 38c01c20 8b0b094a f0000000 d50323bf 88dffc20 9b020c20 d4000001 \
+                 f2a00020 b3781c20 d37df000 93407c00";
     let show = |it: MachineCode<'_>| format!("{} | {}", text(it.predicting()), text(it.undoing()));
     expect![[r#"
         ldp x29, x30, [sp], #0x20: %x29=u64[%sp]; %x30=u64[%sp + 8]; %sp=%sp + 32 | %x29=<unsupported>; %x30=<unsupported>; %sp=%sp - 32
@@ -112,6 +112,10 @@ fn shifts() {
         ldar w0, [x1]: %x0=u32[%x1] | %x0=<unsupported>
         madd x0, x1, x2, x3: %x0=<unsupported> | %x0=<unsupported>
         svc #0x0: none | none
+        movk x0, #0x1, lsl #16: %x0=(%x0 & 0xffffffff0000ffff) | 0x10000 | %x0=<unsupported>
+        bfi x0, x1, #0x8, #0x8: %x0=(%x0 & -65281) | (u8(%x1) << 8) | %x0=<unsupported>
+        lsl x0, x0, #0x3: %x0=u61(%x0) << 3 | %x0=<unsupported>
+        sxtw x0, w0: %x0=s32(%x0) | %x0=<unsupported>
     "#]].assert_eq(&table(words, show));
 }
 
