@@ -176,3 +176,10 @@ pub struct Target {
     /// For fentry and fexit: how many words each function's arguments take.
     pub argument_words: HashMap<String, u8>,
 }
+
+impl Features {
+    /// Whether programs have no instruction that orders their accesses: on arm64, before Linux 5.18.
+    pub fn lacks_barrier(self, arch: probe_common::arch::Arch) -> bool {
+        !arch.orders_atomic_adds() && !self.atomics
+    }
+}

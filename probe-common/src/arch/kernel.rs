@@ -108,6 +108,11 @@ impl Arch {
         }
     }
 
+    /// Whether BPF's plain atomic add is a memory barrier too.
+    pub const fn orders_atomic_adds(self) -> bool {
+        matches!(self, Self::X86_64)
+    }
+
     /// The kernel's `O_LARGEFILE`.
     pub const fn large_file_flag(self) -> i32 {
         match self {

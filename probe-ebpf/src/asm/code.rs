@@ -26,6 +26,7 @@ const TO_BIG_ENDIAN: u8 = 0xdc;
 const CALL: u8 = 0x85;
 const EXIT: u8 = 0x95;
 
+const FETCH_ADD: i32 = 0x01;
 const COMPARE_EXCHANGE: i32 = 0xf1;
 
 // What a wide load's source field says of its constant.
@@ -130,6 +131,9 @@ impl Code {
             }
             Insn::AtomicAdd(Near(base, offset), from) => {
                 self.slot(ATOMIC, *base, *from as u8, *offset, 0);
+            }
+            Insn::FetchAdd(Near(base, offset), from) => {
+                self.slot(ATOMIC, *base, *from as u8, *offset, FETCH_ADD);
             }
             Insn::CompareExchange(Near(base, offset), from) => {
                 self.slot(ATOMIC, *base, *from as u8, *offset, COMPARE_EXCHANGE);

@@ -147,6 +147,8 @@ pub(crate) enum Insn {
     Load(Width, Reg, Near),
     Store(Width, Near, Operand),
     AtomicAdd(Near, Reg),
+    /// The same, with the word's old value left in the register. Only this one is a memory barrier.
+    FetchAdd(Near, Reg),
     /// Stores the register if the word equals `r0`. Leaves the word's old value in `r0`.
     CompareExchange(Near, Reg),
     Jump(Label),
@@ -300,6 +302,7 @@ impl fmt::Display for Insn {
             Self::Load(width, to, at) => write!(f, "{to} = *(u{} *)({at})", width.bits()),
             Self::Store(width, at, from) => write!(f, "*(u{} *)({at}) = {from}", width.bits()),
             Self::AtomicAdd(at, from) => write!(f, "lock *(u64 *)({at}) += {from}"),
+            Self::FetchAdd(at, from) => write!(f, "{from} = atomic_fetch_add({at}, {from})"),
             Self::CompareExchange(at, from) => write!(f, "r0 = cmpxchg({at}, r0, {from})"),
             Self::Jump(label) => write!(f, "goto {label}"),
             Self::Branch(cond, a, b, label) => write!(f, "if {a} {cond} {b} goto {label}"),

@@ -18,7 +18,7 @@ use crate::{Error, Kind, Ledger};
 
 /// How many slots a handler tries before it gives up, and how many of them are its CPU's own.
 const CLAIM_TRIES: u32 = 64;
-const OWN_TRIES: i32 = 2;
+const OWN_TRIES: u32 = 2;
 /// With uprobes, the pool grows until it has this many slots or about this many bytes.
 const MOST_SLOTS: u64 = 4096;
 const POOL_BYTES: u64 = 16 << 20;
@@ -268,11 +268,11 @@ impl<'a> Lowering<'a> {
         self.asm.note("leave");
         if self.frame.scratch_size > 0 {
             self.asm.branch(Cond::Eq, SCRATCH, 0, leave);
-            self.add(Near(SCRATCH, 0).into(), -1);
+            self.add_in_order(Near(SCRATCH, 0).into(), -1);
         }
         self.asm.bind(leave);
         self.asm.load(W64, R0, Fixed::IN_FLIGHT);
-        self.add(Memory { base: R0, offset: 0 }.plus(8 * self.ledger().left(0)), 1);
+        self.add_in_order(Memory { base: R0, offset: 0 }.plus(8 * self.ledger().left(0)), 1);
         self.asm.jump(end);
         self.asm.bind(skip);
         self.add_to_books(self.ledger().out_of_scope(), 1);
@@ -316,7 +316,7 @@ impl<'a> Lowering<'a> {
         self.asm.alu(Alu::Shl, R2, 3);
         self.asm.alu(Alu::Add, R0, R2);
         self.asm.store(W64, Fixed::IN_FLIGHT, R0);
-        self.add(Memory { base: R0, offset: 0 }.plus(8 * self.ledger().entered(0)), 1);
+        self.add_in_order(Memory { base: R0, offset: 0 }.plus(8 * self.ledger().entered(0)), 1);
         self.leave_unless_running(leave);
         if self.has_generation {
             self.asm.load(W64, R0, Near(R1, Control::GENERATION as i16));
@@ -337,6 +337,16 @@ impl<'a> Lowering<'a> {
         let word = self.reach(word, R2);
         self.asm.mov(R1, amount);
         self.asm.push(Insn::AtomicAdd(word, R1));
+    }
+
+    /// The same, and other CPUs see no access of the handler pass it, unless [`crate::Features::lacks_barrier`].
+    fn add_in_order(&mut self, word: Memory, amount: i32) {
+        if self.shared.plan.arch.orders_atomic_adds() || !self.shared.target.features.atomics {
+            return self.add(word, amount);
+        }
+        let word = self.reach(word, R2);
+        self.asm.mov(R1, amount);
+        self.asm.push(Insn::FetchAdd(word, R1));
     }
 
     pub(super) fn count(&mut self, counter: Counter) {
@@ -370,10 +380,13 @@ impl<'a> Lowering<'a> {
         let (owned, busy, none) = (self.asm.label(), self.asm.label(), self.asm.label());
         self.asm.note("claim scratch memory");
         self.asm.branch(Cond::Ne, SCRATCH, 0, owned);
-        self.repeat(CLAIM_TRIES, |this, turn| {
+        // Without a barrier, a slot must not pass from one CPU to another.
+        let is_local = self.shared.target.features.lacks_barrier(self.shared.plan.arch);
+        let own_tries = if is_local { slots_per_cpu.min(CLAIM_TRIES) } else { OWN_TRIES };
+        self.repeat(if is_local { own_tries } else { CLAIM_TRIES }, |this, turn| {
             let (own, chosen) = (this.asm.label(), this.asm.label());
             this.recall(R1, turn);
-            this.asm.branch(Cond::Lt, R1, OWN_TRIES, own);
+            this.asm.branch(Cond::Lt, R1, own_tries.cast_signed(), own);
             this.asm.call(Helper::GetPrandomU32);
             this.asm.jump(chosen);
             this.asm.bind(own);
@@ -386,7 +399,7 @@ impl<'a> Lowering<'a> {
             this.asm.store(W32, Fixed::WORD, R0);
             this.look_up_word(MapId::Scratch, 4);
             this.asm.branch(Cond::Eq, R0, 0, none);
-            this.add(Near(R0, 0).into(), 1);
+            this.add_in_order(Near(R0, 0).into(), 1);
             this.asm.load(W64, R1, Near(R0, 0));
             this.asm.branch(Cond::Ne, R1, 1, busy);
             this.asm.mov(SCRATCH, R0);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{Ordering, fence};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use probe_ebpf::{AnchorWords, Ledger};
 use probe_host::error::{Doing, Error, Result};
 use probe_host::notice;
 use probe_host::sys::bpf_map::RawMap;
+use rustix::thread::{MembarrierCommand, membarrier};
 
 use super::members::Members;
 use crate::batches::ByBatch;
@@ -137,6 +139,8 @@ impl<'a> Store<'a> {
     /// The sum over all CPUs of one word of the books.
     fn total(&self, index: u32) -> Result<u64> {
         let books = self.map(MapId::Books)?;
+        // A system call is no barrier, and the counts must be read in their order.
+        fence(Ordering::SeqCst);
         let value = books.first().doing(|| "read the BPF programs' counts")?;
         let shares = books.shares(&value).filter_map(|share| words(share).nth(index as usize));
         Ok(shares.fold(0, u64::wrapping_add))
@@ -191,9 +195,22 @@ impl<'a> Store<'a> {
     /// so even under a flood all those of one phase get to leave.
     pub(super) fn wait_for_handlers(&mut self) -> Result<()> {
         let phase = self.word(Control::PHASE);
+        self.order_handlers()?;
         self.wait_until_empty(1 - phase)?;
         self.set(Control::PHASE, 1 - phase)?;
-        self.wait_until_empty(phase)
+        self.wait_until_empty(phase)?;
+        fence(Ordering::SeqCst);
+        self.order_handlers()
+    }
+
+    /// Where handlers have no barrier of their own, makes each CPU pass one.
+    fn order_handlers(&self) -> Result<()> {
+        if !super::features().code.lacks_barrier(self.plan.arch) {
+            return Ok(());
+        }
+        membarrier(MembarrierCommand::Global)
+            .doing(|| "order the accesses of the probes")
+            .map_err(|error| error.hint("give --backend tracefs"))
     }
 
     fn wait_until_empty(&self, phase: u8) -> Result<()> {

@@ -31,6 +31,18 @@ impl MachineCode<'_> {
         ends.map(move |end| self.starting_at(end).effects().find_map(verdict).unwrap_or(false))
     }
 
+    /// The address after the first instruction, if that is a `bti` or its like, and changes nothing.
+    pub fn past_landing_pad(self) -> Option<u64> {
+        let is_idle = |one: &Effects| {
+            let is_plain = one.instruction.flow == Flow::Next && !one.sets_flags;
+            is_plain
+                && one.writes == RegisterSet::default()
+                && one.vectors_written == 0
+                && one.accesses.is_empty()
+        };
+        self.effects().next().filter(is_idle).map(|one| one.instruction.end())
+    }
+
     /// Whether some instruction sets this register.
     pub fn sets(self, register: Register) -> bool {
         self.effects().any(|one| one.writes.contains(register))

@@ -6,8 +6,8 @@
 
 mod rust_convention;
 
-use probe_binary::arch::Flow;
 use probe_binary::arch::rust_abi::Passed;
+use probe_binary::arch::{Flow, LONGEST_INSTRUCTION};
 use probe_binary::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::Kind;
@@ -173,6 +173,16 @@ impl<'a, 'v> Claim<'a, 'v> {
         let (scope, variable) = code.scope.zip(visible.variable.as_ref())?;
         let mut position = code.position;
         let mut description = variable.die.describe(Some(position));
+        // LLVM describes parameters only past a landing pad for branches, which changes nothing.
+        if !description.is_readable()
+            && variable.is_parameter
+            && code.is_first_instruction()
+            && let Some(next) =
+                code.binary.code_from(code.address(), LONGEST_INSTRUCTION).past_landing_pad()
+        {
+            position = Position { address: next, ..position };
+            description = variable.die.describe(Some(position));
+        }
         // The compiler may bind a parameter a step after it marks the entry.
         if !description.is_readable()
             && variable.is_parameter

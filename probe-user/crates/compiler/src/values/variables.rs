@@ -371,7 +371,7 @@ impl Lowerer<'_> {
             let enclosing = self.enclosing();
             let nearest = |kind| {
                 let all = dwarf.globals(kind, &short);
-                let usable = all.filter(|die| kind == Global::Enumerator || die.has_location());
+                let usable = all.filter(|die| kind == Global::Enumerator || has_place(binary, die));
                 let nearest = enclosing.nearest(name, usable.map(|die| (kind, die)));
                 refuse_tie(name, &nearest)?;
                 Ok::<Vec<Die>, Error>(nearest.into_iter().map(|(_, die)| die).collect())
@@ -455,6 +455,9 @@ impl Lowerer<'_> {
     }
 
     fn global(&mut self, binary: &'static Binary, die: &Die) -> Operand {
+        if let Some(symbol) = undescribed_thread_local(binary, die) {
+            return self.at_symbol(binary, &symbol, die.type_of(), false);
+        }
         let location = die
             .describe(None)
             .locate(&mut SiteFrame { lowerer: self, binary, position: None }, &die.type_of());
@@ -498,6 +501,19 @@ fn is_per_cpu(binary: &'static Binary, symbol: &Symbol) -> bool {
     let bounds =
         (!binary.is_user()).then(|| Some(bound("__per_cpu_start")?..bound("__per_cpu_end")?));
     bounds.flatten().is_some_and(|bounds| bounds.contains(&symbol.address))
+}
+
+fn has_place(binary: &'static Binary, global: &Die) -> bool {
+    global.has_location() || undescribed_thread_local(binary, global).is_some()
+}
+
+/// For arm64, compilers give a thread-local variable no location, so only its symbol has its offset.
+fn undescribed_thread_local(binary: &'static Binary, global: &Die) -> Option<Symbol> {
+    (binary.is_user() && !global.has_location()).then_some(())?;
+    let symbol = data_symbol(binary, global.linkage_name().or(global.name())?)?;
+    let is_alike =
+        Some(symbol.size) == global.type_of().size() && (global.is_external() || !symbol.is_global);
+    (symbol.kind == SymbolKind::ThreadLocal && is_alike).then_some(symbol)
 }
 
 fn data_symbol(binary: &'static Binary, name: &str) -> Option<Symbol> {

@@ -224,6 +224,15 @@ impl DataFlow {
         self.read.contains(&Origin::Result(call, register))
     }
 
+    /// The functions that it calls with what its call at this address has left in a register.
+    pub fn handed_on(&self, call: u64, register: Register) -> impl Iterator<Item = u64> {
+        let has_it = move |state: &State| state.get(register) == Origin::Result(call, register);
+        self.code.iter().zip(&self.states).filter_map(move |(one, state)| match one.flow {
+            Flow::Call(target) if state.as_ref().is_some_and(has_it) => target,
+            _ => None,
+        })
+    }
+
     /// Whether it computes something in the register that only its caller can have a use for.
     pub fn sets_for_caller(&self, register: Register) -> bool {
         (0..self.code.len()).any(|at| {

@@ -160,9 +160,15 @@ impl<'a> RustFunction<'a> {
             });
             with_caller.take(MAX_CALLS).collect()
         };
-        binary.is_user()
-            && (self.calls.get_or_init(find).iter())
-                .any(|(call, caller)| caller.reads_result(*call, register))
+        // Where results come in the registers of arguments, handing one on takes no instruction.
+        let takes_it = |callee| {
+            let code = binary.piece_at(callee).map(|piece| binary.machine_code(&piece));
+            code.is_some_and(|code| DataFlow::of(code).reads(Place::Register(register), 8))
+        };
+        let is_used = |(call, caller): &(u64, DataFlow)| {
+            caller.reads_result(*call, register) || caller.handed_on(*call, register).any(takes_it)
+        };
+        binary.is_user() && self.calls.get_or_init(find).iter().any(is_used)
     }
 }
 
