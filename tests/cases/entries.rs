@@ -37,7 +37,8 @@ fn each_call_of_a_split_function_is_one_event(t: &Test) {
 case!(statics_that_lto_has_renamed_are_found, USER);
 fn statics_that_lto_has_renamed_are_found(t: &Test) {
     for build in ["-gcc-lto", "-lto", "-thin-lto"] {
-        assert_eq!(trace(t, build, None, "twin n=%di:s32").column("n"), json!([1, 2]), "{build}");
+        let probe = format!("twin n={}:s32", ARGUMENT_REGISTERS[0]);
+        assert_eq!(trace(t, build, None, &probe).column("n"), json!([1, 2]), "{build}");
     }
 }
 

@@ -61,7 +61,7 @@ fn helpers_constants_and_conversions(t: &Test) {
             "parcel->city:bytes": "4f736c6f00616200",
             "(long)parcel->on_arrival:symbol": "consume",
             "$arg3": 2,
-            "%dx:s32": 2,
+            format!("{}:s32", ARGUMENT_REGISTERS[2]): 2,
             "$comm": "parcel",
             "probe": "ship",
         }),

@@ -35,7 +35,7 @@ fn family(t: &Test) -> Process {
 case!(children_are_those_present_and_those_to_come, USER_AND_GUEST);
 fn children_are_those_present_and_those_to_come(t: &Test) {
     let parent = family(t);
-    let probe = "-x ./errand handle%return size=job->size --children";
+    let probe = "-x ./errand do_job%return size=job->size --children";
     let trace = t.attach(&format!("{probe} -p {}", parent.pid())).trace_attached(|_| {
         t.run("./errand 50");
         release(t, "elder");
@@ -58,11 +58,11 @@ fn children_count_for_kernel_probes_too(t: &Test) {
 case!(a_parent_alone_gets_a_hint, USER);
 fn a_parent_alone_gets_a_hint(t: &Test) {
     let parent = family(t);
-    let run = t.attach(&format!("-x ./errand handle -p {}", parent.pid()));
+    let run = t.attach(&format!("-x ./errand do_job -p {}", parent.pid()));
     let trace = run.trace_attached(|_| release(t, "elder"));
     assert_eq!(trace.summary()["hits"], 0);
     trace.output.says(&["--children"]);
-    t.attach("-x ./errand handle --children").status(2).refused(&["-p PID"]);
+    t.attach("-x ./errand do_job --children").status(2).refused(&["-p PID"]);
 }
 
 case!(each_of_several_processes_has_its_own_build_probed, USER);
@@ -72,7 +72,7 @@ fn each_of_several_processes_has_its_own_build_probed(t: &Test) {
     t.copy(&ERRAND, "old/errand");
     t.copy(&NEW_ERRAND, "new/errand");
     let (old, new) = (waiting(t, "old/errand 2 first"), waiting(t, "new/errand 1 second"));
-    let run = t.attach(&format!("handle size=job->size -p {},{}", old.pid(), new.pid()));
+    let run = t.attach(&format!("do_job size=job->size -p {},{}", old.pid(), new.pid()));
     let trace = run.trace_attached(|_| {
         t.run("new/errand 50");
         release(t, "first");
@@ -86,7 +86,7 @@ fn each_of_several_processes_has_its_own_build_probed(t: &Test) {
 case!(a_function_that_the_kernel_lacks_is_the_programs, USER);
 fn a_function_that_the_kernel_lacks_is_the_programs(t: &Test) {
     t.copy(&ERRAND, "errand");
-    let trace = t.attach("handle size=job->size").command("env A=1 ./errand 2").trace();
+    let trace = t.attach("do_job size=job->size").command("env A=1 ./errand 2").trace();
     assert_eq!(trace.column("size"), json!([100, 101]));
 }
 
@@ -108,18 +108,18 @@ fn across_a_rebuild(t: &Test, run: Run<'_>) -> Trace {
 
 case!(a_new_build_is_read_anew, USER_AND_GUEST);
 fn a_new_build_is_read_anew(t: &Test) {
-    let trace = across_a_rebuild(t, t.attach("-x ./errand handle size=job->size --stack"));
+    let trace = across_a_rebuild(t, t.attach("-x ./errand do_job size=job->size --stack"));
     assert_eq!(trace.column("size"), json!([100, 101, 200]));
     assert_eq!(trace.field("site"), json!([0, 0, 1]));
     assert_eq!(trace.of_type("sites")[0]["sites"][0]["id"], 1);
-    assert_eq!(functions(&trace.events()[2]["ustack"])[0], "handle");
+    assert_eq!(functions(&trace.events()[2]["ustack"])[0], "do_job");
 }
 
 case!(two_builds_fill_one_table, USER);
 fn two_builds_fill_one_table(t: &Test) {
-    let trace = across_a_rebuild(t, t.attach("-x ./errand handle%return --by job->size%100"));
+    let trace = across_a_rebuild(t, t.attach("-x ./errand do_job%return --by job->size%100"));
     assert_eq!(trace.counts(), json!([[[0], 2], [[1], 1]]));
-    let script = "run -e 'uprobe:./errand:handle { @[probe] = sum(args.job->size); }'";
+    let script = "run -e 'uprobe:./errand:do_job { @[probe] = sum(args.job->size); }'";
     let trace = across_a_rebuild(t, t.bprobe(script).on_test_backend());
     assert_eq!(Vec::from_iter(trace.rows("@").iter().map(|row| &row["sum"])), [401]);
 }
@@ -128,7 +128,7 @@ case!(a_file_that_is_written_over_loses_its_probes, USER);
 fn a_file_that_is_written_over_loses_its_probes(t: &Test) {
     t.copy(&ERRAND, "errand");
     t.copy(&NEW_ERRAND, "errand.new");
-    let output = t.attach("-x ./errand handle").status(1).output_attached(|_| {
+    let output = t.attach("-x ./errand do_job").status(1).output_attached(|_| {
         t.run("touch errand");
         t.run("cp errand.new errand");
     });
