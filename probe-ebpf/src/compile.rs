@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use probe_common::arch::{Arch, PAGE_SIZE};
+use probe_common::arch::{Arch, SMALLEST_PAGE};
 use probe_common::ordered::groups;
 use probe_common::plan::{
     Context, Expr, Handler, HandlerId, Node, Plan, Scoping, Site, Space, Stmt, TableId, Trigger,
@@ -245,7 +245,7 @@ impl<'a> Compiler<'a> {
 
     /// Puts the attachments in events, and gives each event a table of its rows.
     fn add_tables(&mut self, attachments: &mut [Attachment], last: u32) -> RowLookup {
-        const TABLE_SIZE: usize = 4 * PAGE_SIZE as usize;
+        const TABLE_SIZE: usize = 4 * SMALLEST_PAGE as usize;
         let first_table = self.control.len();
         let mut events = Numbering::default();
         for attachment in attachments {

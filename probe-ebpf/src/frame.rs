@@ -6,7 +6,7 @@
 
 use std::ops::RangeInclusive;
 
-use probe_common::arch::PAGE_SIZE;
+use probe_common::arch::SMALLEST_PAGE;
 use probe_common::plan::{BufferId, Counter, Handler, LocalId, Node, Stmt};
 
 use crate::Error;
@@ -158,7 +158,7 @@ impl Frame {
 
         if handler.any(|node| matches!(node, Node::Stmt(Stmt::UserState { .. }))) {
             // The verifier can't see that the last page of a stack is cut to fit.
-            in_scratch(PAGE_SIZE as u32);
+            in_scratch(SMALLEST_PAGE as u32);
         }
         let scratch_size = match u32::try_from(scratch_size) {
             Ok(ScratchHeader::SIZE) if !spare_stack => 0,

@@ -107,6 +107,8 @@ pub enum PerCpuPlace {
     Btf { id: u32, offset: i16 },
     /// The address of `__per_cpu_offset`, to whose entry for a CPU that of the variable is added.
     Kallsyms { cpu_offsets: u64, variable: u64 },
+    /// The kernel keeps it in the running task, at this offset.
+    InTask(u32),
 }
 
 /// Offsets in `struct task_struct`, and of the uid in `struct cred`.

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use probe_common::arch::PAGE_SIZE;
+use probe_common::arch::SMALLEST_PAGE;
 use probe_common::plan::{Handler, Trigger};
 
 /// Splits the items, in their order, into batches that each fit in a program.
@@ -28,7 +28,7 @@ pub(crate) fn batches<T>(items: Vec<T>, weight: impl Fn(&T) -> usize) -> Vec<Vec
 }
 
 pub(crate) fn page_offset(trigger: &Trigger) -> u32 {
-    trigger.user_code().map_or(0, |(code, _)| (code.offset % PAGE_SIZE) as u32)
+    trigger.user_code().map_or(0, |(code, _)| (code.offset % SMALLEST_PAGE) as u32)
 }
 
 /// Numbers the events of one program.

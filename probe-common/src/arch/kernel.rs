@@ -79,6 +79,14 @@ impl Arch {
         }
     }
 
+    /// The member of `struct task_struct` that has the `preempt_count`, unless each CPU has it.
+    pub const fn preempt_count_member(self) -> Option<&'static str> {
+        match self {
+            Self::X86_64 => None,
+            Self::Arm64 => Some("thread_info.preempt_count"),
+        }
+    }
+
     /// The code of a function that only returns. For a uprobe, the kernel emulates its first
     /// instruction, or single-steps it.
     pub const fn idle_function(self, is_emulated: bool) -> &'static [u8] {

@@ -22,7 +22,7 @@ compile_error!("bprobe is not ported to this architecture: it supports only x86-
 
 /// The smallest size that a page can have. What lies within so many aligned bytes lies within one
 /// page, whatever the kernel's own size is.
-pub const PAGE_SIZE: u64 = 4096;
+pub const SMALLEST_PAGE: u64 = 4096;
 
 /// The architecture that a binary was built for, or that a plan is made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -151,12 +151,13 @@ impl Arch {
             Self::X86_64 => memchr::memmem::find_iter(code, &constant.to_le_bytes())
                 .any(|at| at > 0 && (0xb8..=0xbf).contains(&code[at - 1])),
             Self::Arm64 => {
-                // A `movz` with the low half and a `movk` with the high one, in either width.
+                // A `movz` or a `movn` with the low half and a `movk` with the high one, in either width.
                 let has = |wanted: u32| {
                     let mut words = code.as_chunks().0.iter().copied().map(u32::from_le_bytes);
                     words.any(|word| word & 0x7fff_ffe0 == wanted)
                 };
-                has(0x5280_0000 | (constant & 0xffff) << 5)
+                (has(0x5280_0000 | (constant & 0xffff) << 5)
+                    || has(0x1280_0000 | (!constant & 0xffff) << 5))
                     && has(0x72a0_0000 | (constant >> 16) << 5)
             }
         }

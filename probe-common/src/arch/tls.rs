@@ -27,6 +27,11 @@ impl Arch {
         })
     }
 
+    /// Whether compilers give a thread-local variable a location in DWARF.
+    pub const fn describes_thread_locals(self) -> bool {
+        matches!(self, Self::X86_64)
+    }
+
     /// Whether a TLS descriptor's argument is an offset from the thread pointer, and not a pointer.
     pub fn is_tls_offset(self, argument: Expr) -> Expr {
         match self {

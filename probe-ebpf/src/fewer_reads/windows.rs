@@ -13,7 +13,7 @@ use std::mem;
 use std::ops::Range;
 
 use probe_common::Status;
-use probe_common::arch::{Arch, PAGE_SIZE};
+use probe_common::arch::{Arch, SMALLEST_PAGE};
 use probe_common::ordered::OrderedMap;
 use probe_common::plan::{
     BinaryOp, BufferId, BufferRange, Expr, Handler, Node, Space, Stmt, Width,
@@ -179,8 +179,8 @@ fn redirect(expr: &mut Expr, windows: &HashMap<Base, Vec<Window>>, locals: &mut 
     let read = |to, address| Stmt::Read { to, space, address, length: None };
     let copy = window.part(TAG_SIZE, window.len - TAG_SIZE);
     let spills_over = start()
-        .with_const(BinaryOp::And, PAGE_SIZE - 1)
-        .with_const(BinaryOp::Gt { signed: false }, PAGE_SIZE - u64::from(copy.len));
+        .with_const(BinaryOp::And, SMALLEST_PAGE - 1)
+        .with_const(BinaryOp::Gt { signed: false }, SMALLEST_PAGE - u64::from(copy.len));
     let whole = vec![
         Stmt::when(spills_over, vec![Stmt::fail(Status::Fault)]),
         read(copy, start()),

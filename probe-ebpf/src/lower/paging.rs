@@ -6,7 +6,7 @@
 //!
 //! The work is in a global function, which the verifier checks once however many reads call it.
 
-use probe_common::arch::PAGE_SIZE;
+use probe_common::arch::SMALLEST_PAGE;
 use probe_common::plan::Width::W64;
 
 use super::Lowering;
@@ -118,7 +118,7 @@ impl VmaMembers {
         touch(asm);
         asm.branch(Cond::Ne, R0, 0, failed);
         asm.load(W64, R3, Near(state, ADDRESS));
-        asm.alu(Alu::Or, R3, PAGE_SIZE as i32 - 1);
+        asm.alu(Alu::Or, R3, SMALLEST_PAGE as i32 - 1);
         asm.alu(Alu::Add, R3, 1);
         asm.store(W64, Near(state, ADDRESS), R3);
         asm.load(W64, R1, Near(state, END));

@@ -1,7 +1,7 @@
 //! Reading the traced memory.
 
 use probe_common::Status;
-use probe_common::arch::PAGE_SIZE;
+use probe_common::arch::SMALLEST_PAGE;
 use probe_common::plan::{BufferRange, Expr, LocalId, Space, Width};
 
 use super::Lowering;
@@ -182,7 +182,7 @@ impl Lowering<'_> {
     /// Every `char *` is read as a string by default, and as far as the next NUL. So the mapping is
     /// checked first, in case the pointer leads to a device's registers.
     fn read_string_faulting(&mut self, to: Memory, size: u32) {
-        let pages = size.div_ceil(PAGE_SIZE as u32) + 1;
+        let pages = size.div_ceil(SMALLEST_PAGE as u32) + 1;
         let (read, failed) = (self.asm.label(), self.asm.label());
         self.scoped(|this| {
             let address = this.keep(R3);
@@ -200,7 +200,7 @@ impl Lowering<'_> {
                 this.recall(R1, address);
                 this.recall(R0, page);
                 this.fail_if(Cond::Eq, R0, pages.cast_signed(), Status::Fault);
-                this.asm.alu(Alu::Mul, R0, PAGE_SIZE as i32);
+                this.asm.alu(Alu::Mul, R0, SMALLEST_PAGE as i32);
                 this.asm.alu(Alu::Add, R1, R0);
                 this.asm.mov(R2, 1);
                 this.page_in();

@@ -1,7 +1,7 @@
 //! The prologue and epilogue of a handler: the test of whether the run is live, the count of
 //! running handlers, and the claim of a scratch slot.
 
-use probe_common::arch::{PAGE_SIZE, SyscallId};
+use probe_common::arch::{SMALLEST_PAGE, SyscallId};
 use probe_common::plan::Width::{W32, W64};
 use probe_common::plan::{
     Context, Counter, Expr, Handler, Node, Plan, Scoping, Stmt, SyscallRecord,
@@ -219,7 +219,7 @@ impl<'a> Lowering<'a> {
         } else {
             self.register(R0, self.shared.plan.arch.program_counter());
         }
-        self.asm.alu(Alu::And, R0, PAGE_SIZE as i32 - 1);
+        self.asm.alu(Alu::And, R0, SMALLEST_PAGE as i32 - 1);
         self.asm.alu(Alu::Shl, R0, 2);
         if by_cookie {
             self.asm.load(W64, R2, Fixed::ROW);

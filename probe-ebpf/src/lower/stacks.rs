@@ -1,7 +1,7 @@
 //! Call stacks: a chain of addresses, or the registers and stack memory to unwind later.
 
 use probe_common::Status;
-use probe_common::arch::PAGE_SIZE;
+use probe_common::arch::SMALLEST_PAGE;
 use probe_common::plan::Width::W64;
 use probe_common::plan::{BufferRange, Expr, LocalId, Side};
 use probe_common::record::UserState;
@@ -180,7 +180,7 @@ impl Lowering<'_> {
             this.page_in();
         };
         self.asm.store(W64, ScratchHeader::COPIED, 0);
-        self.repeat(room.div_ceil(PAGE_SIZE as u32) + 1, |this, _| {
+        self.repeat(room.div_ceil(SMALLEST_PAGE as u32) + 1, |this, _| {
             let copied = this.asm.label();
             this.asm.load(W64, R0, ScratchHeader::COPIED);
             this.asm.load(W64, R1, ScratchHeader::IN_USE);
@@ -205,7 +205,7 @@ impl Lowering<'_> {
 
     /// Copies the rest of the next page, or of the room. Leaves the helper's answer in `r0`.
     fn copy_stack_page(&mut self, stack_pointer: Memory, to: Memory, room: u32, full: Label) {
-        let page = PAGE_SIZE as i32;
+        let page = SMALLEST_PAGE as i32;
         self.asm.load(W64, R0, ScratchHeader::COPIED);
         self.asm.branch(Cond::Ge, R0, room.cast_signed(), full);
         self.load(W64, R3, stack_pointer);

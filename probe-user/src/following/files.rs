@@ -11,7 +11,7 @@ use std::time::SystemTime;
 
 use probe_backend::{Backend, BatchId};
 use probe_binary::debuginfo::binary::Binary;
-use probe_common::arch::PAGE_SIZE;
+use probe_common::arch::SMALLEST_PAGE;
 use probe_common::ordered::groups;
 use probe_common::plan::{Plan, Site};
 use probe_common::site_info::SiteInfo;
@@ -332,7 +332,7 @@ fn is_in(site: &Site, binary: &Binary) -> bool {
 /// The size, and a hash of the first page, which has the headers and any build-id.
 fn outline_of(path: &Path) -> io::Result<(u64, u64)> {
     let ((file, metadata), mut hasher) = (regular_file::open(path)?, Xxh3::new());
-    io::copy(&mut io::Read::take(file, PAGE_SIZE), &mut hasher)
+    io::copy(&mut io::Read::take(file, SMALLEST_PAGE), &mut hasher)
         .map(|_| (metadata.len(), hasher.digest()))
 }
 

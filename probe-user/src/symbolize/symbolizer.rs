@@ -9,7 +9,7 @@ use probe_binary::debuginfo::frames::Rules;
 use probe_binary::debuginfo::symbols::source_name;
 use probe_common::Status;
 use probe_common::aggregate::Aggregate;
-use probe_common::arch::{PAGE_SIZE, is_kernel_address};
+use probe_common::arch::{SMALLEST_PAGE, is_kernel_address};
 use probe_common::plan::{Plan, Side, Snapshot};
 use probe_common::record::{Shape, Slot, StackForm};
 use probe_common::script::Convention;
@@ -169,7 +169,7 @@ impl<'a> LiveSymbolizer<'a> {
                 }
                 // A kernel that hides its addresses still moves its code by whole pages.
                 (Err(Frame { address: Some(address), function: None, .. }), _) => {
-                    !is_return_site && address.wrapping_sub(code.address()) % PAGE_SIZE < SLACK
+                    !is_return_site && address.wrapping_sub(code.address()) % SMALLEST_PAGE < SLACK
                 }
                 (Err(_), _) => false,
             };

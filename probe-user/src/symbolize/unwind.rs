@@ -1,5 +1,6 @@
 //! Walking a copy of a user stack with the binaries' call frame information (CFI).
 
+use probe_binary::arch::linking::SignalFrame;
 use probe_binary::debuginfo::frames::{CallFrame, Rules, Saved};
 use probe_common::arch::{Arch, Register};
 use probe_common::record::UserState;
@@ -68,7 +69,7 @@ pub(super) struct Walk<'a> {
     pc: u64,
     sp: u64,
     fp: Option<u64>,
-    /// The link register, which only the first frame has.
+    /// The link register, which only the first frame and an interrupted one have.
     link: Option<u64>,
     /// `sp` is only a lower bound, since the last frame had no CFI to tell its size.
     is_sp_guessed: bool,
@@ -133,6 +134,10 @@ impl<'a> Walk<'a> {
         (self.pc, self.fp) = (pc & ARCH.address_mask(), fp);
         // With a link register, the first function may have no frame.
         let may_stay = self.link.take().is_some() && self.sp == frame;
+        if rules.is_signal && ARCH.link_register().is_some() {
+            self.link = self
+                .word(self.sp.wrapping_add_signed(SignalFrame::WITH_LINK_REGISTER.link_register));
+        }
         (std::mem::replace(&mut self.sp, frame) < frame || may_stay || rules.is_signal)
             .then_some(())
     }

@@ -38,7 +38,10 @@ pub(super) fn running(
     let bounds_stacks = features.btf && features.code.kernel_reads && copies_stacks(plan);
     let start_stack_offsets = task_member(bounds_stacks, "mm")
         .and_then(|mm| Some([mm, (setup.kernel_member)("mm_struct", "start_stack")?]));
-    let needs_task_stack = !features.code.task_registers && copies_user_state_in_kernel(plan);
+    // With pages that are larger than the usual stack, the registers are elsewhere.
+    let is_usual_stack = probe_host::sys::page_size() <= 16 << 10;
+    let needs_task_stack =
+        !features.code.task_registers && is_usual_stack && copies_user_state_in_kernel(plan);
     let by_fentry = !features.code.kprobes && features.btf;
     Ok(Target {
         scope: Scope {
@@ -168,6 +171,11 @@ fn preempt_count(setup: &Setup<'_>) -> Option<PreemptCount> {
         return None;
     }
     let is_usable = |count: &PreemptCount| loads(Trial::PreemptCount(*count));
+    if let Some(member) = setup.plan.arch.preempt_count_member() {
+        let place = PerCpuPlace::InTask((setup.kernel_member)("task_struct", member)?);
+        let interrupts_shift = interrupts_shift((setup.kernel_variable)(NMI_NESTING).is_some());
+        return Some(PreemptCount { place, interrupts_shift });
+    }
     preempt_count_by_btf(setup)
         .filter(is_usable)
         .or_else(|| preempt_count_by_kallsyms().filter(is_usable))

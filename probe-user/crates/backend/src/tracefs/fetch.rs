@@ -14,7 +14,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use probe_common::arch::{Arch, PAGE_SIZE, Register};
+use probe_common::arch::{Arch, Register, SMALLEST_PAGE};
 use probe_common::eval::COMM_SIZE;
 use probe_common::plan::Side;
 
@@ -231,7 +231,7 @@ impl Fetcher<'_> {
         let most = if read.is_string { self.features.room_for_numbers() / 2 } else { u32::MAX };
         let mut ranges: BTreeMap<&Base, Vec<Range<i64>>> = BTreeMap::new();
         for address in &read.address.candidates {
-            if address.as_constant().is_some_and(|address| address < PAGE_SIZE) {
+            if address.as_constant().is_some_and(|address| address < SMALLEST_PAGE) {
                 continue;
             }
             self.add_pointers(objects, address)?;
@@ -316,7 +316,7 @@ impl Fetcher<'_> {
             for point in std::iter::once(range.start).chain(last) {
                 // What lies between two points less than a page apart shares a page with one of them.
                 if let [.., before, _] = points[..]
-                    && point.abs_diff(before) < PAGE_SIZE - 8
+                    && point.abs_diff(before) < SMALLEST_PAGE - 8
                 {
                     points.pop();
                 }

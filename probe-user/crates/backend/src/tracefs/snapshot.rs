@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use probe_common::Status;
-use probe_common::arch::{PAGE_SIZE, Register};
+use probe_common::arch::{Register, SMALLEST_PAGE};
 use probe_common::eval::COMM_SIZE;
 use probe_common::eval::padded_comm;
 use probe_common::plan::Side;
@@ -118,7 +118,7 @@ impl Snapshot {
                         self.fail_word(address)
                     }
                     _ if text.is_empty() || record[text.clone()] == *FAULT_TEXT => {
-                        self.faulted.extend((!is_cut).then_some(address / PAGE_SIZE));
+                        self.faulted.extend((!is_cut).then_some(address / SMALLEST_PAGE));
                     }
                     Argument::ZeroCheck(_) | Argument::SymbolCheck(_) => self.prove(address, 8),
                     _ => self.add_text(address, text, is_cut),
@@ -129,7 +129,9 @@ impl Snapshot {
 
     /// A word that lies in two pages doesn't tell which of them failed.
     fn fail_word(&mut self, address: u64) {
-        self.faulted.extend((address % PAGE_SIZE <= PAGE_SIZE - 8).then_some(address / PAGE_SIZE));
+        self.faulted.extend(
+            (address % SMALLEST_PAGE <= SMALLEST_PAGE - 8).then_some(address / SMALLEST_PAGE),
+        );
     }
 
     fn find_texts(&mut self, layout: &Layout<'_>) {
@@ -156,10 +158,10 @@ impl Snapshot {
         if side == Side::User {
             // A uprobe gives zeros from the first byte that it can't read, so any other byte
             // proves its page, and in one number also the page before.
-            let in_first_page = bytes.len().min((PAGE_SIZE - address % PAGE_SIZE) as usize);
+            let in_first_page = bytes.len().min((SMALLEST_PAGE - address % SMALLEST_PAGE) as usize);
             let (first, second) = self.record[bytes.clone()].split_at(in_first_page);
             let [first, second] = [first, second].map(|part| part.iter().any(|byte| *byte != 0));
-            let page = address / PAGE_SIZE;
+            let page = address / SMALLEST_PAGE;
             self.readable.extend((first || (second && count == 1)).then_some(page));
             self.readable.extend(second.then_some(page + 1));
         }
@@ -178,7 +180,8 @@ impl Snapshot {
     }
 
     fn prove(&mut self, address: u64, len: u64) {
-        self.readable.extend(address / PAGE_SIZE..=address.saturating_add(len - 1) / PAGE_SIZE);
+        self.readable
+            .extend(address / SMALLEST_PAGE..=address.saturating_add(len - 1) / SMALLEST_PAGE);
     }
 
     fn resolve(&self, address: &Address, anchors: &[u64]) -> Option<u64> {
@@ -211,7 +214,7 @@ impl Snapshot {
     pub(super) fn known_from(&self, address: u64) -> Result<&[u8], Status> {
         let known = self.stretches.iter().find_map(|stretch| self.known_in(stretch, address));
         known.ok_or_else(|| {
-            let page = address / PAGE_SIZE;
+            let page = address / SMALLEST_PAGE;
             let failed = self.faulted.contains(&page) && !self.readable.contains(&page);
             if failed || page == 0 { Status::Fault } else { Status::Unsupported }
         })
@@ -220,9 +223,9 @@ impl Snapshot {
     fn known_in(&self, stretch: &Stretch, address: u64) -> Option<&[u8]> {
         let bytes = &self.record[stretch.bytes.clone()];
         let skipped = address.checked_sub(stretch.address).filter(|n| *n < bytes.len() as u64)?;
-        let first_page = (address - skipped % stretch.unit) / PAGE_SIZE;
+        let first_page = (address - skipped % stretch.unit) / SMALLEST_PAGE;
         let end_page = (first_page..).find(|page| !self.readable.contains(page))?;
-        let readable = end_page.saturating_mul(PAGE_SIZE).saturating_sub(stretch.address);
+        let readable = end_page.saturating_mul(SMALLEST_PAGE).saturating_sub(stretch.address);
         let spoilt = if stretch.keeps_start { 0 } else { readable % stretch.unit };
         let end = (readable - spoilt).min(bytes.len() as u64);
         bytes.get(skipped as usize..end as usize).filter(|known| !known.is_empty())

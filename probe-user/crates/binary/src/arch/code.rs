@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use probe_common::arch::Arch;
+use probe_common::plan::Expr;
 
 use super::effects::Effects;
 use super::walk::Step;
-use super::x86::Thunk;
-use super::{Hazard, Instruction, MachineCode, Operation, Shift, arm64, x86};
+use super::{Flow, Hazard, Instruction, MachineCode, Operation, Shift, arm64, x86};
 
 /// A way in which code gets what may be an address.
 pub enum Taken {
@@ -23,6 +23,16 @@ pub enum ThreadOffset {
     Constant(u64),
     /// The loader puts the offset in the GOT entry at this address.
     InGotEntry(u64),
+}
+
+/// A retpoline or a return thunk.
+pub struct Thunk {
+    /// [`Flow::Return`] or [`Flow::IndirectJump`].
+    pub flow: Flow,
+    /// The address after its last instruction.
+    pub end: u64,
+    /// Where a retpoline is about to lead.
+    pub target: Option<Expr>,
 }
 
 /// A table from which a `switch` computes where it jumps: to `base`, plus an entry shifted left.
@@ -87,9 +97,10 @@ by_architecture! {
     /// The first instruction's name, without its operands.
     pub fn mnemonic() -> String;
 
-    /// Why the first instruction must not take a uprobe, if it must not. The code should have
-    /// [`super::HAZARD_REACH`] bytes.
+    /// Why the first instruction must not take a uprobe, if it must not.
     pub fn hazard() -> Option<Hazard>;
+    /// Whether an address in this code lies between an exclusive load and its store.
+    pub fn is_in_exclusive_section(address: u64) -> bool;
     /// Whether the kernel emulates the first instruction for a uprobe. It single-steps any other.
     pub fn is_emulated() -> bool;
     /// For a probe on the first instruction, and a handler for the next one.

@@ -22,6 +22,8 @@ pub(super) struct Effects {
     pub known: Vec<(Register, Source)>,
     /// It makes a pointer from this register and offset, other than to set up the frame.
     pub address_taken: Option<(Register, i64)>,
+    /// That pointer also has a second register added to it.
+    pub adds_index: bool,
     /// The register that it has no other purpose than to set.
     pub computed: Option<Register>,
     /// The registers that it stores as a prologue does.

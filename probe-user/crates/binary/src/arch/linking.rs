@@ -4,6 +4,8 @@ use gimli::Operation::{self, RegisterOffset, UnsignedConstant};
 use object::{Architecture, elf};
 use probe_common::arch::Arch;
 
+use super::{MachineCode, arm64};
+
 /// The size of the `endbr64` or `bti` that may come before the jump in a PLT stub.
 pub const STUB_PREFIX: u64 = 4;
 
@@ -72,6 +74,26 @@ pub(crate) fn cfa_in_plt<R: gimli::Reader>(
             ..,
         ] => Some(offset.wrapping_add(if address % 16 >= pushed { 8 } else { 0 })),
         _ => None,
+    }
+}
+
+/// Where the kernel has saved the interrupted registers, from the stack pointer at a signal's trampoline.
+pub struct SignalFrame {
+    pub frame_pointer: i64,
+    pub link_register: i64,
+    pub stack_pointer: i64,
+    pub program_counter: i64,
+}
+
+impl SignalFrame {
+    /// arm64's. On x86-64 the C library's CFI describes it.
+    pub const WITH_LINK_REGISTER: Self =
+        Self { frame_pointer: 544, link_register: 552, stack_pointer: 560, program_counter: 568 };
+
+    /// `None` unless the code is such a trampoline.
+    pub(crate) fn after(code: MachineCode<'_>) -> Option<Self> {
+        (code.arch == Arch::Arm64 && code.bytes.starts_with(&arm64::SIGNAL_TRAMPOLINE))
+            .then_some(Self::WITH_LINK_REGISTER)
     }
 }
 

@@ -27,7 +27,7 @@ mod x86;
 use probe_common::arch::Arch;
 use probe_common::plan::Expr;
 
-pub use self::code::{SwitchTable, Taken, ThreadOffset};
+pub use self::code::{SwitchTable, Taken, ThreadOffset, Thunk};
 pub use self::data_flow::{DataFlow, Place};
 pub use self::hazard::Hazard;
 pub use self::hwcaps::Cpu;
@@ -40,12 +40,10 @@ pub use self::stack_access::{StackAccess, StackEffect};
 pub use self::uses::preserved_registers;
 pub use self::walk::reached_from;
 pub use self::ways::{Edge, Join, Ways};
-pub use self::x86::{KernelThunk, LONGEST_THUNK, Stretch, Thunk};
+pub use self::x86::{KernelThunk, LONGEST_THUNK, Stretch};
 
 /// The most bytes that an instruction has. The jump of arm64's PLT stub counts as one.
 pub const LONGEST_INSTRUCTION: u64 = 20;
-/// How much code it takes to tell whether its first instruction is a [`Hazard`].
-pub const HAZARD_REACH: u64 = 128;
 
 /// The bytes of an executable file at some address. Its methods decode and analyse them.
 #[derive(Clone, Copy)]

@@ -43,6 +43,18 @@ impl MachineCode<'_> {
         self.effects().next().filter(is_idle).map(|one| one.instruction.end())
     }
 
+    /// Whether it may leave anything of its own in a register: it sets that, or runs other code.
+    pub fn may_change(self, register: Register) -> bool {
+        let own = self.address..self.address.saturating_add(self.bytes.len() as u64);
+        self.effects().any(|one| match one.instruction.flow {
+            Flow::Call(_) | Flow::IndirectJump | Flow::JumpThroughSlot(_) => true,
+            _ => {
+                one.writes.contains(register)
+                    || one.instruction.jump_target().is_some_and(|to| !own.contains(&to))
+            }
+        })
+    }
+
     /// Whether some instruction sets this register.
     pub fn sets(self, register: Register) -> bool {
         self.effects().any(|one| one.writes.contains(register))

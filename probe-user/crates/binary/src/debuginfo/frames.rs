@@ -13,7 +13,7 @@ use probe_common::arch::{Arch, Register};
 use super::dwarf::SectionBytes;
 use super::elf::Elf;
 use super::go_table::GoTable;
-use crate::arch::linking::{cfa_in_plt, cfi_vendor};
+use crate::arch::linking::{SignalFrame, cfa_in_plt, cfi_vendor};
 use crate::arch::{DataFlow, Flow, MachineCode};
 
 pub struct Frames {
@@ -131,6 +131,21 @@ impl Frames {
             .map(|rules| self.corrected(rules, address).unwrap_or(rules))
             .or_else(|| self.debug_frame().rules(self.arch, address))
             .or_else(|| self.go_rules(address))
+            .or_else(|| self.signal_rules(address))
+    }
+
+    /// A signal's trampoline may have no CFI. An unwinder asks for the byte before it.
+    fn signal_rules(&self, address: u64) -> Option<Rules> {
+        let start = address.checked_add(1)?;
+        let bytes = self.image?.bytes(&(start..start.checked_add(8)?))?;
+        let saved = SignalFrame::after(MachineCode { arch: self.arch, bytes, address: start })?;
+        let top = self.arch.stack_pointer();
+        Some(Rules {
+            call_frame: CallFrame::SavedAt(top, saved.stack_pointer),
+            return_address: Saved::At(top, saved.program_counter),
+            frame_pointer: Saved::At(top, saved.frame_pointer),
+            is_signal: true,
+        })
     }
 
     /// Before version 15, clang's rules for a link register hold only at calls: they leave out the

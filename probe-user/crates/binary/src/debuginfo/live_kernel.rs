@@ -11,7 +11,7 @@ use object::LittleEndian as LE;
 use object::elf::{FileHeader64, PT_LOAD};
 use object::read::ReadCache;
 use object::read::elf::{FileHeader, ProgramHeader};
-use probe_common::arch::PAGE_SIZE;
+use probe_common::arch::SMALLEST_PAGE;
 use probe_host::error::{Error, Result};
 use probe_host::sys::kallsyms::{self, KernelSymbol};
 
@@ -105,7 +105,7 @@ impl LiveKernel {
     pub fn is_kprobe_detour(&self, address: u64) -> bool {
         let below = self.module_functions.partition_point(|symbol| symbol.address <= address);
         let page =
-            self.module_functions[..below].last().filter(|it| address - it.address < PAGE_SIZE);
+            self.module_functions[..below].last().filter(|it| address - it.address < SMALLEST_PAGE);
         page.is_some_and(|it| it.name == "kprobe_optinsn_page")
     }
 

@@ -115,7 +115,9 @@ pub(crate) fn quoted(text: &str, dialect: Dialect) -> Result<ExprKind> {
         _ if text.starts_with('"') => Ok(ExprKind::String(bytes)),
         [byte] if dialect == Dialect::Script => Ok(ExprKind::long(byte.into())),
         [byte] => {
-            let value = i64::from(byte.cast_signed()).cast_unsigned();
+            let is_signed = probe_common::arch::Arch::HOST.has_signed_char();
+            let value =
+                if is_signed { i64::from(byte.cast_signed()).cast_unsigned() } else { byte.into() };
             Ok(ExprKind::Integer { value, bits: 32, signed: true })
         }
         _ => Err(Error::request("single quotes hold a character of one byte")

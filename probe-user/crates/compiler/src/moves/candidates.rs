@@ -7,7 +7,7 @@ use probe_binary::arch::{Flow, Holder, Input, Instruction, LONGEST_INSTRUCTION, 
 use probe_binary::arch::{Shift, Stretch};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::frames::CallFrame;
-use probe_common::arch::PAGE_SIZE;
+use probe_common::arch::SMALLEST_PAGE;
 use probe_common::plan::Expr;
 
 use crate::places::{EntranceMap, has_no_frame, hazard_at, only_return_addresses};
@@ -123,7 +123,7 @@ impl Neighbourhood {
     /// The long `nop` beside a marker. The kernel patches it only if it lies within one page.
     pub(super) fn beside_marker(&self, marker: u64) -> Option<Candidate> {
         let nop = self.at(marker).long_nop_of_marker()?;
-        (nop.start / PAGE_SIZE == (nop.end - 1) / PAGE_SIZE).then_some(())?;
+        (nop.start / SMALLEST_PAGE == (nop.end - 1) / SMALLEST_PAGE).then_some(())?;
         self.entrances(marker)?.to(nop.start).is_only_from_before().then_some(())?;
         let shift = self.at(marker).undoing()?;
         Some(Candidate::new(nop.start, &Stretch::new(false), vec![shift], vec![marker]))

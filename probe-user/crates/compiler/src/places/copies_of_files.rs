@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::elf::Elf;
-use probe_common::arch::PAGE_SIZE;
+use probe_common::arch::SMALLEST_PAGE;
 use probe_host::sys::{inputs, regular_file};
 use rustc_hash::FxHashMap;
 
@@ -61,7 +61,7 @@ fn is_copy(path: &Path, image: &Elf) -> bool {
         return false;
     };
     // A first page with a build-id in it stands for the rest.
-    let first_page = &bytes[..bytes.len().min(PAGE_SIZE as usize)];
+    let first_page = &bytes[..bytes.len().min(SMALLEST_PAGE as usize)];
     let has_id = |id: &[u8]| !id.is_empty() && first_page.as_ptr_range().contains(&id.as_ptr());
     let compared = if image.build_id().is_some_and(has_id) { first_page } else { bytes };
     let mut buffer = vec![0; PIECE];

@@ -3,7 +3,7 @@
 //! Most instructions take their own probe. One that is a [`Hazard`] gets an equivalent instead:
 //! probes on all the instructions that lead to it, or one on the next instruction that is safe.
 
-use probe_binary::arch::{Flow, HAZARD_REACH, Hazard, Instruction, LONGEST_INSTRUCTION, Shift};
+use probe_binary::arch::{Flow, Hazard, Instruction, LONGEST_INSTRUCTION, Shift};
 use probe_binary::debuginfo::binary::Binary;
 use probe_common::plan::Expr;
 
@@ -75,7 +75,11 @@ pub fn hazard_at(binary: &Binary, address: u64) -> Option<Hazard> {
         binary.piece_at(address).is_none_or(|piece| piece.start != address || pieces.len() > 1)
             && pieces.iter().any(|range| binary.machine_code(range).may_use_red_zone())
     };
-    let hazard = binary.code_from(address, HAZARD_REACH).hazard();
+    let section = binary.layout().and_then(|file| file.section_at(address));
+    if section.is_some_and(|it| binary.machine_code(&it.range).is_in_exclusive_section(address)) {
+        return Some(Hazard::CriticalSection);
+    }
+    let hazard = binary.code_from(address, LONGEST_INSTRUCTION).hazard();
     hazard.filter(|hazard| *hazard != Hazard::LongNop || has_red_zone())
 }
 

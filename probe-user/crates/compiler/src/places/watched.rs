@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::symbols::{Symbol, SymbolKind, source_name};
 use probe_binary::types::Type;
-use probe_common::arch::PAGE_SIZE;
+use probe_common::arch::SMALLEST_PAGE;
 use probe_common::plan::{
     Anchor, Context, Expr, ProgramAddress, UserCode, WatchedMemory, Watchpoint,
 };
@@ -43,7 +43,7 @@ impl Watched {
     /// At a hit in a program, how far the object is from [`WatchedAddress::offset`]. Files are mapped
     /// by whole pages, and the hit's address is less than a page into the object.
     pub(crate) fn load_bias(&self) -> Expr {
-        (Expr::Context(Context::WatchedAddress) - self.address.offset()) & !(PAGE_SIZE - 1)
+        (Expr::Context(Context::WatchedAddress) - self.address.offset()) & !(SMALLEST_PAGE - 1)
     }
 
     pub(crate) fn memory(&self) -> Result<WatchedMemory> {

@@ -282,6 +282,12 @@ fn keeps_result(code: &CodeSpot) -> bool {
     if is_go_function(code) || !(is_clone || is_at_its_mercy) {
         return true;
     }
+    // A caller that knows the register to be left alone may go on to read what it had put there.
+    let register = code.binary.arch().result_register();
+    let extent = code.binary.extent(code.address());
+    if !extent.iter().any(|piece| code.binary.machine_code(piece).may_change(register)) {
+        return false;
+    }
     let mut readers = text.result_is_read(code.function_address()).peekable();
     (readers.peek().is_none() && !is_clone) || readers.any(|reads| reads)
 }

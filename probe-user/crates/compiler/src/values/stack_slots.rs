@@ -212,7 +212,23 @@ impl<'a> StackSlots<'a> {
         }
         // The caller has filled the slots at and above the CFA.
         let was_filled = || matches!(slot, (None, 0..)) || touching(0..here).next_back().is_some();
-        (later.peek().is_some() && !was_filled()) || later.any(|it| !self.begins_after_site(it))
+        (later.peek().is_some() && !was_filled())
+            || later.any(|it| !self.begins_after_site(it) || self.is_put_off(it))
+    }
+
+    /// Whether the optimiser has put a store of an earlier line after the site, with no branch between.
+    fn is_put_off(&self, access: &StackAccess) -> bool {
+        let unit = self.scope.unit();
+        let is_earlier = unit.row_at(access.address).is_some_and(|row| {
+            unit.file_of(row) == self.code.file
+                && self.code.line.is_some_and(|own| (1..own).contains(&row.line))
+        });
+        let mut between = self
+            .frame
+            .code
+            .iter()
+            .filter(|one| (self.code.address()..access.address).contains(&one.address));
+        is_earlier && between.all(|one| one.flow == Flow::Next) && !self.scope.is_unoptimized()
     }
 
     /// Whether an instruction belongs to the site's inlined call, or to the passing of its arguments.

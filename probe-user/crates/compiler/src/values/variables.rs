@@ -509,7 +509,7 @@ fn has_place(binary: &'static Binary, global: &Die) -> bool {
 
 /// For arm64, compilers give a thread-local variable no location, so only its symbol has its offset.
 fn undescribed_thread_local(binary: &'static Binary, global: &Die) -> Option<Symbol> {
-    (binary.is_user() && !global.has_location()).then_some(())?;
+    (!binary.arch().describes_thread_locals() && !global.has_location()).then_some(())?;
     let symbol = data_symbol(binary, global.linkage_name().or(global.name())?)?;
     let is_alike =
         Some(symbol.size) == global.type_of().size() && (global.is_external() || !symbol.is_global);

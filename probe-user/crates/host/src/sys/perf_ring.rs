@@ -206,7 +206,7 @@ struct Ring {
 
 impl Ring {
     fn open(watch: Watch, size: usize, cpu: u32, lane: usize) -> io::Result<Self> {
-        let page = rustix::param::page_size();
+        let page = super::page_size() as usize;
         let size = size.max(page).checked_next_power_of_two().ok_or(io::ErrorKind::OutOfMemory)?;
         let event = watch.open(cpu)?;
         let map = MmapOptions::new().len(page + size).map_raw(event.as_fd().as_raw_fd())?;

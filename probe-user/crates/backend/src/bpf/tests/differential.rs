@@ -1,6 +1,6 @@
 //! Holds generated code against the evaluator.
 
-use probe_common::arch::PAGE_SIZE;
+use probe_common::arch::SMALLEST_PAGE;
 use probe_common::eval::{Evaluator, MemoryMachine};
 use probe_common::plan::{Counter, Reset, Space, TableId};
 use probe_testing::random_plans::{MEMORY_SIZE, dirtied, random_plan};
@@ -13,9 +13,9 @@ use crate::{Backend, Scope};
 const PLANS: u64 = 40;
 
 fn compare(seed: u64, features: Features) {
-    let mut room = vec![0; 2 * PAGE_SIZE as usize];
+    let mut room = vec![0; 2 * SMALLEST_PAGE as usize];
     // A page's edge lies among the members that handlers read.
-    let start = room[256..].as_ptr().align_offset(PAGE_SIZE as usize);
+    let start = room[256..].as_ptr().align_offset(SMALLEST_PAGE as usize);
     let memory = &mut room[start..][..MEMORY_SIZE as usize];
     for (i, byte) in (0..).zip(&mut *memory) {
         *byte = if i % 37 == 36 { 0 } else { (i * i * 31 + i + seed) as u8 };

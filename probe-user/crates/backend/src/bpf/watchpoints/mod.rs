@@ -7,7 +7,7 @@ mod rows;
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use probe_common::arch::{Arch, PAGE_SIZE};
+use probe_common::arch::{Arch, SMALLEST_PAGE};
 use probe_common::plan::{ProgramAddress, WatchedMemory, Watchpoint};
 use probe_host::sys::perf_event::{PerfEvent, watchpoint};
 use probe_host::sys::perf_ring::Watch;
@@ -61,7 +61,7 @@ impl Attacher<'_> {
             ProgramAddress::InFile { distance, .. } => code.offset.wrapping_add(*distance),
             ProgramAddress::Absolute(address) => *address,
         };
-        let stand_in = PAGE_SIZE + like_object % PAGE_SIZE;
+        let stand_in = SMALLEST_PAGE + like_object % SMALLEST_PAGE;
         let (mut reserved, mut followers) = (Vec::new(), Vec::new());
         for root in &all.roots {
             let thread = tasks::threads(root.pid()).pop().unwrap_or(root.pid());

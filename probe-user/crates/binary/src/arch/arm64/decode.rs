@@ -6,12 +6,12 @@ use probe_common::arch::Register;
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{self, InstDecoder, Opcode, Operand};
 
+use super::classes::Class;
 use super::{Code, Condition, SIZE, general, immediate};
 use crate::arch::walk::Step;
-use crate::arch::x86::Thunk;
-use crate::arch::{Flow, Instruction};
+use crate::arch::{Flow, Instruction, Thunk};
 
-pub(super) const NOP: u32 = 0xd503_201f;
+const NOP: u32 = 0xd503_201f;
 /// `add x16, x16, #N`, without its number.
 const STUB_ADD: u32 = 0x9100_0210;
 const STUB_AUTHENTICATION: u32 = 0xd503_219f;
@@ -44,7 +44,7 @@ impl Decoded {
     }
 
     pub fn is_load_or_store(&self) -> bool {
-        self.word & 0x0a00_0000 == 0x0800_0000
+        Class::LOAD_OR_STORE.has(self.word)
     }
 
     /// The address that it names by a distance from its own.
@@ -170,7 +170,7 @@ impl<'a> Code<'a> {
         false
     }
 
-    /// Its defences against Spectre need none.
+    /// arm64 has no retpolines.
     pub fn thunk(self) -> Option<Thunk> {
         None
     }

@@ -3,6 +3,7 @@
 use probe_common::arch::Register;
 use yaxpeax_arm::armv8::a64::{Opcode, Operand, SIMDSizeCode, ShiftStyle};
 
+use super::classes::{Class, is_exclusive};
 use super::decode::Decoded;
 use super::{Code, base, general, immediate, is_zero, numbered, width};
 use crate::arch::Flow;
@@ -56,23 +57,24 @@ impl Decoded {
         })
     }
 
+    /// For a load or a store, which of the two it is.
+    pub fn is_load(&self) -> bool {
+        let direction = if Class::ONE_INTEGER.has(self.word) { 3 } else { 1 };
+        Class::LITERAL.has(self.word) || self.word >> 22 & direction != 0
+    }
+
     fn transfer(&self) -> Option<Transfer> {
         use Opcode::{
             CAS, CASB, CASH, CASP, LDAPR, LDAPRB, LDAPRH, LDRAA, LDRAB, PRFM, PRFUM, ST2G, STG,
             STZ2G, STZG,
         };
-        let (word, is_vector) = (self.word, self.word >> 26 & 1 == 1);
-        let is_load = match word >> 28 & 3 {
-            1 if word >> 24 & 1 == 0 => true,
-            1 | 3 if !is_vector => word >> 22 & 3 != 0,
-            _ => word >> 22 & 1 == 1,
-        };
+        let (word, is_load) = (self.word, self.is_load());
         self.is_load_or_store().then_some(match self.opcode {
             PRFM | PRFUM => Transfer::Prefetch,
             CAS(_) | CASB(_) | CASH(_) | CASP(_) => Transfer::Swap,
             LDAPR | LDAPRB | LDAPRH | LDRAA | LDRAB => Transfer::Load,
             STG | STZG | ST2G | STZ2G => Transfer::Store,
-            _ if word & 0x3b20_0c00 == 0x3820_0000 => Transfer::Atomic,
+            _ if Class::ATOMIC.has(word) => Transfer::Atomic,
             _ if is_exclusive(word) && !is_load => Transfer::ExclusiveStore,
             _ if is_load => Transfer::Load,
             _ => Transfer::Store,
@@ -82,15 +84,13 @@ impl Decoded {
     /// The bytes of memory that one register of a load or a store takes.
     fn access_size(&self, register: Operand) -> u64 {
         let bytes = |size: SIMDSizeCode| 1 << size as u64;
-        match (register, self.word >> 28 & 3) {
-            (Operand::SIMDRegister(size, _), _) => bytes(size),
-            (Operand::SIMDRegisterGroup(size, _, _, count), _) => bytes(size) * u64::from(count),
-            (Operand::SIMDRegisterGroupLane(_, size, count, _), _) => {
-                bytes(size) * u64::from(count)
-            }
-            (Operand::Register(..), 2) => 4 << (self.word >> 31),
-            (Operand::Register(..), 1) if self.word >> 24 & 1 == 0 => 4 << (self.word >> 30 & 1),
-            (Operand::Register(..), _) => 1 << (self.word >> 30),
+        match register {
+            Operand::SIMDRegister(size, _) => bytes(size),
+            Operand::SIMDRegisterGroup(size, _, _, count)
+            | Operand::SIMDRegisterGroupLane(_, size, count, _) => bytes(size) * u64::from(count),
+            Operand::Register(..) if Class::PAIR.has(self.word) => 4 << (self.word >> 31),
+            Operand::Register(..) if Class::LITERAL.has(self.word) => 4 << (self.word >> 30 & 1),
+            Operand::Register(..) => 1 << (self.word >> 30),
             _ => 0,
         }
     }
@@ -250,6 +250,7 @@ impl Decoded {
             accesses,
             known,
             address_taken: target.and_then(|target| self.address_taken(target)),
+            adds_index: general(self.operands[2]).is_some(),
             is_push: false,
             is_system_call,
             sets_flags,
@@ -278,8 +279,7 @@ impl Decoded {
     }
 
     fn unknown_targets(&self) -> RegisterSet {
-        // SVE's `addvl` and `addpl` make room on the stack.
-        if self.word & 0xffa0_f01f == 0x0420_501f {
+        if Class::SCALABLE_FRAME.has(self.word) {
             return RegisterSet::from_iter([Register::Sp]);
         }
         self.unknown_operands(if self.is_load_or_store() { &[0, 5, 16] } else { &[0] })
@@ -296,11 +296,6 @@ const ANY_STORE: Access = Access {
     stored: None,
     is_repeated: false,
 };
-
-/// `casp` lies among the loads and stores that use the exclusive monitor.
-pub(super) fn is_exclusive(word: u32) -> bool {
-    word & 0x3f80_0000 == 0x0800_0000 && word & 0x8020_0000 != 0x0020_0000
-}
 
 fn generals(operand: Operand) -> RegisterSet {
     match operand {

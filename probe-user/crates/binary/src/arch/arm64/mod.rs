@@ -2,6 +2,7 @@
 
 pub(super) mod aapcs;
 mod addresses;
+mod classes;
 mod condition;
 mod decode;
 mod effects;
@@ -19,6 +20,7 @@ use probe_common::arch::{Arch, Register};
 use yaxpeax_arm::armv8::a64::{Operand, SizeCode};
 
 pub use self::condition::Condition;
+pub(super) use self::hazards::SIGNAL_TRAMPOLINE;
 pub(super) use self::operand::marker_operand;
 use super::MachineCode;
 

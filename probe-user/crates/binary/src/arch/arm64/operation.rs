@@ -4,8 +4,9 @@ use probe_common::arch::Register;
 use probe_common::plan::{Expr, Space, Width};
 use yaxpeax_arm::armv8::a64::{Opcode, Operand};
 
+use super::classes::is_exclusive;
 use super::decode::Decoded;
-use super::effects::{is_exclusive, vectors};
+use super::effects::vectors;
 use super::{Code, Condition, general, immediate, is_zero, width};
 use crate::arch::effects::{Access, Source};
 use crate::arch::{self, Address, Flow, Holder, Input, Operation};

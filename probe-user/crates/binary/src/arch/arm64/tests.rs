@@ -55,11 +55,15 @@ fn flows_and_hazards() {
 
 #[test]
 fn nothing_between_an_exclusive_load_and_its_store_takes_a_probe() {
+    let inside = |all: MachineCode<'_>| {
+        Vec::from_iter(all.decode().iter().map(|one| all.is_in_exclusive_section(one.address)))
+    };
     // nop; ldaxr x0,[x1]; add x0,x0,#1; stlxr w2,x0,[x1]; cbnz w2,.-12; ret
-    let all = code("d503201f c85ffc20 91000400 c802fc20 35ffffa2 d65f03c0");
-    let is_safe =
-        all.decode().into_iter().map(|one| all.starting_at(one.address).hazard().is_none());
-    assert_eq!(Vec::from_iter(is_safe), [true, false, false, false, true, true]);
+    let straight = code("d503201f c85ffc20 91000400 c802fc20 35ffffa2 d65f03c0");
+    assert_eq!(inside(straight), [false, false, true, false, false, false]);
+    // ldaxr x0,[x1]; nop; cbz w0,.+12; clrex; b .-16; stlxr w2,x0,[x1]
+    let forked = code("c85ffc20 d503201f 34000060 d5033f5f 17fffffc c802fc20");
+    assert_eq!(inside(forked), [false, true, true, false, false, false]);
 }
 
 #[test]

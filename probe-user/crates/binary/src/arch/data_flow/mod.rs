@@ -71,9 +71,11 @@ impl DataFlow {
     fn find_states(&mut self) {
         self.spread(vec![(0, State::at_entry(self.arch))]);
         // Where a `switch` or an unwinder comes in, nothing is known but the frame.
-        let mut jumps =
+        let jumps =
             self.code.iter().zip(&self.states).filter(|(one, _)| one.flow == Flow::IndirectJump);
-        let frame = jumps.find_map(|(_, state)| state.as_ref()?.only_frame());
+        let frames = jumps.filter_map(|(_, state)| Some(state.as_ref()?.only_frame()));
+        let frame =
+            frames.reduce(|all, own| all.zip(own).map(|(all, own)| all.meet(&own))).flatten();
         let orphans = Graph(&self.code).orphans(0, &vec![false; self.code.len()]).into_iter();
         self.spread(orphans.map(|at| (at, frame.unwrap_or(State::unknown(self.arch)))).collect());
     }
@@ -96,7 +98,7 @@ impl DataFlow {
                 one.reads.among(self.arch.register_list()).map(|register| state.get(register)),
             );
             let taken = one.address_taken.and_then(|(base, offset)| state.in_frame(base, offset));
-            self.addressed.extend(taken.filter(|at| *at >= 0));
+            self.addressed.extend(taken.filter(|at| *at >= 0 && !one.adds_index));
             for access in &one.accesses {
                 let Some(start) = access.base.and_then(|base| state.in_frame(base, access.offset))
                 else {

@@ -52,6 +52,7 @@ fn effects_of(one: &Instruction, info: &InstructionInfo) -> Effects {
         accesses,
         known,
         address_taken: address_taken(one),
+        adds_index: one.memory_index() != Operand::None,
         computed: target
             .filter(|_| !matches!(one.mnemonic(), Mnemonic::Pop | Mnemonic::Xadd | Mnemonic::Xchg)),
         saved: RegisterSet::from_iter(general(one.op0_register()).filter(|_| is_push)),

@@ -68,6 +68,10 @@ pub(super) fn is_repeated(one: &Instruction) -> bool {
 }
 
 impl super::Code<'_> {
+    pub fn is_in_exclusive_section(self, _address: u64) -> bool {
+        false
+    }
+
     pub fn may_use_red_zone(self) -> bool {
         let is_below = |base| {
             self.instructions()

@@ -25,7 +25,7 @@ use probe_common::arch::Register;
 pub use self::condition::Condition;
 pub(super) use self::operand::marker_operand;
 pub use self::stretch::Stretch;
-pub use self::thunks::{KernelThunk, LONGEST_THUNK, Thunk};
+pub use self::thunks::{KernelThunk, LONGEST_THUNK};
 use super::MachineCode;
 
 #[derive(Clone, Copy)]

@@ -10,19 +10,10 @@ use probe_common::arch;
 use probe_common::plan::Expr;
 
 use super::general;
-use crate::arch::Flow;
+use crate::arch::{Flow, Thunk};
 
 /// The most bytes that a thunk has, padding included.
 pub const LONGEST_THUNK: u64 = 48;
-
-pub struct Thunk {
-    /// [`Flow::Return`] or [`Flow::IndirectJump`].
-    pub flow: Flow,
-    /// The address after its last instruction.
-    pub end: u64,
-    /// Where a retpoline is about to lead.
-    pub target: Option<Expr>,
-}
 
 /// A thunk of the kernel. It has many variants, which only their names tell.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -10,7 +10,7 @@
 //! to that call, and its entry values are absent.
 
 use probe_binary::arch;
-use probe_common::arch::Register;
+use probe_common::arch::{Arch, Register};
 use probe_common::plan::{
     BinaryOp, BufferId, BufferRange, Counter, Expr, HandlerBuilder, Space, Stmt, TableId, Width,
 };
@@ -23,7 +23,7 @@ use crate::values::{Span, SpanKey};
 const MAX_SET_ASIDE: u32 = 8192;
 /// A hash uses only the upper 32 bits, which a row's key leaves free. It is never 0.
 const HASH_BITS: u64 = u64::MAX << 32;
-/// How many words above the return address are hashed.
+/// How many words from the CFA on are hashed.
 const STACK_WORDS: u64 = 8;
 /// Where a row has its two hashes. The second covers the registers and the stack.
 const REGISTERS: u32 = 0;
@@ -59,7 +59,7 @@ impl<'a> Fibers<'a> {
     /// The steps of the entry that put the hashes in its row.
     pub(super) fn keep_hashes(&self) -> Stmt {
         let registers = self.hash(self.hashes.buffer, REGISTERS);
-        let caller = caller_hash(registers, call_at_entry(self.code));
+        let caller = caller_hash(self.code.binary.arch(), registers, call_at_entry(self.code));
         let steps = vec![
             self.hashes.poke(REGISTERS, Width::W64, self.registers()),
             self.hashes.poke(CALLER, Width::W64, caller),
@@ -160,7 +160,7 @@ impl<'a> Fibers<'a> {
         let is_own =
             self.hash(span.carried.restored, CALLER).binary(BinaryOp::Eq, Expr::Local(hash));
         let steps = vec![
-            Stmt::Set(hash, caller_hash(self.registers(), frame)),
+            Stmt::Set(hash, caller_hash(self.code.binary.arch(), self.registers(), frame)),
             Stmt::when(is_own.is_zero(), search),
         ];
         Stmt::when(Expr::Local(span.carried.found), vec![Stmt::or_else(steps, Vec::new())])
@@ -192,9 +192,10 @@ impl<'a> Fibers<'a> {
     }
 }
 
-fn caller_hash(registers: Expr, frame: Expr) -> Expr {
-    let words = (1..=STACK_WORDS)
-        .map(|word| Expr::load(Space::User, Width::W64, frame.clone().plus(8 * word)));
+fn caller_hash(arch: Arch, registers: Expr, frame: Expr) -> Expr {
+    let addresses =
+        (0..STACK_WORDS).map(|word| frame.clone().plus(arch.pushed_by_call() + 8 * word));
+    let words = addresses.map(|address| Expr::load(Space::User, Width::W64, address));
     hash_of([registers].into_iter().chain(words))
 }
 
