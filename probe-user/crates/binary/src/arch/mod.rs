@@ -7,6 +7,7 @@ mod classify;
 mod code;
 mod data_flow;
 mod effects;
+mod frame_addresses;
 mod go_abi;
 mod go_code;
 mod hazard;
@@ -29,6 +30,7 @@ use probe_common::plan::Expr;
 
 pub use self::code::{SwitchTable, Taken, ThreadOffset, Thunk};
 pub use self::data_flow::{DataFlow, Place};
+pub use self::frame_addresses::{FrameAddresses, StackSlot};
 pub use self::hazard::Hazard;
 pub use self::hwcaps::Cpu;
 pub use self::marker::{MarkerArgument, Operand, Sum, marker_arguments};

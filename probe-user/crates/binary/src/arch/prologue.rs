@@ -70,7 +70,8 @@ impl Prologue {
             || self.stored.iter().any(|range| range.start < bytes.end && bytes.start < range.end)
     }
 
-    fn pointer(&self, register: Register, plus: i64) -> Option<i64> {
+    /// Where a register and an offset lead after it.
+    pub(crate) fn pointer(&self, register: Register, plus: i64) -> Option<i64> {
         let (_, offset) = self.pointers.iter().find(|(own, _)| *own == register)?;
         Some(offset.wrapping_add(plus))
     }

@@ -6,9 +6,11 @@
 
 use std::ops::Range;
 
+use probe_binary::arch::Flow;
 use probe_binary::debuginfo::dwarf::{Description, Language, LineRow, Scope, Variable};
 use probe_binary::types::Kind;
 
+use super::stack_slots::FARTHEST_MOVE;
 use crate::lang::lexer::is_word;
 use crate::places::{CodeSpot, SourceLines, Targets};
 
@@ -54,7 +56,19 @@ impl<'a> Assignments<'a> {
         let has_moved = description.is_computed() || unit.language == Language::Go;
         let settled = self.variable.die.placed_since(site).filter(|_| has_moved).unwrap_or(site);
         let mut rows = self.rows().filter(|row| row.line == assigned);
-        description.is_entry_value() || !rows.any(|row| unit.position_of(row) < settled)
+        description.is_entry_value()
+            || !rows.any(|row| unit.position_of(row) < settled)
+            || (unit.language != Language::Go && self.has_yet_to_finish(assigned))
+    }
+
+    /// Whether the straight code from the site on has an instruction of an earlier line. A scheduler
+    /// mixes the instructions of neighbouring lines.
+    fn has_yet_to_finish(&self, line: u32) -> bool {
+        let unit = self.scope.unit();
+        let is_of_line = |row: &LineRow| row.line == line && unit.file_of(row) == Some(self.file);
+        let ahead = self.code.binary.code_from(self.code.address(), FARTHEST_MOVE).decode();
+        let mut straight = ahead.into_iter().take_while(|one| one.flow == Flow::Next);
+        straight.any(|one| unit.row_at(one.address).is_some_and(is_of_line))
     }
 
     /// The rows of the line table that are in this copy of the function, and in its file.

@@ -41,7 +41,18 @@ fn fits(convention: Convention, code: &CodeSpot, function: Scope) -> bool {
         register.is_none_or(|own| passings[at] == Passing::Unknown || passings[at].uses(own))
     };
 
+    // Unoptimised code of clang's stores each parameter, but its DWARF leaves out a struct that is
+    // passed by its address and never used. The one after that then seems not to be stored.
+    let is_stored = |own: &Variable| {
+        let mut names = prototype.parameters.iter().map(|(name, _)| name.as_deref());
+        let passing = names.position(|name| name == Some(own.name)).map(|at| &passings[at]);
+        passing.is_none_or(|it| *it == Passing::Unknown || is_supplied(code, function, own, it))
+    };
+    let may_have_gap = convention == Convention::Aapcs && function.is_unoptimized_by_llvm();
+
     described_at(function, &prototype, function.entry()).all(agrees)
+        && (!may_have_gap
+            || function.variables().iter().filter(|it| it.is_parameter).all(is_stored))
         && !convention.is_refuted_by(&prototype, || function.prologue(code.binary))
 }
 

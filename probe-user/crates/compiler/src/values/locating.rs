@@ -6,6 +6,7 @@
 
 mod rust_convention;
 
+use probe_binary::arch::abi::Convention;
 use probe_binary::arch::rust_abi::Passed;
 use probe_binary::arch::{Flow, LONGEST_INSTRUCTION};
 use probe_binary::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
@@ -82,8 +83,10 @@ impl<'a> Lowerer<'a> {
         let Claim { code, scope, visible, .. } = claim;
         match (scope.source_unit().language, visible.parameter) {
             (Language::C | Language::Cpp, _) if claim.is_among_stack_arguments() => {
-                let convention = scope.function().declared_convention(code.binary);
-                Some(convention.is_some_and(|it| it.passes_address_of(&visible.ty)))
+                // The optimiser's own conventions don't change what is passed by its address.
+                let declared = scope.function().declared_convention(code.binary);
+                let convention = declared.unwrap_or(Convention::standard(code.binary.arch()));
+                Some(convention.passes_address_of(&visible.ty))
             }
             (Language::Rust, Some(at))
                 if claim.is_among_stack_arguments() && may_be_rust_address(*scope, at) =>
@@ -161,7 +164,7 @@ impl<'a> Lowerer<'a> {
         if is_gccs_parameter && !code.is_inlined() && !is_in_memory {
             return slots().unless_changed_in_frame(location, variable, self.pointer_space());
         }
-        if !is_statement || !description.needs_frame() {
+        if !is_statement || !(is_in_memory || description.needs_frame()) {
             return location;
         }
         slots().without_unsettled(location, &claim.visible.ty, self.spot.kind == SiteKind::Entry)

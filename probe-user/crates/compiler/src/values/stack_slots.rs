@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use probe_binary::arch::{Flow, Instruction, StackAccess, StackEffect, abi};
+use probe_binary::arch::{
+    Flow, FrameAddresses, Instruction, StackAccess, StackEffect, StackSlot, abi,
+};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{Language, LineRow, Position, Scope, Variable, View};
 use probe_binary::debuginfo::frames::CallFrame;
@@ -18,20 +20,18 @@ use super::frame::call_frame_at;
 use crate::places::CodeSpot;
 
 /// The optimiser can move a store across a site. This many bytes of code are searched on each side.
-const FARTHEST_MOVE: u64 = 1024;
+pub(super) const FARTHEST_MOVE: u64 = 1024;
 
 /// Compilers copy less than this with plain moves, even at `-Os`.
 const SMALLEST_BLOCK: u64 = 12;
-
-/// A place in the frame: an offset from the CFA or, where that can't be told, from a register.
-type StackSlot = (Option<Register>, i64);
 
 /// What a contiguous part of a function does with its frame.
 struct FrameUse {
     /// The binary's place in memory, and the code's address in it.
     identity: (usize, u64),
     code: Vec<Instruction>,
-    accesses: Vec<(StackAccess, StackSlot)>,
+    accesses: Vec<StackAccess>,
+    addresses: FrameAddresses,
 }
 
 impl FrameUse {
@@ -44,11 +44,8 @@ impl FrameUse {
         let identity = (std::ptr::from_ref(binary).addr(), piece.start);
         let read = || {
             let code = binary.machine_code(piece);
-            let with_slot =
-                |it: StackAccess| (it, normalized(binary, it.base, it.offset, it.address));
-            let accesses = code.stack_accesses().into_iter().map(with_slot);
-
-            Rc::new(Self { identity, code: code.decode(), accesses: accesses.collect() })
+            let (accesses, addresses) = code.stack_accesses(&|at| cfa_rule(binary, at));
+            Rc::new(Self { identity, code: code.decode(), accesses, addresses })
         };
         LATEST.with_borrow_mut(|[latest, earlier]| {
             if latest.as_ref().is_some_and(|known| known.identity != identity) {
@@ -60,12 +57,10 @@ impl FrameUse {
     }
 }
 
-fn normalized(binary: &Binary, base: Register, offset: i64, address: u64) -> StackSlot {
-    match binary.frames().call_frame(address) {
-        Some(CallFrame::Offset(register, distance)) if base == register => {
-            (None, offset.wrapping_sub(distance))
-        }
-        _ => (Some(base), offset),
+fn cfa_rule(binary: &Binary, address: u64) -> Option<(Register, i64)> {
+    match binary.frames().call_frame(address)? {
+        CallFrame::Offset(register, distance) => Some((register, distance)),
+        _ => None,
     }
 }
 
@@ -106,32 +101,43 @@ impl<'a> StackSlots<'a> {
         variable: StackSlot,
         bytes: &Range<u64>,
     ) -> impl DoubleEndedIterator<Item = &StackAccess> {
-        let touches = move |(access, (base, offset)): &&(StackAccess, StackSlot)| {
-            let start = i128::from(*offset) - i128::from(variable.1);
+        let touches = move |access: &&StackAccess| {
+            let start = i128::from(access.slot.1) - i128::from(variable.1);
             let reaches = match access.effect {
                 StackEffect::Store(size) => start + i128::from(size) > bytes.start.into(),
                 StackEffect::TakeAddress => start >= 0,
                 StackEffect::BlockStore => false,
             };
-            *base == variable.0 && reaches && start < bytes.end.into()
+            access.slot.0 == variable.0 && reaches && start < bytes.end.into()
         };
-        self.accesses_in(range).iter().filter(touches).map(|(access, _)| access)
+        self.accesses_in(range).iter().filter(touches)
     }
 
-    fn accesses_in(&self, range: Range<u64>) -> &[(StackAccess, StackSlot)] {
+    fn accesses_in(&self, range: Range<u64>) -> &[StackAccess] {
         let all = &self.frame.accesses;
-        let position = |address| all.partition_point(|(it, _)| it.address < address);
+        let position = |address| all.partition_point(|it| it.address < address);
         all.get(position(range.start)..position(range.end)).unwrap_or_default()
     }
 
     fn slot_at(&self, location: &Location) -> Option<StackSlot> {
         let Location::Memory(_, address) = location else { return None };
+        self.slot_of(address)
+    }
+
+    fn slot_of(&self, address: &Expr) -> Option<StackSlot> {
         let (base, offset) = match address {
             Expr::Binary(BinaryOp::Add, base, offset) => (&**base, offset.as_const()?),
             base => (base, 0),
         };
-        let Expr::Register(base) = base else { return None };
-        Some(normalized(self.code.binary, *base, offset.cast_signed(), self.code.address()))
+        let (known, here, offset) =
+            (&self.frame.addresses, self.code.address(), offset.cast_signed());
+        match base {
+            Expr::Register(base) => {
+                known.slot((*base, offset), here, &|at| cfa_rule(self.code.binary, at))
+            }
+            Expr::Load { address, .. } => known.through(self.slot_of(address)?, offset, here),
+            _ => None,
+        }
     }
 
     /// Whether the function stores at this offset from the CFA, or takes the address.
@@ -156,10 +162,10 @@ impl<'a> StackSlots<'a> {
             };
             return Location::Pieces(pieces.into_iter().map(check).collect());
         }
-        if let Location::Memory(space, Expr::Load { address, .. }) = &location {
-            let pointer = self.slot_at(&Location::Memory(*space, (**address).clone()));
-            let is_unsettled = pointer.is_some_and(|it| self.is_unsettled(it, &(0..8), is_entry));
-            return if is_unsettled { Location::OPTIMIZED_OUT } else { location };
+        if let Location::Memory(_, Expr::Load { address, .. }) = &location
+            && self.slot_of(address).is_some_and(|it| self.is_unsettled(it, &(0..8), is_entry))
+        {
+            return Location::OPTIMIZED_OUT;
         }
         let Some(slot) = self.slot_at(&location) else { return location };
         if ty.size() >= Some(SMALLEST_BLOCK) && self.awaits_block_store() {
@@ -228,17 +234,37 @@ impl<'a> StackSlots<'a> {
             .code
             .iter()
             .filter(|one| (self.code.address()..access.address).contains(&one.address));
-        is_earlier && between.all(|one| one.flow == Flow::Next) && !self.scope.is_unoptimized()
+        (is_earlier || self.is_on_line_of_call(access))
+            && between.all(|one| one.flow == Flow::Next)
+            && self.is_optimized()
     }
 
     /// Whether an instruction belongs to the site's inlined call, or to the passing of its arguments.
     fn is_in_call(&self, access: &StackAccess) -> bool {
-        self.scope.instance().contains(access.address) || !self.begins_after_site(access)
+        self.scope.instance().contains(access.address)
+            || !self.begins_after_site(access)
+            || self.is_on_line_of_call(access)
+    }
+
+    fn is_on_line_of_call(&self, access: &StackAccess) -> bool {
+        let unit = self.scope.unit();
+        let row = unit.row_at(access.address);
+        row.is_some_and(|row| (unit.file_of(row), Some(row.line)) == self.scope.call_site())
+    }
+
+    /// The variables of the function itself may all be in memory in optimised code too.
+    fn is_optimized(&self) -> bool {
+        self.variables().any(|variable| !variable.die.stays_in_memory())
+    }
+
+    /// Those of all of the function's blocks and inlined calls.
+    fn variables(&self) -> impl Iterator<Item = Variable> {
+        self.scope.function().instances().flat_map(Scope::blocks).flat_map(Scope::variables)
     }
 
     fn awaits_block_store(&self) -> bool {
         let mut later = self.accesses_in(self.code.address()..self.straight.end).iter();
-        later.any(|(it, _)| it.effect == StackEffect::BlockStore && !self.begins_after_site(it))
+        later.any(|it| it.effect == StackEffect::BlockStore && !self.begins_after_site(it))
     }
 
     /// Whether an instruction belongs to the site's own statement, or to one that follows it.
@@ -274,12 +300,12 @@ impl<'a> StackSlots<'a> {
         };
         let is_address_taken = |slot: &StackSlot| {
             let mut all = self.frame.accesses.iter();
-            all.any(|(it, own)| it.effect == StackEffect::TakeAddress && own == slot)
+            all.any(|it| it.effect == StackEffect::TakeAddress && it.slot == *slot)
         };
-        let copies = self.accesses_in(0..self.code.address()).iter().filter(|(it, _)| {
+        let copies = self.accesses_in(0..self.code.address()).iter().filter(|it| {
             it.effect == StackEffect::Store(size.min(8)) && it.stores_argument(register)
         });
-        let mut homes = copies.map(|(_, slot)| *slot).filter(is_address_taken);
+        let mut homes = copies.map(|it| it.slot).filter(is_address_taken);
         let Some((base, offset)) = homes.find(|slot| !self.is_of_a_variable(*slot)) else {
             return location;
         };
@@ -295,9 +321,12 @@ impl<'a> StackSlots<'a> {
     }
 
     fn is_of_a_variable(&self, slot: StackSlot) -> bool {
-        let blocks = self.scope.function().instances().flat_map(Scope::blocks);
-        blocks.flat_map(Scope::variables).any(|variable| {
-            let own = variable.die.describe(None).slot(self.scope);
+        self.variables().any(|variable| {
+            let own = variable.die.describe(None).slot(self.scope).and_then(|(base, offset)| {
+                let in_register =
+                    |base| self.slot_of(&Expr::Register(base).plus(offset.cast_unsigned()));
+                base.map_or(Some((None, offset)), in_register)
+            });
             let size = variable.die.type_of().size().unwrap_or(0);
             own.is_some_and(|(base, start)| {
                 base == slot.0 && slot.1.wrapping_sub(start).cast_unsigned() < size

@@ -226,7 +226,7 @@ impl Die {
         Some(Description::Expression { unit: self.unit, expression, is_from_list })
     }
 
-    pub(super) fn stays_in_memory(&self) -> bool {
+    pub fn stays_in_memory(&self) -> bool {
         let description = self.describe(None);
         description.needs_frame() || description.is_static()
     }

@@ -3,7 +3,7 @@
 use gimli::AttributeValue;
 use gimli::constants as dw;
 
-use super::{Description, Language, Position, Scope, Variable, View};
+use super::{Description, Die, Language, Position, Scope, Variable, View};
 use crate::arch::Prologue;
 use crate::arch::abi::{self, Convention, Part, Passing};
 use crate::debuginfo::binary::Binary;
@@ -59,12 +59,17 @@ impl Scope {
     ) -> Option<i64> {
         let (base, offset) = description.slot(self)?;
         let Some(base) = base else { return Some(offset) };
-        match binary.frames().call_frame(address)? {
-            CallFrame::Offset(register, distance) if register == base => {
-                offset.checked_sub(distance)
-            }
-            _ => None,
+        let CallFrame::Offset(register, distance) = binary.frames().call_frame(address)? else {
+            return None;
+        };
+        if register == base {
+            return offset.checked_sub(distance);
         }
+        // On arm64, LLVM counts the CFA from the frame pointer, and variables from the stack pointer.
+        let entry = self.function().entry()?;
+        let length = address.wrapping_sub(entry).min(PROLOGUE_BYTES);
+        let prologue = Prologue::of(binary.code_from(entry, length));
+        prologue.pointer(base, offset).filter(|_| prologue.pointer(register, distance) == Some(0))
     }
 
     /// Whether DWARF puts a parameter in a slot that the code from the entry up to `address` has
@@ -124,9 +129,30 @@ impl Scope {
         })
     }
 
-    /// Without optimisation, each variable stays in one slot of the frame.
+    /// Without optimisation, each variable stays in one slot of the frame. Only the address of
+    /// a parameter that is passed by its address moves about.
     pub fn is_unoptimized(self) -> bool {
-        self.function().variables().iter().all(|variable| variable.die.stays_in_memory())
+        let is_passed_by_address = |own: &Variable| {
+            own.is_parameter
+                && self.is_llvms_without_call_sites()
+                && Convention::standard(self.unit().arch()).passes_address_of(&own.die.type_of())
+        };
+        let variables = self.function().variables();
+        variables.iter().all(|own| own.die.stays_in_memory() || is_passed_by_address(own))
+    }
+
+    pub fn is_unoptimized_by_llvm(self) -> bool {
+        self.is_llvms_without_call_sites() && self.is_unoptimized()
+    }
+
+    /// clang describes a function's calls only if it has optimised it.
+    fn is_llvms_without_call_sites(self) -> bool {
+        let unit = self.function().source_unit();
+        let marks = [dw::DW_AT_call_all_calls, dw::DW_AT_GNU_all_call_sites];
+        let is_marked = |die: Die| marks.iter().any(|mark| die.entry.has_attr(*mark));
+        !unit.is_from_gcc
+            && unit.language != Language::Go
+            && !self.function().die().is_some_and(is_marked)
     }
 
     /// Rust leaves a large parameter where the caller has it, even without optimisation.

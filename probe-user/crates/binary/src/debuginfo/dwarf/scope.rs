@@ -232,7 +232,21 @@ impl Scope {
     }
 
     pub fn entry(self) -> Option<u64> {
-        self.node().entry_address.or_else(|| Some(self.node().ranges.first()?.start))
+        self.node().entry_address.or_else(|| Some(self.first_range_of_its_own()?.start))
+    }
+
+    /// Even without optimisation, LLVM may compute the constants of an inlined copy at the start
+    /// of the outer function. That code has no line.
+    fn first_range_of_its_own(self) -> Option<&'static Range<u64>> {
+        let ranges = &self.node().ranges;
+        let has_line = |range: &&Range<u64>| {
+            self.unit().row_at(range.start).is_some()
+                || self.unit().rows_in(range).any(|row| row.line > 0)
+        };
+        let may_be_hoisted = ranges.len() > 1
+            && self.inlined_in().is_some()
+            && self.function().is_unoptimized_by_llvm();
+        ranges.iter().filter(|_| may_be_hoisted).find(has_line).or(ranges.first())
     }
 
     pub fn entry_view(self) -> Option<u32> {
