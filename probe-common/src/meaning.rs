@@ -131,6 +131,10 @@ impl OpenFile {
     pub const PATH: u32 = Self::ENDPOINTS + Endpoints::SIZE;
 
     pub const SOCKET_MAGIC: u64 = 0x534f_434b;
+    pub const PIPE_MAGIC: u64 = 0x5049_5045;
+    pub const ANONYMOUS_MAGIC: u64 = 0x0904_1934;
+    /// It ends the path of a file that is in no folder.
+    pub const DELETED: &str = " (deleted)";
 }
 
 #[cfg(test)]

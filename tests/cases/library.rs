@@ -92,6 +92,8 @@ case!(execsnoop, TOOL);
 fn execsnoop(t: &Test) {
     let seen = watch(t, "execsnoop");
     seen.has(1..=1, &format!(" {} chores /bin/true one two", seen.pid));
+    let failed = t.bprobe("run execsnoop").command("sh -c '/no/such/chore; true'").output();
+    failed.shows(&["(No such file or directory) /no/such/chore"]);
 }
 
 case!(syscount, TOOL);

@@ -4,6 +4,8 @@ use probe_tests::*;
 
 use crate::scripts::{script, text_over};
 
+fixture!(UNFILED, "unfiled", r#"gcc -O2 -g unfiled.c -o "$OUT""#);
+
 case!(a_balance_falls_below_zero, USER);
 fn a_balance_falls_below_zero(t: &Test) {
     let text = "ORDER {
@@ -67,6 +69,18 @@ fn values_of_the_task(t: &Test) {
         printf("%d %s\n", path($file, 900) == path($file), path($file, 3));
     }"#;
     assert_eq!(text_over(t, 1, text), "bprobe 1 1 1 <truncated>\n");
+}
+
+case!(files_that_are_in_no_folder_have_the_names_that_proc_shows, USER.only(Backend::Bpf));
+fn files_that_are_in_no_folder_have_the_names_that_proc_shows(t: &Test) {
+    let text = r#"uprobe:libc:ftruncate {
+        printf("%s\n", path(curtask->files->fdt->fd[arg0]));
+    }"#;
+    let output = script(t, "", text).command(&UNFILED.to_string()).output();
+    let (by_proc, by_bprobe): (Vec<_>, Vec<_>) =
+        output.stdout.lines().partition(|it| it.starts_with("proc: "));
+    assert_eq!(by_proc.len(), 5, "{output}");
+    assert_eq!(Vec::from_iter(by_proc.iter().map(|it| &it["proc: ".len()..])), by_bprobe);
 }
 
 case!(a_failed_assertion_ends_the_run, USER);

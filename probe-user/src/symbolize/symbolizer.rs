@@ -271,7 +271,8 @@ impl Symbolizer for LiveSymbolizer<'_> {
     fn symbol(&mut self, moment: Moment, address: u64) -> Option<SymbolOffset> {
         let (binary, linked) = match self.locate(moment, address, false) {
             Ok(found) => found,
-            Err(Frame { module: None, .. }) if !is_kernel_address(address) => {
+            // Where a file starts with its code, the mapping of that code first covers the data too.
+            Err(Frame { function: None, .. }) if !is_kernel_address(address) => {
                 self.spaces.locate_data(self.targets, moment, address)?
             }
             Err(Frame { function, offset, .. }) => {

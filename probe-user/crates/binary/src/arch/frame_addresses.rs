@@ -6,6 +6,7 @@
 use probe_common::arch::{Arch, Register};
 use rustc_hash::FxHashMap;
 
+use super::Flow;
 use super::effects::{Access, Effects, Source};
 
 /// A place in the frame: an offset from the CFA or, where that can't be told, from a register.
@@ -115,7 +116,9 @@ impl FrameAddresses {
         }
         if !one.instruction.falls_through() {
             // The next instruction is reached by a jump, so an epilogue before it has not run.
-            let from = self.jumps.get(&next).copied().unwrap_or(self.last_branch);
+            let is_past_epilogue = cfa(here) != cfa(next) || one.instruction.flow == Flow::Return;
+            let nearest = if is_past_epilogue { self.last_branch } else { here };
+            let from = self.jumps.get(&next).copied().unwrap_or(nearest);
             let registers = self.arch.registers().map(Holder::Register);
             changes = registers.map(|holder| (holder, self.held(holder, from))).collect();
         }

@@ -1,7 +1,10 @@
 //! Telling the user which package or command brings a binary's debug info.
 
-use std::path::Path;
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use rustc_hash::FxHashMap;
 
 use super::binary::{Binary, Role};
 use super::kernel;
@@ -36,7 +39,16 @@ pub fn how_to_get_dwarf(binary: &Binary) -> String {
     format!("{first_step}, name a folder with --debug-dir, or set DEBUGINFOD_URLS")
 }
 
+/// The search reads the lists of all packages, and a script may miss many functions in one file.
 fn debian_package(path: &Path) -> Option<String> {
+    thread_local! {
+        static KNOWN: RefCell<FxHashMap<PathBuf, Option<String>>> = RefCell::default();
+    }
+    KNOWN
+        .with_borrow_mut(|known| known.entry(path.into()).or_insert_with(|| ask_dpkg(path)).clone())
+}
+
+fn ask_dpkg(path: &Path) -> Option<String> {
     // The package may list the file without the `/usr` that its real path has.
     let spellings =
         [path.to_owned(), Path::new("/").join(path.strip_prefix("/usr").unwrap_or(path))];

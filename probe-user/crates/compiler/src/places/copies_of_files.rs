@@ -19,9 +19,11 @@ const PIECE: usize = 64 << 10;
 /// A file's device and time of change.
 type Stamp = (u64, i64, i64);
 
-/// The copies that were found lately, by their paths and inodes.
+type PathAndInode = (PathBuf, u64);
+
+/// The copies that were found lately.
 #[derive(Default)]
-pub(super) struct Copies(RefCell<FxHashMap<(PathBuf, u64), (Stamp, &'static Binary)>>);
+pub(super) struct Copies(RefCell<FxHashMap<PathAndInode, (Stamp, &'static Binary)>>);
 
 impl Copies {
     /// `opened` has each binary with its device and inode. `None` if the file is one of them itself.

@@ -8,7 +8,8 @@ use probe_binary::debuginfo::binary::Binary;
 
 use super::{Copy, Targets};
 
-const VDSO_PREFIX: &[u8] = b"__vdso_";
+/// How the names in the vDSO start on x86-64, and on arm64.
+const VDSO_PREFIXES: [&[u8]; 2] = [b"__vdso_", b"__kernel_"];
 
 /// The places that stand for the function's entry, if it is one of the vDSO and has known callers.
 pub(super) fn entries_in_callers(function: &Copy, targets: &Targets) -> Option<Vec<Copy>> {
@@ -42,7 +43,10 @@ pub(super) fn entries_in_callers(function: &Copy, targets: &Targets) -> Option<V
 /// Such an IFUNC resolver looks its choice up by a name such as `__vdso_time`.
 fn looks_up_vdso(binary: &Binary, resolver: u64) -> bool {
     let is_vdso_name = |at: u64| {
-        binary.code(&(at..at.saturating_add(VDSO_PREFIX.len() as u64))) == Some(VDSO_PREFIX)
+        let starts_with = |prefix: &[u8]| {
+            binary.code(&(at..at.saturating_add(prefix.len() as u64))) == Some(prefix)
+        };
+        VDSO_PREFIXES.into_iter().any(starts_with)
     };
     binary.extent(resolver).iter().any(|range| {
         let taken = binary.machine_code(range).addresses_taken();

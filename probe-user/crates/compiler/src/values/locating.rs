@@ -155,13 +155,14 @@ impl<'a> Lowerer<'a> {
         if is_statement && is_tracked && is_in_doubt && is_from_another_time() {
             return Location::OPTIMIZED_OUT;
         }
-        if is_start || location.absence().is_some() {
+        let is_as_called = is_start && (claim.is_before_prologue() || !variable.is_parameter);
+        if is_as_called || location.absence().is_some() {
             return location;
         }
         let is_gccs_parameter = variable.is_parameter && scope.unit().is_from_gcc;
         let slots = || self.stack_slots.get_or_init(|| StackSlots::new(code, scope));
         let is_in_memory = matches!(location, Location::Memory(..));
-        if is_gccs_parameter && !code.is_inlined() && !is_in_memory {
+        if is_gccs_parameter && !code.is_inlined() && !is_start && !is_in_memory {
             return slots().unless_changed_in_frame(location, variable, self.pointer_space());
         }
         if !is_statement || !(is_in_memory || description.needs_frame()) {

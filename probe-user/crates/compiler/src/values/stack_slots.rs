@@ -203,17 +203,20 @@ impl<'a> StackSlots<'a> {
         let here = self.code.address();
         let touching = |range| self.touching(range, slot, bytes);
         let stores = |range| touching(range).filter(|it| it.effect != StackEffect::TakeAddress);
+        let mut later = stores(here..self.straight.end).peekable();
+        if self.code.is_function_start && !self.code.is_inlined() {
+            return later.any(|it| self.is_put_off(it));
+        }
         if stores(self.straight.start..here)
             .next_back()
             .is_some_and(|it| self.begins_after_site(it))
         {
             return true;
         }
-        let mut later = stores(here..self.straight.end).peekable();
         if is_entry {
             // An earlier inlined copy may have had the same slot, so no earlier store proves anything.
             // An argument may also be copied by `memcpy`, so taking the address counts as a store.
-            return later.any(|store| self.is_in_call(store))
+            return later.any(|store| self.is_in_call(store) || self.is_put_off(store))
                 || touching(here..self.straight.end).any(|it| !self.begins_after_site(it));
         }
         // The caller has filled the slots at and above the CFA.
@@ -222,34 +225,36 @@ impl<'a> StackSlots<'a> {
             || later.any(|it| !self.begins_after_site(it) || self.is_put_off(it))
     }
 
-    /// Whether the optimiser has put a store of an earlier line after the site, with no branch between.
+    /// Whether the optimiser has put a store of an earlier line, or of the caller, after the site,
+    /// with no branch between. At a function's start, that is any store of a parameter.
     fn is_put_off(&self, access: &StackAccess) -> bool {
-        let unit = self.scope.unit();
-        let is_earlier = unit.row_at(access.address).is_some_and(|row| {
-            unit.file_of(row) == self.code.file
-                && self.code.line.is_some_and(|own| (1..own).contains(&row.line))
-        });
-        let mut between = self
-            .frame
-            .code
-            .iter()
-            .filter(|one| (self.code.address()..access.address).contains(&one.address));
-        (is_earlier || self.is_on_line_of_call(access))
-            && between.all(|one| one.flow == Flow::Next)
+        let from_site = self.frame.code.partition_point(|one| one.address < self.code.address());
+        let mut between =
+            self.frame.code[from_site..].iter().take_while(|one| one.address < access.address);
+        let is_own_or_later = || {
+            let (file, line) = self.statement_of(access.address);
+            file == self.code.file && line >= self.code.line
+        };
+        between.all(|one| one.flow == Flow::Next)
+            && (self.code.is_function_start || !is_own_or_later())
             && self.is_optimized()
+    }
+
+    /// The file and line, in the site's own function, of the statement that an instruction is for.
+    fn statement_of(&self, address: u64) -> (Option<&'static str>, Option<u32>) {
+        let (unit, own) = (self.scope.unit(), self.scope.instance());
+        let innermost = self.scope.function().innermost_at(address);
+        if innermost.instance() == own {
+            let row = unit.row_at(address);
+            return (row.and_then(|row| unit.file_of(row)), row.map(|row| row.line));
+        }
+        let callee = innermost.calls().find(|call| call.inlined_in() == Some(own));
+        callee.map(Scope::call_site).unwrap_or_default()
     }
 
     /// Whether an instruction belongs to the site's inlined call, or to the passing of its arguments.
     fn is_in_call(&self, access: &StackAccess) -> bool {
-        self.scope.instance().contains(access.address)
-            || !self.begins_after_site(access)
-            || self.is_on_line_of_call(access)
-    }
-
-    fn is_on_line_of_call(&self, access: &StackAccess) -> bool {
-        let unit = self.scope.unit();
-        let row = unit.row_at(access.address);
-        row.is_some_and(|row| (unit.file_of(row), Some(row.line)) == self.scope.call_site())
+        self.scope.instance().contains(access.address) || !self.begins_after_site(access)
     }
 
     /// The variables of the function itself may all be in memory in optimised code too.

@@ -9,8 +9,6 @@ use probe_host::constants::{constant, family};
 use super::numbers::{u32_at, u64_at};
 use crate::value::escape_invalid;
 
-const PIPE_MAGIC: u64 = 0x5049_5045;
-const ANONYMOUS_MAGIC: u64 = 0x0904_1934;
 const NAMESPACE_MAGIC: u64 = 0x6e73_6673;
 const PROCESS_MAGIC: u64 = 0x5049_4446;
 
@@ -83,7 +81,8 @@ fn internet_endpoints(own: &[u8]) -> Option<String> {
 /// A file that is in no folder is spelled much as in `/proc/PID/fd`.
 pub(super) fn open_file(own: &[u8]) -> Option<String> {
     let path = text(until_nul(own.get(OpenFile::PATH as usize..)?));
-    let (name, inode) = (path.trim_start_matches('/'), u64_at(own, OpenFile::INODE)?);
+    let name = path.trim_start_matches('/').trim_end_matches(OpenFile::DELETED);
+    let inode = u64_at(own, OpenFile::INODE)?;
     Some(match u64_at(own, OpenFile::MAGIC)? {
         OpenFile::SOCKET_MAGIC => {
             match internet_endpoints(own.get(OpenFile::ENDPOINTS as usize..)?) {
@@ -91,8 +90,8 @@ pub(super) fn open_file(own: &[u8]) -> Option<String> {
                 None => format!("{name} socket:[{inode}]").trim_start().to_owned(),
             }
         }
-        PIPE_MAGIC => format!("pipe:[{inode}]"),
-        ANONYMOUS_MAGIC => format!("anon_inode:{name}"),
+        OpenFile::PIPE_MAGIC => format!("pipe:[{inode}]"),
+        OpenFile::ANONYMOUS_MAGIC => format!("anon_inode:{name}"),
         NAMESPACE_MAGIC => format!("namespace:[{inode}]"),
         PROCESS_MAGIC => format!("pidfd:[{inode}]"),
         _ => path,

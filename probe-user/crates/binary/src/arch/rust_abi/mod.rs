@@ -132,7 +132,7 @@ impl Callee {
         let mut all = Vec::new();
         for abi in self.abis.iter().copied() {
             let with_hidden = |first, last| {
-                let results = result_ways(self.flow.arch, abi, &self.prototype.result).into_iter();
+                let results = self.result_ways(abi, changes).into_iter();
                 results.filter_map(|it| self.search(abi, it, changes, (first, last))).collect()
             };
             let environment = if self.has_environment { 2 } else { 0 };
@@ -148,6 +148,20 @@ impl Callee {
         all
     }
 
+    /// On arm64 the address for a result has a register of its own. Where LLVM sees all the
+    /// callers, it may make that address an ordinary first argument.
+    fn result_ways(&self, abi: Abi, changes: Changes) -> Vec<Passed> {
+        let arch = self.flow.arch;
+        let mut ways = result_ways(arch, abi, &self.prototype.result);
+        let [own, first] =
+            [arch.result_address_register(), arch.argument_registers()[0]].map(Place::Register);
+        let may_have_moved = changes != Changes::None && own != first && !self.flow.reads(own, 8);
+        if may_have_moved && ways.contains(&Passed::Address(own)) {
+            ways.push(Passed::Address(first));
+        }
+        ways
+    }
+
     /// Tries all the ways of passing the parameters. `hidden` gives the most registers that unlisted
     /// arguments may take before and after them.
     fn search(
@@ -159,14 +173,17 @@ impl Callee {
     ) -> Option<Candidates> {
         let arch = self.flow.arch;
         let start = |integers| Taken { arch, integers, ..Taken::default() };
-        let pointer = arch.result_address_register();
+        let pointer = match result {
+            Passed::Address(Place::Register(register)) => register,
+            _ => arch.result_address_register(),
+        };
         let after_pointer = start(usize::from(arch.argument_registers().contains(&pointer)));
         let mut reached = match result {
             Passed::Address(place) => {
                 let is_used = self.flow.reads(place, 8) || self.flow.passes_on(pointer);
                 is_used.then(|| FxHashSet::from_iter([after_pointer]))?
             }
-            Passed::Unknown => FxHashSet::from_iter([start(0), after_pointer]),
+            Passed::Unknown => FxHashSet::from_iter([start(0), start(1)]),
             _ => FxHashSet::from_iter([start(0)]),
         };
         let count = self.prototype.parameters.len();

@@ -67,10 +67,11 @@ impl Catalog {
     ) -> Option<ResultFlow> {
         ResultFlow::of(function, verdict, &mut |callee| {
             let Callee::Known(target, _) = callee else { return CallFacts::default() };
-            let Signature { verdict, is_typed, has_narrow_result, .. } =
+            let Signature { verdict, is_typed, has_narrow_result, result_address, .. } =
                 &*self.signature(*target, around);
             CallFacts {
                 result: verdict.as_ref().and_then(|it| it.slot),
+                result_address: Some(*result_address),
                 always_fails: self.always_fails(*target, around),
                 fails_with_null: verdict
                     .as_ref()

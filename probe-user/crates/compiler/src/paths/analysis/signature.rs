@@ -37,6 +37,8 @@ pub(crate) struct Signature {
     pub(super) has_narrow_result: bool,
     /// The registers that hold its first arguments.
     pub(crate) arguments: &'static [Register],
+    /// Where its callers pass the address for a result in memory.
+    pub(crate) result_address: Register,
     pub(crate) verdict: Option<Rc<Verdict>>,
     /// How to show the result, if the result register has all of it.
     plain_result: Option<(Formula, Field)>,
@@ -46,6 +48,7 @@ pub(crate) struct Signature {
 pub(crate) struct Verdict {
     /// Where the word that tells is at a return. `None` if it takes several, and the word is then `$failed`.
     pub(crate) slot: Option<Slot>,
+    pub(super) result_address: Register,
     width: Width,
     formula: Formula,
 }
@@ -74,7 +77,8 @@ impl Signature {
         let has_narrow_result = !target.is_go()
             && prototype.as_ref().is_some_and(|it| !has_result || it.result.is_word());
         let arguments = prototype.map_or(&[][..], |it| argument_registers(target, &it));
-        let verdict = Verdict::of(&mut lowerer);
+        let (verdict, result_address) =
+            (Verdict::of(&mut lowerer), lowerer.result_address_register());
         let is_in_register = verdict.as_ref().is_none_or(Verdict::is_in_result_register);
         let plain_result = (has_result && is_in_register).then(|| plain_result(lowerer)).flatten();
         let name = spot.code.and_then(|code| code.function_name());
@@ -84,6 +88,7 @@ impl Signature {
             has_result,
             has_narrow_result,
             arguments,
+            result_address,
             verdict: verdict.map(Rc::new),
             plain_result,
         }
@@ -151,7 +156,7 @@ impl Verdict {
             Store::Register(_) => slot.plus((0..8).find(flips).unwrap_or(0)),
             _ => slot,
         });
-        Some(Self { slot, width, formula })
+        Some(Self { slot, result_address: lowerer.result_address_register(), width, formula })
     }
 
     /// The word, for a handler at a return of the function.

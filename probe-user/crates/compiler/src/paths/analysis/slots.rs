@@ -50,13 +50,13 @@ type Pointers = Vec<(Slot, Slot)>;
 pub(crate) struct Slots(Vec<Option<Pointers>>);
 
 impl Slots {
-    pub(crate) fn of(function: &Function) -> Self {
+    pub(crate) fn of(function: &Function, result_address: Register) -> Self {
         let arch = function.target.binary.arch();
         let start = |register, store| (Slot::of_register(register), Slot { store, offset: 0 });
         let mut slots = Self(vec![None; function.nodes.len()]);
         slots.0[function.entry] = Some(vec![
             start(arch.stack_pointer(), Store::Frame),
-            start(arch.result_address_register(), Store::Result),
+            start(result_address, Store::Result),
         ]);
         let mut pending = vec![function.entry];
         while let Some(node) = pending.pop() {

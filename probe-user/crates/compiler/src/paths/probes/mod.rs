@@ -271,7 +271,8 @@ impl Explorer {
         }
 
         let first_new = self.steps.len();
-        let (slots, log) = (Slots::of(&function), Log::of(plan, self.request.max_steps));
+        let (slots, log) =
+            (Slots::of(&function, signature.result_address), Log::of(plan, self.request.max_steps));
         let mut prober = Prober { plan, around, log, function: &function, slots: &slots };
         for (node, kind) in wanted {
             let values = match (kind, &why) {

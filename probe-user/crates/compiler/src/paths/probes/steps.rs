@@ -180,18 +180,6 @@ impl Prober<'_> {
         installer.finish().is_none().then_some(())
     }
 
-    /// At a return address, where the call has left a result in memory. It is in terms of the callee's return.
-    fn result_address(&self, node: usize) -> Option<Expr> {
-        let arch = self.function.target.binary.arch();
-        let memory = self.slots.pointed_at(node.checked_sub(1)?, arch.result_address_register())?;
-        let (register, near) = self.slots.register_into(node, memory.store)?;
-        let popped = if register == arch.stack_pointer() { arch.pushed_by_call() } else { 0 };
-        Some(
-            Expr::Register(register)
-                + memory.offset.wrapping_sub(near).cast_unsigned().wrapping_add(popped),
-        )
-    }
-
     /// Shortens strings and containers, and then leaves out the largest values, until the rest fit in a row.
     fn draft(&mut self, values: &Values, node: usize, kind: Kind) -> Draft {
         let (mut left_out, mut around) = (Vec::new(), self.around);
@@ -232,9 +220,10 @@ impl Prober<'_> {
             ),
         };
         let is_same_binary = spot.code.as_ref().is_some_and(|code| code.binary.name == binary.name);
-        let result_address = self.result_address(node).filter(|_| kind == Kind::Back);
         let mut lowerer = Lowerer::quiet(around, &spot, self.plan);
-        lowerer.result_address = result_address;
+        if kind == Kind::Back {
+            lowerer.result_address = result_address(self.slots, node, &lowerer);
+        }
         lowerer.probed_at = Some(is_same_binary.then_some(one.address));
         let (arch, row) = (lowerer.arch(), lowerer.builder.buffer(StepHeader::SIZE));
         let operands = match values {
@@ -346,4 +335,14 @@ fn tested(lowerer: &mut Lowerer<'_>, Tested { text, copy }: Tested) -> Option<Na
     let is_enumerator = !lowerer.has_variable(root)
         && operand.as_ref().is_ok_and(|it| matches!(it.location, Location::Word(Expr::Const(_))));
     (!is_code && !is_enumerator).then_some((text, operand))
+}
+
+/// At a return address, where the call has left a result in memory. It is in terms of the callee's return.
+fn result_address(slots: &Slots, node: usize, callee: &Lowerer<'_>) -> Option<Expr> {
+    let arch = callee.arch();
+    let memory = slots.pointed_at(node.checked_sub(1)?, callee.result_address_register())?;
+    let (register, near) = slots.register_into(node, memory.store)?;
+    let popped = if register == arch.stack_pointer() { arch.pushed_by_call() } else { 0 };
+    let offset = memory.offset.wrapping_sub(near).cast_unsigned();
+    Some(Expr::Register(register) + offset.wrapping_add(popped))
 }

@@ -137,8 +137,12 @@ impl Family {
             }
             None => vec![target],
         };
+        self.probed_at(starts)
+    }
+
+    fn probed_at(&self, starts: impl IntoIterator<Item = u64>) -> Vec<Symbol> {
         let starts = starts.into_iter().filter(|start| self.probed.contains(start));
-        starts.flat_map(|start| symbols.starting_at(start)).collect()
+        starts.flat_map(|start| self.binary.symbols().starting_at(start)).collect()
     }
 
     /// The probed functions that every call of this one goes on to. A destructor that destroys
@@ -146,9 +150,14 @@ impl Family {
     fn certain_callees(&self, start: u64) -> Vec<Symbol> {
         let range = self.binary.piece_at(start).unwrap_or_default();
         let mut callees = Vec::new();
-        for one in self.binary.machine_code(&range).decode() {
+        let mut last_named = None;
+        for (one, named) in self.binary.machine_code(&range).references(false) {
             match one.flow {
-                Flow::Next => {}
+                Flow::Next => last_named = named.or(last_named),
+                // Unoptimised arm64 code may put the callee's address in a register first.
+                Flow::Call(_) if named.is_none() => {
+                    callees.extend(self.probed_at(last_named.take()))
+                }
                 Flow::Call(_) => callees.extend(self.callees(&one)),
                 Flow::Jump(_) | Flow::JumpThroughSlot(_) => {
                     callees.extend(self.callees(&one));

@@ -64,7 +64,7 @@ impl Operand {
     }
 
     /// The number or the address at the end of such a path.
-    pub(super) fn number_at(&self, path: &str) -> Result<Expr> {
+    pub(in crate::values) fn number_at(&self, path: &str) -> Result<Expr> {
         Ok(self.reach(path)?.number()?.value)
     }
 

@@ -69,6 +69,14 @@ impl<'a> Lowerer<'a> {
         })
     }
 
+    /// The register in which callers pass the address for a result in memory.
+    pub(crate) fn result_address_register(&self) -> Register {
+        match self.rust_function().map(|function| function.result()) {
+            Some(Passed::Address(Place::Register(register))) => register,
+            _ => self.arch().result_address_register(),
+        }
+    }
+
     /// What the caller left in a place. The site may be past a prologue that has moved it.
     fn passed_in(&self, place: Place, size: u64) -> Location {
         let Some(function) = self.rust_function() else { return Location::OPTIMIZED_OUT };

@@ -22,6 +22,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use probe_binary::arch::{Address, Holder, Input};
+use probe_common::arch::Register;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) use sources::Passage;
 
@@ -36,6 +37,8 @@ const NEARBY: usize = 24;
 pub(super) struct CallFacts {
     /// Where the callee leaves the word that tells a failure.
     pub(super) result: Option<Slot>,
+    /// Where it takes the address for a result in memory.
+    pub(super) result_address: Option<Register>,
     pub(super) always_fails: bool,
     /// Its type is known, and has no failure.
     pub(super) cannot_fail: bool,
@@ -92,7 +95,7 @@ impl ResultFlow {
         let mut flow = Self {
             function: function.clone(),
             verdict: verdict.clone(),
-            slots: Slots::of(function),
+            slots: Slots::of(function, verdict.result_address),
             calls: FxHashMap::default(),
             fates: vec![Fate::default(); nodes.len()],
         };
@@ -168,7 +171,9 @@ impl ResultFlow {
         if matches!(function.nodes[node].transfer, Transfer::Call(_)) {
             let tag = self.calls.get(&node).and_then(|facts| facts.result).or(self.verdict.slot);
             let arch = function.target.binary.arch();
-            let memory = self.slots.pointed_at(node, arch.result_address_register());
+            let address = self.calls.get(&node).and_then(|facts| facts.result_address);
+            let memory =
+                self.slots.pointed_at(node, address.unwrap_or(self.verdict.result_address));
             let filled = memory.zip(tag.filter(|tag| tag.store == Store::Result));
             let is_filled = filled.is_some_and(|(memory, tag)| memory.plus(tag.offset) == slot);
             // gcc keeps values in the scratch registers that it knows a callee to leave alone (IPA-RA).
