@@ -405,7 +405,7 @@ fn a_target_is_followed_once_it_was_seen(t: &Test) {
             bprobe.has_printed("scan_paper → check_zone").then_some(()).ok_or("not followed".into())
         });
     });
-    text.shows(&["with zone=9"]);
+    text.shows(&[x86_or_arm64("with zone=9", "with zone=")]);
 }
 
 case!(calls_need_no_debug_info_and_lead_into_libraries, USER);

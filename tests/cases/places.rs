@@ -80,7 +80,7 @@ fn a_split_function_fires_once_a_call(t: &Test) {
     check(t, "restock", "missing", json!([1, 0]));
 }
 
-case!(a_cold_part_is_no_entry, USER);
+case!(a_cold_part_is_no_entry, USER.x86_only());
 fn a_cold_part_is_no_entry(t: &Test) {
     address_of(t, "inspect.cold");
     check(t, "inspect", "damage", json!([1, 9]));

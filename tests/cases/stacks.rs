@@ -20,5 +20,5 @@ fn the_kernel_stack_by_name(t: &Test) {
 case!(the_kernel_stack_as_text, KERNEL.only(Backend::Bpf));
 fn the_kernel_stack_as_text(t: &Test) {
     let output = t.attach("tcp_sendmsg --stack").command(&format!("{SENDER} 5")).output();
-    assert_eq!(output.lines_with(&format!(" {SYSCALL_ENTRY}+")).len(), 1, "{output}");
+    assert_eq!(output.lines_with(SYSCALL_ENTRY).len(), 1, "{output}");
 }

@@ -61,7 +61,7 @@ fn a_command_that_was_stopped_ends_too(t: &Test) {
 case!(a_failed_attach_runs_and_leaves_nothing, KERNEL.alone());
 fn a_failed_attach_runs_and_leaves_nothing(t: &Test) {
     let before = kernel_state::with_probes();
-    let handler = x86_or_arm64("exc_int3", "do_debug_exception");
+    let handler = x86_or_arm64("exc_int3", "kprobe_fault_handler");
     let run =
         t.attach(&format!("-e tcp_sendmsg -e tcp_recvmsg%return -e {handler} -o never.jsonl"));
     run.command("touch ran").status(1).output().says(&[handler, "blacklist"]);
