@@ -51,7 +51,11 @@ fn unusual_parameters_without_optimisation(t: &Test) {
     for program in [&CALLS, &CALLS_CLANG] {
         assert_eq!(values(t, program, "after_vector n"), json!([{"n": 42}]));
         assert_eq!(values(t, program, "windows a b"), json!([{"a": 3, "b": 4}]));
-        assert_eq!(values(t, program, "after_wide w.value z"), json!([{"value": 9, "z": 10}]));
+        assert_eq!(values(t, program, "after_wide z"), json!([{"z": 10}]));
+    }
+    // For arm64, clang 14 leaves this parameter out of its DWARF.
+    for program in x86_or_arm64::<&[_]>(&[&CALLS, &CALLS_CLANG], &[&CALLS]) {
+        assert_eq!(values(t, program, "after_wide w.value"), json!([{"value": 9}]));
     }
     for program in [&NAMES, &NAMES_CLANG] {
         assert_eq!(values(t, program, "Heir::Heir q r"), json!([{"q": 11, "r": 22}]));

@@ -7,7 +7,11 @@ use crate::returns::BURROW;
 
 fixture!(LADDER, "ladder", r#"gcc -O2 -g -fomit-frame-pointer -pthread ladder.c -o "$OUT""#);
 fixture!(LADDER_FP, "ladder", r#"gcc -O2 -g -fno-omit-frame-pointer -pthread ladder.c -o "$OUT""#);
-fixture!(EAST, "east.so", r#"gcc -O2 -g -shared -fPIC -DPLUGIN=east ladder.c -o "$OUT""#);
+fixture!(
+    EAST,
+    "east.so",
+    r#"gcc -O2 -g -fomit-frame-pointer -shared -fPIC -DPLUGIN=east ladder.c -o "$OUT""#
+);
 fixture!(WEST, "west.so", r#"gcc -O2 -g -shared -fPIC -DPLUGIN=west ladder.c -o "$OUT""#);
 
 const NORTH: &str = "summit rung north main";
