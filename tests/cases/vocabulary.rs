@@ -47,7 +47,7 @@ const ON_ANY_BACKEND: &[(&str, &str)] = &[
     (r#"*uaddr("parcels_sent")"#, "12"),
     ("uptr(size)->height", "40"),
     ("kptr(size) == size ? 1 : 2", "1"),
-    (r#"(int)reg("dx")"#, "2"),
+    (x86_or_arm64(r#"(int)reg("dx")"#, r#"(int)reg("x2")"#), "2"),
     ("container_of(size, struct parcel, size)->tilt", "-3"),
     ("offsetof(struct parcel, seal.number) - offsetof(struct parcel, seal)", "1"),
     ("sizeof(uint16_t) + sizeof(size_t)", "10"),
