@@ -204,12 +204,17 @@ impl<'a> LiveSymbolizer<'a> {
             // A kernel thread has no user stack.
             return if raw.bytes.is_empty() { End::Complete } else { End::CutShort };
         };
-        walk.run(|address, is_return| {
+        let end = walk.run(|address, is_return| {
             let located = self.locate(raw.moment, address, is_return);
             let rules = self.rules_at(&located, is_return);
             chain.push((located, is_return));
             rules
-        })
+        });
+        // On arm64, Go's CFI doesn't say that a goroutine's first frame has no caller.
+        if chain.last().is_some_and(|(last, is_return)| is_goroutines_start(last, *is_return)) {
+            return End::Complete;
+        }
+        end
     }
 
     fn rules_at(&mut self, located: &Located, is_return: bool) -> Option<Rules> {
@@ -414,4 +419,10 @@ fn is_user_address(shape: &Shape, has_user_sites: bool) -> bool {
     // A timer or a counter can interrupt any code.
     let may_be_users = has_user_sites || matches!(shape, Shape::Source { .. });
     shape.stack_side().map_or(is_address(shape) && may_be_users, |side| side == Side::User)
+}
+
+fn is_goroutines_start(located: &Located, is_return: bool) -> bool {
+    let Ok((binary, linked)) = located else { return false };
+    let symbol = binary.symbols().containing(linked.saturating_sub(is_return.into()));
+    symbol.is_some_and(|it| it.name.trim_end_matches(".abi0") == "runtime.goexit")
 }

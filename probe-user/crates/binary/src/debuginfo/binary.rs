@@ -114,7 +114,9 @@ impl Binary {
     pub fn is_go_abi0_at(&self, address: u64) -> bool {
         let has = |name| !self.symbols().named(name).is_empty();
         self.function_symbol(address).is_some_and(|symbol| symbol.name.ends_with(".abi0"))
-            || (has("runtime.systemstack") && !has("runtime.systemstack.abi0"))
+            || (has("runtime.systemstack")
+                && !has("runtime.systemstack.abi0")
+                && !has("runtime.args.abi0"))
     }
 
     /// Where a kernel's `_text` was linked. Its running address tells how far the kernel has moved.

@@ -54,6 +54,10 @@ impl Code<'_> {
             let of = |register: Option<Register>| held[register? as usize];
             let in_page = one.addressing().and_then(|it| match of(Some(it.base))? {
                 Held::Page(page) if it.index.is_none() => Some(page.wrapping_add_signed(it.offset)),
+                // Go's assembler completes a variable's address in a register of its own.
+                Held::Address(address) if (it.base, it.index) == (Register::X27, None) => {
+                    Some(address.wrapping_add_signed(it.offset))
+                }
                 _ => None,
             });
             let taken = match result {

@@ -2,6 +2,7 @@
 
 use probe_common::arch::Register;
 use probe_common::plan::{Expr, Space, Width};
+use rustc_hash::FxHashSet;
 use yaxpeax_arm::armv8::a64::{Opcode, Operand};
 
 use super::classes::is_exclusive;
@@ -9,7 +10,7 @@ use super::decode::Decoded;
 use super::effects::vectors;
 use super::{Code, Condition, general, immediate, is_zero, width};
 use crate::arch::effects::{Access, Source};
-use crate::arch::{self, Address, Flow, Holder, Input, Operation};
+use crate::arch::{self, Address, Flow, Holder, Input, Instruction, Operation};
 
 /// The numbers in the `brk` of the kernel's `WARN` and `BUG`, and in that of a kprobe.
 const ASSERTION: u64 = 0x800;
@@ -17,7 +18,33 @@ const KPROBE: u64 = 4;
 
 impl Code<'_> {
     pub fn operations(self) -> Vec<Operation> {
-        self.instructions().map(|one| one.operation()).collect()
+        // An address or a wide number takes several instructions, of which the last gets it whole.
+        let references = self.references(false);
+        let joins = FxHashSet::from_iter(references.iter().filter_map(|(it, _)| it.jump_target()));
+        let mut numbers = [None; Register::COUNT];
+        let complete = |(one, (_, named)): (Decoded, &(Instruction, Option<u64>))| {
+            let mut operation = one.operation();
+            if joins.contains(&one.address) || operation.instruction.is_call() {
+                numbers = [None; _];
+            }
+            let target = general(one.operands[0]);
+            let number = one.constant().or_else(|| one.inserted_in(numbers[target? as usize]?));
+            for (output, _) in &operation.outputs {
+                if let Holder::Register(register) = output {
+                    numbers[*register as usize] = number;
+                }
+            }
+            operation.copies = match (operation.copies, named.map(Address::Fixed), number) {
+                (Some(Input::Address(_)), Some(whole), _) => Some(Input::Address(whole)),
+                (Some(Input::Held(Holder::Memory(_))), Some(whole), _) => {
+                    Some(Input::Held(Holder::Memory(whole)))
+                }
+                (None, _, Some(number)) => Some(one.widened(number)),
+                (own, ..) => own,
+            };
+            operation
+        };
+        self.instructions().zip(&references).map(complete).collect()
     }
 }
 
@@ -92,16 +119,20 @@ impl Decoded {
             _ if self.opcode == Opcode::FMOV => {
                 input(first).map(|it| (it, width(target).min(width(first))))
             }
-            _ => {
-                let number = self.constant()?;
-                let widened = if width(target) == 4 {
-                    i64::from(number as i32).cast_unsigned()
-                } else {
-                    number
-                };
-                Some((Input::Constant(widened), 0))
-            }
+            _ => Some((self.widened(self.constant()?), 0)),
         }
+    }
+
+    fn widened(&self, number: u64) -> Input {
+        let is_narrow = width(self.operands[0]) == 4;
+        Input::Constant(if is_narrow { i64::from(number as i32).cast_unsigned() } else { number })
+    }
+
+    /// What a `movk` makes of the number that its register had.
+    fn inserted_in(&self, before: u64) -> Option<u64> {
+        let Operand::ImmShift(part, shift) = self.operands[1] else { return None };
+        (self.opcode == Opcode::MOVK)
+            .then(|| before & !(0xffff << shift) | u64::from(part) << shift)
     }
 
     /// The number that it moves into its first operand. A 32-bit one may have any upper bits.

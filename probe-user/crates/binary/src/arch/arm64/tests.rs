@@ -8,7 +8,9 @@ use proptest::prelude::*;
 
 use super::Condition;
 use crate::arch::abi::tests::{check_on, class, float, long, record};
-use crate::arch::{DataFlow, Flow, MachineCode, Place, Prologue, Shift, ThreadOffset};
+use crate::arch::{
+    Address, DataFlow, Flow, Input, MachineCode, Place, Prologue, Shift, ThreadOffset,
+};
 use crate::types::{Passed, Type};
 
 fn code(words: &str) -> MachineCode<'static> {
@@ -231,4 +233,21 @@ proptest! {
         prop_assert!(!is_stepped || instructions[0].flow == Flow::Next);
         prop_assert_eq!(code.predicting().is_some(), code.undoing().is_some());
     }
+}
+
+#[test]
+fn the_last_instruction_of_a_number_or_an_address_has_it_whole() {
+    // mov x8, #2; movk x8, #0x8000, lsl #48; adrp x0, 0x1000; add x0, x0, #0x10
+    let operations = code("d2800048 f2f00008 90000000 91004000").operations();
+    assert!(matches!(operations[1].copies, Some(Input::Constant(0x8000_0000_0000_0002))));
+    assert!(matches!(operations[3].copies, Some(Input::Address(Address::Fixed(0x1010)))));
+}
+
+#[test]
+fn stores_are_followed_through_copies_of_a_frame_address() {
+    // sub sp, sp, #0x400; add x24, sp, #0x300; str x24, [sp, #8]; ldr x9, [sp, #8]; str x0, [x9, #64]
+    let function = code("d11003ff 910c03f8 f90007f8 f94007e9 f9002120");
+    let at_entry_only = |address| (address == 0x1000).then_some((Register::Sp, 0));
+    let (accesses, _) = function.stack_accesses(&at_entry_only);
+    assert_eq!(accesses.last().map(|it| (it.address, it.slot)), Some((0x1010, (None, -0xc0))));
 }

@@ -155,10 +155,13 @@ impl Callee {
         let mut ways = result_ways(arch, abi, &self.prototype.result);
         let [own, first] =
             [arch.result_address_register(), arch.argument_registers()[0]].map(Place::Register);
-        let may_have_moved = changes != Changes::None && own != first && !self.flow.reads(own, 8);
-        if may_have_moved && ways.contains(&Passed::Address(own)) {
-            ways.push(Passed::Address(first));
+        if own == first || !ways.contains(&Passed::Address(own)) {
+            return ways;
         }
+        if self.flow.reads(own, 8) || self.flow.spilled_arguments().any(|(_, it)| it == own) {
+            return vec![Passed::Address(own)];
+        }
+        ways.extend((changes != Changes::None).then_some(Passed::Address(first)));
         ways
     }
 

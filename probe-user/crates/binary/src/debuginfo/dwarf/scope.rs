@@ -288,7 +288,9 @@ impl Scope {
         let by_range =
             self.blocks().rfind(|block| block.contains(position.address)).unwrap_or(self);
         let is_candidate = |block: &Self| {
-            block.touches(position.address) && block.outwards().any(|outer| outer == by_range)
+            // The start of an inlined copy may have no code of its own.
+            (block.touches(position.address) || self.entry() == Some(position.address))
+                && block.outwards().any(|outer| outer == by_range)
         };
         self.blocks()
             .filter(is_candidate)

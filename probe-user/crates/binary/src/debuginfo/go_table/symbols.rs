@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use probe_common::arch::Arch;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
@@ -51,7 +52,9 @@ impl GoTable {
             // The assembler adds a map of the arguments only to functions of ABI0. Older ones leave it
             // out where the source spells out the package, as the runtime's does.
             true => (self.data(function, Data::ArgumentPointers).is_some()
-                || abi0_callees.contains(&function.range.start))
+                || abi0_callees.contains(&function.range.start)
+                // On arm64 a call of ABI0 has no mark, so only its use of the stack shows it.
+                || (self.image.arch == Arch::Arm64 && !self.reads(function).slots.is_empty()))
             .then_some(true),
             false => Some(self.code(function).looks_up_goroutine().unwrap_or_else(|| {
                 let reads = self.reads(function);

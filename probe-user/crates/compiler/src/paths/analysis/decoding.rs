@@ -6,7 +6,7 @@ use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::live_kernel::LiveKernel;
 use probe_binary::debuginfo::symbols::SymbolKind;
 use probe_common::plan::Expr;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::function::{Callee, Function, Node, Target, Transfer, Way};
 use crate::places::{Body, Targets, has_no_frame};
@@ -53,9 +53,14 @@ pub(super) fn in_program(target: Target, targets: &Targets) -> Option<Function> 
     let Target { binary, address } = target;
     let Body { code, switches } = Body::from(binary, &binary.extent(address), address)?;
     let node_at = |address| code.binary_search_by_key(&address, |one| one.address).ok();
+    // What an instruction does can depend on those before it, as where two make an address.
+    let pieces = binary.extent(address).into_iter();
+    let in_order = pieces.flat_map(|piece| binary.machine_code(&piece).operations());
+    let mut in_order = FxHashMap::from_iter(in_order.map(|it| (it.instruction.address, it)));
     let mut decoded = Vec::new();
     for one in &code {
-        let operation = binary.code_from(one.address, one.len.into()).operations().pop()?;
+        let by_itself = || binary.code_from(one.address, one.len.into()).operations().pop();
+        let operation = in_order.remove(&one.address).or_else(by_itself)?;
         let named = binary.target_of(one);
         let thunk = named.filter(|_| operation.target.is_none()).and_then(|at| binary.thunk_at(at));
         let pointer = thunk.as_ref().and_then(|it| it.target.clone()).or(operation.target.clone());
