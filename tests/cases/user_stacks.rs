@@ -125,7 +125,8 @@ fn as_a_key_it_joins_the_same_route_in_two_processes(t: &Test) {
     }
 }
 
-case!(a_stub_is_named_after_its_function, USER);
+// On arm64 no CFI covers the stubs, so there is no function to probe.
+case!(a_stub_is_named_after_its_function, USER.x86_only());
 fn a_stub_is_named_after_its_function(t: &Test) {
     let listing = t.run(&format!("objdump -d {LADDER}"));
     let stub = listing.lines().find_map(|line| line.strip_suffix(" <qsort@plt>:")).expect("a stub");
@@ -141,8 +142,13 @@ fn a_goroutine(t: &Test) {
         let trace = t.attach_to(&BURROW, "", &probe).trace();
         let expected = [&["main.bottom"][..], &["main.dig"; 41], &["main.main.func1"]].concat();
         assert_eq!(trace.events().len(), 3);
-        for event in trace.events() {
-            assert_eq!(functions(&event["ustack"])[..43], expected, "{unwind}");
+        for (at, event) in trace.events().into_iter().enumerate() {
+            let found = functions(&event["ustack"]);
+            // An older Go leaves its frame pointers behind when it moves a stack on arm64.
+            let may_be_cut = cfg!(target_arch = "aarch64") && unwind == "fp";
+            let is_cut = may_be_cut && trace.statuses("ustack")[at] == "truncated";
+            let length = if is_cut { found.len().clamp(2, 43) } else { 43 };
+            assert_eq!(found[..length], expected[..length], "{unwind}");
         }
     }
 }

@@ -246,7 +246,11 @@ impl<'a> LiveSymbolizer<'a> {
             if symbol.is_some_and(|symbol| OUTERMOST.contains(&symbol.name)) {
                 break;
             }
-            has_gaps |= skips_caller;
+            // Before Go 1.21, the chain on arm64 breaks where a goroutine's stack has moved.
+            let is_in_goroutine = is_go
+                && symbol
+                    .is_some_and(|it| it.name.contains('.') && !it.name.starts_with("runtime."));
+            has_gaps |= skips_caller || (is_in_goroutine && depth == chain.len());
             if skips_caller && depth < chain.len() {
                 chain.insert(depth, (Err(Frame::default()), true));
             }

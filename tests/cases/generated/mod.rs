@@ -93,5 +93,7 @@ fn check(t: &Test, language: &dyn Language, compiler: &str, least_percent: f64) 
     }
     eprintln!("{compiler}: {score}");
     assert!(score.wrong.is_empty(), "{}", score.wrong.join("\n"));
-    assert!(score.percent_right() >= least_percent, "{score}");
+    // arm64's compilers mix the instructions of neighbouring lines more, so fewer values are settled.
+    let allowance = if cfg!(target_arch = "aarch64") { 5.0 } else { 0.0 };
+    assert!(score.percent_right() >= least_percent - allowance, "{score}");
 }

@@ -8,10 +8,11 @@ mod rust_convention;
 
 use probe_binary::arch::abi::Convention;
 use probe_binary::arch::rust_abi::Passed;
-use probe_binary::arch::{Flow, LONGEST_INSTRUCTION};
+use probe_binary::arch::{Flow, Holder, Input, LONGEST_INSTRUCTION, MachineCode, Operation};
 use probe_binary::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::Kind;
+use probe_common::plan::Expr;
 use probe_common::site_info::SiteKind;
 
 pub(super) use self::rust_convention::RustFunction;
@@ -165,6 +166,13 @@ impl<'a> Lowerer<'a> {
         if is_gccs_parameter && !code.is_inlined() && !is_start && !is_in_memory {
             return slots().unless_changed_in_frame(location, variable, self.pointer_space());
         }
+        let is_llvms = !scope.unit().is_from_gcc && !is_go_function(code);
+        let location = match location {
+            Location::Pieces(pieces) if is_llvms && is_statement => {
+                without_reused(pieces, code.binary.machine_code(&slots().straight_code_before()))
+            }
+            whole => whole,
+        };
         if !is_statement || !(is_in_memory || description.needs_frame()) {
             return location;
         }
@@ -268,6 +276,25 @@ impl<'a, 'v> Claim<'a, 'v> {
             && !code.is_inlined()
             && scope.frame_offset(code.binary, description, position.address) >= Some(0)
     }
+}
+
+/// LLVM may describe a member in a register after it has put an unrelated constant there. It gives a
+/// member that really is a constant as a number.
+fn without_reused(pieces: Vec<(u64, Location)>, before: MachineCode<'_>) -> Location {
+    let operations = before.operations();
+    let has_constant = |register| {
+        let sets_it =
+            |it: &&Operation| it.outputs.iter().any(|(to, _)| *to == Holder::Register(register));
+        operations
+            .iter()
+            .rfind(sets_it)
+            .is_some_and(|it| matches!(it.copies, Some(Input::Constant(_))) && it.only_if.is_none())
+    };
+    let check = |(bits, piece)| match piece {
+        Location::Word(Expr::Register(own)) if has_constant(own) => (bits, Location::OPTIMIZED_OUT),
+        _ => (bits, piece),
+    };
+    Location::Pieces(pieces.into_iter().map(check).collect())
 }
 
 fn has_gaps(location: &Location) -> bool {

@@ -94,6 +94,15 @@ impl<'a> StackSlots<'a> {
         Self { code, scope, frame, straight }
     }
 
+    /// The instructions that lead to the site, back to the last call or jump.
+    pub(super) fn straight_code_before(&self) -> Range<u64> {
+        let (all, here) = (&self.frame.code, self.code.address());
+        let before = all[..all.partition_point(|one| one.address < here)].iter().rev();
+        let straight =
+            |one: &&Instruction| one.flow == Flow::Next && one.address >= self.straight.start;
+        before.take_while(straight).last().map_or(here, |one| one.address)..here
+    }
+
     /// The instructions in a range that store to these bytes of a variable, or take its address.
     fn touching(
         &self,

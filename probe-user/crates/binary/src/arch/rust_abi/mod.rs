@@ -155,13 +155,14 @@ impl Callee {
         let mut ways = result_ways(arch, abi, &self.prototype.result);
         let [own, first] =
             [arch.result_address_register(), arch.argument_registers()[0]].map(Place::Register);
-        if own == first || !ways.contains(&Passed::Address(own)) {
+        if own == first {
             return ways;
         }
         if self.flow.reads(own, 8) || self.flow.spilled_arguments().any(|(_, it)| it == own) {
-            return vec![Passed::Address(own)];
+            ways.retain(|way| !matches!(way, Passed::Pieces(_)));
+        } else if changes != Changes::None && ways.contains(&Passed::Address(own)) {
+            ways.push(Passed::Address(first));
         }
-        ways.extend((changes != Changes::None).then_some(Passed::Address(first)));
         ways
     }
 
