@@ -108,6 +108,11 @@ impl Arch {
         8 - self.pushed_by_call()
     }
 
+    /// Whether Go code restores some registers after each call of ABI0, which marks such calls.
+    pub const fn go_marks_abi0_calls(self) -> bool {
+        matches!(self, Self::X86_64)
+    }
+
     /// The offset from the CFA of the saved frame pointer above a Go function's locals.
     pub const fn go_frame_pointer_offset(self) -> i64 {
         -8 - self.pushed_by_call().cast_signed()

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use probe_common::arch::Arch;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
@@ -53,8 +52,8 @@ impl GoTable {
             // out where the source spells out the package, as the runtime's does.
             true => (self.data(function, Data::ArgumentPointers).is_some()
                 || abi0_callees.contains(&function.range.start)
-                // On arm64 a call of ABI0 has no mark, so only its use of the stack shows it.
-                || (self.image.arch == Arch::Arm64 && !self.reads(function).slots.is_empty()))
+                // Where its calls have no mark, only its use of the stack shows it.
+                || (!self.image.arch.go_marks_abi0_calls() && !self.reads(function).slots.is_empty()))
             .then_some(true),
             false => Some(self.code(function).looks_up_goroutine().unwrap_or_else(|| {
                 let reads = self.reads(function);
