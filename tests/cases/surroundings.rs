@@ -101,6 +101,11 @@ fn low_limits_are_lifted(t: &Test) {
         run.command(&format!(r#"sh -c 'echo limit $(ulimit -n); "$0" 5' {SENDER}"#)).trace();
     assert_eq!(trace.column("size"), json!([5]));
     assert_eq!(trace.output.lines_with("limit"), ["limit 12"], "COMMAND keeps its limits");
+    // A script asks for BPF before COMMAND is forked.
+    let script = t.bprobe("run -e 'begin { print(1); }'").under("prlimit --memlock=0");
+    let output = script.command("sh -c 'echo limit $(ulimit -l)'").output();
+    assert_eq!(output.lines_with("limit"), ["limit 0"]);
+    assert!(!output.stderr.contains("lockdown"), "{output}");
 }
 
 case!(limits_that_stay_are_named, ANYWHERE);

@@ -55,7 +55,8 @@ pub fn choose(choice: Choice) -> Result<Chosen> {
 pub fn expects_bpf(choice: Choice) -> bool {
     match choice {
         Choice::Auto => {
-            matches!(bpf::availability(), Availability::Yes) || tracefs::availability().is_err()
+            let found = probe_host::sys::limits::with_locked_memory(bpf::availability);
+            matches!(found, Availability::Yes) || tracefs::availability().is_err()
         }
         chosen => chosen == Choice::Bpf,
     }

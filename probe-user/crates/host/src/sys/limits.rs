@@ -28,6 +28,16 @@ pub fn make_room() -> Result<()> {
         .map_err(|cause| Error::system(format!("can't start a thread: {cause}")).hint(MORE_THREADS))
 }
 
+/// For a trial of BPF before COMMAND is forked, which must keep the limit that it was given.
+pub fn with_locked_memory<T>(trial: impl FnOnce() -> T) -> T {
+    let given = getrlimit(Resource::Memlock);
+    lift(Resource::Memlock, None);
+    let outcome = trial();
+    // Lowering a limit can't fail.
+    let _ = setrlimit(Resource::Memlock, given);
+    outcome
+}
+
 /// Raises a limit as far as our privileges allow. If that is not enough, the call that reaches the
 /// limit reports it.
 fn lift(resource: Resource, wanted: Option<u64>) {
