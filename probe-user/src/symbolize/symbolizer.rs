@@ -211,7 +211,8 @@ impl<'a> LiveSymbolizer<'a> {
             rules
         });
         // On arm64, Go's CFI doesn't say that a goroutine's first frame has no caller.
-        if chain.last().is_some_and(|(last, is_return)| is_goroutines_start(last, *is_return)) {
+        let last = chain.last().and_then(|(last, is_return)| symbol_name(last, *is_return));
+        if last.is_some_and(|name| name.trim_end_matches(".abi0") == "runtime.goexit") {
             return End::Complete;
         }
         end
@@ -235,21 +236,17 @@ impl<'a> LiveSymbolizer<'a> {
         let (mut depth, mut has_gaps) = (usize::from(is_own_site), false);
         while let Some((located, is_return)) = chain.get(depth) {
             depth += 1;
-            let found = located.as_ref().ok();
-            let symbol = found.and_then(|(binary, linked)| {
-                binary.symbols().containing(linked.saturating_sub((*is_return).into()))
-            });
-            let is_go = found.is_some_and(|(binary, _)| binary.is_go());
+            let name = symbol_name(located, *is_return);
+            let is_go = located.as_ref().is_ok_and(|(binary, _)| binary.is_go());
             let skips_caller = self
                 .rules_at(located, *is_return)
                 .is_some_and(|rules| lacks_frame_pointer(&rules, is_go));
-            if symbol.is_some_and(|symbol| OUTERMOST.contains(&symbol.name)) {
+            if name.is_some_and(|name| OUTERMOST.contains(&name)) {
                 break;
             }
             // Before Go 1.21, the chain on arm64 breaks where a goroutine's stack has moved.
-            let is_in_goroutine = is_go
-                && symbol
-                    .is_some_and(|it| it.name.contains('.') && !it.name.starts_with("runtime."));
+            let is_in_goroutine =
+                is_go && name.is_some_and(|it| it.contains('.') && !it.starts_with("runtime."));
             has_gaps |= skips_caller || (is_in_goroutine && depth == chain.len());
             if skips_caller && depth < chain.len() {
                 chain.insert(depth, (Err(Frame::default()), true));
@@ -425,8 +422,8 @@ fn is_user_address(shape: &Shape, has_user_sites: bool) -> bool {
     shape.stack_side().map_or(is_address(shape) && may_be_users, |side| side == Side::User)
 }
 
-fn is_goroutines_start(located: &Located, is_return: bool) -> bool {
-    let Ok((binary, linked)) = located else { return false };
-    let symbol = binary.symbols().containing(linked.saturating_sub(is_return.into()));
-    symbol.is_some_and(|it| it.name.trim_end_matches(".abi0") == "runtime.goexit")
+/// A return address belongs to the call before it.
+fn symbol_name(located: &Located, is_return: bool) -> Option<&'static str> {
+    let (binary, linked) = located.as_ref().ok()?;
+    Some(binary.symbols().containing(linked.saturating_sub(is_return.into()))?.name)
 }

@@ -44,8 +44,7 @@ fn fits(convention: Convention, code: &CodeSpot, function: Scope) -> bool {
     // Unoptimised code of clang's stores each parameter, but its DWARF leaves out a struct that is
     // passed by its address and never used. The one after that then seems not to be stored.
     let is_stored = |own: &Variable| {
-        let mut names = prototype.parameters.iter().map(|(name, _)| name.as_deref());
-        let passing = names.position(|name| name == Some(own.name)).map(|at| &passings[at]);
+        let passing = position_of(own, &prototype).map(|at| &passings[at]);
         passing.is_none_or(|it| *it == Passing::Unknown || is_supplied(code, function, own, it))
     };
     let may_have_gap = convention == Convention::Aapcs && function.is_unoptimized_by_llvm();
@@ -64,9 +63,12 @@ fn described_at(
 ) -> impl Iterator<Item = (usize, Description)> {
     let position = address.map(|address| Position { address, view: View::Step(0) });
     function.variables().into_iter().filter(|own| own.is_parameter).filter_map(move |variable| {
-        let mut names = prototype.parameters.iter().map(|(name, _)| name.as_deref());
-        Some((names.position(|name| name == Some(variable.name))?, variable.die.describe(position)))
+        Some((position_of(&variable, prototype)?, variable.die.describe(position)))
     })
+}
+
+fn position_of(parameter: &Variable, prototype: &Prototype) -> Option<usize> {
+    prototype.parameters.iter().position(|(name, _)| name.as_deref() == Some(parameter.name))
 }
 
 /// Whether callers really pass the value. clang lets them skip one that the function never reads.
