@@ -80,7 +80,7 @@ fn mini_debug_info_has_the_symbols(t: &Test) {
     assert_eq!(trace.summary()["hits"], 1);
 }
 
-case!(thread_locals_however_they_are_reached, USER);
+case!(thread_locals_however_they_are_reached, USER.only(Backend::Bpf));
 fn thread_locals_however_they_are_reached(t: &Test) {
     let library = "__thread long first = 1; __thread int turns = 9; int turn(void) { return turns++ + first; }";
     fs::write(t.file("turn.c"), library).unwrap();

@@ -5,15 +5,12 @@
 use std::ops::Range;
 
 use super::Arch;
-use crate::Status;
-use crate::plan::{BinaryOp, Context, Expr, Space, Width, Word};
+use crate::plan::{BinaryOp, Expr, Word};
 
 /// On arm64, the thread pointer points at a control block of this size.
 const CONTROL_BLOCK: u64 = 16;
 /// No program is mapped below this address, and the static blocks are together much smaller.
 const LOWEST_POINTER: u64 = 4 << 20;
-/// glibc counts the changes to the set of loaded files, which stay far below this.
-const MOST_GENERATIONS: u64 = 1 << 20;
 
 impl Arch {
     /// The offset from the thread pointer of a program's own block, given its `PT_TLS` segment.
@@ -48,15 +45,17 @@ impl Arch {
         }
     }
 
-    /// On arm64 a program sets its thread pointer without the kernel, whose copy is that of the last
-    /// context switch. Just after an exec it is the old program's, so it must lead to a DTV.
-    pub fn thread_pointer(self, is_glibc: bool) -> Expr {
-        let copy = Expr::Context(Context::ThreadPointer);
-        if self == Self::X86_64 || !is_glibc {
-            return copy;
+    /// The same for musl.
+    pub fn musl_dtv_pointer_address(self, thread_pointer: Expr) -> Expr {
+        match self {
+            Self::X86_64 => thread_pointer.plus(8),
+            Self::Arm64 => thread_pointer.with_const(BinaryOp::Sub, 8),
         }
-        let word = |address| Expr::load(Space::User, Width::W64, address);
-        let generation = word(word(self.dtv_pointer_address(copy.clone())));
-        generation.below(MOST_GENERATIONS).select(copy, Expr::Absent(Status::Unsupported))
+    }
+
+    /// Whether a program sets its thread pointer without the kernel, whose copy is then that of the
+    /// last context switch.
+    pub const fn hides_thread_pointer(self) -> bool {
+        matches!(self, Self::Arm64)
     }
 }

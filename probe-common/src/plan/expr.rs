@@ -107,8 +107,10 @@ pub enum Context {
     /// Tells a call from the thread's other calls under way. It is the same at the call's
     /// `Entry` and `Return`, and at an `Instruction` that has the entry's stack pointer.
     Call,
-    /// The base of the user thread's thread-local storage.
+    /// The base of the user thread's thread-local storage, as the kernel last saw it.
     ThreadPointer,
+    /// Where the user thread has the id that the kernel clears at its exit; see set_tid_address(2).
+    TidAddress,
     /// The first byte that the debug register of a watchpoint's hit covers.
     WatchedAddress,
     /// 0 in a task's own work, 1 in a soft interrupt and 2 in a hard one. A timer has the level

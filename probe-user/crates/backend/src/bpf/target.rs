@@ -32,9 +32,10 @@ pub(super) fn running(
     let plan = setup.plan;
     let task_member =
         |needed: bool, name| needed.then(|| (setup.kernel_member)("task_struct", name))?;
-    let reads_thread_pointer = plan.handlers.iter().any(|handler| {
-        handler.any(|node| matches!(node, Node::Expr(Expr::Context(Context::ThreadPointer))))
-    });
+    let reads = |wanted| {
+        let is_it = |node: Node<'_>| matches!(node, Node::Expr(Expr::Context(it)) if *it == wanted);
+        plan.handlers.iter().any(|handler| handler.any(is_it))
+    };
     let bounds_stacks = features.btf && features.code.kernel_reads && copies_stacks(plan);
     let start_stack_offsets = task_member(bounds_stacks, "mm")
         .and_then(|mm| Some([mm, (setup.kernel_member)("mm_struct", "start_stack")?]));
@@ -60,9 +61,10 @@ pub(super) fn running(
             plan.arch.compat_call_flag().0,
         ),
         task_thread_pointer: task_member(
-            reads_thread_pointer || bounds_stacks,
+            reads(Context::ThreadPointer) || bounds_stacks,
             plan.arch.thread_pointer_member(),
         ),
+        task_tid_address: task_member(reads(Context::TidAddress), "clear_child_tid"),
         start_stack_offsets,
         task_stack: task_member(needs_task_stack, "stack"),
         task_members: features.btf.then(|| task_members(setup)).flatten(),
@@ -90,6 +92,7 @@ pub(super) fn imagined(plan: &Plan) -> Target {
         buffer_size: buffer_size(plan, None),
         task_compat_flag: Some(0),
         task_thread_pointer: Some(0),
+        task_tid_address: Some(0),
         task_members: Some(TaskMembers { comm: 0, cred: 0, uid_in_cred: 0 }),
         vma_members: Some(VmaMembers { userfaultfd: Some(0), ..VmaMembers::default() }),
         ..Target::default()

@@ -74,7 +74,10 @@ impl Machine for Hit<'_> {
             Context::Call => Some(self.register(Arch::HOST.stack_pointer())?),
             Context::InterruptLevel => Some(self.sample.interrupt_level()),
             Context::Random => Some(RandomState::new().hash_one(self.time) >> 32),
-            Context::Task | Context::ThreadPointer | Context::WatchedAddress => None,
+            Context::Task
+            | Context::ThreadPointer
+            | Context::TidAddress
+            | Context::WatchedAddress => None,
         };
         value.ok_or(Status::Unsupported)
     }

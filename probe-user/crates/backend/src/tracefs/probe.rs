@@ -221,7 +221,7 @@ impl<'a> Probe<'a> {
     fn cause_of_lack(&self, used: &Use, features: Features) -> Option<&'static str> {
         match (used, self.trigger.side()) {
             (Use::Context(Context::Task), _) => Some("it has no way to the current task"),
-            (Use::Context(Context::ThreadPointer), _) => {
+            (Use::Context(Context::ThreadPointer | Context::TidAddress), _) => {
                 Some("it has no way to thread-local storage")
             }
             (Use::Context(Context::Cgroup), _) if !features.cgroup_ids => {

@@ -11,11 +11,12 @@ use probe_binary::debuginfo::location::Location;
 use probe_binary::debuginfo::symbols::{Symbol, SymbolKind};
 use probe_binary::types::Type;
 use probe_common::Status;
-use probe_common::plan::{Expr, Space, Width, Word};
+use probe_common::plan::{Expr, Space, Word};
 use probe_common::record::Style;
 use probe_host::constants::errno_name;
 use probe_host::error::{Error, Result};
 
+use super::thread_local::word;
 use super::{Form, Lowerer, Operand};
 
 const ACCESSOR: &str = "__errno_location";
@@ -109,8 +110,4 @@ fn address_of(thread: Expr, offset: ThreadOffset, loaded: impl FnOnce(u64) -> Ex
         ThreadOffset::Constant(offset) => thread.plus(offset),
         ThreadOffset::InGotEntry(entry) => thread + word(loaded(entry)),
     }
-}
-
-fn word(address: Expr) -> Expr {
-    Expr::load(Space::User, Width::W64, address)
 }

@@ -1,14 +1,13 @@
-//! Run-time addresses at a site: of its frame, of globals, and of each thread's and CPU's variables.
+//! Run-time addresses at a site: of its frame, of globals, and of each CPU's variables.
 
 use probe_binary::debuginfo::binary::{Binary, Role};
 use probe_binary::debuginfo::dwarf::{Frame, Position, Scope};
-use probe_binary::debuginfo::elf::ThreadStorage;
 use probe_binary::debuginfo::frames::{CallFrame, Saved};
 use probe_binary::debuginfo::symbols::SymbolKind;
 use probe_binary::types::Type;
 use probe_common::Status;
 use probe_common::arch::{Arch, Register, is_kernel_address};
-use probe_common::plan::{Anchor, BinaryOp, Context, Expr, Side, Space, Width};
+use probe_common::plan::{Anchor, Context, Expr, Side, Space, Width};
 use probe_common::site_info::SiteKind;
 
 use super::{Lowerer, Operand};
@@ -188,11 +187,6 @@ impl Lowerer<'_> {
         }
     }
 
-    pub(super) fn thread_pointer(&self) -> Expr {
-        let image = self.code().and_then(|code| code.binary.image);
-        self.arch().thread_pointer(image.is_some_and(|image| image.uses_glibc()))
-    }
-
     pub(super) fn variable_address(&mut self, binary: &'static Binary, address: u64) -> Expr {
         let section = binary.layout().and_then(|file| file.section_at(address));
         if !binary.is_user() && section.is_some_and(|section| section.name == PER_CPU_SECTION) {
@@ -288,38 +282,5 @@ impl Lowerer<'_> {
         });
         let Some((kernel, bases)) = bases else { return Expr::Absent(Status::Unsupported) };
         Expr::load(Space::Kernel, Width::W64, self.loaded_address(kernel, bases) + cpu * 8)
-    }
-
-    pub(super) fn thread_local_address(&mut self, binary: &'static Binary, offset: Expr) -> Expr {
-        let thread = self.thread_pointer();
-        let load = |address| Expr::load(Space::User, Width::W64, address);
-        let block = match binary.image.and_then(|image| image.thread_storage()) {
-            Some(ThreadStorage::Fixed(offset)) => thread.plus(offset),
-            Some(ThreadStorage::GotEntry { got_entry, offset }) => thread
-                .binary(BinaryOp::Add, load(self.loaded_address(binary, got_entry)))
-                .with_const(BinaryOp::Sub, offset),
-            Some(ThreadStorage::Descriptor { got_entry, offset }) => {
-                let argument = load(self.loaded_address(binary, got_entry).plus(8));
-                self.builder.with(argument, |_, distance| {
-                    let is_distance = binary.arch().is_tls_offset(distance.clone());
-                    let block =
-                        thread.binary(BinaryOp::Add, distance).with_const(BinaryOp::Sub, offset);
-                    is_distance.select(block, Expr::Absent(Status::Unsupported))
-                })
-            }
-            // Each entry of glibc's DTV has 16 bytes, and starts with the block's address.
-            Some(ThreadStorage::Vector { got_entry })
-                if binary.image.is_some_and(|image| image.uses_glibc()) =>
-            {
-                let index = load(self.loaded_address(binary, got_entry));
-                load(
-                    load(binary.arch().dtv_pointer_address(thread))
-                        .binary(BinaryOp::Add, index.with_const(BinaryOp::Mul, 16)),
-                )
-                .unary(probe_common::plan::UnaryOp::NonNull)
-            }
-            _ => Expr::Absent(Status::Unsupported),
-        };
-        block.binary(BinaryOp::Add, offset)
     }
 }

@@ -42,6 +42,7 @@ mod statics;
 mod storing;
 mod string_search;
 mod strings;
+mod thread_local;
 mod type_names;
 mod type_queries;
 mod value;
