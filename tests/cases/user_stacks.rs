@@ -125,8 +125,7 @@ fn as_a_key_it_joins_the_same_route_in_two_processes(t: &Test) {
     }
 }
 
-// On arm64 no CFI covers the stubs, so there is no function to probe.
-case!(a_stub_is_named_after_its_function, USER.x86_only());
+case!(a_stub_is_named_after_its_function, USER);
 fn a_stub_is_named_after_its_function(t: &Test) {
     let listing = t.run(&format!("objdump -d {LADDER}"));
     let stub = listing.lines().find_map(|line| line.strip_suffix(" <qsort@plt>:")).expect("a stub");

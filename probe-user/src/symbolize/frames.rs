@@ -24,13 +24,13 @@ pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
         Rc::new(Frame { address, function, module, file, line, inlined, offset, pending: None })
     };
     let mut place = (spot.file, spot.line);
-    // The kernel's entry code is labels in assembly, not functions.
+    // The kernel's entry code is labels in assembly, not functions. So is a trampoline in the vDSO.
     let label = || {
         spot.binary
             .symbols()
             .down_from(spot.address())
             .next()
-            .filter(|_| !spot.binary.is_user())
+            .filter(|label| !spot.binary.is_user() || label.range().contains(&spot.address()))
             .map(|symbol| demangle(symbol.name).into_owned())
     };
     let Some(scope) = spot.scope else {
@@ -56,7 +56,11 @@ pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
 
 /// `NAME@plt`. A stub has no symbol, but the slot that it jumps through has a relocation.
 fn stub_name(spot: &CodeSpot) -> Option<String> {
-    let name = spot.binary.image?.binding_of(spot.binary.slot_of_stub(spot.address())?).name?;
+    let binary = Some(spot.binary).filter(|binary| binary.is_stub(spot.address()))?;
+    // On arm64, the steps of a stub's jump are one instruction.
+    let own =
+        binary.instructions(spot.address()).into_iter().rfind(|it| it.address <= spot.address());
+    let name = binary.image?.binding_of(binary.slot_of_stub(own?.address)?).name?;
     Some(format!("{}@plt", demangle(name)))
 }
 
@@ -78,7 +82,7 @@ pub(super) fn of_address(binary: &'static Binary, address: u64, is_return: bool)
     let is_trampoline = || {
         binary.is_user()
             && binary.symbols().starting_at(address).next().is_some()
-            && binary.frames().rules(address).is_some_and(|rules| rules.is_signal)
+            && binary.frames().rules(address.saturating_sub(1)).is_some_and(|rules| rules.is_signal)
     };
     let is_past_call = is_return && !is_trampoline();
     of_spot(&CodeSpot::at(binary, address.saturating_sub(is_past_call.into())), address)

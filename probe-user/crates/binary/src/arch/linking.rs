@@ -9,6 +9,9 @@ use super::{MachineCode, arm64};
 /// The size of the `endbr64` or `bti` that may come before the jump in a PLT stub.
 pub const STUB_PREFIX: u64 = 4;
 
+/// On arm64, the size of the code for lazy binding with which `.plt` starts.
+pub(crate) const PLT_HEADER: u64 = 32;
+
 /// `None` for a machine that bprobe is not ported to.
 pub(crate) fn arch_of(machine: Architecture) -> Option<Arch> {
     match machine {

@@ -289,10 +289,11 @@ impl Binary {
     }
 
     /// The contiguous part of a function that holds `address`. Unlike [`Self::extent`], this reads
-    /// no DWARF.
+    /// no DWARF. A PLT counts as one function.
     pub fn piece_at(&self, address: u64) -> Option<Range<u64>> {
         let of_symbol = self.sized_function_symbol(address).map(|symbol| symbol.range());
-        of_symbol.or_else(|| self.frames().extent(address))
+        let plt = || Some(self.image?.plt_at(address)?.range.clone());
+        of_symbol.or_else(|| self.frames().extent(address)).or_else(plt)
     }
 
     /// Up to `most` bytes from an address on; fewer at the end of its section.
@@ -319,8 +320,7 @@ impl Binary {
     }
 
     pub fn is_stub(&self, address: u64) -> bool {
-        let section = self.image.and_then(|image| image.section_at(address));
-        section.is_some_and(|section| section.is_code && section.name.contains("plt"))
+        self.image.is_some_and(|image| image.plt_at(address).is_some())
     }
 
     pub fn code(&self, range: &Range<u64>) -> Option<&'static [u8]> {

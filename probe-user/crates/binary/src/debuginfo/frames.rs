@@ -13,7 +13,7 @@ use probe_common::arch::{Arch, Register};
 use super::dwarf::SectionBytes;
 use super::elf::Elf;
 use super::go_table::GoTable;
-use crate::arch::linking::{SignalFrame, cfa_in_plt, cfi_vendor};
+use crate::arch::linking::{PLT_HEADER, SignalFrame, cfa_in_plt, cfi_vendor};
 use crate::arch::{DataFlow, Flow, MachineCode};
 
 pub struct Frames {
@@ -132,6 +132,21 @@ impl Frames {
             .or_else(|| self.debug_frame().rules(self.arch, address))
             .or_else(|| self.go_rules(address))
             .or_else(|| self.signal_rules(address))
+            .or_else(|| self.stub_rules(address))
+    }
+
+    /// With a link register, a PLT stub has no CFI and no frame. The PLT's header does push a pair.
+    fn stub_rules(&self, address: u64) -> Option<Rules> {
+        let plt = self.arch.link_register().and(self.image?.plt_at(address))?;
+        let is_header = plt.name == ".plt" && address - plt.range.start < PLT_HEADER;
+        // A static program binds nothing lazily.
+        let is_lazy = || self.image.is_some_and(|image| image.has_section(".dynamic"));
+        (!(is_header && is_lazy())).then_some(Rules {
+            call_frame: CallFrame::without_frame(self.arch),
+            return_address: Saved::Unchanged,
+            frame_pointer: Saved::Unchanged,
+            is_signal: false,
+        })
     }
 
     /// A signal's trampoline may have no CFI. An unwinder asks for the byte before it.

@@ -250,7 +250,10 @@ fn read_table(elf: &'static Elf, dynamic: bool, all: &mut Vec<Symbol>) -> bool {
             STT_GNU_IFUNC => SymbolKind::Resolver,
             STT_OBJECT => SymbolKind::Object,
             STT_TLS => SymbolKind::ThreadLocal,
-            STT_NOTYPE if symbol.st_bind() != STB_LOCAL => SymbolKind::Label,
+            // A local one without a size is a jump's target, or marks where code and data alternate.
+            STT_NOTYPE if symbol.st_bind() != STB_LOCAL || symbol.st_size(LE) > 0 => {
+                SymbolKind::Label
+            }
             _ => return None,
         };
         let section = table.symbol_section(LE, symbol, index).ok()??;

@@ -223,6 +223,11 @@ impl Elf {
         Some(u64::from_le_bytes(self.bytes(&(address..address.checked_add(8)?))?.try_into().ok()?))
     }
 
+    /// The section of PLT stubs that holds this address.
+    pub fn plt_at(&self, address: u64) -> Option<&LoadedSection> {
+        self.section_at(address).filter(|section| section.is_code && section.name.contains("plt"))
+    }
+
     /// The file offset of the byte at this address.
     pub fn file_offset(&self, address: u64) -> Option<u64> {
         self.segments().find_map(|segment| {
