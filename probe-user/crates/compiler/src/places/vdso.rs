@@ -22,8 +22,7 @@ pub(super) fn entries_in_callers(function: &Copy, targets: &Targets) -> Option<V
     let mut entries = Vec::new();
     for caller in files.filter(|file| file.dynamic_symbols().has_any(&aliases)) {
         let users = caller.users_through_got(&aliases, library, function.address);
-        let branches =
-            users.filter(|it| matches!(it.flow, Flow::JumpThroughSlot(_) | Flow::Call(_)));
+        let branches = users.filter(|it| it.flow != Flow::Next);
         entries.extend(branches.map(|branch| function.in_caller(caller, branch)));
     }
     if entries.is_empty() {

@@ -13,6 +13,7 @@
 //! ```
 
 use probe_common::arch::{Arch, Register};
+use rustc_hash::{FxHashMap, FxHashSet};
 use yaxpeax_arm::armv8::a64::{Opcode, Operand, ShiftStyle};
 
 use super::decode::Decoded;
@@ -23,6 +24,8 @@ use crate::arch::{Flow, Instruction, SwitchTable, Taken};
 enum Held {
     Page(u64),
     Address(u64),
+    /// It was loaded from the word at this address, on the only way here.
+    FromSlot(u64),
     /// It was loaded from the table at this address.
     Entry {
         table: u64,
@@ -42,15 +45,38 @@ struct Reading {
     target: Option<Held>,
 }
 
+/// What a block starts with if nothing falls into it.
+#[derive(Clone, Copy, PartialEq)]
+enum Guesses {
+    /// What the first jump to it had, or nothing.
+    None,
+    /// The latest address that each register has had. Compilers set one up long before its use, and
+    /// a search for all of them must miss none.
+    Made,
+}
+
 type Registers = [Option<Held>; Register::COUNT];
 
 impl Code<'_> {
     fn readings(self) -> Vec<Reading> {
-        // Compilers set up an address long before its use. So a block that nothing falls into is taken
-        // to start with the latest that each register has had.
+        self.read(Guesses::Made)
+    }
+
+    /// Like [`Self::references`], without any address that rests on a guess.
+    pub(super) fn sure_references(self) -> Vec<(Instruction, Option<u64>)> {
+        self.read(Guesses::None).into_iter().map(|it| (it.instruction, it.named)).collect()
+    }
+
+    fn read(self, guesses: Guesses) -> Vec<Reading> {
         let (mut held, mut latest): (Registers, Registers) = ([None; _], [None; _]);
+        let mut at_targets = FxHashMap::default();
+        let code = Vec::from_iter(self.instructions());
+        let joins = FxHashSet::from_iter(code.iter().filter_map(|it| it.summary().jump_target()));
         let read = |one: Decoded| {
-            let (instruction, result) = (one.summary(), result_of(&one, &held));
+            if joins.contains(&one.address) {
+                held.iter_mut().for_each(|it| _ = it.take_if(|it| matches!(it, Held::FromSlot(_))));
+            }
+            let (instruction, mut result) = (one.summary(), result_of(&one, &held));
             let of = |register: Option<Register>| held[register? as usize];
             let in_page = one.addressing().and_then(|it| match of(Some(it.base))? {
                 Held::Page(page) if it.index.is_none() => Some(page.wrapping_add_signed(it.offset)),
@@ -66,28 +92,36 @@ impl Code<'_> {
                 }
                 _ => in_page.filter(|_| one.opcode == Opcode::LDR).map(Taken::FromSlot),
             };
-            let named = match (&taken, one.stub) {
-                (_, Some((slot, _))) => Some(slot),
-                (Some(Taken::Relative(address)), _) => Some(*address),
+            let is_indirect = matches!(instruction.flow, Flow::IndirectJump | Flow::Call(None));
+            let target = of(general(one.operands[0])).filter(|_| is_indirect);
+            let named = match (&taken, one.stub, target) {
+                (_, Some((slot, _)), _) | (.., Some(Held::FromSlot(slot))) => Some(slot),
+                (Some(Taken::Relative(address)), ..) => Some(*address),
                 _ => in_page.or(one.relative().filter(|_| one.opcode != Opcode::ADRP)),
             };
-            let target =
-                of(general(one.operands[0])).filter(|_| instruction.flow == Flow::IndirectJump);
+            let target = target.filter(|_| !instruction.is_call());
+            if let Some(Taken::FromSlot(slot)) = taken {
+                result = result.or(Some(Held::FromSlot(slot)));
+            }
             for register in one.effects().writes.among(Arch::Arm64.register_list()) {
                 held[register as usize] = None;
             }
             if let Some(register) = general(one.operands[0]).filter(|_| result.is_some()) {
                 held[register as usize] = result;
-                if matches!(result, Some(Held::Page(_) | Held::Address(_))) {
+                let is_address = matches!(result, Some(Held::Page(_) | Held::Address(_)));
+                if is_address && guesses == Guesses::Made {
                     latest[register as usize] = result;
                 }
             }
+            if let Some(to) = instruction.jump_target().filter(|_| guesses == Guesses::None) {
+                at_targets.entry(to).or_insert(held);
+            }
             if !instruction.falls_through() {
-                held = latest;
+                held = at_targets.remove(&instruction.end()).unwrap_or(latest);
             }
             Reading { instruction, taken, named, target }
         };
-        let mut all = Vec::from_iter(self.instructions().map(read));
+        let mut all = Vec::from_iter(code.into_iter().map(read));
         // The base of a `switch` is code, and no pointer to it gets out.
         for table in Vec::from_iter(tables_of(&all).flatten().filter(|it| it.base != it.address)) {
             let takers =

@@ -19,7 +19,7 @@ const KPROBE: u64 = 4;
 impl Code<'_> {
     pub fn operations(self) -> Vec<Operation> {
         // An address or a wide number takes several instructions, of which the last gets it whole.
-        let references = self.references(false);
+        let references = self.sure_references();
         let joins = FxHashSet::from_iter(references.iter().filter_map(|(it, _)| it.jump_target()));
         let mut numbers = [None; Register::COUNT];
         let complete = |(one, (_, named)): (Decoded, &(Instruction, Option<u64>))| {
@@ -29,9 +29,10 @@ impl Code<'_> {
             }
             let target = general(one.operands[0]);
             let number = one.constant().or_else(|| one.inserted_in(numbers[target? as usize]?));
+            let mask = if width(one.operands[0]) == 4 { u32::MAX.into() } else { u64::MAX };
             for (output, _) in &operation.outputs {
                 if let Holder::Register(register) = output {
-                    numbers[*register as usize] = number;
+                    numbers[*register as usize] = number.map(|it| it & mask);
                 }
             }
             operation.copies = match (operation.copies, named.map(Address::Fixed), number) {
