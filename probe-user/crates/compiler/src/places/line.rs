@@ -9,6 +9,7 @@ use probe_binary::debuginfo::dwarf::{Language, LineRow, Scope, Unit, View};
 use probe_host::error::{Error, Result};
 
 use super::function::mere_wrappers;
+use super::hoisted_marks;
 use super::merged::MergedLines;
 use super::parts::{self, Purpose};
 use super::{CodeSpot, Copy, Inlines, Target, Targets, read_source};
@@ -245,6 +246,7 @@ impl Statement {
     fn new(binary: &'static Binary, function: Scope, row: &'static LineRow) -> Option<Self> {
         let file =
             function.unit().file_of(row).filter(|_| row.line > 0 && binary.is_code(row.address))?;
+        let row = hoisted_marks::true_start(binary, function.unit(), row).unwrap_or(row);
         Some(Self { binary, row, owner: owner(function, row, file), file })
     }
 

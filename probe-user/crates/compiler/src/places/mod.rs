@@ -10,6 +10,7 @@ mod exits;
 mod file_view;
 mod function;
 mod go_paths;
+mod hoisted_marks;
 mod ifunc;
 mod inlined_calls;
 mod invocation;
