@@ -57,6 +57,8 @@ fn unusual_parameters_without_optimisation(t: &Test) {
     for program in x86_or_arm64::<&[_]>(&[&CALLS, &CALLS_CLANG], &[&CALLS]) {
         assert_eq!(values(t, program, "after_wide w.value"), json!([{"value": 9}]));
     }
+    let by_position = values(t, &CALLS_CLANG, "wide_first a $arg2");
+    assert_eq!(by_position, json!([{"a": 11, "arg2": x86_or_arm64(Some(11), None)}]));
     for program in [&NAMES, &NAMES_CLANG] {
         assert_eq!(values(t, program, "Heir::Heir q r"), json!([{"q": 11, "r": 22}]));
         assert_eq!(values(t, program, "pinned p.k n"), json!([{"k": 7, "n": 8}]));

@@ -16,15 +16,15 @@ pub type StackSlot = (Option<Register>, i64);
 pub type CfaRule<'a> = &'a dyn Fn(u64) -> Option<(Register, i64)>;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Holder {
+enum Keeper {
     Register(Register),
     Slot(StackSlot),
 }
 
 pub struct FrameAddresses {
     arch: Arch,
-    /// Each value that a holder gets, with the first instruction that sees it.
-    changes: FxHashMap<Holder, Vec<(u64, Option<StackSlot>)>>,
+    /// Each value that a keeper gets, with the first instruction that sees it.
+    changes: FxHashMap<Keeper, Vec<(u64, Option<StackSlot>)>>,
     /// For the target of each jump so far, the address of that jump.
     jumps: FxHashMap<u64, u64>,
     last_branch: u64,
@@ -35,7 +35,7 @@ impl FrameAddresses {
         let (changes, jumps) = Default::default();
         let mut own = Self { arch, changes, jumps, last_branch: start };
         if let Some((register, distance)) = cfa(start) {
-            own.set(Holder::Register(register), start, Some((None, distance.wrapping_neg())));
+            own.set(Keeper::Register(register), start, Some((None, distance.wrapping_neg())));
         }
         own
     }
@@ -50,14 +50,14 @@ impl FrameAddresses {
         let is_anchor = base == self.arch.stack_pointer() || base == self.arch.frame_pointer();
         let start = match cfa(address) {
             Some((register, distance)) if register == base => Some((None, distance.wrapping_neg())),
-            _ => self.held(Holder::Register(base), address),
+            _ => self.held(Keeper::Register(base), address),
         };
-        Some(past(start.or(is_anchor.then_some((Some(base), 0)))?, offset))
+        Some(offset_by(start.or(is_anchor.then_some((Some(base), 0)))?, offset))
     }
 
     /// The same for an address that has been spilled to a slot.
-    pub fn through(&self, spilled: StackSlot, offset: i64, address: u64) -> Option<StackSlot> {
-        Some(past(self.held(Holder::Slot(spilled), address)?, offset))
+    pub fn via_spilled(&self, spilled: StackSlot, offset: i64, address: u64) -> Option<StackSlot> {
+        Some(offset_by(self.held(Keeper::Slot(spilled), address)?, offset))
     }
 
     pub(super) fn accessed(
@@ -76,12 +76,12 @@ impl FrameAddresses {
         let value = |target: Register, source: &Source| match *source {
             // The CFI may tell of a prologue's steps only at its end.
             Source::Sum(base, by) if (target, base) == (stack_pointer, stack_pointer) => {
-                Some(past(self.held(Holder::Register(base), here)?, by))
+                Some(offset_by(self.held(Keeper::Register(base), here)?, by))
             }
             Source::Sum(base, by) => self.slot((base, by), here, cfa),
             Source::Copy(base, 8) => self.slot((base, 0), here, cfa),
             Source::Load(it) if it.size == 8 => {
-                self.through(self.accessed(&it, here, cfa)?, 0, here)
+                self.via_spilled(self.accessed(&it, here, cfa)?, 0, here)
             }
             _ => None,
         };
@@ -89,26 +89,24 @@ impl FrameAddresses {
         let rounded = |target: Register| {
             let mut operands = one.operands.among(self.arch.register_list());
             let only = operands.next().filter(|_| operands.next().is_none())?;
-            (target != stack_pointer && one.accesses.is_empty()).then_some(())?;
-            self.held(Holder::Register(only), here)
+            (target != stack_pointer && one.accesses.is_empty() && !one.adds_index).then_some(())?;
+            self.held(Keeper::Register(only), here)
         };
         let mut changes = Vec::new();
         for register in one.writes.among(self.arch.register_list()) {
             let known = one.known.iter().find(|(own, _)| *own == register);
             let new = known.map_or_else(|| rounded(register), |it| value(register, &it.1));
-            changes.push((Holder::Register(register), new));
+            changes.push((Keeper::Register(register), new));
         }
         for store in one.accesses.iter().filter(|it| it.is_written) {
             let stored = store.stored.filter(|_| store.size == 8);
             let stored = stored.and_then(|register| self.slot((register, 0), here, cfa));
-            changes.extend(self.accessed(store, here, cfa).map(|it| (Holder::Slot(it), stored)));
+            changes.extend(self.accessed(store, here, cfa).map(|it| (Keeper::Slot(it), stored)));
         }
         if one.instruction.is_call() {
             // The callee pops what the call has pushed.
             changes.clear();
-            let lost = self.arch.argument_registers().iter().copied();
-            let lost = lost.chain([self.arch.result_register()]);
-            changes.extend(lost.map(|register| (Holder::Register(register), None)));
+            changes.extend(self.arch.caller_saved().map(|lost| (Keeper::Register(lost), None)));
         }
         self.jumps.extend(one.instruction.jump_target().map(|target| (target, here)));
         if one.instruction.is_conditional() {
@@ -119,24 +117,24 @@ impl FrameAddresses {
             let is_past_epilogue = cfa(here) != cfa(next) || one.instruction.flow == Flow::Return;
             let nearest = if is_past_epilogue { self.last_branch } else { here };
             let from = self.jumps.get(&next).copied().unwrap_or(nearest);
-            let registers = self.arch.registers().map(Holder::Register);
-            changes = registers.map(|holder| (holder, self.held(holder, from))).collect();
+            let registers = self.arch.registers().map(Keeper::Register);
+            changes = registers.map(|keeper| (keeper, self.held(keeper, from))).collect();
         }
-        changes.into_iter().for_each(|(holder, value)| self.set(holder, next, value));
+        changes.into_iter().for_each(|(keeper, value)| self.set(keeper, next, value));
     }
 
-    fn held(&self, holder: Holder, address: u64) -> Option<StackSlot> {
-        let changes = self.changes.get(&holder)?;
+    fn held(&self, keeper: Keeper, address: u64) -> Option<StackSlot> {
+        let changes = self.changes.get(&keeper)?;
         changes[..changes.partition_point(|(from, _)| *from <= address)].last()?.1
     }
 
-    fn set(&mut self, holder: Holder, from: u64, value: Option<StackSlot>) {
-        if self.held(holder, from) != value {
-            self.changes.entry(holder).or_default().push((from, value));
+    fn set(&mut self, keeper: Keeper, from: u64, value: Option<StackSlot>) {
+        if self.held(keeper, from) != value {
+            self.changes.entry(keeper).or_default().push((from, value));
         }
     }
 }
 
-fn past((base, start): StackSlot, offset: i64) -> StackSlot {
+fn offset_by((base, start): StackSlot, offset: i64) -> StackSlot {
     (base, start.wrapping_add(offset))
 }

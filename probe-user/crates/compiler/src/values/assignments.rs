@@ -6,11 +6,10 @@
 
 use std::ops::Range;
 
-use probe_binary::arch::Flow;
 use probe_binary::debuginfo::dwarf::{Description, Language, LineRow, Scope, Variable};
 use probe_binary::types::Kind;
 
-use super::stack_slots::FARTHEST_MOVE;
+use super::stack_slots::StackSlots;
 use crate::lang::lexer::is_word;
 use crate::places::{CodeSpot, SourceLines, Targets};
 
@@ -45,7 +44,7 @@ impl<'a> Assignments<'a> {
     }
 
     /// At a line: whether the description may be that of an earlier value.
-    pub(super) fn is_outdated(&self, description: &Description) -> bool {
+    pub(super) fn is_outdated(&self, description: &Description, slots: &StackSlots<'_>) -> bool {
         let (unit, site) = (self.scope.unit(), self.code.position);
         let is_copy = description.is_computed() && self.variable.is_parameter;
         if is_copy && unit.is_from_gcc && self.last(self.lines.end, takes_address).is_some() {
@@ -58,17 +57,15 @@ impl<'a> Assignments<'a> {
         let mut rows = self.rows().filter(|row| row.line == assigned);
         description.is_entry_value()
             || !rows.any(|row| unit.position_of(row) < settled)
-            || (unit.language != Language::Go && self.has_yet_to_finish(assigned))
+            || (unit.language != Language::Go && self.has_yet_to_finish(assigned, slots))
     }
 
     /// Whether the straight code from the site on has an instruction of an earlier line. A scheduler
     /// mixes the instructions of neighbouring lines.
-    fn has_yet_to_finish(&self, line: u32) -> bool {
+    fn has_yet_to_finish(&self, line: u32, slots: &StackSlots<'_>) -> bool {
         let unit = self.scope.unit();
         let is_of_line = |row: &LineRow| row.line == line && unit.file_of(row) == Some(self.file);
-        let ahead = self.code.binary.code_from(self.code.address(), FARTHEST_MOVE).decode();
-        let mut straight = ahead.into_iter().take_while(|one| one.flow == Flow::Next);
-        straight.any(|one| unit.row_at(one.address).is_some_and(is_of_line))
+        slots.straight_code_after().any(|one| unit.row_at(one.address).is_some_and(is_of_line))
     }
 
     /// The rows of the line table that are in this copy of the function, and in its file.

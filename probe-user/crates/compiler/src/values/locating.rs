@@ -40,9 +40,11 @@ impl<'a> Lowerer<'a> {
         let described = self.as_described(code, visible);
         // Proving Rust's convention takes an analysis of the code, so it only fills in for DWARF.
         let passed = (visible.parameter)
-            .filter(|_| code.is_function_start && has_gaps(&described))
+            .filter(|_| code.is_function_start && has_absent_piece(&described))
             .and_then(|at| self.rust_parameter(at));
-        passed.filter(|it| described.absence().is_some() || !has_gaps(it)).unwrap_or(described)
+        passed
+            .filter(|it| described.absence().is_some() || !has_absent_piece(it))
+            .unwrap_or(described)
     }
 
     /// By DWARF, or by the convention of C or Go where that is surer.
@@ -143,10 +145,11 @@ impl<'a> Lowerer<'a> {
             } else {
                 variable.is_parameter
             };
+        let slots = || self.stack_slots.get_or_init(|| StackSlots::new(code, scope));
         let is_from_another_time = || {
             Assignments::of(code, scope, variable, self.around.targets).is_some_and(|source| {
                 match self.spot.kind {
-                    SiteKind::Line => source.is_outdated(description),
+                    SiteKind::Line => source.is_outdated(description, slots()),
                     // gcc tells the steps at one address apart.
                     _ => !scope.unit().is_from_gcc && source.is_premature(description),
                 }
@@ -161,7 +164,6 @@ impl<'a> Lowerer<'a> {
             return location;
         }
         let is_gccs_parameter = variable.is_parameter && scope.unit().is_from_gcc;
-        let slots = || self.stack_slots.get_or_init(|| StackSlots::new(code, scope));
         let is_in_memory = matches!(location, Location::Memory(..));
         if is_gccs_parameter && !code.is_inlined() && !is_start && !is_in_memory {
             return slots().unless_changed_in_frame(location, variable, self.pointer_space());
@@ -185,7 +187,7 @@ impl<'a, 'v> Claim<'a, 'v> {
         let (scope, variable) = code.scope.zip(visible.variable.as_ref())?;
         let mut position = code.position;
         let mut description = variable.die.describe(Some(position));
-        // LLVM describes parameters only past a landing pad for branches, which changes nothing.
+        // LLVM describes parameters only past an `endbr64` or a `bti`, which changes nothing.
         if !description.is_readable()
             && variable.is_parameter
             && code.is_first_instruction()
@@ -297,9 +299,9 @@ fn without_reused(pieces: Vec<(u64, Location)>, before: MachineCode<'_>) -> Loca
     Location::Pieces(pieces.into_iter().map(check).collect())
 }
 
-fn has_gaps(location: &Location) -> bool {
+fn has_absent_piece(location: &Location) -> bool {
     match location {
-        Location::Pieces(pieces) => pieces.iter().any(|(_, piece)| has_gaps(piece)),
+        Location::Pieces(pieces) => pieces.iter().any(|(_, piece)| has_absent_piece(piece)),
         other => other.absence().is_some(),
     }
 }

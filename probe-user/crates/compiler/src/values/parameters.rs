@@ -92,7 +92,8 @@ impl Lowerer<'_> {
         let (Some(code), Some(position)) = (code, number.checked_sub(1)) else {
             return Err(Error::request("arguments are numbered from 1, and only at a function's entry or return, or at a marker").hint(format!("name the variable, or a register such as {}", self.arch().argument_registers()[0])));
         };
-        let has_gaps = self.may_lack_go_parameters(code, position);
+        let has_gaps =
+            self.may_lack_go_parameters(code, position) || convention::omits_parameter(code);
         if let Some(visible) =
             self.visible().iter().find(|visible| !has_gaps && visible.parameter == Some(position))
         {

@@ -20,7 +20,7 @@ use super::frame::call_frame_at;
 use crate::places::CodeSpot;
 
 /// The optimiser can move a store across a site. This many bytes of code are searched on each side.
-pub(super) const FARTHEST_MOVE: u64 = 1024;
+const FARTHEST_MOVE: u64 = 1024;
 
 /// Compilers copy less than this with plain moves, even at `-Os`.
 const SMALLEST_BLOCK: u64 = 12;
@@ -69,9 +69,9 @@ pub(super) struct StackSlots<'a> {
     code: &'a CodeSpot,
     scope: Scope,
     frame: Rc<FrameUse>,
-    /// The straight-line code around the site. It starts at the last jump target, and runs through
-    /// calls and conditional branches to the next unconditional jump or return.
-    straight: Range<u64>,
+    /// The code around the site that is searched for moved stores. It starts at the last jump target,
+    /// and runs through calls and conditional branches to the next unconditional jump or return.
+    window: Range<u64>,
 }
 
 impl<'a> StackSlots<'a> {
@@ -79,19 +79,19 @@ impl<'a> StackSlots<'a> {
         let here = code.address();
         let piece = scope.function().ranges().find(|it| it.contains(&here)).unwrap_or_default();
         let frame = FrameUse::of(code.binary, &piece);
-        let mut straight = here.saturating_sub(FARTHEST_MOVE)..here.saturating_add(FARTHEST_MOVE);
+        let mut window = here.saturating_sub(FARTHEST_MOVE)..here.saturating_add(FARTHEST_MOVE);
         for one in &frame.code {
             let runs_on = matches!(one.flow, Flow::Next | Flow::Call(_) | Flow::Branch { .. });
             if let Some(target) = one.jump_target().filter(|target| *target <= here) {
-                straight.start = straight.start.max(target);
+                window.start = window.start.max(target);
             }
             match one.address < here {
-                true if !runs_on => straight.start = straight.start.max(one.end()),
-                false if !runs_on => straight.end = straight.end.min(one.address),
+                true if !runs_on => window.start = window.start.max(one.end()),
+                false if !runs_on => window.end = window.end.min(one.address),
                 _ => {}
             }
         }
-        Self { code, scope, frame, straight }
+        Self { code, scope, frame, window }
     }
 
     /// The instructions that lead to the site, back to the last call or jump.
@@ -99,8 +99,15 @@ impl<'a> StackSlots<'a> {
         let (all, here) = (&self.frame.code, self.code.address());
         let before = all[..all.partition_point(|one| one.address < here)].iter().rev();
         let straight =
-            |one: &&Instruction| one.flow == Flow::Next && one.address >= self.straight.start;
+            |one: &&Instruction| one.flow == Flow::Next && one.address >= self.window.start;
         before.take_while(straight).last().map_or(here, |one| one.address)..here
+    }
+
+    /// The instructions from the site on, up to the next call or jump.
+    pub(super) fn straight_code_after(&self) -> impl Iterator<Item = &Instruction> {
+        let (all, here) = (&self.frame.code, self.code.address());
+        let ahead = all[all.partition_point(|one| one.address < here)..].iter();
+        ahead.take_while(|one| one.flow == Flow::Next && one.address < self.window.end)
     }
 
     /// The instructions in a range that store to these bytes of a variable, or take its address.
@@ -144,7 +151,7 @@ impl<'a> StackSlots<'a> {
             Expr::Register(base) => {
                 known.slot((*base, offset), here, &|at| cfa_rule(self.code.binary, at))
             }
-            Expr::Load { address, .. } => known.through(self.slot_of(address)?, offset, here),
+            Expr::Load { address, .. } => known.via_spilled(self.slot_of(address)?, offset, here),
             _ => None,
         }
     }
@@ -212,41 +219,41 @@ impl<'a> StackSlots<'a> {
         let here = self.code.address();
         let touching = |range| self.touching(range, slot, bytes);
         let stores = |range| touching(range).filter(|it| it.effect != StackEffect::TakeAddress);
-        let mut later = stores(here..self.straight.end).peekable();
+        let mut later = stores(here..self.window.end).peekable();
         if self.code.is_function_start && !self.code.is_inlined() {
-            return later.any(|it| self.is_put_off(it));
+            return later.any(|it| self.was_sunk_past_site(it));
         }
-        if stores(self.straight.start..here)
+        if stores(self.window.start..here)
             .next_back()
-            .is_some_and(|it| self.begins_after_site(it))
+            .is_some_and(|it| self.is_of_this_or_later_statement(it))
         {
             return true;
         }
         if is_entry {
             // An earlier inlined copy may have had the same slot, so no earlier store proves anything.
             // An argument may also be copied by `memcpy`, so taking the address counts as a store.
-            return later.any(|store| self.is_in_call(store) || self.is_put_off(store))
-                || touching(here..self.straight.end).any(|it| !self.begins_after_site(it));
+            return later.any(|store| self.is_in_call(store) || self.was_sunk_past_site(store))
+                || touching(here..self.window.end)
+                    .any(|it| !self.is_of_this_or_later_statement(it));
         }
         // The caller has filled the slots at and above the CFA.
         let was_filled = || matches!(slot, (None, 0..)) || touching(0..here).next_back().is_some();
         (later.peek().is_some() && !was_filled())
-            || later.any(|it| !self.begins_after_site(it) || self.is_put_off(it))
+            || later
+                .any(|it| !self.is_of_this_or_later_statement(it) || self.was_sunk_past_site(it))
     }
 
     /// Whether the optimiser has put a store of an earlier line, or of the caller, after the site,
     /// with no branch between. At a function's start, that is any store of a parameter.
-    fn is_put_off(&self, access: &StackAccess) -> bool {
-        let from_site = self.frame.code.partition_point(|one| one.address < self.code.address());
-        let mut between =
-            self.frame.code[from_site..].iter().take_while(|one| one.address < access.address);
+    fn was_sunk_past_site(&self, access: &StackAccess) -> bool {
         let is_own_or_later = || {
             let (file, line) = self.statement_of(access.address);
             file == self.code.file && line >= self.code.line
         };
-        between.all(|one| one.flow == Flow::Next)
+        access.address
+            <= self.straight_code_after().last().map_or(self.code.address(), Instruction::end)
             && (self.code.is_function_start || !is_own_or_later())
-            && self.is_optimized()
+            && self.has_variable_outside_memory()
     }
 
     /// The file and line, in the site's own function, of the statement that an instruction is for.
@@ -263,11 +270,12 @@ impl<'a> StackSlots<'a> {
 
     /// Whether an instruction belongs to the site's inlined call, or to the passing of its arguments.
     fn is_in_call(&self, access: &StackAccess) -> bool {
-        self.scope.instance().contains(access.address) || !self.begins_after_site(access)
+        self.scope.instance().contains(access.address)
+            || !self.is_of_this_or_later_statement(access)
     }
 
-    /// The variables of the function itself may all be in memory in optimised code too.
-    fn is_optimized(&self) -> bool {
+    /// That shows optimised code, even where the function's own variables are all in memory.
+    fn has_variable_outside_memory(&self) -> bool {
         self.variables().any(|variable| !variable.die.stays_in_memory())
     }
 
@@ -277,12 +285,14 @@ impl<'a> StackSlots<'a> {
     }
 
     fn awaits_block_store(&self) -> bool {
-        let mut later = self.accesses_in(self.code.address()..self.straight.end).iter();
-        later.any(|it| it.effect == StackEffect::BlockStore && !self.begins_after_site(it))
+        let mut later = self.accesses_in(self.code.address()..self.window.end).iter();
+        later.any(|it| {
+            it.effect == StackEffect::BlockStore && !self.is_of_this_or_later_statement(it)
+        })
     }
 
     /// Whether an instruction belongs to the site's own statement, or to one that follows it.
-    fn begins_after_site(&self, access: &StackAccess) -> bool {
+    fn is_of_this_or_later_statement(&self, access: &StackAccess) -> bool {
         let unit = self.scope.unit();
         let Some(own) = unit.row_at(access.address) else { return false };
         let starts_it = |row: &&LineRow| {
@@ -294,7 +304,7 @@ impl<'a> StackSlots<'a> {
                 || (self.code.position.view == View::Last && row.address == self.code.address())
         };
         // In an unrolled loop the line starts several times, so the nearest start is used.
-        let starts = unit.rows_in(&self.straight).filter(starts_it);
+        let starts = unit.rows_in(&self.window).filter(starts_it);
         starts.min_by_key(|row| row.address.abs_diff(access.address)).is_some_and(is_after_site)
     }
 

@@ -90,7 +90,7 @@ impl Scope {
     }
 
     /// clang leaves out a parameter that has a destructor and no name. The mangled name has it.
-    fn omits_parameters(self) -> bool {
+    pub fn omits_parameters(self) -> bool {
         let unit = self.source_unit();
         let is_clangs = unit.language == Language::Cpp && !unit.is_from_gcc;
         let mangled = self.die().filter(|_| is_clangs).and_then(|die| die.linkage_name());
