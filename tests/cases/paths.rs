@@ -96,9 +96,7 @@ fn why_finds_the_deciding_line_and_its_values(t: &Test) {
         let values =
             Vec::from_iter(trace.events().into_iter().map(|event| &event["cause"]["values"]));
         assert_eq!(*values[0], json!({"ticket->day": 6, "today": 7}), "{build}");
-        // On arm64 the result can take the parameter's register before the function returns.
-        let is_gone = ARCH == Arch::Arm64 && values[1]["zone"].is_null();
-        assert!(values[1]["zone"] == 9 || is_gone, "{build}: {}", values[1]);
+        assert_eq!(values[1]["zone"], 9, "{build}");
         assert_eq!(values[3]["weight"], 399 * 400 / 2, "{build}");
     }
 }
@@ -405,7 +403,7 @@ fn a_target_is_followed_once_it_was_seen(t: &Test) {
             bprobe.has_printed("scan_paper → check_zone").then_some(()).ok_or("not followed".into())
         });
     });
-    text.shows(&[x86_or_arm64("with zone=9", "with zone=")]);
+    text.shows(&["with zone=9"]);
 }
 
 case!(calls_need_no_debug_info_and_lead_into_libraries, USER);

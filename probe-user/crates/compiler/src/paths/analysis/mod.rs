@@ -15,4 +15,4 @@ pub(super) use position::{Nesting, is_library_file};
 pub(super) use result_flow::{Passage, ResultFlow};
 pub(super) use signature::{Signature, Verdict};
 pub(super) use slots::{Slots, Store};
-pub(super) use tested::{Tested, tested_at};
+pub(super) use tested::{Tested, before_inputs_change, tested_at};

@@ -2,7 +2,7 @@
 //!
 //! The source line names them best. The code names them too, by the variables that hold what it compares.
 
-use probe_binary::arch::{Address, Holder, Input};
+use probe_binary::arch::{Address, Flow, Holder, Input};
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Kind, Type};
 use probe_common::arch::Register;
@@ -71,6 +71,27 @@ pub(crate) fn tested_at(
     }
     all.retain(|it| it.copy.is_some() || !slice.is_inexact());
     all
+}
+
+/// The node at which to probe one that goes by the flags. That is an earlier one if the straight code
+/// after the comparison overwrites what it compared, as on arm64 a result does a parameter.
+/// `is_step` tells the nodes whose probes must stay before it.
+pub(crate) fn before_inputs_change(
+    function: &Function,
+    node: usize,
+    comparison: usize,
+    is_step: impl Fn(usize) -> bool,
+) -> usize {
+    let compared = &function.nodes[comparison].operation.inputs;
+    let overwrites = |at: &usize| {
+        function.nodes[*at].operation.outputs.iter().any(|(holder, _)| compared.contains(holder))
+    };
+    let can_be_passed = |at: &usize| {
+        let operation = &function.nodes[*at].operation;
+        let is_plain = operation.instruction.flow == Flow::Next && !operation.reads_flags;
+        is_plain && !is_step(*at) && function.only_predecessor(at + 1) == Some(*at)
+    };
+    (comparison + 1..node).rev().take_while(can_be_passed).filter(overwrites).last().unwrap_or(node)
 }
 
 impl Slice<'_> {

@@ -22,7 +22,9 @@ use steps::{FIRST_OWNER, Prober, Values};
 pub(super) use steps::{Kind, Step};
 
 use super::PathRequest;
-use super::analysis::{Callee, Catalog, Function, ResultFlow, Slots, Target, Verdict};
+use super::analysis::{
+    Callee, Catalog, Function, ResultFlow, Slots, Target, Verdict, before_inputs_change,
+};
 use super::replay::LineMarks;
 use crate::lang::point::FunctionName;
 use crate::places::{Inlines, Spot, Targets, find_copies};
@@ -274,14 +276,17 @@ impl Explorer {
         let (slots, log) =
             (Slots::of(&function, signature.result_address), Log::of(plan, self.request.max_steps));
         let mut prober = Prober { plan, around, log, function: &function, slots: &slots };
-        for (node, kind) in wanted {
+        for &(node, kind) in &wanted {
             let values = match (kind, &why) {
                 (Kind::Entry, _) => Values::Parameters(target),
                 (Kind::Exit, _) => Values::Result(target, signature.verdict.clone()),
                 (Kind::Fork | Kind::Computation, Some(why))
                     if why.1.deciders.contains_key(&node) =>
                 {
-                    Values::Tested(why.0.comparison(node))
+                    let comparison = why.0.comparison(node);
+                    let is_step = |at| wanted.iter().chain(steps.keys()).any(|it| it.0 == at);
+                    let probed = before_inputs_change(&function, node, comparison, is_step);
+                    Values::Tested { comparison, probed }
                 }
                 _ => Values::of_callee(function.nodes[node].callee(), kind, |it| {
                     self.catalog.signature(it, around)

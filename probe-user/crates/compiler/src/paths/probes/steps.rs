@@ -60,8 +60,11 @@ pub(super) enum Values {
     None,
     Parameters(Target),
     Result(Target, Option<Rc<Verdict>>),
-    /// What the instruction at this node compares.
-    Tested(usize),
+    /// What the instruction at one node compares, as it is at the node that gets the probe.
+    Tested {
+        comparison: usize,
+        probed: usize,
+    },
 }
 
 /// Adds the probes of one function to a plan.
@@ -112,17 +115,20 @@ impl Prober<'_> {
             has_verdict: false,
             is_refused: true,
         };
-        let Some(at) = (if kind == Kind::Back { function.next(node) } else { Some(node) }) else {
-            return step;
+        let probed = match (kind, values) {
+            (Kind::Back, _) => function.next(node),
+            (_, Values::Tested { probed, .. }) => Some(*probed),
+            _ => Some(node),
         };
-        let (operation, arch) = (&function.nodes[at].operation, binary.arch());
-        let code = CodeSpot::at(binary, operation.instruction.address);
+        let Some(at) = probed else { return step };
+        let (operation, arch) = (&function.nodes[node].operation, binary.arch());
+        let code = CodeSpot::at(binary, function.nodes[at].address());
         let Draft { mut builder, row, fields, body, length, word } = self.draft(values, at, kind);
         let has_verdict = word.is_some();
         let bias = |builder: &mut HandlerBuilder| {
             Expr::Register(arch.program_counter()) - builder.site_constant(code.address())
         };
-        let word = match (kind, &function.nodes[at].transfer, function.nodes[at].callee()) {
+        let word = match (kind, &function.nodes[node].transfer, function.nodes[node].callee()) {
             (Kind::Back | Kind::Exit, ..) => word.unwrap_or(Expr::Register(arch.result_register())),
             (Kind::Fork, Transfer::Switch(target), _) => target - bias(&mut builder),
             (Kind::Fork, ..) => {
@@ -214,7 +220,7 @@ impl Prober<'_> {
         let spot = match values {
             Values::Parameters(callee) => callee.spot(SiteKind::Entry),
             Values::Result(callee, _) => callee.spot(SiteKind::Return),
-            Values::None | Values::Tested(_) => Spot::hidden(
+            Values::None | Values::Tested { .. } => Spot::hidden(
                 SiteKind::Address,
                 Nesting::of(CodeSpot::at(binary, one.address)).spot(),
             ),
@@ -232,7 +238,7 @@ impl Prober<'_> {
             Values::Result(..) => {
                 vec![("retval".to_owned(), on_its_own(&mut lowerer, Lowerer::result))]
             }
-            Values::Tested(comparison) => {
+            Values::Tested { comparison, .. } => {
                 let all = tested_at(function, node, *comparison, around);
                 all.into_iter()
                     .filter_map(|it| tested(&mut lowerer, it))
