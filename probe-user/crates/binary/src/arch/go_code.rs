@@ -14,6 +14,8 @@ pub struct GoReads {
     pub integers: usize,
     /// Offsets among the arguments, in the caller's frame.
     pub slots: Vec<u64>,
+    /// It also stores among them, as it does for a result on the stack or a spill.
+    pub writes_slots: bool,
 }
 
 /// These are for a whole function of Go's compiler.
@@ -68,7 +70,7 @@ impl MachineCode<'_> {
             }
             reads.slots.extend(read.into_iter().filter(|slot| !slots_written.contains(slot)));
         }
-        reads
+        GoReads { writes_slots: !slots_written.is_empty(), ..reads }
     }
 
     /// The offset among the arguments of an address, if that is in the caller's frame.

@@ -47,13 +47,17 @@ impl GoTable {
 
     /// `None` for assembly that shows no sign. It is of the ABI that its wrapper is not of.
     fn is_abi0(&self, function: &Function, abi0_callees: &FxHashSet<u64>) -> Option<bool> {
+        let uses_slots = || {
+            let reads = self.reads(function);
+            !reads.slots.is_empty() || (reads.writes_slots && reads.integers == 0)
+        };
         match self.is_assembly(function) {
             // The assembler adds a map of the arguments only to functions of ABI0. Older ones leave it
             // out where the source spells out the package, as the runtime's does.
             true => (self.data(function, Data::ArgumentPointers).is_some()
                 || abi0_callees.contains(&function.range.start)
                 // Where its calls have no mark, only its use of the stack shows it.
-                || (!self.image.arch.go_marks_abi0_calls() && !self.reads(function).slots.is_empty()))
+                || (!self.image.arch.go_marks_abi0_calls() && uses_slots()))
             .then_some(true),
             false => Some(self.code(function).looks_up_goroutine().unwrap_or_else(|| {
                 let reads = self.reads(function);
