@@ -86,15 +86,16 @@ impl Guest {
 
     /// A skip for a promised feature would hide a broken guest, so it is a failure.
     pub(crate) fn promises(&self, feature: Feature) -> bool {
+        let is_arm64 = self.kernel.starts_with("arm64");
         match feature {
             Feature::Root | Feature::Uprobes | Feature::Kprobes => true,
             Feature::Bpf | Feature::KernelBtf | Feature::Modules => self.kernel != "nobpf",
-            Feature::PreemptCount => matches!(self.kernel.as_str(), "6.12" | "latest" | "arm64"),
+            Feature::PreemptCount => is_arm64 || matches!(self.kernel.as_str(), "6.12" | "latest"),
             Feature::KernelDwarf => self.dwarf,
             Feature::Prometheus | Feature::ApiServer => false,
-            Feature::Linux6_12 => matches!(self.kernel.as_str(), "6.12" | "arm64"),
-            Feature::X86 | Feature::Tool(_) => self.kernel != "arm64",
-            Feature::Arm64 => self.kernel == "arm64",
+            Feature::Linux6_12 => matches!(self.kernel.as_str(), "6.12" | "arm64" | "arm64-16k"),
+            Feature::X86 | Feature::Tool(_) => !is_arm64,
+            Feature::Arm64 => is_arm64,
         }
     }
 }

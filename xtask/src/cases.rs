@@ -7,8 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::arch::Arch;
-use crate::guest::{self, Kernel};
-use crate::{dist, host, workspace};
+use crate::{dist, guest, host, workspace};
 
 /// What the tests build their fixtures with, and compare against.
 pub const PACKAGES: &[&str] = &[
@@ -74,7 +73,7 @@ impl Cases {
         let mut builder = Command::new(workspace::build_cases(Arch::HOST)?);
         builder.args(["--build-fixtures", arch.name()]).envs(self.settings());
         if arch == Arch::Arm64 {
-            builder.env("ARM64_ROOT", guest::prepare(Kernel::Arm64)?);
+            builder.env("ARM64_ROOT", guest::root(arch)?);
         }
         ensure!(builder.status()?.success(), "the fixtures did not build");
         Ok(())

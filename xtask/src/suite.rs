@@ -58,7 +58,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let ignored = if native.is_some() { Ignored::find(filter)? } else { Vec::new() };
     let needing = |needs| ignored.iter().filter(|test| test.needs() == needs).collect::<Vec<_>>();
     // The ignored tests load BPF programs, and are built for this machine.
-    let runs_ignored = |kernel: &Kernel| !matches!(kernel, Kernel::Nobpf | Kernel::Arm64);
+    let runs_ignored = |kernel: &Kernel| *kernel != Kernel::Nobpf && kernel.arch() == Arch::HOST;
     let (on_host, in_guests) = if host::is_root() && !options.only_guests {
         (needing(Needs::Root), needing(Needs::Guest))
     } else {

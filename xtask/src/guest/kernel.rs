@@ -36,6 +36,12 @@ pub enum Kernel {
     Nobpf,
     /// Debian 13's 6.12 for arm64
     Arm64,
+    /// The same with pages of 16 KB
+    #[value(name = "arm64-16k")]
+    Arm64With16k,
+    /// Debian 11's for arm64
+    #[value(name = "arm64-5.10")]
+    Arm64Bullseye,
 }
 
 /// A kernel's files, laid out as on a machine that runs it.
@@ -65,7 +71,18 @@ impl Kernel {
     }
 
     pub fn arch(self) -> Arch {
-        if self == Self::Arm64 { Arch::Arm64 } else { Arch::Amd64 }
+        match self {
+            Self::Arm64 | Self::Arm64With16k | Self::Arm64Bullseye => Arch::Arm64,
+            _ => Arch::Amd64,
+        }
+    }
+
+    /// Debian's name for the kernel's configuration.
+    fn flavour(self) -> String {
+        match self {
+            Self::Arm64With16k => "arm64-16k".to_owned(),
+            _ => format!("cloud-{}", self.arch().name()),
+        }
     }
 
     fn fetch(self, work: &Path, files: &Path) -> Result<()> {
@@ -73,7 +90,7 @@ impl Kernel {
         let suite = Suite::open(self.suite(), self.arch(), &work.join("apt"))?;
         let release = match self {
             Self::Nobpf => nobpf::build(&suite, work, files)?,
-            _ => unpack_cloud_kernel(&suite, self.arch(), files)?,
+            _ => unpack_kernel(&suite, &self.flavour(), files)?,
         };
         let sh = host::shell()?;
         sh.create_dir(files.join("usr/lib/debug/lib/modules"))?;
@@ -83,9 +100,9 @@ impl Kernel {
 
     fn suite(self) -> &'static str {
         match self {
-            Self::Bullseye | Self::Nobpf => "bullseye",
+            Self::Bullseye | Self::Nobpf | Self::Arm64Bullseye => "bullseye",
             Self::Bookworm => "bookworm",
-            Self::Trixie | Self::Arm64 => "trixie",
+            Self::Trixie | Self::Arm64 | Self::Arm64With16k => "trixie",
             Self::Latest => "sid",
         }
     }
@@ -97,13 +114,13 @@ impl fmt::Display for Kernel {
     }
 }
 
-/// Unpacks the suite's current cloud kernel, and returns its release.
-fn unpack_cloud_kernel(suite: &Suite, arch: Arch, files: &Path) -> Result<String> {
+/// Unpacks the suite's current kernel of this flavour, and returns its release.
+fn unpack_kernel(suite: &Suite, flavour: &str, files: &Path) -> Result<String> {
     let release = suite
-        .dependencies(&format!("linux-image-cloud-{}-dbg", arch.name()))?
+        .dependencies(&format!("linux-image-{flavour}-dbg"))?
         .iter()
         .find_map(|name| Some(name.strip_prefix("linux-image-")?.strip_suffix("-dbg")?.to_owned()))
-        .context("the suite has no cloud kernel with debug files")?;
+        .with_context(|| format!("the suite has no {flavour} kernel with debug files"))?;
 
     // Newer suites spread a kernel over several packages.
     for part in ["image", "base", "binary", "modules"] {

@@ -12,7 +12,7 @@ mod root;
 use std::env;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,7 @@ use anyhow::{Context, Result, bail};
 use self::kernel::Image;
 pub use self::kernel::Kernel;
 use self::qemu::Machine;
+pub use self::root::prepare as root;
 use crate::arch::Arch;
 use crate::workspace;
 
@@ -87,11 +88,11 @@ impl Guest {
     }
 }
 
-/// Fetches all that a guest with this kernel needs, and gives the folder of its root.
-pub fn prepare(kernel: Kernel) -> Result<PathBuf> {
+/// Fetches all that a guest with this kernel needs.
+pub fn prepare(kernel: Kernel) -> Result<()> {
     qemu::install(kernel.arch())?;
     kernel.prepare()?;
-    root::prepare(kernel.arch())
+    root::prepare(kernel.arch()).map(drop)
 }
 
 /// The host's folders that a guest with a root of its own needs too, one a line.
