@@ -83,7 +83,9 @@ fn a_table_past_the_memory_budget_counts_every_hit(t: &Test) {
 
 case!(intervals_lose_nothing, USER);
 fn intervals_lose_nothing(t: &Test) {
-    let trace = t.attach_to(&TALLY, "50000 4", "weigh --sum grams --by fruit -i 10ms").trace();
+    // On tracefs each hit is a record, and an emulated reader may fall behind by all of them.
+    let probe = "weigh --sum grams --by fruit -i 10ms --buffer-size 32M";
+    let trace = t.attach_to(&TALLY, "50000 4", probe).trace();
     let total = |field| trace.rows("sum").iter().filter_map(|row| row[field].as_u64()).sum::<u64>();
     assert_eq!((total("count"), total("sum")), (200_000, 4 * 25_000 * 50_001));
     assert!(trace.of_type("aggregate").len() > 1);

@@ -110,13 +110,14 @@ fn a_call_that_hangs_is_outstanding(t: &Test) {
 case!(each_interval_lists_the_open_spans, USER);
 fn each_interval_lists_the_open_spans(t: &Test) {
     let run = t.attach(&format!(
-        "-x {LENDING} lend book->title latency {LOANS} --outstanding -i 20ms -n 9"
+        "-x {LENDING} lend book->title latency {LOANS} --outstanding -i 20ms -n 30"
     ));
     let script = format!("sh -c '\"$0\" loans; exec tail -f /dev/null' {LENDING}");
     let trace = run.command(&script).trace();
-    assert_eq!(trace.column("title")[8], "Dracula");
-    let ages = trace.column("latency");
-    assert!(ages[7].as_u64() < ages[8].as_u64(), "{ages}");
+    // The first intervals may also list the books that then come back.
+    let (titles, ages) = (trace.column("title"), trace.column("latency"));
+    assert_eq!([&titles[28], &titles[29]], ["Dracula"; 2], "{titles}");
+    assert!(ages[28].as_u64() < ages[29].as_u64(), "{ages}");
 }
 
 case!(what_finds_no_room_or_no_key_is_counted, USER);
