@@ -13,19 +13,19 @@
 //! ```
 
 use probe_common::arch::{Arch, Register};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use yaxpeax_arm::armv8::a64::{Opcode, Operand, ShiftStyle};
 
 use super::decode::Decoded;
+use super::slot_calls::name_slots_of_branches;
 use super::{Code, general, immediate};
+use crate::arch::effects::RegisterSet;
 use crate::arch::{Flow, Instruction, SwitchTable, Taken};
 
 #[derive(Clone, Copy)]
 enum Held {
     Page(u64),
     Address(u64),
-    /// It was loaded from the word at this address, on the only way here.
-    FromSlot(u64),
     /// It was loaded from the table at this address.
     Entry {
         table: u64,
@@ -36,13 +36,16 @@ enum Held {
     Sum(Option<SwitchTable>),
 }
 
-struct Reading {
-    instruction: Instruction,
+pub(super) struct Reading {
+    pub instruction: Instruction,
     /// The address that it completes, or loads a word from.
-    taken: Option<Taken>,
-    named: Option<u64>,
+    pub taken: Option<Taken>,
+    pub named: Option<u64>,
     /// For an indirect jump, what it jumps to.
     target: Option<Held>,
+    /// For an indirect call or jump, the register that it goes by.
+    pub through: Option<Register>,
+    pub writes: RegisterSet,
 }
 
 /// What a block starts with if nothing falls into it.
@@ -70,13 +73,8 @@ impl Code<'_> {
     fn read(self, guesses: Guesses) -> Vec<Reading> {
         let (mut held, mut latest): (Registers, Registers) = ([None; _], [None; _]);
         let mut at_targets = FxHashMap::default();
-        let code = Vec::from_iter(self.instructions());
-        let joins = FxHashSet::from_iter(code.iter().filter_map(|it| it.summary().jump_target()));
         let read = |one: Decoded| {
-            if joins.contains(&one.address) {
-                held.iter_mut().for_each(|it| _ = it.take_if(|it| matches!(it, Held::FromSlot(_))));
-            }
-            let (instruction, mut result) = (one.summary(), result_of(&one, &held));
+            let (instruction, result) = (one.summary(), result_of(&one, &held));
             let of = |register: Option<Register>| held[register? as usize];
             let in_page = one.addressing().and_then(|it| match of(Some(it.base))? {
                 Held::Page(page) if it.index.is_none() => Some(page.wrapping_add_signed(it.offset)),
@@ -92,18 +90,17 @@ impl Code<'_> {
                 }
                 _ => in_page.filter(|_| one.opcode == Opcode::LDR).map(Taken::FromSlot),
             };
-            let is_indirect = matches!(instruction.flow, Flow::IndirectJump | Flow::Call(None));
-            let target = of(general(one.operands[0])).filter(|_| is_indirect);
-            let named = match (&taken, one.stub, target) {
-                (_, Some((slot, _)), _) | (.., Some(Held::FromSlot(slot))) => Some(slot),
-                (Some(Taken::Relative(address)), ..) => Some(*address),
+            let named = match (&taken, one.stub) {
+                (_, Some((slot, _))) => Some(slot),
+                (Some(Taken::Relative(address)), _) => Some(*address),
                 _ => in_page.or(one.relative().filter(|_| one.opcode != Opcode::ADRP)),
             };
-            let target = target.filter(|_| !instruction.is_call());
-            if let Some(Taken::FromSlot(slot)) = taken {
-                result = result.or(Some(Held::FromSlot(slot)));
-            }
-            for register in one.effects().writes.among(Arch::Arm64.register_list()) {
+            let target =
+                of(general(one.operands[0])).filter(|_| instruction.flow == Flow::IndirectJump);
+            let is_indirect = matches!(instruction.flow, Flow::IndirectJump | Flow::Call(None));
+            let (through, writes) =
+                (general(one.operands[0]).filter(|_| is_indirect), one.effects().writes);
+            for register in writes.among(Arch::Arm64.register_list()) {
                 held[register as usize] = None;
             }
             if let Some(register) = general(one.operands[0]).filter(|_| result.is_some()) {
@@ -119,15 +116,16 @@ impl Code<'_> {
             if !instruction.falls_through() {
                 held = at_targets.remove(&instruction.end()).unwrap_or(latest);
             }
-            Reading { instruction, taken, named, target }
+            Reading { instruction, taken, named, target, through, writes }
         };
-        let mut all = Vec::from_iter(code.into_iter().map(read));
+        let mut all = Vec::from_iter(self.instructions().map(read));
         // The base of a `switch` is code, and no pointer to it gets out.
         for table in Vec::from_iter(tables_of(&all).flatten().filter(|it| it.base != it.address)) {
             let takers =
                 all.iter_mut().filter(|it| it.taken.is_some() && it.named == Some(table.base));
             takers.for_each(|it| (it.taken, it.named) = (None, None));
         }
+        name_slots_of_branches(&mut all);
         all
     }
 

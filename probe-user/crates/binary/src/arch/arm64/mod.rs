@@ -11,6 +11,7 @@ mod operand;
 mod operation;
 mod runtime;
 mod shift;
+mod slot_calls;
 #[cfg(test)]
 mod tests;
 

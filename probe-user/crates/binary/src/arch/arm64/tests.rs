@@ -171,6 +171,17 @@ fn a_switch_leads_to_its_cases() {
 }
 
 #[test]
+fn a_call_names_the_slot_that_every_way_to_it_has_loaded() {
+    let named_by_call = |words| code(words).references(false)[2].1;
+    // adrp x19, PAGE; ldr x19,[x19,#16]; 1: blr x19; cbnz w0, 1b
+    assert_eq!(named_by_call("f0000013 f9400a73 d63f0260 35ffffe0"), Some(0x4010));
+    // The loop also has mov x19,x0.
+    assert_eq!(named_by_call("f0000013 f9400a73 d63f0260 aa0003f3 35ffffc0"), None);
+    // The same through x1, which the first call may change.
+    assert_eq!(named_by_call("f0000001 f9400821 d63f0020 35ffffe0"), None);
+}
+
+#[test]
 fn arguments_are_followed_through_a_prologue() {
     // stp x29,x30,[sp,#-32]!; mov x29,sp; stp x0,x1,[sp,#16]; mov x19,x2; ldr x0,[sp,#32]; mov x1,#0; bl
     let start = code("a9be7bfd 910003fd a90107e0 aa0203f3 f94013e0 d2800001 94000004");
