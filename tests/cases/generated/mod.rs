@@ -95,5 +95,7 @@ fn check(t: &Test, language: &dyn Language, compiler: &str, least_percent: f64) 
     assert!(score.wrong.is_empty(), "{}", score.wrong.join("\n"));
     // arm64's compilers mix the instructions of neighbouring lines more, so fewer values are settled.
     let allowance = if cfg!(target_arch = "aarch64") { 5.0 } else { 0.0 };
+    // tracefs has room for few fetches, and can't walk a map.
+    let allowance = allowance + if t.backend() == Some(Backend::Tracefs) { 10.0 } else { 0.0 };
     assert!(score.percent_right() >= least_percent - allowance, "{score}");
 }

@@ -107,7 +107,9 @@ impl Score {
                     let is_it = |entry: &&Json| entry[0].as_i64().map(i128::from) == Some(*key);
                     match entries.iter().find(is_it) {
                         Some(entry) => self.compare(value, &entry[1], &format!("{path}[{key}]")),
-                        None if is_cut => self.absent += 1,
+                        None if is_cut || entries.iter().any(|it| it[0].is_null()) => {
+                            self.absent += 1
+                        }
                         None => self.wrong.push(format!("{path} is {shown}, without {key}")),
                     }
                 }

@@ -106,7 +106,10 @@ impl FrameAddresses {
         if one.instruction.is_call() {
             // The callee pops what the call has pushed.
             changes.clear();
-            changes.extend(self.arch.caller_saved().map(|lost| (Keeper::Register(lost), None)));
+            // gcc keeps addresses in the other scratch registers across a callee that it knows.
+            let lost = self.arch.argument_registers().iter().copied();
+            let lost = lost.chain([self.arch.result_register()]);
+            changes.extend(lost.map(|register| (Keeper::Register(register), None)));
         }
         self.jumps.extend(one.instruction.jump_target().map(|target| (target, here)));
         if one.instruction.is_conditional() {
