@@ -9,6 +9,7 @@ fixture!(
        build "" gcc
        build -dwarf gcc -g
        build -no-plt gcc -fno-plt
+       build -patchable gcc -g -fpatchable-function-entry=2
        build -ibt gcc -fcf-protection -Wl,-z,ibtplt
        build -gcc-lto gcc -flto -fno-ipa-cp
        build -lto clang -flto -fuse-ld=lld
@@ -22,7 +23,7 @@ fn trace(t: &Test, build: &str, file: Option<&str>, arguments: &str) -> Trace {
 
 case!(each_call_of_a_split_function_is_one_event, USER);
 fn each_call_of_a_split_function_is_one_event(t: &Test) {
-    for build in ["", "-dwarf"] {
+    for build in ["", "-dwarf", "-patchable"] {
         let symbols = t.run(&format!("nm {ENTRIES}{build}"));
         assert!(symbols.contains("jumps.part.0") && symbols.contains("calls.part.0"), "{symbols}");
         let counts = [("jumps", 4), ("calls", 3), ("calls%return", 3), ("left", 2), ("right", 2)];
@@ -56,4 +57,17 @@ fn the_vdso_is_probed_in_its_callers(t: &Test) {
         assert_eq!(returns.column("ok"), json!([1, 1, 1]), "{}", returns.output);
     }
     t.bprobe("explain -x libc time").output().says(&["vDSO", "not seen"]);
+}
+
+fixture!(PATCHABLE, "parcel", r#"gcc -O2 -g -fpatchable-function-entry=2 parcel.c -o "$OUT""#);
+
+case!(a_patch_area_is_part_of_its_function, USER.on_arm64(&[PATCHABLE]));
+fn a_patch_area_is_part_of_its_function(t: &Test) {
+    let trace = t.attach_to(&PATCHABLE, "", "fold --stack").trace();
+    let (sites, events) = (&trace.start()["sites"], trace.events());
+    assert_eq!((sites.as_array().map(Vec::len), &sites[0]["offset"]), (Some(1), &json!(0)));
+    assert_eq!(events.len(), 1);
+    assert_eq!(events[0]["values"]["base"], 10);
+    assert_eq!(functions(&events[0]["ustack"])[..2], ["fold", "main"]);
+    assert!(events[0]["ustack"][0]["line"].is_u64(), "{}", events[0]);
 }

@@ -14,7 +14,7 @@ use super::dwarf::SectionBytes;
 use super::elf::Elf;
 use super::go_table::GoTable;
 use crate::arch::linking::{PLT_HEADER, SignalFrame, cfa_in_plt, cfi_vendor};
-use crate::arch::{DataFlow, Flow, MachineCode};
+use crate::arch::{DataFlow, Flow, LONGEST_INSTRUCTION, MachineCode};
 
 pub struct Frames {
     arch: Arch,
@@ -133,6 +133,19 @@ impl Frames {
             .or_else(|| self.go_rules(address))
             .or_else(|| self.signal_rules(address))
             .or_else(|| self.stub_rules(address))
+            .or_else(|| self.patch_area_rules(address))
+    }
+
+    /// gcc's CFI may begin only after the nops of `-fpatchable-function-entry`.
+    fn patch_area_rules(&self, address: u64) -> Option<Rules> {
+        const MOST_NOPS: usize = 16;
+        let next = |address: &u64| {
+            let bytes =
+                self.image?.bytes(&(*address..address.checked_add(LONGEST_INSTRUCTION)?))?;
+            MachineCode { arch: self.arch, bytes, address: *address }.past_landing_pad()
+        };
+        let mut later = std::iter::successors(next(&address), next).take(MOST_NOPS);
+        later.find_map(|address| self.eh_frame.rules(self.arch, address))
     }
 
     /// With a link register, a PLT stub has no CFI and no frame. The PLT's header does push a pair.

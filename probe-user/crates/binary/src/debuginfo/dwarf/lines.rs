@@ -82,7 +82,7 @@ impl Unit {
 
     /// The row that an instruction belongs to.
     pub fn row_at(&'static self, address: u64) -> Option<&'static LineRow> {
-        let rows = &self.line_table().rows;
+        let (rows, address) = (&self.line_table().rows, self.past_patch_area(address));
         rows[..rows.partition_point(|row| row.address <= address)]
             .last()
             .filter(|row| !row.is_end && row.line > 0)

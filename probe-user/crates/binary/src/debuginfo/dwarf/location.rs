@@ -219,11 +219,15 @@ impl Die {
         let (expression, is_from_list) = match value.exprloc_value() {
             Some(expression) => (expression, false),
             None => {
-                let position = position?;
+                let position = self.as_described(position?);
                 (self.list(value).into_iter().find(|(range, _)| range.contains(&position))?.1, true)
             }
         };
         Some(Description::Expression { unit: self.unit, expression, is_from_list })
+    }
+
+    fn as_described(&self, position: Position) -> Position {
+        Position { address: self.unit.past_patch_area(position.address), ..position }
     }
 
     pub fn stays_in_memory(&self) -> bool {
@@ -265,6 +269,7 @@ impl Die {
 
     /// The first later view of the same address at which the variable has a location.
     pub fn first_view_from(&self, position: Position) -> Option<View> {
+        let position = self.as_described(position);
         let starts =
             self.list(self.own(dw::DW_AT_location)?).into_iter().map(|(range, _)| range.start);
         starts

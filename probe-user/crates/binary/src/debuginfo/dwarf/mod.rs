@@ -10,6 +10,7 @@ mod lines;
 mod location;
 mod macros;
 mod name_filter;
+mod patch_areas;
 mod prologue;
 mod ranges;
 mod records;
@@ -49,6 +50,7 @@ pub use units::{Language, Unit};
 use super::elf::Elf;
 use super::names::MAX_NAME;
 use super::stored::Stored;
+use super::symbols::Symbols;
 use crate::types::Type;
 
 /// The one reader type that gimli is used with.
@@ -77,6 +79,8 @@ pub struct Dwarf {
     units: OnceLock<Units>,
     indexes: [OnceLock<Index>; Part::ALL.len()],
     name_filter: NameFilter,
+    /// They are read only if a unit has patch areas.
+    symbols: OnceLock<Symbols>,
 }
 
 /// What has been parsed so far. Index scans run on many threads, all else on one.
@@ -100,6 +104,7 @@ impl Dwarf {
             units: OnceLock::new(),
             indexes: Default::default(),
             name_filter: NameFilter::default(),
+            symbols: OnceLock::new(),
         }))
     }
 
@@ -130,6 +135,15 @@ impl Dwarf {
     }
 
     pub fn functions_at(&'static self, address: u64) -> impl Iterator<Item = Scope> {
+        let mut described = self.described_functions_at(address);
+        described
+            .next()
+            .or_else(|| self.function_after_patch_area(address))
+            .into_iter()
+            .chain(described)
+    }
+
+    fn described_functions_at(&'static self, address: u64) -> impl Iterator<Item = Scope> {
         self.index(Part::Code).functions_at(address).filter_map(|id| self.function(id))
     }
 

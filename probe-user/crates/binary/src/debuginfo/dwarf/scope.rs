@@ -32,6 +32,8 @@ struct Tree {
     unit: &'static Unit,
     /// Parents before their children; the function itself is first.
     nodes: Vec<Node>,
+    /// The nops at its start that DWARF leaves out. Its ranges have them.
+    patch_area: Range<u64>,
     /// The function and its inlined copies, by the file that declares them, each with its line and in that order.
     by_declaration: OnceCell<BTreeMap<&'static str, Vec<(u32, Scope)>>>,
 }
@@ -108,11 +110,16 @@ impl Scope {
                 variables: OnceCell::new(),
             });
         }
-        (!nodes.is_empty()).then(|| Self::root(unit, nodes))
+        let mut patch_area = 0..0;
+        if let Some(first) = nodes.first_mut()?.ranges.first_mut() {
+            patch_area = unit.patch_area_before(first.start);
+            first.start = patch_area.start;
+        }
+        Some(Self::root(unit, nodes, patch_area))
     }
 
-    fn root(unit: &'static Unit, nodes: Vec<Node>) -> Self {
-        let tree = Tree { unit, nodes, by_declaration: OnceCell::new() };
+    fn root(unit: &'static Unit, nodes: Vec<Node>, patch_area: Range<u64>) -> Self {
+        let tree = Tree { unit, nodes, patch_area, by_declaration: OnceCell::new() };
         Self { tree: Box::leak(Box::new(tree)), index: 0 }
     }
 
@@ -128,7 +135,11 @@ impl Scope {
             variables: OnceCell::new(),
             ..*self.node()
         };
-        fits.then(|| Self::root(self.unit(), vec![node]))
+        fits.then(|| Self::root(self.unit(), vec![node], 0..0))
+    }
+
+    pub(super) fn patch_area(self) -> Range<u64> {
+        self.tree.patch_area.clone()
     }
 
     fn node(self) -> &'static Node {

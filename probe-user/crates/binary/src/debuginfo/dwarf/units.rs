@@ -43,6 +43,8 @@ pub struct Unit {
     skeleton: Option<gimli::Unit<SectionBytes>>,
     pub language: Language,
     pub is_from_gcc: bool,
+    /// gcc has put nops at the start of each function.
+    pub(super) has_patch_areas: bool,
     /// Go compiled it without `-N`.
     pub is_optimized_go: bool,
     /// The number after `1.` in the version of the rustc that compiled it with LLVM.
@@ -134,6 +136,7 @@ impl Units {
             sections,
             language: Language::of(root.attr_value(gimli::DW_AT_language)),
             is_from_gcc: producer.is_some_and(|producer| producer.starts_with("GNU")),
+            has_patch_areas: producer.is_some_and(|it| it.contains(" -fpatchable-function-entry")),
             is_optimized_go: producer
                 .is_some_and(|it| it.starts_with("Go ") && !it.contains(" -N")),
             rustc_version: producer.and_then(|it| {
