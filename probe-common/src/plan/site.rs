@@ -211,3 +211,12 @@ pub enum Anchor {
     /// The start of a module's section.
     Section { module: String, name: String },
 }
+
+impl Anchor {
+    /// The symbol at the start of the kernel's `.text`. Unlike `_text` on arm64, it is in every kallsyms.
+    pub const TEXT: &str = "_stext";
+
+    pub fn text() -> Self {
+        Self::Symbol(Self::TEXT.into())
+    }
+}

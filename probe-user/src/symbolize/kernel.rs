@@ -53,12 +53,7 @@ impl KernelMap {
         let file = kernel.vmlinux.layout();
         let slide = self.slide.get_or_init(|| {
             let linked = kernel.vmlinux.linked_text_start()?;
-            Some(
-                anchors::resolve(&[Anchor::Symbol("_text".into())])
-                    .ok()?
-                    .first()?
-                    .wrapping_sub(linked),
-            )
+            Some(anchors::resolve(&[Anchor::text()]).ok()?.first()?.wrapping_sub(linked))
         });
         let linked = slide
             .map(|slide| address.wrapping_sub(slide))

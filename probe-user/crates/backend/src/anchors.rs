@@ -41,7 +41,7 @@ pub fn resolve(anchors: &[Anchor]) -> Result<Vec<u64>> {
     Ok(addresses)
 }
 
-/// The same instruction of vmlinux as a distance from `_text`, if the kernel refused its name
+/// The same instruction of vmlinux as a distance from `_stext`, if the kernel refused its name
 /// because a module has that name too.
 pub(super) fn without_namesake(code: &KernelCode, refusal: &io::Error) -> Option<KernelCode> {
     if refusal.raw_os_error() != Some(libc::EADDRNOTAVAIL)
@@ -51,9 +51,9 @@ pub(super) fn without_namesake(code: &KernelCode, refusal: &io::Error) -> Option
         return None;
     }
     let addresses =
-        resolve(&["_text", &code.symbol].map(|name| Anchor::Symbol(name.into()))).ok()?;
+        resolve(&[Anchor::TEXT, &code.symbol].map(|name| Anchor::Symbol(name.into()))).ok()?;
     let distance = addresses.last()?.checked_sub(*addresses.first()?)?.checked_add(code.offset)?;
-    Some(KernelCode { unique: Some(("_text".into(), distance)), ..code.clone() })
+    Some(KernelCode { unique: Some((Anchor::TEXT.into(), distance)), ..code.clone() })
 }
 
 /// The kernel makes the list as it is read, and slowly, so this stops at the last match.

@@ -33,7 +33,7 @@ pub struct Features {
     pub(super) chars: bool,
     /// `:symstr`, the name of the symbol at a fetched address: 6.2.
     pub(super) symbol_strings: bool,
-    /// The address of `_text`, if known: a byte that is always there and is not zero.
+    /// The address of `_stext`, if known: a byte that is always there and is not zero.
     pub(super) text_start: Option<i32>,
     /// perf tells a hit's cgroup: 5.7. This one is found by trying.
     pub(super) cgroup_ids: bool,
@@ -60,7 +60,7 @@ impl Features {
     pub fn of(tracefs: &Tracefs) -> Result<Self> {
         // Withholding the README gives the syntax of the oldest kernels.
         let readme = if is_withheld("readme") { String::new() } else { tracefs.read("README")? };
-        let text_start = anchors::resolve(&[Anchor::Symbol("_text".into())]).ok();
+        let text_start = anchors::resolve(&[Anchor::text()]).ok();
         // The kernel's image lies in the last 2 GB, so its addresses fit a signed 32-bit offset.
         let text_start = text_start.and_then(|it| it.first()?.cast_signed().try_into().ok());
         Ok(Self { text_start, ..Self::from_readme(&readme) })

@@ -119,12 +119,9 @@ impl Binary {
                 && !has("runtime.args.abi0"))
     }
 
-    /// Where a kernel's `_text` was linked. Its running address tells how far the kernel has moved.
+    /// Where a kernel's `.text` was linked. Its running address tells how far the kernel has moved.
     pub fn linked_text_start(&self) -> Option<u64> {
-        let by_section = || Some(self.layout()?.section_named(".text")?.range.start);
-        // arm64's kernel has a header before that section.
-        let has_header = self.layout()?.section_named(".head.text").is_some();
-        if has_header { Some(self.symbols().named("_text").first()?.address) } else { by_section() }
+        Some(self.layout()?.section_named(".text")?.range.start)
     }
 
     pub fn build_id(&self) -> Option<&'static [u8]> {

@@ -53,7 +53,7 @@ impl LiveKernel {
         };
         let memory = File::open("/proc/kcore").map_err(|cause| unreadable(&cause))?;
         let segments = segments(&memory).map_err(|cause| unreadable(&cause))?;
-        let landmark = "_stext";
+        let landmark = probe_common::plan::Anchor::TEXT;
         let live = kallsyms::all().iter().find(|it| it.name == landmark && it.address != 0);
         let linked = kernel.vmlinux.symbols().named(landmark).first().copied();
         let (live, linked) =

@@ -6,7 +6,7 @@ use probe_binary::debuginfo::dwarf::{Position, Scope, View};
 use probe_binary::debuginfo::elf::Marker;
 use probe_binary::debuginfo::names::demangle;
 use probe_binary::debuginfo::symbols::Symbol;
-use probe_common::plan::{Code, KernelCode, Trigger, UserCode};
+use probe_common::plan::{Anchor, Code, KernelCode, Trigger, UserCode};
 use probe_host::error::{Error, Result};
 
 /// A place in a binary's code.
@@ -158,7 +158,7 @@ impl CodeSpot {
                 .map(|section| section.range.start)
         };
         let landmark = || match module {
-            None => binary.symbols().named("_text").first().copied(),
+            None => binary.symbols().named(Anchor::TEXT).first().copied(),
             Some(_) => binary.symbols().down_from(address).find(|other| {
                 other.is_function()
                     && section(other.address) == section(address)

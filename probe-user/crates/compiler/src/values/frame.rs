@@ -224,7 +224,7 @@ impl Lowerer<'_> {
             (_, None) => Expr::Const(address),
             (Role::Kernel { .. }, Some(_)) if !is_kernel_address(address) => Expr::Const(address),
             (Role::Kernel { .. }, Some(_)) => match binary.linked_text_start() {
-                Some(start) => from(self, Anchor::Symbol("_text".into()), start),
+                Some(start) => from(self, Anchor::text(), start),
                 None => Expr::Absent(Status::Unsupported),
             },
             (Role::Module { is_loaded, .. }, Some(file)) => match file

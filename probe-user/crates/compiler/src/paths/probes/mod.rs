@@ -113,7 +113,7 @@ impl Explorer {
         if roots.iter().any(|root| !root.binary.is_user()) {
             explorer.catalog.open_kernel(around)?;
             // Probes that come later can only use the anchors that the run began with.
-            plan.anchor(Anchor::Symbol("_text".into()));
+            plan.anchor(Anchor::text());
         }
         let mut queue = Queue::default();
         for root in &roots {
