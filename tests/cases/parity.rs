@@ -82,10 +82,7 @@ fn a_returns_stack_is_whole_or_says_so(t: &Test) {
     assert_eq!(stack.contains(&SYSCALL_ENTRY), event["status"]["kstack"] != "truncated", "{event}");
 }
 
-case!(
-    fentry_and_fexit_stand_in_for_kprobes,
-    GUEST.with(&[Feature::Bpf, Feature::KernelBtf]).on_arm64(&[SENDER])
-);
+case!(fentry_and_fexit_stand_in_for_kprobes, GUEST.with(&[Feature::Fentry]).on_arm64(&[SENDER]));
 fn fentry_and_fexit_stand_in_for_kprobes(t: &Test) {
     let run = t.attach(&format!("--backend bpf {SENDS}")).env("BPROBE_WITHOUT", "kprobes");
     assert_eq!(run.command(&format!("{SENDER} 7")).trace().field("values"), sent_and_returned(7));

@@ -206,7 +206,7 @@ fn why_finds_causes_in_gos_library(t: &Test) {
     let (chain, ..) = &causes(&trace)[0];
     assert!(chain.contains("syscall.openat"), "{chain}");
     let trace = t.attach_to(&INTAKE, "", "os.Stat --why").trace();
-    assert_eq!(causes(&trace)[0].1, "syscall.fstatat");
+    assert_eq!(causes(&trace)[0].1, x86_or_arm64("syscall.fstatat", "syscall.Fstatat"));
     let trace = t.attach_to(&INTAKE, "", "encoding/json.Unmarshal --why").trace();
     let found = causes(&trace);
     let [bad_byte, cut_short] = [&found[0], &found[1]];

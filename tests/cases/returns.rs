@@ -201,7 +201,7 @@ fn a_kernel_return_with_its_stack(t: &Test) {
             assert_eq!(event["status"]["kstack"], "truncated", "{event}");
             assert!(trace.start()["kernel"].as_str().is_some_and(|own| own.starts_with("5.")));
         } else {
-            assert!(names.contains(&SYSCALL_ENTRY), "{names:?}");
+            assert!(names[1] == "inet_sendmsg" && names.contains(&SYSCALL_ENTRY), "{names:?}");
         }
         assert!(!names.iter().any(|name| name.contains("trampoline")), "{names:?}");
         assert!(event["values"]["latency"].as_u64() > Some(0), "{event}");

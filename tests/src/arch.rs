@@ -21,4 +21,4 @@ pub const ARGUMENT_REGISTERS: [&str; 3] =
     x86_or_arm64(["%di", "%si", "%dx"], ["%x0", "%x1", "%x2"]);
 
 /// A kernel function that is in the stack of each system call.
-pub const SYSCALL_ENTRY: &str = x86_or_arm64("do_syscall_64", "el0t_64_sync_handler");
+pub const SYSCALL_ENTRY: &str = x86_or_arm64("do_syscall_64", "do_el0_svc");

@@ -17,6 +17,8 @@ pub enum Feature {
     KernelBtf,
     /// The BTF has the variable by which BPF tells an interrupt from a task.
     PreemptCount,
+    /// arm64 has had BPF trampolines only since Linux 6.0.
+    Fentry,
     KernelDwarf,
     /// The `dummy`, `tun` and `veth` modules can be loaded.
     Modules,
@@ -51,6 +53,10 @@ impl Feature {
                 let btf = std::fs::read("/sys/kernel/btf/vmlinux").unwrap_or_default();
                 let mut names = btf.split(|byte| *byte == 0);
                 names.any(|name| matches!(name, b"__preempt_count" | b"pcpu_hot"))
+            }
+            Self::Fentry => {
+                let is_ported = ARCH == Arch::X86 || version(&release) >= vec![6, 0];
+                is_ported && Self::Bpf.is_present() && Self::KernelBtf.is_present()
             }
             Self::KernelDwarf => exists(&format!("/usr/lib/debug/boot/vmlinux-{release}")),
             Self::Modules => exists(&format!("/lib/modules/{release}/kernel/drivers/net")),
@@ -91,6 +97,7 @@ impl Guest {
             Feature::Root | Feature::Uprobes | Feature::Kprobes => true,
             Feature::Bpf | Feature::KernelBtf | Feature::Modules => self.kernel != "nobpf",
             Feature::PreemptCount => is_arm64 || matches!(self.kernel.as_str(), "6.12" | "latest"),
+            Feature::Fentry => !matches!(self.kernel.as_str(), "nobpf" | "arm64-5.10"),
             Feature::KernelDwarf => self.dwarf,
             Feature::Prometheus | Feature::ApiServer => false,
             Feature::Linux6_12 => matches!(self.kernel.as_str(), "6.12" | "arm64" | "arm64-16k"),

@@ -311,7 +311,11 @@ impl StackWriter<'_, '_> {
             StackForm::Addresses(side) if self.lowerer.has_no_frame_pointer(side) => {
                 body.extend(self.with_caller(side, to, length))
             }
-            StackForm::Addresses(side) => body.push(Stmt::Stack { to, side, length }),
+            StackForm::Addresses(side) => {
+                body.push(Stmt::Stack { to, side, length });
+                let first = (side == Side::Kernel).then(|| self.lowerer.caller_for_unset_counter());
+                body.extend(first.flatten().map(|caller| to.poke(0, Width::W64, caller)));
+            }
             StackForm::UserState => {
                 let top = self.goroutine_top(&mut body);
                 body.push(Stmt::UserState { to, top, length });

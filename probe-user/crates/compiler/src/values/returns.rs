@@ -153,6 +153,17 @@ impl<'a> Lowerer<'a> {
         Ok(Operand::computed(Type::void().pointer(), address, space).in_form(Form::Caller))
     }
 
+    /// With a link register, those kernels' return probes leave the program counter unset. A walk of
+    /// the stack starts with whatever was there, and this return address is to take its place.
+    pub(crate) fn caller_for_unset_counter(&mut self) -> Option<Expr> {
+        let is_kernel_return = self.spot.kind == SiteKind::Return && !self.code()?.binary.is_user();
+        let is_unset = is_kernel_return
+            && self.arch().link_register().is_some()
+            && self.return_probe_hides_caller();
+        let saved = is_unset.then(|| self.at_entry("$caller", |entry| entry.caller()))?;
+        Some(saved.map_or(Expr::Absent(Status::Unsupported), |it| it.location.bits(0, 64)))
+    }
+
     /// Kernels whose trampoline still has this name report its address as the one returned to.
     fn return_probe_hides_caller(&self) -> bool {
         self.vmlinux()
