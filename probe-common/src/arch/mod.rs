@@ -135,6 +135,12 @@ impl Arch {
         matches!(self, Self::X86_64)
     }
 
+    /// Whether the kernel, when a copy from a program runs into a hole, gives every byte before that.
+    /// On arm64 it gives at most the first byte of the word that fails.
+    pub const fn copies_up_to_hole(self) -> bool {
+        matches!(self, Self::X86_64)
+    }
+
     /// How many bytes of a floating-point type hold its value. On x86-64, `long double` is the x87's
     /// 80-bit format, padded to 16 bytes.
     pub fn float_value_size(self, type_size: u8) -> u8 {

@@ -1,5 +1,6 @@
 //! Which parts of the definitions' syntax the running kernel has, by the README in its tracefs.
 
+use probe_common::arch::Arch;
 use probe_common::plan::{Anchor, Side};
 use probe_host::error::{Error, Result};
 use probe_host::sys::tracefs::Tracefs;
@@ -37,6 +38,8 @@ pub struct Features {
     pub(super) text_start: Option<i32>,
     /// perf tells a hit's cgroup: 5.7. This one is found by trying.
     pub(super) cgroup_ids: bool,
+    /// See [`Arch::copies_up_to_hole`].
+    pub(super) copies_up_to_hole: bool,
 }
 
 impl Features {
@@ -55,6 +58,7 @@ impl Features {
         symbol_strings: true,
         text_start: None,
         cgroup_ids: true,
+        copies_up_to_hole: Arch::HOST.copies_up_to_hole(),
     };
 
     pub fn of(tracefs: &Tracefs) -> Result<Self> {
@@ -82,6 +86,7 @@ impl Features {
             symbol_strings: readme.contains("symstr"),
             text_start: None,
             cgroup_ids: false,
+            copies_up_to_hole: Arch::HOST.copies_up_to_hole(),
         }
     }
 

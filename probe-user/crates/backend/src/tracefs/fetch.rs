@@ -189,7 +189,8 @@ impl Fetcher<'_> {
         for (base, object) in objects {
             let ranges = joined(object.ranges, 0);
             for range in &ranges {
-                self.add_numbers(&mut arguments, &base, range);
+                let has_string = object.string_starts.range(range.clone()).next().is_some();
+                self.add_numbers(&mut arguments, &base, range, has_string);
             }
             arguments.extend(object.texts.iter().map(|offset| Argument::Text(base.at(*offset))));
             let mut points = self.check_points(&ranges);
@@ -284,22 +285,30 @@ impl Fetcher<'_> {
         }
     }
 
-    fn add_numbers(&self, arguments: &mut Vec<Argument>, base: &Base, range: &Range<i64>) {
+    fn add_numbers(
+        &self,
+        arguments: &mut Vec<Argument>,
+        base: &Base,
+        range: &Range<i64>,
+        has_string: bool,
+    ) {
         let len = length(range);
-        // In a kprobe an element fails as a whole, so small ones save more at a page's end.
-        let bytewise = self.side == Side::Kernel && self.features.arrays && len <= 320;
+        // Where an element fails as a whole, small ones save more at a page's end.
+        let fails_whole = self.side == Side::Kernel || !self.features.copies_up_to_hole;
+        let may_meet_hole = self.side == Side::Kernel || has_string;
+        let bytewise = fails_whole && may_meet_hole && self.features.arrays && len <= 320;
         let width = match len {
             1 | 2 | 4 | 8 => len,
             _ if bytewise => 1,
             _ => 8,
         };
         let most = if self.features.arrays { LONGEST_ARRAY } else { 1 };
-        let total = if self.side == Side::User { len.div_ceil(width) } else { len / width };
+        let total = if fails_whole { len / width } else { len.div_ceil(width) };
         for first in (0..total).step_by(most as usize).take(MOST_ARGUMENTS + 1) {
             let at = base.at(range.start).plus((first * width).into());
             arguments.push(Argument::Numbers { at, width, count: most.min(total - first) });
         }
-        // The bytes that a kprobe has left over, after the last whole element.
+        // The bytes that are left over, after the last whole element.
         let mut done = total.saturating_mul(width);
         while done < len {
             let (at, width) = (base.at(range.start).plus(done.into()), 1 << (len - done).ilog2());

@@ -49,6 +49,8 @@ pub(super) struct Layout<'a> {
     pub(super) side: Side,
     pub(super) arguments: &'a [Argument],
     pub(super) start: usize,
+    /// See [`probe_common::arch::Arch::copies_up_to_hole`].
+    pub(super) copies_up_to_hole: bool,
 }
 
 impl Layout<'_> {
@@ -105,7 +107,7 @@ impl Snapshot {
                 let is_cut = cut_at == Some(text.end);
                 match argument {
                     Argument::Numbers { width, count, .. } => {
-                        self.add_numbers(layout.side, address, bytes, *width, *count);
+                        self.add_numbers(layout, address, bytes, *width, *count);
                     }
                     Argument::Word(_) => {
                         let last_set = record[bytes].iter().rposition(|byte| *byte != 0);
@@ -149,14 +151,14 @@ impl Snapshot {
 
     fn add_numbers(
         &mut self,
-        side: Side,
+        layout: &Layout<'_>,
         address: u64,
         bytes: Range<usize>,
         width: u32,
         count: u32,
     ) {
-        if side == Side::User {
-            // A uprobe gives zeros from the first byte that it can't read, so any other byte
+        if layout.side == Side::User {
+            // A uprobe gives zeros for the bytes that it can't read, so any other byte
             // proves its page, and in one number also the page before.
             let in_first_page = bytes.len().min((SMALLEST_PAGE - address % SMALLEST_PAGE) as usize);
             let (first, second) = self.record[bytes.clone()].split_at(in_first_page);
@@ -165,8 +167,8 @@ impl Snapshot {
             self.readable.extend((first || (second && count == 1)).then_some(page));
             self.readable.extend(second.then_some(page + 1));
         }
-        // The kernels whose uprobes have arrays also copy up to the very byte that fails.
-        let keeps_start = side == Side::User && count > 1;
+        // Kernels that are too old for arrays may stop short of the hole on any architecture.
+        let keeps_start = layout.side == Side::User && layout.copies_up_to_hole && count > 1;
         self.stretches.push(Stretch { address, bytes, unit: width.into(), keeps_start });
     }
 

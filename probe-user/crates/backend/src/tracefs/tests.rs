@@ -197,7 +197,7 @@ fn a_value_past_a_limit_does_not_take_the_others_with_it() {
 }
 
 /// The record that the kernel would make, with stale bytes wherever it leaves some.
-fn fetch(machine: &MemoryMachine, side: Side, arguments: &[Argument]) -> Vec<u8> {
+fn fetch(machine: &MemoryMachine, layout: &Layout<'_>) -> Vec<u8> {
     fn read(machine: &MemoryMachine, at: &Address, len: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; len];
         machine.read(Space::Either, resolve(machine, at)?, &mut bytes).ok().map(|()| bytes)
@@ -215,6 +215,7 @@ fn fetch(machine: &MemoryMachine, side: Side, arguments: &[Argument]) -> Vec<u8>
         let len = machine.read_string(Space::Either, resolve(machine, at)?, &mut text).ok()?;
         Some(text[..=len].to_vec())
     };
+    let Layout { side, arguments, copies_up_to_hole, .. } = *layout;
     let (mut record, mut strings) = (Vec::new(), Vec::new());
     let strings_at: u32 = arguments.iter().map(Argument::size).sum();
     for argument in arguments {
@@ -226,7 +227,14 @@ fn fetch(machine: &MemoryMachine, side: Side, arguments: &[Argument]) -> Vec<u8>
             Argument::Numbers { at, width, count } => {
                 let zeros = side == Side::User && resolve(machine, at).is_some();
                 for start in (0..*count).map(|index| at.plus((index * width).into())) {
-                    let mut lengths = if zeros { 0..=*width } else { *width..=*width }.rev();
+                    let partial = if !zeros {
+                        0
+                    } else if copies_up_to_hole {
+                        *width
+                    } else {
+                        2
+                    };
+                    let mut lengths = std::iter::once(*width).chain((0..partial).rev());
                     let copied = lengths.find_map(|len| read(machine, &start, len as usize));
                     let filler = std::iter::repeat(if zeros { 0 } else { 0xa5 });
                     record.extend(copied.into_iter().flatten().chain(filler).take(*width as usize));
@@ -275,10 +283,12 @@ fn through_tracefs(
 ) -> Vec<u8> {
     let probes = probes(plan, features);
     let (arguments, side) = (&probes.probes[0].arguments, probes.probes[0].trigger.side().unwrap());
-    let mut record = fetch(machine, side, arguments);
+    let layout =
+        Layout { side, arguments, start: 0, copies_up_to_hole: features.copies_up_to_hole };
+    let mut record = fetch(machine, &layout);
     damage(&mut record);
     let mut memory = snapshot::Snapshot::default();
-    memory.load(&record, &Layout { side, arguments, start: 0 }, &[]);
+    memory.load(&record, &layout, &[]);
     let hit = Hit {
         time: 0,
         cpu: 0,
@@ -329,10 +339,11 @@ proptest! {
 
     #[test]
     fn values_and_statuses_are_those_of_the_real_memory(
-        is_user: bool, age in 0..3usize, words in prop::collection::vec(any::<u16>(), 512), di: u16, si in 0..6u64,
+        is_user: bool, copies_up_to_hole: bool, age in 0..3usize, words in prop::collection::vec(any::<u16>(), 512), di: u16, si in 0..6u64,
     ) {
         let side = if is_user { Side::User } else { Side::Kernel };
         let (features, is_old) = ([Features::ALL, LINUX_5_10, Features::from_readme("")][age], age == 2);
+        let features = Features { copies_up_to_hole, ..features };
         // In a mapping's last word, a uprobe takes zeros for the hole, and a kprobe all but zeros.
         let words = [&words[..511], &[if is_user { 2 } else { 0 }]].concat();
         let (plan, machine) = (assorted(side), machine(side, &words, di, si));
@@ -355,6 +366,25 @@ proptest! {
         });
         let is_status = |slot: &[u8]| slot[0] == 0 || Status::from_code(slot[0]).is_some();
         prop_assert_eq!(sent.chunks(SLOT as usize).filter(|slot| is_status(slot)).count(), 5);
+    }
+}
+
+#[test]
+fn a_programs_string_is_whole_however_near_it_is_to_a_hole() {
+    let plan = plan(Side::User, vec![("a", Wanted::Text(DI))]);
+    for (copies_up_to_hole, len) in
+        [false, true].into_iter().flat_map(|it| (1..20).map(move |len| (it, len)))
+    {
+        let (page, mut bytes) = (0x7f00_0001_0000, vec![b'x'; 4096]);
+        bytes[4095] = 0;
+        let machine = MemoryMachine {
+            registers: [(Register::Di, page + 4095 - len)].into(),
+            memory: vec![(Space::User, page, bytes)],
+            ..MemoryMachine::default()
+        };
+        let features = Features { copies_up_to_hole, ..Features::ALL };
+        let fetched = through_tracefs(&plan, &machine, features, |_| {});
+        assert_eq!(fetched, evaluate(&plan, &machine), "{len} bytes, {copies_up_to_hole}");
     }
 }
 
