@@ -84,6 +84,14 @@ pub fn compile(plan: &Plan, target: &Target, tables: &[Storage]) -> Result<Objec
     }
     let (calls, stops): (Vec<_>, Vec<_>) =
         stops.partition(|stop| syscall_table::is_exit(stop.trigger).is_some());
+    // Kernels limit the maps of a program, so the sites that run only once get a program each.
+    let (once, stops): (Vec<_>, Vec<_>) =
+        stops.into_iter().partition(|stop| matches!(stop.trigger, Trigger::Begin | Trigger::End));
+    for stop in once {
+        for site in stop.sites {
+            compiler.add_program(&[vec![Stop { sites: vec![site], ..stop }]])?;
+        }
+    }
     let (packed, mut single): (Vec<_>, Vec<_>) =
         stops.into_iter().partition(|stop| compiler.packs(stop.kind));
     // A tracepoint runs its probes in the order in which they were attached, and a raw

@@ -163,6 +163,9 @@ fn rejected(Rejection { cause, log }: &Rejection, verbosity: u8) -> Error {
         _ if verdict.contains("ancestor_cgroup_id") => {
             error.hint("a kernel this old needs BTF or its debug info for --container and --pod; or use --cgroup, or -p PID --children")
         }
+        _ if verdict.contains("maps per program") => {
+            error.hint("one probe uses too many maps: merge some, with one more key")
+        }
         io::ErrorKind::ArgumentListTooLong => {
             error.hint("it is too much for the verifier: try fewer values, or a smaller --max-array or --max-string")
         }
