@@ -19,8 +19,6 @@ mod inlining;
 mod parameters;
 mod symbols;
 
-use std::sync::OnceLock;
-
 use function::Function;
 pub use parameters::GoParameter;
 use probe_host::notice;
@@ -81,16 +79,16 @@ struct Header {
     functions_address: u64,
 }
 
-/// Reads pointers. Some linkers leave those of a PIE zero, and give their values only in relocations.
+/// Reads pointers. Some linkers give those of a PIE only in relocations, and leave any number in place.
 struct Pointers {
     image: &'static Elf,
-    relocated: OnceLock<FxHashMap<u64, u64>>,
+    relocated: FxHashMap<u64, u64>,
 }
 
 impl GoTable {
     /// The error says why the table of this Go program can't be used.
     pub(super) fn read(image: &'static Elf) -> Result<&'static Self, &'static str> {
-        let pointers = Pointers { image, relocated: OnceLock::new() };
+        let pointers = Pointers::of(image);
         // A program may embed another, so the right table is the one that its runtime points to.
         const MOST_HEADERS: usize = 8;
         let (header, module) = Header::candidates(image)
@@ -195,15 +193,15 @@ impl Header {
 }
 
 impl Pointers {
-    fn relocated(&self) -> &FxHashMap<u64, u64> {
-        let all = || self.image.bindings().filter_map(|(at, to)| Some((at, to.address?))).collect();
-        self.relocated.get_or_init(all)
+    fn of(image: &'static Elf) -> Self {
+        let relocated = image.bindings().filter_map(|(at, to)| Some((at, to.address?))).collect();
+        Self { image, relocated }
     }
 
     /// `None` for a null pointer.
     fn at(&self, address: u64) -> Option<u64> {
-        let in_place = self.image.word(address).filter(|word| *word != 0);
-        in_place.or_else(|| self.relocated().get(&address).copied())
+        let in_place = || self.image.word(address).filter(|word| *word != 0);
+        self.relocated.get(&address).copied().or_else(in_place)
     }
 
     /// The address of the `moduledata` that belongs to a table. It starts with pointers to that.
@@ -212,8 +210,7 @@ impl Pointers {
             let words = bytes.as_chunks().0.iter().enumerate();
             words.map(move |(at, word)| (start + 8 * at as u64, u64::from_le_bytes(*word)))
         });
-        let relocated = std::iter::once_with(|| self.relocated()).flatten();
-        let mut all = words.chain(relocated.map(|(at, to)| (*at, *to)));
+        let mut all = words.chain(self.relocated.iter().map(|(at, to)| (*at, *to)));
         let has_names =
             |at: u64| self.at(at.wrapping_add(8 * MODULE_NAMES)) == Some(header.names_address);
         all.find(|(at, to)| *to == header.address && has_names(*at)).map(|(at, _)| at)
