@@ -3,6 +3,7 @@
 //! The source line names them best. The code names them too, by the variables that hold what it compares.
 
 use probe_binary::arch::{Address, Flow, Holder, Input};
+use probe_binary::debuginfo::dwarf::Scope;
 use probe_binary::debuginfo::location::Location;
 use probe_binary::types::{Kind, Type};
 use probe_common::arch::Register;
@@ -75,12 +76,13 @@ pub(crate) fn tested_at(
 
 /// The node at which to probe one that goes by the flags. That is an earlier one if the straight code
 /// after the comparison overwrites what it compared, as on arm64 a result does a parameter.
-/// `is_step` tells the nodes whose probes must stay before it.
+/// `is_step` tells the nodes whose probes must stay before it, and `takes_probe` those that can have one.
 pub(crate) fn before_inputs_change(
     function: &Function,
     node: usize,
     comparison: usize,
     is_step: impl Fn(usize) -> bool,
+    takes_probe: impl Fn(&CodeSpot) -> bool,
 ) -> usize {
     let compared = &function.nodes[comparison].operation.inputs;
     let overwrites = |at: &usize| {
@@ -91,7 +93,14 @@ pub(crate) fn before_inputs_change(
         let is_plain = operation.instruction.flow == Flow::Next && !operation.reads_flags;
         is_plain && !is_step(*at) && function.only_predecessor(at + 1) == Some(*at)
     };
-    (comparison + 1..node).rev().take_while(can_be_passed).filter(overwrites).last().unwrap_or(node)
+    let spot = |at: usize| CodeSpot::at(function.target.binary, function.nodes[at].address());
+    // In the code of another inlined call, the line's names would mean other variables.
+    let call = |at: usize| Nesting::of(spot(at)).spot().scope.map(Scope::instance);
+    let suits = |at: &usize| call(*at) == call(comparison) && takes_probe(&spot(*at));
+    let passed = Vec::from_iter((comparison + 1..node).rev().take_while(can_be_passed));
+    let first_change = passed.iter().copied().rfind(overwrites);
+    let mut candidates = passed.into_iter().filter(|at| Some(*at) <= first_change);
+    candidates.find(suits).unwrap_or(node)
 }
 
 impl Slice<'_> {

@@ -18,7 +18,7 @@ use probe_binary::debuginfo::binary::Binary;
 use probe_common::plan::{Anchor, Plan, PlanBuilder};
 use probe_host::error::{Error, Result, abridged, counted};
 use rustc_hash::{FxHashMap, FxHashSet};
-use steps::{FIRST_OWNER, Prober, Values};
+use steps::{FIRST_OWNER, Prober, Values, takes_probe};
 pub(super) use steps::{Kind, Step};
 
 use super::PathRequest;
@@ -285,7 +285,8 @@ impl Explorer {
                 {
                     let comparison = why.0.comparison(node);
                     let is_step = |at| wanted.iter().chain(steps.keys()).any(|it| it.0 == at);
-                    let probed = before_inputs_change(&function, node, comparison, is_step);
+                    let probed =
+                        before_inputs_change(&function, node, comparison, is_step, takes_probe);
                     Values::Tested { comparison, probed }
                 }
                 _ => Values::of_callee(function.nodes[node].callee(), kind, |it| {

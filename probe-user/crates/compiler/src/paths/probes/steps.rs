@@ -104,6 +104,14 @@ impl Values {
     }
 }
 
+pub(super) fn takes_probe(code: &CodeSpot) -> bool {
+    match code.binary.is_user() {
+        // Leaving out the hits of other jumps would take a table that the run may not have.
+        true => Placement::of(code.binary, code.address()).is_ok_and(|it| it.bypasses.is_empty()),
+        false => code.code_at(code.address()).is_ok(),
+    }
+}
+
 impl Prober<'_> {
     pub(super) fn add(&mut self, id: u32, node: usize, kind: Kind, values: &Values) -> Step {
         let (function, binary) = (self.function, self.function.target.binary);
@@ -179,8 +187,7 @@ impl Prober<'_> {
             self.plan.add_site(trigger, owner, Scoping::Scoped, builder, body);
             return Some(());
         }
-        // Leaving out the hits of other jumps would take a table that the run may not have.
-        Placement::of(code.binary, address).ok().filter(|it| it.bypasses.is_empty())?;
+        takes_probe(code).then_some(())?;
         let mut installer = Installer::new(self.plan, owner, Scoping::Scoped);
         installer.add_uprobe(At::instruction(code.binary, address), builder, body).ok()?;
         installer.finish().is_none().then_some(())
