@@ -10,6 +10,10 @@ use super::Lowerer;
 /// A DTV (dynamic thread vector) starts with a count of files, or of changes to the set of loaded
 /// files. Both stay far below this.
 const MOST_IN_DTV_HEADER: u64 = 1 << 20;
+/// An entry of glibc's DTV starts with the address of a file's block of variables.
+const DTV_ENTRY_SIZE: u64 = 16;
+/// Only a header and alignment lie between the thread pointer and the first file's block.
+const FARTHEST_FIRST_BLOCK: u64 = 1 << 17;
 
 impl Lowerer<'_> {
     /// Where the kernel's copy can be stale, as it is from an exec to the next context switch, a
@@ -26,15 +30,18 @@ impl Lowerer<'_> {
             arch.dtv_pointer_address(Expr::Local(local)),
             arch.musl_dtv_pointer_address(Expr::Local(local)),
         );
+        let has_dtv = |pointer: &Expr| word(word(pointer.clone())).below(MOST_IN_DTV_HEADER);
+        // The process may have loaded another glibc, so a derived pointer needs more proof.
+        let first_block = word(word(of_glibc.clone()).plus(DTV_ENTRY_SIZE));
+        let leads_to_itself = (first_block - Expr::Local(local)).below(FARTHEST_FIRST_BLOCK);
         let distance = self.files_with_libc(binary).into_iter().find_map(tid_to_thread_pointer);
         let candidates = [
-            distance.map(|it| (Expr::Context(Context::TidAddress).plus(it), of_glibc.clone())),
-            Some((saved.clone(), of_glibc)),
-            (!binary.image.is_some_and(Elf::uses_glibc)).then_some((saved, of_musl)),
+            Some((saved.clone(), has_dtv(&of_glibc))),
+            distance.map(|it| (Expr::Context(Context::TidAddress).plus(it), leads_to_itself)),
+            (!binary.image.is_some_and(Elf::uses_glibc)).then(|| (saved, has_dtv(&of_musl))),
         ];
-        let try_before = |others, (candidate, dtv_pointer)| {
-            let has_dtv = word(word(dtv_pointer)).below(MOST_IN_DTV_HEADER);
-            let check = Stmt::require(has_dtv, Status::Unsupported);
+        let try_before = |others, (candidate, is_right)| {
+            let check = Stmt::require(is_right, Status::Unsupported);
             vec![Stmt::or_else(vec![Stmt::Set(local, candidate), check], others)]
         };
         let give_up = vec![Stmt::fail(Status::Unsupported)];
@@ -66,14 +73,13 @@ impl Lowerer<'_> {
                     is_distance.select(block, Expr::Absent(Status::Unsupported))
                 })
             }
-            // Each entry of glibc's DTV has 16 bytes, and starts with the block's address.
             Some(ThreadStorage::Vector { got_entry })
                 if binary.image.is_some_and(|image| image.uses_glibc()) =>
             {
                 let index = word(self.loaded_address(binary, got_entry));
                 word(
                     word(binary.arch().dtv_pointer_address(thread))
-                        .binary(BinaryOp::Add, index.with_const(BinaryOp::Mul, 16)),
+                        .binary(BinaryOp::Add, index.with_const(BinaryOp::Mul, DTV_ENTRY_SIZE)),
                 )
                 .unary(UnaryOp::NonNull)
             }
@@ -83,7 +89,8 @@ impl Lowerer<'_> {
     }
 }
 
-/// glibc describes its `struct pthread` for debuggers. The struct ends at the thread pointer.
+/// glibc describes its `struct pthread` for debuggers. Where the kernel hides the thread pointer, the
+/// struct ends there.
 fn tid_to_thread_pointer(glibc: &Binary) -> Option<u64> {
     /// A member is described by its width, its count and its offset.
     const OFFSET: u64 = 2;
