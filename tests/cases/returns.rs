@@ -190,7 +190,7 @@ fn go_stacks_may_move_under_a_call(t: &Test) {
 
 case!(a_kernel_return_with_its_stack, KERNEL.only(Backend::Bpf).on_arm64(&[SENDER]));
 fn a_kernel_return_with_its_stack(t: &Test) {
-    let run = t.attach("tcp_sendmsg%return size retval latency --stack");
+    let run = t.attach("tcp_sendmsg%return size retval latency '$caller' --stack");
     let trace = run.command(&format!("{SENDER} 5 700")).trace();
     assert_eq!(trace.column("size"), json!([5, 700]));
     assert_eq!(trace.column("retval"), json!([5, 700]));
@@ -205,5 +205,7 @@ fn a_kernel_return_with_its_stack(t: &Test) {
         }
         assert!(!names.iter().any(|name| name.contains("trampoline")), "{names:?}");
         assert!(event["values"]["latency"].as_u64() > Some(0), "{event}");
+        let caller = event["values"]["caller"].as_str();
+        assert!(caller.is_some_and(|it| it.starts_with("inet_sendmsg")), "{event}");
     }
 }

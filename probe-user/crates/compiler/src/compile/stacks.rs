@@ -313,7 +313,7 @@ impl StackWriter<'_, '_> {
             }
             StackForm::Addresses(side) => {
                 body.push(Stmt::Stack { to, side, length });
-                let first = (side == Side::Kernel).then(|| self.lowerer.caller_for_unset_counter());
+                let first = (side == Side::Kernel).then(|| self.lowerer.first_frame_at_return());
                 body.extend(first.flatten().map(|caller| to.poke(0, Width::W64, caller)));
             }
             StackForm::UserState => {

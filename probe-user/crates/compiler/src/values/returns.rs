@@ -139,12 +139,8 @@ impl<'a> Lowerer<'a> {
         }
         let space = self.pointer_space();
         let address = match self.spot.kind {
-            SiteKind::Return if code.binary.is_user() => {
+            SiteKind::Return if code.binary.is_user() || self.return_probe_hides_caller() => {
                 return self.at_entry("$caller", |entry| entry.caller());
-            }
-            SiteKind::Return if self.return_probe_hides_caller() => {
-                return Err(Error::request("this kernel's return probes hide the caller")
-                    .hint("take $caller at the function's entry"));
             }
             // By now the kernel's return probe has been in the return address's place.
             SiteKind::Return => Expr::Register(self.arch().program_counter()),
@@ -153,14 +149,14 @@ impl<'a> Lowerer<'a> {
         Ok(Operand::computed(Type::void().pointer(), address, space).in_form(Form::Caller))
     }
 
-    /// With a link register, those kernels' return probes leave the program counter unset. A walk of
-    /// the stack starts with whatever was there, and this return address is to take its place.
-    pub(crate) fn caller_for_unset_counter(&mut self) -> Option<Expr> {
+    /// The address to put first in a kernel stack, where the walk starts with a wrong one. That is at
+    /// a return probe that hides the caller, if the return address was in a link register.
+    pub(crate) fn first_frame_at_return(&mut self) -> Option<Expr> {
         let is_kernel_return = self.spot.kind == SiteKind::Return && !self.code()?.binary.is_user();
-        let is_unset = is_kernel_return
+        let is_wrong = is_kernel_return
             && self.arch().link_register().is_some()
             && self.return_probe_hides_caller();
-        let saved = is_unset.then(|| self.at_entry("$caller", |entry| entry.caller()))?;
+        let saved = is_wrong.then(|| self.caller())?;
         Some(saved.map_or(Expr::Absent(Status::Unsupported), |it| it.location.bits(0, 64)))
     }
 
