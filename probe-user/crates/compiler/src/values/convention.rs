@@ -1,7 +1,6 @@
 //! Which calling convention a function keeps to, by its debug info and by its code.
 
-use probe_binary::arch::Prologue;
-use probe_binary::arch::abi::{self, Convention, GoFrame, GoPassing, Part, Passing};
+use probe_binary::arch::abi::{self, Convention, GoFrame, GoPassing, Passing};
 use probe_binary::debuginfo::dwarf::{Description, Language, Position, Scope, Variable, View};
 use probe_binary::types::{Prototype, Type};
 use rustc_hash::FxHashSet;
@@ -43,34 +42,7 @@ fn fits(convention: Convention, code: &CodeSpot, function: Scope) -> bool {
     };
 
     described_at(function, &prototype, function.entry()).all(agrees)
-        && !(convention == Convention::Aapcs && omits_unused_struct(code, function))
         && !convention.is_refuted_by(&prototype, || function.prologue(code.binary))
-}
-
-/// Whether DWARF lacks a parameter of a C or C++ function, so that the later ones have wrong positions.
-pub(super) fn omits_parameter(code: &CodeSpot) -> bool {
-    let function = code.scope.filter(|_| !code.is_inlined()).map(Scope::function);
-    let has_aapcs = Convention::standard(code.binary.arch()) == Convention::Aapcs;
-    function.filter(|it| it.source_unit().language.is_c_or_cpp()).is_some_and(|function| {
-        function.omits_parameters() || (has_aapcs && omits_unused_struct(code, function))
-    })
-}
-
-/// Unoptimised code of clang's stores each parameter, but its DWARF leaves out a struct that Arm's
-/// convention passes by its address, if it is never used. The one after that then seems not to be stored.
-fn omits_unused_struct(code: &CodeSpot, function: Scope) -> bool {
-    if !function.is_unoptimized_by_llvm() {
-        return false;
-    }
-    let (prototype, prologue) = (function.prototype(), function.prologue(code.binary));
-    let passings = Convention::Aapcs.parameters(&prototype);
-    let is_stored = |own: &Variable| {
-        let passing = position_of(own, &prototype).map(|at| &passings[at]);
-        passing.is_none_or(|it| {
-            *it == Passing::Unknown || is_taken(code, function, &prologue, own, it)
-        })
-    };
-    !function.variables().iter().filter(|it| it.is_parameter).all(is_stored)
 }
 
 /// Each parameter's position, and what DWARF says of it at an address.
@@ -100,42 +72,7 @@ pub(super) fn is_supplied(
         // Without its symbol, a function can't be told from a clone.
         return code.symbol.is_some();
     }
-    is_taken(code, function, &function.prologue(code.binary), parameter, passing)
-}
-
-/// Whether the function's code or its DWARF shows that it takes the parameter from that place.
-fn is_taken(
-    code: &CodeSpot,
-    function: Scope,
-    prologue: &Prologue,
-    parameter: &Variable,
-    passing: &Passing,
-) -> bool {
-    let after_prologue = || {
-        let address = function.rows().find(|row| row.ends_prologue)?.address;
-        Some((parameter.die.describe(Some(Position { address, view: View::Last })), address))
-    };
-    match passing {
-        Passing::Parts(parts) => parts.iter().all(|part| match part {
-            Part::Register(register) => prologue.takes(*register),
-            Part::Vector | Part::Padding => true,
-        }),
-        Passing::Stack { offset } => {
-            let slot = offset.cast_signed();
-            prologue.loads(slot)
-                || after_prologue().is_some_and(|(description, address)| {
-                    function.frame_offset(code.binary, &description, address) == Some(slot)
-                })
-        }
-        // A function may only hand the address on, and then DWARF reads through it.
-        Passing::Indirect(pointer) => {
-            let is_it = |register| pointer.uses(register) && !prologue.discards(register);
-            is_taken(code, function, prologue, parameter, pointer)
-                || after_prologue()
-                    .is_some_and(|(description, _)| description.registers_read().any(is_it))
-        }
-        Passing::Unknown => false,
-    }
+    function.takes(code.binary, &function.prologue(code.binary), parameter, passing)
 }
 
 pub(super) fn is_go_function(code: &CodeSpot) -> bool {

@@ -92,8 +92,11 @@ impl Lowerer<'_> {
         let (Some(code), Some(position)) = (code, number.checked_sub(1)) else {
             return Err(Error::request("arguments are numbered from 1, and only at a function's entry or return, or at a marker").hint(format!("name the variable, or a register such as {}", self.arch().argument_registers()[0])));
         };
-        let has_gaps =
-            self.may_lack_go_parameters(code, position) || convention::omits_parameter(code);
+        let is_this =
+            self.visible().iter().any(|it| it.parameter == Some(position) && it.name == "this");
+        let has_gaps = self.may_lack_go_parameters(code, position)
+            || (!is_this
+                && code.scope.is_some_and(|it| it.instance().omits_parameters(code.binary)));
         if let Some(visible) =
             self.visible().iter().find(|visible| !has_gaps && visible.parameter == Some(position))
         {

@@ -10,6 +10,7 @@ mod lines;
 mod location;
 mod macros;
 mod name_filter;
+mod omitted_parameters;
 mod patch_areas;
 mod prologue;
 mod ranges;

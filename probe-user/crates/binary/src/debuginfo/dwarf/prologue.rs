@@ -8,7 +8,6 @@ use crate::arch::Prologue;
 use crate::arch::abi::{self, Convention, Part, Passing};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::frames::CallFrame;
-use crate::debuginfo::names::parameter_count;
 
 /// How much of a function's start is searched for uses of its parameters.
 const PROLOGUE_BYTES: u64 = 512;
@@ -26,7 +25,7 @@ impl Scope {
         });
         let is_c = || self.source_unit().language.is_c_or_cpp();
         match stated {
-            _ if self.omits_parameters() => None,
+            _ if self.omits_parameters(binary) => None,
             None if is_c()
                 && (self.spills_to_callers_frame() || self.saves_as_microsoft(binary)) =>
             {
@@ -89,15 +88,39 @@ impl Scope {
         parameter.is_parameter && check() == Some(true)
     }
 
-    /// clang leaves out a parameter that has a destructor and no name. The mangled name has it.
-    pub fn omits_parameters(self) -> bool {
-        let unit = self.source_unit();
-        let is_clangs = unit.language == Language::Cpp && !unit.is_from_gcc;
-        let mangled = self.die().filter(|_| is_clangs).and_then(|die| die.linkage_name());
-        mangled.and_then(parameter_count).is_some_and(|declared| {
-            let parameters = self.prototype().parameters;
-            declared > parameters.iter().filter(|(name, _)| name.as_deref() != Some("this")).count()
-        })
+    /// Whether the function's code or its DWARF shows that it takes the parameter from that place.
+    pub fn takes(
+        self,
+        binary: &Binary,
+        prologue: &Prologue,
+        parameter: &Variable,
+        passing: &Passing,
+    ) -> bool {
+        let after_prologue = || {
+            let address = self.rows().find(|row| row.ends_prologue)?.address;
+            Some((parameter.die.describe(Some(Position { address, view: View::Last })), address))
+        };
+        match passing {
+            Passing::Parts(parts) => parts.iter().all(|part| match part {
+                Part::Register(register) => prologue.takes(*register),
+                Part::Vector | Part::Padding => true,
+            }),
+            Passing::Stack { offset } => {
+                let slot = offset.cast_signed();
+                prologue.loads(slot)
+                    || after_prologue().is_some_and(|(description, address)| {
+                        self.frame_offset(binary, &description, address) == Some(slot)
+                    })
+            }
+            // A function may only hand the address on, and then DWARF reads through it.
+            Passing::Indirect(pointer) => {
+                let is_it = |register| pointer.uses(register) && !prologue.discards(register);
+                self.takes(binary, prologue, parameter, pointer)
+                    || after_prologue()
+                        .is_some_and(|(description, _)| description.registers_read().any(is_it))
+            }
+            Passing::Unknown => false,
+        }
     }
 
     /// What the function's first instructions do.
