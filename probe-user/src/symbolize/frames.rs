@@ -5,6 +5,7 @@ use std::rc::Rc;
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::Scope;
 use probe_binary::debuginfo::names::demangle;
+use probe_binary::debuginfo::symbols::SymbolKind;
 use probe_common::stack::{Frame, Offset};
 use probe_compiler::places::CodeSpot;
 
@@ -30,7 +31,11 @@ pub(super) fn of_spot(spot: &CodeSpot, address: u64) -> Vec<Rc<Frame>> {
             .symbols()
             .down_from(spot.address())
             .next()
-            .filter(|label| !spot.binary.is_user() || label.range().contains(&spot.address()))
+            .filter(|label| {
+                let holds_it =
+                    label.kind == SymbolKind::Label && label.range().contains(&spot.address());
+                holds_it || !spot.binary.is_user()
+            })
             .map(|symbol| demangle(symbol.name).into_owned())
     };
     let Some(scope) = spot.scope else {

@@ -11,7 +11,7 @@ use super::cache;
 use super::elf::Elf;
 
 /// Part of each table's name. Change the number with any format, or with what goes into a table.
-const FORMAT: &str = concat!(env!("CARGO_PKG_VERSION"), "-7");
+const FORMAT: &str = concat!(env!("CARGO_PKG_VERSION"), "-8");
 
 /// One table's place in the cache.
 pub(super) struct Stored {
