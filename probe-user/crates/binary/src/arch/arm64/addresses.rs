@@ -22,7 +22,7 @@ use super::{Code, general, immediate};
 use crate::arch::effects::RegisterSet;
 use crate::arch::{Flow, Instruction, SwitchTable, Taken};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Held {
     Page(u64),
     Address(u64),
@@ -111,10 +111,12 @@ impl Code<'_> {
                 }
             }
             if let Some(to) = instruction.jump_target().filter(|_| guesses == Guesses::None) {
-                at_targets.entry(to).or_insert(held);
+                keep_common(at_targets.entry(to).or_insert(held), &held);
             }
-            if !instruction.falls_through() {
-                held = at_targets.remove(&instruction.end()).unwrap_or(latest);
+            match at_targets.remove(&instruction.end()) {
+                by_jumps if !instruction.falls_through() => held = by_jumps.unwrap_or(latest),
+                Some(by_jumps) => keep_common(&mut held, &by_jumps),
+                None => {}
             }
             Reading { instruction, taken, named, target, through, writes }
         };
@@ -158,6 +160,13 @@ impl Code<'_> {
             _ => None,
         };
         self.readings().into_iter().filter_map(through_table).collect()
+    }
+}
+
+/// Where two ways join, only what both agree on is known.
+fn keep_common(registers: &mut Registers, others: &Registers) {
+    for (own, other) in registers.iter_mut().zip(others) {
+        own.take_if(|own| Some(*own) != *other);
     }
 }
 
