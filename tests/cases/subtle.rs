@@ -114,8 +114,9 @@ fn structs_that_only_look_alike_are_not_merged(t: &Test) {
     t.bprobe(&format!("explain -x {TWINS} use 'p->a'")).refused(&["no one definition"]);
 }
 
-case!(a_peeled_loop_fires_on_every_turn, USER);
+case!(a_peeled_loop_fires_on_every_turn, USER.on_arm64(&[FLOW]));
 fn a_peeled_loop_fires_on_every_turn(t: &Test) {
+    // For arm64, gcc marks the start of this line before the test that ends the loop.
     assert_eq!(t.attach_to(&FLOW, "", "peeled:3 i").trace().column("i"), json!([0, 1, 2, 3]));
 }
 

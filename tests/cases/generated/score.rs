@@ -103,13 +103,12 @@ impl Score {
             Value::Elements(all) if !has_length(all.len()) => false,
             Value::Elements(all) if all.is_empty() && !shown.is_null() => shown.is_array(),
             Value::Entries(all) if let Some(entries) = shown.as_array() => {
+                let mut absent_keys = entries.iter().filter(|entry| entry[0].is_null());
                 for (key, value) in all {
                     let is_it = |entry: &&Json| entry[0].as_i64().map(i128::from) == Some(*key);
                     match entries.iter().find(is_it) {
                         Some(entry) => self.compare(value, &entry[1], &format!("{path}[{key}]")),
-                        None if is_cut || entries.iter().any(|it| it[0].is_null()) => {
-                            self.absent += 1
-                        }
+                        None if is_cut || absent_keys.next().is_some() => self.absent += 1,
                         None => self.wrong.push(format!("{path} is {shown}, without {key}")),
                     }
                 }

@@ -145,7 +145,10 @@ impl Frames {
             MachineCode { arch: self.arch, bytes, address: *address }.past_landing_pad()
         };
         let mut later = std::iter::successors(next(&address), next).take(MOST_NOPS);
-        later.find_map(|address| self.eh_frame.rules(self.arch, address))
+        later.find_map(|address| {
+            let in_debug_frame = || self.debug_frame().rules(self.arch, address);
+            self.eh_frame.rules(self.arch, address).or_else(in_debug_frame)
+        })
     }
 
     /// With a link register, a PLT stub has no CFI and no frame. The PLT's header does push a pair.

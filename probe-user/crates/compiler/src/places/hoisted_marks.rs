@@ -22,14 +22,16 @@ pub(super) fn true_start(
     unit: &'static Unit,
     mark: &LineRow,
 ) -> Option<&'static LineRow> {
+    unit.is_from_gcc.then_some(())?;
     let place = |row: &LineRow| (unit.file_of(row), row.line, row.column);
     let rows_at = |address: u64| unit.rows_in(&(address..address.saturating_add(1)));
     let test = unit.row_at(mark.address).filter(|it| !it.is_statement && it.line != mark.line)?;
     let is_mark_of_test = |it: &&LineRow| it.is_statement && place(it) == place(test);
     let last_of_test = rows_at(mark.address).filter(is_mark_of_test).last()?;
-    (unit.is_from_gcc && last_of_test.view < mark.view).then_some(())?;
+    (last_of_test.view < mark.view).then_some(())?;
 
-    let end = unit.rows_in(&(mark.address.checked_add(1)?..u64::MAX)).next()?.address;
+    let rest = mark.address.checked_add(1)?..binary.piece_at(mark.address)?.end;
+    let end = unit.rows_in(&rest).next().map_or(rest.end, |row| row.address);
     let code = binary.machine_code(&(mark.address..end)).decode();
     let branch = code.iter().find(|it| it.flow != Flow::Next)?;
     let Flow::Branch { target, .. } = branch.flow else { return None };
