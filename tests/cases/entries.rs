@@ -56,7 +56,21 @@ fn the_vdso_is_probed_in_its_callers(t: &Test) {
         );
         assert_eq!(returns.column("ok"), json!([1, 1, 1]), "{}", returns.output);
     }
-    t.bprobe("explain -x libc time").output().says(&["vDSO", "not seen"]);
+    t.bprobe("explain -x libc gettimeofday").output().says(&["vDSO", "not seen"]);
+}
+
+fixture!(
+    RECENT_RESOLVER,
+    "libclock.so",
+    r#"gcc -O2 -shared -fPIC -x c - -o "$OUT" <<<'void *from_loader; static int by_syscall(void) { return 0; }
+       static void *choose(void) { return from_loader ? from_loader : by_syscall; }
+       int gettimeofday(void) __attribute__((ifunc("choose")));'"#
+);
+
+case!(a_resolver_need_not_name_the_vdso, ANYWHERE);
+fn a_resolver_need_not_name_the_vdso(t: &Test) {
+    let explained = t.bprobe(&format!("explain -x {RECENT_RESOLVER} gettimeofday")).output();
+    explained.says(&["vDSO", "not seen"]);
 }
 
 fixture!(PATCHABLE, "parcel", r#"gcc -O2 -g -fpatchable-function-entry=2 parcel.c -o "$OUT""#);

@@ -3,21 +3,21 @@
 //! The vDSO is no file, so it can't take a uprobe. The last instruction that such a call runs in a
 //! file is the caller's jump or call through its GOT, and the probe goes there.
 
-use probe_binary::arch::{Flow, Taken};
-use probe_binary::debuginfo::binary::Binary;
+use probe_binary::arch::Flow;
 
 use super::{Copy, Targets};
 
-/// How the names in the vDSO start on x86-64, and on arm64.
-const VDSO_PREFIXES: [&[u8]; 2] = [b"__vdso_", b"__kernel_"];
+/// What the vDSO has. An IFUNC of such a name exists to choose it, though its code may not show that:
+/// a recent glibc only returns an address that the loader has looked up.
+const VDSO_FUNCTIONS: [&str; 5] =
+    ["time", "gettimeofday", "clock_gettime", "clock_getres", "getcpu"];
 
 /// The places that stand for the function's entry, if it is one of the vDSO and has known callers.
 pub(super) fn entries_in_callers(function: &Copy, targets: &Targets) -> Option<Vec<Copy>> {
     let (library, name) = (function.binary, &function.name);
-    if !function.is_resolver() || !looks_up_vdso(library, function.address) {
-        return None;
-    }
+    function.is_resolver().then_some(())?;
     let aliases = Vec::from_iter(library.symbols().starting_at(function.address).map(|it| it.name));
+    aliases.iter().any(|alias| VDSO_FUNCTIONS.contains(alias)).then_some(())?;
     let files = targets.process.files().iter().filter_map(|file| targets.open(file).ok());
     let mut entries = Vec::new();
     for caller in files.filter(|file| file.dynamic_symbols().has_any(&aliases)) {
@@ -37,18 +37,4 @@ pub(super) fn entries_in_callers(function: &Copy, targets: &Targets) -> Option<V
          calls through a function pointer, or from files that are loaded later, are not seen"
     ));
     Some(entries)
-}
-
-/// Such an IFUNC resolver looks its choice up by a name such as `__vdso_time`.
-fn looks_up_vdso(binary: &Binary, resolver: u64) -> bool {
-    let is_vdso_name = |at: u64| {
-        let starts_with = |prefix: &[u8]| {
-            binary.code(&(at..at.saturating_add(prefix.len() as u64))) == Some(prefix)
-        };
-        VDSO_PREFIXES.into_iter().any(starts_with)
-    };
-    binary.extent(resolver).iter().any(|range| {
-        let taken = binary.machine_code(range).addresses_taken();
-        taken.into_iter().any(|it| matches!(it, Taken::Relative(at) if is_vdso_name(at)))
-    })
 }
