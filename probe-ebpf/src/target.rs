@@ -158,8 +158,8 @@ pub struct Target {
     pub logs: bool,
     /// The offset of the user-mode thread pointer in `struct task_struct`.
     pub task_thread_pointer: Option<u32>,
-    /// The offset there of `clear_child_tid`.
-    pub task_tid_address: Option<u32>,
+    /// The offset there of `robust_list`.
+    pub task_robust_list: Option<u32>,
     /// The offset there of the word that tells of a 32-bit system call.
     pub task_compat_flag: Option<u32>,
     /// The offset of `stack` in `struct task_struct`.

@@ -109,8 +109,8 @@ pub enum Context {
     Call,
     /// The base of the user thread's thread-local storage, as the kernel last saw it.
     ThreadPointer,
-    /// Where the user thread has the id that the kernel clears at its exit; see set_tid_address(2).
-    TidAddress,
+    /// Where the user thread has its list of robust futexes; see set_robust_list(2).
+    RobustList,
     /// The first byte that the debug register of a watchpoint's hit covers.
     WatchedAddress,
     /// 0 in a task's own work, 1 in a soft interrupt and 2 in a hard one. A timer has the level

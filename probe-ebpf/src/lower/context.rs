@@ -89,7 +89,7 @@ impl Lowering<'_> {
             Context::Task | Context::Thread => self.asm.call(Helper::GetCurrentTask),
             Context::Call => self.call_id(to),
             Context::ThreadPointer => self.task_word(self.shared.target.task_thread_pointer),
-            Context::TidAddress => self.task_word(self.shared.target.task_tid_address),
+            Context::RobustList => self.task_word(self.shared.target.task_robust_list),
             Context::WatchedAddress if self.routine.kind == Kind::Timer => {
                 self.asm.load(
                     W64,

@@ -64,7 +64,7 @@ pub(super) fn running(
             reads(Context::ThreadPointer) || bounds_stacks,
             plan.arch.thread_pointer_member(),
         ),
-        task_tid_address: task_member(reads(Context::TidAddress), "clear_child_tid"),
+        task_robust_list: task_member(reads(Context::RobustList), "robust_list"),
         start_stack_offsets,
         task_stack: task_member(needs_task_stack, "stack"),
         task_members: features.btf.then(|| task_members(setup)).flatten(),
@@ -92,7 +92,7 @@ pub(super) fn imagined(plan: &Plan) -> Target {
         buffer_size: buffer_size(plan, None),
         task_compat_flag: Some(0),
         task_thread_pointer: Some(0),
-        task_tid_address: Some(0),
+        task_robust_list: Some(0),
         task_members: Some(TaskMembers { comm: 0, cred: 0, uid_in_cred: 0 }),
         vma_members: Some(VmaMembers { userfaultfd: Some(0), ..VmaMembers::default() }),
         ..Target::default()

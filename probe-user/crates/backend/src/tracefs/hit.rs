@@ -76,7 +76,7 @@ impl Machine for Hit<'_> {
             Context::Random => Some(RandomState::new().hash_one(self.time) >> 32),
             Context::Task
             | Context::ThreadPointer
-            | Context::TidAddress
+            | Context::RobustList
             | Context::WatchedAddress => None,
         };
         value.ok_or(Status::Unsupported)

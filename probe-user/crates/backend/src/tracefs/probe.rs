@@ -79,7 +79,9 @@ impl<'a> Probes<'a> {
         let kept = gaps.iter().filter(|gap| !refused.contains_key(&gap.purpose.owner));
         let warnings = kept
             .filter(|gap| warned.insert(gap.purpose.what))
-            .map(|gap| format!("{}; it will be `unsupported`", gap.message()))
+            .map(|gap| {
+                format!("{}; it will be `unsupported` at the sites where that is so", gap.message())
+            })
             .collect();
         probes.retain(|probe| probe.sites.iter().any(|site| !refused.contains_key(&site.owner)));
         Self { probes, refused, warnings }
@@ -221,7 +223,7 @@ impl<'a> Probe<'a> {
     fn cause_of_lack(&self, used: &Use, features: Features) -> Option<&'static str> {
         match (used, self.trigger.side()) {
             (Use::Context(Context::Task), _) => Some("it has no way to the current task"),
-            (Use::Context(Context::ThreadPointer | Context::TidAddress), _) => {
+            (Use::Context(Context::ThreadPointer | Context::RobustList), _) => {
                 Some("it has no way to thread-local storage")
             }
             (Use::Context(Context::Cgroup), _) if !features.cgroup_ids => {

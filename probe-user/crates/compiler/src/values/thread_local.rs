@@ -18,7 +18,7 @@ const FARTHEST_FIRST_BLOCK: u64 = 1 << 17;
 impl Lowerer<'_> {
     /// Where the kernel's copy can be stale, as it is from an exec to the next context switch, a
     /// pointer counts only if it leads to a DTV. glibc gives a second way to it: it tells the kernel
-    /// where each thread's id is, which is at a fixed distance from the thread pointer.
+    /// where each thread's robust list is, which is at a fixed distance from the thread pointer.
     pub(super) fn thread_pointer(&mut self) -> Expr {
         let (arch, saved) = (self.arch(), Expr::Context(Context::ThreadPointer));
         let Some(binary) = self.code().map(|it| it.binary).filter(|_| arch.hides_thread_pointer())
@@ -34,10 +34,11 @@ impl Lowerer<'_> {
         // The process may have loaded another glibc, so a derived pointer needs more proof.
         let first_block = word(word(of_glibc.clone()).plus(DTV_ENTRY_SIZE));
         let leads_to_itself = (first_block - Expr::Local(local)).below(FARTHEST_FIRST_BLOCK);
-        let distance = self.files_with_libc(binary).into_iter().find_map(tid_to_thread_pointer);
+        let distance =
+            self.files_with_libc(binary).into_iter().find_map(robust_list_to_thread_pointer);
         let candidates = [
             Some((saved.clone(), has_dtv(&of_glibc))),
-            distance.map(|it| (Expr::Context(Context::TidAddress).plus(it), leads_to_itself)),
+            distance.map(|it| (Expr::Context(Context::RobustList).plus(it), leads_to_itself)),
             (!binary.image.is_some_and(Elf::uses_glibc)).then(|| (saved, has_dtv(&of_musl))),
         ];
         let try_before = |others, (candidate, is_right)| {
@@ -91,15 +92,18 @@ impl Lowerer<'_> {
 
 /// glibc describes its `struct pthread` for debuggers. Where the kernel hides the thread pointer, the
 /// struct ends there.
-fn tid_to_thread_pointer(glibc: &Binary) -> Option<u64> {
+fn robust_list_to_thread_pointer(glibc: &Binary) -> Option<u64> {
     /// A member is described by its width, its count and its offset.
     const OFFSET: u64 = 2;
+    /// The list is not described, but has always been this far after the thread's id.
+    const AFTER_TID: u64 = 16;
     let number = |name, index: u64| {
         let start = glibc.symbols().named(name).first()?.address.checked_add(4 * index)?;
         let bytes = glibc.image?.bytes(&(start..start.checked_add(4)?))?;
         Some(u64::from(u32::from_le_bytes(bytes.try_into().ok()?)))
     };
-    number("_thread_db_sizeof_pthread", 0)?.checked_sub(number("_thread_db_pthread_tid", OFFSET)?)
+    let list = number("_thread_db_pthread_tid", OFFSET)? + AFTER_TID;
+    number("_thread_db_sizeof_pthread", 0)?.checked_sub(list)
 }
 
 pub(super) fn word(address: Expr) -> Expr {
