@@ -424,6 +424,24 @@ fn a_path_that_cant_be_had_is_refused(t: &Test) {
     refused("on_signal --why", &["returns nothing"]);
 }
 
+case!(
+    a_refused_probe_off_the_calls_way_costs_no_cause,
+    KERNEL.alone().only(Backend::Bpf).on_arm64(&[])
+);
+fn a_refused_probe_off_the_calls_way_costs_no_cause(t: &Test) {
+    // On arm64, the kernel refuses a probe at the call of `vfs_rmdir`, which this call doesn't reach.
+    let is_renamed = !std::fs::read_to_string("/proc/kallsyms").unwrap().contains(" do_rmdir\n");
+    let function = if is_renamed { "filename_rmdir" } else { "do_rmdir" };
+    let trace =
+        t.attach(&format!("{function} --why")).command("sh -c 'rmdir /etc/. || true'").trace();
+    let [event] = trace.events()[..] else { panic!("{:?}", trace.events()) };
+    assert_eq!(event["values"]["retval"], -22);
+    assert!(
+        event["cause"]["instruction"].as_str().is_some_and(|it| it.starts_with(function)),
+        "{event}"
+    );
+}
+
 case!(why_follows_a_system_call_through_pointers, KERNEL.alone().on_arm64(&[REBUFFED]));
 fn why_follows_a_system_call_through_pointers(t: &Test) {
     let run =

@@ -141,6 +141,15 @@ impl Arch {
         matches!(self, Self::X86_64)
     }
 
+    /// How far the kernel refuses kprobes after what it takes for an exclusive load. On arm64 that
+    /// includes `ldar` and `casa`.
+    pub const fn kprobe_free_instructions_after_atomic(self) -> usize {
+        match self {
+            Self::X86_64 => 0,
+            Self::Arm64 => 32,
+        }
+    }
+
     /// How many bytes of a floating-point type hold its value. On x86-64, `long double` is the x87's
     /// 80-bit format, padded to 16 bytes.
     pub fn float_value_size(self, type_size: u8) -> u8 {

@@ -132,8 +132,15 @@ fn forbidden(name: &str) -> String {
     } else if is_traceable(name) == Some(false) {
         format!("`{name}` is marked notrace, or is on the kernel's kprobe blacklist")
     } else {
+        let near_atomic = match Arch::HOST.kprobe_free_instructions_after_atomic() {
+            0 => String::new(),
+            count => {
+                format!("it is up to {count} instructions after an atomic or ordered load, or ")
+            }
+        };
         format!(
-            "`{name}` is on the kprobe blacklist, or the kernel patches that instruction itself"
+            "{near_atomic}the kernel patches that instruction itself, or `{name}` is on the kprobe \
+             blacklist"
         )
     }
 }

@@ -10,7 +10,7 @@ mod slots;
 mod tested;
 
 pub(super) use catalog::Catalog;
-pub(super) use function::{Callee, Function, Target, Transfer, Way};
+pub(super) use function::{Callee, Function, Node, Target, Transfer, Way};
 pub(super) use position::{Nesting, is_library_file};
 pub(super) use result_flow::{Passage, ResultFlow};
 pub(super) use signature::{Signature, Verdict};

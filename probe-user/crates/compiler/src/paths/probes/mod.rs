@@ -298,7 +298,8 @@ impl Explorer {
             steps.insert((node, kind), id);
         }
         let refused = self.steps[first_new..].iter().filter(|step| step.is_refused);
-        let places = Vec::from_iter(refused.map(|step| function.instruction_name(step.node)));
+        let mut places = Vec::from_iter(refused.map(|step| function.instruction_name(step.node)));
+        places.dedup();
         if !places.is_empty() && self.roots.contains(&Some(target)) {
             let places = abridged(places);
             around
@@ -404,7 +405,9 @@ impl Explorer {
                     .push(self.opened[&step.function].function.instruction_name(step.node));
             }
         }
-        for (reason, places) in in_roots {
+        for (reason, mut places) in in_roots {
+            // A call and its return are two steps at one place.
+            places.dedup();
             targets.notices.warn(format!("paths lack the steps at {}: {reason}", abridged(places)));
         }
     }

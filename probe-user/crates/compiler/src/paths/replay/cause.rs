@@ -11,6 +11,7 @@ use probe_common::path::{self, Cause, Position, Shortfall, Step};
 
 use super::frames::{Call, Frame, Happening};
 use super::rows::Row;
+use super::unseen::may_have_passed_refusal;
 use super::{Ending, Replay};
 use crate::paths::analysis::{Function, Passage, ResultFlow, Target, Transfer};
 use crate::paths::probes::{Kind, Watched};
@@ -159,7 +160,7 @@ impl<'r, V> Replay<'_, '_, V> {
                 }
             }
         }
-        possible.filter(|_| !self.explorer.has_refusals(frame.function))
+        possible.filter(|_| !may_have_passed_refusal(self.explorer, frame))
     }
 
     /// The positions of the events that can have made a call's result. `None` if that can't be told.

@@ -6,6 +6,7 @@ mod frames;
 mod lines;
 mod rows;
 mod tree;
+mod unseen;
 
 use std::rc::Rc;
 
