@@ -81,8 +81,11 @@ fn lambdas_go_by_their_function(t: &Test) {
         ("tariff::bill(int)::{lambda#1}", &[20]),
         ("bill::{lambda#2}", &[21]),
     ];
-    check_calls(t, &[&TARIFF, &TARIFF_CLANG], &points);
-    assert_eq!(t.attach_to(&TARIFF_BARE, "", "bill::{lambda}").trace().events().len(), 2);
+    // For arm64, gcc gives the inlined lambda's `n` no location.
+    check_calls(t, x86_or_arm64::<&[_]>(&[&TARIFF, &TARIFF_CLANG], &[&TARIFF_CLANG]), &points);
+    for build in [&TARIFF, &TARIFF_BARE] {
+        assert_eq!(t.attach_to(build, "", "bill::{lambda}").trace().events().len(), 2);
+    }
 }
 
 case!(rust_methods_and_closures, USER);
