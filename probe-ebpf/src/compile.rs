@@ -19,6 +19,9 @@ use crate::{
 const FAMILY_SIZE: u32 = 32 << 10;
 const LOG_BUFFER_SIZE: u32 = 1 << 20;
 
+/// Most kernels let a program use 64 maps, and bprobe needs up to seven for itself.
+const MOST_TABLE_MAPS: usize = 64 - 7;
+
 /// The sites of one trigger, in the plan's order.
 #[derive(Clone)]
 struct Stop<'a> {
@@ -84,9 +87,11 @@ pub fn compile(plan: &Plan, target: &Target, tables: &[Storage]) -> Result<Objec
     }
     let (calls, stops): (Vec<_>, Vec<_>) =
         stops.partition(|stop| syscall_table::is_exit(stop.trigger).is_some());
-    // Kernels limit the maps of a program, so the sites that run only once get a program each.
-    let (once, stops): (Vec<_>, Vec<_>) =
-        stops.into_iter().partition(|stop| matches!(stop.trigger, Trigger::Begin | Trigger::End));
+    // Where one program could not use all the maps, the sites that run only once get one each.
+    let runs_apart = |stop: &Stop<'_>| {
+        maps.len() > MOST_TABLE_MAPS && matches!(stop.trigger, Trigger::Begin | Trigger::End)
+    };
+    let (once, stops): (Vec<_>, Vec<_>) = stops.into_iter().partition(runs_apart);
     for stop in once {
         for site in stop.sites {
             compiler.add_program(&[vec![Stop { sites: vec![site], ..stop }]])?;
