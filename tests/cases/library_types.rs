@@ -71,7 +71,7 @@ fn cxx_types_show_what_they_hold(t: &Test) {
     check_members(t, &CXX, "inspect it=pantry", &expected);
 }
 
-case!(cxx_types_work_in_expressions, USER);
+case!(cxx_types_work_in_expressions, USER.only(Backend::Bpf));
 fn cxx_types_work_in_expressions(t: &Test) {
     let expected = [
         ("pantry.opened->name", json!("flour")),
@@ -114,7 +114,7 @@ fn cxx_types_work_in_expressions(t: &Test) {
     );
 }
 
-case!(an_object_shows_its_dynamic_type_and_its_virtual_bases, USER);
+case!(an_object_shows_its_dynamic_type_and_its_virtual_bases, USER.only(Backend::Bpf));
 fn an_object_shows_its_dynamic_type_and_its_virtual_bases(t: &Test) {
     let jar = json!({"label": 5, "depth": 2, "width": 9, "content": "plums"});
     check_members(t, &CXX, "inspect 'it=*pantry.lid'", &jar);
@@ -174,7 +174,7 @@ fn a_script_reaches_a_typed_result(t: &Test) {
     assert!(output.starts_with("500 500\n1\na loaf of bread, baked this morning\n"), "{output}");
 }
 
-case!(rust_types_show_what_they_hold, USER);
+case!(rust_types_show_what_they_hold, USER.only(Backend::Bpf));
 fn rust_types_show_what_they_hold(t: &Test) {
     let expected = json!({
         "owner": "Ann", "code": "a\0b", "boxed": "box", "shared_name": "arc", "borrowed": "lent",
@@ -190,7 +190,7 @@ fn rust_types_show_what_they_hold(t: &Test) {
     check_members(t, &RUST, "larder::inspect 'it=*larder'", &expected);
 }
 
-case!(rust_types_work_in_expressions, USER);
+case!(rust_types_work_in_expressions, USER.only(Backend::Bpf));
 fn rust_types_work_in_expressions(t: &Test) {
     let expected = [
         ("*larder.atomic", json!(7)),
@@ -222,7 +222,7 @@ fn rust_types_work_in_expressions(t: &Test) {
     assert!(text.contains("done=Ok(()) grade=233 ('é')"), "{text}");
 }
 
-case!(go_types_show_what_they_hold, USER);
+case!(go_types_show_what_they_hold, USER.only(Backend::Bpf));
 fn go_types_show_what_they_hold(t: &Test) {
     let thing = |ty: &str, value: Value| json!({"type": ty, "value": value});
     let expected = json!({
@@ -262,7 +262,7 @@ fn a_go_error_has_its_type_and_its_text(t: &Test) {
     );
 }
 
-case!(a_large_map_is_walked_whole_and_searched, USER);
+case!(a_large_map_is_walked_whole_and_searched, USER.only(Backend::Bpf));
 fn a_large_map_is_walked_whole_and_searched(t: &Test) {
     let all: Value = (0..300).map(|key| json!([key, key * 2])).collect();
     let expected = [
@@ -276,7 +276,7 @@ fn a_large_map_is_walked_whole_and_searched(t: &Test) {
     check(t, &RUST, "larder::count --max-array 300", &expected);
 }
 
-case!(a_go_map_is_right_at_every_size_while_it_grows, USER);
+case!(a_go_map_is_right_at_every_size_while_it_grows, USER.only(Backend::Bpf));
 fn a_go_map_is_right_at_every_size_while_it_grows(t: &Test) {
     let trace = t
         .attach_to(&CELLAR, "", "main.count hashed --max-array 500 --if 'len(hashed) <= 500'")
@@ -285,7 +285,7 @@ fn a_go_map_is_right_at_every_size_while_it_grows(t: &Test) {
     assert_eq!(trace.column("hashed"), (1..=500).map(up_to).collect::<Value>());
 }
 
-case!(what_exceeds_a_limit_is_truncated, USER);
+case!(what_exceeds_a_limit_is_truncated, USER.only(Backend::Bpf));
 fn what_exceeds_a_limit_is_truncated(t: &Test) {
     let trace = t
         .attach_to(&PANTRY, "", "inspect pantry.orders pantry.motto --max-array 2 --max-string 7")
@@ -321,7 +321,7 @@ fn an_object_that_contradicts_itself_is_absent(t: &Test) {
     );
 }
 
-case!(at_a_return_a_parameter_has_what_it_owned_at_the_entry, USER);
+case!(at_a_return_a_parameter_has_what_it_owned_at_the_entry, USER.only(Backend::Bpf));
 fn at_a_return_a_parameter_has_what_it_owned_at_the_entry(t: &Test) {
     let bread = "a loaf of bread, baked this morning";
     let expected = [

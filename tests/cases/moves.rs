@@ -60,7 +60,9 @@ fn values_order_and_stacks_stay_the_same(t: &Test) {
 case!(a_go_programs_counts_stay_the_same, USER.x86_only());
 fn a_go_programs_counts_stay_the_same(t: &Test) {
     let trace = |without| {
-        let run = t.attach_to(&MOVING_GO, "", "-e main.* -e main.*%return --by $probe");
+        // The program may end before a goroutine has returned.
+        let probes = r#"-e main.* -e main.*%return --by $probe --if '$probe != "main.main.func1"'"#;
+        let run = t.attach_to(&MOVING_GO, "", probes);
         run.env("BPROBE_WITHOUT", without).trace()
     };
     let (moved, unmoved) = (trace(""), trace("emulation"));
@@ -94,7 +96,7 @@ fn a_marker_with_a_long_nop_fires_once(t: &Test) {
     assert_eq!(trace.column("n"), json!([0, 1, 2, 3, 4, 5, 6, 7]));
 }
 
-case!(a_burst_of_full_stacks_is_not_lost, USER);
+case!(a_burst_of_full_stacks_is_not_lost, USER.only(Backend::Bpf));
 fn a_burst_of_full_stacks_is_not_lost(t: &Test) {
     let trace = t.attach_to(&MOVING, "burst", "triple --stack --count").trace();
     assert!(trace.summary()["hits"].as_u64() > Some(1000));

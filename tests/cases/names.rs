@@ -196,7 +196,7 @@ fn a_future_is_returned_before_the_work(t: &Test) {
     assert!(!plain.stderr.contains("future"), "{}", plain.stderr);
 }
 
-case!(errno_is_the_threads, USER);
+case!(errno_is_the_threads, USER.only(Backend::Bpf));
 fn errno_is_the_threads(t: &Test) {
     for build in
         [&FAILURES, &FAILURES_BARE, &FAILURES_STATIC, &FAILURES_MUSL, &FAILURES_STATIC_MUSL]

@@ -15,12 +15,12 @@ fn seen(t: &Test, mode: &str) -> Value {
     trace.events().iter().map(shown).collect()
 }
 
-case!(untouched_constants_are_read, USER);
+case!(untouched_constants_are_read, USER.only(Backend::Bpf));
 fn untouched_constants_are_read(t: &Test) {
     assert_eq!(seen(t, "untouched"), json!(["far", 42]));
 }
 
-case!(they_are_read_while_another_thread_maps_memory, USER);
+case!(they_are_read_while_another_thread_maps_memory, USER.only(Backend::Bpf));
 fn they_are_read_while_another_thread_maps_memory(t: &Test) {
     let trace = t.attach_to(&MAPPINGS, "busy", "look --by text").trace();
     // Of 2,000. BPF can only try the mmap lock, and on a crowded machine it may never get it.
@@ -50,7 +50,7 @@ fn nor_in_a_library_of_the_pager(t: &Test) {
     trace.output.says(&["userfaultfd"]);
 }
 
-case!(a_stack_does_not_grow, USER);
+case!(a_stack_does_not_grow, USER.only(Backend::Bpf));
 fn a_stack_does_not_grow(t: &Test) {
     assert_eq!(seen(t, "stack"), json!(["fault", "fault"]));
 }

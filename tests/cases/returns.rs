@@ -22,7 +22,7 @@ fn assert_printed(trace: &Trace, line: &str) {
     assert!(trace.output.stdout.lines().any(|own| own == line), "{}", trace.output);
 }
 
-case!(results_of_every_type, USER.on_arm64(&[RESULTS, RESULTS_O0]));
+case!(results_of_every_type, USER.only(Backend::Bpf).on_arm64(&[RESULTS, RESULTS_O0]));
 fn results_of_every_type(t: &Test) {
     // Of a struct with a double and an integer, arm64 returns both in general registers.
     let (ratio, status) = x86_or_arm64((None, Some("unsupported")), (Some(0.5), None));

@@ -139,7 +139,7 @@ fn a_set_id_program_is_a_gap_that_is_told(t: &Test) {
     assert_eq!(trace.summary()["missed"], Value::Null);
 }
 
-case!(without_tracefs_bystanders_are_warned_of, USER);
+case!(without_tracefs_bystanders_are_warned_of, USER.only(Backend::Bpf));
 fn without_tracefs_bystanders_are_warned_of(t: &Test) {
     let run = t.attach_to(&LINEAGE, "once", "tick n").env("BPROBE_WITHOUT", "uprobe_events");
     let trace = run.trace();

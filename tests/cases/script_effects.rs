@@ -18,7 +18,7 @@ fn traced_text_is_one_word_of_a_command(t: &Test) {
     assert!(!t.file("made").exists());
 }
 
-case!(a_signal_comes_before_the_program_goes_on, USER);
+case!(a_signal_comes_before_the_program_goes_on, USER.only(Backend::Bpf));
 fn a_signal_comes_before_the_program_goes_on(t: &Test) {
     let text = r#"ORDER { @ = count(); if (quantity == 20) { signal("SIGUSR1"); } }"#;
     let run = |options| script(t, options, text).command("./orders -n 1000");

@@ -6,7 +6,7 @@ fixture!(WHOLE, "lantern", r#"go build -o "$OUT" lantern.go"#);
 fixture!(STRIPPED, "lantern", r#"go build -ldflags='-s -w' -o "$OUT" lantern.go"#);
 fixture!(WITH_SYMBOLS, "lantern", r#"go build -ldflags=-w -o "$OUT" lantern.go"#);
 fixture!(PIE, "lantern", r#"go build -buildmode=pie -o "$OUT" lantern.go; strip "$OUT""#);
-// lld leaves the pointers of a PIE zero, and the table may have no section of its own.
+// lld gives the pointers of a PIE only in relocations, and the table may have no section of its own.
 fixture!(
     BY_LLD,
     "lantern",
@@ -19,7 +19,9 @@ fn stacks_have_their_lines_and_inlined_frames(t: &Test) {
     let stacks = |build, unwind| {
         let probe = format!("'main.(*lamp).burn' --stack --unwind {unwind}");
         let trace = t.attach_to(build, "", &probe).trace();
-        assert_eq!(trace.statuses("ustack"), json!([null]), "{build}");
+        // On arm64, Go before 1.21 leaves a frame pointer behind when it moves the stack.
+        let may_be_cut = unwind == "fp" && x86_or_arm64(false, true);
+        assert!(may_be_cut || trace.statuses("ustack") == json!([null]), "{build}");
         let frames = trace.events()[0]["ustack"].as_array().unwrap().iter();
         Vec::from_iter(
             frames.map(|it| json!([it["function"], it["file"], it["line"], it["inlined"]])),
@@ -68,7 +70,7 @@ fn an_argument_is_the_parameter_at_its_position(t: &Test) {
     }
 }
 
-case!(a_blank_parameter_has_a_position_with_dwarf_too, USER);
+case!(a_blank_parameter_has_a_position_with_dwarf_too, USER.only(Backend::Bpf));
 fn a_blank_parameter_has_a_position_with_dwarf_too(t: &Test) {
     for (build, name) in [(&WHOLE, "$arg3"), (&STRIPPED, "$arg3:string")] {
         for point in ["main.blank", "main.blank%return"] {

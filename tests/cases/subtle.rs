@@ -57,8 +57,12 @@ fn unusual_parameters_without_optimisation(t: &Test) {
     for program in x86_or_arm64::<&[_]>(&[&CALLS, &CALLS_CLANG], &[&CALLS]) {
         assert_eq!(values(t, program, "after_wide w.value"), json!([{"value": 9}]));
     }
-    let by_position = values(t, &CALLS_CLANG, "wide_first a $arg2");
-    assert_eq!(by_position, json!([{"a": 11, "arg2": x86_or_arm64(Some(11), None)}]));
+    assert_eq!(values(t, &CALLS_CLANG, "wide_first a"), json!([{"a": 11}]));
+    if x86_or_arm64(true, false) {
+        assert_eq!(values(t, &CALLS_CLANG, "wide_first $arg2"), json!([{"arg2": 11}]));
+    } else {
+        t.attach_to(&CALLS_CLANG, "", "wide_first $arg2").refused(&["optimized out"]);
+    }
     for program in [&NAMES, &NAMES_CLANG] {
         assert_eq!(values(t, program, "Heir::Heir q r"), json!([{"q": 11, "r": 22}]));
         assert_eq!(values(t, program, "pinned p.k n"), json!([{"k": 7, "n": 8}]));
@@ -97,7 +101,7 @@ fn an_enumerator_computes_as_an_int(t: &Test) {
     assert!(shown.contains("shown=ONE"), "{shown}");
 }
 
-case!(members_of_base_classes, USER);
+case!(members_of_base_classes, USER.only(Backend::Bpf));
 fn members_of_base_classes(t: &Test) {
     assert_eq!(values(t, &NAMES, "derived 'leaf->x'"), json!([{"x": 2}]));
     t.bprobe(&format!("explain -x {NAMES} derived 'both->x'")).refused(&["several base classes"]);

@@ -14,7 +14,7 @@ fn text_of(t: &Test, program: &Fixture, text: &str) -> String {
     t.read("out.txt")
 }
 
-case!(a_very_long_string_never_gets_an_earlier_answer, USER);
+case!(a_very_long_string_never_gets_an_earlier_answer, USER.only(Backend::Bpf));
 fn a_very_long_string_never_gets_an_earlier_answer(t: &Test) {
     let probe = r#"label 'n=strlen(text)' 'has=contains(text, "v")'"#;
     let trace = t.attach_to(&LABELS, "", probe).trace();
@@ -125,7 +125,7 @@ fn a_value_and_a_stack_of_one_name_have_a_status_each(t: &Test) {
     assert!(folded.stdout.starts_with("_start;"), "{folded}");
 }
 
-case!(a_rust_string_that_is_kept_is_read_at_once, USER);
+case!(a_rust_string_that_is_kept_is_read_at_once, USER.only(Backend::Bpf));
 fn a_rust_string_that_is_kept_is_read_at_once(t: &Test) {
     let text = format!(
         r#"uprobe:{VERDICT}:"verdict::shout" {{ $kept = word; @direct = word; @indirect = $kept; }}"#

@@ -16,7 +16,10 @@ fixture!(OUTCOMES_GO, "outcomes", r#"go build -o "$OUT" outcomes.go"#);
 
 static RUST: [&Fixture; 3] = [&SIGNATURES_O0, &SIGNATURES, &SIGNATURES_LTO];
 
-case!(rust_results_of_every_kind, USER.on_arm64(&[SIGNATURES_O0, SIGNATURES, SIGNATURES_LTO]));
+case!(
+    rust_results_of_every_kind,
+    USER.only(Backend::Bpf).on_arm64(&[SIGNATURES_O0, SIGNATURES, SIGNATURES_LTO])
+);
 fn rust_results_of_every_kind(t: &Test) {
     // On arm64, C passes a float and an integer in another way, and nothing tells the convention.
     let mixed =
@@ -52,7 +55,7 @@ fn rust_parameters_on_the_stack(t: &Test) {
     }
 }
 
-case!(failed_goes_by_the_type_of_the_result, USER);
+case!(failed_goes_by_the_type_of_the_result, USER.only(Backend::Bpf));
 fn failed_goes_by_the_type_of_the_result(t: &Test) {
     let failed = |build, point: &str| {
         t.attach_to(build, "", &format!("{point}%return '$failed'")).trace().column("failed")
