@@ -138,6 +138,10 @@ pub trait Symbolizer {
     }
     /// The function that made the call which returns to `address`.
     fn caller(&mut self, moment: Moment, address: u64) -> Option<String>;
+    /// Whether a return address is one that a return probe has put in place of the real one.
+    fn is_return_hook(&mut self, _moment: Moment, _address: u64) -> bool {
+        false
+    }
     /// The innermost frame of the instruction that starts at `address`, or with `is_past` ends there.
     fn frame(&mut self, _moment: Moment, _address: u64, _is_past: bool) -> Option<Rc<Frame>> {
         None

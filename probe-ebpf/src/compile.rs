@@ -101,7 +101,9 @@ pub fn compile(plan: &Plan, target: &Target, tables: &[Storage]) -> Result<Objec
         stops.into_iter().partition(|stop| compiler.packs(stop.kind));
     // A tracepoint runs its probes in the order in which they were attached, and a raw
     // tracepoint's handler may need what the handler on the fields has saved.
-    single.sort_by_key(|stop| stop.kind == Kind::RawTracepoint);
+    // A function runs its kprobes in the opposite order, and those at its entry must see the return
+    // address before a return probe replaces it.
+    single.sort_by_key(|stop| (stop.kind == Kind::RawTracepoint, stop.kind != Kind::Kretprobe));
     // The ends come first, so that each call whose start is seen has its end seen too.
     let mut ends_and_starts = groups(calls, |stop| syscall_table::is_exit(stop.trigger));
     ends_and_starts.sort_by_key(|stops| syscall_table::is_exit(stops[0].trigger) != Some(true));

@@ -188,9 +188,19 @@ fn go_stacks_may_move_under_a_call(t: &Test) {
     assert_eq!(trace.counts(), json!([[[], 3 * 41]]));
 }
 
+/// Who `tcp_sendmsg` returns to. For x86-64, `inet_sendmsg` ends in a tail call.
+const SENDS_CALLER: &str = x86_or_arm64("sock_sendmsg_nosec", "inet_sendmsg");
+
+case!(a_kernel_entry_sees_its_caller_beside_a_return_probe, KERNEL.alone().on_arm64(&[SENDER]));
+fn a_kernel_entry_sees_its_caller_beside_a_return_probe(t: &Test) {
+    let run = t.attach("-e 'tcp_sendmsg $caller' -e 'tcp_sendmsg%return $caller'");
+    let trace = run.command(&format!("{SENDER} 5")).trace();
+    assert_eq!(trace.column("caller"), json!([SENDS_CALLER, SENDS_CALLER]));
+}
+
 case!(a_kernel_return_with_its_stack, KERNEL.only(Backend::Bpf).on_arm64(&[SENDER]));
 fn a_kernel_return_with_its_stack(t: &Test) {
-    let run = t.attach("tcp_sendmsg%return size retval latency '$caller' --stack");
+    let run = t.attach("tcp_sendmsg%return size retval latency --stack");
     let trace = run.command(&format!("{SENDER} 5 700")).trace();
     assert_eq!(trace.column("size"), json!([5, 700]));
     assert_eq!(trace.column("retval"), json!([5, 700]));
@@ -201,11 +211,9 @@ fn a_kernel_return_with_its_stack(t: &Test) {
             assert_eq!(event["status"]["kstack"], "truncated", "{event}");
             assert!(trace.start()["kernel"].as_str().is_some_and(|own| own.starts_with("5.")));
         } else {
-            assert!(names[1] == "inet_sendmsg" && names.contains(&SYSCALL_ENTRY), "{names:?}");
+            assert!(names[1] == SENDS_CALLER && names.contains(&SYSCALL_ENTRY), "{names:?}");
         }
         assert!(!names.iter().any(|name| name.contains("trampoline")), "{names:?}");
         assert!(event["values"]["latency"].as_u64() > Some(0), "{event}");
-        let caller = event["values"]["caller"].as_str();
-        assert!(caller.is_some_and(|it| it.starts_with("inet_sendmsg")), "{event}");
     }
 }

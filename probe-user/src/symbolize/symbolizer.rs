@@ -301,6 +301,10 @@ impl Symbolizer for LiveSymbolizer<'_> {
         self.frame(moment, address, true)?.function.clone()
     }
 
+    fn is_return_hook(&mut self, moment: Moment, address: u64) -> bool {
+        is_tracing_machinery(&self.locate(moment, address, true))
+    }
+
     fn frame(&mut self, moment: Moment, address: u64, is_past: bool) -> Option<Rc<Frame>> {
         let (located, mut frames) = (self.locate(moment, address, is_past), Vec::new());
         if !is_tracing_machinery(&located) {
@@ -343,8 +347,9 @@ impl Symbolizer for LiveSymbolizer<'_> {
         let is_astray = raw.form.side() == Side::User
             && chain.len() > 1
             && chain.pop_if(|(last, _)| matches!(last, Err(Frame { module: None, .. }))).is_some();
-        // Before Linux 5.16, the kernel's walk ends at a return probe's trampoline.
-        let is_stuck = chain.last().is_some_and(|(last, _)| is_tracing_machinery(last));
+        // Before Linux 5.16, the kernel's walk ends at a return probe's trampoline, or has it in place of a caller.
+        let is_stuck = chain.last().is_some_and(|(last, _)| is_tracing_machinery(last))
+            || chain.iter().skip(1).any(|(it, _)| is_in_trampoline(it, &[OLD_RETURN_TRAMPOLINE]));
         let has_gaps =
             raw.form == StackForm::Addresses(Side::User) && self.mark_gaps(raw, &mut chain);
         Stack {
@@ -383,28 +388,36 @@ fn rust_vtable(binary: &Binary, address: u64) -> Option<SymbolOffset> {
     Some(SymbolOffset { name: format!("vtable for {}", own.name), offset: 0 })
 }
 
+/// Its name before Linux 5.16.
+const OLD_RETURN_TRAMPOLINE: &str = "kretprobe_trampoline";
+
 /// BPF programs and trampolines stand on the stack only because we look at it.
 fn is_tracing_machinery(located: &Located) -> bool {
     const TRAMPOLINES: [&str; 5] = [
-        "kretprobe_trampoline",
+        OLD_RETURN_TRAMPOLINE,
         "__kretprobe_trampoline",
         "arch_rethook_trampoline",
         "return_to_handler",
         "bpf_get_stack_raw_tp",
     ];
     match located {
-        Ok((binary, address)) => {
-            !binary.is_user()
-                && binary
-                    .symbols()
-                    .containing(*address)
-                    .is_some_and(|symbol| TRAMPOLINES.contains(&symbol.name))
-        }
+        Ok(_) => is_in_trampoline(located, &TRAMPOLINES),
         Err(frame) => matches!(
             frame.module.as_deref(),
             Some("bpf" | "[uprobes]" | "__builtin__ftrace" | "__builtin__kprobes")
         ),
     }
+}
+
+fn is_in_trampoline(located: &Located, names: &[&str]) -> bool {
+    located.as_ref().ok().filter(|(binary, _)| !binary.is_user()).is_some_and(
+        |(binary, address)| {
+            // A return address is looked up by the byte before it, but no call precedes a trampoline.
+            let starting = binary.symbols().starting_at(address.wrapping_add(1));
+            let mut symbols = binary.symbols().containing(*address).into_iter().chain(starting);
+            symbols.any(|symbol| names.contains(&symbol.name))
+        },
+    )
 }
 
 fn has_shape(slot: &Slot, is_wanted: &dyn Fn(&Shape) -> bool) -> bool {

@@ -73,6 +73,12 @@ impl Installer<'_, '_> {
                 trigger => on_code.extend(trigger.side().map(|_| index)),
             }
         }
+        // A function runs its newest kprobe first, and those at its entry must see the return
+        // address before a return probe replaces it.
+        on_code.sort_by_key(|index| {
+            let trigger = self.probes[*index].trigger;
+            !trigger.is_return() || trigger.in_user_space()
+        });
         // Removing an event makes the kernel wait for all CPUs, so alike probes share one.
         let alike = groups(on_code, |index| self.kinship(&self.probes[*index]));
         let most = if self.features.shared_events { MOST_PROBES_IN_EVENT } else { 1 };

@@ -101,6 +101,11 @@ impl<'a> Decoder<'a> {
                     Some(SymbolOffset { name, offset }) => {
                         Value::Word(format!("{name}+{offset:#x}").into())
                     }
+                    None if matches!(slot.shape, Shape::Caller)
+                        && self.symbolizer.is_return_hook(moment, address) =>
+                    {
+                        Value::Absent(Status::Unsupported)
+                    }
                     None => Value::Hex(address),
                 }
             }
