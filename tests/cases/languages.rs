@@ -7,6 +7,7 @@ fixture!(GARAGE_O0, "garage", r#"clang++ -O0 -g garage.cpp -o "$OUT""#);
 fixture!(ORCHARD, "orchard", r#"rustc -O -g orchard.rs -o "$OUT""#);
 fixture!(ORCHARD_O0, "orchard", r#"rustc -g orchard.rs -o "$OUT""#);
 fixture!(HARBOUR, "harbour", r#"go build -o "$OUT" harbour.go"#);
+fixture!(PREEMPTED, "preempted", r#"go build -o "$OUT" preempted.go"#);
 fixture!(HARBOUR_O0, "harbour", r#"go build -gcflags='-N -l' -o "$OUT" harbour.go"#);
 fixture!(CUSTOMS, "customs", r#"go build -o "$OUT" customs.go"#);
 fixture!(CUSTOMS_O0, "customs", r#"go build -gcflags='-N -l' -o "$OUT" customs.go"#);
@@ -60,6 +61,12 @@ case!(a_go_function_that_grows_its_stack_fires_once, USER);
 fn a_go_function_that_grows_its_stack_fires_once(t: &Test) {
     let trace = t.attach_to(&HARBOUR_O0, "", "main.dive depth").trace();
     assert_eq!(trace.column("depth"), (0..=20).rev().collect::<Value>());
+}
+
+case!(a_go_function_that_is_preempted_fires_once, USER.on_arm64(&[PREEMPTED]));
+fn a_go_function_that_is_preempted_fires_once(t: &Test) {
+    let trace = t.attach_to(&PREEMPTED, "", "main.tally --by amount").trace();
+    assert_eq!((trace.counts(), &*trace.output.stdout), (json!([[[1], 2000]]), "2000\n"));
 }
 
 case!(an_optimised_go_entry_is_before_its_bounds_checks, USER);

@@ -113,6 +113,11 @@ impl Arch {
         matches!(self, Self::X86_64)
     }
 
+    /// Whether Go's assembler expands some instructions to sequences that the runtime may restart.
+    pub const fn go_restarts_sequences(self) -> bool {
+        matches!(self, Self::Arm64)
+    }
+
     /// The offset from the CFA of the saved frame pointer above a Go function's locals.
     pub const fn go_frame_pointer_offset(self) -> i64 {
         -8 - self.pushed_by_call().cast_signed()

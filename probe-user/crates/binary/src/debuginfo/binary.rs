@@ -168,6 +168,12 @@ impl Binary {
         self.go_table()?.parameters(address, self.is_go_abi0_at(address))
     }
 
+    /// Whether Go's runtime may run an instruction twice. See [`GoTable::may_run_again`].
+    pub fn go_may_run_again(&self, address: u64) -> bool {
+        self.arch().go_restarts_sequences()
+            && self.go_table().is_some_and(|table| table.may_run_again(address))
+    }
+
     pub fn debug_file(&self) -> Option<&'static Elf> {
         self.found().file
     }

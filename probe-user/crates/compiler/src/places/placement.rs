@@ -36,6 +36,11 @@ impl Placement {
             let probes = vec![Uprobe { address, shifts: Vec::new() }];
             return Ok(Self { probes, bypasses: Vec::new() });
         };
+        // The rest of a sequence is the same step of the program, so no other place is as exact.
+        if let Some(at_end) = (hazard == Hazard::Restart).then(|| later(binary, address)).flatten()
+        {
+            return Ok(at_end);
+        }
         let can_move = !matches!(hazard, Hazard::CriticalSection | Hazard::SignalTrampoline);
         let candidates = [earlier, later].into_iter().filter(|_| can_move);
         let best = candidates.filter_map(|find| find(binary, address)).min_by_key(Self::losses);
@@ -68,6 +73,9 @@ pub fn hazard_at(binary: &Binary, address: u64) -> Option<Hazard> {
     }
     if binary.restartable_sequences().iter().any(|section| section.contains(&address)) {
         return Some(Hazard::CriticalSection);
+    }
+    if binary.go_may_run_again(address) {
+        return Some(Hazard::Restart);
     }
     let has_red_zone = || {
         let pieces = binary.extent(address);
@@ -127,9 +135,13 @@ fn earlier(binary: &Binary, address: u64) -> Option<Placement> {
 /// A probe on the next instruction that is safe.
 fn later(binary: &Binary, mut address: u64) -> Option<Placement> {
     let (mut shifts, mut bypasses) = (Vec::new(), Vec::new());
-    while hazard_at(binary, address).is_some() {
+    while let Some(hazard) = hazard_at(binary, address) {
         shifts.push(binary.code_from(address, LONGEST_INSTRUCTION).undoing()?);
         address = binary.instruction_at(address)?.end();
+        // No jump leads into a sequence.
+        if hazard == Hazard::Restart {
+            continue;
+        }
         let Entrances { jumps, has_others, .. } = Entrances::of(binary, address);
         let is_plain = |jump: &Instruction| hazard_at(binary, jump.address).is_none();
         if has_others || shifts.len() > FARTHEST_MOVE || !jumps.iter().all(is_plain) {

@@ -30,6 +30,15 @@ pub(super) enum Data {
     ArgumentLayout = 5,
 }
 
+/// The kinds of pcdata, which gives a value for each instruction.
+#[derive(Clone, Copy)]
+pub(super) enum PcData {
+    /// Whether the runtime may preempt a goroutine there, and how that resumes.
+    UnsafePoints = 0,
+    /// The index of the inlined call that the instruction belongs to, or -1.
+    CallIndexes = 2,
+}
+
 pub(super) struct Function {
     pub(super) name: &'static str,
     /// Without the padding after it.
@@ -123,11 +132,13 @@ impl GoTable {
         self.runs(function, function.field(Field::FrameSizes))
     }
 
-    /// For each instruction, the index of the inlined call that it belongs to, or -1.
-    pub(super) fn call_indexes(&self, function: &Function) -> impl Iterator<Item = Run> + use<> {
-        const PCDATA_INDEX: usize = 2;
-        let is_listed = function.field(Field::PcDataCount) as usize > PCDATA_INDEX;
-        let offset = u32_at(function.record, self.bytes_offset() + 4 + 4 * PCDATA_INDEX);
+    pub(super) fn pc_data(
+        &self,
+        function: &Function,
+        kind: PcData,
+    ) -> impl Iterator<Item = Run> + use<> {
+        let is_listed = function.field(Field::PcDataCount) > kind as u32;
+        let offset = u32_at(function.record, self.bytes_offset() + 4 + 4 * kind as usize);
         self.runs(function, offset.filter(|_| is_listed).unwrap_or(0))
     }
 

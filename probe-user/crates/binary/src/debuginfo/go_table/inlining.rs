@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::function::{Data, Field, Function, value_at};
+use super::function::{Data, Field, Function, PcData, value_at};
 use super::{Format, GoTable, starts_string, u32_at};
 
 /// Go's budget for inlining keeps real trees far from this depth.
@@ -34,7 +34,7 @@ pub(super) const ROOT: i32 = -1;
 impl GoTable {
     /// By index. `None` if they are damaged.
     pub(super) fn instances(&self, function: &Function) -> Option<BTreeMap<i32, Instance>> {
-        let runs = Vec::from_iter(self.call_indexes(function));
+        let runs = Vec::from_iter(self.pc_data(function, PcData::CallIndexes));
         let start_line = function.field(Field::StartLine);
         let mut root = self.instance(function.field(Field::Name), start_line, function.range.start);
         if runs.is_empty() {

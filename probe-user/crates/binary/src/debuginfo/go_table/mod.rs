@@ -19,7 +19,7 @@ mod inlining;
 mod parameters;
 mod symbols;
 
-use function::Function;
+use function::{Function, PcData};
 pub use parameters::GoParameter;
 use probe_host::notice;
 use rustc_hash::FxHashMap;
@@ -153,6 +153,18 @@ impl GoTable {
     pub(super) fn frame_size(&self, address: u64) -> Option<u32> {
         let mut sizes = self.frame_sizes(self.function_at(address)?);
         sizes.find(|run| run.range.contains(&address))?.value.try_into().ok()
+    }
+
+    /// Whether the instruction is in a restartable sequence, and not its last. A goroutine that is
+    /// preempted after it resumes at the start of the sequence.
+    pub(super) fn may_run_again(&self, address: u64) -> bool {
+        /// Two values take turns, so that sequences in a row stay apart.
+        const RESTART: [i32; 2] = [-3, -4];
+        let runs = self.function_at(address).map(|it| self.pc_data(it, PcData::UnsafePoints));
+        let run = runs.and_then(|mut runs| runs.find(|run| run.range.contains(&address)));
+        run.is_some_and(|run| {
+            RESTART.contains(&run.value) && run.range.end - address > self.header.least_size
+        })
     }
 }
 
