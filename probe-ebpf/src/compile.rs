@@ -19,8 +19,8 @@ use crate::{
 const FAMILY_SIZE: u32 = 32 << 10;
 const LOG_BUFFER_SIZE: u32 = 1 << 20;
 
-/// Most kernels let a program use 64 maps, and bprobe needs up to seven for itself.
-const MOST_TABLE_MAPS: usize = 64 - 7;
+/// How many maps most kernels let a program use.
+const MOST_MAPS: usize = 64;
 
 /// The sites of one trigger, in the plan's order.
 #[derive(Clone)]
@@ -87,16 +87,9 @@ pub fn compile(plan: &Plan, target: &Target, tables: &[Storage]) -> Result<Objec
     }
     let (calls, stops): (Vec<_>, Vec<_>) =
         stops.partition(|stop| syscall_table::is_exit(stop.trigger).is_some());
-    // Where one program could not use all the maps, the sites that run only once get one each.
-    let runs_apart = |stop: &Stop<'_>| {
-        maps.len() > MOST_TABLE_MAPS && matches!(stop.trigger, Trigger::Begin | Trigger::End)
-    };
-    let (once, stops): (Vec<_>, Vec<_>) = stops.into_iter().partition(runs_apart);
-    for stop in once {
-        for site in stop.sites {
-            compiler.add_program(&[vec![Stop { sites: vec![site], ..stop }]])?;
-        }
-    }
+    let (direct, stops): (Vec<_>, Vec<_>) =
+        stops.into_iter().partition(|stop| stop.kind == Kind::Direct);
+    direct.into_iter().try_for_each(|stop| compiler.add_direct(stop))?;
     let (packed, mut single): (Vec<_>, Vec<_>) =
         stops.into_iter().partition(|stop| compiler.packs(stop.kind));
     // A tracepoint runs its probes in the order in which they were attached, and a raw
@@ -202,6 +195,23 @@ impl<'a> Compiler<'a> {
             }
             outcome => outcome,
         }
+    }
+
+    /// User space runs these programs itself, in their order. So sites that together use too many
+    /// maps can have several.
+    fn add_direct(&mut self, stop: Stop<'a>) -> Result<(), Error> {
+        let control_size = self.control.len();
+        self.add_program(&[vec![stop.clone()]])?;
+        let has_too_many_maps = |program: &mut Program| {
+            BTreeSet::from_iter(program.code.map_uses().iter().map(|(_, map)| *map)).len()
+                > MOST_MAPS
+        };
+        if stop.sites.len() == 1 || self.programs.pop_if(has_too_many_maps).is_none() {
+            return Ok(());
+        }
+        self.control.truncate(control_size);
+        let mut halves = stop.sites.chunks(stop.sites.len().div_ceil(2));
+        halves.try_for_each(|sites| self.add_direct(Stop { sites: sites.to_vec(), ..stop }))
     }
 
     /// Gives a variant's parts and attachments. What differs between its stops goes in a row of

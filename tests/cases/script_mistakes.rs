@@ -107,15 +107,15 @@ fn scripts_run_at_their_limits_and_not_past_them(t: &Test) {
     run(&nested_loops(16, 2).0).refused(&["long loops are nested too deeply", "three always fit"]);
 }
 
-case!(begin_probes_together_may_use_more_maps_than_one_can, USER_AND_GUEST.only(Backend::Bpf));
-fn begin_probes_together_may_use_more_maps_than_one_can(t: &Test) {
-    let probe = |number| {
-        let uses = (0..20).map(|map| format!("@m{number}_{map} = 0; clear(@m{number}_{map});"));
-        format!("begin {{ {} print({number}); }}", String::from_iter(uses))
-    };
-    let text = String::from_iter((1..=4).map(probe)) + "begin { exit(); }";
-    assert_eq!(
-        Vec::from_iter(script(t, "", &text).output().stdout.split_whitespace()),
-        ["1", "2", "3", "4"]
-    );
+case!(probes_that_bprobe_runs_may_use_more_maps_than_one_can, USER_AND_GUEST.only(Backend::Bpf));
+fn probes_that_bprobe_runs_may_use_more_maps_than_one_can(t: &Test) {
+    for point in ["begin", "interval:ms:200"] {
+        let probe = |number| {
+            let uses = (0..20).map(|map| format!("@m{number}_{map} = 0; clear(@m{number}_{map});"));
+            format!("{point} {{ {} print({number}); }}", String::from_iter(uses))
+        };
+        let text = String::from_iter((1..=4).map(probe)) + point + " { exit(); }";
+        let stdout = script(t, "", &text).output().stdout;
+        assert_eq!(Vec::from_iter(stdout.split_whitespace().take(4)), ["1", "2", "3", "4"]);
+    }
 }
