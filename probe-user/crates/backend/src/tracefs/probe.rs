@@ -24,6 +24,8 @@ pub(super) struct Probe<'a> {
     pub(super) handlers: &'a [Handler],
     pub(super) needs: Needs<'a>,
     pub(super) arguments: Vec<Argument>,
+    /// What the arguments were chosen for. See [`Arch::copies_up_to_hole`].
+    pub(super) copies_up_to_hole: bool,
 }
 
 /// Something that a handler asks for in vain.
@@ -147,6 +149,7 @@ impl<'a> Probe<'a> {
             handlers: &[],
             needs: Needs::default(),
             arguments: Vec::new(),
+            copies_up_to_hole: false,
         }
     }
 
@@ -184,6 +187,7 @@ impl<'a> Probe<'a> {
             }
         }
         let Some(side) = self.trigger.side() else { return gaps };
+        self.copies_up_to_hole = features.copies_up_to_hole;
         let fetcher = Fetcher {
             side,
             is_return: self.trigger.is_return(),

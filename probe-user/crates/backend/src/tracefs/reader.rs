@@ -193,8 +193,8 @@ impl RingReader<'_> {
             let ip = word_at(stream.ip_at)?.u64()?;
             memory.registers.insert(Arch::HOST.program_counter(), ip);
             stacks[side as usize].iter_mut().take(1).for_each(|innermost| *innermost = ip);
-            let copies_up_to_hole = Arch::HOST.copies_up_to_hole();
-            let layout = Layout { side, arguments: &probe.arguments, start, copies_up_to_hole };
+            let (arguments, copies_up_to_hole) = (&probe.arguments, probe.copies_up_to_hole);
+            let layout = Layout { side, arguments, start, copies_up_to_hole };
             memory.load(sample.raw, &layout, &self.anchors);
         }
 

@@ -282,9 +282,9 @@ fn through_tracefs(
     damage: impl Fn(&mut Vec<u8>),
 ) -> Vec<u8> {
     let probes = probes(plan, features);
-    let (arguments, side) = (&probes.probes[0].arguments, probes.probes[0].trigger.side().unwrap());
-    let layout =
-        Layout { side, arguments, start: 0, copies_up_to_hole: features.copies_up_to_hole };
+    let probe = &probes.probes[0];
+    let (arguments, side) = (&probe.arguments, probe.trigger.side().unwrap());
+    let layout = Layout { side, arguments, start: 0, copies_up_to_hole: probe.copies_up_to_hole };
     let mut record = fetch(machine, &layout);
     damage(&mut record);
     let mut memory = snapshot::Snapshot::default();
