@@ -5,6 +5,7 @@
 
 mod choice;
 mod log;
+mod sight;
 mod steps;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use probe_binary::debuginfo::binary::Binary;
 use probe_common::plan::{Anchor, Plan, PlanBuilder};
 use probe_host::error::{Error, Result, abridged, counted};
 use rustc_hash::{FxHashMap, FxHashSet};
+pub(super) use sight::Sight;
 use steps::{FIRST_OWNER, Prober, Values, takes_probe};
 pub(super) use steps::{Kind, Step};
 
@@ -56,6 +58,7 @@ pub(super) struct Opened {
     pub(super) why: Option<Rc<(ResultFlow, Watched)>>,
     /// Each probe's number, by its node and kind.
     pub(super) steps: BTreeMap<(usize, Kind), u32>,
+    pub(super) sight: Sight,
     /// A call that began before this time has not passed all of them.
     pub(super) since: u64,
 }
@@ -298,14 +301,10 @@ impl Explorer {
             steps.insert((node, kind), id);
         }
         let refused = self.steps[first_new..].iter().filter(|step| step.is_refused);
-        let mut places = Vec::from_iter(refused.map(|step| function.instruction_name(step.node)));
-        places.dedup();
+        let places = Vec::from_iter(refused.map(|step| function.instruction_name(step.node)));
         if !places.is_empty() && self.roots.contains(&Some(target)) {
-            let places = abridged(places);
-            around
-                .targets
-                .notices
-                .warn(format!("paths lack the steps at {places}, where no probe is safe"));
+            let warning = format!("{}, where no probe is safe", lack_of_steps(places));
+            around.targets.notices.warn(warning);
         }
         for node in steps.keys().filter(|(_, kind)| *kind == Kind::Call).map(|(node, _)| *node) {
             let Some(Callee::Known(callee, _)) = function.nodes[node].callee() else { continue };
@@ -324,7 +323,8 @@ impl Explorer {
                 queue.push(distance + step, *callee, wish);
             }
         }
-        self.opened.insert(target, Opened { function, has, why, steps, since: u64::MAX });
+        let sight = Sight::of(&function, steps.values().map(|id| &self.steps[*id as usize]));
+        self.opened.insert(target, Opened { function, has, why, steps, sight, since: u64::MAX });
         Ok(())
     }
 
@@ -389,7 +389,6 @@ impl Explorer {
         time: u64,
         targets: &Targets,
     ) {
-        self.opened.values_mut().filter(|it| it.since == u64::MAX).for_each(|it| it.since = time);
         let mut in_roots: BTreeMap<&str, Vec<String>> = BTreeMap::new();
         for (owner, reason) in refused {
             let Some(step) =
@@ -405,10 +404,12 @@ impl Explorer {
                     .push(self.opened[&step.function].function.instruction_name(step.node));
             }
         }
-        for (reason, mut places) in in_roots {
-            // A call and its return are two steps at one place.
-            places.dedup();
-            targets.notices.warn(format!("paths lack the steps at {}: {reason}", abridged(places)));
+        for (reason, places) in in_roots {
+            targets.notices.warn(format!("{}: {reason}", lack_of_steps(places)));
+        }
+        for opened in self.opened.values_mut().filter(|it| it.since == u64::MAX) {
+            let steps = opened.steps.values().map(|id| &self.steps[*id as usize]);
+            (opened.sight, opened.since) = (Sight::of(&opened.function, steps), time);
         }
     }
 
@@ -423,8 +424,7 @@ impl Explorer {
     }
 
     pub(super) fn has_refusals(&self, function: Target) -> bool {
-        let mut steps = self.opened.get(&function).into_iter().flat_map(|it| it.steps.values());
-        steps.any(|id| self.steps[*id as usize].is_refused)
+        self.opened.get(&function).is_some_and(|it| !it.sight.refused.is_empty())
     }
 
     /// Whether a function may get more probes later, among those that it has.
@@ -441,6 +441,12 @@ impl Explorer {
     pub fn extent(&self) -> (usize, usize) {
         (self.steps.iter().filter(|step| !step.is_refused).count(), self.opened.len())
     }
+}
+
+fn lack_of_steps(mut places: Vec<String>) -> String {
+    // A call and its return are two steps at one place.
+    places.dedup();
+    format!("paths lack the steps at {}", abridged(places))
 }
 
 /// The functions that wait to be opened, by their distance from a traced one, and then in order.

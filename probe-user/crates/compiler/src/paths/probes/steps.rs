@@ -182,12 +182,12 @@ impl Prober<'_> {
         body: Vec<Stmt>,
     ) -> Option<()> {
         let (owner, address) = (FIRST_OWNER + id, code.address());
+        takes_probe(code).then_some(())?;
         if !code.binary.is_user() {
             let trigger = Trigger::Instruction(code.code_at(address).ok()?);
             self.plan.add_site(trigger, owner, Scoping::Scoped, builder, body);
             return Some(());
         }
-        takes_probe(code).then_some(())?;
         let mut installer = Installer::new(self.plan, owner, Scoping::Scoped);
         installer.add_uprobe(At::instruction(code.binary, address), builder, body).ok()?;
         installer.finish().is_none().then_some(())

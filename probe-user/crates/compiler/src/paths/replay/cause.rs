@@ -171,12 +171,7 @@ impl<'r, V> Replay<'_, '_, V> {
         {
             return Some([frame.events.len() - 1].into());
         }
-        let steps = opened.steps.values().map(|id| &self.explorer.steps[*id as usize]);
-        let probed: BTreeSet<_> = steps
-            .filter(|it| matches!(it.kind, Kind::Fork | Kind::Computation | Kind::Call))
-            .filter(|it| !it.is_refused && !nodes[it.node].is_tail_call())
-            .map(|it| it.node)
-            .collect();
+        let is_probed = |node| opened.sight.seen.contains(&node) && !nodes[node].is_tail_call();
         let (mut positions, mut passages) = (Vec::new(), Vec::new());
         for (position, happening) in frame.events.iter().enumerate() {
             let passage = match happening {
@@ -193,12 +188,12 @@ impl<'r, V> Replay<'_, '_, V> {
                     continue;
                 }
             };
-            if probed.contains(&passage.node) {
+            if is_probed(passage.node) {
                 positions.push(position);
                 passages.push(passage);
             }
         }
-        let sources = flow.sources(&passages, |node| probed.contains(&node))?;
+        let sources = flow.sources(&passages, is_probed)?;
         Some(sources.into_iter().map(|at| positions[at]).collect())
     }
 

@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::frames::{Frame, Happening};
 use crate::paths::analysis::{Node, Transfer, Way};
-use crate::paths::probes::{Explorer, Kind};
+use crate::paths::probes::{Explorer, Kind, Sight};
 
 /// It may if such a step lies on a way from one of its events to the next that no probe would have seen.
 pub(super) fn may_have_passed_refusal(explorer: &Explorer, frame: &Frame<'_>) -> bool {
@@ -12,19 +12,7 @@ pub(super) fn may_have_passed_refusal(explorer: &Explorer, frame: &Frame<'_>) ->
     let Some(opened) = opened.filter(|_| explorer.has_refusals(frame.function)) else {
         return false;
     };
-    let (function, nodes) = (&opened.function, &opened.function.nodes);
-    let (mut refused, mut probed) = (FxHashSet::default(), FxHashSet::default());
-    for step in opened.steps.values().map(|id| &explorer.steps[*id as usize]) {
-        let node = &nodes[step.node];
-        let is_always_seen = match step.kind {
-            Kind::Fork | Kind::Computation => true,
-            // A conditional tail call is seen only when it is taken.
-            Kind::Call => !node.is_tail_call(),
-            _ => false,
-        };
-        refused.extend(step.is_refused.then_some(step.node));
-        probed.extend((!step.is_refused && is_always_seen).then_some(step.node));
-    }
+    let (function, nodes, sight) = (&opened.function, &opened.function.nodes, &opened.sight);
     let mut starts = vec![function.entry];
     for happening in &frame.events {
         let (node, choice) = match happening {
@@ -34,7 +22,7 @@ pub(super) fn may_have_passed_refusal(explorer: &Explorer, frame: &Frame<'_>) ->
             Happening::Call(call) => (call.node, None),
             Happening::Gap => return true,
         };
-        if refused.contains(&node) || passes(nodes, starts, |at| at == node, &refused, &probed) {
+        if sight.refused.contains(&node) || passes(nodes, starts, |at| at == node, sight) {
             return true;
         }
         starts = match (&nodes[node].transfer, choice) {
@@ -46,7 +34,7 @@ pub(super) fn may_have_passed_refusal(explorer: &Explorer, frame: &Frame<'_>) ->
     }
     let is_exit =
         |at: usize| nodes[at].is_tail_call() || matches!(nodes[at].transfer, Transfer::Return);
-    passes(nodes, starts, is_exit, &refused, &probed)
+    passes(nodes, starts, is_exit, sight)
 }
 
 /// Whether a way from one of `starts` to a goal passes a refused node, and no probed one.
@@ -54,8 +42,7 @@ fn passes(
     nodes: &[Node],
     starts: Vec<usize>,
     is_goal: impl Fn(usize) -> bool,
-    refused: &FxHashSet<usize>,
-    probed: &FxHashSet<usize>,
+    Sight { seen: probed, refused }: &Sight,
 ) -> bool {
     let mut pending = Vec::from_iter(starts.into_iter().map(|at| (at, false)));
     let mut seen = FxHashSet::default();
