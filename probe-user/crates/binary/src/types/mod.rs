@@ -175,6 +175,12 @@ pub struct Prototype {
     pub variadic: bool,
 }
 
+impl Prototype {
+    pub fn position_of(&self, parameter: &str) -> Option<usize> {
+        self.parameters.iter().position(|(name, _)| name.as_deref() == Some(parameter))
+    }
+}
+
 impl Default for Prototype {
     fn default() -> Self {
         Self { result: Type::void(), parameters: Vec::new(), variadic: false }

@@ -53,12 +53,8 @@ fn described_at(
 ) -> impl Iterator<Item = (usize, Description)> {
     let position = address.map(|address| Position { address, view: View::Step(0) });
     function.variables().into_iter().filter(|own| own.is_parameter).filter_map(move |variable| {
-        Some((position_of(&variable, prototype)?, variable.die.describe(position)))
+        Some((prototype.position_of(variable.name)?, variable.die.describe(position)))
     })
-}
-
-fn position_of(parameter: &Variable, prototype: &Prototype) -> Option<usize> {
-    prototype.parameters.iter().position(|(name, _)| name.as_deref() == Some(parameter.name))
 }
 
 /// Whether callers really pass the value. clang lets them skip one that the function never reads.

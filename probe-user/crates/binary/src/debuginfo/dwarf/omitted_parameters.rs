@@ -35,8 +35,7 @@ impl Scope {
         let (prototype, prologue) = (self.prototype(), self.prologue(binary));
         let passings = Convention::Aapcs.parameters(&prototype);
         let is_stored = |own: &Variable| {
-            let mut names = prototype.parameters.iter().map(|(name, _)| name.as_deref());
-            let passing = names.position(|name| name == Some(own.name)).map(|at| &passings[at]);
+            let passing = prototype.position_of(own.name).map(|at| &passings[at]);
             passing
                 .is_none_or(|it| *it == Passing::Unknown || self.takes(binary, &prologue, own, it))
         };
