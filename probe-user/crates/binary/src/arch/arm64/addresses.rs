@@ -127,12 +127,13 @@ impl Code<'_> {
                 all.iter_mut().filter(|it| it.taken.is_some() && it.named == Some(table.base));
             takers.for_each(|it| (it.taken, it.named) = (None, None));
         }
-        name_slots_of_branches(&mut all);
         all
     }
 
     pub fn references(self, _is_fixed: bool) -> Vec<(Instruction, Option<u64>)> {
-        self.readings().into_iter().map(|it| (it.instruction, it.named)).collect()
+        let mut all = self.readings();
+        name_slots_of_branches(&mut all);
+        all.into_iter().map(|it| (it.instruction, it.named)).collect()
     }
 
     pub fn addresses_named(self, _is_fixed: bool) -> Vec<u64> {

@@ -99,6 +99,11 @@ impl Index {
         nearest.iter().filter(move |span| address < span.end).map(|span| span.function)
     }
 
+    /// The first address after this one at which a function starts.
+    pub(super) fn next_start(&self, address: u64) -> Option<u64> {
+        Some(self.spans.get(self.spans.partition_point(|span| span.start <= address))?.start)
+    }
+
     fn row(&self, row: usize) -> (&'static [u8], &'static [DieId]) {
         let start = row.checked_sub(1).map_or(NameEnd::zeroed(), |previous| self.names[previous]);
         let end = self.names[row];

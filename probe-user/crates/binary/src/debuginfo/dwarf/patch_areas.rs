@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use super::{Dwarf, Scope, Unit};
+use super::{Dwarf, Part, Scope, Unit};
 use crate::debuginfo::symbols::Symbols;
 
 /// In bytes. Kernels have 16 at most.
@@ -16,8 +16,9 @@ const LONGEST_AREA: u64 = 64;
 impl Dwarf {
     /// For an address that DWARF gives to no function, the one whose patch area holds it.
     pub(super) fn function_after_patch_area(&'static self, address: u64) -> Option<Scope> {
-        let mut later = (1..=LONGEST_AREA).filter_map(|distance| address.checked_add(distance));
-        let next = later.find_map(|later| self.described_functions_at(later).next())?;
+        let start = self.index(Part::Code).next_start(address);
+        let start = start.filter(|start| start - address <= LONGEST_AREA)?;
+        let next = self.described_functions_at(start).next()?;
         next.patch_area().contains(&address).then_some(next)
     }
 }
