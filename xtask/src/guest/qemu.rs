@@ -21,10 +21,14 @@ const STANDALONE_VIRTIOFSD: &str = "/usr/libexec/virtiofsd";
 /// The daemon that came with QEMU up to 7.2, as in Debian 12. It needs root.
 const BUNDLED_VIRTIOFSD: &str = "/usr/lib/qemu/virtiofsd";
 
+/// An emulated guest's CPUs take turns. With a thread for each, one may keep running code that the
+/// kernel has patched on another: a tracepoint then stays silent, or a stale breakpoint panics the guest.
+const EMULATION: &str = "tcg,thread=single";
+
 /// The CPU has pointer authentication and BTI, as servers do. Arm's own signing algorithm and SVE are
 /// slow to emulate, so it signs with QEMU's and has no SVE.
 const ARM64_HARDWARE: &[&str] =
-    &["-machine", "virt", "-accel", "tcg", "-cpu", "max,pauth-impdef=on,sve=off"];
+    &["-machine", "virt", "-accel", EMULATION, "-cpu", "max,pauth-impdef=on,sve=off"];
 
 /// A running guest, which stops when this is dropped.
 pub struct Machine {
@@ -123,9 +127,8 @@ fn x86_hardware() -> &'static [&'static str] {
     if cpu_virtualises && File::options().read(true).write(true).open("/dev/kvm").is_ok() {
         &["-accel", "kvm", "-cpu", "host"]
     } else {
-        // With a thread for each CPU, one may run a stale breakpoint in code that the kernel has
-        // patched on another, and the guest panics. The model has no AVX, which is slow to emulate.
-        &["-accel", "tcg,thread=single", "-cpu", "Nehalem"]
+        // The model has no AVX, which is slow to emulate.
+        &["-accel", EMULATION, "-cpu", "Nehalem"]
     }
 }
 
