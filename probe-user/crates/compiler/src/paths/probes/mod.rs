@@ -5,7 +5,7 @@
 
 mod choice;
 mod log;
-mod sight;
+mod probed_nodes;
 mod steps;
 
 use std::collections::BTreeMap;
@@ -18,8 +18,8 @@ pub(crate) use log::RootLog;
 use probe_binary::debuginfo::binary::Binary;
 use probe_common::plan::{Anchor, Plan, PlanBuilder};
 use probe_host::error::{Error, Result, abridged, counted};
+pub(super) use probed_nodes::ProbedNodes;
 use rustc_hash::{FxHashMap, FxHashSet};
-pub(super) use sight::Sight;
 use steps::{FIRST_OWNER, Prober, Values, takes_probe};
 pub(super) use steps::{Kind, Step};
 
@@ -29,7 +29,7 @@ use super::analysis::{
 };
 use super::replay::LineMarks;
 use crate::lang::point::FunctionName;
-use crate::places::{Inlines, Spot, Targets, find_copies};
+use crate::places::{Inlines, Placement, Spot, Targets, find_copies};
 use crate::values::{Limits, Surroundings};
 
 /// One in so many of the probes that a run may have goes to callees that no call was yet seen in.
@@ -58,7 +58,7 @@ pub(super) struct Opened {
     pub(super) why: Option<Rc<(ResultFlow, Watched)>>,
     /// Each probe's number, by its node and kind.
     pub(super) steps: BTreeMap<(usize, Kind), u32>,
-    pub(super) sight: Sight,
+    pub(super) probed_nodes: ProbedNodes,
     /// A call that began before this time has not passed all of them.
     pub(super) since: u64,
 }
@@ -139,16 +139,18 @@ impl Explorer {
             spots
                 .iter()
                 .flat_map(|spot| &spot.code)
-                .map(|code| (Target::around(code), code.address())),
+                .map(|code| (Target::around(code), probed_at(code.binary, code.address()))),
         );
         let is_at_entry = |owner: u32| {
             let step = owner.checked_sub(FIRST_OWNER).map(|id| &explorer.steps[id as usize]);
             step.filter(|it| it.kind != Kind::Back).is_some_and(|it| {
                 let address = explorer.opened[&it.function].function.nodes[it.node].address();
-                entries.contains(&(it.function, address))
+                entries.iter().any(|(root, at)| {
+                    *root == it.function && *at == probed_at(root.binary, address)
+                })
             })
         };
-        sites.sort_by_key(|site| is_at_entry(site.owner));
+        sites.sort_by_cached_key(|site| is_at_entry(site.owner));
         Ok(explorer)
     }
 
@@ -323,8 +325,10 @@ impl Explorer {
                 queue.push(distance + step, *callee, wish);
             }
         }
-        let sight = Sight::of(&function, steps.values().map(|id| &self.steps[*id as usize]));
-        self.opened.insert(target, Opened { function, has, why, steps, sight, since: u64::MAX });
+        let probed_nodes =
+            ProbedNodes::of(&function, steps.values().map(|id| &self.steps[*id as usize]));
+        self.opened
+            .insert(target, Opened { function, has, why, steps, probed_nodes, since: u64::MAX });
         Ok(())
     }
 
@@ -409,7 +413,7 @@ impl Explorer {
         }
         for opened in self.opened.values_mut().filter(|it| it.since == u64::MAX) {
             let steps = opened.steps.values().map(|id| &self.steps[*id as usize]);
-            (opened.sight, opened.since) = (Sight::of(&opened.function, steps), time);
+            (opened.probed_nodes, opened.since) = (ProbedNodes::of(&opened.function, steps), time);
         }
     }
 
@@ -424,7 +428,7 @@ impl Explorer {
     }
 
     pub(super) fn has_refusals(&self, function: Target) -> bool {
-        self.opened.get(&function).is_some_and(|it| !it.sight.refused.is_empty())
+        self.opened.get(&function).is_some_and(|it| !it.probed_nodes.refused.is_empty())
     }
 
     /// Whether a function may get more probes later, among those that it has.
@@ -441,6 +445,12 @@ impl Explorer {
     pub fn extent(&self) -> (usize, usize) {
         (self.steps.iter().filter(|step| !step.is_refused).count(), self.opened.len())
     }
+}
+
+/// Where the probes for an instruction stand. Those of several can move to one place.
+fn probed_at(binary: &Binary, address: u64) -> Vec<u64> {
+    let probes = Placement::of(binary, address).map(|it| it.probes).unwrap_or_default();
+    probes.into_iter().map(|probe| probe.address).collect()
 }
 
 fn lack_of_steps(mut places: Vec<String>) -> String {

@@ -171,7 +171,8 @@ impl<'r, V> Replay<'_, '_, V> {
         {
             return Some([frame.events.len() - 1].into());
         }
-        let is_probed = |node| opened.sight.seen.contains(&node) && !nodes[node].is_tail_call();
+        let is_probed =
+            |node| opened.probed_nodes.probed.contains(&node) && !nodes[node].is_tail_call();
         let (mut positions, mut passages) = (Vec::new(), Vec::new());
         for (position, happening) in frame.events.iter().enumerate() {
             let passage = match happening {

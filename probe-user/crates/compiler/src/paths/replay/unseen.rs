@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::frames::{Frame, Happening};
 use crate::paths::analysis::{Node, Transfer, Way};
-use crate::paths::probes::{Explorer, Kind, Sight};
+use crate::paths::probes::{Explorer, Kind, ProbedNodes};
 
 /// It may if such a step lies on a way from one of its events to the next that no probe would have seen.
 pub(super) fn may_have_passed_refusal(explorer: &Explorer, frame: &Frame<'_>) -> bool {
@@ -12,7 +12,8 @@ pub(super) fn may_have_passed_refusal(explorer: &Explorer, frame: &Frame<'_>) ->
     let Some(opened) = opened.filter(|_| explorer.has_refusals(frame.function)) else {
         return false;
     };
-    let (function, nodes, sight) = (&opened.function, &opened.function.nodes, &opened.sight);
+    let (function, nodes, probed_nodes) =
+        (&opened.function, &opened.function.nodes, &opened.probed_nodes);
     let mut starts = vec![function.entry];
     for happening in &frame.events {
         let (node, choice) = match happening {
@@ -22,7 +23,9 @@ pub(super) fn may_have_passed_refusal(explorer: &Explorer, frame: &Frame<'_>) ->
             Happening::Call(call) => (call.node, None),
             Happening::Gap => return true,
         };
-        if sight.refused.contains(&node) || passes(nodes, starts, |at| at == node, sight) {
+        if probed_nodes.refused.contains(&node)
+            || passes(nodes, starts, |at| at == node, probed_nodes)
+        {
             return true;
         }
         starts = match (&nodes[node].transfer, choice) {
@@ -34,7 +37,7 @@ pub(super) fn may_have_passed_refusal(explorer: &Explorer, frame: &Frame<'_>) ->
     }
     let is_exit =
         |at: usize| nodes[at].is_tail_call() || matches!(nodes[at].transfer, Transfer::Return);
-    passes(nodes, starts, is_exit, sight)
+    passes(nodes, starts, is_exit, probed_nodes)
 }
 
 /// Whether a way from one of `starts` to a goal passes a refused node, and no probed one.
@@ -42,7 +45,7 @@ fn passes(
     nodes: &[Node],
     starts: Vec<usize>,
     is_goal: impl Fn(usize) -> bool,
-    Sight { seen: probed, refused }: &Sight,
+    ProbedNodes { probed, refused }: &ProbedNodes,
 ) -> bool {
     let mut pending = Vec::from_iter(starts.into_iter().map(|at| (at, false)));
     let mut seen = FxHashSet::default();

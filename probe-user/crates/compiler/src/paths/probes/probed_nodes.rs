@@ -1,20 +1,20 @@
-//! The nodes of an opened function that its probes see, and those that they should and don't.
+//! Which nodes of an opened function have a probe, and which lack one because it was refused.
 
 use rustc_hash::FxHashSet;
 
 use super::{Kind, Step};
 use crate::paths::analysis::Function;
 
-pub(crate) struct Sight {
+pub(crate) struct ProbedNodes {
     /// No call passes one of these nodes without a record of it.
-    pub(crate) seen: FxHashSet<usize>,
+    pub(crate) probed: FxHashSet<usize>,
     /// The nodes with a step whose probe was refused.
     pub(crate) refused: FxHashSet<usize>,
 }
 
-impl Sight {
+impl ProbedNodes {
     pub(super) fn of<'s>(function: &Function, steps: impl Iterator<Item = &'s Step>) -> Self {
-        let (mut seen, mut refused) = (FxHashSet::default(), FxHashSet::default());
+        let (mut probed, mut refused) = (FxHashSet::default(), FxHashSet::default());
         for step in steps {
             let is_always_seen = match step.kind {
                 Kind::Fork | Kind::Computation => true,
@@ -23,8 +23,8 @@ impl Sight {
                 _ => false,
             };
             refused.extend(step.is_refused.then_some(step.node));
-            seen.extend((!step.is_refused && is_always_seen).then_some(step.node));
+            probed.extend((!step.is_refused && is_always_seen).then_some(step.node));
         }
-        Self { seen, refused }
+        Self { probed, refused }
     }
 }
