@@ -133,6 +133,8 @@ fn slips_with_the_kernels_values_are_pointed_out(t: &Test) {
         .refused(&["never true", "IS_ERR($retval)"]);
     let output = t.bprobe("explain tcp_sendmsg --if 'sk->sk_dport == 80'").output();
     output.says(&["big-endian", "ntohs(sk->sk_dport)"]);
+    t.bprobe("explain syscall:mmap2").output().says(&["only 32-bit programs"]);
+    assert!(!t.bprobe("explain syscall:read").output().stderr.contains("only 32-bit"));
 }
 
 case!(a_filter_that_is_never_true_is_refused, ANYWHERE);

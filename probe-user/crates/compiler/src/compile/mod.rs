@@ -22,7 +22,7 @@ use crate::lang::parser::parse_argument;
 use crate::lang::point::{Modifier, Point};
 use crate::lang::probe_list::ProbeSpec;
 use crate::paths::Explorer;
-use crate::places::{Inlines, Spot, Target, Targets};
+use crate::places::{Inlines, Source, Spot, Target, Targets};
 use crate::points;
 use crate::spans::within::Within;
 use crate::values::{BARE_WORDS, Lowerer, Surroundings};
@@ -135,6 +135,7 @@ fn compile_specs(
             Ok(spots) => {
                 site_count += spots.len();
                 check_site_count(site_count, request.limits.max_sites)?;
+                note_only_32_bit_calls(&spec.point, &spots, targets);
                 points.push((spec, spots));
             }
             Err(error) => tolerate(error, spec)?,
@@ -243,6 +244,16 @@ fn note_unknown_parameters(point: &str, spots: &[Spot], targets: &Targets) {
         targets.notices.note(format!(
             "{point}: {} has no debug info, so no parameters are shown; `$arg1`, `$arg2` and so on need none",
             bare.name
+        ));
+    }
+}
+
+/// A name such as `open` on arm64 attaches, and then sees nothing of ordinary programs.
+fn note_only_32_bit_calls(point: &str, spots: &[Spot], targets: &Targets) {
+    let is_32_bit = |spot: &Spot| matches!(&spot.source, Source::Syscall(it) if it.id.is_compat);
+    if !spots.is_empty() && spots.iter().all(is_32_bit) {
+        targets.notices.note(format!(
+            "{point}: only 32-bit programs make this call here; `attach 'syscall:*' --by probe` shows which calls others make"
         ));
     }
 }
