@@ -67,6 +67,11 @@ case!(a_go_function_that_is_preempted_fires_once, USER.on_arm64(&[PREEMPTED]));
 fn a_go_function_that_is_preempted_fires_once(t: &Test) {
     let trace = t.attach_to(&PREEMPTED, "", "main.tally --by amount").trace();
     assert_eq!((trace.counts(), &*trace.output.stdout), (json!([[[1], 2000]]), "2000\n"));
+
+    // Whether a signal lands there is up to chance, so the probe's place is checked too.
+    let site = &t.bprobe(&format!("explain -x {PREEMPTED} main.tally")).records()[0];
+    let reason = site["moved"]["reason"].as_str().unwrap_or_default();
+    assert_eq!(reason.contains("preemption"), x86_or_arm64(false, true), "{site}");
 }
 
 case!(an_optimised_go_entry_is_before_its_bounds_checks, USER);

@@ -24,7 +24,7 @@ pub(super) struct Probe<'a> {
     pub(super) handlers: &'a [Handler],
     pub(super) needs: Needs<'a>,
     pub(super) arguments: Vec<Argument>,
-    /// What the arguments were chosen for. See [`Arch::copies_up_to_hole`].
+    /// Whether the arguments assume that a failed read copies the bytes before the hole.
     pub(super) copies_up_to_hole: bool,
 }
 

@@ -36,7 +36,7 @@ pub enum Hazard {
     /// Nor a load or a store that is exclusive or ordered.
     Exclusive,
     /// Go's runtime goes back to the start of a sequence that it has preempted, so the probe fires
-    /// again. A trap is slow, so its signal often arrives just then.
+    /// again. The preemption's signal often arrives during the slow trap.
     Restart,
 }
 
@@ -61,7 +61,7 @@ impl fmt::Display for Hazard {
             }
             Self::LiteralLoad => "uprobes can't take a load relative to the program counter",
             Self::Exclusive => "uprobes can't take an exclusive or ordered load or store",
-            Self::Restart => "Go runs this instruction again after a preemption",
+            Self::Restart => "Go may run this instruction again after a preemption",
         })
     }
 }

@@ -153,7 +153,7 @@ impl Binary {
         self.found().dwarf.is_some()
     }
 
-    /// It is needed only for what the DWARF or the symbols lack.
+    /// It is read only when the DWARF or the symbols lack something, or for [`Self::go_may_run_again`].
     fn go_table(&self) -> Option<&'static GoTable> {
         let image = self.image.filter(|image| image.is_go())?;
         self.go_table.get_or_init(|| GoTable::read(image)).ok()

@@ -74,9 +74,6 @@ pub fn hazard_at(binary: &Binary, address: u64) -> Option<Hazard> {
     if binary.restartable_sequences().iter().any(|section| section.contains(&address)) {
         return Some(Hazard::CriticalSection);
     }
-    if binary.go_may_run_again(address) {
-        return Some(Hazard::Restart);
-    }
     let has_red_zone = || {
         let pieces = binary.extent(address);
         // Before a function's first instruction, nothing is in its red zone.
@@ -86,6 +83,9 @@ pub fn hazard_at(binary: &Binary, address: u64) -> Option<Hazard> {
     let section = binary.layout().and_then(|file| file.section_at(address));
     if section.is_some_and(|it| binary.machine_code(&it.range).is_in_exclusive_section(address)) {
         return Some(Hazard::CriticalSection);
+    }
+    if binary.go_may_run_again(address) {
+        return Some(Hazard::Restart);
     }
     let hazard = binary.code_from(address, LONGEST_INSTRUCTION).hazard();
     hazard.filter(|hazard| *hazard != Hazard::LongNop || has_red_zone())
@@ -138,7 +138,7 @@ fn later(binary: &Binary, mut address: u64) -> Option<Placement> {
     while let Some(hazard) = hazard_at(binary, address) {
         shifts.push(binary.code_from(address, LONGEST_INSTRUCTION).undoing()?);
         address = binary.instruction_at(address)?.end();
-        // No jump leads into a sequence.
+        // Go's assembler made these from one instruction, so no jump leads among them.
         if hazard == Hazard::Restart {
             continue;
         }

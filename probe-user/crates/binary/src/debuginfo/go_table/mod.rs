@@ -155,16 +155,23 @@ impl GoTable {
         sizes.find(|run| run.range.contains(&address))?.value.try_into().ok()
     }
 
-    /// Whether the instruction is in a restartable sequence, and not its last. A goroutine that is
-    /// preempted after it resumes at the start of the sequence.
+    /// Whether Go may run this instruction twice. The assembler expands some instructions to a
+    /// sequence, and a goroutine that is preempted within one resumes at its start. Once the last
+    /// instruction has run, it is past that.
     pub(super) fn may_run_again(&self, address: u64) -> bool {
         /// Two values take turns, so that sequences in a row stay apart.
         const RESTART: [i32; 2] = [-3, -4];
-        let runs = self.function_at(address).map(|it| self.pc_data(it, PcData::UnsafePoints));
-        let run = runs.and_then(|mut runs| runs.find(|run| run.range.contains(&address)));
-        run.is_some_and(|run| {
-            RESTART.contains(&run.value) && run.range.end - address > self.header.least_size
-        })
+        /// In bytes. The runtime takes a longer one for a damaged table too.
+        const LONGEST_SEQUENCE: u64 = 24;
+        let Some(function) = self.function_at(address) else { return false };
+        let mut runs = self.pc_data(function, PcData::UnsafePoints);
+        let is_marked = runs.find(|run| run.range.contains(&address)).is_some_and(|run| {
+            RESTART.contains(&run.value)
+                && run.range.end - run.range.start <= LONGEST_SEQUENCE
+                && run.range.end - address > self.header.least_size
+        });
+        // Assembly has the marks too, but is never preempted.
+        is_marked && !self.is_assembly(function)
     }
 }
 
