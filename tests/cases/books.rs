@@ -19,6 +19,20 @@ fn they_balance_when_a_flood_spans_attach_and_detach(t: &Test) {
     }
 }
 
+case!(all_probes_start_and_stop_together, USER_AND_GUEST);
+fn all_probes_start_and_stop_together(t: &Test) {
+    let tally = t.copy(&TALLY, "tally");
+    let flood = t.spawn(&format!("nice -n 19 {tally} 100000000000"));
+    let probe = "weigh%return --count --if 'grams > 0' --buffer-size 32M -d 50ms";
+    for _ in 0..3 {
+        let trace = t.attach(&format!("-x {tally} -p {} {probe}", flood.pid())).trace();
+        let count = |name: &str| trace.summary()[name].as_u64().expect("a count");
+        // Only the call that was under way at the start may lack its entry, and that at the end its return.
+        let most = 1 + count("lost");
+        assert!(count("undecided") <= most && count("unfinished") <= most, "{}", trace.output);
+    }
+}
+
 case!(intervals_add_up_to_the_run, USER);
 fn intervals_add_up_to_the_run(t: &Test) {
     for table in ["--by fruit", "--stack --count", "--latency"] {

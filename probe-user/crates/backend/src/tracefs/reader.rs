@@ -161,9 +161,9 @@ impl RingReader<'_> {
         let Progress { received, duplicates, memory, stacks, max_stack, .. } = &mut self.progress;
         received[position] =
             received[position].filter(|_| sample.weight == 1).map(|count| count + 1);
-        if stream.events.recipe.is_confined
-            && duplicates.is_one(record.cpu, position, record.task.tid, event)
-        {
+        let is_duplicate = stream.events.recipe.is_confined
+            && duplicates.is_one(record.cpu, position, record.task.tid, event);
+        if is_duplicate || !stream.live.contains(&record.time) {
             return Some(());
         }
 

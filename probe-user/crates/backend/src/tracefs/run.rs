@@ -65,6 +65,8 @@ impl Run<'_> {
     pub(super) fn start_sites(&mut self, first_probe: usize, first_stream: usize) -> Result<()> {
         self.run_once(first_probe, &Trigger::Begin);
         self.events(first_stream).try_for_each(PerfEvent::enable).doing(|| "enable the events")?;
+        let time = now();
+        self.reader.streams[first_stream..].iter_mut().for_each(|it| it.live.start = time);
         let mut opening = self.group.profiles();
         opening.extend(self.opening_books.take().unwrap_or_default());
         self.opening_books = Some(opening);
@@ -233,6 +235,8 @@ impl Backend for Run<'_> {
         // Read while the events still run, so that every hit in the books had its chance to be sent.
         let books = self.kernel_books();
         self.opening_books = None;
+        let time = now();
+        self.reader.streams.iter_mut().for_each(|it| it.live.end = it.live.end.min(time));
         self.events(0).try_for_each(PerfEvent::disable).doing(|| "disable the events")?;
         self.catch_up();
         self.reader.progress.intervals = Intervals::default();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::rc::Rc;
 
 use perf_event_open_sys::bindings::perf_event_attr;
@@ -41,6 +42,9 @@ pub(super) struct Stream {
     pub(super) ip_at: usize,
     pub(super) format: SampleFormat,
     pub(super) events: PerCpuEvents,
+    /// The times whose hits count. Events are enabled and disabled one by one, and a hit from
+    /// between those steps could lack its partner, as a return lacks its entry.
+    pub(super) live: Range<u64>,
 }
 
 pub(super) struct Installer<'a, 'p> {
@@ -203,7 +207,8 @@ impl Installer<'_, '_> {
         for (cpu, ring) in self.rings.outputs(self.lane) {
             events.open_on(cpu, ring, false)?;
         }
-        Ok(Stream { name: None, probes: members.to_vec(), ip_at: 0, format, events })
+        let (probes, live) = (members.to_vec(), 0..u64::MAX);
+        Ok(Stream { name: None, probes, ip_at: 0, format, events, live })
     }
 }
 
