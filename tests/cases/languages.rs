@@ -59,8 +59,10 @@ fn go(t: &Test) {
 
 case!(a_go_function_that_grows_its_stack_fires_once, USER);
 fn a_go_function_that_grows_its_stack_fires_once(t: &Test) {
-    let trace = t.attach_to(&HARBOUR_O0, "", "main.dive depth").trace();
-    assert_eq!(trace.column("depth"), (0..=20).rev().collect::<Value>());
+    for point in ["main.dive", "main.dive:0", "'harbour.go;func dive*'"] {
+        let trace = t.attach_to(&HARBOUR_O0, "", &format!("{point} depth")).trace();
+        assert_eq!(trace.column("depth"), (0..=20).rev().collect::<Value>(), "{point}");
+    }
 }
 
 case!(a_go_function_that_is_preempted_fires_once, USER.on_arm64(&[PREEMPTED]));

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use probe_binary::arch::Reach;
 use probe_binary::debuginfo::binary::Binary;
-use probe_binary::debuginfo::dwarf::{Language, LineRow, Scope, Unit, View};
+use probe_binary::debuginfo::dwarf::{Language, LineRow, Position, Scope, Unit, View};
 use probe_host::error::{Error, Result};
 
-use super::function::mere_wrappers;
+use super::function::{mere_wrappers, past_stack_check};
 use super::hoisted_marks;
 use super::merged::MergedLines;
 use super::parts::{self, Purpose};
@@ -392,7 +392,11 @@ impl Statement {
         let position = self.owner.unit().position_of(self.row);
         let spot =
             CodeSpot::new(self.binary, position, Some(self.owner.block_of(position, self.line())));
-        CodeSpot { file: Some(self.file), line: Some(self.line()), ..spot }
+        // The line of a Go function's declaration stands where its entry does, to fire once a call.
+        let is_go_start = spot.is_function_start && self.binary.is_go_at(position.address);
+        let later = is_go_start.then(|| past_stack_check(self.binary, position.address)).flatten();
+        let position = later.map_or(position, |address| Position { address, view: View::Step(0) });
+        CodeSpot { position, file: Some(self.file), line: Some(self.line()), ..spot }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use probe_binary::arch::Flow;
+use probe_binary::arch::{Flow, Instruction};
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::Scope;
 use probe_binary::debuginfo::names::go::{self, GoName};
@@ -81,4 +81,21 @@ fn clones_of_closure(original: &Copy) -> Vec<Copy> {
     let is_alone =
         siblings.iter().all(|it| go::last_part(&it.name) == go::last_part(&original.name));
     if is_alone { clones } else { Vec::new() }
+}
+
+/// A Go function starts over after it has grown its stack, so its first instruction may run twice.
+pub(in crate::places) fn past_stack_check(binary: &Binary, start: u64) -> Option<u64> {
+    let code = binary.instructions(start);
+    let starts_over = |from: u64| {
+        let block = code.iter().skip_while(|instruction| instruction.address < from);
+        let mut flows = block.map(|one| one.flow).filter(|flow| *flow != Flow::Next);
+        // The block must have just one call. A block that panics never returns, but seems to
+        // fall through to this one.
+        matches!(flows.next(), Some(Flow::Call(_))) && flows.next() == Some(Flow::Jump(start))
+    };
+    let check = code.iter().take_while(|instruction| match instruction.flow {
+        Flow::Branch { target, .. } => starts_over(target),
+        ref flow => *flow == Flow::Next,
+    });
+    check.filter(|instruction| instruction.flow != Flow::Next).last().map(Instruction::end)
 }

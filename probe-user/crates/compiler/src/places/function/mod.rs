@@ -14,8 +14,9 @@ use std::collections::BTreeSet;
 
 pub(super) use folding::warn_of_folded_line;
 pub(super) use futures::warn_of_early_return;
+pub(super) use go::past_stack_check;
 pub(super) use overloads::label as label_overloads;
-use probe_binary::arch::{Flow, Instruction};
+use probe_binary::arch::Instruction;
 use probe_binary::debuginfo::binary::Binary;
 use probe_binary::debuginfo::dwarf::{Dwarf, Position, Scope, Variable, View, is_same_file};
 use probe_binary::debuginfo::names::cxx::split_signature;
@@ -394,7 +395,7 @@ impl Copy {
     /// A later instruction that serves better than the first, if one does.
     fn past_prologue(&self) -> Option<u64> {
         if self.binary.is_go_at(self.address) {
-            return self.past_stack_check();
+            return past_stack_check(self.binary, self.address);
         }
         // Unoptimised code puts its parameters in its frame. For parameters that are not plain
         // words, those slots are more reliable than our model of the calling convention.
@@ -431,23 +432,5 @@ impl Copy {
                 .is_none_or(|target| instruction.address >= address && target > address)
         });
         is_straight.then_some(address)
-    }
-
-    /// A Go function starts over after it has grown its stack, so its first instruction may run twice.
-    fn past_stack_check(&self) -> Option<u64> {
-        let code = self.binary.instructions(self.address);
-        let starts_over = |from: u64| {
-            let block = code.iter().skip_while(|instruction| instruction.address < from);
-            let mut flows = block.map(|one| one.flow).filter(|flow| *flow != Flow::Next);
-            // The block must have just one call. A block that panics never returns, but seems to
-            // fall through to this one.
-            matches!(flows.next(), Some(Flow::Call(_)))
-                && flows.next() == Some(Flow::Jump(self.address))
-        };
-        let check = code.iter().take_while(|instruction| match instruction.flow {
-            Flow::Branch { target, .. } => starts_over(target),
-            ref flow => *flow == Flow::Next,
-        });
-        check.filter(|instruction| instruction.flow != Flow::Next).last().map(Instruction::end)
     }
 }
