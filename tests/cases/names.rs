@@ -239,3 +239,10 @@ fn data_has_symbols(t: &Test) {
     let vtables = t.attach_to(&PLOTS, "", "measure plot.vtable:symbol").trace().column("vtable");
     assert_eq!(vtables[0], "vtable for <plots::Field as plots::Plot>");
 }
+
+case!(a_globs_return_is_told_from_its_entry, USER);
+fn a_globs_return_is_told_from_its_entry(t: &Test) {
+    let probes = "-e 'weig?' -e 'weig?%return' --count --by '$label'";
+    let trace = t.attach_to(&crate::aggregates::TALLY, "7", probes).trace();
+    assert_eq!(trace.counts(), json!([[["weigh"], 7], [["weigh%return"], 7]]));
+}

@@ -141,6 +141,8 @@ fn compile_specs(
             Err(error) => tolerate(error, spec)?,
         }
     }
+    let unnamed = points.iter_mut().filter(|(spec, _)| spec.name.is_none());
+    naming::label_returns_beside_entries(unnamed.flat_map(|(_, spots)| spots));
     let all: Vec<&Spot> = points.iter().flat_map(|(_, spots)| spots).collect();
     if let Some(tables) = &mut tables {
         tables.fit_to(request, Surroundings::of_attach(targets, request.limits), &all)?;

@@ -1,11 +1,14 @@
-//! The names under which values are shown.
+//! The names under which values and sites are shown.
 
+use probe_common::site_info::SiteKind;
 use probe_host::error::{Error, Result};
+use rustc_hash::FxHashSet;
 
 use super::request::TableRequest;
 use crate::lang::ast::{Argument, ExprKind};
 use crate::lang::is_variable_group;
 use crate::lang::parser::parse_argument;
+use crate::places::Spot;
 
 /// A value's possible names.
 pub(super) struct Naming {
@@ -85,6 +88,16 @@ pub fn table_names(tables: &[TableRequest]) -> Result<Vec<String>> {
         names.push(name);
     }
     Ok(names)
+}
+
+/// A glob's sites go by the name that it matched, so a function's entry and return would look alike.
+pub(super) fn label_returns_beside_entries<'s>(spots: impl Iterator<Item = &'s mut Spot>) {
+    let (returns, others): (Vec<_>, Vec<_>) = spots.partition(|it| it.kind == SiteKind::Return);
+    let entries = others.iter().filter(|it| it.kind == SiteKind::Entry);
+    let entries = FxHashSet::from_iter(entries.map(|it| &it.probe));
+    for spot in returns.into_iter().filter(|it| entries.contains(&it.probe)) {
+        spot.label = Some(format!("{}%return", spot.label.as_ref().unwrap_or(&spot.probe)));
+    }
 }
 
 #[cfg(test)]
