@@ -14,10 +14,11 @@ const MAX_OPEN_SPANS: u32 = 65_536;
 /// With wide rows, fewer may be open.
 const MAX_TABLE_BYTES: u32 = 128 << 20;
 
-/// The clock is read first of all, so that the probe's own work adds little to a duration.
+/// The clocks are read first of all, so that the probe's own work adds little to a duration. The
+/// CPU time ends within the latency, or a stall between the two readings would count in it alone.
 pub(super) fn read_clock(span: &Span) -> Vec<Stmt> {
     let now = span.now.map(|now| Stmt::Set(now, Expr::Context(Context::Time)));
-    now.into_iter().chain(span.cpu_clock.clone().map(|(_, read)| read)).collect()
+    span.cpu_clock.clone().map(|(_, read)| read).into_iter().chain(now).collect()
 }
 
 impl Installer<'_> {

@@ -43,11 +43,12 @@ impl SiteCompiler<'_> {
                 body.extend([
                     Stmt::Lookup { table, key: Some(key), value: Some(row.buffer), found },
                     unless_found,
-                    now.set(Expr::Context(Context::Time)),
                 ]);
+                // The CPU time ends first, so that it lies within the latency.
                 if pairing.timing.has_cpu_time {
                     body.push(self.lowerer.read_cpu_clock(cpu_clock)?);
                 }
+                body.push(now.set(Expr::Context(Context::Time)));
             }
             body.extend(take);
             body.extend(self.finish_spans(pairing, kinds, tables)?);
