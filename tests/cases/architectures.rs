@@ -34,3 +34,14 @@ case!(watchpoints_are_refused_on_arm64, USER.with(&[Feature::Arm64]).on_arm64(&[
 fn watchpoints_are_refused_on_arm64(t: &Test) {
     t.attach_to(&LEDGER, "", "watch:total").refused(&["watch", "arm64"]);
 }
+
+fixture!(SHARED_CALL, "shared_call", r#"gcc -O2 -g shared_call.c -o "$OUT""#, Arch::Arm64);
+
+case!(
+    a_call_that_two_cases_share_returns_only_for_its_callee,
+    USER.with(&[Feature::Arm64]).on_arm64(&[SHARED_CALL])
+);
+fn a_call_that_two_cases_share_returns_only_for_its_callee(t: &Test) {
+    let trace = t.attach_to(&SHARED_CALL, "", "forward%return retval").trace();
+    assert_eq!(trace.column("retval"), json!([2, 6]));
+}

@@ -130,10 +130,21 @@ impl Callers {
         let imports = |file: &&&Binary| file.dynamic_symbols().has_any(names);
         for file in others.filter(imports).chain([binary]) {
             let through_got = file.users_through_got(names, binary, addresses.start);
-            users.extend(through_got.map(|user| (*file, user, is_direct)));
+            users.extend(
+                through_got.map(|user| (*file, user, is_direct && is_bound_to_entry(file, &user))),
+            );
         }
         users
     }
+}
+
+/// Whether a call that names a GOT entry can go nowhere else. Where an earlier instruction loads the
+/// entry, a `switch` may jump in between the two, with another address in the register.
+fn is_bound_to_entry(binary: &Binary, user: &Instruction) -> bool {
+    let has_no_switch = |piece| binary.machine_code(&piece).switch_jumps().is_empty();
+    user.flow != Flow::Call(None)
+        || binary.target_of(user).is_some()
+        || binary.piece_at(user.address).is_some_and(has_no_switch)
 }
 
 /// Where the calls of a function return to, if all are known and nothing else leads there.
