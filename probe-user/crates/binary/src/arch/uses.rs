@@ -55,6 +55,16 @@ impl MachineCode<'_> {
         })
     }
 
+    /// For code that ends where a call starts: whether it fills a register that only that call can
+    /// have a use for.
+    pub fn prepares_argument(self, register: Register) -> bool {
+        self.effects().fold(false, |is_unread, one| {
+            one.instruction.flow == Flow::Next
+                && (one.writes.contains(register)
+                    || (is_unread && !one.may_read.contains(register)))
+        })
+    }
+
     /// Whether some instruction sets this register.
     pub fn sets(self, register: Register) -> bool {
         self.effects().any(|one| one.writes.contains(register))

@@ -96,7 +96,7 @@ impl Lowerer<'_> {
             self.visible().iter().any(|it| it.parameter == Some(position) && it.name == "this");
         let has_gaps = self.may_lack_go_parameters(code, position)
             || (!is_this
-                && code.scope.is_some_and(|it| it.instance().omits_parameters(code.binary)));
+                && code.scope.is_some_and(|it| it.instance().may_misnumber(code.binary, position)));
         if let Some(visible) =
             self.visible().iter().find(|visible| !has_gaps && visible.parameter == Some(position))
         {
