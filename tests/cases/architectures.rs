@@ -49,12 +49,20 @@ fn a_struct_that_dwarf_lacks_gives_no_argument_a_wrong_number(t: &Test) {
 }
 
 fixture!(SHARED_CALL, "shared_call", r#"gcc -O2 -g shared_call.c -o "$OUT""#, Arch::Arm64);
+fixture!(
+    SHARED_CALL_BY_GOTO,
+    "shared_call_by_goto",
+    r#"gcc -O2 -g -DCOMPUTED_GOTO shared_call.c -o "$OUT""#,
+    Arch::Arm64
+);
 
 case!(
     a_call_that_two_cases_share_returns_only_for_its_callee,
-    USER.with(&[Feature::Arm64]).on_arm64(&[SHARED_CALL])
+    USER.with(&[Feature::Arm64]).on_arm64(&[SHARED_CALL, SHARED_CALL_BY_GOTO])
 );
 fn a_call_that_two_cases_share_returns_only_for_its_callee(t: &Test) {
-    let trace = t.attach_to(&SHARED_CALL, "", "forward%return retval").trace();
-    assert_eq!(trace.column("retval"), json!([2, 6]));
+    for program in [SHARED_CALL, SHARED_CALL_BY_GOTO] {
+        let trace = t.attach_to(&program, "", "forward%return retval").trace();
+        assert_eq!(trace.column("retval"), json!([2, 6]), "{program}");
+    }
 }

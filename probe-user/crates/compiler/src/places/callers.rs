@@ -131,7 +131,7 @@ impl Callers {
         for file in others.filter(imports).chain([binary]) {
             let through_got = file.users_through_got(names, binary, addresses.start);
             users.extend(
-                through_got.map(|user| (*file, user, is_direct && is_bound_to_entry(file, &user))),
+                through_got.map(|user| (*file, user, is_direct && always_uses_got(file, &user))),
             );
         }
         users
@@ -139,12 +139,12 @@ impl Callers {
 }
 
 /// Whether a call that names a GOT entry can go nowhere else. Where an earlier instruction loads the
-/// entry, a `switch` may jump in between the two, with another address in the register.
-fn is_bound_to_entry(binary: &Binary, user: &Instruction) -> bool {
-    let has_no_switch = |piece| binary.machine_code(&piece).switch_jumps().is_empty();
+/// entry, a `switch` or a computed `goto` may land between the two, with another address in the register.
+fn always_uses_got(binary: &Binary, user: &Instruction) -> bool {
+    let jumps_anywhere = |one: &Instruction| one.flow == Flow::IndirectJump;
     user.flow != Flow::Call(None)
         || binary.target_of(user).is_some()
-        || binary.piece_at(user.address).is_some_and(has_no_switch)
+        || !binary.instructions(user.address).iter().any(jumps_anywhere)
 }
 
 /// Where the calls of a function return to, if all are known and nothing else leads there.
