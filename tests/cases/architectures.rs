@@ -36,15 +36,30 @@ fn watchpoints_are_refused_on_arm64(t: &Test) {
 }
 
 fixture!(UNUSED_STRUCT, "unused_struct", r#"clang -O0 -g unused_struct.c -o "$OUT""#, Arch::Arm64);
+fixture!(
+    UNUSED_STRUCT_LIBRARY,
+    "unused_struct.so",
+    r#"clang -O0 -g -fPIC -shared unused_struct.c -o "$OUT""#,
+    Arch::Arm64
+);
 
 case!(a_struct_that_dwarf_lacks_gives_no_argument_a_wrong_number, ANYWHERE.x86_only());
 fn a_struct_that_dwarf_lacks_gives_no_argument_a_wrong_number(t: &Test) {
-    let explain = |point: &str| t.bprobe(&format!("explain -x {UNUSED_STRUCT} {point}"));
-    for point in ["before_float '$arg1'", "before_int '$arg1'", "between '$arg2'"] {
-        explain(point).refused(&["$arg", "optimized out"]);
-    }
-    for point in ["before_float scale", "between '$arg1'", "float_alone '$arg1'"] {
-        assert_eq!(explain(point).records()[0]["values"][0]["status"], "ok", "{point}");
+    for file in [UNUSED_STRUCT, UNUSED_STRUCT_LIBRARY] {
+        let explain = |point: &str| t.bprobe(&format!("explain -x {file} {point}"));
+        for point in ["before_float '$arg1'", "before_int '$arg1'", "between '$arg2'"] {
+            explain(point).refused(&["$arg", "optimized out"]);
+        }
+        for point in [
+            "before_float scale",
+            "between '$arg1'",
+            "float_alone '$arg1'",
+            "after_int '$arg2'",
+            "after_struct '$arg2'",
+            "after_complex '$arg2'",
+        ] {
+            assert_eq!(explain(point).records()[0]["values"][0]["status"], "ok", "{file} {point}");
+        }
     }
 }
 

@@ -122,7 +122,7 @@ by_architecture! {
     /// What the code loads as values, as an IFUNC's resolver does with its choices.
     pub fn addresses_taken() -> Vec<Taken>;
     /// The return addresses of the direct calls of a function. A few may mean nothing.
-    pub(super) fn calls_of(function: u64) -> Vec<u64>;
+    pub(crate) fn calls_of(function: u64) -> Vec<u64>;
     /// The indirect jumps that go through a `switch`'s table of distances, and so stay in the function.
     pub fn switch_jumps() -> Vec<u64>;
     /// What may be such tables. `None` if some such jump has an unknown one.

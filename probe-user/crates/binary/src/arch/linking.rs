@@ -9,6 +9,9 @@ use super::{MachineCode, arm64};
 /// The size of the `endbr64` or `bti` that may come before the jump in a PLT stub.
 pub const STUB_PREFIX: u64 = 4;
 
+/// Every PLT stub starts at a multiple of this.
+pub(crate) const STUB_ALIGNMENT: usize = 8;
+
 /// On arm64, the size of the code for lazy binding with which `.plt` starts.
 pub(crate) const PLT_HEADER: u64 = 32;
 
@@ -18,6 +21,14 @@ pub(crate) fn arch_of(machine: Architecture) -> Option<Arch> {
         Architecture::X86_64 => Some(Arch::X86_64),
         Architecture::Aarch64 => Some(Arch::Arm64),
         _ => None,
+    }
+}
+
+/// The size of a call that holds the distance to its target.
+pub(crate) fn call_size(arch: Arch) -> u64 {
+    match arch {
+        Arch::X86_64 => 5,
+        Arch::Arm64 => 4,
     }
 }
 

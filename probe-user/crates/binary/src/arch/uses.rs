@@ -55,8 +55,8 @@ impl MachineCode<'_> {
         })
     }
 
-    /// For code that ends where a call starts: whether it fills a register that only that call can
-    /// have a use for.
+    /// For code that ends where a call starts: whether its last straight run of instructions writes the
+    /// register and doesn't read it afterwards, so that the value can only be for the call.
     pub fn prepares_argument(self, register: Register) -> bool {
         self.effects().fold(false, |is_unread, one| {
             one.instruction.flow == Flow::Next

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use super::binary::Binary;
 use super::elf::{Binding, Elf, LoadedSection};
+use crate::arch::linking::{STUB_ALIGNMENT, call_size};
 use crate::arch::{Flow, Instruction};
 
 /// The tables in which a word that points to code is no function pointer of the program.
@@ -98,6 +99,26 @@ impl Binary {
     /// The instructions that name this address.
     pub fn users_of(&self, target: u64) -> impl Iterator<Item = Instruction> {
         self.users_in(target..target.saturating_add(1))
+    }
+
+    /// The addresses of this file's calls of one of its functions, direct or through the PLT. It scans
+    /// for their bytes, which is much quicker than making the cross-reference.
+    pub(super) fn scan_for_calls(&self, function: u64) -> impl Iterator<Item = u64> {
+        let text = self.image.map(|image| ranges(image, |it| it.is_code)).unwrap_or_default();
+        let names = self.dynamic_symbols().names_of(function);
+        let bindings = self.image.filter(|_| !names.is_empty()).into_iter().flat_map(Elf::bindings);
+        let own = bindings.filter(|(_, to)| to.name.is_some_and(|name| names.contains(&name)));
+        let slots: Vec<u64> = own.map(|(slot, _)| slot).collect();
+        let plts = text.iter().filter(|section| !slots.is_empty() && self.is_stub(section.start));
+        let stubs = plts
+            .flat_map(|plt| plt.clone().step_by(STUB_ALIGNMENT))
+            .filter(|stub| self.slot_of_stub(*stub).is_some_and(|slot| slots.contains(&slot)));
+        let targets: Vec<u64> = stubs.chain([function]).collect();
+        text.into_iter().flat_map(move |section| {
+            let code = self.machine_code(&section);
+            let ends = targets.iter().flat_map(|target| code.calls_of(*target));
+            Vec::from_iter(ends.map(|end| end.saturating_sub(call_size(self.arch()))))
+        })
     }
 
     /// The instructions that name a GOT entry for a function, which `owner` has at `address` and

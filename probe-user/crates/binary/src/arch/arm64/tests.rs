@@ -182,6 +182,17 @@ fn a_call_names_the_slot_that_every_way_to_it_has_loaded() {
 }
 
 #[test]
+fn only_an_unread_write_just_before_a_call_prepares_its_argument() {
+    let prepares = |words| code(words).prepares_argument(Register::X1);
+    // mov x1,#0; mov x19,x2
+    assert!(prepares("d2800001 aa0203f3"));
+    // mov x1,#0; mov x19,x1
+    assert!(!prepares("d2800001 aa0103f3"));
+    // mov x1,#0; bl; mov x19,x2
+    assert!(!prepares("d2800001 94000004 aa0203f3"));
+}
+
+#[test]
 fn arguments_are_followed_through_a_prologue() {
     // stp x29,x30,[sp,#-32]!; mov x29,sp; stp x0,x1,[sp,#16]; mov x19,x2; ldr x0,[sp,#32]; mov x1,#0; bl
     let start = code("a9be7bfd 910003fd a90107e0 aa0203f3 f94013e0 d2800001 94000004");

@@ -1,7 +1,6 @@
 //! Parameters that clang leaves out of its DWARF, so that the later ones seem to have other positions.
 
 use super::{Language, Scope, Variable};
-use crate::arch::Instruction;
 use crate::arch::abi::{Convention, Passing};
 use crate::debuginfo::binary::Binary;
 use crate::debuginfo::names::parameter_count;
@@ -15,9 +14,9 @@ impl Scope {
         self.omits_unnamed_object() || self.omits_unused_struct(binary)
     }
 
-    /// Whether the parameter that DWARF has at this position may have a later one in the source.
+    /// Whether the parameter that DWARF has at this position may stand further back in the source's list.
     pub fn may_misnumber(self, binary: &Binary, position: usize) -> bool {
-        self.omits_parameters(binary) || self.is_passed_struct_before(binary, position)
+        self.omits_parameters(binary) || self.callers_pass_omitted_struct(binary, position)
     }
 
     /// clang leaves out a parameter that has a destructor and no name. The mangled name has it.
@@ -49,7 +48,7 @@ impl Scope {
 
     /// Where only floats follow such a struct, the function's own code is the same without it. Its
     /// callers then fill one general register more than DWARF accounts for.
-    fn is_passed_struct_before(self, binary: &Binary, position: usize) -> bool {
+    fn callers_pass_omitted_struct(self, binary: &Binary, position: usize) -> bool {
         let Some(entry) = self.entry().filter(|_| self.can_omit_unused_struct(binary)) else {
             return false;
         };
@@ -61,14 +60,16 @@ impl Scope {
         let Some(&spare) = registers.get(last_used.map_or(0, |last| last + 1)) else {
             return false;
         };
-        let fills_spare = |call: Instruction| {
-            let before = binary.piece_at(call.address).map(|caller| caller.start..call.address);
+        let fills_spare = |call: u64| {
+            let before = binary.piece_at(call).map(|caller| caller.start..call);
             before.is_some_and(|it| binary.machine_code(&it).prepares_argument(spare))
         };
+        // Variable arguments, or a parameter of an unknown class, may fill that register too.
         !prototype.variadic
+            && !passings.contains(&Passing::Unknown)
             && first_unsure < passings.len()
             && first_unsure <= position
-            && binary.users_of(entry).filter(Instruction::is_call).take(MOST_CALLS).any(fills_spare)
+            && binary.scan_for_calls(entry).take(MOST_CALLS).any(fills_spare)
     }
 
     fn can_omit_unused_struct(self, binary: &Binary) -> bool {
