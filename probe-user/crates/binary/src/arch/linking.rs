@@ -24,14 +24,6 @@ pub(crate) fn arch_of(machine: Architecture) -> Option<Arch> {
     }
 }
 
-/// The size of a call that holds the distance to its target.
-pub(crate) fn call_size(arch: Arch) -> u64 {
-    match arch {
-        Arch::X86_64 => 5,
-        Arch::Arm64 => 4,
-    }
-}
-
 /// The dialect of its call frame information.
 pub(crate) fn cfi_vendor(arch: Arch) -> gimli::Vendor {
     match arch {

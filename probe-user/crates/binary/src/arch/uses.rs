@@ -55,14 +55,14 @@ impl MachineCode<'_> {
         })
     }
 
-    /// For code that ends where a call starts: whether its last straight run of instructions writes the
+    /// For code that ends with a call: whether the straight run of instructions before it writes the
     /// register and doesn't read it afterwards, so that the value can only be for the call.
     pub fn prepares_argument(self, register: Register) -> bool {
-        self.effects().fold(false, |is_unread, one| {
-            one.instruction.flow == Flow::Next
-                && (one.writes.contains(register)
-                    || (is_unread && !one.may_read.contains(register)))
-        })
+        let backwards = Vec::from_iter(self.effects()).into_iter().rev().skip(1);
+        backwards
+            .take_while(|one| one.instruction.flow == Flow::Next)
+            .find(|one| one.writes.contains(register) || one.may_read.contains(register))
+            .is_some_and(|last_use| last_use.writes.contains(register))
     }
 
     /// Whether some instruction sets this register.

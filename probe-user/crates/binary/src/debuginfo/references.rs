@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::binary::Binary;
 use super::elf::{Binding, Elf, LoadedSection};
-use crate::arch::linking::{STUB_ALIGNMENT, call_size};
+use crate::arch::linking::STUB_ALIGNMENT;
 use crate::arch::{Flow, Instruction};
 
 /// The tables in which a word that points to code is no function pointer of the program.
@@ -101,24 +101,28 @@ impl Binary {
         self.users_in(target..target.saturating_add(1))
     }
 
-    /// The addresses of this file's calls of one of its functions, direct or through the PLT. It scans
-    /// for their bytes, which is much quicker than making the cross-reference.
+    /// The return addresses of this file's calls of one of its functions, direct or through the PLT.
+    /// It scans for their bytes, which is much quicker than making the cross-reference.
     pub(super) fn scan_for_calls(&self, function: u64) -> impl Iterator<Item = u64> {
-        let text = self.image.map(|image| ranges(image, |it| it.is_code)).unwrap_or_default();
-        let names = self.dynamic_symbols().names_of(function);
-        let bindings = self.image.filter(|_| !names.is_empty()).into_iter().flat_map(Elf::bindings);
-        let own = bindings.filter(|(_, to)| to.name.is_some_and(|name| names.contains(&name)));
-        let slots: Vec<u64> = own.map(|(slot, _)| slot).collect();
-        let plts = text.iter().filter(|section| !slots.is_empty() && self.is_stub(section.start));
-        let stubs = plts
-            .flat_map(|plt| plt.clone().step_by(STUB_ALIGNMENT))
-            .filter(|stub| self.slot_of_stub(*stub).is_some_and(|slot| slots.contains(&slot)));
-        let targets: Vec<u64> = stubs.chain([function]).collect();
-        text.into_iter().flat_map(move |section| {
+        let mut targets = self.stubs_named(self.dynamic_symbols().names_of(function));
+        targets.push(function);
+        let text = self.image.into_iter().flat_map(|image| ranges(image, |it| it.is_code));
+        text.flat_map(move |section| {
             let code = self.machine_code(&section);
-            let ends = targets.iter().flat_map(|target| code.calls_of(*target));
-            Vec::from_iter(ends.map(|end| end.saturating_sub(call_size(self.arch()))))
+            Vec::from_iter(targets.iter().flat_map(|target| code.calls_of(*target)))
         })
+    }
+
+    /// The PLT stubs that lead to a function with one of these names.
+    fn stubs_named(&self, names: &[&str]) -> Vec<u64> {
+        let Some(image) = self.image.filter(|_| !names.is_empty()) else { return Vec::new() };
+        let own = image.bindings().filter(|(_, to)| to.name.is_some_and(|it| names.contains(&it)));
+        let slots: Vec<u64> = own.map(|(slot, _)| slot).collect();
+        let plts = ranges(image, |it| !slots.is_empty() && self.is_stub(it.range.start));
+        let stubs = plts.into_iter().flat_map(|plt| plt.step_by(STUB_ALIGNMENT));
+        stubs
+            .filter(|it| self.slot_of_stub(*it).is_some_and(|slot| slots.contains(&slot)))
+            .collect()
     }
 
     /// The instructions that name a GOT entry for a function, which `owner` has at `address` and

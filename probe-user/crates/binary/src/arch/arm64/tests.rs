@@ -183,7 +183,8 @@ fn a_call_names_the_slot_that_every_way_to_it_has_loaded() {
 
 #[test]
 fn only_an_unread_write_just_before_a_call_prepares_its_argument() {
-    let prepares = |words| code(words).prepares_argument(Register::X1);
+    let prepares =
+        |before_bl| code(&format!("{before_bl} 94000004")).prepares_argument(Register::X1);
     // mov x1,#0; mov x19,x2
     assert!(prepares("d2800001 aa0203f3"));
     // mov x1,#0; mov x19,x1

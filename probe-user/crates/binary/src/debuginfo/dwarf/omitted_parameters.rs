@@ -60,9 +60,11 @@ impl Scope {
         let Some(&spare) = registers.get(last_used.map_or(0, |last| last + 1)) else {
             return false;
         };
-        let fills_spare = |call: u64| {
-            let before = binary.piece_at(call).map(|caller| caller.start..call);
-            before.is_some_and(|it| binary.machine_code(&it).prepares_argument(spare))
+        let fills_spare = |call_end: u64| {
+            let caller = binary.piece_at(call_end.saturating_sub(1));
+            caller.is_some_and(|it| {
+                binary.machine_code(&(it.start..call_end)).prepares_argument(spare)
+            })
         };
         // Variable arguments, or a parameter of an unknown class, may fill that register too.
         !prototype.variadic
